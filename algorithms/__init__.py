@@ -1,0 +1,31 @@
+"""The base classes, and every algorithm by its class name: `from shiftzoo.algorithms import IRM`."""
+
+if __name__ != "shiftzoo.algorithms":
+    raise ImportError("This folder is part of shiftzoo: import it as `shiftzoo.algorithms`.")
+
+from typing import Any
+
+from shiftzoo.algorithms.context import Context
+from shiftzoo.algorithms.group_algorithm import GroupAlgorithm
+from shiftzoo.algorithms.multi_model_algorithm import MultiModelAlgorithm, Player
+from shiftzoo.algorithms.needs import Needs
+from shiftzoo.algorithms.registry import builtin_algorithm
+from shiftzoo.algorithms.single_model_algorithm import SingleModelAlgorithm
+from shiftzoo.core.hparams import Choice, LogUniform, Uniform, hparam
+
+__all__ = [
+    "Choice",
+    "Context",
+    "GroupAlgorithm",
+    "LogUniform",
+    "MultiModelAlgorithm",
+    "Needs",
+    "Player",
+    "SingleModelAlgorithm",
+    "Uniform",
+    "hparam",
+]
+
+
+def __getattr__(name: str) -> Any:
+    return builtin_algorithm(name)

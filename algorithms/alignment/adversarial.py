@@ -1,0 +1,92 @@
+"""What the methods with a domain discriminator share."""
+
+from typing import Any
+
+from torch import nn
+
+from shiftzoo.algorithms import Choice, LogUniform, MultiModelAlgorithm, Needs, Player, hparam
+from shiftzoo.core.errors import UserError
+from shiftzoo.models.networks import perceptron
+
+ALTERNATING = {"mode": "alternating"}
+
+
+class Adversarial(MultiModelAlgorithm, register=False):
+    """The model takes a step to fool the discriminator, which then takes `disc_steps` steps to tell the domains."""
+
+    needs = Needs(groups="domains", sampler="groups", features=True)
+    logged_fields = ["classification_loss", "domain_classification_loss"]
+
+    penalty_weight = hparam(
+        1.0,
+        "weight of the discriminator's loss",
+        valid="[0, inf)",
+        search=LogUniform(0.01, 100),
+        aliases=("dann_penalty_weight", "lambda"),
+    )
+    disc_lr = hparam(
+        1.0,
+        "the discriminator's learning rate",
+        valid="[0, inf)",
+        search=LogUniform(0.1, 10),
+        unit="lr",
+        aliases=("dann_discriminator_lr", "lr_d"),
+    )
+    disc_weight_decay = hparam(
+        0.0,
+        "the discriminator's weight decay",
+        valid="[0, inf)",
+        search=LogUniform(1e-6, 1e-2),
+        aliases=("weight_decay_d",),
+        only_if=ALTERNATING,
+    )
+    disc_steps = hparam(
+        1,
+        "discriminator steps for each of the model's",
+        valid="[1, 1000]",
+        search=LogUniform(1, 8),
+        aliases=("d_steps_per_g_step",),
+        only_if=ALTERNATING,
+    )
+    disc_width = hparam(
+        256, "its width", valid="[1, 65536]", search=LogUniform(64, 1024), aliases=("mlp_width",), only_if=ALTERNATING
+    )
+    disc_depth = hparam(
+        3, "its linear layers", valid="[1, 100]", search=Choice(3, 4, 5), aliases=("mlp_depth",), only_if=ALTERNATING
+    )
+    disc_dropout = hparam(
+        0.0, "its dropout", valid="[0, 1)", search=Choice(0.0, 0.1, 0.5), aliases=("mlp_dropout",), only_if=ALTERNATING
+    )
+    beta1 = hparam(0.5, "Adam's first beta, for both", valid="[0, 1)", search=Choice(0.0, 0.5), only_if=ALTERNATING)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if (self.context.group_counts(self.grouper) > 0).sum() < 2:
+            raise UserError(
+                f"{self.name} learns to tell domains apart, and the training rows hold only one. "
+                "Hold out fewer domains, or choose another --domain or --groupby_fields."
+            )
+        self.discriminator = self.new_discriminator()
+
+    def new_discriminator(self) -> nn.Module:
+        widths = [self.model.d_features, *[self.disc_width] * (self.disc_depth - 1), self.grouper.n_groups]
+        return perceptron(widths, dropout=self.disc_dropout)
+
+    def sides(self) -> tuple[list[Any], list[Any]]:
+        """The networks of the model's side, and those of the discriminator's."""
+        return [self.model], [self.discriminator]
+
+    def players(self) -> dict[str, Player]:
+        betas = {} if self.config.optimizer == "SGD" else {"betas": [self.beta1, 0.9]}
+        options = betas | self.config.optimizer_kwargs
+        model, discriminator = self.sides()
+        return {
+            "model": Player(*model, optimizer_kwargs=options),
+            "discriminator": Player(
+                *discriminator,
+                turns=self.disc_steps,
+                lr=self.disc_lr,
+                weight_decay=self.disc_weight_decay,
+                optimizer_kwargs=options,
+            ),
+        }

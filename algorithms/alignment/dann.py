@@ -1,0 +1,74 @@
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from shiftzoo.algorithms import LogUniform, Needs, Player, hparam
+from shiftzoo.algorithms.alignment.adversarial import ALTERNATING, Adversarial
+from shiftzoo.algorithms.alignment.distances import features_and_groups
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.models.networks import perceptron
+
+
+class DANN(Adversarial):
+    """Learn features from which a discriminator cannot tell the domain.
+
+    With Q the discriminator's cross-entropy, `mode=reversal` (WILDS) minimizes loss + `penalty_weight` x Q over all
+    networks at once, with the gradient negated on its way into the features. `mode=alternating` (DomainBed) lets the
+    discriminator minimize Q and the model minimize loss - `penalty_weight` x Q in turns.
+
+    Differences: WILDS trains the featurizer at a tenth of the other rates, which suits a pretrained one; here all
+    three start at `--lr`. As in both peers, the weight is not ramped up as in the paper.
+    """
+
+    paper = "Ganin et al. 2016"
+    needs = Needs(groups="domains", sampler="groups", features=True, unlabeled="optional")
+
+    mode = hparam("reversal", "how the two sides are trained", valid=("reversal", "alternating"))
+    reversal_width = hparam(1024, "the discriminator's width", valid="[1, 65536]", only_if={"mode": "reversal"})
+    featurizer_lr = hparam(1.0, "its learning rate", valid="[0, inf)", unit="lr", aliases=("dann_featurizer_lr",))
+    classifier_lr = hparam(1.0, "its learning rate", valid="[0, inf)", unit="lr", aliases=("dann_classifier_lr",))
+    grad_penalty = hparam(
+        0.0, "weight of the slope of Q", valid="[0, inf)", search=LogUniform(0.01, 10), only_if=ALTERNATING
+    )
+
+    def new_discriminator(self) -> nn.Module:
+        if self.mode == "alternating":
+            return super().new_discriminator()
+        width = self.reversal_width
+        return perceptron([self.model.d_features, width, width, self.grouper.n_groups], batch_norm=True)
+
+    def sides(self) -> tuple[list[Any], list[Any]]:
+        featurizer = {"params": self.model.featurizer.parameters(), "lr": self.featurizer_lr}
+        classifier = {"params": self.model.classifier.parameters(), "lr": self.classifier_lr}
+        return [featurizer, classifier], [self.discriminator]
+
+    def players(self) -> dict[str, Player]:
+        if self.mode == "alternating":
+            return super().players()
+        return {"model": Player(*self.sides()[0], {"params": self.discriminator.parameters(), "lr": self.disc_lr})}
+
+    def objective(self, results: Results) -> Tensor:
+        loss = results["classification_loss"] = self.mean_loss(results)
+        z, g = features_and_groups(results)
+        if self.mode == "alternating":
+            rows, slope = discriminate(self.discriminator, z, g, self.grad_penalty)
+            q = results["domain_classification_loss"] = rows.mean() + slope
+            return q if self.turn == "discriminator" else loss - self.penalty_weight * q
+        if len(z) == 1 and self.training:  # BatchNorm cannot train on one row
+            return loss
+        reversed_z = 2 * z.detach() - z  # the value of z, with the gradient of -z
+        q = results["domain_classification_loss"] = F.cross_entropy(self.discriminator(reversed_z), g)
+        return loss + self.penalty_weight * q
+
+
+def discriminate(discriminator: nn.Module, u: Tensor, g: Tensor, grad_penalty: float) -> tuple[Tensor, Tensor | float]:
+    """Each row's cross-entropy, and `grad_penalty` x the mean squared norm of its gradient with respect to `u`."""
+    if not grad_penalty:
+        return F.cross_entropy(discriminator(u), g, reduction="none"), 0.0
+    with torch.enable_grad():
+        u = u if u.requires_grad else u.detach().requires_grad_()
+        rows = F.cross_entropy(discriminator(u), g, reduction="none")
+        (slopes,) = torch.autograd.grad(rows.sum(), u, create_graph=True)
+    return rows, grad_penalty * slopes.square().sum(1).mean()

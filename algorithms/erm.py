@@ -1,0 +1,13 @@
+from torch import Tensor
+
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.single_model_algorithm import SingleModelAlgorithm
+
+
+class ERM(SingleModelAlgorithm):
+    """Empirical risk minimization: minimize the mean loss."""
+
+    paper = "Vapnik 1998"
+
+    def objective(self, results: Results) -> Tensor:
+        return self.mean_loss(results)

@@ -1,0 +1,179 @@
+"""What algorithms that learn by gradient steps share, whether they have one optimizer or several."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from shiftzoo.algorithms.buffers import Buffers
+from shiftzoo.algorithms.group_algorithm import GroupAlgorithm, Results
+from shiftzoo.core.config import Config
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.groups import group_mean
+from shiftzoo.core.trees import concatenate
+from shiftzoo.data.batch import Batch
+from shiftzoo.optim.stepper import Stepper
+
+
+@dataclass
+class _Step:
+    """The training step under way, which spans several batches if gradients are accumulated."""
+
+    t: int = 0
+    batches: int = 0
+    rows: int = 0
+    due: bool = True
+    held: bool = False
+    fault: str | None = None
+    buffers_before: list[Tensor | None] = field(default_factory=list)
+
+
+class GradientAlgorithm(GroupAlgorithm, register=False):
+    """A step is all or nothing: if its gradient is refused, every buffer goes back to what it was."""
+
+    resets_at: ClassVar[Sequence[str]] = ()
+    """Hyperparameters that hold a step at which the optimizers' moments are cleared."""
+
+    @cached_property
+    def _step(self) -> _Step:
+        return _Step()
+
+    @cached_property
+    def _state(self) -> Buffers:
+        return Buffers(self)
+
+    @property
+    def t(self) -> int:
+        """The number of steps accepted so far."""
+        return self._step.t
+
+    # What a subclass implements.
+
+    def process_batch(self, batch: Batch) -> Results:
+        """Run the model. Unlabeled rows share the pass, and their results have keys that start with `unlabeled_`."""
+        x, y_true, metadata = batch
+        results = {"g": self.grouper.metadata_to_group(metadata), "y_true": y_true, "metadata": metadata}
+        unlabeled = getattr(batch, "unlabeled", None)
+        if unlabeled is None:
+            features = self.model.featurizer(x)
+            return results | {"features": features, "y_pred": self.model.classifier(features)}
+        features = self.model.featurizer(concatenate([x, unlabeled.x]))
+        for key, values in (("features", features), ("y_pred", self.model.classifier(features))):
+            results[key], results[f"unlabeled_{key}"] = values[: len(metadata)], values[len(metadata) :]
+        return results | {"unlabeled_g": self.grouper.metadata_to_group(unlabeled.metadata)}
+
+    def objective(self, results: Results) -> Tensor:
+        """The scalar to minimize. Evaluation calls this too, so change state only through `remember`."""
+        raise UserError(f"{self.name} does not define objective(self, results). Add it, returning a scalar tensor.")
+
+    def _update(self, results: Results) -> None:
+        raise NotImplementedError
+
+    # What it can use.
+
+    def mean_loss(self, results: Results) -> Tensor:
+        return self.loss.mean(results["y_pred"], results["y_true"])
+
+    def row_losses(self, results: Results) -> Tensor:
+        return self.loss.rows(results["y_pred"], results["y_true"])
+
+    def group_losses(self, results: Results) -> tuple[Tensor, Tensor]:
+        """Each group's mean loss (0 if it is absent), and a mask of the groups present."""
+        losses, counts = group_mean(self.row_losses(results), results["g"], self.grouper.n_groups)
+        return losses, counts > 0
+
+    def annealed(self, before: Any, after: Any, at: Any) -> Any:
+        """`before` until `at` steps are done, and `after` from then on."""
+        switched = self.t >= at
+        if isinstance(switched, Tensor):
+            return torch.where(switched, after, before)
+        return after if switched else before
+
+    def remember(self, buffer: Tensor, value: Tensor) -> None:
+        """Store `value` in one of the algorithm's buffers, unless this is an evaluation."""
+        if self.training:
+            buffer.copy_(value.detach())
+
+    def new_stepper(self, optimizer: Optimizer, config: Config) -> Stepper:
+        steps_per_epoch = self.context.steps_per_epoch if self.config.context else self.n_train_steps
+        return Stepper(optimizer, config, self.n_train_steps, math.ceil(self.n_train_steps / steps_per_epoch))
+
+    def apply_gradients(self, steppers: Iterable[Stepper]) -> bool:
+        """Step on the gradients now in the parameters, or hold them if the step has more batches to come.
+
+        Returns whether a step was taken.
+        """
+        step = self._step
+        for stepper in steppers:
+            if not step.due:
+                stepper.hold(step.rows)
+                step.held = True
+            elif step.fault is None:
+                step.fault = stepper.step(step.rows)
+            else:
+                stepper.discard()
+        return step.due and step.fault is None
+
+    def switch(self) -> None:
+        """Called just before a step that `resets_at` names."""
+        for stepper in self.steppers.values():
+            stepper.reset()
+
+    # What the driver calls.
+
+    def update(self, batch: Batch) -> Results:
+        batch, step = self._ready(batch, training=True), self._step
+        if step.batches == 0:
+            step.buffers_before = self._state.copy()
+            if any(step.t == getattr(self, name) for name in self.resets_at):
+                self.switch()
+        step.batches, step.rows = step.batches + 1, len(batch.metadata)
+        step.due = batch.ends_epoch or step.batches == self.config.gradient_accumulation_steps
+        results = self.process_batch(batch)
+        results["batch"] = batch
+        self._update(results)
+        self.update_log(results)
+        if step.due:
+            self._close_step()
+        elif not step.held:
+            raise UserError(f"{self.name} steps its optimizer itself, so leave out --gradient_accumulation_steps.")
+        return results
+
+    @torch.no_grad()
+    def evaluate(self, batch: Batch) -> Results:
+        batch = self._ready(batch, training=False)
+        results = self.process_batch(batch)
+        results["batch"] = batch
+        results["objective"] = self.objective(results)
+        self.update_log(results)
+        return results
+
+    @torch.no_grad()
+    def predict(self, batch: Batch) -> Any:
+        return self.process_batch(self._ready(batch, training=False))["y_pred"]
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.t)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._step.t = int(state)
+
+    def _ready(self, batch: Batch, training: bool) -> Batch:
+        if self.training != training or self.model.training != training:
+            self.train(training)
+        return (batch if isinstance(batch, Batch) else Batch(*batch)).to(self.device)
+
+    def _close_step(self) -> None:
+        step, skips = self._step, self.skips
+        if step.fault is None:
+            step.t += 1
+            skips.in_a_row = 0
+        else:
+            self._state.put(step.buffers_before)
+            skips.total, skips.in_a_row, skips.reason = skips.total + 1, skips.in_a_row + 1, step.fault
+        step.batches, step.held, step.fault = 0, False, None

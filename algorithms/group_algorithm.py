@@ -1,0 +1,172 @@
+"""The base of every algorithm: what it declares, what the driver calls, and its per-group log."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from shiftzoo.algorithms.context import Context
+from shiftzoo.algorithms.group_log import GroupLog
+from shiftzoo.algorithms.needs import Needs
+from shiftzoo.algorithms.registry import register as register_algorithm
+from shiftzoo.core import hparams
+from shiftzoo.core.config import Config
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.metrics import Metric
+from shiftzoo.data.batch import Batch
+from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.loader import TrainLoader
+from shiftzoo.data.samplers import Sampler
+from shiftzoo.models.networks import Model
+from shiftzoo.optim.stepper import Stepper
+
+Results = dict[str, Any]
+
+
+@dataclass
+class Skips:
+    """The steps that were refused for their gradient."""
+
+    total: int = 0
+    in_a_row: int = 0
+    reason: str = ""
+
+
+class GroupAlgorithm(nn.Module):
+    """Subclassing registers an algorithm under its class name. A base class opts out with `register=False`."""
+
+    name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]]
+    paper: ClassVar[str]
+    needs = Needs()
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Its own defaults for settings of the run."""
+    logged_fields: list[str] = []
+    """Keys of `results` that become columns of `{split}_algo.csv`."""
+
+    config: Config
+    model: Model
+    grouper: Grouper
+    loss: Metric
+    metric: Metric | None
+    n_train_steps: int
+    device: torch.device
+    log: GroupLog
+    skips: Skips
+
+    def __init_subclass__(cls, register: bool = True) -> None:
+        super().__init_subclass__()
+        own = vars(cls)
+        aliases = own.get("aliases", ())
+        cls.name, cls.paper = own.get("name", cls.__name__), own.get("paper", "")
+        cls.aliases = (aliases,) if isinstance(aliases, str) else tuple(aliases)
+        for base in cls.__mro__[1:]:
+            for name in hparams.declared(cls).keys() - hparams.declared(base).keys():
+                if hasattr(base, name) or name in vars(base).get("__annotations__", {}):
+                    raise UserError(f"{cls.name}'s hyperparameter '{name}' hides {base.__name__}.{name}. Rename it.")
+        if register and not cls.name.startswith("_"):
+            register_algorithm(cls)
+
+    def __init__(
+        self, config: Config, model: Model, grouper: Grouper, loss: Metric, metric: Metric | None, n_train_steps: int
+    ) -> None:
+        super().__init__()
+        self.config, self.model, self.grouper, self.loss, self.metric = config, model, grouper, loss, metric
+        self.n_train_steps = n_train_steps
+        self.device = next(model.parameters()).device
+        values = hparams.resolve(type(self), config.hparams, n_train_steps, config.lr)
+        for name, spec in hparams.declared(type(self)).items():
+            setattr(self, name, values.get(name, spec.default))
+        self.needs = self.needs_with(values)
+        self.logged_fields = ["objective", *self.logged_fields]
+        self.log = GroupLog([loss] if metric is None else [loss, metric], grouper.n_groups, not config.no_group_logging)
+        self.skips = Skips()
+
+    @classmethod
+    def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
+        """Override this where the needs depend on the hyperparameters that the user set."""
+        return cls.needs
+
+    @property
+    def context(self) -> Context:
+        if not isinstance(self.config.context, Context):
+            raise UserError(f"{self.name} needs to know the training data. Set config.context to a Context.")
+        return self.config.context
+
+    # What the driver calls.
+
+    def train_loader(self) -> TrainLoader:
+        rows = self.context.train
+        g = self.grouper.metadata_to_group(rows.metadata)
+        return TrainLoader(rows, g, Sampler.of(self.config), len(rows), self.config.seed)
+
+    def update(self, batch: Batch) -> Results:
+        """Learn from a batch, and log it."""
+        raise NotImplementedError
+
+    def evaluate(self, batch: Batch) -> Results:
+        """Predict, work out the objective and log both. This changes no state."""
+        raise NotImplementedError
+
+    def predict(self, batch: Batch) -> Any:
+        """The outputs alone, without logging."""
+        raise NotImplementedError
+
+    # The log.
+
+    def update_log(self, results: Results) -> None:
+        self.log.append(results, self.logged_fields)
+
+    def get_log(self) -> dict[str, float]:
+        """Per-group and overall means since the log was last reset."""
+        return self.log.row(self.logged_fields)
+
+    def reset_log(self) -> None:
+        self.log.batches.clear()
+
+    # Optimizers and their schedules.
+
+    def build_steppers(self) -> dict[str, Stepper]:
+        return {}
+
+    @cached_property
+    def steppers(self) -> dict[str, Stepper]:
+        """Built at first use, so they cover whatever networks a subclass has added by then."""
+        return self.build_steppers()
+
+    def step_schedulers(self, is_epoch: bool, metrics: Any = None, log_access: bool = False) -> None:
+        """Advance the schedules that count epochs, or else those that count steps.
+
+        Subclasses written for WILDS pass `metrics` and `log_access`. Here scores arrive through `observe` instead.
+        """
+        for stepper in self.steppers.values():
+            stepper.step_schedule("epoch" if is_epoch else "batch")
+
+    def observe(self, score: float) -> None:
+        """Advance the schedules that follow a score."""
+        for stepper in self.steppers.values():
+            stepper.step_schedule("metric", score)
+
+    def training_state(self) -> dict[str, Any]:
+        """What resuming needs on top of `state_dict`."""
+        return {
+            "optimizers": {name: optimizer.state_dict() for name, optimizer in self._optimizers().items()},
+            "log": self.log.batches,
+            "skips": vars(self.skips),
+        }
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        for name, optimizer in self._optimizers().items():
+            optimizer.load_state_dict(state["optimizers"][name])
+        self.log.load(state["log"], self.device)
+        vars(self.skips).update(state["skips"])
+
+    def _optimizers(self) -> dict[str, Any]:
+        """The steppers, and any torch optimizer or scheduler that a subclass keeps as an attribute."""
+        found: dict[str, Any] = {f"steppers.{name}": stepper for name, stepper in self.steppers.items()}
+        wrapped = [stepper.optimizer for stepper in found.values()]
+        kinds = torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler
+        return found | {name: it for name, it in vars(self).items() if isinstance(it, kinds) and it not in wrapped}

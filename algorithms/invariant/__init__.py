@@ -1,0 +1,1 @@
+"""Predictors that are equally good in every domain."""

@@ -1,0 +1,44 @@
+from torch import Tensor
+
+from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.groups import group_mean, masked_mean, rank_in_group
+
+
+class IRM(SingleModelAlgorithm):
+    """Learn outputs that no domain would gain by rescaling.
+
+    d_i is the derivative of row i's loss with respect to a scale on the outputs, at scale 1. A domain's penalty is
+    the square of its mean d, estimated without bias as the product of the means over its odd and its even rows.
+    Minimizes the mean over domains of loss + weight x penalty. The weight is 1 until `anneal_steps`.
+
+    Differences: the switch clears the optimizer in place, so the learning-rate schedule keeps running.
+    """
+
+    aliases = ("IRMv1",)
+    paper = "Arjovsky et al. 2019"
+    needs = Needs(groups="domains", sampler="groups")
+    logged_fields = ["penalty"]
+    resets_at = ["anneal_steps"]
+
+    penalty_weight = hparam(
+        100.0, "weight after the switch", valid="[0, inf)", search=LogUniform(0.1, 1e5), aliases=("irm_lambda",)
+    )
+    anneal_steps = hparam(
+        500,
+        "steps before the switch",
+        valid="[0, inf)",
+        search=LogUniform(1, 1e4),
+        unit="steps",
+        aliases=("irm_penalty_anneal_iters",),
+    )
+
+    def objective(self, results: Results) -> Tensor:
+        g, n_groups = results["g"], self.grouper.n_groups
+        losses, present = self.group_losses(results)
+        d = self.loss.scale_derivative(results["y_pred"], results["y_true"])
+        halves, _ = group_mean(d, g + n_groups * (rank_in_group(g, n_groups) % 2), 2 * n_groups)
+        odd, even = halves.chunk(2)
+        penalty = results["penalty"] = masked_mean(odd * even, present)
+        weight: float = self.annealed(1.0, self.penalty_weight, at=self.anneal_steps)
+        return masked_mean(losses, present) + weight * penalty

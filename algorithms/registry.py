@@ -1,0 +1,88 @@
+"""Finding algorithms: in this folder, under the entry point group `shiftzoo.algorithms`, and in plugin files."""
+
+import functools
+import hashlib
+import importlib
+import importlib.metadata
+import importlib.util
+import pkgutil
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.registry import Registry
+
+if TYPE_CHECKING:
+    from shiftzoo.algorithms.group_algorithm import GroupAlgorithm
+
+PACKAGE = "shiftzoo.algorithms"
+
+_REGISTRY: Registry[type["GroupAlgorithm"]] = Registry("algorithm")
+
+
+def register(algorithm: type["GroupAlgorithm"]) -> None:
+    if not algorithm.__module__.startswith(PACKAGE):
+        _import_builtins()  # so that a clash is reported where the newcomer is defined
+    if algorithm.name in _REGISTRY and _origin(_REGISTRY[algorithm.name]) == _origin(algorithm):
+        _REGISTRY.remove(algorithm.name)  # the same definition run again, as in a notebook
+    _REGISTRY.add(algorithm.name, algorithm, algorithm.aliases)
+
+
+def algorithms(plugins: Iterable[str] = ()) -> Registry[type["GroupAlgorithm"]]:
+    """Every algorithm there is, once `plugins` are loaded."""
+    _import_builtins()
+    _import_entry_points()
+    for plugin in plugins:
+        _import_plugin(Path(plugin).resolve())
+    return _REGISTRY
+
+
+def builtin_algorithm(name: str) -> type["GroupAlgorithm"]:
+    # Python asks for dunder names and submodules this way too, and importing everything then would be circular.
+    if name != name.lower():
+        _import_builtins()
+        if name in _REGISTRY:
+            return _REGISTRY[name]
+    raise AttributeError(f"module '{PACKAGE}' has no attribute '{name}'")
+
+
+def _origin(algorithm: type) -> tuple[str, str]:
+    return algorithm.__module__, algorithm.__qualname__
+
+
+@functools.cache
+def _import_builtins() -> None:
+    for module in pkgutil.walk_packages(sys.modules[PACKAGE].__path__, f"{PACKAGE}."):
+        importlib.import_module(module.name)
+
+
+@functools.cache
+def _import_entry_points() -> None:
+    for entry_point in importlib.metadata.entry_points(group=PACKAGE):
+        try:
+            entry_point.load()
+        except UserError:
+            raise
+        except Exception as error:
+            warn(f"The installed algorithm '{entry_point.name}' ({entry_point.value}) failed to load: {error!r}")
+
+
+@functools.cache
+def _import_plugin(path: Path) -> None:
+    # Not under its own name, which may be that of another module, such as `data` or `random`.
+    name = f"shiftzoo_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise UserError(f"--plugin {path} is not a Python file. Give the path of a .py file that defines a subclass.")
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))  # it may import the files beside it
+    try:
+        spec.loader.exec_module(sys.modules[name])
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f", line {lines[-1]}" if lines else ""
+        cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        raise UserError(f"Could not load --plugin {path}{where}: {cause}") from error

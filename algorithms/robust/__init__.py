@@ -1,0 +1,1 @@
+"""Objectives that care about the worst group or the worst rows more than the average."""

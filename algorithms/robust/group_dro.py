@@ -1,0 +1,56 @@
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+
+
+class GroupDRO(SingleModelAlgorithm):
+    """Weight each group by how badly it has been doing.
+
+    Each step multiplies the weight q_e of group e by exp(eta L_e), renormalizes, and minimizes sum_e q_e L_e.
+    `adjustment` adds C / sqrt(the group's training rows) to L_e, since small groups overfit more.
+
+    Differences: q is kept as logarithms, so it neither overflows nor sticks at 0; it is part of the checkpoint; and
+    groups with no training rows get no weight.
+    """
+
+    name = "groupDRO"
+    paper = "Sagawa et al. 2020"
+    needs = Needs(groups="cells", sampler="balanced")
+    logged_fields = ["group_weight"]
+
+    eta = hparam(
+        0.01,
+        "step size of the group weights",
+        valid="[0, inf)",
+        search=LogUniform(1e-3, 1e-1),
+        aliases=("group_dro_step_size", "groupdro_eta"),
+    )
+    adjustment = hparam(0.0, "C, the allowance for small groups", valid="[0, inf)")
+    grouping = hparam("cells", "the groups to be robust over", valid=("cells", "domains"))
+
+    log_q: Tensor
+    inverse_root_sizes: Tensor
+
+    @classmethod
+    def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
+        return dataclasses.replace(cls.needs, groups=hparams.get("grouping", "cells"))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        sizes = self.context.group_counts(self.grouper).to(torch.get_default_dtype())
+        self.register_buffer("log_q", sizes.sign().log().log_softmax(0))
+        self.register_buffer("inverse_root_sizes", sizes.clamp(min=1).rsqrt(), persistent=False)
+
+    def objective(self, results: Results) -> Tensor:
+        losses, present = self.group_losses(results)
+        losses = losses + self.adjustment * self.inverse_root_sizes * present
+        if self.training:
+            self.remember(self.log_q, (self.log_q + self.eta * losses.detach()).log_softmax(0))
+        q = results["group_weight"] = self.log_q.exp()
+        return q @ losses

@@ -1,0 +1,44 @@
+"""The base of algorithms that minimize one objective with one optimizer."""
+
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from shiftzoo.algorithms.gradient_algorithm import GradientAlgorithm
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.errors import UserError
+from shiftzoo.optim.optimizers import build_optimizer
+from shiftzoo.optim.stepper import Stepper
+
+
+class SingleModelAlgorithm(GradientAlgorithm, register=False):
+    """Implement `objective`. Override `process_batch` to add to the results, and `_update` to step differently."""
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """What the optimizer trains: the model, and any network that the subclass has added."""
+        return [{"params": self.parameters()}]
+
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        return build_optimizer(self.config, self.parameter_groups())
+
+    def build_steppers(self) -> dict[str, Stepper]:
+        return {"model": self.new_stepper(self.optimizer, self.config)}
+
+    def backward(self, results: Results) -> None:
+        """Leave the step's gradient in the parameters."""
+        objective = results["objective"] = self.objective(results)
+        if not (isinstance(objective, Tensor) and objective.numel() == 1 and objective.requires_grad):
+            raise UserError(
+                f"{self.name}.objective must return a tensor that holds one number and depends on the model. "
+                "Reduce it with .mean(), and do not call .item() or .detach() on it."
+            )
+        objective.backward()
+
+    def _update(self, results: Results) -> None:
+        """Backward, clip to `max_grad_norm`, step, and step the schedulers."""
+        self.backward(results)
+        if self.apply_gradients(self.steppers.values()):
+            self.step_schedulers(is_epoch=False)

@@ -1,0 +1,143 @@
+"""Every setting of a run. Flags, help, settings files and `config.json` are all generated from this one class."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from shiftzoo.core.errors import UserError, suggestion
+from shiftzoo.core.values import Valid, convert
+
+T = TypeVar("T")
+
+POSITIVE = "[1, inf)"
+
+
+def _setting(default: T, section: str, help: str, valid: Valid = None, *, free: bool = False) -> T:
+    """`free` marks a setting that does not affect the result, and so may change when a run is resumed."""
+    metadata = {"section": section, "help": help, "valid": valid, "free": free}
+    return field(default_factory=lambda: copy.copy(default), metadata=metadata)
+
+
+@dataclass
+class Config:
+    algorithm: str = _setting("ERM", "algorithm", "the training method; `shiftzoo list algorithms` shows them")
+    hparams: dict[str, Any] = _setting(
+        {}, "algorithm", "its hyperparameters; `shiftzoo list algorithms NAME` shows them"
+    )
+    plugin: list[str] = _setting([], "algorithm", "Python files that define more algorithms", free=True)
+    groupby_fields: list[str] | None = _setting(
+        None, "algorithm", "the metadata fields that form the training groups; the label is `y`"
+    )
+
+    dataset: str = _setting("colored_digits", "data", "a name from `shiftzoo list datasets`, or a CSV file", free=True)
+    root_dir: str = _setting("datasets", "data", "the folder that holds a folder for each dataset", free=True)
+    download: bool = _setting(False, "data", "fetch missing files into --root_dir", free=True)
+    dataset_kwargs: dict[str, Any] = _setting({}, "data", "options of the dataset")
+    target: str | None = _setting(None, "data", "the column of a CSV file to predict")
+    domain: str | None = _setting(None, "data", "the column that names each row's domain")
+    drop: list[str] = _setting([], "data", "columns that the model must not see")
+    categorical: list[str] = _setting([], "data", "columns to read as categories although they hold numbers")
+    task: str | None = _setting(
+        None, "data", "what the target is; inferred if not given", ("classification", "regression")
+    )
+    test_domains: list[str] | None = _setting(None, "data", "the domains to hold out for testing")
+    val_domains: list[str] | None = _setting(
+        None, "data", "the domains to hold out for validation; otherwise a share of each training domain"
+    )
+    split_seed: int = _setting(0, "data", "the seed of the random splits, which --seed leaves alone", "[0, inf)")
+    frac: float = _setting(1.0, "data", "the share of each split to keep, for quick trials", "(0, 1]")
+
+    model: str = _setting("mlp", "model", "the network; `shiftzoo list models` shows them")
+    model_kwargs: dict[str, Any] = _setting({}, "model", "options of the network")
+    pretrained_model_path: str | None = _setting(
+        None, "model", "a run's folder or checkpoint to take first weights from"
+    )
+    load_featurizer_only: bool = _setting(False, "model", "take only the featurizer from --pretrained_model_path")
+    loss_function: str | None = _setting(None, "model", "the loss; it follows the task", ("cross_entropy", "mse"))
+
+    batch_size: int = _setting(64, "batches", "rows in a training batch", POSITIVE)
+    eval_batch_size: int = _setting(512, "batches", "rows in an evaluation batch", POSITIVE)
+    train_loader: str = _setting(
+        "standard", "batches", "draw rows singly, or a few groups at a time", ("standard", "group")
+    )
+    uniform_over_groups: bool = _setting(False, "batches", "draw every group equally often, whatever its size")
+    n_groups_per_batch: int | None = _setting(
+        None, "batches", "groups in a batch of the group loader; otherwise all of them, up to 8", POSITIVE
+    )
+    distinct_groups: bool | None = _setting(None, "batches", "never draw a group twice for a batch of the group loader")
+
+    n_epochs: int | None = _setting(20, "optimization", "the length of the run in passes over the data", POSITIVE)
+    n_steps: int | None = _setting(
+        None, "optimization", "the length in optimizer steps, instead of --n_epochs", POSITIVE
+    )
+    optimizer: str = _setting("Adam", "optimization", "the optimizer", ("SGD", "Adam", "AdamW"))
+    optimizer_kwargs: dict[str, Any] = _setting({}, "optimization", "its options, such as momentum=0.9")
+    lr: float = _setting(1e-3, "optimization", "the learning rate", "[0, 1e30]")
+    weight_decay: float = _setting(0.0, "optimization", "the weight decay", "[0, 1e30]")
+    max_grad_norm: float | None = _setting(None, "optimization", "clip the gradient to this norm", "(0, inf)")
+    skip_grad_norm: float | None = _setting(
+        None, "optimization", "skip a step whose gradient has a larger norm than this", "(0, inf)"
+    )
+    gradient_accumulation_steps: int = _setting(1, "optimization", "batches averaged into one step", POSITIVE)
+    scheduler: str | None = _setting(None, "optimization", "the learning-rate schedule, or none")
+    scheduler_kwargs: dict[str, Any] = _setting({}, "optimization", "its options, such as step_size=5")
+    scheduler_interval: str | None = _setting(
+        None, "optimization", "when it steps, if not at its usual interval", ("batch", "epoch")
+    )
+    scheduler_metric_name: str | None = _setting(
+        None, "optimization", "the score that ReduceLROnPlateau follows; otherwise --val_metric"
+    )
+    scheduler_metric_split: str = _setting("val", "optimization", "the split of that score", ("train", "val"))
+    seed: int = _setting(0, "optimization", "the seed of the first weights, the batches and all noise", "[0, inf)")
+
+    val_metric: str | None = _setting(None, "evaluation", "the column of val_eval.csv that picks the best epoch")
+    val_metric_decreasing: bool | None = _setting(None, "evaluation", "whether lower is better; it follows the metric")
+    patience: int | None = _setting(None, "evaluation", "stop after this many evaluations with no new best", POSITIVE)
+    eval_every: int | None = _setting(None, "evaluation", "evaluate every N steps instead of every epoch", POSITIVE)
+    evaluate_all_splits: bool = _setting(True, "evaluation", "if false, evaluate train, val and --eval_splits")
+    eval_splits: list[str] = _setting([], "evaluation", "evaluate only these splits besides train and val")
+    eval_only: bool = _setting(False, "evaluation", "evaluate the run in --log_dir without training", free=True)
+    eval_epoch: int | None = _setting(
+        None, "evaluation", "the saved epoch for --eval_only; otherwise the best", "[0, inf)", free=True
+    )
+
+    log_dir: str | None = _setting(None, "output", "the run's folder; otherwise logs, logs-2 and so on", free=True)
+    resume: bool = _setting(False, "output", "continue the run in --log_dir, or start it if there is none", free=True)
+    overwrite: bool = _setting(False, "output", "replace the run in --log_dir", free=True)
+    log_every: int = _setting(50, "output", "steps in a row of train_algo.csv", POSITIVE)
+    algo_log_metric: str | None = _setting(
+        None, "output", "the metric in the _algo.csv files; it follows the task", ("accuracy", "mse", "mae")
+    )
+    no_group_logging: bool = _setting(False, "output", "leave the per-group columns out of the _algo.csv files")
+    checkpoint_every: int | None = _setting(None, "output", "also save every N steps", POSITIVE, free=True)
+    save_step: int | None = _setting(None, "output", "keep the weights of every Nth epoch", POSITIVE, free=True)
+    save_best: bool = _setting(True, "output", "keep the best epoch's weights", free=True)
+    save_last: bool = _setting(True, "output", "keep the last checkpoint once the run is complete", free=True)
+    save_pred: bool = _setting(True, "output", "write the best epoch's predictions", free=True)
+    progress_bar: bool | None = _setting(None, "output", "show a progress bar; otherwise on a terminal", free=True)
+
+    device: str = _setting("auto", "hardware", "auto, cpu, mps, cuda, cuda:N or N", free=True)
+    n_threads: int | None = _setting(None, "hardware", "CPU threads; 1 for small networks", "[1, 1024]", free=True)
+
+    context: Any = field(default=None, repr=False, compare=False)
+    """The run's `shiftzoo.algorithms.Context`. It is not a setting, and is never saved."""
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SETTINGS}
+
+
+SETTINGS = {setting.name: setting for setting in fields(Config) if setting.metadata}
+
+
+def checked(given: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
+    """Settings from the command line, or from the file `source`, converted to their types."""
+    values = {}
+    for spelling, value in given.items():
+        name = spelling.replace("-", "_")
+        if name not in SETTINGS:
+            where = f" in {source}" if source else ""
+            raise UserError(f"Unknown setting '{spelling}'{where}. {suggestion(name, SETTINGS)}")
+        label = f"'{spelling}' in {source}" if source else f"--{name}"
+        values[name] = convert(value, SETTINGS[name].type, label, SETTINGS[name].metadata["valid"])
+    return values

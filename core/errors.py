@@ -1,0 +1,42 @@
+"""The errors and warnings that users are meant to read."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause and the fix, and the command line prints it without a traceback."""
+
+
+class RunFailed(RuntimeError):
+    """A run could not be finished, for a reason that the message gives in full."""
+
+
+class ShiftzooWarning(UserWarning):
+    """Something that does not stop a run but changes how to read its result."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ShiftzooWarning, stacklevel=2)
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Join names for a message, cutting a long list short."""
+    words = [str(name) for name in names]
+    if len(words) > most:
+        return f"{', '.join(words[:most])} and {len(words) - most} more"
+    return ", ".join(words) or "none"
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown name": the nearest known name, and what else there is."""
+    known = list(known)
+    guess = nearest(name, known)
+    return (f"Did you mean '{guess}'? " if guess else "") + f"Choices: {listing(known)}."

@@ -1,0 +1,44 @@
+"""Per-group statistics of a batch.
+
+Shapes never depend on which groups are present and nothing branches on a tensor's value, so an objective built from
+these has no loop over groups, never waits for a GPU, and runs under `torch.func.vmap`.
+"""
+
+import torch
+from torch import Tensor
+
+
+def group_sum(values: Tensor, g: Tensor, n_groups: int) -> Tensor:
+    """Sum the rows of `values` (rows x ...) within each group, giving groups x ..."""
+    if values.device.type == "cpu":
+        return values.new_zeros((n_groups, *values.shape[1:])).index_add(0, g, values)
+    # A GPU adds scattered rows in no fixed order. A product with the membership matrix repeats exactly.
+    return torch.einsum("gn,n...->g...", membership(g, n_groups).to(values.dtype), values)
+
+
+def membership(g: Tensor, n_groups: int) -> Tensor:
+    """A groups x rows mask."""
+    return g == torch.arange(n_groups, device=g.device).unsqueeze(1)
+
+
+def group_counts(g: Tensor, n_groups: int, dtype: torch.dtype) -> Tensor:
+    return group_sum(torch.ones_like(g, dtype=dtype), g, n_groups)
+
+
+def group_mean(values: Tensor, g: Tensor, n_groups: int) -> tuple[Tensor, Tensor]:
+    """Each group's mean row, 0 for an absent group, and its number of rows."""
+    counts = group_counts(g, n_groups, values.dtype)
+    divisor = counts.clamp(min=1)
+    if values.ndim > 1:
+        divisor = divisor.reshape(-1, *[1] * (values.ndim - 1))
+    return group_sum(values, g, n_groups) / divisor, counts
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of the finite `values` where `mask` holds, or 0 if it holds nowhere."""
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+def rank_in_group(g: Tensor, n_groups: int) -> Tensor:
+    """Each row's position among its group's rows, counting from 0."""
+    return membership(g, n_groups).cumsum(1).gather(0, g.unsqueeze(0)).squeeze(0) - 1

@@ -1,0 +1,158 @@
+"""Hyperparameters: declared in an algorithm's class body, and read as plain attributes of an instance."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeVar, cast
+
+import numpy as np
+
+from shiftzoo.core.errors import UserError, suggestion
+from shiftzoo.core.randomness import stream
+from shiftzoo.core.values import Valid, convert
+
+T = TypeVar("T")
+
+REFERENCE_STEPS = 5000
+"""The length of run that published step counts assume."""
+
+
+class Search(Protocol):
+    def draw(self, rng: np.random.Generator) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Uniform:
+    low: float
+    high: float
+
+    def draw(self, rng: np.random.Generator) -> float:
+        return rng.uniform(self.low, self.high)
+
+    def __str__(self) -> str:
+        return f"uniform {self.low:g} to {self.high:g}"
+
+
+class LogUniform(Uniform):
+    def draw(self, rng: np.random.Generator) -> float:
+        return math.exp(rng.uniform(math.log(self.low), math.log(self.high)))
+
+    def __str__(self) -> str:
+        return f"log-{super().__str__()}"
+
+
+class Choice:
+    def __init__(self, *options: Any) -> None:
+        self.options = options
+
+    def draw(self, rng: np.random.Generator) -> Any:
+        return self.options[rng.integers(len(self.options))]
+
+    def __str__(self) -> str:
+        return f"one of {', '.join(map(str, self.options))}"
+
+
+@dataclass(frozen=True)
+class HParam:
+    default: Any
+    help: str
+    kind: Any
+    valid: Valid
+    search: Search | None
+    unit: Literal["steps", "lr"] | None
+    aliases: tuple[str, ...]
+    only_if: Mapping[str, Any]
+
+    def for_run(self, value: Any, n_steps: int, lr: float) -> Any:
+        """A declared or drawn value, scaled to a run's length or learning rate."""
+        if self.unit == "steps":
+            return math.ceil(value * n_steps / REFERENCE_STEPS)
+        return value * lr if self.unit == "lr" else value
+
+
+def hparam(
+    default: T,
+    help: str,
+    *,
+    valid: Valid = None,
+    search: Search | None = None,
+    unit: Literal["steps", "lr"] | None = None,
+    aliases: tuple[str, ...] = (),
+    only_if: Mapping[str, Any] | None = None,
+) -> T:
+    """Declare a hyperparameter. Its type is that of `default`; a default of None makes it an optional float.
+
+    valid:   an interval such as "(0, 1]", or a tuple of choices.
+    search:  what a random search draws from; without it the value is not searched.
+    unit:    "steps" if default and search assume a run of 5,000 steps, "lr" if they are ratios to the learning
+             rate. They are then scaled to the run. A value that the user sets is never scaled.
+    aliases: other libraries' names for it, which work in `--hparams` and as flags.
+    only_if: the values that other hyperparameters must have for this one to act, such as {"mode": "hard"}.
+    """
+    kind = float | None if default is None else type(default)
+    return cast(T, HParam(default, help, kind, valid, search, unit, aliases, only_if or {}))
+
+
+def declared(owner: type) -> dict[str, HParam]:
+    """The hyperparameters of a class, inherited ones first. A plain value in a subclass sets a new default."""
+    found: dict[str, HParam] = {}
+    for base in reversed(owner.__mro__):
+        for name, value in vars(base).items():
+            if isinstance(value, HParam):
+                found[name] = value
+            elif name in found:
+                found[name] = dataclasses.replace(found[name], default=value)
+    return found
+
+
+def renamed(owner: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that a user set, checked one by one and under their own names."""
+    specs = declared(owner)
+    names = {alias: name for name, spec in specs.items() for alias in spec.aliases} | {name: name for name in specs}
+    chosen: dict[str, Any] = {}
+    for spelling, value in given.items():
+        if spelling not in names:
+            title = getattr(owner, "name", owner.__name__)
+            fix = suggestion(spelling, specs) if specs else "It has none, so leave it out."
+            raise UserError(f"{title} has no hyperparameter '{spelling}'. {fix}")
+        name = names[spelling]
+        if name in chosen:
+            raise UserError(f"The hyperparameter '{name}' is set twice, the second time as '{spelling}'. Keep one.")
+        chosen[name] = convert(value, specs[name].kind, f"The hyperparameter '{spelling}'", specs[name].valid)
+    return chosen
+
+
+def choose(owner: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """As `renamed`, but also refusing a value that would do nothing."""
+    specs, chosen = declared(owner), renamed(owner, given)
+    for name in chosen:
+        if not _acts(name, specs, chosen):
+            condition = " ".join(f"{key}={value}" for key, value in specs[name].only_if.items())
+            raise UserError(f"The hyperparameter '{name}' acts only with {condition}. Set that too, or drop it.")
+    return chosen
+
+
+def resolve(owner: type, given: Mapping[str, Any], n_steps: int, lr: float) -> dict[str, Any]:
+    """Every hyperparameter that acts: the user's value, or else the default scaled to the run."""
+    specs, chosen = declared(owner), choose(owner, given)
+    return {
+        name: chosen[name] if name in chosen else spec.for_run(spec.default, n_steps, lr)
+        for name, spec in specs.items()
+        if _acts(name, specs, chosen)
+    }
+
+
+def draw(owner: type, seed: int, n_steps: int, lr: float, fixed: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """One trial of a random search. Each name has its own stream, so adding a hyperparameter moves no other."""
+    specs, values = declared(owner), choose(owner, fixed or {})
+    for name, spec in specs.items():
+        if spec.search is not None and name not in values and _acts(name, specs, values):
+            value = spec.search.draw(stream(seed, "search", name))
+            values[name] = spec.for_run(int(value) if spec.kind is int else value, n_steps, lr)
+    return values
+
+
+def _acts(name: str, specs: Mapping[str, HParam], chosen: Mapping[str, Any]) -> bool:
+    conditions = specs[name].only_if.items()
+    return all(chosen.get(key, specs[key].default) == value for key, value in conditions if key in specs)

@@ -1,0 +1,60 @@
+"""Seeded randomness: a run's result depends on its seed and on nothing else in the process."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def derive(seed: int, *purpose: object) -> int:
+    """A seed for one purpose, unrelated to the seed for any other."""
+    digest = hashlib.sha256("/".join(map(str, (seed, *purpose))).encode()).digest()
+    return int.from_bytes(digest[:8]) >> 1
+
+
+def stream(seed: int, *purpose: object) -> np.random.Generator:
+    return np.random.default_rng(derive(seed, *purpose))
+
+
+def global_state(device: torch.device) -> dict[str, Any]:
+    """The process-wide generators, which layers such as dropout and users' own code draw from."""
+    version, words, gauss = random.getstate()
+    legacy: Any = np.random.get_state()
+    state = {
+        "python": (version, torch.from_numpy(np.array(words, dtype=np.int64)), gauss),
+        "numpy": (legacy[0], torch.from_numpy(legacy[1].astype(np.int64)), *legacy[2:]),
+        "torch": torch.get_rng_state(),
+    }
+    if device.type != "cpu":
+        state[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return state
+
+
+def set_global_state(state: dict[str, Any], device: torch.device) -> None:
+    version, words, gauss = state["python"]
+    random.setstate((version, tuple(words.tolist()), gauss))
+    name, keys, *rest = state["numpy"]
+    legacy: Any = (name, keys.numpy().astype(np.uint32), *rest)
+    np.random.set_state(legacy)
+    torch.set_rng_state(state["torch"])
+    if device.type in state:
+        torch.get_device_module(device).set_rng_state(state[device.type], device)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the process-wide generators, and put them back as they were afterwards."""
+    before = global_state(device)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+    try:
+        yield
+    finally:
+        set_global_state(before, device)

@@ -1,0 +1,37 @@
+"""Inputs and targets are trees: a tensor, or a tuple, list or dict of trees, each tensor with a row per example."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Tree = Any
+
+
+def tree_map(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree:
+    """Apply `function` to each tensor of `tree`, together with the matching tensors of `others`."""
+    if isinstance(tree, Tensor):
+        return function(tree, *others)
+    if isinstance(tree, dict):
+        return {key: tree_map(function, branch, *(other[key] for other in others)) for key, branch in tree.items()}
+    if isinstance(tree, tuple | list):
+        branches = [tree_map(function, *matching) for matching in zip(tree, *others, strict=True)]
+        return type(tree)(*branches) if hasattr(tree, "_fields") else type(tree)(branches)
+    raise TypeError(f"Expected a tensor, or a tuple, list or dict of tensors, but got {type(tree).__name__}.")
+
+
+def leaves(tree: Tree) -> Iterator[Tensor]:
+    if isinstance(tree, Tensor):
+        yield tree
+    else:
+        for branch in tree.values() if isinstance(tree, dict) else tree:
+            yield from leaves(branch)
+
+
+def take(tree: Tree, rows: Tensor) -> Tree:
+    return tree_map(lambda leaf: leaf.index_select(0, rows.to(leaf.device)), tree)
+
+
+def concatenate(trees: Sequence[Tree]) -> Tree:
+    return tree_map(lambda *parts: torch.cat(parts), *trees)

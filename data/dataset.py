@@ -1,0 +1,109 @@
+"""A dataset: splits of (x, y, metadata) rows, and what its metadata means."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shiftzoo.core.scores import Floats, Ints
+from shiftzoo.core.trees import Tree, leaves, take, tree_map
+from shiftzoo.data.batch import Batch
+from shiftzoo.data.grouper import Grouper
+
+LABEL = "y"
+"""The metadata field that holds the class."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some of a dataset's rows. They hold their own copy of the data, so there is no way from them to other rows."""
+
+    x: Tree
+    """Inputs. A uint8 tensor holds pixels, which a batch gives as floats from 0 to 1."""
+    y: Tree
+    metadata: Tensor
+    ids: Tensor
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, index: Tensor) -> "Rows":
+        y = None if self.y is None else take(self.y, index)
+        return Rows(take(self.x, index), y, take(self.metadata, index), take(self.ids, index))
+
+    def batch(self, index: Tensor) -> Batch:
+        rows = self.take(index)
+        return Batch(tree_map(_decoded, rows.x), rows.y, rows.metadata, ids=rows.ids)
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """Every row once, in order."""
+        return map(self.batch, torch.arange(len(self)).split(size))
+
+
+def _decoded(inputs: Tensor) -> Tensor:
+    return inputs / 255 if inputs.dtype == torch.uint8 else inputs
+
+
+@dataclass(frozen=True)
+class TargetScale:
+    """A regression target in its own units, by row id, and the mean and spread of its training rows."""
+
+    values: Floats
+    mean: float
+    std: float
+
+    @classmethod
+    def fit(cls, values: Floats, train: Ints) -> "TargetScale":
+        return cls(values, float(values[train].mean()), float(values[train].std()) or 1.0)
+
+    def normalized(self) -> Tensor:
+        return torch.from_numpy((self.values - self.mean) / self.std).to(torch.get_default_dtype()).unsqueeze(1)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    splits: dict[str, Rows]
+    fields: dict[str, list[str]]
+    """The columns of the metadata, in order, each with the names of its values."""
+    domain_fields: list[str]
+    """Where a row comes from. Methods that align or compare domains train on these groups."""
+    cell_fields: list[str]
+    """The groups on which robustness is judged."""
+    target_scale: TargetScale | None = None
+    """Set for regression."""
+    preprocessing: list[dict[str, Any]] = field(default_factory=list)
+    """For a table, how each column became inputs."""
+
+    @classmethod
+    def from_rows(cls, x: Tree, y: Tree, metadata: Tensor, splits: Mapping[str, Ints], **description: Any) -> "Dataset":
+        everything = Rows(x, y, metadata, torch.arange(len(metadata)))
+        return cls({name: everything.take(torch.from_numpy(ids)) for name, ids in splits.items()}, **description)
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.target_scale is None else "regression"
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.fields[LABEL]) if self.target_scale is None else 1
+
+    @cached_property
+    def cells(self) -> Grouper:
+        return Grouper(self.fields, self.cell_fields)
+
+    def fingerprint(self) -> str:
+        """Changes if any input, label, group or split does."""
+        digest = hashlib.sha256(json.dumps([self.fields, list(self.splits)]).encode())
+        for rows in self.splits.values():
+            for leaf in leaves([rows.x, rows.y, rows.metadata, rows.ids]):
+                digest.update(f"{leaf.dtype}{tuple(leaf.shape)}".encode())
+                digest.update(np.ascontiguousarray(leaf.numpy()).data)
+        if self.target_scale is not None:
+            digest.update(np.ascontiguousarray(self.target_scale.values).data)
+        return digest.hexdigest()

@@ -1,0 +1,112 @@
+"""Shifts made from handwritten digits: scikit-learn's 1,797 small ones, and MNIST."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from shiftzoo.core.config import Config
+from shiftzoo.core.randomness import stream
+from shiftzoo.core.scores import Ints
+from shiftzoo.data.dataset import LABEL, Dataset
+from shiftzoo.data.mnist import load_mnist
+from shiftzoo.data.splits import finished, split_rows
+
+ANGLES = (0, 15, 30, 45, 60, 75)
+Chance = Annotated[float, "[0, 1]"]
+
+
+def colored_digits(config: Config, *, label_noise: Chance = 0.0) -> Dataset:
+    """Two thirds of the digits form three training domains. In the rest, colour says nothing of the label."""
+    images, digits = _small_digits()
+    sixth = _deal(len(digits), 6, config)
+    in_training = sixth < 4
+    domains = np.full(len(digits), 3)
+    domains[in_training] = _deal(int(in_training.sum()), 3, config)
+    splits = {
+        "train": np.flatnonzero(in_training),
+        "val": np.flatnonzero(sixth == 4),
+        "test": np.flatnonzero(sixth == 5),
+    }
+    return _colored(config, images, digits, domains, (0.98, 0.95, 0.92, 0.5), label_noise, finished(config, splits))
+
+
+def colored_mnist(config: Config, *, label_noise: Chance = 0.25) -> Dataset:
+    """DomainBed's form: the label is noisy, so colour predicts it better than shape does in two domains of three."""
+    images, digits = load_mnist(config)
+    return _colored(config, images, digits, _deal(len(digits), 3, config), (0.9, 0.8, 0.1), label_noise)
+
+
+def rotated_digits(config: Config) -> Dataset:
+    return _rotated(config, *_small_digits())
+
+
+def rotated_mnist(config: Config) -> Dataset:
+    return _rotated(config, *load_mnist(config))
+
+
+def _small_digits() -> tuple[Tensor, Tensor]:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return torch.from_numpy(digits.images * 255 / 16).round().to(torch.uint8), torch.from_numpy(digits.target).long()
+
+
+def _deal(n_rows: int, n_hands: int, config: Config) -> Ints:
+    """Give each row to one of `n_hands` equal parts, so that no image is in two domains."""
+    return stream(config.split_seed, "deal", n_hands).permutation(n_rows) % n_hands
+
+
+def _colored(
+    config: Config,
+    images: Tensor,
+    digits: Tensor,
+    domains: Ints,
+    agreement: tuple[float, ...],
+    label_noise: float,
+    splits: dict[str, Ints] | None = None,
+) -> Dataset:
+    """The label is whether the digit is 5 or more. The colour equals the label with the domain's chance."""
+    rng = stream(config.split_seed, "colour")
+    y = ((digits.numpy() >= 5) ^ (rng.random(len(digits)) < label_noise)).astype(np.int64)
+    color = y ^ (rng.random(len(y)) >= np.array(agreement)[domains])
+    x = images.unsqueeze(1) * F.one_hot(torch.from_numpy(color), 2).to(torch.uint8)[:, :, None, None]
+    names = [f"agree{round(100 * chance)}" for chance in agreement]
+    return Dataset.from_rows(
+        x,
+        torch.from_numpy(y),
+        torch.from_numpy(np.stack([domains, color, y], axis=1)),
+        splits or split_rows(config, domains, names, y),
+        fields={"domain": names, "color": ["red", "green"], LABEL: ["0", "1"]},
+        domain_fields=["domain"],
+        cell_fields=["color", LABEL],
+    )
+
+
+def _rotated(config: Config, images: Tensor, digits: Tensor) -> Dataset:
+    domains = _deal(len(digits), len(ANGLES), config)
+    x = images.unsqueeze(1).clone()
+    for domain, angle in enumerate(ANGLES):
+        x[domains == domain] = rotate(x[domains == domain], angle)
+    names = [str(angle) for angle in ANGLES]
+    return Dataset.from_rows(
+        x,
+        digits,
+        torch.stack([torch.from_numpy(domains), digits], dim=1),
+        split_rows(config, domains, names, digits.numpy()),
+        fields={"angle": names, LABEL: [str(digit) for digit in range(10)]},
+        domain_fields=["angle"],
+        cell_fields=["angle"],
+    )
+
+
+def rotate(images: Tensor, degrees: float) -> Tensor:
+    """Turn square uint8 images (rows x 1 x height x width) anticlockwise, interpolating bilinearly."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    turn = torch.tensor([[[cos, -sin, 0], [sin, cos, 0]]], dtype=torch.float64)
+    as_channels = images.transpose(0, 1).double()
+    grid = F.affine_grid(turn, list(as_channels.shape), align_corners=False)
+    return F.grid_sample(as_channels, grid, align_corners=False).transpose(0, 1).round().to(torch.uint8)

@@ -1,0 +1,87 @@
+"""Finding a dataset's files under `--root_dir`, and fetching those that are missing."""
+
+import gzip
+import hashlib
+import io
+import sys
+import tempfile
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from shiftzoo.core.config import Config
+from shiftzoo.core.errors import UserError, warn
+
+TIMEOUT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: str
+    name: str
+    url: str
+    """The file itself, or a zip archive that holds it."""
+    sha256: str
+    """Of the contents: for a .gz file, after unzipping, because mirrors compress them differently."""
+
+    def matches(self, stored: bytes) -> bool:
+        try:
+            contents = gzip.decompress(stored) if self.name.endswith(".gz") else stored
+        except (OSError, EOFError, zlib.error):
+            return False
+        return hashlib.sha256(contents).hexdigest() == self.sha256
+
+    def by_hand(self, path: Path) -> str:
+        if self.url.endswith(".zip"):
+            return f"fetch {self.url} yourself and unpack {self.name} from it to {path}"
+        return f"fetch {self.url} yourself and save it as {path}"
+
+
+def locate(source: Source, config: Config) -> Path:
+    path = Path(config.root_dir) / source.folder / source.name
+    if path.is_file():
+        if not source.matches(path.read_bytes()):
+            warn(
+                f"{path} differs from the published file, so results may too. Delete it and pass --download to mend it."
+            )
+    elif config.download:
+        _download(source, path)
+    else:
+        raise UserError(
+            f"{path} is missing. Pass --download, or point --root_dir at the folder that holds {source.folder}/, "
+            f"or {source.by_hand(path)}."
+        )
+    return path
+
+
+def _download(source: Source, path: Path) -> None:
+    """The file appears under its name only once it is whole and its hash is right."""
+    import pooch
+
+    print(f"Downloading {source.url}", file=sys.stderr)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".download-") as scratch:
+            partial = Path(scratch) / source.name
+            downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=TIMEOUT_SECONDS)
+            downloader(source.url, str(partial), None)
+            received = partial.read_bytes()
+            contents = _member(received, source.name) if source.url.endswith(".zip") else received
+            if source.matches(contents):
+                partial.write_bytes(contents)
+                partial.replace(path)
+                return
+        is_page = received.lstrip()[:20].lower().startswith((b"<!doctype html", b"<html"))
+        cause = "the server sent a web page, not the file" if is_page else "what arrived is incomplete or altered"
+    except OSError as error:
+        cause = str(error)
+    raise UserError(f"Could not download {source.name}: {cause}. Try again later, or {source.by_hand(path)}.")
+
+
+def _member(archive: bytes, name: str) -> bytes:
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive)) as members:
+            return members.read(name)
+    except (zipfile.BadZipFile, KeyError, zlib.error):
+        return b""

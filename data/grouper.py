@@ -1,0 +1,69 @@
+"""Groups: the combinations of the values of some metadata fields."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from shiftzoo.core.errors import UserError, listing, suggestion
+
+MAX_GROUPS = 20_000
+
+
+class Grouper:
+    """Numbers every combination of `groupby_fields`, the first field varying fastest, as WILDS does.
+
+    `fields` names the columns of the metadata, in order, and the values of each.
+    """
+
+    def __init__(self, fields: Mapping[str, Sequence[str]], groupby_fields: Sequence[str]) -> None:
+        for field in groupby_fields:
+            if field not in fields:
+                raise UserError(f"--groupby_fields: the data has no field '{field}'. {suggestion(field, fields)}")
+        if len(set(groupby_fields)) < len(groupby_fields):
+            raise UserError(f"--groupby_fields names a field twice: {listing(groupby_fields)}. Keep one.")
+        self.groupby_fields = list(groupby_fields)
+        self._values = [list(fields[field]) for field in groupby_fields]
+        self._columns = [list(fields).index(field) for field in groupby_fields]
+        self.n_groups = math.prod(map(len, self._values))
+        if self.n_groups > MAX_GROUPS:
+            raise UserError(
+                f"The fields {listing(groupby_fields)} form {self.n_groups:,} groups, and the limit is {MAX_GROUPS:,}. "
+                "Group by fewer fields, or put a continuous column into bands first."
+            )
+
+    def metadata_to_group(self, metadata: Tensor) -> Tensor:
+        if not self._columns:
+            return metadata.new_zeros(len(metadata))
+        g = metadata[:, self._columns[0]]
+        stride = len(self._values[0])
+        for column, values in zip(self._columns[1:], self._values[1:], strict=True):
+            g = g.add(metadata[:, column], alpha=stride)
+            stride *= len(values)
+        return g
+
+    def counts(self, metadata: Tensor) -> Tensor:
+        return torch.bincount(self.metadata_to_group(metadata), minlength=self.n_groups)
+
+    def values_of(self, group: int) -> dict[str, str]:
+        found = {}
+        for field, values in zip(self.groupby_fields, self._values, strict=True):
+            group, position = divmod(group, len(values))
+            found[field] = values[position]
+        return found
+
+    def group_str(self, group: int) -> str:
+        """A group's name for people: `hospital = va, y = 1`."""
+        return ", ".join(f"{field} = {value}" for field, value in self.values_of(group).items()) or "all rows"
+
+    def column_names(self) -> list[str]:
+        """Each group's name in a CSV header: `y:1_hospital:va`. Names that would coincide end in `#` and the index."""
+        names = [
+            "_".join(f"{field}:{value}" for field, value in reversed(self.values_of(group).items())).replace(" ", "")
+            or "rows:all"
+            for group in range(self.n_groups)
+        ]
+        uses = Counter(names)
+        return [name if uses[name] == 1 and "#" not in name else f"{name}#{group}" for group, name in enumerate(names)]

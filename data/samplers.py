@@ -1,0 +1,82 @@
+"""Which rows go into each training batch. An epoch's batches are a pure function of a generator."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from shiftzoo.core.config import Config
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.scores import Ints
+
+AUTOMATIC_GROUPS_PER_BATCH = 8
+
+
+def batch_edges(n_rows: int, batch_size: int) -> list[int]:
+    """Where an epoch is cut. A last single row joins the batch before it, since BatchNorm cannot train on one row."""
+    return [edge for edge in range(batch_size, n_rows, batch_size) if batch_size == 1 or edge < n_rows - 1]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    batch_size: int
+    train_loader: str = "standard"
+    uniform_over_groups: bool = False
+    n_groups_per_batch: int | None = None
+    distinct_groups: bool | None = None
+
+    @classmethod
+    def of(cls, config: Config) -> "Sampler":
+        return cls(*(getattr(config, setting.name) for setting in fields(cls)))
+
+    def check(self, n_groups: int) -> None:
+        """Refuse settings that cannot be met on rows of `n_groups` groups."""
+        per_batch = self.n_groups_per_batch
+        if self.train_loader == "standard":
+            if per_batch is not None or self.distinct_groups is not None:
+                raise UserError("--n_groups_per_batch and --distinct_groups act only with --train_loader group.")
+        elif per_batch is not None and self.batch_size % per_batch:
+            raise UserError(
+                f"--batch_size {self.batch_size} cannot be shared equally by --n_groups_per_batch {per_batch}. "
+                f"Use a multiple of {per_batch}, such as {per_batch * max(1, self.batch_size // per_batch)}."
+            )
+        elif per_batch is not None and per_batch > n_groups and self.distinct_groups is not False:
+            raise UserError(
+                f"--n_groups_per_batch is {per_batch}, but the training rows hold only {n_groups} groups. "
+                "Lower it, or pass --distinct_groups false."
+            )
+
+    def epoch(self, g: Ints, n_rows: int, rng: np.random.Generator) -> list[Ints]:
+        """Batches of positions in `g`. Every sampler gives as many batches as one pass over `n_rows` rows takes."""
+        edges = batch_edges(n_rows, self.batch_size)
+        if self.train_loader == "standard" and not self.uniform_over_groups:
+            return np.split(_shuffled_passes(np.arange(len(g)), n_rows, rng), edges)
+        shape = (len(edges) + 1, min(self.batch_size, n_rows))
+        _, g, sizes = np.unique(g, return_inverse=True, return_counts=True)
+        if self.train_loader == "standard":
+            return list(rng.choice(len(g), shape, p=1 / (sizes[g] * len(sizes))))
+
+        slots = self._group_of_each_slot(sizes, shape, rng).ravel()
+        members = np.split(np.argsort(g, kind="stable"), sizes.cumsum()[:-1])
+        wanted = np.bincount(slots, minlength=len(sizes))
+        drawn = np.empty_like(slots)
+        drawn[np.argsort(slots, kind="stable")] = np.concatenate(
+            [_shuffled_passes(rows, count, rng) for rows, count in zip(members, wanted, strict=True)]
+        )
+        return list(drawn.reshape(shape))
+
+    def _group_of_each_slot(self, sizes: Ints, shape: tuple[int, int], rng: np.random.Generator) -> Ints:
+        n_batches, batch_size = shape
+        per_batch = self.n_groups_per_batch or max(1, min(len(sizes), AUTOMATIC_GROUPS_PER_BATCH, batch_size // 2))
+        chances = np.ones(len(sizes)) if self.uniform_over_groups else sizes.astype(np.float64)
+        if self.distinct_groups is False:
+            chosen = rng.choice(len(sizes), (n_batches, per_batch), p=chances / chances.sum())
+        else:
+            # A race of exponential clocks draws without replacement, for all the batches at once.
+            chosen = (rng.exponential(size=(n_batches, len(sizes))) / chances).argsort(1)[:, :per_batch]
+        return chosen[:, np.arange(batch_size) * per_batch // batch_size]
+
+
+def _shuffled_passes(rows: Ints, count: int, rng: np.random.Generator) -> Ints:
+    """`count` rows, none of them again before all have had a turn."""
+    n_passes = -(-count // len(rows))
+    return rng.permuted(np.tile(rows, (n_passes, 1)), axis=1).ravel()[:count]

@@ -1,0 +1,123 @@
+"""The built-in networks."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor, nn
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.registry import Registry
+from shiftzoo.core.trees import Tree, leaves
+from shiftzoo.core.values import keyword_options
+
+Width = Annotated[int, "[1, 65536]"]
+Dropout = Annotated[float, "[0, 1)"]
+
+
+class Model(nn.Module):
+    """A featurizer that gives `d_features` numbers for each row, followed by a classifier."""
+
+    def __init__(self, featurizer: nn.Module, classifier: nn.Module, d_features: int) -> None:
+        super().__init__()
+        self.featurizer, self.classifier, self.d_features = featurizer, classifier, d_features
+
+    def forward(self, x: Tree) -> Any:
+        return self.classifier(self.featurizer(x))
+
+
+class FlattenInputs(nn.Module):
+    """Lay all of a row's inputs side by side."""
+
+    def forward(self, x: Tree) -> Tensor:
+        if isinstance(x, Tensor):
+            return x if x.ndim == 2 else x.reshape(len(x), -1)
+        return torch.cat([leaf.reshape(len(leaf), -1) for leaf in leaves(x)], dim=1)
+
+
+def hidden_layers(
+    widths: Sequence[int],
+    *,
+    dropout: float = 0.0,
+    batch_norm: bool = False,
+    activation: Callable[[], nn.Module] = nn.ReLU,
+) -> list[nn.Module]:
+    """A linear layer and an activation between each pair of neighbouring `widths`."""
+    layers: list[nn.Module] = []
+    for d_in, d_out in pairwise(widths):
+        layers.append(nn.Linear(d_in, d_out))
+        if batch_norm:
+            layers.append(nn.BatchNorm1d(d_out))
+        layers.append(activation())
+        if dropout:
+            layers.append(nn.Dropout(dropout))
+    return layers
+
+
+def perceptron(widths: Sequence[int], **options: Any) -> nn.Sequential:
+    """Hidden layers and a linear output, for discriminators and other heads."""
+    return nn.Sequential(*hidden_layers(widths[:-1], **options), nn.Linear(widths[-2], widths[-1]))
+
+
+def _n_inputs(example: Tree) -> int:
+    return sum(math.prod(leaf.shape[1:]) for leaf in leaves(example))
+
+
+def _linear(example: Tree) -> tuple[nn.Module, int]:
+    return FlattenInputs(), _n_inputs(example)
+
+
+def _mlp(
+    example: Tree,
+    *,
+    width: Width = 64,
+    depth: Annotated[int, "[1, 100]"] = 2,
+    dropout: Dropout = 0.0,
+    batch_norm: bool = False,
+) -> tuple[nn.Module, int]:
+    layers = hidden_layers([_n_inputs(example), *[width] * depth], dropout=dropout, batch_norm=batch_norm)
+    return nn.Sequential(FlattenInputs(), *layers), width
+
+
+def _cnn(
+    example: Tree, *, channels: Width = 16, width: Width = 64, dropout: Dropout = 0.0, batch_norm: bool = False
+) -> tuple[nn.Module, int]:
+    if not isinstance(example, Tensor) or example.ndim != 4:
+        raise UserError("--model cnn needs images, and this dataset's rows are not images. Use --model mlp or linear.")
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    height, breadth = example.shape[2:]
+    for block, (c_in, c_out) in enumerate(pairwise([example.shape[1], channels, 2 * channels]), start=1):
+        layers[f"conv{block}"] = nn.Conv2d(c_in, c_out, kernel_size=3, stride=2, padding=1)
+        if batch_norm:
+            layers[f"norm{block}"] = nn.BatchNorm2d(c_out)
+        layers[f"relu{block}"] = nn.ReLU()
+        height, breadth = math.ceil(height / 2), math.ceil(breadth / 2)
+    layers["flatten"] = nn.Flatten()
+    layers["dense"] = nn.Sequential(*hidden_layers([2 * channels * height * breadth, width], dropout=dropout))
+    return nn.Sequential(layers), width
+
+
+@dataclass(frozen=True)
+class Network:
+    featurizer: Callable[..., tuple[nn.Module, int]]
+    """Takes a batch of inputs and its own options; returns the featurizer and the number of features."""
+    summary: str
+
+
+MODELS: Registry[Network] = Registry("model")
+MODELS.add("linear", Network(_linear, "One linear layer on the inputs"), ["logistic_regression"])
+MODELS.add("mlp", Network(_mlp, "Fully connected layers with ReLU"))
+MODELS.add("cnn", Network(_cnn, "Two strided convolutions and a hidden layer, for small images"))
+
+
+def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    return keyword_options(MODELS[name].featurizer, given, "--model_kwargs", name)
+
+
+def build_model(name: str, example: Tree, n_outputs: int, options: Mapping[str, Any]) -> Model:
+    featurizer, d_features = MODELS[name].featurizer(example, **model_options(name, options))
+    return Model(featurizer, nn.Linear(d_features, n_outputs), d_features)

@@ -1,0 +1,58 @@
+"""SGD, Adam and AdamW from torch, with their options checked."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import torch
+from torch.optim import Optimizer
+
+from shiftzoo.core.config import Config
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.values import keyword_options
+
+
+def _sgd(
+    *,
+    momentum: Annotated[float, "[0, 1)"] = 0.0,
+    dampening: Annotated[float, "[0, 1]"] = 0.0,
+    nesterov: bool = False,
+) -> dict[str, Any]:
+    if nesterov and (momentum == 0 or dampening > 0):
+        raise UserError("--optimizer_kwargs nesterov=true needs a momentum above 0 and no dampening.")
+    return {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
+
+
+def _adam(
+    *,
+    betas: Annotated[list[float], "[0, 1)"] = [0.9, 0.999],  # noqa: B006
+    eps: Annotated[float, "(0, inf)"] = 1e-8,
+    amsgrad: bool = False,
+) -> dict[str, Any]:
+    if len(betas) != 2:
+        raise UserError("--optimizer_kwargs betas takes two numbers, as in betas=0.9,0.999.")
+    return {"betas": tuple(betas), "eps": eps, "amsgrad": amsgrad}
+
+
+_OPTIMIZERS: dict[str, tuple[Callable[..., Optimizer], Callable[..., dict[str, Any]]]] = {
+    "SGD": (torch.optim.SGD, _sgd),
+    "Adam": (torch.optim.Adam, _adam),
+    "AdamW": (torch.optim.AdamW, _adam),
+}
+
+
+def optimizer_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    return keyword_options(_OPTIMIZERS[name][1], given, "--optimizer_kwargs", name)
+
+
+def build_optimizer(config: Config, groups: list[dict[str, Any]]) -> Optimizer:
+    """`groups` are torch's parameter groups. Frozen parameters are left out."""
+    groups = [group | {"params": [p for p in group["params"] if p.requires_grad]} for group in groups]
+    groups = [group for group in groups if group["params"]]
+    kind, arguments = _OPTIMIZERS[config.optimizer]
+    options = arguments(**optimizer_options(config.optimizer, config.optimizer_kwargs))
+    # For a small network the fused kernel is several times faster than the default loop over tensors. Fused SGD
+    # cannot start the momentum of one parameter later than the others', so SGD takes the batched loop.
+    devices = {p.device.type for group in groups for p in group["params"]}
+    if devices <= {"cpu", "cuda"}:
+        options["foreach" if config.optimizer == "SGD" else "fused"] = True
+    return kind(groups, lr=config.lr, weight_decay=config.weight_decay, **options)

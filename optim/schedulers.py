@@ -1,0 +1,93 @@
+"""Learning-rate schedules, under the names that WILDS gives them."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from torch.optim import Optimizer, lr_scheduler
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
+
+from shiftzoo.core.registry import Registry
+from shiftzoo.core.values import keyword_options
+
+Count = Annotated[int, "[0, inf)"]
+Factor = Annotated[float, "(0, inf)"]
+
+
+def _warmed_up(optimizer: Optimizer, warmup: int, length: int, decay: Callable[[float], float]) -> LRScheduler:
+    def factor(t: int) -> float:
+        return t / warmup if t < warmup else decay(min(1, (t - warmup) / max(1, length - warmup)))
+
+    return LambdaLR(optimizer, factor)
+
+
+def _linear(optimizer: Optimizer, length: int, *, num_warmup_steps: Count = 0) -> LRScheduler:
+    return _warmed_up(optimizer, num_warmup_steps, length, lambda done: 1 - done)
+
+
+def _cosine_warmup(
+    optimizer: Optimizer, length: int, *, num_warmup_steps: Count = 0, num_cycles: Factor = 0.5
+) -> LRScheduler:
+    return _warmed_up(optimizer, num_warmup_steps, length, lambda done: math.cos(math.pi * num_cycles * done) ** 2)
+
+
+def _cosine(optimizer: Optimizer, length: int, *, min_factor: Annotated[float, "[0, 1]"] = 0.0) -> LRScheduler:
+    return _warmed_up(optimizer, 0, length, lambda done: 1 - (1 - min_factor) * math.sin(math.pi * done / 2) ** 2)
+
+
+def _fixmatch(optimizer: Optimizer, length: int) -> LRScheduler:
+    return LambdaLR(optimizer, lambda t: (1 + 10 * t / length) ** -0.75)
+
+
+def _step(
+    optimizer: Optimizer, length: int, *, step_size: Annotated[int, "[1, inf)"] = 1, gamma: Factor = 0.1
+) -> LRScheduler:
+    return lr_scheduler.StepLR(optimizer, step_size, gamma)
+
+
+def _multi_step(
+    optimizer: Optimizer, length: int, *, milestones: Annotated[list[int], "[1, inf)"], gamma: Factor = 0.1
+) -> LRScheduler:
+    return lr_scheduler.MultiStepLR(optimizer, milestones, gamma)
+
+
+def _plateau(
+    optimizer: Optimizer,
+    length: int,
+    *,
+    mode: Annotated[str, ("min", "max")] = "min",
+    factor: Annotated[float, "(0, 1)"] = 0.1,
+    patience: Count = 10,
+    threshold: Annotated[float, "[0, inf)"] = 1e-4,
+    threshold_mode: Annotated[str, ("rel", "abs")] = "rel",
+    cooldown: Count = 0,
+    min_lr: Annotated[float, "[0, inf)"] = 0.0,
+) -> LRScheduler:
+    modes: dict[str, Any] = {"mode": mode, "threshold_mode": threshold_mode}
+    return lr_scheduler.ReduceLROnPlateau(
+        optimizer, factor=factor, patience=patience, threshold=threshold, cooldown=cooldown, min_lr=min_lr, **modes
+    )
+
+
+@dataclass(frozen=True)
+class Schedule:
+    build: Callable[..., LRScheduler]
+    """Takes an optimizer, the number of times that it will be stepped, and its own options."""
+    interval: str
+    """When it steps: after each "batch", each "epoch", or each evaluation of a "metric"."""
+    follows_length: bool
+
+
+SCHEDULERS: Registry[Schedule] = Registry("scheduler")
+SCHEDULERS.add("linear_schedule_with_warmup", Schedule(_linear, "batch", True), ["linear"])
+SCHEDULERS.add("cosine_schedule_with_warmup", Schedule(_cosine_warmup, "batch", True))
+SCHEDULERS.add("cosine", Schedule(_cosine, "batch", True), ["CosineAnnealingLR"])
+SCHEDULERS.add("FixMatchLR", Schedule(_fixmatch, "batch", True))
+SCHEDULERS.add("StepLR", Schedule(_step, "epoch", False))
+SCHEDULERS.add("MultiStepLR", Schedule(_multi_step, "epoch", False))
+SCHEDULERS.add("ReduceLROnPlateau", Schedule(_plateau, "metric", False))
+
+
+def scheduler_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    return keyword_options(SCHEDULERS[name].build, given, "--scheduler_kwargs", name)

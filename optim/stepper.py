@@ -1,0 +1,103 @@
+"""The one place where gradients become an update: accumulate, guard, clip, step, schedule."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from shiftzoo.core.config import Config
+from shiftzoo.optim.schedulers import SCHEDULERS, scheduler_options
+
+
+class Stepper:
+    """An optimizer with its own clipping and schedule, which will take `n_steps` steps in `n_epochs` epochs."""
+
+    def __init__(self, optimizer: Optimizer, config: Config, n_steps: int, n_epochs: int) -> None:
+        self.optimizer = optimizer
+        self.max_grad_norm, self.skip_grad_norm = config.max_grad_norm, config.skip_grad_norm
+        self.scheduler: Any = None
+        self.interval: str | None = None
+        if config.scheduler is not None:
+            schedule = SCHEDULERS[config.scheduler]
+            self.interval = config.scheduler_interval or schedule.interval
+            length = max(1, n_steps if self.interval == "batch" else n_epochs)
+            options = scheduler_options(config.scheduler, config.scheduler_kwargs)
+            self.scheduler = schedule.build(optimizer, length, **options)
+        self._base_lr = float(optimizer.defaults["lr"])
+        self._held: dict[Tensor, Tensor] = {}
+        self._held_rows = 0
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def hold(self, n_rows: int) -> None:
+        """Set aside the gradients of a batch, to be averaged by rows with the others of the same step."""
+        for parameter in self.parameters:
+            if parameter.grad is not None:
+                weighted = parameter.grad * n_rows
+                self._held[parameter] = self._held[parameter] + weighted if parameter in self._held else weighted
+                parameter.grad = None
+        self._held_rows += n_rows
+
+    def step(self, n_rows: int) -> str | None:
+        """Step on the parameters' gradients and clear them. Returns None, or why the step was skipped."""
+        if self._held_rows:
+            self.hold(n_rows)
+            for parameter, total in self._held.items():
+                parameter.grad = total / self._held_rows
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        norm = total_norm(gradients).item() if gradients else 0.0
+        fault = None
+        if not math.isfinite(norm):
+            fault = "the gradient was not finite"
+        elif self.skip_grad_norm is not None and norm > self.skip_grad_norm:
+            fault = f"the gradient's norm, {norm:.3g}, was above --skip_grad_norm"
+        else:
+            if self.max_grad_norm is not None and norm > self.max_grad_norm:
+                torch._foreach_mul_(gradients, self.max_grad_norm / norm)
+            self.optimizer.step()
+        self.discard()
+        return fault
+
+    def discard(self) -> None:
+        self._held, self._held_rows = {}, 0
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def step_schedule(self, interval: str, metric: float | None = None) -> None:
+        if interval == self.interval:
+            # torch warns of a schedule that steps before its optimizer has, which a skipped first step can cause.
+            self.optimizer._opt_called = True  # type: ignore[attr-defined]
+            self.scheduler.step(*([] if metric is None else [metric]))
+
+    def reset(self) -> None:
+        """Forget the optimizer's moments. The optimizer itself stays, and so its schedule stays attached."""
+        self.optimizer.state.clear()
+
+    def set_lr(self, lr: float) -> None:
+        """Carry on as if the run had begun at `lr`: whatever decay the schedule has applied still holds."""
+        ratio = lr / self._base_lr if self._base_lr else 1.0
+        for group in self.optimizer.param_groups:
+            group["lr"] *= ratio
+        if hasattr(self.scheduler, "base_lrs"):
+            self.scheduler.base_lrs = [base * ratio for base in self.scheduler.base_lrs]
+        self._base_lr = lr
+
+    def state_dict(self) -> dict[str, Any]:
+        scheduler = self.scheduler and self.scheduler.state_dict()
+        return {"optimizer": self.optimizer.state_dict(), "scheduler": scheduler, "base_lr": self._base_lr}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(state["scheduler"])
+        self._base_lr = state["base_lr"]
+
+
+def total_norm(tensors: list[Tensor]) -> Tensor:
+    """The Euclidean norm of all the tensors together."""
+    norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors)))
+    return norm

@@ -1,0 +1,63 @@
+"""Flags generated from the settings in `Config`."""
+
+import argparse
+import re
+import typing
+from typing import Any
+
+from shiftzoo.cli import wilds_flags
+from shiftzoo.cli.parser import Parser
+from shiftzoo.core.config import SETTINGS, Config
+from shiftzoo.core.errors import UserError
+
+
+def add_setting_flags(parser: Parser) -> None:
+    sections: dict[str, Any] = {}
+    for name, default in Config().settings().items():
+        metadata = SETTINGS[name].metadata
+        if metadata["section"] not in sections:
+            sections[metadata["section"]] = parser.add_argument_group(metadata["section"])
+        help = metadata["help"] + ("" if default in (None, [], {}) else f" (default: {default})")
+        spellings = ["-d", "--dataset"] if name == "dataset" else [f"--{name}"]
+        sections[metadata["section"]].add_argument(*spellings, help=help, default=argparse.SUPPRESS, **_shape(name))
+
+
+def _shape(name: str) -> dict[str, Any]:
+    kind: Any = SETTINGS[name].type
+    if type(None) in typing.get_args(kind):
+        kind = typing.get_args(kind)[0]
+    if kind is bool:
+        return {"nargs": "?", "const": True, "metavar": "true|false"}
+    if typing.get_origin(kind) is dict:
+        return {"nargs": "*", "action": "extend", "metavar": "NAME=VALUE"}
+    if typing.get_origin(kind) is list:
+        return {"nargs": "*" if name == "test_domains" else "+", "action": "extend", "metavar": "NAME"}
+    valid = SETTINGS[name].metadata["valid"]
+    return {"metavar": "|".join(valid) if isinstance(valid, tuple) else {int: "N", float: "X", str: "TEXT"}[kind]}
+
+
+def parse_flags(parser: Parser, argv: list[str]) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The flags that `parser` knows, and the others with their values. Dashes in a name count as underscores."""
+    known, rest = parser.parse_known_args([_respelled(word, parser) for word in argv])
+    others: dict[str, list[str]] = {}
+    name = None
+    for word in rest:
+        if word.startswith("--") and word != "--":
+            name, equals, value = word[2:].partition("=")
+            others[name] = [value] if equals else []
+        elif name is None:
+            raise UserError(f"'{word}' belongs to no flag. Put its flag before it, and quote values that hold spaces.")
+        else:
+            others[name].append(word)
+    for name in others.keys() & wilds_flags.REFUSED.keys():
+        wilds_flags.check_unused(name, others.pop(name))
+    return vars(known), others
+
+
+def _respelled(word: str, parser: Parser) -> str:
+    if not (match := re.fullmatch(r"--(\w[\w-]*)(=.*)?", word, re.DOTALL)):
+        return word
+    name = match[1].replace("-", "_")
+    if f"--{name}" not in parser._option_string_actions:
+        name = wilds_flags.expanded(name)
+    return f"--{name}{match[2] or ''}"

@@ -1,0 +1,72 @@
+"""`shiftzoo list`."""
+
+import inspect
+import json
+import shutil
+from typing import Any
+
+from shiftzoo.algorithms.description import describe
+from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.cli.parser import Parser
+from shiftzoo.core.registry import Registry
+from shiftzoo.core.text import printable
+from shiftzoo.data.catalog import DATASETS
+from shiftzoo.models.networks import MODELS
+from shiftzoo.training.console import Console
+from shiftzoo.training.display import table
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(prog="shiftzoo list", description="Show what there is, or the details of one entry.")
+    parser.add_argument("kind", nargs="?", default="algorithms", choices=["algorithms", "datasets", "models"])
+    parser.add_argument("name", nargs="?", help="show this entry in full")
+    parser.add_argument("--json", action="store_true", help="print a list of objects")
+    parser.add_argument("--plugin", nargs="+", action="extend", default=[], metavar="FILE", help="more algorithms")
+    args = parser.parse_args(argv)
+
+    with Console().showing_warnings():
+        registries: dict[str, Registry[Any]] = {
+            "algorithms": algorithms(args.plugin),
+            "datasets": DATASETS,
+            "models": MODELS,
+        }
+    registry = registries[args.kind]
+    entries = [
+        {"name": name, "aliases": list(registry.aliases_of(name)), **_details(args.kind, registry[name])}
+        for name in ([registry.name_of(args.name)] if args.name else registry)
+    ]
+    width = shutil.get_terminal_size((160, 24)).columns
+    if args.json:
+        print(json.dumps(entries, indent=2))
+    elif args.name:
+        print(_in_full(entries[0], width))
+    else:
+        rows = ([entry["name"], ", ".join(entry["aliases"]), entry["summary"]] for entry in entries)
+        print(table(["name", "aliases", "summary"], rows, width))
+    return 0
+
+
+def _details(kind: str, entry: Any) -> dict[str, Any]:
+    if kind == "algorithms":
+        return describe(entry)
+    parameters = inspect.signature(entry.load if kind == "datasets" else entry.featurizer).parameters.values()
+    options = {
+        parameter.name: parameter.default for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY
+    }
+    return {"summary": entry.summary, "options": options} | ({"defaults": entry.defaults} if kind == "datasets" else {})
+
+
+def _in_full(entry: dict[str, Any], width: int) -> str:
+    lines = [f"{entry['name']}: {entry['summary']}", *filter(None, [entry.get("description")])]
+    facts = {key: entry.get(key) for key in ("aliases", "paper", "needs", "defaults", "options")}
+    lines.append("\n".join(f"{key.capitalize()}: {_words(value)}" for key, value in facts.items() if value))
+    if entry.get("hparams"):
+        columns = ["name", "default", "valid", "search", "help"]
+        lines.append(table(columns, ([str(spec[key]) for key in columns] for spec in entry["hparams"]), width))
+    return printable("\n\n".join(lines))
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={_words(item)}" for name, item in value.items())
+    return ", ".join(value) if isinstance(value, list) else str(value)

@@ -1,0 +1,56 @@
+"""Dispatching to a command, and turning its errors into one message and an exit status."""
+
+import errno
+import importlib
+import io
+import sys
+from collections.abc import Sequence
+
+import shiftzoo
+from shiftzoo.cli.parser import Parser
+from shiftzoo.core.errors import RunFailed, UserError
+from shiftzoo.core.text import printable
+
+COMMANDS = {
+    "train": ("train", "train one algorithm on one dataset"),
+    "list": ("listing", "show the algorithms, datasets or models"),
+}
+"""Each command's module, imported only when it is run, and its help."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class's name must not end a run on a narrow encoding
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except UserError as error:
+        message, status = f"Error: {error}", 2
+    except RunFailed as error:
+        message, status = str(error), 1
+    except KeyboardInterrupt:
+        message, status = "Stopped.", 1
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        message = (
+            f"Error: cannot write ({error.strerror}). What was saved is whole: free some space, then add --resume."
+        )
+        status = 1
+    print(printable(message), file=sys.stderr)
+    return status
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv and argv[0] in COMMANDS:
+        status: int = importlib.import_module(f"shiftzoo.cli.{COMMANDS[argv[0]][0]}").main(argv[1:])
+        return status
+    parser = Parser(prog="shiftzoo", description=shiftzoo.__doc__)
+    parser.add_argument("--version", action="version", version=f"shiftzoo {shiftzoo.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, (_, help) in COMMANDS.items():
+        commands.add_parser(name, help=help)
+    parser.parse_args(argv)
+    parser.print_help()
+    return 0

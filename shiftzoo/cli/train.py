@@ -1,0 +1,56 @@
+"""`shiftzoo train`, which is also `python run_expt.py`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.cli.flags import add_setting_flags, parse_flags
+from shiftzoo.cli.parser import Parser
+from shiftzoo.core.config import SETTINGS
+from shiftzoo.core.errors import UserError, nearest
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="shiftzoo train",
+        usage="shiftzoo train [--algorithm NAME] [--dataset NAME_OR_FILE] [flags]",
+        description="Train one algorithm on one dataset, evaluate every split, and write per-group logs. "
+        "A dataset or an algorithm may have its own defaults; a run's config.json shows what it used.",
+    )
+    help = "read settings from a TOML file or a run's config.json; flags override them"
+    parser.add_argument("--config", metavar="FILE", type=Path, default=argparse.SUPPRESS, help=help)
+    add_setting_flags(parser)
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    flags, others = parse_flags(build_parser(), argv)
+
+    # Imported late, so that --help does not wait for torch.
+    from shiftzoo.training.console import Console
+    from shiftzoo.training.run import run
+    from shiftzoo.training.settings import gather
+
+    console = Console()
+    with console.showing_warnings():
+        if others:
+            flags["hparams"] = flags.get("hparams", []) + _hparam_pairs(others, flags)
+        file = flags.pop("config", None)
+        given = gather(flags, file)
+    run(given, console)
+    return 0
+
+
+def _hparam_pairs(others: dict[str, list[str]], flags: dict[str, Any]) -> list[str]:
+    """`--irm_lambda 5` is another way to write `--hparams irm_lambda=5`."""
+    from shiftzoo.algorithms.registry import algorithms
+    from shiftzoo.core.hparams import declared
+
+    known = algorithms(flags.get("plugin", ()))
+    specs = [item for algorithm in known for item in declared(known[algorithm]).items()]
+    names = {spelling for name, spec in specs for spelling in (name, *spec.aliases)}
+    for name in others:
+        if name not in names:
+            guess = nearest(name, [*SETTINGS, *sorted(names)])
+            raise UserError(f"Unknown flag --{name}. " + (f"Did you mean --{guess}?" if guess else "See --help."))
+    return [f"{name}={' '.join(values) or 'true'}" for name, values in others.items()]

@@ -1,0 +1,52 @@
+"""The flags of WILDS's run_expt.py that are not settings here. Each is accepted where it is true of us, or refused."""
+
+from shiftzoo.core.errors import UserError
+
+ONLY_VALUE = {
+    "eval_loader": "standard",
+    "process_outputs_function": "multiclass_logits_to_pred",
+    "split_scheme": "official",
+    "use_wandb": "false",
+    "use_unlabeled_y": "false",
+}
+
+_REFUSED_BECAUSE = {
+    "runs are logged to CSV files only": "use_wandb wandb_kwargs wandb_api_key_path",
+    "batches come from tensors in memory, without a DataLoader": "loader_kwargs unlabeled_loader_kwargs eval_loader",
+    "each dataset has one version": "version unlabeled_version",
+    "splits are chosen with --test_domains and --val_domains": "split_scheme",
+    "predictions follow the task": "process_outputs_function process_pseudolabels_function",
+    "the losses take no options": "loss_kwargs",
+    "the labels of unlabeled rows are never read": "use_unlabeled_y",
+    "the built-in datasets need no resizing or tokenizing": "transform target_resolution resize_scale max_token_length",
+    "there is no augmentation": "additional_train_transform randaugment_n",
+    "no algorithm here trains on an unlabeled split": (
+        "unlabeled_split unlabeled_batch_size unlabeled_n_groups_per_batch teacher_model_path soft_pseudolabels "
+        "noisystudent_add_dropout noisystudent_dropout_rate self_training_lambda self_training_threshold "
+        "pseudolabel_T2 afn_penalty_weight safn_delta_r hafn_r use_hafn"
+    ),
+}
+REFUSED = {flag: reason for reason, flags in _REFUSED_BECAUSE.items() for flag in flags.split()}
+
+_SHARED = (
+    "algorithm algo_log_metric batch_size coral_penalty_weight dann_classifier_lr dann_discriminator_lr "
+    "dann_featurizer_lr dann_penalty_weight dataset dataset_kwargs device distinct_groups download eval_epoch "
+    "eval_only eval_splits evaluate_all_splits frac gradient_accumulation_steps group_dro_step_size groupby_fields "
+    "irm_lambda irm_penalty_anneal_iters load_featurizer_only log_dir log_every loss_function lr max_grad_norm model "
+    "model_kwargs n_epochs n_groups_per_batch no_group_logging optimizer optimizer_kwargs pretrained_model_path "
+    "progress_bar resume root_dir save_best save_last save_pred save_step scheduler scheduler_kwargs "
+    "scheduler_metric_name scheduler_metric_split seed train_loader uniform_over_groups val_metric "
+    "val_metric_decreasing weight_decay"
+)
+ALL = frozenset([*_SHARED.split(), *REFUSED])
+
+
+def expanded(name: str) -> str:
+    """WILDS lets its flags be abbreviated. That list is closed, so an abbreviation of one stays unambiguous."""
+    matches = [flag for flag in ALL if flag.startswith(name)]
+    return matches[0] if len(matches) == 1 else name
+
+
+def check_unused(name: str, values: list[str]) -> None:
+    if [value.casefold() for value in values] != [ONLY_VALUE.get(name)]:
+        raise UserError(f"WILDS's flag --{name} has no use here: {REFUSED[name]}. Leave it out.")

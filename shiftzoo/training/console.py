@@ -1,0 +1,62 @@
+"""What a run says: to the terminal, and to `log.txt`."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from shiftzoo.core.errors import ShiftzooWarning
+from shiftzoo.core.text import printable
+
+
+class Console:
+    def __init__(self, quiet: bool = False) -> None:
+        self.quiet = quiet
+        self.warnings: list[str] = []
+        self._file: Path | None = None
+        self._unwritten: list[str] = []
+
+    def write_to(self, file: Path) -> None:
+        """From now on append to `file`, starting with what has been said so far."""
+        self._file = file
+        self.note("")
+
+    def note(self, text: str) -> None:
+        """For the file alone."""
+        self._unwritten.append(printable(text) + "\n")
+        if self._file is not None:
+            with self._file.open("a", encoding="utf-8") as file:
+                file.writelines(self._unwritten)
+            self._unwritten.clear()
+
+    def say(self, text: str, *, stderr: bool = False) -> None:
+        if not self.quiet:
+            stream = sys.stderr if stderr else sys.stdout
+            tqdm.write(printable(text), stream)
+            stream.flush()
+        self.note(text)
+
+    def progress_bar(self, done: int, total: int, wanted: bool | None) -> "tqdm[Any]":
+        shown = not self.quiet and (sys.stderr.isatty() if wanted is None else wanted)
+        return tqdm(initial=done, total=total, unit="step", disable=not shown, leave=False, dynamic_ncols=True)
+
+    @contextmanager
+    def showing_warnings(self) -> Iterator[None]:
+        """Say each of our own warnings once, as a plain sentence."""
+        with warnings.catch_warnings():
+            usual = warnings.showwarning
+
+            def show(message: Warning | str, category: type[Warning], *where: Any, **options: Any) -> None:
+                if category is not ShiftzooWarning:
+                    usual(message, category, *where, **options)
+                elif str(message) not in self.warnings:
+                    self.warnings.append(str(message))
+                    self.say(f"Warning: {message}", stderr=True)
+
+            warnings.simplefilter("always", ShiftzooWarning)
+            warnings.showwarning = show
+            yield

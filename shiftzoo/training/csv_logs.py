@@ -1,0 +1,53 @@
+"""The CSV logs of a run. A checkpoint records how far each has got, and resuming cuts each back to there."""
+
+import os
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.text import csv_cell
+from shiftzoo.training.files import csv_bytes
+
+LOG_NAMES = [f"{split}_{kind}.csv" for split in ("train", "val", "id_test", "test") for kind in ("algo", "eval")]
+
+Marks = dict[str, tuple[int, int]]
+"""For each file, its length and checksum."""
+
+
+class CsvLogs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._marks: Marks = {}
+        self._unsynced: set[str] = set()
+
+    def write(self, name: str, row: Mapping[str, Any]) -> None:
+        length, checksum = self._marks.get(name, (0, 0))
+        text = csv_bytes([row.values()] if length else [map(csv_cell, row), row.values()])
+        with (self._folder / name).open("ab" if length else "wb") as file:
+            file.write(text)
+        self._marks[name] = (length + len(text), zlib.crc32(text, checksum))
+        self._unsynced.add(name)
+
+    def mark(self) -> Marks:
+        """Make sure that every row so far is on disk, and say where the files end."""
+        while self._unsynced:
+            with (self._folder / self._unsynced.pop()).open("ab") as file:
+                os.fsync(file.fileno())
+        return dict(self._marks)
+
+    def rewind(self, marks: Marks) -> None:
+        for name, (length, checksum) in marks.items():
+            path = self._folder / name
+            if name not in LOG_NAMES or not path.is_file() or zlib.crc32(path.read_bytes()[:length]) != checksum:
+                raise UserError(
+                    f"{path} was changed or removed after the checkpoint was saved, so the run cannot be continued. "
+                    "Restore the file, or start again with --overwrite."
+                )
+        for name in LOG_NAMES:
+            if name in marks:
+                os.truncate(self._folder / name, marks[name][0])
+            else:
+                (self._folder / name).unlink(missing_ok=True)
+        self._marks = dict(marks)

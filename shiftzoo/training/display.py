@@ -1,0 +1,101 @@
+"""A run's settings and results as text for people."""
+
+import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import rich.box
+import rich.console
+import rich.table
+from rich.text import Text
+
+from shiftzoo.core.text import printable
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.training.experiment import Experiment
+
+MOST_GROUPS_SHOWN = 40
+
+Scores = Mapping[str, Mapping[str, Any]]
+"""For each split, the columns of its eval file. An undefined one is NaN or None."""
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], width: int = 160) -> str:
+    layout = rich.table.Table(box=rich.box.MARKDOWN, show_edge=False, pad_edge=False)
+    for title in header:
+        layout.add_column(Text(title), overflow="fold")
+    for row in rows:
+        layout.add_row(*(Text(printable(cell)) for cell in row))
+    text = io.StringIO()
+    rich.console.Console(file=text, width=width, color_system=None, force_jupyter=False).print(layout)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def introduction(experiment: Experiment) -> str:
+    config, dataset = experiment.config, experiment.dataset
+    sizes = ", ".join(f"{split} {len(rows):,}" for split, rows in dataset.splits.items())
+    lines = [
+        f"{config.algorithm} on {config.dataset} ({dataset.task}), model {config.model}, on {config.device}",
+        f"Rows: {sizes}. Steps: {experiment.algorithm.n_train_steps:,}. Folder: {config.log_dir}",
+    ]
+    for split, domains in (("validation", config.val_domains), ("testing", config.test_domains)):
+        if domains:
+            lines.append(f"Held out for {split}: {', '.join(domains)}")
+    return "\n".join(lines)
+
+
+def settings_text(experiment: Experiment) -> str:
+    lines = [f"{name.replace('_', ' ').capitalize()}: {value}" for name, value in experiment.config.settings().items()]
+    for fitted in experiment.dataset.preprocessing:
+        kind = f"{len(fitted['categories'])} categories" if fitted["kind"] == "category" else "numbers"
+        unused = ", constant in training and so unused" if fitted.get("std") == 0 else ""
+        lines.append(f"Column {fitted['column']}: {kind}{unused}")
+    return "\n".join(lines)
+
+
+def evaluation_line(dataset: Dataset, scores: Scores, train_loss: float) -> str:
+    """Test scores are left out on purpose: they should not steer the person watching either."""
+    metric, val = _metric(dataset), scores["val"]
+    return (
+        f"train loss {train_loss:.4f}   val {metric} {_number(val[f'{metric}_avg'])}, "
+        f"worst group {_number(val[f'{metric}_wg'])}"
+    )
+
+
+def group_table(dataset: Dataset, scores: Scores) -> str:
+    metric, names = _metric(dataset), dataset.cells.column_names()
+
+    def worst_group(split: Mapping[str, Any]) -> str | None:
+        return next((name for name in names if split[f"{metric}_{name}"] == split[f"{metric}_wg"]), None)
+
+    def cell(split: Mapping[str, Any], name: str) -> str:
+        if not split[f"count_{name}"]:
+            return "-"
+        worst = " <- worst" if name == worst_group(split) else ""
+        return f"{_number(split[f'{metric}_{name}'])} ({split[f'count_{name}']:,.0f}){worst}"
+
+    rows = [
+        [dataset.cells.group_str(g), *(cell(split, name) for split in scores.values())] for g, name in enumerate(names)
+    ]
+    rows = [row for row in rows if set(row[1:]) != {"-"}]
+    if (hidden := len(rows) - MOST_GROUPS_SHOWN) > 0:
+        rows = sorted(rows, key=lambda row: [not text.endswith("worst") for text in row[:0:-1]])[:MOST_GROUPS_SHOWN]
+        rows.append([f"({hidden} more groups are in the _eval.csv files)"])
+    rows.append(
+        [
+            "average",
+            *(f"{_number(scores[split][f'{metric}_avg'])} ({len(dataset.splits[split]):,})" for split in scores),
+        ]
+    )
+    rows.append(["worst group", *(_number(split[f"{metric}_wg"]) for split in scores.values())])
+    return table(["group", *(f"{split} {metric} (rows)" for split in scores)], rows)
+
+
+def _metric(dataset: Dataset) -> str:
+    return "acc" if dataset.task == "classification" else "mse"
+
+
+def _number(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return "nan"
+    return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1000 else f"{value:.5g}"

@@ -1,0 +1,57 @@
+"""Writing a file so that a crash or a full disk leaves either the old contents or the new."""
+
+import csv
+import io
+import json
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.core.errors import UserError
+
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, contents: bytes, keep_old_as: Path | None = None) -> None:
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with partial.open("wb") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        if keep_old_as is not None and path.exists():
+            path.replace(keep_old_as)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()
+
+
+def write_json(path: Path, contents: dict[str, Any]) -> None:
+    write_atomically(path, (json.dumps(_strict(contents), indent=2, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        contents = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise UserError(f"Cannot read {path}: {error}. Check the path, or restore the file.") from None
+    if not isinstance(contents, dict):
+        raise UserError(f"{path} does not hold names and values. Check the path, or restore the file.")
+    return contents
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN, so an undefined number is null."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

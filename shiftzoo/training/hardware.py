@@ -1,0 +1,48 @@
+"""Choosing the device and the number of threads."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from shiftzoo.core.errors import UserError, warn
+
+
+def choose_device(name: str) -> torch.device:
+    name, n_gpus = name.casefold(), torch.cuda.device_count()
+    if name.isdecimal() and n_gpus == 0:
+        # WILDS's command lines carry `--device 0`, and fall back in the same way.
+        warn(f"There is no CUDA device {name}, so the device is chosen automatically.")
+        name = "auto"
+    if name == "auto":
+        name = "cuda" if n_gpus else "mps" if torch.backends.mps.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    if name == "mps" and torch.backends.mps.is_available():
+        return torch.device("mps", 0)
+    if (match := re.fullmatch(r"cuda|(?:cuda:)?([0-9]+)", name)) and int(match[1] or 0) < n_gpus:
+        return torch.device("cuda", int(match[1] or 0))
+    available = ["auto", "cpu", *["mps"] * torch.backends.mps.is_available(), *(f"cuda:{i}" for i in range(n_gpus))]
+    raise UserError(f"--device {name} is not available. Choices: {', '.join(available)}.")
+
+
+def choose_threads(network: torch.nn.Module) -> int:
+    """A small dense network's products are too short to share, and runs side by side would fight over the cores."""
+    convolves = any(isinstance(module, torch.nn.Conv2d) for module in network.modules())
+    small = sum(parameter.numel() for parameter in network.parameters()) < 200_000
+    return 1 if small and not convolves else torch.get_num_threads()
+
+
+@contextmanager
+def repeatable(n_threads: int) -> Iterator[None]:
+    """Fix what decides the order of floating-point sums."""
+    cudnn = torch.backends.cudnn
+    before = torch.get_num_threads(), cudnn.deterministic, cudnn.benchmark
+    torch.set_num_threads(n_threads)
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before[0])
+        cudnn.deterministic, cudnn.benchmark = before[1:]

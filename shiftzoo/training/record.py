@@ -1,0 +1,86 @@
+"""`config.json`: writing it, and holding a resumed run to it."""
+
+import hashlib
+import importlib.metadata
+import platform
+from pathlib import Path
+from typing import Any
+
+import shiftzoo
+from shiftzoo.core.config import SETTINGS, Config
+from shiftzoo.core.errors import UserError, warn
+from shiftzoo.data.catalog import DATASETS
+from shiftzoo.training.checkpoint import FORMAT
+from shiftzoo.training.experiment import Experiment
+from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.settings import Settings, canonical, defaulted, overlay, stored_settings
+
+_EVALUATION = ("eval_splits", "evaluate_all_splits", "eval_batch_size")
+
+
+def make_record(experiment: Experiment, given: Settings) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        **experiment.config.settings(),
+        "versions": _versions(experiment.config),
+        "data_fingerprint": experiment.dataset.fingerprint(),
+        "preprocessing": experiment.dataset.preprocessing,
+        "defaults": defaulted(experiment.config, given),
+    }
+
+
+def continued_settings(folder: RunFolder, record: dict[str, Any], given: Settings) -> Settings:
+    """The stored run's settings, with those of `given` that may change. Any other difference is refused."""
+    stored = stored_settings(record, folder.config)
+    if given.get("eval_only") and given.get("eval_splits"):
+        given = {"evaluate_all_splits": False} | given
+    asked = canonical({name: (stored | given)[name] for name in ("algorithm", "plugin")})
+    # Under another algorithm the stored hyperparameters would be refused, and that is not the difference to report.
+    merged = overlay(stored, given) if asked["algorithm"] == stored["algorithm"] else stored | asked
+    differences = [
+        f"{name} is {stored[name]} there and {merged.get(name)} here"
+        for name in stored
+        if merged.get(name) != stored[name] and not _may_change(name, stored, merged)
+    ]
+    if differences:
+        raise UserError(
+            f"The run in {folder.path} has other settings: {'; '.join(differences)}. "
+            "Leave those flags out to continue it, or choose another --log_dir for a new run."
+        )
+    return merged
+
+
+def check_continuation(folder: RunFolder, record: dict[str, Any], experiment: Experiment) -> None:
+    config = experiment.config
+    if experiment.dataset.fingerprint() != record["data_fingerprint"]:
+        raise UserError(
+            f"The data differs from what the run in {folder.path} was trained on ({record['dataset']}). "
+            "Restore that data, or choose another --log_dir for a new run."
+        )
+    if config.n_epochs != record["n_epochs"] and experiment.depends_on_length:
+        raise UserError(
+            f"The run in {folder.path} cannot be made longer: its schedule was laid out for n_epochs "
+            f"{record['n_epochs']}. Leave out --n_epochs to continue it, or choose another --log_dir for a new run."
+        )
+    now = _versions(config) | {"device": config.device, "n_threads": config.n_threads}
+    then = record["versions"] | {"device": record["device"], "n_threads": record["n_threads"]}
+    if changed := [name for name in now if now[name] != then.get(name)]:
+        warn(f"Changed since the run began: {', '.join(changed)}. The numbers may differ from an unbroken run's.")
+
+
+def _may_change(name: str, stored: Settings, merged: Settings) -> bool:
+    if name == "dataset":  # a file may have moved; the fingerprint tells if it is the same
+        return stored[name] not in DATASETS and merged[name] not in DATASETS
+    if merged.get("eval_only") and name in _EVALUATION:
+        return True
+    if name == "n_epochs" and not merged.get("eval_only"):
+        return bool(stored[name] and merged.get(name, 0) > stored[name])
+    return bool(SETTINGS[name].metadata["free"])
+
+
+def _versions(config: Config) -> dict[str, str]:
+    versions = {"shiftzoo": shiftzoo.__version__, "python": platform.python_version()}
+    versions |= {package: importlib.metadata.version(package) for package in ("torch", "numpy", "pandas")}
+    return versions | {
+        path.name: hashlib.sha256(path.read_bytes()).hexdigest()[:12] for path in map(Path, config.plugin)
+    }

@@ -1,0 +1,161 @@
+"""Where settings come from. Later wins: built-in defaults, the algorithm's, the dataset's, a file, the flags."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.algorithms.needs import SAMPLERS
+from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.core import hparams
+from shiftzoo.core.config import SETTINGS, Config, checked
+from shiftzoo.core.errors import UserError
+from shiftzoo.data.catalog import DATASETS, dataset_options, find_dataset
+from shiftzoo.models.networks import MODELS, model_options
+from shiftzoo.optim.optimizers import optimizer_options
+from shiftzoo.optim.schedulers import SCHEDULERS, scheduler_options
+from shiftzoo.training.checkpoint import check_format
+from shiftzoo.training.files import read_json
+
+Settings = dict[str, Any]
+
+RECORD_KEYS = ("format", "versions", "data_fingerprint", "preprocessing", "defaults")
+"""What `config.json` holds besides settings."""
+ONE_CALL = ("log_dir", "resume", "overwrite", "eval_only", "eval_epoch", "device", "progress_bar")
+"""Settings that describe one call of the program, and so are never taken from a run's `config.json`."""
+
+
+def gather(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
+    """What the user asked for, through flags and a settings file."""
+    flags = checked(flags)
+    if file is None:
+        return flags
+    contents = read_json(file) if file.suffix == ".json" else _read_toml(file)
+    if "data_fingerprint" not in contents:
+        return overlay(checked(contents, str(file)), flags)
+    stored = stored_settings(contents, file)
+    if flags.get("resume") or flags.get("eval_only"):
+        stored["log_dir"] = str(file.parent)
+    if any(name != "seed" and _matters(name) and value != stored.get(name) for name, value in flags.items()):
+        # This is a variation on the run rather than a repeat, so what followed from the old settings follows anew.
+        stored = _without(stored, contents.get("defaults", {}))
+    return overlay(stored, flags)
+
+
+def stored_settings(record: Mapping[str, Any], path: Path) -> Settings:
+    check_format(record.get("format"), path)
+    return checked({name: value for name, value in record.items() if name not in (*RECORD_KEYS, *ONE_CALL)}, str(path))
+
+
+def overlay(lower: Settings, upper: Settings) -> Settings:
+    """`upper` wins. Options given as name=value are merged one by one."""
+    lower = dict(lower)
+    for name, rival in (("n_steps", "n_epochs"), ("n_epochs", "n_steps")):
+        if upper.get(name) is not None:
+            lower.pop(rival, None)
+    chosen = {name: value for name, value in (lower | upper).items() if name in ("algorithm", "plugin")}
+    lower, upper = (canonical(settings | chosen) for settings in (lower, upper))
+    return lower | {
+        name: lower.get(name, {}) | value if isinstance(value, dict) else value for name, value in upper.items()
+    }
+
+
+def canonical(settings: Settings) -> Settings:
+    """Official spellings for names, and absolute paths, so that settings can be compared and used from any folder."""
+    settings = dict(settings)
+    known = algorithms(settings.get("plugin", ()))
+    if settings.get("scheduler") is not None and settings["scheduler"].casefold() == "none":
+        settings["scheduler"] = None
+    for name, registry in (("algorithm", known), ("model", MODELS), ("scheduler", SCHEDULERS)):
+        if settings.get(name) is not None:
+            settings[name] = registry.name_of(settings[name])
+    if "hparams" in settings:
+        settings["hparams"] = hparams.renamed(known[settings.get("algorithm", "ERM")], settings["hparams"])
+    if (dataset := settings.get("dataset")) is not None:
+        if dataset in DATASETS:
+            settings["dataset"] = DATASETS.name_of(dataset)
+        elif Path(dataset).expanduser().is_file():
+            settings["dataset"] = _absolute(dataset)
+    if "plugin" in settings:
+        settings["plugin"] = [_absolute(path) for path in settings["plugin"]]
+    for name in ("root_dir", "pretrained_model_path"):
+        if settings.get(name) is not None:
+            settings[name] = _absolute(settings[name])
+    return settings
+
+
+def with_defaults(given: Settings) -> Config:
+    """A config with every default that does not depend on the data."""
+    algorithm = algorithms()[given.get("algorithm", "ERM")]
+    needs = algorithm.needs_with(hparams.choose(algorithm, given.get("hparams", {})))
+    defaults = SAMPLERS[needs.sampler] | checked(algorithm.defaults, f"{algorithm.name}.defaults")
+    defaults |= find_dataset(given.get("dataset", Config().dataset)).defaults
+    if given.get("n_steps") is not None:
+        defaults["n_epochs"] = None
+    if given.get("eval_splits"):
+        defaults["evaluate_all_splits"] = False
+    config = Config(**canonical(Config().settings() | defaults | given))
+    _refuse_conflicts(config)
+    config.dataset_kwargs = dataset_options(config)
+    config.model_kwargs = model_options(config.model, config.model_kwargs)
+    optimizer_options(config.optimizer, config.optimizer_kwargs)
+    if config.scheduler is not None:
+        scheduler_options(config.scheduler, config.scheduler_kwargs)
+    return config
+
+
+def defaulted(config: Config, given: Settings) -> Settings:
+    """The settings that the user did not choose."""
+    found = {}
+    for name, value in config.settings().items():
+        if isinstance(value, dict):
+            value = {key: item for key, item in value.items() if key not in given.get(name, {})}
+        if (isinstance(value, dict) or name not in given) and _matters(name) and value not in (None, {}, []):
+            found[name] = value
+    return found
+
+
+def _matters(name: str) -> bool:
+    return name in ("dataset", "n_threads") or not SETTINGS[name].metadata["free"]
+
+
+def _without(stored: Settings, defaults: Settings) -> Settings:
+    """Drop the defaults, but keep any that the user has since edited in the file."""
+    kept = {}
+    for name, value in stored.items():
+        if isinstance(value, dict):
+            kept[name] = {key: item for key, item in value.items() if (key, item) not in defaults.get(name, {}).items()}
+        elif value is not None and value != defaults.get(name):
+            kept[name] = value
+    return kept
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
+def _read_toml(file: Path) -> Settings:
+    try:
+        return tomllib.loads(file.read_bytes().decode("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read --config {file}: {error}. It takes a TOML file or a run's config.json.") from None
+
+
+def _refuse_conflicts(config: Config) -> None:
+    if (config.n_epochs is None) == (config.n_steps is None):
+        raise UserError("Give the length of the run with either --n_epochs or --n_steps.")
+    if config.overwrite and (config.resume or config.eval_only):
+        raise UserError("--overwrite replaces a run, so it cannot go with --resume or --eval_only. Keep one.")
+    interval = config.scheduler and SCHEDULERS[config.scheduler].interval
+    requirements = {
+        "eval_epoch": (config.eval_only, "--eval_only"),
+        "eval_splits": (not config.evaluate_all_splits, "--evaluate_all_splits false"),
+        "load_featurizer_only": (config.pretrained_model_path, "--pretrained_model_path"),
+        "scheduler_kwargs": (config.scheduler, "a --scheduler"),
+        "scheduler_interval": (interval in ("batch", "epoch"), "a --scheduler other than ReduceLROnPlateau"),
+        "scheduler_metric_name": (interval == "metric", "--scheduler ReduceLROnPlateau"),
+        "scheduler_metric_split": (interval == "metric", "--scheduler ReduceLROnPlateau"),
+    }
+    for name, (met, requirement) in requirements.items():
+        if not met and getattr(config, name) != getattr(Config(), name):
+            raise UserError(f"--{name} acts only with {requirement}. Add that, or leave it out.")

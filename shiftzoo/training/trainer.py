@@ -1,0 +1,160 @@
+"""The training loop: step, log, evaluate every split, keep the best, save."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from shiftzoo.core.errors import RunFailed
+from shiftzoo.core.randomness import global_state, set_global_state
+from shiftzoo.training.checkpoint import load_weights, save_checkpoint
+from shiftzoo.training.console import Console
+from shiftzoo.training.csv_logs import CsvLogs
+from shiftzoo.training.display import evaluation_line
+from shiftzoo.training.divergence import LossWatch, too_many_skips
+from shiftzoo.training.evaluation import outputs_on, score
+from shiftzoo.training.experiment import Experiment
+from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.interrupts import Interrupts
+from shiftzoo.training.selection import Best
+
+ROWS_FOR_STARTING_LOSS = 2048
+
+
+class Diverged(RunFailed):
+    pass
+
+
+class Interrupted(RunFailed):
+    pass
+
+
+@dataclass
+class Position:
+    epoch: int = 0
+    batch: int = 0
+    """Batches done in this epoch."""
+    step: int = 0
+    """Steps done in the run, skipped ones included."""
+    stopped_early: bool = False
+
+
+class Trainer:
+    def __init__(self, experiment: Experiment, folder: RunFolder, console: Console) -> None:
+        self.experiment, self.folder, self.console = experiment, folder, console
+        self.config, self.dataset, self.algorithm = experiment.config, experiment.dataset, experiment.algorithm
+        self.logs = CsvLogs(folder.path)
+        self.at, self.best = Position(), Best()
+        train = self.dataset.splits["train"]
+        sample = train.take(torch.arange(0, len(train), 1 + len(train) // ROWS_FOR_STARTING_LOSS))
+        self.watch = LossWatch(self.algorithm.loss.mean(outputs_on(self.algorithm, sample), sample.y).item())
+
+    @property
+    def done(self) -> bool:
+        return self.at.stopped_early or self.at.step >= self.algorithm.n_train_steps
+
+    def train(self) -> None:
+        at, accumulation = self.at, self.config.gradient_accumulation_steps
+        progress = self.console.progress_bar(at.step, self.algorithm.n_train_steps, self.config.progress_bar)
+        with Interrupts() as interrupts, progress:
+            while not self.done:
+                for batch in self.algorithm.train_loader().epoch(at.epoch, start=at.batch):
+                    self.algorithm.update(batch)
+                    at.batch += 1
+                    if batch.ends_epoch or at.batch % accumulation == 0:
+                        at.step += 1
+                        self._after_step(batch.ends_epoch, interrupts)
+                        progress.update()
+                        if self.done:
+                            break
+
+    def _after_step(self, ends_epoch: bool, interrupts: Interrupts) -> None:
+        at, config = self.at, self.config
+        fault = too_many_skips(self.algorithm.skips, at.step, at_end=self.done)
+        evaluating = self.done or (at.step % config.eval_every == 0 if config.eval_every else ends_epoch)
+        if fault or evaluating or ends_epoch or at.batch % (config.log_every * config.gradient_accumulation_steps) == 0:
+            self.logs.write("train_algo.csv", {"epoch": at.epoch, "batch": at.batch, **self._take_log()})
+        self._fail_if(fault)
+        if evaluating:
+            self._evaluate()
+        if ends_epoch:
+            self.algorithm.step_schedulers(is_epoch=True)
+            if config.save_step and (at.epoch + 1) % config.save_step == 0:
+                save_checkpoint(self.folder.epoch_weights(at.epoch), self.algorithm.state_dict())
+            at.epoch, at.batch = at.epoch + 1, 0
+        signal = interrupts.received
+        if signal or evaluating or ends_epoch or (config.checkpoint_every and at.step % config.checkpoint_every == 0):
+            self._save()
+        if signal and not self.done:
+            raise Interrupted(f"Stopped by {signal} and saved after step {at.step}. To continue, add --resume.")
+
+    def _evaluate(self) -> None:
+        at, config = self.at, self.config
+        step = {"step": at.step} if config.n_steps or config.eval_every else {}
+        scores, columns = {}, {}
+        for split in self.experiment.splits:
+            rows = self.dataset.splits[split]
+            # train_algo.csv holds the training steps themselves, so this pass over the training rows is not logged.
+            outputs = outputs_on(self.algorithm, rows, logged=split != "train")
+            columns[split] = scores[split] = score(self.dataset, rows, outputs)
+            self.logs.write(f"{split}_eval.csv", {"epoch": at.epoch, **scores[split], **step})
+            if split == "train":
+                train_loss = self.algorithm.loss.mean(outputs, rows.y).item()
+            else:
+                log, n_batches = self._take_log(), -(-len(rows) // config.eval_batch_size)
+                self.logs.write(f"{split}_algo.csv", {"epoch": at.epoch, "batch": n_batches, **log, **step})
+                columns[split] = log | scores[split]
+
+        self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
+        improved = self._select(columns["val"][str(config.val_metric)], scores)
+        if at.stopped_early:
+            self._fail_if(too_many_skips(self.algorithm.skips, at.step, at_end=True))
+        if config.scheduler_metric_name is not None:
+            self.algorithm.observe(columns[config.scheduler_metric_split][config.scheduler_metric_name])
+        when = f"Epoch [{at.epoch}]" + (f" step {at.step}" if step else "")
+        self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{'   best' * improved}")
+
+    def _select(self, value: float, scores: dict[str, dict[str, float]]) -> bool:
+        if self.watch.far_since is not None:
+            return False
+        if self.best.beaten_by(value, bool(self.config.val_metric_decreasing)):
+            self.best = Best(value, self.at.epoch, self.at.step, 0, scores, copy.deepcopy(self.algorithm.state_dict()))
+            return True
+        self.best.evaluations_since += 1
+        if self.config.patience and self.best.epoch is not None:
+            self.at.stopped_early = self.best.evaluations_since >= self.config.patience
+        return False
+
+    def _take_log(self) -> dict[str, Any]:
+        row = self.algorithm.get_log()
+        self.algorithm.reset_log()
+        return row
+
+    def _fail_if(self, fault: str | None) -> None:
+        if fault:
+            raise Diverged(
+                f"The run diverged in epoch {self.at.epoch}, at step {self.at.step}: {fault}. "
+                "Try a lower --lr, a smaller penalty weight, or --max_grad_norm 1."
+            )
+
+    def _save(self) -> None:
+        state = {
+            "algorithm": self.algorithm.state_dict(),
+            "training": self.algorithm.training_state(),
+            "random": global_state(self.algorithm.device),
+            "logs": self.logs.mark(),
+            "at": vars(self.at),
+            "best": vars(self.best),
+            "watch": vars(self.watch),
+        }
+        save_checkpoint(self.folder.last, state, keep_old_as=self.folder.previous)
+        if self.config.save_best and self.best.step == self.at.step:
+            save_checkpoint(self.folder.best, self.best.weights)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        load_weights(self.algorithm, state["algorithm"], self.folder.last)
+        self.algorithm.load_training_state(state["training"])
+        set_global_state(state["random"], self.algorithm.device)
+        self.logs.rewind(state["logs"])
+        self.at, self.best, self.watch = Position(**state["at"]), Best(**state["best"]), LossWatch(**state["watch"])
