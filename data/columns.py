@@ -98,7 +98,7 @@ def encode_input(column: Column, fitted: dict[str, Any]) -> NDArray[np.floating[
         return np.stack([np.nan_to_num(scaled), column.missing][: 1 + fitted["flag_missing"]], axis=1)
     position = {category: index for index, category in enumerate(fitted["categories"])}
     index = np.array([position.get(_category(text), -1) for text in column.texts])[column.codes]
-    return np.eye(len(position) + 1, len(position), dtype=np.float32)[index]
+    return np.asarray(index[:, None] == np.arange(len(position)), dtype=np.float32)
 
 
 def _category(text: str) -> str:

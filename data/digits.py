@@ -19,8 +19,11 @@ ANGLES = (0, 15, 30, 45, 60, 75)
 Chance = Annotated[float, "[0, 1]"]
 
 
-def colored_digits(config: Config, *, label_noise: Chance = 0.0) -> Dataset:
-    """Two thirds of the digits form three training domains. In the rest, colour says nothing of the label."""
+def colored_digits(config: Config, *, label_noise: Chance = 0.1) -> Dataset:
+    """Two thirds of the digits form three training domains. In the rest, colour says nothing of the label.
+
+    The label noise makes colour a better predictor than shape in training. Without it, ERM outgrows the shortcut.
+    """
     images, digits = _small_digits()
     sixth = _deal(len(digits), 6, config)
     in_training = sixth < 4

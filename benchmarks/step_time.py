@@ -1,0 +1,116 @@
+"""Time per step of the real training loop, over that of a plain PyTorch loop doing ERM.
+
+    python benchmarks/step_time.py [--algorithms ERM IRM] [--rounds 15]
+
+One thread, MLP 100-128-128-2, batch 128, 8 groups, Adam, clipping at norm 1. A round times 200 steps of each algorithm,
+each right after 200 of the plain loop, so that a slow moment falls on both alike. The ratio is the median over
+rounds. Our side is `Trainer.train`, with its sampler and its per-group CSV log; it leaves out the evaluation and the
+checkpoint at the end of an epoch, which the plain loop does not have either.
+"""
+
+import argparse
+import platform
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.training.console import Console
+from shiftzoo.training.display import table
+from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.settings import with_defaults
+from shiftzoo.training.trainer import Trainer
+
+STEPS, BATCH, GROUPS = 200, 128, 8
+TARGETS = {"ERM": 0.9, "groupDRO": 1.1, "IRM": 1.2, "deepCORAL": 2.2}
+
+
+class StepsOnly(Trainer):
+    def _evaluate(self) -> None:
+        pass
+
+    def _save(self) -> None:
+        pass
+
+
+def make_dataset() -> Dataset:
+    n = STEPS * BATCH
+    x = torch.randn(n + 1024, 100)
+    y = (x[:, 0] + torch.randn(len(x)) > 0).long()
+    return Dataset.from_rows(
+        x,
+        y,
+        torch.stack([torch.arange(len(x)) % GROUPS, y], dim=1),
+        {"train": np.arange(n), "val": np.arange(n, len(x))},
+        fields={"domain": [str(group) for group in range(GROUPS)], "y": ["0", "1"]},
+        domain_fields=["domain"],
+        cell_fields=["domain"],
+    )
+
+
+def plain_loop(dataset: Dataset) -> Callable[[], None]:
+    x, y = dataset.splits["train"].x, dataset.splits["train"].y
+    model = nn.Sequential(nn.Linear(100, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 2))
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def loop() -> None:
+        for rows in torch.randperm(len(x)).split(BATCH):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+
+    return loop
+
+
+def our_loop(name: str, dataset: Dataset, folder: Path) -> Callable[[], None]:
+    settings = {"batch_size": BATCH, "n_steps": STEPS, "max_grad_norm": 1.0, "val_metric": "acc_avg", "device": "cpu"}
+    config = with_defaults({"algorithm": name, "model_kwargs": {"width": 128}, **settings})
+    return StepsOnly(build_experiment(config, dataset), RunFolder(folder), Console(quiet=True)).train
+
+
+def microseconds_a_step(loop: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    loop()
+    return (time.perf_counter() - start) / STEPS * 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--algorithms", nargs="+", default=list(algorithms()))
+    parser.add_argument("--rounds", type=int, default=15)
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    dataset = make_dataset()
+
+    names = [algorithms().name_of(name) for name in args.algorithms]
+    times: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
+    with tempfile.TemporaryDirectory() as folder:
+        microseconds_a_step(plain_loop(dataset))  # to warm up
+        for _ in range(args.rounds):
+            for name in names:
+                plain = microseconds_a_step(plain_loop(dataset))
+                times[name].append((microseconds_a_step(our_loop(name, dataset, Path(folder))), plain))
+
+    rows = []
+    for name, pairs in times.items():
+        ratios = [ours / plain for ours, plain in pairs]
+        ratio, target = statistics.median(ratios), TARGETS.get(name)
+        verdict = "" if target is None else f"{target} {'met' if ratio <= target else 'MISSED'}"
+        medians = [f"{statistics.median(side):,.0f}" for side in zip(*pairs, strict=True)]
+        rows.append([name, *medians, f"{ratio:.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}", verdict])
+    print(f"torch {torch.__version__}, Python {platform.python_version()}, {platform.machine()}, {args.rounds} rounds")
+    print(table(["algorithm", "us a step", "plain loop", "ratio", "range", "target"], rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from helpers import read_json, write_patients
+from shiftzoo.algorithms.registry import _import_plugin, algorithms
+from shiftzoo.cli.main import main
+
+# One thread keeps tests that run side by side quick, and makes it safe to fork.
+torch.set_num_threads(1)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own working folder, and the algorithms that it defines are forgotten afterwards."""
+    monkeypatch.chdir(tmp_path)
+    registry = algorithms()
+    before = set(registry)
+    yield
+    for name in set(registry) - before:
+        registry.remove(name)
+    _import_plugin.cache_clear()
+
+
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
+def real_data():
+    folder = os.environ.get("SHIFTZOO_TEST_DATA")
+    if not folder:
+        pytest.skip("needs the real datasets: set SHIFTZOO_TEST_DATA to the folder that holds them")
+    return Path(folder)
+
+
+@pytest.fixture
+def patients(tmp_path):
+    """Flags for a small table of 240 rows from four sites, with site D held out."""
+    write_patients(tmp_path / "patients.csv")
+    return "--dataset patients.csv --target ill --domain site --test_domains D --batch_size 16 --device cpu"
+
+
+@pytest.fixture
+def train(capsys):
+    """Run `shiftzoo train`, expect success, and return the summary."""
+
+    def run(flags, log_dir="run"):
+        assert main(["train", *flags.split(), "--log_dir", log_dir]) == 0, capsys.readouterr().err
+        return read_json(f"{log_dir}/summary.json")
+
+    return run
+
+
+@pytest.fixture
+def refused(capsys):
+    """Run `shiftzoo train`, expect exit status 2, and return the message."""
+
+    def run(flags, log_dir="run"):
+        capsys.readouterr()
+        assert main(["train", *flags.split(), "--log_dir", log_dir]) == 2
+        (message,) = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("Warning")]
+        return message
+
+    return run

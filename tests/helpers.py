@@ -1,0 +1,99 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.data.batch import Batch
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.training.checkpoint import load_checkpoint
+from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.settings import canonical, with_defaults
+
+ROOT = Path(__file__).parent.parent
+BUILT_IN = list(algorithms())
+
+
+def patient_rows(n=240):
+    rng = np.random.default_rng(0)
+    rows = []
+    for i in range(n):
+        dose, ward = rng.normal(), rng.choice(["east", "west"])
+        ill = dose + 0.5 * rng.normal() > 0
+        age = f"{50 + 10 * rng.normal():.1f}"
+        rows.append(
+            {"site": "ABCD"[i % 4], "age": age, "dose": f"{dose:.4f}", "ward": ward, "ill": "yes" if ill else "no"}
+        )
+    return rows
+
+
+def write_patients(path, rows=None):
+    rows = rows or patient_rows()
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def read_rows(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def csv_files(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("*.csv")}
+
+
+def same_tensors(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
+
+
+def last_weights(folder):
+    return load_checkpoint(Path(folder) / "last.safetensors")["algorithm"]
+
+
+def assert_same_run(a, b):
+    assert len(csv_files(a)) >= 9
+    assert csv_files(a) == csv_files(b)
+    assert same_tensors(last_weights(a), last_weights(b))
+    assert Path(a, "best.safetensors").read_bytes() == Path(b, "best.safetensors").read_bytes()
+    assert read_json(f"{a}/summary.json") | {"warnings": []} == read_json(f"{b}/summary.json") | {"warnings": []}
+
+
+def toy_dataset(n=96, n_domains=4):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(2 * n, 5, generator=generator)
+    y = (x[:, 0] > 0).long()
+    return Dataset.from_rows(
+        x,
+        y,
+        torch.stack([torch.arange(2 * n) % n_domains, y], dim=1),
+        {"train": np.arange(n), "val": np.arange(n, 2 * n)},
+        fields={"domain": [str(domain) for domain in range(n_domains)], "y": ["0", "1"]},
+        domain_fields=["domain"],
+        cell_fields=["domain"],
+    )
+
+
+def build(algorithm, dataset=None, **settings):
+    """An algorithm as a run would build it."""
+    settings = {"algorithm": algorithm, "n_steps": 100, "model_kwargs": {"width": 8}, "device": "cpu", **settings}
+    return build_experiment(with_defaults(canonical(settings)), dataset or toy_dataset()).algorithm
+
+
+def first_rows(algorithm, stop, start=0):
+    return algorithm.context.train.batch(torch.arange(start, stop))
+
+
+def poisoned(batch):
+    return Batch(batch.x * float("nan"), batch.y, batch.metadata)
+
+
+def flat(network):
+    return torch.cat([parameter.detach().flatten() for parameter in network.parameters()])
