@@ -23,6 +23,12 @@ def rows_of_domains(domains: Ints, names: Sequence[str], wanted: Sequence[str] |
     return np.isin(domains, [names.index(name) for name in wanted or ()])
 
 
+def training_pool(not_held_out: NDArray[np.bool_]) -> Ints:
+    if not not_held_out.any():
+        raise UserError("Every domain is held out, so no rows are left to train on. Hold out fewer domains.")
+    return np.flatnonzero(not_held_out)
+
+
 def split_rows(
     config: Config, domains: Ints, names: Sequence[str], classes: Ints, fixed_test: NDArray[np.bool_] | None = None
 ) -> dict[str, Ints]:
@@ -37,9 +43,7 @@ def split_rows(
         raise UserError(f"The domain {both} is in both --val_domains and --test_domains. Give it to one of them.")
     if fixed_test is not None and not config.test_domains:
         in_test, in_val = fixed_test, in_val & ~fixed_test
-    pool = np.flatnonzero(~in_test & ~in_val)
-    if len(pool) == 0:
-        raise UserError("Every domain is held out, so no rows are left to train on. Hold out fewer domains.")
+    pool = training_pool(~in_test & ~in_val)
 
     # Only the pool's own rows decide its order, so held-out labels have no say in who is trained on.
     pool = pool[np.lexsort((stream(config.split_seed, "split").random(len(pool)), classes[pool], domains[pool]))]

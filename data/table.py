@@ -14,7 +14,7 @@ from shiftzoo.core.scores import Ints
 from shiftzoo.data.columns import Column, encode_input, fit_input
 from shiftzoo.data.csv_file import read_csv
 from shiftzoo.data.dataset import LABEL, Dataset, TargetScale
-from shiftzoo.data.splits import rows_of_domains, split_rows
+from shiftzoo.data.splits import rows_of_domains, split_rows, training_pool
 
 MAX_INFERRED_CLASSES = 20
 
@@ -48,7 +48,7 @@ def table_dataset(
     domains, domain_names = (codes[config.domain], fields[config.domain]) if config.domain else (one_value, [])
 
     in_test = rows_of_domains(domains, domain_names, config.test_domains, "--test_domains")
-    classify = _is_classification(columns[target], np.flatnonzero(~in_test), config.task)
+    classify = _is_classification(columns[target], training_pool(~in_test), config.task)
     if classify:
         codes[LABEL], fields[LABEL] = columns[target].levels(merge_numbers=True)
     splits = split_rows(config, domains, domain_names, codes.get(LABEL, one_value), fixed_test)

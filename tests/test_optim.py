@@ -11,7 +11,7 @@ from helpers import build, first_rows, flat
     ("name", "options"), [("SGD", {"momentum": 0.9, "nesterov": True}), ("Adam", {"betas": (0.8, 0.9)}), ("AdamW", {})]
 )
 def test_steps_match_a_plain_torch_loop(name, options, float64):
-    algorithm = build("ERM", optimizer=name, optimizer_kwargs=options, lr=0.05, weight_decay=0.1, max_grad_norm=0.1)
+    algorithm = build("ERM", optimizer=name, optimizer_kwargs=options, lr=0.05, weight_decay=0.1, max_grad_norm=0.05)
     model = copy.deepcopy(algorithm.model)
     optimizer = getattr(torch.optim, name)(model.parameters(), lr=0.05, weight_decay=0.1, **options)
     for start in range(0, 80, 16):
@@ -19,7 +19,7 @@ def test_steps_match_a_plain_torch_loop(name, options, float64):
         algorithm.update(batch)
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(model(batch.x), batch.y).backward()
-        assert torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1) > 0.1
+        assert torch.nn.utils.clip_grad_norm_(model.parameters(), 0.05) > 0.05
         optimizer.step()
     # torch's clipping adds 1e-6 to the norm.
     torch.testing.assert_close(flat(algorithm.model), flat(model), atol=1e-6, rtol=0)

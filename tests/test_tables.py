@@ -81,7 +81,7 @@ def test_preprocessing_is_fitted_on_training_rows_only():
     assert torch.equal(other.splits["train"].x, plain.splits["train"].x)
 
     ages = torch.tensor([float(rows[i]["age"]) for i in trained_on])
-    expected = [(900 - ages.mean()) / ages.std(correction=0), 0, 0, 0]
+    expected = [float((900 - ages.mean()) / ages.std(correction=0)), 0, 0, 0]
     assert other.splits["test"].x[0].tolist() == pytest.approx(expected, rel=1e-5)
 
 

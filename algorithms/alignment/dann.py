@@ -18,13 +18,15 @@ class DANN(Adversarial):
     networks at once, with the gradient negated on its way into the features. `mode=alternating` (DomainBed) lets the
     discriminator minimize Q and the model minimize loss - `penalty_weight` x Q in turns.
 
-    Differences: WILDS trains the featurizer at a tenth of the other rates, which suits a pretrained one; here all
-    three start at `--lr`. As in both peers, the weight is not ramped up as in the paper.
+    Differences: the weight defaults to 0.1, the lower of WILDS's two values, because at 1 a small network trained from
+    scratch gives up the task. WILDS trains the featurizer at a tenth of the other rates, which suits a pretrained one;
+    here all three start at `--lr`. Like the peers, and unlike the paper, this does not ramp the weight up.
     """
 
     paper = "Ganin et al. 2016"
     needs = Needs(groups="domains", sampler="groups", features=True, unlabeled="optional")
 
+    penalty_weight = 0.1
     mode = hparam("reversal", "how the two sides are trained", valid=("reversal", "alternating"))
     reversal_width = hparam(1024, "the discriminator's width", valid="[1, 65536]", only_if={"mode": "reversal"})
     featurizer_lr = hparam(1.0, "its learning rate", valid="[0, inf)", unit="lr", aliases=("dann_featurizer_lr",))
