@@ -1,6 +1,7 @@
 """Turning a column of text into model inputs or into labels. Whatever is fitted sees training rows only."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -62,12 +63,25 @@ class Column:
         """Each row's position among the sorted distinct values, and those values. Merging makes 1.0 the same as 1."""
         texts = [_category(text) for text in self.texts] if merge_numbers else self.texts
         names = _in_order(texts)
+        _warn_of_lookalikes(self.name, names)
         position = {name: index for index, name in enumerate(names)}
         return np.array([position[text] for text in texts], dtype=np.int64)[self.codes], names
 
 
 def _in_order(texts: Iterable[str]) -> list[str]:
     return sorted(set(texts), key=lambda text: (0, float(text), text) if is_number(text) else (1, 0, text))
+
+
+def _warn_of_lookalikes(column: str, values: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for value in values:
+        first = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
+        if first != value:
+            warn(
+                f"Column '{column}' holds both {first!a} and {value!a}, which count as different values. "
+                "If they mean the same, spell them alike."
+            )
+            return
 
 
 def fit_input(column: Column, train: Ints, categorical: bool) -> dict[str, Any]:
@@ -87,6 +101,7 @@ def fit_input(column: Column, train: Ints, categorical: bool) -> dict[str, Any]:
         )
     if len(categories) > max(10, len(train) / 2):
         warn(f"Column '{column.name}' has a different value in most rows. If it is an id, pass --drop {column.name}.")
+    _warn_of_lookalikes(column.name, categories)
     return {"column": column.name, "kind": "category", "categories": categories}
 
 

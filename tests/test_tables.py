@@ -146,3 +146,9 @@ def test_any_column_can_form_the_training_groups():
     dataset = load(patient_rows(), groupby_fields=["ward", "y"])
     assert list(dataset.fields) == ["site", "ward", "y"]
     assert dataset.cell_fields == ["site", "y"]
+
+
+@pytest.mark.parametrize(("column", "odd"), [("ward", "East"), ("ill", "yes."), ("site", "\uff21")])
+def test_values_that_differ_only_in_spelling_get_a_warning(column, odd):
+    with pytest.warns(match=f"'{column}' holds both"):
+        load(changed(column, lambda i, row: odd if i < 20 else row[column]))
