@@ -9,8 +9,10 @@ from shiftzoo.algorithms.context import Context
 from shiftzoo.algorithms.group_algorithm import GroupAlgorithm
 from shiftzoo.algorithms.multi_model_algorithm import MultiModelAlgorithm, Player
 from shiftzoo.algorithms.needs import Needs
+from shiftzoo.algorithms.recipe import Recipe
 from shiftzoo.algorithms.registry import builtin_algorithm
 from shiftzoo.algorithms.single_model_algorithm import SingleModelAlgorithm
+from shiftzoo.algorithms.staged_algorithm import Stage, StagedAlgorithm
 from shiftzoo.core.hparams import Choice, LogUniform, Uniform, hparam
 
 __all__ = [
@@ -21,7 +23,10 @@ __all__ = [
     "MultiModelAlgorithm",
     "Needs",
     "Player",
+    "Recipe",
     "SingleModelAlgorithm",
+    "Stage",
+    "StagedAlgorithm",
     "Uniform",
     "hparam",
 ]

@@ -8,6 +8,7 @@ class ERM(SingleModelAlgorithm):
     """Empirical risk minimization: minimize the mean loss."""
 
     paper = "Vapnik 1998"
+    stackable = True
 
     def objective(self, results: Results) -> Tensor:
         return self.mean_loss(results)

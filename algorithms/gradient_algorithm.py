@@ -1,18 +1,20 @@
 """What algorithms that learn by gradient steps share, whether they have one optimizer or several."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from shiftzoo.algorithms.buffers import Buffers
 from shiftzoo.algorithms.group_algorithm import GroupAlgorithm, Results
 from shiftzoo.core.config import Config
+from shiftzoo.core.draws import Draws
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.groups import group_mean
 from shiftzoo.core.trees import concatenate
@@ -38,6 +40,15 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
 
     resets_at: ClassVar[Sequence[str]] = ()
     """Hyperparameters that hold a step at which the optimizers' moments are cleared."""
+    accumulates: ClassVar[bool] = True
+    """False if it steps more than once on a batch, each step depending on the one before."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not self.accumulates and self.config.gradient_accumulation_steps > 1:
+            raise UserError(f"{self.name} takes several steps on a batch, so leave out --gradient_accumulation_steps.")
+        self.draws = Draws(self.config.seed, self.device)
+        self._frozen: list[nn.Module] = []
 
     @cached_property
     def _step(self) -> _Step:
@@ -49,7 +60,6 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
 
     @property
     def t(self) -> int:
-        """The number of steps accepted so far."""
         return self._step.t
 
     # What a subclass implements.
@@ -99,6 +109,26 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
         if self.training:
             buffer.copy_(value.detach())
 
+    def freeze(self, network: nn.Module) -> None:
+        """Keep one of its networks from training, and in evaluation mode."""
+        self._frozen.append(network.requires_grad_(False).eval())
+
+    @contextmanager
+    def side_pass(self) -> Iterator[None]:
+        """For an extra forward pass, which must leave BatchNorm's statistics and all other buffers as they are."""
+        with self._state.lent():
+            yield
+
+    def process_for_log(self, batch: Batch) -> Results:
+        """The results of a plain pass, for a method that trains on other passes."""
+        with torch.no_grad(), self.side_pass():
+            return GradientAlgorithm.process_batch(self, batch)
+
+    def loss_on(self, batch: Batch, rows: Tensor) -> Tensor:
+        """The mean loss of some rows, in a pass of their own."""
+        x, y, _ = batch.take(rows.repeat(2) if len(rows) == 1 else rows)  # BatchNorm cannot train on one row
+        return self.loss.mean(self.model(x), y)
+
     def new_stepper(self, optimizer: Optimizer, config: Config) -> Stepper:
         steps_per_epoch = self.context.steps_per_epoch if self.config.context else self.n_train_steps
         return Stepper(optimizer, config, self.n_train_steps, math.ceil(self.n_train_steps / steps_per_epoch))
@@ -134,6 +164,7 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
                 self.switch()
         step.batches, step.rows = step.batches + 1, len(batch.metadata)
         step.due = batch.ends_epoch or step.batches == self.config.gradient_accumulation_steps
+        self.draws.go_to(step.t, step.batches)
         results = self.process_batch(batch)
         results["batch"] = batch
         self._update(results)
@@ -157,6 +188,12 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
     def predict(self, batch: Batch) -> Any:
         return self.process_batch(self._ready(batch, training=False))["y_pred"]
 
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for network in self._frozen:
+            network.eval()
+        return self
+
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.t)
 
@@ -166,6 +203,7 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
     def _ready(self, batch: Batch, training: bool) -> Batch:
         if self.training != training or self.model.training != training:
             self.train(training)
+        self.draws.go_to(0, 0)
         return (batch if isinstance(batch, Batch) else Batch(*batch)).to(self.device)
 
     def _close_step(self) -> None:

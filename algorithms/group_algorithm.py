@@ -1,6 +1,6 @@
 """The base of every algorithm: what it declares, what the driver calls, and its per-group log."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
+from shiftzoo.algorithms import batches
 from shiftzoo.algorithms.context import Context
 from shiftzoo.algorithms.group_log import GroupLog
 from shiftzoo.algorithms.needs import Needs
@@ -19,7 +20,6 @@ from shiftzoo.core.metrics import Metric
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.loader import TrainLoader
-from shiftzoo.data.samplers import Sampler
 from shiftzoo.models.networks import Model
 from shiftzoo.optim.stepper import Stepper
 
@@ -46,6 +46,12 @@ class GroupAlgorithm(nn.Module):
     """Its own defaults for settings of the run."""
     logged_fields: list[str] = []
     """Keys of `results` that become columns of `{split}_algo.csv`."""
+    stopping_losses: Sequence[str] = ()
+    """The columns that add up to `stopping_loss`, for `--val_metric`. An adversary's loss is not among them."""
+    stackable: ClassVar[bool | None]
+    """Whether `process_batch` and `objective` are the whole method and run under `vmap`. It is not inherited."""
+    depends_on_length: ClassVar[bool] = False
+    """Whether a longer run would have gone differently from the start."""
 
     config: Config
     model: Model
@@ -62,6 +68,7 @@ class GroupAlgorithm(nn.Module):
         own = vars(cls)
         aliases = own.get("aliases", ())
         cls.name, cls.paper = own.get("name", cls.__name__), own.get("paper", "")
+        cls.stackable = own.get("stackable")
         cls.aliases = (aliases,) if isinstance(aliases, str) else tuple(aliases)
         for base in cls.__mro__[1:]:
             for name in hparams.declared(cls).keys() - hparams.declared(base).keys():
@@ -77,17 +84,17 @@ class GroupAlgorithm(nn.Module):
         self.config, self.model, self.grouper, self.loss, self.metric = config, model, grouper, loss, metric
         self.n_train_steps = n_train_steps
         self.device = next(model.parameters()).device
-        values = hparams.resolve(type(self), config.hparams, n_train_steps, config.lr)
+        values = self.hparam_values = hparams.resolve(type(self), config.hparams, n_train_steps, config.lr)
         for name, spec in hparams.declared(type(self)).items():
             setattr(self, name, values.get(name, spec.default))
-        self.needs = self.needs_with(values)
+        self.needs = self.needs_with({name: getattr(self, name) for name in hparams.declared(type(self))})
         self.logged_fields = ["objective", *self.logged_fields]
         self.log = GroupLog([loss] if metric is None else [loss, metric], grouper.n_groups, not config.no_group_logging)
         self.skips = Skips()
 
     @classmethod
     def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
-        """Override this where the needs depend on the hyperparameters that the user set."""
+        """Override this where the needs depend on the hyperparameters. Step counts and rates may be unscaled."""
         return cls.needs
 
     @property
@@ -99,9 +106,7 @@ class GroupAlgorithm(nn.Module):
     # What the driver calls.
 
     def train_loader(self) -> TrainLoader:
-        rows = self.context.train
-        g = self.grouper.metadata_to_group(rows.metadata)
-        return TrainLoader(rows, g, Sampler.of(self.config), len(rows), self.config.seed)
+        return batches.train_loader(self.config, self.context, self.grouper, self.needs)
 
     def update(self, batch: Batch) -> Results:
         """Learn from a batch, and log it."""
@@ -115,6 +120,38 @@ class GroupAlgorithm(nn.Module):
         """The outputs alone, without logging."""
         raise NotImplementedError
 
+    def findings(self) -> dict[str, dict[str, list[Any]]]:
+        """Tables of what it found on the way, as columns by name. Each becomes `found_{name}.csv`."""
+        return {}
+
+    # How far it has got.
+
+    @property
+    def t(self) -> int:
+        """The number of steps accepted so far."""
+        return 0
+
+    @property
+    def finished(self) -> bool:
+        return self.t + self.skips.total >= self.n_train_steps
+
+    @property
+    def selectable(self) -> bool:
+        """Whether it could be the run's result as it is now."""
+        return True
+
+    @property
+    def stage(self) -> str | None:
+        return None
+
+    @property
+    def stage_over(self) -> bool:
+        """Whether `advance` is due."""
+        return False
+
+    def advance(self) -> None:
+        """Go on to the next stage, if this one is over. The training loader may then be another."""
+
     # The log.
 
     def update_log(self, results: Results) -> None:
@@ -122,7 +159,12 @@ class GroupAlgorithm(nn.Module):
 
     def get_log(self) -> dict[str, float]:
         """Per-group and overall means since the log was last reset."""
-        return self.log.row(self.logged_fields)
+        row = self.log.row(self.logged_fields)
+        if unknown := [name for name in self.stopping_losses if name not in row]:
+            raise UserError(f"{self.name} has '{unknown[0]}' in stopping_losses. Add it to logged_fields too.")
+        if self.stopping_losses:
+            row["stopping_loss"] = sum(row[name] for name in self.stopping_losses)
+        return row
 
     def reset_log(self) -> None:
         self.log.batches.clear()

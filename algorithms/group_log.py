@@ -20,8 +20,12 @@ class GroupLog:
     def __init__(self, metrics: Sequence[Metric], n_groups: int, by_group: bool) -> None:
         self.metrics, self.n_groups, self.by_group = metrics, n_groups, by_group
         self.batches: list[dict[str, Any]] = []
+        self.muted = False
+        """Set where a wrapper keeps the log instead."""
 
     def append(self, results: Mapping[str, Any], fields: Sequence[str]) -> None:
+        if self.muted:
+            return
         batch = {"g": results["g"], "y_true": results["y_true"], "y_pred": tree_map(Tensor.detach, results["y_pred"])}
         for field in fields:
             if (value := results.get(field)) is not None:

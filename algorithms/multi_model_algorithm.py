@@ -53,10 +53,11 @@ class MultiModelAlgorithm(GradientAlgorithm, register=False):
             steppers[name] = self.new_stepper(build_optimizer(config, player.groups), config)
         return steppers
 
-    def minimize(self, loss: Tensor, *players: str) -> Tensor:
-        """One step on `loss` for each of `players`. No other network gets a gradient."""
+    def minimize(self, loss: Tensor, *players: str, only: nn.Module | None = None) -> Tensor:
+        """One step on `loss` for each of `players`, or for `only` a part of them. No other network gets a gradient."""
         steppers = [self.steppers[name] for name in players]
-        loss.backward(inputs=[parameter for stepper in steppers for parameter in stepper.parameters])
+        parameters = [p for stepper in steppers for p in stepper.parameters] if only is None else only.parameters()
+        loss.backward(inputs=[parameter for parameter in parameters if parameter.requires_grad])
         self.apply_gradients(steppers)
         return loss
 

@@ -8,27 +8,52 @@ from shiftzoo.core.values import convert
 SAMPLERS: dict[str, dict[str, Any]] = {
     "standard": {},
     "balanced": {"uniform_over_groups": True},
+    "subsampled": {"subsample_groups": True},
     "groups": {"train_loader": "group", "uniform_over_groups": True},
 }
+PLAIN_SAMPLER: dict[str, Any] = {
+    "train_loader": "standard",
+    "uniform_over_groups": False,
+    "subsample_groups": False,
+    "n_groups_per_batch": None,
+    "distinct_groups": None,
+}
+"""The settings under which batches do not depend on groups."""
 
 
 @dataclass(frozen=True)
 class Needs:
-    groups: Literal["domains", "cells"] | None = None
-    """The grouping that it trains on. One that needs none is still logged by cells."""
-    sampler: Literal["standard", "balanced", "groups"] = "standard"
-    """Its default batches: rows alike, groups alike, or equally many rows from each of several groups."""
+    groups: Literal["domains", "cells", "attributes", "classes"] | None = None
+    """The grouping that it trains on; attributes are the cells without the label. With none it is logged by cells."""
+    sampler: Literal["standard", "balanced", "subsampled", "groups"] = "standard"
+    """Its default batches: rows alike, groups alike, groups cut to one size, or equal shares of several groups."""
     features: bool = False
     """Whether it acts on learned features, which a linear model lacks."""
     classification: bool = False
     unlabeled: Literal["no", "optional", "required"] = "no"
+    views: Literal["same", "strong", "both"] = "same"
+    """Unlabeled rows are augmented like the others; or strongly; or weakly, with a strong view in `x_strong`."""
+    augments_images: bool = False
+    """Whether RandAugment is its default for labeled images."""
+    held_out: bool = False
+    """Whether it trains on half of the validation rows."""
+    whole_groups: bool = False
+    """Whether a prediction depends on the other rows of its group, so that evaluation must batch by group."""
 
     def __post_init__(self) -> None:
-        convert(self.groups, str | None, "Needs(groups=...)", ("domains", "cells"))
+        convert(self.groups, str | None, "Needs(groups=...)", ("domains", "cells", "attributes", "classes"))
         convert(self.sampler, str, "Needs(sampler=...)", tuple(SAMPLERS))
         convert(self.unlabeled, str, "Needs(unlabeled=...)", ("no", "optional", "required"))
+        convert(self.views, str, "Needs(views=...)", ("same", "strong", "both"))
 
     def words(self) -> list[str]:
-        flags = {"features": self.features, "classification": self.classification}
-        unlabeled = {"no": [], "optional": ["unlabeled rows (optional)"], "required": ["unlabeled rows"]}
-        return [*filter(None, [self.groups]), *(word for word, on in flags.items() if on), *unlabeled[self.unlabeled]]
+        flags = {
+            self.groups or "": self.groups is not None,
+            "features": self.features,
+            "classification": self.classification,
+            "unlabeled rows": self.unlabeled == "required",
+            "unlabeled rows (optional)": self.unlabeled == "optional",
+            "half of val": self.held_out,
+            "domains at test time": self.whole_groups,
+        }
+        return [word for word, on in flags.items() if on]

@@ -1,5 +1,6 @@
 """The base of algorithms that minimize one objective with one optimizer."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,9 @@ from shiftzoo.optim.stepper import Stepper
 
 class SingleModelAlgorithm(GradientAlgorithm, register=False):
     """Implement `objective`. Override `process_batch` to add to the results, and `_update` to step differently."""
+
+    after_backward: Callable[[Results], None] | None = None
+    """Lets a wrapper change the gradient before the step."""
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """What the optimizer trains: the model, and any network that the subclass has added."""
@@ -40,5 +44,7 @@ class SingleModelAlgorithm(GradientAlgorithm, register=False):
     def _update(self, results: Results) -> None:
         """Backward, clip to `max_grad_norm`, step, and step the schedulers."""
         self.backward(results)
+        if self.after_backward is not None:
+            self.after_backward(results)
         if self.apply_gradients(self.steppers.values()):
             self.step_schedulers(is_epoch=False)

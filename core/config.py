@@ -25,6 +25,8 @@ class Config:
     hparams: dict[str, Any] = _setting(
         {}, "algorithm", "its hyperparameters; `shiftzoo list algorithms NAME` shows them"
     )
+    combine: list[str] = _setting([], "algorithm", "methods to put around it, such as SAM, SWAD, EMA or DFR")
+    infer_groups: str | None = _setting(None, "algorithm", "train it on groups found by eiil or xrm")
     plugin: list[str] = _setting([], "algorithm", "Python files that define more algorithms", free=True)
     groupby_fields: list[str] | None = _setting(
         None, "algorithm", "the metadata fields that form the training groups; the label is `y`"
@@ -62,10 +64,24 @@ class Config:
         "standard", "batches", "draw rows singly, or a few groups at a time", ("standard", "group")
     )
     uniform_over_groups: bool = _setting(False, "batches", "draw every group equally often, whatever its size")
+    subsample_groups: bool = _setting(False, "batches", "train on as many rows of each group as the smallest has")
     n_groups_per_batch: int | None = _setting(
         None, "batches", "groups in a batch of the group loader; otherwise all of them, up to 8", POSITIVE
     )
     distinct_groups: bool | None = _setting(None, "batches", "never draw a group twice for a batch of the group loader")
+    additional_train_transform: str | None = _setting(
+        None, "batches", "augment training rows weakly or strongly", ("none", "weak", "randaugment")
+    )
+    randaugment_n: int = _setting(2, "batches", "operations in a strong view of an image", "[0, 100]")
+    unlabeled_split: str | None = _setting(
+        None, "batches", "the split whose inputs serve as unlabeled rows; with val or test the run is adaptation"
+    )
+    unlabeled_batch_size: int | None = _setting(
+        None, "batches", "unlabeled rows in a batch; otherwise --batch_size", POSITIVE
+    )
+    unlabeled_n_groups_per_batch: int | None = _setting(
+        None, "batches", "draw unlabeled rows from this many groups at a time", POSITIVE
+    )
 
     n_epochs: int | None = _setting(20, "optimization", "the length of the run in passes over the data", POSITIVE)
     n_steps: int | None = _setting(

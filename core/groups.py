@@ -34,6 +34,24 @@ def group_mean(values: Tensor, g: Tensor, n_groups: int) -> tuple[Tensor, Tensor
     return group_sum(values, g, n_groups) / divisor, counts
 
 
+def group_variance(values: Tensor, g: Tensor, n_groups: int) -> tuple[Tensor, Tensor]:
+    """Each group's variance of every column, dividing by count - 1, and a mask of the groups with two rows or more."""
+    means, counts = group_mean(values, g, n_groups)
+    squares = group_sum((values - means.index_select(0, g)).square(), g, n_groups)
+    return squares / (counts - 1).clamp(min=1).unsqueeze(1), counts > 1
+
+
+def masked_variance(values: Tensor, mask: Tensor, correction: int = 1) -> Tensor:
+    """The variance of `values` where `mask` holds, dividing by count - `correction`; 0 if there are too few."""
+    return ((values - masked_mean(values, mask)).square() * mask).sum() / (mask.sum() - correction).clamp(min=1)
+
+
+def members_of(g: Tensor) -> dict[int, Tensor]:
+    """The positions of each group's rows, for the groups present. Unlike the rest, this does depend on the values."""
+    groups, sizes = g.unique(return_counts=True)
+    return dict(zip(groups.tolist(), g.argsort(stable=True).split(sizes.tolist()), strict=True))
+
+
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """The mean of the finite `values` where `mask` holds, or 0 if it holds nowhere."""
     return (values * mask).sum() / mask.sum().clamp(min=1)

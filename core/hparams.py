@@ -42,6 +42,17 @@ class LogUniform(Uniform):
         return f"log-{super().__str__()}"
 
 
+@dataclass(frozen=True)
+class OneMinus:
+    gap: Search
+
+    def draw(self, rng: np.random.Generator) -> float:
+        return float(1 - self.gap.draw(rng))
+
+    def __str__(self) -> str:
+        return f"1 minus {self.gap}"
+
+
 class Choice:
     def __init__(self, *options: Any) -> None:
         self.options = options
@@ -80,8 +91,9 @@ def hparam(
     unit: Literal["steps", "lr"] | None = None,
     aliases: tuple[str, ...] = (),
     only_if: Mapping[str, Any] | None = None,
+    optional: bool = False,
 ) -> T:
-    """Declare a hyperparameter. Its type is that of `default`; a default of None makes it an optional float.
+    """Declare a hyperparameter of the type of `default`. None makes it an optional float, and a list one of names.
 
     valid:   an interval such as "(0, 1]", or a tuple of choices.
     search:  what a random search draws from; without it the value is not searched.
@@ -89,9 +101,28 @@ def hparam(
              rate. They are then scaled to the run. A value that the user sets is never scaled.
     aliases: other libraries' names for it, which work in `--hparams` and as flags.
     only_if: the values that other hyperparameters must have for this one to act, such as {"mode": "hard"}.
+    optional: whether it can be set to none.
     """
-    kind = float | None if default is None else type(default)
-    return cast(T, HParam(default, help, kind, valid, search, unit, aliases, only_if or {}))
+    kind: Any = float | None if default is None else list[str] if isinstance(default, list) else type(default)
+    return cast(
+        T, HParam(default, help, kind | None if optional else kind, valid, search, unit, aliases, only_if or {})
+    )
+
+
+def switch_step(default: int, search: Search, alias: str) -> int:
+    """Declare the step at which a method changes its objective."""
+    return hparam(default, "steps before the switch", valid="[0, inf)", search=search, unit="steps", aliases=(alias,))
+
+
+@dataclass(frozen=True)
+class _Override:
+    default: Any
+    search: Search | None
+
+
+def override(default: T, search: Search | None = None) -> T:
+    """In a subclass, a new default and a new search range (or none) for an inherited hyperparameter."""
+    return cast(T, _Override(default, search))
 
 
 def declared(owner: type) -> dict[str, HParam]:
@@ -101,15 +132,22 @@ def declared(owner: type) -> dict[str, HParam]:
         for name, value in vars(base).items():
             if isinstance(value, HParam):
                 found[name] = value
+            elif isinstance(value, _Override):
+                found[name] = dataclasses.replace(found[name], **vars(value))
             elif name in found:
                 found[name] = dataclasses.replace(found[name], default=value)
     return found
 
 
+def spellings(owner: type) -> dict[str, str]:
+    """The name of the hyperparameter for each name and alias."""
+    specs = declared(owner)
+    return {alias: name for name, spec in specs.items() for alias in spec.aliases} | {name: name for name in specs}
+
+
 def renamed(owner: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """The values that a user set, checked one by one and under their own names."""
-    specs = declared(owner)
-    names = {alias: name for name, spec in specs.items() for alias in spec.aliases} | {name: name for name in specs}
+    specs, names = declared(owner), spellings(owner)
     chosen: dict[str, Any] = {}
     for spelling, value in given.items():
         if spelling not in names:

@@ -11,6 +11,11 @@ from torch.nn import functional as F
 from shiftzoo.core.groups import group_mean
 
 
+def one_hot(y: Tensor, logits: Tensor) -> Tensor:
+    """Labels as rows of 0 and 1, with the classes and the type of `logits`."""
+    return (y.unsqueeze(-1) == torch.arange(logits.shape[-1], device=y.device)).to(logits.dtype)
+
+
 class Metric(ABC):
     name: str
     higher_is_better = False
@@ -22,10 +27,14 @@ class Metric(ABC):
     def mean(self, y_pred: Any, y_true: Any) -> Tensor:
         return self.rows(y_pred, y_true).mean()
 
+    def slopes(self, y_pred: Tensor, y_true: Any) -> Tensor:
+        """The gradient of each row's value with respect to its outputs."""
+        slopes: Tensor = torch.func.grad(lambda outputs: self.rows(outputs, y_true).sum())(y_pred)
+        return slopes
+
     def scale_derivative(self, y_pred: Tensor, y_true: Any) -> Tensor:
         """IRM's statistic: for each row, the derivative of the loss of `s * y_pred` at s = 1."""
-        slope: Tensor = torch.func.grad(lambda outputs: self.rows(outputs, y_true).sum())(y_pred)
-        return (slope * y_pred).reshape(len(y_pred), -1).sum(1)
+        return (Metric.slopes(self, y_pred, y_true) * y_pred).reshape(len(y_pred), -1).sum(1)
 
     @overload
     def compute(self, y_pred: Any, y_true: Any, return_dict: Literal[False]) -> Tensor: ...
@@ -70,6 +79,9 @@ class CrossEntropy(Metric):
 
     def mean(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
         return F.cross_entropy(y_pred, y_true)
+
+    def slopes(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
+        return y_pred.softmax(1) - one_hot(y_true, y_pred)
 
     def scale_derivative(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
         return (y_pred.softmax(1) * y_pred).sum(1) - y_pred.gather(1, y_true.unsqueeze(1)).squeeze(1)

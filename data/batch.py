@@ -5,7 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from shiftzoo.core.trees import Tree, tree_map
+from shiftzoo.core.trees import Tree, take, tree_map
 
 
 class Batch(tuple[Tree, Tree, Tensor]):
@@ -17,6 +17,8 @@ class Batch(tuple[Tree, Tree, Tensor]):
     """Rows without labels (their `y` is None), for algorithms that use them."""
     x_strong: Tree | None = None
     """A strongly augmented view of `x`."""
+    features: Tensor | None = None
+    """What a frozen featurizer makes of `x`, if that is known already."""
     ends_epoch: bool = False
     """Whether gradients accumulated so far must be applied after this batch."""
 
@@ -46,9 +48,13 @@ class Batch(tuple[Tree, Tree, Tensor]):
     def to(self, device: torch.device) -> "Batch":
         if self.metadata.device == device:
             return self
-        moved = {
-            name: tree_map(lambda leaf: leaf.to(device), value)
-            for name in ("x", "y", "metadata", "ids", "x_strong")
-            if (value := getattr(self, name)) is not None
-        }
+        moved = {name: tree_map(lambda leaf: leaf.to(device), value) for name, value in self._by_row().items()}
         return self.replace(**moved, unlabeled=self.unlabeled and self.unlabeled.to(device))
+
+    def take(self, rows: Tensor) -> "Batch":
+        """Some of the labeled rows."""
+        return self.replace(**{name: take(value, rows) for name, value in self._by_row().items()})
+
+    def _by_row(self) -> dict[str, Tree]:
+        names = ("x", "y", "metadata", "ids", "x_strong", "features")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}

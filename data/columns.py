@@ -105,12 +105,16 @@ def fit_input(column: Column, train: Ints, categorical: bool) -> dict[str, Any]:
     return {"column": column.name, "kind": "category", "categories": categories}
 
 
+def n_inputs(fitted: dict[str, Any]) -> int:
+    return 1 + int(fitted["flag_missing"]) if fitted["kind"] == "number" else len(fitted["categories"])
+
+
 def encode_input(column: Column, fitted: dict[str, Any]) -> NDArray[np.floating[Any]]:
     """Numbers are standardized, and a missing one becomes the mean. An unseen category becomes all zeros."""
     if fitted["kind"] == "number":
         # A column that never varied in training taught the model nothing, so it must not act on other rows either.
         scaled = (column.numbers - fitted["mean"]) / (fitted["std"] or np.inf)
-        return np.stack([np.nan_to_num(scaled), column.missing][: 1 + fitted["flag_missing"]], axis=1)
+        return np.stack([np.nan_to_num(scaled), column.missing][: n_inputs(fitted)], axis=1)
     position = {category: index for index, category in enumerate(fitted["categories"])}
     index = np.array([position.get(_category(text), -1) for text in column.texts])[column.codes]
     return np.asarray(index[:, None] == np.arange(len(position)), dtype=np.float32)

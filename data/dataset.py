@@ -37,6 +37,16 @@ class Rows:
         y = None if self.y is None else take(self.y, index)
         return Rows(take(self.x, index), y, take(self.metadata, index), take(self.ids, index))
 
+    def positions(self, ids: Tensor) -> Tensor:
+        """Where each of `ids` is among these rows, or -1."""
+        known, order = self._sorted_ids
+        found = torch.searchsorted(known, ids.cpu()).clamp(max=len(known) - 1)
+        return torch.where(known[found] == ids.cpu(), order[found], -1).to(ids.device)
+
+    @cached_property
+    def _sorted_ids(self) -> tuple[Tensor, Tensor]:
+        return self.ids.sort()
+
     def batch(self, index: Tensor) -> Batch:
         rows = self.take(index)
         return Batch(tree_map(_decoded, rows.x), rows.y, rows.metadata, ids=rows.ids)

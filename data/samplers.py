@@ -7,6 +7,7 @@ import numpy as np
 from shiftzoo.core.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.scores import Ints
+from shiftzoo.data.splits import every_nth
 
 AUTOMATIC_GROUPS_PER_BATCH = 8
 
@@ -28,21 +29,26 @@ class Sampler:
     def of(cls, config: Config) -> "Sampler":
         return cls(*(getattr(config, setting.name) for setting in fields(cls)))
 
-    def check(self, n_groups: int) -> None:
+    @classmethod
+    def of_unlabeled(cls, config: Config) -> "Sampler":
+        size, per_batch = config.unlabeled_batch_size or config.batch_size, config.unlabeled_n_groups_per_batch
+        return cls(size) if per_batch is None else cls(size, "group", True, per_batch)
+
+    def check(self, n_groups: int, rows: str = "training") -> None:
         """Refuse settings that cannot be met on rows of `n_groups` groups."""
-        per_batch = self.n_groups_per_batch
+        per_batch, flag = self.n_groups_per_batch, "--" if rows == "training" else f"--{rows}_"
         if self.train_loader == "standard":
             if per_batch is not None or self.distinct_groups is not None:
                 raise UserError("--n_groups_per_batch and --distinct_groups act only with --train_loader group.")
         elif per_batch is not None and self.batch_size % per_batch:
             raise UserError(
-                f"--batch_size {self.batch_size} cannot be shared equally by --n_groups_per_batch {per_batch}. "
+                f"{flag}batch_size {self.batch_size} cannot be shared equally by {flag}n_groups_per_batch {per_batch}. "
                 f"Use a multiple of {per_batch}, such as {per_batch * max(1, self.batch_size // per_batch)}."
             )
         elif per_batch is not None and per_batch > n_groups and self.distinct_groups is not False:
             raise UserError(
-                f"--n_groups_per_batch is {per_batch}, but the training rows hold only {n_groups} groups. "
-                "Lower it, or pass --distinct_groups false."
+                f"{flag}n_groups_per_batch is {per_batch}, but the {rows} rows hold only {n_groups} groups. "
+                + ("Lower it, or pass --distinct_groups false." if rows == "training" else "Lower it.")
             )
 
     def epoch(self, g: Ints, n_rows: int, rng: np.random.Generator) -> list[Ints]:
@@ -80,3 +86,16 @@ def _shuffled_passes(rows: Ints, count: int, rng: np.random.Generator) -> Ints:
     """`count` rows, none of them again before all have had a turn."""
     n_passes = -(-count // len(rows))
     return rng.permuted(np.tile(rows, (n_passes, 1)), axis=1).ravel()[:count]
+
+
+def equal_subsample(g: Ints, rng: np.random.Generator) -> Ints:
+    """Positions in `g`: from each group that occurs, as many as the smallest has."""
+    _, sizes = np.unique(g, return_counts=True)
+    by_group = np.lexsort((rng.random(len(g)), g))
+    return np.sort(by_group[(sizes.cumsum() - sizes)[:, None] + np.arange(sizes.min())], axis=None)
+
+
+def stratified_share(strata: Ints, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """The positions of a random `share` of every stratum, and those of the rest."""
+    taken, rest = every_nth(np.lexsort((rng.random(len(strata)), strata)), share)
+    return np.sort(taken), np.sort(rest)

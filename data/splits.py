@@ -50,10 +50,10 @@ def split_rows(
     splits = {"val": np.flatnonzero(in_val), "test": np.flatnonzero(in_test)}
     left = 1.0
     if config.test_domains or fixed_test is None:
-        splits["id_test" if config.test_domains else "test"], pool = _every_nth(pool, TEST_SHARE)
+        splits["id_test" if config.test_domains else "test"], pool = every_nth(pool, TEST_SHARE)
         left -= TEST_SHARE
     if not config.val_domains:
-        splits["val"], pool = _every_nth(pool, VAL_SHARE / left)
+        splits["val"], pool = every_nth(pool, VAL_SHARE / left)
     return finished(config, {"train": pool} | splits)
 
 
@@ -69,7 +69,7 @@ def finished(config: Config, splits: dict[str, Ints]) -> dict[str, Ints]:
     return kept
 
 
-def _every_nth(rows: Ints, share: float) -> tuple[Ints, Ints]:
+def every_nth(rows: Ints, share: float) -> tuple[Ints, Ints]:
     """Take `share` of the rows at even intervals: every run of similar rows gives its share, to within one row."""
     taken = np.diff(np.floor(np.arange(len(rows) + 1) * share + 1e-9)) > 0
     return rows[taken], rows[~taken]

@@ -22,6 +22,8 @@ Dropout = Annotated[float, "[0, 1)"]
 class Model(nn.Module):
     """A featurizer that gives `d_features` numbers for each row, followed by a classifier."""
 
+    row_by_row = True
+
     def __init__(self, featurizer: nn.Module, classifier: nn.Module, d_features: int) -> None:
         super().__init__()
         self.featurizer, self.classifier, self.d_features = featurizer, classifier, d_features
@@ -32,6 +34,8 @@ class Model(nn.Module):
 
 class FlattenInputs(nn.Module):
     """Lay all of a row's inputs side by side."""
+
+    row_by_row = True
 
     def forward(self, x: Tree) -> Tensor:
         if isinstance(x, Tensor):

@@ -8,9 +8,10 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from shiftzoo.algorithms import Context
+from shiftzoo.algorithms import Context, Recipe
 from shiftzoo.algorithms.registry import algorithms
 from shiftzoo.core.config import Config
+from shiftzoo.core.draws import Draws
 from shiftzoo.core.metrics import Accuracy, CrossEntropy
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import Rows
@@ -26,7 +27,7 @@ def tensor(values):
     return torch.tensor(values, dtype=torch.float64)
 
 
-def named_tensors(network):
+def named_tensors(network, prefix=""):
     """A network's parameters under the file's names: Wk and bk for the k-th linear layer, gaink and shiftk after it."""
     found, k = {}, 0
     for module in network.modules():
@@ -35,7 +36,7 @@ def named_tensors(network):
             found |= {f"W{k}": module.weight, f"b{k}": module.bias}
         elif isinstance(module, nn.BatchNorm1d):
             found |= {f"gain{k}": module.weight, f"shift{k}": module.bias}
-    return found
+    return {prefix + name: value for name, value in found.items()}
 
 
 def assign(tensors, values):
@@ -55,7 +56,8 @@ def new_model():
 
 def layer_widths(case, network):
     """The output widths of the linear layers of one of the case's extra networks."""
-    return [len(values) for name, values in case["initial_extra"].items() if re.fullmatch(rf"{network}\.b\d+", name)]
+    extra = case.get("initial_extra", {})
+    return [len(values) for name, values in extra.items() if re.fullmatch(rf"{network}\.b\d+", name)]
 
 
 def batches(case):
@@ -65,23 +67,40 @@ def batches(case):
         if case["uses_unlabeled"]:
             g = torch.tensor(unlabeled["g"])
             metadata = torch.stack([g, torch.zeros_like(g)], dim=1)
-            batch.unlabeled = Batch(tensor(unlabeled["x"]), None, metadata, x_strong=tensor(unlabeled["x_strong"]))
+            taught = tensor(unlabeled["teacher_probs"]) if case["algorithm"] == "NoisyStudent" else None
+            batch.unlabeled = Batch(tensor(unlabeled["x"]), taught, metadata, x_strong=tensor(unlabeled["x_strong"]))
         yield batch
 
 
-def counted_rows():
-    """Training rows that have the file's counts. Only the counts matter."""
+def training_rows(case):
+    """The batch that is repeated; or else rows that have the file's counts, of which only the counts matter."""
+    if case["batches"] == "repeated":
+        batch = next(batches(case))
+        return Rows(*batch, batch.ids)
     counts = torch.tensor(REFERENCE["train_counts"])
     cell = torch.arange(counts.numel()).repeat_interleave(counts.flatten())
     y, g = cell // counts.shape[1], cell % counts.shape[1]
     return Rows(torch.zeros(len(y), SIZES["inputs"]), y, torch.stack([g, y], dim=1), torch.arange(len(y)))
 
 
-def construct(case, hparams, by_cells=False):
+class RecordedDraws(Draws):
+    def __init__(self, recorded):
+        super().__init__(0, torch.device("cpu"))
+        self.recorded = recorded
+
+    def take(self, name, choose):
+        if name == "coin":  # not recorded, as LISA's probability is 0 or 1
+            return super().take(name, choose)
+        return torch.tensor(self.recorded[name])
+
+
+def construct(case, hparams, n_steps):
     n_groups = SIZES["groups"] + case["uses_unlabeled"]
     fields = {"g": list(map(str, range(n_groups))), "y": list(map(str, range(SIZES["classes"])))}
-    rows = counted_rows()
-    context = Context(rows, rows, fields, ["g", "y"], SIZES["classes"], REFERENCE["steps"], new_model)
-    config = Config(optimizer="SGD", lr=REFERENCE["lr"], hparams=hparams, context=context)
-    grouper = Grouper(fields, ["g", "y"] if by_cells else ["g"])
-    return algorithms()[case["algorithm"]](config, new_model(), grouper, CrossEntropy(), Accuracy(), REFERENCE["steps"])
+    rows = training_rows(case)
+    unlabeled = Rows(rows.x, None, rows.metadata, rows.ids) if case["uses_unlabeled"] else None
+    context = Context(rows, rows, fields, ["g", "y"], SIZES["classes"], n_steps, new_model, unlabeled=unlabeled)
+    config = Config(optimizer="SGD", lr=REFERENCE["lr"], context=context)
+    recipe = Recipe(algorithms()[case["algorithm"]], hparams)
+    grouper = Grouper(fields, ["g", "y"] if recipe.needs().groups == "cells" else ["g"])
+    return recipe.build(config, new_model(), grouper, CrossEntropy(), Accuracy(), n_steps)

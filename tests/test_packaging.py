@@ -49,7 +49,8 @@ def test_the_wheel_holds_all_the_source_and_runs_beside_a_users_data_py(checkout
 
     for floor in FLOORS:
         Path(f"{floor}.py").write_text("raise SystemExit('the user\\'s own module was imported')")
-    script = "import shiftzoo.core, shiftzoo.cli.main as m; print(shiftzoo.core.__file__); m.main('train --n_epochs 1'.split())"
+    script = "import shiftzoo.core, shiftzoo.cli.main as m; print(shiftzoo.core.__file__)"
+    script += "; m.main('train --n_epochs 1'.split())"
     result = python("-c", script, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert result.stdout.startswith(str(tmp_path / "site")), result.stderr
     assert read_json("logs/summary.json")["status"] == "completed"

@@ -17,7 +17,9 @@ from shiftzoo.algorithms import SingleModelAlgorithm
 
 class ByHand(SingleModelAlgorithm):
     def __init__(self, config, model, grouper, loss, metric, n_train_steps):
-        super().__init__(config=config, model=model, grouper=grouper, loss=loss, metric=metric, n_train_steps=n_train_steps)
+        super().__init__(
+            config=config, model=model, grouper=grouper, loss=loss, metric=metric, n_train_steps=n_train_steps
+        )
         self.logged_fields.append("noise")
         self.shift = torch.nn.Parameter(torch.zeros(2))
         self.other_optimizer = torch.optim.Adam([self.shift])

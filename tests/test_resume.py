@@ -63,7 +63,8 @@ def kill_at_file_operation(number):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--algorithm ERM --optimizer SGD --optimizer_kwargs momentum=0.9 --scheduler MultiStepLR --scheduler_kwargs milestones=1,2",
+        "--algorithm ERM --optimizer SGD --optimizer_kwargs momentum=0.9 --scheduler MultiStepLR "
+        "--scheduler_kwargs milestones=1,2",
         "--algorithm groupDRO --gradient_accumulation_steps 3 --checkpoint_every 1 --scheduler cosine",
         "--algorithm IRM --hparams anneal_steps=10 --scheduler StepLR --eval_every 7",
         "--algorithm deepCORAL --scheduler ReduceLROnPlateau --scheduler_kwargs patience=0 threshold=0.9",

@@ -104,8 +104,8 @@ def test_bad_input_gets_one_message_and_writes_nothing(flags, message, patients,
 
 
 def test_all_87_wilds_flags_are_settings_hyperparameters_or_refused():
-    specs = [spec for name in BUILT_IN for spec in hparams.declared(algorithms()[name]).values()]
-    working = {*SETTINGS, *(alias for spec in specs for alias in spec.aliases)}
+    spellings = [spelling for name in BUILT_IN for spelling in hparams.spellings(algorithms()[name])]
+    working = {*SETTINGS, *wilds_flags.SWITCHES, *spellings}
     assert len(wilds_flags.ALL) == 87
     assert wilds_flags.ALL - working == set(wilds_flags.REFUSED)
 
@@ -113,7 +113,8 @@ def test_all_87_wilds_flags_are_settings_hyperparameters_or_refused():
 def test_a_wilds_command_line(patients, train):
     train(
         f"{patients} --algorithm irm --irm_lambda 1e1 --irm-penalty-anneal-iters=3 --n-epochs 1 --optimizer SGD "
-        "--optimizer_kwargs momentum=9e-1 --weight_dec 0.1 --uniform_over_groups False --eval_loader standard --save_pred"
+        "--optimizer_kwargs momentum=9e-1 --weight_dec 0.1 --uniform_over_groups False "
+        "--eval_loader standard --save_pred"
     )
     config = read_json("run/config.json")
     assert config["algorithm"] == "IRM"

@@ -1,1 +1,1 @@
-"""Features that look alike in every domain."""
+"""Feature alignment: features that look alike in every domain."""

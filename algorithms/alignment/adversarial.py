@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 
 from shiftzoo.algorithms import Choice, LogUniform, MultiModelAlgorithm, Needs, Player, hparam
@@ -16,6 +17,7 @@ class Adversarial(MultiModelAlgorithm, register=False):
 
     needs = Needs(groups="domains", sampler="groups", features=True)
     logged_fields = ["classification_loss", "domain_classification_loss"]
+    stopping_losses = ["classification_loss"]
 
     penalty_weight = hparam(
         1.0,
@@ -61,7 +63,8 @@ class Adversarial(MultiModelAlgorithm, register=False):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if (self.context.group_counts(self.grouper) > 0).sum() < 2:
+        parts = [rows for rows in (self.context.train, self.context.unlabeled) if rows is not None]
+        if torch.stack([self.grouper.counts(rows.metadata) for rows in parts]).any(0).sum() < 2:
             raise UserError(
                 f"{self.name} learns to tell domains apart, and the training rows hold only one. "
                 "Hold out fewer domains, or choose another --domain or --groupby_fields."

@@ -20,6 +20,7 @@ class DeepCORAL(SingleModelAlgorithm):
     paper = "Sun and Saenko 2016"
     needs = Needs(groups="domains", sampler="groups", features=True, unlabeled="optional")
     logged_fields = ["penalty"]
+    stackable = True
 
     penalty_weight = hparam(
         1.0,

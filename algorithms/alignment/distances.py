@@ -4,11 +4,15 @@ Each distance is a squared norm |u_a - u_b|^2, where u_a summarizes group a. Ove
 G sum_a |u_a|^2 - |sum_a u_a|^2, which is also G times the summed squared deviation from the mean u.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from shiftzoo.algorithms.group_algorithm import Results
-from shiftzoo.core.groups import group_mean, membership
+from shiftzoo.core.groups import group_counts, group_mean, membership
+
+GAMMAS = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 1000.0)
 
 
 def features_and_groups(results: Results) -> tuple[Tensor, Tensor]:
@@ -35,6 +39,22 @@ def coral(z: Tensor, g: Tensor, n_groups: int) -> Tensor:
         covariances = (membership(g, n_groups) * weights).unsqueeze(1) * centred.T @ centred
         covariance_term = _pair_mean(covariances.flatten(1), usable)
     return _pair_mean(means, usable) / d + covariance_term / d**2
+
+
+def mmd(z: Tensor, g: Tensor, n_groups: int, least_rows: int = 1) -> Tensor:
+    """The squared maximum mean discrepancy, under the sum of Gaussian kernels with the `GAMMAS`."""
+    counts = group_counts(g, n_groups, z.dtype)
+    usable = (counts >= least_rows).to(z.dtype)
+    z = z - z.detach().mean(0)  # the distances stay the same, and lose fewer digits
+    products = z @ z.T
+    lengths = products.diagonal()
+    kernel = gaussian_kernel((lengths.unsqueeze(1) + lengths - 2 * products).clamp(min=0), GAMMAS)
+    return _pair_mean_by_kernel(kernel, (usable / counts.clamp(min=1)).index_select(0, g), g, usable.sum())
+
+
+def gaussian_kernel(squared_distances: Tensor, gammas: Sequence[float]) -> Tensor:
+    exponents = squared_distances * -squared_distances.new_tensor(gammas).reshape(-1, 1, 1)
+    return exponents.clamp(min=-40).exp().sum(0)  # far smaller values are denormal, which a CPU is very slow at
 
 
 def _pair_mean(summaries: Tensor, usable: Tensor) -> Tensor:

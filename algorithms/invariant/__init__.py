@@ -1,1 +1,1 @@
-"""Predictors that are equally good in every domain."""
+"""Invariant predictors: equally good in every domain."""

@@ -3,6 +3,7 @@ from torch import Tensor
 from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, hparam
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.groups import group_mean, masked_mean, rank_in_group
+from shiftzoo.core.hparams import switch_step
 
 
 class IRM(SingleModelAlgorithm):
@@ -20,18 +21,12 @@ class IRM(SingleModelAlgorithm):
     needs = Needs(groups="domains", sampler="groups")
     logged_fields = ["penalty"]
     resets_at = ["anneal_steps"]
+    stackable = True
 
     penalty_weight = hparam(
         100.0, "weight after the switch", valid="[0, inf)", search=LogUniform(0.1, 1e5), aliases=("irm_lambda",)
     )
-    anneal_steps = hparam(
-        500,
-        "steps before the switch",
-        valid="[0, inf)",
-        search=LogUniform(1, 1e4),
-        unit="steps",
-        aliases=("irm_penalty_anneal_iters",),
-    )
+    anneal_steps = switch_step(500, LogUniform(1, 1e4), "irm_penalty_anneal_iters")
 
     def objective(self, results: Results) -> Tensor:
         g, n_groups = results["g"], self.grouper.n_groups

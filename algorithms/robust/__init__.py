@@ -1,1 +1,1 @@
-"""Objectives that care about the worst group or the worst rows more than the average."""
+"""Robust objectives: the worst group or the worst rows count for more than the average."""

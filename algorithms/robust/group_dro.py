@@ -23,6 +23,7 @@ class GroupDRO(SingleModelAlgorithm):
     paper = "Sagawa et al. 2020"
     needs = Needs(groups="cells", sampler="balanced")
     logged_fields = ["group_weight"]
+    stackable = True
 
     eta = hparam(
         0.01,
@@ -39,7 +40,7 @@ class GroupDRO(SingleModelAlgorithm):
 
     @classmethod
     def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
-        return dataclasses.replace(cls.needs, groups=hparams.get("grouping", "cells"))
+        return dataclasses.replace(cls.needs, groups=hparams["grouping"])
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

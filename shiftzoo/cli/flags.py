@@ -51,6 +51,8 @@ def parse_flags(parser: Parser, argv: list[str]) -> tuple[dict[str, Any], dict[s
             others[name].append(word)
     for name in others.keys() & wilds_flags.REFUSED.keys():
         wilds_flags.check_unused(name, others.pop(name))
+    for name in others.keys() & wilds_flags.SWITCHES.keys():
+        others |= wilds_flags.switched(name, others.pop(name), getattr(known, "algorithm", None))
     return vars(known), others
 
 

@@ -14,6 +14,7 @@ from shiftzoo.core.text import printable
 COMMANDS = {
     "train": ("train", "train one algorithm on one dataset"),
     "list": ("listing", "show the algorithms, datasets or models"),
+    "check": ("check", "test that an algorithm is sound"),
 }
 """Each command's module, imported only when it is run, and its help."""
 

@@ -44,11 +44,10 @@ def main(argv: list[str]) -> int:
 def _hparam_pairs(others: dict[str, list[str]], flags: dict[str, Any]) -> list[str]:
     """`--irm_lambda 5` is another way to write `--hparams irm_lambda=5`."""
     from shiftzoo.algorithms.registry import algorithms
-    from shiftzoo.core.hparams import declared
+    from shiftzoo.core.hparams import spellings
 
     known = algorithms(flags.get("plugin", ()))
-    specs = [item for algorithm in known for item in declared(known[algorithm]).items()]
-    names = {spelling for name, spec in specs for spelling in (name, *spec.aliases)}
+    names = {spelling for algorithm in known for spelling in spellings(known[algorithm])}
     for name in others:
         if name not in names:
             guess = nearest(name, [*SETTINGS, *sorted(names)])

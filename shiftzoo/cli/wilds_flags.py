@@ -1,10 +1,12 @@
 """The flags of WILDS's run_expt.py that are not settings here. Each is accepted where it is true of us, or refused."""
 
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.values import convert
 
 ONLY_VALUE = {
     "eval_loader": "standard",
     "process_outputs_function": "multiclass_logits_to_pred",
+    "process_pseudolabels_function": "pseudolabel_multiclass_logits",
     "split_scheme": "official",
     "use_wandb": "false",
     "use_unlabeled_y": "false",
@@ -19,12 +21,6 @@ _REFUSED_BECAUSE = {
     "the losses take no options": "loss_kwargs",
     "the labels of unlabeled rows are never read": "use_unlabeled_y",
     "the built-in datasets need no resizing or tokenizing": "transform target_resolution resize_scale max_token_length",
-    "there is no augmentation": "additional_train_transform randaugment_n",
-    "no algorithm here trains on an unlabeled split": (
-        "unlabeled_split unlabeled_batch_size unlabeled_n_groups_per_batch teacher_model_path soft_pseudolabels "
-        "noisystudent_add_dropout noisystudent_dropout_rate self_training_lambda self_training_threshold "
-        "pseudolabel_T2 afn_penalty_weight safn_delta_r hafn_r use_hafn"
-    ),
 }
 REFUSED = {flag: reason for reason, flags in _REFUSED_BECAUSE.items() for flag in flags.split()}
 
@@ -36,15 +32,31 @@ _SHARED = (
     "model_kwargs n_epochs n_groups_per_batch no_group_logging optimizer optimizer_kwargs pretrained_model_path "
     "progress_bar resume root_dir save_best save_last save_pred save_step scheduler scheduler_kwargs "
     "scheduler_metric_name scheduler_metric_split seed train_loader uniform_over_groups val_metric "
-    "val_metric_decreasing weight_decay"
+    "val_metric_decreasing weight_decay additional_train_transform randaugment_n unlabeled_split unlabeled_batch_size "
+    "unlabeled_n_groups_per_batch teacher_model_path soft_pseudolabels noisystudent_dropout_rate self_training_lambda "
+    "self_training_threshold pseudolabel_T2 afn_penalty_weight safn_delta_r hafn_r"
 )
-ALL = frozenset([*_SHARED.split(), *REFUSED])
+SWITCHES = {
+    "use_hafn": {True: ("mode", "hard"), False: ("mode", "stepwise")},
+    "noisystudent_add_dropout": {False: ("dropout", "0")},
+}
+"""True/false flags, and the hyperparameter that each value sets."""
+ALL = frozenset([*_SHARED.split(), *REFUSED, *SWITCHES])
 
 
 def expanded(name: str) -> str:
     """WILDS lets its flags be abbreviated. That list is closed, so an abbreviation of one stays unambiguous."""
     matches = [flag for flag in ALL if flag.startswith(name)]
     return matches[0] if len(matches) == 1 else name
+
+
+def switched(name: str, values: list[str], algorithm: str | None) -> dict[str, list[str]]:
+    """A switch as the flag of the hyperparameter that it sets, if any."""
+    owners = ("afn", "safn", "hafn") if name == "use_hafn" else ("noisystudent",)
+    if algorithm is not None and algorithm.casefold() not in owners:
+        raise UserError(f"--{name} does nothing for {algorithm}. Leave it out.")
+    setting = SWITCHES[name].get(convert(" ".join(values) or True, bool, f"--{name}"))
+    return {} if setting is None else {setting[0]: [setting[1]]}
 
 
 def check_unused(name: str, values: list[str]) -> None:

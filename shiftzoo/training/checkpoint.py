@@ -33,7 +33,7 @@ def check_format(version: Any, path: Path) -> None:
 
 def save_checkpoint(path: Path, state: Mapping[str, Any], keep_old_as: Path | None = None) -> None:
     tensors: dict[str, Tensor] = {}
-    outline = _outline(state, "", tensors)
+    outline = _outline(state, "", tensors, {})
     header = json.dumps({"format": FORMAT, "checksum": _checksum(outline, tensors), "state": outline})
     write_atomically(path, safetensors.torch.save(tensors, {"shiftzoo": header}), keep_old_as)
 
@@ -65,16 +65,19 @@ def load_weights(network: nn.Module, weights: Mapping[str, Any], source: Path) -
         ) from None
 
 
-def _outline(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
+def _outline(value: Any, path: str, tensors: dict[str, Tensor], names: dict[Any, str]) -> Any:
     if isinstance(value, Tensor):
-        name = path if path not in tensors else f"{path}#{len(tensors)}"
-        tensors[name] = value.detach().to("cpu", copy=True).contiguous()
-        return {"tensor": name}
+        # A network that is reached by several paths, such as a wrapper's model, is stored once, under the first.
+        place = value.device, value.data_ptr(), value.dtype, value.shape, value.stride()
+        if place not in names:
+            names[place] = path if path not in tensors else f"{path}#{len(tensors)}"
+            tensors[names[place]] = value.detach().to("cpu", copy=True).contiguous()
+        return {"tensor": names[place]}
     prefix = f"{path}/" if path else ""
     if isinstance(value, Mapping):
-        return {"dict": [[key, _outline(item, f"{prefix}{key}", tensors)] for key, item in value.items()]}
+        return {"dict": [[key, _outline(item, f"{prefix}{key}", tensors, names)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
-        items = [_outline(item, f"{prefix}{index}", tensors) for index, item in enumerate(value)]
+        items = [_outline(item, f"{prefix}{index}", tensors, names) for index, item in enumerate(value)]
         return {"tuple" if isinstance(value, tuple) else "list": items}
     if value is None or isinstance(value, bool | int | float | str):
         return value

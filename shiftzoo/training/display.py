@@ -33,9 +33,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], width: int = 160
 
 def introduction(experiment: Experiment) -> str:
     config, dataset = experiment.config, experiment.dataset
-    sizes = ", ".join(f"{split} {len(rows):,}" for split, rows in dataset.splits.items())
+    parts = dataset.splits | {
+        "taken from val to train on": config.context.held_out,
+        "unlabeled": config.context.unlabeled,
+    }
+    sizes = ", ".join(f"{name} {len(rows):,}" for name, rows in parts.items() if rows is not None)
+    method = " + ".join(filter(None, [config.algorithm, *config.combine, config.infer_groups]))
     lines = [
-        f"{config.algorithm} on {config.dataset} ({dataset.task}), model {config.model}, on {config.device}",
+        f"{method} on {config.dataset} ({dataset.task}), model {config.model}, on {config.device}",
         f"Rows: {sizes}. Steps: {experiment.algorithm.n_train_steps:,}. Folder: {config.log_dir}",
     ]
     for split, domains in (("validation", config.val_domains), ("testing", config.test_domains)):

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from shiftzoo.algorithms.inference import outputs_on
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.training import display
 from shiftzoo.training.checkpoint import FORMAT, load_checkpoint, load_weights
 from shiftzoo.training.console import Console
+from shiftzoo.training.context import is_adaptation
 from shiftzoo.training.csv_logs import CsvLogs
-from shiftzoo.training.evaluation import outputs_on, score, write_predictions
+from shiftzoo.training.evaluation import score, write_predictions
 from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.files import read_json, write_json
 from shiftzoo.training.folder import RunFolder
@@ -31,7 +33,13 @@ def evaluate_run(experiment: Experiment, folder: RunFolder, console: Console) ->
         logs.write(f"{split}_eval.csv", {"epoch": epoch, **scores[split]})
         if config.save_pred:
             write_predictions(output / f"{split}_pred.csv", dataset, rows, outputs)
-    summary = {"format": FORMAT, "status": "evaluated", "epoch": epoch, "splits": scores}
+    summary = {
+        "format": FORMAT,
+        "status": "evaluated",
+        "epoch": epoch,
+        "adaptation": is_adaptation(config),
+        "splits": scores,
+    }
     write_json(output / folder.summary.name, summary)
     console.say(f"Epoch {epoch} of {folder.path}\n\n{display.group_table(dataset, scores)}\n\nResults are in {output}")
     return summary

@@ -1,28 +1,16 @@
-"""Running a model over a split, scoring its outputs, and writing them down."""
+"""Scoring the outputs on a split, and writing them down."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
-from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.core.scores import Floats, classification_scores, regression_scores
 from shiftzoo.core.text import csv_cell
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.training.files import csv_bytes, write_atomically
-
-
-def outputs_on(algorithm: GroupAlgorithm, rows: Rows, *, logged: bool = False) -> Tensor:
-    """The outputs for every row. Noise is seeded afresh, so evaluating repeats and leaves training's noise alone."""
-    config = algorithm.config
-    with seeded(derive(config.seed, "evaluation"), algorithm.device):
-        outputs = [
-            algorithm.evaluate(batch)["y_pred"] if logged else algorithm.predict(batch)
-            for batch in rows.batches(config.eval_batch_size)
-        ]
-    return torch.cat(outputs).detach().cpu()
+from shiftzoo.training.folder import RunFolder
 
 
 def score(dataset: Dataset, rows: Rows, outputs: Tensor) -> dict[str, float]:
@@ -46,6 +34,13 @@ def write_predictions(path: Path, dataset: Dataset, rows: Rows, outputs: Tensor)
         columns["prediction"] = [classes[label] for label in predictions.argmax(1).tolist()]
         columns |= {f"prob_{name}": predictions[:, k].tolist() for k, name in enumerate(dataset.fields[LABEL])}
     write_atomically(path, csv_bytes([columns, *zip(*columns.values(), strict=True)]))
+
+
+def write_findings(folder: RunFolder, algorithm: GroupAlgorithm) -> None:
+    for name, columns in algorithm.findings().items():
+        rows = [columns, *zip(*columns.values(), strict=True)]
+        cells = ([csv_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+        write_atomically(folder.finding(name), csv_bytes(cells))
 
 
 def write_groups(path: Path, dataset: Dataset, algorithm: GroupAlgorithm) -> None:

@@ -39,6 +39,9 @@ class RunFolder:
     def epoch_weights(self, epoch: int) -> Path:
         return self.path / f"epoch_{epoch}.safetensors"
 
+    def finding(self, name: str) -> Path:
+        return self.path / f"found_{name}.csv"
+
     def evaluation(self, label: str) -> Path:
         return self.path / f"eval_only_{label}"
 
@@ -47,7 +50,7 @@ class RunFolder:
         predictions = [name.replace("_eval", "_pred") for name in LOG_NAMES if "_eval" in name]
         tables = [*LOG_NAMES, *predictions, self.summary.name]
         own = [self.last, self.previous, self.best, self.groups, self.log]
-        patterns = [*(path.name for path in own), "epoch_[0-9]*.safetensors", *tables]
+        patterns = [*(path.name for path in own), "epoch_[0-9]*.safetensors", "found_*.csv", *tables]
         patterns += [*(f"eval_only_*/{name}" for name in tables), self.config.name]
         return [path for pattern in patterns for end in (PARTIAL, "") for path in self.path.glob(pattern + end)]
 

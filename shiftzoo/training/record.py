@@ -13,7 +13,7 @@ from shiftzoo.data.catalog import DATASETS
 from shiftzoo.training.checkpoint import FORMAT
 from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.folder import RunFolder
-from shiftzoo.training.settings import Settings, canonical, defaulted, overlay, stored_settings
+from shiftzoo.training.settings import METHOD, ONE_CALL, Settings, canonical, defaulted, overlay, stored_settings
 
 _EVALUATION = ("eval_splits", "evaluate_all_splits", "eval_batch_size")
 
@@ -23,7 +23,7 @@ def make_record(experiment: Experiment, given: Settings) -> dict[str, Any]:
         "format": FORMAT,
         **experiment.config.settings(),
         "versions": _versions(experiment.config),
-        "data_fingerprint": experiment.dataset.fingerprint(),
+        "data_fingerprint": experiment.source.fingerprint(),
         "preprocessing": experiment.dataset.preprocessing,
         "defaults": defaulted(experiment.config, given),
     }
@@ -31,12 +31,15 @@ def make_record(experiment: Experiment, given: Settings) -> dict[str, Any]:
 
 def continued_settings(folder: RunFolder, record: dict[str, Any], given: Settings) -> Settings:
     """The stored run's settings, with those of `given` that may change. Any other difference is refused."""
-    stored = stored_settings(record, folder.config)
+    # A setting that the run's version did not have yet counts as its default.
+    stored = {name: value for name, value in Config().settings().items() if name not in ONE_CALL}
+    stored |= stored_settings(record, folder.config)
     if given.get("eval_only") and given.get("eval_splits"):
         given = {"evaluate_all_splits": False} | given
-    asked = canonical({name: (stored | given)[name] for name in ("algorithm", "plugin")})
+    asked = canonical({name: (stored | given)[name] for name in METHOD})
     # Under another algorithm the stored hyperparameters would be refused, and that is not the difference to report.
-    merged = overlay(stored, given) if asked["algorithm"] == stored["algorithm"] else stored | asked
+    same_method = all(asked[name] == stored[name] for name in METHOD if name != "plugin")
+    merged = overlay(stored, given) if same_method else stored | asked
     differences = [
         f"{name} is {stored[name]} there and {merged.get(name)} here"
         for name in stored
@@ -52,14 +55,14 @@ def continued_settings(folder: RunFolder, record: dict[str, Any], given: Setting
 
 def check_continuation(folder: RunFolder, record: dict[str, Any], experiment: Experiment) -> None:
     config = experiment.config
-    if experiment.dataset.fingerprint() != record["data_fingerprint"]:
+    if experiment.source.fingerprint() != record["data_fingerprint"]:
         raise UserError(
             f"The data differs from what the run in {folder.path} was trained on ({record['dataset']}). "
             "Restore that data, or choose another --log_dir for a new run."
         )
     if config.n_epochs != record["n_epochs"] and experiment.depends_on_length:
         raise UserError(
-            f"The run in {folder.path} cannot be made longer: its schedule was laid out for n_epochs "
+            f"The run in {folder.path} cannot be made longer: its schedule or stages were laid out for n_epochs "
             f"{record['n_epochs']}. Leave out --n_epochs to continue it, or choose another --log_dir for a new run."
         )
     now = _versions(config) | {"device": config.device, "n_threads": config.n_threads}

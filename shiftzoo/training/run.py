@@ -4,14 +4,16 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from shiftzoo.algorithms.inference import outputs_on
 from shiftzoo.core.errors import RunFailed, UserError
 from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.catalog import load_dataset
 from shiftzoo.training import display
 from shiftzoo.training.checkpoint import FORMAT, save_checkpoint
 from shiftzoo.training.console import Console
+from shiftzoo.training.context import is_adaptation
 from shiftzoo.training.eval_only import evaluate_run
-from shiftzoo.training.evaluation import outputs_on, write_groups, write_predictions
+from shiftzoo.training.evaluation import write_findings, write_groups, write_predictions
 from shiftzoo.training.experiment import Experiment, build_experiment
 from shiftzoo.training.files import read_json, write_json
 from shiftzoo.training.folder import RunFolder
@@ -118,6 +120,7 @@ def _finish(trainer: Trainer) -> dict[str, Any]:
     summary |= {"best_epoch": best.epoch, "best_step": best.step, "splits": best.splits}
     if config.save_best:
         save_checkpoint(folder.best, best.weights)
+    write_findings(folder, algorithm)
     if config.save_pred:
         algorithm.load_state_dict(best.weights)
         for split in trainer.experiment.splits:
@@ -130,12 +133,16 @@ def _finish(trainer: Trainer) -> dict[str, Any]:
 
     if trainer.at.stopped_early:
         console.say(f"Stopped early: no better {config.val_metric} in {config.patience} evaluations.")
+    elif summary["stopped_early"]:
+        console.say(f"Stopped early by the algorithm's own rule, after {trainer.at.step} steps.")
     if algorithm.skips.total:
         console.say(
             f"Skipped {algorithm.skips.total} of {trainer.at.step} steps, the last because {algorithm.skips.reason}."
         )
     console.say(f"\nBest epoch by val {config.val_metric}: {best.epoch} (step {best.step})\n")
     console.say(display.group_table(dataset, best.splits))
+    if is_adaptation(config):
+        console.say(f"\nThis is adaptation: training saw the inputs of the {config.unlabeled_split} split.")
     console.say(f"\nLogs, predictions and weights are in {folder.path}")
     return summary
 
@@ -145,12 +152,14 @@ def _summary(trainer: Trainer, status: str) -> dict[str, Any]:
         "format": FORMAT,
         "status": status,
         "algorithm": trainer.config.algorithm,
+        "adaptation": is_adaptation(trainer.config),
         "val_metric": trainer.config.val_metric,
         "best_epoch": None,
         "best_step": None,
         "steps": trainer.at.step,
         "skipped_steps": trainer.algorithm.skips.total,
-        "stopped_early": trainer.at.stopped_early,
+        "stopped_early": trainer.at.stopped_early
+        or (trainer.done and trainer.at.step < trainer.algorithm.n_train_steps),
         "warnings": trainer.console.warnings,
         "splits": {},
     }

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.algorithms.needs import SAMPLERS
+from shiftzoo.algorithms.combination import flat_hparams, recipe_of
 from shiftzoo.algorithms.registry import algorithms
-from shiftzoo.core import hparams
 from shiftzoo.core.config import SETTINGS, Config, checked
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.catalog import DATASETS, dataset_options, find_dataset
@@ -23,6 +22,8 @@ RECORD_KEYS = ("format", "versions", "data_fingerprint", "preprocessing", "defau
 """What `config.json` holds besides settings."""
 ONE_CALL = ("log_dir", "resume", "overwrite", "eval_only", "eval_epoch", "device", "progress_bar")
 """Settings that describe one call of the program, and so are never taken from a run's `config.json`."""
+METHOD = ("algorithm", "combine", "infer_groups", "plugin")
+"""Settings that decide what the names of hyperparameters mean."""
 
 
 def gather(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
@@ -53,7 +54,7 @@ def overlay(lower: Settings, upper: Settings) -> Settings:
     for name, rival in (("n_steps", "n_epochs"), ("n_epochs", "n_steps")):
         if upper.get(name) is not None:
             lower.pop(rival, None)
-    chosen = {name: value for name, value in (lower | upper).items() if name in ("algorithm", "plugin")}
+    chosen = {name: value for name, value in (lower | upper).items() if name in METHOD}
     lower, upper = (canonical(settings | chosen) for settings in (lower, upper))
     return lower | {
         name: lower.get(name, {}) | value if isinstance(value, dict) else value for name, value in upper.items()
@@ -64,13 +65,19 @@ def canonical(settings: Settings) -> Settings:
     """Official spellings for names, and absolute paths, so that settings can be compared and used from any folder."""
     settings = dict(settings)
     known = algorithms(settings.get("plugin", ()))
-    if settings.get("scheduler") is not None and settings["scheduler"].casefold() == "none":
-        settings["scheduler"] = None
+    for name in ("scheduler", "infer_groups", "unlabeled_split"):
+        if str(settings.get(name)).casefold() == "none" and name in settings:
+            settings[name] = None
     for name, registry in (("algorithm", known), ("model", MODELS), ("scheduler", SCHEDULERS)):
         if settings.get(name) is not None:
             settings[name] = registry.name_of(settings[name])
+    recipe = recipe_of(settings)
     if "hparams" in settings:
-        settings["hparams"] = hparams.renamed(known[settings.get("algorithm", "ERM")], settings["hparams"])
+        settings["hparams"] = flat_hparams(recipe, settings.get("algorithm", "ERM"))
+    if "combine" in settings:
+        settings["combine"] = sorted(map(known.name_of, settings["combine"]))
+    if settings.get("infer_groups"):
+        settings["infer_groups"] = known.name_of(settings["infer_groups"])
     if (dataset := settings.get("dataset")) is not None:
         if dataset in DATASETS:
             settings["dataset"] = DATASETS.name_of(dataset)
@@ -86,10 +93,7 @@ def canonical(settings: Settings) -> Settings:
 
 def with_defaults(given: Settings) -> Config:
     """A config with every default that does not depend on the data."""
-    algorithm = algorithms()[given.get("algorithm", "ERM")]
-    needs = algorithm.needs_with(hparams.choose(algorithm, given.get("hparams", {})))
-    defaults = SAMPLERS[needs.sampler] | checked(algorithm.defaults, f"{algorithm.name}.defaults")
-    defaults |= find_dataset(given.get("dataset", Config().dataset)).defaults
+    defaults = recipe_of(given).defaults() | find_dataset(given.get("dataset", Config().dataset)).defaults
     if given.get("n_steps") is not None:
         defaults["n_epochs"] = None
     if given.get("eval_splits"):

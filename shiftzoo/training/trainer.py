@@ -6,14 +6,16 @@ from typing import Any
 
 import torch
 
+from shiftzoo.algorithms.inference import evaluation_batches, outputs_on
 from shiftzoo.core.errors import RunFailed
 from shiftzoo.core.randomness import global_state, set_global_state
+from shiftzoo.core.text import csv_cell
 from shiftzoo.training.checkpoint import load_weights, save_checkpoint
 from shiftzoo.training.console import Console
 from shiftzoo.training.csv_logs import CsvLogs
 from shiftzoo.training.display import evaluation_line
 from shiftzoo.training.divergence import LossWatch, too_many_skips
-from shiftzoo.training.evaluation import outputs_on, score
+from shiftzoo.training.evaluation import score
 from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.interrupts import Interrupts
@@ -52,13 +54,15 @@ class Trainer:
 
     @property
     def done(self) -> bool:
-        return self.at.stopped_early or self.at.step >= self.algorithm.n_train_steps
+        spent = self.at.step >= self.algorithm.n_train_steps and not self.algorithm.stage_over
+        return self.at.stopped_early or self.algorithm.finished or spent
 
     def train(self) -> None:
         at, accumulation = self.at, self.config.gradient_accumulation_steps
         progress = self.console.progress_bar(at.step, self.algorithm.n_train_steps, self.config.progress_bar)
         with Interrupts() as interrupts, progress:
             while not self.done:
+                stage = self.algorithm.stage
                 for batch in self.algorithm.train_loader().epoch(at.epoch, start=at.batch):
                     self.algorithm.update(batch)
                     at.batch += 1
@@ -66,22 +70,30 @@ class Trainer:
                         at.step += 1
                         self._after_step(batch.ends_epoch, interrupts)
                         progress.update()
-                        if self.done:
+                        if self.done or self.algorithm.stage != stage:
                             break
 
     def _after_step(self, ends_epoch: bool, interrupts: Interrupts) -> None:
-        at, config = self.at, self.config
-        fault = too_many_skips(self.algorithm.skips, at.step, at_end=self.done)
-        evaluating = self.done or (at.step % config.eval_every == 0 if config.eval_every else ends_epoch)
+        at, config, algorithm = self.at, self.config, self.algorithm
+        done, stage_over = self.done, algorithm.stage_over
+        fault = too_many_skips(algorithm.skips, at.step, at_end=done)
+        evaluating = done or stage_over or (at.step % config.eval_every == 0 if config.eval_every else ends_epoch)
         if fault or evaluating or ends_epoch or at.batch % (config.log_every * config.gradient_accumulation_steps) == 0:
-            self.logs.write("train_algo.csv", {"epoch": at.epoch, "batch": at.batch, **self._take_log()})
+            self.logs.write(
+                "train_algo.csv", {"epoch": at.epoch, "batch": at.batch, **self._take_log(), **self._stage()}
+            )
         self._fail_if(fault)
         if evaluating:
             self._evaluate()
         if ends_epoch:
-            self.algorithm.step_schedulers(is_epoch=True)
-            if config.save_step and (at.epoch + 1) % config.save_step == 0:
-                save_checkpoint(self.folder.epoch_weights(at.epoch), self.algorithm.state_dict())
+            algorithm.step_schedulers(is_epoch=True)
+            self._keep_epoch()
+        if stage_over:
+            algorithm.advance()
+            if algorithm.finished:  # the last stage takes no steps
+                self._evaluate()
+                self._keep_epoch()
+        if ends_epoch:
             at.epoch, at.batch = at.epoch + 1, 0
         signal = interrupts.received
         if signal or evaluating or ends_epoch or (config.checkpoint_every and at.step % config.checkpoint_every == 0):
@@ -89,21 +101,28 @@ class Trainer:
         if signal and not self.done:
             raise Interrupted(f"Stopped by {signal} and saved after step {at.step}. To continue, add --resume.")
 
+    def _keep_epoch(self) -> None:
+        if self.config.save_step and (self.at.epoch + 1) % self.config.save_step == 0:
+            save_checkpoint(self.folder.epoch_weights(self.at.epoch), self.algorithm.state_dict())
+
+    def _stage(self) -> dict[str, Any]:
+        return {} if self.algorithm.stage is None else {"stage": csv_cell(self.algorithm.stage)}
+
     def _evaluate(self) -> None:
         at, config = self.at, self.config
-        step = {"step": at.step} if config.n_steps or config.eval_every else {}
+        place = ({"step": at.step} if config.n_steps or config.eval_every else {}) | self._stage()
         scores, columns = {}, {}
         for split in self.experiment.splits:
             rows = self.dataset.splits[split]
             # train_algo.csv holds the training steps themselves, so this pass over the training rows is not logged.
             outputs = outputs_on(self.algorithm, rows, logged=split != "train")
             columns[split] = scores[split] = score(self.dataset, rows, outputs)
-            self.logs.write(f"{split}_eval.csv", {"epoch": at.epoch, **scores[split], **step})
+            self.logs.write(f"{split}_eval.csv", {"epoch": at.epoch, **scores[split], **place})
             if split == "train":
                 train_loss = self.algorithm.loss.mean(outputs, rows.y).item()
             else:
-                log, n_batches = self._take_log(), -(-len(rows) // config.eval_batch_size)
-                self.logs.write(f"{split}_algo.csv", {"epoch": at.epoch, "batch": n_batches, **log, **step})
+                log, n_batches = self._take_log(), len(evaluation_batches(self.algorithm, rows))
+                self.logs.write(f"{split}_algo.csv", {"epoch": at.epoch, "batch": n_batches, **log, **place})
                 columns[split] = log | scores[split]
 
         self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
@@ -112,11 +131,11 @@ class Trainer:
             self._fail_if(too_many_skips(self.algorithm.skips, at.step, at_end=True))
         if config.scheduler_metric_name is not None:
             self.algorithm.observe(columns[config.scheduler_metric_split][config.scheduler_metric_name])
-        when = f"Epoch [{at.epoch}]" + (f" step {at.step}" if step else "")
+        when = f"Epoch [{at.epoch}]" + "".join(f" {name} {value}" for name, value in place.items())
         self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{'   best' * improved}")
 
     def _select(self, value: float, scores: dict[str, dict[str, float]]) -> bool:
-        if self.watch.far_since is not None:
+        if self.watch.far_since is not None or not self.algorithm.selectable:
             return False
         if self.best.beaten_by(value, bool(self.config.val_metric_decreasing)):
             self.best = Best(value, self.at.epoch, self.at.step, 0, scores, copy.deepcopy(self.algorithm.state_dict()))

@@ -1,0 +1,1 @@
+"""Adaptive models: predictions use the other rows of the same domain."""

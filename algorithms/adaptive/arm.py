@@ -1,0 +1,59 @@
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shiftzoo.algorithms import Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.groups import group_mean
+from shiftzoo.data.batch import Batch
+from shiftzoo.models.networks import perceptron
+from shiftzoo.models.surgery import widen
+
+
+class ARM(SingleModelAlgorithm):
+    """Adaptive risk minimization: the model also sees a learned summary of the row's domain.
+
+    The summary is the mean output of a context network over the domain's rows in the batch, at test time too. It is
+    one more channel of an image, or further coordinates of a vector. Minimizes the mean loss over both networks.
+    The authors use 8 rows of each domain in a batch.
+
+    Differences: the context network is trained; DomainBed leaves it out of the optimizer. Domains come from the rows'
+    metadata, not from their places in the batch.
+    """
+
+    aliases = ("ARM-CML",)
+    paper = "Zhang et al. 2021"
+    needs = Needs(groups="domains", sampler="groups", whole_groups=True)
+    stackable = True
+
+    context_width = hparam(64, "the context network's width or channels", valid="[1, 65536]")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        x, width = self.context.train.batch(torch.arange(1)).x, self.context_width
+        if not (isinstance(x, Tensor) and x.is_floating_point() and x.ndim in (2, 4)):
+            raise UserError("ARM appends to its inputs, so they must be images or vectors. Choose another algorithm.")
+        first = next(layer for layer in self.model.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+        if x.ndim == 2:
+            self.context_network = perceptron([x.shape[1], width, width, x.shape[1]])
+            widen(first, x.shape[1])
+        else:
+            self.context_network = nn.Sequential(
+                *(layer for c in (x.shape[1], width) for layer in _block(c, width)), nn.Conv2d(width, 1, 5, padding=2)
+            )
+            widen(first, 1 if isinstance(first, nn.Conv2d) else x[0, 0].numel())
+
+    def process_batch(self, batch: Batch) -> Results:
+        x, y_true, metadata = batch
+        g = self.grouper.metadata_to_group(metadata)
+        summaries, _ = group_mean(self.context_network(x), g, self.grouper.n_groups)
+        return super().process_batch(Batch(torch.cat([x, summaries.index_select(0, g)], dim=1), y_true, metadata))
+
+    def objective(self, results: Results) -> Tensor:
+        return self.mean_loss(results)
+
+
+def _block(c_in: int, c_out: int) -> list[nn.Module]:
+    return [nn.Conv2d(c_in, c_out, 5, padding=2, bias=False), nn.BatchNorm2d(c_out), nn.ReLU()]

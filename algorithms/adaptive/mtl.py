@@ -1,0 +1,48 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import Choice, Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.groups import group_mean
+from shiftzoo.data.batch import Batch
+from shiftzoo.models.surgery import linear_classifier, widen
+
+
+class MTL(SingleModelAlgorithm):
+    """Marginal transfer learning: the classifier also sees the mean features of the row's domain.
+
+    In training that mean is a moving average, in which `ema` weights the new value. At test time it is the mean over
+    the domain's rows in the batch. Minimizes the sum of the domains' losses.
+
+    Differences: DomainBed overwrites the mean with noise, in training and in testing.
+    """
+
+    paper = "Blanchard et al. 2011, 2021"
+    needs = Needs(groups="domains", sampler="groups", whole_groups=True)
+    stackable = True
+
+    ema = hparam(
+        0.99, "the weight of the batch", valid="(0, 1]", search=Choice(0.5, 0.9, 0.99, 1.0), aliases=("mtl_ema",)
+    )
+
+    embeddings: Tensor
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        widen(linear_classifier(self.model, self.name), self.model.d_features)
+        self.register_buffer("embeddings", torch.zeros(self.grouper.n_groups, self.model.d_features))
+
+    def process_batch(self, batch: Batch) -> Results:
+        x, y_true, metadata = batch
+        g, z = self.grouper.metadata_to_group(metadata), self.model.featurizer(x)
+        means, counts = group_mean(z, g, self.grouper.n_groups)
+        if self.training:
+            means = self.ema * means + (1 - self.ema) * self.embeddings
+            self.remember(self.embeddings, torch.where(counts.unsqueeze(1) > 0, means, self.embeddings))
+        y_pred = self.model.classifier(torch.cat([z, means.index_select(0, g)], dim=1))
+        return {"g": g, "y_true": y_true, "metadata": metadata, "features": z, "y_pred": y_pred}
+
+    def objective(self, results: Results) -> Tensor:
+        return self.group_losses(results)[0].sum()

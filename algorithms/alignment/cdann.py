@@ -1,0 +1,41 @@
+from typing import Any
+
+from torch import Tensor, nn
+
+from shiftzoo.algorithms import LogUniform, Needs, hparam
+from shiftzoo.algorithms.alignment.adversarial import Adversarial
+from shiftzoo.algorithms.alignment.dann import discriminate
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.groups import group_mean, masked_mean
+
+
+class CDANN(Adversarial):
+    """Learn features from which a discriminator cannot tell the domain, even when it knows the class.
+
+    As alternating DANN, but the discriminator sees the features plus an embedding of the class, and its
+    cross-entropy counts every class alike.
+
+    Differences: the mean is over the classes in the batch; DomainBed divides by the largest label + 1. Like it, and
+    unlike the paper, there is one discriminator for all classes.
+    """
+
+    paper = "Li et al. 2018"
+    needs = Needs(groups="domains", sampler="groups", features=True, classification=True)
+
+    grad_penalty = hparam(0.0, "weight of the discriminator's slope", valid="[0, inf)", search=LogUniform(0.01, 10))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.class_embedding = nn.Embedding(self.context.n_outputs, self.model.d_features)
+
+    def sides(self) -> tuple[list[Any], list[Any]]:
+        return [self.model], [self.discriminator, self.class_embedding]
+
+    def objective(self, results: Results) -> Tensor:
+        loss = results["classification_loss"] = self.mean_loss(results)
+        y = results["y_true"]
+        u = results["features"] + self.class_embedding(y)
+        rows, slope = discriminate(self.discriminator, u, results["g"], self.grad_penalty)
+        by_class, counts = group_mean(rows, y, self.context.n_outputs)
+        q = results["domain_classification_loss"] = masked_mean(by_class, counts > 0) + slope
+        return q if self.turn == "discriminator" else loss - self.penalty_weight * q

@@ -1,0 +1,75 @@
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from shiftzoo.algorithms import Choice, LogUniform, MultiModelAlgorithm, Needs, Player, Uniform, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.models.networks import perceptron
+from shiftzoo.models.surgery import end_with
+
+
+class URM(MultiModelAlgorithm):
+    """Uniform risk minimization: spread the features evenly, so that no region of them is rare.
+
+    The featurizer ends in the activation `output`. On each batch the model minimizes the mean loss +
+    `penalty_weight` x a discriminator's loss at taking its features for uniform noise. Then the discriminator
+    minimizes its loss on real noise + `penalty_weight` x its loss on those features.
+    """
+
+    paper = "Krishnamachari et al. 2024"
+    needs = Needs(features=True)
+    logged_fields = ["classification_loss", "penalty", "discriminator_loss"]
+    stopping_losses = ["classification_loss"]
+
+    penalty_weight = hparam(
+        0.1, "weight of the features' terms", valid="[0, inf)", search=Uniform(0, 0.2), aliases=("urm_adv_lambda",)
+    )
+    output = hparam(
+        "tanh",
+        "the last activation",
+        valid=("tanh", "relu"),
+        search=Choice("tanh", "relu"),
+        aliases=("urm_generator_output",),
+    )
+    disc_layers = hparam(
+        2,
+        "the discriminator's hidden layers",
+        valid="[0, 100]",
+        search=Choice(2, 3, 4),
+        aliases=("urm_discriminator_hidden_layers",),
+    )
+    disc_width = hparam(100, "their width", valid="[1, 65536]")
+    disc_lr = hparam(
+        1.0,
+        "its learning rate",
+        valid="[0, inf)",
+        search=LogUniform(0.02, 0.63),
+        unit="lr",
+        aliases=("urm_discriminator_lr",),
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        end_with(self.model.featurizer, nn.Tanh() if self.output == "tanh" else nn.ReLU())
+        widths = [self.model.d_features, *[self.disc_width] * self.disc_layers, 1]
+        self.discriminator = perceptron(widths, activation=nn.LeakyReLU)
+
+    def players(self) -> dict[str, Player]:
+        return {"model": Player(self.model), "discriminator": Player(self.discriminator, lr=self.disc_lr)}
+
+    def verdict_loss(self, z: Tensor, is_noise: bool) -> Tensor:
+        logits = self.discriminator(z)
+        return -F.logsigmoid(logits if is_noise else -logits).mean()
+
+    def objective(self, results: Results) -> Tensor:
+        loss = results["classification_loss"] = self.mean_loss(results)
+        penalty = results["penalty"] = self.verdict_loss(results["features"], is_noise=True)
+        return loss + self.penalty_weight * penalty
+
+    def play(self, results: Results) -> None:
+        results["objective"] = self.minimize(self.objective(results), "model")
+        z = results["features"].detach()
+        noise = self.draws.uniform("noise", *z.shape, low=-1 if self.output == "tanh" else 0)
+        loss = self.verdict_loss(noise, is_noise=True) + self.penalty_weight * self.verdict_loss(z, is_noise=False)
+        results["discriminator_loss"] = self.minimize(loss, "discriminator")

@@ -1,0 +1,1 @@
+"""Weight averaging: predict with the mean of many networks."""

@@ -1,0 +1,45 @@
+from torch import Tensor
+
+from shiftzoo.algorithms import LogUniform, MultiModelAlgorithm, Player, Recipe, hparam
+from shiftzoo.algorithms.averaged.moving_average import MovingAverage
+from shiftzoo.algorithms.group_algorithm import Results
+
+
+class _ClassifierFirst(MultiModelAlgorithm):
+    linear_steps = hparam(0, "as ERMPlusPlus's")
+    linear_lr = hparam(0.0, "as ERMPlusPlus's")
+
+    def players(self) -> dict[str, Player]:
+        return {"model": Player(self.model), "classifier": Player(self.model.classifier, lr=self.linear_lr)}
+
+    @property
+    def turn(self) -> str:
+        return "classifier" if self.t < self.linear_steps else "model"
+
+    def objective(self, results: Results) -> Tensor:
+        return self.mean_loss(results)
+
+
+class ERMPlusPlus(MovingAverage):
+    """ERM that first trains the classifier alone, and predicts with the mean of its later weights.
+
+    The classifier has its own optimizer for the first `linear_steps`. The mean is over the weights after step number
+    `average_from` and after every later one.
+
+    Differences: DomainBed's boundaries are off by one, and it does not save its counters. The rest of the paper's
+    recipe is settings of the run: pretrained weights and `--scheduler ReduceLROnPlateau`. It does not retrain on the
+    validation rows.
+    """
+
+    aliases = ("ERM++",)
+    paper = "Teterwak et al. 2023"
+
+    linear_steps = hparam(500, "steps of the classifier alone", valid="[0, inf)", unit="steps")
+    linear_lr = hparam(1.0, "their learning rate", valid="[0, inf)", search=LogUniform(0.2, 6.3), unit="lr")
+    average_from = hparam(600, "the first step in the mean", valid="[1, inf)", unit="steps")
+
+    def trained_by(self) -> Recipe:
+        return Recipe(_ClassifierFirst, {"linear_steps": self.linear_steps, "linear_lr": self.linear_lr})
+
+    def share_of_latest(self) -> float:
+        return 1 / max(1, self.t - self.average_from + 1)

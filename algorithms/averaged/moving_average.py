@@ -1,0 +1,81 @@
+from typing import Any
+
+import torch
+
+from shiftzoo.algorithms import GroupAlgorithm, LogUniform, Recipe, hparam
+from shiftzoo.algorithms.buffers import Buffers
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.inference import live_batch_norms, update_statistics
+from shiftzoo.algorithms.wrapper import Layer, Wrapper
+from shiftzoo.core.hparams import OneMinus
+from shiftzoo.data.batch import Batch
+
+
+class Averaging(Wrapper, register=False):
+    @classmethod
+    def objection_to(cls, base: Recipe) -> str | None:
+        return "it trains or averages several models itself" if issubclass(base.core.kind, Wrapper) else None
+
+
+class MovingAverage(Averaging, register=False):
+    """Predicts with a second copy of the algorithm, whose weights follow those being trained.
+
+    The copy's BatchNorm statistics come from its own passes over the training batches.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        recipe = self.trained_by()
+        self.wrap(self.build(recipe, self.model, self.n_train_steps))
+        self.averaged = self.build(recipe.core, self.context.new_model(), self.n_train_steps).requires_grad_(False)
+        self.averaged.load_state_dict(self.trained.state_dict())
+        self.model = self.averaged.model
+        self._norms = live_batch_norms(self.model)
+        self._averages, self._latest = ([p.detach() for p in it.parameters()] for it in (self.averaged, self.trained))
+        self._other_state = (
+            Buffers(self.averaged, without=self.model),
+            Buffers(self.trained, without=self.trained.model),
+        )
+
+    def trained_by(self) -> Recipe:
+        return self.base
+
+    def share_of_latest(self) -> float:
+        """How far the average moves toward the weights after step number `t`."""
+        raise NotImplementedError
+
+    @property
+    def trained(self) -> GroupAlgorithm:
+        return self.inner.inner if isinstance(self.inner, Wrapper) else self.inner
+
+    def after_batch(self, batch: Batch, stepped: bool) -> None:
+        if stepped:
+            torch._foreach_lerp_(self._averages, self._latest, self.share_of_latest())
+            self._other_state[0].put(self._other_state[1].copy())
+            self.averaged.set_extra_state(self.trained.get_extra_state())
+            if self._norms:
+                update_statistics(self.averaged, self._norms, batch)
+
+    def evaluate(self, batch: Batch) -> Results:
+        results = self.averaged.evaluate(batch)
+        self.update_log(results)
+        return results
+
+    def predict(self, batch: Batch) -> Any:
+        return self.averaged.predict(batch)
+
+
+class EMA(MovingAverage):
+    """Predict with an exponential moving average of the weights.
+
+    After each step the average moves 1 - `decay` of the way to the weights. Until that many steps have passed it is
+    their plain mean, so the random start leaves no trace.
+    """
+
+    paper = "Polyak and Juditsky 1992"
+    layer = Layer.AVERAGE
+
+    decay = hparam(0.99, "the weight of the past", valid="[0, 1)", search=OneMinus(LogUniform(1e-3, 0.1)))
+
+    def share_of_latest(self) -> float:
+        return max(1 - self.decay, 1 / self.t)

@@ -1,0 +1,78 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import hparam
+from shiftzoo.algorithms.averaged.moving_average import Averaging
+from shiftzoo.algorithms.inference import outputs_on, recompute_statistics
+from shiftzoo.algorithms.wrapper import Layer
+from shiftzoo.core.errors import warn
+from shiftzoo.data.batch import Batch
+from shiftzoo.optim.averaging import LossValley, set_weights, weights_of
+
+
+class SWAD(Averaging):
+    """Average the weights of every step in the valley of the validation loss.
+
+    A segment is the mean of the weights over `segment_steps` steps. The valley starts at the first segment whose
+    loss is the least of `n_converge`, and ends at the last whose loss is within `tolerance_ratio` of their mean.
+    Training stops after `n_tolerance` segments above that. The result, the mean of the valley's segments, is the
+    last evaluation; those before it show the weights being trained, and cannot be chosen.
+
+    Differences: every segment counts once. The authors' queues count the early ones up to three times.
+    """
+
+    paper = "Cha et al. 2021"
+    layer = Layer.AVERAGE
+    depends_on_length = True
+
+    n_converge = hparam(3, "segments that confirm the start", valid="[1, 100]")
+    n_tolerance = hparam(6, "segments that confirm the end", valid="[1, inf)")
+    tolerance_ratio = hparam(0.3, "how far the loss may rise", valid="[0, inf)")
+    segment_steps = hparam(100, "steps between validation losses", valid="[1, inf)", unit="steps")
+
+    segment: Tensor
+    concluded: Tensor
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.wrap(self.build(self.base, self.model, self.n_train_steps))
+        self.register_buffer("segment", weights_of(self.inner))
+        self.register_buffer("concluded", torch.tensor(False))
+        most = self.n_train_steps // self.segment_steps + 1
+        self.valley = LossValley(self.segment, most, self.n_converge, self.n_tolerance, self.tolerance_ratio)
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.concluded)
+
+    @property
+    def selectable(self) -> bool:
+        return self.finished
+
+    def after_batch(self, batch: Batch, stepped: bool) -> None:
+        in_segment = self.t - int(self.valley.count) * self.segment_steps
+        if stepped:
+            self.segment.lerp_(weights_of(self.inner), 1 / in_segment)
+        left = False
+        if in_segment == self.segment_steps or (in_segment > 0 and self.inner.finished):
+            val = self.context.val
+            self.valley.add(self.segment, self.loss.mean(outputs_on(self.inner, val), val.y).item())
+            left = self.valley.left
+        if left or self.inner.finished:
+            self._conclude()
+
+    def _conclude(self) -> None:
+        self.concluded.fill_(True)
+        if self.valley.start is None:
+            warn("SWAD's validation loss was still falling at the end, so it keeps the last segment. Train for longer.")
+        if self.t > 0:
+            set_weights(self.inner, self.valley.average())
+            recompute_statistics(self.inner)
+
+    def findings(self) -> dict[str, dict[str, list[Any]]]:
+        segments = range(int(self.valley.count))
+        last_steps = [min(self.t, (i + 1) * self.segment_steps) for i in segments]
+        averaged = [int(i in self.valley.span) for i in segments]
+        return {"segments": {"last_step": last_steps, "val_loss": self.valley.trace, "averaged": averaged}}

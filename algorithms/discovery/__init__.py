@@ -1,0 +1,1 @@
+"""Group discovery: a first model shows which rows are the hard ones."""

@@ -1,0 +1,178 @@
+"""What the methods behind `--infer_groups` share."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from shiftzoo.algorithms import GroupAlgorithm, Needs, Recipe, Stage
+from shiftzoo.algorithms.erm import ERM
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.group_log import PER_GROUP, GroupLog
+from shiftzoo.algorithms.needs import PLAIN_SAMPLER
+from shiftzoo.algorithms.staged_algorithm import TwoStages
+from shiftzoo.algorithms.wrapper import Layer
+from shiftzoo.core.errors import UserError, warn
+from shiftzoo.data.batch import Batch
+from shiftzoo.data.dataset import LABEL, Rows
+from shiftzoo.data.grouper import Grouper
+
+FIELD = "inferred environment"
+
+
+class InferredGroups(TwoStages, register=False):
+    """First stages put each training and validation row in one of two environments. The base then trains on those.
+
+    The data's own groups play no part in training. They still index the log, which gains the same columns for the
+    inferred groups, with `_inferred` in place of `_group`.
+    """
+
+    layer = Layer.GROUPS
+    default_base = "groupDRO"
+    crossed_with_label: ClassVar[bool] = False
+    """Whether a base that trains on cells gets class x environment."""
+
+    environment: Tensor
+    """That of each row of `known`."""
+
+    @classmethod
+    def objection_to(cls, base: Recipe) -> str | None:
+        if base.needs().groups == "classes":
+            return "it trains on classes, not on groups"
+        return "it needs the groups of test rows, which are not inferred" if base.needs().whole_groups else None
+
+    @classmethod
+    def needs_around(cls, own: Needs, base: Needs) -> Needs:
+        unlabeled = "no" if base.unlabeled == "optional" else base.unlabeled
+        return dataclasses.replace(super().needs_around(own, base), groups=None, unlabeled=unlabeled)
+
+    @classmethod
+    def base_steps(cls, hparams: Mapping[str, Any], n_steps: int) -> int:
+        return cls.lengths(hparams, n_steps)[1]
+
+    def first_stages(self, n_steps: int) -> list[Stage]:
+        raise NotImplementedError
+
+    def infer(self) -> Tensor:
+        """The environment of each row of `known`, the training rows first."""
+        raise NotImplementedError
+
+    @cached_property
+    def known(self) -> dict[str, Rows]:
+        parts = {"train": self.context.train, "val": self.context.val, "held_out": self.context.held_out}
+        return {name: rows for name, rows in parts.items() if rows is not None}
+
+    def stages(self) -> list[Stage]:
+        needs, config = self.base.needs(), self.config
+        if not (
+            needs.groups or config.uniform_over_groups or config.subsample_groups or config.train_loader == "group"
+        ):
+            raise UserError(
+                f"{self.base.core.kind.name} would not use the groups that {self.name} infers. "
+                "Choose an algorithm that trains on groups, such as groupDRO, or add --uniform_over_groups."
+            )
+        self._fields = self.context.fields | {FIELD: ["0", "1"]}
+        self._cell_fields = [FIELD, LABEL] if self.crossed_with_label else [FIELD]
+        self.inferred = Grouper(self._fields, self._cell_fields if needs.groups in (None, "cells") else [FIELD])
+        self.inferred_log = GroupLog(self.log.metrics, self.inferred.n_groups, by_group=True)
+        self.register_buffer("environment", torch.arange(sum(map(len, self.known.values()))) % 2)
+        first, last = self.lengths(self.hparam_values, self.n_train_steps)
+        return [*self.first_stages(first), Stage("final", last, self._final_stage, self._settle_groups)]
+
+    def _settle_groups(self) -> None:
+        self.environment.copy_(self.infer())
+        if self._found_nothing():
+            warn(f"{self.name} put every training row in one environment, so the last stage is plain ERM.")
+
+    def _found_nothing(self) -> bool:
+        return len(self.environment[: len(self.context.train)].unique()) < 2
+
+    def _environments(self) -> dict[str, Tensor]:
+        return dict(zip(self.known, self.environment.cpu().split(list(map(len, self.known.values()))), strict=True))
+
+    def _final_stage(self, n_steps: int) -> GroupAlgorithm:
+        parts: dict[str, Any] = {
+            name: _with_column(self.known[name], found) for name, found in self._environments().items()
+        }
+        if (unlabeled := self.context.unlabeled) is not None:
+            parts["unlabeled"] = _with_column(unlabeled, torch.zeros_like(unlabeled.ids))
+        context = dataclasses.replace(self.context, fields=self._fields, cell_fields=self._cell_fields, **parts)
+        recipe, settings = (Recipe(ERM), PLAIN_SAMPLER) if self._found_nothing() else (self.base, {})
+        return self.build(recipe, self.context.new_model(), n_steps, self.inferred, context=context, **settings)
+
+    def _regrouped(self, batch: Batch) -> Batch:
+        """With each row's environment as one more metadata column. A test row has none, and gets -1."""
+        assert batch.ids is not None
+        found = torch.full_like(batch.ids, -1)
+        for name, environments in self._environments().items():
+            positions = self.known[name].positions(batch.ids)
+            found = torch.where(positions >= 0, environments[positions], found)
+        return batch.replace(metadata=torch.column_stack([batch.metadata, found]))
+
+    def evaluate(self, batch: Batch) -> Results:
+        if not self.in_last_stage:
+            return super().evaluate(batch)
+        batch = self._regrouped(batch)
+        if batch.metadata[:, -1].min() >= 0:
+            return super().evaluate(batch)
+        batch = batch.to(self.device)
+        results = {"y_pred": self.predict(batch), "y_true": batch.y, "metadata": batch.metadata}
+        self.update_log(results)
+        return results
+
+    def predict(self, batch: Batch) -> Any:
+        own = batch.metadata[:, : len(self.context.fields)]
+        return self.inner.predict(batch.replace(metadata=F.pad(own, (0, 1))))
+
+    # The log.
+
+    def log_fields_of(self, parts: Iterable[GroupAlgorithm]) -> None:
+        super().log_fields_of(parts)
+        self._by_inferred = [field for field in self.logged_fields if field.startswith(PER_GROUP)]
+        self.logged_fields = [field for field in self.logged_fields if field not in self._by_inferred]
+
+    def update_log(self, results: Results) -> None:
+        super().update_log(results)
+        if self.in_last_stage and "objective" in results:
+            self.inferred_log.append(
+                results | {"g": self.inferred.metadata_to_group(results["metadata"])}, self._by_inferred
+            )
+
+    def get_log(self) -> dict[str, float]:
+        row, metric = self.inferred_log.row(self._by_inferred), self.log.metrics[-1]
+        values = [
+            value for name, value in row.items() if name.startswith(f"{metric.name}_group") and not math.isnan(value)
+        ]
+        worst = (min if metric.higher_is_better else max)(values, default=math.nan)
+        by_group = {name.replace("_group:", "_inferred:"): value for name, value in row.items() if "_group:" in name}
+        return super().get_log() | (by_group if self.log.by_group else {}) | {f"{metric.name}_wg_inferred": worst}
+
+    def reset_log(self) -> None:
+        super().reset_log()
+        self.inferred_log.batches.clear()
+
+    def training_state(self) -> dict[str, Any]:
+        return super().training_state() | {"inferred_log": self.inferred_log.batches}
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        super().load_training_state(state)
+        self.inferred_log.load(state["inferred_log"], self.device)
+
+    def findings(self) -> dict[str, dict[str, list[Any]]]:
+        table: dict[str, list[Any]] = {"row_id": [], "split": [], "environment": [], "inferred_group": []}
+        for name, found in self._environments().items():
+            rows = _with_column(self.known[name], found)
+            table["row_id"] += rows.ids.tolist()
+            table["split"] += [name] * len(rows)
+            table["environment"] += found.tolist()
+            table["inferred_group"] += self.inferred.metadata_to_group(rows.metadata).tolist()
+        return super().findings() | {"groups": table}
+
+
+def _with_column(rows: Rows, values: Tensor) -> Rows:
+    return dataclasses.replace(rows, metadata=torch.column_stack([rows.metadata, values]))

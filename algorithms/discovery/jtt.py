@@ -1,0 +1,56 @@
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import GroupAlgorithm, LogUniform, Needs, Recipe, SingleModelAlgorithm, Stage, Uniform, hparam
+from shiftzoo.algorithms.erm import ERM
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.staged_algorithm import TwoStages
+from shiftzoo.core.hparams import override
+from shiftzoo.models.networks import Model
+
+
+class _Upweighted(SingleModelAlgorithm):
+    logged_fields = ["upweighted_share"]
+
+    upweight = hparam(1.0, "as JTT's")
+
+    first: Model
+
+    def objective(self, results: Results) -> Tensor:
+        wrong = self.first(results["batch"].x).argmax(1) != results["y_true"]
+        losses = self.row_losses(results)
+        results["upweighted_share"] = wrong.to(losses).mean()
+        return torch.where(wrong, self.upweight * losses, losses).mean()
+
+
+class JTT(TwoStages):
+    """Just train twice: a second model gives extra weight to the rows that a first one gets wrong.
+
+    The first is trained by ERM and frozen. The second starts afresh, and minimizes the mean loss with the first's
+    mistakes counted `upweight` times.
+
+    Differences: like SubpopBench it judges each batch as it comes and weights the loss; the paper fixes the set of
+    mistakes once and repeats those rows.
+    """
+
+    paper = "Liu et al. 2021"
+    needs = Needs(classification=True)
+
+    first_stage_fraction = override(0.5, Uniform(0.2, 0.8))
+    upweight = hparam(
+        10.0, "the weight of a mistake", valid="(0, inf)", search=LogUniform(1, 10**2.5), aliases=("jtt_lambda",)
+    )
+
+    def stages(self) -> list[Stage]:
+        first, second = self.lengths(self.hparam_values, self.n_train_steps)
+        return [
+            Stage("first", first, lambda n_steps: self.build(Recipe(ERM), self.model, n_steps)),
+            Stage("second", second, self._second_stage),
+        ]
+
+    def _second_stage(self, n_steps: int) -> GroupAlgorithm:
+        second = self.build(Recipe(_Upweighted, {"upweight": self.upweight}), self.context.new_model(), n_steps)
+        assert isinstance(second, _Upweighted)
+        second.first = self.model
+        second.freeze(second.first)
+        return second

@@ -1,0 +1,37 @@
+from typing import Any
+
+from torch import Tensor
+
+from shiftzoo.algorithms import Needs, SingleModelAlgorithm, Uniform, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.data.batch import Batch
+
+
+class LfF(SingleModelAlgorithm):
+    """Learning from failure: weight each row by how hard a deliberately biased model finds it.
+
+    The biased model minimizes a generalized cross-entropy, which makes it lean on the easy rows. With b its loss and
+    l the main model's, the main model minimizes the mean of l weighted by b / (b + l). Both train at once.
+
+    Differences: like SubpopBench, and unlike the authors, it neither smooths the losses nor normalizes them by class.
+    """
+
+    paper = "Nam et al. 2020"
+    needs = Needs(classification=True)
+    logged_fields = ["biased_loss"]
+    stackable = True
+
+    q = hparam(0.7, "how strongly it leans", valid="(0, 1]", search=Uniform(0.05, 0.95), aliases=("LfF_q",))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.biased = self.context.new_model()
+
+    def process_batch(self, batch: Batch) -> Results:
+        return super().process_batch(batch) | {"biased_pred": self.biased(batch[0])}
+
+    def objective(self, results: Results) -> Tensor:
+        losses, biased = self.row_losses(results), self.loss.rows(results["biased_pred"], results["y_true"])
+        generalized = results["biased_loss"] = (self.q * (-self.q * biased.detach()).exp() * biased).mean()
+        weights = (biased / (biased + losses + 1e-8)).detach()
+        return (weights * losses).mean() + generalized

@@ -1,0 +1,99 @@
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import GroupAlgorithm, LogUniform, Needs, Recipe, SingleModelAlgorithm, Stage, hparam
+from shiftzoo.algorithms.discovery.inferred_groups import InferredGroups
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.inference import applied
+from shiftzoo.algorithms.needs import PLAIN_SAMPLER
+from shiftzoo.core.errors import warn
+from shiftzoo.core.groups import group_mean
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.dataset import Rows
+
+
+class _Twins(SingleModelAlgorithm):
+    logged_fields = ["flipped_share"]
+
+    owned_by_main: Tensor
+    labels: Tensor
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.twin = self.context.new_model()
+        self.register_buffer("owned_by_main", self.draws.uniform("owned_by_main", len(self.context.train)) < 0.5)
+        self.register_buffer("labels", self.context.train.y.clone())
+
+    def objective(self, results: Results) -> Tensor:
+        if not self.training:
+            return self.mean_loss(results)
+        rows, n_classes = self.context.train.positions(results["batch"].ids), self.context.n_outputs
+        main, twin = results["y_pred"], self.twin(results["batch"].x)
+        owned, labels = self.owned_by_main[rows].unsqueeze(1), self.labels[rows]
+        by_class, _ = group_mean(self.loss.rows(torch.where(owned, main, twin), labels), labels, n_classes)
+
+        confidence, guess = torch.where(owned, twin, main).detach().softmax(1).max(1)
+        flip = self.draws.uniform("uniform", len(rows)) < (confidence * n_classes - 1) / (n_classes - 1)
+        self.labels[rows] = torch.where(flip, guess, labels)
+        results["flipped_share"] = (self.labels[rows] != results["y_true"]).to(confidence).mean()
+        return by_class.sum()
+
+    def environments(self, rows: Rows) -> Tensor:
+        main, twin = (applied(network, rows, self).argmax(1) != rows.y for network in (self.model, self.twin))
+        environments: Tensor = (main | twin).long()
+        return environments
+
+
+class XRM(InferredGroups):
+    """Cross-risk minimization: twins echo each other's confident mistakes, and the rows that they miss form a group.
+
+    Each twin learns from a random half of the rows, with the classes balanced. A row's working label flips to the
+    other twin's guess, the likelier the surer that is. In the end a row is in environment 1 if either twin misses its
+    true label. A new model then trains on class x environment, by groupDRO unless this is `--infer_groups xrm` for
+    another algorithm. Of `n_settings` pairs of twins, the one that flips most labels wins; one that leaves a class
+    out of an environment scores 0.
+
+    Differences: the twins are the run's network, where the authors' are linear heads on pretrained features. Their
+    batch size is not searched.
+    """
+
+    paper = "Pezeshki et al. 2024"
+    needs = Needs(classification=True)
+    crossed_with_label = True
+
+    twin_lr = hparam(1.0, "the twins' learning rate", valid="[0, inf)", unit="lr")
+    n_settings = hparam(1, "pairs of twins; after the first, each draws a rate and a weight decay", valid="[1, 100]")
+
+    best_score: Tensor
+
+    def first_stages(self, n_steps: int) -> list[Stage]:
+        self.register_buffer("best_score", torch.tensor(-1.0))
+        lengths = [(n_steps + i) // self.n_settings for i in range(self.n_settings)]
+        later = [Stage(f"twins {i + 1}", n, partial(self._twins, i), self._judge) for i, n in enumerate(lengths) if i]
+        return [Stage("twins", lengths[0], partial(self._twins, 0)), *later]
+
+    def _twins(self, setting: int, n_steps: int) -> GroupAlgorithm:
+        rng = stream(self.config.seed, "XRM", setting)
+        drawn = {"lr": self.twin_lr * LogUniform(0.1, 10).draw(rng), "weight_decay": LogUniform(1e-6, 1e-3).draw(rng)}
+        model, settings = (self.context.new_model(), drawn) if setting else (self.model, {"lr": self.twin_lr})
+        return self.build(Recipe(_Twins), model, n_steps, None, **PLAIN_SAMPLER, **settings)
+
+    def _judge(self) -> None:
+        """Keep the environments of the twins that have just finished, if they are the best so far."""
+        twins, y = self.inner, self.context.train.y
+        assert isinstance(twins, _Twins)
+        found = [twins.environments(rows) for rows in self.known.values()]
+        complete = len((2 * y + found[0]).unique()) == 2 * len(y.unique())
+        score = (twins.labels.cpu() != y).float().mean().item() * complete
+        if score > self.best_score:
+            self.best_score.fill_(score)
+            self.environment.copy_(torch.cat(found))
+
+    def infer(self) -> Tensor:
+        self._judge()
+        if self.best_score == 0:
+            warn("XRM's twins flipped no label, or left a class out of an environment. Try n_settings=3.")
+        return self.environment

@@ -1,0 +1,1 @@
+"""Gradient agreement: learn only what the domains agree on."""

@@ -1,0 +1,36 @@
+import contextlib
+from functools import cached_property
+
+from torch import Tensor
+
+from shiftzoo.algorithms import (
+    Needs,
+    SingleModelAlgorithm,
+)
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.groups import (
+    masked_mean,
+)
+from shiftzoo.data.batch import Batch
+from shiftzoo.optim.group_gradients import GroupGradients
+
+
+class ByGroupGradients(SingleModelAlgorithm, register=False):
+    """For methods that compare the gradients of the domains' losses. Evaluation has none, and reports the mean loss."""
+
+    needs = Needs(groups="domains", sampler="groups")
+
+    @cached_property
+    def tape(self) -> GroupGradients:
+        return GroupGradients(self.model)
+
+    def process_batch(self, batch: Batch) -> Results:
+        with self.tape.recording() if self.training else contextlib.nullcontext():
+            return super().process_batch(batch)
+
+    def group_gradients(self, results: Results, differentiable: bool = False) -> list[Tensor]:
+        """For each of `tape.parameters`, a gradient for each domain in the batch."""
+        return self.tape.of(self.row_losses(results), results["g"], differentiable)
+
+    def objective(self, results: Results) -> Tensor:
+        return masked_mean(*self.group_losses(results))

@@ -1,0 +1,73 @@
+import dataclasses
+import itertools
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import Choice, LogUniform, Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.groups import (
+    members_of,
+)
+from shiftzoo.optim.averaging import set_weights, weights_of
+from shiftzoo.optim.optimizers import build_optimizer
+from shiftzoo.optim.stepper import Stepper
+
+
+class MLDG(SingleModelAlgorithm):
+    """Meta-learning: a step on one domain should also help in another.
+
+    Each batch sets `n_meta_test` random domains aside, and pairs each other domain i with one of them, j. A fresh
+    optimizer takes a trial step on i. The gradient is the sum over pairs of i's gradient before that step + `beta` x
+    j's after it, over the number of domains.
+
+    Differences: at least one domain is always left to train on; with two, DomainBed's default silently does nothing.
+    Like DomainBed, and unlike the paper, it does not differentiate through the trial step.
+    """
+
+    paper = "Li et al. 2018"
+    needs = Needs(groups="domains", sampler="groups")
+
+    beta = hparam(
+        1.0, "weight of the domains set aside", valid="[0, inf)", search=LogUniform(0.1, 10), aliases=("mldg_beta",)
+    )
+    n_meta_test = hparam(2, "how many are set aside", valid="[1, inf)", search=Choice(1, 2))
+
+    @cached_property
+    def trial(self) -> Stepper:
+        config = dataclasses.replace(self.config, scheduler=None, skip_grad_norm=None)
+        return self.new_stepper(build_optimizer(config, self.parameter_groups()), config)
+
+    def objective(self, results: Results) -> Tensor:
+        return self.mean_loss(results)
+
+    def backward(self, results: Results) -> None:
+        members, batch = members_of(results["g"]), results["batch"]
+        if len(members) == 1:
+            super().backward(results)
+            return
+        order = self.draws.shuffled("order", list(members))
+        n_aside = min(self.n_meta_test, len(order) - 1)
+        start, parameters = weights_of(self), self.trial.parameters
+        total, results["objective"] = [torch.zeros_like(p) for p in parameters], 0.0
+        self.trial.optimizer.param_groups[0]["lr"] = self.optimizer.param_groups[0]["lr"]
+
+        def add_gradient(rows: Tensor, weight: float) -> tuple[Tensor, ...]:
+            with self.side_pass():
+                loss = self.loss_on(batch, rows)
+            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            torch._foreach_add_(total, gradients, alpha=weight / len(order))
+            results["objective"] += weight / len(order) * loss.detach()
+            return gradients
+
+        for i, j in zip(order[:-n_aside], itertools.cycle(order[-n_aside:])):
+            size = min(len(members[i]), len(members[j]))
+            for parameter, gradient in zip(parameters, add_gradient(members[i][:size], 1.0), strict=True):
+                parameter.grad = gradient.contiguous()
+            self.trial.reset()
+            self.trial.step(size)
+            add_gradient(members[j][:size], self.beta)
+            set_weights(self, start)
+        for parameter, gradient in zip(parameters, total, strict=True):
+            parameter.grad = gradient

@@ -1,0 +1,70 @@
+"""Running an algorithm over rows without training it."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from shiftzoo.algorithms.group_algorithm import GroupAlgorithm
+from shiftzoo.core.randomness import derive, seeded, stream
+from shiftzoo.data.batch import Batch
+from shiftzoo.data.dataset import Rows
+
+BatchNorm = nn.modules.batchnorm._BatchNorm
+
+
+def evaluation_batches(algorithm: GroupAlgorithm, rows: Rows) -> Sequence[Tensor]:
+    """The positions of the rows in each batch."""
+    size = algorithm.config.eval_batch_size
+    if not algorithm.needs.whole_groups:
+        return list(torch.arange(len(rows)).split(size))
+    # Shuffled, since in a file sorted by class a row's neighbours would give its label away.
+    order = torch.from_numpy(stream(0, "evaluation").permutation(len(rows)))
+    g = algorithm.grouper.metadata_to_group(rows.metadata)[order]
+    members = (order[g == group] for group in g.unique())
+    return [batch for group in members for batch in group.tensor_split(-(-len(group) // size))]
+
+
+def outputs_on(algorithm: GroupAlgorithm, rows: Rows, *, logged: bool = False) -> Tensor:
+    """The outputs for every row. Noise is seeded afresh, so evaluating repeats and leaves training's noise alone."""
+    positions = evaluation_batches(algorithm, rows)
+    with seeded(derive(algorithm.config.seed, "evaluation"), algorithm.device):
+        batches = map(rows.batch, positions)
+        outputs = [algorithm.evaluate(batch)["y_pred"] if logged else algorithm.predict(batch) for batch in batches]
+    return torch.cat(outputs).detach().cpu()[torch.cat(list(positions)).argsort()]
+
+
+@torch.no_grad()
+def applied(network: nn.Module, rows: Rows, algorithm: GroupAlgorithm) -> Tensor:
+    """What one of the algorithm's networks gives for every row, in evaluation mode."""
+    algorithm.eval()
+    batches = rows.batches(algorithm.config.eval_batch_size)
+    return torch.cat([network(batch.to(algorithm.device).x).cpu() for batch in batches])
+
+
+def live_batch_norms(network: nn.Module) -> list[BatchNorm]:
+    """Those that gather statistics in training."""
+    return [module for module in network.train().modules() if isinstance(module, BatchNorm) and module.training]
+
+
+def update_statistics(algorithm: GroupAlgorithm, norms: Sequence[BatchNorm], batch: Batch) -> None:
+    algorithm.eval()
+    for norm in norms:
+        norm.train()
+    algorithm.predict(batch)
+    algorithm.eval()
+
+
+def recompute_statistics(algorithm: GroupAlgorithm, n_batches: int = 500) -> None:
+    """Averaged weights give activations that no BatchNorm has seen, so measure them on training batches."""
+    if not (norms := live_batch_norms(algorithm)):
+        return
+    momenta = [norm.momentum for norm in norms]
+    for norm in norms:
+        norm.momentum, norm.num_batches_tracked = None, torch.tensor(0, device=algorithm.device)
+    loader = algorithm.train_loader()
+    batches: Iterable[Batch] = (batch for epoch in range(n_batches) for batch in loader.epoch(epoch))
+    for _, batch in zip(range(n_batches), batches, strict=False):
+        update_statistics(algorithm, norms, batch)
+    for norm, momentum in zip(norms, momenta, strict=True):
+        norm.momentum = momentum

@@ -1,0 +1,52 @@
+from torch import Tensor
+
+from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.invariant.irm import IRM
+from shiftzoo.core.groups import group_variance, masked_mean
+from shiftzoo.core.hparams import switch_step
+
+
+class Bottleneck(SingleModelAlgorithm, register=False):
+    needs = Needs(groups="domains", sampler="groups", features=True)
+
+    ib_weight = hparam(100.0, "weight of V", valid="[0, inf)", search=LogUniform(0.1, 1e5), aliases=("ib_lambda",))
+    ib_anneal_steps = switch_step(500, LogUniform(1, 1e4), "ib_penalty_anneal_iters")
+
+    def bottleneck(self, results: Results) -> Tensor:
+        variances, usable = group_variance(results["features"], results["g"], self.grouper.n_groups)
+        variance = results["feature_variance"] = masked_mean(variances.mean(1), usable)
+        weight: float = self.annealed(0.0, self.ib_weight, at=self.ib_anneal_steps)
+        return weight * variance
+
+
+class IB_ERM(Bottleneck):
+    """Keep the features' variance small, as a stand-in for the information that they hold.
+
+    V is the variance of a feature within a domain, averaged over features and domains. Minimizes the mean of the
+    domains' losses, plus `ib_weight` x V from `ib_anneal_steps` on.
+
+    Differences: a domain with one row in the batch is left out of V, where DomainBed gives NaN.
+    """
+
+    aliases = ("IB-ERM",)
+    paper = "Ahuja et al. 2021"
+    logged_fields = ["feature_variance"]
+    resets_at = ["ib_anneal_steps"]
+    stackable = True
+
+    def objective(self, results: Results) -> Tensor:
+        return masked_mean(*self.group_losses(results)) + self.bottleneck(results)
+
+
+class IB_IRM(Bottleneck, IRM):
+    """IRM, plus IB_ERM's penalty on the features' variance. Each has its own switch."""
+
+    aliases = ("IB-IRM",)
+    paper = "Ahuja et al. 2021"
+    logged_fields = ["penalty", "feature_variance"]
+    resets_at = ["anneal_steps", "ib_anneal_steps"]
+    stackable = True
+
+    def objective(self, results: Results) -> Tensor:
+        return super().objective(results) + self.bottleneck(results)

@@ -1,0 +1,69 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from shiftzoo.algorithms import Choice, LogUniform, MultiModelAlgorithm, Needs, Player, Uniform, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.models.surgery import linear_classifier
+
+
+class Transfer(MultiModelAlgorithm):
+    """Learn features on which no classifier near the model's does much worse in one domain than in another.
+
+    The gap is the largest minus the smallest of the domains' losses under an adversary's classifier. Each batch takes
+    a step on the mean loss, and a step of the featurizer on `penalty_weight` x the gap. Then the adversary starts from
+    the model's classifier and climbs the gap, staying within `delta` of it.
+
+    Differences: DomainBed's `gda` option is left out. Its search always turns it on, and the model then never trains.
+    """
+
+    paper = "Zhang et al. 2021"
+    needs = Needs(groups="domains", sampler="groups", features=True)
+    logged_fields = ["penalty"]
+    accumulates = False
+
+    penalty_weight = hparam(
+        1.0, "weight of the gap", valid="[0, inf)", search=LogUniform(0.01, 10), aliases=("t_lambda",)
+    )
+    delta = hparam(2.0, "the adversary's radius", valid="(0, inf)", search=Uniform(0.1, 3))
+    adv_steps = hparam(10, "its steps", valid="[1, 1000]", search=Choice(1, 2, 5), aliases=("d_steps_per_g",))
+    adv_lr = hparam(1e-3, "their size", valid="[0, inf)", search=LogUniform(10**-4.5, 10**-2.5), aliases=("lr_d",))
+
+    adversary: Tensor
+    """Outputs x (features + 1), the bias last."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.register_buffer("adversary", self._classifier())
+
+    def players(self) -> dict[str, Player]:
+        return {"model": Player(self.model)}
+
+    def objective(self, results: Results) -> Tensor:
+        return self.mean_loss(results)
+
+    def play(self, results: Results) -> None:
+        super().play(results)
+        if len(results["g"].unique()) < 2:
+            return
+        featurizer, x = self.model.featurizer, results["batch"].x
+        with self.side_pass():
+            self.minimize(self._gap(featurizer(x), self.adversary, results), "model", only=featurizer)
+            z = featurizer(x).detach()
+        adversary = centre = self._classifier()
+        for _ in range(self.adv_steps):
+            adversary = adversary.detach().requires_grad_()
+            gap = results["penalty"] = self._gap(z, adversary, results)
+            offset = adversary.detach() + self.adv_lr * torch.autograd.grad(gap, adversary)[0] - centre
+            adversary = centre + offset * (self.delta / offset.norm()).clamp(max=1)
+        self.remember(self.adversary, adversary)
+
+    def _classifier(self) -> Tensor:
+        layer = linear_classifier(self.model, self.name)
+        return torch.column_stack([layer.weight, layer.bias]).detach()
+
+    def _gap(self, z: Tensor, head: Tensor, results: Results) -> Tensor:
+        losses, present = self.group_losses(results | {"y_pred": F.linear(z, head[:, :-1], head[:, -1])})
+        return self.penalty_weight * (losses[present].max() - losses[present].min())

@@ -1,0 +1,1 @@
+"""Mixing: train on blends and perturbations of rows or features."""

@@ -1,0 +1,46 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import SingleModelAlgorithm, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.trees import take
+from shiftzoo.data.batch import Batch
+
+
+class Blending(SingleModelAlgorithm, register=False):
+    """For methods that train on blends of two rows. The logs, and evaluation, describe the rows unblended."""
+
+    mix = hparam("auto", "what is blended; auto takes features only for tokens", valid=("auto", "inputs", "features"))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        x = self.context.train.batch(torch.arange(1)).x
+        real = isinstance(x, Tensor) and x.is_floating_point()
+        if self.mix == "inputs" and not real:
+            raise UserError(f"{self.name} can blend inputs only if they are real numbers. Use mix=features.")
+        self.blends_inputs = real and self.mix != "features"
+
+    def blended_loss(self, results: Results) -> Tensor:
+        raise NotImplementedError
+
+    def process_batch(self, batch: Batch) -> Results:
+        return self.process_for_log(batch) if self.training and self.blends_inputs else super().process_batch(batch)
+
+    def objective(self, results: Results) -> Tensor:
+        return self.blended_loss(results) if self.training else self.mean_loss(results)
+
+    def material(self, results: Results) -> Tensor:
+        material: Tensor = results["batch"].x if self.blends_inputs else results["features"]
+        return material
+
+    def losses_of_blends(self, results: Results, first: Tensor, second: Tensor, shares: Tensor) -> Tensor:
+        """`shares` says how much comes from the `first` rows: one number for each blend, or one for each entry."""
+        material, y = self.material(results), results["y_true"]
+        shares = shares.reshape(*shares.shape, *[1] * (material.ndim - shares.ndim))
+        blends = material[second].lerp(material[first], shares)
+        outputs = self.model(blends) if self.blends_inputs else self.model.classifier(blends)
+        share = shares.flatten(1).mean(1)
+        return self.loss.rows(outputs, take(y, second)).lerp(self.loss.rows(outputs, take(y, first)), share)

@@ -1,0 +1,1 @@
+"""Regularizers: small outputs, flat minima, or features near the pretrained ones."""

@@ -1,0 +1,81 @@
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from shiftzoo.algorithms import (
+    Choice,
+    Needs,
+    SingleModelAlgorithm,
+    hparam,
+)
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.errors import UserError, suggestion, warn
+from shiftzoo.data.batch import Batch
+
+
+class MIRO(SingleModelAlgorithm):
+    """Keep a pretrained featurizer's activations predictable from what they were before training.
+
+    With h a layer's output and h0 that of a frozen copy, the penalty is half the mean of (h - h0)^2 / s + log s,
+    summed over the `layers`. Each channel's variance s is learned, from 0.1. Minimizes the mean loss +
+    `penalty_weight` x that, which can be negative.
+
+    Differences: by default only the featurizer's output is compared; the authors compare five depths of a ResNet.
+    """
+
+    paper = "Cha et al. 2022"
+    needs = Needs(features=True)
+    logged_fields = ["penalty"]
+    stackable = True
+
+    penalty_weight = hparam(0.1, "weight of the drift", valid="[0, inf)", search=Choice(0.01, 0.1), aliases=("ld",))
+    lr_mult = hparam(10.0, "the variances' learning rate, over --lr", valid="[0, inf)")
+    layers: list[str] = hparam([], "submodules of the featurizer to compare, such as conv1,dense; otherwise its output")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.config.pretrained_model_path is None:
+            warn("MIRO stays near the first weights, and these are random. Give it --pretrained_model_path.")
+        known = [name for name, _ in self.model.featurizer.named_modules() if name]
+        for name in set(self.layers) - set(known):
+            raise UserError(f"MIRO's layers: the featurizer has no submodule '{name}'. {suggestion(name, known)}")
+        self.original = copy.deepcopy(self.model.featurizer)
+        self.freeze(self.original)
+        _, activations = self._tapped(self.original, self.context.train.batch(torch.arange(1)).to(self.device).x)
+        start = math.log(math.expm1(0.1 - 1e-5))
+        self.beta = nn.ParameterList(torch.full((h.shape[-1],), start) for h in activations)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        variances = {"params": self.beta.parameters(), "lr": self.config.lr * self.lr_mult}
+        return [{"params": self.model.parameters()}, variances]
+
+    def _tapped(self, featurizer: nn.Module, x: Any) -> tuple[Tensor, list[Tensor]]:
+        """The features, and the outputs of the layers with their channels last."""
+        found: list[Tensor] = []
+        hooks = [
+            featurizer.get_submodule(name).register_forward_hook(lambda _, __, output: found.append(output.clone()))
+            for name in self.layers or [""]
+        ]
+        features = featurizer(x)
+        for hook in hooks:
+            hook.remove()
+        return features, [h.movedim(1, -1) if h.ndim == 4 else h for h in found]
+
+    def process_batch(self, batch: Batch) -> Results:
+        x, y_true, metadata = batch
+        features, now = self._tapped(self.model.featurizer, x)
+        drifts = [h - h0 for h, h0 in zip(now, self._tapped(self.original, x)[1], strict=True)]
+        results = {"g": self.grouper.metadata_to_group(metadata), "y_true": y_true, "metadata": metadata}
+        return results | {"features": features, "y_pred": self.model.classifier(features), "drifts": drifts}
+
+    def objective(self, results: Results) -> Tensor:
+        variances = [F.softplus(beta) + 1e-5 for beta in self.beta]
+        terms = [
+            (drift.square() / s + s.log()).mean() / 2 for drift, s in zip(results["drifts"], variances, strict=True)
+        ]
+        penalty = results["penalty"] = torch.stack(terms).sum()
+        return self.mean_loss(results) + self.penalty_weight * penalty

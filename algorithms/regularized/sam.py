@@ -1,0 +1,70 @@
+from typing import Any
+
+import torch
+
+from shiftzoo.algorithms import Choice, Recipe, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms.buffers import Buffers
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.wrapper import Layer, Wrapper
+from shiftzoo.core.hparams import override
+from shiftzoo.data.batch import Batch
+from shiftzoo.optim.stepper import total_norm
+
+
+class SAM(Wrapper):
+    """Sharpness-aware minimization: step with the gradient at the worst weights nearby.
+
+    With g the gradient of the objective, it takes the gradient again at theta + `rho` g / |g|, on the same batch with
+    the same draws, and steps from theta with that. `adaptive` measures the distance relative to each weight.
+
+    Differences: only the first pass updates BatchNorm's statistics, where SWAD's version updates them twice.
+    """
+
+    paper = "Foret et al. 2021"
+    layer = Layer.GRADIENT
+    logged_fields = ["perturbed_objective"]
+
+    rho = hparam(0.05, "radius of the neighbourhood", valid="[0, inf)", search=Choice(0.01, 0.02, 0.05, 0.1))
+    adaptive = hparam(False, "scale the neighbourhood by the size of each weight")
+
+    inner: SingleModelAlgorithm
+
+    @classmethod
+    def objection_to(cls, base: Recipe) -> str | None:
+        single = issubclass(base.kind, SingleModelAlgorithm) and base.kind._update is SingleModelAlgorithm._update
+        return None if single else "it needs a method that takes one step on one gradient"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.wrap(self.build(self.base, self.model, self.n_train_steps))
+        self.inner.after_backward = self._take_gradient_uphill
+        self._state = Buffers(self.inner)
+
+    def update(self, batch: Batch) -> Results:
+        self._state_before = self._state.copy()
+        return super().update(batch)
+
+    def _take_gradient_uphill(self, results: Results) -> None:
+        gradients = {p: p.grad for p in self.inner.parameters() if p.grad is not None}
+        start = {p: p.detach().clone() for p in gradients}
+        with torch.no_grad():
+            scaled = {p: g * p if self.adaptive else g for p, g in gradients.items()}
+            length = self.rho / (total_norm(list(scaled.values())) + 1e-12)
+            for p, direction in scaled.items():
+                p.addcmul_(direction * p if self.adaptive else direction, length).grad = None
+        self.inner.draws.rewind()
+        with self._state.lent(self._state_before):
+            again = self.inner.process_batch(results["batch"]) | {"batch": results["batch"]}
+            self.inner.backward(again)
+        results["perturbed_objective"] = again["objective"]
+        for p, values in start.items():
+            p.detach().copy_(values)
+
+
+class ASAM(SAM):
+    """SAM with `adaptive=true`, and the radius that suits it."""
+
+    paper = "Kwon et al. 2021"
+
+    adaptive = True
+    rho = override(2.0, Choice(0.5, 1.0, 2.0))

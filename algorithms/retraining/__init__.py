@@ -1,0 +1,1 @@
+"""Last-layer retraining: keep the features, and fit the classifier again."""

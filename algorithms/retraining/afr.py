@@ -1,0 +1,112 @@
+import copy
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import (
+    Choice,
+    GroupAlgorithm,
+    LogUniform,
+    Needs,
+    Recipe,
+    hparam,
+)
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.inference import applied
+from shiftzoo.algorithms.retraining.head import HeadOnly, Retraining
+from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.batch import Batch
+from shiftzoo.data.dataset import LABEL, Rows
+from shiftzoo.data.loader import FullBatches, TrainLoader
+from shiftzoo.data.samplers import stratified_share
+
+
+class _AnchoredHead(HeadOnly):
+    logged_fields = ["anchor_distance"]
+
+    gamma = hparam(0.0, "as AFR's")
+    anchor_weight = hparam(0.0, "as AFR's")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.anchor = copy.deepcopy(self.model.classifier)
+        self.freeze(self.anchor)
+
+    @cached_property
+    def features(self) -> Tensor:
+        return applied(self.model.featurizer, self.context.train, self).to(self.device)
+
+    @cached_property
+    def row_weights(self) -> Tensor:
+        y = self.context.train.y.to(self.device)
+        right = self.anchor(self.features).softmax(1).gather(1, y.unsqueeze(1)).squeeze(1)
+        weights: Tensor = (-self.gamma * right - torch.bincount(y)[y].log()).softmax(0)
+        return weights
+
+    def train_loader(self) -> TrainLoader:
+        return FullBatches(**vars(super().train_loader()), features=self.features)
+
+    def process_batch(self, batch: Batch) -> Results:
+        if batch.features is None:
+            return super().process_batch(batch)
+        results = {"g": self.grouper.metadata_to_group(batch.metadata), "y_true": batch.y, "metadata": batch.metadata}
+        return results | {"features": batch.features, "y_pred": self.model.classifier(batch.features)}
+
+    def objective(self, results: Results) -> Tensor:
+        if not self.training:
+            return self.mean_loss(results)
+        loss = self.row_weights[self.context.train.positions(results["batch"].ids)] @ self.row_losses(results)
+        pairs = zip(self.model.classifier.parameters(), self.anchor.parameters(), strict=True)
+        distance = results["anchor_distance"] = torch.stack([(now - then).square().sum() for now, then in pairs]).sum()
+        return loss + self.anchor_weight * distance
+
+
+class AFR(Retraining):
+    """Automatic feature reweighting: refit the classifier on rows that it has not seen, stressing those it gets wrong.
+
+    The first stage trains on 80% of the training rows. In the rest, a row's weight is proportional to
+    exp(-`gamma` x the probability of its class) over its class's size. The classifier then minimizes the weighted
+    loss + `anchor_weight` x its squared distance from where it was, by gradient descent on all those rows at once.
+    It needs no groups, though the authors tune `gamma` and choose the epoch with them.
+    """
+
+    paper = "Qiu et al. 2023"
+    needs = Needs(classification=True)
+
+    gamma = hparam(10.0, "how much a mistake counts", valid="[0, inf)", search=LogUniform(1, 20))
+    anchor_weight = hparam(
+        0.0, "weight of the distance", valid="[0, inf)", search=Choice(0.0, 0.001, 0.1), aliases=("reg_coeff",)
+    )
+    head_lr = hparam(0.01, "the second stage's learning rate", valid="[0, inf)")
+    clip_norm: float | None = hparam(1.0, "its gradient's largest norm, or none", valid="(0, inf)", optional=True)
+
+    @cached_property
+    def _parts(self) -> list[Rows]:
+        """The rows of the second stage, and those of the first."""
+        train = self.context.train
+        if len(train) < 5:
+            raise UserError("AFR sets a fifth of the training rows aside, so it needs at least 5.")
+        parts = stratified_share(train.y.numpy(), 0.2, stream(self.config.seed, "AFR"))
+        return [train.take(torch.from_numpy(part)) for part in parts]
+
+    def feature_stage(self, n_steps: int) -> GroupAlgorithm:
+        return self.build(self.base, self.model, n_steps, context=self.context.training_on(self._parts[1]))
+
+    def prepare_head(self) -> None:
+        if missing := set(self.context.train.y.tolist()) - set(self._parts[0].y.tolist()):
+            names = listing(self.context.fields[LABEL][label] for label in sorted(missing))
+            warn(f"These classes are too small to have a row in AFR's second stage, so it ignores them: {names}.")
+
+    def head_stage(self, n_steps: int) -> GroupAlgorithm:
+        return self.build_head(
+            Recipe(_AnchoredHead, {"gamma": self.gamma, "anchor_weight": self.anchor_weight}),
+            n_steps,
+            context=self.context.training_on(self._parts[0]),
+            max_grad_norm=min(filter(None, [self.clip_norm, self.config.max_grad_norm]), default=None),
+            optimizer="SGD",
+            optimizer_kwargs={},
+            weight_decay=0.0,
+        )

@@ -1,0 +1,88 @@
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import GroupAlgorithm, LogUniform, Needs, Recipe, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.inference import applied
+from shiftzoo.algorithms.retraining.head import HeadOnly, Retraining
+from shiftzoo.core.errors import warn
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.dataset import Rows
+from shiftzoo.data.samplers import equal_subsample
+from shiftzoo.models.surgery import linear_classifier
+from shiftzoo.optim.sparse_fit import sparse_linear_fit
+
+
+class _SparseHead(HeadOnly):
+    logged_fields = ["l1_norm"]
+
+    l1_weight = hparam(0.0, "as DFR's")
+
+    def objective(self, results: Results) -> Tensor:
+        norm = results["l1_norm"] = linear_classifier(self.model, "DFR").weight.abs().sum()
+        return self.mean_loss(results) + self.l1_weight * norm
+
+
+class DFR(Retraining):
+    """Deep feature reweighting: fit a sparse new classifier on held-out rows, equally many from each cell.
+
+    `solver=steps` (SubpopBench) minimizes the mean loss + `l1_weight` x the sum of the absolute weights.
+    `solver=exact` (the paper) standardizes the features, solves that problem to convergence on each of
+    `n_subsamples` subsamples and averages the solutions; the first stage then has all the run's steps.
+
+    Differences: it fits on half of the validation rows, and only the other half is `val`. SubpopBench fits and
+    selects on the same rows, which inflates its validation scores.
+    """
+
+    paper = "Kirichenko et al. 2023"
+    needs = Needs(groups="cells", held_out=True)
+
+    l1_weight = hparam(
+        0.1, "weight of the L1 norm", valid="[0, inf)", search=LogUniform(0.01, 10**0.5), aliases=("dfr_reg",)
+    )
+    solver = hparam("steps", "how the classifier is fitted", valid=("steps", "exact"))
+    n_subsamples = hparam(10, "solutions to average", valid="[1, 1000]", only_if={"solver": "exact"})
+    first_stage_fraction = hparam(
+        0.75, "the first stage's share of the run's steps", valid="(0, 1)", only_if={"solver": "steps"}
+    )
+    head_lr = hparam(10.0, "the second stage's learning rate", valid="[0, inf)", unit="lr", only_if={"solver": "steps"})
+
+    @classmethod
+    def lengths(cls, hparams: Mapping[str, Any], n_steps: int) -> tuple[int, int]:
+        return (n_steps, 0) if hparams["solver"] == "exact" else super().lengths(hparams, n_steps)
+
+    def head_stage(self, n_steps: int) -> GroupAlgorithm:
+        context = self.context.training_on(self.context.held_out or self.context.train)
+        recipe = Recipe(_SparseHead, {"l1_weight": self.l1_weight})
+        return self.build_head(recipe, n_steps, context=context, subsample_groups=True, weight_decay=0.0)
+
+    def prepare_head(self) -> None:
+        rows = self.context.held_out or self.context.train
+        sizes = self.cells.counts(rows.metadata)
+        if (smallest := int(sizes[sizes > 0].min())) < 5:
+            warn(f"DFR fits on only {smallest} of each cell's held-out rows, as the smallest cell has no more.")
+        if self.solver == "exact":
+            self._solve(rows)
+        else:
+            super().prepare_head()
+
+    def _solve(self, rows: Rows) -> None:
+        z = applied(self.model.featurizer, rows, self).double()
+        mean, spread = z.mean(0), z.std(0, correction=0)
+        spread = torch.where(spread > 0, spread, math.inf)
+        g, rng = self.cells.metadata_to_group(rows.metadata).numpy(), stream(self.config.seed, "DFR")
+        subsamples = [torch.from_numpy(equal_subsample(g, rng)) for _ in range(self.n_subsamples)]
+        fits = [
+            sparse_linear_fit(
+                (z[kept] - mean) / spread, rows.y[kept], self.loss, self.context.n_outputs, self.l1_weight
+            )
+            for kept in subsamples
+        ]
+        weight, bias = (torch.stack(parts).mean(0) for parts in zip(*fits, strict=True))
+        classifier = linear_classifier(self.model, self.name)
+        classifier.weight.detach().copy_(weight / spread)
+        classifier.bias.detach().copy_(bias - (weight / spread) @ mean)

@@ -1,0 +1,1 @@
+"""Reweighting: rare groups and classes count for more."""

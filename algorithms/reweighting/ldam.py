@@ -1,0 +1,41 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import Choice, LogUniform, Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.metrics import one_hot
+
+
+class LDAM(SingleModelAlgorithm):
+    """Ask for a wider margin on rare classes.
+
+    A class's margin is proportional to its size^(-1/4), the largest being `max_margin`. Minimizes the cross-entropy
+    of `scale` x the logits, less the margin on the true class. Predicts with the plain logits, so its probabilities
+    are far less sure than they should be.
+
+    Differences: like SubpopBench, and unlike the paper, it has no cosine classifier and no deferred reweighting.
+    """
+
+    paper = "Cao et al. 2019"
+    needs = Needs(classification=True)
+    stackable = True
+
+    max_margin = hparam(
+        0.5, "the rarest class's margin", valid="[0, inf)", search=LogUniform(0.1, 10**-0.1), aliases=("max_m",)
+    )
+    scale = hparam(30.0, "factor on the logits", valid="(0, inf)", search=Choice(10.0, 30.0))
+
+    relative_margins: Tensor
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        sizes = self.context.class_counts().to(torch.get_default_dtype())
+        margins = torch.where(sizes > 0, sizes**-0.25, 0)
+        self.register_buffer("relative_margins", margins / margins.max(), persistent=False)
+
+    def objective(self, results: Results) -> Tensor:
+        logits, y = results["y_pred"], results["y_true"]
+        margins = self.max_margin * self.relative_margins * one_hot(y, logits)
+        return self.loss.mean(self.scale * (logits - margins), y)

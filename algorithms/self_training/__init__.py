@@ -1,0 +1,1 @@
+"""Self-training: the model labels unlabeled rows for itself."""

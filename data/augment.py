@@ -1,0 +1,116 @@
+"""Weak and strong views of a batch of inputs. Each row gets its own changes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from shiftzoo.core.scores import Ints
+
+View = Callable[[Tensor, np.random.Generator], Tensor]
+
+
+@dataclass(frozen=True)
+class TableViews:
+    """Some of a row's values are replaced by those of other rows, so each column keeps its own distribution."""
+
+    column_of_input: Ints
+    """The inputs made from one column, such as a category's, are replaced together."""
+
+    def weak(self, x: Tensor, rng: np.random.Generator) -> Tensor:
+        return self._swapped(x, 0.05, rng)
+
+    def strong(self, x: Tensor, rng: np.random.Generator) -> Tensor:
+        return self._swapped(x, 0.3, rng)
+
+    def _swapped(self, x: Tensor, share: float, rng: np.random.Generator) -> Tensor:
+        shape = len(x), self.column_of_input.max() + 1
+        source = np.where(rng.random(shape) < share, rng.integers(len(x), size=shape), np.arange(len(x))[:, None])
+        return x.gather(0, torch.from_numpy(source[:, self.column_of_input]))
+
+
+@dataclass(frozen=True)
+class ImageViews:
+    """For images with values from 0 to 1 and any number of channels. None is mirrored, which would change a digit."""
+
+    n_operations: int
+
+    def weak(self, x: Tensor, rng: np.random.Generator) -> Tensor:
+        """A shift by whole pixels, of up to an eighth of the image."""
+        shift = torch.from_numpy(rng.uniform(-0.25, 0.25, (2, len(x)))).to(x.dtype)
+        return _warped(x, {(0, 2): shift[0], (1, 2): shift[1]}, "nearest")
+
+    def strong(self, x: Tensor, rng: np.random.Generator) -> Tensor:
+        """The weak view, then RandAugment's operations at random strengths, then a grey patch."""
+        x = self.weak(x, rng)
+        for _ in range(self.n_operations):
+            chosen = rng.integers(len(_OPERATIONS), size=len(x))
+            strengths = torch.from_numpy(rng.random((len(x), 1, 1, 1))).to(x.dtype)
+            for operation in np.unique(chosen):
+                rows = torch.from_numpy(np.flatnonzero(chosen == operation))
+                x[rows] = _OPERATIONS[operation](x[rows], strengths[rows])
+        sides = torch.from_numpy(rng.uniform(0, 0.5, len(x)))
+        return x.masked_fill(boxes(x, sides, torch.from_numpy(rng.random((len(x), 2)))), 0.5)
+
+
+Views = TableViews | ImageViews
+
+
+def boxes(x: Tensor, sides: Tensor, centres: Tensor) -> Tensor:
+    """A mask of one box in each row of `x`, over its last `centres.shape[1]` dimensions.
+
+    Sides and centres are shares of the whole, and a box is clipped at the edges.
+    """
+    mask = torch.ones(len(x), *[1] * (x.ndim - 1), dtype=torch.bool, device=x.device)
+    for dim, centre in enumerate(centres.T, start=x.ndim - centres.shape[1]):
+        places = (torch.arange(x.shape[dim], device=x.device) + 0.5) / x.shape[dim]
+        inside = (places - centre.unsqueeze(1)).abs() < sides.unsqueeze(1) / 2
+        mask = mask & inside.reshape(len(x), *(-1 if other == dim else 1 for other in range(1, x.ndim)))
+    return mask
+
+
+def _warped(x: Tensor, entries: dict[tuple[int, int], Tensor], mode: str = "bilinear") -> Tensor:
+    """`entries` replace those of the identity in each row's 2 x 3 affine matrix."""
+    matrices = torch.eye(2, 3, dtype=x.dtype).repeat(len(x), 1, 1)
+    for (i, j), values in entries.items():
+        matrices[:, i, j] = values.flatten()
+    return F.grid_sample(x, F.affine_grid(matrices, list(x.shape), align_corners=False), mode, align_corners=False)
+
+
+def _rotated(x: Tensor, strength: Tensor) -> Tensor:
+    angle = torch.deg2rad(60 * strength - 30)
+    return _warped(x, {(0, 0): angle.cos(), (0, 1): -angle.sin(), (1, 0): angle.sin(), (1, 1): angle.cos()})
+
+
+def _stretched_to_full_range(x: Tensor, strength: Tensor) -> Tensor:
+    low, high = x.amin((2, 3), keepdim=True), x.amax((2, 3), keepdim=True)
+    return torch.where(high > low, (x - low) / (high - low), x)
+
+
+def _posterized(x: Tensor, strength: Tensor) -> Tensor:
+    levels = 2 ** (4 + 4 * strength).round()
+    return (x * levels).floor() / levels
+
+
+def _faded_to(plain: Callable[[Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda x, strength: x.lerp(plain(x), 0.05 + 0.9 * strength)
+
+
+_OPERATIONS: list[Callable[[Tensor, Tensor], Tensor]] = [
+    lambda x, strength: x,
+    _rotated,
+    lambda x, strength: _warped(x, {(0, 1): 0.6 * strength - 0.3}),
+    lambda x, strength: _warped(x, {(1, 0): 0.6 * strength - 0.3}),
+    lambda x, strength: _warped(x, {(0, 2): 1.2 * strength - 0.6}),
+    lambda x, strength: _warped(x, {(1, 2): 1.2 * strength - 0.6}),
+    lambda x, strength: torch.where(x > strength, 1 - x, x),
+    _stretched_to_full_range,
+    _posterized,
+    _faded_to(torch.zeros_like),
+    _faded_to(lambda x: x.mean((1, 2, 3), keepdim=True)),
+    _faded_to(lambda x: x.mean(1, keepdim=True)),
+    _faded_to(lambda x: F.avg_pool2d(x, 3, 1, 1, count_include_pad=False)),
+]

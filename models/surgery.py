@@ -1,0 +1,44 @@
+"""Changes that algorithms make to a network. None renames a parameter, so saved weights keep their keys."""
+
+from torch import nn
+from torch.nn import functional as F
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.models.networks import Model
+
+
+def linear_classifier(model: Model, user: str) -> nn.Linear:
+    if not isinstance(model.classifier, nn.Linear) or model.classifier.bias is None:
+        raise UserError(f"{user} needs a model whose classifier is one linear layer with a bias. Choose another model.")
+    return model.classifier
+
+
+def reinitialize(network: nn.Module) -> None:
+    for module in network.modules():
+        if callable(reset := getattr(module, "reset_parameters", None)):
+            reset()
+
+
+def widen(layer: nn.Linear | nn.Conv2d, extra: int) -> None:
+    """Let `layer` take `extra` more inputs or channels after those that it has, which keep their weights."""
+    old = layer.weight.detach()
+    weight = old.new_empty(len(old), old.shape[1] + extra, *old.shape[2:])
+    bound = weight[0].numel() ** -0.5
+    weight.uniform_(-bound, bound)[:, : old.shape[1]] = old
+    layer.weight = nn.Parameter(weight)
+    if isinstance(layer, nn.Linear):
+        layer.in_features += extra
+    else:
+        layer.in_channels += extra
+
+
+def end_with(network: nn.Module, activation: nn.Module) -> None:
+    """Apply `activation` to the network's output, unless that is its last layer already."""
+    *_, last = (module for module in network.modules() if not isinstance(module, nn.Dropout))
+    if type(last) is not type(activation):
+        network.register_forward_hook(lambda module, inputs, output: activation(output))
+
+
+def add_dropout(network: nn.Module, rate: float) -> None:
+    if rate:
+        network.register_forward_hook(lambda module, inputs, output: F.dropout(output, rate, module.training))

@@ -1,0 +1,97 @@
+"""Averages of weights, held as flat vectors."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from shiftzoo.core.errors import UserError
+
+
+def weights_of(network: nn.Module) -> Tensor:
+    return torch.cat([parameter.detach().reshape(-1) for parameter in network.parameters()])
+
+
+@torch.no_grad()
+def set_weights(network: nn.Module, weights: Tensor) -> None:
+    parameters = list(network.parameters())
+    for parameter, values in zip(parameters, weights.split([p.numel() for p in parameters]), strict=True):
+        parameter.copy_(values.view(parameter.shape))
+
+
+def soup(members: Sequence[Tensor]) -> Tensor:
+    if len({member.shape for member in members}) != 1:
+        raise UserError("Only networks of one architecture can be averaged, and these differ in shape.")
+    return torch.stack(list(members)).mean(0)
+
+
+def greedy_members(members: Sequence[Tensor], scores: Sequence[float], score: Callable[[Tensor], float]) -> list[int]:
+    """From the highest score down, accept each member with which the average does not score lower."""
+    first, *others = sorted(range(len(members)), key=lambda member: -scores[member])
+    accepted, best = [first], score(members[first])
+    for member in others:
+        if (trial := score(soup([members[i] for i in (*accepted, member)]))) >= best:
+            accepted, best = [*accepted, member], trial
+    return accepted
+
+
+class LossValley(nn.Module):
+    """SWAD's rule for which segments of a run to average, given a validation loss at the end of each."""
+
+    losses: Tensor
+    count: Tensor
+    recent: Tensor
+    since_start: Tensor
+    up_to_end: Tensor
+
+    def __init__(self, like: Tensor, most: int, n_converge: int, n_tolerance: int, tolerance_ratio: float) -> None:
+        super().__init__()
+        self.n_converge, self.n_tolerance, self.tolerance_ratio = n_converge, n_tolerance, tolerance_ratio
+        self.register_buffer("losses", like.new_zeros(most))
+        self.register_buffer("count", torch.tensor(0))
+        self.register_buffer("recent", like.new_zeros(min(n_converge, most), len(like)))
+        self.register_buffer("since_start", torch.zeros_like(like))
+        self.register_buffer("up_to_end", torch.zeros_like(like))
+
+    @property
+    def trace(self) -> list[float]:
+        return self.losses[: int(self.count)].tolist()
+
+    @property
+    def start(self) -> int | None:
+        """The first segment whose loss none of the next `n_converge` - 1 undercuts."""
+        trace, n = self.trace, self.n_converge
+        return next((i for i in range(len(trace) - n + 1) if trace[i] <= min(trace[i : i + n]) < math.inf), None)
+
+    @property
+    def threshold(self) -> float:
+        return (1 + self.tolerance_ratio) * sum(self.trace[self.start :][: self.n_converge]) / self.n_converge
+
+    @property
+    def span(self) -> range:
+        """The segments in the result: from the start to the last within the threshold, or else the latest."""
+        trace, start, threshold = self.trace, self.start, self.threshold
+        if start is None:
+            return range(len(trace) - 1, len(trace))
+        return range(start, max((i for i in range(start, len(trace)) if trace[i] <= threshold), default=start) + 1)
+
+    @property
+    def left(self) -> bool:
+        """Whether the latest `n_tolerance` losses are all above the threshold."""
+        return int(self.count) - self.span.stop >= self.n_tolerance
+
+    def add(self, segment: Tensor, loss: float) -> None:
+        latest, started = int(self.count), self.start is not None
+        self.losses[latest] = loss if math.isfinite(loss) else math.inf
+        self.recent[latest % len(self.recent)] = segment
+        self.count += 1
+        if (start := self.start) is not None:
+            for i in [latest] if started else range(start, latest + 1):
+                self.since_start += self.recent[i % len(self.recent)]
+                if i in self.span:
+                    self.up_to_end.copy_(self.since_start)
+
+    def average(self) -> Tensor:
+        span = self.span
+        return self.recent[span[0] % len(self.recent)] if self.start is None else self.up_to_end / len(span)

@@ -1,0 +1,124 @@
+"""The small problems that the checks train on, and ways to drive an algorithm over them."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.core.randomness import derive, seeded
+from shiftzoo.data.batch import Batch
+from shiftzoo.data.dataset import LABEL, Dataset, TargetScale
+from shiftzoo.training.console import Console
+from shiftzoo.training.experiment import Experiment, build_experiment
+from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.settings import Settings, canonical, overlay, with_defaults
+from shiftzoo.training.trainer import Trainer
+
+N_DOMAINS, N_CLASSES = 4, 3
+SHORT: Settings = {"n_steps": 12, "batch_size": 24, "model_kwargs": {"width": 16}}
+"""Three epochs of `blobs(96)`. Step counts scale with the run, so it passes through every switch and stage."""
+NOISY: Settings = {"model_kwargs": {"batch_norm": True, "dropout": 0.2}}
+
+
+class Failure(Exception):
+    """What a check found, and how to put it right."""
+
+
+def blobs(n_train: int = 96, regression: bool = False) -> Dataset:
+    """Three classes that a line separates but for about one row in a hundred, alike in all four domains."""
+    rng, n = np.random.default_rng(0), n_train + 96
+    domain, y = np.arange(n) % N_DOMAINS, rng.permutation(n) % N_CLASSES
+    x = torch.from_numpy(0.5 * rng.normal(size=(n, 6)) + 1.8 * np.eye(6)[y]).to(torch.get_default_dtype())
+    splits = {"train": np.arange(n_train), "val": np.arange(n_train, n)}
+    groups: dict[str, Any] = {
+        "fields": {"domain": list("ABCD")},
+        "domain_fields": ["domain"],
+        "cell_fields": ["domain"],
+    }
+    if regression:
+        scale = TargetScale.fit((x[:, 0] - x[:, 1]).double().numpy(), splits["train"])
+        return Dataset.from_rows(
+            x, scale.normalized(), torch.from_numpy(domain[:, None]), splits, target_scale=scale, **groups
+        )
+    groups["fields"][LABEL], groups["cell_fields"] = list("012"), ["domain", LABEL]
+    return Dataset.from_rows(x, torch.from_numpy(y), torch.from_numpy(np.stack([domain, y], 1)), splits, **groups)
+
+
+@dataclass(frozen=True)
+class Bench:
+    method: Settings
+    """The algorithm, whatever it is combined with, and any hyperparameters that the user set."""
+
+    def experiment(self, *settings: Settings, dataset: Dataset | None = None) -> Experiment:
+        given: Settings = {"device": "cpu", "n_threads": 1, "val_metric": "loss_avg"} | self.method
+        for more in settings:
+            given = overlay(given, more)
+        return build_experiment(with_defaults(canonical(given)), dataset or blobs())
+
+    def short(self, *settings: Settings) -> GroupAlgorithm:
+        return self.experiment(SHORT, *settings).algorithm
+
+
+@contextmanager
+def training_noise(algorithm: GroupAlgorithm) -> Iterator[None]:
+    with seeded(derive(algorithm.config.seed, "training"), algorithm.device):
+        yield
+
+
+def steps(algorithm: GroupAlgorithm) -> Iterator[Batch]:
+    """The batches of a run, in all its stages. The caller passes each to `update` before it takes the next."""
+    per_epoch = algorithm.context.steps_per_epoch
+    with training_noise(algorithm):
+        for step in range(algorithm.n_train_steps):
+            yield next(algorithm.train_loader().epoch(*divmod(step, per_epoch)))
+            algorithm.advance()
+            if algorithm.finished:
+                return
+
+
+def trained(algorithm: GroupAlgorithm, between: Callable[[], object] = lambda: None) -> GroupAlgorithm:
+    for batch in steps(algorithm):
+        algorithm.update(batch)
+        between()
+    return algorithm
+
+
+@contextmanager
+def scratch_folder() -> Iterator[RunFolder]:
+    with tempfile.TemporaryDirectory() as path:
+        yield RunFolder(Path(path))
+
+
+class Unsaved(Trainer):
+    def _save(self) -> None:
+        pass
+
+
+def best_scores(experiment: Experiment) -> dict[str, float]:
+    """The validation scores at the best epoch of a whole run."""
+    with scratch_folder() as folder, training_noise(experiment.algorithm):
+        trainer = Unsaved(experiment, folder, Console(quiet=True))
+        trainer.train()
+    if not trainer.best.splits:
+        raise Failure("No evaluation of the run could be chosen as the best.")
+    return trainer.best.splits["val"]
+
+
+def snapshot(algorithm: GroupAlgorithm) -> dict[str, Any]:
+    return {key: value.clone() for key, value in algorithm.state_dict().items() if isinstance(value, Tensor)}
+
+
+def differences(a: dict[str, Tensor], b: dict[str, Tensor]) -> list[str]:
+    """The keys whose tensors are not the same to the last bit."""
+
+    def same(x: Tensor, y: Tensor) -> bool:
+        return x.shape == y.shape and bool(((x == y) | (x.isnan() & y.isnan())).all())
+
+    return [key for key in a | b if key not in a or key not in b or not same(a[key], b[key])]

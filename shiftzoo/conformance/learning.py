@@ -1,0 +1,126 @@
+"""Checks that an algorithm trains, whatever batches and settings it is given."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.algorithms.combination import flat_hparams, recipe_of
+from shiftzoo.algorithms.inference import outputs_on
+from shiftzoo.algorithms.recipe import Recipe
+from shiftzoo.conformance.bench import SHORT, Bench, Failure, best_scores, blobs, steps
+from shiftzoo.core import hparams
+from shiftzoo.core.config import Config
+from shiftzoo.core.errors import UserError, listing
+from shiftzoo.core.groups import members_of
+from shiftzoo.data.batch import Batch
+
+LONG = {"n_steps": 300, "eval_every": 30}
+LEAST_ACCURACY = 0.85
+N_DRAWS, N_DRAWS_TRAINED = 100, 3
+
+DEGENERATE: dict[str, Callable[[Batch], Tensor]] = {
+    "one row": lambda batch: torch.arange(1),
+    "one row repeated": lambda batch: torch.zeros(6, dtype=torch.long),
+    "one row of each domain": lambda batch: torch.stack(
+        [rows[0] for rows in members_of(batch.metadata[:, 0]).values()]
+    ),
+    "one domain": lambda batch: (batch.metadata[:, 0] == batch.metadata[0, 0]).nonzero().flatten(),
+    "one class": lambda batch: (batch.y == batch.y[0]).nonzero().flatten(),
+}
+
+
+def learns(bench: Bench) -> str:
+    accuracy = best_scores(bench.experiment(LONG, dataset=blobs(640)))["acc_avg"]
+    if not accuracy >= LEAST_ACCURACY:
+        raise Failure(
+            f"It reached an accuracy of {accuracy:.2f} on an easy task, short of {LEAST_ACCURACY}. "
+            "Check the objective's sign and the default weights."
+        )
+    return f"accuracy {accuracy:.2f}"
+
+
+def regression_works_or_is_refused(bench: Bench) -> str:
+    try:
+        experiment = bench.experiment(LONG, {"n_steps": 150}, dataset=blobs(640, regression=True))
+    except UserError:
+        return "refused"
+    try:
+        r = best_scores(experiment)["r_all"]
+    except Exception as error:
+        raise Failure(f"Regression fails only in training ({error!r}). Declare Needs(classification=True).") from error
+    if not r >= 0.8:
+        raise Failure(f"On an easy regression r is only {r:.2f}. Mend that, or declare Needs(classification=True).")
+    return f"r {r:.2f}"
+
+
+def degenerate_batches_stay_finite(bench: Bench) -> None:
+    for kind, rows_of in DEGENERATE.items():
+        algorithm = bench.short()
+        for batch in steps(algorithm):
+            _update_finitely(algorithm, batch.take(rows_of(batch)), f"On a batch of {kind}")
+
+
+def clipping_applies(bench: Bench) -> None:
+    algorithm = bench.short({"optimizer": "SGD", "lr": 0.1, "max_grad_norm": 1e-8})
+    for batch in steps(algorithm):
+        before = {name: p.detach().clone() for name, p in algorithm.named_parameters()}
+        algorithm.update(batch)
+        if moved := [name for name, p in algorithm.named_parameters() if (p - before[name]).abs().max() > 1e-4]:
+            raise Failure(
+                f"With --max_grad_norm 1e-8, a step still moved {listing(moved, 3)}. "
+                "Step through self.apply_gradients or self.minimize, which clip."
+            )
+
+
+def every_parameter_trains(bench: Bench) -> None:
+    algorithm = bench.short({"n_steps": 24})
+    names, moved = {}, set()
+    for batch in steps(algorithm):
+        before = {p: p.detach().clone() for p in algorithm.parameters() if p.requires_grad}
+        names |= {p: name for name, p in algorithm.named_parameters() if p.requires_grad}
+        algorithm.update(batch)
+        moved |= {p for p, values in before.items() if not torch.equal(p, values)}
+    if idle := [name for p, name in names.items() if p not in moved]:
+        raise Failure(
+            f"These parameters never changed: {listing(idle, 3)}. Give them to an optimizer and use them in an "
+            "objective, or, if that is meant, pass their network to self.freeze."
+        )
+
+
+def searched_settings_are_valid(bench: Bench) -> str:
+    recipe, lr = recipe_of(bench.method), Config().lr
+
+    def drawn(layer: Recipe, seed: int, n_steps: int) -> Recipe:
+        values = hparams.draw(layer.kind, seed, n_steps, lr, layer.hparams)
+        try:
+            base_steps = layer.base and layer.kind.base_steps(hparams.resolve(layer.kind, values, n_steps, lr), n_steps)
+            return Recipe(
+                layer.kind, hparams.choose(layer.kind, values), layer.base and drawn(layer.base, seed, base_steps)
+            )
+        except UserError as error:
+            raise Failure(f"A search can draw a value that is refused. {error}") from None
+
+    def trial(seed: int, n_steps: int) -> dict[str, object]:
+        return flat_hparams(drawn(recipe, seed, n_steps), bench.method["algorithm"])
+
+    trials = [trial(seed, hparams.REFERENCE_STEPS) for seed in range(N_DRAWS)]
+    searched = {name for values in trials for name in values} - bench.method.get("hparams", {}).keys()
+    if stuck := [name for name in sorted(searched) if len({str(values.get(name)) for values in trials}) == 1]:
+        raise Failure(f"{N_DRAWS} draws all gave the same {listing(stuck)}. Widen the range, or leave out `search`.")
+    for seed in range(N_DRAWS_TRAINED if searched else 0):
+        values = trial(seed, SHORT["n_steps"])
+        algorithm = bench.short({"hparams": values})
+        for batch in steps(algorithm):
+            _update_finitely(algorithm, batch, f"With {values}")
+    return f"{len(searched)} searched"
+
+
+def _update_finitely(algorithm: GroupAlgorithm, batch: Batch, case: str) -> None:
+    objective = algorithm.update(batch).get("objective", 0.0)
+    if algorithm.skips.total or not math.isfinite(torch.as_tensor(objective).item()):
+        raise Failure(f"{case}, the objective or its gradient is not finite. Mask or clamp before you divide.")
+    if not outputs_on(algorithm, algorithm.context.val).isfinite().all():
+        raise Failure(f"{case}, a step leaves outputs that are not finite. Mask or clamp before you divide.")

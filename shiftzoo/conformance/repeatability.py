@@ -1,0 +1,84 @@
+"""Checks that a result depends on the seed and the data alone."""
+
+import torch
+
+from shiftzoo.algorithms.inference import outputs_on
+from shiftzoo.conformance.bench import (
+    NOISY,
+    SHORT,
+    Bench,
+    Failure,
+    differences,
+    scratch_folder,
+    snapshot,
+    trained,
+    training_noise,
+)
+from shiftzoo.core.errors import listing
+from shiftzoo.training.checkpoint import load_checkpoint
+from shiftzoo.training.console import Console
+from shiftzoo.training.trainer import Interrupted, Trainer
+
+
+def seed_repeats(bench: Bench) -> None:
+    first, second = (snapshot(trained(bench.short(NOISY))) for _ in range(2))
+    if changed := differences(first, second):
+        raise Failure(
+            f"Two runs with one seed differ in {listing(changed, 3)}. Draw from self.draws or torch's own generator, "
+            "and keep no state on the class or the module."
+        )
+
+
+def evaluation_changes_nothing(bench: Bench) -> None:
+    algorithm = bench.short(NOISY)
+
+    def evaluate() -> None:
+        before = snapshot(algorithm)
+        first, second = (outputs_on(algorithm, algorithm.context.val, logged=True) for _ in range(2))
+        if changed := differences(before, snapshot(algorithm)):
+            raise Failure(f"Evaluating changed {listing(changed, 3)}. Write to buffers with self.remember.")
+        if not torch.equal(first, second):
+            raise Failure("Two evaluations of the same rows gave different outputs. Change state only in training.")
+
+    if differences(snapshot(trained(algorithm, evaluate)), snapshot(trained(bench.short(NOISY)))):
+        raise Failure(
+            "A run that is evaluated between its steps ends with other weights than one that is not. Evaluation calls "
+            "process_batch and objective too, so change an attribute there only if self.training."
+        )
+
+
+class _Stopping(Trainer):
+    """Stops at its first checkpoint."""
+
+    def _save(self) -> None:
+        super()._save()
+        raise Interrupted
+
+
+def resume_is_exact(bench: Bench) -> None:
+    settings = SHORT, NOISY, {"checkpoint_every": 1, "log_every": 3, "save_best": False}
+    with scratch_folder() as whole, scratch_folder() as broken:
+        unbroken = Trainer(bench.experiment(*settings, {"checkpoint_every": None}), whole, Console(quiet=True))
+        with training_noise(unbroken.algorithm):
+            unbroken.train()
+        while True:
+            resumed = _Stopping(bench.experiment(*settings), broken, Console(quiet=True))
+            with training_noise(resumed.algorithm):
+                if broken.last.exists():
+                    resumed.restore(load_checkpoint(broken.last))
+                try:
+                    resumed.train()
+                    break
+                except Interrupted:
+                    continue
+        changed = differences(snapshot(unbroken.algorithm), snapshot(resumed.algorithm))
+        changed += [
+            path.name
+            for path in whole.path.glob("*.csv")
+            if path.read_bytes() != (broken.path / path.name).read_bytes()
+        ]
+    if changed:
+        raise Failure(
+            f"A run that is resumed after every step differs from an unbroken one in {listing(changed, 3)}. Keep all "
+            "state in parameters and buffers, and use self.t to count steps."
+        )

@@ -1,0 +1,109 @@
+"""Running the checks, and saying what they found."""
+
+import sysconfig
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import shiftzoo.algorithms
+from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.conformance import learning, repeatability, stacking
+from shiftzoo.conformance.bench import Bench, Failure
+from shiftzoo.core.config import checked
+from shiftzoo.core.errors import RunFailed, ShiftzooWarning, UserError, suggestion
+from shiftzoo.training.hardware import repeatable
+from shiftzoo.training.settings import canonical, with_defaults
+
+CHECKS: dict[str, Callable[[Bench], str | None]] = {
+    "learns": learning.learns,
+    "seed": repeatability.seed_repeats,
+    "evaluation": repeatability.evaluation_changes_nothing,
+    "resume": repeatability.resume_is_exact,
+    "degenerate": learning.degenerate_batches_stay_finite,
+    "clipping": learning.clipping_applies,
+    "parameters": learning.every_parameter_trains,
+    "search": learning.searched_settings_are_valid,
+    "regression": learning.regression_works_or_is_refused,
+    "vmap": stacking.vmap_claim_is_true,
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: str
+    passed: bool
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{'ok  ' if self.passed else 'FAIL'}  {self.check:<11} {self.detail}".rstrip()
+
+
+@dataclass(frozen=True)
+class Report:
+    """True if every check passed, so that a test can `assert shiftzoo.check(MyAlgorithm)`."""
+
+    outcomes: list[Outcome]
+
+    @property
+    def failures(self) -> dict[str, str]:
+        return {outcome.check: outcome.detail for outcome in self.outcomes if not outcome.passed}
+
+    def __bool__(self) -> bool:
+        return not self.failures
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self.outcomes))
+
+
+def check(
+    algorithm: str | type[GroupAlgorithm],
+    *,
+    plugin: str | Path | Iterable[str | Path] = (),
+    hparams: Mapping[str, Any] | None = None,
+    combine: Iterable[str] = (),
+    infer_groups: str | None = None,
+    only: Iterable[str] = CHECKS,
+) -> Report:
+    """Run the conformance checks, or `only` some, on an algorithm's class or name."""
+    if not isinstance(algorithm, str):
+        if algorithm.name not in algorithms() or algorithms()[algorithm.name] is not algorithm:
+            raise UserError(f"{algorithm.name} is not registered. Check a subclass of it that is.")
+        algorithm = algorithm.name
+    plugins = [plugin] if isinstance(plugin, str | Path) else plugin
+    method = {"algorithm": algorithm, "plugin": list(map(str, plugins)), "hparams": hparams or {}}
+    return Report(list(outcomes(method | {"combine": _names(combine), "infer_groups": infer_groups}, _names(only))))
+
+
+def outcomes(method: Mapping[str, Any], names: list[str]) -> Iterator[Outcome]:
+    for name in names:
+        if name not in CHECKS:
+            raise UserError(f"There is no check '{name}'. {suggestion(name, CHECKS)}")
+    bench = Bench(canonical(checked(method)))
+    with_defaults(bench.method)  # bad settings are the caller's error, not the algorithm's
+    for name in names:
+        with warnings.catch_warnings(), repeatable(n_threads=1):
+            warnings.simplefilter("ignore", ShiftzooWarning)  # they are about these tiny runs
+            try:
+                outcome = Outcome(name, True, CHECKS[name](bench) or "")
+            except (Failure, UserError, RunFailed) as error:
+                outcome = Outcome(name, False, str(error))
+            except Exception as error:
+                outcome = Outcome(name, False, f"{type(error).__name__}{_where(error)}: {error}")
+        yield outcome
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _where(error: Exception) -> str:
+    """The innermost line of the user's own code, or failing that of an algorithm's."""
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), *shiftzoo.__path__)
+    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    own = own or [frame for frame in frames if frame.filename.startswith(shiftzoo.algorithms.__path__[0])]
+    return f" in {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""

@@ -1,0 +1,124 @@
+"""Deciding what an algorithm gets to see of a dataset."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import Context, Needs
+from shiftzoo.core.config import Config
+from shiftzoo.core.errors import UserError, suggestion, warn
+from shiftzoo.core.randomness import stream
+from shiftzoo.core.trees import Tree
+from shiftzoo.data.augment import ImageViews, TableViews, Views
+from shiftzoo.data.columns import n_inputs
+from shiftzoo.data.dataset import LABEL, Dataset, Rows
+from shiftzoo.data.samplers import batch_edges, stratified_share
+from shiftzoo.models.networks import Model, build_model
+from shiftzoo.training.checkpoint import load_checkpoint, load_weights
+from shiftzoo.training.evaluation import score
+from shiftzoo.training.folder import RunFolder
+
+
+def halve_val(config: Config, dataset: Dataset) -> tuple[Dataset, Rows]:
+    """The dataset with half of each cell's validation rows, and the other half."""
+    val = dataset.splits["val"]
+    if len(val) < 2:
+        raise UserError("This algorithm trains on half of the validation rows, and there is only one. Add more data.")
+    cells = dataset.cells.metadata_to_group(val.metadata).numpy()
+    held_out, kept = map(torch.from_numpy, stratified_share(cells, 0.5, stream(config.split_seed, "held out")))
+    return dataclasses.replace(dataset, splits=dataset.splits | {"val": val.take(kept)}), val.take(held_out)
+
+
+def build_context(config: Config, dataset: Dataset, needs: Needs, held_out: Rows | None) -> Context:
+    """Also fills in the settings about unlabeled rows and views."""
+    train = dataset.splits["train"]
+    example = train.batch(torch.arange(1)).x
+    n_batches = len(batch_edges(len(train), config.batch_size)) + 1
+    return Context(
+        train,
+        dataset.splits["val"],
+        dataset.fields,
+        dataset.cell_fields,
+        dataset.n_outputs,
+        steps_per_epoch=math.ceil(n_batches / config.gradient_accumulation_steps),
+        new_model=functools.partial(_new_model, config, example, dataset.n_outputs),
+        held_out=held_out,
+        unlabeled=_unlabeled(config, dataset, needs),
+        views=_views(config, dataset, needs, example),
+        val_score=_val_score(config, dataset),
+    )
+
+
+def is_adaptation(config: Config) -> bool:
+    """Whether training sees inputs from outside the training split."""
+    return config.unlabeled_split not in (None, "train")
+
+
+def _unlabeled(config: Config, dataset: Dataset, needs: Needs) -> Rows | None:
+    if config.unlabeled_split is None and needs.unlabeled == "required":
+        config.unlabeled_split = "train"
+        warn(
+            f"With no --unlabeled_split, {config.algorithm} takes the training rows' own inputs as its unlabeled rows. "
+            "To adapt to the test inputs, pass --unlabeled_split test."
+        )
+    if (split := config.unlabeled_split) is None:
+        for name in ("unlabeled_batch_size", "unlabeled_n_groups_per_batch"):
+            if getattr(config, name) is not None:
+                raise UserError(f"--{name} acts only with --unlabeled_split. Add that, or leave it out.")
+        return None
+    if needs.unlabeled == "no":
+        raise UserError(f"{config.algorithm} does not use unlabeled rows in this run. Leave out --unlabeled_split.")
+    if split not in dataset.splits:
+        raise UserError(f"--unlabeled_split: the data has no split '{split}'. {suggestion(split, dataset.splits)}")
+    rows = dataset.splits[split]
+    metadata = rows.metadata.clone()
+    if LABEL in dataset.fields:
+        metadata[:, list(dataset.fields).index(LABEL)] = 0
+    return Rows(rows.x, None, metadata, rows.ids)
+
+
+def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Views | None:
+    views: Views | None = None
+    if isinstance(example, Tensor) and example.is_floating_point() and example.ndim == 4:
+        views = ImageViews(config.randaugment_n)
+        if needs.augments_images and config.additional_train_transform is None:
+            config.additional_train_transform = "randaugment"
+    elif isinstance(example, Tensor) and example.ndim == 2:
+        widths = [n_inputs(fitted) for fitted in dataset.preprocessing] or [1] * example.shape[1]
+        views = TableViews(np.repeat(np.arange(len(widths)), widths))
+
+    strong = needs.views != "same" or config.additional_train_transform == "randaugment"
+    if views is None and (strong or config.additional_train_transform == "weak"):
+        raise UserError("Only images and tables can be augmented. Choose an algorithm and settings that need no views.")
+    if config.randaugment_n != Config().randaugment_n and not (strong and isinstance(views, ImageViews)):
+        raise UserError("--randaugment_n acts only on images, with --additional_train_transform randaugment.")
+    return views
+
+
+def _val_score(config: Config, dataset: Dataset) -> Callable[[Tensor], float] | None:
+    dataset = dataclasses.replace(dataset, splits={name: dataset.splits[name] for name in ("train", "val")})
+    val, name, sign = dataset.splits["val"], str(config.val_metric), -1 if config.val_metric_decreasing else 1
+    if name not in score(dataset, val, torch.zeros(len(val), dataset.n_outputs)):
+        return None
+    return lambda outputs: sign * score(dataset, val, outputs)[name]
+
+
+def _new_model(config: Config, example: Tree, n_outputs: int, source: str | None = None) -> Model:
+    model = build_model(config.model, example, n_outputs, config.model_kwargs)
+    if location := source or config.pretrained_model_path:
+        path = Path(location).expanduser()
+        path = RunFolder(path).best if path.is_dir() else path
+        if not path.is_file():
+            raise UserError(f"There is no {path} to take weights from. Give a run's folder or one of its checkpoints.")
+        state = load_checkpoint(path)
+        part = config.load_featurizer_only and not source
+        network, prefix = (model.featurizer, "model.featurizer.") if part else (model, "model.")
+        weights = state.get("algorithm", state)
+        load_weights(network, {key[len(prefix) :]: weights[key] for key in weights if key.startswith(prefix)}, path)
+    return model.to(config.device)
