@@ -16,7 +16,7 @@ def layer_of(kind: type[Any]) -> Layer | None:
 
 
 def combinable(*layers: Layer) -> list[str]:
-    return [name for name in algorithms() if layer_of(algorithms()[name]) in (layers or Layer)]
+    return [name for name in algorithms() if layer_of(algorithms()[name]) in (layers or tuple(Layer))]
 
 
 def recipe_of(settings: Mapping[str, Any]) -> Recipe:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.combination import flat_hparams, recipe_of
@@ -77,7 +77,8 @@ def clipping_applies(bench: Bench) -> None:
 
 def every_parameter_trains(bench: Bench) -> None:
     algorithm = bench.short({"n_steps": 24})
-    names, moved = {}, set()
+    names: dict[nn.Parameter, str] = {}
+    moved = set()
     for batch in steps(algorithm):
         before = {p: p.detach().clone() for p in algorithm.parameters() if p.requires_grad}
         names |= {p: name for name, p in algorithm.named_parameters() if p.requires_grad}
@@ -96,12 +97,12 @@ def searched_settings_are_valid(bench: Bench) -> str:
     def drawn(layer: Recipe, seed: int, n_steps: int) -> Recipe:
         values = hparams.draw(layer.kind, seed, n_steps, lr, layer.hparams)
         try:
-            base_steps = layer.base and layer.kind.base_steps(hparams.resolve(layer.kind, values, n_steps, lr), n_steps)
-            return Recipe(
-                layer.kind, hparams.choose(layer.kind, values), layer.base and drawn(layer.base, seed, base_steps)
-            )
+            resolved = hparams.resolve(layer.kind, values, n_steps, lr)
         except UserError as error:
             raise Failure(f"A search can draw a value that is refused. {error}") from None
+        return Recipe(
+            layer.kind, values, layer.base and drawn(layer.base, seed, layer.kind.base_steps(resolved, n_steps))
+        )
 
     def trial(seed: int, n_steps: int) -> dict[str, object]:
         return flat_hparams(drawn(recipe, seed, n_steps), bench.method["algorithm"])

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import shiftzoo.algorithms
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.registry import algorithms
@@ -15,6 +17,7 @@ from shiftzoo.conformance import learning, repeatability, stacking
 from shiftzoo.conformance.bench import Bench, Failure
 from shiftzoo.core.config import checked
 from shiftzoo.core.errors import RunFailed, ShiftzooWarning, UserError, suggestion
+from shiftzoo.core.randomness import seeded
 from shiftzoo.training.hardware import repeatable
 from shiftzoo.training.settings import canonical, with_defaults
 
@@ -85,7 +88,7 @@ def outcomes(method: Mapping[str, Any], names: list[str]) -> Iterator[Outcome]:
     bench = Bench(canonical(checked(method)))
     with_defaults(bench.method)  # bad settings are the caller's error, not the algorithm's
     for name in names:
-        with warnings.catch_warnings(), repeatable(n_threads=1):
+        with warnings.catch_warnings(), repeatable(n_threads=1), seeded(0, torch.device("cpu")):
             warnings.simplefilter("ignore", ShiftzooWarning)  # they are about these tiny runs
             try:
                 outcome = Outcome(name, True, CHECKS[name](bench) or "")
