@@ -5,7 +5,8 @@
 One thread, MLP 100-128-128-2, batch 128, 8 groups, Adam, clipping at norm 1. A round times 200 steps of each algorithm,
 each right after 200 of the plain loop, so that a slow moment falls on both alike. The ratio is the median over
 rounds. Our side is `Trainer.train`, with its sampler and its per-group CSV log; it leaves out the evaluation and the
-checkpoint at the end of an epoch, which the plain loop does not have either.
+checkpoint at the end of an epoch, which the plain loop does not have either. The work between stages is included,
+and in so short a run it is most of the time of EIIL.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import platform
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,6 +23,7 @@ import torch
 from torch import nn
 
 from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.core.errors import ShiftzooWarning
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.training.console import Console
 from shiftzoo.training.display import table
@@ -30,7 +33,10 @@ from shiftzoo.training.settings import with_defaults
 from shiftzoo.training.trainer import Trainer
 
 STEPS, BATCH, GROUPS = 200, 128, 8
-TARGETS = {"ERM": 0.9, "groupDRO": 1.1, "IRM": 1.2, "deepCORAL": 2.2}
+TARGETS = {"ERM": 0.9, "groupDRO": 1.1, "IRM": 1.2, "deepCORAL": 2.2, "MMD": 5, "ANDMask": 2.5, "VREx": 1.1}
+
+Loop = Callable[[], int]
+"""Trains, and returns the number of steps that it took."""
 
 
 class StepsOnly(Trainer):
@@ -56,31 +62,33 @@ def make_dataset() -> Dataset:
     )
 
 
-def plain_loop(dataset: Dataset) -> Callable[[], None]:
+def plain_loop(dataset: Dataset) -> Loop:
     x, y = dataset.splits["train"].x, dataset.splits["train"].y
     model = nn.Sequential(nn.Linear(100, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 2))
     optimizer = torch.optim.Adam(model.parameters())
 
-    def loop() -> None:
+    def loop() -> int:
         for rows in torch.randperm(len(x)).split(BATCH):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
+        return STEPS
 
     return loop
 
 
-def our_loop(name: str, dataset: Dataset, folder: Path) -> Callable[[], None]:
+def our_loop(name: str, dataset: Dataset, folder: Path) -> Loop:
     settings = {"batch_size": BATCH, "n_steps": STEPS, "max_grad_norm": 1.0, "val_metric": "acc_avg", "device": "cpu"}
     config = with_defaults({"algorithm": name, "model_kwargs": {"width": 128}, **settings})
-    return StepsOnly(build_experiment(config, dataset), RunFolder(folder), Console(quiet=True)).train
+    trainer = StepsOnly(build_experiment(config, dataset), RunFolder(folder), Console(quiet=True))
+    return lambda: trainer.train() or trainer.at.step
 
 
-def microseconds_a_step(loop: Callable[[], None]) -> float:
+def microseconds_a_step(loop: Loop) -> float:
     start = time.perf_counter()
-    loop()
-    return (time.perf_counter() - start) / STEPS * 1e6
+    n_steps = loop()
+    return (time.perf_counter() - start) / n_steps * 1e6
 
 
 def main() -> None:
@@ -88,6 +96,7 @@ def main() -> None:
     parser.add_argument("--algorithms", nargs="+", default=list(algorithms()))
     parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
+    warnings.simplefilter("ignore", ShiftzooWarning)
     torch.set_num_threads(1)
     torch.manual_seed(0)
     dataset = make_dataset()

@@ -34,9 +34,14 @@ class CausIRL_CORAL(SingleModelAlgorithm):
 
 
 class CausIRL_MMD(CausIRL_CORAL):
-    """Match the features of two random mixtures of the domains, by MMD."""
+    """Match the features of two random mixtures of the domains, by MMD.
+
+    Differences: the weight defaults to 0.1 rather than 1, for the same reason as MMD's.
+    """
 
     paper = "Chevalley et al. 2022"
+
+    penalty_weight = 0.1
 
     def distance(self, z: Tensor, side: Tensor) -> Tensor:
         return mmd(z, side, 2, least_rows=2)

@@ -11,8 +11,9 @@ class MMD(SingleModelAlgorithm):
     Minimizes the mean loss + `penalty_weight` x the mean over pairs of domains of the squared maximum mean
     discrepancy between their features.
 
-    Differences: like the peers, it lacks the paper's adversarial autoencoder. DomainBed averages the loss by domain
-    and runs a pass for each; this averages by row, in one pass.
+    Differences: the weight defaults to 0.1; at the peers' 1, the features of a small network trained from scratch
+    can collapse to a point. Like the peers, it lacks the paper's adversarial autoencoder. DomainBed averages the loss
+    by domain and runs a pass for each; this averages by row, in one pass.
     """
 
     paper = "Li et al. 2018"
@@ -21,7 +22,7 @@ class MMD(SingleModelAlgorithm):
     stackable = True
 
     penalty_weight = hparam(
-        1.0, "weight of the distance", valid="[0, inf)", search=LogUniform(0.1, 10), aliases=("mmd_gamma",)
+        0.1, "weight of the distance", valid="[0, inf)", search=LogUniform(0.1, 10), aliases=("mmd_gamma",)
     )
 
     def objective(self, results: Results) -> Tensor:

@@ -11,13 +11,15 @@ class IGA(ByGroupGradients):
 
     Minimizes the mean of the domains' losses + `penalty_weight` x the summed squared distance of their gradients
     from the mean gradient.
+
+    Differences: the weight defaults to 0.1. At DomainBed's 1000, a small network trained from scratch learns nothing.
     """
 
     paper = "Koyama and Yamaguchi 2020"
     logged_fields = ["penalty"]
 
     penalty_weight = hparam(
-        1000.0, "weight of the distances", valid="[0, inf)", search=LogUniform(10, 1e5), aliases=("penalty",)
+        0.1, "weight of the distances", valid="[0, inf)", search=LogUniform(10, 1e5), aliases=("penalty",)
     )
 
     def objective(self, results: Results) -> Tensor:

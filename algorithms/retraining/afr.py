@@ -71,12 +71,15 @@ class AFR(Retraining):
     exp(-`gamma` x the probability of its class) over its class's size. The classifier then minimizes the weighted
     loss + `anchor_weight` x its squared distance from where it was, by gradient descent on all those rows at once.
     It needs no groups, though the authors tune `gamma` and choose the epoch with them.
+
+    Differences: `gamma` defaults to the authors' value for CelebA; for Waterbirds they use 10. The second stage has a
+    share of the run's steps, where theirs has 500 or 1,000. The search ranges are ours.
     """
 
     paper = "Qiu et al. 2023"
     needs = Needs(classification=True)
 
-    gamma = hparam(10.0, "how much a mistake counts", valid="[0, inf)", search=LogUniform(1, 20))
+    gamma = hparam(1.44, "how much a mistake counts", valid="[0, inf)", search=LogUniform(1, 20))
     anchor_weight = hparam(
         0.0, "weight of the distance", valid="[0, inf)", search=Choice(0.0, 0.001, 0.1), aliases=("reg_coeff",)
     )

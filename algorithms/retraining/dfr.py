@@ -35,14 +35,15 @@ class DFR(Retraining):
     `n_subsamples` subsamples and averages the solutions; the first stage then has all the run's steps.
 
     Differences: it fits on half of the validation rows, and only the other half is `val`. SubpopBench fits and
-    selects on the same rows, which inflates its validation scores.
+    selects on the same rows, which inflates its validation scores. The weight defaults to 0.01; SubpopBench's 0.1
+    leaves too little of a small network's classifier.
     """
 
     paper = "Kirichenko et al. 2023"
     needs = Needs(groups="cells", held_out=True)
 
     l1_weight = hparam(
-        0.1, "weight of the L1 norm", valid="[0, inf)", search=LogUniform(0.01, 10**0.5), aliases=("dfr_reg",)
+        0.01, "weight of the L1 norm", valid="[0, inf)", search=LogUniform(0.01, 10**0.5), aliases=("dfr_reg",)
     )
     solver = hparam("steps", "how the classifier is fitted", valid=("steps", "exact"))
     n_subsamples = hparam(10, "solutions to average", valid="[1, 1000]", only_if={"solver": "exact"})

@@ -44,7 +44,7 @@ def learns(bench: Bench) -> str:
 
 def regression_works_or_is_refused(bench: Bench) -> str:
     try:
-        experiment = bench.experiment(LONG, {"n_steps": 150}, dataset=blobs(640, regression=True))
+        experiment = bench.experiment(LONG, dataset=blobs(640, regression=True))
     except UserError:
         return "refused"
     try:
