@@ -34,7 +34,8 @@ class Metric(ABC):
 
     def scale_derivative(self, y_pred: Tensor, y_true: Any) -> Tensor:
         """IRM's statistic: for each row, the derivative of the loss of `s * y_pred` at s = 1."""
-        return (Metric.slopes(self, y_pred, y_true) * y_pred).reshape(len(y_pred), -1).sum(1)
+        products = self.slopes(y_pred, y_true) * y_pred
+        return products if products.ndim == 1 else products.sum(tuple(range(1, products.ndim)))
 
     @overload
     def compute(self, y_pred: Any, y_true: Any, return_dict: Literal[False]) -> Tensor: ...
@@ -82,9 +83,6 @@ class CrossEntropy(Metric):
 
     def slopes(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
         return y_pred.softmax(1) - one_hot(y_true, y_pred)
-
-    def scale_derivative(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
-        return (y_pred.softmax(1) * y_pred).sum(1) - y_pred.gather(1, y_true.unsqueeze(1)).squeeze(1)
 
 
 class Accuracy(Metric):

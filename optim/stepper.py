@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from shiftzoo.core.config import Config
+from shiftzoo.optim import fused
 from shiftzoo.optim.schedulers import SCHEDULERS, scheduler_options
 
 
@@ -58,7 +59,7 @@ class Stepper:
         else:
             if self.max_grad_norm is not None and norm > self.max_grad_norm:
                 torch._foreach_mul_(gradients, self.max_grad_norm / norm)
-            self.optimizer.step()
+            fused.step(self.optimizer)
         self.discard()
         return fault
 

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from shiftzoo.algorithms.registry import algorithms
-from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.training.checkpoint import load_checkpoint
 from shiftzoo.training.experiment import build_experiment
@@ -92,7 +91,7 @@ def first_rows(algorithm, stop, start=0):
 
 
 def poisoned(batch):
-    return Batch(batch.x * float("nan"), batch.y, batch.metadata)
+    return batch.replace(x=batch.x * float("nan"), features=None)
 
 
 def flat(network):

@@ -1,6 +1,5 @@
 """The contract of the base classes, and the rules that the reference values do not reach."""
 
-import copy
 import itertools
 import math
 
@@ -17,29 +16,6 @@ from shiftzoo.core.metrics import CrossEntropy, Metric, SquaredError
 from shiftzoo.data.batch import Batch
 
 FIVE = ["ERM", "groupDRO", "IRM", "deepCORAL", "DANN"]
-NOISY = {"width": 8, "batch_norm": True, "dropout": 0.5}
-
-
-@pytest.mark.parametrize("name", FIVE)
-@pytest.mark.parametrize("rows", [[0, 1, 2, 3], [0], [0, 4, 8]], ids=["4 rows of 4 groups", "one row", "one group"])
-def test_tiny_groups_stay_finite(name, rows):
-    algorithm = build(name)
-    before = flat(algorithm.model)
-    results = algorithm.update(algorithm.context.train.batch(torch.tensor(rows)))
-    assert results["objective"].isfinite()
-    assert algorithm.skips.total == 0
-    assert not torch.equal(before, flat(algorithm.model))
-
-
-@pytest.mark.parametrize("name", FIVE)
-def test_evaluation_repeats_and_changes_no_state(name):
-    algorithm = build(name, model_kwargs=NOISY)
-    algorithm.update(first_rows(algorithm, 16))
-    before = copy.deepcopy(algorithm.state_dict())
-    first, second = (algorithm.evaluate(first_rows(algorithm, 32)) for _ in range(2))
-    assert torch.equal(first["y_pred"], second["y_pred"])
-    assert first["objective"] == second["objective"]
-    assert same_tensors(before, algorithm.state_dict())
 
 
 @pytest.mark.parametrize("name", FIVE)
@@ -54,13 +30,6 @@ def test_a_skipped_step_leaves_no_trace(name, accumulation):
     for algorithm, _ in itertools.product((clean, troubled), range(4)):
         algorithm.update(batch)
     assert same_tensors(clean.state_dict(), troubled.state_dict())
-
-
-def test_batchnorm_sees_each_batch_once():
-    for name in FIVE:
-        algorithm = build(name, model_kwargs=NOISY)
-        algorithm.update(first_rows(algorithm, 16))
-        assert algorithm.model.featurizer[2].num_batches_tracked == 1
 
 
 def test_group_dro_with_step_0_and_equal_groups_is_erm(float64):
@@ -107,7 +76,7 @@ def test_the_schedule_outlives_irms_reset():
 def test_irm_statistic_in_closed_form_and_by_differentiation(float64):
     outputs, y = torch.randn(7, 3), torch.randint(3, (7,))
     loss = CrossEntropy()
-    torch.testing.assert_close(loss.scale_derivative(outputs, y), Metric.scale_derivative(loss, outputs, y))
+    torch.testing.assert_close(loss.slopes(outputs, y), Metric.slopes(loss, outputs, y))
     # d/ds (3s - 1)^2 at s = 1 is 2 x 2 x 3.
     assert SquaredError().scale_derivative(torch.tensor([[3.0]]), torch.tensor([[1.0]])).item() == 12
 
@@ -140,48 +109,6 @@ def test_dann_takes_k_discriminator_steps_for_each_of_the_models():
             (not torch.equal(before[0], flat(dann.model)), not torch.equal(before[1], flat(dann.discriminator)))
         )
     assert moved == [(True, False), (False, True), (False, True)] * 2
-
-
-class Objective(torch.nn.Module):
-    def __init__(self, algorithm):
-        super().__init__()
-        self.algorithm = algorithm
-
-    def forward(self, x, y, metadata, hparams):
-        vars(self.algorithm).update(hparams)
-        return self.algorithm.objective(self.algorithm.process_batch((x, y, metadata)))
-
-
-@pytest.mark.parametrize(
-    ("name", "hparams"),
-    [
-        ("ERM", {}),
-        ("groupDRO", {"eta": [0.1, 0.5, 2.0], "adjustment": [0.0, 1.0, 2.0]}),
-        ("IRM", {"penalty_weight": [3.0, 10.0, 50.0], "anneal_steps": [0, 5, 0]}),
-        ("deepCORAL", {"penalty_weight": [0.1, 1.0, 10.0]}),
-    ],
-)
-def test_objectives_give_the_same_values_under_vmap(name, hparams, float64):
-    runs = [build(name, seed=i, hparams={key: values[i] for key, values in hparams.items()}) for i in range(3)]
-    rows = [torch.arange(12), torch.arange(0, 24, 2), torch.tensor([0, 1, 2, 3] + [4, 8, 12, 16] * 2)]
-    batches = [runs[0].context.train.batch(index) for index in rows]
-    parameters, buffers = torch.func.stack_module_state([Objective(run) for run in runs])
-    template = Objective(copy.deepcopy(runs[0]))
-
-    stacked = torch.func.vmap(lambda state, *inputs: torch.func.functional_call(template, state, inputs))(
-        parameters | buffers,
-        *(torch.stack(part) for part in zip(*batches, strict=True)),
-        {key: torch.tensor(values) for key, values in hparams.items()},
-    )
-    stacked.sum().backward()
-    for i, (run, batch) in enumerate(zip(runs, batches, strict=True)):
-        alone = run.objective(run.process_batch(batch))
-        alone.backward()
-        torch.testing.assert_close(stacked[i], alone, atol=1e-12, rtol=0)
-        for key, parameter in Objective(run).named_parameters():
-            torch.testing.assert_close(parameters[key].grad[i], parameter.grad, atol=1e-12, rtol=0)
-        for key, buffer in Objective(run).named_buffers():
-            torch.testing.assert_close(buffers[key][i], buffer, atol=1e-12, rtol=0)
 
 
 def test_the_log_holds_means_weighted_by_rows():

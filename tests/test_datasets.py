@@ -108,7 +108,9 @@ def test_mnist_files():
     assert test.y.tolist() == (test.ids % 10).tolist()
 
 
-@pytest.mark.parametrize("contents", [b"<html>", gzip.compress(b"\0\0\x08\x03"), gzip.compress(bytes(100))[:-9]])
+@pytest.mark.parametrize(
+    "contents", [b"<html>", gzip.compress(b"\0\0\x08\x03", mtime=0), gzip.compress(bytes(100), mtime=0)[:-9]]
+)
 def test_a_damaged_mnist_file(contents):
     write_mnist()
     write("mnist/t10k-images-idx3-ubyte.gz", contents)

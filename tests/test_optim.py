@@ -19,10 +19,11 @@ def test_steps_match_a_plain_torch_loop(name, options, float64):
         algorithm.update(batch)
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(model(batch.x), batch.y).backward()
-        assert torch.nn.utils.clip_grad_norm_(model.parameters(), 0.05) > 0.05
+        norm = torch.nn.utils.get_total_norm([p.grad for p in model.parameters()])
+        assert norm > 0.05
+        torch.nn.utils.clip_grads_with_norm_(model.parameters(), 0.05, norm - 1e-6)  # it adds 1e-6 to the norm
         optimizer.step()
-    # torch's clipping adds 1e-6 to the norm.
-    torch.testing.assert_close(flat(algorithm.model), flat(model), atol=1e-6, rtol=0)
+    torch.testing.assert_close(flat(algorithm.model), flat(model), atol=1e-10, rtol=0)
 
 
 @pytest.mark.parametrize("cut", [16, 5])

@@ -70,6 +70,9 @@ def kill_at_file_operation(number):
         "--algorithm deepCORAL --scheduler ReduceLROnPlateau --scheduler_kwargs patience=0 threshold=0.9",
         "--algorithm DANN --hparams reversal_width=8",
         "--algorithm DANN --hparams mode=alternating disc_width=8 disc_steps=2 --scheduler linear",
+        "--algorithm NoisyStudent --unlabeled_split test --checkpoint_every 2",
+        "--algorithm XRM --combine SAM EMA AFR --hparams XRM.first_stage_fraction=0.2 AFR.first_stage_fraction=0.3",
+        "--algorithm DiWA --gradient_accumulation_steps 2 --checkpoint_every 1 --scheduler StepLR",
     ],
     ids=lambda flags: flags.split()[1],
 )

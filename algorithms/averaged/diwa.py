@@ -53,7 +53,7 @@ class DiWA(StagedAlgorithm):
             Stage("start", shared, lambda n: self.build(Recipe(HeadOnly if self.probe else ERM), self.model, n)),
             dataclasses.replace(members[0], prepare=self._share_start),
             *members[1:],
-            Stage("average", 0, lambda n: self.build(Recipe(ERM), self.model, n), self._average),
+            Stage("average", 0, lambda n: self.build(Recipe(ERM), self.model.requires_grad_(), n), self._average),
         ]
 
     def _share_start(self) -> None:

@@ -1,8 +1,10 @@
+import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, hparam
 from shiftzoo.algorithms.group_algorithm import Results
-from shiftzoo.core.groups import group_mean, masked_mean, rank_in_group
+from shiftzoo.core.groups import membership
 from shiftzoo.core.hparams import switch_step
 
 
@@ -29,11 +31,14 @@ class IRM(SingleModelAlgorithm):
     anneal_steps = switch_step(500, LogUniform(1, 1e4), "irm_penalty_anneal_iters")
 
     def objective(self, results: Results) -> Tensor:
-        g, n_groups = results["g"], self.grouper.n_groups
-        losses, present = self.group_losses(results)
+        losses = self.row_losses(results)
         d = self.loss.scale_derivative(results["y_pred"], results["y_true"])
-        halves, _ = group_mean(d, g + n_groups * (rank_in_group(g, n_groups) % 2), 2 * n_groups)
-        odd, even = halves.chunk(2)
-        penalty = results["penalty"] = masked_mean(odd * even, present)
+        members = membership(results["g"], self.grouper.n_groups).to(d.dtype)
+        odd = members * (members.cumsum(1) % 2)
+        # Three domains x rows matrices, whose products with a vector are its means over those rows.
+        whole, odd, even = F.normalize(torch.stack([members, odd, members - odd]), p=1, dim=2)
+        n_present = whole.sum().round()
+        penalty: Tensor = (odd @ d) @ (even @ d / n_present)
+        results["penalty"] = penalty
         weight: float = self.annealed(1.0, self.penalty_weight, at=self.anneal_steps)
-        return masked_mean(losses, present) + weight * penalty
+        return losses.dot(whole.sum(0) / n_present) + weight * penalty

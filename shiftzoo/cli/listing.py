@@ -7,6 +7,7 @@ from typing import Any
 
 from shiftzoo.algorithms.description import describe
 from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.cli.catalogue import catalogue
 from shiftzoo.cli.parser import Parser
 from shiftzoo.core.registry import Registry
 from shiftzoo.core.text import printable
@@ -20,9 +21,13 @@ def main(argv: list[str]) -> int:
     parser = Parser(prog="shiftzoo list", description="Show what there is, or the details of one entry.")
     parser.add_argument("kind", nargs="?", default="algorithms", choices=["algorithms", "datasets", "models"])
     parser.add_argument("name", nargs="?", help="show this entry in full")
-    parser.add_argument("--json", action="store_true", help="print a list of objects")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print a list of objects")
+    form.add_argument("--markdown", action="store_true", help="print the catalogue of algorithms")
     parser.add_argument("--plugin", nargs="+", action="extend", default=[], metavar="FILE", help="more algorithms")
     args = parser.parse_args(argv)
+    if args.markdown and args.kind != "algorithms":
+        parser.error("--markdown is for algorithms only")
 
     with Console().showing_warnings():
         registries: dict[str, Registry[Any]] = {
@@ -38,11 +43,13 @@ def main(argv: list[str]) -> int:
     width = shutil.get_terminal_size((160, 24)).columns
     if args.json:
         print(json.dumps(entries, indent=2))
+    elif args.markdown:
+        print(catalogue(entries), end="")
     elif args.name:
         print(_in_full(entries[0], width))
     else:
-        rows = ([entry["name"], ", ".join(entry["aliases"]), entry["summary"]] for entry in entries)
-        print(table(["name", "aliases", "summary"], rows, width))
+        columns = [key for key in ("name", "aliases", "family", "summary") if key in entries[0]]
+        print(table(columns, ([_words(entry[key]) for key in columns] for entry in entries), width))
     return 0
 
 
@@ -58,7 +65,7 @@ def _details(kind: str, entry: Any) -> dict[str, Any]:
 
 def _in_full(entry: dict[str, Any], width: int) -> str:
     lines = [f"{entry['name']}: {entry['summary']}", *filter(None, [entry.get("description")])]
-    facts = {key: entry.get(key) for key in ("aliases", "paper", "needs", "defaults", "options")}
+    facts = {key: entry.get(key) for key in ("aliases", "family", "paper", "needs", "defaults", "options")}
     lines.append("\n".join(f"{key.capitalize()}: {_words(value)}" for key, value in facts.items() if value))
     if entry.get("hparams"):
         columns = ["name", "default", "valid", "search", "help"]

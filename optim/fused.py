@@ -1,0 +1,48 @@
+"""Adam's step without its bookkeeping, which for a small network takes longer than the arithmetic."""
+
+import torch
+from torch.optim import Adam, AdamW, Optimizer
+
+
+def step(optimizer: Optimizer) -> None:
+    """The same as `optimizer.step()`, to the bit."""
+    if not _is_routine(optimizer):
+        optimizer.step()
+        return
+    for group in optimizer.param_groups:
+        parameters = [parameter.detach() for parameter in group["params"]]
+        states = [optimizer.state[parameter] for parameter in group["params"]]
+        counts = [state["step"] for state in states]
+        torch._foreach_add_(counts, 1)
+        decoupled = type(optimizer) is AdamW or group.get("decoupled_weight_decay")
+        (torch._fused_adamw_ if decoupled else torch._fused_adam_)(
+            parameters,
+            [parameter.grad for parameter in group["params"]],
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
+            [],
+            counts,
+            lr=group["lr"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            amsgrad=False,
+            maximize=group["maximize"],
+        )
+
+
+def _is_routine(optimizer: Optimizer) -> bool:
+    """Fused Adam with no hooks, on one device and type, where every parameter has a gradient and has stepped before."""
+    if (
+        type(optimizer) not in (Adam, AdamW)
+        or optimizer._optimizer_step_pre_hooks
+        or optimizer._optimizer_step_post_hooks
+    ):
+        return False
+    for group in optimizer.param_groups:
+        if not group["fused"] or group["amsgrad"] or len({(p.device, p.dtype) for p in group["params"]}) != 1:
+            return False
+        if any(p.grad is None or p not in optimizer.state for p in group["params"]):
+            return False
+    return True

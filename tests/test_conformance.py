@@ -1,0 +1,207 @@
+"""Every algorithm passes the checks, and every check can fail."""
+
+import itertools
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import shiftzoo
+from helpers import BUILT_IN, ROOT
+from shiftzoo.algorithms import Choice, Needs, SingleModelAlgorithm, Uniform, hparam
+from shiftzoo.cli.main import main
+from shiftzoo.conformance.report import CHECKS
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_algorithm_passes(name):
+    assert shiftzoo.check(name).failures == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("groupDRO", {"combine": ["SAM", "SWAD", "DFR"]}),
+        ("VREx", {"combine": ["EMA", "CRT"], "infer_groups": "xrm"}),
+        ("Mixup", {"combine": ["SAM", "EMA"], "hparams": {"pairing": "groups"}}),
+        ("JTT", {"combine": ["AFR"]}),
+        ("URM", {"combine": ["SWAD", "ReWeightCRT"]}),
+        ("ARM", {"combine": ["EMA"]}),
+        ("DFR", {"hparams": {"solver": "exact", "n_subsamples": 2}}),
+        ("DiWA", {"hparams": {"greedy": True, "probe": True}}),
+        ("NoisyStudent", {"hparams": {"rounds": 2, "soft_labels": True}}),
+        ("XRM", {"hparams": {"n_settings": 2}}),
+        ("DANN", {"hparams": {"mode": "alternating"}}),
+        ("ChiSquareDRO", {"hparams": {"divergence_weight": 0.5}}),
+        ("LISA", {"hparams": {"method": "cutmix", "mix": "features"}}),
+        ("Fish", {"hparams": {"shuffle": True}}),
+    ],
+    ids=str,
+)
+def test_combinations_and_options_pass(name, settings):
+    assert shiftzoo.check(name, **settings).failures == {}
+
+
+class Sound(SingleModelAlgorithm, register=False):
+    def objective(self, results):
+        return self.mean_loss(results)
+
+
+def broken():
+    """For each fault, a subclass, the check that must catch it, and words from its message."""
+
+    class Backwards(Sound):
+        def objective(self, results):
+            return -self.mean_loss(results).clamp(max=3)
+
+    class Unseeded(Sound):
+        def objective(self, results):
+            return self.mean_loss(results) * np.random.default_rng().uniform(0.5, 1)
+
+    class RemembersInEvaluation(Sound):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.register_buffer("level", torch.ones(()))
+
+        def objective(self, results):
+            self.level = (self.level + self.mean_loss(results).detach()) / 2
+            return self.mean_loss(results)
+
+    class CountsCalls(Sound):
+        calls = 0
+
+        def objective(self, results):
+            self.calls += 1
+            return self.mean_loss(results) * (1 + self.calls % 5)
+
+    class DriftsInEvaluation(Sound):
+        drift = itertools.count()
+
+        def process_batch(self, batch):
+            results = super().process_batch(batch)
+            return results | {"y_pred": results["y_pred"] + next(self.drift)}
+
+    class VarianceOfOne(Sound):
+        def objective(self, results):
+            losses, present = self.group_losses(results)
+            return self.mean_loss(results) + losses[present].var()
+
+    class StepsByHand(Sound):
+        def _update(self, results):
+            self.objective(results).backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+
+    class ForgottenHead(Sound):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.head = torch.nn.Linear(self.model.d_features, 1)
+
+        def parameter_groups(self):
+            return [{"params": self.model.parameters()}]
+
+    class OutOfRange(Sound):
+        share = hparam(0.5, "a share", valid="[0, 1]", search=Uniform(0, 1.2))
+
+    class DeadRange(Sound):
+        size = hparam(1, "rounded down", search=Uniform(1, 1.9))
+
+    class Explosive(Sound):
+        power = hparam(0.0, "an exponent", search=Choice(1e3, 2e3))
+
+        def objective(self, results):
+            return self.mean_loss(results) * torch.tensor(self.power).exp()
+
+    class ClassesOnly(Sound):
+        def objective(self, results):
+            return torch.nn.functional.nll_loss(results["y_pred"].log_softmax(1), results["y_true"])
+
+    class SilentlyClassesOnly(Sound):
+        def objective(self, results):
+            return (
+                self.loss.mean(results["y_pred"].log_softmax(1), results["y_true"]) + results["y_pred"].square().mean()
+            )
+
+    class Branches(Sound):
+        stackable = True
+
+        def objective(self, results):
+            loss = self.mean_loss(results)
+            return loss if loss > 1 else 2 * loss
+
+    class SharesNoise(Sound):
+        stackable = True
+
+        def objective(self, results):
+            return self.mean_loss(results) * random.uniform(0.5, 1)
+
+    class OwnStep(StepsByHand):
+        stackable = True
+
+    return [
+        (Backwards, "learns", "accuracy of"),
+        (Unseeded, "seed", "one seed differ"),
+        (RemembersInEvaluation, "evaluation", "changed level"),
+        (CountsCalls, "evaluation", "evaluated between its steps"),
+        (DriftsInEvaluation, "evaluation", "different outputs"),
+        (CountsCalls, "resume", "differs from an unbroken"),
+        (VarianceOfOne, "degenerate", "one row"),
+        (StepsByHand, "clipping", "still moved"),
+        (ForgottenHead, "parameters", "head.weight"),
+        (OutOfRange, "search", "must lie in [0, 1]"),
+        (DeadRange, "search", "same size"),
+        (Explosive, "search", "not finite"),
+        (ClassesOnly, "regression", "only in training"),
+        (SilentlyClassesOnly, "regression", "r is only"),
+        (Branches, "vmap", "fails under vmap"),
+        (SharesNoise, "vmap", "gives another objective"),
+        (OwnStep, "vmap", "in its own way"),
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:var")
+def test_every_check_can_fail():
+    cases = broken()
+    assert {check for _, check, _ in cases} == set(CHECKS)
+    for algorithm, check, words in cases:
+        report = shiftzoo.check(algorithm, only=check)
+        assert not report, algorithm.name
+        assert words in report.failures[check], algorithm.name
+
+
+def test_a_sound_subclass_passes_and_may_refuse_regression():
+    class Careful(Sound):
+        needs = Needs(classification=True)
+        stackable = True
+
+    report = shiftzoo.check(Careful)
+    assert report
+    assert "regression  refused" in str(report)
+
+
+def test_the_command_checks_a_plugin(capsys):
+    assert main(["check", "worstgroup", "--plugin", str(ROOT / "examples" / "worst_group.py")]) == 0
+    assert f"passed {len(CHECKS)} of {len(CHECKS)}" in capsys.readouterr().out
+
+
+def test_the_command_names_the_line_of_a_crash(capsys):
+    Path("mine.py").write_text(
+        "from shiftzoo.algorithms import SingleModelAlgorithm\n"
+        "class Mine(SingleModelAlgorithm):\n"
+        "    def objective(self, results):\n"
+        "        return results['logits']\n"
+    )
+    assert main(["check", "Mine", "--plugin", "mine.py", "--only", "seed", "vmap"]) == 1
+    printed = capsys.readouterr().out
+    assert "KeyError in mine.py, line 4" in printed
+    assert "passed 1 of 2" in printed
+
+
+@pytest.mark.parametrize(
+    "arguments", ["EMR", "ERM --only speed", "IRM --hparams penalty_wieght=1", "ERM --combine IRM"]
+)
+def test_bad_arguments_are_not_failed_checks(arguments, capsys):
+    assert main(["check", *arguments.split()]) == 2
+    assert capsys.readouterr().out == ""
