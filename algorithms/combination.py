@@ -1,6 +1,6 @@
 """From `--algorithm`, `--combine`, `--infer_groups` and `--hparams` to a recipe, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -58,10 +58,18 @@ def _outermost_first(main: type[Any], settings: Mapping[str, Any]) -> list[type[
     return [*wrappers, algorithms()[main.default_base] if layer_of(main) else main]
 
 
+def _dotted(given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """TOML reads `SAM.rho = 1` as a table."""
+    for name, value in given.items():
+        yield from (
+            ((f"{name}.{key}", item) for key, item in value.items()) if isinstance(value, dict) else [(name, value)]
+        )
+
+
 def _shared_out(given: Mapping[str, Any], main: type[Any], kinds: list[type[Any]]) -> dict[type[Any], dict[str, Any]]:
     """A plain name goes to the main algorithm, or else to the one other layer that knows it."""
     shares: dict[type[Any], dict[str, Any]] = {kind: {} for kind in kinds}
-    for spelling, value in given.items():
+    for spelling, value in _dotted(given):
         prefix, _, name = spelling.rpartition(".")
         if prefix:
             owners = [kind for kind in kinds if prefix in algorithms() and algorithms()[prefix] is kind]

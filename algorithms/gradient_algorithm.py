@@ -1,7 +1,7 @@
 """What algorithms that learn by gradient steps share, whether they have one optimizer or several."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,6 +33,7 @@ class _Step:
     held: bool = False
     fault: str | None = None
     buffers_before: list[Tensor | None] = field(default_factory=list)
+    undo: list[Callable[[], None]] = field(default_factory=list)
 
 
 class GradientAlgorithm(GroupAlgorithm, register=False):
@@ -162,6 +163,8 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
             step.buffers_before = self._state.copy()
             if any(step.t == getattr(self, name) for name in self.resets_at):
                 self.switch()
+            if self._steps_repeatedly:  # a later gradient may be refused after an earlier one has been applied
+                step.undo = [stepper.undoing() for stepper in self.steppers.values()]
         step.batches, step.rows = step.batches + 1, len(batch.metadata)
         step.due = batch.ends_epoch or step.batches == self.config.gradient_accumulation_steps
         self.draws.go_to(step.t, step.batches)
@@ -200,6 +203,10 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
     def set_extra_state(self, state: Tensor) -> None:
         self._step.t = int(state)
 
+    @property
+    def _steps_repeatedly(self) -> bool:
+        return not self.accumulates
+
     def _ready(self, batch: Batch, training: bool) -> Batch:
         if self.training != training or self.model.training != training:
             self.train(training)
@@ -213,5 +220,7 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
             skips.in_a_row = 0
         else:
             self._state.put(step.buffers_before)
+            for undo in step.undo:
+                undo()
             skips.total, skips.in_a_row, skips.reason = skips.total + 1, skips.in_a_row + 1, step.fault
-        step.batches, step.held, step.fault = 0, False, None
+        step.batches, step.held, step.fault, step.undo = 0, False, None, []

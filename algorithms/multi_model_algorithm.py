@@ -64,6 +64,10 @@ class MultiModelAlgorithm(GradientAlgorithm, register=False):
     def play(self, results: Results) -> None:
         results["objective"] = self.minimize(self.objective(results), self.turn)
 
+    @property
+    def _steps_repeatedly(self) -> bool:
+        return type(self).play is not MultiModelAlgorithm.play
+
     def _update(self, results: Results) -> None:
         self.play(results)
         # Schedules follow the run's steps, so that all end together however often each player has a turn.

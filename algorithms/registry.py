@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 PACKAGE = "shiftzoo.algorithms"
 
-_REGISTRY: Registry[type["GroupAlgorithm"]] = Registry("algorithm")
+_REGISTRY: Registry[type["GroupAlgorithm"]] = Registry("algorithm", " One of your own needs --plugin FILE.")
 
 
 def register(algorithm: type["GroupAlgorithm"]) -> None:

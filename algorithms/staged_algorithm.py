@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shiftzoo.algorithms.group_algorithm import GroupAlgorithm
+from shiftzoo.algorithms.group_algorithm import GroupAlgorithm, Results
 from shiftzoo.algorithms.wrapper import Wrapper
 from shiftzoo.core.errors import warn
 from shiftzoo.core.hparams import hparam
 from shiftzoo.core.randomness import derive, seeded
+from shiftzoo.data.batch import Batch
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,12 @@ class StagedAlgorithm(Wrapper, register=False):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._stages = self.stages()
+        self._earlier_findings: dict[str, Any] = {}
         for stage in self._stages[:-1]:
             if stage.steps == 0:
                 warn(f"The run is too short to give {self.name}'s stage '{stage.name}' a step. Make it longer.")
+        if self.config.patience and self._stages[-1].steps == 0:
+            warn(f"--patience does nothing here, since only the very last evaluation of {self.name} can be chosen.")
         # A rehearsal on a spare model shows every column of the log, and any bad setting, before training starts.
         model = self.model
         with self._seeded("rehearsal"):
@@ -91,13 +95,34 @@ class StagedAlgorithm(Wrapper, register=False):
     def selectable(self) -> bool:
         return self.in_last_stage and self.inner.selectable
 
+    def update(self, batch: Batch) -> Results:
+        inner, done = self.inner, self.inner.t + self.inner.skips.total
+        results = super().update(batch)
+        if inner.t + inner.skips.total > done and (done + 1) % self.context.steps_per_epoch == 0:
+            inner.step_schedulers(is_epoch=True)
+        return results
+
+    def step_schedulers(self, is_epoch: bool, metrics: Any = None, log_access: bool = False) -> None:
+        """A stage may begin in the middle of one of the run's epochs, so `update` counts the stage's own."""
+
     def advance(self) -> None:
         while self.stage_over:
             if self.inner.stage_over:
                 self.inner.advance()
                 self._follow_model()
             else:
+                self._earlier_findings |= self.inner.findings()
                 self._begin(self._index + 1)
+
+    def findings(self) -> dict[str, dict[str, list[Any]]]:
+        return self._earlier_findings | super().findings()
+
+    def training_state(self) -> dict[str, Any]:
+        return super().training_state() | {"findings": self._earlier_findings}
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        super().load_training_state(state)
+        self._earlier_findings = state["findings"]
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self._index)

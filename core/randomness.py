@@ -24,11 +24,14 @@ def global_state(device: torch.device) -> dict[str, Any]:
     """The process-wide generators, which layers such as dropout and users' own code draw from."""
     version, words, gauss = random.getstate()
     legacy: Any = np.random.get_state()
-    state = {
+    return torch_state(device) | {
         "python": (version, torch.from_numpy(np.array(words, dtype=np.int64)), gauss),
         "numpy": (legacy[0], torch.from_numpy(legacy[1].astype(np.int64)), *legacy[2:]),
-        "torch": torch.get_rng_state(),
     }
+
+
+def torch_state(device: torch.device) -> dict[str, Any]:
+    state = {"torch": torch.get_rng_state()}
     if device.type != "cpu":
         state[device.type] = torch.get_device_module(device).get_rng_state(device)
     return state
@@ -40,6 +43,10 @@ def set_global_state(state: dict[str, Any], device: torch.device) -> None:
     name, keys, *rest = state["numpy"]
     legacy: Any = (name, keys.numpy().astype(np.uint32), *rest)
     np.random.set_state(legacy)
+    set_torch_state(state, device)
+
+
+def set_torch_state(state: dict[str, Any], device: torch.device) -> None:
     torch.set_rng_state(state["torch"])
     if device.type in state:
         torch.get_device_module(device).set_rng_state(state[device.type], device)

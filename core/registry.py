@@ -9,8 +9,8 @@ T = TypeVar("T")
 
 
 class Registry(Generic[T]):
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, hint: str = "") -> None:
+        self.kind, self._hint = kind, hint
         self._entries: dict[str, T] = {}
         self._aliases: dict[str, tuple[str, ...]] = {}
         self._names: dict[str, str] = {}
@@ -35,7 +35,7 @@ class Registry(Generic[T]):
     def name_of(self, spelling: str) -> str:
         """The official name for any accepted spelling."""
         if spelling not in self:
-            raise UserError(f"Unknown {self.kind} '{spelling}'. {suggestion(spelling, self)}")
+            raise UserError(f"Unknown {self.kind} '{spelling}'. {suggestion(spelling, self)}{self._hint}")
         return self._names[spelling.casefold()]
 
     def aliases_of(self, spelling: str) -> tuple[str, ...]:

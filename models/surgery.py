@@ -1,5 +1,6 @@
 """Changes that algorithms make to a network. None renames a parameter, so saved weights keep their keys."""
 
+import torch
 from torch import nn
 from torch.nn import functional as F
 
@@ -37,6 +38,8 @@ def end_with(network: nn.Module, activation: nn.Module) -> None:
     *_, last = (module for module in network.modules() if not isinstance(module, nn.Dropout))
     if type(last) is not type(activation):
         network.register_forward_hook(lambda module, inputs, output: activation(output))
+        # With this in the weights, a network that lacks the activation refuses them.
+        network.register_buffer(f"ends_in_{type(activation).__name__.lower()}", torch.tensor(True))
 
 
 def add_dropout(network: nn.Module, rate: float) -> None:

@@ -1,6 +1,7 @@
 """The one place where gradients become an update: accumulate, guard, clip, step, schedule."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -67,6 +68,22 @@ class Stepper:
         self._held, self._held_rows = {}, 0
         for parameter in self.parameters:
             parameter.grad = None
+
+    def undoing(self) -> Callable[[], None]:
+        """A function that puts the weights and the optimizer's moments back as they are now."""
+        weights = {parameter: parameter.detach().clone() for parameter in self.parameters}
+        moments = {
+            parameter: {name: value.clone() if isinstance(value, Tensor) else value for name, value in state.items()}
+            for parameter, state in self.optimizer.state.items()
+        }
+
+        def undo() -> None:
+            for parameter, values in weights.items():
+                parameter.detach().copy_(values)
+            self.reset()
+            self.optimizer.state.update(moments)
+
+        return undo
 
     def step_schedule(self, interval: str, metric: float | None = None) -> None:
         if interval == self.interval:

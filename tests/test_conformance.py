@@ -83,6 +83,15 @@ def broken():
             results = super().process_batch(batch)
             return results | {"y_pred": results["y_pred"] + next(self.drift)}
 
+    class NoisyInEvaluation(Sound):
+        def process_batch(self, batch):
+            return super().process_batch(batch.replace(x=torch.nn.functional.dropout(batch.x, 0.3)))
+
+    class Peeks(Sound):
+        def process_batch(self, batch):
+            results = super().process_batch(batch)
+            return results | {"y_pred": results["y_pred"] + 0.01 * results["g"].unsqueeze(1)}
+
     class VarianceOfOne(Sound):
         def objective(self, results):
             losses, present = self.group_losses(results)
@@ -101,6 +110,9 @@ def broken():
 
         def parameter_groups(self):
             return [{"params": self.model.parameters()}]
+
+    class Misspelt(Sound):
+        logged_fields = ["penalty"]
 
     class OutOfRange(Sound):
         share = hparam(0.5, "a share", valid="[0, 1]", search=Uniform(0, 1.2))
@@ -146,10 +158,13 @@ def broken():
         (RemembersInEvaluation, "evaluation", "changed level"),
         (CountsCalls, "evaluation", "evaluated between its steps"),
         (DriftsInEvaluation, "evaluation", "different outputs"),
+        (NoisyInEvaluation, "evaluation", "different outputs"),
+        (Peeks, "labels", "scores are too good"),
         (CountsCalls, "resume", "differs from an unbroken"),
         (VarianceOfOne, "degenerate", "one row"),
         (StepsByHand, "clipping", "still moved"),
         (ForgottenHead, "parameters", "head.weight"),
+        (Misspelt, "logs", "No step put penalty"),
         (OutOfRange, "search", "must lie in [0, 1]"),
         (DeadRange, "search", "same size"),
         (Explosive, "search", "not finite"),
@@ -196,7 +211,7 @@ def test_the_command_names_the_line_of_a_crash(capsys):
     assert main(["check", "Mine", "--plugin", "mine.py", "--only", "seed", "vmap"]) == 1
     printed = capsys.readouterr().out
     assert "KeyError in mine.py, line 4" in printed
-    assert "passed 1 of 2" in printed
+    assert "passed 0 of 2" in printed
 
 
 @pytest.mark.parametrize(

@@ -243,3 +243,24 @@ def test_methods_with_several_steps_on_a_batch_refuse_accumulation(name):
 def test_a_group_that_holds_the_label_cannot_reach_a_prediction(name):
     with pytest.raises(UserError, match="give the answer away"):
         build(name, groupby_fields=["domain", "y"])
+
+
+def test_a_refused_second_gradient_undoes_the_first_step():
+    clean, troubled = build("URM"), build("URM")
+    batch = first_rows(clean, 16)
+    troubled.update(batch)
+    troubled.steppers["discriminator"].skip_grad_norm = 1e-9
+    troubled.update(batch)
+    troubled.steppers["discriminator"].skip_grad_norm = None
+    for algorithm in (troubled, clean, clean):
+        algorithm.update(batch)
+    assert troubled.skips.total == 1
+    assert same_tensors(clean.state_dict(), troubled.state_dict())
+
+
+def test_accumulation_leaves_groupdros_step_size(float64):
+    whole, halves = build("groupDRO"), build("groupDRO", gradient_accumulation_steps=2)
+    whole.update(first_rows(whole, 32))
+    halves.update(first_rows(halves, 16))
+    halves.update(first_rows(halves, 32, 16))
+    torch.testing.assert_close(whole.log_q, halves.log_q)

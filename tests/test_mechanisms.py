@@ -77,7 +77,7 @@ def trajectory(algorithm):
 
 
 def test_ema_is_a_plain_mean_and_then_an_exponential_one(float64):
-    ema = build("EMA", n_steps=6, hparams={"decay": 0.75})
+    ema = build("EMA", n_steps=6, hparams={"horizon": 4})
     weights = trajectory(ema)
     expected = 0.75 * (0.75 * weights[:4].mean(0) + 0.25 * weights[4]) + 0.25 * weights[5]
     torch.testing.assert_close(flat(ema.model), expected)
@@ -159,7 +159,7 @@ def test_sam_steps_groupdros_weights_once():
 
 
 def test_sams_second_pass_makes_the_same_draws():
-    sam = build("Mixup", combine=["SAM"], hparams={"rho": 0, "alpha": 2})
+    sam = build("Mixup", combine=["SAM"], hparams={"rho": 0, "alpha": 2}, model_kwargs={"dropout": 0.5})
     results = sam.update(first_rows(sam, 32))
     assert results["perturbed_objective"] == results["objective"]
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import shiftzoo
 from helpers import ROOT, assert_same_run, build, last_weights, read_rows
 from shiftzoo.algorithms import ERM, IRM, SingleModelAlgorithm, hparam, registry
 from shiftzoo.cli.main import main
@@ -129,3 +130,4 @@ def test_every_algorithm_in_the_guide_learns(patients, train):
     for name in names:
         summary = train(f"{patients} --plugin guide.py --algorithm {name} --n_epochs 6 --lr 0.01", name)
         assert summary["splits"]["test"]["acc_avg"] > 0.7, name
+        assert shiftzoo.check(name).failures == {}, name

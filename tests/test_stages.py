@@ -112,13 +112,16 @@ def test_afrs_stages_divide_the_training_rows():
     assert seen["features"] == set(range(96)) - seen["head"]
 
 
-@pytest.mark.parametrize("name", ["EIIL", "XRM", "JTT", "LfF", "AFR"])
+@pytest.mark.parametrize("name", ["EIIL", "XRM", "JTT", "LfF", "AFR", "XRM DFR"])
 def test_methods_without_groups_never_read_them(name):
+    name, *combine = name.split()
     relabelled = toy_dataset()
     for rows in relabelled.splits.values():
         rows.metadata[:, 0] = (rows.ids % 7 == 0).long()
     hparams = {"steps": 20} if name == "EIIL" else {}
-    first, second = (trained(build(name, dataset, n_steps=20, hparams=hparams)) for dataset in (None, relabelled))
+    first, second = (
+        trained(build(name, dataset, n_steps=20, hparams=hparams, combine=combine)) for dataset in (None, relabelled)
+    )
     assert torch.equal(flat(first.model), flat(second.model))
 
 
@@ -208,3 +211,40 @@ def test_a_staged_run_keeps_its_length_and_its_parts(patients, train, refused):
     train(f"{patients} --algorithm CRT --n_epochs 2")
     assert "cannot be made longer" in refused("--resume --n_epochs 3")
     assert "combine is []" in refused("--resume --combine SAM")
+
+
+def test_a_stage_counts_epochs_from_its_own_start():
+    crt, rates = build("CRT", n_steps=14, batch_size=24, scheduler="StepLR", hparams={"first_stage_fraction": 0.5}), []
+    for batch in steps(crt):
+        rates.append(crt.inner.optimizer.param_groups[0]["lr"])
+        crt.update(batch)
+    assert rates[7:] == pytest.approx([0.01] * 4 + [0.001] * 3)
+
+
+def test_an_earlier_stages_findings_are_kept(patients, train):
+    train(f"{patients} --combine SWAD CRT --n_epochs 2")
+    assert read_rows("run/found_segments.csv")
+
+
+def test_a_score_that_a_stage_lacks_does_not_lower_its_rate(patients, train):
+    flags = f"{patients} --algorithm XRM --n_epochs 8 --val_metric acc_wg_inferred"
+    train(flags, "constant")
+    train(f"{flags} --scheduler ReduceLROnPlateau --scheduler_kwargs patience=0")
+    assert read_rows("run/val_eval.csv")[:4] == read_rows("constant/val_eval.csv")[:4]
+
+
+def test_too_many_skips_fail_a_run_whose_last_stage_takes_no_steps(patients, capsys):
+    flags = f"{patients} --algorithm DiWA --n_steps 20 --skip_grad_norm 1e-9 --log_dir run"
+    assert main(["train", *flags.split()]) == 1
+    assert "20 of its 20 steps were skipped" in capsys.readouterr().err
+
+
+def test_weights_that_end_in_another_activation_are_refused(patients, train, refused):
+    train(f"{patients} --algorithm URM --n_epochs 1", "urm")
+    assert "ends_in_tanh" in refused(f"{patients} --pretrained_model_path urm")
+
+
+def test_a_toml_file_names_a_parts_hyperparameter_with_a_dot(patients, train):
+    Path("sam.toml").write_text('combine = ["sam"]\n[hparams]\nSAM.rho = 0.2\n')
+    train(f"{patients} --config sam.toml --n_epochs 1")
+    assert read_json("run/config.json")["hparams"]["SAM.rho"] == 0.2

@@ -7,7 +7,6 @@ from shiftzoo.algorithms.buffers import Buffers
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.inference import live_batch_norms, update_statistics
 from shiftzoo.algorithms.wrapper import Layer, Wrapper
-from shiftzoo.core.hparams import OneMinus
 from shiftzoo.data.batch import Batch
 
 
@@ -68,14 +67,14 @@ class MovingAverage(Averaging, register=False):
 class EMA(MovingAverage):
     """Predict with an exponential moving average of the weights.
 
-    After each step the average moves 1 - `decay` of the way to the weights. Until that many steps have passed it is
-    their plain mean, so the random start leaves no trace.
+    After each step the average moves 1 / `horizon` of the way to the weights, so a decay of 0.99 is a horizon of
+    100. Until that many steps have passed it is their plain mean, and the random start leaves no trace.
     """
 
     paper = "Polyak and Juditsky 1992"
     layer = Layer.AVERAGE
 
-    decay = hparam(0.99, "the weight of the past", valid="[0, 1)", search=OneMinus(LogUniform(1e-3, 0.1)))
+    horizon = hparam(250, "steps that it remembers", valid="[1, inf)", search=LogUniform(10, 1000), unit="steps")
 
     def share_of_latest(self) -> float:
-        return max(1 - self.decay, 1 / self.t)
+        return 1 / min(self.horizon, self.t)

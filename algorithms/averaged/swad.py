@@ -38,6 +38,8 @@ class SWAD(Averaging):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.wrap(self.build(self.base, self.model, self.n_train_steps))
+        if self.config.patience:
+            warn("--patience does not act while SWAD trains. SWAD stops by its own n_tolerance.")
         self.register_buffer("segment", weights_of(self.inner))
         self.register_buffer("concluded", torch.tensor(False))
         most = self.n_train_steps // self.segment_steps + 1

@@ -103,6 +103,10 @@ class InferredGroups(TwoStages, register=False):
             parts["unlabeled"] = _with_column(unlabeled, torch.zeros_like(unlabeled.ids))
         context = dataclasses.replace(self.context, fields=self._fields, cell_fields=self._cell_fields, **parts)
         recipe, settings = (Recipe(ERM), PLAIN_SAMPLER) if self._found_nothing() else (self.base, {})
+        n_found, wanted = int((context.group_counts(self.inferred) > 0).sum()), self.config.n_groups_per_batch
+        if not settings and wanted and n_found < wanted <= self.inferred.n_groups:
+            warn(f"Only {n_found} inferred groups have rows, so a batch of {wanted} groups repeats some.")
+            settings = {"distinct_groups": False}
         return self.build(recipe, self.context.new_model(), n_steps, self.inferred, context=context, **settings)
 
     def _regrouped(self, batch: Batch) -> Batch:

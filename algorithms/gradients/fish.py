@@ -36,7 +36,7 @@ class Fish(SingleModelAlgorithm):
             loss = results["objective"] = self.loss_on(results["batch"], members[domain])
             loss.backward()
             stepped = self.apply_gradients(self.steppers.values())
-        for tensor, before in start.items():
-            tensor.detach().copy_(before.lerp(tensor.detach(), self.meta_lr) if stepped else before)
         if stepped:
+            for tensor, before in start.items():
+                tensor.detach().lerp_(before, 1 - self.meta_lr)
             self.step_schedulers(is_epoch=False)

@@ -7,6 +7,7 @@ from shiftzoo.algorithms.buffers import Buffers
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.wrapper import Layer, Wrapper
 from shiftzoo.core.hparams import override
+from shiftzoo.core.randomness import set_torch_state, torch_state
 from shiftzoo.data.batch import Batch
 from shiftzoo.optim.stepper import total_norm
 
@@ -18,6 +19,7 @@ class SAM(Wrapper):
     the same draws, and steps from theta with that. `adaptive` measures the distance relative to each weight.
 
     Differences: only the first pass updates BatchNorm's statistics, where SWAD's version updates them twice.
+    Accumulated batches are each perturbed by their own gradient, as the paper's shards are.
     """
 
     paper = "Foret et al. 2021"
@@ -41,7 +43,7 @@ class SAM(Wrapper):
         self._state = Buffers(self.inner)
 
     def update(self, batch: Batch) -> Results:
-        self._state_before = self._state.copy()
+        self._state_before, self._noise_before = self._state.copy(), torch_state(self.device)
         return super().update(batch)
 
     def _take_gradient_uphill(self, results: Results) -> None:
@@ -53,6 +55,7 @@ class SAM(Wrapper):
             for p, direction in scaled.items():
                 p.addcmul_(direction * p if self.adaptive else direction, length).grad = None
         self.inner.draws.rewind()
+        set_torch_state(self._noise_before, self.device)
         with self._state.lent(self._state_before):
             again = self.inner.process_batch(results["batch"]) | {"batch": results["batch"]}
             self.inner.backward(again)

@@ -16,7 +16,7 @@ class GroupDRO(SingleModelAlgorithm):
     `adjustment` adds C / sqrt(the group's training rows) to L_e, since small groups overfit more.
 
     Differences: q is kept as logarithms, so it neither overflows nor sticks at 0; it is part of the checkpoint; and
-    groups with no training rows get no weight.
+    groups with no training rows get no weight. Accumulated batches share a step's `eta`.
     """
 
     name = "groupDRO"
@@ -52,6 +52,7 @@ class GroupDRO(SingleModelAlgorithm):
         losses, present = self.group_losses(results)
         losses = losses + self.adjustment * self.inverse_root_sizes * present
         if self.training:
-            self.remember(self.log_q, (self.log_q + self.eta * losses.detach()).log_softmax(0))
+            eta = self.eta / self.config.gradient_accumulation_steps
+            self.remember(self.log_q, (self.log_q + eta * losses.detach()).log_softmax(0))
         q = results["group_weight"] = self.log_q.exp()
         return q @ losses

@@ -10,8 +10,8 @@ def main(argv: list[str]) -> int:
         description="Run on an algorithm the checks that every built-in one passes. The exit status is 1 if any fails.",
     )
     parser.add_argument("algorithm", metavar="NAME")
+    parser.add_argument("--plugin", action="append", default=[], metavar="FILE", help="a file with more algorithms")
     for flag, metavar, help in (
-        ("--plugin", "FILE", "Python files that define more algorithms"),
         ("--hparams", "NAME=VALUE", "check it with these hyperparameters"),
         ("--combine", "NAME", "check it combined with these methods"),
         ("--only", "CHECK", "run just these checks"),
@@ -23,9 +23,9 @@ def main(argv: list[str]) -> int:
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.conformance.report import CHECKS, outcomes
 
-    names, failed = method.pop("only") or list(CHECKS), 0
+    names, passed = method.pop("only") or list(CHECKS), 0
     for outcome in outcomes(method, names):
         print(printable(str(outcome)), flush=True)
-        failed += not outcome.passed
-    print(f"\n{method['algorithm']} passed {len(names) - failed} of {len(names)} checks.")
-    return int(failed > 0)
+        passed += outcome.passed
+    print(f"\n{method['algorithm']} passed {passed} of {len(names)} checks.")
+    return int(passed < len(names))

@@ -66,6 +66,8 @@ def degenerate_batches_stay_finite(bench: Bench) -> None:
 def clipping_applies(bench: Bench) -> None:
     algorithm = bench.short({"optimizer": "SGD", "lr": 0.1, "max_grad_norm": 1e-8})
     for batch in steps(algorithm):
+        for stepper in algorithm.steppers.values():
+            stepper.max_grad_norm = stepper.max_grad_norm and 1e-8  # a player may have a limit of its own
         before = {name: p.detach().clone() for name, p in algorithm.named_parameters()}
         algorithm.update(batch)
         if moved := [name for name, p in algorithm.named_parameters() if (p - before[name]).abs().max() > 1e-4]:
@@ -89,6 +91,20 @@ def every_parameter_trains(bench: Bench) -> None:
             f"These parameters never changed: {listing(idle, 3)}. Give them to an optimizer and use them in an "
             "objective, or, if that is meant, pass their network to self.freeze."
         )
+
+
+def logged_fields_are_reported(bench: Bench) -> None:
+    algorithm, reported = bench.short(), {"objective"}
+    for batch in steps(algorithm):
+        reported |= algorithm.update(batch).keys()
+        algorithm.get_log()
+    if missing := [field for field in algorithm.logged_fields if field not in reported]:
+        raise Failure(f"No step put {listing(missing)} into its results. Check the spelling against logged_fields.")
+
+
+def takes_a_step(bench: Bench) -> None:
+    algorithm = bench.short()
+    algorithm.update(next(algorithm.train_loader().epoch(0)))
 
 
 def searched_settings_are_valid(bench: Bench) -> str:

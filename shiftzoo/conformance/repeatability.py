@@ -1,9 +1,13 @@
 """Checks that a result depends on the seed and the data alone."""
 
+import dataclasses
+from typing import Any
+
 import torch
 
 from shiftzoo.algorithms.inference import outputs_on
 from shiftzoo.conformance.bench import (
+    N_CLASSES,
     NOISY,
     SHORT,
     Bench,
@@ -15,6 +19,7 @@ from shiftzoo.conformance.bench import (
     training_noise,
 )
 from shiftzoo.core.errors import listing
+from shiftzoo.core.randomness import seeded
 from shiftzoo.training.checkpoint import load_checkpoint
 from shiftzoo.training.console import Console
 from shiftzoo.training.trainer import Interrupted, Trainer
@@ -32,19 +37,40 @@ def seed_repeats(bench: Bench) -> None:
 def evaluation_changes_nothing(bench: Bench) -> None:
     algorithm = bench.short(NOISY)
 
+    def predicted(seed: int) -> Any:
+        with seeded(seed, algorithm.device):
+            return algorithm.predict(next(algorithm.context.val.batches(32)))
+
     def evaluate() -> None:
         before = snapshot(algorithm)
         first, second = (outputs_on(algorithm, algorithm.context.val, logged=True) for _ in range(2))
         if changed := differences(before, snapshot(algorithm)):
             raise Failure(f"Evaluating changed {listing(changed, 3)}. Write to buffers with self.remember.")
-        if not torch.equal(first, second):
-            raise Failure("Two evaluations of the same rows gave different outputs. Change state only in training.")
+        if not (torch.equal(first, second) and torch.equal(predicted(1), predicted(2))):
+            raise Failure("Two evaluations of the same rows gave different outputs. Add noise only if self.training.")
 
     if differences(snapshot(trained(algorithm, evaluate)), snapshot(trained(bench.short(NOISY)))):
         raise Failure(
             "A run that is evaluated between its steps ends with other weights than one that is not. Evaluation calls "
             "process_batch and objective too, so change an attribute there only if self.training."
         )
+
+
+def predictions_ignore_labels(bench: Bench) -> None:
+    algorithm = bench.short()
+    val = algorithm.context.val
+    metadata = val.metadata.clone()
+    y = metadata[:, -1] = (val.y + 1) % N_CLASSES
+    relabelled = dataclasses.replace(val, y=y, metadata=metadata)
+
+    def compare() -> None:
+        if not torch.equal(outputs_on(algorithm, val, logged=True), outputs_on(algorithm, relabelled, logged=True)):
+            raise Failure(
+                "Its outputs change with the labels of the rows that it predicts, so its scores are too good. Use y, "
+                "and groups that contain it, only in the objective: y_pred must come from x."
+            )
+
+    trained(algorithm, compare)
 
 
 class _Stopping(Trainer):

@@ -25,10 +25,12 @@ CHECKS: dict[str, Callable[[Bench], str | None]] = {
     "learns": learning.learns,
     "seed": repeatability.seed_repeats,
     "evaluation": repeatability.evaluation_changes_nothing,
+    "labels": repeatability.predictions_ignore_labels,
     "resume": repeatability.resume_is_exact,
     "degenerate": learning.degenerate_batches_stay_finite,
     "clipping": learning.clipping_applies,
     "parameters": learning.every_parameter_trains,
+    "logs": learning.logged_fields_are_reported,
     "search": learning.searched_settings_are_valid,
     "regression": learning.regression_works_or_is_refused,
     "vmap": stacking.vmap_claim_is_true,
@@ -87,16 +89,22 @@ def outcomes(method: Mapping[str, Any], names: list[str]) -> Iterator[Outcome]:
             raise UserError(f"There is no check '{name}'. {suggestion(name, CHECKS)}")
     bench = Bench(canonical(checked(method)))
     with_defaults(bench.method)  # bad settings are the caller's error, not the algorithm's
+    if not (first := _outcome("one step", learning.takes_a_step, bench)).passed:
+        yield first  # every check would fail in the same way
+        return
     for name in names:
-        with warnings.catch_warnings(), repeatable(n_threads=1), seeded(0, torch.device("cpu")):
-            warnings.simplefilter("ignore", ShiftzooWarning)  # they are about these tiny runs
-            try:
-                outcome = Outcome(name, True, CHECKS[name](bench) or "")
-            except (Failure, UserError, RunFailed) as error:
-                outcome = Outcome(name, False, str(error))
-            except Exception as error:
-                outcome = Outcome(name, False, f"{type(error).__name__}{_where(error)}: {error}")
-        yield outcome
+        yield _outcome(name, CHECKS[name], bench)
+
+
+def _outcome(name: str, run: Callable[[Bench], str | None], bench: Bench) -> Outcome:
+    with warnings.catch_warnings(), repeatable(n_threads=1), seeded(0, torch.device("cpu")):
+        warnings.simplefilter("ignore", ShiftzooWarning)  # they are about these tiny runs
+        try:
+            return Outcome(name, True, run(bench) or "")
+        except (Failure, UserError, RunFailed) as error:
+            return Outcome(name, False, str(error))
+        except Exception as error:
+            return Outcome(name, False, f"{type(error).__name__}{_where(error)}: {error}")
 
 
 def _names(names: Iterable[str]) -> list[str]:

@@ -18,6 +18,7 @@ from shiftzoo.core.trees import Tree
 from shiftzoo.data.augment import ImageViews, TableViews, Views
 from shiftzoo.data.columns import n_inputs
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
+from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.samplers import batch_edges, stratified_share
 from shiftzoo.models.networks import Model, build_model
 from shiftzoo.training.checkpoint import load_checkpoint, load_weights
@@ -25,12 +26,13 @@ from shiftzoo.training.evaluation import score
 from shiftzoo.training.folder import RunFolder
 
 
-def halve_val(config: Config, dataset: Dataset) -> tuple[Dataset, Rows]:
-    """The dataset with half of each cell's validation rows, and the other half."""
+def halve_val(config: Config, dataset: Dataset, by_cell: bool) -> tuple[Dataset, Rows]:
+    """The dataset with half of each cell's or class's validation rows, and the other half."""
     val = dataset.splits["val"]
     if len(val) < 2:
         raise UserError("This algorithm trains on half of the validation rows, and there is only one. Add more data.")
-    cells = dataset.cells.metadata_to_group(val.metadata).numpy()
+    strata = Grouper(dataset.fields, [field for field in dataset.cell_fields if by_cell or field == LABEL])
+    cells = strata.metadata_to_group(val.metadata).numpy()
     held_out, kept = map(torch.from_numpy, stratified_share(cells, 0.5, stream(config.split_seed, "held out")))
     return dataclasses.replace(dataset, splits=dataset.splits | {"val": val.take(kept)}), val.take(held_out)
 
@@ -73,7 +75,8 @@ def _unlabeled(config: Config, dataset: Dataset, needs: Needs) -> Rows | None:
                 raise UserError(f"--{name} acts only with --unlabeled_split. Add that, or leave it out.")
         return None
     if needs.unlabeled == "no":
-        raise UserError(f"{config.algorithm} does not use unlabeled rows in this run. Leave out --unlabeled_split.")
+        why = " with --infer_groups, which needs a row's label to place it" if config.infer_groups else ""
+        raise UserError(f"{config.algorithm} does not use unlabeled rows{why}. Leave out --unlabeled_split.")
     if split not in dataset.splits:
         raise UserError(f"--unlabeled_split: the data has no split '{split}'. {suggestion(split, dataset.splits)}")
     rows = dataset.splits[split]
@@ -103,6 +106,10 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
 
 def _val_score(config: Config, dataset: Dataset) -> Callable[[Tensor], float] | None:
     dataset = dataclasses.replace(dataset, splits={name: dataset.splits[name] for name in ("train", "val")})
+    if (scale := dataset.target_scale) is not None:
+        in_val = np.isin(np.arange(len(scale.values)), dataset.splits["val"].ids.numpy())
+        scale = dataclasses.replace(scale, values=np.where(in_val, scale.values, np.nan))
+        dataset = dataclasses.replace(dataset, target_scale=scale)
     val, name, sign = dataset.splits["val"], str(config.val_metric), -1 if config.val_metric_decreasing else 1
     if name not in score(dataset, val, torch.zeros(len(val), dataset.n_outputs)):
         return None

@@ -57,6 +57,8 @@ def _saved_weights(folder: RunFolder, epoch: int | None, best_epoch: int | None)
             return best["epoch"], best["weights"]
         if epoch is not None and epoch == at["epoch"] - (at["batch"] == 0):
             return epoch, state["algorithm"]
+    if best_epoch is None and epoch is None:
+        raise UserError(f"The run in {folder.path} has no best epoch yet. Finish it with --resume.")
     wanted = "the best epoch" if epoch is None else f"epoch {epoch}"
     raise UserError(
         f"{folder.path} does not hold the weights of {wanted}. A run keeps its best and last epochs; "

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from shiftzoo.algorithms import GroupAlgorithm, Needs
-from shiftzoo.algorithms.combination import flat_hparams, recipe_of
+from shiftzoo.algorithms.combination import flat_hparams, layer_of, recipe_of
 from shiftzoo.algorithms.inference import live_batch_norms
+from shiftzoo.algorithms.wrapper import Layer
 from shiftzoo.core.config import Config
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.metrics import AbsoluteError, Accuracy, CrossEntropy, Metric, SquaredError
@@ -43,8 +44,9 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     needs = recipe.needs()
     if needs.classification and source.task != "classification":
         name = next((layer for layer in recipe.layers() if layer.kind.needs.classification), recipe).kind.name
-        raise UserError(f"{name} works only for classification, and this is regression. Choose another algorithm.")
-    dataset, held_out = halve_val(config, source) if needs.held_out else (source, None)
+        raise UserError(f"{name} works only for classification, and this is regression. Choose another method.")
+    infers_groups = layer_of(recipe.kind) is Layer.GROUPS
+    dataset, held_out = halve_val(config, source, not infers_groups) if needs.held_out else (source, None)
     grouper = _training_grouper(config, dataset, needs)
     loss, metric = _loss_and_metric(config, dataset)
     settle_metrics(config, dataset)

@@ -1,6 +1,7 @@
 """The training loop: step, log, evaluate every split, keep the best, save."""
 
 import copy
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,6 +92,7 @@ class Trainer:
         if stage_over:
             algorithm.advance()
             if algorithm.finished:  # the last stage takes no steps
+                self._fail_if(too_many_skips(algorithm.skips, at.step, at_end=True))
                 self._evaluate()
                 self._keep_epoch()
         if ends_epoch:
@@ -130,7 +132,9 @@ class Trainer:
         if at.stopped_early:
             self._fail_if(too_many_skips(self.algorithm.skips, at.step, at_end=True))
         if config.scheduler_metric_name is not None:
-            self.algorithm.observe(columns[config.scheduler_metric_split][config.scheduler_metric_name])
+            followed = columns[config.scheduler_metric_split][config.scheduler_metric_name]
+            if not math.isnan(followed):  # as it is in a stage that lacks this score
+                self.algorithm.observe(followed)
         when = f"Epoch [{at.epoch}]" + "".join(f" {name} {value}" for name, value in place.items())
         self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{'   best' * improved}")
 
