@@ -6,10 +6,10 @@ BIN := .venv/bin
 run: .venv/installed
 	$(BIN)/python run_expt.py --algorithm ERM
 
-test: .venv/installed
+test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
 
-lint: .venv/installed
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -17,5 +17,9 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -19,6 +19,17 @@ def _setting(default: T, section: str, help: str, valid: Valid = None, *, free: 
     return field(default_factory=lambda: copy.copy(default), metadata=metadata)
 
 
+@dataclass(frozen=True)
+class Supplied:
+    data: Any = None
+    """Takes the config, and returns the dataset."""
+    model: Any = None
+    """A network, or a function that makes one."""
+    callbacks: tuple[Any, ...] = ()
+    weights_follow: bool = False
+    """Whether saved weights will be loaded, so that no others need to be found."""
+
+
 @dataclass
 class Config:
     algorithm: str = _setting("ERM", "algorithm", "the training method; `shiftzoo list algorithms` shows them")
@@ -32,25 +43,72 @@ class Config:
         None, "algorithm", "the metadata fields that form the training groups; the label is `y`"
     )
 
-    dataset: str = _setting("colored_digits", "data", "a name from `shiftzoo list datasets`, or a CSV file", free=True)
+    dataset: str = _setting(
+        "colored_digits", "data", "a name from `shiftzoo list datasets`, table files, or a folder", free=True
+    )
+    more_files: list[str] = _setting(
+        [], "data", "more files of the same table; they may also follow --dataset", free=True
+    )
     root_dir: str = _setting("datasets", "data", "the folder that holds a folder for each dataset", free=True)
     download: bool = _setting(False, "data", "fetch missing files into --root_dir", free=True)
     dataset_kwargs: dict[str, Any] = _setting({}, "data", "options of the dataset")
-    target: str | None = _setting(None, "data", "the column of a CSV file to predict")
+    target: str | None = _setting(None, "data", "the column to predict")
     domain: str | None = _setting(None, "data", "the column that names each row's domain")
+    domain_bands: int | None = _setting(None, "data", "cut a numeric --domain into this many bands", "[2, 1000]")
+    report_by: list[str] = _setting([], "data", "the groups to report, such as sex,y race,y; they may overlap")
     drop: list[str] = _setting([], "data", "columns that the model must not see")
     categorical: list[str] = _setting([], "data", "columns to read as categories although they hold numbers")
+    text: list[str] = _setting([], "data", "columns to read as free text")
+    image: str | None = _setting(None, "data", "the column that holds the paths of images")
     task: str | None = _setting(
         None, "data", "what the target is; inferred if not given", ("classification", "regression")
     )
-    test_domains: list[str] | None = _setting(None, "data", "the domains to hold out for testing")
-    val_domains: list[str] | None = _setting(
-        None, "data", "the domains to hold out for validation; otherwise a share of each training domain"
-    )
-    split_seed: int = _setting(0, "data", "the seed of the random splits, which --seed leaves alone", "[0, inf)")
-    frac: float = _setting(1.0, "data", "the share of each split to keep, for quick trials", "(0, 1]")
 
-    model: str = _setting("mlp", "model", "the network; `shiftzoo list models` shows them")
+    columns: list[str] = _setting([], "reading a table", "the names of the columns, for a file with no header")
+    header_line: int | None = _setting(None, "reading a table", "the line that names the columns", POSITIVE)
+    sheet: str | None = _setting(None, "reading a table", "the sheet of a workbook")
+    separator: str | None = _setting(None, "reading a table", "the character between values, or tab")
+    encoding: str | None = _setting(None, "reading a table", "the encoding of a text file, such as cp1251")
+    decimal: str | None = _setting(None, "reading a table", "the decimal mark", (".", ","))
+    date_order: str | None = _setting(None, "reading a table", "the order in dates like 01/02/2025", ("dmy", "mdy"))
+    missing_values: list[str] = _setting([], "reading a table", "more spellings of a missing value, such as -999")
+    match_case: bool = _setting(False, "reading a table", "keep apart values that differ only in case or spacing")
+
+    target_resolution: list[int] | None = _setting(
+        None, "images and text", "the height and width that images get; otherwise the model's own", "[1, 4096]"
+    )
+    resize_scale: float | None = _setting(
+        None,
+        "images and text",
+        "take an image's central square, enlarged by this factor, instead of stretching it",
+        "[1, 100]",
+    )
+    mirror_images: bool = _setting(True, "images and text", "let augmentation mirror image files")
+    max_token_length: int | None = _setting(
+        None, "images and text", "cut texts after this many tokens; otherwise 256", "[2, 100000]"
+    )
+
+    test_domains: list[str] | None = _setting(None, "splits", "the domains to hold out for testing")
+    val_domains: list[str] | None = _setting(
+        None, "splits", "the domains to hold out for validation; otherwise a share of each training domain"
+    )
+    time: str | None = _setting(None, "splits", "a column of dates or numbers; the latest rows are held out")
+    val_from: str | None = _setting(None, "splits", "the --time at which the validation rows begin")
+    test_from: str | None = _setting(None, "splits", "the --time at which the test rows begin")
+    split_column: str | None = _setting(None, "splits", "a column that says train, val or test")
+    keep_together: str | None = _setting(None, "splits", "a column, such as a patient's id, whose rows share a split")
+    val_share: float = _setting(0.15, "splits", "the share of rows for validation", "(0, 1)")
+    test_share: float = _setting(0.15, "splits", "the share for test, or for id_test if domains are held out", "[0, 1)")
+    split_scheme: str | None = _setting(None, "splits", "the split scheme of a WILDS dataset")
+    version: str | None = _setting(None, "splits", "the version of a WILDS dataset")
+    unlabeled_version: str | None = _setting(None, "splits", "the version of its unlabeled part")
+    split_seed: int = _setting(0, "splits", "the seed of the random splits, which --seed leaves alone", "[0, inf)")
+    frac: float = _setting(1.0, "splits", "the share of each split to keep, for quick trials", "(0, 1]")
+
+    model: str = _setting("mlp", "model", "linear, mlp, cnn, a timm or Hugging Face name, or module:callable")
+    freeze_featurizer: bool = _setting(
+        False, "model", "compute a pretrained model's features once, and train a small head"
+    )
     model_kwargs: dict[str, Any] = _setting({}, "model", "options of the network")
     pretrained_model_path: str | None = _setting(
         None, "model", "a run's folder or checkpoint to take first weights from"
@@ -131,6 +189,7 @@ class Config:
     save_best: bool = _setting(True, "output", "keep the best epoch's weights", free=True)
     save_last: bool = _setting(True, "output", "keep the last checkpoint once the run is complete", free=True)
     save_pred: bool = _setting(True, "output", "write the best epoch's predictions", free=True)
+    tensorboard: bool = _setting(False, "output", "also log the train and val scores for TensorBoard", free=True)
     progress_bar: bool | None = _setting(None, "output", "show a progress bar; otherwise on a terminal", free=True)
 
     device: str = _setting("auto", "hardware", "auto, cpu, mps, cuda, cuda:N or N", free=True)
@@ -138,6 +197,9 @@ class Config:
 
     context: Any = field(default=None, repr=False, compare=False)
     """The run's `shiftzoo.algorithms.Context`. It is not a setting, and is never saved."""
+
+    supplied: Supplied = field(default=Supplied(), repr=False, compare=False)
+    """Whatever data and network came from Python. It is never saved either."""
 
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SETTINGS}

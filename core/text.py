@@ -6,9 +6,13 @@ from shiftzoo.core.values import is_number
 def csv_cell(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula. Dropping one undoes it."""
     risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("'", "\t", "\r"))
-    return f"'{text}" if risky and not is_number(text) else text
+    return f"'{text}" if risky and not is_number(text.replace(",", ".")) else text
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that they cannot act on a terminal. Line breaks stay."""
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
+def from_csv_cell(cell: str) -> str:
+    return cell.removeprefix("'")

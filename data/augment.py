@@ -34,12 +34,19 @@ class TableViews:
 
 @dataclass(frozen=True)
 class ImageViews:
-    """For images with values from 0 to 1 and any number of channels. None is mirrored, which would change a digit."""
+    """For images with values from 0 to 1 and any number of channels."""
 
     n_operations: int
+    crops: bool = False
+    mirrors: bool = False
 
     def weak(self, x: Tensor, rng: np.random.Generator) -> Tensor:
-        """A shift by whole pixels, of up to an eighth of the image."""
+        """A shift by whole pixels of up to an eighth; or, with `crops`, a part with 70% of the area or more."""
+        if self.crops:
+            side = rng.uniform(0.7, 1, len(x)) ** 0.5
+            sign = rng.choice([-1, 1], len(x)) if self.mirrors else 1
+            entries = torch.from_numpy(np.stack([sign * side, side, *rng.uniform(side - 1, 1 - side, (2, len(x)))]))
+            return _warped(x, dict(zip([(0, 0), (1, 1), (0, 2), (1, 2)], entries.to(x.dtype), strict=True)))
         shift = torch.from_numpy(rng.uniform(-0.25, 0.25, (2, len(x)))).to(x.dtype)
         return _warped(x, {(0, 2): shift[0], (1, 2): shift[1]}, "nearest")
 

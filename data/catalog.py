@@ -1,5 +1,6 @@
 """The datasets that `--dataset` can name."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,15 +8,22 @@ from typing import Any
 
 from shiftzoo.core.config import Config
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
+from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.registry import Registry
 from shiftzoo.core.values import keyword_options
-from shiftzoo.data import digits, uci
+from shiftzoo.data import digits, uci, wilds_defaults
 from shiftzoo.data.dataset import LABEL, Dataset
-from shiftzoo.data.table import csv_dataset
+from shiftzoo.data.image_folder import image_folder
+from shiftzoo.data.tables import files
+from shiftzoo.data.tables.to_dataset import file_dataset
+from shiftzoo.data.wilds_sets import wilds_dataset
 
-_HOLD_OUT = ("test_domains", "val_domains")
-_TABLE = (*_HOLD_OUT, "domain", "drop", "categorical")
-_FILE = (*_TABLE, "target")
+_HOLD_OUT = ("test_domains", "val_domains", "val_share", "test_share")
+_ROLES = ("domain", "domain_bands", "report_by", "time", "val_from", "test_from", "split_column", "keep_together")
+_TABLE = (*_HOLD_OUT, *_ROLES, "drop", "categorical", "text", "match_case")
+_FILE = (*_TABLE, *files.OPTIONS, "target", "image", "more_files")
+_WILDS = ("split_scheme", "version", "unlabeled_version")
+FEW_TRAINING_ROWS, FEW_VALIDATION_ROWS = 10, 5
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,8 @@ class Entry:
     accepts: tuple[str, ...]
     """The settings about columns and domains that mean something for it."""
     defaults: dict[str, Any] = field(default_factory=dict)
+    hparams: dict[str, float] = field(default_factory=dict)
+    """Defaults for whichever algorithms have a hyperparameter of that name or alias."""
 
 
 DATASETS: Registry[Entry] = Registry("dataset")
@@ -94,25 +104,86 @@ DATASETS.add(
     ),
     ["RotatedMNIST"],
 )
+DATASETS.add(
+    "sentiment_sentences",
+    Entry(
+        uci.sentiment_sentences,
+        "3,000 sentences from reviews on three sites",
+        _HOLD_OUT,
+        {"domain": "site", "test_domains": ["yelp"]},
+    ),
+)
 
 
-def find_dataset(name: str) -> Entry:
+def _under_root(folder: str, config: Config) -> Dataset:
+    return image_folder(config, Path(config.root_dir, folder))
+
+
+_DOMAINBED = {
+    "PACS": "PACS",
+    "VLCS": "VLCS",
+    "OfficeHome": "office_home",
+    "TerraIncognita": "terra_incognita",
+    "domain_net": "domain_net",
+}
+for _name, _folder in _DOMAINBED.items():
+    _summary = f"DomainBed's images, from the folder {_folder} in --root_dir"
+    DATASETS.add(_name, Entry(functools.partial(_under_root, _folder), _summary, _HOLD_OUT, {"model": "resnet50"}))
+for _name, _set in wilds_defaults.SETS.items():
+    DATASETS.add(_name, Entry(wilds_dataset, f"WILDS: {_set.summary}", _WILDS, _set.settings, _set.hparams))
+
+
+def located(name: str, root_dir: str) -> dict[str, str]:
+    """The `dataset`, and perhaps the `root_dir`, that a name or a path stands for, with paths made absolute."""
+    path = Path(name).expanduser().absolute()
+    if name in DATASETS and not (DATASETS.name_of(name) in _DOMAINBED and path.is_dir()):
+        return {"dataset": DATASETS.name_of(name)}
+    if any(path.name == source.folder and (path / source.name).is_file() for source in uci.FIRST_FILES):
+        return {"dataset": path.name, "root_dir": str(path.parent)}
+    if name != FROM_PYTHON and (path.exists() or files.table_files(str(path))):
+        return {"dataset": str(path)}
+    under_root = Path(root_dir, name).expanduser().absolute()
+    return {"dataset": str(under_root) if under_root.exists() else name}
+
+
+def find_dataset(name: str, has_target: bool = False) -> Entry:
     if name in DATASETS:
         return DATASETS[name]
-    if Path(name).is_file():
-        return Entry(csv_dataset, "A CSV file", _FILE)
-    raise UserError(f"--dataset '{name}' is neither a file nor a built-in dataset. {suggestion(name, DATASETS)}")
+    if name == FROM_PYTHON:
+        return Entry(_supplied, "Data handed over from Python", _FILE)
+    tables = files.table_files(name)
+    if Path(name).is_dir() and not (tables and (has_target or not any(Path(name).glob("*/")))):
+        return Entry(lambda config: image_folder(config, Path(name)), "A folder of images", _HOLD_OUT, {"model": "cnn"})
+    if tables:
+        return Entry(file_dataset, "A table", _FILE)
+    if reason := wilds_defaults.UNSERVED.get(name.casefold()):
+        raise UserError(
+            f"WILDS's {name} {reason}, which shiftzoo does not serve. `shiftzoo list datasets` shows those it does."
+        )
+    raise UserError(f"--dataset '{name}' is not a file, a folder or a built-in dataset. {suggestion(name, DATASETS)}")
+
+
+def _supplied(config: Config) -> Dataset:
+    if config.supplied.data is None:
+        raise UserError("This run's data came from Python, so it can be repeated or resumed only by shiftzoo.train.")
+    dataset: Dataset = config.supplied.data(config)
+    return dataset
 
 
 def dataset_options(config: Config) -> dict[str, Any]:
-    return keyword_options(find_dataset(config.dataset).load, config.dataset_kwargs, "--dataset_kwargs", config.dataset)
+    load = find_dataset(config.dataset, config.target is not None).load
+    if load is wilds_dataset:  # the package checks them
+        return config.dataset_kwargs
+    return keyword_options(load, config.dataset_kwargs, "--dataset_kwargs", config.dataset)
 
 
 def load_dataset(config: Config) -> Dataset:
-    entry = find_dataset(config.dataset)
-    for setting in _FILE:
-        if getattr(config, setting) and setting not in entry.accepts:
-            raise UserError(f"--{setting} does not apply to {config.dataset}, where it is fixed. Leave it out.")
+    entry, plain = find_dataset(config.dataset, config.target is not None), Config()
+    for setting in (*_FILE, *_WILDS):
+        value = getattr(config, setting)
+        usual: tuple[Any, ...] = (getattr(plain, setting), entry.defaults.get(setting), [], "official")
+        if value not in usual and setting not in entry.accepts:
+            raise UserError(f"--{setting} does not apply to {config.dataset}. Leave it out.")
     dataset = entry.load(config, **dataset_options(config))
     if config.task not in (None, dataset.task):
         raise UserError(f"{config.dataset} is a {dataset.task} task. Leave out --task.")
@@ -120,9 +191,23 @@ def load_dataset(config: Config) -> Dataset:
         classes, trained = dataset.fields[LABEL], set(dataset.splits["train"].y.unique().tolist())
         if len(trained) < 2:
             raise UserError(
-                f"Every training row has the class '{classes[trained.pop()]}', so there is nothing to learn. "
+                f"Every training row has the one class '{classes[trained.pop()]}', so there is nothing to learn. "
                 "Check the target, or hold out other domains."
             )
         if unseen := [name for label, name in enumerate(classes) if label not in trained]:
             warn(f"These classes have no training rows, so the model cannot learn them: {listing(unseen)}.")
+    _warn_of_tiny_groups(dataset)
     return dataset
+
+
+def _warn_of_tiny_groups(dataset: Dataset) -> None:
+    tiny = []
+    for grouper in dataset.groupings:
+        train, val = (grouper.counts(dataset.splits[split].metadata) for split in ("train", "val"))
+        few = ((train > 0) & (train < FEW_TRAINING_ROWS)) | ((val > 0) & (val < FEW_VALIDATION_ROWS))
+        tiny += [f"({grouper.group_str(group)})" for group in few.nonzero().flatten().tolist()]
+    if tiny:
+        warn(
+            f"These groups have under {FEW_TRAINING_ROWS} training or {FEW_VALIDATION_ROWS} validation rows, so "
+            f"their scores are mostly noise: {listing(tiny, 4)}."
+        )

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from shiftzoo.core.scores import Floats, Ints
 from shiftzoo.core.trees import Tree, leaves, take, tree_map
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.store import Store
 
 LABEL = "y"
 """The metadata field that holds the class."""
@@ -29,13 +30,15 @@ class Rows:
     y: Tree
     metadata: Tensor
     ids: Tensor
+    store: Store | None = None
+    """With a store, `x` holds positions in it."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, index: Tensor) -> "Rows":
         y = None if self.y is None else take(self.y, index)
-        return Rows(take(self.x, index), y, take(self.metadata, index), take(self.ids, index))
+        return Rows(take(self.x, index), y, take(self.metadata, index), take(self.ids, index), self.store)
 
     def positions(self, ids: Tensor) -> Tensor:
         """Where each of `ids` is among these rows, or -1."""
@@ -49,7 +52,8 @@ class Rows:
 
     def batch(self, index: Tensor) -> Batch:
         rows = self.take(index)
-        return Batch(tree_map(_decoded, rows.x), rows.y, rows.metadata, ids=rows.ids)
+        x = tree_map(_decoded, rows.x) if self.store is None else self.store.read(rows.x)
+        return Batch(x, rows.y, rows.metadata, ids=rows.ids)
 
     def batches(self, size: int) -> Iterator[Batch]:
         """Every row once, in order."""
@@ -89,10 +93,27 @@ class Dataset:
     """Set for regression."""
     preprocessing: list[dict[str, Any]] = field(default_factory=list)
     """For a table, how each column became inputs."""
+    more_groupings: list[list[str]] = field(default_factory=list)
+    """The fields of further groups to report, which may overlap the cells."""
+    training_fields: list[str] | None = None
+    """The groups for methods that train on cells, if those are not the cells themselves."""
+    unlabeled: dict[str, Rows] = field(default_factory=dict)
+    rescore: Callable[[dict[str, float]], dict[str, float]] | None = None
+    """Adds a benchmark's own columns to the scores of a split."""
+    frozen: dict[str, Any] | None = None
+    """If the inputs are a frozen featurizer's: its features' `mean` and `scale`, and what it takes to check it."""
 
     @classmethod
-    def from_rows(cls, x: Tree, y: Tree, metadata: Tensor, splits: Mapping[str, Ints], **description: Any) -> "Dataset":
-        everything = Rows(x, y, metadata, torch.arange(len(metadata)))
+    def from_rows(
+        cls,
+        x: Tree,
+        y: Tree,
+        metadata: Tensor,
+        splits: Mapping[str, Ints],
+        store: Store | None = None,
+        **description: Any,
+    ) -> "Dataset":
+        everything = Rows(x, y, metadata, torch.arange(len(metadata)), store)
         return cls({name: everything.take(torch.from_numpy(ids)) for name, ids in splits.items()}, **description)
 
     @property
@@ -107,6 +128,16 @@ class Dataset:
     def cells(self) -> Grouper:
         return Grouper(self.fields, self.cell_fields)
 
+    @cached_property
+    def groupings(self) -> list[Grouper]:
+        """All that are reported, the cells first."""
+        return [self.cells, *(Grouper(self.fields, fields) for fields in self.more_groupings)]
+
+    def with_rows(self, change: Callable[[Rows], Rows]) -> "Dataset":
+        """With every split changed, the unlabeled ones too."""
+        splits, unlabeled = ({name: change(rows) for name, rows in it.items()} for it in (self.splits, self.unlabeled))
+        return replace(self, splits=splits, unlabeled=unlabeled)
+
     def fingerprint(self) -> str:
         """Changes if any input, label, group or split does."""
         digest = hashlib.sha256(json.dumps([self.fields, list(self.splits)]).encode())
@@ -114,6 +145,8 @@ class Dataset:
             for leaf in leaves([rows.x, rows.y, rows.metadata, rows.ids]):
                 digest.update(f"{leaf.dtype}{tuple(leaf.shape)}".encode())
                 digest.update(np.ascontiguousarray(leaf.numpy()).data)
+        if (store := self.splits["train"].store) is not None:
+            digest.update(store.fingerprint().encode())
         if self.target_scale is not None:
             digest.update(np.ascontiguousarray(self.target_scale.values).data)
         return digest.hexdigest()

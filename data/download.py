@@ -82,6 +82,6 @@ def _download(source: Source, path: Path) -> None:
 def _member(archive: bytes, name: str) -> bytes:
     try:
         with zipfile.ZipFile(io.BytesIO(archive)) as members:
-            return members.read(name)
+            return members.read({Path(member).name: member for member in members.namelist()}[name])
     except (zipfile.BadZipFile, KeyError, zlib.error):
         return b""

@@ -1,6 +1,6 @@
 """Dividing rows into train, val, id_test and test."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,17 +10,22 @@ from shiftzoo.core.errors import UserError, listing, suggestion
 from shiftzoo.core.randomness import stream
 from shiftzoo.core.scores import Ints
 
-VAL_SHARE = 0.15
-TEST_SHARE = 0.15
+SPLITS = ("train", "val", "id_val", "ood_val", "id_test", "test")
+"""Every split that a dataset can have, in the order of the logs."""
 
 
 def rows_of_domains(domains: Ints, names: Sequence[str], wanted: Sequence[str] | None, flag: str) -> NDArray[np.bool_]:
     if wanted and not names:
         raise UserError(f"{flag} needs --domain COLUMN, the column that names each row's domain.")
+    positions = []
     for name in wanted or ():
-        if name not in names:
+        alike = [
+            i for i, other in enumerate(names) if other == name or (name not in names and other.lower() == name.lower())
+        ]
+        if len(alike) != 1:
             raise UserError(f"{flag}: the data has no domain '{name}'. {suggestion(name, names)}")
-    return np.isin(domains, [names.index(name) for name in wanted or ()])
+        positions += alike
+    return np.isin(domains, positions)
 
 
 def training_pool(not_held_out: NDArray[np.bool_]) -> Ints:
@@ -30,7 +35,12 @@ def training_pool(not_held_out: NDArray[np.bool_]) -> Ints:
 
 
 def split_rows(
-    config: Config, domains: Ints, names: Sequence[str], classes: Ints, fixed_test: NDArray[np.bool_] | None = None
+    config: Config,
+    domains: Ints,
+    names: Sequence[str],
+    classes: Ints,
+    fixed_test: NDArray[np.bool_] | None = None,
+    units: Ints | None = None,
 ) -> dict[str, Ints]:
     """Hold out the domains that `config` names, and fill the other splits at random, evenly by domain and class.
 
@@ -39,32 +49,48 @@ def split_rows(
     in_test = rows_of_domains(domains, names, config.test_domains, "--test_domains")
     in_val = rows_of_domains(domains, names, config.val_domains, "--val_domains")
     if (in_test & in_val).any():
-        both = listing(sorted(set(config.test_domains or ()) & set(config.val_domains or ())))
+        both = listing(names[domain] for domain in np.unique(domains[in_test & in_val]))
         raise UserError(f"The domain {both} is in both --val_domains and --test_domains. Give it to one of them.")
     if fixed_test is not None and not config.test_domains:
         in_test, in_val = fixed_test, in_val & ~fixed_test
-    pool = training_pool(~in_test & ~in_val)
-
-    # Only the pool's own rows decide its order, so held-out labels have no say in who is trained on.
-    pool = pool[np.lexsort((stream(config.split_seed, "split").random(len(pool)), classes[pool], domains[pool]))]
-    splits = {"val": np.flatnonzero(in_val), "test": np.flatnonzero(in_test)}
-    left = 1.0
-    if config.test_domains or fixed_test is None:
-        splits["id_test" if config.test_domains else "test"], pool = every_nth(pool, TEST_SHARE)
-        left -= TEST_SHARE
+    held_out = {name: np.flatnonzero(mask) for name, mask in (("val", in_val), ("test", in_test)) if mask.any()}
+    shares = {}
+    if config.test_share and (config.test_domains or fixed_test is None):
+        shares["id_test" if config.test_domains else "test"] = config.test_share
     if not config.val_domains:
-        splits["val"], pool = every_nth(pool, VAL_SHARE / left)
-    return finished(config, {"train": pool} | splits)
+        shares["val"] = config.val_share
+    pool = training_pool(~in_test & ~in_val)
+    return finished(
+        config, {"val": pool[:0]} | held_out | random_shares(config, pool, shares, [domains, classes], units)
+    )
+
+
+def random_shares(
+    config: Config, pool: Ints, shares: Mapping[str, float], strata: list[Ints], units: Ints | None
+) -> dict[str, Ints]:
+    """These shares of `pool`, and the rest as train. The rows of a unit stay together, in the stratum of its first."""
+    if sum(shares.values()) >= 1:
+        raise UserError("--val_share and --test_share leave no rows to train on. Lower them.")
+    leaders = pool if units is None else np.sort(pool[np.unique(units[pool], return_index=True)[1]])
+    # Only the pool's own rows decide its order, so held-out labels have no say in who is trained on.
+    keys = [stream(config.split_seed, "split").random(len(leaders)), *(stratum[leaders] for stratum in strata[::-1])]
+    splits, rest, left = {}, leaders[np.lexsort(keys)], 1.0
+    for name, share in shares.items():
+        splits[name], rest = every_nth(rest, share / left)
+        left -= share
+    splits["train"] = rest
+    return splits if units is None else {name: pool[np.isin(units[pool], units[rows])] for name, rows in splits.items()}
 
 
 def finished(config: Config, splits: dict[str, Ints]) -> dict[str, Ints]:
     """Cut each split to `--frac`, and put splits and rows in order."""
     kept: dict[str, Ints] = {}
-    for name in (name for name in ("train", "val", "id_test", "test") if name in splits):
+    for name in (name for name in SPLITS if name in splits):
         rows = stream(config.split_seed, "frac", name).permutation(np.sort(splits[name]))
         kept[name] = np.sort(rows[: round(len(rows) * config.frac)])
         if len(kept[name]) == 0:
-            fix = "Raise --frac." if len(rows) else "The training domains need at least 8 rows."
+            what = "values of --keep_together" if config.keep_together else "rows"
+            fix = "Raise --frac." if len(rows) else f"The training domains need at least 8 {what}."
             raise UserError(f"No rows are left for the {name} split. {fix}")
     return kept
 

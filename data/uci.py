@@ -1,14 +1,20 @@
-"""Three tables from the UCI Machine Learning Repository."""
+"""Four tables from the UCI Machine Learning Repository."""
+
+import dataclasses
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from shiftzoo.core.config import Config
-from shiftzoo.data.columns import Column
-from shiftzoo.data.csv_file import read_csv
+from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.download import Source, locate
-from shiftzoo.data.table import table_dataset
+from shiftzoo.data.tables.column import Column
+from shiftzoo.data.tables.files import frame_table, read_table
+from shiftzoo.data.tables.table import Table
+from shiftzoo.data.tables.to_dataset import table_dataset
 
 _UCI = "https://archive.ics.uci.edu"
 
@@ -47,32 +53,66 @@ BIKE_FILE = Source(
     "e03de4ee4ef4dc376ac6e04bf829673c6269e8eba5c60fa121640fa2f829504f",
 )
 
+SENTIMENT_FILES = {
+    site: Source("sentiment_sentences", name, f"{_UCI}/static/public/331/sentiment+labelled+sentences.zip", sha256)
+    for site, name, sha256 in [
+        ("amazon", "amazon_cells_labelled.txt", "47003fc0a0d4840b00e96e715b6189bad09e7443a3da41c4cbe12ffc79f86ae3"),
+        ("imdb", "imdb_labelled.txt", "aef2e49e3da25714d61175e3a6e68eeef74a20a2f914318dc3be9947ea86512d"),
+        ("yelp", "yelp_labelled.txt", "c76468b7b5c6e56a0804d728345c5f84aa2142ddb214420f61cc9cfd4c00d2ea"),
+    ]
+}
+
+FIRST_FILES = [HEART_FILES["cleveland"], ADULT_FILES[0], BIKE_FILE, SENTIMENT_FILES["amazon"]]
+"""One file of each dataset, by which its folder is known."""
+
 
 def heart_disease(config: Config) -> Dataset:
-    table = pd.concat(
-        read_csv(locate(source, config), HEART_COLUMNS).assign(hospital=hospital)
-        for hospital, source in HEART_FILES.items()
-    )
-    severity = Column(table["num"])
-    severity.refuse(np.isnan(severity.numbers), "is not a diagnosis from 0 to 4", "Fetch the published files again.")
-    table["num"] = np.where(severity.numbers > 0, "1", "0")
+    tables = [read_table(locate(source, config), Config(columns=HEART_COLUMNS)) for source in HEART_FILES.values()]
+    table = Table.stacked(tables)
+    table.put("hospital", np.repeat(list(HEART_FILES), list(map(len, tables))))
+    severity = Column(table, "num")
+    severity.refuse(severity.missing, "is not a diagnosis from 0 to 4", "Fetch the published files again.")
+    table.put("num", np.where(severity.numbers() > 0, "1", "0"))
     # These files write 0 for a measurement that was not taken.
-    for measurement in ("chol", "trestbps"):
-        table[measurement] = table[measurement].mask(Column(table[measurement]).numbers == 0, "?")
+    for column in (Column(table, "chol"), Column(table, "trestbps")):
+        table.put(column.name, np.where(column.numbers() == 0, "?", column.cells.to_numpy()))
     # Outside Cleveland these three are mostly missing, so they would tell the hospital more than the diagnosis.
-    return table_dataset(config, table.drop(columns=["slope", "ca", "thal"]), "num", categorical=["cp", "restecg"])
+    kinds = dict.fromkeys(["cp", "restecg"], "category")
+    dataset = table_dataset(config, table.without("slope", "ca", "thal"), "num", kinds=kinds)
+    zero = {"also_missing": [0]}
+    fitted = [it | zero if it["column"] in ("chol", "trestbps") else it for it in dataset.preprocessing]
+    return dataclasses.replace(dataset, preprocessing=fitted)
 
 
 def adult(config: Config) -> Dataset:
-    train, test = (read_csv(locate(source, config), ADULT_COLUMNS, comment="|") for source in ADULT_FILES)
+    train, test = (
+        read_table(locate(source, config), Config(columns=ADULT_COLUMNS, header_line=junk_line))
+        for source, junk_line in zip(ADULT_FILES, (None, 1), strict=True)
+    )
     # fnlwgt is the census's sampling weight, not a fact about the person.
-    table = pd.concat([train, test]).drop(columns="fnlwgt")
-    table["income"] = table["income"].str.removesuffix(".")
+    table = Table.stacked([train, test]).without("fnlwgt")
+    table.put("income", [label.removesuffix(".") for label in Column(table, "income").cells.to_pylist()])
     return table_dataset(config, table, "income", fixed_test=np.arange(len(table)) >= len(train))
 
 
 def bike_sharing(config: Config) -> Dataset:
     # casual + registered is the target, instant is a row id, and the date and month restate the season.
-    unused = ["casual", "registered", "instant", "dteday", "mnth"]
-    table = read_csv(locate(BIKE_FILE, config)).drop(columns=unused, errors="ignore")
-    return table_dataset(config, table, "cnt", categorical=["season", "hr", "weekday", "weathersit"])
+    table = read_table(locate(BIKE_FILE, config), Config()).without("casual", "registered", "instant", "dteday", "mnth")
+    return table_dataset(
+        config, table, "cnt", kinds=dict.fromkeys(["season", "hr", "weekday", "weathersit"], "category")
+    )
+
+
+def sentiment_sentences(config: Config) -> Dataset:
+    rows = [(site, *row) for site, source in SENTIMENT_FILES.items() for row in _sentences(locate(source, config))]
+    table = frame_table(pd.DataFrame(rows, columns=["site", "text", "sentiment"]))
+    return table_dataset(config, table, "sentiment", kinds={"text": "text"})
+
+
+def _sentences(path: Path) -> list[tuple[str, str]]:
+    """A quotation mark means nothing here, and only a line feed ends a line."""
+    lines = path.read_bytes().decode(errors="replace").strip().split("\n")
+    found = [re.fullmatch(r"(.*)\t([01])\s*", line) for line in lines]
+    if not all(found):
+        raise UserError(f"{path}, line {found.index(None) + 1}, is not a sentence, a tab and 0 or 1. Fetch it again.")
+    return [(row[1], row[2]) for row in found if row]

@@ -39,8 +39,8 @@ class FlattenInputs(nn.Module):
 
     def forward(self, x: Tree) -> Tensor:
         if isinstance(x, Tensor):
-            return x if x.ndim == 2 else x.reshape(len(x), -1)
-        return torch.cat([leaf.reshape(len(leaf), -1) for leaf in leaves(x)], dim=1)
+            return x if x.ndim == 2 else x.reshape(x.shape[0], -1)
+        return torch.cat([leaf.reshape(leaf.shape[0], -1) for leaf in leaves(x)], dim=1)
 
 
 def hidden_layers(

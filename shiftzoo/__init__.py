@@ -1,13 +1,38 @@
 """A zoo of domain-generalization and group-robustness algorithms for PyTorch."""
 
+import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shiftzoo.api.estimators import ShiftClassifier, ShiftRegressor
+    from shiftzoo.api.run import Run, load_run
+    from shiftzoo.api.train import train
     from shiftzoo.conformance.report import check
+    from shiftzoo.core.errors import RunFailed, UserError
+    from shiftzoo.training.callbacks import Callback
 
-__all__ = ["check"]
 __version__ = "0.1.0"
+__all__ = [
+    "Callback",
+    "Run",
+    "RunFailed",
+    "ShiftClassifier",
+    "ShiftRegressor",
+    "UserError",
+    "check",
+    "load_run",
+    "train",
+]
+
+_EXPORTS = {
+    "api.estimators": ("ShiftClassifier", "ShiftRegressor"),
+    "api.run": ("Run", "load_run"),
+    "api.train": ("train",),
+    "conformance.report": ("check",),
+    "core.errors": ("RunFailed", "UserError"),
+    "training.callbacks": ("Callback",),
+}
 
 # A checkout reaches algorithms/, core/ and the others through symlinks. Where git could not make those (Windows),
 # look for the folders beside this one.
@@ -18,8 +43,7 @@ if not (_here / "core").is_dir():
 
 def __getattr__(name: str) -> Any:
     """Imports on demand, so that the command line can answer without loading torch."""
-    if name == "check":
-        from shiftzoo.conformance.report import check
-
-        return check
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"shiftzoo.{module}"), name)
     raise AttributeError(f"module 'shiftzoo' has no attribute '{name}'")

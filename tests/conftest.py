@@ -16,9 +16,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
-    """Each test has its own working folder, and the algorithms that it defines are forgotten afterwards."""
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test has its own working folder and cache, and the algorithms that it defines are forgotten afterwards."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SHIFTZOO_CACHE", str(tmp_path_factory.mktemp("cache")))
     registry = algorithms()
     before = set(registry)
     yield
@@ -69,5 +70,18 @@ def refused(capsys):
         assert main(["train", *flags.split(), "--log_dir", log_dir]) == 2
         (message,) = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("Warning")]
         return message
+
+    return run
+
+
+@pytest.fixture
+def command(capsys):
+    """Run any command, expect this exit status, and return what it wrote to stderr."""
+
+    def run(words, status=0):
+        capsys.readouterr()
+        outcome, printed = main(words.split()), capsys.readouterr().err
+        assert outcome == status, printed
+        return printed
 
     return run

@@ -1,9 +1,11 @@
 import csv
+import itertools
 import json
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
 from shiftzoo.algorithms.registry import algorithms
 from shiftzoo.data.dataset import Dataset
@@ -96,3 +98,54 @@ def poisoned(batch):
 
 def flat(network):
     return torch.cat([parameter.detach().flatten() for parameter in network.parameters()])
+
+
+def write_images(folder="pictures", per_class=12):
+    """domain/class/file, where the class is the colour. Sizes and formats vary."""
+    rng = np.random.default_rng(0)
+    for domain, (channel, name), i in itertools.product(
+        ("day", "dusk", "night"), enumerate(("red", "green")), range(per_class)
+    ):
+        pixels = rng.integers(0, 100, (20 + i, 24, 3), dtype=np.uint8)
+        pixels[..., channel] += 150
+        path = Path(folder, domain, name, f"{i:02}.{['png', 'JPG'][i % 2]}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path)
+
+
+def write_reviews(path="reviews.csv"):
+    moods = {"glad": "good", "sad": "bad"}
+    rows = [
+        {"shop": "ABC"[i % 3], "review": f"the {'very ' * (i % 5)}{word} thing number {i}", "mood": mood}
+        for i, (mood, word) in enumerate(list(moods.items()) * 45)
+    ]
+    write_patients(path, rows)
+
+
+def write_text_model(folder="tiny_bert"):
+    from transformers import DistilBertConfig, DistilBertModel, DistilBertTokenizer
+
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] the very good bad thing number".split()
+    DistilBertTokenizer(vocab={word: i for i, word in enumerate(words)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    DistilBertModel(
+        DistilBertConfig(vocab_size=len(words), dim=16, n_layers=1, n_heads=2, hidden_dim=16)
+    ).save_pretrained(folder)
+
+
+def write_image_model(folder="tiny_dino"):
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
+    Dinov2Model(Dinov2Config(**sizes)).save_pretrained(folder)
+    Path(folder, "preprocessor_config.json").write_text('{"crop_size": {"height": 16, "width": 16}}')
+
+
+def assert_same_predictions(path, run="run", split="test", atol=1e-6):
+    ours, theirs = read_rows(path), read_rows(f"{run}/{split}_pred.csv")
+    numeric = [name for name in theirs[0] if name.startswith("prob_")] or ["prediction"]
+    if numeric != ["prediction"]:
+        assert [row["prediction"] for row in ours] == [row["prediction"] for row in theirs]
+    ours, theirs = ([[float(row[name]) for name in numeric] for row in rows] for rows in (ours, theirs))
+    np.testing.assert_allclose(ours, theirs, rtol=atol, atol=atol)

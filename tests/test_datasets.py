@@ -85,10 +85,18 @@ def test_adult_files():
 def test_bike_sharing_leaves_out_what_leaks():
     rows = [f"{i},2011-01-01,{1 + i % 4},0,{i % 24},0.{i},{i},{i},{2 * i}" for i in range(40)]
     write("bike_sharing/hour.csv", "\n".join(["instant,dteday,season,yr,hr,temp,casual,registered,cnt", *rows]))
-    with pytest.warns(match="different value in most rows"):
-        dataset = load_homemade("bike_sharing")
-    assert [fit["column"] for fit in dataset.preprocessing] == ["yr", "hr", "temp"]
+    dataset = load_homemade("bike_sharing")
+    assert [fit["column"] for fit in dataset.preprocessing] == ["hr", "temp", "yr"]
     assert dataset.task == "regression"
+
+
+def test_sentences_keep_their_quotes_and_odd_line_breaks():
+    for source in uci.SENTIMENT_FILES.values():
+        lines = [f'"so it\x85was {["dull", "fine"][i % 2]}  \t{i % 2}\n' for i in range(10)]
+        write(f"sentiment_sentences/{source.name}", "".join(lines))
+    dataset = load_homemade("sentiment_sentences")
+    assert dataset.splits["test"].y.tolist() == [0, 1] * 5
+    assert dataset.preprocessing[0]["words"] == ["dull", "fine", "it", "so", "was"]
 
 
 def write_mnist():
@@ -119,7 +127,13 @@ def test_a_damaged_mnist_file(contents):
 
 
 def test_the_pinned_hashes_are_those_of_the_real_files(real_data):
-    for source in [*uci.HEART_FILES.values(), *uci.ADULT_FILES, uci.BIKE_FILE, *mnist.FILES]:
+    for source in [
+        *uci.HEART_FILES.values(),
+        *uci.ADULT_FILES,
+        uci.BIKE_FILE,
+        *uci.SENTIMENT_FILES.values(),
+        *mnist.FILES,
+    ]:
         assert source.matches((real_data / source.folder / source.name).read_bytes()), source.name
 
 
@@ -129,6 +143,7 @@ def test_the_pinned_hashes_are_those_of_the_real_files(real_data):
         ("heart_disease", 920, 200),
         ("adult", 48_842, 16_281),
         ("bike_sharing", 17_379, 4232),
+        ("sentiment_sentences", 3000, 1000),
         ("colored_mnist", 70_000, 23_333),
     ],
 )

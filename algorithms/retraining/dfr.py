@@ -58,7 +58,7 @@ class DFR(Retraining):
 
     def head_stage(self, n_steps: int) -> GroupAlgorithm:
         context = self.context.training_on(self.context.held_out or self.context.train)
-        recipe = Recipe(_SparseHead, {"l1_weight": self.l1_weight})
+        recipe = Recipe(HeadOnly) if self.solver == "exact" else Recipe(_SparseHead, {"l1_weight": self.l1_weight})
         return self.build_head(recipe, n_steps, context=context, subsample_groups=True, weight_decay=0.0)
 
     def prepare_head(self) -> None:

@@ -10,6 +10,7 @@ from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.needs import PLAIN_SAMPLER
 from shiftzoo.algorithms.staged_algorithm import TwoStages
 from shiftzoo.algorithms.wrapper import Layer
+from shiftzoo.core.errors import UserError
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.models.surgery import reinitialize
 
@@ -19,6 +20,10 @@ class HeadOnly(SingleModelAlgorithm, register=False):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if not list(self.model.classifier.parameters()):
+            raise UserError(
+                "This method trains the classifier alone, and the network has none. End it in a linear layer."
+            )
         self.freeze(self.model.featurizer)
         self.model.classifier.requires_grad_()
 

@@ -3,6 +3,7 @@
 import argparse
 import re
 import typing
+from collections.abc import Iterable
 from typing import Any
 
 from shiftzoo.cli import wilds_flags
@@ -11,10 +12,10 @@ from shiftzoo.core.config import SETTINGS, Config
 from shiftzoo.core.errors import UserError
 
 
-def add_setting_flags(parser: Parser) -> None:
+def add_setting_flags(parser: Parser, names: Iterable[str] = SETTINGS) -> None:
     sections: dict[str, Any] = {}
-    for name, default in Config().settings().items():
-        metadata = SETTINGS[name].metadata
+    for name in names:
+        default, metadata = getattr(Config(), name), SETTINGS[name].metadata
         if metadata["section"] not in sections:
             sections[metadata["section"]] = parser.add_argument_group(metadata["section"])
         help = metadata["help"] + ("" if default in (None, [], {}) else f" (default: {default})")
@@ -26,6 +27,8 @@ def _shape(name: str) -> dict[str, Any]:
     kind: Any = SETTINGS[name].type
     if type(None) in typing.get_args(kind):
         kind = typing.get_args(kind)[0]
+    if name == "dataset":
+        return {"nargs": "+", "metavar": "NAME_OR_PATH"}
     if kind is bool:
         return {"nargs": "?", "const": True, "metavar": "true|false"}
     if typing.get_origin(kind) is dict:
@@ -39,6 +42,9 @@ def _shape(name: str) -> dict[str, Any]:
 def parse_flags(parser: Parser, argv: list[str]) -> tuple[dict[str, Any], dict[str, list[str]]]:
     """The flags that `parser` knows, and the others with their values. Dashes in a name count as underscores."""
     known, rest = parser.parse_known_args([_respelled(word, parser) for word in argv])
+    if "dataset" in known:
+        known.dataset, *more = known.dataset
+        vars(known).update({"more_files": [*more, *getattr(known, "more_files", [])]} if more else {})
     others: dict[str, list[str]] = {}
     name = None
     for word in rest:

@@ -50,6 +50,8 @@ def main(argv: list[str]) -> int:
     else:
         columns = [key for key in ("name", "aliases", "family", "summary") if key in entries[0]]
         print(table(columns, ([_words(entry[key]) for key in columns] for entry in entries), width))
+        if args.kind == "models":
+            print("\n--model also takes a timm name, a Hugging Face name or folder, and module:function.")
     return 0
 
 

@@ -13,6 +13,9 @@ from shiftzoo.core.text import printable
 
 COMMANDS = {
     "train": ("train", "train one algorithm on one dataset"),
+    "inspect": ("inspection", "show how a dataset is read and split"),
+    "predict": ("predict", "apply a run's model to new rows"),
+    "export": ("export", "write a run's model for other programs"),
     "list": ("listing", "show the algorithms, datasets or models"),
     "check": ("check", "test that an algorithm is sound"),
 }

@@ -10,15 +10,19 @@ from shiftzoo.core.config import SETTINGS
 from shiftzoo.core.errors import UserError, nearest
 
 
+def add_config_flag(parser: Parser) -> None:
+    help = "read settings from a TOML file or a run's config.json; flags override them"
+    parser.add_argument("--config", metavar="FILE", type=Path, default=argparse.SUPPRESS, help=help)
+
+
 def build_parser() -> Parser:
     parser = Parser(
         prog="shiftzoo train",
-        usage="shiftzoo train [--algorithm NAME] [--dataset NAME_OR_FILE] [flags]",
+        usage="shiftzoo train [--algorithm NAME] [--dataset NAME_OR_PATH] [flags]",
         description="Train one algorithm on one dataset, evaluate every split, and write per-group logs. "
         "A dataset or an algorithm may have its own defaults; a run's config.json shows what it used.",
     )
-    help = "read settings from a TOML file or a run's config.json; flags override them"
-    parser.add_argument("--config", metavar="FILE", type=Path, default=argparse.SUPPRESS, help=help)
+    add_config_flag(parser)
     add_setting_flags(parser)
     return parser
 

@@ -7,20 +7,17 @@ ONLY_VALUE = {
     "eval_loader": "standard",
     "process_outputs_function": "multiclass_logits_to_pred",
     "process_pseudolabels_function": "pseudolabel_multiclass_logits",
-    "split_scheme": "official",
     "use_wandb": "false",
     "use_unlabeled_y": "false",
 }
 
 _REFUSED_BECAUSE = {
-    "runs are logged to CSV files only": "use_wandb wandb_kwargs wandb_api_key_path",
-    "batches come from tensors in memory, without a DataLoader": "loader_kwargs unlabeled_loader_kwargs eval_loader",
-    "each dataset has one version": "version unlabeled_version",
-    "splits are chosen with --test_domains and --val_domains": "split_scheme",
+    "runs are logged to CSV files, and with --tensorboard": "use_wandb wandb_kwargs wandb_api_key_path",
+    "batches are made without a DataLoader": "loader_kwargs unlabeled_loader_kwargs eval_loader",
     "predictions follow the task": "process_outputs_function process_pseudolabels_function",
     "the losses take no options": "loss_kwargs",
     "the labels of unlabeled rows are never read": "use_unlabeled_y",
-    "the built-in datasets need no resizing or tokenizing": "transform target_resolution resize_scale max_token_length",
+    "the model and --resize_scale decide how inputs are prepared": "transform",
 }
 REFUSED = {flag: reason for reason, flags in _REFUSED_BECAUSE.items() for flag in flags.split()}
 
@@ -34,7 +31,8 @@ _SHARED = (
     "scheduler_metric_name scheduler_metric_split seed train_loader uniform_over_groups val_metric "
     "val_metric_decreasing weight_decay additional_train_transform randaugment_n unlabeled_split unlabeled_batch_size "
     "unlabeled_n_groups_per_batch teacher_model_path soft_pseudolabels noisystudent_dropout_rate self_training_lambda "
-    "self_training_threshold pseudolabel_T2 afn_penalty_weight safn_delta_r hafn_r"
+    "self_training_threshold pseudolabel_T2 afn_penalty_weight safn_delta_r hafn_r version "
+    "unlabeled_version split_scheme target_resolution resize_scale max_token_length"
 )
 SWITCHES = {
     "use_hafn": {True: ("mode", "hard"), False: ("mode", "stepwise")},

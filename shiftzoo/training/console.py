@@ -17,6 +17,8 @@ class Console:
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
         self.warnings: list[str] = []
+        self.folder: Path | None = None
+        """That of the run, once it is known."""
         self._file: Path | None = None
         self._unwritten: list[str] = []
 

@@ -16,11 +16,13 @@ from shiftzoo.core.errors import UserError, suggestion, warn
 from shiftzoo.core.randomness import stream
 from shiftzoo.core.trees import Tree
 from shiftzoo.data.augment import ImageViews, TableViews, Views
-from shiftzoo.data.columns import n_inputs
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.images import Images
 from shiftzoo.data.samplers import batch_edges, stratified_share
-from shiftzoo.models.networks import Model, build_model
+from shiftzoo.data.tables.features import n_inputs
+from shiftzoo.models.catalog import build_model
+from shiftzoo.models.networks import Model
 from shiftzoo.training.checkpoint import load_checkpoint, load_weights
 from shiftzoo.training.evaluation import score
 from shiftzoo.training.folder import RunFolder
@@ -46,7 +48,7 @@ def build_context(config: Config, dataset: Dataset, needs: Needs, held_out: Rows
         train,
         dataset.splits["val"],
         dataset.fields,
-        dataset.cell_fields,
+        dataset.training_fields or dataset.cell_fields,
         dataset.n_outputs,
         steps_per_epoch=math.ceil(n_batches / config.gradient_accumulation_steps),
         new_model=functools.partial(_new_model, config, example, dataset.n_outputs),
@@ -59,7 +61,7 @@ def build_context(config: Config, dataset: Dataset, needs: Needs, held_out: Rows
 
 def is_adaptation(config: Config) -> bool:
     """Whether training sees inputs from outside the training split."""
-    return config.unlabeled_split not in (None, "train")
+    return config.unlabeled_split not in (None, "train", "train_unlabeled")
 
 
 def _unlabeled(config: Config, dataset: Dataset, needs: Needs) -> Rows | None:
@@ -77,23 +79,33 @@ def _unlabeled(config: Config, dataset: Dataset, needs: Needs) -> Rows | None:
     if needs.unlabeled == "no":
         why = " with --infer_groups, which needs a row's label to place it" if config.infer_groups else ""
         raise UserError(f"{config.algorithm} does not use unlabeled rows{why}. Leave out --unlabeled_split.")
+    if split in dataset.unlabeled:
+        return dataset.unlabeled[split]
     if split not in dataset.splits:
         raise UserError(f"--unlabeled_split: the data has no split '{split}'. {suggestion(split, dataset.splits)}")
     rows = dataset.splits[split]
     metadata = rows.metadata.clone()
     if LABEL in dataset.fields:
         metadata[:, list(dataset.fields).index(LABEL)] = 0
-    return Rows(rows.x, None, metadata, rows.ids)
+    return dataclasses.replace(rows, y=None, metadata=metadata)
 
 
 def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Views | None:
     views: Views | None = None
     if isinstance(example, Tensor) and example.is_floating_point() and example.ndim == 4:
-        views = ImageViews(config.randaugment_n)
-        if needs.augments_images and config.additional_train_transform is None:
-            config.additional_train_transform = "randaugment"
+        store = dataset.splits["train"].store
+        views = ImageViews(config.randaugment_n, crops=isinstance(store, Images), mirrors=config.mirror_images)
+        usual = (
+            "randaugment"
+            if needs.augments_images
+            else "weak"
+            if isinstance(store, Images) and store.augmented
+            else None
+        )
+        config.additional_train_transform = config.additional_train_transform or usual
     elif isinstance(example, Tensor) and example.ndim == 2:
-        widths = [n_inputs(fitted) for fitted in dataset.preprocessing] or [1] * example.shape[1]
+        encoded = [it for it in dataset.preprocessing if it["kind"] not in ("image", "tokens") and not dataset.frozen]
+        widths = list(map(n_inputs, encoded)) or [1] * example.shape[1]
         views = TableViews(np.repeat(np.arange(len(widths)), widths))
 
     strong = needs.views != "same" or config.additional_train_transform == "randaugment"
@@ -117,8 +129,8 @@ def _val_score(config: Config, dataset: Dataset) -> Callable[[Tensor], float] | 
 
 
 def _new_model(config: Config, example: Tree, n_outputs: int, source: str | None = None) -> Model:
-    model = build_model(config.model, example, n_outputs, config.model_kwargs)
-    if location := source or config.pretrained_model_path:
+    model = build_model(config, example, n_outputs)
+    if (location := source or config.pretrained_model_path) and not config.supplied.weights_follow:
         path = Path(location).expanduser()
         path = RunFolder(path).best if path.is_dir() else path
         if not path.is_file():

@@ -8,9 +8,10 @@ from typing import Any
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import csv_cell
+from shiftzoo.data.splits import SPLITS
 from shiftzoo.training.files import csv_bytes
 
-LOG_NAMES = [f"{split}_{kind}.csv" for split in ("train", "val", "id_test", "test") for kind in ("algo", "eval")]
+LOG_NAMES = [f"{split}_{kind}.csv" for split in SPLITS for kind in ("algo", "eval")]
 
 Marks = dict[str, tuple[int, int]]
 """For each file, its length and checksum."""

@@ -10,8 +10,10 @@ import rich.console
 import rich.table
 from rich.text import Text
 
+from shiftzoo.core.errors import listing
 from shiftzoo.core.text import printable
 from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.tables.dates import written
 from shiftzoo.training.experiment import Experiment
 
 MOST_GROUPS_SHOWN = 40
@@ -51,11 +53,30 @@ def introduction(experiment: Experiment) -> str:
 
 def settings_text(experiment: Experiment) -> str:
     lines = [f"{name.replace('_', ' ').capitalize()}: {value}" for name, value in experiment.config.settings().items()]
-    for fitted in experiment.dataset.preprocessing:
-        kind = f"{len(fitted['categories'])} categories" if fitted["kind"] == "category" else "numbers"
-        unused = ", constant in training and so unused" if fitted.get("std") == 0 else ""
-        lines.append(f"Column {fitted['column']}: {kind}{unused}")
-    return "\n".join(lines)
+    return "\n".join(
+        [*lines, *(f"Column {it['column']}: {column_text(it)}" for it in experiment.dataset.preprocessing)]
+    )
+
+
+def column_text(fitted: Mapping[str, Any]) -> str:
+    match fitted["kind"]:
+        case "category":
+            shown = listing((name or "(missing)" for name in fitted["categories"]), 5)
+            rare = f"; {fitted['n_rare']:,} rare ones are left out" if fitted["n_rare"] else ""
+            return f"{len(fitted['categories']):,} categories: {shown}{rare}"
+        case "text":
+            return f"text, as which of {len(fitted['words']):,} words it holds"
+        case "image" | "tokens":
+            return "images" if fitted["kind"] == "image" else "text, for the model's tokenizer"
+    if not fitted["std"]:
+        return f"{fitted['kind']}s, constant or missing in training and so unused"
+    centre = f"{fitted['mean']:.4g}" if fitted["kind"] == "number" else written(fitted["mean"])
+    notes = (
+        {",": "decimal comma", "dmy": "day first", "mdy": "month first"}.get(fitted["habit"]),
+        "some missing" * fitted["flag_missing"],
+    )
+    spread = f"spread {fitted['std']:.4g}" + " days" * (fitted["kind"] == "date")
+    return ", ".join(filter(None, [f"{fitted['kind']}s with mean {centre} and {spread}", *notes]))
 
 
 def evaluation_line(dataset: Dataset, scores: Scores, train_loss: float) -> str:
@@ -68,20 +89,22 @@ def evaluation_line(dataset: Dataset, scores: Scores, train_loss: float) -> str:
 
 
 def group_table(dataset: Dataset, scores: Scores) -> str:
-    metric, names = _metric(dataset), dataset.cells.column_names()
+    metric = _metric(dataset)
+    names = {name: it.group_str(g) for it in dataset.groupings for g, name in enumerate(it.column_names())}
 
-    def worst_group(split: Mapping[str, Any]) -> str | None:
-        return next((name for name in names if split[f"{metric}_{name}"] == split[f"{metric}_wg"]), None)
+    worst = {
+        title: next((name for name in names if split[f"{metric}_{name}"] == split[f"{metric}_wg"]), None)
+        for title, split in scores.items()
+    }
 
-    def cell(split: Mapping[str, Any], name: str) -> str:
+    def cell(title: str, name: str) -> str:
+        split = scores[title]
         if not split[f"count_{name}"]:
             return "-"
-        worst = " <- worst" if name == worst_group(split) else ""
-        return f"{_number(split[f'{metric}_{name}'])} ({split[f'count_{name}']:,.0f}){worst}"
+        mark = " <- worst" if name == worst[title] else ""
+        return f"{_number(split[f'{metric}_{name}'])} ({split[f'count_{name}']:,.0f}){mark}"
 
-    rows = [
-        [dataset.cells.group_str(g), *(cell(split, name) for split in scores.values())] for g, name in enumerate(names)
-    ]
+    rows = [[title, *(cell(split, name) for split in scores)] for name, title in names.items()]
     rows = [row for row in rows if set(row[1:]) != {"-"}]
     if (hidden := len(rows) - MOST_GROUPS_SHOWN) > 0:
         rows = sorted(rows, key=lambda row: [not text.endswith("worst") for text in row[:0:-1]])[:MOST_GROUPS_SHOWN]

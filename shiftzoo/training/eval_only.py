@@ -20,7 +20,7 @@ def evaluate_run(experiment: Experiment, folder: RunFolder, console: Console) ->
     run_summary = read_json(folder.summary) if folder.summary.exists() else {}
     if run_summary.get("status") != "completed":
         warn(f"The run in {folder.path} did not complete, so these are not its final weights.")
-    epoch, weights = _saved_weights(folder, config.eval_epoch, run_summary.get("best_epoch"))
+    epoch, weights = saved_weights(folder, config.eval_epoch, run_summary.get("best_epoch"))
     load_weights(algorithm, weights, folder.path)
 
     output = folder.evaluation("best" if config.eval_epoch is None else f"epoch_{epoch}")
@@ -45,7 +45,7 @@ def evaluate_run(experiment: Experiment, folder: RunFolder, console: Console) ->
     return summary
 
 
-def _saved_weights(folder: RunFolder, epoch: int | None, best_epoch: int | None) -> tuple[int, dict[str, Any]]:
+def saved_weights(folder: RunFolder, epoch: int | None, best_epoch: int | None) -> tuple[int, dict[str, Any]]:
     if epoch is not None and folder.epoch_weights(epoch).exists():
         return epoch, load_checkpoint(folder.epoch_weights(epoch))
     if best_epoch is not None and epoch in (None, best_epoch) and folder.best.exists():

@@ -3,37 +3,54 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
-from shiftzoo.core.scores import Floats, classification_scores, regression_scores
+from shiftzoo.core.scores import Floats, classification_scores, lower_is_better, regression_scores
 from shiftzoo.core.text import csv_cell
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
-from shiftzoo.training.files import csv_bytes, write_atomically
+from shiftzoo.data.grouper import Grouper
+from shiftzoo.training.files import csv_bytes, replacing, write_atomically
 from shiftzoo.training.folder import RunFolder
+
+CELLS_AT_ONCE = 500_000
 
 
 def score(dataset: Dataset, rows: Rows, outputs: Tensor) -> dict[str, float]:
-    g, names = dataset.cells.metadata_to_group(rows.metadata).numpy(), dataset.cells.column_names()
+    predictions = predictions_of(dataset, outputs)
+    scores, *others = (_by_groups(dataset, rows, predictions, grouper) for grouper in dataset.groupings)
+    for more in others:
+        for column in (column for column in more if column.endswith("_wg")):
+            scores[column] = float((np.fmax if lower_is_better(column) else np.fmin)(scores[column], more[column]))
+        scores |= {column: value for column, value in more.items() if column not in scores}
+    return scores if dataset.rescore is None else dataset.rescore(scores)
+
+
+def _by_groups(dataset: Dataset, rows: Rows, predictions: Floats, grouper: Grouper) -> dict[str, float]:
+    g, names = grouper.metadata_to_group(rows.metadata).numpy(), grouper.column_names()
     if dataset.target_scale is not None:
-        return regression_scores(
-            _predictions(dataset, outputs), dataset.target_scale.values[rows.ids.numpy()], g, names
-        )
-    train_counts = dataset.cells.counts(dataset.splits["train"].metadata).numpy()
-    return classification_scores(_predictions(dataset, outputs), rows.y.numpy(), g, names, train_counts)
+        return regression_scores(predictions, dataset.target_scale.values[rows.ids.numpy()], g, names)
+    train_counts = grouper.counts(dataset.splits["train"].metadata).numpy()
+    return classification_scores(predictions, rows.y.numpy(), g, names, train_counts)
 
 
 def write_predictions(path: Path, dataset: Dataset, rows: Rows, outputs: Tensor) -> None:
-    predictions, ids = _predictions(dataset, outputs), rows.ids.tolist()
-    columns = {"row_id": ids, "group": dataset.cells.metadata_to_group(rows.metadata).tolist()}
+    predictions, ids = predictions_of(dataset, outputs), rows.ids.numpy()
+    columns = {"row_id": ids, "group": dataset.cells.metadata_to_group(rows.metadata).numpy()}
     if dataset.target_scale is not None:
-        columns |= {"label": dataset.target_scale.values[ids].tolist(), "prediction": predictions.tolist()}
+        columns |= {"label": dataset.target_scale.values[ids], "prediction": predictions}
     else:
-        classes = [csv_cell(name) for name in dataset.fields[LABEL]]
-        columns["label"] = [classes[label] for label in rows.y.tolist()]
-        columns["prediction"] = [classes[label] for label in predictions.argmax(1).tolist()]
-        columns |= {f"prob_{name}": predictions[:, k].tolist() for k, name in enumerate(dataset.fields[LABEL])}
-    write_atomically(path, csv_bytes([columns, *zip(*columns.values(), strict=True)]))
+        classes = np.array([csv_cell(name) for name in dataset.fields[LABEL]], dtype=object)
+        columns |= {"label": classes[rows.y.numpy()], "prediction": classes[predictions.argmax(1)]}
+        columns |= {f"prob_{name}": predictions[:, k] for k, name in enumerate(dataset.fields[LABEL])}
+    size = 1 + CELLS_AT_ONCE // len(columns)
+    with replacing(path) as file:
+        file.write(csv_bytes([columns]))
+        for start in range(0, len(ids), size):
+            file.write(
+                csv_bytes(zip(*(values[start : start + size].tolist() for values in columns.values()), strict=True))
+            )
 
 
 def write_findings(folder: RunFolder, algorithm: GroupAlgorithm) -> None:
@@ -52,6 +69,7 @@ def _group_rows(dataset: Dataset, algorithm: GroupAlgorithm) -> Iterator[list[ob
     groupers = {"eval": dataset.cells, "algo": algorithm.grouper}
     if algorithm.grouper.groupby_fields == dataset.cells.groupby_fields:
         groupers = {"both": dataset.cells}
+    groupers |= {f"eval {number}": grouper for number, grouper in enumerate(dataset.groupings[1:], start=2)}
     fields = list(dict.fromkeys(field for grouper in groupers.values() for field in grouper.groupby_fields))
     own = ["group", "used_in", "name", *(f"n_{split}" for split in dataset.splits)]
     yield [*own[:3], *(f"field:{field}" if field in own else csv_cell(field) for field in fields), *own[3:]]
@@ -63,7 +81,7 @@ def _group_rows(dataset: Dataset, algorithm: GroupAlgorithm) -> Iterator[list[ob
             yield [group, use, *cells, *(count[group] for count in counts)]
 
 
-def _predictions(dataset: Dataset, outputs: Tensor) -> Floats:
+def predictions_of(dataset: Dataset, outputs: Tensor) -> Floats:
     """Class probabilities, or the target in its own units."""
     if (scale := dataset.target_scale) is not None:
         return (outputs.double().reshape(-1) * scale.std + scale.mean).numpy()

@@ -16,6 +16,7 @@ from shiftzoo.data.samplers import Sampler
 from shiftzoo.optim.schedulers import SCHEDULERS
 from shiftzoo.training.context import build_context, halve_val
 from shiftzoo.training.hardware import choose_device, choose_threads
+from shiftzoo.training.inputs import fitted_to_model
 from shiftzoo.training.selection import check_metrics, settle_metrics
 
 
@@ -28,7 +29,7 @@ class Experiment:
     splits: list[str]
     """Those that are evaluated."""
     source: Dataset
-    """As it was loaded, before any validation rows went to the algorithm."""
+    """As it was loaded, before any features were computed or validation rows went to the algorithm."""
 
     @property
     def depends_on_length(self) -> bool:
@@ -45,13 +46,14 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     if needs.classification and source.task != "classification":
         name = next((layer for layer in recipe.layers() if layer.kind.needs.classification), recipe).kind.name
         raise UserError(f"{name} works only for classification, and this is regression. Choose another method.")
-    infers_groups = layer_of(recipe.kind) is Layer.GROUPS
-    dataset, held_out = halve_val(config, source, not infers_groups) if needs.held_out else (source, None)
-    grouper = _training_grouper(config, dataset, needs)
-    loss, metric = _loss_and_metric(config, dataset)
-    settle_metrics(config, dataset)
+    grouper = _training_grouper(config, source, needs)
+    loss, metric = _loss_and_metric(config, source)
     device = choose_device(config.device)
     config.device = str(device)
+    dataset = source if config.supplied.weights_follow else fitted_to_model(config, source)
+    infers_groups = layer_of(recipe.kind) is Layer.GROUPS
+    dataset, held_out = halve_val(config, dataset, not infers_groups) if needs.held_out else (dataset, None)
+    settle_metrics(config, dataset)
 
     context = config.context = build_context(config, dataset, needs, held_out)
     if context.unlabeled is not None:
@@ -75,12 +77,22 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
 
 
 def _training_grouper(config: Config, dataset: Dataset, needs: Needs) -> Grouper:
+    reported = {field for grouper in dataset.groupings for field in grouper.groupby_fields}
     if config.groupby_fields is None:
         config.groupby_fields = {
             "domains": dataset.domain_fields,
-            "attributes": [field for field in dataset.cell_fields if field != LABEL],
+            "attributes": [field for field in dataset.training_fields or dataset.cell_fields if field != LABEL],
             "classes": [LABEL],
-        }.get(str(needs.groups), dataset.cell_fields)
+        }.get(str(needs.groups), dataset.training_fields or dataset.cell_fields)
+    elif (
+        dataset.training_fields is None
+        and dataset.preprocessing
+        and (unseen := set(config.groupby_fields) - reported - set(dataset.domain_fields) - {LABEL})
+    ):
+        warn(
+            f"Training groups by {listing(sorted(unseen))}, but the scores and the worst group do not. "
+            f"To have them do so, add --report_by {','.join(config.groupby_fields)}."
+        )
     if needs.groups and not config.groupby_fields:
         raise UserError(
             f"{config.algorithm} trains on groups, and this data has none. Name their column with --domain, "
@@ -97,7 +109,9 @@ def _training_grouper(config: Config, dataset: Dataset, needs: Needs) -> Grouper
             f"{config.algorithm} makes its groups alike, and these groups contain the label, so it will work against "
             "telling the classes apart. Leave y out of --groupby_fields."
         )
-    rows = [dataset.splits[split] for split in ("train", config.unlabeled_split) if split in dataset.splits]
+    rows = [
+        it for split, it in (dataset.splits | dataset.unlabeled).items() if split in ("train", config.unlabeled_split)
+    ]
     if (
         needs.groups
         and len({g for part in rows for g in grouper.metadata_to_group(part.metadata).unique().tolist()}) == 1

@@ -5,20 +5,23 @@ import io
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from shiftzoo.core.errors import UserError
 
 PARTIAL = ".partial"
 
 
-def write_atomically(path: Path, contents: bytes, keep_old_as: Path | None = None) -> None:
+@contextmanager
+def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         with partial.open("wb") as file:
-            file.write(contents)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if keep_old_as is not None and path.exists():
@@ -26,6 +29,11 @@ def write_atomically(path: Path, contents: bytes, keep_old_as: Path | None = Non
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, contents: bytes, keep_old_as: Path | None = None) -> None:
+    with replacing(path, keep_old_as) as file:
+        file.write(contents)
 
 
 def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:

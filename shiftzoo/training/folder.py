@@ -21,6 +21,7 @@ class RunFolder:
         self.summary = path / "summary.json"
         self.groups = path / "groups.csv"
         self.log = path / "log.txt"
+        self.schema = path / "schema.safetensors"
         self.best = path / "best.safetensors"
         self.last = path / "last.safetensors"
         self.previous = path / "previous.safetensors"
@@ -49,8 +50,14 @@ class RunFolder:
         """The files here that a run writes, config.json last. Any others are the user's, and are never touched."""
         predictions = [name.replace("_eval", "_pred") for name in LOG_NAMES if "_eval" in name]
         tables = [*LOG_NAMES, *predictions, self.summary.name]
-        own = [self.last, self.previous, self.best, self.groups, self.log]
-        patterns = [*(path.name for path in own), "epoch_[0-9]*.safetensors", "found_*.csv", *tables]
+        own = [self.last, self.previous, self.best, self.schema, self.groups, self.log]
+        patterns = [
+            *(path.name for path in own),
+            "epoch_[0-9]*.safetensors",
+            "found_*.csv",
+            "tensorboard/events.*",
+            *tables,
+        ]
         patterns += [*(f"eval_only_*/{name}" for name in tables), self.config.name]
         return [path for pattern in patterns for end in (PARTIAL, "") for path in self.path.glob(pattern + end)]
 

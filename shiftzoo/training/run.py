@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from shiftzoo.algorithms.inference import outputs_on
+from shiftzoo.core.config import Supplied
 from shiftzoo.core.errors import RunFailed, UserError
 from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.catalog import load_dataset
@@ -19,18 +20,19 @@ from shiftzoo.training.files import read_json, write_json
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.hardware import repeatable
 from shiftzoo.training.record import check_continuation, continued_settings, make_record
+from shiftzoo.training.schema import schema_of
 from shiftzoo.training.settings import Settings, canonical, with_defaults
 from shiftzoo.training.trainer import Interrupted, Trainer
 
 
-def run(given: Settings, console: Console) -> dict[str, Any]:
+def run(given: Settings, console: Console, supplied: Supplied | None = None) -> dict[str, Any]:
     """Do what the settings ask, and return the contents of `summary.json`."""
     continuing = bool(given.get("resume") or given.get("eval_only"))
     if given.get("log_dir") is None:
         folder = RunFolder.default(existing=continuing or bool(given.get("overwrite")))
     else:
         folder = RunFolder(Path(given["log_dir"]).expanduser())
-    given = given | {"log_dir": str(folder.path)}
+    given, console.folder = given | {"log_dir": str(folder.path)}, folder.path
 
     with console.showing_warnings():
         record = folder.stored_config() if continuing else None
@@ -38,6 +40,10 @@ def run(given: Settings, console: Console) -> dict[str, Any]:
             raise UserError(f"There is no run to evaluate in {folder.path}. Point --log_dir at a run's folder.")
         given = canonical(given) if record is None else continued_settings(folder, record, given)
         config = with_defaults(given)
+        config.supplied = supplied or Supplied()
+        if record is None and not config.overwrite and folder.holds_run():
+            with folder.locked():  # now, since reading the data may take long
+                _refuse_if_taken(folder)
         experiment = build_experiment(config, load_dataset(config))
         noise = seeded(derive(config.seed, "training"), experiment.algorithm.device)
         with folder.locked(), repeatable(config.n_threads or 1), noise:
@@ -51,11 +57,16 @@ def run(given: Settings, console: Console) -> dict[str, Any]:
             return _resume(experiment, folder, console, record)
 
 
-def _start(experiment: Experiment, folder: RunFolder, console: Console, record: dict[str, Any]) -> dict[str, Any]:
-    config = experiment.config
-    if folder.holds_run() and not config.overwrite:
+def _refuse_if_taken(folder: RunFolder) -> None:
+    if folder.holds_run():
         resume = "Pass --resume to continue it, " if folder.config.exists() else "Pass "
         raise UserError(f"{folder.path} already holds a run. {resume}--overwrite to replace it, or another --log_dir.")
+
+
+def _start(experiment: Experiment, folder: RunFolder, console: Console, record: dict[str, Any]) -> dict[str, Any]:
+    config = experiment.config
+    if not config.overwrite:
+        _refuse_if_taken(folder)
     trainer = Trainer(experiment, folder, console)
     folder.clear()
     write_json(folder.config, record)
@@ -121,8 +132,9 @@ def _finish(trainer: Trainer) -> dict[str, Any]:
     if config.save_best:
         save_checkpoint(folder.best, best.weights)
     write_findings(folder, algorithm)
+    algorithm.load_state_dict(best.weights)
+    save_checkpoint(folder.schema, schema_of(trainer.experiment))
     if config.save_pred:
-        algorithm.load_state_dict(best.weights)
         for split in trainer.experiment.splits:
             rows = dataset.splits[split]
             write_predictions(folder.path / f"{split}_pred.csv", dataset, rows, outputs_on(algorithm, rows))
@@ -131,10 +143,10 @@ def _finish(trainer: Trainer) -> dict[str, Any]:
     if not config.save_last:
         folder.last.unlink(missing_ok=True)
 
-    if trainer.at.stopped_early:
+    if config.patience and best.evaluations_since >= config.patience:
         console.say(f"Stopped early: no better {config.val_metric} in {config.patience} evaluations.")
     elif summary["stopped_early"]:
-        console.say(f"Stopped early by the algorithm's own rule, after {trainer.at.step} steps.")
+        console.say(f"Stopped early by the algorithm or a callback, after {trainer.at.step} steps.")
     if algorithm.skips.total:
         console.say(
             f"Skipped {algorithm.skips.total} of {trainer.at.step} steps, the last because {algorithm.skips.reason}."

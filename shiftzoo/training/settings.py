@@ -1,4 +1,4 @@
-"""Where settings come from. Later wins: built-in defaults, the algorithm's, the dataset's, a file, the flags."""
+"""Where settings come from. Later wins: the defaults, a file, the flags."""
 
 import tomllib
 from collections.abc import Mapping
@@ -9,11 +9,12 @@ from shiftzoo.algorithms.combination import flat_hparams, recipe_of
 from shiftzoo.algorithms.registry import algorithms
 from shiftzoo.core.config import SETTINGS, Config, checked
 from shiftzoo.core.errors import UserError
-from shiftzoo.data.catalog import DATASETS, dataset_options, find_dataset
-from shiftzoo.models.networks import MODELS, model_options
+from shiftzoo.data.catalog import dataset_options, located
+from shiftzoo.models.catalog import checked_options, model_name
 from shiftzoo.optim.optimizers import optimizer_options
 from shiftzoo.optim.schedulers import SCHEDULERS, scheduler_options
 from shiftzoo.training.checkpoint import check_format
+from shiftzoo.training.defaults import defaults_for
 from shiftzoo.training.files import read_json
 
 Settings = dict[str, Any]
@@ -68,7 +69,7 @@ def canonical(settings: Settings) -> Settings:
     for name in ("scheduler", "infer_groups", "unlabeled_split"):
         if str(settings.get(name)).casefold() == "none" and name in settings:
             settings[name] = None
-    for name, registry in (("algorithm", known), ("model", MODELS), ("scheduler", SCHEDULERS)):
+    for name, registry in (("algorithm", known), ("scheduler", SCHEDULERS)):
         if settings.get(name) is not None:
             settings[name] = registry.name_of(settings[name])
     recipe = recipe_of(settings)
@@ -78,13 +79,12 @@ def canonical(settings: Settings) -> Settings:
         settings["combine"] = sorted(map(known.name_of, settings["combine"]))
     if settings.get("infer_groups"):
         settings["infer_groups"] = known.name_of(settings["infer_groups"])
-    if (dataset := settings.get("dataset")) is not None:
-        if dataset in DATASETS:
-            settings["dataset"] = DATASETS.name_of(dataset)
-        elif Path(dataset).expanduser().is_file():
-            settings["dataset"] = _absolute(dataset)
-    if "plugin" in settings:
-        settings["plugin"] = [_absolute(path) for path in settings["plugin"]]
+    if "model" in settings:
+        settings["model"] = model_name(settings["model"])
+    if "dataset" in settings:
+        settings |= located(settings["dataset"], settings.get("root_dir", Config().root_dir))
+    for name in {"plugin", "more_files"} & settings.keys():
+        settings[name] = list(map(_absolute, settings[name]))
     for name in ("root_dir", "pretrained_model_path"):
         if settings.get(name) is not None:
             settings[name] = _absolute(settings[name])
@@ -93,15 +93,15 @@ def canonical(settings: Settings) -> Settings:
 
 def with_defaults(given: Settings) -> Config:
     """A config with every default that does not depend on the data."""
-    defaults = recipe_of(given).defaults() | find_dataset(given.get("dataset", Config().dataset)).defaults
-    if given.get("n_steps") is not None:
-        defaults["n_epochs"] = None
-    if given.get("eval_splits"):
-        defaults["evaluate_all_splits"] = False
-    config = Config(**canonical(Config().settings() | defaults | given))
+    given = canonical(given)
+    defaults = defaults_for(given)
+    merged = {
+        name: defaults.get(name, {}) | value if isinstance(value, dict) else value for name, value in given.items()
+    }
+    config = Config(**canonical(Config().settings() | defaults | merged))
     _refuse_conflicts(config)
     config.dataset_kwargs = dataset_options(config)
-    config.model_kwargs = model_options(config.model, config.model_kwargs)
+    config.model_kwargs = checked_options(config)
     optimizer_options(config.optimizer, config.optimizer_kwargs)
     if config.scheduler is not None:
         scheduler_options(config.scheduler, config.scheduler_kwargs)

@@ -11,6 +11,7 @@ from shiftzoo.algorithms.inference import evaluation_batches, outputs_on
 from shiftzoo.core.errors import RunFailed
 from shiftzoo.core.randomness import global_state, set_global_state
 from shiftzoo.core.text import csv_cell
+from shiftzoo.training.callbacks import Progress, TensorBoard
 from shiftzoo.training.checkpoint import load_weights, save_checkpoint
 from shiftzoo.training.console import Console
 from shiftzoo.training.csv_logs import CsvLogs
@@ -22,7 +23,7 @@ from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.interrupts import Interrupts
 from shiftzoo.training.selection import Best
 
-ROWS_FOR_STARTING_LOSS = 2048
+ROWS_FOR_STARTING_LOSS = 256
 
 
 class Diverged(RunFailed):
@@ -49,6 +50,7 @@ class Trainer:
         self.config, self.dataset, self.algorithm = experiment.config, experiment.dataset, experiment.algorithm
         self.logs = CsvLogs(folder.path)
         self.at, self.best = Position(), Best()
+        self.callbacks = [*self.config.supplied.callbacks, *([TensorBoard()] if self.config.tensorboard else [])]
         train = self.dataset.splits["train"]
         sample = train.take(torch.arange(0, len(train), 1 + len(train) // ROWS_FOR_STARTING_LOSS))
         self.watch = LossWatch(self.algorithm.loss.mean(outputs_on(self.algorithm, sample), sample.y).item())
@@ -62,8 +64,11 @@ class Trainer:
         at, accumulation = self.at, self.config.gradient_accumulation_steps
         progress = self.console.progress_bar(at.step, self.algorithm.n_train_steps, self.config.progress_bar)
         with Interrupts() as interrupts, progress:
+            self._call("on_fit_start")
             while not self.done:
                 stage = self.algorithm.stage
+                if at.batch == 0:
+                    self._call("on_epoch_start")
                 for batch in self.algorithm.train_loader().epoch(at.epoch, start=at.batch):
                     self.algorithm.update(batch)
                     at.batch += 1
@@ -73,6 +78,15 @@ class Trainer:
                         progress.update()
                         if self.done or self.algorithm.stage != stage:
                             break
+            self._call("on_fit_end")
+
+    def _call(self, hook: str, *arguments: Any) -> None:
+        for callback in self.callbacks:
+            progress = Progress(self.algorithm, self.folder.path, self.at.epoch, self.at.step, self._stop)
+            getattr(callback, hook)(progress, *arguments)
+
+    def _stop(self) -> None:
+        self.at.stopped_early = True
 
     def _after_step(self, ends_epoch: bool, interrupts: Interrupts) -> None:
         at, config, algorithm = self.at, self.config, self.algorithm
@@ -95,6 +109,8 @@ class Trainer:
                 self._fail_if(too_many_skips(algorithm.skips, at.step, at_end=True))
                 self._evaluate()
                 self._keep_epoch()
+        if ends_epoch or self.done:
+            self._call("on_epoch_end")
         if ends_epoch:
             at.epoch, at.batch = at.epoch + 1, 0
         signal = interrupts.received
@@ -113,6 +129,7 @@ class Trainer:
     def _evaluate(self) -> None:
         at, config = self.at, self.config
         place = ({"step": at.step} if config.n_steps or config.eval_every else {}) | self._stage()
+        self._call("on_evaluation_start")
         scores, columns = {}, {}
         for split in self.experiment.splits:
             rows = self.dataset.splits[split]
@@ -135,6 +152,7 @@ class Trainer:
             followed = columns[config.scheduler_metric_split][config.scheduler_metric_name]
             if not math.isnan(followed):  # as it is in a stage that lacks this score
                 self.algorithm.observe(followed)
+        self._call("on_evaluation_end", {split: dict(columns[split]) for split in ("train", "val")})
         when = f"Epoch [{at.epoch}]" + "".join(f" {name} {value}" for name, value in place.items())
         self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{'   best' * improved}")
 
@@ -146,7 +164,7 @@ class Trainer:
             return True
         self.best.evaluations_since += 1
         if self.config.patience and self.best.epoch is not None:
-            self.at.stopped_early = self.best.evaluations_since >= self.config.patience
+            self.at.stopped_early |= self.best.evaluations_since >= self.config.patience
         return False
 
     def _take_log(self) -> dict[str, Any]:

@@ -1,0 +1,42 @@
+"""Models and tokenizers from the Hugging Face hub or from a folder. No code of theirs is run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.extras import require
+
+
+def from_hub(kind: str, name: str) -> Any:
+    transformers = require("transformers", "pretrained", f"--model {name}")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise unavailable(name, error) from None
+
+
+def hub_file(name: str, file: str) -> Path:
+    """From the local cache if it is there, so that a repeated run needs no network."""
+    if Path(name).is_dir():
+        return Path(name, file)
+    hub = require("huggingface_hub", "pretrained", f"--model {name}")
+    try:
+        cached = hub.try_to_load_from_cache(name, file)
+        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(name, file))
+    except Exception as error:  # it has a class for each way in which a request can fail
+        raise unavailable(name, error) from None
+
+
+def hub_json(name: str, file: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(hub_file(name, file).read_bytes()))
+    except (OSError, json.JSONDecodeError) as error:
+        raise unavailable(name, error) from None
+
+
+def unavailable(name: str, error: Exception) -> UserError:
+    cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+    return UserError(f"Cannot load --model {name}: {cause} Check the name and the connection, or give a local folder.")

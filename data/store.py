@@ -1,0 +1,29 @@
+"""Inputs that are too large to keep as tensors. Rows then hold positions in a store, and a batch reads from it."""
+
+import hashlib
+from abc import ABC, abstractmethod
+
+from torch import Tensor
+
+from shiftzoo.core.trees import Tree
+
+
+class Store(ABC):
+    @abstractmethod
+    def read(self, positions: Tensor) -> Tree:
+        """A batch of inputs."""
+
+    def digests(self) -> list[str]:
+        """For each position, a text that changes if its input does."""
+        raise NotImplementedError
+
+    def recipe(self) -> str:
+        """Whatever else decides what `read` gives."""
+        return ""
+
+    def fingerprint(self) -> str:
+        return digest("\n".join(self.digests()).encode())
+
+
+def digest(contents: bytes | memoryview) -> str:
+    return hashlib.sha256(contents).hexdigest()

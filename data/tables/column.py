@@ -1,0 +1,196 @@
+"""One column of a table, read as numbers, as dates or as labels."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.scores import Floats, Ints
+from shiftzoo.core.values import is_number
+from shiftzoo.data.tables import dates, numbers
+from shiftzoo.data.tables.table import Habits, Piece, Table, folded
+
+Mask = NDArray[np.bool_]
+_FEW_VALUES = 20
+_GLANCE = 200
+"""The rows of the other columns that are consulted about a file's habits."""
+
+
+class Column:
+    def __init__(self, table: Table, name: str, as_trained: str | None = None) -> None:
+        """`as_trained` is the decimal mark or date order to assume if the file does not show its own."""
+        self.table, self.name, self._as_trained = table, name, as_trained
+        self.habit: str | None = None
+        """The decimal mark or date order that reading it has settled on."""
+
+    @cached_property
+    def cells(self) -> Any:
+        """As text."""
+        parts = (piece.cells[self.name].cast(pa.string()).fill_null("") for piece, _ in self.table.parts)
+        return pa.chunked_array([chunk for part in parts for chunk in getattr(part, "chunks", [part])], pa.string())
+
+    @cached_property
+    def distinct(self) -> tuple[Ints, list[str]]:
+        """Each row's position among the distinct texts, and those texts."""
+        texts = self.cells.unique()
+        return np.asarray(pc.index_in(self.cells, texts), dtype=np.int64), texts.to_pylist()
+
+    @cached_property
+    def missing(self) -> Mask:
+        return np.concatenate([_gaps(piece.cells[self.name], habits) for piece, habits in self.table.parts])
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the file itself says that these are numbers."""
+        return all(piece.cells[self.name].type != pa.string() for piece, _ in self.table.parts)
+
+    def sample(self, rows: Ints, most: int = 1000) -> list[str]:
+        """Some of the values that `rows` have."""
+        present = rows[~self.missing[rows]]
+        return list(self.cells.take(present[:: 1 + len(present) // most]).to_pylist())
+
+    def refuse(self, bad: Mask, problem: str, fix: str) -> None:
+        """Stop if any row is `bad`, and name the first."""
+        if bad.any():
+            row, count = int(bad.argmax()), int(bad.sum())
+            others = f" ({count:,} rows are like this)" if count > 1 else ""
+            value = self.cells[row].as_py()[:60]
+            raise UserError(f"Column '{self.name}', {self.table.where(row)}: '{value}' {problem}{others}. {fix}")
+
+    def numbers(self, alternative: str = "") -> Floats:
+        """NaN where one is missing."""
+        return self._read(self._numbers, "a number", f"--missing_values VALUE{alternative}")
+
+    def dates(self, alternative: str = "") -> Floats:
+        """In days since 1970, and NaN where one is missing."""
+        return self._read(self._dates, "a date", f"--date_order or --missing_values VALUE{alternative}")
+
+    def levels(self, match_case: bool, *, merge_numbers: bool = False) -> tuple[Ints, list[str]]:
+        """Each row's position among the sorted distinct values, and those values.
+
+        Spellings that differ only in case or spacing are one value, under the commonest. Merging makes 1.0 equal 1.
+        """
+        codes, texts = self.distinct
+        texts = [unicodedata.normalize("NFC", without_zeros(text) if merge_numbers else text) for text in texts]
+        keys = texts if match_case else list(map(folded, texts))
+        names: dict[str, str] = {}
+        merged = None
+        for position in np.argsort(-np.bincount(codes), kind="stable"):
+            if names.setdefault(keys[position], texts[position]) != texts[position]:
+                merged = merged or (texts[position], names[keys[position]])
+        if merged:
+            warn(f"Column '{self.name}': {merged[0]!a} counts as {merged[1]!a}. To keep them apart, pass --match_case.")
+        order = {key: position for position, key in enumerate(in_order(set(keys)))}
+        return np.array([order[key] for key in keys], dtype=np.int64)[codes], [names[key] for key in order]
+
+    def _read(self, read: Callable[[Any, Piece, Habits], Floats], kind: str, flags: str) -> Floats:
+        parts, start = [], 0
+        for piece, habits in self.table.parts:
+            gaps, start = self.missing[start : start + len(piece.lines)], start + len(piece.lines)
+            cells = piece.cells[self.name]
+            parts.append(read(pc.if_else(pa.array(gaps), None, cells) if gaps.any() else cells, piece, habits))
+        values = np.concatenate(parts)
+        self.refuse(np.isnan(values) & ~self.missing, f"is not {kind} like the others", f"Mend it, or pass {flags}.")
+        return values
+
+    def _numbers(self, cells: Any, piece: Piece, habits: Habits) -> Floats:
+        if cells.type != pa.string():
+            return numbers.bounded(cells)
+        mark = habits.decimal or habits.settled.get((self.name, "decimal"))
+        mark = mark or numbers.evidence(numbers.undressed(cells[:_GLANCE]))[0]
+        if mark is None and not pc.any(pc.match_substring_regex(cells, "[.,\uff0c\uff0e]")).as_py():
+            return _with_mark(cells, ".")
+        if mark is None:
+            mark, doubtful = numbers.evidence(numbers.undressed(cells.unique()))
+            mark = mark or self._mark_of_file(piece, habits, doubtful)
+        self.habit = habits.settled[self.name, "decimal"] = mark
+        return _with_mark(cells, mark)
+
+    def _mark_of_file(self, piece: Piece, habits: Habits, doubtful: str | None) -> str:
+        if doubtful is None:
+            return "."
+        shown = {numbers.evidence(numbers.undressed(cells))[0] for cells in _glances(piece, _are_numbers)} - {None}
+        if len(shown) == 1:
+            return str(shown.pop())
+        if "." in doubtful and habits.usual_decimal:
+            return habits.usual_decimal
+        if self._as_trained:
+            return self._as_trained
+        raise UserError(
+            f"Column '{self.name}' of {habits.source}: the mark in '{doubtful}' may separate decimals or thousands. "
+            "Say which is the decimal mark, with --decimal . or --decimal ,"
+        )
+
+    def _dates(self, cells: Any, piece: Piece, habits: Habits) -> Floats:
+        cells = cells.cast(pa.string()).fill_null("")
+        texts = cells.unique()
+        found = [dates.take_apart(text) for text in texts.to_pylist()]
+        shown, matters = dates.evidence(found)
+        order = habits.date_order or habits.settled.get((self.name, "order")) or shown
+        if order is None and matters:
+            others = {
+                dates.evidence(list(map(dates.take_apart, it.to_pylist())))[0] for it in _glances(piece, _are_dates)
+            }
+            order = (others - {None}).pop() if len(others - {None}) == 1 else self._as_trained
+            if order is None:
+                raise UserError(
+                    f"Column '{self.name}' of {habits.source}: no date shows whether the day or the month comes first. "
+                    "Pass --date_order dmy or --date_order mdy."
+                )
+        if order is not None:
+            self.habit = habits.settled[self.name, "order"] = order
+        return dates.days(found, order).take(np.asarray(pc.index_in(cells, texts), dtype=np.int64))
+
+
+def share_of_numbers(texts: list[str]) -> float:
+    bare = numbers.undressed(pa.array(texts, pa.string()))
+    return float((numbers.readable(bare, ".") | numbers.readable(bare, ",")).mean())
+
+
+def mostly_numbers(texts: list[str]) -> bool:
+    """Whether the other values are slips, rather than categories such as the last of 0, 1, 2, 3+."""
+    return share_of_numbers(texts) > (0.5 if len(set(texts)) > _FEW_VALUES else 0.95)
+
+
+def share_of_dates(texts: list[str]) -> float:
+    return sum(dates.take_apart(text) is not None for text in texts[:100]) / len(texts[:100])
+
+
+def without_zeros(text: str) -> str:
+    return re.sub(r"^([+-]?\d+)[.,]0{0,2}$", r"\1", text)
+
+
+def in_order(texts: set[str]) -> list[str]:
+    return sorted(texts, key=lambda text: (0, float(text), text) if is_number(text) else (1, 0, text))
+
+
+def _with_mark(cells: Any, mark: str) -> Floats:
+    values = numbers.plainly(cells, mark)
+    return numbers.parsed(cells, numbers.undressed(cells), mark) if values is None else values
+
+
+def _gaps(cells: Any, habits: Habits) -> Mask:
+    if cells.type == pa.string():
+        return np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array(habits.missing)))
+    marks = [float(text) for text in habits.missing if is_number(text)]
+    return np.asarray(np.asarray(cells.is_null(nan_is_null=True)) | np.isin(numbers.bounded(cells), marks))
+
+
+def _glances(piece: Piece, wanted: Callable[[list[str]], bool]) -> list[Any]:
+    heads = (cells[:_GLANCE] for cells in piece.cells.values() if cells.type == pa.string())
+    return [head for head in heads if wanted([text for text in head.to_pylist() if text] or [""])]
+
+
+def _are_dates(texts: list[str]) -> bool:
+    return share_of_dates(texts) > 0.5
+
+
+def _are_numbers(texts: list[str]) -> bool:
+    return share_of_numbers(texts) > 0.5

@@ -1,0 +1,137 @@
+"""The records of a text file whose values are separated by commas, semicolons, tabs or bars."""
+
+import codecs
+import csv
+import gzip
+import io
+import itertools
+import re
+import zlib
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any, cast
+
+from shiftzoo.core.errors import UserError, warn
+
+Record = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+SEPARATORS = ",;\t|"
+_NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_SAMPLE_LINES = 300
+_LONGEST_CELL = 1 << 26
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    with path.open("rb") as file:
+        zipped = file.read(2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if zipped else path.open("rb")
+
+
+def encoding_of(path: Path, given: str | None) -> str:
+    if given is not None:
+        try:
+            return "utf-8-sig" if "".encode(given) == b"" and codecs.lookup(given).name == "utf-8" else given
+        except LookupError:
+            raise UserError(f"--encoding {given} is not an encoding. Try utf-8, cp1252 or shift_jis.") from None
+    with open_bytes(path) as file:
+        start = file.read(4096)
+        if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
+            return marked
+        for name, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
+            if high_bytes.count(0) > 0.6 * len(high_bytes) > 0:
+                return name
+        if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", start)) > max(4, len(start) / 25):
+            raise UserError(f"{path} is not a table. Use CSV, TSV, Parquet, xlsx or JSON Lines, plain or in gzip.")
+        try:
+            deque(codecs.iterdecode(itertools.chain([start], iter(lambda: file.read(1 << 22), b"")), "utf-8"), 0)
+        except UnicodeDecodeError:
+            warn(f"{path} is not UTF-8, so it is read as Windows-1252. If letters look wrong, pass --encoding.")
+            return "cp1252"
+    return "utf-8-sig"
+
+
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    try:
+        with io.TextIOWrapper(open_bytes(path), encoding, newline="") as file:
+            for line in file:
+                yield line.replace("\0", "") if "\0" in line else line
+    except UnicodeError:
+        raise UserError(f"{path} is not in the encoding {encoding}. Name the right one with --encoding.") from None
+
+
+DAMAGE = (OSError, EOFError, zlib.error)
+"""What reading a missing, forbidden or cut-off file raises."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quoted: bool = True
+    spaces_after_quotes: bool = False
+
+    def records(self, lines: Iterable[str], path: Path, strict: bool = True) -> Iterator[Record]:
+        if self.spaces_after_quotes:
+            loose = re.compile(rf'" +(?={re.escape(self.separator)}|\r?$)')
+            lines = (loose.sub('"', line) for line in lines)
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        reader = csv.reader(lines, delimiter=self.separator, quoting=quoting, skipinitialspace=True, strict=strict)
+        line = 1
+        try:
+            for cells in reader:
+                yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise UserError(
+                f"{path}, line {line}: {error}. Look there for a stray or unclosed quotation mark."
+            ) from None
+
+
+def delimited_records(path: Path, encoding: str | None, separator: str | None) -> tuple[Iterator[Record], str]:
+    """The records, and the separator."""
+    encoding = encoding_of(path, encoding)
+    sample = list(itertools.islice(lines_of(path, encoding), _SAMPLE_LINES))
+    announced = re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE) if sample else None
+    separator = _NAMED.get(str(separator).casefold(), separator) or (
+        announced[1] if announced else _likeliest(sample, path)
+    )
+    if len(separator) != 1 or separator in '"\r\n':
+        raise UserError(f"--separator takes one character, or the word tab, but got '{separator}'.")
+    records = _dialect(path, encoding, separator).records(lines_of(path, encoding), path)
+    return itertools.islice(records, 1 if announced else 0, None), separator
+
+
+def _likeliest(sample: list[str], path: Path) -> str:
+    """The separator that cuts the most lines into equally many pieces."""
+
+    def merit(separator: str, quoted: bool = True) -> tuple[int, bool, int]:
+        records = [
+            cells for _, cells in Dialect(separator, quoted).records(sample, path, strict=False) if len(cells) > 1
+        ]
+        width, n_lines = max(Counter(map(len, records)).items(), key=lambda item: item[::-1], default=(0, 0))
+        # In a tie the commas are the likelier to be decimal marks or prose.
+        return n_lines, separator != "," and n_lines > 0, width
+
+    merits = {separator: merit(separator) for separator in SEPARATORS}
+    if all(line.count("\t") == sample[0].count("\t") for line in sample if line.strip()):
+        merits["\t"] = max(merits["\t"], merit("\t", quoted=False))
+    best = max(merits, key=merits.__getitem__)
+    return best if merits[best][0] * 2 >= sum(bool(line.strip()) for line in sample) or merits[best][0] > 1 else ","
+
+
+def _dialect(path: Path, encoding: str, separator: str) -> Dialect:
+    """The first way of reading quotation marks under which the whole file makes sense."""
+    plain = Dialect(separator)
+    if any('"' in line for line in lines_of(path, encoding)):
+        bare = [replace(plain, quoted=False)] if separator == "\t" else []
+        for dialect in (plain, replace(plain, spaces_after_quotes=True), *bare):
+            try:
+                deque(dialect.records(lines_of(path, encoding), path), 0)
+            except UserError:
+                continue
+            return dialect
+    return plain

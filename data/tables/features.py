@@ -1,0 +1,145 @@
+"""Turning columns into a network's inputs. Whatever is fitted sees training rows only, and is kept as plain data."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.scores import Floats, Ints
+from shiftzoo.data.store import Store, digest
+from shiftzoo.data.tables.column import Column, in_order, without_zeros
+from shiftzoo.data.tables.table import Table, folded
+
+Fitted = dict[str, Any]
+
+FEW_CATEGORIES = 32
+"""A column with more is kept sparse until a batch is made."""
+MOST_CATEGORIES, MOST_WORDS, MAX_INPUTS = 20_000, 5_000, 200_000
+CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
+"""In days. A date's place in a cycle is an input if the training rows span the whole cycle."""
+_FARTHEST = 1e4
+_WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_]+")
+
+
+def fit(column: Column, kind: str, train: Ints, match_case: bool) -> Fitted:
+    fitted = {"column": column.name, "kind": kind}
+    if kind == "category":
+        return fitted | _fit_categories(column, train, match_case)
+    if kind == "text":
+        uses = Counter(word for text in column.cells.take(train).to_pylist() for word in _words(text))
+        return fitted | {"words": sorted(_commonest(uses, 2, MOST_WORDS))}
+    values = _values(column, kind)[train]
+    seen = values[~np.isnan(values)]
+    span = float(np.ptp(seen)) if len(seen) else 0.0
+    mean, std = (float(seen.mean()), float(seen.std())) if span else (0.0, 0.0)
+    cycles = [name for name, days in CYCLES.items() if kind == "date" and span >= days and np.ptp(seen % days) > 0]
+    flag_missing = 0 < len(seen) < len(train)
+    return fitted | {"mean": mean, "std": std, "flag_missing": flag_missing, "cycles": cycles, "habit": column.habit}
+
+
+def n_inputs(fitted: Fitted) -> int:
+    if fitted["kind"] in ("number", "date"):
+        return 1 + int(fitted["flag_missing"]) + 2 * len(fitted["cycles"])
+    return len(fitted["categories" if fitted["kind"] == "category" else "words"])
+
+
+def is_sparse(fitted: Fitted) -> bool:
+    return fitted["kind"] == "text" or (fitted["kind"] == "category" and n_inputs(fitted) > FEW_CATEGORIES)
+
+
+@dataclass
+class WideRows(Store):
+    dense: Tensor
+    rest: Any
+    """A SciPy matrix in CSR form."""
+
+    def read(self, positions: Tensor) -> Tensor:
+        rest = torch.from_numpy(self.rest[positions.numpy()].toarray())
+        return torch.cat([self.dense[positions], rest.to(self.dense.dtype)], dim=1)
+
+    def fingerprint(self) -> str:
+        return "".join(digest(part.tobytes()) for part in (self.dense.numpy(), self.rest.indices, self.rest.indptr))
+
+
+def encode(table: Table, columns: list[Fitted], report_unseen: bool = False) -> tuple[Tensor, Store | None]:
+    """The inputs, or positions in a store of them. In `columns`, the sparse ones come last."""
+    if (total := sum(map(n_inputs, columns))) > MAX_INPUTS:
+        widest = listing(it["column"] for it in sorted(columns, key=n_inputs, reverse=True)[:3])
+        raise UserError(f"The columns make {total:,} inputs, and the limit is {MAX_INPUTS:,}. Use --drop on {widest}.")
+    dense = torch.empty(len(table), sum(n_inputs(fitted) for fitted in columns if not is_sparse(fitted)))
+    start, rest = 0, []
+    for fitted in columns:
+        column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
+        if fitted["kind"] in ("number", "date"):
+            block = _scaled(_values(column, fitted["kind"]), fitted)
+        else:
+            block = _indicators(column, fitted, report_unseen)
+        if is_sparse(fitted):
+            rest.append(block)
+        else:
+            block = block if isinstance(block, np.ndarray) else block.toarray()
+            dense[:, start : start + block.shape[1]], start = torch.from_numpy(block), start + block.shape[1]
+    return (torch.arange(len(table)), WideRows(dense, sparse.hstack(rest, "csr"))) if rest else (dense, None)
+
+
+def _values(column: Column, kind: str) -> Floats:
+    return (column.numbers if kind == "number" else column.dates)(f" or --categorical {column.name}")
+
+
+def _scaled(values: Floats, fitted: Fitted) -> Any:
+    """Standardized, with the mean for a missing value."""
+    values = np.where(np.isin(values, fitted.get("also_missing", [])), np.nan, values)
+    # A column that never varied in training taught the model nothing, so it must not act on other rows either.
+    parts = [((values - fitted["mean"]) / (fitted["std"] or np.inf)).clip(-_FARTHEST, _FARTHEST)]
+    parts += [np.isnan(values)] * fitted["flag_missing"]
+    parts += [wave(2 * np.pi * values / CYCLES[name]) for name in fitted["cycles"] for wave in (np.sin, np.cos)]
+    return np.nan_to_num(np.stack(parts, axis=1))
+
+
+def _keys(column: Column, match_case: bool) -> list[str]:
+    """For each distinct text, the category that it stands for. Every spelling of a missing value is ''."""
+    codes, texts = column.distinct
+    missing = np.bincount(codes, column.missing) > 0
+    keys = (unicodedata.normalize("NFC", text) if match_case else folded(text) for text in texts)
+    return ["" if gap else without_zeros(key) for key, gap in zip(keys, missing, strict=True)]
+
+
+def _fit_categories(column: Column, train: Ints, match_case: bool) -> Fitted:
+    uses: Counter[str] = Counter()
+    for key, count in zip(_keys(column, match_case), np.bincount(column.distinct[0][train]).tolist(), strict=False):
+        uses[key] += count
+    uses = +uses
+    # Among many categories, one that was seen once could only teach the network that one row.
+    kept = _commonest(uses, 1 if len(uses) <= FEW_CATEGORIES else 2, MOST_CATEGORIES)
+    return {"categories": in_order(set(kept)), "n_rare": len(uses) - len(kept), "match_case": match_case}
+
+
+def _commonest(uses: Counter[str], least: int, most: int) -> list[str]:
+    return sorted((key for key in uses if uses[key] >= least), key=lambda key: (-uses[key], key))[:most]
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(folded(text)))
+
+
+def _indicators(column: Column, fitted: Fitted, report_unseen: bool) -> Any:
+    """1 for the row's category, or for each of its words. One that training lacked has no input."""
+    codes, texts = column.distinct
+    if fitted["kind"] == "text":
+        known, keys = fitted["words"], [_words(text) for text in texts]
+    else:
+        known, keys = fitted["categories"], [{key} for key in _keys(column, fitted["match_case"])]
+    position = {key: index for index, key in enumerate(known)}
+    found = [sorted(position[key] for key in some if key in position) for some in keys]
+    if report_unseen and fitted["kind"] == "category" and not fitted["n_rare"] and not all(found):
+        warn(f"Column '{column.name}' has values that training lacked. They count as none of its categories.")
+    indices = np.array([index for some in found for index in some], dtype=np.int64)
+    layout = np.ones(len(indices), np.float32), indices, np.cumsum([0, *map(len, found)])
+    return sparse.csr_matrix(layout, shape=(len(texts), len(known)))[codes]

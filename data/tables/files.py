@@ -1,0 +1,184 @@
+"""Reading any kind of table file. The kind is told from the contents, not from the name."""
+
+import datetime
+import glob
+import io
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shiftzoo.core.config import Config
+from shiftzoo.core.errors import UserError, listing, suggestion
+from shiftzoo.data.tables import layout
+from shiftzoo.data.tables.delimited import DAMAGE, Record, delimited_records, encoding_of, lines_of, open_bytes
+from shiftzoo.data.tables.table import MAX_COLUMNS, MISSING, Habits, Piece, Table, tidy
+
+SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods", ".jsonl", ".ndjson")
+OPTIONS = ("columns", "header_line", "sheet", "separator", "encoding", "decimal", "date_order", "missing_values")
+"""The settings that say how to read a file."""
+_ROWS_AT_ONCE = 20_000
+
+
+def table_files(location: str) -> list[Path]:
+    """A file, the tables in a folder, or the files that match a pattern."""
+    path = Path(location).expanduser()
+    if path.is_dir():
+        visible = (file for file in path.iterdir() if not file.name.startswith((".", "~$")))
+        return sorted(file for file in visible if file.name.lower().removesuffix(".gz").endswith(SUFFIXES))
+    return [path] if path.exists() else sorted(filter(Path.is_file, map(Path, glob.glob(str(path)))))  # noqa: PTH207
+
+
+def read_table(path: Path, config: Config) -> Table:
+    parts = [table.parts[0] for table in read_in_chunks(path, config)]
+    return Table([(Piece.joined([piece for piece, _ in parts]), parts[0][1])])
+
+
+def read_in_chunks(path: Path, config: Config) -> Iterator[Table]:
+    habits, n_rows = _habits(config, str(path), path.parent), 0
+    try:
+        for piece in _pieces(path, config, habits):
+            n_rows += len(piece.lines)
+            yield Table([(piece, habits)])
+    except (*DAMAGE, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot read {path}: {cause}. Check that it is there, whole and readable.") from None
+    if n_rows == 0:
+        raise UserError(f"{path} has no rows of data.")
+
+
+def frame_table(frame: pd.DataFrame, config: Config | None = None) -> Table:
+    names = [str(name) for name in frame.columns]
+    if len(set(names)) < len(names):
+        raise UserError("The DataFrame has two columns of one name. Rename them.")
+    if len(frame) == 0:
+        raise UserError("The DataFrame has no rows.")
+    cells = {}
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        try:
+            cells[name] = pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # values of several types
+            cells[name] = pa.array(["" if gap else _text(it) for it, gap in zip(column, column.isna(), strict=True)])
+    habits = _habits(config or Config(), "the DataFrame", Path())
+    habits.unit = "row"
+    return Table([(_typed_piece(cells, 0, habits), habits)])
+
+
+def _habits(config: Config, source: str, folder: Path) -> Habits:
+    missing = MISSING | {value.casefold() for value in config.missing_values}
+    return Habits(source, folder=folder, missing=missing, decimal=config.decimal, date_order=config.date_order)
+
+
+def _pieces(path: Path, config: Config, habits: Habits) -> Iterator[Piece]:
+    with open_bytes(path) as file:
+        start = file.read(256)
+    opening = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").translate(None, b" \t\r\n")
+
+    def allow(kind: str, *options: str) -> None:
+        for name in {"columns", "header_line", "sheet", "separator", "encoding"} - set(options):
+            if getattr(config, name):
+                raise UserError(f"--{name} does not apply to {path}, which is {kind}. Leave it out.")
+
+    if start.startswith(b"PAR1"):
+        allow("a Parquet file")
+        habits.unit = "row"
+        return _parquet(path, habits)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        allow("a workbook", "columns", "header_line", "sheet")
+        habits.unit = "row"
+        return layout.pieces(_sheet(path, config.sheet, habits), str(path), config.columns, config.header_line)
+    if opening.startswith((b'{"', b"[{")):
+        allow("JSON", "encoding")
+        return _json(path, encoding_of(path, config.encoding), whole=opening.startswith(b"["), habits=habits)
+    allow("a text file", "columns", "header_line", "separator", "encoding")
+    records, separator = delimited_records(path, config.encoding, config.separator)
+    habits.usual_decimal = None if separator == ";" else "."
+    return layout.pieces(records, str(path), config.columns, config.header_line)
+
+
+def _typed_piece(cells: dict[str, Any], first_row: int, habits: Habits) -> Piece:
+    if len(cells) > MAX_COLUMNS:
+        raise UserError(f"{habits.source} has {len(cells):,} columns, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
+
+    def plain(values: Any) -> Any:
+        values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+            return values
+        if pa.types.is_timestamp(values.type):  # the clock time, as a text file would have it
+            values = pc.local_timestamp(values) if values.type.tz else values
+        try:
+            return tidy(values.cast(pa.string()))
+        except pa.ArrowException:
+            return pa.array(map(_text, values.to_pylist()), pa.string())
+
+    n_rows = len(next(iter(cells.values()), ()))
+    return Piece({name.strip(): plain(values) for name, values in cells.items()}, first_row + np.arange(n_rows))
+
+
+def _parquet(path: Path, habits: Habits) -> Iterator[Piece]:
+    import pyarrow.parquet
+
+    with open_bytes(path) as file:
+        first_row = 1
+        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(_ROWS_AT_ONCE):
+            names = [name for name in batch.schema.names if not name.startswith("__index_level_")]
+            yield _typed_piece({name: batch[name] for name in names}, first_row, habits)
+            first_row += len(batch)
+
+
+def _sheet(path: Path, wanted: str | None, habits: Habits) -> Iterator[Record]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with open_bytes(path) as file:
+            workbook = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
+        sheets = {name: sheet for name in workbook.sheet_names if (sheet := workbook.get_sheet_by_name(name)).height}
+    except CalamineError:
+        raise UserError(f"{path} is not a workbook that can be read. Unzip it, or save it as xlsx again.") from None
+    if wanted is None and len(sheets) > 1:
+        raise UserError(f"{path} has several sheets: {listing(sheets)}. Choose one with --sheet.")
+    if wanted is not None and wanted not in sheets:
+        raise UserError(f"--sheet: {path} has no sheet '{wanted}' with data. {suggestion(wanted, sheets)}")
+    for sheet in [sheets[wanted]] if wanted else sheets.values():
+        margin = sheet.start[1] if sheet.start else 0
+        for number, row in enumerate(sheet.to_python(skip_empty_area=False), start=1):
+            yield number, [_text(cell) for cell in row[margin:]]
+
+
+def _json(path: Path, encoding: str, whole: bool, habits: Habits) -> Iterator[Piece]:
+    def parsed(text: str, line: int) -> Any:
+        try:
+            return json.loads(text, parse_int=str, parse_constant=str)
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path}, line {line}, is not JSON ({error}). Write one object on each line.") from None
+
+    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
+        lines = lines_of(path, encoding)
+        by_line = ((number, parsed(line, number)) for number, line in enumerate(lines, start=1) if line.strip())
+        for number, found in enumerate(parsed("".join(lines), 1), start=1) if whole else by_line:
+            if not isinstance(found, dict):
+                raise UserError(f"{path}, {habits.unit} {number}, is not an object with a value for each column.")
+            yield number, found
+
+    habits.unit = "object" if whole else "line"
+    names, rows = dict.fromkeys(name for _, found in objects() for name in found), objects()
+    while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+        cells = {name: pa.array([_text(found.get(name)) for _, found in chunk], pa.string()) for name in names}
+        yield Piece(_typed_piece(cells, 0, habits).cells, np.array([number for number, _ in chunk]))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        # In exponent form, so that 1.234 cannot be taken for a thousand and more.
+        return str(int(value)) if value.is_integer() else f"{value}e0" if f"{value:.3f}" == str(value) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return "" if value is None else str(value).encode(errors="replace").decode().strip()

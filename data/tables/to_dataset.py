@@ -1,0 +1,195 @@
+"""A table becomes a dataset."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from shiftzoo.core.config import Config
+from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.scores import Floats, Ints
+from shiftzoo.core.trees import Tree
+from shiftzoo.data.dataset import LABEL, Dataset, TargetScale
+from shiftzoo.data.splits import rows_of_domains, split_rows, training_pool
+from shiftzoo.data.store import Store
+from shiftzoo.data.tables import splitting
+from shiftzoo.data.tables.column import Column, Mask, mostly_numbers, share_of_numbers
+from shiftzoo.data.tables.files import read_table, table_files
+from shiftzoo.data.tables.inputs import fit_inputs, read_inputs
+from shiftzoo.data.tables.suspects import warn_of_suspects
+from shiftzoo.data.tables.table import Table, match
+
+MAX_INFERRED_CLASSES, MAX_CLASSES = 20, 10_000
+FILE, PERIOD = "file", "period"
+"""The names of the domain when it is each row's file, or its stretch of time."""
+_ROLES = ("domain", "split_column", "time", "keep_together")
+
+
+def file_dataset(config: Config) -> Dataset:
+    paths = [*table_files(config.dataset), *map(Path, config.more_files)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise UserError(f"--dataset names a file twice: {listing(paths)}. Keep one.")
+    tables = [read_table(path, config) for path in paths]
+    table = Table.stacked(tables)
+    if len(paths) > 1 and config.domain in (None, FILE) and not (config.domain and FILE in table.names):
+        config.domain = FILE if match(FILE, table.names) is None else "source file"
+    if len(paths) > 1 and config.domain in (FILE, "source file") and config.domain not in table.names:
+        stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
+        stems = stems if len(set(stems)) == len(stems) else [f"{path.parent.name}/{path.name}" for path in paths]
+        table.put(config.domain, np.repeat(stems, [len(part) for part in tables]))
+    return targeted(config, table)
+
+
+def targeted(config: Config, table: Table) -> Dataset:
+    if config.target is None:
+        raise UserError(f"Say which column to predict with --target. The data has: {listing(table.names)}.")
+    return table_dataset(config, table, config.target)
+
+
+def table_dataset(
+    config: Config,
+    table: Table,
+    target: str,
+    *,
+    kinds: Mapping[str, str] | None = None,
+    fixed_test: Mask | None = None,
+    ready: tuple[Tree, Store | None] | None = None,
+) -> Dataset:
+    """Every column that has no other role is an input, unless the inputs are `ready`. The cells are domain x class."""
+    target = table.find(target, "--target")
+
+    def named(flag: str, name: str) -> str:
+        if (found := table.find(name, f"--{flag}")) == target:
+            fix = "In groups, the label is called y." if flag in ("groupby_fields", "report_by") else "Choose another."
+            raise UserError(f"--{flag} names the target column, '{target}'. {fix}")
+        return found
+
+    roles = {role: Column(table, named(role, name)) for role in _ROLES if (name := getattr(config, role))}
+    _refuse_conflicts(config, fixed_test is not None)
+    codes: dict[str, Ints] = {}
+    fields: dict[str, list[str]] = {}
+    if config.domain:
+        codes[config.domain], fields[config.domain] = _groups(config, roles["domain"], config.domain_bands)
+    units = _groups(config, roles["keep_together"], None, is_unit=True)[0] if config.keep_together else None
+
+    splits = None
+    if config.time:
+        splits, *periods = splitting.split_by_time(config, roles["time"], units)
+        if not config.domain:
+            codes[PERIOD], fields[PERIOD] = periods  # type: ignore[assignment]
+    elif config.split_column:
+        splits = splitting.named_splits(roles["split_column"])
+    domain_fields = list(fields)
+    domains, domain_names = next(iter(codes.values()), np.zeros(len(table), np.int64)), next(iter(fields.values()), [])
+
+    groupings = [item.split(",") if match(item, table.names) is None else [item] for item in config.report_by]
+    for flag, wanted in (("groupby_fields", config.groupby_fields or []), *(("report_by", it) for it in groupings)):
+        for name in (name for name in wanted if name not in (LABEL, *fields)):
+            codes[name], fields[name] = _groups(config, Column(table, named(flag, name)), None)
+
+    held_out = rows_of_domains(domains, domain_names, config.test_domains, "--test_domains")
+    visible = splits["train"] if splits else training_pool(~held_out)
+    values, classes = _target(config, Column(table, target), visible)
+    strata = [domains, values.astype(np.int64) if classes else 0 * domains]
+    if classes:
+        codes[LABEL], fields[LABEL] = strata[1], classes
+    elif any(LABEL in grouping for grouping in groupings):
+        raise UserError("--report_by names y, but this is regression, which has no classes. Leave y out.")
+    if splits is None:
+        splits = split_rows(config, domains, domain_names, strata[1], fixed_test, units)
+    elif config.split_column:
+        splits = splitting.with_val(config, splits, strata, units)
+    if units is not None:
+        splitting.check_units(roles["keep_together"], units, splits)
+
+    fitted = []
+    if ready is None:
+        used = {target, *(column.name for column in roles.values()), *(named("drop", name) for name in config.drop)}
+        declared = dict(kinds or {})
+        for flag, kind in (("categorical", "category"), ("text", "text")):
+            declared |= {named(flag, name): kind for name in getattr(config, flag)}
+        declared |= {named("image", config.image): "image"} if config.image else {}
+        fitted = fit_inputs(config, table, _input_names(table, used), declared, splits["train"])
+        warn_of_suspects(table, fitted, splits["train"], values)
+    x, store = ready or read_inputs(config, table, fitted)
+
+    scale = None if classes else TargetScale.fit(values.astype(np.float64), splits["train"])
+    cell_fields, *more = groupings or [[*domain_fields, LABEL] if classes else domain_fields]
+    return Dataset.from_rows(
+        x,
+        torch.from_numpy(codes[LABEL]) if scale is None else scale.normalized(),
+        torch.from_numpy(np.array(list(codes.values()), dtype=np.int64).reshape(len(codes), len(table)).T.copy()),
+        splits,
+        store=store,
+        fields=fields,
+        domain_fields=domain_fields,
+        cell_fields=cell_fields,
+        more_groupings=more,
+        target_scale=scale,
+        preprocessing=fitted,
+    )
+
+
+def _refuse_conflicts(config: Config, has_fixed_test: bool) -> None:
+    if config.domain == LABEL:
+        raise UserError("The domain column cannot be called y, which is the label's name in the logs. Rename it.")
+    ways = [f"--{name}" for name in ("time", "split_column") if getattr(config, name)]
+    if ways and (config.test_domains or config.val_domains or has_fixed_test or len(ways) > 1):
+        raise UserError(f"{ways[0]} decides the splits, and so do other settings of this run. Choose one way to split.")
+    for name, needed in (("test_from", "time"), ("val_from", "time"), ("domain_bands", "domain")):
+        if getattr(config, name) and not getattr(config, needed):
+            raise UserError(f"--{name} acts only with --{needed}. Add that, or leave it out.")
+
+
+def _input_names(table: Table, used: set[str]) -> list[str]:
+    names = [name for name in table.names if name not in used]
+    if index := next((name for name in table.names[:1] if name in names and name in ("unnamed 1", "Unnamed: 0")), None):
+        warn("The first column has no name, so it is taken for a row index and is not an input. To use it, name it.")
+    if not (names := [name for name in names if name != index]):
+        raise UserError("No column is left as an input, besides the target and the domain. Drop fewer columns.")
+    return names
+
+
+def _groups(config: Config, column: Column, n_bands: int | None, is_unit: bool = False) -> tuple[Ints, list[str]]:
+    empty = column.missing if n_bands or column.is_typed else np.asarray(column.cells.to_numpy() == "")
+    column.refuse(
+        empty, f"is empty, but every row needs {'a value' if is_unit else 'a group'}", "Fill it in, or remove the row."
+    )
+    if n_bands:
+        values = column.numbers()
+        starts = np.unique(np.quantile(values, np.arange(n_bands) / n_bands, method="lower"))
+        return np.searchsorted(starts, values, "right") - 1, [f"from {start:.12g}" for start in starts]
+    codes, names = column.levels(config.match_case or is_unit, merge_numbers=True)
+    fractions = len(names) > 20 and share_of_numbers(names) > 0.9 and any("." in name or "," in name for name in names)
+    if not is_unit and (fractions or len(names) > max(50, len(codes) / 2)):
+        raise UserError(
+            f"Column '{column.name}' has {len(names):,} different values in {len(codes):,} rows, so it does not form "
+            "groups. To cut a measurement into domains, add --domain_bands 4; for dates use --time, and for the "
+            "ids of people --keep_together."
+        )
+    return codes, names
+
+
+def _target(config: Config, target: Column, rows: Ints) -> tuple[Ints | Floats, list[str]]:
+    """Its values, and the classes if it has any: text, two values, or a few whole numbers in `rows` are classes."""
+    target.refuse(
+        np.asarray(target.cells.to_numpy() == ""), "is empty, but every row needs a target", "Remove the row."
+    )
+    sample = target.sample(rows)
+    numeric = target.is_typed or (bool(sample) and mostly_numbers(sample))
+    if numeric or config.task == "regression":
+        target.refuse(target.missing, "marks a missing value, but every row needs a target", "Remove the row.")
+    elif target.missing.any():
+        example = target.cells[int(target.missing.argmax())]
+        warn(f"The target '{example}' is read as a class. If it marks a missing value, remove those rows.")
+    if config.task == "regression" or (numeric and config.task is None):
+        values = target.numbers(" or --task classification")
+        distinct = np.unique(values[rows])
+        few = len(distinct) <= 2 or (len(distinct) <= MAX_INFERRED_CLASSES and not (distinct % 1).any())
+        if config.task == "regression" or not few:
+            return values, []
+    codes, classes = target.levels(config.match_case, merge_numbers=True)
+    if len(classes) > MAX_CLASSES:
+        raise UserError(f"The target has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Check --target.")
+    return codes, classes

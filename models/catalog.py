@@ -1,0 +1,73 @@
+"""From `--model` and its options to a network."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from shiftzoo.core.config import Config
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.model_names import full_name, origin
+from shiftzoo.core.trees import Tree
+from shiftzoo.core.values import keyword_options
+from shiftzoo.models import networks, own, pretrained
+from shiftzoo.models.networks import MODELS, Model
+
+HEAD = {"width": 128, "depth": 1, "dropout": 0.2, "batch_norm": False}
+"""The network that is trained on frozen features, and its defaults."""
+_FROZEN = {"n_epochs": 20, "optimizer": "AdamW", "weight_decay": 0.01}
+_FINE_TUNING = {"lr": 5e-5, "batch_size": 32, "eval_batch_size": 64, "n_epochs": 5}
+
+
+def model_name(spelling: str) -> str:
+    return MODELS.name_of(spelling) if origin(spelling) == "built-in" else full_name(spelling)
+
+
+def model_defaults(name: str, frozen: bool) -> dict[str, Any]:
+    """The settings of a run that suit this kind of network."""
+    return dict(_FROZEN if frozen else _FINE_TUNING if origin(name) in ("timm", "hub") else {})
+
+
+def checked_options(config: Config) -> dict[str, Any]:
+    kind, given = origin(config.model), config.model_kwargs
+    if kind == "built-in":
+        if config.freeze_featurizer:
+            raise UserError(f"--freeze_featurizer needs a pretrained network, and {config.model} is not. Set --model.")
+        return networks.model_options(config.model, given)
+    head = {}
+    if config.freeze_featurizer:
+        head = networks.model_options("mlp", HEAD | {name: given[name] for name in HEAD.keys() & given})
+        given = _without(given, HEAD)
+        if kind != "own" and (idle := given.keys() & {"pretrained", "freeze_batch_norm"}):
+            raise UserError(f"--model_kwargs {idle.pop()} does nothing with --freeze_featurizer. Leave it out.")
+    if kind == "own":
+        return head | given
+    options = keyword_options(pretrained.backbone, given, "--model_kwargs", config.model)
+    return head | {"normalize": options["normalize"]} if head else options
+
+
+def build_model(config: Config, example: Tree, n_outputs: int) -> Model:
+    """The network that is trained."""
+    if config.freeze_featurizer:
+        return networks.build_model("mlp", example, n_outputs, {name: config.model_kwargs[name] for name in HEAD})
+    if origin(config.model) == "built-in":
+        return networks.build_model(config.model, example, n_outputs, config.model_kwargs)
+    return _foreign(config, example, n_outputs, config.model_kwargs, config.supplied.weights_follow)
+
+
+def frozen_featurizer(config: Config, example: Tree, n_outputs: int) -> nn.Module:
+    model = _foreign(config, example, n_outputs, _without(config.model_kwargs, HEAD), weights_follow=False)
+    return model.featurizer.requires_grad_(False).eval()
+
+
+def _foreign(config: Config, example: Tree, n_outputs: int, options: Mapping[str, Any], weights_follow: bool) -> Model:
+    if origin(config.model) == "own":
+        network = own.own_network(config.model, config.supplied.model, example, n_outputs, options)
+        return own.as_model(network, example, n_outputs).train()
+    featurizer = pretrained.backbone(config.model, example, weights_follow, **options)
+    width = own.output_of(featurizer, example).shape[1]
+    return Model(featurizer, nn.Linear(width, n_outputs), width)
+
+
+def _without(options: Mapping[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}

@@ -1,0 +1,113 @@
+"""The user's own network, as a featurizer and a classifier."""
+
+import copy
+import functools
+import importlib
+import inspect
+import runpy
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.model_names import FROM_PYTHON
+from shiftzoo.core.trees import Tree, leaves
+from shiftzoo.models.networks import Model
+
+
+def own_network(name: str, supplied: Any, example: Tree, n_outputs: int, options: Mapping[str, Any]) -> Any:
+    """A copy of the network, or what the function gives. That may ask for `n_inputs`, `n_outputs` and `example`."""
+    make = supplied if name == FROM_PYTHON else _imported(name)
+    if make is None:
+        raise UserError("This run's network came from Python. Pass it again, as in load_run(path, model=network).")
+    if isinstance(make, nn.Module):
+        if options:
+            raise UserError(
+                "model_kwargs cannot change a network that is already built. Pass a function that builds it."
+            )
+        return copy.deepcopy(make)
+    offered = {"n_inputs": sum(leaf[0].numel() for leaf in leaves(example)), "n_outputs": n_outputs, "example": example}
+    try:
+        wanted = inspect.signature(make).parameters
+        return make(**{key: value for key, value in offered.items() if key in wanted}, **options)
+    except Exception as error:
+        raise UserError(f"--model {name} could not be built: {error!r}. Check it, and --model_kwargs.") from error
+
+
+def as_model(network: Any, example: Tree, n_outputs: int) -> Model:
+    if isinstance(network, Model):
+        network = network.featurizer, network.classifier
+    if isinstance(network, tuple) and len(network) == 2:
+        model = Model(*network, output_of(network[0], example).shape[1])
+        if (width := output_of(model, example).shape[1]) != n_outputs:
+            raise UserError(f"The network gives {width} outputs, and this task has {n_outputs}. Change its last layer.")
+        return model
+    if not isinstance(network, nn.Module):
+        raise UserError(
+            f"--model gave a {type(network).__name__}. Return an nn.Module, or a featurizer and a classifier."
+        )
+    if (width := output_of(network, example).shape[1]) != n_outputs:
+        return Model(network, nn.Linear(width, n_outputs), width)
+    return _without_last_layer(network, example) or Model(network, nn.Identity(), n_outputs)
+
+
+def _without_last_layer(network: nn.Module, example: Tree) -> Model | None:
+    """Split off the linear layer whose result is the network's output."""
+    layers = {module: name for name, module in network.named_modules() if isinstance(module, nn.Linear)}
+    calls: list[tuple[nn.Linear, Tensor]] = []
+    hooks = [layer.register_forward_hook(lambda layer, _, output: calls.append((layer, output))) for layer in layers]
+    outputs = output_of(network, example)
+    for hook in hooks:
+        hook.remove()
+    if not calls or calls[-1][1] is not outputs or sum(layer is calls[-1][0] for layer, _ in calls) > 1:
+        warn(
+            "The network does not end in a linear layer, so its outputs serve as both its logits and its features. "
+            "Leave out any softmax, or return a featurizer and a classifier."
+        )
+        return None
+    last = calls[-1][0]
+    if last is network:
+        return Model(nn.Identity(), last, last.in_features)
+    parent, _, name = layers[last].rpartition(".")
+    setattr(network.get_submodule(parent), name, nn.Identity())
+    return Model(network, last, last.in_features)
+
+
+def output_of(network: nn.Module, example: Tree) -> Tensor:
+    try:
+        with torch.no_grad():
+            output = network.cpu().eval()(example)
+    except Exception as error:
+        shapes = ", ".join(str(tuple(leaf.shape)) for leaf in leaves(example))
+        raise UserError(f"The network fails on a batch of shape {shapes}: {error!r}. Make it take that.") from error
+    network.train()
+    if not isinstance(output, Tensor) or output.ndim != 2:
+        raise UserError("The network must give a tensor of shape rows x numbers. Flatten or pool its output.")
+    return output
+
+
+@functools.cache
+def _file_contents(path: str, version: int) -> dict[str, Any]:
+    return runpy.run_path(path, run_name="shiftzoo_own_model")
+
+
+def _imported(name: str) -> Any:
+    where, _, attribute = name.rpartition(":")
+    is_file = where.endswith(".py")
+    if (folder := str(Path(where).parent if is_file else Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    try:
+        contents = (
+            _file_contents(where, Path(where).stat().st_mtime_ns) if is_file else vars(importlib.import_module(where))
+        )
+    except Exception as error:
+        raise UserError(
+            f"--model: cannot import {where} ({error!r}). Give module:function or file.py:function."
+        ) from error
+    if attribute not in contents:
+        raise UserError(f"--model: {where} has no '{attribute}'. Name a function or a class that builds the network.")
+    return contents[attribute]

@@ -1,0 +1,145 @@
+"""The zoo as scikit-learn estimators."""
+
+import math
+import tempfile
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, check_X_y, validate_data
+
+from shiftzoo.algorithms.combination import recipe_of
+from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.api.train import train
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.scores import Floats
+from shiftzoo.data.tables.files import frame_table
+from shiftzoo.trained.predictor import Predictor
+
+LEAST_STEPS, USUAL_EPOCHS, N_EVALUATIONS = 300, 20, 10
+
+
+class _ShiftEstimator(BaseEstimator):  # type: ignore[misc]
+    """Trains on the rows given to `fit`, less 15% that choose the epoch.
+
+    A DataFrame is preprocessed as a file would be, so it may hold categories, dates, text and missing values.
+    `settings` takes any other keyword of `shiftzoo.train`. Without a length, a run is 20 epochs or 300 steps,
+    whichever is longer.
+    """
+
+    __metadata_request__fit = {"groups": True}
+
+    def __init__(
+        self,
+        algorithm: Any = "ERM",
+        *,
+        hparams: Mapping[str, Any] | None = None,
+        model: Any = "mlp",
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        batch_size: int | None = None,
+        n_epochs: int | None = None,
+        settings: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.algorithm, self.hparams, self.model, self.settings = algorithm, hparams, model, settings
+        self.lr, self.weight_decay, self.batch_size, self.n_epochs = lr, weight_decay, batch_size, n_epochs
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _checked_target(self, X: Any, y: Any, **options: Any) -> Any:
+        validate_data(self, X, y, skip_check_array=True)
+        y = check_X_y(np.zeros((len(np.asarray(y)), 1)), y, ensure_min_samples=2, estimator=self, **options)[1]
+        check_consistent_length(X, y)
+        return y
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        else:
+            X = pd.DataFrame(validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"))
+        names = getattr(self, "feature_names_in_", [f"x{i:05}" for i in range(X.shape[1])])
+        frame: pd.DataFrame = X.set_axis(names, axis=1)
+        return frame
+
+    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, task: str) -> Self:
+        names = ("hparams", "lr", "weight_decay", "batch_size", "n_epochs")
+        settings = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        seed = (
+            self.random_state
+            if isinstance(self.random_state, int)
+            else check_random_state(self.random_state).randint(2**31)
+        )
+        settings = (
+            {"task": task, "test_share": 0, "seed": seed, "save_pred": False} | settings | dict(self.settings or {})
+        )
+        if not settings.keys() & {"n_epochs", "n_steps"}:
+            n_steps = max(LEAST_STEPS, USUAL_EPOCHS * math.ceil(len(y) / settings.get("batch_size", 64)))
+            settings = {"n_steps": n_steps, "eval_every": n_steps // N_EVALUATIONS} | settings
+
+        algorithms(settings.get("plugin", ()))
+        name = getattr(self.algorithm, "name", self.algorithm)
+        needs = recipe_of(settings | {"algorithm": name}).needs()
+        if (
+            needs.groups not in (None, "classes")
+            and groups is None
+            and not settings.keys() & {"domain", "time", "groupby_fields"}
+        ):
+            raise UserError(
+                f"{name} trains on groups, and fit got none. Pass fit(X, y, groups=...). In a Pipeline or a search "
+                "they arrive only after sklearn.set_config(enable_metadata_routing=True)."
+            )
+        with tempfile.TemporaryDirectory() as scratch:
+            settings = {"log_dir": scratch} | settings
+            run = train(frame, y, groups=groups, model=self.model, algorithm=name, quiet=True, **settings)
+            self.logs_, self.best_epoch_ = run.logs, run.summary["best_epoch"]
+            self.predictor_: Predictor = run._predictor
+        return self
+
+    def _outputs(self, X: Any, groups: Any) -> Floats:
+        check_is_fitted(self)
+        frame, predictor = self._frame(X, reset=False), self.predictor_
+        if groups is not None:
+            frame = frame.assign(**{str(predictor.config.domain): np.asarray(groups)})
+        # In float64, a row's result does not depend on the size of the batch that it comes in.
+        return predictor.on_table(frame_table(frame, predictor.config), torch.float64)
+
+
+class ShiftClassifier(ClassifierMixin, _ShiftEstimator):  # type: ignore[misc]
+    __doc__ = f"A classifier trained by any algorithm of the zoo.\n\n    {_ShiftEstimator.__doc__}"
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        frame, y = self._frame(X, reset=True), self._checked_target(X, y)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        return self._fit(frame, codes, groups, "classification")
+
+    def predict_proba(self, X: Any, groups: Any = None) -> Floats:
+        """`groups` is for the methods that adapt to a row's domain."""
+        return self._outputs(X, groups)
+
+    def predict(self, X: Any, groups: Any = None) -> Any:
+        best = self.predict_proba(X, groups).argmax(1)
+        return self.classes_[best]
+
+
+class ShiftRegressor(RegressorMixin, _ShiftEstimator):  # type: ignore[misc]
+    __doc__ = (
+        f"A regressor trained by any algorithm of the zoo that allows regression.\n\n    {_ShiftEstimator.__doc__}"
+    )
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        frame, y = self._frame(X, reset=True), self._checked_target(X, y, y_numeric=True)
+        return self._fit(frame, y.astype(np.float64), groups, "regression")
+
+    def predict(self, X: Any, groups: Any = None) -> Floats:
+        return self._outputs(X, groups)

@@ -1,0 +1,95 @@
+"""A run on disk, from Python."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+from shiftzoo.core.config import Config, checked
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.text import from_csv_cell
+from shiftzoo.data.arrays import Items
+from shiftzoo.data.tables.files import OPTIONS, frame_table
+from shiftzoo.trained.new_rows import predictions_for
+from shiftzoo.trained.predictor import Predictor
+from shiftzoo.trained.tidy import tidy_logs
+from shiftzoo.training.files import read_json
+from shiftzoo.training.folder import RunFolder
+
+
+class Run:
+    """What `train` and `load_run` give. A WILDS log folder has `logs` and `algo_logs` only."""
+
+    def __init__(self, path: Path, model: Any = None, device: str = "auto") -> None:
+        self.path, self._model, self._device = path.absolute(), model, device
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return RunFolder(self.path).stored_config() or {}
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return read_json(path) if (path := RunFolder(self.path).summary).exists() else {}
+
+    @property
+    def logs(self) -> pd.DataFrame:
+        """The eval files as rows of split, epoch, group, metric and value. Overall, the group is all or worst."""
+        return tidy_logs(self.path, "eval")
+
+    @property
+    def algo_logs(self) -> pd.DataFrame:
+        """The algo files in the same form, with a column for the batch."""
+        return tidy_logs(self.path, "algo")
+
+    def predictions(self, split: str = "test") -> pd.DataFrame:
+        if not (path := self.path / f"{split}_pred.csv").exists():
+            raise UserError(f"There is no {path}. Name a split that the run evaluated, and train with save_pred.")
+        classifies = len(pd.read_csv(path, nrows=0).columns) > 4
+        names: Any = dict.fromkeys(["label", "prediction"] * classifies, from_csv_cell)
+        return pd.read_csv(path, converters=names, float_precision="round_trip")
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor.load(self.path, self._device, self._model)
+
+    @property
+    def model(self) -> nn.Module:
+        """The network at the best epoch, which takes inputs after preprocessing and any frozen featurizer."""
+        return self._predictor.algorithm.model.eval()
+
+    def predict(self, data: Any, groups: Any = None, **reading: Any) -> pd.DataFrame:
+        """The prediction and probabilities for a DataFrame, an array, a torch Dataset, or a path.
+
+        `groups` gives an array's domains to a method that adapts to them. `reading` is as for a table in `train`.
+        """
+        predictor = self._predictor
+        if unknown := reading.keys() - set(OPTIONS):
+            raise UserError(f"predict has no option '{unknown.pop()}'. It takes {', '.join(OPTIONS)}.")
+        config = Config(**checked(reading))
+        if groups is not None and isinstance(data, str | os.PathLike | pd.DataFrame):
+            raise UserError("A table names its domains in a column. Leave out groups.")
+        if isinstance(data, str | os.PathLike):
+            return pd.concat(predictions_for(predictor, Path(data), config), ignore_index=True)
+        if isinstance(data, pd.DataFrame):
+            config.missing_values += predictor.config.missing_values
+            return predictor.as_frame(predictor.on_table(frame_table(data, config))).set_axis(data.index)
+        domains = None if groups is None else frame_table(pd.DataFrame({predictor.config.domain: list(groups)}))
+        if isinstance(data, torch.utils.data.Dataset):
+            store = Items.of(data)
+            return predictor.as_frame(predictor.on_inputs(torch.arange(len(store.contents)), store, domains))
+        return predictor.as_frame(predictor.on_array(data, domains))
+
+
+def load_run(path: str | os.PathLike[str], *, model: Any = None, device: str = "auto") -> Run:
+    """Open a run's folder, or a WILDS log folder. `model` is needed to predict if the network came from Python."""
+    folder = Path(path).expanduser()
+    if not any(folder.glob("*_eval.csv")) and not RunFolder(folder).config.exists():
+        raise UserError(f"There is no run in {folder}. Give the folder that holds val_eval.csv.")
+    return Run(folder, model, device)

@@ -1,0 +1,122 @@
+"""`shiftzoo.train`."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.api.run import Run
+from shiftzoo.core.config import Config, Supplied
+from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.model_names import FROM_PYTHON
+from shiftzoo.data.arrays import Items, array_dataset
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.tables.files import frame_table
+from shiftzoo.data.tables.to_dataset import table_dataset, targeted
+from shiftzoo.training.callbacks import Callback
+from shiftzoo.training.console import Console
+from shiftzoo.training.run import run
+from shiftzoo.training.settings import gather
+
+_FOR_COLUMNS = ("drop", "categorical", "text", "image")
+
+
+def train(
+    data: Any = None,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    model: Any = None,
+    algorithm: str | type[GroupAlgorithm] | None = None,
+    callbacks: Iterable[Callback] = (),
+    config: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train one algorithm, write the run's folder, and return it. Every flag of `shiftzoo train` is a keyword.
+
+    data:   a dataset's name or path; a DataFrame; an array, or a tuple or dict of them; or a torch Dataset whose
+            items are (x, y) or (x, y, group). A DataFrame is preprocessed like a file. The others are used as they are.
+    y:      each row's target, unless `target` names a column.
+    groups: each row's domain, unless `domain` names a column.
+    model:  a name; an `nn.Module`, which is copied; or a function that builds one.
+    """
+    callbacks = tuple(callbacks)
+    if not all(isinstance(callback, Callback) for callback in callbacks):
+        raise UserError("Each of `callbacks` must be an instance of a subclass of shiftzoo.Callback.")
+    in_memory = data is not None and not isinstance(data, str | os.PathLike)
+    if not in_memory and (y is not None or groups is not None):
+        raise UserError("y and groups go with data in memory. For a file, name its columns with target and domain.")
+    own_model = None if isinstance(model, str | os.PathLike) else model
+    named = {
+        "dataset": FROM_PYTHON if in_memory else data,
+        "model": model if own_model is None else FROM_PYTHON,
+        "algorithm": algorithm.name if isinstance(algorithm, type) else algorithm,
+    }
+    if data is not None and "dataset" in settings:
+        raise UserError("The data is given twice. Keep either the first argument or dataset=.")
+    settings |= {name: value for name, value in named.items() if value is not None}
+    load = _loader(data, y, groups, settings) if in_memory else None
+
+    console = Console(quiet)
+    with console.showing_warnings():
+        given = gather(
+            {name: _plain(value) for name, value in settings.items()}, None if config is None else Path(config)
+        )
+    run(given, console, Supplied(load, own_model, callbacks))
+    for message in console.warnings * quiet:
+        warn(message)
+    assert console.folder is not None
+    return Run(console.folder, own_model, given.get("device", "auto"))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "tolist") else value
+
+
+def _loader(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Callable[[Config], Dataset]:
+    """Also points the settings `target` and `domain` at the columns that hold `y` and `groups`."""
+    is_frame, store = isinstance(data, pd.DataFrame), None
+    if isinstance(data, torch.utils.data.Dataset):
+        store = Items.of(data)
+        y = store.targets if y is None else y
+        groups = store.groups if groups is None else groups
+    if not is_frame and y is None:
+        raise UserError("These rows have no targets. Pass y, or have the Dataset return (x, y).")
+    if not is_frame and (idle := [name for name in _FOR_COLUMNS if settings.get(name)]):
+        raise UserError(f"{idle[0]} names a column, and only a DataFrame has those. Leave it out.")
+
+    frame = (
+        data.copy(deep=False) if is_frame else pd.DataFrame(index=range(len(y if store is None else store.contents)))
+    )
+    for setting, name, values in (("target", "target", y), ("domain", "group", groups)):
+        if values is not None:
+            if settings.get(setting) is not None:
+                raise UserError(f"The {setting} is given twice, as values and as a column. Keep one.")
+            settings[setting] = name + "_" * max(
+                [0, *(len(str(it)) for it in frame.columns if str(it).lower().startswith(name))]
+            )
+            frame[settings[setting]] = _column(values, len(frame), name)
+    if is_frame:
+        return lambda config: targeted(config, frame_table(frame, config))
+    if store is not None:
+        ready = torch.arange(len(frame)), store
+        return lambda config: table_dataset(config, frame_table(frame), str(config.target), ready=ready)
+    return lambda config: array_dataset(config, data, frame)
+
+
+def _column(values: Any, n_rows: int, name: str) -> Any:
+    """By position, whatever index it has."""
+    array = np.asarray(values.detach().cpu() if isinstance(values, torch.Tensor) else values)
+    if array.shape not in ((n_rows,), (n_rows, 1)):
+        raise UserError(f"Give one {name} for each of the {n_rows} rows, not an array of shape {array.shape}.")
+    return array.ravel()

@@ -1,0 +1,34 @@
+"""`shiftzoo inspect`."""
+
+from shiftzoo.cli.flags import add_setting_flags, parse_flags
+from shiftzoo.cli.parser import Parser
+from shiftzoo.cli.train import add_config_flag
+from shiftzoo.core.config import SETTINGS
+
+_SECTIONS = ("data", "reading a table", "images and text", "splits")
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        prog="shiftzoo inspect",
+        usage="shiftzoo inspect --dataset NAME_OR_PATH [flags]",
+        description="Show how a dataset is read and split, and how far its domains differ, without training.",
+    )
+    add_config_flag(parser)
+    names = [name for name, setting in SETTINGS.items() if setting.metadata["section"] in _SECTIONS]
+    add_setting_flags(parser, [*names, "model", "groupby_fields"])
+    flags, others = parse_flags(parser, argv if not argv or argv[0].startswith("-") else ["--dataset", *argv])
+    for name in others:
+        parser.error(f"--{name} has no bearing on how the data is read")
+
+    # Imported late, so that --help does not wait for torch.
+    from shiftzoo.data.catalog import load_dataset
+    from shiftzoo.training.console import Console
+    from shiftzoo.training.inspection import inspection
+    from shiftzoo.training.settings import canonical, gather, with_defaults
+
+    console, file = Console(), flags.pop("config", None)
+    with console.showing_warnings():
+        config = with_defaults(canonical(gather(flags, file)))
+        console.say(inspection(config, load_dataset(config)))
+    return 0

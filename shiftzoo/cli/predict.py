@@ -1,0 +1,52 @@
+"""`shiftzoo predict`."""
+
+import itertools
+from pathlib import Path
+
+from shiftzoo.cli.flags import add_setting_flags, parse_flags
+from shiftzoo.cli.outputs import add_output_flags, writable
+from shiftzoo.cli.parser import Parser
+from shiftzoo.core.config import SETTINGS, Config, checked
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.text import csv_cell
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(prog="shiftzoo predict", description="Apply a run's best model to new rows, and write a CSV file.")
+    parser.add_argument("run", type=Path, metavar="RUN", help="the run's folder")
+    parser.add_argument("input", type=Path, metavar="INPUT", help="a table, a folder, an image, a .txt or a .npy file")
+    add_output_flags(parser, "the CSV file to write; otherwise predictions.csv")
+    parser.add_argument("--keep", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns to copy over")
+    reading = [
+        name for name, it in SETTINGS.items() if it.metadata["section"] == "reading a table" and name != "match_case"
+    ]
+    add_setting_flags(parser, [*reading, "device"])
+    flags, others = parse_flags(parser, argv)
+    for name in others:
+        parser.error(f"Unknown flag --{name}")
+    output = writable(flags["output"] or Path("predictions.csv"), flags["overwrite"])
+    if output.suffix.lower() in (".parquet", ".xlsx", ".json", ".jsonl", ".gz", ".tsv"):
+        raise UserError(f"Predictions are written as CSV, so {output.name} would mislead. End the name in .csv.")
+    if flags["input"].exists() and output.exists() and output.samefile(flags["input"]):
+        raise UserError(f"{output} is the input. Choose another --output.")
+
+    # Imported late, so that --help does not wait for torch.
+    from shiftzoo.trained.new_rows import predictions_for
+    from shiftzoo.trained.predictor import Predictor
+    from shiftzoo.training.console import Console
+    from shiftzoo.training.files import csv_bytes, replacing
+
+    console, config, n_rows = (
+        Console(),
+        Config(**checked({it: flags[it] for it in (*reading, "device") if it in flags})),
+        0,
+    )
+    with console.showing_warnings(), replacing(output) as file:
+        for frame in predictions_for(
+            Predictor.load(flags["run"], config.device), flags["input"], config, flags["keep"]
+        ):
+            rows = itertools.chain([] if n_rows else [tuple(frame.columns)], frame.itertuples(index=False, name=None))
+            file.write(csv_bytes([csv_cell(it) if isinstance(it, str) else it for it in row] for row in rows))
+            n_rows += len(frame)
+    console.say(f"Wrote predictions for {n_rows:,} rows to {output}")
+    return 0

@@ -1,0 +1,140 @@
+"""A run's model or predictions in the forms that other programs read."""
+
+import contextlib
+import csv
+import io
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from shiftzoo.algorithms.inference import outputs_on
+from shiftzoo.core.errors import RunFailed, UserError
+from shiftzoo.core.extras import require
+from shiftzoo.core.text import csv_cell
+from shiftzoo.data.dataset import LABEL, Rows
+from shiftzoo.trained.predictor import Predictor
+from shiftzoo.training.checkpoint import load_checkpoint
+from shiftzoo.training.evaluation import predictions_of
+from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.inputs import probes_like
+from shiftzoo.training.schema import unlabelled
+
+
+class Standalone(nn.Module):
+    """From the inputs to probabilities, or to the target in its own units."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.model, self.target = predictor.algorithm.model, predictor.dataset.target_scale
+        self.frozen = None
+        if predictor.frozen is not None and (frozen := predictor.dataset.frozen) is not None:
+            self.frozen = predictor.frozen.network
+            self.register_buffer("mean", frozen["mean"])
+            self.register_buffer("scale", frozen["scale"])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.model(inputs if self.frozen is None else (self.frozen(inputs) - self.mean) / self.scale)
+        return outputs.softmax(1) if self.target is None else outputs[:, 0] * self.target.std + self.target.mean
+
+
+def description(predictor: Predictor) -> dict[str, str]:
+    """What a reader needs to make the inputs and to name the outputs."""
+    config = predictor.config
+    facts = {"classes": predictor.classes, "preprocessing": predictor.dataset.preprocessing}
+    names = ("algorithm", "model", "model_kwargs", "target_resolution", "resize_scale", "max_token_length")
+    if (scale := predictor.dataset.target_scale) is not None:
+        facts |= {"target": {"mean": scale.mean, "std": scale.std}}  # type: ignore[dict-item]
+    return {"shiftzoo": json.dumps(facts | {name: getattr(config, name) for name in names})}
+
+
+def as_safetensors(predictor: Predictor) -> bytes:
+    weights = _standalone(predictor).state_dict()
+    tensors = {name.removeprefix("model."): tensor.detach().clone().contiguous() for name, tensor in weights.items()}
+    return safetensors.torch.save(tensors, description(predictor))
+
+
+def as_onnx(predictor: Predictor) -> bytes:
+    require("onnxscript", "onnx", "--format onnx")
+    runtime = require("onnxruntime", "onnx", "--format onnx")
+    runtime.disable_telemetry_events()
+    if not isinstance(predictor.raw_blank, Tensor):
+        raise UserError("This run's inputs are several tensors, and the ONNX export takes one. Use safetensors.")
+    network, output = _standalone(predictor), "probabilities" if predictor.classes else "prediction"
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        try:
+            program = torch.onnx.export(
+                network,
+                (probes_like(predictor.raw_blank, 3),),
+                input_names=["inputs"],
+                output_names=[output],
+                dynamic_shapes=({0: "rows"},),
+                dynamo=True,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise RunFailed(f"torch cannot express this network in ONNX: {cause} Use --format safetensors.") from error
+    assert program is not None
+    program.model.metadata_props.update(description(predictor))
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    contents: bytes = program.model_proto.SerializeToString()
+
+    session = runtime.InferenceSession(contents, providers=["CPUExecutionProvider"])
+    for n_rows in (1, 5):
+        inputs = probes_like(predictor.raw_blank, n_rows)
+        if not inputs.is_floating_point() and predictor.dataset.preprocessing:
+            inputs[-1, 2:] = -1  # a text that is padded
+        with torch.no_grad():
+            expected = network(inputs)
+        if not _close(torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0]), expected):
+            raise RunFailed("onnxruntime gives other outputs than the model, so nothing was written. Use safetensors.")
+    return contents
+
+
+def _standalone(predictor: Predictor) -> Standalone:
+    algorithm, ids = predictor.algorithm, torch.arange(4)
+    rows = unlabelled(algorithm, Rows(probes_like(predictor.blank, len(ids)), None, ids, ids))
+    whole = predictions_of(predictor.dataset, outputs_on(algorithm, rows))
+    with torch.no_grad():
+        alone = None if algorithm.needs.whole_groups else predictions_of(predictor.dataset, algorithm.model(rows.x))
+    if alone is None or not _close(torch.from_numpy(alone), torch.from_numpy(whole)):
+        raise UserError(f"{predictor.config.algorithm} predicts with more than its network. Use `shiftzoo predict`.")
+    return Standalone(predictor).eval()
+
+
+def _close(a: Tensor, b: Tensor) -> bool:
+    return bool((a - b).abs().max() <= 1e-3 * b.abs().max())
+
+
+def wilds_files(folder: RunFolder) -> dict[str, bytes]:
+    """The leaderboard's prediction files: one class id or value on each line, in the dataset's order."""
+    if (config := folder.stored_config()) is None or not folder.schema.exists():
+        raise UserError(f"There is no completed run in {folder.path}. Give a run's folder, or finish it with --resume.")
+    schema = load_checkpoint(folder.schema)
+    ids = {csv_cell(name): str(i) for i, name in enumerate(schema["fields"].get(LABEL, []))}
+    dataset = Path(config["dataset"]).stem.strip("<>")
+    replicate = (
+        f"fold:{config['dataset_kwargs'].get('fold', 'A')}" if dataset == "poverty" else f"seed:{config['seed']}"
+    )
+    files = {}
+    for split, (_, counts) in schema["splits"].items():
+        if split == "train" or not (path := folder.path / f"{split}_pred.csv").exists():
+            continue
+        with path.open(newline="", encoding="utf-8") as file:
+            lines = [ids.get(row["prediction"], row["prediction"]) + "\n" for row in csv.DictReader(file)]
+        if config["frac"] < 1 or len(lines) != counts.sum():
+            raise UserError(f"The leaderboard needs every row of {split}, and this run used --frac or trained on some.")
+        files[f"{dataset}_split:{split}_{replicate}_epoch:best_pred.csv"] = "".join(lines).encode()
+    if not files:
+        raise UserError(f"{folder.path} holds no predictions. Train without --save_pred false.")
+    return files

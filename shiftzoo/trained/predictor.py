@@ -1,0 +1,146 @@
+"""A run's best model, with the preprocessing that it was trained with."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms.inference import outputs_on
+from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.core.config import Config, Supplied
+from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
+from shiftzoo.core.randomness import seeded
+from shiftzoo.core.scores import Floats
+from shiftzoo.core.trees import Tree, leaves
+from shiftzoo.data.arrays import as_inputs
+from shiftzoo.data.dataset import LABEL, Rows
+from shiftzoo.data.store import Store
+from shiftzoo.data.tables.column import Column
+from shiftzoo.data.tables.inputs import read_inputs
+from shiftzoo.data.tables.table import Table, match
+from shiftzoo.training.checkpoint import load_checkpoint, load_weights
+from shiftzoo.training.eval_only import saved_weights
+from shiftzoo.training.evaluation import predictions_of
+from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.files import read_json
+from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.inputs import FrozenFeatures, resized
+from shiftzoo.training.schema import probed, stand_in, unlabelled
+from shiftzoo.training.settings import stored_settings
+
+_UNUSED: dict[str, Any] = dict.fromkeys(["val_metric", "val_metric_decreasing", "scheduler_metric_name"])
+
+
+class Predictor:
+    def __init__(
+        self, settings: dict[str, Any], schema: dict[str, Any], weights: dict[str, Any], device: str, model: Any
+    ) -> None:
+        self._parts = settings, schema, weights, device, model
+        algorithms(settings["plugin"])
+        self.config = Config(**settings | _UNUSED, device=device, supplied=Supplied(model=model, weights_follow=True))
+        self.dataset, self.blank = stand_in(schema), schema["blank"]
+        with warnings.catch_warnings(), seeded(0, torch.device("cpu")):
+            warnings.simplefilter("ignore", ShiftzooWarning)  # the run gave them already
+            self.algorithm = build_experiment(self.config, self.dataset).algorithm
+            load_weights(self.algorithm, weights, Path("The run"))
+        _expect(probed(self.algorithm, self.blank), schema["probed"], "The algorithm or its network")
+        self.frozen = None
+        if (frozen := self.dataset.frozen) is not None:
+            self.frozen = FrozenFeatures(self.config, frozen["blank"], self.dataset.n_outputs)
+            _expect(self.frozen.of_probes(), frozen["probed"], f"The frozen {self.config.model}")
+
+    @classmethod
+    def load(cls, path: Path, device: str = "auto", model: Any = None) -> "Predictor":
+        folder = RunFolder(path)
+        if (record := folder.stored_config()) is None:
+            raise UserError(f"There is no run in {path}. Give the folder that holds config.json.")
+        summary = read_json(folder.summary) if folder.summary.exists() else {}
+        if summary.get("status") != "completed":
+            raise UserError(f"The run in {path} did not complete, so it has no final model. Finish it with --resume.")
+        _, weights = saved_weights(folder, None, summary["best_epoch"])
+        return cls(stored_settings(record, folder.config), load_checkpoint(folder.schema), weights, device, model)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._parts
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.dataset.fields[LABEL] if self.dataset.task == "classification" else None
+
+    @property
+    def raw_blank(self) -> Tree:
+        """The shape of the inputs before any frozen featurizer."""
+        return self.blank if self.frozen is None else self.frozen.blank
+
+    def on_table(self, table: Table, dtype: torch.dtype | None = None) -> Floats:
+        """Class probabilities, or the target in its own units."""
+        if not (columns := self.dataset.preprocessing):
+            raise UserError("This run was trained on arrays, not on named columns. Give it an array, or a .npy file.")
+        if lacking := [it["column"] for it in columns if match(it["column"], table.names) is None]:
+            raise UserError(
+                f"The model needs the columns {listing(lacking)}, and these rows have {listing(table.names)}."
+            )
+        x, store = read_inputs(self.config, table, columns, new=True)
+        if dtype is not None and store is None and self.frozen is None and self.algorithm.device.type != "mps":
+            self.algorithm.to(dtype)
+            x = x.to(dtype)
+        return self.on_inputs(x, store, table)
+
+    def on_array(self, array: Any, groups: Table | None = None) -> Floats:
+        if self.dataset.preprocessing:
+            names = listing(it["column"] for it in self.dataset.preprocessing)
+            raise UserError(f"This run was trained on a table or on files. Give it a table with the columns {names}.")
+        x = as_inputs(array)
+        given, wanted = ([tuple(leaf.shape[1:]) for leaf in leaves(tree)] for tree in (x, self.raw_blank))
+        if given != wanted or not len(next(leaves(x))):
+            raise UserError(
+                f"The model takes one or more rows of shape {listing(wanted)}, and these are {listing(given)}."
+            )
+        return self.on_inputs(x, None, groups)
+
+    def on_inputs(self, x: Tree, store: Store | None, groups: Table | None) -> Floats:
+        ids = torch.arange(len(next(leaves(x))))
+        rows = resized(self.config, Rows(x, None, ids.unsqueeze(1), ids, store))
+        if self.frozen is not None and (frozen := self.dataset.frozen) is not None:
+            rows = dataclasses.replace(rows, x=(self.frozen.of(rows) - frozen["mean"]) / frozen["scale"], store=None)
+        rows = unlabelled(self.algorithm, rows)
+        parts = list(self._placed(rows, groups))
+        outputs = torch.cat([outputs_on(self.algorithm, rows.take(part)) for part in parts])
+        return predictions_of(self.dataset, outputs[torch.cat(parts).argsort()])
+
+    def as_frame(self, predictions: Floats) -> pd.DataFrame:
+        if (classes := self.classes) is None:
+            return pd.DataFrame({"prediction": predictions})
+        frame = pd.DataFrame(predictions, columns=[f"prob_{name}" for name in classes])
+        frame.insert(0, "prediction", np.array(classes, dtype=object)[predictions.argmax(1)])
+        return frame
+
+    def _placed(self, rows: Rows, table: Table | None) -> Iterator[Tensor]:
+        """Fill in the groups that `table` names, and give the rows that may share batches.
+
+        A method that adapts to a domain must not mix a new one with the known domain whose index it borrows.
+        """
+        new = np.zeros(len(rows), dtype=np.int64)
+        for position, (field, known) in enumerate(self.dataset.fields.items()):
+            if table is None or field == LABEL or (name := match(field, table.names)) is None:
+                continue
+            codes, values = Column(table, name).distinct
+            index = {value: i for i, value in enumerate(known)}
+            found = np.array([index.get(value, -1) for value in values])[codes]
+            rows.metadata[:, position] = torch.from_numpy(found.clip(min=0))
+            if self.algorithm.needs.whole_groups and field in self.algorithm.grouper.groupby_fields:
+                new = np.unique(new * (len(values) + 1) + np.where(found < 0, codes + 1, 0), return_inverse=True)[1]
+        return (torch.from_numpy(np.flatnonzero(new == part)) for part in np.unique(new))
+
+
+def _expect(now: Tensor, then: Tensor, what: str) -> None:
+    if now.shape != then.shape or (now - then).abs().max() > 0.01 * then.abs().max() + 1e-3:
+        raise UserError(
+            f"{what} no longer gives the outputs that it gave in training. Use the version that the run used."
+        )

@@ -1,0 +1,68 @@
+"""The CSV logs of a run, ours or WILDS's, as one long table."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.text import from_csv_cell
+
+COLUMNS = ["split", "epoch", "group", "metric", "value", "batch", "step", "stage"]
+_PLACE = ("epoch", "batch", "step", "stage")
+_OVERALL = {"avg": "all", "all": "all", "wg": "worst"}
+
+
+def tidy_logs(folder: Path, kind: str) -> pd.DataFrame:
+    """`kind` is eval or algo."""
+    names = _training_groups(folder) if kind == "algo" else {}
+    paths = sorted(folder.glob(f"*_{kind}.csv"))
+    records = [it for path in paths for it in _records(path, path.name.removesuffix(f"_{kind}.csv"), names)]
+    frame = pd.DataFrame(records, columns=COLUMNS)
+    return frame.drop(columns=[name for name in _PLACE[1:] if frame[name].isna().all()])
+
+
+def _records(path: Path, split: str, names: dict[str, str]) -> Iterator[dict[str, Any]]:
+    with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+        header, *rows = [row for row in csv.reader(file) if row] or [[]]
+    groups = {column.removeprefix("count_") for column in header if column.startswith("count_")}
+    meanings = {column: _meaning(from_csv_cell(column), groups) for column in header if column not in _PLACE}
+    for line, row in enumerate(rows, start=2):
+        if row == header:  # WILDS writes it again when it resumes
+            continue
+        try:
+            cells = dict(zip(header, row, strict=True))
+            place = {name: int(float(cells[name])) for name in _PLACE[:3] if name in cells}
+            values = {column: float(cells[column] or "nan") for column in meanings}
+        except ValueError:
+            raise UserError(f"{path}, line {line}, is cut off or is not a row of numbers. Mend or remove it.") from None
+        for column, (metric, group) in meanings.items():
+            empty = metric != "count" and not group.startswith("group:") and values.get(f"count_{group}") == 0
+            yield place | {
+                "split": split,
+                "group": names.get(group, group),
+                "metric": metric,
+                "value": math.nan if empty else values[column],  # where WILDS writes 0.0
+                "stage": cells.get("stage"),
+            }
+
+
+def _meaning(column: str, groups: set[str]) -> tuple[str, str]:
+    """The metric and the group."""
+    for cut in re.finditer("_", column):
+        if column[cut.end() :] in groups:
+            return column[: cut.start()], column[cut.end() :]
+    metric, _, ending = column.rpartition("_")
+    return (metric, _OVERALL[ending]) if ending in _OVERALL else (column, "all")
+
+
+def _training_groups(folder: Path) -> dict[str, str]:
+    if not (folder / "groups.csv").exists():
+        return {}
+    with (folder / "groups.csv").open(newline="", encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if row["used_in"] in ("algo", "both")]
+    return {f"group:{row['group']}": from_csv_cell(row["name"]) for row in rows}

@@ -1,0 +1,58 @@
+"""Code of the user's that a run calls as it goes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.core.extras import require
+
+
+@dataclass(frozen=True)
+class Progress:
+    algorithm: GroupAlgorithm
+    folder: Path
+    epoch: int
+    step: int
+    stop: Callable[[], None]
+    """Ends the run after the current step, with the best epoch so far."""
+
+
+class Callback:
+    """Override any of these. A resumed run calls them from where it continues."""
+
+    def on_fit_start(self, progress: Progress) -> None:
+        pass
+
+    def on_fit_end(self, progress: Progress) -> None:
+        """Called if training ends without an error."""
+
+    def on_epoch_start(self, progress: Progress) -> None:
+        pass
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        """Also called if the run ends in the middle of an epoch."""
+
+    def on_evaluation_start(self, progress: Progress) -> None:
+        pass
+
+    def on_evaluation_end(self, progress: Progress, scores: Mapping[str, Mapping[str, float]]) -> None:
+        """`scores` has the columns of `train` and `val`. Test scores are kept back, so that they cannot steer."""
+
+
+class TensorBoard(Callback):
+    def __init__(self) -> None:
+        self._module = require("torch.utils.tensorboard", "tensorboard", "--tensorboard")
+
+    def on_fit_start(self, progress: Progress) -> None:
+        self._writer = self._module.SummaryWriter(progress.folder / "tensorboard", purge_step=progress.step + 1)
+
+    def on_evaluation_end(self, progress: Progress, scores: Mapping[str, Mapping[str, float]]) -> None:
+        for split, columns in scores.items():
+            for column, value in columns.items():
+                if not column.startswith("count") and value == value:
+                    self._writer.add_scalar(f"{split}/{column}", value, progress.step)
+        self._writer.flush()
+
+    def on_fit_end(self, progress: Progress) -> None:
+        self._writer.close()
