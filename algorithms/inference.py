@@ -27,11 +27,14 @@ def evaluation_batches(algorithm: GroupAlgorithm, rows: Rows) -> Sequence[Tensor
 
 def outputs_on(algorithm: GroupAlgorithm, rows: Rows, *, logged: bool = False) -> Tensor:
     """The outputs for every row. Noise is seeded afresh, so evaluating repeats and leaves training's noise alone."""
-    positions = evaluation_batches(algorithm, rows)
+    outputs = torch.empty(0)
     with seeded(derive(algorithm.config.seed, "evaluation"), algorithm.device):
-        batches = map(rows.batch, positions)
-        outputs = [algorithm.evaluate(batch)["y_pred"] if logged else algorithm.predict(batch) for batch in batches]
-    return torch.cat(outputs).detach().cpu()[torch.cat(list(positions)).argsort()]
+        for positions in evaluation_batches(algorithm, rows):
+            batch = rows.batch(positions)
+            some = (algorithm.evaluate(batch)["y_pred"] if logged else algorithm.predict(batch)).detach().cpu()
+            outputs = outputs if len(outputs) else some.new_empty(len(rows), *some.shape[1:])
+            outputs[positions] = some
+    return outputs
 
 
 @torch.no_grad()

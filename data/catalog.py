@@ -23,7 +23,7 @@ _ROLES = ("domain", "domain_bands", "report_by", "time", "val_from", "test_from"
 _TABLE = (*_HOLD_OUT, *_ROLES, "drop", "categorical", "text", "match_case")
 _FILE = (*_TABLE, *files.OPTIONS, "target", "image", "more_files")
 _WILDS = ("split_scheme", "version", "unlabeled_version")
-FEW_TRAINING_ROWS, FEW_VALIDATION_ROWS = 10, 5
+FEW_TRAINING_ROWS, FEW_VALIDATION_ROWS = 10, 3
 
 
 @dataclass(frozen=True)

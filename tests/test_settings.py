@@ -90,7 +90,7 @@ def test_a_csv_cell_is_no_formula_and_can_be_undone(text):
         ("--val_domains E", "no domain 'E'"),
         ("--target il", "Did you mean 'ill'"),
         ("--groupby_fields floor", "no column 'floor'"),
-        ("--dataset nowhere.csv", "neither a file nor a built-in"),
+        ("--dataset nowhere.csv", "not a file, a folder or a built-in"),
         ("--dataset colored_digits", "does not apply to colored_digits"),
         ("--device cuda:99", "not available"),
         ("--config nowhere.toml", "Cannot read --config"),

@@ -60,7 +60,7 @@ def workbook():
     book, file = openpyxl.Workbook(), io.BytesIO()
     for row in [["Patients, 2024"], [], list(ROWS[0]), *(list(row.values()) for row in ROWS)]:
         book.active.append([None, *row])
-    book.create_sheet("empty")
+    book.create_sheet("Read me", 0).append(["Exported by the ward"])
     book.save(file)
     return file.getvalue()
 

@@ -156,7 +156,7 @@ def share_of_numbers(texts: list[str]) -> float:
 
 def mostly_numbers(texts: list[str]) -> bool:
     """Whether the other values are slips, rather than categories such as the last of 0, 1, 2, 3+."""
-    return share_of_numbers(texts) > (0.5 if len(set(texts)) > _FEW_VALUES else 0.95)
+    return share_of_numbers(texts) > (0.5 if len(set(texts)) > min(_FEW_VALUES, len(texts) / 4) else 0.95)
 
 
 def share_of_dates(texts: list[str]) -> float:

@@ -58,11 +58,14 @@ def is_sparse(fitted: Fitted) -> bool:
 class WideRows(Store):
     dense: Tensor
     rest: Any
-    """A SciPy matrix in CSR form."""
+    """A SciPy matrix of ones, in CSR form."""
 
     def read(self, positions: Tensor) -> Tensor:
-        rest = torch.from_numpy(self.rest[positions.numpy()].toarray())
-        return torch.cat([self.dense[positions], rest.to(self.dense.dtype)], dim=1)
+        # Made by NumPy: torch's aligned blocks of this size fragment the heap, by gigabytes over a large split.
+        dense, (rows, columns) = self.dense[positions].numpy(), self.rest[positions.numpy()].nonzero()
+        x = np.zeros((len(dense), dense.shape[1] + self.rest.shape[1]), dense.dtype)
+        x[:, : dense.shape[1]], x[rows, dense.shape[1] + columns] = dense, 1
+        return torch.from_numpy(x)
 
     def fingerprint(self) -> str:
         return "".join(digest(part.tobytes()) for part in (self.dense.numpy(), self.rest.indices, self.rest.indptr))

@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shiftzoo.core.config import Config
-from shiftzoo.core.errors import UserError, listing, suggestion
+from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.data.tables import layout
 from shiftzoo.data.tables.delimited import DAMAGE, Record, delimited_records, encoding_of, lines_of, open_bytes
-from shiftzoo.data.tables.table import MAX_COLUMNS, MISSING, Habits, Piece, Table, tidy
+from shiftzoo.data.tables.table import MAX_COLUMNS, MISSING, Habits, Piece, Table, match, tidy
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods", ".jsonl", ".ndjson")
 OPTIONS = ("columns", "header_line", "sheet", "separator", "encoding", "decimal", "date_order", "missing_values")
@@ -92,8 +92,8 @@ def _pieces(path: Path, config: Config, habits: Habits) -> Iterator[Piece]:
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         allow("a workbook", "columns", "header_line", "sheet")
         habits.unit = "row"
-        return layout.pieces(_sheet(path, config.sheet, habits), str(path), config.columns, config.header_line)
-    if opening.startswith((b'{"', b"[{")):
+        return layout.pieces(_sheet(path, config.sheet, config.target), str(path), config.columns, config.header_line)
+    if opening.startswith((b'{"', b"[{")) or path.suffix.lower() in (".jsonl", ".ndjson"):
         allow("JSON", "encoding")
         return _json(path, encoding_of(path, config.encoding), whole=opening.startswith(b"["), habits=habits)
     allow("a text file", "columns", "header_line", "separator", "encoding")
@@ -132,7 +132,7 @@ def _parquet(path: Path, habits: Habits) -> Iterator[Piece]:
             first_row += len(batch)
 
 
-def _sheet(path: Path, wanted: str | None, habits: Habits) -> Iterator[Record]:
+def _sheet(path: Path, wanted: str | None, target: str | None) -> Iterator[Record]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -142,7 +142,13 @@ def _sheet(path: Path, wanted: str | None, habits: Habits) -> Iterator[Record]:
     except CalamineError:
         raise UserError(f"{path} is not a workbook that can be read. Unzip it, or save it as xlsx again.") from None
     if wanted is None and len(sheets) > 1:
-        raise UserError(f"{path} has several sheets: {listing(sheets)}. Choose one with --sheet.")
+        tables = [name for name, sheet in sheets.items() if sheet.width > 1 and sheet.height > 1]
+        tops = {name: [_text(cell) for row in sheets[name].to_python(nrows=10) for cell in row] for name in tables}
+        tables = [name for name in tables if target and match(target, tops[name])] or tables
+        if len(tables) != 1:
+            raise UserError(f"{path} has several sheets: {listing(sheets)}. Choose one with --sheet.")
+        wanted = tables[0]
+        warn(f"Of the sheets of {path}, '{wanted}' is read. For another, pass --sheet.")
     if wanted is not None and wanted not in sheets:
         raise UserError(f"--sheet: {path} has no sheet '{wanted}' with data. {suggestion(wanted, sheets)}")
     for sheet in [sheets[wanted]] if wanted else sheets.values():

@@ -25,9 +25,9 @@ def warn_of_suspects(table: Table, columns: list[Fitted], train: Ints, target: I
         name, kind = fitted["column"], fitted["kind"]
         column = Column(table, name)
         if kind == "number" and fitted["std"]:
-            values = column.numbers()[rows]
-            values = measured[name] = np.nan_to_num((values - fitted["mean"]) / fitted["std"])
-            if _counts_rows(name, column.numbers()[rows]):
+            raw = column.numbers()[rows]
+            values = measured[name] = np.nan_to_num((raw - fitted["mean"]) / fitted["std"])
+            if _counts_rows(name, raw):
                 ids.append(name)
             elif _told_by_neighbours(values, y):
                 leaks.append(name)

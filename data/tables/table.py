@@ -103,6 +103,10 @@ class Table:
             piece.cells = {name: cells for name, cells in piece.cells.items() if name not in names}
         return self
 
+    def clear(self) -> None:
+        self.without(*self.names)
+        pa.default_memory_pool().release_unused()
+
     @classmethod
     def stacked(cls, tables: list["Table"]) -> "Table":
         """One under another. They must have the same columns, in any order and letter case."""

@@ -113,13 +113,15 @@ def table_dataset(
         fitted = fit_inputs(config, table, _input_names(table, used), declared, splits["train"])
         warn_of_suspects(table, fitted, splits["train"], values)
     x, store = ready or read_inputs(config, table, fitted)
+    n_rows = len(table)
+    table.clear()  # its text takes more memory than the inputs and their copies in the splits
 
     scale = None if classes else TargetScale.fit(values.astype(np.float64), splits["train"])
     cell_fields, *more = groupings or [[*domain_fields, LABEL] if classes else domain_fields]
     return Dataset.from_rows(
         x,
         torch.from_numpy(codes[LABEL]) if scale is None else scale.normalized(),
-        torch.from_numpy(np.array(list(codes.values()), dtype=np.int64).reshape(len(codes), len(table)).T.copy()),
+        torch.from_numpy(np.array(list(codes.values()), dtype=np.int64).reshape(len(codes), n_rows).T.copy()),
         splits,
         store=store,
         fields=fields,
