@@ -34,8 +34,7 @@ def image_folder(config: Config, folder: Path) -> Dataset:
         values = [unicodedata.normalize("NFC", path.relative_to(folder).parts[level]) for path in paths]
         names_in_order, codes[field] = np.unique(values, return_inverse=True)
         fields[field] = names_in_order.tolist()
-    if {name.casefold() for name in fields.get("domain", [])} >= {"train", "test"} and not config.test_domains:
-        raise UserError(f"The top folders of {folder} count as domains. To test on one, pass --test_domains test.")
+    _refuse_training_on_splits(config, fields.get("domain", []))
     domain_fields = [field for field in fields if field != LABEL]
     return Dataset.from_rows(
         torch.arange(len(paths)),
@@ -48,3 +47,11 @@ def image_folder(config: Config, folder: Path) -> Dataset:
         cell_fields=domain_fields or [LABEL],
         preprocessing=[IMAGE_COLUMN],
     )
+
+
+def _refuse_training_on_splits(config: Config, domains: list[str]) -> None:
+    held_out = {name.casefold() for name in (*(config.test_domains or ()), *(config.val_domains or ()))}
+    flags = {"test": "--test_domains", **dict.fromkeys(["val", "valid", "validation"], "--val_domains")}
+    fixes = [f"{flags[name.casefold()]} {name}" for name in domains if name.casefold() in flags.keys() - held_out]
+    if fixes and "train" in map(str.casefold, domains):
+        raise UserError(f"The top folders count as domains, and all would be trained on. Pass {' '.join(fixes)}.")

@@ -70,6 +70,11 @@ class Images(Store):
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
     image = ImageOps.exif_transpose(image)
+    if image.mode == "F":
+        values = np.asarray(image)
+        if not 0 <= values.min() <= values.max() <= 1:
+            raise ValueError("its pixels are floats outside 0 to 1")
+        image = Image.fromarray((255 * values).round().astype(np.uint8))
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
         image = Image.fromarray((np.asarray(image).clip(0, 65535) // 257).astype(np.uint8))
     if image.has_transparency_data:

@@ -23,7 +23,8 @@ def rows_of_domains(domains: Ints, names: Sequence[str], wanted: Sequence[str] |
             i for i, other in enumerate(names) if other == name or (name not in names and other.lower() == name.lower())
         ]
         if len(alike) != 1:
-            raise UserError(f"{flag}: the data has no domain '{name}'. {suggestion(name, names)}")
+            fix = "Separate domains with spaces." if "," in name else suggestion(name, names)
+            raise UserError(f"{flag}: the data has no domain '{name}'. {fix}")
         positions += alike
     return np.isin(domains, positions)
 

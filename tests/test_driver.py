@@ -11,6 +11,7 @@ import torch
 from sklearn import metrics
 
 from helpers import (
+    BUILT_IN,
     assert_same_run,
     csv_files,
     last_weights,
@@ -256,6 +257,15 @@ def test_list(kind, name, capsys):
     for arguments in ([kind], [kind, name.upper()]):
         assert main(["list", *arguments]) == 0
         assert name in capsys.readouterr().out
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("algorithm", BUILT_IN)
+def test_a_run_repeats_and_predicts_on_cuda(algorithm, patients, train, command):
+    train(f"{patients} --device cuda --algorithm {algorithm} --n_epochs 2", "a")
+    train("--config a/config.json", "b")
+    assert_same_run("a", "b")
+    command("predict a patients.csv --device cpu")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

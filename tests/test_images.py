@@ -50,6 +50,12 @@ def test_every_kind_of_pixel_becomes_rgb(image, colour):
     assert pixels(image)[:, 0, 0].tolist() == pytest.approx(colour)
 
 
+def test_float_pixels_run_from_0_to_1():
+    assert pixels(Image.new("F", (4, 2), 0.2), "a.tif")[0, 0, 0] == pytest.approx(0.2)
+    with pytest.raises(UserError, match="floats outside"):
+        pixels(Image.new("F", (4, 2), 300.0), "b.tif")
+
+
 def test_an_image_is_turned_as_its_exif_says():
     upright, exif = Image.fromarray(np.arange(24, dtype=np.uint8).reshape(2, 4, 3)), Image.Exif()
     exif[0x0112] = 6
@@ -82,7 +88,7 @@ def test_a_folder_trains_resumes_and_predicts(train, command, monkeypatch):
 
     monkeypatch.setattr(images, "KEPT_BYTES", 0)  # every batch now comes from the files
     train(f"{flags} --n_epochs 2")
-    train("--resume --n_epochs 4")
+    train(f"{flags} --resume --n_epochs 4")
     assert_same_run("unbroken", "run")
     command("predict run pictures/night --output new.csv")
     assert_same_predictions("new.csv")
@@ -217,3 +223,10 @@ def test_a_missing_extra_is_named(refused, monkeypatch):
     write_images(per_class=6)
     monkeypatch.setitem(sys.modules, "timm", None)
     assert 'pip install ".[pretrained]"' in refused(f"{PICTURES} --model resnet18")
+
+
+def test_folders_named_as_splits_are_not_trained_on(refused):
+    write_images()
+    for domain, split in (("day", "train"), ("dusk", "valid"), ("night", "test")):
+        Path("pictures", domain).rename(f"pictures/{split}")
+    assert "Pass --val_domains valid" in refused("--dataset pictures --test_domains test")

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
+from safetensors.torch import load_file
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -85,6 +86,30 @@ def test_a_network_by_its_name_on_the_command_line(name, patients, train, comman
     )
     train(f"{patients} --model {name} --model_kwargs width=5 --n_epochs 1")
     assert shiftzoo.load_run("run").model.d_features == 5
+
+
+def test_arrays_are_predicted_in_the_type_that_training_had():
+    ids = torch.from_numpy(GROUPS[:, None] + 4 * (Y == "up")[:, None])
+    run = shiftzoo.train(ids, Y, model=nn.Sequential(nn.Embedding(8, 5), nn.Flatten()), **QUICK)
+    pd.testing.assert_frame_equal(run.predict(ids.numpy()), run.predict(ids))
+    pixels = (40 * X + 128).clip(0, 255).astype(np.uint8).reshape(-1, 3, 1, 1)
+    run = shiftzoo.train(pixels, Y, **QUICK)
+    np.testing.assert_allclose(run.predict(pixels / 255)["prob_up"], run.predict(pixels)["prob_up"], atol=1e-6)
+    with pytest.raises(UserError, match="as uint8"):
+        run.predict(pixels.astype(int))
+
+
+def test_codes_match_after_pandas_has_dropped_their_zeros():
+    frame = pd.DataFrame({"shop": [f"00{10 + i % 5}" for i in range(200)]})
+    run = shiftzoo.train(frame, Y, **QUICK)
+    pd.testing.assert_frame_equal(run.predict(frame.astype(int)), run.predict(frame))
+
+
+def test_the_cache_tells_apart_networks_with_the_same_weights():
+    layer = nn.Linear(3, 6)
+    networks = [nn.Sequential(first, layer) for first in (nn.Identity(), nn.ReLU())]
+    first, second = (shiftzoo.train(X, Y, model=it, freeze_featurizer=True, **QUICK).predictions() for it in networks)
+    assert not first.equals(second)
 
 
 def test_callbacks_are_called_in_order_can_stop_and_see_no_test_score():
@@ -224,3 +249,20 @@ def test_an_estimator_with_its_defaults_takes_a_mixed_dataframe(patients):
 def test_the_examples_run(script, capsys):
     runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
     assert "accuracy" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "labels", [Y == "up", 5 * (Y == "up"), np.where(Y == "up", "007", "8")], ids=["bool", "int", "code"]
+)
+def test_predictions_have_the_type_of_the_labels(labels):
+    run = shiftzoo.train(X, labels, model=Net, **QUICK)
+    assert (run.predict(X)["prediction"] == labels).mean() > 0.8
+    assert (run.predictions()["label"] == labels[run.predictions()["row_id"]]).all()
+    run.export("net.safetensors")
+    assert load_file("net.safetensors")["classifier.weight"].equal(run.model.classifier.weight)
+
+
+def test_true_and_false_may_come_back_as_1_and_0():
+    frame = pd.DataFrame({"smokes": Y == "up"})
+    run = shiftzoo.train(frame, Y, **QUICK)
+    pd.testing.assert_frame_equal(run.predict(frame.astype(float)), run.predict(frame))

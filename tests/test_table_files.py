@@ -97,6 +97,7 @@ VARIANTS = {
     "total and note": lambda: text(below="Total,1,2,,,\n\nSource: the ward\n"),
     "columns reversed": lambda: text(rows=[dict(reversed(row.items())) for row in ROWS]),
     "index column": lambda: pd.DataFrame(ROWS).to_csv(),
+    "R's row numbers": lambda: pd.DataFrame(ROWS, range(1, 81)).to_csv(sep="\t", index_label=False),
     "gzip": lambda: gzip.compress(text().encode()),
     "parquet": lambda: pd.DataFrame(ROWS).astype({"ward": "category", "seen": "datetime64[ns]"}).to_parquet(),
     "xlsx": workbook,
@@ -286,3 +287,40 @@ def test_dates_are_read_in_any_convention(moments, day, time):
     moments = [moment.replace(microsecond=0) for moment in [*moments, datetime(2001, 12, 31)]]
     expected = [(moment - datetime(1970, 1, 1)) / timedelta(1) for moment in moments]
     assert in_a_frame([moment.strftime(day + time) for moment in moments]).dates() == pytest.approx(expected, abs=1e-7)
+
+
+def test_a_cell_that_is_marked_as_a_number_keeps_its_value_beside_decimal_commas():
+    frame = pd.DataFrame({"v": [1.234, 2.125, 3.0], "w": ["1,5", "2,5", "3"]})
+    frame.to_excel("t.xlsx", index=False)
+    frame.to_json("t.jsonl", orient="records", lines=True)
+    for name, decimal in [("t.xlsx", None), ("t.jsonl", None), ("t.jsonl", ",")]:
+        reading = Column(read_table(Path(name), Config(decimal=decimal)), "v")
+        assert (reading.numbers().tolist(), reading.cells[0].as_py()) == ([1.234, 2.125, 3], "1.234")
+
+
+@pytest.mark.parametrize(("cell", "habit", "kind"), [("4.500", ",", "numbers"), ("01.12.2024", "mdy", "dates")])
+def test_a_guess_never_overrules_how_the_training_file_was_read(cell, habit, kind):
+    table = read_table(saved(f"v\tw\n{cell}\ta\n"), Config())
+    with pytest.raises(UserError, match=r"--decimal|--date_order"):
+        getattr(Column(table, "v", as_trained=habit), kind)()
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them():
+    assert len(column([], 'v\tn\n"Great\t1\nplain\t2\na 12"\t3\nlast\t4\n').cells) == 4
+
+
+def test_a_last_row_with_only_an_id_is_a_row():
+    assert column([], "v,a,b\np1,1,2\np2,,\n").cells.to_pylist() == ["p1", "p2"]
+
+
+def test_files_of_one_column():
+    assert column([], "v\n1,5\n2,5\n").numbers().tolist() == [1.5, 2.5]
+    assert len(column([], "v\nfine\nso; so\ngood\nbad; sad\npoor\nok\n").cells) == 6
+
+
+def test_a_missing_marker_matches_with_decimals_too():
+    assert column(["-999.0", "-999", "-999,00", "3"], missing_values=["-999"]).missing.tolist() == [True] * 3 + [False]
+
+
+def test_intervals_keep_their_names():
+    assert in_a_frame(pd.cut([1, 7], [0, 5, 9])).cells.to_pylist() == ["(0, 5]", "(5, 9]"]

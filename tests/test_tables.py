@@ -285,3 +285,16 @@ def test_inspect_shows_columns_groups_and_the_shift(capsys):
     assert "ward | 2 categories: east, west" in lines
     assert "site = D | 0 | 0 | 0 | 60" in lines
     assert "site = D | 1.00 | age" in lines
+
+
+def test_codes_that_differ_in_their_zeros_stay_apart():
+    codes = ["250.0", "250.00", "401.9", "V45.81"]
+    assert load(changed("ill", lambda i, row: codes[i // 4 % 4])).fields["y"] == codes
+    assert load(changed("ward", lambda i, row: codes[i // 4 % 4])).preprocessing[-1]["categories"] == [
+        it.lower() for it in codes
+    ]
+
+
+def test_rows_that_follow_their_patient_past_the_cut_are_counted():
+    with pytest.warns(match="rows from before the cut"):
+        load(changed("patient", lambda i, row: i % 60), keep_together="patient", time="dose", test_domains=None)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.scores import Floats, Ints
 from shiftzoo.core.values import is_number
 from shiftzoo.data.tables import dates, numbers
-from shiftzoo.data.tables.table import Habits, Piece, Table, folded
+from shiftzoo.data.tables.table import POINT, Habits, Piece, Table, folded
 
 Mask = NDArray[np.bool_]
 _FEW_VALUES = 20
@@ -34,6 +34,7 @@ class Column:
     def cells(self) -> Any:
         """As text."""
         parts = (piece.cells[self.name].cast(pa.string()).fill_null("") for piece, _ in self.table.parts)
+        parts = (pc.replace_substring(part, POINT, ".") for part in parts)
         return pa.chunked_array([chunk for part in parts for chunk in getattr(part, "chunks", [part])], pa.string())
 
     @cached_property
@@ -78,6 +79,7 @@ class Column:
         Spellings that differ only in case or spacing are one value, under the commonest. Merging makes 1.0 equal 1.
         """
         codes, texts = self.distinct
+        merge_numbers = merge_numbers and all_whole(texts)
         texts = [unicodedata.normalize("NFC", without_zeros(text) if merge_numbers else text) for text in texts]
         keys = texts if match_case else list(map(folded, texts))
         names: dict[str, str] = {}
@@ -119,10 +121,9 @@ class Column:
         shown = {numbers.evidence(numbers.undressed(cells))[0] for cells in _glances(piece, _are_numbers)} - {None}
         if len(shown) == 1:
             return str(shown.pop())
-        if "." in doubtful and habits.usual_decimal:
-            return habits.usual_decimal
-        if self._as_trained:
-            return self._as_trained
+        likely = {habits.usual_decimal if "." in doubtful else None, self._as_trained} - {None}
+        if len(likely) == 1:
+            return str(likely.pop())
         raise UserError(
             f"Column '{self.name}' of {habits.source}: the mark in '{doubtful}' may separate decimals or thousands. "
             "Say which is the decimal mark, with --decimal . or --decimal ,"
@@ -138,7 +139,9 @@ class Column:
             others = {
                 dates.evidence(list(map(dates.take_apart, it.to_pylist())))[0] for it in _glances(piece, _are_dates)
             }
-            order = (others - {None}).pop() if len(others - {None}) == 1 else self._as_trained
+            dotted = any(it and it.get("s") == "." and "first" in it for it in found)
+            likely = others - {None} or {"dmy" if dotted else None, self._as_trained} - {None}
+            order = likely.pop() if len(likely) == 1 else None
             if order is None:
                 raise UserError(
                     f"Column '{self.name}' of {habits.source}: no date shows whether the day or the month comes first. "
@@ -146,6 +149,8 @@ class Column:
                 )
         if order is not None:
             self.habit = habits.settled[self.name, "order"] = order
+        if late := dates.in_the_future(found):
+            warn(f"Column '{self.name}': the year {late} is read as 20{late}. For 19{late}, write all four digits.")
         return dates.days(found, order).take(np.asarray(pc.index_in(cells, texts), dtype=np.int64))
 
 
@@ -167,11 +172,17 @@ def without_zeros(text: str) -> str:
     return re.sub(r"^([+-]?\d+)[.,]0{0,2}$", r"\1", text)
 
 
+def all_whole(texts: Iterable[str]) -> bool:
+    """Whether 1.0 can be taken for 1. Among codes such as 250.0, 250.00 and 401.9 it cannot."""
+    return all(re.fullmatch(r"[+-]?\d+", without_zeros(text)) for text in texts if any(map(str.isdigit, text)))
+
+
 def in_order(texts: set[str]) -> list[str]:
     return sorted(texts, key=lambda text: (0, float(text), text) if is_number(text) else (1, 0, text))
 
 
 def _with_mark(cells: Any, mark: str) -> Floats:
+    cells = pc.replace_substring(cells, POINT, mark)
     values = numbers.plainly(cells, mark)
     return numbers.parsed(cells, numbers.undressed(cells), mark) if values is None else values
 

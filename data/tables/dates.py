@@ -46,11 +46,17 @@ def take_apart(text: str) -> Parts:
 
 def evidence(dates: Sequence[Parts]) -> tuple[str | None, bool]:
     """The order, dmy or mdy, that the dates show, if any do; and whether the order makes a difference."""
-    pairs = [(int(it["first"]), int(it["second"]), it["s"]) for it in dates if it and "first" in it]
-    day_first = sum(first > 12 or (mark == "." and second <= 12) for first, second, mark in pairs)
-    month_first = sum(second > 12 for _, second, _ in pairs)
+    pairs = [(int(it["first"]), int(it["second"])) for it in dates if it and "first" in it]
+    day_first = sum(first > 12 for first, _ in pairs)
+    month_first = sum(second > 12 for _, second in pairs)
     order = None if day_first == month_first == 0 else "dmy" if day_first >= month_first else "mdy"
-    return order, any(first != second for first, second, _ in pairs)
+    return order, any(first != second for first, second in pairs)
+
+
+def in_the_future(dates: Sequence[Parts]) -> str | None:
+    """A two-digit year that is read as one still to come."""
+    years = (it["y"] for it in dates if it and len(it["y"]) == 2)
+    return next((year for year in years if date.today().year - 2000 < int(year) < _CENTURY_TURNS_AT), None)
 
 
 def days(dates: Sequence[Parts], order: str | None) -> Floats:

@@ -119,19 +119,28 @@ def _likeliest(sample: list[str], path: Path) -> str:
     merits = {separator: merit(separator) for separator in SEPARATORS}
     if all(line.count("\t") == sample[0].count("\t") for line in sample if line.strip()):
         merits["\t"] = max(merits["\t"], merit("\t", quoted=False))
-    best = max(merits, key=merits.__getitem__)
-    return best if merits[best][0] * 2 >= sum(bool(line.strip()) for line in sample) or merits[best][0] > 1 else ","
+    best, lines = max(merits, key=merits.__getitem__), [line for line in sample if line.strip()]
+    table = list(itertools.dropwhile(lambda line: best not in line, lines))
+    if len(table) == len(lines) - 1 and all(re.fullmatch(r"[-+]?\d+(,\d+)?", line.strip()) for line in table):
+        return ";"  # one column of numbers with decimal commas
+    n_regular = merits[best][0]
+    return best if n_regular * 2 >= len(lines) or n_regular == len(table) > 1 else ","
 
 
 def _dialect(path: Path, encoding: str, separator: str) -> Dialect:
     """The first way of reading quotation marks under which the whole file makes sense."""
-    plain = Dialect(separator)
-    if any('"' in line for line in lines_of(path, encoding)):
-        bare = [replace(plain, quoted=False)] if separator == "\t" else []
-        for dialect in (plain, replace(plain, spaces_after_quotes=True), *bare):
-            try:
-                deque(dialect.records(lines_of(path, encoding), path), 0)
-            except UserError:
-                continue
-            return dialect
-    return plain
+    plain, bare = Dialect(separator), Dialect(separator, quoted=False)
+    if not any('"' in line for line in lines_of(path, encoding)):
+        return plain
+    for dialect in (plain, replace(plain, spaces_after_quotes=True)):
+        try:
+            n_records = sum(any(map(str.strip, cells)) for _, cells in dialect.records(lines_of(path, encoding), path))
+        except UserError:
+            continue
+        lines = (line for line in lines_of(path, encoding) if line.replace(separator, "").strip(' "\t\r\n'))
+        widths = Counter(line.count(separator) for line in lines)
+        if len(widths) == 1 and 0 not in widths and widths.total() > n_records:
+            warn(f"Every line of {path} is a whole row, so its quotation marks are read as part of the text.")
+            return bare
+        return dialect
+    return bare if separator == "\t" else plain

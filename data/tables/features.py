@@ -14,7 +14,7 @@ from torch import Tensor
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.scores import Floats, Ints
 from shiftzoo.data.store import Store, digest
-from shiftzoo.data.tables.column import Column, in_order, without_zeros
+from shiftzoo.data.tables.column import Column, all_whole, in_order, without_zeros
 from shiftzoo.data.tables.table import Table, folded
 
 Fitted = dict[str, Any]
@@ -24,6 +24,7 @@ FEW_CATEGORIES = 32
 MOST_CATEGORIES, MOST_WORDS, MAX_INPUTS = 20_000, 5_000, 200_000
 CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 """In days. A date's place in a cycle is an input if the training rows span the whole cycle."""
+_TRUTHS = {"true", "yes", "1"}, {"false", "no", "0"}
 _FARTHEST = 1e4
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_]+")
 
@@ -81,7 +82,9 @@ def encode(table: Table, columns: list[Fitted], report_unseen: bool = False) -> 
     for fitted in columns:
         column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
         if fitted["kind"] in ("number", "date"):
-            block = _scaled(_values(column, fitted["kind"]), fitted)
+            block = _scaled(column.numbers() if fitted["kind"] == "number" else column.dates(), fitted)
+            if report_unseen and fitted["std"] and not fitted["flag_missing"] and column.missing.any():
+                warn(f"Column '{column.name}' has missing values, and training had none. They count as its mean.")
         else:
             block = _indicators(column, fitted, report_unseen)
         if is_sparse(fitted):
@@ -106,22 +109,30 @@ def _scaled(values: Floats, fitted: Fitted) -> Any:
     return np.nan_to_num(np.stack(parts, axis=1))
 
 
-def _keys(column: Column, match_case: bool) -> list[str]:
+def _keys(column: Column, match_case: bool, whole: bool) -> list[str]:
     """For each distinct text, the category that it stands for. Every spelling of a missing value is ''."""
     codes, texts = column.distinct
     missing = np.bincount(codes, column.missing) > 0
     keys = (unicodedata.normalize("NFC", text) if match_case else folded(text) for text in texts)
-    return ["" if gap else without_zeros(key) for key, gap in zip(keys, missing, strict=True)]
+    return ["" if gap else without_zeros(key) if whole else key for key, gap in zip(keys, missing, strict=True)]
 
 
 def _fit_categories(column: Column, train: Ints, match_case: bool) -> Fitted:
     uses: Counter[str] = Counter()
-    for key, count in zip(_keys(column, match_case), np.bincount(column.distinct[0][train]).tolist(), strict=False):
+    whole = all_whole(column.cells.take(train).unique().to_pylist())
+    for key, count in zip(
+        _keys(column, match_case, whole), np.bincount(column.distinct[0][train]).tolist(), strict=False
+    ):
         uses[key] += count
     uses = +uses
     # Among many categories, one that was seen once could only teach the network that one row.
     kept = _commonest(uses, 1 if len(uses) <= FEW_CATEGORIES else 2, MOST_CATEGORIES)
-    return {"categories": in_order(set(kept)), "n_rare": len(uses) - len(kept), "match_case": match_case}
+    return {
+        "categories": in_order(set(kept)),
+        "n_rare": len(uses) - len(kept),
+        "match_case": match_case,
+        "whole": whole,
+    }
 
 
 def _commonest(uses: Counter[str], least: int, most: int) -> list[str]:
@@ -138,11 +149,21 @@ def _indicators(column: Column, fitted: Fitted, report_unseen: bool) -> Any:
     if fitted["kind"] == "text":
         known, keys = fitted["words"], [_words(text) for text in texts]
     else:
-        known, keys = fitted["categories"], [{key} for key in _keys(column, fitted["match_case"])]
+        known, keys = fitted["categories"], [{key} for key in _keys(column, fitted["match_case"], fitted["whole"])]
     position = {key: index for index, key in enumerate(known)}
-    found = [sorted(position[key] for key in some if key in position) for some in keys]
-    if report_unseen and fitted["kind"] == "category" and not fitted["n_rare"] and not all(found):
-        warn(f"Column '{column.name}' has values that training lacked. They count as none of its categories.")
+    # A spreadsheet or pandas drops the zeros from the front of a code.
+    bare = Counter(key.lstrip("0") for key in known if key.isdecimal())
+    position |= {key.lstrip("0"): i for i, key in enumerate(known) if key.isdecimal() and bare[key.lstrip("0")] == 1}
+    for truths in _TRUTHS if fitted["kind"] == "category" and len(set(known) - {""}) == 2 else ():
+        position |= {other: position[key] for key in set(known) & truths for other in truths if other not in known}
+    found = [sorted({position[key] for key in some if key in position}) for some in keys]
+    unseen = np.array([not some for some in found])[codes].mean()
+    if report_unseen and fitted["kind"] == "category" and known and unseen > (0.5 if fitted["n_rare"] else 0):
+        values = listing((text or "(missing)" for text, some in zip(texts, found, strict=True) if not some), 3)
+        warn(
+            f"Column '{column.name}' has values that training lacked, in {unseen:.0%} of rows: {values}. They count as "
+            "none of its categories, so check their spelling."
+        )
     indices = np.array([index for some in found for index in some], dtype=np.int64)
     layout = np.ones(len(indices), np.float32), indices, np.cumsum([0, *map(len, found)])
     return sparse.csr_matrix(layout, shape=(len(texts), len(known)))[codes]

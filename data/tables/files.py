@@ -5,6 +5,7 @@ import glob
 import io
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from shiftzoo.core.config import Config
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.data.tables import layout
 from shiftzoo.data.tables.delimited import DAMAGE, Record, delimited_records, encoding_of, lines_of, open_bytes
-from shiftzoo.data.tables.table import MAX_COLUMNS, MISSING, Habits, Piece, Table, match, tidy
+from shiftzoo.data.tables.table import MAX_COLUMNS, MISSING, POINT, Habits, Piece, Table, match, tidy
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods", ".jsonl", ".ndjson")
 OPTIONS = ("columns", "header_line", "sheet", "separator", "encoding", "decimal", "date_order", "missing_values")
@@ -61,6 +62,9 @@ def frame_table(frame: pd.DataFrame, config: Config | None = None) -> Table:
         raise UserError("The DataFrame has no rows.")
     cells = {}
     for name, (_, column) in zip(names, frame.items(), strict=True):
+        kind = column.dtype.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
+        if isinstance(kind, pd.IntervalDtype | pd.PeriodDtype):
+            column = column.astype(str).mask(column.isna())
         try:
             cells[name] = pa.array(column, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # values of several types
@@ -71,7 +75,9 @@ def frame_table(frame: pd.DataFrame, config: Config | None = None) -> Table:
 
 
 def _habits(config: Config, source: str, folder: Path) -> Habits:
-    missing = MISSING | {value.casefold() for value in config.missing_values}
+    given = {value.casefold() for value in config.missing_values}
+    given |= {re.sub(r"\.0*$", "", value) for value in given}
+    missing = MISSING | given | {f"{value}{mark}{zeros}" for value in given for mark in ".," for zeros in ("0", "00")}
     return Habits(source, folder=folder, missing=missing, decimal=config.decimal, date_order=config.date_order)
 
 
@@ -181,8 +187,7 @@ def _json(path: Path, encoding: str, whole: bool, habits: Habits) -> Iterator[Pi
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
-        # In exponent form, so that 1.234 cannot be taken for a thousand and more.
-        return str(int(value)) if value.is_integer() else f"{value}e0" if f"{value:.3f}" == str(value) else str(value)
+        return str(int(value)) if value.is_integer() else str(value).replace(".", POINT)
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, datetime.date):

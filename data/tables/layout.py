@@ -11,11 +11,12 @@ import pyarrow as pa
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import is_number
 from shiftzoo.data.tables.delimited import Record
-from shiftzoo.data.tables.table import MAX_COLUMNS, Piece, folded, tidy
+from shiftzoo.data.tables.table import MAX_COLUMNS, POINT, Piece, folded, tidy
 
 CELLS_AT_ONCE = 500_000
 _SAMPLE_RECORDS = 300
 _FOOTER_RECORDS = 5
+_PROSE = re.compile(r": |(\w\W+){3}\w")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
 
 
@@ -31,6 +32,8 @@ def pieces(records: Iterator[Record], source: str, names: Sequence[str], header_
         names = names or sample[start - 1][1]
     if start >= len(sample):
         raise UserError(f"{source} has no rows of data. It needs a line of column names, then a line for each row.")
+    if _has_row_numbers(names, [cells for _, cells in sample[start:]]):
+        names = ["", *names]
     kept = _named_columns(names, [cells for _, cells in sample[start:]], source)
 
     rows = _without_footer(itertools.chain(sample[start:], filled), source, len(kept))
@@ -66,14 +69,24 @@ def _header_position(sample: list[Record], source: str, header_line: int | None)
             return len(cells) == 1 or most > 2 or bool(cells[0].strip())
         # Group names or export details, with a full line of words under them. Only an index may lack a name.
         gaps = _n_filled(cells) < most - (not cells[0].strip())
-        return gaps and _n_filled(below) >= _n_filled(cells) and not any(is_number(cell.strip()) for cell in below)
+        return (
+            gaps
+            and _n_filled(below) >= _n_filled(cells)
+            and not any(is_number(cell.strip().replace(POINT, ".")) for cell in below)
+        )
 
     position = next((i for i in range(min(len(sample) - 1, 30)) if not is_title(i)), 0)
     return position if _n_filled(sample[position][1]) >= most - 1 else 0
 
 
+def _has_row_numbers(header: Sequence[str], rows: list[list[str]]) -> bool:
+    """R's write.table numbers the rows, and leaves that column out of the header."""
+    numbered = all(len(cells) == len(header) + 1 and cells[0] == str(i) for i, cells in enumerate(rows, start=1))
+    return numbered and len(rows) > 2 and any(cells[-1].strip() for cells in rows)
+
+
 def _named_columns(header: Sequence[str], rows: list[list[str]], source: str) -> dict[int, str]:
-    names = [" ".join(name.split()) for name in header]
+    names = [" ".join(name.replace(POINT, ".").split()) for name in header]
     while not names[-1] and not any(cells[len(names) - 1].strip() for cells in rows if len(cells) >= len(names)):
         names.pop()
     if len(names) > MAX_COLUMNS:
@@ -94,7 +107,9 @@ def _without_footer(records: Iterator[Record], source: str, width: int) -> Itera
             yield last.popleft()
     while len(last) > 1:
         line, cells = last[-1]
-        note = width > 2 and _n_filled(cells) == _n_filled(cells[:1]) == 1 and not is_number(cells[0].strip())
+        note = (
+            width > 2 and _n_filled(cells) == _n_filled(cells[:1]) == 1 and (len(cells) == 1 or _PROSE.search(cells[0]))
+        )
         total = _is_total(cells) and not seen_total and not any(_is_total(other) for _, other in list(last)[:-1])
         if not (note or total):
             break

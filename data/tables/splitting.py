@@ -3,11 +3,11 @@
 import numpy as np
 
 from shiftzoo.core.config import Config
-from shiftzoo.core.errors import UserError, listing
+from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.scores import Floats, Ints
 from shiftzoo.data.splits import SPLITS, finished, random_shares
 from shiftzoo.data.tables import dates
-from shiftzoo.data.tables.column import Column, share_of_dates
+from shiftzoo.data.tables.column import Column, share_of_dates, share_of_numbers
 from shiftzoo.data.tables.table import name_key
 
 N_PERIODS = 4
@@ -42,7 +42,9 @@ def split_by_time(config: Config, column: Column, units: Ints | None) -> tuple[d
     """The latest rows are test, and those before them val. Also cuts the time into periods, to serve as domains."""
     column.refuse(column.missing, "is missing, but every row needs a time", "Fill it in, or remove the row.")
     dated = not column.is_typed and share_of_dates(column.sample(np.arange(len(column.table)))) > 0.5
-    times = column.dates() if dated else column.numbers()
+    if not (dated or column.is_typed or share_of_numbers(column.sample(np.arange(len(column.table)))) > 0.5):
+        column.refuse(~column.missing, "is neither a date nor a number", "Write times like 2025-09-15 or 2025-09.")
+    times = own_times = column.dates() if dated else column.numbers()
     if units is not None:  # a unit goes where its last row does, so that training holds nothing later than the cut
         latest = np.full(units.max() + 1, -np.inf)
         np.maximum.at(latest, units, times)
@@ -59,6 +61,8 @@ def split_by_time(config: Config, column: Column, units: Ints | None) -> tuple[d
             f"Split by '{column.name}', no rows are left for {listing(empty)}. It needs at least three different "
             "times, and --val_from must lie after the first and before --test_from."
         )
+    if moved := int((~members["train"] & (own_times < val_from)).sum()):
+        warn(f"To be kept together with later ones, {moved:,} rows from before the cut are held out too.")
     early = np.quantile(times[members["train"]], np.arange(N_PERIODS) / N_PERIODS, method="lower")
     starts = np.unique([*early, *(times[mask].min() for mask in members.values())])
     names = [f"from {dates.written(start) if dated else f'{start:.12g}'}" for start in starts]

@@ -15,6 +15,8 @@ from shiftzoo.core.errors import UserError, listing, suggestion
 from shiftzoo.core.scores import Ints
 
 MAX_COLUMNS = 50_000
+POINT = "\ue000"
+"""Stands for the decimal point in a cell that its file marks as a number, whatever the habits of its text."""
 MISSING = frozenset(
     "|?|-|--|.|\u2013|\u2014|na|n/a|n.a.|#n/a|#na|<na>|nan|nat|null|none|nil|missing|\\n|#div/0!|#value!|#ref!|#num!".split(
         "|"

@@ -32,9 +32,9 @@ def file_dataset(config: Config) -> Dataset:
         raise UserError(f"--dataset names a file twice: {listing(paths)}. Keep one.")
     tables = [read_table(path, config) for path in paths]
     table = Table.stacked(tables)
-    if len(paths) > 1 and config.domain in (None, FILE) and not (config.domain and FILE in table.names):
-        config.domain = FILE if match(FILE, table.names) is None else "source file"
-    if len(paths) > 1 and config.domain in (FILE, "source file") and config.domain not in table.names:
+    by_file = FILE if match(FILE, table.names) is None else f"source {FILE}"
+    if len(paths) > 1 and config.domain in (None, by_file):
+        config.domain = by_file
         stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
         stems = stems if len(set(stems)) == len(stems) else [f"{path.parent.name}/{path.name}" for path in paths]
         table.put(config.domain, np.repeat(stems, [len(part) for part in tables]))
@@ -85,6 +85,8 @@ def table_dataset(
 
     groupings = [item.split(",") if match(item, table.names) is None else [item] for item in config.report_by]
     for flag, wanted in (("groupby_fields", config.groupby_fields or []), *(("report_by", it) for it in groupings)):
+        if LABEL in wanted and LABEL in table.names and target != LABEL:
+            warn(f"In --{flag}, y means the target, not the column called y. To group by that column, rename it.")
         for name in (name for name in wanted if name not in (LABEL, *fields)):
             codes[name], fields[name] = _groups(config, Column(table, named(flag, name)), None)
 

@@ -1,6 +1,7 @@
 """A run on disk, from Python."""
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,12 @@ from torch import nn
 from shiftzoo.core.config import Config, checked
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import from_csv_cell
-from shiftzoo.data.arrays import Items
 from shiftzoo.data.tables.files import OPTIONS, frame_table
+from shiftzoo.trained import export
 from shiftzoo.trained.new_rows import predictions_for
 from shiftzoo.trained.predictor import Predictor
 from shiftzoo.trained.tidy import tidy_logs
-from shiftzoo.training.files import read_json
+from shiftzoo.training.files import read_json, write_atomically
 from shiftzoo.training.folder import RunFolder
 
 
@@ -53,7 +54,7 @@ class Run:
             raise UserError(f"There is no {path}. Name a split that the run evaluated, and train with save_pred.")
         classifies = len(pd.read_csv(path, nrows=0).columns) > 4
         names: Any = dict.fromkeys(["label", "prediction"] * classifies, from_csv_cell)
-        return pd.read_csv(path, converters=names, float_precision="round_trip")
+        return self._typed(pd.read_csv(path, converters=names, float_precision="round_trip"))
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -69,6 +70,30 @@ class Run:
 
         `groups` gives an array's domains to a method that adapts to them. `reading` is as for a table in `train`.
         """
+        return self._typed(self._predicted(data, groups, reading))
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a .onnx or a .safetensors file."""
+        writers = {".onnx": export.as_onnx, ".safetensors": export.as_safetensors}
+        if (target := Path(path)).suffix not in writers or target.exists():
+            raise UserError(f"Give a new file whose name ends in .onnx or .safetensors, not {target}.")
+        write_atomically(target, writers[target.suffix](Predictor.load(self.path, "cpu", self._model)))
+
+    @staticmethod
+    def _typed(frame: pd.DataFrame) -> pd.DataFrame:
+        """Classes that are all whole numbers, or true and false, become such, so that they compare equal to labels."""
+        classes = [
+            name.removeprefix("prob_") for name in frame.columns[frame.columns.to_list().index("prediction") :][1:]
+        ]
+        if classes and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in classes):
+            values: dict[str, Any] = {name: int(name) for name in classes}
+        elif sorted(name.lower() for name in classes) == ["false", "true"]:
+            values = {name: name.lower() == "true" for name in classes}
+        else:
+            return frame
+        return frame.assign(**{name: frame[name].map(values) for name in ("label", "prediction") if name in frame})
+
+    def _predicted(self, data: Any, groups: Any, reading: dict[str, Any]) -> pd.DataFrame:
         predictor = self._predictor
         if unknown := reading.keys() - set(OPTIONS):
             raise UserError(f"predict has no option '{unknown.pop()}'. It takes {', '.join(OPTIONS)}.")
@@ -82,8 +107,7 @@ class Run:
             return predictor.as_frame(predictor.on_table(frame_table(data, config))).set_axis(data.index)
         domains = None if groups is None else frame_table(pd.DataFrame({predictor.config.domain: list(groups)}))
         if isinstance(data, torch.utils.data.Dataset):
-            store = Items.of(data)
-            return predictor.as_frame(predictor.on_inputs(torch.arange(len(store.contents)), store, domains))
+            return predictor.as_frame(predictor.on_items(data, domains))
         return predictor.as_frame(predictor.on_array(data, domains))
 
 

@@ -1,5 +1,6 @@
 """`shiftzoo.train`."""
 
+import datetime
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -78,6 +79,8 @@ def train(
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, datetime.date):
+        return value.isoformat()
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "tolist") else value

@@ -17,8 +17,8 @@ from shiftzoo.core.config import Config, Supplied
 from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
 from shiftzoo.core.randomness import seeded
 from shiftzoo.core.scores import Floats
-from shiftzoo.core.trees import Tree, leaves
-from shiftzoo.data.arrays import as_inputs
+from shiftzoo.core.trees import Tree, leaves, tree_map
+from shiftzoo.data.arrays import Items, as_inputs
 from shiftzoo.data.dataset import LABEL, Rows
 from shiftzoo.data.store import Store
 from shiftzoo.data.tables.column import Column
@@ -97,12 +97,23 @@ class Predictor:
             names = listing(it["column"] for it in self.dataset.preprocessing)
             raise UserError(f"This run was trained on a table or on files. Give it a table with the columns {names}.")
         x = as_inputs(array)
+        self._check_shapes(x)
+        were_bytes = iter(self._parts[1]["bytes"])
+        return self.on_inputs(
+            tree_map(lambda leaf, like: _typed_like(leaf, like, next(were_bytes)), x, self.raw_blank), None, groups
+        )
+
+    def on_items(self, items: Any, groups: Table | None = None) -> Floats:
+        store = Items.of(items)
+        self._check_shapes(store.read(torch.arange(1)))
+        return self.on_inputs(torch.arange(len(store.contents)), store, groups)
+
+    def _check_shapes(self, x: Tree) -> None:
         given, wanted = ([tuple(leaf.shape[1:]) for leaf in leaves(tree)] for tree in (x, self.raw_blank))
         if given != wanted or not len(next(leaves(x))):
             raise UserError(
                 f"The model takes one or more rows of shape {listing(wanted)}, and these are {listing(given)}."
             )
-        return self.on_inputs(x, None, groups)
 
     def on_inputs(self, x: Tree, store: Store | None, groups: Table | None) -> Floats:
         ids = torch.arange(len(next(leaves(x))))
@@ -137,6 +148,15 @@ class Predictor:
             if self.algorithm.needs.whole_groups and field in self.algorithm.grouper.groupby_fields:
                 new = np.unique(new * (len(values) + 1) + np.where(found < 0, codes + 1, 0), return_inverse=True)[1]
         return (torch.from_numpy(np.flatnonzero(new == part)) for part in np.unique(new))
+
+
+def _typed_like(inputs: Tensor, blank: Tensor, were_bytes: bool) -> Tensor:
+    """Bytes are pixels, which a batch divides by 255, so it matters that they are bytes in both places or neither."""
+    if not were_bytes:
+        return inputs.to(blank.dtype)
+    if inputs.dtype != torch.uint8 and not 0 <= inputs.min() <= inputs.max() <= 1:
+        raise UserError("The model was trained on pixels. Give them as uint8, or as floats from 0 to 1.")
+    return inputs
 
 
 def _expect(now: Tensor, then: Tensor, what: str) -> None:

@@ -89,8 +89,7 @@ class FrozenFeatures:
     def _identity(self) -> str:
         name, kind = self.config.model, origin(self.config.model)
         if kind == "own":
-            probed = self.network(tree_map(lambda leaf: leaf.to(self.config.device), probes_like(self.blank)))
-            return tensor_digest([tensor.cpu().double() for tensor in (probed, *self.network.state_dict().values())])
+            return _identity_of_own(self.network, self.blank, self.config.device)
         if kind == "timm":
             return f"{name} {importlib.metadata.version('timm')}"
         folder = hub_file(name, "config.json").parent  # in the hub's cache, it is named after the revision
@@ -128,6 +127,16 @@ class FrozenFeatures:
     def of_probes(self) -> Tensor:
         ids = torch.arange(N_PROBES)
         return self.of(Rows(take(probes_like(self.blank), ids), None, ids.unsqueeze(1), ids))
+
+
+def _identity_of_own(network: nn.Module, blank: Tree, device: str) -> str:
+    """Its weights, the source of its classes, and what it makes of inputs of both signs."""
+    signed = tree_map(
+        lambda leaf: (20 * leaf - 10 if leaf.is_floating_point() else leaf).to(device), probes_like(blank)
+    )
+    tensors = [tensor.cpu().double() for tensor in (network(signed), *network.state_dict().values())]
+    files = {Path(code.co_filename) for it in network.modules() if (code := getattr(it.forward, "__code__", None))}
+    return tensor_digest(tensors) + "".join(sorted(digest(file.read_bytes()) for file in files if file.is_file()))
 
 
 def _with_frozen_features(config: Config, dataset: Dataset) -> Dataset:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.inference import outputs_on
-from shiftzoo.core.trees import Tree, take
+from shiftzoo.core.trees import Tree, leaves, take
 from shiftzoo.data.dataset import LABEL, Dataset, Rows, TargetScale
 from shiftzoo.data.store import Store
 from shiftzoo.training.experiment import Experiment
@@ -45,6 +45,7 @@ def schema_of(experiment: Experiment) -> dict[str, Any]:
         "target": scale and [scale.mean, scale.std],
         "frozen": experiment.dataset.frozen,
         "blank": blank,
+        "bytes": [leaf.dtype == torch.uint8 for leaf in leaves(source.splits["train"].x)],
         "probed": probed(experiment.algorithm, blank),
     }
 

@@ -81,6 +81,8 @@ def canonical(settings: Settings) -> Settings:
         settings["infer_groups"] = known.name_of(settings["infer_groups"])
     if "model" in settings:
         settings["model"] = model_name(settings["model"])
+    if len(settings.get("target_resolution") or ()) == 1:
+        settings["target_resolution"] = 2 * settings["target_resolution"]
     if "dataset" in settings:
         settings |= located(settings["dataset"], settings.get("root_dir", Config().root_dir))
     for name in {"plugin", "more_files"} & settings.keys():

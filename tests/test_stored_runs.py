@@ -1,0 +1,30 @@
+"""A run that an earlier release stored still opens. Each format has a folder here, which is never written again."""
+
+import shutil
+
+import pytest
+
+import shiftzoo
+from helpers import ROOT, assert_same_predictions, read_json, read_rows, write_patients
+from shiftzoo.training.checkpoint import FORMAT
+
+STORED = ROOT / "tests" / "stored_runs"
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def stored(request):
+    shutil.copytree(STORED / f"format_{request.param}", ".", dirs_exist_ok=True)
+
+
+def test_a_stored_run_predicts_and_gives_its_logs(stored, command):
+    write_patients("new.csv", [row for row in read_rows("patients.csv") if row["site"] == "D"])
+    command("predict run new.csv")
+    assert_same_predictions("predictions.csv", atol=1e-5)
+    assert set(shiftzoo.load_run("run").logs["epoch"]) == {0, 1}
+
+
+def test_a_stored_run_is_evaluated_and_trained_on(stored, train):
+    scores = read_json("run/summary.json")["splits"]["test"]
+    train("--eval_only --dataset patients.csv")
+    assert read_json("run/eval_only_best/summary.json")["splits"]["test"] == pytest.approx(scores, abs=1e-5)
+    assert train("--resume --n_epochs 3 --dataset patients.csv")["steps"] == 12
