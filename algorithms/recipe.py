@@ -55,6 +55,14 @@ class Recipe:
                 )
         return Recipe(self.kind, values, self.base and self.base.resolved(self.kind.base_steps(values, n_steps), lr))
 
+    def drawn(self, seed: int, n_steps: int, lr: float) -> "Recipe":
+        """One trial of a random search over the hyperparameters that are not set."""
+        values = hparams.draw(self.kind, seed, n_steps, lr, self.hparams)
+        resolved = hparams.resolve(self.kind, values, n_steps, lr)
+        return Recipe(
+            self.kind, values, self.base and self.base.drawn(seed, self.kind.base_steps(resolved, n_steps), lr)
+        )
+
     def build(
         self, config: Config, model: Model, grouper: Grouper, loss: Metric, metric: Metric | None, n_steps: int
     ) -> GroupAlgorithm:

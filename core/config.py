@@ -185,6 +185,10 @@ class Config:
     )
     no_group_logging: bool = _setting(False, "output", "leave the per-group columns out of the _algo.csv files")
     checkpoint_every: int | None = _setting(None, "output", "also save every N steps", POSITIVE, free=True)
+    checkpoint_seconds: float = _setting(
+        0.0, "output", "skip a checkpoint this soon after the last", "[0, inf)", free=True
+    )
+    keep_history: bool = _setting(False, "output", "keep every evaluation's val scores and test predictions")
     save_step: int | None = _setting(None, "output", "keep the weights of every Nth epoch", POSITIVE, free=True)
     save_best: bool = _setting(True, "output", "keep the best epoch's weights", free=True)
     save_last: bool = _setting(True, "output", "keep the last checkpoint once the run is complete", free=True)
@@ -206,6 +210,13 @@ class Config:
 
 
 SETTINGS = {setting.name: setting for setting in fields(Config) if setting.metadata}
+
+
+NOT_FOR_STUDIES = (
+    "algorithm combine infer_groups resume overwrite eval_only eval_epoch evaluate_all_splits eval_splits "
+    "keep_history checkpoint_seconds progress_bar"
+).split()
+"""What a comparison decides for its runs."""
 
 
 def checked(given: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:

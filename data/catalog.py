@@ -36,6 +36,8 @@ class Entry:
     defaults: dict[str, Any] = field(default_factory=dict)
     hparams: dict[str, float] = field(default_factory=dict)
     """Defaults for whichever algorithms have a hyperparameter of that name or alias."""
+    has_own_test: bool = False
+    """Whether it has official test rows, although domains can be held out instead."""
 
 
 DATASETS: Registry[Entry] = Registry("dataset")
@@ -73,6 +75,7 @@ DATASETS.add(
         "48,842 census rows; income, judged on sex x label",
         _TABLE,
         {"n_epochs": 10, "batch_size": 128, "domain": "sex", "val_metric": "acc_wg"},
+        has_own_test=True,
     ),
 )
 DATASETS.add(

@@ -98,6 +98,8 @@ class Dataset:
     training_fields: list[str] | None = None
     """The groups for methods that train on cells, if those are not the cells themselves."""
     unlabeled: dict[str, Rows] = field(default_factory=dict)
+    units: Ints | None = None
+    """By row id, the unit that each row was kept together with."""
     rescore: Callable[[dict[str, float]], dict[str, float]] | None = None
     """Adds a benchmark's own columns to the scores of a split."""
     frozen: dict[str, Any] | None = None
@@ -140,6 +142,10 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """Changes if any input, label, group or split does."""
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
         digest = hashlib.sha256(json.dumps([self.fields, list(self.splits)]).encode())
         for rows in self.splits.values():
             for leaf in leaves([rows.x, rows.y, rows.metadata, rows.ids]):

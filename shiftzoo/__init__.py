@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shiftzoo.api.compare import compare
     from shiftzoo.api.estimators import ShiftClassifier, ShiftRegressor
     from shiftzoo.api.run import Run, load_run
     from shiftzoo.api.train import train
@@ -21,11 +22,13 @@ __all__ = [
     "ShiftRegressor",
     "UserError",
     "check",
+    "compare",
     "load_run",
     "train",
 ]
 
 _EXPORTS = {
+    "api.compare": ("compare",),
     "api.estimators": ("ShiftClassifier", "ShiftRegressor"),
     "api.run": ("Run", "load_run"),
     "api.train": ("train",),

@@ -39,7 +39,9 @@ def test_the_wheel_holds_all_the_source_and_runs_beside_a_users_data_py(checkout
     }
     for folder, _, files in os.walk(checkout / "shiftzoo"):
         source |= {
-            Path(folder, name).relative_to(checkout).as_posix() for name in files if name.endswith((".py", ".typed"))
+            Path(folder, name).relative_to(checkout).as_posix()
+            for name in files
+            if name.endswith((".py", ".typed", ".jinja"))
         }
     built = python("-m", "build", "--no-isolation", "--outdir", tmp_path, checkout)
     assert built.returncode == 0, built.stderr

@@ -130,6 +130,7 @@ def table_dataset(
         domain_fields=domain_fields,
         cell_fields=cell_fields,
         more_groupings=more,
+        units=units,
         target_scale=scale,
         preprocessing=fitted,
     )

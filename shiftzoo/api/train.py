@@ -67,7 +67,7 @@ def train(
     console = Console(quiet)
     with console.showing_warnings():
         given = gather(
-            {name: _plain(value) for name, value in settings.items()}, None if config is None else Path(config)
+            {name: plain(value) for name, value in settings.items()}, None if config is None else Path(config)
         )
     run(given, console, Supplied(load, own_model, callbacks))
     for message in console.warnings * quiet:
@@ -76,13 +76,13 @@ def train(
     return Run(console.folder, own_model, given.get("device", "auto"))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
+        return {name: plain(item) for name, item in value.items()}
     if isinstance(value, datetime.date):
         return value.isoformat()
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "tolist") else value
 
 

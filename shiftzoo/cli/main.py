@@ -13,6 +13,8 @@ from shiftzoo.core.text import printable
 
 COMMANDS = {
     "train": ("train", "train one algorithm on one dataset"),
+    "compare": ("compare", "say which methods help on a dataset, and how sure that is"),
+    "report": ("report", "make tables and a page from runs on disk"),
     "inspect": ("inspection", "show how a dataset is read and split"),
     "predict": ("predict", "apply a run's model to new rows"),
     "export": ("export", "write a run's model for other programs"),

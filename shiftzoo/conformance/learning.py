@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.combination import flat_hparams, recipe_of
 from shiftzoo.algorithms.inference import outputs_on
-from shiftzoo.algorithms.recipe import Recipe
 from shiftzoo.conformance.bench import SHORT, Bench, Failure, best_scores, blobs, steps
 from shiftzoo.core import hparams
 from shiftzoo.core.config import Config
@@ -110,18 +109,11 @@ def takes_a_step(bench: Bench) -> None:
 def searched_settings_are_valid(bench: Bench) -> str:
     recipe, lr = recipe_of(bench.method), Config().lr
 
-    def drawn(layer: Recipe, seed: int, n_steps: int) -> Recipe:
-        values = hparams.draw(layer.kind, seed, n_steps, lr, layer.hparams)
+    def trial(seed: int, n_steps: int) -> dict[str, object]:
         try:
-            resolved = hparams.resolve(layer.kind, values, n_steps, lr)
+            return flat_hparams(recipe.drawn(seed, n_steps, lr), bench.method["algorithm"])
         except UserError as error:
             raise Failure(f"A search can draw a value that is refused. {error}") from None
-        return Recipe(
-            layer.kind, values, layer.base and drawn(layer.base, seed, layer.kind.base_steps(resolved, n_steps))
-        )
-
-    def trial(seed: int, n_steps: int) -> dict[str, object]:
-        return flat_hparams(drawn(recipe, seed, n_steps), bench.method["algorithm"])
 
     trials = [trial(seed, hparams.REFERENCE_STEPS) for seed in range(N_DRAWS)]
     searched = {name for values in trials for name in values} - bench.method.get("hparams", {}).keys()

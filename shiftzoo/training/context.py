@@ -43,20 +43,24 @@ def build_context(config: Config, dataset: Dataset, needs: Needs, held_out: Rows
     """Also fills in the settings about unlabeled rows and views."""
     train = dataset.splits["train"]
     example = train.batch(torch.arange(1)).x
-    n_batches = len(batch_edges(len(train), config.batch_size)) + 1
     return Context(
         train,
         dataset.splits["val"],
         dataset.fields,
         dataset.training_fields or dataset.cell_fields,
         dataset.n_outputs,
-        steps_per_epoch=math.ceil(n_batches / config.gradient_accumulation_steps),
+        steps_per_epoch=steps_per_epoch(config, dataset),
         new_model=functools.partial(_new_model, config, example, dataset.n_outputs),
         held_out=held_out,
         unlabeled=_unlabeled(config, dataset, needs),
         views=_views(config, dataset, needs, example),
         val_score=_val_score(config, dataset),
     )
+
+
+def steps_per_epoch(config: Config, dataset: Dataset) -> int:
+    n_batches = len(batch_edges(len(dataset.splits["train"]), config.batch_size)) + 1
+    return math.ceil(n_batches / config.gradient_accumulation_steps)
 
 
 def is_adaptation(config: Config) -> bool:

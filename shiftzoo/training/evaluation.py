@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
@@ -86,3 +87,9 @@ def predictions_of(dataset: Dataset, outputs: Tensor) -> Floats:
     if (scale := dataset.target_scale) is not None:
         return (outputs.double().reshape(-1) * scale.std + scale.mean).numpy()
     return outputs.double().softmax(1).numpy()
+
+
+def decisions(dataset: Dataset, outputs: Tensor) -> Tensor:
+    """Each row's class, or its target in its own units."""
+    predictions = torch.from_numpy(predictions_of(dataset, outputs))
+    return predictions if dataset.target_scale is not None else predictions.argmax(1).short()

@@ -22,6 +22,7 @@ class RunFolder:
         self.groups = path / "groups.csv"
         self.log = path / "log.txt"
         self.schema = path / "schema.safetensors"
+        self.history = path / "history.safetensors"
         self.best = path / "best.safetensors"
         self.last = path / "last.safetensors"
         self.previous = path / "previous.safetensors"
@@ -50,7 +51,7 @@ class RunFolder:
         """The files here that a run writes, config.json last. Any others are the user's, and are never touched."""
         predictions = [name.replace("_eval", "_pred") for name in LOG_NAMES if "_eval" in name]
         tables = [*LOG_NAMES, *predictions, self.summary.name]
-        own = [self.last, self.previous, self.best, self.schema, self.groups, self.log]
+        own = [self.last, self.previous, self.best, self.schema, self.history, self.groups, self.log]
         patterns = [
             *(path.name for path in own),
             "epoch_[0-9]*.safetensors",
@@ -96,7 +97,7 @@ class RunFolder:
         check_format(stored.get("format"), self.config)
         return stored
 
-    def latest_checkpoint(self) -> dict[str, Any] | None:
+    def latest_checkpoint(self, may_be_late: bool = False) -> dict[str, Any] | None:
         """The newest checkpoint that is whole, or None if the run was stopped before its first."""
         present = [path for path in (self.last, self.previous) if path.exists()]
         for path in present:
@@ -109,7 +110,7 @@ class RunFolder:
             return state
         evaluations = self.path / "val_eval.csv"
         # The first checkpoint follows the first evaluation, so a second row shows that there once was one.
-        if present or (evaluations.exists() and evaluations.read_bytes().count(b"\r\n") > 2):
+        if present or (not may_be_late and evaluations.exists() and evaluations.read_bytes().count(b"\r\n") > 2):
             raise UserError(
                 f"The checkpoint {self.last} is {'damaged' if present else 'missing'}, and there is no other to resume "
                 "from. Restore it from a copy, or start again with --overwrite."

@@ -9,6 +9,7 @@ from shiftzoo.core.config import Supplied
 from shiftzoo.core.errors import RunFailed, UserError
 from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.catalog import load_dataset
+from shiftzoo.data.dataset import Dataset
 from shiftzoo.training import display
 from shiftzoo.training.checkpoint import FORMAT, save_checkpoint
 from shiftzoo.training.console import Console
@@ -25,8 +26,10 @@ from shiftzoo.training.settings import Settings, canonical, with_defaults
 from shiftzoo.training.trainer import Interrupted, Trainer
 
 
-def run(given: Settings, console: Console, supplied: Supplied | None = None) -> dict[str, Any]:
-    """Do what the settings ask, and return the contents of `summary.json`."""
+def run(
+    given: Settings, console: Console, supplied: Supplied | None = None, dataset: Dataset | None = None
+) -> dict[str, Any]:
+    """Do what the settings ask, and return the contents of `summary.json`. A `dataset` saves reading it again."""
     continuing = bool(given.get("resume") or given.get("eval_only"))
     if given.get("log_dir") is None:
         folder = RunFolder.default(existing=continuing or bool(given.get("overwrite")))
@@ -44,7 +47,7 @@ def run(given: Settings, console: Console, supplied: Supplied | None = None) -> 
         if record is None and not config.overwrite and folder.holds_run():
             with folder.locked():  # now, since reading the data may take long
                 _refuse_if_taken(folder)
-        experiment = build_experiment(config, load_dataset(config))
+        experiment = build_experiment(config, dataset or load_dataset(config))
         noise = seeded(derive(config.seed, "training"), experiment.algorithm.device)
         with folder.locked(), repeatable(config.n_threads or 1), noise:
             if record is None:
@@ -91,7 +94,7 @@ def _resume(experiment: Experiment, folder: RunFolder, console: Console, record:
         console.say(display.group_table(experiment.dataset, summary["splits"]))
         return summary
     trainer = Trainer(experiment, folder, console)
-    if (state := folder.latest_checkpoint()) is None:
+    if (state := folder.latest_checkpoint(record.get("checkpoint_seconds", 0) > 0)) is None:
         if summary.get("status") == "completed":
             raise UserError(f"{folder.last} was not kept, so the run cannot be made longer. Start a new one.")
         trainer.logs.rewind({})
@@ -131,6 +134,8 @@ def _finish(trainer: Trainer) -> dict[str, Any]:
     summary |= {"best_epoch": best.epoch, "best_step": best.step, "splits": best.splits}
     if config.save_best:
         save_checkpoint(folder.best, best.weights)
+    if config.keep_history:
+        save_checkpoint(folder.history, {"history": trainer.history})
     write_findings(folder, algorithm)
     algorithm.load_state_dict(best.weights)
     save_checkpoint(folder.schema, schema_of(trainer.experiment))

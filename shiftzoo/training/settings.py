@@ -32,7 +32,7 @@ def gather(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
     flags = checked(flags)
     if file is None:
         return flags
-    contents = read_json(file) if file.suffix == ".json" else _read_toml(file)
+    contents = read_json(file) if file.suffix == ".json" else read_toml(file)
     if "data_fingerprint" not in contents:
         return overlay(checked(contents, str(file)), flags)
     stored = stored_settings(contents, file)
@@ -140,7 +140,7 @@ def _absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
 
 
-def _read_toml(file: Path) -> Settings:
+def read_toml(file: Path) -> Settings:
     try:
         return tomllib.loads(file.read_bytes().decode("utf-8-sig"))
     except (OSError, ValueError) as error:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from shiftzoo.training.console import Console
 from shiftzoo.training.csv_logs import CsvLogs
 from shiftzoo.training.display import evaluation_line
 from shiftzoo.training.divergence import LossWatch, too_many_skips
-from shiftzoo.training.evaluation import score
+from shiftzoo.training.evaluation import decisions, score
 from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.interrupts import Interrupts
@@ -50,6 +51,8 @@ class Trainer:
         self.config, self.dataset, self.algorithm = experiment.config, experiment.dataset, experiment.algorithm
         self.logs = CsvLogs(folder.path)
         self.at, self.best = Position(), Best()
+        self.history: list[dict[str, Any]] = []
+        self._saved_at = time.monotonic()
         self.callbacks = [*self.config.supplied.callbacks, *([TensorBoard()] if self.config.tensorboard else [])]
         train = self.dataset.splits["train"]
         sample = train.take(torch.arange(0, len(train), 1 + len(train) // ROWS_FOR_STARTING_LOSS))
@@ -114,7 +117,9 @@ class Trainer:
         if ends_epoch:
             at.epoch, at.batch = at.epoch + 1, 0
         signal = interrupts.received
-        if signal or evaluating or ends_epoch or (config.checkpoint_every and at.step % config.checkpoint_every == 0):
+        due = evaluating or ends_epoch or (config.checkpoint_every and at.step % config.checkpoint_every == 0)
+        recent = time.monotonic() - self._saved_at < config.checkpoint_seconds and not (self.done and config.save_last)
+        if signal or (due and not recent):
             self._save()
         if signal and not self.done:
             raise Interrupted(f"Stopped by {signal} and saved after step {at.step}. To continue, add --resume.")
@@ -130,13 +135,15 @@ class Trainer:
         at, config = self.at, self.config
         place = ({"step": at.step} if config.n_steps or config.eval_every else {}) | self._stage()
         self._call("on_evaluation_start")
-        scores, columns = {}, {}
+        scores, columns, kept = {}, {}, {}
         for split in self.experiment.splits:
             rows = self.dataset.splits[split]
             # train_algo.csv holds the training steps themselves, so this pass over the training rows is not logged.
             outputs = outputs_on(self.algorithm, rows, logged=split != "train")
             columns[split] = scores[split] = score(self.dataset, rows, outputs)
             self.logs.write(f"{split}_eval.csv", {"epoch": at.epoch, **scores[split], **place})
+            if split == "test" and config.keep_history:
+                kept["test"] = decisions(self.dataset, outputs)
             if split == "train":
                 train_loss = self.algorithm.loss.mean(outputs, rows.y).item()
             else:
@@ -145,6 +152,11 @@ class Trainer:
                 columns[split] = log | scores[split]
 
         self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
+        if config.keep_history and self.watch.far_since is None and self.algorithm.selectable:
+            overall = {
+                name: value for name, value in columns["val"].items() if ":" not in name or name == config.val_metric
+            }
+            self.history.append({"epoch": at.epoch, "val": overall, **kept})
         improved = self._select(columns["val"][str(config.val_metric)], scores)
         if at.stopped_early:
             self._fail_if(too_many_skips(self.algorithm.skips, at.step, at_end=True))
@@ -188,7 +200,9 @@ class Trainer:
             "at": vars(self.at),
             "best": vars(self.best),
             "watch": vars(self.watch),
+            "history": self.history,
         }
+        self._saved_at = time.monotonic()
         save_checkpoint(self.folder.last, state, keep_old_as=self.folder.previous)
         if self.config.save_best and self.best.step == self.at.step:
             save_checkpoint(self.folder.best, self.best.weights)
@@ -198,4 +212,5 @@ class Trainer:
         self.algorithm.load_training_state(state["training"])
         set_global_state(state["random"], self.algorithm.device)
         self.logs.rewind(state["logs"])
+        self.history = state.get("history", [])
         self.at, self.best, self.watch = Position(**state["at"]), Best(**state["best"]), LossWatch(**state["watch"])

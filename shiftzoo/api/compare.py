@@ -1,0 +1,56 @@
+"""`shiftzoo.compare`."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.api.train import plain
+from shiftzoo.core.config import checked
+from shiftzoo.core.errors import UserError
+from shiftzoo.data.store import digest
+from shiftzoo.report.analysis import Comparison
+from shiftzoo.report.writing import report
+from shiftzoo.study.driver import run_study
+from shiftzoo.training.console import Console
+from shiftzoo.training.files import write_atomically
+
+
+def compare(
+    data: str | os.PathLike[str] | pd.DataFrame | None = None,
+    *,
+    algorithms: Iterable[str | type[GroupAlgorithm]] = (),
+    n_trials: int | None = None,
+    n_seeds: int | None = None,
+    selection: str | None = None,
+    n_workers: int | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Comparison:
+    """Run a study, write its report, and return its verdict and tables. Every flag of `shiftzoo compare` is a keyword.
+
+    A DataFrame is saved in the study's folder, for the workers to read. A class that is not in a plugin file runs
+    in this process.
+    """
+    if data is not None and not isinstance(data, str | os.PathLike | pd.DataFrame):
+        raise UserError("compare takes a dataset's name, a path or a DataFrame. Put arrays into a DataFrame.")
+    if isinstance(data, pd.DataFrame):
+        data = _saved(data, Path(settings.get("log_dir") or "study").expanduser())
+    given = checked({name: plain(value) for name, value in (settings | ({"dataset": data} if data else {})).items()})
+    names = [
+        it if isinstance(it, str) else it.name for it in ([algorithms] if isinstance(algorithms, str) else algorithms)
+    ]
+    console = Console(quiet)
+    return report(run_study(given, console, names, n_trials, n_seeds, selection, n_workers), console)
+
+
+def _saved(frame: pd.DataFrame, folder: Path) -> Path:
+    mixed = {name: "string" for name, kind in frame.dtypes.items() if kind == "object" or kind == "category"}
+    contents = frame.astype(mixed).rename(columns=str).to_parquet(index=False)
+    path = folder / f".{digest(contents)[:12]}" / "DataFrame"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, contents)
+    return path

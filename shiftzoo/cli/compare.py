@@ -1,0 +1,52 @@
+"""`shiftzoo compare`."""
+
+from shiftzoo.cli.flags import add_setting_flags, parse_flags
+from shiftzoo.cli.parser import Parser
+from shiftzoo.cli.train import add_config_flag
+from shiftzoo.core.config import NOT_FOR_STUDIES, SETTINGS, checked
+
+SELECTION_HELP = (
+    "what chooses settings and epochs: val (the default), val_domain, leave_one_out, worst_group, worst_class or oracle"
+)
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        prog="shiftzoo compare",
+        usage="shiftzoo compare --dataset NAME_OR_PATH [--algorithms NAME ...] [flags]",
+        description="Tune and test several methods alike, and say which reliably beat ERM. The same command resumes "
+        "the study in --log_dir (by default, study), or extends it with more methods, trials or seeds.",
+    )
+    own = parser.add_argument_group("the study")
+    help = "methods, such as IRM groupDRO+SWAD, or all; otherwise a short list that suits the data"
+    own.add_argument("--algorithms", nargs="+", action="extend", default=[], metavar="NAME", help=help)
+    own.add_argument(
+        "--n_trials", type=int, metavar="N", help="settings to try for each method, its defaults first (default: 5)"
+    )
+    own.add_argument(
+        "--n_seeds", type=int, metavar="N", help="seeds for each setting, and fresh ones for its winner (default: 3)"
+    )
+    own.add_argument("--selection", metavar="RULE", help=SELECTION_HELP)
+    own.add_argument(
+        "--n_workers", type=int, metavar="N", help="processes; by default one for each GPU or core, and 0 for none"
+    )
+    own.add_argument("--dry_run", action="store_true", help="print the plan, and train nothing")
+    add_config_flag(parser)
+    add_setting_flags(parser, [name for name in SETTINGS if name not in NOT_FOR_STUDIES])
+    flags, others = parse_flags(parser, argv)
+    for name in others:
+        parser.error(f"Unknown flag --{name}" + ". Did you mean --algorithms" * (name in NOT_FOR_STUDIES[:3]))
+
+    # Imported late, so that --help does not wait for torch.
+    from shiftzoo.report.writing import report
+    from shiftzoo.study.driver import run_study
+    from shiftzoo.training.console import Console
+    from shiftzoo.training.settings import read_toml
+
+    options = [flags.pop(name) for name in ("algorithms", "n_trials", "n_seeds", "selection", "n_workers", "dry_run")]
+    file, console = flags.pop("config", None), Console()
+    given = (checked(read_toml(file), str(file)) if file else {}) | checked(flags)
+    folder = run_study(given, console, *options)
+    if not options[-1]:
+        report(folder, console)
+    return 0

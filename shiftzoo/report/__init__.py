@@ -1,0 +1,1 @@
+"""Turning runs on disk into statistics, tables and a page."""

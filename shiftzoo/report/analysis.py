@@ -1,0 +1,123 @@
+"""From evidence to the tables of a comparison, and its verdict."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from shiftzoo.core.scores import Floats
+from shiftzoo.report.evidence import Evidence
+from shiftzoo.report.statistics import LEVEL, Estimate, Resampler, estimate, holm
+
+REFERENCE = "ERM"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: str
+    summary: pd.DataFrame
+    """For each method and metric: the value and its 95% interval, and the same for its difference from ERM."""
+    results: pd.DataFrame
+    """For each method, held-out domain and seed: the average, the worst group's score, and every group's."""
+    trials: pd.DataFrame
+    failures: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return f"{self.verdict}\n\n{self.summary}"
+
+
+def analyse(evidence: Evidence) -> Comparison:
+    classifies = next(iter(evidence.truths.values())).classifies
+    base = "acc" if classifies else "mse"
+    metrics = [f"{base}_avg", f"{base}_wg"]
+    resamplers = {domain: Resampler(truth) for domain, truth in evidence.truths.items()}
+    scores: dict[tuple[str, str, str], dict[int, Floats]] = defaultdict(dict)
+    rows = []
+    for it in evidence.results:
+        average, worst, by_group = resamplers[it.domain].scores(it.predictions)
+        named = [(metrics[0], "all", average[0]), (metrics[1], "worst", worst[0])]
+        named += [(base, *pair) for pair in zip(evidence.truths[it.domain].group_names, by_group, strict=True)]
+        rows += [
+            [it.method, it.domain, it.seed, metric, value, group, it.trial, it.epoch] for metric, group, value in named
+        ]
+        for metric, values in zip(metrics, (average, worst), strict=True):
+            scores[it.method, metric, it.domain][it.seed] = values
+    columns = ["algorithm", "test_domain", "seed", "metric", "value", "group", "trial", "epoch"]
+    results = pd.DataFrame(rows, columns=columns).assign(selection=evidence.selection)
+
+    least = [classifies / resampler.n_units for resampler in resamplers.values()]
+    unknown, lines = Estimate(*[math.nan] * 4), []
+    for method in evidence.methods:
+        for metric in metrics:
+            own, reference = (
+                [list(scores[name, metric, domain].values()) for domain in resamplers] for name in (method, REFERENCE)
+            )
+            level = estimate(list(map(np.array, own)), least) if all(own) else unknown
+            paired = [
+                np.array([a - b for a, b in zip(*pair, strict=False)]) for pair in zip(own, reference, strict=True)
+            ]
+            gain = estimate(paired, least) if method != REFERENCE and all(map(len, paired)) else unknown
+            limits = np.clip([level.low, level.high], 0, 1 if classifies else None)
+            lines.append(
+                [method, metric, level.value, *limits, gain.value, gain.low, gain.high, gain.p, min(map(len, own))]
+            )
+    columns = [
+        "algorithm",
+        "metric",
+        "value",
+        "low",
+        "high",
+        "difference",
+        "difference_low",
+        "difference_high",
+        "p",
+        "n_seeds",
+    ]
+    summary = pd.DataFrame(lines, columns=columns)
+    summary["p_corrected"] = holm(summary["p"].tolist())
+    sure = (
+        (summary["p_corrected"] < LEVEL)
+        & ~summary["algorithm"].isin(evidence.unreliable)
+        & (REFERENCE not in evidence.unreliable)
+    )
+    summary["finding"] = np.where(sure, np.where((summary["difference"] > 0) == classifies, "better", "worse"), "")
+    summary["selection"] = evidence.selection
+    return Comparison(
+        _verdict(summary, evidence), summary, results, pd.DataFrame(evidence.trials), pd.DataFrame(evidence.failures)
+    )
+
+
+def _verdict(summary: pd.DataFrame, evidence: Evidence) -> str:
+    scope = "on these held-out domains" if any(evidence.truths) else "on this test split"
+    start = "With an oracle that chose by the test labels, " if evidence.selection == "oracle" else ""
+    if summary["p"].isna().all():
+        alone = REFERENCE not in evidence.methods or len(evidence.methods) == 1
+        sentence = "there is no verdict, as that takes " + (
+            "ERM and another method" if alone else "two or more seeds of each"
+        )
+    elif (better := summary[summary["finding"] == "better"]).empty:
+        sentence = f"nothing here reliably beats ERM {scope}"
+    else:
+        claims = []
+        for metric, found in better.groupby("metric"):
+            ranked = found.sort_values("difference", key=abs, ascending=False)
+            names, gain = ranked["algorithm"].tolist(), abs(ranked["difference"].iloc[0])
+            who = " and ".join(
+                filter(
+                    None,
+                    [
+                        ", ".join(names[:3][:-1] if len(names) <= 3 else names[:3]),
+                        names[-1] if len(names) <= 3 else f"{len(names) - 3} more",
+                    ],
+                )
+            )
+            size = f"{100 * gain:.1f} points" if str(metric).startswith("acc") else f"{gain:.3g} in MSE"
+            where = "on average" if str(metric).endswith("avg") else "in the worst group"
+            claims.append(
+                f"{who} reliably beat{'s' * (len(names) == 1)} ERM {where} (by {'up to ' * (len(names) > 1)}{size})"
+            )
+        sentence = f"{scope}, {', and '.join(claims)}"
+    text = start + sentence
+    return f"{text[0].upper()}{text[1:]}."

@@ -1,0 +1,100 @@
+"""The page's pictures, each as SVG in a data URL."""
+
+import base64
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from shiftzoo.report.analysis import REFERENCE, Comparison
+from shiftzoo.report.evidence import Evidence
+
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "shiftzoo",
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_COLOURS = {"better": "#0072b2", "worse": "#d55e00", "": "#666666"}
+_PLACE = ["algorithm", "test_domain", "trial", "score"]
+
+
+def all_charts(comparison: Comparison, evidence: Evidence) -> dict[str, Any]:
+    summary = comparison.summary
+    scale, unit = (100, "accuracy, %") if summary["metric"].iloc[0].startswith("acc") else (1, "mean squared error")
+    with matplotlib.rc_context(STYLE):
+        return {
+            "differences": _differences(summary, scale, unit),
+            "trade_off": _trade_off(summary, scale, unit),
+            "curves": _curves(evidence),
+            "sensitivity": list(_sensitivity(comparison.trials, evidence.val_metric)),
+        }
+
+
+def _url(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _differences(summary: pd.DataFrame, scale: int, unit: str) -> str | None:
+    others = summary[(summary["algorithm"] != REFERENCE) & summary["difference"].notna()]
+    if others.empty:
+        return None
+    figure = Figure((9.5, 1.2 + 0.15 * len(others)), layout="constrained")
+    for axes, (metric, part) in zip(figure.subplots(1, 2, sharey=True), others.groupby("metric"), strict=True):
+        colours, places = part["finding"].map(_COLOURS).tolist(), -np.arange(len(part))
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.hlines(places, scale * part["difference_low"], scale * part["difference_high"], colours)
+        axes.scatter(scale * part["difference"], places, c=colours, zorder=3)
+        axes.set_yticks(places, part["algorithm"])
+        axes.set(title="Average" if str(metric).endswith("avg") else "Worst group", xlabel=f"minus ERM's {unit}")
+    return _url(figure)
+
+
+def _trade_off(summary: pd.DataFrame, scale: int, unit: str) -> str:
+    figure = Figure((9.5, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for i, (method, part) in enumerate(summary.dropna(subset="value").groupby("algorithm", sort=False)):
+        average, worst = scale * part["value"]
+        axes.scatter(average, worst, s=60, marker="osD^v<>P"[i % 8], label=method)
+    axes.set(xlabel=f"average {unit}", ylabel=f"worst group's {unit}")
+    figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(summary) // 36)
+    return _url(figure)
+
+
+def _curves(evidence: Evidence) -> str:
+    figure = Figure((9.5, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for i, method in enumerate(evidence.methods):
+        points = [point for it in evidence.results if it.method == method for point in it.curve]
+        mean = pd.DataFrame(points, columns=["epoch", "score"], dtype=float).groupby("epoch")["score"].mean()
+        if len(mean):
+            axes.plot(mean, marker="osD^v<>P"[i % 8], markersize=3 if len(mean) > 1 else 8, label=method)
+    axes.set(xlabel="epoch", ylabel=f"validation {evidence.val_metric.removeprefix('test ')}")
+    figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(evidence.methods) // 18)
+    return _url(figure)
+
+
+def _sensitivity(trials: pd.DataFrame, metric: str) -> Iterator[tuple[str, str]]:
+    for method, part in trials.groupby("algorithm", sort=False):
+        numeric = part.drop(columns=_PLACE).apply(pd.to_numeric, errors="coerce").astype(float)
+        means = numeric.assign(score=part["score"]).groupby(part["trial"]).mean()
+        if not (varied := [name for name in numeric if means[name].nunique() > 1][:5]):
+            continue
+        figure = Figure((min(9.5, 0.7 + 2.2 * len(varied)), 2.1), layout="constrained")
+        panels = figure.subplots(1, len(varied), sharey=True, squeeze=False)[0]
+        for axes, name in zip(panels, varied, strict=True):
+            values = means[name]
+            spans_decades = values.min() >= 0 and values.max() > 20 * values[values > 0].min()
+            shown = np.log10(values.clip(lower=values[values > 0].min() / 10)) if spans_decades else values
+            axes.scatter(shown, means["score"], s=18, color=_COLOURS["better"])
+            axes.set_xlabel(f"log10 {name}" if spans_decades else str(name))
+        panels[0].set_ylabel(metric)
+        yield str(method), _url(figure)

@@ -1,0 +1,100 @@
+"""A sweep that DomainBed made, under its three rules of selection."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import pandas as pd
+
+from shiftzoo.core.errors import UserError, warn
+
+Record = dict[str, Any]
+Choice = tuple[float, float] | None
+"""A validation score, and the test accuracy that goes with it."""
+
+DOMAINS = {
+    "ColoredMNIST": "+90% +80% -90%",
+    "DomainNet": "clip info paint quick real sketch",
+    "OfficeHome": "A C P R",
+    "PACS": "A C P S",
+    "RotatedMNIST": "0 15 30 45 60 75",
+    "TerraIncognita": "L100 L38 L43 L46",
+    "VLCS": "C L S V",
+}
+
+
+def sweep_results(folder: Path) -> pd.DataFrame:
+    """For each rule, dataset, algorithm, test domain and trial seed, the accuracy of the chosen run."""
+    groups: dict[tuple[str, str, int, int], dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    for path in sorted(folder.glob("*/results.jsonl")):
+        if not (path.parent / "done").exists():
+            warn(f"The run in {path.parent} is not done, so only its steps so far count.")
+        for line, text in enumerate(path.read_bytes().splitlines(), start=1):
+            try:
+                args = (record := json.loads(text))["args"] if text.strip() else {"test_envs": []}
+                for domain in args["test_envs"]:
+                    groups[args["dataset"], args["algorithm"], domain, args["trial_seed"]][args["hparams_seed"]].append(
+                        record
+                    )
+            except (ValueError, KeyError, TypeError):
+                raise UserError(f"{path}, line {line}, is not a record of DomainBed's. Mend or remove it.") from None
+    rows = []
+    for title, rule in RULES.items():
+        for (dataset, algorithm, domain, seed), draws in sorted(groups.items()):
+            if choices := [choice for records in draws.values() if (choice := rule(records, domain))]:
+                names = DOMAINS.get(dataset, "").split()
+                name = names[domain] if domain < len(names) else str(domain)
+                rows.append([algorithm, name, seed, "acc_avg", max(choices)[1], title, dataset])
+    if not rows:
+        raise UserError(f"The sweep in {folder} has no run that holds out exactly one domain. Let some finish.")
+    return pd.DataFrame(rows, columns=["algorithm", "test_domain", "seed", "metric", "value", "selection", "dataset"])
+
+
+def _others(record: Record, domain: int) -> list[int]:
+    return [
+        int(found[1]) for key in record if (found := re.fullmatch(r"env(\d+)_out_acc", key)) and int(found[1]) != domain
+    ]
+
+
+def _alone(records: list[Record]) -> list[Record]:
+    return sorted((record for record in records if len(record["args"]["test_envs"]) == 1), key=lambda it: it["step"])
+
+
+def _first_best(choices: list[tuple[float, float]]) -> Choice:
+    return max(choices, key=lambda choice: choice[0], default=None)
+
+
+def _training_domains(records: list[Record], domain: int) -> Choice:
+    return _first_best(
+        [
+            (mean(it[f"env{i}_out_acc"] for i in _others(it, domain)), it[f"env{domain}_in_acc"])
+            for it in _alone(records)
+        ]
+    )
+
+
+def _leave_one_out(records: list[Record], domain: int) -> Choice:
+    pairs = {(it["step"], frozenset(it["args"]["test_envs"])): it for it in records}
+    choices = []
+    for record in _alone(records):
+        partners = {i: pairs.get((record["step"], frozenset([domain, i]))) for i in _others(record, domain)}
+        if all(partners.values()):
+            choices.append(
+                (mean(it[f"env{i}_in_acc"] for i, it in partners.items() if it), record[f"env{domain}_in_acc"])
+            )
+    return _first_best(choices)
+
+
+def _oracle(records: list[Record], domain: int) -> Choice:
+    return _first_best([(it[f"env{domain}_out_acc"], it[f"env{domain}_in_acc"]) for it in _alone(records)[-1:]])
+
+
+RULES: dict[str, Callable[[list[Record], int], Choice]] = {
+    "training-domain validation set": _training_domains,
+    "leave-one-domain-out cross-validation": _leave_one_out,
+    "test-domain validation set (oracle)": _oracle,
+}

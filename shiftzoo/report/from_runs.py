@@ -1,0 +1,95 @@
+"""The evidence in one run's folder, or in a folder of runs that `shiftzoo train` made."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shiftzoo.core.config import SETTINGS
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.text import from_csv_cell
+from shiftzoo.data.grouper import Grouper
+from shiftzoo.report.evidence import Evidence, Result, sampler_words
+from shiftzoo.study.truth import Truth
+from shiftzoo.training.checkpoint import load_checkpoint
+from shiftzoo.training.files import read_json
+from shiftzoo.training.folder import RunFolder
+
+Run = tuple[Path, dict[str, Any], dict[str, Any]]
+"""Its folder, config and summary."""
+
+
+def runs_evidence(folder: Path) -> Evidence:
+    """Runs that differ only in their seed are one setting, and each method's best by validation counts."""
+    evidence = Evidence(folder.absolute().name, "val", "the validation rows", "", [], {})
+    settings: dict[tuple[str, str], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    first: dict[str, Run] = {}
+    for path in sorted(it.parent for it in folder.rglob("config.json") if (it.parent / "groups.csv").exists()):
+        config, summary = read_json(path / "config.json"), read_json(path / "summary.json")
+        method = "+".join(filter(None, [config["algorithm"], *config["combine"], config["infer_groups"]]))
+        domain = ", ".join(config["test_domains"] or ())
+        if summary["status"] != "completed" or not (path / "test_pred.csv").exists():
+            reason = summary.get("reason") or "It has no test_pred.csv."
+            place = {"algorithm": method, "test_domain": domain, "trial": path.name, "seed": config["seed"]}
+            evidence.failures.append(place | {"status": summary["status"], "reason": reason})
+            continue
+        other, theirs, _ = first.setdefault(domain, (path, config, summary))
+        if any(config[name] != theirs[name] for name in ("data_fingerprint", "val_metric", "val_metric_decreasing")):
+            raise UserError(f"{path} and {other} differ in their data, splits or --val_metric. Report them apart.")
+        key = {name: config.get(name) for name, it in SETTINGS.items() if name != "seed" and not it.metadata["free"]}
+        settings[method, domain][json.dumps(key, sort_keys=True)].append((path, config, summary))
+    if not first:
+        raise UserError(f"{folder} holds no study, no DomainBed sweep and no completed run with test predictions.")
+
+    for (method, domain), trials in settings.items():
+        config = first[domain][1]
+        metric, sign = config["val_metric"], -1 if config["val_metric_decreasing"] else 1
+        curves = {run[0]: _curve(run[0], metric) for runs in trials.values() for run in runs}
+        scores = [
+            np.mean([_best(curves[path], summary, metric) for path, _, summary in runs]) for runs in trials.values()
+        ]
+        for trial, (runs, score) in enumerate(zip(trials.values(), scores, strict=True)):
+            shown = {name: runs[0][1][name] for name in ("lr", "weight_decay")} | runs[0][1]["hparams"]
+            evidence.trials.append({"algorithm": method, "test_domain": domain, "trial": trial, "score": score} | shown)
+        trial = int(np.argmax(sign * np.array(scores)))
+        # A seed that was run twice is still one seed.
+        for seed, (path, config, summary) in sorted(
+            {run[1]["seed"]: run for run in list(trials.values())[trial]}.items()
+        ):
+            evidence.truths[domain], predictions = _read(path)
+            evidence.results.append(
+                Result(method, domain, seed, trial, summary["best_epoch"], predictions, curves[path])
+            )
+            evidence.about[method] = sampler_words(config)
+        evidence.val_metric = metric
+    evidence.methods = sorted({method for method, _ in settings}, key=lambda method: (method != "ERM", method))
+    evidence.unreliable = {failure["algorithm"] for failure in evidence.failures}
+    evidence.notes.append("These runs were made one by one, so nothing ensures that the methods had equal budgets.")
+    if any(config["keep_together"] or config["report_by"][1:] for _, config, _ in first.values()):
+        evidence.notes.append("Test rows count as independent here, and only the cells as groups. A study does better.")
+    return evidence
+
+
+def _curve(path: Path, metric: str) -> list[tuple[int, float]]:
+    log = next(it for name in ("val_eval.csv", "val_algo.csv") if metric in (it := pd.read_csv(path / name)))
+    return list(zip(log["epoch"].tolist(), log[metric].tolist(), strict=True))
+
+
+def _best(curve: list[tuple[int, float]], summary: dict[str, Any], metric: str) -> float:
+    return float(summary["splits"]["val"].get(metric, dict(curve)[summary["best_epoch"]]))
+
+
+def _read(path: Path) -> tuple[Truth, Any]:
+    schema = load_checkpoint(RunFolder(path).schema)
+    frame = pd.read_csv(path / "test_pred.csv", dtype=str, keep_default_na=False)
+    classes = None if schema["target"] else {name: i for i, name in enumerate(schema["fields"]["y"])}
+    y, predictions = (
+        np.array([float(it) if classes is None else classes[from_csv_cell(it)] for it in frame[name]])
+        for name in ("label", "prediction")
+    )
+    present, g = np.unique(frame["group"].astype(int), return_inverse=True)
+    names = list(map(Grouper(schema["fields"], schema["cell_fields"]).group_str, present.tolist()))
+    return Truth(y, g[None], names, np.arange(len(y))), predictions

@@ -1,0 +1,92 @@
+"""Means with intervals that count the noise of both the seeds and the test rows.
+
+A result is a mean over seeds, all scored on the same rows. Its variance has three parts: from the rows, from the
+seeds, and from which rows each seed happens to get right. Resampling the rows shows the first and the third. The
+spread between seeds shows the second and the third. So the two are added, and the third is taken off once. The
+interval is Student's, with the degrees of freedom that the few seeds allow.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, special
+
+from shiftzoo.core.randomness import stream
+from shiftzoo.core.scores import Floats
+from shiftzoo.study.truth import Truth
+
+N_RESAMPLES = 400
+MOST_BLOCKS = 2000
+LEVEL = 0.05
+
+
+class Resampler:
+    """Draws the units of one test split again, the same way for every method."""
+
+    def __init__(self, truth: Truth, seed: int = 0) -> None:
+        rng, self.truth = stream(seed, "resamples"), truth
+        _, units = np.unique(truth.units, return_inverse=True)
+        self.n_units = int(units.max()) + 1
+        n_blocks = min(self.n_units, MOST_BLOCKS)  # random blocks of units vary as the units do
+        self._blocks = (rng.permutation(self.n_units) % n_blocks)[units]
+        drawn = rng.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), N_RESAMPLES)
+        self._weights = np.vstack([np.ones(n_blocks), drawn])
+        self._counts = self._sums(np.ones(len(units)))
+
+    def scores(self, predictions: object) -> tuple[Floats, Floats, Floats]:
+        """The average and the worst group's score, for the real rows and then for each resample; and each group's."""
+        means = self._sums(self.truth.row_scores(predictions)) / np.where(self._counts > 0, self._counts, np.nan)
+        worst = (np.nanmin if self.truth.classifies else np.nanmax)(means[:, 1:], axis=1)
+        return means[:, 0], worst, means[0, 1:]
+
+    def _sums(self, values: Floats) -> Floats:
+        """Resamples x (all rows, then each group)."""
+        columns = np.vstack([np.zeros_like(self._blocks), self.truth.groups + 1])
+        places = columns.ravel(), np.tile(self._blocks, len(columns))
+        shape = len(self.truth.group_names) + 1, self._weights.shape[1]
+        return np.asarray(sparse.csr_matrix((np.tile(values, len(columns)), places), shape) @ self._weights.T).T
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Without two seeds in every domain, only the value is known, and the rest is NaN."""
+
+    value: float
+    low: float
+    high: float
+    p: float
+    """Of the two-sided test that the true value is 0."""
+
+
+def estimate(domains: Sequence[Floats], least_errors: Sequence[float]) -> Estimate:
+    """The mean over domains. Each has an array of seeds x (the real rows, then each resample).
+
+    `least_errors` keeps a score of 100%, or two methods that agree on every row, from seeming certain.
+    """
+    value = float(np.mean([scores[:, 0].mean() for scores in domains]))
+    if min(map(len, domains)) < 2:
+        return Estimate(value, math.nan, math.nan, math.nan)
+    of_rows = of_seeds = shared = wobble = 0.0
+    for scores, least in zip(domains, least_errors, strict=True):
+        n, mean = len(scores), scores[:, 1:].mean(0)
+        between = scores[:, 0].var(ddof=1) / n
+        both = (scores[:, 1:] - mean).var(1).mean() / (n - 1)
+        of_rows, of_seeds, shared = of_rows + max(mean.var(), least**2), of_seeds + between, shared + both
+        wobble += max(between, both) ** 2 / (n - 1)
+    variance = of_rows + max(0.0, of_seeds - shared)
+    if variance == 0:
+        return Estimate(value, math.nan, math.nan, math.nan)
+    freedom = max(min(map(len, domains)) - 1, variance**2 / wobble if wobble else math.inf)
+    error = math.sqrt(variance) / len(domains)
+    reach = float(special.stdtrit(freedom, 1 - LEVEL / 2)) * error
+    return Estimate(value, value - reach, value + reach, float(2 * special.stdtr(freedom, -abs(value) / error)))
+
+
+def holm(p: Sequence[float]) -> list[float]:
+    """Corrected so that the chance of any false finding among them all is at most the level. NaN stays NaN."""
+    corrected, known, largest = list(p), [i for i, value in enumerate(p) if not math.isnan(value)], 0.0
+    for rank, i in enumerate(sorted(known, key=lambda i: p[i])):
+        corrected[i] = largest = min(1.0, max(largest, (len(known) - rank) * p[i]))
+    return corrected

@@ -1,0 +1,109 @@
+"""Results as tables of text, for a terminal, Markdown, LaTeX and the page."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from shiftzoo.core.text import csv_cell, printable
+from shiftzoo.report.analysis import REFERENCE, Comparison
+from shiftzoo.report.evidence import Evidence
+from shiftzoo.training.files import csv_bytes
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"} | {mark: f"${mark}$" for mark in "<>|"} | {"[": "{[}", "]": "{]}"}
+
+
+@dataclass(frozen=True)
+class TextTable:
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def markdown(self) -> str:
+        def escaped(text: str) -> str:
+            return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", _one_line(text))
+
+        head, *body = ("| " + " | ".join(map(escaped, row)) + " |" for row in (self.header, *self.rows))
+        return "\n".join([escaped(self.caption), "", head, "|---" * len(self.header) + "|", *body, ""])
+
+    def latex(self) -> str:
+        def escaped(text: str) -> str:
+            return "".join(_LATEX.get(char, char) for char in _one_line(text))
+
+        head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in (self.header, *self.rows))
+        opening = [
+            r"\begin{table}",
+            rf"\caption{{{escaped(self.caption)}}}",
+            rf"\begin{{tabular}}{{{'l' * len(self.header)}}}",
+        ]
+        return "\n".join([*opening, head, r"\hline", *body, r"\end{tabular}", r"\end{table}", ""])
+
+
+def number(value: float, percent: bool, signed: bool = False) -> str:
+    sign = "+" * signed
+    return "-" if math.isnan(value) else f"{100 * value:{sign}.1f}" if percent else f"{value:{sign}.4g}"
+
+
+def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
+    percent = comparison.summary["metric"].iloc[0].startswith("acc")
+
+    def interval(value: float, low: float, high: float, signed: bool) -> str:
+        ends = "" if math.isnan(low) else f" ({number(low, percent, signed)} to {number(high, percent, signed)})"
+        return number(value, percent, signed) + ends
+
+    rows = []
+    for method in evidence.methods:
+        cells = [
+            method
+            + " (group-balanced ERM)" * (method == "ReSample")
+            + " (some runs failed)" * (method in evidence.unreliable)
+        ]
+        cells[0] += " (adaptation)" * ("ADAPTATION" in evidence.about.get(method, ""))
+        for it in comparison.summary[comparison.summary["algorithm"] == method].to_dict("records"):
+            gain = interval(it["difference"], it["difference_low"], it["difference_high"], signed=True)
+            cells += [
+                interval(it["value"], it["low"], it["high"], signed=False),
+                "" if method == REFERENCE else f"{gain} {it['finding']}".strip(),
+            ]
+        rows.append(cells)
+    what = "Test accuracy in percent" if percent else "Test mean squared error (lower is better)"
+    over = f", as the mean over {len(evidence.truths)} held-out domains" * (len(evidence.truths) > 1)
+    caption = (
+        f"{what}{over}, with 95% intervals. Settings and epochs were chosen by {evidence.chosen_by}. A difference is "
+        "marked better or worse only if it holds after correcting for the number of comparisons."
+    )
+    caption += " With one seed there is no interval." * bool((comparison.summary["n_seeds"] == 1).any())
+    caption += " A dash means that no setting completed in some domain." * bool(
+        comparison.summary["value"].isna().any()
+    )
+    return TextTable(caption, ["method", "average", "against ERM", "worst group", "against ERM"], rows)
+
+
+def sweep_tables(results: pd.DataFrame) -> list[TextTable]:
+    def cell(values: "pd.Series[Any]") -> str:
+        known = values.dropna()
+        error = f" ± {number(float(known.sem()), percent=True)}" if len(known) > 1 else ""  # type: ignore[arg-type]
+        return number(float(known.mean()), percent=True) + error
+
+    tables = []
+    for (rule, dataset), part in results.groupby(["selection", "dataset"], sort=False):
+        domains, rows = part["test_domain"].unique().tolist(), []
+        for algorithm, runs in part.groupby("algorithm"):
+            wide = runs.pivot(index="seed", columns="test_domain", values="value").reindex(columns=domains)
+            average = number(float(wide.mean().mean(skipna=False)), percent=True)
+            rows.append([str(algorithm), *(cell(wide[domain]) for domain in domains), average])
+        caption = f"{dataset}, chosen by {rule}. Accuracy in percent ± the standard error over seeds (by n - 1)."
+        tables.append(TextTable(caption, ["method", *domains, "Avg"], rows))
+    return tables
+
+
+def as_csv(frame: pd.DataFrame) -> bytes:
+    rows = [tuple(frame.columns), *frame.itertuples(index=False, name=None)]
+    return csv_bytes([csv_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")

@@ -1,0 +1,1 @@
+"""A comparison: planning its runs, running them, and choosing among them."""

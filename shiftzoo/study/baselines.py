@@ -1,0 +1,67 @@
+"""scikit-learn's linear model and gradient boosting, which on tables often win."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from shiftzoo.core.hparams import Choice, LogUniform
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.training.evaluation import decisions, score
+
+LINEAR, BOOSTING = BASELINES = ("linear model", "gradient boosting")
+MOST_CELLS = 200_000_000
+
+
+def objection_to(dataset: Dataset) -> str | None:
+    train = dataset.splits["train"]
+    if not dataset.preprocessing or dataset.preprocessing[0]["kind"] in ("image", "tokens"):
+        return "The data is not a table."
+    if len(train) * train.batch(torch.arange(1)).x.numel() > MOST_CELLS:
+        return f"The table would have over {MOST_CELLS:,} cells in dense form."
+    return None
+
+
+def drawn(method: str, trial: int, seed: int) -> dict[str, Any]:
+    """Trial 0 has scikit-learn's defaults."""
+    rng = stream(seed, "search", method, trial)
+    if method == LINEAR:
+        return {"l2": LogUniform(0.01, 100).draw(rng) if trial else 1.0}
+    if trial == 0:
+        return {"learning_rate": 0.1, "max_leaf_nodes": 31}
+    return {"learning_rate": LogUniform(0.02, 0.3).draw(rng), "max_leaf_nodes": Choice(4, 8, 16, 31).draw(rng)}
+
+
+def history_of(method: str, settings: dict[str, Any], seed: int, dataset: Dataset) -> list[dict[str, Any]]:
+    """In the form of a run's history, with one evaluation."""
+    from sklearn import ensemble, linear_model
+    from threadpoolctl import threadpool_limits
+
+    classifies, train = dataset.task == "classification", dataset.splits["train"]
+    if method == BOOSTING:
+        kind = ensemble.HistGradientBoostingClassifier if classifies else ensemble.HistGradientBoostingRegressor
+        model = kind(**settings, random_state=seed % 2**32)
+    else:
+        model = (
+            linear_model.LogisticRegression(C=1 / settings["l2"], max_iter=1000)
+            if classifies
+            else linear_model.Ridge(settings["l2"])
+        )
+
+    def inputs(rows: Rows) -> Any:
+        return rows.batch(torch.arange(len(rows))).x.numpy()
+
+    def outputs(rows: Rows) -> torch.Tensor:
+        if not classifies:
+            return torch.from_numpy(model.predict(inputs(rows))).unsqueeze(1)
+        probabilities = np.zeros((len(rows), dataset.n_outputs))
+        probabilities[:, model.classes_] = model.predict_proba(inputs(rows))
+        return torch.from_numpy(probabilities).clamp(min=1e-300).log()
+
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model.fit(inputs(train), train.y.numpy().ravel())
+        val, test = dataset.splits["val"], dataset.splits["test"]
+        return [{"epoch": 0, "val": score(dataset, val, outputs(val)), "test": decisions(dataset, outputs(test))}]

@@ -1,0 +1,99 @@
+"""What a study consists of, and where its files are."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.data.store import digest
+from shiftzoo.training.checkpoint import FORMAT, check_format
+from shiftzoo.training.files import read_json, write_json
+
+FRESH = 500
+"""The first of the seeds that took no part in the search."""
+WHOLE = ""
+"""Stands for the held-out domain where the data has one test split of its own."""
+
+
+@dataclass(frozen=True, order=True)
+class Job:
+    domain: str
+    val_domain: str
+    """Empty if validation rows come as the data's settings say."""
+    method: str
+    trial: int
+    seed: int
+
+    @property
+    def path(self) -> Path:
+        split = slug(self.domain or "test") + (f"_val_{slug(self.val_domain)}" if self.val_domain else "")
+        return Path("runs", slug(self.method), split, f"trial{self.trial}_seed{self.seed}")
+
+
+@dataclass(frozen=True)
+class Design:
+    settings: dict[str, Any]
+    """What the user set for every run."""
+    methods: dict[str, dict[str, Any]]
+    """The settings that make each method."""
+    left_out: dict[str, str]
+    """Why some methods do not apply."""
+    domains: list[str]
+    """Those that are held out in turn."""
+    all_domains: list[str]
+    fingerprints: dict[str, str]
+    plugins: dict[str, str]
+    """The digest of each plugin file."""
+    n_trials: int
+    n_seeds: int
+    selection: str
+    task: str
+    val_metric: str
+    val_metric_decreasing: bool
+
+    def val_domains(self, domain: str, rule: str) -> list[str]:
+        """The validation domains of the runs that `rule` needs. The runs of the first give the result."""
+        others = [other for other in self.all_domains if other != domain]
+        if rule == "leave_one_out":
+            return ["", *others]
+        if rule == "val_domain" and not self.settings.get("val_domains"):
+            return [others[self.all_domains.index(domain) % len(others)]]
+        return [""]
+
+    def search(self) -> Iterator[Job]:
+        for domain in self.domains:
+            for val_domain in self.val_domains(domain, self.selection):
+                for method in self.methods:
+                    for trial in range(self.n_trials):
+                        yield from (Job(domain, val_domain, method, trial, seed) for seed in range(self.n_seeds))
+
+    def seed_of(self, job: Job) -> int:
+        """Every method has the same seeds. Each domain has its own, so that the domains' results are independent."""
+        place = self.all_domains.index(job.domain) if job.domain else 0
+        return int(self.settings.get("seed", 0)) * 1_000_000 + place * 2 * FRESH + job.seed
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "study.json", {"format": FORMAT, **dataclasses.asdict(self)})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Design":
+        contents = read_json(path := folder / "study.json")
+        check_format(contents.pop("format", None), path)
+        try:
+            return cls(**contents)
+        except TypeError:
+            raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore it.") from None
+
+
+def truth_path(folder: Path, domain: str) -> Path:
+    return folder / "test_labels" / f"{slug(domain or 'test')}.safetensors"
+
+
+def slug(name: str) -> str:
+    """A safe file name, different for different names even where letter case is ignored."""
+    return f"{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:30]}-{digest(name.encode(errors='replace'))[:6]}".lstrip(
+        "-"
+    )

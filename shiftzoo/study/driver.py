@@ -1,0 +1,115 @@
+"""A study from start to end: the search, and then the winners again on fresh seeds."""
+
+import itertools
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from shiftzoo.algorithms.registry import PACKAGE, algorithms
+from shiftzoo.core.errors import UserError, listing
+from shiftzoo.study.design import WHOLE, Design, Job, truth_path
+from shiftzoo.study.planning import plan
+from shiftzoo.study.pool import Pool
+from shiftzoo.study.selection import RULES, Chooser
+from shiftzoo.study.truth import Truth
+from shiftzoo.study.work import FINAL, outcome_of
+from shiftzoo.training.console import Console
+from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.settings import Settings
+
+N_PROGRESS_LINES = 10
+
+
+def run_study(
+    given: Settings,
+    console: Console,
+    names: Sequence[str] = (),
+    n_trials: int | None = None,
+    n_seeds: int | None = None,
+    selection: str | None = None,
+    n_workers: int | None = None,
+    dry_run: bool = False,
+) -> Path:
+    """Returns the study's folder."""
+    folder = Path(given.get("log_dir") or "study").expanduser().absolute()
+    if n_workers is not None and n_workers < 0:
+        raise UserError("--n_workers must be 0 or more.")
+    if not (folder / "study.json").exists() and any(path.suffix != ".partial" for path in folder.glob("[!.]*")):
+        raise UserError(f"{folder} holds other files, which a study could overwrite. Choose another --log_dir.")
+    settings = {name: value for name, value in given.items() if name != "log_dir"}
+    with console.showing_warnings():
+        design, datasets = plan(settings, names, n_trials, n_seeds, selection, folder)
+    search = _unfinished(folder, list(design.search()))
+    console.say(_description(design, len(search)))
+    if dry_run:
+        return folder
+
+    with RunFolder(folder).locked():
+        design.save(folder)
+        for domain, dataset in datasets.items():
+            Truth.of(dataset).save(truth_path(folder, domain))
+        del datasets
+        with Pool(design, folder, 0 if _defined_here(design) else n_workers) as pool:
+            _run(pool, search, "Search", console)
+            chooser = chooser_for(design, folder, design.selection)
+            winners = ((*place, chooser.winner(*place)) for place in _places(design))
+            reruns = [
+                job for method, domain, it in winners if it for job in chooser.jobs_of(method, domain, it.trial, True)
+            ]
+            _run(pool, _unfinished(folder, reruns), "Winners on fresh seeds", console)
+    return folder
+
+
+def chooser_for(design: Design, folder: Path, rule: str) -> Chooser:
+    if rule != "oracle":
+        return Chooser(design, folder, rule)
+    truths = {domain: Truth.load(truth_path(folder, domain)) for domain in design.domains}
+    return Chooser(design, folder, rule, lambda domain, predictions: truths[domain].merit(predictions))
+
+
+def _places(design: Design) -> list[tuple[str, str]]:
+    return [(method, domain) for domain, method in itertools.product(design.domains, design.methods)]
+
+
+def _unfinished(folder: Path, jobs: list[Job]) -> list[Job]:
+    return [job for job in jobs if outcome_of(folder, job)["status"] not in FINAL]
+
+
+def _defined_here(design: Design) -> bool:
+    """Whether a method is a class that only this process has, such as one from a notebook."""
+    names = [name for it in design.methods.values() if it for name in (it["algorithm"], *it["combine"])]
+    return not all(algorithms()[name].__module__.startswith((PACKAGE, "shiftzoo_plugin_")) for name in names)
+
+
+def _run(pool: Pool, jobs: list[Job], title: str, console: Console) -> None:
+    shown = not console.quiet and sys.stderr.isatty()
+    with tqdm(desc=title, total=len(jobs), unit="run", disable=not shown, leave=False, smoothing=0) as bar:
+        start, done = time.monotonic(), itertools.count(1)
+
+        def after_each() -> None:
+            bar.update()
+            if not shown and (n := next(done)) % -(-len(jobs) // N_PROGRESS_LINES) == 0 and n < len(jobs):
+                left = (time.monotonic() - start) / n * (len(jobs) - n)
+                console.say(
+                    f"{title}: {n:,} of {len(jobs):,} runs, about {tqdm.format_interval(left)} left", stderr=True
+                )
+
+        pool.run(jobs, after_each)
+
+
+def _description(design: Design, n_left: int) -> str:
+    n_search = sum(1 for _ in design.search())
+    lines = [
+        f"Methods: {', '.join(design.methods)}",
+        *(f"Left out, {name}: {why}" for name, why in design.left_out.items()),
+        "Test rows: the data's test split"
+        if design.domains == [WHOLE]
+        else f"Held out in turn: {listing(design.domains)}",
+        f"Chosen by {RULES[design.selection]}, from {design.n_trials} settings x {design.n_seeds} seeds",
+        f"Runs: {n_search:,} in the search, of which {n_search - n_left:,} are done; "
+        f"then {len(_places(design)) * design.n_seeds:,} of the winners on fresh seeds",
+    ]
+    return "\n".join(lines)

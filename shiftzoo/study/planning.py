@@ -1,0 +1,199 @@
+"""From what the user asked for to a design. Whatever can be refused is refused here, before a run starts."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.algorithms.combination import recipe_of
+from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.core import hparams
+from shiftzoo.core.config import NOT_FOR_STUDIES, Config
+from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
+from shiftzoo.core.values import convert
+from shiftzoo.data.catalog import find_dataset, load_dataset
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.store import digest
+from shiftzoo.study import baselines
+from shiftzoo.study.design import FRESH, WHOLE, Design
+from shiftzoo.study.selection import RULES
+from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.selection import settle_metrics
+from shiftzoo.training.settings import Settings, canonical, with_defaults
+
+MOST_DOMAINS_IN_TURN = 30
+_MAY_CHANGE = ("plugin", "download", "device", "n_threads", "tensorboard")
+
+
+def plan(
+    given: Settings,
+    names: Sequence[str],
+    n_trials: int | None,
+    n_seeds: int | None,
+    selection: str | None,
+    folder: Path,
+) -> tuple[Design, dict[str, Dataset]]:
+    """The design, which extends any that is in `folder`, and the data as it is split for each held-out domain."""
+    for name in given.keys() & set(NOT_FOR_STUDIES):
+        fix = "Name methods in --algorithms, such as groupDRO+SWAD." if name in NOT_FOR_STUDIES[:3] else "Leave it out."
+        raise UserError(f"--{name} is not a setting of a comparison. {fix}")
+    fixed = given.get("hparams", {})
+    settings = canonical({name: value for name, value in given.items() if name != "hparams"})
+    settings |= {"hparams": fixed} if fixed else {}
+    earlier = Design.load(folder) if (folder / "study.json").exists() else None
+    if earlier is not None:
+        settings = _continued(earlier, settings, folder)
+    common = {name: value for name, value in settings.items() if name not in ("hparams", "unlabeled_split")}
+
+    config = with_defaults(common)
+    dataset = load_dataset(config)
+    every = dataset.fields[dataset.domain_fields[0]] if len(dataset.domain_fields) == 1 else []
+    domains = _held_out(config, settings, every)
+    datasets = {it: load_dataset(with_defaults(common | {"test_domains": [it]})) if it else dataset for it in domains}
+    if "test" not in dataset.splits and domains == [WHOLE]:
+        raise UserError("A comparison needs test rows, and these splits have none. Raise --test_share, or mark some.")
+    settle_metrics(config, dataset)
+    fingerprints = {domain: data.fingerprint() for domain, data in datasets.items()}
+    if earlier is not None and fingerprints != earlier.fingerprints:
+        raise UserError(
+            f"The data differs from that of the study in {folder}. Restore it, or choose another --log_dir."
+        )
+
+    plugins = {path: digest(Path(path).read_bytes()) for path in settings.get("plugin", ())}
+    for path, _ in earlier.plugins.items() - plugins.items() if earlier else ():
+        raise UserError(
+            f"{path} has changed since the study began, so old and new runs would mix. Use another --log_dir."
+        )
+
+    methods, left_out = _methods(
+        settings, [*(earlier.methods if earlier else ()), *names], domains[0], datasets[domains[0]]
+    )
+    design = Design(
+        settings=settings,
+        methods=methods,
+        left_out={
+            it: why for it, why in ((earlier.left_out if earlier else {}) | left_out).items() if it not in methods
+        },
+        domains=domains,
+        all_domains=[domain for domain in every if domain not in (config.val_domains or ())],
+        fingerprints=fingerprints,
+        plugins=plugins,
+        n_trials=convert(_first(n_trials, earlier and earlier.n_trials, 5), int, "--n_trials", "[1, 10000]"),
+        n_seeds=convert(_first(n_seeds, earlier and earlier.n_seeds, 3), int, "--n_seeds", f"[1, {FRESH}]"),
+        selection=convert(_first(selection, earlier and earlier.selection, "val"), str, "--selection", tuple(RULES)),
+        task=dataset.task,
+        val_metric=str(config.val_metric),
+        val_metric_decreasing=bool(config.val_metric_decreasing),
+    )
+    check_rule(design, design.selection)
+    return design, datasets
+
+
+def check_rule(design: Design, rule: str) -> None:
+    if rule == "worst_class" and design.task != "classification":
+        raise UserError("--selection worst_class needs classes, and this is regression. Use worst_group.")
+    own_domain = rule == "val_domain" and not design.settings.get("val_domains")
+    if (own_domain or rule == "leave_one_out") and (design.domains == [WHOLE] or len(design.all_domains) < 3):
+        raise UserError(f"--selection {rule} needs three or more domains that are held out in turn. Choose another.")
+    if rule == "leave_one_out" and design.settings.get("val_domains"):
+        raise UserError("--selection leave_one_out chooses the validation domains itself. Leave out --val_domains.")
+
+
+def _first(*values: Any) -> Any:
+    return next(value for value in values if value is not None)
+
+
+def _continued(earlier: Design, settings: Settings, folder: Path) -> Settings:
+    usual = Config().settings() | earlier.settings
+    if changed := [name for name, value in settings.items() if value != usual[name] and name not in _MAY_CHANGE]:
+        raise UserError(
+            f"The study in {folder} has other values of {listing(changed)}. Leave those flags out to continue or "
+            "extend it, or choose another --log_dir."
+        )
+    plugins = list(dict.fromkeys([*earlier.settings.get("plugin", []), *settings.get("plugin", [])]))
+    algorithms(plugins)
+    return (
+        earlier.settings
+        | {it: settings[it] for it in _MAY_CHANGE if it in settings}
+        | ({"plugin": plugins} if plugins else {})
+    )
+
+
+def _held_out(config: Config, settings: Settings, every: list[str]) -> list[str]:
+    if "test_domains" in settings:
+        spelt = {name.lower(): name for name in every} | {name: name for name in every}
+        return list(dict.fromkeys(spelt.get(it) or spelt[it.lower()] for it in settings["test_domains"] or ())) or [
+            WHOLE
+        ]
+    entry = find_dataset(config.dataset, config.target is not None)
+    has_own_test = "test_domains" not in entry.accepts or entry.has_own_test
+    in_turn = [domain for domain in every if domain not in (config.val_domains or ())]
+    if has_own_test or config.time or config.split_column or len(in_turn) < 3:
+        return [WHOLE]
+    if len(in_turn) > MOST_DOMAINS_IN_TURN:
+        raise UserError(
+            f"Holding out each of {len(in_turn):,} domains in turn would take very long. Name some with "
+            "--test_domains, or give that flag no value for one random split."
+        )
+    return in_turn
+
+
+def _methods(
+    settings: Settings, asked: Sequence[str], domain: str, dataset: Dataset
+) -> tuple[dict[str, Settings], dict[str, str]]:
+    everything = "all" in map(str.lower, asked)
+    named = [name for name in asked if name.lower() != "all" and name not in baselines.BASELINES]
+    optional = ["ReSample", *(algorithms() if everything else [] if named else _short_list(dataset))]
+    common = {name: value for name, value in settings.items() if name not in ("hparams", "unlabeled_split")}
+    common |= {"test_domains": [domain]} if domain else {}
+    methods, left_out = {}, {}
+    used: set[str] = set()
+    for spelling in ["ERM", *optional[:1], *named, *optional[1:]]:
+        name, method = _parsed(spelling)
+        if name in methods:
+            continue
+        try:
+            recipe = recipe_of(method)
+            own = {key: value for key, value in settings.get("hparams", {}).items() if _knows(recipe, key)}
+            method["hparams"] = own
+            if settings.get("unlabeled_split") and recipe.needs().unlabeled != "no":
+                method["unlabeled_split"] = settings["unlabeled_split"]
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ShiftzooWarning)
+                build_experiment(with_defaults(common | method), dataset)
+        except UserError as error:
+            if spelling in ("ERM", *named):
+                raise
+            left_out[name] = str(error)
+            continue
+        methods[name], used = method, used | own.keys()
+    for key in settings.get("hparams", {}).keys() - used:
+        raise UserError(f"No method of this comparison has the hyperparameter '{key}'. Check its spelling.")
+    if settings.get("unlabeled_split") and not any("unlabeled_split" in method for method in methods.values()):
+        raise UserError("No method of this comparison uses unlabeled rows. Leave out --unlabeled_split.")
+    if (reason := baselines.objection_to(dataset)) is None:
+        methods |= {name: {} for name in baselines.BASELINES}
+    elif dataset.preprocessing and dataset.preprocessing[0]["kind"] not in ("image", "tokens"):
+        left_out |= dict.fromkeys(baselines.BASELINES, reason)
+    return methods, left_out
+
+
+def _short_list(dataset: Dataset) -> list[str]:
+    if (Grouper(dataset.fields, dataset.domain_fields).counts(dataset.splits["train"].metadata) > 0).sum() < 2:
+        return ["SWAD", "CVaRDRO", "Mixup", *["JTT"] * (dataset.task == "classification")]
+    return ["groupDRO", "deepCORAL", "VREx", "SWAD", "DFR"]
+
+
+def _parsed(spelling: str) -> tuple[str, Settings]:
+    """A method is an algorithm, and after each plus sign something to combine it with."""
+    first, *others = map(algorithms().name_of, [spelling] if spelling in algorithms() else spelling.split("+"))
+    return "+".join([first, *sorted(others)]), {"algorithm": first, "combine": sorted(others)}
+
+
+def _knows(recipe: Any, key: str) -> bool:
+    owner, _, name = key.rpartition(".")
+    kinds = [
+        it.kind for it in recipe.layers() if not owner or (owner in algorithms() and algorithms()[owner] is it.kind)
+    ]
+    return any(name in hparams.spellings(kind) for kind in kinds)

@@ -1,0 +1,104 @@
+"""Choosing each method's hyperparameters and epoch.
+
+A run's history holds validation scores and test predictions. Test labels are in other files, which nothing here
+opens: the oracle's caller has to hand in a function that scores predictions.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shiftzoo.core.scores import Floats
+from shiftzoo.study.design import FRESH, Design, Job
+from shiftzoo.study.work import outcome_of
+from shiftzoo.training.checkpoint import load_checkpoint
+from shiftzoo.training.folder import RunFolder
+
+RULES = {
+    "val": "the validation rows",
+    "val_domain": "a validation domain",
+    "leave_one_out": "each training domain left out in turn",
+    "worst_group": "the worst group of the validation rows",
+    "worst_class": "the worst class of the validation rows",
+    "oracle": "the TEST rows (an oracle, which no real use can match)",
+}
+
+Oracle = Callable[[str, Any], float]
+"""Scores predictions for a held-out domain, higher being better."""
+
+
+@dataclass(frozen=True)
+class Winner:
+    trial: int
+    score: float
+    place: float | None
+    """For leave_one_out, how far through a run's evaluations the chosen one is, from 0 to 1."""
+
+
+class Chooser:
+    def __init__(self, design: Design, folder: Path, rule: str, oracle: Oracle | None = None) -> None:
+        assert (rule == "oracle") == (oracle is not None)
+        self.design, self.folder, self.rule, self._oracle = design, folder, rule, oracle
+        worst = "acc_wg" if design.task == "classification" else "mse_wg"
+        self.metric = {"worst_group": worst, "worst_class": "worst_class_acc"}.get(rule, design.val_metric)
+        decreasing = design.val_metric_decreasing if self.metric == design.val_metric else self.metric == "mse_wg"
+        self.sign = -1 if decreasing else 1
+        if rule == "oracle":
+            self.metric, self.sign = ("test acc_avg", 1) if design.task == "classification" else ("test mse_avg", -1)
+        self.curve = functools.cache(self._curve)
+        self.trials = functools.cache(self._trials)
+
+    def history(self, job: Job) -> list[dict[str, Any]] | None:
+        if outcome_of(self.folder, job)["status"] != "completed":
+            return None
+        history: list[dict[str, Any]] = load_checkpoint(RunFolder(self.folder / job.path).history)["history"]
+        return history
+
+    def winner(self, method: str, domain: str) -> Winner | None:
+        return max(self.trials(method, domain), key=lambda it: it.score, default=None)
+
+    def jobs_of(self, method: str, domain: str, trial: int, fresh: bool) -> list[Job]:
+        val_domain = self.design.val_domains(domain, self.rule)[0]
+        return [Job(domain, val_domain, method, trial, FRESH * fresh + seed) for seed in range(self.design.n_seeds)]
+
+    def evaluation(self, job: Job, winner: Winner) -> int | None:
+        """Which entry of a run's history counts."""
+        if (curve := self.curve(job)) is None:
+            return None
+        return int(curve.argmax()) if winner.place is None else round(winner.place * (len(curve) - 1))
+
+    def _curve(self, job: Job) -> Floats | None:
+        """The score of each evaluation, higher being better."""
+        if not (history := self.history(job)):
+            return None
+        if self._oracle is not None:
+            return np.array([self._oracle(job.domain, entry["test"]) for entry in history])
+        return np.nan_to_num(
+            [self.sign * entry["val"].get(self.metric, math.nan) for entry in history], nan=-np.inf, neginf=-np.inf
+        )
+
+    def _trials(self, method: str, domain: str) -> list[Winner]:
+        """Those of which every run completed, each with its mean score over seeds."""
+        found = []
+        for trial in range(self.design.n_trials):
+            runs = [
+                [self.curve(Job(domain, val_domain, method, trial, seed)) for seed in range(self.design.n_seeds)]
+                for val_domain in self.design.val_domains(domain, self.rule)
+            ]
+            curves = [[curve for curve in seeds if curve is not None] for seeds in runs]
+            if any(len(seeds) < self.design.n_seeds for seeds in curves):
+                continue
+            if self.rule != "leave_one_out":
+                found.append(Winner(trial, float(np.mean([curve.max() for curve in curves[0]])), None))
+                continue
+            places = np.linspace(0, 1, len(curves[0][0]))
+            mean = np.mean(
+                [it[np.round(places * (len(it) - 1)).astype(int)] for seeds in curves[1:] for it in seeds], 0
+            )
+            found.append(Winner(trial, float(mean.max()), float(places[mean.argmax()])))
+        return [winner for winner in found if math.isfinite(winner.score)]

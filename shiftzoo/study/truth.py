@@ -1,0 +1,60 @@
+"""The test labels of one held-out domain, and the scores of predictions against them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from shiftzoo.core.scores import Floats, Ints
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.training.checkpoint import load_checkpoint, save_checkpoint
+
+
+@dataclass(frozen=True)
+class Truth:
+    y: Any
+    """Class indices, or floats in the target's units."""
+    groups: Ints
+    """Groupings x rows. The numbers run on from one grouping to the next."""
+    group_names: list[str]
+    units: Ints
+    """Rows of one unit, such as a patient, are not independent."""
+
+    @property
+    def classifies(self) -> bool:
+        return bool(self.y.dtype.kind != "f")
+
+    def row_scores(self, predictions: Any) -> Floats:
+        """1 where a row is right, or its squared error."""
+        predictions = np.asarray(predictions)
+        return np.asarray(predictions == self.y if self.classifies else (predictions - self.y) ** 2, dtype=np.float64)
+
+    def merit(self, predictions: Any) -> float:
+        return float(self.row_scores(predictions).mean()) * (1 if self.classifies else -1)
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Truth":
+        test, groups = dataset.splits["test"], []
+        names: list[str] = []
+        for grouper in dataset.groupings:
+            present, g = grouper.metadata_to_group(test.metadata).unique(return_inverse=True)
+            groups.append(g.numpy() + len(names))
+            names += map(grouper.group_str, present.tolist())
+        ids, scale = test.ids.numpy(), dataset.target_scale
+        y = test.y.numpy() if scale is None else scale.values[ids]
+        return cls(y, np.stack(groups), names, ids if dataset.units is None else dataset.units[ids])
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(exist_ok=True)
+        save_checkpoint(
+            path, {name: it if isinstance(it, list) else torch.from_numpy(it) for name, it in vars(self).items()}
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> "Truth":
+        parts: dict[str, Any] = {
+            name: it if isinstance(it, list) else it.numpy() for name, it in load_checkpoint(path).items()
+        }
+        return cls(**parts)
