@@ -114,9 +114,8 @@ def test_shuffled_test_labels_change_no_choice_but_the_oracles(patients, command
 
 
 def test_leave_one_out_takes_the_epoch_that_is_best_over_the_domains_left_out(patients, command):
-    command(
-        f"compare {DATA} --n_epochs 6 --test_domains D --algorithms ERM --n_trials 1 --n_seeds 1 --selection leave_one_out {HERE}"
-    )
+    study = "--algorithms ERM --n_trials 1 --n_seeds 1 --selection leave_one_out"
+    command(f"compare {DATA} --n_epochs 6 --test_domains D {study} {HERE}")
     logs = [read_rows(Path("study", Job("D", left, "ERM", 0, 0).path, "val_eval.csv")) for left in "ABC"]
     best = np.mean([[float(row["acc_avg"]) for row in log] for log in logs], axis=0).argmax()
     assert [log[0][f"count_y:no_site:{left}"] != "0.0" for log, left in zip(logs, "ABC", strict=True)] == [True] * 3
@@ -155,7 +154,8 @@ class Dies(ERM):
     def objective(self, results):
         os._exit(1)
 """)
-    flags = f"compare {DATA} --test_domains D --plugin faulty.py --algorithms Crashes Diverges Dies --n_trials 1 --n_seeds 1"
+    methods = "--plugin faulty.py --algorithms Crashes Diverges Dies"
+    flags = f"compare {DATA} --test_domains D {methods} --n_trials 1 --n_seeds 1"
     command(flags)
     assert {row["algorithm"] for row in read_rows("study/results.csv")} == {
         "ERM",

@@ -62,6 +62,14 @@ def test_nothing_is_certain_from_one_seed_or_from_perfect_scores():
     assert summary["difference_high"].dropna().min() > 0.01
 
 
+def test_a_worst_group_of_three_rows_is_about_as_unsure_as_the_exact_interval_says():
+    right = (np.arange(100) >= 3).astype(int)
+    evidence = evidence_of(3, ERM=right)
+    evidence.truths[""] = Truth(np.ones(100, dtype=np.int64), right[None], ["tiny", "rest"], np.arange(100))
+    worst = analyse(evidence).summary.set_index("metric").loc["acc_wg"]
+    assert (worst["value"], worst["high"]) == pytest.approx((0, stats.binomtest(0, 3).proportion_ci().high), abs=0.1)
+
+
 def test_a_method_that_lost_a_run_cannot_win():
     evidence = evidence_of(3, ERM=np.arange(100) // 2 % 2, A=np.ones(100, dtype=int))
     assert analyse(evidence).verdict.startswith("On this test split, A reliably beats ERM on average (by 50.0 points)")

@@ -1,6 +1,7 @@
-"""A run that an earlier release stored still opens. Each format has a folder here, which is never written again."""
+"""A run or study that an earlier release stored still opens. Each format has a folder here, never written again."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -28,3 +29,13 @@ def test_a_stored_run_is_evaluated_and_trained_on(stored, train):
     train("--eval_only --dataset patients.csv")
     assert read_json("run/eval_only_best/summary.json")["splits"]["test"] == pytest.approx(scores, abs=1e-5)
     assert train("--resume --n_epochs 3 --dataset patients.csv")["steps"] == 12
+
+
+def test_a_stored_study_is_reported_and_extended(stored, command):
+    own = [read_json(path)["splits"]["test"] for path in sorted(Path("study").glob("runs/*/*/*seed50?/summary.json"))]
+    command("report study")
+    reported = [float(row["value"]) for row in read_rows("study/results.csv") if row["metric"] == "acc_avg"]
+    assert len(reported) == 4
+    assert reported == pytest.approx([scores["acc_avg"] for scores in own])
+    command("compare --log_dir study --algorithms groupDRO --n_workers 0")
+    assert {row["algorithm"] for row in read_rows("study/results.csv")} == {"ERM", "ReSample", "groupDRO"}

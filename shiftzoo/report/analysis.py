@@ -34,31 +34,35 @@ def analyse(evidence: Evidence) -> Comparison:
     metrics = [f"{base}_avg", f"{base}_wg"]
     resamplers = {domain: Resampler(truth) for domain, truth in evidence.truths.items()}
     scores: dict[tuple[str, str, str], dict[int, Floats]] = defaultdict(dict)
+    least: dict[tuple[str, str, str], float] = defaultdict(float)  # an accuracy is unsure by at least one unit's share
     rows = []
     for it in evidence.results:
-        average, worst, by_group = resamplers[it.domain].scores(it.predictions)
+        resampler = resamplers[it.domain]
+        average, worst, by_group = resampler.scores(it.predictions)
+        sizes = resampler.n_units, int(resampler.group_units[by_group.argmin()])
         named = [(metrics[0], "all", average[0]), (metrics[1], "worst", worst[0])]
         named += [(base, *pair) for pair in zip(evidence.truths[it.domain].group_names, by_group, strict=True)]
         rows += [
             [it.method, it.domain, it.seed, metric, value, group, it.trial, it.epoch] for metric, group, value in named
         ]
-        for metric, values in zip(metrics, (average, worst), strict=True):
-            scores[it.method, metric, it.domain][it.seed] = values
+        for metric, values, size in zip(metrics, (average, worst), sizes, strict=True):
+            key = it.method, metric, it.domain
+            scores[key][it.seed], least[key] = values, max(least[key], classifies / size)
     columns = ["algorithm", "test_domain", "seed", "metric", "value", "group", "trial", "epoch"]
     results = pd.DataFrame(rows, columns=columns).assign(selection=evidence.selection)
 
-    least = [classifies / resampler.n_units for resampler in resamplers.values()]
     unknown, lines = Estimate(*[math.nan] * 4), []
     for method in evidence.methods:
         for metric in metrics:
             own, reference = (
                 [list(scores[name, metric, domain].values()) for domain in resamplers] for name in (method, REFERENCE)
             )
-            level = estimate(list(map(np.array, own)), least) if all(own) else unknown
+            floors = np.array([[least[name, metric, domain] for domain in resamplers] for name in (method, REFERENCE)])
+            level = estimate(list(map(np.array, own)), floors[0]) if all(own) else unknown
             paired = [
                 np.array([a - b for a, b in zip(*pair, strict=False)]) for pair in zip(own, reference, strict=True)
             ]
-            gain = estimate(paired, least) if method != REFERENCE and all(map(len, paired)) else unknown
+            gain = estimate(paired, floors.max(0)) if method != REFERENCE and all(map(len, paired)) else unknown
             limits = np.clip([level.low, level.high], 0, 1 if classifies else None)
             lines.append(
                 [method, metric, level.value, *limits, gain.value, gain.low, gain.high, gain.p, min(map(len, own))]
@@ -104,15 +108,8 @@ def _verdict(summary: pd.DataFrame, evidence: Evidence) -> str:
         for metric, found in better.groupby("metric"):
             ranked = found.sort_values("difference", key=abs, ascending=False)
             names, gain = ranked["algorithm"].tolist(), abs(ranked["difference"].iloc[0])
-            who = " and ".join(
-                filter(
-                    None,
-                    [
-                        ", ".join(names[:3][:-1] if len(names) <= 3 else names[:3]),
-                        names[-1] if len(names) <= 3 else f"{len(names) - 3} more",
-                    ],
-                )
-            )
+            *first, last = names if len(names) <= 3 else [*names[:3], f"{len(names) - 3} more"]
+            who = f"{', '.join(first)} and {last}" if first else last
             size = f"{100 * gain:.1f} points" if str(metric).startswith("acc") else f"{gain:.3g} in MSE"
             where = "on average" if str(metric).endswith("avg") else "in the worst group"
             claims.append(

@@ -54,7 +54,8 @@ def _differences(summary: pd.DataFrame, scale: int, unit: str) -> str | None:
         axes.hlines(places, scale * part["difference_low"], scale * part["difference_high"], colours)
         axes.scatter(scale * part["difference"], places, c=colours, zorder=3)
         axes.set_yticks(places, part["algorithm"])
-        axes.set(title="Average" if str(metric).endswith("avg") else "Worst group", xlabel=f"minus ERM's {unit}")
+        title = "Average" if str(metric).endswith("avg") else "Worst group"
+        axes.set(title=title, xlabel=f"difference from ERM in {unit.replace('%', 'points')}")
     return _url(figure)
 
 

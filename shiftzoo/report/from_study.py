@@ -113,13 +113,7 @@ def _recommendation(chooser: Chooser) -> Recommendation | None:
 
 def _command(name: str, settings: dict[str, Any]) -> str:
     def text(value: Any) -> str:
-        return (
-            ",".join(map(text, value))
-            if isinstance(value, list)
-            else f"{value:.6g}"
-            if isinstance(value, float)
-            else str(value)
-        )
+        return ",".join(map(text, value)) if isinstance(value, list) else str(value)
 
     words = ["shiftzoo", name]
     for flag, value in settings.items():

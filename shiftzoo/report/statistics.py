@@ -7,7 +7,7 @@ interval is Student's, with the degrees of freedom that the few seeds allow.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,8 @@ class Resampler:
         drawn = rng.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), N_RESAMPLES)
         self._weights = np.vstack([np.ones(n_blocks), drawn])
         self._counts = self._sums(np.ones(len(units)))
+        pairs = np.unique(truth.groups * self.n_units + units)
+        self.group_units = np.bincount(pairs // self.n_units, minlength=len(truth.group_names))
 
     def scores(self, predictions: object) -> tuple[Floats, Floats, Floats]:
         """The average and the worst group's score, for the real rows and then for each resample; and each group's."""
@@ -60,10 +62,10 @@ class Estimate:
     """Of the two-sided test that the true value is 0."""
 
 
-def estimate(domains: Sequence[Floats], least_errors: Sequence[float]) -> Estimate:
+def estimate(domains: Sequence[Floats], least_errors: Iterable[float]) -> Estimate:
     """The mean over domains. Each has an array of seeds x (the real rows, then each resample).
 
-    `least_errors` keeps a score of 100%, or two methods that agree on every row, from seeming certain.
+    `least_errors` keeps a score of 0 or 100%, or two methods that agree on every row, from seeming certain.
     """
     value = float(np.mean([scores[:, 0].mean() for scores in domains]))
     if min(map(len, domains)) < 2:

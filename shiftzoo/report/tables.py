@@ -75,6 +75,7 @@ def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
         f"{what}{over}, with 95% intervals. Settings and epochs were chosen by {evidence.chosen_by}. A difference is "
         "marked better or worse only if it holds after correcting for the number of comparisons."
     )
+    caption += " Each domain has its own worst group." * (len(evidence.truths) > 1)
     caption += " With one seed there is no interval." * bool((comparison.summary["n_seeds"] == 1).any())
     caption += " A dash means that no setting completed in some domain." * bool(
         comparison.summary["value"].isna().any()

@@ -94,6 +94,5 @@ def truth_path(folder: Path, domain: str) -> Path:
 
 def slug(name: str) -> str:
     """A safe file name, different for different names even where letter case is ignored."""
-    return f"{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:30]}-{digest(name.encode(errors='replace'))[:6]}".lstrip(
-        "-"
-    )
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:30]
+    return f"{readable}-{digest(name.encode(errors='replace'))[:6]}".lstrip("-")
