@@ -18,9 +18,11 @@ import shiftzoo
 from helpers import ROOT, patient_rows, read_json, read_rows, write_patients
 from shiftzoo.algorithms import ERM
 from shiftzoo.cli.main import main
+from shiftzoo.report.writing import report
 from shiftzoo.study.design import Design, Job
 from shiftzoo.study.driver import chooser_for
 from shiftzoo.study.selection import RULES
+from shiftzoo.training.console import Console
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 DATA = "--dataset patients.csv --target ill --domain site --batch_size 32 --n_epochs 3 --lr 0.01 --device cpu"
@@ -199,6 +201,28 @@ def test_a_dry_run_says_why_methods_are_left_out_and_writes_nothing(patients, ca
 def test_bad_flags_are_refused_before_any_run(flags, words, patients, command):
     assert words in command(f"compare {DATA} {flags}", status=2)
     assert not Path("study").exists()
+
+
+def test_the_plan_keeps_every_flag(patients, command):
+    Path("s.toml").write_text("n_steps = 7\n[hparams]\nirm_lambda = 5.0\n")
+    small = f"--n_trials 1 --n_seeds 1 --n_epochs 1 --val_metric loss_avg --val_domains a {HERE}"
+    data = "compare --dataset patients.csv --target ill --domain site"
+    command(f"{data} {small} --algorithms IRM groupDRO --config s.toml --hparams group_dro_step_size=0.25")
+    design = Design.load(Path("study"))
+    assert design.domains == ["B", "C", "D"]
+    assert [*design.methods["IRM"]["hparams"].values(), *design.methods["groupDRO"]["hparams"].values()] == [5, 0.25]
+    assert "no loss_avg" in design.left_out["linear model"]
+    assert main("compare --lr 0.001 --dry_run".split()) != 0
+    assert main(f"{data} --test_domains A B C D --log_dir other --dry_run".split()) == 0
+    assert main(f"{data} --test_domains A Z --log_dir other --dry_run".split()) != 0
+
+
+def test_runs_on_other_data_are_not_averaged(patients, command):
+    Path("copy.csv").write_bytes(Path("patients.csv").read_bytes())
+    command(f"train {DATA} --test_domains A --log_dir runs/a")
+    command(f"train {DATA.replace('patients', 'copy')} --test_domains B --log_dir runs/b")
+    with pytest.raises(shiftzoo.UserError, match="Report them apart"):
+        report(Path("runs"), Console(quiet=True))
 
 
 def test_names_stay_text_in_every_file(command):

@@ -77,6 +77,21 @@ def test_a_method_that_lost_a_run_cannot_win():
     assert analyse(evidence).verdict == "Nothing here reliably beats ERM on this test split."
 
 
+def test_a_failed_run_of_erm_leaves_no_verdict():
+    evidence = evidence_of(3, ERM=np.arange(100) // 2 % 2, A=np.ones(100, dtype=int))
+    evidence.unreliable.add("ERM")
+    assert analyse(evidence).verdict.startswith("There is no verdict")
+
+
+def test_runs_are_paired_by_their_seeds():
+    evidence = evidence_of(0, ERM=None, A=None)
+    for method, seeds in (("ERM", range(4)), ("A", (2, 3))):
+        evidence.results += [Result(method, "", seed, 0, 0, np.arange(100) < 60 + 10 * seed, []) for seed in seeds]
+    comparison = analyse(evidence)
+    assert comparison.summary["difference"].dropna().tolist() == [0, 0]
+    assert "seeds differ" in main_table(comparison, evidence).caption
+
+
 def test_in_regression_lower_is_better():
     truth = Truth(np.zeros(100), np.arange(100)[None] % 2, ["a", "b"], np.arange(100))
     errors = np.random.default_rng(0).normal(size=100)

@@ -30,7 +30,7 @@ def compare(
     quiet: bool = False,
     **settings: Any,
 ) -> Comparison:
-    """Run a study, write its report, and return its verdict and tables. Every flag of `shiftzoo compare` is a keyword.
+    """Run a study, write its report, and return its verdict and tables. Settings are keywords, named as the flags are.
 
     A DataFrame is saved in the study's folder, for the workers to read. A class that is not in a plugin file runs
     in this process.
@@ -48,6 +48,8 @@ def compare(
 
 
 def _saved(frame: pd.DataFrame, folder: Path) -> Path:
+    if repeated := list(frame.columns[frame.columns.map(str).duplicated()]):
+        raise UserError(f"The DataFrame has more than one column named '{repeated[0]}'. Rename or drop one.")
     mixed = {name: "string" for name, kind in frame.dtypes.items() if kind == "object" or kind == "category"}
     contents = frame.astype(mixed).rename(columns=str).to_parquet(index=False)
     path = folder / f".{digest(contents)[:12]}" / "DataFrame"

@@ -41,11 +41,13 @@ def main(argv: list[str]) -> int:
     from shiftzoo.report.writing import report
     from shiftzoo.study.driver import run_study
     from shiftzoo.training.console import Console
-    from shiftzoo.training.settings import read_toml
+    from shiftzoo.training.settings import overlay, read_toml
 
     options = [flags.pop(name) for name in ("algorithms", "n_trials", "n_seeds", "selection", "n_workers", "dry_run")]
     file, console = flags.pop("config", None), Console()
-    given = (checked(read_toml(file), str(file)) if file else {}) | checked(flags)
+    lower, upper = checked(read_toml(file), str(file)) if file else {}, checked(flags)
+    hparams = lower.pop("hparams", {}) | upper.pop("hparams", {})  # of several methods, which overlay would refuse
+    given = overlay(lower, upper) | {"hparams": hparams}
     folder = run_study(given, console, *options)
     if not options[-1]:
         report(folder, console)

@@ -54,14 +54,10 @@ def analyse(evidence: Evidence) -> Comparison:
     unknown, lines = Estimate(*[math.nan] * 4), []
     for method in evidence.methods:
         for metric in metrics:
-            own, reference = (
-                [list(scores[name, metric, domain].values()) for domain in resamplers] for name in (method, REFERENCE)
-            )
+            own, reference = ([scores[name, metric, domain] for domain in resamplers] for name in (method, REFERENCE))
             floors = np.array([[least[name, metric, domain] for domain in resamplers] for name in (method, REFERENCE)])
-            level = estimate(list(map(np.array, own)), floors[0]) if all(own) else unknown
-            paired = [
-                np.array([a - b for a, b in zip(*pair, strict=False)]) for pair in zip(own, reference, strict=True)
-            ]
+            level = estimate([np.array([*it.values()]) for it in own], floors[0]) if all(own) else unknown
+            paired = list(map(_differences, own, reference))
             gain = estimate(paired, floors.max(0)) if method != REFERENCE and all(map(len, paired)) else unknown
             limits = np.clip([level.low, level.high], 0, 1 if classifies else None)
             lines.append(
@@ -93,6 +89,12 @@ def analyse(evidence: Evidence) -> Comparison:
     )
 
 
+def _differences(own: dict[int, Floats], reference: dict[int, Floats]) -> Floats:
+    """For the seeds that both have. With none in common, the runs are independent, and any pairing is fair."""
+    pairs = [(seed, seed) for seed in own if seed in reference] or list(zip(own, reference, strict=False))
+    return np.array([own[ours] - reference[theirs] for ours, theirs in pairs])
+
+
 def _verdict(summary: pd.DataFrame, evidence: Evidence) -> str:
     scope = "on these held-out domains" if any(evidence.truths) else "on this test split"
     start = "With an oracle that chose by the test labels, " if evidence.selection == "oracle" else ""
@@ -101,6 +103,8 @@ def _verdict(summary: pd.DataFrame, evidence: Evidence) -> str:
         sentence = "there is no verdict, as that takes " + (
             "ERM and another method" if alone else "two or more seeds of each"
         )
+    elif REFERENCE in evidence.unreliable:
+        sentence = "there is no verdict, as a run of ERM's chosen settings failed"
     elif (better := summary[summary["finding"] == "better"]).empty:
         sentence = f"nothing here reliably beats ERM {scope}"
     else:

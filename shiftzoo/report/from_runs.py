@@ -20,6 +20,7 @@ from shiftzoo.training.folder import RunFolder
 
 Run = tuple[Path, dict[str, Any], dict[str, Any]]
 """Its folder, config and summary."""
+_ALIKE = ["dataset", "dataset_kwargs", "target", "task", "domain", "val_metric", "val_metric_decreasing"]
 
 
 def runs_evidence(folder: Path) -> Evidence:
@@ -27,20 +28,24 @@ def runs_evidence(folder: Path) -> Evidence:
     evidence = Evidence(folder.absolute().name, "val", "the validation rows", "", [], {})
     settings: dict[tuple[str, str], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     first: dict[str, Run] = {}
+    failed: set[tuple[str, str]] = set()
     for path in sorted(it.parent for it in folder.rglob("config.json") if (it.parent / "groups.csv").exists()):
         config, summary = read_json(path / "config.json"), read_json(path / "summary.json")
         method = "+".join(filter(None, [config["algorithm"], *config["combine"], config["infer_groups"]]))
         domain = ", ".join(config["test_domains"] or ())
+        fixed = {name: config.get(name) for name, it in SETTINGS.items() if name != "seed" and not it.metadata["free"]}
+        key = json.dumps(fixed, sort_keys=True)
         if summary["status"] != "completed" or not (path / "test_pred.csv").exists():
             reason = summary.get("reason") or "It has no test_pred.csv."
             place = {"algorithm": method, "test_domain": domain, "trial": path.name, "seed": config["seed"]}
             evidence.failures.append(place | {"status": summary["status"], "reason": reason})
+            failed.add((domain, key))
             continue
-        other, theirs, _ = first.setdefault(domain, (path, config, summary))
-        if any(config[name] != theirs[name] for name in ("data_fingerprint", "val_metric", "val_metric_decreasing")):
-            raise UserError(f"{path} and {other} differ in their data, splits or --val_metric. Report them apart.")
-        key = {name: config.get(name) for name, it in SETTINGS.items() if name != "seed" and not it.metadata["free"]}
-        settings[method, domain][json.dumps(key, sort_keys=True)].append((path, config, summary))
+        first.setdefault(domain, (path, config, summary))
+        for (other, theirs, _), names in ((first[domain], ["data_fingerprint"]), (next(iter(first.values())), _ALIKE)):
+            if any(config[name] != theirs[name] for name in names):
+                raise UserError(f"{path} and {other} differ in their data, splits or --val_metric. Report them apart.")
+        settings[method, domain][key].append((path, config, summary))
     if not first:
         raise UserError(f"{folder} holds no study, no DomainBed sweep and no completed run with test predictions.")
 
@@ -55,6 +60,8 @@ def runs_evidence(folder: Path) -> Evidence:
             shown = {name: runs[0][1][name] for name in ("lr", "weight_decay")} | runs[0][1]["hparams"]
             evidence.trials.append({"algorithm": method, "test_domain": domain, "trial": trial, "score": score} | shown)
         trial = int(np.argmax(sign * np.array(scores)))
+        if (domain, list(trials)[trial]) in failed:
+            evidence.unreliable.add(method)
         # A seed that was run twice is still one seed.
         for seed, (path, config, summary) in sorted(
             {run[1]["seed"]: run for run in list(trials.values())[trial]}.items()
@@ -66,7 +73,6 @@ def runs_evidence(folder: Path) -> Evidence:
             evidence.about[method] = sampler_words(config)
         evidence.val_metric = metric
     evidence.methods = sorted({method for method, _ in settings}, key=lambda method: (method != "ERM", method))
-    evidence.unreliable = {failure["algorithm"] for failure in evidence.failures}
     evidence.notes.append("These runs were made one by one, so nothing ensures that the methods had equal budgets.")
     if any(config["keep_together"] or config["report_by"][1:] for _, config, _ in first.values()):
         evidence.notes.append("Test rows count as independent here, and only the cells as groups. A study does better.")

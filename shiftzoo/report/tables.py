@@ -76,6 +76,9 @@ def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
         "marked better or worse only if it holds after correcting for the number of comparisons."
     )
     caption += " Each domain has its own worst group." * (len(evidence.truths) > 1)
+    seeds = comparison.results.groupby(["test_domain", "algorithm"])["seed"].agg(frozenset)
+    uneven = bool((seeds.groupby("test_domain").nunique() > 1).any())
+    caption += " The methods' seeds differ, so a difference uses only runs that pair up with ERM's." * uneven
     caption += " With one seed there is no interval." * bool((comparison.summary["n_seeds"] == 1).any())
     caption += " A dash means that no setting completed in some domain." * bool(
         comparison.summary["value"].isna().any()

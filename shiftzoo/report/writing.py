@@ -48,7 +48,7 @@ def report(folder: Path, console: Console, output: Path | None = None, selection
         "charts": all_charts(comparison, evidence),
         "heat": _heat_map(comparison, evidence),
         "failures": TextTable(
-            "A setting with a failed run is never chosen.", list(comparison.failures.columns), failures
+            "In a study, a setting with a failed run is never chosen.", list(comparison.failures.columns), failures
         ),
         "samplers": TextTable(
             "How each method draws its batches.", ["method", "batches"], list(map(list, evidence.about.items()))

@@ -10,17 +10,20 @@ from shiftzoo.core.hparams import Choice, LogUniform
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.training.evaluation import decisions, score
+from shiftzoo.training.selection import blank_scores
 
 LINEAR, BOOSTING = BASELINES = ("linear model", "gradient boosting")
 MOST_CELLS = 200_000_000
 
 
-def objection_to(dataset: Dataset) -> str | None:
+def objection_to(dataset: Dataset, val_metric: str | None) -> str | None:
     train = dataset.splits["train"]
     if not dataset.preprocessing or dataset.preprocessing[0]["kind"] in ("image", "tokens"):
         return "The data is not a table."
     if len(train) * train.batch(torch.arange(1)).x.numel() > MOST_CELLS:
         return f"The table would have over {MOST_CELLS:,} cells in dense form."
+    if val_metric is not None and val_metric not in blank_scores(dataset):
+        return f"It has no {val_metric} to be chosen by."
     return None
 
 

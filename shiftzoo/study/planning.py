@@ -47,10 +47,16 @@ def plan(
     common = {name: value for name, value in settings.items() if name not in ("hparams", "unlabeled_split")}
 
     config = with_defaults(common)
-    dataset = load_dataset(config)
+    # The domains' names come from a first reading, with a split that cannot clash with what the user asked for.
+    replaced = "test_domains" in common or (config.val_domains and config.test_domains)
+    probe = with_defaults(common | {"test_domains": (common.get("test_domains") or [])[:1]}) if replaced else config
+    dataset = load_dataset(probe)
     every = dataset.fields[dataset.domain_fields[0]] if len(dataset.domain_fields) == 1 else []
-    domains = _held_out(config, settings, every)
-    datasets = {it: load_dataset(with_defaults(common | {"test_domains": [it]})) if it else dataset for it in domains}
+    in_turn = [domain for domain in every if domain not in _spelt(config.val_domains, every)]
+    domains = _spelt(settings["test_domains"], every) if "test_domains" in settings else _held_out(config, in_turn)
+    datasets = {it: load_dataset(with_defaults(common | {"test_domains": [it]})) for it in domains}
+    datasets = datasets or {WHOLE: load_dataset(config) if replaced else dataset}
+    domains, dataset = list(datasets), next(iter(datasets.values()))
     if "test" not in dataset.splits and domains == [WHOLE]:
         raise UserError("A comparison needs test rows, and these splits have none. Raise --test_share, or mark some.")
     settle_metrics(config, dataset)
@@ -76,7 +82,7 @@ def plan(
             it: why for it, why in ((earlier.left_out if earlier else {}) | left_out).items() if it not in methods
         },
         domains=domains,
-        all_domains=[domain for domain in every if domain not in (config.val_domains or ())],
+        all_domains=in_turn,
         fingerprints=fingerprints,
         plugins=plugins,
         n_trials=convert(_first(n_trials, earlier and earlier.n_trials, 5), int, "--n_trials", "[1, 10000]"),
@@ -105,8 +111,11 @@ def _first(*values: Any) -> Any:
 
 
 def _continued(earlier: Design, settings: Settings, folder: Path) -> Settings:
-    usual = Config().settings() | earlier.settings
-    if changed := [name for name, value in settings.items() if value != usual[name] and name not in _MAY_CHANGE]:
+    # Other defaults depend on the method or are searched, so to set one is a change, whatever the value.
+    usual = {"dataset": Config().dataset, "seed": Config().seed} | earlier.settings
+    if changed := [
+        name for name, value in settings.items() if (name, value) not in usual.items() and name not in _MAY_CHANGE
+    ]:
         raise UserError(
             f"The study in {folder} has other values of {listing(changed)}. Leave those flags out to continue or "
             "extend it, or choose another --log_dir."
@@ -120,17 +129,17 @@ def _continued(earlier: Design, settings: Settings, folder: Path) -> Settings:
     )
 
 
-def _held_out(config: Config, settings: Settings, every: list[str]) -> list[str]:
-    if "test_domains" in settings:
-        spelt = {name.lower(): name for name in every} | {name: name for name in every}
-        return list(dict.fromkeys(spelt.get(it) or spelt[it.lower()] for it in settings["test_domains"] or ())) or [
-            WHOLE
-        ]
+def _spelt(names: Sequence[str] | None, every: list[str]) -> list[str]:
+    """As the data spells them. An unknown name stays, for the splitting to refuse."""
+    known = {name.lower(): name for name in every} | {name: name for name in every}
+    return list(dict.fromkeys(known.get(it) or known.get(it.lower(), it) for it in names or ()))
+
+
+def _held_out(config: Config, in_turn: list[str]) -> list[str]:
     entry = find_dataset(config.dataset, config.target is not None)
     has_own_test = "test_domains" not in entry.accepts or entry.has_own_test
-    in_turn = [domain for domain in every if domain not in (config.val_domains or ())]
     if has_own_test or config.time or config.split_column or len(in_turn) < 3:
-        return [WHOLE]
+        return []
     if len(in_turn) > MOST_DOMAINS_IN_TURN:
         raise UserError(
             f"Holding out each of {len(in_turn):,} domains in turn would take very long. Name some with "
@@ -172,7 +181,7 @@ def _methods(
         raise UserError(f"No method of this comparison has the hyperparameter '{key}'. Check its spelling.")
     if settings.get("unlabeled_split") and not any("unlabeled_split" in method for method in methods.values()):
         raise UserError("No method of this comparison uses unlabeled rows. Leave out --unlabeled_split.")
-    if (reason := baselines.objection_to(dataset)) is None:
+    if (reason := baselines.objection_to(dataset, settings.get("val_metric"))) is None:
         methods |= {name: {} for name in baselines.BASELINES}
     elif dataset.preprocessing and dataset.preprocessing[0]["kind"] not in ("image", "tokens"):
         left_out |= dict.fromkeys(baselines.BASELINES, reason)

@@ -34,7 +34,7 @@ class Best:
 
 def settle_metrics(config: Config, dataset: Dataset) -> None:
     """Fill in which scores choose the epoch and drive the schedule, and which way each is better."""
-    scores = _blank_scores(dataset)
+    scores = blank_scores(dataset)
 
     def decreasing(name: str) -> bool:
         return lower_is_better(name) if name in scores else not name.startswith("acc")
@@ -61,7 +61,7 @@ def settle_metrics(config: Config, dataset: Dataset) -> None:
 
 def check_metrics(config: Config, dataset: Dataset, algorithm: GroupAlgorithm) -> None:
     """Refuse a score that the run will not log."""
-    scores, log = _blank_scores(dataset), algorithm.get_log()
+    scores, log = blank_scores(dataset), algorithm.get_log()
     for setting, split in (("val_metric", "val"), ("scheduler_metric_name", config.scheduler_metric_split)):
         columns = [name for name in (scores | log if split == "val" else scores) if not name.startswith("count")]
         if (name := getattr(config, setting)) not in (None, *columns):
@@ -69,6 +69,6 @@ def check_metrics(config: Config, dataset: Dataset, algorithm: GroupAlgorithm) -
             raise UserError(f"--{setting} '{name}' is not a column of the logs. {suggestion(name, overall)}")
 
 
-def _blank_scores(dataset: Dataset) -> dict[str, float]:
+def blank_scores(dataset: Dataset) -> dict[str, float]:
     val = dataset.splits["val"]
     return score(dataset, val, torch.zeros(len(val), dataset.n_outputs))
