@@ -10,7 +10,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.values import convert
 from shiftzoo.report.evidence import Evidence, Recommendation, Result, sampler_words
 from shiftzoo.study.baselines import BASELINES
-from shiftzoo.study.design import WHOLE, Design, Job, truth_path
+from shiftzoo.study.design import WHOLE, Design, Job, common_settings, truth_path
 from shiftzoo.study.driver import chooser_for
 from shiftzoo.study.planning import check_rule
 from shiftzoo.study.selection import RULES, Chooser
@@ -101,7 +101,7 @@ def _recommendation(chooser: Chooser) -> Recommendation | None:
         return None
     (method, trial), (overall, _) = max(ours, key=scores.__getitem__), max(scores, key=scores.__getitem__)
     drawn = outcome_of(chooser.folder, chooser.jobs_of(method, design.domains[0], trial, fresh=False)[0])["settings"]
-    settings = {name: value for name, value in design.settings.items() if name not in ("hparams", "unlabeled_split")}
+    settings = common_settings(design.settings)
     settings |= {name: value for name, value in (design.methods[method] | drawn).items() if value not in ([], {})}
     if design.domains != [WHOLE]:
         settings |= {"test_domains": [], "test_share": 0}

@@ -16,9 +16,13 @@ LINEAR, BOOSTING = BASELINES = ("linear model", "gradient boosting")
 MOST_CELLS = 200_000_000
 
 
+def is_table(dataset: Dataset) -> bool:
+    return bool(dataset.preprocessing) and dataset.preprocessing[0]["kind"] not in ("image", "tokens")
+
+
 def objection_to(dataset: Dataset, val_metric: str | None) -> str | None:
     train = dataset.splits["train"]
-    if not dataset.preprocessing or dataset.preprocessing[0]["kind"] in ("image", "tokens"):
+    if not is_table(dataset):
         return "The data is not a table."
     if len(train) * train.batch(torch.arange(1)).x.numel() > MOST_CELLS:
         return f"The table would have over {MOST_CELLS:,} cells in dense form."

@@ -88,6 +88,11 @@ class Design:
             raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore it.") from None
 
 
+def common_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without those that go only to the methods that can use them."""
+    return {name: value for name, value in settings.items() if name not in ("hparams", "unlabeled_split")}
+
+
 def truth_path(folder: Path, domain: str) -> Path:
     return folder / "test_labels" / f"{slug(domain or 'test')}.safetensors"
 

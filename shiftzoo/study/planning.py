@@ -16,7 +16,7 @@ from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.store import digest
 from shiftzoo.study import baselines
-from shiftzoo.study.design import FRESH, WHOLE, Design
+from shiftzoo.study.design import FRESH, WHOLE, Design, common_settings
 from shiftzoo.study.selection import RULES
 from shiftzoo.training.experiment import build_experiment
 from shiftzoo.training.selection import settle_metrics
@@ -44,7 +44,7 @@ def plan(
     earlier = Design.load(folder) if (folder / "study.json").exists() else None
     if earlier is not None:
         settings = _continued(earlier, settings, folder)
-    common = {name: value for name, value in settings.items() if name not in ("hparams", "unlabeled_split")}
+    common = common_settings(settings)
 
     config = with_defaults(common)
     # The domains' names come from a first reading, with a split that cannot clash with what the user asked for.
@@ -72,9 +72,7 @@ def plan(
             f"{path} has changed since the study began, so old and new runs would mix. Use another --log_dir."
         )
 
-    methods, left_out = _methods(
-        settings, [*(earlier.methods if earlier else ()), *names], domains[0], datasets[domains[0]]
-    )
+    methods, left_out = _methods(settings, [*(earlier.methods if earlier else ()), *names], domains[0], dataset)
     design = Design(
         settings=settings,
         methods=methods,
@@ -154,7 +152,7 @@ def _methods(
     everything = "all" in map(str.lower, asked)
     named = [name for name in asked if name.lower() != "all" and name not in baselines.BASELINES]
     optional = ["ReSample", *(algorithms() if everything else [] if named else _short_list(dataset))]
-    common = {name: value for name, value in settings.items() if name not in ("hparams", "unlabeled_split")}
+    common = common_settings(settings)
     common |= {"test_domains": [domain]} if domain else {}
     methods, left_out = {}, {}
     used: set[str] = set()
@@ -183,7 +181,7 @@ def _methods(
         raise UserError("No method of this comparison uses unlabeled rows. Leave out --unlabeled_split.")
     if (reason := baselines.objection_to(dataset, settings.get("val_metric"))) is None:
         methods |= {name: {} for name in baselines.BASELINES}
-    elif dataset.preprocessing and dataset.preprocessing[0]["kind"] not in ("image", "tokens"):
+    elif baselines.is_table(dataset):
         left_out |= dict.fromkeys(baselines.BASELINES, reason)
     return methods, left_out
 

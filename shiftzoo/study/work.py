@@ -15,7 +15,7 @@ from shiftzoo.core.randomness import derive, stream
 from shiftzoo.data.catalog import load_dataset
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.study import baselines
-from shiftzoo.study.design import FRESH, Design, Job
+from shiftzoo.study.design import FRESH, Design, Job, common_settings
 from shiftzoo.training.checkpoint import save_checkpoint
 from shiftzoo.training.console import Console
 from shiftzoo.training.context import steps_per_epoch
@@ -44,7 +44,7 @@ def execute(design: Design, folder: Path, job: Job, hardware: Settings) -> None:
     """Whatever goes wrong is recorded, and only an interruption is raised."""
     drawn: Settings = {}
     try:
-        common = {name: value for name, value in design.settings.items() if name not in ("hparams", "unlabeled_split")}
+        common = common_settings(design.settings)
         common |= {flag: [it] for flag, it in (("test_domains", job.domain), ("val_domains", job.val_domain)) if it}
         dataset, domain_column = _loaded(json.dumps(common), design.fingerprints[job.domain])
         if not job.val_domain and dataset.fingerprint() != design.fingerprints[job.domain]:
