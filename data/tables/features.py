@@ -45,6 +45,11 @@ def fit(column: Column, kind: str, train: Ints, match_case: bool) -> Fitted:
     return fitted | {"mean": mean, "std": std, "flag_missing": flag_missing, "cycles": cycles, "habit": column.habit}
 
 
+def is_tabular(fitted: Fitted) -> bool:
+    """Whether the column becomes numbers here, rather than going to an image or text model."""
+    return fitted["kind"] not in ("image", "tokens")
+
+
 def n_inputs(fitted: Fitted) -> int:
     if fitted["kind"] in ("number", "date"):
         return 1 + int(fitted["flag_missing"]) + 2 * len(fitted["cycles"])

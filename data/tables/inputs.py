@@ -71,7 +71,7 @@ def _alone(chosen: list[str], names: Sequence[str], kind: str) -> list[Fitted]:
 
 def read_inputs(config: Config, table: Table, columns: list[Fitted], new: bool = False) -> tuple[Tensor, Store | None]:
     """The inputs of every row, or positions in a store of them. `new` rows are ones that a trained model is given."""
-    if columns[0]["kind"] not in ("image", "tokens"):
+    if features.is_tabular(columns[0]):
         return features.encode(table, columns, report_unseen=new)
     cells = [Column(table, table.find(it["column"], "The model's inputs")) for it in columns]
     if columns[0]["kind"] == "tokens":

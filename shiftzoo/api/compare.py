@@ -1,7 +1,7 @@
 """`shiftzoo.compare`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,8 @@ def compare(
     n_seeds: int | None = None,
     selection: str | None = None,
     n_workers: int | None = None,
+    launcher: str = "local",
+    launcher_kwargs: Mapping[str, Any] | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Comparison:
@@ -44,7 +46,8 @@ def compare(
         it if isinstance(it, str) else it.name for it in ([algorithms] if isinstance(algorithms, str) else algorithms)
     ]
     console = Console(quiet)
-    return report(run_study(given, console, names, n_trials, n_seeds, selection, n_workers), console)
+    folder = run_study(given, console, names, n_trials, n_seeds, selection, n_workers, False, launcher, launcher_kwargs)
+    return report(folder, console)
 
 
 def _saved(frame: pd.DataFrame, folder: Path) -> Path:

@@ -4,6 +4,7 @@ from shiftzoo.cli.flags import add_setting_flags, parse_flags
 from shiftzoo.cli.parser import Parser
 from shiftzoo.cli.train import add_config_flag
 from shiftzoo.core.config import NOT_FOR_STUDIES, SETTINGS, checked
+from shiftzoo.core.values import pairs
 
 SELECTION_HELP = (
     "what chooses settings and epochs: val (the default), val_domain, leave_one_out, worst_group, worst_class or oracle"
@@ -28,8 +29,13 @@ def main(argv: list[str]) -> int:
     )
     own.add_argument("--selection", metavar="RULE", help=SELECTION_HELP)
     own.add_argument(
-        "--n_workers", type=int, metavar="N", help="processes; by default one for each GPU or core, and 0 for none"
+        "--n_workers", type=int, metavar="N", help="by default one for each GPU or core, or 8 Slurm jobs; 0 for none"
     )
+    own.add_argument(
+        "--launcher", default="local", metavar="local|ray|slurm", help="where the workers run (default: local)"
+    )
+    help = "for ray, address and gpus; for slurm, any option of sbatch, such as partition=gpu gres=gpu:1"
+    own.add_argument("--launcher_kwargs", nargs="*", action="extend", default=[], metavar="NAME=VALUE", help=help)
     own.add_argument("--dry_run", action="store_true", help="print the plan, and train nothing")
     add_config_flag(parser)
     add_setting_flags(parser, [name for name in SETTINGS if name not in NOT_FOR_STUDIES])
@@ -43,12 +49,18 @@ def main(argv: list[str]) -> int:
     from shiftzoo.training.console import Console
     from shiftzoo.training.settings import overlay, read_toml
 
-    options = [flags.pop(name) for name in ("algorithms", "n_trials", "n_seeds", "selection", "n_workers", "dry_run")]
+    options = {
+        name: flags.pop(name) for name in ("n_trials", "n_seeds", "selection", "n_workers", "dry_run", "launcher")
+    }
+    options |= {
+        "names": flags.pop("algorithms"),
+        "launcher_kwargs": pairs(flags.pop("launcher_kwargs"), "--launcher_kwargs"),
+    }
     file, console = flags.pop("config", None), Console()
     lower, upper = checked(read_toml(file), str(file)) if file else {}, checked(flags)
     hparams = lower.pop("hparams", {}) | upper.pop("hparams", {})  # of several methods, which overlay would refuse
     given = overlay(lower, upper) | {"hparams": hparams}
-    folder = run_study(given, console, *options)
-    if not options[-1]:
+    folder = run_study(given, console, **options)
+    if not options["dry_run"]:
         report(folder, console)
     return 0

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from shiftzoo.core.config import Config
 from shiftzoo.study.truth import Truth
+from shiftzoo.training.context import is_adaptation
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,20 @@ class Evidence:
     """Methods of which a chosen run failed, so that the rest flatter them."""
     about: dict[str, str] = field(default_factory=dict)
     """A few words on each method, such as its sampler."""
+    adapting: set[str] = field(default_factory=set)
+    """Methods that saw inputs from outside the training split."""
     notes: list[str] = field(default_factory=list)
     recommendation: Recommendation | None = None
     repeat: str = ""
+
+    def describe(self, method: str, settings: dict[str, Any]) -> None:
+        self.about[method] = sampler_words(settings)
+        if _adapts(settings):
+            self.adapting.add(method)
+
+
+def _adapts(settings: dict[str, Any]) -> bool:
+    return is_adaptation(Config(unlabeled_split=settings.get("unlabeled_split")))
 
 
 def sampler_words(settings: dict[str, Any]) -> str:
@@ -55,5 +68,4 @@ def sampler_words(settings: dict[str, Any]) -> str:
         words = "groups balanced"
     else:
         words = "rows alike"
-    adapts = settings.get("unlabeled_split") not in (None, "train", "train_unlabeled")
-    return words + f"; ADAPTATION, saw the {settings.get('unlabeled_split')} inputs" * adapts
+    return words + f"; ADAPTATION, saw the {settings.get('unlabeled_split')} inputs" * _adapts(settings)

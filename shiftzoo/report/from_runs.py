@@ -12,7 +12,7 @@ from shiftzoo.core.config import SETTINGS
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import from_csv_cell
 from shiftzoo.data.grouper import Grouper
-from shiftzoo.report.evidence import Evidence, Result, sampler_words
+from shiftzoo.report.evidence import Evidence, Result
 from shiftzoo.study.truth import Truth
 from shiftzoo.training.checkpoint import load_checkpoint
 from shiftzoo.training.files import read_json
@@ -70,7 +70,7 @@ def runs_evidence(folder: Path) -> Evidence:
             evidence.results.append(
                 Result(method, domain, seed, trial, summary["best_epoch"], predictions, curves[path])
             )
-            evidence.about[method] = sampler_words(config)
+            evidence.describe(method, config)
         evidence.val_metric = metric
     evidence.methods = sorted({method for method, _ in settings}, key=lambda method: (method != "ERM", method))
     evidence.notes.append("These runs were made one by one, so nothing ensures that the methods had equal budgets.")

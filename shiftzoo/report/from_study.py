@@ -8,7 +8,7 @@ import numpy as np
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.values import convert
-from shiftzoo.report.evidence import Evidence, Recommendation, Result, sampler_words
+from shiftzoo.report.evidence import Evidence, Recommendation, Result
 from shiftzoo.study.baselines import BASELINES
 from shiftzoo.study.design import WHOLE, Design, Job, common_settings, truth_path
 from shiftzoo.study.driver import chooser_for
@@ -78,8 +78,10 @@ def _add(evidence: Evidence, chooser: Chooser, method: str, domain: str) -> bool
         evidence.results.append(
             Result(method, domain, job.seed, job.trial, entry["epoch"], entry["test"].numpy(), curve)
         )
-        config = RunFolder(folder / job.path).stored_config()
-        evidence.about[method] = "scikit-learn" if config is None else sampler_words(config)
+        if (config := RunFolder(folder / job.path).stored_config()) is None:
+            evidence.about[method] = "scikit-learn"
+        else:
+            evidence.describe(method, config)
     return rerun
 
 

@@ -61,7 +61,7 @@ def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
             + " (group-balanced ERM)" * (method == "ReSample")
             + " (some runs failed)" * (method in evidence.unreliable)
         ]
-        cells[0] += " (adaptation)" * ("ADAPTATION" in evidence.about.get(method, ""))
+        cells[0] += " (adaptation)" * (method in evidence.adapting)
         for it in comparison.summary[comparison.summary["algorithm"] == method].to_dict("records"):
             gain = interval(it["difference"], it["difference_low"], it["difference_high"], signed=True)
             cells += [

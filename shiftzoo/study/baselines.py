@@ -9,6 +9,7 @@ import torch
 from shiftzoo.core.hparams import Choice, LogUniform
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.data.tables.features import is_tabular
 from shiftzoo.training.evaluation import decisions, score
 from shiftzoo.training.selection import blank_scores
 
@@ -17,7 +18,7 @@ MOST_CELLS = 200_000_000
 
 
 def is_table(dataset: Dataset) -> bool:
-    return bool(dataset.preprocessing) and dataset.preprocessing[0]["kind"] not in ("image", "tokens")
+    return bool(dataset.preprocessing) and is_tabular(dataset.preprocessing[0])
 
 
 def objection_to(dataset: Dataset, val_metric: str | None) -> str | None:

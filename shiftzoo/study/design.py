@@ -33,6 +33,10 @@ class Job:
         return Path("runs", slug(self.method), split, f"trial{self.trial}_seed{self.seed}")
 
 
+Task = tuple[Job, ...]
+"""What a worker is handed at once."""
+
+
 @dataclass(frozen=True)
 class Design:
     settings: dict[str, Any]

@@ -1,21 +1,24 @@
 """A study from start to end: the search, and then the winners again on fresh seeds."""
 
+import importlib.metadata
 import itertools
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from shiftzoo.algorithms.registry import PACKAGE, algorithms
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.study.design import WHOLE, Design, Job, truth_path
+from shiftzoo.study.launchers import InProcess, Launcher, choose_launcher
 from shiftzoo.study.planning import plan
 from shiftzoo.study.pool import Pool
 from shiftzoo.study.selection import RULES, Chooser
 from shiftzoo.study.truth import Truth
-from shiftzoo.study.work import FINAL, outcome_of
+from shiftzoo.study.work import unfinished
 from shiftzoo.training.console import Console
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.settings import Settings
@@ -32,17 +35,18 @@ def run_study(
     selection: str | None = None,
     n_workers: int | None = None,
     dry_run: bool = False,
+    launcher: str = "local",
+    launcher_kwargs: Mapping[str, Any] | None = None,
 ) -> Path:
     """Returns the study's folder."""
     folder = Path(given.get("log_dir") or "study").expanduser().absolute()
-    if n_workers is not None and n_workers < 0:
-        raise UserError("--n_workers must be 0 or more.")
     if not (folder / "study.json").exists() and any(path.suffix != ".partial" for path in folder.glob("[!.]*")):
         raise UserError(f"{folder} holds other files, which a study could overwrite. Choose another --log_dir.")
     settings = {name: value for name, value in given.items() if name != "log_dir"}
     with console.showing_warnings():
         design, datasets = plan(settings, names, n_trials, n_seeds, selection, folder)
-    search = _unfinished(folder, list(design.search()))
+    workers = _workers(design, launcher, launcher_kwargs or {}, n_workers)
+    search = unfinished(folder, list(design.search()))
     console.say(_description(design, len(search)))
     if dry_run:
         return folder
@@ -52,14 +56,14 @@ def run_study(
         for domain, dataset in datasets.items():
             Truth.of(dataset).save(truth_path(folder, domain))
         del datasets
-        with Pool(design, folder, 0 if _defined_here(design) else n_workers) as pool:
+        with Pool(design, folder, n_workers, workers) as pool:
             _run(pool, search, "Search", console)
             chooser = chooser_for(design, folder, design.selection)
             winners = ((*place, chooser.winner(*place)) for place in _places(design))
             reruns = [
                 job for method, domain, it in winners if it for job in chooser.jobs_of(method, domain, it.trial, True)
             ]
-            _run(pool, _unfinished(folder, reruns), "Winners on fresh seeds", console)
+            _run(pool, unfinished(folder, reruns), "Winners on fresh seeds", console)
     return folder
 
 
@@ -74,14 +78,24 @@ def _places(design: Design) -> list[tuple[str, str]]:
     return [(method, domain) for domain, method in itertools.product(design.domains, design.methods)]
 
 
-def _unfinished(folder: Path, jobs: list[Job]) -> list[Job]:
-    return [job for job in jobs if outcome_of(folder, job)["status"] not in FINAL]
+def _workers(design: Design, name: str, options: Mapping[str, Any], n_workers: int | None) -> Launcher:
+    device = design.settings.get("device", "auto")
+    launcher = choose_launcher(name, options, n_workers, device)
+    if not _defined_here(design):
+        return launcher
+    if not isinstance(launcher, InProcess):
+        raise UserError(
+            f"A class that only this process has cannot run on --launcher {name}. Put it in a file, for --plugin."
+        )
+    return InProcess(0, device, {})
 
 
 def _defined_here(design: Design) -> bool:
     """Whether a method is a class that only this process has, such as one from a notebook."""
     names = [name for it in design.methods.values() if it for name in (it["algorithm"], *it["combine"])]
-    return not all(algorithms()[name].__module__.startswith((PACKAGE, "shiftzoo_plugin_")) for name in names)
+    installed = [point.module for point in importlib.metadata.entry_points(group=PACKAGE)]
+    modules = [algorithms()[name].__module__ for name in names]
+    return not all(it.startswith((PACKAGE, "shiftzoo_plugin_")) or it in installed for it in modules)
 
 
 def _run(pool: Pool, jobs: list[Job], title: str, console: Console) -> None:

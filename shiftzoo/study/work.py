@@ -4,6 +4,7 @@ import functools
 import json
 import time
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from shiftzoo.core.randomness import derive, stream
 from shiftzoo.data.catalog import load_dataset
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.study import baselines
-from shiftzoo.study.design import FRESH, Design, Job, common_settings
+from shiftzoo.study.design import FRESH, Design, Job, Task, common_settings
 from shiftzoo.training.checkpoint import save_checkpoint
 from shiftzoo.training.console import Console
 from shiftzoo.training.context import steps_per_epoch
@@ -28,6 +29,8 @@ from shiftzoo.training.trainer import Interrupted
 FINAL = ("completed", "failed")
 """A run that failed would fail again. One that crashed is tried again by the next call."""
 CHECKPOINT_SECONDS = 60
+ONE_THREAD: Settings = {"n_threads": 1}
+"""For every worker, however many there are, since the number of threads can change a result."""
 
 
 def outcome_of(folder: Path, job: Job) -> dict[str, Any]:
@@ -35,9 +38,24 @@ def outcome_of(folder: Path, job: Job) -> dict[str, Any]:
     return read_json(path) if path.exists() else {"status": "missing", "reason": "It has not been run."}
 
 
+def unfinished(folder: Path, jobs: Iterable[Job]) -> list[Job]:
+    return [job for job in jobs if outcome_of(folder, job)["status"] not in FINAL]
+
+
+def saved_at(folder: Path, task: Task) -> int:
+    """When its checkpoint was written, or 0."""
+    path = RunFolder(folder / task[0].path).last
+    return path.stat().st_mtime_ns if path.exists() else 0
+
+
 def record(folder: Path, job: Job, status: str, **details: Any) -> None:
     (folder / job.path).mkdir(parents=True, exist_ok=True)
     write_json(folder / job.path / "outcome.json", {"status": status, **details})
+
+
+def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -> None:
+    for job in unfinished(folder, task):
+        execute(design, folder, job, hardware)
 
 
 def execute(design: Design, folder: Path, job: Job, hardware: Settings) -> None:

@@ -20,7 +20,7 @@ from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.images import Images
 from shiftzoo.data.samplers import batch_edges, stratified_share
-from shiftzoo.data.tables.features import n_inputs
+from shiftzoo.data.tables.features import is_tabular, n_inputs
 from shiftzoo.models.catalog import build_model
 from shiftzoo.models.networks import Model
 from shiftzoo.training.checkpoint import load_checkpoint, load_weights
@@ -108,7 +108,7 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
         )
         config.additional_train_transform = config.additional_train_transform or usual
     elif isinstance(example, Tensor) and example.ndim == 2:
-        encoded = [it for it in dataset.preprocessing if it["kind"] not in ("image", "tokens") and not dataset.frozen]
+        encoded = [it for it in dataset.preprocessing if is_tabular(it) and not dataset.frozen]
         widths = list(map(n_inputs, encoded)) or [1] * example.shape[1]
         views = TableViews(np.repeat(np.arange(len(widths)), widths))
 

@@ -13,7 +13,7 @@ from shiftzoo.core.scores import Floats, Ints
 from shiftzoo.core.trees import leaves
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.grouper import Grouper
-from shiftzoo.data.tables.features import n_inputs
+from shiftzoo.data.tables.features import is_tabular, n_inputs
 from shiftzoo.data.tokens import Tokens
 from shiftzoo.training.display import MOST_GROUPS_SHOWN, column_text, table
 
@@ -67,7 +67,7 @@ def _differences(dataset: Dataset) -> Iterator[list[str]]:
     varied = np.sort(np.argsort(-x.std(0), kind="stable")[:MOST_INPUTS])
     x, sizes = x[:, varied], np.bincount(g)
     x = (x - x.mean(0)) / x.std(0).clip(min=1e-9)
-    tabular = [it for it in dataset.preprocessing if it["kind"] not in ("image", "tokens")]
+    tabular = [it for it in dataset.preprocessing if is_tabular(it)]
     names = np.repeat([it["column"] for it in tabular], list(map(n_inputs, tabular)))[varied] if tabular else None
     largest: Ints = np.sort(np.argsort(-sizes, kind="stable")[:MOST_DOMAINS])
     for domain in (domain for domain in largest if LEAST_ROWS <= sizes[domain] <= len(g) - LEAST_ROWS):

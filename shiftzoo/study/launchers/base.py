@@ -1,0 +1,46 @@
+"""What a study asks of a launcher."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.study.design import Design, Task
+
+
+class Ending(enum.Enum):
+    DONE = enum.auto()
+    DIED = enum.auto()
+    """Its worker died while on it."""
+    RETURNED = enum.auto()
+    """Its worker ended before it began."""
+
+
+class Launcher(ABC):
+    """Workers write into the study's folder themselves, so all that comes back is how each task ended."""
+
+    design: Design
+    folder: Path
+
+    def __init__(self, n_workers: int | None, device: str, options: Mapping[str, Any]) -> None:
+        self.n_workers, self.device = n_workers, device
+
+    def open(self, design: Design, folder: Path) -> None:
+        self.design, self.folder = design, folder
+
+    @property
+    @abstractmethod
+    def on_gpus(self) -> bool: ...
+
+    @abstractmethod
+    def take(self, waiting: deque[Task]) -> None:
+        """Start on as many of the first tasks as there is room for."""
+
+    @abstractmethod
+    def wait(self) -> list[tuple[Task, Ending]]:
+        """Block until some task has ended."""
+
+    def close(self, failed: bool) -> None:  # noqa: B027
+        """Stop the workers."""

@@ -1,0 +1,84 @@
+"""Workers on this machine."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from typing import Any
+
+import loky
+import torch
+
+from shiftzoo.study.design import Task
+from shiftzoo.study.launchers.base import Ending, Launcher
+from shiftzoo.study.work import ONE_THREAD, execute_task
+
+
+class InProcess(Launcher):
+    """No workers at all."""
+
+    @property
+    def on_gpus(self) -> bool:
+        return self.device.casefold() != "cpu" and torch.cuda.device_count() > 0
+
+    def take(self, waiting: deque[Task]) -> None:
+        self._task = waiting.popleft()
+
+    def wait(self) -> list[tuple[Task, Ending]]:
+        execute_task(self.design, self.folder, self._task, ONE_THREAD)
+        return [(self._task, Ending.DONE)]
+
+
+class Processes(InProcess):
+    """Each worker is an executor of its own, so one that dies takes no other's task with it."""
+
+    def __init__(self, n_workers: int | None, device: str, options: Mapping[str, Any]) -> None:
+        super().__init__(n_workers, device, options)
+        self._n_gpus = torch.cuda.device_count() if device == "auto" else 0
+        self._idle = list(range(n_workers or self._n_gpus or loky.cpu_count()))
+        self._workers: dict[int, Any] = {}
+        self._running: dict[Future[None], tuple[int, Task]] = {}
+
+    def take(self, waiting: deque[Task]) -> None:
+        while waiting and self._idle:
+            slot, task = self._idle.pop(), waiting.popleft()
+            self._running[self._submit(slot, task)] = slot, task
+
+    def wait(self) -> list[tuple[Task, Ending]]:
+        ended = []
+        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+            slot, task = self._running.pop(future)
+            self._idle.append(slot)
+            try:
+                future.result()
+                ended.append((task, Ending.DONE))
+            except (BrokenExecutor, KeyboardInterrupt, SystemExit):
+                self._workers.pop(slot).shutdown(kill_workers=True)
+                ended.append((task, Ending.DIED))
+        return ended
+
+    def close(self, failed: bool) -> None:
+        for worker in self._workers.values():
+            worker.shutdown(kill_workers=failed)
+
+    def _submit(self, slot: int, task: Task) -> Future[None]:
+        if slot not in self._workers:
+            self._workers[slot] = loky.ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),))
+        hardware = ONE_THREAD | ({"device": f"cuda:{slot % self._n_gpus}"} if self._n_gpus else {})
+        try:
+            future: Future[None] = self._workers[slot].submit(execute_task, self.design, self.folder, task, hardware)
+        except BrokenExecutor as error:  # it died while idle
+            future = Future()
+            future.set_exception(error)
+        return future
+
+
+def _end_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
