@@ -69,6 +69,11 @@ def test_a_study_reports_its_winners_fresh_runs(patients, command, capsys):
     ]
     assert len({(it["seed"], it["lr"], it["weight_decay"], it["n_epochs"], it["data_fingerprint"]) for it in same}) == 1
 
+    page = Path("study/report.html").read_text()
+    ill = [np.mean([row["ill"] == "yes" for row in patient_rows() if row["site"] == site]) for site in "CD"]
+    assert f"commonest class would average {100 * np.mean([max(it, 1 - it) for it in ill]):.1f}%" in page
+    assert "tested on C (60 rows), D (60 rows), each in turn" in page
+
     (advice,) = [line for line in printed.splitlines() if line.startswith("shiftzoo train")]
     assert main(shlex.split(advice)[1:]) == 0
     assert len(read_rows("logs/train_pred.csv")) + len(read_rows("logs/val_pred.csv")) == 240
@@ -272,6 +277,10 @@ def test_a_report_of_runs_made_one_by_one(patients, train, command):
     Path("mine/results.csv").write_text("precious")
     assert "would replace" in command("report runs --output mine", status=2)
     assert Path("mine/results.csv").read_text() == "precious"
+    written = (predictions := Path("runs/ERM_0.02_0/test_pred.csv")).read_text()
+    for edited in (written.replace(",", ";"), "\n".join(written.splitlines()[:-1])):
+        predictions.write_text(edited)
+        assert "not as the run wrote it" in command("report runs", status=2)
 
 
 def test_a_domainbed_sweep_gives_domainbeds_means(real_data, capsys):
@@ -301,3 +310,6 @@ def test_domainbeds_three_rules_on_a_sweep_written_here(command):
         steps.to_json(folder / "results.jsonl", orient="records", lines=True)
     command("report sweep")
     assert [float(row["value"]) for row in read_rows("sweep/results.csv")] == [0.1, 0.2, 0.3]
+    log = Path("sweep/[0]/results.jsonl")
+    log.write_text(log.read_text().replace('"trial_seed":0', '"trial_seed":"0"', 1))
+    assert "line 1, is not a record" in command("report sweep", status=2)

@@ -184,7 +184,7 @@ def test_a_run_that_diverges_fails_and_says_when_and_why(flags, why, patients, c
 def test_eval_only_reproduces_scores_and_changes_nothing(patients, train, refused):
     summary = train(f"{patients} --n_epochs 4 --save_step 2 --model_kwargs batch_norm=true")
     before = {path: path.read_bytes() for path in Path("run").iterdir()}
-    train("--eval_only")
+    train("--eval_only --device cpu")
     assert read_json("run/eval_only_best/summary.json")["splits"] == summary["splits"]
     train(f"{patients} --eval_only --eval_epoch 1 --eval_splits test")
     assert read_rows("run/eval_only_epoch_1/test_eval.csv") == read_rows("run/test_eval.csv")[1:2]

@@ -140,10 +140,10 @@ def test_a_table_of_paths_gives_what_the_folder_gives(train, refused):
 def test_a_timm_network_with_frozen_batchnorm(train, command):
     write_images(per_class=6)
     flags = "--model test_resnet --target_resolution 32 --model_kwargs pretrained=false freeze_batch_norm=true"
-    train(f"{PICTURES} {flags} --algorithm deepCORAL --n_epochs 1")
+    train(f"{PICTURES} {flags} --algorithm deepCORAL --n_epochs 1 --device cpu")
     assert {value.item() for key, value in last_weights("run").items() if key.endswith("batches_tracked")} == {0}
     assert read_json("run/config.json")["lr"] == 5e-5
-    command("predict run pictures/night --output new.csv")
+    command("predict run pictures/night --output new.csv --device cpu")
     assert_same_predictions("new.csv")
 
 

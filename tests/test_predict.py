@@ -112,14 +112,14 @@ class Adjusted(ERM):
     Path("mine.py").write_text(source)
     train(f"{patients} --plugin mine.py --algorithm Adjusted --n_epochs 1")
     write_patients("new.csv", HELD_OUT)
-    command("predict run new.csv")
+    command("predict run new.csv --device cpu")
     assert_same_predictions("predictions.csv")
 
     from shiftzoo.algorithms.registry import _import_plugin
 
     Path("mine.py").write_text(source.replace("/ 10", "/ 1000"))
     _import_plugin.cache_clear()
-    assert "no longer gives" in command("predict run new.csv --overwrite", status=2)
+    assert "no longer gives" in command("predict run new.csv --overwrite --device cpu", status=2)
 
 
 def inputs_of_test_rows():

@@ -64,7 +64,9 @@ def _trade_off(summary: pd.DataFrame, scale: int, unit: str) -> str:
     axes = figure.subplots()
     for i, (method, part) in enumerate(summary.dropna(subset="value").groupby("algorithm", sort=False)):
         average, worst = scale * part["value"]
-        axes.scatter(average, worst, s=60, marker="osD^v<>P"[i % 8], label=method)
+        (left, bottom), (right, top) = scale * part["low"], scale * part["high"]
+        axes.plot([left, right, np.nan, average, average], [worst, worst, np.nan, bottom, top], f"C{i}", alpha=0.35)
+        axes.scatter(average, worst, s=60, c=f"C{i}", marker="osD^v<>P"[i % 8], label=method, zorder=3)
     axes.set(xlabel=f"average {unit}", ylabel=f"worst group's {unit}")
     figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(summary) // 36)
     return _url(figure)
@@ -89,13 +91,15 @@ def _sensitivity(trials: pd.DataFrame, metric: str) -> Iterator[tuple[str, str]]
         means = numeric.assign(score=part["score"]).groupby(part["trial"]).mean()
         if not (varied := [name for name in numeric if means[name].nunique() > 1][:5]):
             continue
-        figure = Figure((min(9.5, 0.7 + 2.2 * len(varied)), 2.1), layout="constrained")
-        panels = figure.subplots(1, len(varied), sharey=True, squeeze=False)[0]
+        figure = Figure((width := min(9.5, 0.9 + 2.2 * len(varied)), 2.1))
+        margins = {"left": 0.85 / width, "right": 1 - 0.1 / width, "bottom": 0.24, "top": 0.95, "wspace": 0.12}
+        panels = figure.subplots(1, len(varied), sharey=True, squeeze=False, gridspec_kw=margins)[0]
         for axes, name in zip(panels, varied, strict=True):
             values = means[name]
             spans_decades = values.min() >= 0 and values.max() > 20 * values[values > 0].min()
             shown = np.log10(values.clip(lower=values[values > 0].min() / 10)) if spans_decades else values
             axes.scatter(shown, means["score"], s=18, color=_COLOURS["better"])
+            axes.locator_params(nbins=4)
             axes.set_xlabel(f"log10 {name}" if spans_decades else str(name))
         panels[0].set_ylabel(metric)
         yield str(method), _url(figure)

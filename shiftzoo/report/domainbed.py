@@ -33,15 +33,13 @@ def sweep_results(folder: Path) -> pd.DataFrame:
     for path in sorted(folder.glob("*/results.jsonl")):
         if not (path.parent / "done").exists():
             warn(f"The run in {path.parent} is not done, so only its steps so far count.")
-        for line, text in enumerate(path.read_bytes().splitlines(), start=1):
-            try:
-                args = (record := json.loads(text))["args"] if text.strip() else {"test_envs": []}
-                for domain in args["test_envs"]:
-                    groups[args["dataset"], args["algorithm"], domain, args["trial_seed"]][args["hparams_seed"]].append(
-                        record
-                    )
-            except (ValueError, KeyError, TypeError):
-                raise UserError(f"{path}, line {line}, is not a record of DomainBed's. Mend or remove it.") from None
+        if not (records := _records(path)):
+            warn(f"{path} is empty, so that run is left out.")
+        for record in records:
+            args = record["args"]
+            for domain in args["test_envs"]:
+                key = args["dataset"], args["algorithm"], domain, args["trial_seed"]
+                groups[key][args["hparams_seed"]].append(record)
     rows = []
     for title, rule in RULES.items():
         for (dataset, algorithm, domain, seed), draws in sorted(groups.items()):
@@ -52,6 +50,27 @@ def sweep_results(folder: Path) -> pd.DataFrame:
     if not rows:
         raise UserError(f"The sweep in {folder} has no run that holds out exactly one domain. Let some finish.")
     return pd.DataFrame(rows, columns=["algorithm", "test_domain", "seed", "metric", "value", "selection", "dataset"])
+
+
+def _records(path: Path) -> list[Record]:
+    records = []
+    for line, text in enumerate(path.read_bytes().splitlines(), start=1):
+        if not text.strip():
+            continue
+        try:
+            args = (record := json.loads(text))["args"]
+            envs = [*args["test_envs"], *_others(record, -1)]
+            kinds: dict[Any, list[Any]] = {
+                str: [args["dataset"], args["algorithm"]],
+                int: [args["trial_seed"], args["hparams_seed"], *envs],
+                int | float: [record["step"], *(record[f"env{i}_{part}_acc"] for i in envs for part in ("in", "out"))],
+            }
+            if not all(isinstance(value, kind) for kind, values in kinds.items() for value in values):
+                raise TypeError
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{path}, line {line}, is not a record of DomainBed's. Mend or remove it.") from None
+        records.append(record)
+    return records
 
 
 def _others(record: Record, domain: int) -> list[int]:

@@ -27,6 +27,8 @@ class Recommendation:
     method: str
     sentence: str
     command: str
+    plain_command: str = ""
+    """That of ERM, where the test rows do not set the two apart."""
 
 
 @dataclass
@@ -67,5 +69,5 @@ def sampler_words(settings: dict[str, Any]) -> str:
     elif settings.get("uniform_over_groups") or settings.get("subsample_groups"):
         words = "groups balanced"
     else:
-        words = "rows alike"
+        words = "all rows equally often"
     return words + f"; ADAPTATION, saw the {settings.get('unlabeled_split')} inputs" * _adapts(settings)

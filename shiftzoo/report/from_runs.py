@@ -90,12 +90,17 @@ def _best(curve: list[tuple[int, float]], summary: dict[str, Any], metric: str) 
 
 def _read(path: Path) -> tuple[Truth, Any]:
     schema = load_checkpoint(RunFolder(path).schema)
-    frame = pd.read_csv(path / "test_pred.csv", dtype=str, keep_default_na=False)
     classes = None if schema["target"] else {name: i for i, name in enumerate(schema["fields"]["y"])}
-    y, predictions = (
-        np.array([float(it) if classes is None else classes[from_csv_cell(it)] for it in frame[name]])
-        for name in ("label", "prediction")
-    )
-    present, g = np.unique(frame["group"].astype(int), return_inverse=True)
+    try:
+        frame = pd.read_csv(path / "test_pred.csv", dtype=str, keep_default_na=False)
+        y, predictions = (
+            np.array([float(it) if classes is None else classes[from_csv_cell(it)] for it in frame[name]])
+            for name in ("label", "prediction")
+        )
+        present, g = np.unique(frame["group"].astype(int), return_inverse=True)
+    except (ValueError, KeyError):
+        y = np.empty(0)
+    if len(y) != int(schema["splits"]["test"][1].sum()):
+        raise UserError(f"{path / 'test_pred.csv'} is not as the run wrote it. Restore it, or move that run away.")
     names = list(map(Grouper(schema["fields"], schema["cell_fields"]).group_str, present.tolist()))
     return Truth(y, g[None], names, np.arange(len(y))), predictions

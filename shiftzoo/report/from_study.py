@@ -102,15 +102,23 @@ def _recommendation(chooser: Chooser) -> Recommendation | None:
     if not (ours := [key for key in scores if key[0] not in BASELINES]):
         return None
     (method, trial), (overall, _) = max(ours, key=scores.__getitem__), max(scores, key=scores.__getitem__)
+    sentence = f"By validation scores alone, the model to train is {method}."
+    sentence += f" scikit-learn's {overall} scored higher still." * (overall != method)
+    plain = max((key for key in ours if key[0] == "ERM" != method), key=scores.__getitem__, default=None)
+    return Recommendation(
+        method, sentence, _training_command(chooser, method, trial), _training_command(chooser, *plain) if plain else ""
+    )
+
+
+def _training_command(chooser: Chooser, method: str, trial: int) -> str:
+    design = chooser.design
     drawn = outcome_of(chooser.folder, chooser.jobs_of(method, design.domains[0], trial, fresh=False)[0])["settings"]
     settings = common_settings(design.settings)
     settings |= {name: value for name, value in (design.methods[method] | drawn).items() if value not in ([], {})}
     if design.domains != [WHOLE]:
         settings |= {"test_domains": [], "test_share": 0}
     settings |= {"val_metric": chooser.metric} if chooser.metric != design.val_metric else {}
-    sentence = f"By validation scores alone, the model to train is {method}."
-    sentence += f" scikit-learn's {overall} scored higher still." * (overall != method)
-    return Recommendation(method, sentence, _command("train", settings))
+    return _command("train", settings)
 
 
 def _command(name: str, settings: dict[str, Any]) -> str:

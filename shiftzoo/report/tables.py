@@ -23,11 +23,8 @@ class TextTable:
     rows: list[list[str]]
 
     def markdown(self) -> str:
-        def escaped(text: str) -> str:
-            return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", _one_line(text))
-
-        head, *body = ("| " + " | ".join(map(escaped, row)) + " |" for row in (self.header, *self.rows))
-        return "\n".join([escaped(self.caption), "", head, "|---" * len(self.header) + "|", *body, ""])
+        head, *body = ("| " + " | ".join(map(_markdown, row)) + " |" for row in (self.header, *self.rows))
+        return "\n".join([markdown_line(self.caption), head, "|---" * len(self.header) + "|", *body, ""])
 
     def latex(self) -> str:
         def escaped(text: str) -> str:
@@ -107,6 +104,14 @@ def sweep_tables(results: pd.DataFrame) -> list[TextTable]:
 def as_csv(frame: pd.DataFrame) -> bytes:
     rows = [tuple(frame.columns), *frame.itertuples(index=False, name=None)]
     return csv_bytes([csv_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def markdown_line(text: str) -> str:
+    return re.sub(r"^[#+=-]", r"\\\g<0>", _markdown(text).lstrip()) + "\n"
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", _one_line(text))
 
 
 def _one_line(text: str) -> str:

@@ -16,7 +16,8 @@ from shiftzoo.report.domainbed import sweep_results
 from shiftzoo.report.evidence import Evidence
 from shiftzoo.report.from_runs import runs_evidence
 from shiftzoo.report.from_study import study_evidence
-from shiftzoo.report.tables import TextTable, as_csv, main_table, number, sweep_tables
+from shiftzoo.report.reading import cautions, methods_table, what_was_tested
+from shiftzoo.report.tables import TextTable, as_csv, main_table, markdown_line, number, sweep_tables
 from shiftzoo.training.console import Console
 from shiftzoo.training.display import table
 from shiftzoo.training.files import write_atomically
@@ -39,6 +40,8 @@ def report(folder: Path, console: Console, output: Path | None = None, selection
     winners = {REFERENCE, *comparison.summary[comparison.summary["finding"] == "better"]["algorithm"]}
     if (advice := evidence.recommendation) and advice.method not in winners:
         advice.sentence += " The test rows do not show it to be better than ERM, so plain ERM is a fair choice too."
+    elif advice:
+        advice.plain_command = ""
     failures = [[str(value) for value in failure.values()] for failure in evidence.failures]
     page = {
         "title": evidence.title,
@@ -50,9 +53,9 @@ def report(folder: Path, console: Console, output: Path | None = None, selection
         "failures": TextTable(
             "In a study, a setting with a failed run is never chosen.", list(comparison.failures.columns), failures
         ),
-        "samplers": TextTable(
-            "How each method draws its batches.", ["method", "batches"], list(map(list, evidence.about.items()))
-        ),
+        "methods": methods_table(evidence),
+        "tested": what_was_tested(evidence),
+        "cautions": cautions(comparison, evidence),
     }
     closing = [
         *evidence.notes,
@@ -73,9 +76,10 @@ def _write(
     closing: list[str] | None = None,
 ) -> None:
     template = resources.files("shiftzoo.report").joinpath("report.html.jinja").read_text("utf-8")
+    opening = [f"{page['title']}: {page['verdict']}", page["tested"]] if "verdict" in page else []
     texts = {
         "report.html": jinja2.Environment(autoescape=True).from_string(template).render(tables=tables, **page),
-        "results.md": "\n".join(it.markdown() for it in tables),
+        "results.md": "\n".join([*map(markdown_line, opening), *(it.markdown() for it in tables)]),
         "results.tex": "\n".join(it.latex() for it in tables),
     }
     files = {name: text.encode(errors="replace") for name, text in texts.items()}

@@ -87,7 +87,10 @@ class Design:
         contents = read_json(path := folder / "study.json")
         check_format(contents.pop("format", None), path)
         try:
-            return cls(**contents)
+            design = cls(**contents)
+            if not isinstance(design.n_trials, int) or not isinstance(design.n_seeds, int):
+                raise TypeError
+            return design
         except TypeError:
             raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore it.") from None
 

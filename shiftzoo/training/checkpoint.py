@@ -28,7 +28,7 @@ class DamagedCheckpoint(UserError):
 
 def check_format(version: Any, path: Path) -> None:
     if version != FORMAT:
-        raise UserError(f"{path} has format {version}, and this shiftzoo reads format {FORMAT}. Upgrade shiftzoo.")
+        raise UserError(f"{path} has format {version!r}, and this shiftzoo reads format {FORMAT}. Upgrade shiftzoo.")
 
 
 def save_checkpoint(path: Path, state: Mapping[str, Any], keep_old_as: Path | None = None) -> None:

@@ -1,0 +1,68 @@
+"""Sentences that help a newcomer to read a comparison."""
+
+import numpy as np
+
+from shiftzoo.algorithms.description import describe
+from shiftzoo.algorithms.registry import algorithms
+from shiftzoo.core.errors import listing
+from shiftzoo.report.analysis import REFERENCE, Comparison
+from shiftzoo.report.evidence import Evidence
+from shiftzoo.report.tables import TextTable, number
+from shiftzoo.study.baselines import BASELINES
+
+
+def what_was_tested(evidence: Evidence) -> str:
+    sizes = {domain: f"{len(truth.y):,} rows" for domain, truth in evidence.truths.items()}
+    if not any(sizes):
+        return f"Every model was tested on the same {sizes['']}, which it had not trained on."
+    names = listing(f"{domain or 'the test split'} ({size})" for domain, size in sizes.items())
+    return (
+        "A domain is where rows come from, such as a hospital or a year. The models were trained on the other domains "
+        f"and tested on {names}{', each in turn' * (len(sizes) > 1)}."
+    )
+
+
+def cautions(comparison: Comparison, evidence: Evidence) -> list[str]:
+    """What the main table alone could hide."""
+    summary, classifies = comparison.summary, next(iter(evidence.truths.values())).classifies
+    said = []
+    others = summary[(summary["algorithm"] != REFERENCE) & summary["p"].notna()]
+    if len(others) and not (others["finding"] == "better").any():
+        hopes = others["difference_high"] if classifies else -others["difference_low"]
+        average, worst = (max(part.max(), 0) for _, part in hopes.groupby(others["metric"]))
+        unit = " points" if classifies else " in MSE"
+        said.append(
+            f"That does not make the methods equal: the intervals leave room for gains of up to "
+            f"{number(average, classifies)}{unit} on average and {number(worst, classifies)} in the worst group. "
+            "More seeds or more test rows would narrow them."
+        )
+    results = comparison.results
+    own = results[(results["algorithm"] == REFERENCE) & results["metric"].isin(["acc", "mse"])]
+    if len(own):
+        means = own.groupby(["test_domain", "group"])["value"].mean()
+        place = int(means.argmin() if classifies else means.argmax())
+        (domain, name), score = means.index[place], number(means.iloc[place], classifies) + "%" * classifies
+        truth = evidence.truths[domain]
+        size = int((truth.groups == truth.group_names.index(name)).sum())
+        said.append(
+            "A group is a part of the test rows that is scored on its own, and y is the label. ERM does worst on the "
+            f"group ({name}), of {size:,} rows, where it scores {score}."
+        )
+    if classifies:
+        share = np.mean([np.bincount(truth.y).max() / len(truth.y) for truth in evidence.truths.values()])
+        said.append(
+            f"For scale, always answering the test rows' commonest class would average {number(float(share), True)}%."
+        )
+    return said
+
+
+def methods_table(evidence: Evidence) -> TextTable:
+    known = algorithms()
+
+    def summary(method: str) -> str:
+        if method in BASELINES:
+            return "A standard model from scikit-learn, in place of the network."
+        return " ".join(describe(known[name])["summary"] for name in method.split("+") if name in known)
+
+    rows = [[method, summary(method), evidence.about.get(method, "")] for method in evidence.methods]
+    return TextTable("What each method does, and how it draws its batches.", ["method", "idea", "batches"], rows)

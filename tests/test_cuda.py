@@ -1,0 +1,60 @@
+"""What a GPU does, against the CPU. These skip where there is none."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from helpers import BUILT_IN, assert_same_predictions, assert_same_run, read_json, read_rows, write_patients
+from shiftzoo.conformance.bench import SHORT, Bench, blobs
+from shiftzoo.core.randomness import seeded
+from shiftzoo.training.console import Console
+from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.trainer import Trainer
+
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
+    pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning"),
+]
+NOISY = "--device cuda --model_kwargs dropout=0.2 batch_norm=true"
+
+
+@pytest.fixture
+def cpu_noise(monkeypatch):
+    """A GPU's generator gives other numbers from the same seed."""
+    fill, drop = torch.Tensor.uniform_, F.dropout
+    monkeypatch.setattr(torch.Tensor, "uniform_", lambda x, *a, **k: x.copy_(fill(x.detach().cpu(), *a, **k)))
+    monkeypatch.setattr(F, "dropout", lambda x, *a, **k: drop(x.cpu(), *a, **k).to(x.device))
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_algorithm_trains_to_the_cpus_weights(name, float64, cpu_noise, tmp_path):
+    states = []
+    for device in ("cpu", "cuda"):
+        experiment = Bench({"algorithm": name}).experiment(SHORT, {"device": device}, dataset=blobs())
+        with seeded(0, experiment.algorithm.device):
+            Trainer(experiment, RunFolder(tmp_path), Console(quiet=True)).train()
+        states.append(experiment.algorithm.model.state_dict())
+    assert all(value.is_cuda for value in states[1].values())
+    torch.testing.assert_close(*states, check_device=False, atol=1e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("flags", ["--algorithm groupDRO", "--algorithm deepCORAL", "--algorithm DANN"])
+def test_a_run_repeats_resumes_and_predicts(flags, patients, train, command):
+    flags = f"{patients} {NOISY} {flags}"
+    train(f"{flags} --n_epochs 3", "unbroken")
+    train(f"{flags} --n_epochs 2")
+    train("--resume --n_epochs 3")
+    assert_same_run("run", "unbroken")
+    write_patients("new.csv", [row for row in read_rows("patients.csv") if row["site"] == "D"])
+    command("predict run new.csv --device cpu")
+    assert_same_predictions("predictions.csv", atol=1e-4)
+
+
+def test_a_studys_workers_use_the_gpu_and_repeat(patients, command):
+    study = f"compare {patients.removesuffix(' --device cpu')} --algorithms IRM --n_trials 2 --n_seeds 2 --n_epochs 3"
+    command(study)
+    command(f"{study} --n_workers 2 --log_dir again")
+    assert {read_json(path)["device"] for path in Path("study").rglob("config.json")} == {"cuda:0"}
+    assert Path("study/results.csv").read_bytes() == Path("again/results.csv").read_bytes()
