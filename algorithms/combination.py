@@ -43,11 +43,12 @@ def flat_hparams(recipe: Recipe, algorithm: str) -> dict[str, Any]:
 def _outermost_first(main: type[Any], settings: Mapping[str, Any]) -> list[type[Any]]:
     wrappers = [main] if layer_of(main) else []
     inferring = [name for name in [settings.get("infer_groups")] if name]
-    for flag, names, allowed in (
-        ("--combine", settings.get("combine", []), combinable()),
-        ("--infer_groups", inferring, combinable(Layer.GROUPS)),
+    for flag, names, layers in (
+        ("--combine", settings.get("combine", []), ()),
+        ("--infer_groups", inferring, (Layer.GROUPS,)),
     ):
         for name in names:
+            allowed = combinable(*layers)
             if name not in algorithms() or algorithms().name_of(name) not in allowed:
                 raise UserError(f"{flag} cannot take '{name}'. {suggestion(name, allowed)}")
             wrappers.append(algorithms()[name])

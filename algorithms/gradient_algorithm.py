@@ -19,7 +19,8 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.groups import group_mean
 from shiftzoo.core.trees import concatenate
 from shiftzoo.data.batch import Batch
-from shiftzoo.optim.stepper import Stepper
+from shiftzoo.optim.loss_scale import LossScale
+from shiftzoo.optim.stepper import NOT_FINITE, Stepper
 
 
 @dataclass
@@ -48,6 +49,9 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
         super().__init__(*args, **kwargs)
         if not self.accumulates and self.config.gradient_accumulation_steps > 1:
             raise UserError(f"{self.name} takes several steps on a batch, so leave out --gradient_accumulation_steps.")
+        self._loss_scale = LossScale() if self.config.precision == "fp16" else None
+        if self._loss_scale and not self._scales_loss():
+            raise UserError(f"{self.name} takes its own gradients, which fp16 would lose. Use --precision bf16.")
         self.draws = Draws(self.config.seed, self.device)
         self._frozen: list[nn.Module] = []
 
@@ -200,8 +204,18 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.t)
 
-    def set_extra_state(self, state: Tensor) -> None:
+    def set_extra_state(self, state: Tensor | int) -> None:
         self._step.t = int(state)
+
+    def training_state(self) -> dict[str, Any]:
+        return super().training_state() | ({"loss_scale": vars(self._loss_scale)} if self._loss_scale else {})
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        super().load_training_state(state)
+        self._loss_scale = self._loss_scale and LossScale(**state["loss_scale"])
+
+    def _scales_loss(self) -> bool:
+        return False
 
     @property
     def _steps_repeatedly(self) -> bool:
@@ -215,6 +229,8 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
 
     def _close_step(self) -> None:
         step, skips = self._step, self.skips
+        if self._loss_scale:
+            self._loss_scale.update(overflowed=step.fault == NOT_FINITE)
         if step.fault is None:
             step.t += 1
             skips.in_a_row = 0

@@ -49,7 +49,7 @@ class GroupAlgorithm(nn.Module):
     stopping_losses: Sequence[str] = ()
     """The columns that add up to `stopping_loss`, for `--val_metric`. An adversary's loss is not among them."""
     stackable: ClassVar[bool | None]
-    """Whether `process_batch` and `objective` are the whole method and run under `vmap`. It is not inherited."""
+    """True promises that it can be stacked, False forbids that, and otherwise it is tried. It is not inherited."""
     depends_on_length: ClassVar[bool] = False
     """Whether a longer run would have gone differently from the start."""
 
@@ -159,12 +159,16 @@ class GroupAlgorithm(nn.Module):
 
     def get_log(self) -> dict[str, float]:
         """Per-group and overall means since the log was last reset."""
-        row = self.log.row(self.logged_fields)
-        if unknown := [name for name in self.stopping_losses if name not in row]:
+        return self.get_logs()[0]
+
+    def get_logs(self) -> list[dict[str, float]]:
+        """The same for each of the stacked runs that it stands for."""
+        rows = self.log.rows(self.logged_fields)
+        if unknown := [name for name in self.stopping_losses if name not in rows[0]]:
             raise UserError(f"{self.name} has '{unknown[0]}' in stopping_losses. Add it to logged_fields too.")
-        if self.stopping_losses:
+        for row in rows if self.stopping_losses else ():
             row["stopping_loss"] = sum(row[name] for name in self.stopping_losses)
-        return row
+        return rows
 
     def reset_log(self) -> None:
         self.log.batches.clear()

@@ -1,16 +1,18 @@
 """The rows of `{split}_algo.csv`. A step only sets its outputs aside; the arithmetic waits until a row is due."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.groups import group_mean
 from shiftzoo.core.metrics import Metric
-from shiftzoo.core.trees import concatenate, tree_map
+from shiftzoo.core.scores import Floats, by_run, means_by
+from shiftzoo.core.trees import tree_map
 
 PER_GROUP = "group_"
 """A logged field whose name starts with this holds a value for each group."""
@@ -22,6 +24,8 @@ class GroupLog:
         self.batches: list[dict[str, Any]] = []
         self.muted = False
         """Set where a wrapper keeps the log instead."""
+        self.n_runs: int | None = None
+        """Set where every tensor has a first axis of stacked runs."""
 
     def append(self, results: Mapping[str, Any], fields: Sequence[str]) -> None:
         if self.muted:
@@ -49,40 +53,55 @@ class GroupLog:
 
     def row(self, fields: Sequence[str]) -> dict[str, float]:
         """Means over the rows set aside. A group with no rows, or a field that no batch reported, is NaN."""
-        row = dict.fromkeys(self.columns(fields), math.nan)
+        return self.rows(fields)[0]
+
+    def rows(self, fields: Sequence[str]) -> list[dict[str, float]]:
+        """One for each run."""
+        n_runs, axis = self.n_runs or 1, int(self.n_runs is not None)
+        columns = dict.fromkeys(self.columns(fields), np.full(n_runs, math.nan))
         if not self.batches:
-            return row
-        g, y_true, y_pred = (concatenate([batch[key] for batch in self.batches]) for key in ("g", "y_true", "y_pred"))
+            return by_run(columns)
+
+        def joined(*parts: Tensor) -> Tensor:
+            return (torch.cat(parts, axis) if len(parts) > 1 else parts[0]).flatten(0, axis)
+
+        g, y_true, y_pred = (tree_map(joined, *(it[key] for it in self.batches)) for key in ("g", "y_true", "y_pred"))
+        g = g.cpu().numpy().reshape(n_runs, -1)
         for metric in self.metrics:
-            values = metric.rows(y_pred, y_true).cpu().double()
-            means, counts = group_mean(values, g.cpu(), self.n_groups)
-            row |= self._by_group(metric.name, means.masked_fill(counts == 0, math.nan)) | self._by_group(
-                "count", counts
-            )
-            row[f"{metric.name}_avg"] = values.mean().item()
+            values = metric.rows(y_pred, y_true).detach().cpu().double().numpy().reshape(n_runs, -1)
+            means, counts = means_by(values, g, self.n_groups)
+            columns |= self._by_group(metric.name, means)
+            columns[f"{metric.name}_avg"] = values.sum(1) / g.shape[1]
         for field in fields:
             if reported := [batch for batch in self.batches if field in batch]:
-                row |= self._field_mean(field, reported)
-        return row | {"count": float(len(g))}
+                columns |= self._field_mean(field, reported)
+        return by_run(columns | self._by_group("count", counts) | {"count": np.full(n_runs, g.shape[1])})
 
-    def _field_mean(self, field: str, batches: list[dict[str, Any]]) -> dict[str, float]:
-        sizes = torch.tensor([len(batch["g"]) for batch in batches], dtype=torch.float64)
+    def _field_mean(self, field: str, batches: list[dict[str, Any]]) -> dict[str, Floats]:
+        n_runs, sizes = self.n_runs or 1, np.array([batch["g"].shape[-1] for batch in batches])
         values = [batch[field] for batch in batches]
         if all(isinstance(value, Tensor) for value in values):
-            table = torch.stack([value.reshape(-1) for value in values]).cpu().double()
+            alike = len({value.shape for value in values}) == 1
+            table = torch.stack(values if alike else [value.reshape(-1) for value in values]).cpu().double().numpy()
         else:
-            table = torch.tensor([[float(value)] for value in values], dtype=torch.float64)
-        mean = (sizes.unsqueeze(1) * table).sum(0) / sizes.sum()
+            table = np.array([float(value) for value in values])
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean = (sizes[:, None, None] * table.reshape(len(sizes), n_runs, -1)).sum(0) / sizes.sum()
         per_group = field.startswith(PER_GROUP)
-        if len(mean) != (self.n_groups if per_group else 1):
+        if (width := mean.shape[1]) != (self.n_groups if per_group else 1):
             raise UserError(
-                f"The logged field '{field}' has {len(mean)} values. A field holds one number, or, if its name starts "
+                f"The logged field '{field}' has {width} values. A field holds one number, or, if its name starts "
                 f"with '{PER_GROUP}', one for each of the {self.n_groups} groups."
             )
-        return self._by_group(field.removeprefix(PER_GROUP), mean) if per_group else {field: mean.item()}
+        return self._by_group(field.removeprefix(PER_GROUP), mean) if per_group else {field: mean[:, 0]}
 
     def _group_columns(self, name: str) -> list[str]:
-        return [f"{name}_group:{group}" for group in range(self.n_groups)] if self.by_group else []
+        return _numbered(name, self.n_groups) if self.by_group else []
 
-    def _by_group(self, name: str, values: Tensor) -> dict[str, float]:
-        return dict(zip(self._group_columns(name), values.tolist(), strict=False))
+    def _by_group(self, name: str, values: Floats) -> dict[str, Floats]:
+        return dict(zip(self._group_columns(name), values.T, strict=False))
+
+
+@functools.lru_cache(maxsize=64)
+def _numbered(name: str, n_groups: int) -> list[str]:
+    return [f"{name}_group:{group}" for group in range(n_groups)]

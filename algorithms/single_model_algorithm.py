@@ -39,7 +39,13 @@ class SingleModelAlgorithm(GradientAlgorithm, register=False):
                 f"{self.name}.objective must return a tensor that holds one number and depends on the model. "
                 "Reduce it with .mean(), and do not call .item() or .detach() on it."
             )
-        objective.backward()
+        if self._loss_scale:
+            self._loss_scale.backward(objective, self.parameters())
+        else:
+            objective.backward()
+
+    def _scales_loss(self) -> bool:
+        return all(getattr(type(self), it) is getattr(SingleModelAlgorithm, it) for it in ("backward", "_update"))
 
     def _update(self, results: Results) -> None:
         """Backward, clip to `max_grad_norm`, step, and step the schedulers."""

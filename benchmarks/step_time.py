@@ -10,7 +10,6 @@ and in so short a run it is most of the time of EIIL.
 """
 
 import argparse
-import platform
 import statistics
 import tempfile
 import time
@@ -18,9 +17,9 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
+from workload import StepsOnly, hardware, make_dataset, plain_epoch
 
 from shiftzoo.algorithms.registry import algorithms
 from shiftzoo.core.errors import ShiftzooWarning
@@ -30,52 +29,18 @@ from shiftzoo.training.display import table
 from shiftzoo.training.experiment import build_experiment
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.settings import with_defaults
-from shiftzoo.training.trainer import Trainer
 
-STEPS, BATCH, GROUPS = 200, 128, 8
-TARGETS = {"ERM": 0.9, "groupDRO": 1.1, "IRM": 1.2, "deepCORAL": 2.2, "MMD": 5, "ANDMask": 2.5, "VREx": 1.1}
+STEPS, BATCH = 200, 128
+TARGETS = {"ERM": 0.75, "groupDRO": 0.85, "IRM": 0.95, "deepCORAL": 1.8, "MMD": 5, "ANDMask": 2.5, "VREx": 1.1}
 
 Loop = Callable[[], int]
 """Trains, and returns the number of steps that it took."""
 
 
-class StepsOnly(Trainer):
-    def _evaluate(self) -> None:
-        pass
-
-    def _save(self) -> None:
-        pass
-
-
-def make_dataset() -> Dataset:
-    n = STEPS * BATCH
-    x = torch.randn(n + 1024, 100)
-    y = (x[:, 0] + torch.randn(len(x)) > 0).long()
-    return Dataset.from_rows(
-        x,
-        y,
-        torch.stack([torch.arange(len(x)) % GROUPS, y], dim=1),
-        {"train": np.arange(n), "val": np.arange(n, len(x))},
-        fields={"domain": [str(group) for group in range(GROUPS)], "y": ["0", "1"]},
-        domain_fields=["domain"],
-        cell_fields=["domain"],
-    )
-
-
 def plain_loop(dataset: Dataset) -> Loop:
-    x, y = dataset.splits["train"].x, dataset.splits["train"].y
     model = nn.Sequential(nn.Linear(100, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 2))
-    optimizer = torch.optim.Adam(model.parameters())
-
-    def loop() -> int:
-        for rows in torch.randperm(len(x)).split(BATCH):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
-        return STEPS
-
-    return loop
+    epoch = plain_epoch(model, dataset.splits["train"].x, dataset.splits["train"].y, BATCH)
+    return lambda: epoch() or STEPS
 
 
 def our_loop(name: str, dataset: Dataset, folder: Path) -> Loop:
@@ -99,7 +64,7 @@ def main() -> None:
     warnings.simplefilter("ignore", ShiftzooWarning)
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    dataset = make_dataset()
+    dataset = make_dataset(STEPS * BATCH, 100)
 
     names = [algorithms().name_of(name) for name in args.algorithms]
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
@@ -117,7 +82,7 @@ def main() -> None:
         verdict = "" if target is None else f"{target} {'met' if ratio <= target else 'MISSED'}"
         medians = [f"{statistics.median(side):,.0f}" for side in zip(*pairs, strict=True)]
         rows.append([name, *medians, f"{ratio:.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}", verdict])
-    print(f"torch {torch.__version__}, Python {platform.python_version()}, {platform.machine()}, {args.rounds} rounds")
+    print(f"{hardware()}, {args.rounds} rounds")
     print(table(["algorithm", "us a step", "plain loop", "ratio", "range", "target"], rows))
 
 

@@ -16,7 +16,9 @@ POSITIVE = "[1, inf)"
 def _setting(default: T, section: str, help: str, valid: Valid = None, *, free: bool = False) -> T:
     """`free` marks a setting that does not affect the result, and so may change when a run is resumed."""
     metadata = {"section": section, "help": help, "valid": valid, "free": free}
-    return field(default_factory=lambda: copy.copy(default), metadata=metadata)
+    if isinstance(default, list | dict):
+        return field(default_factory=lambda: copy.copy(default), metadata=metadata)
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,11 @@ class Config:
 
     device: str = _setting("auto", "hardware", "auto, cpu, mps, cuda, cuda:N or N", free=True)
     n_threads: int | None = _setting(None, "hardware", "CPU threads; 1 for small networks", "[1, 1024]", free=True)
+    precision: str = _setting(
+        "fp32", "hardware", "of the featurizer in training; all else stays in float32", ("fp32", "bf16", "fp16")
+    )
+    compile: bool = _setting(False, "hardware", "put the featurizer's training pass through torch.compile")
+    profile: bool = _setting(False, "hardware", "at the end, show where the run's time went", free=True)
 
     context: Any = field(default=None, repr=False, compare=False)
     """The run's `shiftzoo.algorithms.Context`. It is not a setting, and is never saved."""
@@ -214,7 +221,7 @@ SETTINGS = {setting.name: setting for setting in fields(Config) if setting.metad
 
 NOT_FOR_STUDIES = (
     "algorithm combine infer_groups resume overwrite eval_only eval_epoch evaluate_all_splits eval_splits "
-    "keep_history checkpoint_seconds progress_bar"
+    "keep_history checkpoint_seconds progress_bar profile"
 ).split()
 """What a comparison decides for its runs."""
 

@@ -7,13 +7,18 @@ these has no loop over groups, never waits for a GPU, and runs under `torch.func
 import torch
 from torch import Tensor
 
+FEW_GROUPS = 32
+
 
 def group_sum(values: Tensor, g: Tensor, n_groups: int) -> Tensor:
     """Sum the rows of `values` (rows x ...) within each group, giving groups x ..."""
-    if values.device.type == "cpu":
+    if values.is_cpu and values.ndim == 1:
+        return values.new_zeros(n_groups).scatter_add(0, g, values)
+    if values.is_cpu and (n_groups > FEW_GROUPS or not values.is_floating_point()):
         return values.new_zeros((n_groups, *values.shape[1:])).index_add(0, g, values)
-    # A GPU adds scattered rows in no fixed order. A product with the membership matrix repeats exactly.
-    return torch.einsum("gn,n...->g...", membership(g, n_groups).to(values.dtype), values)
+    # A GPU adds scattered rows in no fixed order, and vmap adds them run by run. A product has neither fault.
+    members = membership(g, n_groups).to(values.dtype)
+    return members @ values if values.ndim <= 2 else (members @ values.flatten(1)).unflatten(1, values.shape[1:])
 
 
 def membership(g: Tensor, n_groups: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Hyperparameters: declared in an algorithm's class body, and read as plain attributes of an instance."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -129,14 +130,20 @@ def declared(owner: type) -> dict[str, HParam]:
     """The hyperparameters of a class, inherited ones first. A plain value in a subclass sets a new default."""
     found: dict[str, HParam] = {}
     for base in reversed(owner.__mro__):
-        for name, value in vars(base).items():
-            if isinstance(value, HParam):
+        own = vars(base)
+        for name in dict.fromkeys([*_declaring(base), *(name for name in found if name in own)]):
+            if isinstance(value := own[name], HParam):
                 found[name] = value
             elif isinstance(value, _Override):
                 found[name] = dataclasses.replace(found[name], **vars(value))
             elif name in found:
                 found[name] = dataclasses.replace(found[name], default=value)
     return found
+
+
+@functools.cache
+def _declaring(base: type) -> list[str]:
+    return [name for name, value in vars(base).items() if isinstance(value, HParam | _Override)]
 
 
 def spellings(owner: type) -> dict[str, str]:

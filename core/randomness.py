@@ -55,7 +55,7 @@ def set_torch_state(state: dict[str, Any], device: torch.device) -> None:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the process-wide generators, and put them back as they were afterwards."""
-    before = global_state(device)
+    before = random.getstate(), np.random.get_state(), torch_state(device)
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
@@ -64,4 +64,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     try:
         yield
     finally:
-        set_global_state(before, device)
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+        set_torch_state(before[2], device)

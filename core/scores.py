@@ -1,10 +1,12 @@
 """The columns of `{split}_eval.csv`, computed in float64 from a whole split's predictions.
 
 A score that is undefined, such as the accuracy of an empty group, is NaN, and worst-group scores pass over it.
+Predictions have a first axis of runs, so that a stack of runs is scored at once.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 CALIBRATION_BINS = 15
+_EDGES = np.linspace(0, 1, CALIBRATION_BINS + 1)
 _LOWER_IS_BETTER = ("mse_", "mae_", "ece", "log_loss")
 
 
@@ -23,92 +26,108 @@ def lower_is_better(column: str) -> bool:
 def classification_scores(
     probabilities: Floats, y: Ints, g: Ints, group_names: Sequence[str], train_counts: Ints
 ) -> dict[str, float]:
-    n_classes = probabilities.shape[1]
-    predicted = probabilities.argmax(1)
-    correct = np.where(np.isfinite(probabilities).all(1), predicted == y, math.nan)
-    by_group, counts = _means(correct, g, len(group_names))
-    by_class, class_counts = _means(correct, y, n_classes)
-    trained = train_counts > 0
-
-    scores = {"acc_avg": correct.mean()}
-    for name, accuracy, count in zip(group_names, by_group, counts, strict=True):
-        scores |= {f"acc_{name}": accuracy, f"count_{name}": count}
-    scores |= {
-        "acc_wg": by_group[counts > 0].min(),
-        "group_mean_acc": by_group[counts > 0].mean(),
-        "adj_acc_avg": np.average(by_group[trained], weights=train_counts[trained]),
-        "balanced_acc": by_class[class_counts > 0].mean(),
-        "worst_class_acc": by_class[class_counts > 0].min(),
-        "macro_f1": _macro_f1(correct, predicted, y, n_classes),
-        "auroc": _auroc(probabilities, y),
-        "ece": _calibration_error(probabilities.max(1), correct),
-        "log_loss": -np.log(probabilities[np.arange(len(y)), y].clip(min=np.finfo(np.float64).eps)).mean(),
-    }
-    return {name: float(score) for name, score in scores.items()}
+    """Those of one run."""
+    return by_run(classification_columns(probabilities[None], y, g, group_names, train_counts))[0]
 
 
 def regression_scores(predicted: Floats, y: Floats, g: Ints, group_names: Sequence[str]) -> dict[str, float]:
+    """Those of one run."""
+    return by_run(regression_columns(predicted[None], y, g, group_names))[0]
+
+
+def by_run(columns: dict[str, Floats]) -> list[dict[str, float]]:
+    return [dict(zip(columns, row, strict=True)) for row in np.array(list(columns.values()), np.float64).T.tolist()]
+
+
+def classification_columns(
+    probabilities: Floats, y: Ints, g: Ints, group_names: Sequence[str], train_counts: Ints
+) -> dict[str, Floats]:
+    n_runs, n_rows, n_classes = probabilities.shape
+    predicted = probabilities.argmax(2)  # which is a NaN's place, if there is one
+    confidence = probabilities.reshape(-1, n_classes)[np.arange(predicted.size), predicted.ravel()].reshape(n_runs, -1)
+    correct = np.where(np.isfinite(confidence), predicted == y, math.nan)
+    by_group, counts = means_by(correct, g, len(group_names))
+    by_class, class_counts = means_by(correct, y, n_classes)
+    present, occurs, trained = counts[0] > 0, class_counts[0] > 0, train_counts > 0
+    both = class_counts + sums_by(None, predicted, n_classes)
+    of_label = probabilities.reshape(n_runs, -1).take(np.arange(n_rows) * n_classes + y, axis=1)
+
+    columns = {"acc_avg": correct.sum(1) / n_rows}
+    for name, accuracy, count in zip(group_names, by_group.T, counts.T, strict=True):
+        columns[f"acc_{name}"], columns[f"count_{name}"] = accuracy, count
+    by_present, by_class = by_group.compress(present, 1), by_class.compress(occurs, 1)
+    return columns | {
+        "acc_wg": by_present.min(1),
+        "group_mean_acc": by_present.sum(1) / present.sum(),
+        "adj_acc_avg": (by_group.compress(trained, 1) * train_counts[trained]).sum(1) / train_counts.sum(),
+        "balanced_acc": by_class.sum(1) / occurs.sum(),
+        "worst_class_acc": by_class.min(1),
+        # The mean over the classes that occur among the labels.
+        "macro_f1": (2 * by_class * class_counts.compress(occurs, 1) / both.compress(occurs, 1)).sum(1) / occurs.sum(),
+        "auroc": np.where(np.isnan(columns["acc_avg"]), math.nan, _auroc(probabilities, y, np.flatnonzero(occurs))),
+        "ece": np.abs(sums_by(confidence - correct, _EDGES.searchsorted(confidence), len(_EDGES) + 1)).sum(1) / n_rows,
+        "log_loss": -np.log(np.maximum(of_label, np.finfo(np.float64).eps)).sum(1) / n_rows,
+    }
+
+
+def regression_columns(predicted: Floats, y: Floats, g: Ints, group_names: Sequence[str]) -> dict[str, Floats]:
     squared, absolute = (predicted - y) ** 2, np.abs(predicted - y)
-    mse, counts = _means(squared, g, len(group_names))
-    mae, _ = _means(absolute, g, len(group_names))
-    r = _correlations(predicted, y, g, len(group_names))
+    mse, counts = means_by(squared, g, len(group_names))
+    mae, _ = means_by(absolute, g, len(group_names))
+    r = _correlations(predicted, y[None], g, len(group_names))
 
-    scores = {"mse_avg": squared.mean()}
-    for name, error, count in zip(group_names, mse, counts, strict=True):
-        scores |= {f"mse_{name}": error, f"count_{name}": count}
-    scores["mse_wg"] = mse[counts > 0].max()
-    scores["r_all"] = _correlations(predicted, y, np.zeros_like(g), 1)[0]
-    scores |= {f"r_{name}": value for name, value in zip(group_names, r, strict=True)}
-    scores["r_wg"] = _over_defined(np.min, r)
-    scores["mae_avg"] = absolute.mean()
-    scores |= {f"mae_{name}": value for name, value in zip(group_names, mae, strict=True)}
-    scores["mae_wg"] = mae[counts > 0].max()
-    return {name: float(score) for name, score in scores.items()}
-
-
-def _means(values: Floats, g: Ints, n_groups: int) -> tuple[Floats, Ints]:
-    counts = np.bincount(g, minlength=n_groups)
-    return np.bincount(g, values, n_groups) / np.where(counts > 0, counts, math.nan), counts
+    columns = {"mse_avg": squared.mean(1)}
+    for name, error, count in zip(group_names, mse.T, counts.T, strict=True):
+        columns[f"mse_{name}"], columns[f"count_{name}"] = error, count
+    columns["mse_wg"] = mse[:, counts[0] > 0].max(1)
+    columns["r_all"] = _correlations(predicted, y[None], np.zeros_like(g), 1)[:, 0]
+    columns |= {f"r_{name}": value for name, value in zip(group_names, r.T, strict=True)}
+    columns["r_wg"] = np.fmin.reduce(r, 1)
+    columns["mae_avg"] = absolute.mean(1)
+    columns |= {f"mae_{name}": value for name, value in zip(group_names, mae.T, strict=True)}
+    columns["mae_wg"] = mae[:, counts[0] > 0].max(1)
+    return columns
 
 
-def _over_defined(reduce: Callable[[Floats], np.float64], values: Floats) -> float:
-    defined = values[~np.isnan(values)]
-    return float(reduce(defined)) if len(defined) else math.nan
+def sums_by(values: Floats | None, g: Ints, n_groups: int) -> Floats:
+    """Runs x groups, from runs x rows. `g` may be one row for all the runs. With no values it counts."""
+    n_runs = len(g if values is None else values)
+    slots = g if n_runs == 1 else g + n_groups * np.arange(n_runs)[:, None]
+    sums: Any = np.bincount(slots.ravel(), None if values is None else values.ravel(), n_runs * n_groups)
+    table: Floats = sums.reshape(n_runs, n_groups)
+    return table
 
 
-def _macro_f1(correct: Floats, predicted: Ints, y: Ints, n_classes: int) -> float:
-    """The mean over the classes that occur among the labels."""
-    actual = np.bincount(y, minlength=n_classes)
-    both = actual + np.bincount(predicted, minlength=n_classes)
-    return float((2 * np.bincount(y, correct, n_classes)[actual > 0] / both[actual > 0]).mean())
+def means_by(values: Floats, g: Ints, n_groups: int) -> tuple[Floats, Floats]:
+    """And the counts."""
+    counts = sums_by(None, g, n_groups) if g.ndim == 2 else sums_by(None, g[None], n_groups).repeat(len(values), 0)
+    return sums_by(values, g, n_groups) / np.where(counts > 0, counts, math.nan), counts
 
 
-def _auroc(probabilities: Floats, y: Ints) -> float:
+def _auroc(probabilities: Floats, y: Ints, classes: Ints) -> Floats:
     """Each class that occurs against the rest, averaged. With two classes that is the usual area."""
-    classes = np.unique(y)
-    if len(classes) < 2 or not np.isfinite(probabilities).all():
-        return math.nan
+    if len(classes) < 2:
+        return np.full(len(probabilities), math.nan)
     areas = []
-    for label in [1] if probabilities.shape[1] == 2 else classes:
-        positives, negatives = probabilities[y == label, label], np.sort(probabilities[y != label, label])
-        beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
-        areas.append(beaten.mean() / (2 * len(negatives)))
-    return float(np.mean(areas))
-
-
-def _calibration_error(confidence: Floats, correct: Floats) -> float:
-    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1), confidence)
-    return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(correct))
+    for label in [1] if probabilities.shape[2] == 2 else classes:
+        positives, negatives = (np.sort(probabilities[:, :, label].compress(it, 1)) for it in (y == label, y != label))
+        beaten = [
+            (others.searchsorted(own, "left") + others.searchsorted(own, "right")).sum()
+            for own, others in zip(positives, negatives, strict=True)
+        ]
+        areas.append(np.array(beaten) / positives.shape[1] / (2 * negatives.shape[1]))
+    mean: Floats = np.stack(areas, 1).sum(1) / len(areas)
+    return mean
 
 
 def _correlations(a: Floats, b: Floats, g: Ints, n_groups: int) -> Floats:
     def centred(values: Floats) -> Floats:
         # Subtracting one of the group's own values first makes a constant group exactly 0, and so its r undefined.
-        anchors = np.zeros(n_groups)
-        anchors[g] = values
-        shifted = values - anchors[g]
-        return shifted - _means(shifted, g, n_groups)[0][g]
+        anchors = np.zeros((len(values), n_groups))
+        anchors[:, g] = values
+        shifted = values - anchors[:, g]
+        return shifted - means_by(shifted, g, n_groups)[0][:, g]
 
     a, b = centred(a), centred(b)
-    spread = np.sqrt(np.bincount(g, a * a, n_groups)) * np.sqrt(np.bincount(g, b * b, n_groups))
-    return np.clip(np.bincount(g, a * b, n_groups) / np.where(spread > 0, spread, math.nan), -1, 1)
+    spread = np.sqrt(sums_by(a * a, g, n_groups)) * np.sqrt(sums_by(b * b, g, n_groups))
+    return np.clip(sums_by(a * b, g, n_groups) / np.where(spread > 0, spread, math.nan), -1, 1)

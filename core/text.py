@@ -11,6 +11,8 @@ def csv_cell(text: str) -> str:
 
 def printable(text: str) -> str:
     """Spell out control characters, so that they cannot act on a terminal. Line breaks stay."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 

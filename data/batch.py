@@ -1,5 +1,6 @@
 """What an algorithm is handed at each step."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -48,13 +49,18 @@ class Batch(tuple[Tree, Tree, Tensor]):
     def to(self, device: torch.device) -> "Batch":
         if self.metadata.device == device:
             return self
-        moved = {name: tree_map(lambda leaf: leaf.to(device), value) for name, value in self._by_row().items()}
-        return self.replace(**moved, unlabeled=self.unlabeled and self.unlabeled.to(device))
+        to_gpu = device.type == "cuda"  # the other way, the copy could be read before it is whole
+        return self.changed(lambda leaf: leaf.to(device, non_blocking=to_gpu))
+
+    def changed(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """With every tensor changed, those of the unlabeled rows too."""
+        parts = {name: tree_map(change, value) for name, value in self.by_row().items()}
+        return self.replace(**parts, unlabeled=self.unlabeled and self.unlabeled.changed(change))
 
     def take(self, rows: Tensor) -> "Batch":
         """Some of the labeled rows."""
-        return self.replace(**{name: take(value, rows) for name, value in self._by_row().items()})
+        return self.replace(**{name: take(value, rows) for name, value in self.by_row().items()})
 
-    def _by_row(self) -> dict[str, Tree]:
+    def by_row(self) -> dict[str, Tree]:
         names = ("x", "y", "metadata", "ids", "x_strong", "features")
         return {name: value for name in names if (value := getattr(self, name)) is not None}

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from shiftzoo.core.trees import Tree, leaves, take, tree_map
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.store import Store
+
+T = TypeVar("T")
 
 LABEL = "y"
 """The metadata field that holds the class."""
@@ -134,6 +136,16 @@ class Dataset:
     def groupings(self) -> list[Grouper]:
         """All that are reported, the cells first."""
         return [self.cells, *(Grouper(self.fields, fields) for fields in self.more_groupings)]
+
+    def once(self, work: Callable[["Dataset"], T]) -> T:
+        """What `work` makes of it, worked out for the first run and kept for the others."""
+        if work not in self._worked_out:
+            self._worked_out[work] = work(self)
+        return cast(T, self._worked_out[work])
+
+    @cached_property
+    def _worked_out(self) -> dict[Any, Any]:
+        return {}
 
     def with_rows(self, change: Callable[[Rows], Rows]) -> "Dataset":
         """With every split changed, the unlabeled ones too."""

@@ -42,6 +42,8 @@ class Images(Store):
     def resized(self, size: Sequence[int], zoom: float | None) -> "Images":
         return dataclasses.replace(self, size=(size[0], size[-1]), zoom=zoom, _kept={})
 
+    reads_ahead = True
+
     def read(self, positions: Tensor) -> Tensor:
         wanted = positions.tolist()
         missing = list(dict.fromkeys(position for position in wanted if position not in self._kept))

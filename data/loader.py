@@ -30,9 +30,13 @@ class TrainLoader:
     unlabeled: "TrainLoader | None" = None
     """Supplies each batch's `unlabeled`. Its epochs are as long."""
 
+    def plan(self, epoch: int) -> list[Ints]:
+        """The positions in `rows` of each batch."""
+        return self.sampler.epoch(self.g.numpy(), self.epoch_rows, stream(self.seed, "batches", epoch))
+
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """The batches of an epoch from number `start` on."""
-        plan = self.sampler.epoch(self.g.numpy(), self.epoch_rows, stream(self.seed, "batches", epoch))
+        plan = self.plan(epoch)
         companions = None if self.unlabeled is None else self.unlabeled.epoch(epoch, start)
         for position in range(start, len(plan)):
             batch = self._batch(plan[position], epoch, position)

@@ -9,6 +9,9 @@ from shiftzoo.core.trees import Tree
 
 
 class Store(ABC):
+    reads_ahead = False
+    """Whether another thread may read from it during a step."""
+
     @abstractmethod
     def read(self, positions: Tensor) -> Tree:
         """A batch of inputs."""

@@ -1,7 +1,28 @@
-"""Adam's step without its bookkeeping, which for a small network takes longer than the arithmetic."""
+"""Adam without its bookkeeping, which for a small network takes longer than the arithmetic."""
+
+import inspect
 
 import torch
-from torch.optim import Adam, AdamW, Optimizer
+from torch.optim import Optimizer
+
+
+class _WithoutCompiler:
+    """torch wraps these methods to keep its compiler out of them, and for that imports it, which takes seconds."""
+
+    add_param_group = inspect.unwrap(Optimizer.add_param_group)
+    load_state_dict = inspect.unwrap(Optimizer.load_state_dict)
+    state_dict = inspect.unwrap(Optimizer.state_dict)
+
+
+class Adam(_WithoutCompiler, torch.optim.Adam):
+    pass
+
+
+class AdamW(_WithoutCompiler, torch.optim.AdamW):
+    pass
+
+
+_DECOUPLED = {Adam: False, torch.optim.Adam: False, AdamW: True, torch.optim.AdamW: True}
 
 
 def step(optimizer: Optimizer) -> None:
@@ -12,9 +33,13 @@ def step(optimizer: Optimizer) -> None:
     for group in optimizer.param_groups:
         parameters = [parameter.detach() for parameter in group["params"]]
         states = [optimizer.state[parameter] for parameter in group["params"]]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
         counts = [state["step"] for state in states]
         torch._foreach_add_(counts, 1)
-        decoupled = type(optimizer) is AdamW or group.get("decoupled_weight_decay")
+        decoupled = _DECOUPLED[type(optimizer)] or group.get("decoupled_weight_decay")
         (torch._fused_adamw_ if decoupled else torch._fused_adam_)(
             parameters,
             [parameter.grad for parameter in group["params"]],
@@ -33,16 +58,12 @@ def step(optimizer: Optimizer) -> None:
 
 
 def _is_routine(optimizer: Optimizer) -> bool:
-    """Fused Adam with no hooks, on one device and type, where every parameter has a gradient and has stepped before."""
-    if (
-        type(optimizer) not in (Adam, AdamW)
-        or optimizer._optimizer_step_pre_hooks
-        or optimizer._optimizer_step_post_hooks
-    ):
+    """Fused Adam with no hooks, on one device and type, where every parameter has a gradient."""
+    if type(optimizer) not in _DECOUPLED or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
         return False
     for group in optimizer.param_groups:
         if not group["fused"] or group["amsgrad"] or len({(p.device, p.dtype) for p in group["params"]}) != 1:
             return False
-        if any(p.grad is None or p not in optimizer.state for p in group["params"]):
+        if any(p.grad is None for p in group["params"]):
             return False
     return True

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 from shiftzoo.core.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.values import keyword_options
+from shiftzoo.optim import fused
 
 
 def _sgd(
@@ -35,8 +36,8 @@ def _adam(
 
 _OPTIMIZERS: dict[str, tuple[Callable[..., Optimizer], Callable[..., dict[str, Any]]]] = {
     "SGD": (torch.optim.SGD, _sgd),
-    "Adam": (torch.optim.Adam, _adam),
-    "AdamW": (torch.optim.AdamW, _adam),
+    "Adam": (fused.Adam, _adam),
+    "AdamW": (fused.AdamW, _adam),
 }
 
 

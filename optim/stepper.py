@@ -12,6 +12,8 @@ from shiftzoo.core.config import Config
 from shiftzoo.optim import fused
 from shiftzoo.optim.schedulers import SCHEDULERS, scheduler_options
 
+NOT_FINITE = "the gradient was not finite"
+
 
 class Stepper:
     """An optimizer with its own clipping and schedule, which will take `n_steps` steps in `n_epochs` epochs."""
@@ -30,6 +32,9 @@ class Stepper:
         self._base_lr = float(optimizer.defaults["lr"])
         self._held: dict[Tensor, Tensor] = {}
         self._held_rows = 0
+        self.n_resets = 0
+        self.unread_norms: list[Tensor] | None = None
+        """While this is a list no step is skipped, and whoever set it has to check the norms that it collects."""
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -51,10 +56,13 @@ class Stepper:
             for parameter, total in self._held.items():
                 parameter.grad = total / self._held_rows
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        if self.unread_norms is not None and gradients:
+            self._step_on_trust(gradients, self.unread_norms)
+            return None
         norm = total_norm(gradients).item() if gradients else 0.0
         fault = None
         if not math.isfinite(norm):
-            fault = "the gradient was not finite"
+            fault = NOT_FINITE
         elif self.skip_grad_norm is not None and norm > self.skip_grad_norm:
             fault = f"the gradient's norm, {norm:.3g}, was above --skip_grad_norm"
         else:
@@ -63,6 +71,14 @@ class Stepper:
             fused.step(self.optimizer)
         self.discard()
         return fault
+
+    def _step_on_trust(self, gradients: list[Tensor], norms: list[Tensor]) -> None:
+        norms.append(norm := total_norm(gradients))
+        if self.max_grad_norm is not None:
+            ratio = torch.full_like(norm, self.max_grad_norm, dtype=torch.float64) / norm
+            torch._foreach_mul_(gradients, ratio.clamp(max=1).to(norm.dtype))
+        fused.step(self.optimizer)
+        self.discard()
 
     def discard(self) -> None:
         self._held, self._held_rows = {}, 0
@@ -94,6 +110,7 @@ class Stepper:
     def reset(self) -> None:
         """Forget the optimizer's moments. The optimizer itself stays, and so its schedule stays attached."""
         self.optimizer.state.clear()
+        self.n_resets += 1
 
     def set_lr(self, lr: float) -> None:
         """Carry on as if the run had begun at `lr`: whatever decay the schedule has applied still holds."""

@@ -15,6 +15,7 @@ from shiftzoo.training.settings import canonical, with_defaults
 
 ROOT = Path(__file__).parent.parent
 BUILT_IN = list(algorithms())
+STACKABLE = [name for name in BUILT_IN if algorithms()[name].stackable]
 
 
 def patient_rows(n=240):

@@ -171,7 +171,7 @@ def broken():
         (ClassesOnly, "regression", "only in training"),
         (SilentlyClassesOnly, "regression", "r is only"),
         (Branches, "vmap", "fails under vmap"),
-        (SharesNoise, "vmap", "gives another objective"),
+        (SharesNoise, "vmap", "Python's generator"),
         (OwnStep, "vmap", "in its own way"),
     ]
 

@@ -6,9 +6,19 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from helpers import BUILT_IN, assert_same_predictions, assert_same_run, read_json, read_rows, write_patients
+from helpers import (
+    BUILT_IN,
+    STACKABLE,
+    assert_same_predictions,
+    assert_same_run,
+    read_json,
+    read_rows,
+    write_images,
+    write_patients,
+)
 from shiftzoo.conformance.bench import SHORT, Bench, blobs
 from shiftzoo.core.randomness import seeded
+from shiftzoo.training import trainer
 from shiftzoo.training.console import Console
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.trainer import Trainer
@@ -40,6 +50,41 @@ def test_every_algorithm_trains_to_the_cpus_weights(name, float64, cpu_noise, tm
     torch.testing.assert_close(*states, check_device=False, atol=1e-6, rtol=1e-6)
 
 
+@pytest.mark.parametrize("algorithm", BUILT_IN)
+def test_every_algorithm_repeats(algorithm, patients, train, command):
+    train(f"{patients} --device cuda --algorithm {algorithm} --n_epochs 2", "a")
+    train("--config a/config.json", "b")
+    assert_same_run("a", "b")
+    command("predict a patients.csv --device cpu")
+
+
+@pytest.mark.parametrize("name", STACKABLE)
+def test_no_step_waits_for_the_gpu(name, tmp_path, monkeypatch):
+    settings = {"device": "cuda", "batch_size": 4, "n_steps": 40, "max_grad_norm": 1.0}
+    experiment = Bench({"algorithm": name}).experiment(settings)
+    update, steps = experiment.algorithm.update, []
+
+    def strict_update(batch):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            steps.append(update(batch))
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(experiment.algorithm, "update", strict_update)
+    Trainer(experiment, RunFolder(tmp_path), Console(quiet=True)).train()
+    assert len(steps) == 40
+
+
+def test_images_read_ahead_give_the_same_run(train, monkeypatch):
+    write_images()
+    flags = "--dataset pictures --test_domains night --model cnn --batch_size 8 --n_epochs 2 --device cuda"
+    train(flags, "ahead")
+    monkeypatch.setattr(trainer, "batches_for", lambda device, loader, epoch, start: loader.epoch(epoch, start))
+    train(flags)
+    assert_same_run("run", "ahead")
+
+
 @pytest.mark.parametrize("flags", ["--algorithm groupDRO", "--algorithm deepCORAL", "--algorithm DANN"])
 def test_a_run_repeats_resumes_and_predicts(flags, patients, train, command):
     flags = f"{patients} {NOISY} {flags}"
@@ -57,4 +102,5 @@ def test_a_studys_workers_use_the_gpu_and_repeat(patients, command):
     command(study)
     command(f"{study} --n_workers 2 --log_dir again")
     assert {read_json(path)["device"] for path in Path("study").rglob("config.json")} == {"cuda:0"}
+    assert read_json(next(Path("study").glob("runs/IRM*/*/trial1_seed1/outcome.json")))["stacked_with"] == 3
     assert Path("study/results.csv").read_bytes() == Path("again/results.csv").read_bytes()

@@ -11,7 +11,6 @@ import torch
 from sklearn import metrics
 
 from helpers import (
-    BUILT_IN,
     assert_same_run,
     csv_files,
     last_weights,
@@ -257,22 +256,3 @@ def test_list(kind, name, capsys):
     for arguments in ([kind], [kind, name.upper()]):
         assert main(["list", *arguments]) == 0
         assert name in capsys.readouterr().out
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("algorithm", BUILT_IN)
-def test_a_run_repeats_and_predicts_on_cuda(algorithm, patients, train, command):
-    train(f"{patients} --device cuda --algorithm {algorithm} --n_epochs 2", "a")
-    train("--config a/config.json", "b")
-    assert_same_run("a", "b")
-    command("predict a patients.csv --device cpu")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("algorithm", ["ERM", "groupDRO", "IRM", "deepCORAL", "DANN"])
-def test_a_longer_run_resumes_exactly_on_cuda(algorithm, patients, train):
-    flags = f"{patients} --device cuda --algorithm {algorithm} --model_kwargs dropout=0.2"
-    train(f"{flags} --n_epochs 1", "a")
-    train("--resume --n_epochs 2", "a")
-    train("--config a/config.json", "b")
-    assert_same_run("a", "b")

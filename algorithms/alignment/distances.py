@@ -53,7 +53,8 @@ def mmd(z: Tensor, g: Tensor, n_groups: int, least_rows: int = 1) -> Tensor:
 
 
 def gaussian_kernel(squared_distances: Tensor, gammas: Sequence[float]) -> Tensor:
-    exponents = squared_distances * -squared_distances.new_tensor(gammas).reshape(-1, 1, 1)
+    rates = torch.tensor(gammas, dtype=squared_distances.dtype).to(squared_distances.device, non_blocking=True)
+    exponents = squared_distances * -rates.reshape(-1, 1, 1)
     return exponents.clamp(min=-40).exp().sum(0)  # far smaller values are denormal, which a CPU is very slow at
 
 

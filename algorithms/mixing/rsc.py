@@ -46,6 +46,6 @@ class RSC(SingleModelAlgorithm):
 def _top_share(values: Tensor, share: float) -> Tensor:
     """A mask of the values at or above their row's 1 - `share` quantile, which is to say the next value up from it."""
     ascending = values.sort(1).values
-    places = torch.arange(values.shape[1]).to(values)
+    places = torch.arange(values.shape[1], dtype=values.dtype, device=values.device)
     below = places < (1 - share) * (values.shape[1] - 1) - 8 * torch.finfo(values.dtype).eps * values.shape[1]
     return (values >= ascending.masked_fill(below, math.inf).amin(1, keepdim=True)) & (share > 0)

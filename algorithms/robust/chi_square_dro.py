@@ -40,7 +40,7 @@ class ChiSquareDRO(SingleModelAlgorithm):
 def constrained_weights(losses: Tensor, rho: float) -> Tensor:
     """For losses in descending order. D <= rho means n sum r^2 <= 1 + 2 rho."""
     n, bound = len(losses), 1 + 2 * rho
-    gaps, k = losses[0] - losses, torch.arange(1, n).to(losses)
+    gaps, k = losses[0] - losses, torch.arange(1, n, dtype=losses.dtype, device=losses.device)
     # Put v at each loss in turn, so that the k rows before it have weight. D falls as k grows.
     edge, sums, squares = gaps[1:], gaps.cumsum(0)[:-1], gaps.square().cumsum(0)[:-1]
     total, total_of_squares = k * edge - sums, k * edge.square() - 2 * edge * sums + squares
@@ -58,5 +58,5 @@ def constrained_weights(losses: Tensor, rho: float) -> Tensor:
 def onto_simplex(values: Tensor) -> Tensor:
     """max(values - v, 0) with the v at which they sum to 1, for values in descending order."""
     values = values - values[0]
-    candidates = (values.cumsum(0) - 1) / torch.arange(1, len(values) + 1).to(values)
+    candidates = (values.cumsum(0) - 1) / torch.arange(1, len(values) + 1, dtype=values.dtype, device=values.device)
     return (values - candidates.max()).clamp(min=0)

@@ -22,5 +22,7 @@ class CVaRDRO(SingleModelAlgorithm):
     def objective(self, results: Results) -> Tensor:
         losses = self.row_losses(results).sort(descending=True, stable=True).values
         n_hardest = self.alpha * len(losses)
-        weights = (n_hardest - torch.arange(len(losses)).to(losses)).clamp(0, 1) / n_hardest
+        weights = (n_hardest - torch.arange(len(losses), dtype=losses.dtype, device=losses.device)).clamp(
+            0, 1
+        ) / n_hardest
         return weights @ losses

@@ -41,8 +41,12 @@ class EQRM(BurnIn):
 
         with torch.no_grad():
             share = torch.zeros_like(mean)
-            for fineness in 64.0 ** torch.arange(1, 8).to(losses):  # a round does the work of six bisections
-                points = low + width * (share + torch.arange(1, 64).to(losses) / fineness)
+            for fineness in 64.0 ** torch.arange(
+                1, 8, dtype=losses.dtype, device=losses.device
+            ):  # a round does the work of six bisections
+                points = low + width * (
+                    share + torch.arange(1, 64, dtype=losses.dtype, device=losses.device) / fineness
+                )
                 mass = torch.special.ndtr((points.unsqueeze(1) - losses) / bandwidth) @ present.to(losses)
                 share = share + (mass < self.quantile * present.sum().to(losses)).sum() / fineness
         risk = torch.where(bandwidth < 1e-12, mean, low + share * width)

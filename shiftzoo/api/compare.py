@@ -29,6 +29,7 @@ def compare(
     n_workers: int | None = None,
     launcher: str = "local",
     launcher_kwargs: Mapping[str, Any] | None = None,
+    stack: bool | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Comparison:
@@ -46,7 +47,9 @@ def compare(
         it if isinstance(it, str) else it.name for it in ([algorithms] if isinstance(algorithms, str) else algorithms)
     ]
     console = Console(quiet)
-    folder = run_study(given, console, names, n_trials, n_seeds, selection, n_workers, False, launcher, launcher_kwargs)
+    folder = run_study(
+        given, console, names, n_trials, n_seeds, selection, n_workers, False, launcher, launcher_kwargs, stack
+    )
     return report(folder, console)
 
 

@@ -36,6 +36,8 @@ def main(argv: list[str]) -> int:
     )
     help = "for ray, address and gpus; for slurm, any option of sbatch, such as partition=gpu gres=gpu:1"
     own.add_argument("--launcher_kwargs", nargs="*", action="extend", default=[], metavar="NAME=VALUE", help=help)
+    help = "train small runs of one shape together, which is faster (default: true)"
+    own.add_argument("--stack", nargs="?", const=True, metavar="true|false", help=help)
     own.add_argument("--dry_run", action="store_true", help="print the plan, and train nothing")
     add_config_flag(parser)
     add_setting_flags(parser, [name for name in SETTINGS if name not in NOT_FOR_STUDIES])
@@ -50,7 +52,8 @@ def main(argv: list[str]) -> int:
     from shiftzoo.training.settings import overlay, read_toml
 
     options = {
-        name: flags.pop(name) for name in ("n_trials", "n_seeds", "selection", "n_workers", "dry_run", "launcher")
+        name: flags.pop(name)
+        for name in ("n_trials", "n_seeds", "selection", "n_workers", "dry_run", "launcher", "stack")
     }
     options |= {
         "names": flags.pop("algorithms"),

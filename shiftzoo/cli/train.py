@@ -8,6 +8,7 @@ from shiftzoo.cli.flags import add_setting_flags, parse_flags
 from shiftzoo.cli.parser import Parser
 from shiftzoo.core.config import SETTINGS
 from shiftzoo.core.errors import UserError, nearest
+from shiftzoo.core.stopwatch import Stopwatch
 
 
 def add_config_flag(parser: Parser) -> None:
@@ -28,6 +29,7 @@ def build_parser() -> Parser:
 
 
 def main(argv: list[str]) -> int:
+    stopwatch = Stopwatch()
     flags, others = parse_flags(build_parser(), argv)
 
     # Imported late, so that --help does not wait for torch.
@@ -35,7 +37,7 @@ def main(argv: list[str]) -> int:
     from shiftzoo.training.run import run
     from shiftzoo.training.settings import gather
 
-    console = Console()
+    console = Console(stopwatch=stopwatch)
     with console.showing_warnings():
         if others:
             flags["hparams"] = flags.get("hparams", []) + _hparam_pairs(others, flags)

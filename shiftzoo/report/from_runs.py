@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shiftzoo.core.config import SETTINGS
+from shiftzoo.core.config import SETTINGS, Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import from_csv_cell
 from shiftzoo.data.grouper import Grouper
@@ -33,7 +33,8 @@ def runs_evidence(folder: Path) -> Evidence:
         config, summary = read_json(path / "config.json"), read_json(path / "summary.json")
         method = "+".join(filter(None, [config["algorithm"], *config["combine"], config["infer_groups"]]))
         domain = ", ".join(config["test_domains"] or ())
-        fixed = {name: config.get(name) for name, it in SETTINGS.items() if name != "seed" and not it.metadata["free"]}
+        config = Config().settings() | config  # for those that an earlier version did not have
+        fixed = {name: config[name] for name, it in SETTINGS.items() if name != "seed" and not it.metadata["free"]}
         key = json.dumps(fixed, sort_keys=True)
         if summary["status"] != "completed" or not (path / "test_pred.csv").exists():
             reason = summary.get("reason") or "It has no test_pred.csv."

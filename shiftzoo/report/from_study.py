@@ -50,7 +50,7 @@ def study_evidence(folder: Path, selection: str | None) -> Evidence:
         "algorithms": [it for it in design.methods if it not in BASELINES],
         "n_trials": design.n_trials,
         "n_seeds": design.n_seeds,
-    }
+    } | ({} if design.stack else {"stack": "false"})
     evidence.repeat = _command("compare", design.settings | options | {"selection": rule, "log_dir": "NEW_FOLDER"})
     return evidence
 

@@ -15,6 +15,9 @@ from shiftzoo.training.selection import blank_scores
 
 LINEAR, BOOSTING = BASELINES = ("linear model", "gradient boosting")
 MOST_CELLS = 200_000_000
+MOST_ROWS_WITHOUT_CHANCE = 10_000
+"""With more, boosting sets random rows aside to stop early. Otherwise every seed gives the same fit."""
+_LAST_FIT: dict[str, list[dict[str, Any]]] = {}
 
 
 def is_table(dataset: Dataset) -> bool:
@@ -44,6 +47,17 @@ def drawn(method: str, trial: int, seed: int) -> dict[str, Any]:
 
 def history_of(method: str, settings: dict[str, Any], seed: int, dataset: Dataset) -> list[dict[str, Any]]:
     """In the form of a run's history, with one evaluation."""
+    seed_matters = method == BOOSTING and len(dataset.splits["train"]) > MOST_ROWS_WITHOUT_CHANCE
+    key = repr(
+        [method, settings, seed_matters and seed, dataset.fingerprint(), dataset.cell_fields, dataset.more_groupings]
+    )
+    if key not in _LAST_FIT:
+        _LAST_FIT.clear()
+        _LAST_FIT[key] = _fitted(method, settings, seed, dataset)
+    return _LAST_FIT[key]
+
+
+def _fitted(method: str, settings: dict[str, Any], seed: int, dataset: Dataset) -> list[dict[str, Any]]:
     from sklearn import ensemble, linear_model
     from threadpoolctl import threadpool_limits
 

@@ -57,6 +57,7 @@ class Design:
     task: str
     val_metric: str
     val_metric_decreasing: bool
+    stack: bool = False
 
     def val_domains(self, domain: str, rule: str) -> list[str]:
         """The validation domains of the runs that `rule` needs. The runs of the first give the result."""

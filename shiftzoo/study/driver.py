@@ -17,6 +17,7 @@ from shiftzoo.study.launchers import InProcess, Launcher, choose_launcher
 from shiftzoo.study.planning import plan
 from shiftzoo.study.pool import Pool
 from shiftzoo.study.selection import RULES, Chooser
+from shiftzoo.study.tasks import stack_sizes, tasks_for
 from shiftzoo.study.truth import Truth
 from shiftzoo.study.work import unfinished
 from shiftzoo.training.console import Console
@@ -37,6 +38,7 @@ def run_study(
     dry_run: bool = False,
     launcher: str = "local",
     launcher_kwargs: Mapping[str, Any] | None = None,
+    stack: bool | None = None,
 ) -> Path:
     """Returns the study's folder."""
     folder = Path(given.get("log_dir") or "study").expanduser().absolute()
@@ -44,7 +46,7 @@ def run_study(
         raise UserError(f"{folder} holds other files, which a study could overwrite. Choose another --log_dir.")
     settings = {name: value for name, value in given.items() if name != "log_dir"}
     with console.showing_warnings():
-        design, datasets = plan(settings, names, n_trials, n_seeds, selection, folder)
+        design, datasets = plan(settings, names, n_trials, n_seeds, selection, folder, stack)
     workers = _workers(design, launcher, launcher_kwargs or {}, n_workers)
     search = unfinished(folder, list(design.search()))
     console.say(_description(design, len(search)))
@@ -55,15 +57,16 @@ def run_study(
         design.save(folder)
         for domain, dataset in datasets.items():
             Truth.of(dataset).save(truth_path(folder, domain))
-        del datasets
         with Pool(design, folder, n_workers, workers) as pool:
-            _run(pool, search, "Search", console)
+            sizes = stack_sizes(design, datasets, workers.on_gpus)
+            del datasets
+            _run(pool, search, sizes, "Search", console)
             chooser = chooser_for(design, folder, design.selection)
             winners = ((*place, chooser.winner(*place)) for place in _places(design))
             reruns = [
                 job for method, domain, it in winners if it for job in chooser.jobs_of(method, domain, it.trial, True)
             ]
-            _run(pool, unfinished(folder, reruns), "Winners on fresh seeds", console)
+            _run(pool, unfinished(folder, reruns), sizes, "Winners on fresh seeds", console)
     return folder
 
 
@@ -98,7 +101,7 @@ def _defined_here(design: Design) -> bool:
     return not all(it.startswith((PACKAGE, "shiftzoo_plugin_")) or it in installed for it in modules)
 
 
-def _run(pool: Pool, jobs: list[Job], title: str, console: Console) -> None:
+def _run(pool: Pool, jobs: list[Job], sizes: dict[str, int], title: str, console: Console) -> None:
     shown = not console.quiet and sys.stderr.isatty()
     with tqdm(desc=title, total=len(jobs), unit="run", disable=not shown, leave=False, smoothing=0) as bar:
         start, done = time.monotonic(), itertools.count(1)
@@ -111,7 +114,7 @@ def _run(pool: Pool, jobs: list[Job], title: str, console: Console) -> None:
                     f"{title}: {n:,} of {len(jobs):,} runs, about {tqdm.format_interval(left)} left", stderr=True
                 )
 
-        pool.run(jobs, after_each)
+        pool.run_tasks(tasks_for(pool.folder, jobs, sizes), after_each)
 
 
 def _description(design: Design, n_left: int) -> str:

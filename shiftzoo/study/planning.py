@@ -33,6 +33,7 @@ def plan(
     n_seeds: int | None,
     selection: str | None,
     folder: Path,
+    stack: bool | None = None,
 ) -> tuple[Design, dict[str, Dataset]]:
     """The design, which extends any that is in `folder`, and the data as it is split for each held-out domain."""
     for name in given.keys() & set(NOT_FOR_STUDIES):
@@ -86,6 +87,7 @@ def plan(
         n_trials=convert(_first(n_trials, earlier and earlier.n_trials, 5), int, "--n_trials", "[1, 10000]"),
         n_seeds=convert(_first(n_seeds, earlier and earlier.n_seeds, 3), int, "--n_seeds", f"[1, {FRESH}]"),
         selection=convert(_first(selection, earlier and earlier.selection, "val"), str, "--selection", tuple(RULES)),
+        stack=convert(_first(stack, earlier and earlier.stack, True), bool, "--stack"),
         task=dataset.task,
         val_metric=str(config.val_metric),
         val_metric_decreasing=bool(config.val_metric_decreasing),

@@ -8,7 +8,8 @@ from typing import Self
 from shiftzoo.study.design import Design, Job, Task
 from shiftzoo.study.launchers import Launcher, choose_launcher
 from shiftzoo.study.launchers.base import Ending
-from shiftzoo.study.work import record, saved_at, unfinished
+from shiftzoo.study.stacked_work import saved_at
+from shiftzoo.study.work import record, unfinished
 
 
 class Pool:

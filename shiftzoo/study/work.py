@@ -4,7 +4,8 @@ import functools
 import json
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from shiftzoo.core.randomness import derive, stream
 from shiftzoo.data.catalog import load_dataset
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.study import baselines
-from shiftzoo.study.design import FRESH, Design, Job, Task, common_settings
+from shiftzoo.study.design import FRESH, Design, Job, common_settings
 from shiftzoo.training.checkpoint import save_checkpoint
 from shiftzoo.training.console import Console
 from shiftzoo.training.context import steps_per_epoch
@@ -42,49 +43,76 @@ def unfinished(folder: Path, jobs: Iterable[Job]) -> list[Job]:
     return [job for job in jobs if outcome_of(folder, job)["status"] not in FINAL]
 
 
-def saved_at(folder: Path, task: Task) -> int:
-    """When its checkpoint was written, or 0."""
-    path = RunFolder(folder / task[0].path).last
-    return path.stat().st_mtime_ns if path.exists() else 0
-
-
 def record(folder: Path, job: Job, status: str, **details: Any) -> None:
     (folder / job.path).mkdir(parents=True, exist_ok=True)
     write_json(folder / job.path / "outcome.json", {"status": status, **details})
 
 
-def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -> None:
-    for job in unfinished(folder, task):
-        execute(design, folder, job, hardware)
-
-
-def execute(design: Design, folder: Path, job: Job, hardware: Settings) -> None:
-    """Whatever goes wrong is recorded, and only an interruption is raised."""
-    drawn: Settings = {}
+@contextmanager
+def recording(folder: Path, job: Job, details: dict[str, Any]) -> Iterator[None]:
+    """However the job ends is recorded, and only an interruption is raised."""
     try:
-        common = common_settings(design.settings)
-        common |= {flag: [it] for flag, it in (("test_domains", job.domain), ("val_domains", job.val_domain)) if it}
-        dataset, domain_column = _loaded(json.dumps(common), design.fingerprints[job.domain])
-        if not job.val_domain and dataset.fingerprint() != design.fingerprints[job.domain]:
-            raise RuntimeError("the data has changed since the study began")
-        if job.method in baselines.BASELINES:
-            drawn = baselines.drawn(job.method, job.trial, design.settings.get("seed", 0))
-            history = baselines.history_of(job.method, drawn, design.seed_of(job), dataset)
-            (folder / job.path).mkdir(parents=True, exist_ok=True)
-            save_checkpoint(RunFolder(folder / job.path).history, {"history": history})
-        else:
-            given = canonical(hardware | common | design.methods[job.method])
-            drawn = _drawn(design, given, job.trial, dataset)
-            given |= drawn | {"seed": design.seed_of(job)} | ({"domain": domain_column} if domain_column else {})
-            _train(given, folder / job.path, dataset, final=job.seed >= FRESH)
+        yield
     except Interrupted:
         raise KeyboardInterrupt from None
     except (RunFailed, UserError) as error:
-        record(folder, job, "failed" if isinstance(error, RunFailed) else "crashed", reason=str(error), settings=drawn)
+        record(folder, job, "failed" if isinstance(error, RunFailed) else "crashed", reason=str(error), **details)
     except Exception as error:
-        record(folder, job, "crashed", reason=f"{type(error).__name__}: {error}", settings=drawn)
+        record(folder, job, "crashed", reason=f"{type(error).__name__}: {error}", **details)
     else:
-        record(folder, job, "completed", settings=drawn)
+        record(folder, job, "completed", **details)
+
+
+def execute(design: Design, folder: Path, job: Job, hardware: Settings, alone_because: str | None = None) -> None:
+    details: dict[str, Any] = {"settings": {}} | ({"alone_because": alone_because} if alone_because else {})
+    with recording(folder, job, details):
+        dataset, own = dataset_of(design, job), RunFolder(folder / job.path)
+        if job.method in baselines.BASELINES:
+            details["settings"] = baselines.drawn(job.method, job.trial, design.settings.get("seed", 0))
+            history = baselines.history_of(job.method, details["settings"], design.seed_of(job), dataset)
+            own.path.mkdir(parents=True, exist_ok=True)
+            save_checkpoint(own.history, {"history": history})
+        else:
+            given, details["settings"] = run_settings(design, job, hardware)
+            wait_for(own)
+            start = "resume" if own.last.exists() and own.config.exists() else "overwrite"
+            run(given | {"log_dir": str(own.path), start: True}, Console(quiet=True), dataset=dataset)
+
+
+def dataset_of(design: Design, job: Job) -> Dataset:
+    dataset, _ = _read(design, job)
+    if not job.val_domain and dataset.fingerprint() != design.fingerprints[job.domain]:
+        raise RuntimeError("the data has changed since the study began")
+    return dataset
+
+
+def run_settings(design: Design, job: Job, hardware: Settings) -> tuple[Settings, Settings]:
+    """All of a job's settings but its folder, and those of them that its trial drew."""
+    dataset, column = _read(design, job)
+    given = canonical(hardware | _data_settings(design, job) | design.methods[job.method])
+    drawn, final = _drawn(design, given, job.trial, dataset), job.seed >= FRESH
+    lean = {"save_best": final, "save_pred": final, "save_last": False, "checkpoint_seconds": CHECKPOINT_SECONDS}
+    own = {"seed": design.seed_of(job), "keep_history": True, "eval_splits": ["test"]}
+    return lean | given | drawn | own | ({"domain": column} if column else {}), drawn
+
+
+def wait_for(folder: RunFolder) -> None:
+    """A worker of a study that was just killed may hold a run's folder a moment longer."""
+    for _ in range(20 if folder.path.exists() else 0):
+        try:
+            with folder.locked():
+                return
+        except UserError:
+            time.sleep(0.25)
+
+
+def _data_settings(design: Design, job: Job) -> Settings:
+    held_out = {flag: [it] for flag, it in (("test_domains", job.domain), ("val_domains", job.val_domain)) if it}
+    return common_settings(design.settings) | held_out
+
+
+def _read(design: Design, job: Job) -> tuple[Dataset, str | None]:
+    return _loaded(json.dumps(_data_settings(design, job)), design.fingerprints[job.domain])
 
 
 @functools.lru_cache(maxsize=2)
@@ -109,22 +137,3 @@ def _drawn(design: Design, given: Settings, trial: int, dataset: Dataset) -> Set
         drawn["weight_decay"] = LogUniform(1e-6, 1e-2).draw(stream(seed, "weight_decay"))
     n_steps = config.n_steps or steps_per_epoch(config, dataset) * (config.n_epochs or 1)
     return drawn | {"hparams": flat_hparams(recipe_of(given).drawn(seed, n_steps, drawn["lr"]), config.algorithm)}
-
-
-def _train(given: Settings, path: Path, dataset: Dataset, final: bool) -> None:
-    folder = RunFolder(path)
-    for _ in range(20):  # a worker of a study that was just killed may hold the folder a moment longer
-        try:
-            with folder.locked():
-                break
-        except UserError:
-            time.sleep(0.25)
-    resumes = folder.last.exists() and folder.config.exists()
-    lean = {"save_best": final, "save_pred": final, "save_last": False, "checkpoint_seconds": CHECKPOINT_SECONDS}
-    own = {
-        "log_dir": str(path),
-        "keep_history": True,
-        "eval_splits": ["test"],
-        "resume" if resumes else "overwrite": True,
-    }
-    run(lean | given | own, Console(quiet=True), dataset=dataset)

@@ -4,22 +4,27 @@ Each tensor of a nested state is stored under its path. Everything else goes int
 checksum of the whole.
 """
 
+import copy
 import json
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
+import safetensors.numpy
 import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.training.files import write_atomically
 
+T = TypeVar("T")
+
 FORMAT = 1
 """The version of everything in a run's folder."""
+_NUMPY_TYPES = (torch.float32, torch.float64, torch.int16, torch.int64, torch.uint8, torch.bool)
 
 
 class DamagedCheckpoint(UserError):
@@ -33,17 +38,22 @@ def check_format(version: Any, path: Path) -> None:
 
 def save_checkpoint(path: Path, state: Mapping[str, Any], keep_old_as: Path | None = None) -> None:
     tensors: dict[str, Tensor] = {}
-    outline = _outline(state, "", tensors, {})
-    header = json.dumps({"format": FORMAT, "checksum": _checksum(outline, tensors), "state": outline})
-    write_atomically(path, safetensors.torch.save(tensors, {"shiftzoo": header}), keep_old_as)
+    outline = json.dumps(_outline(state, "", tensors, {}))
+    header = {"shiftzoo": f'{{"format": {FORMAT}, "checksum": {_checksum(outline, tensors)}, "state": {outline}}}'}
+    if all(tensor.dtype in _NUMPY_TYPES for tensor in tensors.values()):  # the same bytes, in a third of the time
+        contents = safetensors.numpy.save({name: tensor.numpy() for name, tensor in tensors.items()}, header)
+    else:
+        contents = safetensors.torch.save(tensors, header)
+    write_atomically(path, contents, keep_old_as)
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
     try:
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})["shiftzoo"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        version, whole = header["format"], header["checksum"] == _checksum(header["state"], tensors)
+        contents = path.read_bytes()
+        tensors = safetensors.torch.load(contents)
+        text = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")])["__metadata__"]["shiftzoo"]
+        header, outline = json.loads(text), text.partition('"state": ')[2][:-1]
+        version, whole = header["format"], header["checksum"] == _checksum(outline, tensors)
     except (SafetensorError, OSError, ValueError, KeyError, TypeError):
         version, whole = FORMAT, False
     check_format(version, path)
@@ -65,11 +75,34 @@ def load_weights(network: nn.Module, weights: Mapping[str, Any], source: Path) -
         ) from None
 
 
+def copied(state: T, copies: dict[Any, Tensor] | None = None) -> T:
+    """Unlike `deepcopy` it is quick, and of a view it takes only what is in view."""
+    copies = {} if copies is None else copies
+    found: Any
+    if isinstance(state, Tensor):
+        if (place := _place_of(state)) not in copies:
+            copies[place] = state.detach().clone()
+        found = copies[place]
+    elif isinstance(state, dict):
+        found = copy.copy(state)  # which keeps the versions of a state_dict's modules
+        found.update({key: copied(item, copies) for key, item in state.items()})
+    elif isinstance(state, list):
+        found = [copied(item, copies) for item in state]
+    else:
+        found = copy.deepcopy(state)
+    return cast(T, found)
+
+
+def _place_of(tensor: Tensor) -> Any:
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
 def _outline(value: Any, path: str, tensors: dict[str, Tensor], names: dict[Any, str]) -> Any:
+    if value is None or isinstance(value, float | int | str):
+        return value
     if isinstance(value, Tensor):
         # A network that is reached by several paths, such as a wrapper's model, is stored once, under the first.
-        place = value.device, value.data_ptr(), value.dtype, value.shape, value.stride()
-        if place not in names:
+        if (place := _place_of(value)) not in names:
             names[place] = path if path not in tensors else f"{path}#{len(tensors)}"
             tensors[names[place]] = value.detach().to("cpu", copy=True).contiguous()
         return {"tensor": names[place]}
@@ -79,12 +112,12 @@ def _outline(value: Any, path: str, tensors: dict[str, Tensor], names: dict[Any,
     if isinstance(value, list | tuple):
         items = [_outline(item, f"{prefix}{index}", tensors, names) for index, item in enumerate(value)]
         return {"tuple" if isinstance(value, tuple) else "list": items}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
     raise UserError(f"Cannot save {path}, a {type(value).__name__}. Keep state as tensors, numbers, lists and dicts.")
 
 
 def _filled(outline: Any, tensors: dict[str, Tensor]) -> Any:
+    if not isinstance(outline, dict):
+        return outline
     match outline:
         case {"tensor": name}:
             return tensors[name]
@@ -97,10 +130,13 @@ def _filled(outline: Any, tensors: dict[str, Tensor]) -> Any:
     return outline
 
 
-def _checksum(outline: Any, tensors: dict[str, Tensor]) -> int:
-    checksum = zlib.crc32(json.dumps(outline).encode())
+def _checksum(outline: str, tensors: dict[str, Tensor]) -> int:
+    checksum = zlib.crc32(outline.encode())
     for name, tensor in sorted(tensors.items()):
         checksum = zlib.crc32(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode(), checksum)
         if tensor.numel():
-            checksum = zlib.crc32(tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().data, checksum)
+            plain = (
+                tensor if tensor.dtype in _NUMPY_TYPES else tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
+            )
+            checksum = zlib.crc32(plain.numpy().data, checksum)
     return checksum

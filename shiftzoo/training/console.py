@@ -10,30 +10,34 @@ from typing import Any
 from tqdm import tqdm
 
 from shiftzoo.core.errors import ShiftzooWarning
+from shiftzoo.core.stopwatch import Stopwatch
 from shiftzoo.core.text import printable
 
 
 class Console:
-    def __init__(self, quiet: bool = False) -> None:
-        self.quiet = quiet
+    def __init__(self, quiet: bool = False, stopwatch: Stopwatch | None = None) -> None:
+        self.quiet, self.stopwatch = quiet, stopwatch or Stopwatch()
         self.warnings: list[str] = []
         self.folder: Path | None = None
         """That of the run, once it is known."""
         self._file: Path | None = None
-        self._unwritten: list[str] = []
+        self.unwritten: list[str] = []
 
     def write_to(self, file: Path) -> None:
         """From now on append to `file`, starting with what has been said so far."""
         self._file = file
-        self.note("")
+        self._flush()
 
     def note(self, text: str) -> None:
         """For the file alone."""
-        self._unwritten.append(printable(text) + "\n")
+        self.unwritten.append(printable(text) + "\n")
+        self._flush()
+
+    def _flush(self) -> None:
         if self._file is not None:
             with self._file.open("a", encoding="utf-8") as file:
-                file.writelines(self._unwritten)
-            self._unwritten.clear()
+                file.writelines(self.unwritten)
+            self.unwritten.clear()
 
     def say(self, text: str, *, stderr: bool = False) -> None:
         if not self.quiet:

@@ -13,6 +13,7 @@ from torch import Tensor
 from shiftzoo.algorithms import Context, Needs
 from shiftzoo.core.config import Config
 from shiftzoo.core.errors import UserError, suggestion, warn
+from shiftzoo.core.model_names import origin
 from shiftzoo.core.randomness import stream
 from shiftzoo.core.trees import Tree
 from shiftzoo.data.augment import ImageViews, TableViews, Views
@@ -23,9 +24,11 @@ from shiftzoo.data.samplers import batch_edges, stratified_share
 from shiftzoo.data.tables.features import is_tabular, n_inputs
 from shiftzoo.models.catalog import build_model
 from shiftzoo.models.networks import Model
+from shiftzoo.models.precision import speed_up
 from shiftzoo.training.checkpoint import load_checkpoint, load_weights
 from shiftzoo.training.evaluation import score
 from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.selection import blank_scores
 
 
 def halve_val(config: Config, dataset: Dataset, by_cell: bool) -> tuple[Dataset, Rows]:
@@ -121,14 +124,14 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
 
 
 def _val_score(config: Config, dataset: Dataset) -> Callable[[Tensor], float] | None:
+    if config.val_metric not in blank_scores(dataset):
+        return None
     dataset = dataclasses.replace(dataset, splits={name: dataset.splits[name] for name in ("train", "val")})
     if (scale := dataset.target_scale) is not None:
         in_val = np.isin(np.arange(len(scale.values)), dataset.splits["val"].ids.numpy())
         scale = dataclasses.replace(scale, values=np.where(in_val, scale.values, np.nan))
         dataset = dataclasses.replace(dataset, target_scale=scale)
     val, name, sign = dataset.splits["val"], str(config.val_metric), -1 if config.val_metric_decreasing else 1
-    if name not in score(dataset, val, torch.zeros(len(val), dataset.n_outputs)):
-        return None
     return lambda outputs: sign * score(dataset, val, outputs)[name]
 
 
@@ -144,4 +147,8 @@ def _new_model(config: Config, example: Tree, n_outputs: int, source: str | None
         network, prefix = (model.featurizer, "model.featurizer.") if part else (model, "model.")
         weights = state.get("algorithm", state)
         load_weights(network, {key[len(prefix) :]: weights[key] for key in weights if key.startswith(prefix)}, path)
+    if not config.supplied.weights_follow:
+        # A user's own network may call view(), which fails on another layout.
+        channels_last = config.precision != "fp32" and origin(config.model) in ("built-in", "timm")
+        speed_up(model.featurizer, config.precision, channels_last, config.compile)
     return model.to(config.device)

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import csv_cell
 from shiftzoo.data.splits import SPLITS
@@ -25,7 +27,7 @@ class CsvLogs:
 
     def write(self, name: str, row: Mapping[str, Any]) -> None:
         length, checksum = self._marks.get(name, (0, 0))
-        text = csv_bytes([row.values()] if length else [map(csv_cell, row), row.values()])
+        text = _lines(row, with_header=not length)
         with (self._folder / name).open("ab" if length else "wb") as file:
             file.write(text)
         self._marks[name] = (length + len(text), zlib.crc32(text, checksum))
@@ -52,3 +54,29 @@ class CsvLogs:
             else:
                 (self._folder / name).unlink(missing_ok=True)
         self._marks = dict(marks)
+
+
+class HeldLogs(CsvLogs):
+    """Kept in memory until `flush`. Their marks are their whole contents."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._held: dict[str, bytearray] = {}
+
+    def write(self, name: str, row: Mapping[str, Any]) -> None:
+        text = self._held.setdefault(name, bytearray())
+        text += _lines(row, with_header=not text)
+
+    def mark(self) -> Any:
+        return {name: torch.frombuffer(bytearray(text), dtype=torch.uint8) for name, text in self._held.items()}
+
+    def rewind(self, marks: Any) -> None:
+        self._held = {name: bytearray(text.numpy()) for name, text in marks.items()}
+
+    def flush(self) -> None:
+        for name, text in self._held.items():
+            (self._folder / name).write_bytes(text)
+
+
+def _lines(row: Mapping[str, Any], with_header: bool) -> bytes:
+    return csv_bytes([map(csv_cell, row), row.values()] if with_header else [row.values()])

@@ -8,32 +8,48 @@ import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
-from shiftzoo.core.scores import Floats, classification_scores, lower_is_better, regression_scores
+from shiftzoo.core.scores import Floats, by_run, classification_columns, lower_is_better, regression_columns
 from shiftzoo.core.text import csv_cell
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
-from shiftzoo.data.grouper import Grouper
 from shiftzoo.training.files import csv_bytes, replacing, write_atomically
 from shiftzoo.training.folder import RunFolder
 
 CELLS_AT_ONCE = 500_000
+FEW_CLASSES = 4
+
+
+class Scorer:
+    """Scores outputs on some rows, again and again."""
+
+    def __init__(self, dataset: Dataset, rows: Rows) -> None:
+        self._dataset, scale = dataset, dataset.target_scale
+        self._y = rows.y.numpy() if scale is None else scale.values[rows.ids.numpy()]
+        self._groupings = [
+            (
+                grouper.metadata_to_group(rows.metadata).numpy(),
+                grouper.column_names(),
+                grouper.counts(dataset.splits["train"].metadata).numpy(),
+            )
+            for grouper in dataset.groupings
+        ]
+
+    def __call__(self, predictions: Floats) -> list[dict[str, float]]:
+        """For each run, from `predictions_of` with a first axis of runs."""
+        columns, *others = (
+            classification_columns(predictions, self._y, g, names, train_counts)
+            if self._dataset.target_scale is None
+            else regression_columns(predictions, self._y, g, names)
+            for g, names, train_counts in self._groupings
+        )
+        for more in others:
+            for name in (name for name in more if name.endswith("_wg")):
+                columns[name] = (np.fmax if lower_is_better(name) else np.fmin)(columns[name], more[name])
+            columns |= {name: values for name, values in more.items() if name not in columns}
+        return list(map(self._dataset.rescore, by_run(columns))) if self._dataset.rescore else by_run(columns)
 
 
 def score(dataset: Dataset, rows: Rows, outputs: Tensor) -> dict[str, float]:
-    predictions = predictions_of(dataset, outputs)
-    scores, *others = (_by_groups(dataset, rows, predictions, grouper) for grouper in dataset.groupings)
-    for more in others:
-        for column in (column for column in more if column.endswith("_wg")):
-            scores[column] = float((np.fmax if lower_is_better(column) else np.fmin)(scores[column], more[column]))
-        scores |= {column: value for column, value in more.items() if column not in scores}
-    return scores if dataset.rescore is None else dataset.rescore(scores)
-
-
-def _by_groups(dataset: Dataset, rows: Rows, predictions: Floats, grouper: Grouper) -> dict[str, float]:
-    g, names = grouper.metadata_to_group(rows.metadata).numpy(), grouper.column_names()
-    if dataset.target_scale is not None:
-        return regression_scores(predictions, dataset.target_scale.values[rows.ids.numpy()], g, names)
-    train_counts = grouper.counts(dataset.splits["train"].metadata).numpy()
-    return classification_scores(predictions, rows.y.numpy(), g, names, train_counts)
+    return Scorer(dataset, rows)(predictions_of(dataset, outputs)[None])[0]
 
 
 def write_predictions(path: Path, dataset: Dataset, rows: Rows, outputs: Tensor) -> None:
@@ -86,10 +102,17 @@ def predictions_of(dataset: Dataset, outputs: Tensor) -> Floats:
     """Class probabilities, or the target in its own units."""
     if (scale := dataset.target_scale) is not None:
         return (outputs.double().reshape(-1) * scale.std + scale.mean).numpy()
-    return outputs.double().softmax(1).numpy()
+    if outputs.shape[1] > FEW_CLASSES:
+        return outputs.double().softmax(1).numpy()
+    by_class = outputs.T.contiguous().double()  # along a short last axis, torch's softmax takes ten times as long
+    odds = by_class.sub(by_class.amax(0)).exp_()
+    return np.ascontiguousarray(odds.div_(odds.sum(0)).numpy().T)
 
 
 def decisions(dataset: Dataset, outputs: Tensor) -> Tensor:
     """Each row's class, or its target in its own units."""
-    predictions = torch.from_numpy(predictions_of(dataset, outputs))
-    return predictions if dataset.target_scale is not None else predictions.argmax(1).short()
+    return decided(dataset, predictions_of(dataset, outputs))
+
+
+def decided(dataset: Dataset, predictions: Floats) -> Tensor:
+    return torch.from_numpy(predictions if dataset.target_scale is not None else predictions.argmax(-1).astype("int16"))

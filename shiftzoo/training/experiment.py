@@ -15,7 +15,7 @@ from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.samplers import Sampler
 from shiftzoo.optim.schedulers import SCHEDULERS
 from shiftzoo.training.context import build_context, halve_val
-from shiftzoo.training.hardware import choose_device, choose_threads
+from shiftzoo.training.hardware import check_precision, choose_device, choose_threads
 from shiftzoo.training.inputs import fitted_to_model
 from shiftzoo.training.selection import check_metrics, settle_metrics
 
@@ -50,6 +50,7 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     loss, metric = _loss_and_metric(config, source)
     device = choose_device(config.device)
     config.device = str(device)
+    check_precision(config.precision, device)
     dataset = source if config.supplied.weights_follow else fitted_to_model(config, source)
     infers_groups = layer_of(recipe.kind) is Layer.GROUPS
     dataset, held_out = halve_val(config, dataset, not infers_groups) if needs.held_out else (dataset, None)
@@ -66,6 +67,10 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
         if needs.features and not list(model.featurizer.parameters()):
             raise UserError(
                 f"{config.algorithm} acts on learned features, which --model {config.model} lacks. Use mlp or cnn."
+            )
+        if (config.precision != "fp32" or config.compile) and not list(model.featurizer.parameters()):
+            raise UserError(
+                f"--precision and --compile act on a featurizer, which --model {config.model} lacks. Leave them out."
             )
         if config.batch_size == 1 and live_batch_norms(model):
             raise UserError("BatchNorm cannot train on batches of one row. Raise --batch_size.")

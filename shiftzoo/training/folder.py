@@ -49,6 +49,8 @@ class RunFolder:
 
     def files(self) -> list[Path]:
         """The files here that a run writes, config.json last. Any others are the user's, and are never touched."""
+        if not self.path.is_dir() or {path.name for path in self.path.iterdir()} <= {".lock"}:
+            return []
         predictions = [name.replace("_eval", "_pred") for name in LOG_NAMES if "_eval" in name]
         tables = [*LOG_NAMES, *predictions, self.summary.name]
         own = [self.last, self.previous, self.best, self.schema, self.history, self.groups, self.log]

@@ -1,5 +1,6 @@
 """Choosing the device and the number of threads."""
 
+import functools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,17 @@ def choose_device(name: str) -> torch.device:
     raise UserError(f"--device {name} is not available. Choices: {', '.join(available)}.")
 
 
+def check_precision(precision: str, device: torch.device) -> None:
+    if precision == "fp32" or device.type == "mps":
+        return
+    if device.type == "cuda":
+        native = precision == "fp16" or torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        native = getattr(torch.ops.mkldnn, f"_is_mkldnn_{precision}_supported", lambda: False)()
+    if not native:
+        warn(f"This {device.type.upper()} has no {precision} arithmetic, so that --precision will be slower than fp32.")
+
+
 def choose_threads(network: torch.nn.Module) -> int:
     """A small dense network's products are too short to share, and runs side by side would fight over the cores."""
     convolves = any(isinstance(module, torch.nn.Conv2d) for module in network.modules())
@@ -34,11 +46,21 @@ def choose_threads(network: torch.nn.Module) -> int:
     return 1 if small and not convolves else torch.get_num_threads()
 
 
+@functools.cache
+def keep_freed_memory() -> None:
+    """glibc hands freed blocks back to the system, and each step then faults in every page of its activations anew.
+
+    It stops doing so for sizes up to that of the largest block that it has seen freed, with a limit of 32 MB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
 @contextmanager
 def repeatable(n_threads: int) -> Iterator[None]:
     """Fix what decides the order of floating-point sums."""
     cudnn = torch.backends.cudnn
     before = torch.get_num_threads(), cudnn.deterministic, cudnn.benchmark
+    keep_freed_memory()
     torch.set_num_threads(n_threads)
     cudnn.deterministic, cudnn.benchmark = True, False
     try:

@@ -1,5 +1,6 @@
 """`config.json`: writing it, and holding a resumed run to it."""
 
+import functools
 import hashlib
 import importlib.metadata
 import platform
@@ -16,6 +17,7 @@ from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.settings import METHOD, ONE_CALL, Settings, canonical, defaulted, overlay, stored_settings
 
 _EVALUATION = ("eval_splits", "evaluate_all_splits", "eval_batch_size")
+_version_of = functools.cache(importlib.metadata.version)
 
 
 def make_record(experiment: Experiment, given: Settings) -> dict[str, Any]:
@@ -83,7 +85,7 @@ def _may_change(name: str, stored: Settings, merged: Settings) -> bool:
 
 def _versions(config: Config) -> dict[str, str]:
     versions = {"shiftzoo": shiftzoo.__version__, "python": platform.python_version()}
-    versions |= {package: importlib.metadata.version(package) for package in ("torch", "numpy", "pandas")}
+    versions |= {package: _version_of(package) for package in ("torch", "numpy", "pandas")}
     return versions | {
         path.name: hashlib.sha256(path.read_bytes()).hexdigest()[:12] for path in map(Path, config.plugin)
     }

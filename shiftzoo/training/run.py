@@ -1,29 +1,27 @@
 """One run from start to end: claim its folder, train or resume, and write the results."""
 
-import contextlib
+import functools
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.algorithms.inference import outputs_on
+import torch
+
 from shiftzoo.core.config import Supplied
-from shiftzoo.core.errors import RunFailed, UserError
+from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.catalog import load_dataset
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.training import display
-from shiftzoo.training.checkpoint import FORMAT, save_checkpoint
+from shiftzoo.training import display, outputs
 from shiftzoo.training.console import Console
-from shiftzoo.training.context import is_adaptation
 from shiftzoo.training.eval_only import evaluate_run
-from shiftzoo.training.evaluation import write_findings, write_groups, write_predictions
 from shiftzoo.training.experiment import Experiment, build_experiment
 from shiftzoo.training.files import read_json, write_json
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.hardware import repeatable
+from shiftzoo.training.profile import profile_text
 from shiftzoo.training.record import check_continuation, continued_settings, make_record
-from shiftzoo.training.schema import schema_of
 from shiftzoo.training.settings import Settings, canonical, with_defaults
-from shiftzoo.training.trainer import Interrupted, Trainer
+from shiftzoo.training.trainer import Trainer
 
 
 def run(
@@ -47,7 +45,10 @@ def run(
         if record is None and not config.overwrite and folder.holds_run():
             with folder.locked():  # now, since reading the data may take long
                 _refuse_if_taken(folder)
-        experiment = build_experiment(config, dataset or load_dataset(config))
+        console.stopwatch.lap("starting and importing")
+        dataset = dataset or load_dataset(config)
+        console.stopwatch.lap("reading the data")
+        experiment = build_experiment(config, dataset)
         noise = seeded(derive(config.seed, "training"), experiment.algorithm.device)
         with folder.locked(), repeatable(config.n_threads or 1), noise:
             if record is None:
@@ -71,8 +72,7 @@ def _start(experiment: Experiment, folder: RunFolder, console: Console, record: 
     if not config.overwrite:
         _refuse_if_taken(folder)
     trainer = Trainer(experiment, folder, console)
-    folder.clear()
-    write_json(folder.config, record)
+    outputs.begin(trainer, record)
     if config.resume:
         console.say(f"There is no run in {folder.path} to resume, so this one starts from the beginning.")
     console.note(display.settings_text(experiment))
@@ -108,75 +108,21 @@ def _resume(experiment: Experiment, folder: RunFolder, console: Console, record:
 
 
 def _train(trainer: Trainer) -> dict[str, Any]:
-    experiment, folder, console = trainer.experiment, trainer.folder, trainer.console
+    watch = trainer.console.stopwatch
     try:
-        console.write_to(folder.log)
-        write_groups(folder.groups, experiment.dataset, experiment.algorithm)
-        write_json(folder.summary, _summary(trainer, "running"))
-        console.say(display.introduction(experiment))
+        trainer.console.note("")
+        outputs.introduce(trainer)
+        outputs.note_running(trainer)
+        trainer.console.say(display.introduction(trainer.experiment))
+        if trainer.config.profile and (device := trainer.algorithm.device).type != "cpu":
+            watch.wait = functools.partial(torch.accelerator.synchronize, device)
+        watch.lap("building the model")
         trainer.train()
-        return _finish(trainer)
+        summary = outputs.finish(trainer)
+        watch.lap("final predictions and files")
+        if trainer.config.profile:
+            trainer.console.say(f"\n{profile_text(watch, trainer.config, trainer.algorithm.device)}")
+        return summary
     except Exception as error:
-        reason = str(error) if isinstance(error, RunFailed | UserError) else f"{type(error).__name__}: {error}"
-        with contextlib.suppress(OSError):  # the disk may be full, and the first error is the one to report
-            status = "interrupted" if isinstance(error, Interrupted) else "failed"
-            write_json(folder.summary, _summary(trainer, status) | {"reason": reason})
-            console.note(reason)
+        outputs.note_failure(trainer, error)
         raise
-
-
-def _finish(trainer: Trainer) -> dict[str, Any]:
-    config, dataset, algorithm = trainer.config, trainer.dataset, trainer.algorithm
-    folder, console, best = trainer.folder, trainer.console, trainer.best
-    if best.epoch is None:
-        raise RunFailed(f"No epoch had a usable {config.val_metric} on the val split. Choose another --val_metric.")
-    summary = _summary(trainer, "completed")
-    summary |= {"best_epoch": best.epoch, "best_step": best.step, "splits": best.splits}
-    if config.save_best:
-        save_checkpoint(folder.best, best.weights)
-    if config.keep_history:
-        save_checkpoint(folder.history, {"history": trainer.history})
-    write_findings(folder, algorithm)
-    algorithm.load_state_dict(best.weights)
-    save_checkpoint(folder.schema, schema_of(trainer.experiment))
-    if config.save_pred:
-        for split in trainer.experiment.splits:
-            rows = dataset.splits[split]
-            write_predictions(folder.path / f"{split}_pred.csv", dataset, rows, outputs_on(algorithm, rows))
-    write_json(folder.summary, summary)
-    folder.previous.unlink(missing_ok=True)
-    if not config.save_last:
-        folder.last.unlink(missing_ok=True)
-
-    if config.patience and best.evaluations_since >= config.patience:
-        console.say(f"Stopped early: no better {config.val_metric} in {config.patience} evaluations.")
-    elif summary["stopped_early"]:
-        console.say(f"Stopped early by the algorithm or a callback, after {trainer.at.step} steps.")
-    if algorithm.skips.total:
-        console.say(
-            f"Skipped {algorithm.skips.total} of {trainer.at.step} steps, the last because {algorithm.skips.reason}."
-        )
-    console.say(f"\nBest epoch by val {config.val_metric}: {best.epoch} (step {best.step})\n")
-    console.say(display.group_table(dataset, best.splits))
-    if is_adaptation(config):
-        console.say(f"\nThis is adaptation: training saw the inputs of the {config.unlabeled_split} split.")
-    console.say(f"\nLogs, predictions and weights are in {folder.path}")
-    return summary
-
-
-def _summary(trainer: Trainer, status: str) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "status": status,
-        "algorithm": trainer.config.algorithm,
-        "adaptation": is_adaptation(trainer.config),
-        "val_metric": trainer.config.val_metric,
-        "best_epoch": None,
-        "best_step": None,
-        "steps": trainer.at.step,
-        "skipped_steps": trainer.algorithm.skips.total,
-        "stopped_early": trainer.at.stopped_early
-        or (trainer.done and trainer.at.step < trainer.algorithm.n_train_steps),
-        "warnings": trainer.console.warnings,
-        "splits": {},
-    }

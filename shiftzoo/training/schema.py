@@ -34,20 +34,24 @@ def schema_of(experiment: Experiment) -> dict[str, Any]:
     source, scale = experiment.source, experiment.source.target_scale
     blank = blank_of(experiment.dataset.splits["train"])
 
-    def tally(rows: Rows) -> list[Tensor]:
-        if rows.metadata.shape[1] == 0:
-            return [rows.metadata[:1], torch.tensor([len(rows)])]
-        return list(map(torch.from_numpy, np.unique(rows.metadata.numpy(), axis=0, return_counts=True)))
-
     return {name: getattr(source, name) for name in _DESCRIPTION} | {
-        "splits": {name: tally(rows) for name, rows in source.splits.items()},
-        "unlabeled": {name: tally(rows) for name, rows in source.unlabeled.items()},
+        **source.once(_tallies),
         "target": scale and [scale.mean, scale.std],
         "frozen": experiment.dataset.frozen,
         "blank": blank,
         "bytes": [leaf.dtype == torch.uint8 for leaf in leaves(source.splits["train"].x)],
         "probed": probed(experiment.algorithm, blank),
     }
+
+
+def _tallies(dataset: Dataset) -> dict[str, dict[str, list[Tensor]]]:
+    def tally(rows: Rows) -> list[Tensor]:
+        if rows.metadata.shape[1] == 0:
+            return [rows.metadata[:1], torch.tensor([len(rows)])]
+        return list(map(torch.from_numpy, np.unique(rows.metadata.numpy(), axis=0, return_counts=True)))
+
+    parts = {"splits": dataset.splits, "unlabeled": dataset.unlabeled}
+    return {part: {name: tally(rows) for name, rows in splits.items()} for part, splits in parts.items()}
 
 
 def probed(algorithm: GroupAlgorithm, blank: Tree) -> Tensor:

@@ -70,5 +70,9 @@ def check_metrics(config: Config, dataset: Dataset, algorithm: GroupAlgorithm) -
 
 
 def blank_scores(dataset: Dataset) -> dict[str, float]:
+    return dict(dataset.once(_scores_of_zeros))
+
+
+def _scores_of_zeros(dataset: Dataset) -> dict[str, float]:
     val = dataset.splits["val"]
     return score(dataset, val, torch.zeros(len(val), dataset.n_outputs))

@@ -21,7 +21,7 @@ Settings = dict[str, Any]
 
 RECORD_KEYS = ("format", "versions", "data_fingerprint", "preprocessing", "defaults")
 """What `config.json` holds besides settings."""
-ONE_CALL = ("log_dir", "resume", "overwrite", "eval_only", "eval_epoch", "device", "progress_bar")
+ONE_CALL = ("log_dir", "resume", "overwrite", "eval_only", "eval_epoch", "device", "progress_bar", "profile")
 """Settings that describe one call of the program, and so are never taken from a run's `config.json`."""
 METHOD = ("algorithm", "combine", "infer_groups", "plugin")
 """Settings that decide what the names of hyperparameters mean."""

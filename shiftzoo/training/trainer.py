@@ -1,6 +1,5 @@
 """The training loop: step, log, evaluate every split, keep the best, save."""
 
-import copy
 import math
 import time
 from dataclasses import dataclass
@@ -8,21 +7,24 @@ from typing import Any
 
 import torch
 
-from shiftzoo.algorithms.inference import evaluation_batches, outputs_on
-from shiftzoo.core.errors import RunFailed
+from shiftzoo.algorithms.inference import outputs_on
+from shiftzoo.core.errors import RunFailed, UserError
 from shiftzoo.core.randomness import global_state, set_global_state
 from shiftzoo.core.text import csv_cell
+from shiftzoo.data.batch import Batch
+from shiftzoo.data.prefetch import batches_for
 from shiftzoo.training.callbacks import Progress, TensorBoard
-from shiftzoo.training.checkpoint import load_weights, save_checkpoint
+from shiftzoo.training.checkpoint import copied, load_weights, save_checkpoint
 from shiftzoo.training.console import Console
 from shiftzoo.training.csv_logs import CsvLogs
 from shiftzoo.training.display import evaluation_line
 from shiftzoo.training.divergence import LossWatch, too_many_skips
-from shiftzoo.training.evaluation import decisions, score
 from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.interrupts import Interrupts
+from shiftzoo.training.measuring import Measured, Measurer
 from shiftzoo.training.selection import Best
+from shiftzoo.training.unchecked import UncheckedSteps
 
 ROWS_FOR_STARTING_LOSS = 256
 
@@ -52,6 +54,7 @@ class Trainer:
         self.logs = CsvLogs(folder.path)
         self.at, self.best = Position(), Best()
         self.history: list[dict[str, Any]] = []
+        self.measurer, self._lap = Measurer(experiment), console.stopwatch.lap
         self._saved_at = time.monotonic()
         self.callbacks = [*self.config.supplied.callbacks, *([TensorBoard()] if self.config.tensorboard else [])]
         train = self.dataset.splits["train"]
@@ -64,24 +67,63 @@ class Trainer:
         return self.at.stopped_early or self.algorithm.finished or spent
 
     def train(self) -> None:
-        at, accumulation = self.at, self.config.gradient_accumulation_steps
-        progress = self.console.progress_bar(at.step, self.algorithm.n_train_steps, self.config.progress_bar)
+        progress = self.console.progress_bar(self.at.step, self.algorithm.n_train_steps, self.config.progress_bar)
+        self._unchecked = UncheckedSteps(self.algorithm, self._state_in_memory, self._restore_in_memory)
         with Interrupts() as interrupts, progress:
             self._call("on_fit_start")
             while not self.done:
-                stage = self.algorithm.stage
-                if at.batch == 0:
+                if self.at.batch == 0:
                     self._call("on_epoch_start")
-                for batch in self.algorithm.train_loader().epoch(at.epoch, start=at.batch):
-                    self.algorithm.update(batch)
-                    at.batch += 1
-                    if batch.ends_epoch or at.batch % accumulation == 0:
-                        at.step += 1
-                        self._after_step(batch.ends_epoch, interrupts)
-                        progress.update()
-                        if self.done or self.algorithm.stage != stage:
-                            break
+                self._go_through_epoch(interrupts, progress)
             self._call("on_fit_end")
+
+    def _go_through_epoch(self, interrupts: Interrupts, progress: Any) -> None:
+        """Or as far as the run or its stage goes."""
+        at, algorithm, stage = self.at, self.algorithm, self.algorithm.stage
+        for batch in batches_for(algorithm.device, algorithm.train_loader(), at.epoch, at.batch):
+            self._lap("making batches")
+            self._unchecked.before_step()
+            self._update(batch)
+            self._lap("training steps")
+            at.batch += 1
+            if batch.ends_epoch or at.batch % self.config.gradient_accumulation_steps == 0:
+                at.step += 1
+                if self._anything_due(batch.ends_epoch, interrupts):
+                    if not self._unchecked.hold():
+                        return
+                    self._after_step(batch.ends_epoch, interrupts)
+                    if self.done or algorithm.stage != stage:
+                        return
+                progress.update(at.step - progress.n)
+
+    def _update(self, batch: Batch) -> None:
+        try:
+            self.algorithm.update(batch)
+        except RuntimeError as error:
+            if not self.config.compile or self.at.step > 0:
+                raise
+            cause = str(error).strip().partition("\n")[0][:200]
+            raise UserError(f"The first step failed under --compile ({cause}). Leave that flag out.") from error
+
+    def _anything_due(self, ends_epoch: bool, interrupts: Interrupts) -> bool:
+        at, config, algorithm = self.at, self.config, self.algorithm
+        return bool(
+            ends_epoch
+            or self._logs_at(at.batch)
+            or self.evaluates_at(at.step, ends_epoch)
+            or (config.checkpoint_every and at.step % config.checkpoint_every == 0)
+            or interrupts.received
+            or algorithm.skips.in_a_row
+            or algorithm.stage_over
+            or self.done
+        )
+
+    def _logs_at(self, batch: int) -> bool:
+        return batch % (self.config.log_every * self.config.gradient_accumulation_steps) == 0
+
+    def evaluates_at(self, step: int, ends_epoch: bool) -> bool:
+        """Whether an evaluation is due, other than the one at the end."""
+        return step % self.config.eval_every == 0 if self.config.eval_every else ends_epoch
 
     def _call(self, hook: str, *arguments: Any) -> None:
         for callback in self.callbacks:
@@ -95,22 +137,26 @@ class Trainer:
         at, config, algorithm = self.at, self.config, self.algorithm
         done, stage_over = self.done, algorithm.stage_over
         fault = too_many_skips(algorithm.skips, at.step, at_end=done)
-        evaluating = done or stage_over or (at.step % config.eval_every == 0 if config.eval_every else ends_epoch)
-        if fault or evaluating or ends_epoch or at.batch % (config.log_every * config.gradient_accumulation_steps) == 0:
+        evaluating = done or stage_over or self.evaluates_at(at.step, ends_epoch)
+        if fault or evaluating or ends_epoch or self._logs_at(at.batch):
             self.logs.write(
                 "train_algo.csv", {"epoch": at.epoch, "batch": at.batch, **self._take_log(), **self._stage()}
             )
+        self._lap("the training log")
         self._fail_if(fault)
         if evaluating:
             self._evaluate()
+            self._lap("evaluation")
         if ends_epoch:
             algorithm.step_schedulers(is_epoch=True)
             self._keep_epoch()
         if stage_over:
             algorithm.advance()
+            self._lap("work between stages")
             if algorithm.finished:  # the last stage takes no steps
                 self._fail_if(too_many_skips(algorithm.skips, at.step, at_end=True))
                 self._evaluate()
+                self._lap("evaluation")
                 self._keep_epoch()
         if ends_epoch or self.done:
             self._call("on_epoch_end")
@@ -121,6 +167,7 @@ class Trainer:
         recent = time.monotonic() - self._saved_at < config.checkpoint_seconds and not (self.done and config.save_last)
         if signal or (due and not recent):
             self._save()
+            self._lap("checkpoints")
         if signal and not self.done:
             raise Interrupted(f"Stopped by {signal} and saved after step {at.step}. To continue, add --resume.")
 
@@ -137,19 +184,18 @@ class Trainer:
         self._call("on_evaluation_start")
         scores, columns, kept = {}, {}, {}
         for split in self.experiment.splits:
-            rows = self.dataset.splits[split]
-            # train_algo.csv holds the training steps themselves, so this pass over the training rows is not logged.
-            outputs = outputs_on(self.algorithm, rows, logged=split != "train")
-            columns[split] = scores[split] = score(self.dataset, rows, outputs)
+            found = self._measure(split)
+            columns[split] = scores[split] = found.scores
             self.logs.write(f"{split}_eval.csv", {"epoch": at.epoch, **scores[split], **place})
-            if split == "test" and config.keep_history:
-                kept["test"] = decisions(self.dataset, outputs)
-            if split == "train":
-                train_loss = self.algorithm.loss.mean(outputs, rows.y).item()
+            if found.decisions is not None:
+                kept[split] = found.decisions
+            if found.log is None:
+                train_loss = found.loss
             else:
-                log, n_batches = self._take_log(), len(evaluation_batches(self.algorithm, rows))
-                self.logs.write(f"{split}_algo.csv", {"epoch": at.epoch, "batch": n_batches, **log, **place})
-                columns[split] = log | scores[split]
+                self.logs.write(
+                    f"{split}_algo.csv", {"epoch": at.epoch, "batch": found.n_batches, **found.log, **place}
+                )
+                columns[split] = found.log | found.scores
 
         self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
         if config.keep_history and self.watch.far_since is None and self.algorithm.selectable:
@@ -168,11 +214,16 @@ class Trainer:
         when = f"Epoch [{at.epoch}]" + "".join(f" {name} {value}" for name, value in place.items())
         self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{'   best' * improved}")
 
+    def _measure(self, split: str) -> Measured:
+        logged = split != "train"
+        outputs = outputs_on(self.algorithm, self.dataset.splits[split], logged=logged)
+        return self.measurer(split, outputs.unsqueeze(0), [self._take_log()] if logged else None)[0]
+
     def _select(self, value: float, scores: dict[str, dict[str, float]]) -> bool:
         if self.watch.far_since is not None or not self.algorithm.selectable:
             return False
         if self.best.beaten_by(value, bool(self.config.val_metric_decreasing)):
-            self.best = Best(value, self.at.epoch, self.at.step, 0, scores, copy.deepcopy(self.algorithm.state_dict()))
+            self.best = Best(value, self.at.epoch, self.at.step, 0, scores, copied(self.algorithm.state_dict()))
             return True
         self.best.evaluations_since += 1
         if self.config.patience and self.best.epoch is not None:
@@ -192,25 +243,32 @@ class Trainer:
             )
 
     def _save(self) -> None:
-        state = {
-            "algorithm": self.algorithm.state_dict(),
-            "training": self.algorithm.training_state(),
-            "random": global_state(self.algorithm.device),
-            "logs": self.logs.mark(),
-            "at": vars(self.at),
-            "best": vars(self.best),
-            "watch": vars(self.watch),
-            "history": self.history,
-        }
         self._saved_at = time.monotonic()
-        save_checkpoint(self.folder.last, state, keep_old_as=self.folder.previous)
+        save_checkpoint(self.folder.last, self.state(), keep_old_as=self.folder.previous)
         if self.config.save_best and self.best.step == self.at.step:
             save_checkpoint(self.folder.best, self.best.weights)
 
+    def state(self) -> dict[str, Any]:
+        found = {"logs": self.logs.mark(), "best": vars(self.best), "watch": vars(self.watch), "history": self.history}
+        return self._state_in_memory() | found
+
     def restore(self, state: dict[str, Any]) -> None:
+        self._restore_in_memory(state)
+        self.logs.rewind(state["logs"])
+        self.history = state.get("history", [])
+        self.best, self.watch = Best(**state["best"]), LossWatch(**state["watch"])
+
+    def _state_in_memory(self) -> dict[str, Any]:
+        """What steps alone change."""
+        return {
+            "algorithm": self.algorithm.state_dict(),
+            "training": self.algorithm.training_state(),
+            "random": global_state(self.algorithm.device),
+            "at": vars(self.at),
+        }
+
+    def _restore_in_memory(self, state: dict[str, Any]) -> None:
         load_weights(self.algorithm, state["algorithm"], self.folder.last)
         self.algorithm.load_training_state(state["training"])
         set_global_state(state["random"], self.algorithm.device)
-        self.logs.rewind(state["logs"])
-        self.history = state.get("history", [])
-        self.at, self.best, self.watch = Position(**state["at"]), Best(**state["best"]), LossWatch(**state["watch"])
+        self.at = Position(**state["at"])

@@ -1,5 +1,6 @@
 """Workers on this machine."""
 
+import gc
 import os
 import threading
 import time
@@ -13,7 +14,8 @@ import torch
 
 from shiftzoo.study.design import Task
 from shiftzoo.study.launchers.base import Ending, Launcher
-from shiftzoo.study.work import ONE_THREAD, execute_task
+from shiftzoo.study.stacked_work import execute_task
+from shiftzoo.study.work import ONE_THREAD
 
 
 class InProcess(Launcher):
@@ -65,7 +67,7 @@ class Processes(InProcess):
 
     def _submit(self, slot: int, task: Task) -> Future[None]:
         if slot not in self._workers:
-            self._workers[slot] = loky.ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),))
+            self._workers[slot] = loky.ProcessPoolExecutor(1, initializer=_begin, initargs=(os.getpid(),))
         hardware = ONE_THREAD | ({"device": f"cuda:{slot % self._n_gpus}"} if self._n_gpus else {})
         try:
             future: Future[None] = self._workers[slot].submit(execute_task, self.design, self.folder, task, hardware)
@@ -75,7 +77,9 @@ class Processes(InProcess):
         return future
 
 
-def _end_with(parent: int) -> None:
+def _begin(parent: int) -> None:
+    gc.freeze()  # so that no collection searches through all of torch again
+
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)

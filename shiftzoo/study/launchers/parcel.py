@@ -11,7 +11,8 @@ import shiftzoo
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.store import digest
 from shiftzoo.study.design import Design, Task
-from shiftzoo.study.work import ONE_THREAD, execute_task
+from shiftzoo.study.stacked_work import execute_task
+from shiftzoo.study.work import ONE_THREAD
 from shiftzoo.training.files import write_atomically
 
 

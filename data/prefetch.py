@@ -1,0 +1,45 @@
+"""Getting batches ready for a GPU while it works on the one before."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from torch import Tensor
+
+from shiftzoo.data.batch import Batch
+from shiftzoo.data.loader import TrainLoader
+
+LEAST_PINNED_BYTES = 2**16
+"""CUDA takes a smaller copy along with its order, without waiting."""
+
+
+def batches_for(device: torch.device, loader: TrainLoader, epoch: int, start: int) -> Iterator[Batch]:
+    """The batches of `loader.epoch`. For CUDA they are pinned, so that copying them does not wait for the GPU."""
+    batches = loader.epoch(epoch, start=start)
+    if device.type != "cuda":
+        return batches
+
+    def pinned(leaf: Tensor) -> Tensor:
+        if not leaf.is_cpu or leaf.nbytes < LEAST_PINNED_BYTES:
+            return leaf
+        with torch.cuda.device(device):
+            return leaf.pin_memory()
+
+    ready = (batch.changed(pinned) if isinstance(batch, Batch) else batch for batch in batches)
+    return _one_ahead(ready) if _suits_a_thread(loader) else ready
+
+
+def _suits_a_thread(loader: TrainLoader) -> bool:
+    """Only images take long enough. A user's code might draw from generators that the step draws from too."""
+    if type(loader) is not TrainLoader:
+        return False
+    rows = loader.rows
+    return rows.store.reads_ahead if rows.store else isinstance(rows.x, Tensor) and rows.x.ndim == 4
+
+
+def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield batch

@@ -1,0 +1,135 @@
+"""Many runs' optimizers as one. Each run keeps its own rates, moments and count of steps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import SGD, AdamW, Optimizer
+
+_ALIGNMENT = 16
+_OWN = ("params", "lr", "initial_lr", "weight_decay")
+
+
+class StackedOptimizer:
+    """Takes over from torch's SGD, Adam or AdamW of each run, and still reads its learning rates from them.
+
+    The runs' parameters become rows of one tensor, so each run's own network always holds its current weights.
+    """
+
+    def __init__(self, optimizers: Sequence[Optimizer]) -> None:
+        self._groups = [_Group(optimizers, number) for number in range(len(optimizers[0].param_groups))]
+        self.parameters = [parameter for group in self._groups for parameter in group.parameters]
+        """Each with a first axis of runs, in the optimizers' order."""
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], max_norm: float | None = None) -> Tensor:
+        """Returns the norm of each run's gradient. A run whose norm is not finite is ruined, and no other is."""
+        torch._foreach_copy_([it for group in self._groups for it in group.gradients], list(gradients))
+        norms, *others = (torch.linalg.vector_norm(group.gradient, dim=1) for group in self._groups)
+        for more in others:
+            norms = norms.hypot(more)
+        for group in self._groups:
+            if max_norm is not None:
+                group.gradient.mul_((max_norm / norms).clamp(max=1).unsqueeze(1))
+            group.step()
+        found: Tensor = norms
+        return found
+
+    def read_rates(self) -> None:
+        """Call this once a schedule has stepped."""
+        for group in self._groups:
+            group.read_rates()
+
+    def reset(self, run: int) -> None:
+        for group in self._groups:
+            for values in group.state.values():
+                values[run] = 0
+
+    def state_dict(self) -> list[dict[str, Tensor]]:
+        return [group.state for group in self._groups]
+
+    def load_state_dict(self, states: list[dict[str, Tensor]]) -> None:
+        for group, state in zip(self._groups, states, strict=True):
+            for name, values in group.state.items():
+                values.copy_(state[name])
+        self.read_rates()
+
+
+class _Group:
+    """The same parameter group of every run."""
+
+    def __init__(self, optimizers: Sequence[Optimizer], number: int) -> None:
+        self._optimizers, self._number = optimizers, number
+        optimizer, groups = optimizers[0], self._groups()
+        self._is_sgd = isinstance(optimizer, SGD)
+        self._options, *others = ({name: it for name, it in group.items() if name not in _OWN} for group in groups)
+        if any(other != self._options for other in others) or self._options["maximize"]:
+            raise ValueError("their optimizers differ in more than their rates")
+        self._decoupled = isinstance(optimizer, AdamW) or self._options.get("decoupled_weight_decay", False)
+
+        first: list[Tensor] = groups[0]["params"]
+        if len({(it.dtype, it.device) for it in first}) > 1:
+            raise ValueError("their parameters are of several types")
+        sizes = [-(-it.numel() // _ALIGNMENT) * _ALIGNMENT for it in first]
+        self.weights = first[0].new_zeros(len(groups), sum(sizes))
+        self.gradient, self._change = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
+        self.parameters, self.gradients = (
+            [part[:, : it.numel()].view(-1, *it.shape) for part, it in zip(flat.split(sizes, 1), first, strict=True)]
+            for flat in (self.weights, self.gradient)
+        )
+        for run, group in enumerate(groups):
+            for own, stacked in zip(group["params"], self.parameters, strict=True):
+                own.data = stacked[run].copy_(own.detach())
+        self.parameters = [it.detach().requires_grad_() for it in self.parameters]
+
+        moments = ["first"] if self._is_sgd else ["first", "second", *["largest"] * self._options["amsgrad"]]
+        self.state = {name: torch.zeros_like(self.weights) for name in moments}
+        self.state["steps"] = torch.zeros(len(groups), dtype=torch.float32, device=self.weights.device)
+        self._rows = {name: it.unbind() for name, it in self.state.items()}
+        self._rows |= {"change": self._change.unbind(), "gradient": self.gradient.unbind()}
+        self._rates: list[list[float]] = []
+        self.read_rates()
+
+    def _groups(self) -> list[dict[str, Any]]:
+        """Loading an optimizer's state replaces them."""
+        return [optimizer.param_groups[self._number] for optimizer in self._optimizers]
+
+    def read_rates(self) -> None:
+        rates = [[float(group[name]) for group in self._groups()] for name in ("lr", "weight_decay")]
+        if rates != self._rates:
+            table = torch.tensor(rates, dtype=self.weights.dtype).to(self.weights.device, non_blocking=True)
+            self._rates, (self._lr, self._decay) = rates, table.unsqueeze(2)
+
+    def step(self) -> None:
+        if any(self._rates[1]) and self._decoupled:
+            self.weights.mul_(1 - self._lr * self._decay)
+        elif any(self._rates[1]):
+            self.gradient.addcmul_(self.weights, self._decay)
+        self.state["steps"] += 1
+        self.weights.addcmul_(self._sgd() if self._is_sgd else self._adam(), self._lr)
+
+    def _sgd(self) -> Tensor:
+        """The change at a learning rate of 1."""
+        momentum, velocity = self._options["momentum"], self.state["first"]
+        if not momentum:
+            return -self.gradient
+        undamped = (self.state["steps"] == 1).unsqueeze(1).to(velocity.dtype)
+        velocity.mul_(momentum).addcmul_(self.gradient, 1 - self._options["dampening"] * (1 - undamped))
+        return -self.gradient.add(velocity, alpha=momentum) if self._options["nesterov"] else -velocity
+
+    def _adam(self) -> Tensor:
+        """torch's kernel has one learning rate, so it steps zeros at a rate of 1."""
+        rows, (beta1, beta2) = self._rows, self._options["betas"]
+        self._change.zero_()
+        torch._fused_adam_(
+            *(rows.get(name, ()) for name in ("change", "gradient", "first", "second", "largest", "steps")),
+            lr=1.0,
+            beta1=beta1,
+            beta2=beta2,
+            weight_decay=0.0,
+            eps=self._options["eps"],
+            amsgrad=self._options["amsgrad"],
+            maximize=False,
+        )
+        return self._change

@@ -1,0 +1,173 @@
+"""Making one algorithm stand for many.
+
+A stack runs the code of one extra algorithm, the stand-in. Wherever the runs differ in a number or a tensor, the
+stand-in is handed all of them, one for each run. Wherever they differ in anything else, it gets an object that raises
+an error when used. So no run is ever trained with another's value.
+"""
+
+import copy
+import dataclasses
+import types
+from collections.abc import Container, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shiftzoo.algorithms import SingleModelAlgorithm
+
+Slot = tuple[dict[str, Any], str]
+_MODULE = set(vars(nn.Module()))
+_THE_STACKS = {"log", "skips", "draws", "_step", "_state", "_frozen", "hparam_values"}
+_PLAIN = (str, int, float, bytes, type(None), torch.device, torch.dtype, torch.Size, type, range)
+
+
+class Unstackable(Exception):
+    """The message is a clause that says why."""
+
+
+class _Differs:
+    def __init__(self, name: str) -> None:
+        object.__setattr__(self, "_name", name)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise Unstackable(f"it uses {object.__getattribute__(self, '_name')}, which differs from run to run")
+
+    __getattr__ = __setattr__ = __bool__ = __call__ = __eq__ = __ne__ = __float__ = __index__ = _refuse
+    __getitem__ = __hash__ = __iter__ = __len__ = __repr__ = _refuse
+
+
+class Merged:
+    """`stacked` has the runs' trained parameters already, by the id of the stand-in's."""
+
+    def __init__(
+        self, stand_in: SingleModelAlgorithm, runs: Sequence[SingleModelAlgorithm], stacked: dict[int, Tensor]
+    ) -> None:
+        self._device, self._known = stand_in.device, dict(stacked)
+        self._slots: list[Slot] = []
+        self.values: list[Tensor] = []
+        """Each with a first axis of runs."""
+        self._own = {it.untyped_storage().data_ptr() for it in (*stand_in.parameters(), *stand_in.buffers())}
+        self._modules = list(stand_in.modules())
+        for module, *theirs in zip(self._modules, *(run.modules() for run in runs), strict=True):
+            self._merge_module(module, theirs)
+        self._merge(stand_in.hparam_values, [run.hparam_values for run in runs], list(stand_in.hparam_values))
+
+    def lend(self, values: Sequence[Tensor]) -> None:
+        """Inside `vmap`, give the stand-in one run's share of `values`."""
+        for (owner, name), value in zip(self._slots, values, strict=True):
+            owner[name] = value
+
+    def check_kept(self, values: Sequence[Tensor]) -> None:
+        for (owner, name), value in zip(self._slots, values, strict=True):
+            if owner[name] is not value:
+                raise Unstackable(f"it assigns to {name} instead of using remember()")
+
+    def python_state(self) -> dict[tuple[int, str], Any]:
+        """Changes if the stand-in keeps anything outside its buffers."""
+        return python_state(self._modules[0], {(id(owner), name) for owner, name in self._slots})
+
+    def _merge_module(self, module: nn.Module, theirs: Sequence[nn.Module]) -> None:
+        for name in (name for name in _MODULE if name.endswith(("forward_hooks", "backward_hooks", "pre_hooks"))):
+            own, *others = (list(vars(it)[name].values()) for it in (module, *theirs))
+            if (own or any(others)) and not all(self._same(own, other) for other in others):
+                raise Unstackable("its networks have hooks of their own")
+        if any(type(it) is not type(module) or set(_attributes(it)) != set(_attributes(module)) for it in theirs):
+            raise Unstackable("the runs' networks differ")
+        for kind in ("_parameters", "_buffers"):
+            for name, tensor in vars(module)[kind].items():
+                if tensor is not None:
+                    self._add(vars(module)[kind], name, self._viewed(tensor, [vars(it)[kind][name] for it in theirs]))
+        self._merge(vars(module), list(map(vars, theirs)), list(_attributes(module)))
+
+    def _viewed(self, tensor: Tensor, theirs: Sequence[Tensor]) -> Tensor:
+        """The runs' tensors stacked, each of them left as a view of its row."""
+        if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
+            raise Unstackable("its parameters have hooks")
+        if id(tensor) not in self._known:
+            self._known[id(tensor)] = torch.stack([it.detach() for it in theirs])
+            for own, row in zip(theirs, self._known[id(tensor)], strict=True):
+                own.data = row
+        return self._known[id(tensor)]
+
+    def _merge(self, owner: dict[str, Any], theirs: Sequence[dict[str, Any]], names: Sequence[str]) -> None:
+        for name in names:
+            values = [it[name] for it in theirs]
+            if all(self._same(owner[name], value) for value in values):
+                continue
+            if all(isinstance(it, int | float) and not isinstance(it, bool) for it in values):
+                exact = all(isinstance(it, int) for it in values)
+                dtype = torch.int64 if exact else torch.get_default_dtype()
+                self._add(owner, name, torch.tensor(values, dtype=dtype, device=self._device))
+            elif type(owner[name]) is Tensor and not self._is_state(owner[name]):
+                self._add(owner, name, torch.stack(values))
+            else:
+                owner[name] = self._guarded(owner[name], values, name)
+
+    def _guarded(self, own: Any, theirs: Sequence[Any], name: str) -> Any:
+        """Settings and the context stay readable, but for the fields that differ."""
+        if not dataclasses.is_dataclass(own) or any(type(it) is not type(own) for it in theirs):
+            return _Differs(name)
+        guarded = copy.copy(own)
+        for field, value in vars(own).items():
+            values = [vars(it).get(field) for it in theirs]
+            if not all(self._same(value, it) for it in values):
+                vars(guarded)[field] = self._guarded(value, values, f"{name}.{field}")
+        return guarded
+
+    def _add(self, owner: dict[str, Any], name: str, stacked: Tensor) -> None:
+        self._slots.append((owner, name))
+        self.values.append(stacked)
+
+    def _is_state(self, tensor: Tensor) -> bool:
+        return tensor.requires_grad or tensor.untyped_storage().data_ptr() in self._own
+
+    def _same(self, a: Any, b: Any, depth: int = 0) -> bool:
+        """Whether `a` can safely stand for `b`. If in doubt, it cannot."""
+        if a is b:
+            return True
+        if type(a) is not type(b) or depth > 6 or isinstance(a, nn.Module | torch.optim.Optimizer):
+            return False
+        if isinstance(a, _PLAIN):
+            return bool(a == b)
+        if isinstance(a, Tensor):
+            return not self._is_state(a) and a.dtype == b.dtype and torch.equal(a, b)
+        if isinstance(a, np.ndarray | np.generic):
+            return bool(np.array_equal(a, b))
+        if isinstance(a, list | tuple):
+            return len(a) == len(b) and all(self._same(*pair, depth + 1) for pair in zip(a, b, strict=True))
+        if isinstance(a, dict):
+            return list(a) == list(b) and all(self._same(a[key], b[key], depth + 1) for key in a)
+        if isinstance(a, types.MethodType):
+            return a.__func__ is b.__func__ and any(a.__self__ is module for module in self._modules)
+        if isinstance(a, types.FunctionType):
+            return a.__code__ is b.__code__ and not (a.__closure__ or a.__defaults__ or a.__kwdefaults__)
+        # Other libraries' objects may hold more than their attributes show.
+        ours = dataclasses.is_dataclass(a) or type(a).__module__.startswith("shiftzoo.")
+        return ours and hasattr(a, "__dict__") and self._same(vars(a), vars(b), depth + 1)
+
+
+def python_state(network: nn.Module, without: Container[tuple[int, str]] = ()) -> dict[tuple[int, str], Any]:
+    return {
+        (id(vars(module)), name): _outline(vars(module)[name])
+        for module in network.modules()
+        for name in _attributes(module)
+        if (id(vars(module)), name) not in without
+    }
+
+
+def _attributes(module: nn.Module) -> Iterator[str]:
+    passed_over = _MODULE | _THE_STACKS if isinstance(module, SingleModelAlgorithm) else _MODULE
+    return (name for name in vars(module) if name not in passed_over)
+
+
+def _outline(value: Any) -> Any:
+    kind = type(value)
+    if issubclass(kind, dict):
+        return [(key, _outline(item)) for key, item in value.items()]
+    if issubclass(kind, list | tuple | set):
+        return list(map(_outline, value))
+    if issubclass(kind, Tensor):
+        return id(value), value._version
+    return value.tobytes() if kind is np.ndarray else repr(value) if issubclass(kind, _PLAIN) else id(value)

@@ -1,0 +1,72 @@
+"""Sharing jobs out into tasks. The runs of a task that is longer than one job are trained as a stack.
+
+A run's rounding can depend on the stack that it is in. So `stacks.json` keeps every stack that was ever planned, and a
+resumed study trains an unfinished one with all its members again.
+"""
+
+import dataclasses
+import itertools
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from shiftzoo.core.errors import ShiftzooWarning, UserError
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.stacking.limits import FEWEST_RUNS, most_runs
+from shiftzoo.study.baselines import BASELINES
+from shiftzoo.study.design import Design, Job, Task, common_settings
+from shiftzoo.training.checkpoint import FORMAT, check_format
+from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.files import read_json, write_json
+from shiftzoo.training.settings import with_defaults
+
+
+def stack_sizes(design: Design, datasets: Mapping[str, Dataset], on_gpus: bool) -> dict[str, int]:
+    """For each method, the most runs in a stack."""
+    sizes, domain = dict.fromkeys(design.methods, 1), design.domains[0]
+    common = common_settings(design.settings) | ({"test_domains": [domain]} if domain else {})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ShiftzooWarning)  # the plan gave them
+        for method in (it for it in design.methods if design.stack and it not in BASELINES):
+            given = {"save_last": False} | common | design.methods[method]
+            sizes[method] = most_runs(build_experiment(with_defaults(given), datasets[domain]), on_gpus)
+    return sizes
+
+
+def tasks_for(folder: Path, jobs: Sequence[Job], sizes: Mapping[str, int]) -> list[Task]:
+    """For unfinished `jobs`, in their order, so that a worker seldom has to read another split."""
+    stacks = _stored(folder / "stacks.json")
+    places = {job: place for place, job in enumerate(jobs)}
+    tasks = [it for it in stacks if sizes.get(it[0].method, 1) > 1 and places.keys() & it]
+    planned = {job for task in tasks for job in task}
+    alike: dict[tuple[str, str, str, int], list[Job]] = defaultdict(list)
+    for job in (job for job in jobs if job not in planned):
+        # The seeds of a baseline go together, since they mostly share one fit.
+        alike[job.domain, job.val_domain, job.method, job.trial if job.method in BASELINES else -1].append(job)
+    n_stored = len(stacks)
+    for (_, _, method, _), some in alike.items():
+        new = [tuple(some)] if method in BASELINES else list(_cut(some, sizes[method]))
+        tasks += new
+        stacks += [it for it in new if len(it) > 1 and method not in BASELINES]
+    if len(stacks) > n_stored:
+        contents = [[list(dataclasses.astuple(job)) for job in stack] for stack in stacks]
+        write_json(folder / "stacks.json", {"format": FORMAT, "stacks": contents})
+    return sorted(tasks, key=lambda task: min(places[job] for job in task if job in places))
+
+
+def _cut(jobs: list[Job], most: int) -> Iterator[Task]:
+    n_stacks = -(-len(jobs) // most)
+    for start, stop in itertools.pairwise(len(jobs) * i // n_stacks for i in range(n_stacks + 1)):
+        yield from [tuple(jobs[start:stop])] if stop - start >= FEWEST_RUNS else [(job,) for job in jobs[start:stop]]
+
+
+def _stored(path: Path) -> list[Task]:
+    if not path.exists():
+        return []
+    contents = read_json(path)
+    check_format(contents.get("format"), path)
+    try:
+        return [tuple(Job(*job) for job in stack) for stack in contents["stacks"]]
+    except (KeyError, TypeError):
+        raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore or remove it.") from None

@@ -1,0 +1,94 @@
+"""What a run writes besides its logs: when it begins, and when it completes or fails."""
+
+import contextlib
+from typing import Any
+
+from shiftzoo.algorithms.inference import outputs_on
+from shiftzoo.core.errors import RunFailed, UserError
+from shiftzoo.training import display
+from shiftzoo.training.checkpoint import FORMAT, save_checkpoint
+from shiftzoo.training.context import is_adaptation
+from shiftzoo.training.evaluation import write_findings, write_groups, write_predictions
+from shiftzoo.training.files import write_json
+from shiftzoo.training.schema import schema_of
+from shiftzoo.training.trainer import Interrupted, Trainer
+
+
+def begin(trainer: Trainer, record: dict[str, Any]) -> None:
+    """Replaces whatever run is in the folder."""
+    trainer.folder.clear()
+    write_json(trainer.folder.config, record)
+
+
+def introduce(trainer: Trainer) -> None:
+    trainer.console.write_to(trainer.folder.log)
+    write_groups(trainer.folder.groups, trainer.dataset, trainer.algorithm)
+
+
+def note_running(trainer: Trainer) -> None:
+    write_json(trainer.folder.summary, _summary(trainer, "running"))
+
+
+def note_failure(trainer: Trainer, error: Exception) -> None:
+    reason = str(error) if isinstance(error, RunFailed | UserError) else f"{type(error).__name__}: {error}"
+    with contextlib.suppress(OSError):  # the disk may be full, and the first error is the one to report
+        status = "interrupted" if isinstance(error, Interrupted) else "failed"
+        write_json(trainer.folder.summary, _summary(trainer, status) | {"reason": reason})
+        trainer.console.note(reason)
+
+
+def finish(trainer: Trainer) -> dict[str, Any]:
+    config, dataset, algorithm = trainer.config, trainer.dataset, trainer.algorithm
+    folder, console, best = trainer.folder, trainer.console, trainer.best
+    if best.epoch is None:
+        raise RunFailed(f"No epoch had a usable {config.val_metric} on the val split. Choose another --val_metric.")
+    summary = _summary(trainer, "completed")
+    summary |= {"best_epoch": best.epoch, "best_step": best.step, "splits": best.splits}
+    if config.save_best:
+        save_checkpoint(folder.best, best.weights)
+    if config.keep_history:
+        save_checkpoint(folder.history, {"history": trainer.history})
+    write_findings(folder, algorithm)
+    algorithm.load_state_dict(best.weights)
+    save_checkpoint(folder.schema, schema_of(trainer.experiment))
+    if config.save_pred:
+        for split in trainer.experiment.splits:
+            rows = dataset.splits[split]
+            write_predictions(folder.path / f"{split}_pred.csv", dataset, rows, outputs_on(algorithm, rows))
+    write_json(folder.summary, summary)
+    folder.previous.unlink(missing_ok=True)
+    if not config.save_last:
+        folder.last.unlink(missing_ok=True)
+
+    if config.patience and best.evaluations_since >= config.patience:
+        console.say(f"Stopped early: no better {config.val_metric} in {config.patience} evaluations.")
+    elif summary["stopped_early"]:
+        console.say(f"Stopped early by the algorithm or a callback, after {trainer.at.step} steps.")
+    if algorithm.skips.total:
+        console.say(
+            f"Skipped {algorithm.skips.total} of {trainer.at.step} steps, the last because {algorithm.skips.reason}."
+        )
+    console.say(f"\nBest epoch by val {config.val_metric}: {best.epoch} (step {best.step})\n")
+    console.say(display.group_table(dataset, best.splits))
+    if is_adaptation(config):
+        console.say(f"\nThis is adaptation: training saw the inputs of the {config.unlabeled_split} split.")
+    console.say(f"\nLogs, predictions and weights are in {folder.path}")
+    return summary
+
+
+def _summary(trainer: Trainer, status: str) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "status": status,
+        "algorithm": trainer.config.algorithm,
+        "adaptation": is_adaptation(trainer.config),
+        "val_metric": trainer.config.val_metric,
+        "best_epoch": None,
+        "best_step": None,
+        "steps": trainer.at.step,
+        "skipped_steps": trainer.algorithm.skips.total,
+        "stopped_early": trainer.at.stopped_early
+        or (trainer.done and trainer.at.step < trainer.algorithm.n_train_steps),
+        "warnings": trainer.console.warnings,
+        "splits": {},
+    }
