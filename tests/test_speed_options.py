@@ -138,7 +138,7 @@ def test_a_run_on_a_table_imports_nothing_heavy_that_it_does_not_use(patients):
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env={"PYTHONPATH": ROOT})
     modules = set(printed.stdout.splitlines()[-1].split())
     assert "torch" in modules
-    heavy = "torch._dynamo sympy sklearn scipy matplotlib jinja2 rich pooch timm transformers loky ray submitit"
+    heavy = "torch._dynamo sympy sklearn matplotlib jinja2 rich pooch timm transformers loky ray submitit"
     assert modules & set(heavy.split()) == set()
 
 

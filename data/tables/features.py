@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from shiftzoo.core.errors import UserError, listing, warn
@@ -55,12 +56,6 @@ def n_inputs(fitted: Fitted) -> int:
     return len(fitted["categories" if fitted["kind"] == "category" else "words"])
 
 
-def _sparse() -> Any:
-    from scipy import sparse  # late, since most tables do not need it
-
-    return sparse
-
-
 def is_sparse(fitted: Fitted) -> bool:
     return fitted["kind"] == "text" or (fitted["kind"] == "category" and n_inputs(fitted) > FEW_CATEGORIES)
 
@@ -102,7 +97,7 @@ def encode(table: Table, columns: list[Fitted], report_unseen: bool = False) -> 
         else:
             block = block if isinstance(block, np.ndarray) else block.toarray()
             dense[:, start : start + block.shape[1]], start = torch.from_numpy(block), start + block.shape[1]
-    return (torch.arange(len(table)), WideRows(dense, _sparse().hstack(rest, "csr"))) if rest else (dense, None)
+    return (torch.arange(len(table)), WideRows(dense, sparse.hstack(rest, "csr"))) if rest else (dense, None)
 
 
 def _values(column: Column, kind: str) -> Floats:
@@ -176,4 +171,4 @@ def _indicators(column: Column, fitted: Fitted, report_unseen: bool) -> Any:
         )
     indices = np.array([index for some in found for index in some], dtype=np.int64)
     layout = np.ones(len(indices), np.float32), indices, np.cumsum([0, *map(len, found)])
-    return _sparse().csr_matrix(layout, shape=(len(texts), len(known)))[codes]
+    return sparse.csr_matrix(layout, shape=(len(texts), len(known)))[codes]
