@@ -84,6 +84,12 @@ class CrossEntropy(Metric):
     def slopes(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
         return y_pred.softmax(1) - one_hot(y_true, y_pred)
 
+    def scale_derivative(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
+        """The expected logit, less that of the label."""
+        if type(self) is not CrossEntropy:  # a subclass may have other slopes
+            return super().scale_derivative(y_pred, y_true)
+        return (y_pred.softmax(1) * y_pred).sum(1) + F.nll_loss(y_pred, y_true, reduction="none")
+
 
 class Accuracy(Metric):
     name = "acc"

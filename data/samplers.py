@@ -57,15 +57,16 @@ class Sampler:
         if self.train_loader == "standard" and not self.uniform_over_groups:
             return np.split(_shuffled_passes(np.arange(len(g)), n_rows, rng), edges)
         shape = (len(edges) + 1, min(self.batch_size, n_rows))
-        _, g, sizes = np.unique(g, return_inverse=True, return_counts=True)
+        sizes = np.bincount(g)
+        g, sizes = (np.cumsum(sizes > 0) - 1)[g], sizes[sizes > 0]  # numbered without the absent groups
         if self.train_loader == "standard":
             return list(rng.choice(len(g), shape, p=1 / (sizes[g] * len(sizes))))
 
         slots = self._group_of_each_slot(sizes, shape, rng).ravel()
-        members = np.split(np.argsort(g, kind="stable"), sizes.cumsum()[:-1])
+        members = np.split(_in_order(g), sizes.cumsum()[:-1])
         wanted = np.bincount(slots, minlength=len(sizes))
         drawn = np.empty_like(slots)
-        drawn[np.argsort(slots, kind="stable")] = np.concatenate(
+        drawn[_in_order(slots)] = np.concatenate(
             [_shuffled_passes(rows, count, rng) for rows, count in zip(members, wanted, strict=True)]
         )
         return list(drawn.reshape(shape))
@@ -80,6 +81,11 @@ class Sampler:
             # A race of exponential clocks draws without replacement, for all the batches at once.
             chosen = (rng.exponential(size=(n_batches, len(sizes))) / chances).argsort(1)[:, :per_batch]
         return chosen[:, np.arange(batch_size) * per_batch // batch_size]
+
+
+def _in_order(g: Ints) -> Ints:
+    """NumPy sorts 16-bit numbers by radix, which is ten times as fast."""
+    return np.argsort(g.astype(np.uint16) if g.max() < 2**16 else g, kind="stable")
 
 
 def _shuffled_passes(rows: Ints, count: int, rng: np.random.Generator) -> Ints:

@@ -36,4 +36,5 @@ def _forward(plain: Any, dtype: torch.dtype | None, channels_last: bool, compile
     def forward(module: nn.Module, x: Tree) -> Any:
         return fast(module, x) if module.training else plain(module, x)
 
+    vars(forward)["autocasts"] = dtype is not None
     return forward

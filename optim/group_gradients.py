@@ -23,7 +23,8 @@ def _keeps_rows_apart(module: nn.Module) -> bool:
     if isinstance(module, nn.Conv2d) and (module.padding_mode != "zeros" or isinstance(module.padding, str)):
         return False
     known = type(module) in _ROW_BY_ROW or vars(type(module)).get("row_by_row", False)
-    return known and "forward" not in vars(module) and not getattr(module, "inplace", False)
+    mixed_precision = getattr(module.forward, "autocasts", False)  # its layers' inputs and slopes differ in type
+    return known and not mixed_precision and not getattr(module, "inplace", False)
 
 
 class GroupGradients:

@@ -1,5 +1,6 @@
 """Lower precision, compiling, steps that do not wait, the profile, and what a run imports."""
 
+import os
 import re
 import subprocess
 import sys
@@ -131,11 +132,11 @@ def test_the_profile_accounts_for_the_whole_run(patients, train, monkeypatch):
     assert sum(seconds.values()) == next(ticks) / 1e9 - 1
 
 
-def test_a_run_on_a_table_imports_nothing_heavy_that_it_does_not_use(patients):
-    script = (
-        f"import sys; from shiftzoo.cli.main import main; main({['train', *patients.split()]}); print(*sys.modules)"
-    )
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env={"PYTHONPATH": ROOT})
+def test_a_run_on_a_table_imports_nothing_heavy_that_it_does_not_use(patients, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    words = ["train", *patients.split()]
+    script = f"import sys; from shiftzoo.cli.main import main; main({words}); print(*sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     modules = set(printed.stdout.splitlines()[-1].split())
     assert "torch" in modules
     heavy = "torch._dynamo sympy sklearn matplotlib jinja2 rich pooch timm transformers loky ray submitit"

@@ -212,7 +212,7 @@ def test_the_size_of_a_stack_follows_the_model():
 
     wide = {"model_kwargs": {"width": 512}}
     assert (size(), size(**wide), size(**wide, on_gpu=True)) == (64, 1, 64)
-    assert 4 <= size(on_gpu=True, model_kwargs={"width": 4096}) < 16
+    assert 3 <= size(on_gpu=True, model_kwargs={"width": 4096}) < 16
     assert size("SWAD") == size("DANN") == size(gradient_accumulation_steps=2) == size(save_last=True) == 1
 
 
@@ -261,7 +261,7 @@ def test_a_resumed_study_keeps_its_stacks(n_jobs, most, seed, tmp_path_factory):
     folder, jobs = tmp_path_factory.mktemp("study"), [Job("D", "", "ERM", trial, 0) for trial in range(n_jobs)]
     tasks = tasks_for(folder, jobs, {"ERM": most})
     assert [job for task in tasks for job in task] == jobs
-    assert all(len(task) == 1 or 4 <= len(task) <= most for task in tasks)
+    assert all(len(task) == 1 or 3 <= len(task) <= most for task in tasks)
     left = sorted(random.Random(seed).sample(jobs, (n_jobs + 1) // 2))
     assert tasks_for(folder, left, {"ERM": most}) == [task for task in tasks if set(task) & set(left)]
 

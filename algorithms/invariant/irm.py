@@ -1,6 +1,5 @@
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, hparam
 from shiftzoo.algorithms.group_algorithm import Results
@@ -36,9 +35,9 @@ class IRM(SingleModelAlgorithm):
         members = membership(results["g"], self.grouper.n_groups).to(d.dtype)
         odd = members * (members.cumsum(1) % 2)
         # Three domains x rows matrices, whose products with a vector are its means over those rows.
-        whole, odd, even = F.normalize(torch.stack([members, odd, members - odd]), p=1, dim=2)
+        masks = torch.stack([members, odd, members - odd])
+        whole, odd, even = (masks / masks.sum(2, keepdim=True).clamp(min=1)).unbind()
         n_present = whole.sum().round()
-        penalty: Tensor = (odd @ d) @ (even @ d / n_present)
-        results["penalty"] = penalty
+        penalty = results["penalty"] = odd.mv(d).dot((even / n_present).mv(d))
         weight: float = self.annealed(1.0, self.penalty_weight, at=self.anneal_steps)
         return losses.dot(whole.sum(0) / n_present) + weight * penalty

@@ -16,7 +16,7 @@ from shiftzoo.core.model_names import origin
 from shiftzoo.core.trees import leaves
 from shiftzoo.training.experiment import Experiment
 
-FEWEST_RUNS, MOST_RUNS = 4, 64
+FEWEST_RUNS, MOST_RUNS = 3, 64
 MOST_PRODUCTS = {False: 3e6, True: 2e9}
 """Multiplications in a forward pass, on a CPU and on a GPU, above which benchmarks/stacking.py finds little gain."""
 MOST_BYTES = {False: 2**29, True: 2**32}

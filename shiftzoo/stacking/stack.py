@@ -14,31 +14,19 @@ from shiftzoo.algorithms import SingleModelAlgorithm
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.inference import evaluation_batches
 from shiftzoo.core.errors import listing
-from shiftzoo.core.metrics import CrossEntropy
 from shiftzoo.core.randomness import set_torch_state
 from shiftzoo.core.trees import tree_map
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import Rows
 from shiftzoo.optim.stacked import StackedOptimizer
 from shiftzoo.stacking.batches import Parts, batch_of
+from shiftzoo.stacking.layout import put_rows_last
 from shiftzoo.stacking.limits import is_built_in
 from shiftzoo.stacking.merging import Merged, Unstackable, python_state
 from shiftzoo.stacking.noise import Noise
 
 ROWS_AT_ONCE = 4096
 """In an evaluation on a CPU, over all the runs: it bounds the memory, and keeps the work in the cache."""
-
-
-class _CrossEntropy(CrossEntropy):
-    """torch's is several times slower under `vmap`, and its softmax is slow along an axis of few classes."""
-
-    def rows(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
-        if y_true.is_floating_point():
-            return super().rows(y_pred, y_true)
-        return -y_pred.T.log_softmax(0).gather(0, y_true.unsqueeze(0)).squeeze(0)
-
-    def mean(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
-        return self.rows(y_pred, y_true).mean()
 
 
 class Stack:
@@ -67,8 +55,8 @@ class Stack:
                 vars(layer)["forward"] = functools.partial(self.noise.dropout, layer)
         stand_in.log.n_runs = len(runs)
         self._doubted = not is_built_in(stand_in)
-        if not self._doubted and type(stand_in.loss) is CrossEntropy:
-            stand_in.loss = _CrossEntropy()
+        if not self._doubted:
+            put_rows_last(stand_in)
         self._python_state = self._outside_state()
 
     def step(self, parts: Parts) -> None:

@@ -40,6 +40,12 @@ class Winner:
     """For leave_one_out, how far through a run's evaluations the chosen one is, from 0 to 1."""
 
 
+@functools.lru_cache(maxsize=10_000)
+def _val_scores(path: Path, version: int, metric: str) -> Floats:
+    """Kept, since the report asks for them again."""
+    return np.array([entry["val"].get(metric, math.nan) for entry in load_checkpoint(path)["history"]])
+
+
 class Chooser:
     def __init__(self, design: Design, folder: Path, rule: str, oracle: Oracle | None = None) -> None:
         assert (rule == "oracle") == (oracle is not None)
@@ -74,13 +80,14 @@ class Chooser:
 
     def _curve(self, job: Job) -> Floats | None:
         """The score of each evaluation, higher being better."""
-        if not (history := self.history(job)):
-            return None
         if self._oracle is not None:
-            return np.array([self._oracle(job.domain, entry["test"]) for entry in history])
-        return np.nan_to_num(
-            [self.sign * entry["val"].get(self.metric, math.nan) for entry in history], nan=-np.inf, neginf=-np.inf
-        )
+            history = self.history(job)
+            return np.array([self._oracle(job.domain, entry["test"]) for entry in history]) if history else None
+        if outcome_of(self.folder, job)["status"] != "completed":
+            return None
+        path = RunFolder(self.folder / job.path).history
+        scores = _val_scores(path.absolute(), path.exists() and path.stat().st_mtime_ns, self.metric)
+        return np.nan_to_num(self.sign * scores, nan=-np.inf, neginf=-np.inf) if len(scores) else None
 
     def _trials(self, method: str, domain: str) -> list[Winner]:
         """Those of which every run completed, each with its mean score over seeds."""

@@ -149,6 +149,7 @@ def _new_model(config: Config, example: Tree, n_outputs: int, source: str | None
         load_weights(network, {key[len(prefix) :]: weights[key] for key in weights if key.startswith(prefix)}, path)
     if not config.supplied.weights_follow:
         # A user's own network may call view(), which fails on another layout.
-        channels_last = config.precision != "fp32" and origin(config.model) in ("built-in", "timm")
+        convolves = any(isinstance(module, torch.nn.Conv2d) for module in model.modules())
+        channels_last = convolves and origin(config.model) in ("built-in", "timm")
         speed_up(model.featurizer, config.precision, channels_last, config.compile)
     return model.to(config.device)
