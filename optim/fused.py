@@ -57,9 +57,15 @@ def step(optimizer: Optimizer) -> None:
         )
 
 
+def is_plain(optimizer: Optimizer) -> bool:
+    """Whether it is torch's SGD, Adam or AdamW, with no code of anyone else's in its step."""
+    hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    return type(optimizer) in (torch.optim.SGD, *_DECOUPLED) and not hooks
+
+
 def _is_routine(optimizer: Optimizer) -> bool:
     """Fused Adam with no hooks, on one device and type, where every parameter has a gradient."""
-    if type(optimizer) not in _DECOUPLED or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
+    if type(optimizer) not in _DECOUPLED or not is_plain(optimizer):
         return False
     for group in optimizer.param_groups:
         if not group["fused"] or group["amsgrad"] or len({(p.device, p.dtype) for p in group["params"]}) != 1:

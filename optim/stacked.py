@@ -97,6 +97,8 @@ class _Group:
 
     def read_rates(self) -> None:
         rates = [[float(group[name]) for group in self._groups()] for name in ("lr", "weight_decay")]
+        if any(self._groups()[0][name] != value for name, value in self._options.items()):
+            raise ValueError("a schedule changes more than their rates")
         if rates != self._rates:
             table = torch.tensor(rates, dtype=self.weights.dtype).to(self.weights.device, non_blocking=True)
             self._rates, (self._lr, self._decay) = rates, table.unsqueeze(2)

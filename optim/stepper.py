@@ -59,7 +59,7 @@ class Stepper:
         if self.unread_norms is not None and gradients:
             self._step_on_trust(gradients, self.unread_norms)
             return None
-        norm = total_norm(gradients).item() if gradients else 0.0
+        norm = _read_norm(gradients) if gradients else 0.0
         fault = None
         if not math.isfinite(norm):
             fault = NOT_FINITE
@@ -73,10 +73,10 @@ class Stepper:
         return fault
 
     def _step_on_trust(self, gradients: list[Tensor], norms: list[Tensor]) -> None:
-        norms.append(norm := total_norm(gradients))
+        norms.append(norm := torch.stack(torch._foreach_norm(gradients)).double().norm())
         if self.max_grad_norm is not None:
-            ratio = torch.full_like(norm, self.max_grad_norm, dtype=torch.float64) / norm
-            torch._foreach_mul_(gradients, ratio.clamp(max=1).to(norm.dtype))
+            ratio = torch.full_like(norm, self.max_grad_norm) / norm
+            torch._foreach_mul_(gradients, ratio.clamp(max=1).to(gradients[0].dtype))
         fused.step(self.optimizer)
         self.discard()
 
@@ -130,6 +130,11 @@ class Stepper:
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state["scheduler"])
         self._base_lr = state["base_lr"]
+
+
+def _read_norm(tensors: list[Tensor]) -> float:
+    norms = torch._foreach_norm(tensors)
+    return math.hypot(*(map(Tensor.item, norms) if norms[0].is_cpu else torch.stack(norms).tolist()))
 
 
 def total_norm(tensors: list[Tensor]) -> Tensor:

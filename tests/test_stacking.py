@@ -25,7 +25,7 @@ from shiftzoo.stacking.stack import Stack
 from shiftzoo.stacking.trainer import Member, StackTrainer
 from shiftzoo.study import work
 from shiftzoo.study.design import Job
-from shiftzoo.study.tasks import tasks_for
+from shiftzoo.study.tasks import broken_up, tasks_for
 from shiftzoo.training.console import Console
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.trainer import Diverged, Interrupted, Trainer
@@ -161,6 +161,12 @@ def keeps_count(self, loss):
     return loss
 
 
+def compounds(self, loss):
+    weight = self.strength
+    weight *= 1.0001
+    return weight * loss
+
+
 def rebinds(self, loss):
     self.level = self.level + loss.detach()
     return loss
@@ -176,7 +182,11 @@ def rebinds(self, loss):
         (lambda self, loss: loss * random.random(), "Python's generator"),
         (lambda self, loss: loss * torch.rand(()), "random operation"),
         (lambda self, loss: loss if loss > 1 else 2 * loss, "data-dependent control flow"),
-        (lambda self, loss: loss + sum(it.sum() for it in self.parameters() if it.requires_grad), "another objective"),
+        (lambda self, loss: loss + sum(it.sum() for it in self.parameters() if it.requires_grad), "requires_grad"),
+        (lambda self, loss: loss * (2 if isinstance(self.strength, float) and self.t == 5 else 1), "another objective"),
+        (lambda self, loss: loss + self.model.train()(torch.ones(2, 6)).sum() * 0, "dropout on in evaluation"),
+        (lambda self, loss: self.remember(self.teacher, loss) or loss, "in place"),
+        (compounds, "in place"),
         (keeps_count, "changes calls"),
         (rebinds, "assigns to level"),
     ],
@@ -188,22 +198,45 @@ def test_what_a_stack_would_get_wrong_raises_an_error(change, reason):
             self.scaled = lambda value, strength=self.strength: strength * value
             self.first = [next(self.parameters())]
             self.first_values = self.first[0].detach()
+            self.teacher = nn.Parameter(torch.zeros(()), requires_grad=False)
             self.register_buffer("level", torch.zeros(()))
 
         def objective(self, results):
             return change(self, self.mean_loss(results))
 
     with pytest.raises((Unstackable, RuntimeError, TypeError), match=reason):
-        stacked(runs_of("Mine"))
+        stacked(runs_of("Mine", {"model_kwargs": {"dropout": 0.1}}))
 
 
-@pytest.mark.parametrize("method", ["update", "_update", "backward", "evaluate", "predict", "train_loader", "get_log"])
+@pytest.mark.parametrize(
+    "method",
+    ["update", "_update", "backward", "evaluate", "predict", "train_loader", "get_log", "switch", "after_backward"],
+)
 def test_stacking_bypasses_nobodys_code(method):
     def passed_on(self, *arguments):
         return getattr(ERM, method)(self, *arguments)
 
     type("Mine", (ERM,), {method: passed_on})
     assert f"its own {method}" in objection_to(runs_of("Mine")(0))
+
+
+def test_nor_anybodys_optimizer_or_clipping():
+    class Signs(torch.optim.SGD):
+        pass
+
+    class Mine(Plugin):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.config.max_grad_norm = self.strength
+            if self.config.optimizer == "SGD":
+                self.optimizer = Signs(self.parameters())
+            if self.config.optimizer == "AdamW":
+                self.optimizer.register_step_post_hook(lambda *_: None)
+
+    for name in ("SGD", "AdamW"):
+        assert "its own optimizer or hooks" in objection_to(runs_of("Mine", {"optimizer": name})(0))
+    with pytest.raises(Unstackable, match="differ in their clipping"):
+        stacked(runs_of("Mine"))
 
 
 def test_the_size_of_a_stack_follows_the_model():
@@ -256,7 +289,7 @@ def test_the_stacked_optimizer_is_torchs(kind, rates, max_norm):
     torch.testing.assert_close(*([parameters(it) for it in side] for side in (ours, theirs)), rtol=1e-10, atol=1e-10)
 
 
-@given(n_jobs=st.integers(1, 150), most=st.integers(1, 64), seed=st.integers(0, 9))
+@given(n_jobs=st.integers(1, 150), most=st.integers(1, 4) | st.integers(1, 64), seed=st.integers(0, 9))
 def test_a_resumed_study_keeps_its_stacks(n_jobs, most, seed, tmp_path_factory):
     folder, jobs = tmp_path_factory.mktemp("study"), [Job("D", "", "ERM", trial, 0) for trial in range(n_jobs)]
     tasks = tasks_for(folder, jobs, {"ERM": most})
@@ -264,6 +297,7 @@ def test_a_resumed_study_keeps_its_stacks(n_jobs, most, seed, tmp_path_factory):
     assert all(len(task) == 1 or 3 <= len(task) <= most for task in tasks)
     left = sorted(random.Random(seed).sample(jobs, (n_jobs + 1) // 2))
     assert tasks_for(folder, left, {"ERM": most}) == [task for task in tasks if set(task) & set(left)]
+    assert broken_up(folder, tasks[0]) == tasks_for(folder, list(tasks[0]), {"ERM": most}) == [(it,) for it in tasks[0]]
 
 
 STUDY = "--n_trials 2 --n_seeds 2 --n_epochs 2 --n_workers 0"

@@ -11,7 +11,7 @@ from shiftzoo.core.config import Config
 from shiftzoo.core.errors import listing
 from shiftzoo.core.randomness import seeded
 from shiftzoo.stacking.batches import StackedLoader
-from shiftzoo.stacking.limits import objection_to_class
+from shiftzoo.stacking.limits import objection_to_class, objection_to_instance
 from shiftzoo.stacking.merging import Unstackable
 from shiftzoo.stacking.stack import Stack
 
@@ -22,8 +22,7 @@ def vmap_claim_is_true(bench: Bench) -> str:
     recipe = recipe_of(bench.method)
     if not recipe.kind.stackable:
         return "not claimed"
-    if objection := objection_to_class(recipe.kind):
-        raise Failure(f"A stack would bypass its code: {objection}. Remove `stackable = True`.")
+    _refuse(objection_to_class(recipe.kind))
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
@@ -35,12 +34,18 @@ def vmap_claim_is_true(bench: Bench) -> str:
             bench.experiment(SHORT, {"seed": seed, "hparams": trials[seed]}, dataset=dataset).algorithm
             for seed in (0, *range(N_RUNS), *range(N_RUNS))
         )
+        _refuse(objection_to_instance(stand_in))
         _train_stacked(stand_in, runs[:N_RUNS])
         for stacked, alone in zip(runs[:N_RUNS], runs[N_RUNS:], strict=True):
             _compare(stacked, alone)
     finally:
         torch.set_default_dtype(before)
     return "stacks"
+
+
+def _refuse(objection: str | None) -> None:
+    if objection:
+        raise Failure(f"A stack would bypass its code: {objection}. Remove `stackable = True`.")
 
 
 def _train_stacked(stand_in: Any, runs: list[Any]) -> None:

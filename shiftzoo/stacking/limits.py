@@ -14,6 +14,7 @@ from shiftzoo.algorithms.registry import PACKAGE
 from shiftzoo.core import hparams
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.trees import leaves
+from shiftzoo.optim import fused
 from shiftzoo.training.experiment import Experiment
 
 FEWEST_RUNS, MOST_RUNS = 3, 64
@@ -40,6 +41,8 @@ def objection_to_class(kind: type[Any]) -> str | None:
         is_hook = name in _OWN | _HELPERS or (name.startswith("__") and name != "__call__")
         if is_code and not is_hook and _code(getattr(kind, name)) is not _code(usual):
             return f"it has its own {name}, and so works in its own way"
+    if not kind.switch.__module__.startswith(PACKAGE):
+        return "it has its own switch, and so works in its own way"
     return "it says stackable = False" if kind.stackable is False else None
 
 
@@ -51,7 +54,17 @@ def objection_to(experiment: Experiment) -> str | None:
         return f"it has --{asked[0]}"
     if experiment.algorithm.device.type not in ("cpu", "cuda"):
         return f"it runs on {config.device}"
-    return objection_to_class(type(experiment.algorithm))
+    return objection_to_class(type(experiment.algorithm)) or objection_to_instance(experiment.algorithm)
+
+
+def objection_to_instance(algorithm: Any) -> str | None:
+    """For one whose class passes."""
+    replaced = [name for name in vars(algorithm) if callable(getattr(SingleModelAlgorithm, name, None))]
+    if replaced or algorithm.after_backward is not None:
+        return f"it has its own {next(iter(replaced), 'after_backward')}, and so works in its own way"
+    if len(algorithm.steppers) != 1 or not fused.is_plain(algorithm.steppers["model"].optimizer):
+        return "it has its own optimizer or hooks, and so works in its own way"
+    return None
 
 
 def shape_of(experiment: Experiment) -> str:

@@ -8,7 +8,7 @@ an error when used. So no run is ever trained with another's value.
 import copy
 import dataclasses
 import types
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -53,6 +53,10 @@ class Merged:
         for module, *theirs in zip(self._modules, *(run.modules() for run in runs), strict=True):
             self._merge_module(module, theirs)
         self._merge(stand_in.hparam_values, [run.hparam_values for run in runs], list(stand_in.hparam_values))
+        buffers = {id(module._buffers) for module in self._modules}
+        self._constant = [
+            it for (owner, _), it in zip(self._slots, self.values, strict=True) if id(owner) not in buffers
+        ]
 
     def lend(self, values: Sequence[Tensor]) -> None:
         """Inside `vmap`, give the stand-in one run's share of `values`."""
@@ -66,7 +70,17 @@ class Merged:
 
     def python_state(self) -> dict[tuple[int, str], Any]:
         """Changes if the stand-in keeps anything outside its buffers."""
-        return python_state(self._modules[0], {(id(owner), name) for owner, name in self._slots})
+        lent = {(id(owner), name) for owner, name in self._slots}
+        return {
+            (id(module), name): _outline(vars(module)[name])
+            for module in self._modules
+            for name in _attributes(module)
+            if (id(vars(module)), name) not in lent
+        }
+
+    def versions(self) -> list[int]:
+        """Changes if anything lent but a buffer is written to."""
+        return [value._version for value in self._constant]
 
     def _merge_module(self, module: nn.Module, theirs: Sequence[nn.Module]) -> None:
         for name in (name for name in _MODULE if name.endswith(("forward_hooks", "backward_hooks", "pre_hooks"))):
@@ -146,15 +160,6 @@ class Merged:
         # Other libraries' objects may hold more than their attributes show.
         ours = dataclasses.is_dataclass(a) or type(a).__module__.startswith("shiftzoo.")
         return ours and hasattr(a, "__dict__") and self._same(vars(a), vars(b), depth + 1)
-
-
-def python_state(network: nn.Module, without: Container[tuple[int, str]] = ()) -> dict[tuple[int, str], Any]:
-    return {
-        (id(vars(module)), name): _outline(vars(module)[name])
-        for module in network.modules()
-        for name in _attributes(module)
-        if (id(vars(module)), name) not in without
-    }
 
 
 def _attributes(module: nn.Module) -> Iterator[str]:

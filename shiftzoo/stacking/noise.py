@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from shiftzoo.core.draws import Draws
 from shiftzoo.core.randomness import derive, seeded, set_torch_state, torch_state
+from shiftzoo.stacking.merging import Unstackable
 
 
 class Noise(Draws):
@@ -27,6 +28,7 @@ class Noise(Draws):
         for seed in distinct:
             with seeded(derive(seed, "training"), device):
                 self.states.append(torch_state(device))
+        self.evaluating = False
         super().__init__(0, device)
 
     def rewind(self) -> None:
@@ -41,6 +43,8 @@ class Noise(Draws):
     def dropout(self, layer: torch.nn.Dropout, x: Tensor) -> Tensor:
         if not layer.training:
             return x
+        if self.evaluating:
+            raise Unstackable("it keeps dropout on in evaluation")
 
         def masks() -> Tensor:
             ones, drawn = torch.ones(x.shape, dtype=x.dtype, device=x.device), []

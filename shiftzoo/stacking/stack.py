@@ -1,5 +1,6 @@
 """The arithmetic of a stack: a step, an evaluation and a log, each for all the runs at once."""
 
+import contextlib
 import functools
 import random
 import warnings
@@ -20,13 +21,17 @@ from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import Rows
 from shiftzoo.optim.stacked import StackedOptimizer
 from shiftzoo.stacking.batches import Parts, batch_of
+from shiftzoo.stacking.guard import NoQuestions
 from shiftzoo.stacking.layout import put_rows_last
 from shiftzoo.stacking.limits import is_built_in
-from shiftzoo.stacking.merging import Merged, Unstackable, python_state
+from shiftzoo.stacking.merging import Merged, Unstackable
 from shiftzoo.stacking.noise import Noise
 
 ROWS_AT_ONCE = 4096
 """In an evaluation on a CPU, over all the runs: it bounds the memory, and keeps the work in the cache."""
+
+STEPS_PER_CHECK = 23
+"""Code that is not our own is checked against a run alone. A prime, so as not to fall in with a period of that code."""
 
 
 class Stack:
@@ -41,6 +46,8 @@ class Stack:
         self.refused = torch.zeros(len(runs), dtype=torch.bool, device=stand_in.device)
         """Runs that have met a step which they would skip alone. From there on their numbers mean nothing."""
         self._steppers = [run.steppers["model"] for run in runs]
+        if len({(it.max_grad_norm, it.skip_grad_norm, it.interval) for it in self._steppers}) > 1:
+            raise Unstackable("the runs differ in their clipping or their kind of schedule")
         self._switches: dict[int, list[int]] = {}
         for place, run in enumerate(runs):
             for step in {getattr(run, name) for name in run.resets_at}:
@@ -62,9 +69,10 @@ class Stack:
     def step(self, parts: Parts) -> None:
         for place in self._switches.get(self.t, ()):
             self._switch(place)
-        # At steps 0, 1, 2, 4, 8 and so on, and at the last, by when every penalty is on.
-        checking = self._doubted and (self.t & (self.t - 1) == 0 or self.t == self.stand_in.n_train_steps - 1)
-        checked = self.t.bit_length() % len(self.runs)
+        # At first, then every so often, and at the last step, by when every penalty is on.
+        last = self.stand_in.n_train_steps - 1
+        checking = self._doubted and (self.t < STEPS_PER_CHECK or self.t % STEPS_PER_CHECK == 0 or self.t == last)
+        checked = (self.t + self.t // STEPS_PER_CHECK) % len(self.runs)
         expected = self._alone(checked, parts) if checking else None
 
         self.stand_in.set_extra_state(self.t)
@@ -74,9 +82,10 @@ class Stack:
         gradients = torch.autograd.grad(results["objective"].sum(), self.optimizer.parameters)
         if expected is not None:
             self._check_outside_state()
-            self._compare(expected, [it[checked] for it in (results["objective"], *gradients)])
-        norms = self.optimizer.step(gradients, self.config.max_grad_norm)
-        self.refused |= ~(norms <= (self.config.skip_grad_norm or torch.finfo(norms.dtype).max))
+            self._compare("objective", expected[:1], [results["objective"][checked]])
+            self._compare("gradient", expected[1:], [it[checked] for it in gradients])
+        norms = self.optimizer.step(gradients, self._steppers[0].max_grad_norm)
+        self.refused |= ~(norms <= (self._steppers[0].skip_grad_norm or torch.finfo(norms.dtype).max))
         self.stand_in.update_log(results)
         self.t += 1
         if self._steppers[0].interval == "batch":
@@ -93,11 +102,16 @@ class Stack:
         def evaluate(batch: Batch, _: Parts) -> Results:
             return _objective(stand_in, batch, None) if logged else {"y_pred": stand_in.predict(batch)}
 
-        found = []
+        found: list[Tensor] = []
         for positions in batches:
             batch = rows.batch(positions).to(stand_in.device)
             at_once = max(1, ROWS_AT_ONCE * (1 if stand_in.device.type == "cpu" else 16) // len(positions))
+            self.noise.evaluating = True
             results = self._mapped(functools.partial(evaluate, batch), {}, at_once)
+            self.noise.evaluating = False
+            if self._doubted and not found:
+                self.runs[-1].set_extra_state(self.t)
+                self._compare("prediction", [self.runs[-1].predict(batch)], [results["y_pred"][-1]])
             if logged:
                 stand_in.update_log(results)
             found.append(results["y_pred"].cpu())
@@ -130,23 +144,25 @@ class Stack:
         def one_run(values: list[Tensor], place: Tensor, own: Parts) -> Results:
             self._merged.lend(values)
             self.noise.place = place
-            results = function(own)
+            with NoQuestions() if self._doubted else contextlib.nullcontext():
+                results = function(own)
             self._merged.check_kept(values)
             return results
 
+        versions = self._merged.versions()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
             mapped = torch.func.vmap(one_run, chunk_size=at_once if at_once and at_once < len(self.runs) else None)
             results: Results = mapped(self._merged.values, self.noise.places, parts)
+        if self._merged.versions() != versions:
+            raise Unstackable("it changes a parameter or a hyperparameter in place")
         return results
 
     def _switch(self, place: int) -> None:
         run, stepper = self.runs[place], self._steppers[place]
         run.set_extra_state(self.t)
-        before, n_resets = python_state(run), stepper.n_resets
+        n_resets = stepper.n_resets
         run.switch()
-        if python_state(run) != before:
-            raise Unstackable("its switch() changes more than its optimizer and buffers")
         if stepper.n_resets != n_resets:
             self.optimizer.reset(place)
         self.optimizer.read_rates()
@@ -169,12 +185,11 @@ class Stack:
             objective = _objective(run, batch, self.t)["objective"]
             return [objective, *torch.autograd.grad(objective, self._steppers[place].parameters)]
 
-    def _compare(self, expected: list[Tensor], found: list[Tensor]) -> None:
-        for what, part in (("objective", slice(1)), ("gradient", slice(1, None))):
-            alone, stacked = (torch.cat([it.detach().flatten() for it in side[part]]) for side in (expected, found))
-            tolerance = 1e-8 if alone.dtype == torch.float64 else 2e-3 if self.config.precision == "fp32" else 0.1
-            if alone.isfinite().all() and not (alone - stacked).norm() <= tolerance * (alone.norm() + 1e-3):
-                raise Unstackable(f"under vmap it gives another {what}")
+    def _compare(self, what: str, expected: list[Tensor], found: list[Tensor]) -> None:
+        alone, stacked = (torch.cat([it.detach().flatten() for it in side]) for side in (expected, found))
+        tolerance = 1e-8 if alone.dtype == torch.float64 else 2e-3 if self.config.precision == "fp32" else 0.1
+        if alone.isfinite().all() and not (alone - stacked).norm() <= tolerance * (alone.norm() + 1e-3):
+            raise Unstackable(f"under vmap it gives another {what}")
 
 
 def _objective(algorithm: SingleModelAlgorithm, batch: Batch, step: int | None) -> Results:

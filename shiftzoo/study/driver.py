@@ -57,7 +57,7 @@ def run_study(
         design.save(folder)
         for domain, dataset in datasets.items():
             Truth.of(dataset).save(truth_path(folder, domain))
-        with Pool(design, folder, n_workers, workers) as pool:
+        with Pool(design, folder, n_workers, workers) as pool, console.showing_warnings():
             sizes = stack_sizes(design, datasets, workers.on_gpus)
             del datasets
             _run(pool, search, sizes, "Search", console)

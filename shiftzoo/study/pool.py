@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self
 
+from shiftzoo.core.errors import warn
 from shiftzoo.study.design import Design, Job, Task
 from shiftzoo.study.launchers import Launcher, choose_launcher
 from shiftzoo.study.launchers.base import Ending
 from shiftzoo.study.stacked_work import saved_at
+from shiftzoo.study.tasks import broken_up
 from shiftzoo.study.work import record, unfinished
 
 
@@ -51,7 +53,8 @@ class Pool:
                     if deaths[place] < 2:
                         again.append(task)
                     elif len(task) > 1:
-                        again += [(job,) for job in unfinished(self.folder, task)]
+                        warn(f"Two workers died on a task of {task[0].method}, so its runs are trained one by one.")
+                        again += [it for it in broken_up(self.folder, task) if unfinished(self.folder, it)]
                     elif unfinished(self.folder, task):
                         reason = "Its worker died twice, perhaps for lack of memory or time."
                         record(self.folder, task[0], "crashed", reason=reason)

@@ -15,7 +15,7 @@ from shiftzoo.stacking.merging import Unstackable
 from shiftzoo.stacking.trainer import Member, StackTrainer
 from shiftzoo.study.baselines import BASELINES
 from shiftzoo.study.design import Design, Job, Task
-from shiftzoo.study.work import dataset_of, execute, recording, run_settings, unfinished, wait_for
+from shiftzoo.study.work import dataset_of, execute, record, recording, run_settings, unfinished, wait_for
 from shiftzoo.training import display, outputs
 from shiftzoo.training.console import Console
 from shiftzoo.training.experiment import build_experiment
@@ -42,6 +42,10 @@ def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -
             reasons = _train_stacked(design, folder, task, hardware)
         except Interrupted:
             raise KeyboardInterrupt from None
+        except OSError as error:  # not the stack's fault, so the next call takes it up from its checkpoint
+            for job in unfinished(folder, task):
+                record(folder, job, "crashed", reason=f"{type(error).__name__}: {error}", settings={})
+            return
         except Exception as error:  # if the fault is a run's own, that run will meet it alone, and say so
             reasons = dict.fromkeys(task, _reason(error))
         gc.collect()  # its runs refer to each other, and would otherwise linger beside the next stack's

@@ -48,11 +48,23 @@ def tasks_for(folder: Path, jobs: Sequence[Job], sizes: Mapping[str, int]) -> li
     for (_, _, method, _), some in alike.items():
         new = [tuple(some)] if method in BASELINES else list(_cut(some, sizes[method]))
         tasks += new
-        stacks += [it for it in new if len(it) > 1 and method not in BASELINES]
+        stacks += new if sizes.get(method, 1) > 1 else []
     if len(stacks) > n_stored:
-        contents = [[list(dataclasses.astuple(job)) for job in stack] for stack in stacks]
-        write_json(folder / "stacks.json", {"format": FORMAT, "stacks": contents})
+        _store(folder, stacks)
     return sorted(tasks, key=lambda task: min(places[job] for job in task if job in places))
+
+
+def broken_up(folder: Path, task: Task) -> list[Task]:
+    """Its jobs singly, now and whenever the study is resumed."""
+    singles: list[Task] = [(job,) for job in task]
+    if task in (stacks := _stored(folder / "stacks.json")):
+        _store(folder, [it for it in stacks if it != task] + singles)
+    return singles
+
+
+def _store(folder: Path, stacks: list[Task]) -> None:
+    contents = [[list(dataclasses.astuple(job)) for job in stack] for stack in stacks]
+    write_json(folder / "stacks.json", {"format": FORMAT, "stacks": contents})
 
 
 def _cut(jobs: list[Job], most: int) -> Iterator[Task]:

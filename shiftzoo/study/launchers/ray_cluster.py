@@ -65,10 +65,10 @@ class RayCluster(Launcher):
         try:
             self._ray.get(reference)
         except errors.RayTaskError as error:
-            if isinstance(error.cause, UserError):
-                raise error.cause from None
             if isinstance(error.cause, ImportError):
                 raise UserError(f"A node of the cluster says: {error.cause}. Install shiftzoo on every node.") from None
+            if isinstance(error.cause, Exception) and not isinstance(error.cause, errors.RayError):
+                raise error.cause from None  # a run's own errors are recorded, so this one would stop every run
             return [(task, Ending.DIED)]
         except errors.RayError:
             return [(task, Ending.DIED)]

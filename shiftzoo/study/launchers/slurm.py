@@ -153,7 +153,7 @@ def _work(parcel: Parcel, tasks: list[Task], progress: Path) -> None:
         for task in tasks[n_done:]:
             try:
                 parcel.execute(task)
-            except UserError as error:
+            except (UserError, OSError) as error:
                 progress.with_name("refusal").write_text(str(error), "utf-8")
                 return
             file.write(b".")
