@@ -30,7 +30,7 @@ def leaves(tree: Tree) -> Iterator[Tensor]:
 
 
 def take(tree: Tree, rows: Tensor) -> Tree:
-    return tree_map(lambda leaf: leaf.index_select(0, rows.to(leaf.device)), tree)
+    return tree_map(lambda leaf: leaf.index_select(0, rows.to(leaf.device, non_blocking=leaf.is_cuda)), tree)
 
 
 def concatenate(trees: Sequence[Tree]) -> Tree:

@@ -42,6 +42,17 @@ class Rows:
         y = None if self.y is None else take(self.y, index)
         return Rows(take(self.x, index), y, take(self.metadata, index), take(self.ids, index), self.store)
 
+    def kept_on(self, device: torch.device) -> "Rows":
+        """A copy there, made once."""
+        if device not in self._copies:
+            parts = [self.x, self.y, self.metadata, self.ids]
+            self._copies[device] = Rows(*tree_map(lambda leaf: leaf.to(device), parts))
+        return self._copies[device]
+
+    @cached_property
+    def _copies(self) -> dict[torch.device, "Rows"]:
+        return {}
+
     def positions(self, ids: Tensor) -> Tensor:
         """Where each of `ids` is among these rows, or -1."""
         known, order = self._sorted_ids

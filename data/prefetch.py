@@ -1,11 +1,13 @@
 """Getting batches ready for a GPU while it works on the one before."""
 
+import dataclasses
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
 
+from shiftzoo.core.trees import leaves
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.loader import TrainLoader
 
@@ -14,10 +16,12 @@ LEAST_PINNED_BYTES = 2**16
 
 
 def batches_for(device: torch.device, loader: TrainLoader, epoch: int, start: int) -> Iterator[Batch]:
-    """The batches of `loader.epoch`. For CUDA they are pinned, so that copying them does not wait for the GPU."""
-    batches = loader.epoch(epoch, start=start)
+    """The batches of `loader.epoch`. For CUDA they are made there, or else pinned, so that no copy has to wait."""
     if device.type != "cuda":
-        return batches
+        return loader.epoch(epoch, start=start)
+    if _can_stay_on(device, loader):
+        return dataclasses.replace(loader, rows=loader.rows.kept_on(device)).epoch(epoch, start)
+    batches = loader.epoch(epoch, start=start)
 
     def pinned(leaf: Tensor) -> Tensor:
         if not leaf.is_cpu or leaf.nbytes < LEAST_PINNED_BYTES:
@@ -27,6 +31,13 @@ def batches_for(device: torch.device, loader: TrainLoader, epoch: int, start: in
 
     ready = (batch.changed(pinned) if isinstance(batch, Batch) else batch for batch in batches)
     return _one_ahead(ready) if _suits_a_thread(loader) else ready
+
+
+def _can_stay_on(device: torch.device, loader: TrainLoader) -> bool:
+    if type(loader) is not TrainLoader or loader.view or loader.strong_view or loader.unlabeled or loader.rows.store:
+        return False
+    room = torch.cuda.get_device_properties(device).total_memory / 20
+    return bool(sum(leaf.nbytes for leaf in leaves(loader.rows.x)) < room)
 
 
 def _suits_a_thread(loader: TrainLoader) -> bool:

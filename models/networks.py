@@ -43,6 +43,15 @@ class FlattenInputs(nn.Module):
         return torch.cat([leaf.reshape(leaf.shape[0], -1) for leaf in leaves(x)], dim=1)
 
 
+class _ReLUBeforeFlatten(nn.ReLU):
+    """Leaves the channels-last layout first. Its gradient comes without it, and mixing the two is many times slower."""
+
+    row_by_row = True
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.contiguous().relu()
+
+
 def hidden_layers(
     widths: Sequence[int],
     *,
@@ -98,7 +107,7 @@ def _cnn(
         layers[f"conv{block}"] = nn.Conv2d(c_in, c_out, kernel_size=3, stride=2, padding=1)
         if batch_norm:
             layers[f"norm{block}"] = nn.BatchNorm2d(c_out)
-        layers[f"relu{block}"] = nn.ReLU()
+        layers[f"relu{block}"] = nn.ReLU() if block == 1 else _ReLUBeforeFlatten()
         height, breadth = math.ceil(height / 2), math.ceil(breadth / 2)
     layers["flatten"] = nn.Flatten()
     layers["dense"] = nn.Sequential(*hidden_layers([2 * channels * height * breadth, width], dropout=dropout))

@@ -1,5 +1,6 @@
 """scikit-learn's linear model and gradient boosting, which on tables often win."""
 
+import functools
 import warnings
 from typing import Any
 
@@ -57,9 +58,16 @@ def history_of(method: str, settings: dict[str, Any], seed: int, dataset: Datase
     return _LAST_FIT[key]
 
 
+@functools.cache
+def _thread_pools() -> Any:
+    """Finding them takes as long as a small fit. Call it once scikit-learn has loaded its own."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 def _fitted(method: str, settings: dict[str, Any], seed: int, dataset: Dataset) -> list[dict[str, Any]]:
     from sklearn import ensemble, linear_model
-    from threadpoolctl import threadpool_limits
 
     classifies, train = dataset.task == "classification", dataset.splits["train"]
     if method == BOOSTING:
@@ -82,7 +90,7 @@ def _fitted(method: str, settings: dict[str, Any], seed: int, dataset: Dataset) 
         probabilities[:, model.classes_] = model.predict_proba(inputs(rows))
         return torch.from_numpy(probabilities).clamp(min=1e-300).log()
 
-    with threadpool_limits(1), warnings.catch_warnings():
+    with _thread_pools().limit(limits=1), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model.fit(inputs(train), train.y.numpy().ravel())
         val, test = dataset.splits["val"], dataset.splits["test"]
