@@ -6,7 +6,8 @@ if __name__ != "shiftzoo.algorithms":
 from typing import Any
 
 from shiftzoo.algorithms.context import Context
-from shiftzoo.algorithms.group_algorithm import GroupAlgorithm
+from shiftzoo.algorithms.group_algorithm import GroupAlgorithm, Picture
+from shiftzoo.algorithms.group_log import ByRow
 from shiftzoo.algorithms.multi_model_algorithm import MultiModelAlgorithm, Player
 from shiftzoo.algorithms.needs import Needs
 from shiftzoo.algorithms.recipe import Recipe
@@ -16,12 +17,14 @@ from shiftzoo.algorithms.staged_algorithm import Stage, StagedAlgorithm
 from shiftzoo.core.hparams import Choice, LogUniform, Uniform, hparam
 
 __all__ = [
+    "ByRow",
     "Choice",
     "Context",
     "GroupAlgorithm",
     "LogUniform",
     "MultiModelAlgorithm",
     "Needs",
+    "Picture",
     "Player",
     "Recipe",
     "SingleModelAlgorithm",

@@ -40,6 +40,10 @@ class Context:
     """The run's `--val_metric` for outputs on `val`, with the sign that makes higher better, if outputs decide it."""
     base: "Recipe | None" = None
     """For a wrapper, the algorithm that it is combined with."""
+    input_names: list[str] = dataclasses.field(default_factory=list)
+    """For a table, what each input stands for."""
+    missing_flags: dict[int, int] = dataclasses.field(default_factory=dict)
+    """For an input whose missing values were filled in, the input that is 1 where they were."""
 
     @property
     def cells(self) -> Grouper:
@@ -52,6 +56,11 @@ class Context:
     def score(self, outputs: Tensor, loss: Metric) -> float:
         """How good some outputs on `val` are, higher being better. Without a `val_score`, minus their mean loss."""
         return self.val_score(outputs) if self.val_score else -loss.mean(outputs, self.val.y).item()
+
+    def real_inputs(self, most: int = 1) -> Tensor | None:
+        """Those of some training rows, or None unless they are one tensor of real numbers."""
+        x = self.train.spread_out(most).x
+        return x if isinstance(x, Tensor) and x.is_floating_point() else None
 
     def group_counts(self, grouper: Grouper) -> Tensor:
         """The number of training rows in each group."""

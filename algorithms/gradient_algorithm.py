@@ -182,18 +182,18 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
             raise UserError(f"{self.name} steps its optimizer itself, so leave out --gradient_accumulation_steps.")
         return results
 
-    @torch.no_grad()
     def evaluate(self, batch: Batch) -> Results:
         batch = self._ready(batch, training=False)
-        results = self.process_batch(batch)
-        results["batch"] = batch
-        results["objective"] = self.objective(results)
+        with torch.set_grad_enabled(self.needs.eval_gradients):
+            results = self.process_batch(batch)
+            results["batch"] = batch
+            results["objective"] = self.objective(results)
         self.update_log(results)
         return results
 
-    @torch.no_grad()
     def predict(self, batch: Batch) -> Any:
-        return self.process_batch(self._ready(batch, training=False))["y_pred"]
+        with torch.set_grad_enabled(self.needs.eval_gradients):
+            return self.process_batch(self._ready(batch, training=False))["y_pred"]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -225,7 +225,7 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
         if self.training != training or self.model.training != training:
             self.train(training)
         self.draws.go_to(0, 0)
-        return (batch if isinstance(batch, Batch) else Batch(*batch)).to(self.device)
+        return self.for_model((batch if isinstance(batch, Batch) else Batch(*batch)).to(self.device))
 
     def _close_step(self) -> None:
         step, skips = self._step, self.skips

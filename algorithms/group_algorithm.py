@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from shiftzoo.algorithms import batches
 from shiftzoo.algorithms.context import Context
@@ -18,12 +18,15 @@ from shiftzoo.core.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.metrics import Metric
 from shiftzoo.data.batch import Batch
+from shiftzoo.data.dataset import Rows, without_label
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.loader import TrainLoader
+from shiftzoo.models.informed import Informed
 from shiftzoo.models.networks import Model
 from shiftzoo.optim.stepper import Stepper
 
 Results = dict[str, Any]
+Tables = dict[str, dict[str, list[Any]]]
 
 
 @dataclass
@@ -33,6 +36,13 @@ class Skips:
     total: int = 0
     in_a_row: int = 0
     reason: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    images: Tensor
+    """Rows x columns x channels x height x width, from 0 to 1."""
+    caption: str
 
 
 class GroupAlgorithm(nn.Module):
@@ -120,9 +130,27 @@ class GroupAlgorithm(nn.Module):
         """The outputs alone, without logging."""
         raise NotImplementedError
 
-    def findings(self) -> dict[str, dict[str, list[Any]]]:
+    def findings(self) -> Tables:
         """Tables of what it found on the way, as columns by name. Each becomes `found_{name}.csv`."""
         return {}
+
+    def findings_on(self, split: str, rows: Rows) -> Tables:
+        """More lines for those tables, from a split that it could not see. Called once training is over."""
+        return {}
+
+    def pictures(self) -> dict[str, Picture]:
+        """Each becomes `found_{name}.png`. Called with the best weights, in evaluation mode, without gradients."""
+        return {}
+
+    def row_scores(self, outputs: Tensor) -> dict[str, Tensor]:
+        """Further columns for predictions, worked out from the outputs."""
+        return {}
+
+    def for_model(self, batch: Batch) -> Batch:
+        """With the target and the metadata among its inputs, if the network asks for them."""
+        if not self.model.informed or isinstance(batch.x, Informed):
+            return batch
+        return batch.replace(x=Informed(batch.x, batch.y, without_label(batch.metadata, self.context.fields)))
 
     # How far it has got.
 

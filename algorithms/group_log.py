@@ -11,11 +11,17 @@ from torch import Tensor
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.metrics import Metric
-from shiftzoo.core.scores import Floats, by_run, means_by
+from shiftzoo.core.scores import Floats, Ints, by_run, means_by, sums_by
 from shiftzoo.core.trees import tree_map
 
 PER_GROUP = "group_"
 """A logged field whose name starts with this holds a value for each group."""
+
+
+class ByRow(str):
+    """A logged field that holds a value for each row. Like the loss, it gets a column for each group and a mean."""
+
+    __slots__ = ()
 
 
 class GroupLog:
@@ -48,7 +54,12 @@ class GroupLog:
         for metric in self.metrics:
             columns += [*self._group_columns(metric.name), f"{metric.name}_avg"]
         for field in fields:
-            columns += self._group_columns(field.removeprefix(PER_GROUP)) if field.startswith(PER_GROUP) else [field]
+            if isinstance(field, ByRow):
+                columns += [*self._group_columns(field), f"{field}_avg"]
+            elif field.startswith(PER_GROUP):
+                columns += self._group_columns(field.removeprefix(PER_GROUP))
+            else:
+                columns.append(field)
         return [*columns, *self._group_columns("count"), "count"]
 
     def row(self, fields: Sequence[str]) -> dict[str, float]:
@@ -68,14 +79,23 @@ class GroupLog:
         g, y_true, y_pred = (tree_map(joined, *(it[key] for it in self.batches)) for key in ("g", "y_true", "y_pred"))
         g = g.cpu().numpy().reshape(n_runs, -1)
         for metric in self.metrics:
-            values = metric.rows(y_pred, y_true).detach().cpu().double().numpy().reshape(n_runs, -1)
-            means, counts = means_by(values, g, self.n_groups)
-            columns |= self._by_group(metric.name, means)
-            columns[f"{metric.name}_avg"] = values.sum(1) / g.shape[1]
+            columns |= self._row_means(metric.name, metric.rows(y_pred, y_true), g)
         for field in fields:
-            if reported := [batch for batch in self.batches if field in batch]:
+            if not (reported := [batch for batch in self.batches if field in batch]):
+                continue
+            if not isinstance(field, ByRow):
                 columns |= self._field_mean(field, reported)
-        return by_run(columns | self._by_group("count", counts) | {"count": np.full(n_runs, g.shape[1])})
+            elif all(getattr(batch[field], "shape", None) == batch["g"].shape for batch in reported):
+                values, groups = (joined(*(batch[key] for batch in reported)) for key in (field, "g"))
+                columns |= self._row_means(field, values, groups.cpu().numpy().reshape(n_runs, -1))
+            else:
+                raise UserError(f"The logged field '{field}' is a ByRow, so give it one number for each labeled row.")
+        counts = self._by_group("count", sums_by(None, g, self.n_groups))
+        return by_run(columns | counts | {"count": np.full(n_runs, g.shape[1])})
+
+    def _row_means(self, name: str, by_row: Tensor, g: Ints) -> dict[str, Floats]:
+        values = by_row.detach().cpu().double().numpy().reshape(g.shape)
+        return self._by_group(name, means_by(values, g, self.n_groups)[0]) | {f"{name}_avg": values.sum(1) / g.shape[1]}
 
     def _field_mean(self, field: str, batches: list[dict[str, Any]]) -> dict[str, Floats]:
         n_runs, sizes = self.n_runs or 1, np.array([batch["g"].shape[-1] for batch in batches])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from shiftzoo.core.errors import UserError
 from shiftzoo.core.values import convert
 
 SAMPLERS: dict[str, dict[str, Any]] = {
@@ -39,11 +40,19 @@ class Needs:
     """Whether it trains on half of the validation rows."""
     whole_groups: bool = False
     """Whether a prediction depends on the other rows of its group, so that evaluation must batch by group."""
+    support: int = 0
+    """With `whole_groups`: every evaluation batch has the same so many rows of its group, unlabeled, in `support`."""
+    eval_gradients: bool = False
+    """Whether it takes gradients in order to predict."""
+    one_process: bool = False
+    """Whether it reads activations from inside the featurizer, of which a process has only those of its own rows."""
 
     def __post_init__(self) -> None:
         convert(self.groups, str | None, "Needs(groups=...)", ("domains", "cells", "attributes", "classes"))
         convert(self.sampler, str, "Needs(sampler=...)", tuple(SAMPLERS))
         convert(self.unlabeled, str, "Needs(unlabeled=...)", ("no", "optional", "required"))
+        if self.support and not self.whole_groups:
+            raise UserError("Needs(support=...) takes its rows from a group, so add whole_groups=True.")
         convert(self.views, str, "Needs(views=...)", ("same", "strong", "both"))
 
     def words(self) -> list[str]:

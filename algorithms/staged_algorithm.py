@@ -4,17 +4,18 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from shiftzoo.algorithms.group_algorithm import GroupAlgorithm, Results
+from shiftzoo.algorithms.group_algorithm import GroupAlgorithm, Results, Tables
 from shiftzoo.algorithms.wrapper import Wrapper
 from shiftzoo.core.errors import warn
 from shiftzoo.core.hparams import hparam
 from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.batch import Batch
+from shiftzoo.data.loader import TrainLoader
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,15 @@ class StagedAlgorithm(Wrapper, register=False):
     """
 
     depends_on_length = True
+    waits_for_training: ClassVar[bool] = False
+    """Whether the first stage may have no steps by design. The work after it then waits until batches are asked for."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._stages = self.stages()
         self._earlier_findings: dict[str, Any] = {}
         for stage in self._stages[:-1]:
-            if stage.steps == 0:
+            if stage.steps == 0 and not self.waits_for_training:
                 warn(f"The run is too short to give {self.name}'s stage '{stage.name}' a step. Make it longer.")
         if self.config.patience and self._stages[-1].steps == 0:
             warn(f"--patience does nothing here, since only the very last evaluation of {self.name} can be chosen.")
@@ -53,7 +56,8 @@ class StagedAlgorithm(Wrapper, register=False):
         self.log_fields_of(map(self.enter, range(len(self._stages))))
         self.model = model
         self._begin(0)
-        self.advance()
+        if not self.waits_for_training:
+            self.advance()
         self.register_load_state_dict_post_hook(StagedAlgorithm._follow_model)  # type: ignore[no-untyped-call]
 
     def stages(self) -> list[Stage]:
@@ -95,6 +99,11 @@ class StagedAlgorithm(Wrapper, register=False):
     def selectable(self) -> bool:
         return self.in_last_stage and self.inner.selectable
 
+    def train_loader(self) -> TrainLoader:
+        if self._index == 0 == self._stages[0].steps:
+            self.advance()
+        return super().train_loader()
+
     def update(self, batch: Batch) -> Results:
         inner, done = self.inner, self.inner.t + self.inner.skips.total
         results = super().update(batch)
@@ -114,7 +123,7 @@ class StagedAlgorithm(Wrapper, register=False):
                 self._earlier_findings |= self.inner.findings()
                 self._begin(self._index + 1)
 
-    def findings(self) -> dict[str, dict[str, list[Any]]]:
+    def findings(self) -> Tables:
         return self._earlier_findings | super().findings()
 
     def training_state(self) -> dict[str, Any]:

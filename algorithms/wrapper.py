@@ -5,12 +5,15 @@ import enum
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
-from shiftzoo.algorithms.group_algorithm import GroupAlgorithm, Results
+from torch import Tensor
+
+from shiftzoo.algorithms.group_algorithm import GroupAlgorithm, Picture, Results, Tables
 from shiftzoo.algorithms.needs import Needs
 from shiftzoo.algorithms.recipe import Recipe
 from shiftzoo.algorithms.registry import algorithms
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.batch import Batch
+from shiftzoo.data.dataset import Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.loader import TrainLoader
 from shiftzoo.models.networks import Model
@@ -52,7 +55,8 @@ class Wrapper(GroupAlgorithm, register=False):
     @classmethod
     def needs_around(cls, own: Needs, base: Needs) -> Needs:
         either = {
-            name: getattr(own, name) or getattr(base, name) for name in ("features", "classification", "held_out")
+            name: getattr(own, name) or getattr(base, name)
+            for name in ("features", "classification", "held_out", "one_process")
         }
         return dataclasses.replace(base, groups=base.groups or own.groups, **either)
 
@@ -123,8 +127,17 @@ class Wrapper(GroupAlgorithm, register=False):
     def predict(self, batch: Batch) -> Any:
         return self.inner.predict(batch)
 
-    def findings(self) -> dict[str, dict[str, list[Any]]]:
+    def findings(self) -> Tables:
         return self.inner.findings()
+
+    def findings_on(self, split: str, rows: Rows) -> Tables:
+        return self.inner.findings_on(split, rows)
+
+    def pictures(self) -> dict[str, Picture]:
+        return self.inner.pictures()
+
+    def row_scores(self, outputs: Tensor) -> dict[str, Tensor]:
+        return self.inner.row_scores(outputs)
 
     def build_steppers(self) -> dict[str, Stepper]:
         self.inner.steppers  # noqa: B018  (building them checks their options)

@@ -39,7 +39,7 @@ class Config:
         {}, "algorithm", "its hyperparameters; `shiftzoo list algorithms NAME` shows them"
     )
     combine: list[str] = _setting([], "algorithm", "methods to put around it, such as SAM, SWAD, EMA or DFR")
-    infer_groups: str | None = _setting(None, "algorithm", "train it on groups found by eiil or xrm")
+    infer_groups: str | None = _setting(None, "algorithm", "train it on groups found by em, eiil or xrm")
     plugin: list[str] = _setting([], "algorithm", "Python files that define more algorithms", free=True)
     groupby_fields: list[str] | None = _setting(
         None, "algorithm", "the metadata fields that form the training groups; the label is `y`"
@@ -55,6 +55,7 @@ class Config:
     download: bool = _setting(False, "data", "fetch missing files into --root_dir", free=True)
     dataset_kwargs: dict[str, Any] = _setting({}, "data", "options of the dataset")
     target: str | None = _setting(None, "data", "the column to predict")
+    labels: list[str] = _setting([], "data", "several yes/no columns to predict instead, which may have gaps")
     domain: str | None = _setting(None, "data", "the column that names each row's domain")
     domain_bands: int | None = _setting(None, "data", "cut a numeric --domain into this many bands", "[2, 1000]")
     report_by: list[str] = _setting([], "data", "the groups to report, such as sex,y race,y; they may overlap")
@@ -62,6 +63,9 @@ class Config:
     categorical: list[str] = _setting([], "data", "columns to read as categories although they hold numbers")
     text: list[str] = _setting([], "data", "columns to read as free text")
     image: str | None = _setting(None, "data", "the column that holds the paths of images")
+    impute: str = _setting(
+        "mean", "data", "fill in a missing number by its column's mean, or from the rest of its row", ("mean", "em")
+    )
     task: str | None = _setting(
         None, "data", "what the target is; inferred if not given", ("classification", "regression")
     )
@@ -116,7 +120,12 @@ class Config:
         None, "model", "a run's folder or checkpoint to take first weights from"
     )
     load_featurizer_only: bool = _setting(False, "model", "take only the featurizer from --pretrained_model_path")
-    loss_function: str | None = _setting(None, "model", "the loss; it follows the task", ("cross_entropy", "mse"))
+    loss_function: str | None = _setting(
+        None,
+        "model",
+        "the loss; it follows the task, and `model` takes the network's own",
+        ("cross_entropy", "mse", "gaussian", "poisson", "multitask_bce", "model"),
+    )
 
     batch_size: int = _setting(64, "batches", "rows in a training batch", POSITIVE)
     eval_batch_size: int = _setting(512, "batches", "rows in an evaluation batch", POSITIVE)
@@ -191,6 +200,7 @@ class Config:
         0.0, "output", "skip a checkpoint this soon after the last", "[0, inf)", free=True
     )
     keep_history: bool = _setting(False, "output", "keep every evaluation's val scores and test predictions")
+    monitor_rows: bool = _setting(False, "output", "log each training row's loss in every epoch")
     save_step: int | None = _setting(None, "output", "keep the weights of every Nth epoch", POSITIVE, free=True)
     save_best: bool = _setting(True, "output", "keep the best epoch's weights", free=True)
     save_last: bool = _setting(True, "output", "keep the last checkpoint once the run is complete", free=True)
@@ -204,6 +214,9 @@ class Config:
         "fp32", "hardware", "of the featurizer in training; all else stays in float32", ("fp32", "bf16", "fp16")
     )
     compile: bool = _setting(False, "hardware", "put the featurizer's training pass through torch.compile")
+    distributed: bool | None = _setting(
+        None, "hardware", "share the run among torchrun's processes; on the command line, the default there", free=True
+    )
     profile: bool = _setting(False, "hardware", "at the end, show where the run's time went", free=True)
 
     context: Any = field(default=None, repr=False, compare=False)
@@ -211,6 +224,10 @@ class Config:
 
     supplied: Supplied = field(default=Supplied(), repr=False, compare=False)
     """Whatever data and network came from Python. It is never saved either."""
+
+    @property
+    def has_target(self) -> bool:
+        return self.target is not None or bool(self.labels)
 
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SETTINGS}
@@ -221,7 +238,7 @@ SETTINGS = {setting.name: setting for setting in fields(Config) if setting.metad
 
 NOT_FOR_STUDIES = (
     "algorithm combine infer_groups resume overwrite eval_only eval_epoch evaluate_all_splits eval_splits "
-    "keep_history checkpoint_seconds progress_bar profile"
+    "keep_history checkpoint_seconds progress_bar profile distributed"
 ).split()
 """What a comparison decides for its runs."""
 

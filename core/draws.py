@@ -37,6 +37,9 @@ class Draws:
     def uniform(self, name: str, *shape: int, low: float = 0.0) -> Tensor:
         return self.take(name, lambda rng: rng.uniform(low, 1, shape))
 
+    def normal(self, name: str, *shape: int) -> Tensor:
+        return self.take(name, lambda rng: rng.standard_normal(shape, np.float32))
+
     def beta(self, name: str, alpha: float, *shape: int) -> Tensor:
         return self.take(name, lambda rng: rng.beta(alpha, alpha, shape))
 

@@ -16,7 +16,7 @@ Ints = NDArray[np.int64]
 
 CALIBRATION_BINS = 15
 _EDGES = np.linspace(0, 1, CALIBRATION_BINS + 1)
-_LOWER_IS_BETTER = ("mse_", "mae_", "ece", "log_loss")
+_LOWER_IS_BETTER = ("mse_", "mae_", "nll_", "ece", "log_loss")
 
 
 def lower_is_better(column: str) -> bool:
@@ -46,20 +46,13 @@ def classification_columns(
     predicted = probabilities.argmax(2)  # which is a NaN's place, if there is one
     confidence = probabilities.reshape(-1, n_classes)[np.arange(predicted.size), predicted.ravel()].reshape(n_runs, -1)
     correct = np.where(np.isfinite(confidence), predicted == y, math.nan)
-    by_group, counts = means_by(correct, g, len(group_names))
     by_class, class_counts = means_by(correct, y, n_classes)
-    present, occurs, trained = counts[0] > 0, class_counts[0] > 0, train_counts > 0
+    occurs = class_counts[0] > 0
     both = class_counts + sums_by(None, predicted, n_classes)
     of_label = probabilities.reshape(n_runs, -1).take(np.arange(n_rows) * n_classes + y, axis=1)
 
-    columns = {"acc_avg": correct.sum(1) / n_rows}
-    for name, accuracy, count in zip(group_names, by_group.T, counts.T, strict=True):
-        columns[f"acc_{name}"], columns[f"count_{name}"] = accuracy, count
-    by_present, by_class = by_group.compress(present, 1), by_class.compress(occurs, 1)
+    columns, by_class = _accuracy_columns(correct, g, group_names, train_counts), by_class.compress(occurs, 1)
     return columns | {
-        "acc_wg": by_present.min(1),
-        "group_mean_acc": by_present.sum(1) / present.sum(),
-        "adj_acc_avg": (by_group.compress(trained, 1) * train_counts[trained]).sum(1) / train_counts.sum(),
         "balanced_acc": by_class.sum(1) / occurs.sum(),
         "worst_class_acc": by_class.min(1),
         # The mean over the classes that occur among the labels.
@@ -70,10 +63,48 @@ def classification_columns(
     }
 
 
+def _accuracy_columns(correct: Floats, g: Ints, group_names: Sequence[str], train_counts: Ints) -> dict[str, Floats]:
+    by_group, counts = means_by(correct, g, len(group_names))
+    by_present, trained = by_group.compress(counts[0] > 0, 1), train_counts > 0
+    columns = {"acc_avg": correct.sum(1) / len(g)}
+    for name, accuracy, count in zip(group_names, by_group.T, counts.T, strict=True):
+        columns[f"acc_{name}"], columns[f"count_{name}"] = accuracy, count
+    return columns | {
+        "acc_wg": by_present.min(1),
+        "group_mean_acc": by_present.sum(1) / by_present.shape[1],
+        "adj_acc_avg": (by_group.compress(trained, 1) * train_counts[trained]).sum(1) / train_counts.sum(),
+    }
+
+
+def labels_columns(
+    probabilities: Floats, y: Ints, g: Ints, group_names: Sequence[str], train_counts: Ints, labels: Sequence[str]
+) -> dict[str, Floats]:
+    """For yes/no labels, of which the negative ones are gaps. A row's score is the mean over its known labels."""
+    known, undefined = y >= 0, np.full(len(probabilities), math.nan)
+    correct = np.where(np.isfinite(probabilities), (probabilities > 0.5) == y, math.nan)
+    surprise = -np.log(np.maximum(np.where(y == 1, probabilities, 1 - probabilities), np.finfo(np.float64).eps))
+    by_label, areas = {}, []
+    for k, label in enumerate(labels):
+        rows, area = np.flatnonzero(known[:, k]), undefined
+        of_yes, classes = probabilities[:, rows, k], np.unique(y[rows, k])
+        if len(classes) == 2:
+            areas.append(area := _auroc(np.stack([1 - of_yes, of_yes], 2), y[rows, k], classes))
+        by_label[f"accuracy:{label}"] = correct[:, rows, k].mean(1) if len(rows) else undefined
+        by_label[f"auroc:{label}"] = area
+    columns = _accuracy_columns((correct * known).sum(2) / known.sum(1), g, group_names, train_counts)
+    columns["auroc"] = np.where(np.isnan(columns["acc_avg"]), math.nan, np.mean(areas or [undefined], 0))
+    return columns | {"log_loss": ((surprise * known).sum(2) / known.sum(1)).mean(1)} | by_label
+
+
+def error_columns(name: str, errors: Floats, g: Ints, group_names: Sequence[str]) -> dict[str, Floats]:
+    means, counts = means_by(errors, g, len(group_names))
+    by_group = {f"{name}_{group}": value for group, value in zip(group_names, means.T, strict=True)}
+    return {f"{name}_avg": errors.mean(1)} | by_group | {f"{name}_wg": means[:, counts[0] > 0].max(1)}
+
+
 def regression_columns(predicted: Floats, y: Floats, g: Ints, group_names: Sequence[str]) -> dict[str, Floats]:
-    squared, absolute = (predicted - y) ** 2, np.abs(predicted - y)
+    squared = (predicted - y) ** 2
     mse, counts = means_by(squared, g, len(group_names))
-    mae, _ = means_by(absolute, g, len(group_names))
     r = _correlations(predicted, y[None], g, len(group_names))
 
     columns = {"mse_avg": squared.mean(1)}
@@ -83,10 +114,7 @@ def regression_columns(predicted: Floats, y: Floats, g: Ints, group_names: Seque
     columns["r_all"] = _correlations(predicted, y[None], np.zeros_like(g), 1)[:, 0]
     columns |= {f"r_{name}": value for name, value in zip(group_names, r.T, strict=True)}
     columns["r_wg"] = np.fmin.reduce(r, 1)
-    columns["mae_avg"] = absolute.mean(1)
-    columns |= {f"mae_{name}": value for name, value in zip(group_names, mae.T, strict=True)}
-    columns["mae_wg"] = mae[:, counts[0] > 0].max(1)
-    return columns
+    return columns | error_columns("mae", np.abs(predicted - y), g, group_names)
 
 
 def sums_by(values: Floats | None, g: Ints, n_groups: int) -> Floats:

@@ -16,6 +16,8 @@ class Batch(tuple[Tree, Tree, Tensor]):
     """Each row's number in the dataset."""
     unlabeled: "Batch | None" = None
     """Rows without labels (their `y` is None), for algorithms that use them."""
+    support: "Batch | None" = None
+    """In evaluation, for algorithms that ask: some rows of the same group and split, without labels."""
     x_strong: Tree | None = None
     """A strongly augmented view of `x`."""
     features: Tensor | None = None
@@ -53,9 +55,10 @@ class Batch(tuple[Tree, Tree, Tensor]):
         return self.changed(lambda leaf: leaf.to(device, non_blocking=to_gpu))
 
     def changed(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        """With every tensor changed, those of the unlabeled rows too."""
+        """With every tensor changed, those of the unlabeled and the support rows too."""
         parts = {name: tree_map(change, value) for name, value in self.by_row().items()}
-        return self.replace(**parts, unlabeled=self.unlabeled and self.unlabeled.changed(change))
+        others = {name: it.changed(change) for name in ("unlabeled", "support") if (it := getattr(self, name))}
+        return self.replace(**parts, **others)
 
     def take(self, rows: Tensor) -> "Batch":
         """Some of the labeled rows."""

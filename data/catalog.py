@@ -20,8 +20,8 @@ from shiftzoo.data.wilds_sets import wilds_dataset
 
 _HOLD_OUT = ("test_domains", "val_domains", "val_share", "test_share")
 _ROLES = ("domain", "domain_bands", "report_by", "time", "val_from", "test_from", "split_column", "keep_together")
-_TABLE = (*_HOLD_OUT, *_ROLES, "drop", "categorical", "text", "match_case")
-_FILE = (*_TABLE, *files.OPTIONS, "target", "image", "more_files")
+_TABLE = (*_HOLD_OUT, *_ROLES, "drop", "categorical", "text", "match_case", "impute")
+_FILE = (*_TABLE, *files.OPTIONS, "target", "labels", "image", "more_files")
 _WILDS = ("split_scheme", "version", "unlabeled_version")
 FEW_TRAINING_ROWS, FEW_VALIDATION_ROWS = 10, 3
 
@@ -174,14 +174,14 @@ def _supplied(config: Config) -> Dataset:
 
 
 def dataset_options(config: Config) -> dict[str, Any]:
-    load = find_dataset(config.dataset, config.target is not None).load
+    load = find_dataset(config.dataset, config.has_target).load
     if load is wilds_dataset:  # the package checks them
         return config.dataset_kwargs
     return keyword_options(load, config.dataset_kwargs, "--dataset_kwargs", config.dataset)
 
 
 def load_dataset(config: Config) -> Dataset:
-    entry, plain = find_dataset(config.dataset, config.target is not None), Config()
+    entry, plain = find_dataset(config.dataset, config.has_target), Config()
     for setting in (*_FILE, *_WILDS):
         value = getattr(config, setting)
         usual: tuple[Any, ...] = (getattr(plain, setting), entry.defaults.get(setting), [], "official")

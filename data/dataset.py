@@ -68,9 +68,21 @@ class Rows:
         x = tree_map(_decoded, rows.x) if self.store is None else self.store.read(rows.x)
         return Batch(x, rows.y, rows.metadata, ids=rows.ids)
 
+    def spread_out(self, most: int) -> Batch:
+        """Up to `most` rows, evenly spaced."""
+        return self.batch(torch.arange(0, len(self), -(-len(self) // most)))
+
     def batches(self, size: int) -> Iterator[Batch]:
         """Every row once, in order."""
         return map(self.batch, torch.arange(len(self)).split(size))
+
+
+def without_label(metadata: Tensor, fields: Mapping[str, Any]) -> Tensor:
+    """With zeros in the label's column."""
+    metadata = metadata.clone()
+    if LABEL in fields:
+        metadata[:, list(fields).index(LABEL)] = 0
+    return metadata
 
 
 def _decoded(inputs: Tensor) -> Tensor:
@@ -84,6 +96,8 @@ class TargetScale:
     values: Floats
     mean: float
     std: float
+    likelihood: str | None = None
+    """gaussian or poisson, if a prediction is a distribution."""
 
     @classmethod
     def fit(cls, values: Floats, train: Ints) -> "TargetScale":
@@ -117,6 +131,8 @@ class Dataset:
     """Adds a benchmark's own columns to the scores of a split."""
     frozen: dict[str, Any] | None = None
     """If the inputs are a frozen featurizer's: its features' `mean` and `scale`, and what it takes to check it."""
+    label_names: list[str] | None = None
+    """Set if the target is several yes/no labels."""
 
     @classmethod
     def from_rows(
@@ -133,11 +149,13 @@ class Dataset:
 
     @property
     def task(self) -> str:
-        return "classification" if self.target_scale is None else "regression"
+        return "multilabel" if self.label_names else "classification" if self.target_scale is None else "regression"
 
     @property
     def n_outputs(self) -> int:
-        return len(self.fields[LABEL]) if self.target_scale is None else 1
+        if self.target_scale is not None:
+            return 2 if self.target_scale.likelihood == "gaussian" else 1
+        return len(self.label_names or self.fields[LABEL])
 
     @cached_property
     def cells(self) -> Grouper:

@@ -46,13 +46,13 @@ def checked_options(config: Config) -> dict[str, Any]:
     return head | {"normalize": options["normalize"]} if head else options
 
 
-def build_model(config: Config, example: Tree, n_outputs: int) -> Model:
+def build_model(config: Config, example: Tree, n_outputs: int, about: own.AboutRows | None = None) -> Model:
     """The network that is trained."""
     if config.freeze_featurizer:
         return networks.build_model("mlp", example, n_outputs, {name: config.model_kwargs[name] for name in HEAD})
     if origin(config.model) == "built-in":
         return networks.build_model(config.model, example, n_outputs, config.model_kwargs)
-    return _foreign(config, example, n_outputs, config.model_kwargs, config.supplied.weights_follow)
+    return _foreign(config, example, n_outputs, config.model_kwargs, config.supplied.weights_follow, about)
 
 
 def frozen_featurizer(config: Config, example: Tree, n_outputs: int) -> nn.Module:
@@ -60,10 +60,17 @@ def frozen_featurizer(config: Config, example: Tree, n_outputs: int) -> nn.Modul
     return model.featurizer.requires_grad_(False).eval()
 
 
-def _foreign(config: Config, example: Tree, n_outputs: int, options: Mapping[str, Any], weights_follow: bool) -> Model:
+def _foreign(
+    config: Config,
+    example: Tree,
+    n_outputs: int,
+    options: Mapping[str, Any],
+    weights_follow: bool,
+    about: own.AboutRows | None = None,
+) -> Model:
     if origin(config.model) == "own":
-        network = own.own_network(config.model, config.supplied.model, example, n_outputs, options)
-        return own.as_model(network, example, n_outputs).train()
+        network = own.own_network(config.model, config.supplied.model, example, n_outputs, options, about)
+        return own.as_model(*own.informed(network, example, about), n_outputs).train()
     featurizer = pretrained.backbone(config.model, example, weights_follow, **options)
     width = own.output_of(featurizer, example).shape[1]
     return Model(featurizer, nn.Linear(width, n_outputs), width)

@@ -14,6 +14,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.registry import Registry
 from shiftzoo.core.trees import Tree, leaves
 from shiftzoo.core.values import keyword_options
+from shiftzoo.models.informed import InformedNetwork
 
 Width = Annotated[int, "[1, 65536]"]
 Dropout = Annotated[float, "[0, 1)"]
@@ -27,6 +28,11 @@ class Model(nn.Module):
     def __init__(self, featurizer: nn.Module, classifier: nn.Module, d_features: int) -> None:
         super().__init__()
         self.featurizer, self.classifier, self.d_features = featurizer, classifier, d_features
+
+    @property
+    def informed(self) -> bool:
+        """Whether the featurizer takes an `Informed` in place of the inputs."""
+        return isinstance(self.featurizer, InformedNetwork)
 
     def forward(self, x: Tree) -> Any:
         return self.classifier(self.featurizer(x))

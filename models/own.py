@@ -7,6 +7,7 @@ import inspect
 import runpy
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,23 @@ from torch import Tensor, nn
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.trees import Tree, leaves
+from shiftzoo.models.informed import Informed, InformedNetwork, asks_for_more
 from shiftzoo.models.networks import Model
 
 
-def own_network(name: str, supplied: Any, example: Tree, n_outputs: int, options: Mapping[str, Any]) -> Any:
-    """A copy of the network, or what the function gives. That may ask for `n_inputs`, `n_outputs` and `example`."""
+@dataclass(frozen=True)
+class AboutRows:
+    """What goes with the example's inputs."""
+
+    y: Tree
+    metadata: Tensor
+    fields: dict[str, list[str]]
+
+
+def own_network(
+    name: str, supplied: Any, example: Tree, n_outputs: int, options: Mapping[str, Any], about: AboutRows | None = None
+) -> Any:
+    """A copy of the network, or what the function gives. That gets whichever of `offered` it has a parameter for."""
     make = supplied if name == FROM_PYTHON else _imported(name)
     if make is None:
         raise UserError("This run's network came from Python. Pass it again, as in load_run(path, model=network).")
@@ -31,6 +44,8 @@ def own_network(name: str, supplied: Any, example: Tree, n_outputs: int, options
             )
         return copy.deepcopy(make)
     offered = {"n_inputs": sum(leaf[0].numel() for leaf in leaves(example)), "n_outputs": n_outputs, "example": example}
+    if about is not None and "metadata_fields" not in options:
+        offered["metadata_fields"] = about.fields
     try:
         wanted = inspect.signature(make).parameters
         return make(**{key: value for key, value in offered.items() if key in wanted}, **options)
@@ -38,9 +53,22 @@ def own_network(name: str, supplied: Any, example: Tree, n_outputs: int, options
         raise UserError(f"--model {name} could not be built: {error!r}. Check it, and --model_kwargs.") from error
 
 
+def informed(network: Any, example: Tree, about: AboutRows | None) -> tuple[Any, Tree]:
+    """The network and its example, made to carry the target and the metadata if it asks for them."""
+    network = (network.featurizer, network.classifier) if isinstance(network, Model) else network
+    first, *rest = network if isinstance(network, tuple) and network else [network]
+    if any(map(asks_for_more, rest)):
+        raise UserError("needs_y and needs_metadata act on the featurizer. Return the two parts as one network.")
+    if not asks_for_more(first):
+        return network, example
+    if about is None:
+        raise UserError("A frozen featurizer gets the inputs alone. Leave out --freeze_featurizer.")
+    return (InformedNetwork(first), *rest) if rest else InformedNetwork(first), Informed(
+        example, about.y, about.metadata
+    )
+
+
 def as_model(network: Any, example: Tree, n_outputs: int) -> Model:
-    if isinstance(network, Model):
-        network = network.featurizer, network.classifier
     if isinstance(network, tuple) and len(network) == 2:
         model = Model(*network, output_of(network[0], example).shape[1])
         if (width := output_of(model, example).shape[1]) != n_outputs:
@@ -52,6 +80,8 @@ def as_model(network: Any, example: Tree, n_outputs: int) -> Model:
         )
     if (width := output_of(network, example).shape[1]) != n_outputs:
         return Model(network, nn.Linear(width, n_outputs), width)
+    if isinstance(network, InformedNetwork) and network.needs_y:  # in training, more may follow its last layer
+        return Model(network, nn.Identity(), n_outputs)
     return _without_last_layer(network, example) or Model(network, nn.Identity(), n_outputs)
 
 

@@ -66,7 +66,8 @@ class LossValley(nn.Module):
 
     @property
     def threshold(self) -> float:
-        return (1 + self.tolerance_ratio) * sum(self.trace[self.start :][: self.n_converge]) / self.n_converge
+        total = sum(self.trace[self.start :][: self.n_converge])
+        return (1 + math.copysign(self.tolerance_ratio, total)) * total / self.n_converge  # a likelihood's can be < 0
 
     @property
     def span(self) -> range:

@@ -37,6 +37,11 @@ def test_every_algorithm_passes(name):
         ("ChiSquareDRO", {"hparams": {"divergence_weight": 0.5}}),
         ("LISA", {"hparams": {"method": "cutmix", "mix": "features"}}),
         ("Fish", {"hparams": {"shuffle": True}}),
+        ("DANN", {"hparams": {"mode": "alternating", "pool_size": 40, "matching_weight": 0.1, "disc_width": 16}}),
+        ("WDGRL", {"hparams": {"lipschitz": "clamp", "pool_size": 40, "matching_weight": 0.1, "critic_steps": 2}}),
+        ("JEM", {"hparams": {"mode": "denoising"}, "combine": ["SAM"]}),
+        ("SupCon", {"combine": ["EMA"], "infer_groups": "em", "hparams": {"space": "features", "n_starts": 1}}),
+        ("MTL", {"hparams": {"support_size": 5}}),
     ],
     ids=str,
 )

@@ -3,16 +3,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shiftzoo.algorithms import Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms import hparam
+from shiftzoo.algorithms.adaptive.adapting import Adaptive
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.groups import group_mean
 from shiftzoo.data.batch import Batch
 from shiftzoo.models.networks import perceptron
 from shiftzoo.models.surgery import widen
 
 
-class ARM(SingleModelAlgorithm):
+class ARM(Adaptive):
     """Adaptive risk minimization: the model also sees a learned summary of the row's domain.
 
     The summary is the mean output of a context network over the domain's rows in the batch, at test time too. It is
@@ -25,15 +25,14 @@ class ARM(SingleModelAlgorithm):
 
     aliases = ("ARM-CML",)
     paper = "Zhang et al. 2021"
-    needs = Needs(groups="domains", sampler="groups", whole_groups=True)
     stackable = True
 
     context_width = hparam(64, "the context network's width or channels", valid="[1, 65536]")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        x, width = self.context.train.batch(torch.arange(1)).x, self.context_width
-        if not (isinstance(x, Tensor) and x.is_floating_point() and x.ndim in (2, 4)):
+        x, width = self.context.real_inputs(), self.context_width
+        if x is None or x.ndim not in (2, 4) or self.model.informed:
             raise UserError("ARM appends to its inputs, so they must be images or vectors. Choose another algorithm.")
         first = next(layer for layer in self.model.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
         if x.ndim == 2:
@@ -48,7 +47,8 @@ class ARM(SingleModelAlgorithm):
     def process_batch(self, batch: Batch) -> Results:
         x, y_true, metadata = batch
         g = self.grouper.metadata_to_group(metadata)
-        summaries, _ = group_mean(self.context_network(x), g, self.grouper.n_groups)
+        seen = getattr(batch, "support", None) or batch
+        summaries, _ = self.domain_means(self.context_network(seen[0]), seen)
         return super().process_batch(Batch(torch.cat([x, summaries.index_select(0, g)], dim=1), y_true, metadata))
 
     def objective(self, results: Results) -> Tensor:

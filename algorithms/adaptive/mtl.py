@@ -3,14 +3,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shiftzoo.algorithms import Choice, Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms import Choice, hparam
+from shiftzoo.algorithms.adaptive.adapting import Adaptive
 from shiftzoo.algorithms.group_algorithm import Results
-from shiftzoo.core.groups import group_mean
 from shiftzoo.data.batch import Batch
 from shiftzoo.models.surgery import linear_classifier, widen
 
 
-class MTL(SingleModelAlgorithm):
+class MTL(Adaptive):
     """Marginal transfer learning: the classifier also sees the mean features of the row's domain.
 
     In training that mean is a moving average, in which `ema` weights the new value. At test time it is the mean over
@@ -20,7 +20,6 @@ class MTL(SingleModelAlgorithm):
     """
 
     paper = "Blanchard et al. 2011, 2021"
-    needs = Needs(groups="domains", sampler="groups", whole_groups=True)
     stackable = True
 
     ema = hparam(
@@ -37,7 +36,8 @@ class MTL(SingleModelAlgorithm):
     def process_batch(self, batch: Batch) -> Results:
         x, y_true, metadata = batch
         g, z = self.grouper.metadata_to_group(metadata), self.model.featurizer(x)
-        means, counts = group_mean(z, g, self.grouper.n_groups)
+        support = getattr(batch, "support", None)
+        means, counts = self.domain_means(self.model.featurizer(support.x) if support else z, support or batch)
         if self.training:
             means = self.ema * means + (1 - self.ema) * self.embeddings
             self.remember(self.embeddings, torch.where(counts.unsqueeze(1) > 0, means, self.embeddings))

@@ -5,11 +5,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from shiftzoo.algorithms import Choice, LogUniform, MultiModelAlgorithm, Needs, Player, hparam
+from shiftzoo.algorithms import Choice, GroupAlgorithm, LogUniform, MultiModelAlgorithm, Needs, Player, hparam
+from shiftzoo.algorithms.alignment.critic_aids import ALTERNATING
 from shiftzoo.core.errors import UserError
 from shiftzoo.models.networks import perceptron
 
-ALTERNATING = {"mode": "alternating"}
+
+def require_two_domains(algorithm: GroupAlgorithm) -> None:
+    parts = [rows for rows in (algorithm.context.train, algorithm.context.unlabeled) if rows is not None]
+    if torch.stack([algorithm.grouper.counts(rows.metadata) for rows in parts]).any(0).sum() < 2:
+        raise UserError(
+            f"{algorithm.name} learns to tell domains apart, and the training rows hold only one. "
+            "Hold out fewer domains, or choose another --domain or --groupby_fields."
+        )
 
 
 class Adversarial(MultiModelAlgorithm, register=False):
@@ -63,12 +71,7 @@ class Adversarial(MultiModelAlgorithm, register=False):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        parts = [rows for rows in (self.context.train, self.context.unlabeled) if rows is not None]
-        if torch.stack([self.grouper.counts(rows.metadata) for rows in parts]).any(0).sum() < 2:
-            raise UserError(
-                f"{self.name} learns to tell domains apart, and the training rows hold only one. "
-                "Hold out fewer domains, or choose another --domain or --groupby_fields."
-            )
+        require_two_domains(self)
         self.discriminator = self.new_discriminator()
 
     def new_discriminator(self) -> nn.Module:

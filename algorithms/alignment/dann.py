@@ -5,13 +5,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from shiftzoo.algorithms import LogUniform, Needs, Player, hparam
-from shiftzoo.algorithms.alignment.adversarial import ALTERNATING, Adversarial
+from shiftzoo.algorithms.alignment.adversarial import Adversarial
+from shiftzoo.algorithms.alignment.critic_aids import ALTERNATING, CriticAids
 from shiftzoo.algorithms.alignment.distances import features_and_groups
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.models.networks import perceptron
 
 
-class DANN(Adversarial):
+class DANN(CriticAids, Adversarial):
     """Learn features from which a discriminator cannot tell the domain.
 
     With Q the discriminator's cross-entropy, `mode=reversal` (WILDS) minimizes loss + `penalty_weight` x Q over all
@@ -55,9 +56,13 @@ class DANN(Adversarial):
         loss = results["classification_loss"] = self.mean_loss(results)
         z, g = features_and_groups(results)
         if self.mode == "alternating":
-            rows, slope = discriminate(self.discriminator, z, g, self.grad_penalty)
+            seen, domains = self.with_past(z, g) if self.turn == "discriminator" else (z, g)
+            self.add_to_pool(z, g)
+            rows, slope = discriminate(self.discriminator, seen, domains, self.grad_penalty)
             q = results["domain_classification_loss"] = rows.mean() + slope
-            return q if self.turn == "discriminator" else loss - self.penalty_weight * q
+            if self.turn == "discriminator":
+                return q
+            return loss - self.penalty_weight * q + self.matching_term(self.discriminator, z, g, results)
         if len(z) == 1 and self.training:  # BatchNorm cannot train on one row
             return loss
         reversed_z = 2 * z.detach() - z  # the value of z, with the gradient of -z

@@ -41,6 +41,12 @@ def coral(z: Tensor, g: Tensor, n_groups: int) -> Tensor:
     return _pair_mean(means, usable) / d + covariance_term / d**2
 
 
+def mean_distance(z: Tensor, g: Tensor, n_groups: int) -> Tensor:
+    """The mean squared difference of the means."""
+    means, counts = group_mean(z, g, n_groups)
+    return _pair_mean(means, (counts > 0).to(z.dtype)) / z.shape[1]
+
+
 def mmd(z: Tensor, g: Tensor, n_groups: int, least_rows: int = 1) -> Tensor:
     """The squared maximum mean discrepancy, under the sum of Gaussian kernels with the `GAMMAS`."""
     counts = group_counts(g, n_groups, z.dtype)

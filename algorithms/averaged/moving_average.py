@@ -2,7 +2,7 @@ from typing import Any
 
 import torch
 
-from shiftzoo.algorithms import GroupAlgorithm, LogUniform, Recipe, hparam
+from shiftzoo.algorithms import GroupAlgorithm, LogUniform, Picture, Recipe, hparam
 from shiftzoo.algorithms.buffers import Buffers
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.inference import live_batch_norms, update_statistics
@@ -62,6 +62,9 @@ class MovingAverage(Averaging, register=False):
 
     def predict(self, batch: Batch) -> Any:
         return self.averaged.predict(batch)
+
+    def pictures(self) -> dict[str, Picture]:
+        return self.averaged.pictures()
 
 
 class EMA(MovingAverage):

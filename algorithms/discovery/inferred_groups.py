@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from shiftzoo.algorithms import GroupAlgorithm, Needs, Recipe, Stage
+from shiftzoo.algorithms.discovery.portrait import portrait
 from shiftzoo.algorithms.erm import ERM
-from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.group_algorithm import Results, Tables
 from shiftzoo.algorithms.group_log import PER_GROUP, GroupLog
 from shiftzoo.algorithms.needs import PLAIN_SAMPLER
 from shiftzoo.algorithms.staged_algorithm import TwoStages
@@ -26,7 +27,7 @@ FIELD = "inferred environment"
 
 
 class InferredGroups(TwoStages, register=False):
-    """First stages put each training and validation row in one of two environments. The base then trains on those.
+    """First stages put each training and validation row in an environment. The base then trains on those.
 
     The data's own groups play no part in training. They still index the log, which gains the same columns for the
     inferred groups, with `_inferred` in place of `_group`.
@@ -55,6 +56,10 @@ class InferredGroups(TwoStages, register=False):
     def base_steps(cls, hparams: Mapping[str, Any], n_steps: int) -> int:
         return cls.lengths(hparams, n_steps)[1]
 
+    @property
+    def n_environments(self) -> int:
+        return 2
+
     def first_stages(self, n_steps: int) -> list[Stage]:
         raise NotImplementedError
 
@@ -76,11 +81,11 @@ class InferredGroups(TwoStages, register=False):
                 f"{self.base.core.kind.name} would not use the groups that {self.name} infers. "
                 "Choose an algorithm that trains on groups, such as groupDRO, or add --uniform_over_groups."
             )
-        self._fields = self.context.fields | {FIELD: ["0", "1"]}
-        self._cell_fields = [FIELD, LABEL] if self.crossed_with_label else [FIELD]
+        self._fields = self.context.fields | {FIELD: list(map(str, range(self.n_environments)))}
+        self._cell_fields = [FIELD, LABEL] if self.crossed_with_label and LABEL in self._fields else [FIELD]
         self.inferred = Grouper(self._fields, self._cell_fields if needs.groups in (None, "cells") else [FIELD])
         self.inferred_log = GroupLog(self.log.metrics, self.inferred.n_groups, by_group=True)
-        self.register_buffer("environment", torch.arange(sum(map(len, self.known.values()))) % 2)
+        self.register_buffer("environment", torch.arange(sum(map(len, self.known.values()))) % self.n_environments)
         first, last = self.lengths(self.hparam_values, self.n_train_steps)
         return [*self.first_stages(first), Stage("final", last, self._final_stage, self._settle_groups)]
 
@@ -167,7 +172,7 @@ class InferredGroups(TwoStages, register=False):
         super().load_training_state(state)
         self.inferred_log.load(state["inferred_log"], self.device)
 
-    def findings(self) -> dict[str, dict[str, list[Any]]]:
+    def findings(self) -> Tables:
         table: dict[str, list[Any]] = {"row_id": [], "split": [], "environment": [], "inferred_group": []}
         for name, found in self._environments().items():
             rows = _with_column(self.known[name], found)
@@ -175,7 +180,8 @@ class InferredGroups(TwoStages, register=False):
             table["split"] += [name] * len(rows)
             table["environment"] += found.tolist()
             table["inferred_group"] += self.inferred.metadata_to_group(rows.metadata).tolist()
-        return super().findings() | {"groups": table}
+        described = portrait(self.context, self._environments()["train"], self.n_environments)
+        return super().findings() | {"groups": table, "environments": described}
 
 
 def _with_column(rows: Rows, values: Tensor) -> Rows:

@@ -1,6 +1,5 @@
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import SingleModelAlgorithm, hparam
@@ -17,8 +16,7 @@ class Blending(SingleModelAlgorithm, register=False):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        x = self.context.train.batch(torch.arange(1)).x
-        real = isinstance(x, Tensor) and x.is_floating_point()
+        real = self.context.real_inputs() is not None and not self.model.informed
         if self.mix == "inputs" and not real:
             raise UserError(f"{self.name} can blend inputs only if they are real numbers. Use mix=features.")
         self.blends_inputs = real and self.mix != "features"

@@ -1,5 +1,7 @@
 import copy
+import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -48,6 +50,10 @@ class MIRO(SingleModelAlgorithm):
         _, activations = self._tapped(self.original, self.context.train.batch(torch.arange(1)).to(self.device).x)
         start = math.log(math.expm1(0.1 - 1e-5))
         self.beta = nn.ParameterList(torch.full((h.shape[-1],), start) for h in activations)
+
+    @classmethod
+    def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
+        return dataclasses.replace(cls.needs, one_process=bool(hparams["layers"]))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         variances = {"params": self.beta.parameters(), "lr": self.config.lr * self.lr_mult}

@@ -14,6 +14,7 @@ from torch import Tensor
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.scores import Floats, Ints
 from shiftzoo.data.store import Store, digest
+from shiftzoo.data.tables import imputing
 from shiftzoo.data.tables.column import Column, all_whole, in_order, without_zeros
 from shiftzoo.data.tables.table import Table, folded
 
@@ -56,6 +57,22 @@ def n_inputs(fitted: Fitted) -> int:
     return len(fitted["categories" if fitted["kind"] == "category" else "words"])
 
 
+def input_names(fitted: Fitted) -> list[str]:
+    name = fitted["column"]
+    if fitted["kind"] == "category":
+        return [f"{name} = {category or '(missing)'}" for category in fitted["categories"]]
+    if fitted["kind"] == "text":
+        return [f"{name} has '{word}'" for word in fitted["words"]]
+    waves = [f"{name}, {wave} of the {cycle}" for cycle in fitted["cycles"] for wave in ("sine", "cosine")]
+    return [name, *[f"{name} is missing"] * fitted["flag_missing"], *waves]
+
+
+def missing_flags(columns: list[Fitted]) -> dict[int, int]:
+    """The position of each input that has a flag for missing values, and that of its flag."""
+    starts = np.cumsum([0, *map(n_inputs, columns)]).tolist()
+    return {start: start + 1 for start, fitted in zip(starts, columns, strict=False) if fitted.get("flag_missing")}
+
+
 def is_sparse(fitted: Fitted) -> bool:
     return fitted["kind"] == "text" or (fitted["kind"] == "category" and n_inputs(fitted) > FEW_CATEGORIES)
 
@@ -77,8 +94,32 @@ class WideRows(Store):
         return "".join(digest(part.tobytes()) for part in (self.dense.numpy(), self.rest.indices, self.rest.indptr))
 
 
+def fit_imputing(table: Table, columns: list[Fitted], train: Ints) -> None:
+    """The mixture is of all the dense inputs together, and is kept with the first column."""
+    if not any(fitted["kind"] in ("number", "date") for fitted in columns):
+        raise UserError("--impute em fills in numbers, and no input column holds any. Leave it out.")
+    dense, _ = _blocks(table, [fitted for fitted in columns if not is_sparse(fitted)], report_unseen=False)
+    columns[0]["imputing"] = imputing.fit(_without_flags(dense[train], columns))
+
+
+def _without_flags(dense: Tensor, columns: list[Fitted]) -> Tensor:
+    """That a value is missing must not steer the guess: training has no value for such rows to learn from."""
+    return dense.index_fill(1, torch.tensor(list(missing_flags(columns).values()), dtype=torch.long), torch.nan)
+
+
 def encode(table: Table, columns: list[Fitted], report_unseen: bool = False) -> tuple[Tensor, Store | None]:
     """The inputs, or positions in a store of them. In `columns`, the sparse ones come last."""
+    dense, rest = _blocks(table, columns, report_unseen)
+    if "imputing" in columns[0]:
+        dense = torch.where(
+            dense.isnan(), imputing.filled(_without_flags(dense, columns), columns[0]["imputing"]), dense
+        )
+    dense.nan_to_num_()
+    return (torch.arange(len(table)), WideRows(dense, sparse.hstack(rest, "csr"))) if rest else (dense, None)
+
+
+def _blocks(table: Table, columns: list[Fitted], report_unseen: bool) -> tuple[Tensor, list[Any]]:
+    """The dense inputs, with NaN for a missing number, and the sparse ones."""
     if (total := sum(map(n_inputs, columns))) > MAX_INPUTS:
         widest = listing(it["column"] for it in sorted(columns, key=n_inputs, reverse=True)[:3])
         raise UserError(f"The columns make {total:,} inputs, and the limit is {MAX_INPUTS:,}. Use --drop on {widest}.")
@@ -89,7 +130,8 @@ def encode(table: Table, columns: list[Fitted], report_unseen: bool = False) -> 
         if fitted["kind"] in ("number", "date"):
             block = _scaled(column.numbers() if fitted["kind"] == "number" else column.dates(), fitted)
             if report_unseen and fitted["std"] and not fitted["flag_missing"] and column.missing.any():
-                warn(f"Column '{column.name}' has missing values, and training had none. They count as its mean.")
+                fate = "are imputed" if "imputing" in columns[0] else "count as its mean"
+                warn(f"Column '{column.name}' has missing values, and training had none. They {fate}.")
         else:
             block = _indicators(column, fitted, report_unseen)
         if is_sparse(fitted):
@@ -97,7 +139,7 @@ def encode(table: Table, columns: list[Fitted], report_unseen: bool = False) -> 
         else:
             block = block if isinstance(block, np.ndarray) else block.toarray()
             dense[:, start : start + block.shape[1]], start = torch.from_numpy(block), start + block.shape[1]
-    return (torch.arange(len(table)), WideRows(dense, sparse.hstack(rest, "csr"))) if rest else (dense, None)
+    return dense, rest
 
 
 def _values(column: Column, kind: str) -> Floats:
@@ -105,13 +147,13 @@ def _values(column: Column, kind: str) -> Floats:
 
 
 def _scaled(values: Floats, fitted: Fitted) -> Any:
-    """Standardized, with the mean for a missing value."""
+    """Standardized, so that 0 in place of a missing value is the mean."""
     values = np.where(np.isin(values, fitted.get("also_missing", [])), np.nan, values)
     # A column that never varied in training taught the model nothing, so it must not act on other rows either.
     parts = [((values - fitted["mean"]) / (fitted["std"] or np.inf)).clip(-_FARTHEST, _FARTHEST)]
     parts += [np.isnan(values)] * fitted["flag_missing"]
     parts += [wave(2 * np.pi * values / CYCLES[name]) for name in fitted["cycles"] for wave in (np.sin, np.cos)]
-    return np.nan_to_num(np.stack(parts, axis=1))
+    return np.stack(parts, axis=1)
 
 
 def _keys(column: Column, match_case: bool, whole: bool) -> list[str]:

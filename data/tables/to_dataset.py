@@ -8,6 +8,7 @@ import torch
 
 from shiftzoo.core.config import Config
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.likelihoods import UNKNOWN
 from shiftzoo.core.scores import Floats, Ints
 from shiftzoo.core.trees import Tree
 from shiftzoo.data.dataset import LABEL, Dataset, TargetScale
@@ -15,8 +16,10 @@ from shiftzoo.data.splits import rows_of_domains, split_rows, training_pool
 from shiftzoo.data.store import Store
 from shiftzoo.data.tables import splitting
 from shiftzoo.data.tables.column import Column, Mask, mostly_numbers, share_of_numbers
+from shiftzoo.data.tables.features import fit_imputing
 from shiftzoo.data.tables.files import read_table, table_files
 from shiftzoo.data.tables.inputs import fit_inputs, read_inputs
+from shiftzoo.data.tables.labels import read_labels
 from shiftzoo.data.tables.suspects import warn_of_suspects
 from shiftzoo.data.tables.table import Table, match
 
@@ -42,9 +45,11 @@ def file_dataset(config: Config) -> Dataset:
 
 
 def targeted(config: Config, table: Table) -> Dataset:
-    if config.target is None:
+    if config.labels and config.target is not None:
+        raise UserError("--target and --labels both say what to predict. Keep one.")
+    if not config.has_target:
         raise UserError(f"Say which column to predict with --target. The data has: {listing(table.names)}.")
-    return table_dataset(config, table, config.target)
+    return table_dataset(config, table, config.target or config.labels[0])
 
 
 def table_dataset(
@@ -57,12 +62,13 @@ def table_dataset(
     ready: tuple[Tree, Store | None] | None = None,
 ) -> Dataset:
     """Every column that has no other role is an input, unless the inputs are `ready`. The cells are domain x class."""
-    target = table.find(target, "--target")
+    labels = [table.find(name, "--labels") for name in config.labels]
+    targets = labels or [table.find(target, "--target")]
 
     def named(flag: str, name: str) -> str:
-        if (found := table.find(name, f"--{flag}")) == target:
+        if (found := table.find(name, f"--{flag}")) in targets:
             fix = "In groups, the label is called y." if flag in ("groupby_fields", "report_by") else "Choose another."
-            raise UserError(f"--{flag} names the target column, '{target}'. {fix}")
+            raise UserError(f"--{flag} names the target column, '{found}'. {fix}")
         return found
 
     roles = {role: Column(table, named(role, name)) for role in _ROLES if (name := getattr(config, role))}
@@ -85,19 +91,22 @@ def table_dataset(
 
     groupings = [item.split(",") if match(item, table.names) is None else [item] for item in config.report_by]
     for flag, wanted in (("groupby_fields", config.groupby_fields or []), *(("report_by", it) for it in groupings)):
-        if LABEL in wanted and LABEL in table.names and target != LABEL:
+        if LABEL in wanted and LABEL in table.names and LABEL not in targets:
             warn(f"In --{flag}, y means the target, not the column called y. To group by that column, rename it.")
         for name in (name for name in wanted if name not in (LABEL, *fields)):
             codes[name], fields[name] = _groups(config, Column(table, named(flag, name)), None)
 
     held_out = rows_of_domains(domains, domain_names, config.test_domains, "--test_domains")
     visible = splits["train"] if splits else training_pool(~held_out)
-    values, classes = _target(config, Column(table, target), visible)
+    values, classes = (
+        (read_labels(table, labels), []) if labels else _target(config, Column(table, targets[0]), visible)
+    )
     strata = [domains, values.astype(np.int64) if classes else 0 * domains]
     if classes:
-        codes[LABEL], fields[LABEL] = strata[1], classes
+        values = codes[LABEL] = strata[1]
+        fields[LABEL] = classes
     elif any(LABEL in grouping for grouping in groupings):
-        raise UserError("--report_by names y, but this is regression, which has no classes. Leave y out.")
+        raise UserError("--report_by names y, but this target has no classes. Leave y out.")
     if splits is None:
         splits = split_rows(config, domains, domain_names, strata[1], fixed_test, units)
     elif config.split_column:
@@ -107,22 +116,28 @@ def table_dataset(
 
     fitted = []
     if ready is None:
-        used = {target, *(column.name for column in roles.values()), *(named("drop", name) for name in config.drop)}
+        used = {*targets, *(column.name for column in roles.values()), *(named("drop", name) for name in config.drop)}
         declared = dict(kinds or {})
         for flag, kind in (("categorical", "category"), ("text", "text")):
             declared |= {named(flag, name): kind for name in getattr(config, flag)}
         declared |= {named("image", config.image): "image"} if config.image else {}
         fitted = fit_inputs(config, table, _input_names(table, used), declared, splits["train"])
-        warn_of_suspects(table, fitted, splits["train"], values)
+        for column in values.T if labels else [values]:
+            known = splits["train"][column[splits["train"]] != UNKNOWN] if labels else splits["train"]
+            warn_of_suspects(table, fitted, known, column)
+    for name in (name for k, name in enumerate(labels) if len(set(values[splits["train"], k]) - {UNKNOWN}) < 2):
+        warn(f"The training rows do not have both answers for the label '{name}', so the model cannot learn it.")
+    if config.impute == "em":
+        fit_imputing(table, fitted, splits["train"])
     x, store = ready or read_inputs(config, table, fitted)
     n_rows = len(table)
     table.clear()  # its text takes more memory than the inputs and their copies in the splits
 
-    scale = None if classes else TargetScale.fit(values.astype(np.float64), splits["train"])
+    scale = None if classes or labels else TargetScale.fit(values.astype(np.float64), splits["train"])
     cell_fields, *more = groupings or [[*domain_fields, LABEL] if classes else domain_fields]
     return Dataset.from_rows(
         x,
-        torch.from_numpy(codes[LABEL]) if scale is None else scale.normalized(),
+        torch.from_numpy(values) if scale is None else scale.normalized(),
         torch.from_numpy(np.array(list(codes.values()), dtype=np.int64).reshape(len(codes), n_rows).T.copy()),
         splits,
         store=store,
@@ -133,6 +148,7 @@ def table_dataset(
         units=units,
         target_scale=scale,
         preprocessing=fitted,
+        label_names=labels or None,
     )
 
 

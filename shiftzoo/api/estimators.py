@@ -20,6 +20,8 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.scores import Floats
 from shiftzoo.data.tables.files import frame_table
 from shiftzoo.trained.predictor import Predictor
+from shiftzoo.training.evaluation import predictions_of
+from shiftzoo.training.readouts import readout_of
 
 LEAST_STEPS, USUAL_EPOCHS, N_EVALUATIONS = 300, 20, 10
 
@@ -111,7 +113,8 @@ class _ShiftEstimator(BaseEstimator):  # type: ignore[misc]
         if groups is not None:
             frame = frame.assign(**{str(predictor.config.domain): np.asarray(groups)})
         # In float64, a row's result does not depend on the size of the batch that it comes in.
-        return predictor.on_table(frame_table(frame, predictor.config), torch.float64)
+        outputs = predictor.on_table(frame_table(frame, predictor.config), torch.float64)
+        return predictions_of(predictor.dataset, outputs)
 
 
 class ShiftClassifier(ClassifierMixin, _ShiftEstimator):  # type: ignore[misc]
@@ -142,4 +145,5 @@ class ShiftRegressor(RegressorMixin, _ShiftEstimator):  # type: ignore[misc]
         return self._fit(frame, y.astype(np.float64), groups, "regression")
 
     def predict(self, X: Any, groups: Any = None) -> Floats:
-        return self._outputs(X, groups)
+        predictions = self._outputs(X, groups)
+        return np.asarray(readout_of(self.predictor_.dataset).decided(predictions))

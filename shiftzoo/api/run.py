@@ -52,7 +52,7 @@ class Run:
     def predictions(self, split: str = "test") -> pd.DataFrame:
         if not (path := self.path / f"{split}_pred.csv").exists():
             raise UserError(f"There is no {path}. Name a split that the run evaluated, and train with save_pred.")
-        classifies = len(pd.read_csv(path, nrows=0).columns) > 4
+        classifies = any(name.startswith("prob_") for name in pd.read_csv(path, nrows=0).columns)
         names: Any = dict.fromkeys(["label", "prediction"] * classifies, from_csv_cell)
         return self._typed(pd.read_csv(path, converters=names, float_precision="round_trip"))
 
@@ -82,9 +82,9 @@ class Run:
     @staticmethod
     def _typed(frame: pd.DataFrame) -> pd.DataFrame:
         """Classes that are all whole numbers, or true and false, become such, so that they compare equal to labels."""
-        classes = [
-            name.removeprefix("prob_") for name in frame.columns[frame.columns.to_list().index("prediction") :][1:]
-        ]
+        names = frame.columns.to_list()
+        after = names[names.index("prediction") :] if "prediction" in names else []
+        classes = [name.removeprefix("prob_") for name in after if name.startswith("prob_")]
         if classes and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in classes):
             values: dict[str, Any] = {name: int(name) for name in classes}
         elif sorted(name.lower() for name in classes) == ["false", "true"]:

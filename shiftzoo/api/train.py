@@ -24,7 +24,7 @@ from shiftzoo.training.console import Console
 from shiftzoo.training.run import run
 from shiftzoo.training.settings import gather
 
-_FOR_COLUMNS = ("drop", "categorical", "text", "image")
+_FOR_COLUMNS = ("drop", "categorical", "text", "image", "impute")
 
 
 def train(
@@ -43,7 +43,7 @@ def train(
 
     data:   a dataset's name or path; a DataFrame; an array, or a tuple or dict of them; or a torch Dataset whose
             items are (x, y) or (x, y, group). A DataFrame is preprocessed like a file. The others are used as they are.
-    y:      each row's target, unless `target` names a column.
+    y:      each row's target, unless `target` names a column. With `labels`, a column for each, NaN being a gap.
     groups: each row's domain, unless `domain` names a column.
     model:  a name; an `nn.Module`, which is copied; or a function that builds one.
     """
@@ -101,6 +101,11 @@ def _loader(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Callabl
     frame = (
         data.copy(deep=False) if is_frame else pd.DataFrame(index=range(len(y if store is None else store.contents)))
     )
+    if y is not None and (labels := settings.get("labels")):
+        labels = [labels] if isinstance(labels, str) else list(labels)
+        if np.shape(y) != (len(frame), len(labels)) or set(labels) & set(frame.columns):
+            raise UserError("With labels, y has a column for each, and the data has no columns of those names.")
+        frame[labels], y = np.asarray(y), None
     for setting, name, values in (("target", "target", y), ("domain", "group", groups)):
         if values is not None:
             if settings.get(setting) is not None:

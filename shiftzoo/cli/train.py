@@ -34,6 +34,7 @@ def main(argv: list[str]) -> int:
 
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.training.console import Console
+    from shiftzoo.training.distributed import LeaderFailed, n_processes
     from shiftzoo.training.run import run
     from shiftzoo.training.settings import gather
 
@@ -43,7 +44,12 @@ def main(argv: list[str]) -> int:
             flags["hparams"] = flags.get("hparams", []) + _hparam_pairs(others, flags)
         file = flags.pop("config", None)
         given = gather(flags, file)
-    run(given, console)
+    if given.get("distributed") is None and n_processes() > 1:
+        given["distributed"] = True
+    try:
+        run(given, console)
+    except LeaderFailed as error:
+        return error.status
     return 0
 
 

@@ -1,6 +1,7 @@
 """What a report is made from, wherever the runs came from."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from shiftzoo.core.config import Config
@@ -20,6 +21,7 @@ class Result:
     predictions: Any
     curve: list[tuple[int, float]]
     """The validation score at each epoch."""
+    folder: Path | None = None
 
 
 @dataclass

@@ -10,6 +10,7 @@ import pandas as pd
 
 from shiftzoo.core.config import SETTINGS, Config
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.likelihoods import UNKNOWN
 from shiftzoo.core.text import from_csv_cell
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.report.evidence import Evidence, Result
@@ -20,7 +21,7 @@ from shiftzoo.training.folder import RunFolder
 
 Run = tuple[Path, dict[str, Any], dict[str, Any]]
 """Its folder, config and summary."""
-_ALIKE = ["dataset", "dataset_kwargs", "target", "task", "domain", "val_metric", "val_metric_decreasing"]
+_ALIKE = ["dataset", "dataset_kwargs", "target", "labels", "task", "domain", "val_metric", "val_metric_decreasing"]
 
 
 def runs_evidence(folder: Path) -> Evidence:
@@ -69,7 +70,7 @@ def runs_evidence(folder: Path) -> Evidence:
         ):
             evidence.truths[domain], predictions = _read(path)
             evidence.results.append(
-                Result(method, domain, seed, trial, summary["best_epoch"], predictions, curves[path])
+                Result(method, domain, seed, trial, summary["best_epoch"], predictions, curves[path], path)
             )
             evidence.describe(method, config)
         evidence.val_metric = metric
@@ -91,13 +92,16 @@ def _best(curve: list[tuple[int, float]], summary: dict[str, Any], metric: str) 
 
 def _read(path: Path) -> tuple[Truth, Any]:
     schema = load_checkpoint(RunFolder(path).schema)
-    classes = None if schema["target"] else {name: i for i, name in enumerate(schema["fields"]["y"])}
+    classes = {name: i for i, name in enumerate(schema["fields"].get("y", ()))}
+
+    def values(frame: pd.DataFrame, part: str) -> Any:
+        if labels := schema.get("label_names"):
+            return frame[[f"{part}_{name}" for name in labels]].replace("", str(UNKNOWN)).to_numpy().astype(int)
+        return np.array([float(it) if schema["target"] else classes[from_csv_cell(it)] for it in frame[part]])
+
     try:
         frame = pd.read_csv(path / "test_pred.csv", dtype=str, keep_default_na=False)
-        y, predictions = (
-            np.array([float(it) if classes is None else classes[from_csv_cell(it)] for it in frame[name]])
-            for name in ("label", "prediction")
-        )
+        y, predictions = values(frame, "label"), values(frame, "prediction")
         present, g = np.unique(frame["group"].astype(int), return_inverse=True)
     except (ValueError, KeyError):
         y = np.empty(0)

@@ -76,7 +76,7 @@ def _add(evidence: Evidence, chooser: Chooser, method: str, domain: str) -> bool
         curve = [(entry["epoch"], entry["val"].get(metric, np.nan)) for entry in history]
         entry = history[chosen]
         evidence.results.append(
-            Result(method, domain, job.seed, job.trial, entry["epoch"], entry["test"].numpy(), curve)
+            Result(method, domain, job.seed, job.trial, entry["epoch"], entry["test"].numpy(), curve, folder / job.path)
         )
         if (config := RunFolder(folder / job.path).stored_config()) is None:
             evidence.about[method] = "scikit-learn"

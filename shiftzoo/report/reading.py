@@ -48,7 +48,7 @@ def cautions(comparison: Comparison, evidence: Evidence) -> list[str]:
             "A group is a part of the test rows that is scored on its own, and y is the label. ERM does worst on the "
             f"group ({name}), of {size:,} rows, where it scores {score}."
         )
-    if classifies:
+    if classifies and all(truth.y.ndim == 1 for truth in evidence.truths.values()):
         share = np.mean([np.bincount(truth.y).max() / len(truth.y) for truth in evidence.truths.values()])
         said.append(
             f"For scale, always answering the test rows' commonest class would average {number(float(share), True)}%."

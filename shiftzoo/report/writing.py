@@ -14,6 +14,7 @@ from shiftzoo.report.analysis import REFERENCE, Comparison, analyse
 from shiftzoo.report.charts import all_charts
 from shiftzoo.report.domainbed import sweep_results
 from shiftzoo.report.evidence import Evidence
+from shiftzoo.report.findings import findings_of
 from shiftzoo.report.from_runs import runs_evidence
 from shiftzoo.report.from_study import study_evidence
 from shiftzoo.report.reading import cautions, methods_table, what_was_tested
@@ -54,6 +55,7 @@ def report(folder: Path, console: Console, output: Path | None = None, selection
             "In a study, a setting with a failed run is never chosen.", list(comparison.failures.columns), failures
         ),
         "methods": methods_table(evidence),
+        "findings": findings_of(evidence),
         "tested": what_was_tested(evidence),
         "cautions": cautions(comparison, evidence),
     }

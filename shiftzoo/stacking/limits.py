@@ -19,11 +19,11 @@ from shiftzoo.training.experiment import Experiment
 
 FEWEST_RUNS, MOST_RUNS = 3, 64
 MOST_PRODUCTS = {False: 3e6, True: 2e9}
-"""Multiplications in a forward pass, on a CPU and on a GPU, above which benchmarks/stacking.py finds little gain."""
+"""Multiplications in a forward pass. On a CPU benchmarks/stacking.py finds little gain above it; a GPU's is a guess."""
 MOST_BYTES = {False: 2**29, True: 2**32}
 _OWN = {"process_batch", "objective", "parameter_groups", "switch", "needs_with", "__init__"}
 _HELPERS = {"mean_loss", "row_losses", "group_losses", "annealed", "remember", "loss_on", "process_for_log"}
-_SINGLY = ("save_last", "save_step", "checkpoint_every", "tensorboard", "compile")
+_SINGLY = ("save_last", "save_step", "checkpoint_every", "tensorboard", "compile", "monitor_rows")
 
 
 def is_built_in(algorithm: GroupAlgorithm) -> bool:
@@ -62,6 +62,8 @@ def objection_to_instance(algorithm: Any) -> str | None:
     replaced = [name for name in vars(algorithm) if callable(getattr(SingleModelAlgorithm, name, None))]
     if replaced or algorithm.after_backward is not None:
         return f"it has its own {next(iter(replaced), 'after_backward')}, and so works in its own way"
+    if algorithm.needs.support or algorithm.needs.eval_gradients or algorithm.model.informed:
+        return "its predictions take a support set, gradients or metadata"
     if len(algorithm.steppers) != 1 or not fused.is_plain(algorithm.steppers["model"].optimizer):
         return "it has its own optimizer or hooks, and so works in its own way"
     return None

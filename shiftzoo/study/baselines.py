@@ -29,6 +29,8 @@ def objection_to(dataset: Dataset, val_metric: str | None) -> str | None:
     train = dataset.splits["train"]
     if not is_table(dataset):
         return "The data is not a table."
+    if dataset.label_names:
+        return "It takes one target, not several labels."
     if len(train) * train.batch(torch.arange(1)).x.numel() > MOST_CELLS:
         return f"The table would have over {MOST_CELLS:,} cells in dense form."
     if val_metric is not None and val_metric not in blank_scores(dataset):

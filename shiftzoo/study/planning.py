@@ -18,7 +18,7 @@ from shiftzoo.data.store import digest
 from shiftzoo.study import baselines
 from shiftzoo.study.design import FRESH, WHOLE, Design, common_settings
 from shiftzoo.study.selection import RULES
-from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.experiment import build_experiment, with_likelihood
 from shiftzoo.training.selection import settle_metrics
 from shiftzoo.training.settings import Settings, canonical, with_defaults
 
@@ -60,7 +60,7 @@ def plan(
     domains, dataset = list(datasets), next(iter(datasets.values()))
     if "test" not in dataset.splits and domains == [WHOLE]:
         raise UserError("A comparison needs test rows, and these splits have none. Raise --test_share, or mark some.")
-    settle_metrics(config, dataset)
+    settle_metrics(config, with_likelihood(config, dataset))
     fingerprints = {domain: data.fingerprint() for domain, data in datasets.items()}
     if earlier is not None and fingerprints != earlier.fingerprints:
         raise UserError(
@@ -98,7 +98,7 @@ def plan(
 
 def check_rule(design: Design, rule: str) -> None:
     if rule == "worst_class" and design.task != "classification":
-        raise UserError("--selection worst_class needs classes, and this is regression. Use worst_group.")
+        raise UserError(f"--selection worst_class needs classes, and this is {design.task}. Use worst_group.")
     own_domain = rule == "val_domain" and not design.settings.get("val_domains")
     if (own_domain or rule == "leave_one_out") and (design.domains == [WHOLE] or len(design.all_domains) < 3):
         raise UserError(f"--selection {rule} needs three or more domains that are held out in turn. Choose another.")
@@ -136,7 +136,7 @@ def _spelt(names: Sequence[str] | None, every: list[str]) -> list[str]:
 
 
 def _held_out(config: Config, in_turn: list[str]) -> list[str]:
-    entry = find_dataset(config.dataset, config.target is not None)
+    entry = find_dataset(config.dataset, config.has_target)
     has_own_test = "test_domains" not in entry.accepts or entry.has_own_test
     if has_own_test or config.time or config.split_column or len(in_turn) < 3:
         return []

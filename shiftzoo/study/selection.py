@@ -50,12 +50,12 @@ class Chooser:
     def __init__(self, design: Design, folder: Path, rule: str, oracle: Oracle | None = None) -> None:
         assert (rule == "oracle") == (oracle is not None)
         self.design, self.folder, self.rule, self._oracle = design, folder, rule, oracle
-        worst = "acc_wg" if design.task == "classification" else "mse_wg"
+        worst = "mse_wg" if design.task == "regression" else "acc_wg"
         self.metric = {"worst_group": worst, "worst_class": "worst_class_acc"}.get(rule, design.val_metric)
         decreasing = design.val_metric_decreasing if self.metric == design.val_metric else self.metric == "mse_wg"
         self.sign = -1 if decreasing else 1
         if rule == "oracle":
-            self.metric, self.sign = ("test acc_avg", 1) if design.task == "classification" else ("test mse_avg", -1)
+            self.metric, self.sign = ("test mse_avg", -1) if design.task == "regression" else ("test acc_avg", 1)
         self.curve = functools.cache(self._curve)
         self.trials = functools.cache(self._trials)
 

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from shiftzoo.core.likelihoods import UNKNOWN
 from shiftzoo.core.scores import Floats, Ints
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.training.checkpoint import load_checkpoint, save_checkpoint
+from shiftzoo.training.readouts import readout_of
 
 
 @dataclass(frozen=True)
 class Truth:
     y: Any
-    """Class indices, or floats in the target's units."""
+    """Class indices, rows of yes/no labels, or floats in the target's units."""
     groups: Ints
     """Groupings x rows. The numbers run on from one grouping to the next."""
     group_names: list[str]
@@ -27,8 +29,10 @@ class Truth:
         return bool(self.y.dtype.kind != "f")
 
     def row_scores(self, predictions: Any) -> Floats:
-        """1 where a row is right, or its squared error."""
+        """1 where a row is right, the share of its known labels that are, or its squared error."""
         predictions = np.asarray(predictions)
+        if self.y.ndim == 2:
+            return np.asarray((predictions == self.y).sum(1) / (self.y != UNKNOWN).sum(1))
         return np.asarray(predictions == self.y if self.classifies else (predictions - self.y) ** 2, dtype=np.float64)
 
     def merit(self, predictions: Any) -> float:
@@ -42,8 +46,7 @@ class Truth:
             present, g = grouper.metadata_to_group(test.metadata).unique(return_inverse=True)
             groups.append(g.numpy() + len(names))
             names += map(grouper.group_str, present.tolist())
-        ids, scale = test.ids.numpy(), dataset.target_scale
-        y = test.y.numpy() if scale is None else scale.values[ids]
+        ids, y = test.ids.numpy(), readout_of(dataset).labels(test)
         return cls(y, np.stack(groups), names, ids if dataset.units is None else dataset.units[ids])
 
     def save(self, path: Path) -> None:

@@ -22,18 +22,19 @@ from shiftzoo.training.checkpoint import load_checkpoint
 from shiftzoo.training.evaluation import predictions_of
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.inputs import probes_like
+from shiftzoo.training.readouts import readout_of
 from shiftzoo.training.schema import unlabelled
 
 
 class Standalone(nn.Module):
-    """From the inputs to probabilities, or to the target in its own units."""
+    """From the inputs to probabilities, or to the target in its own units: for a Gaussian, its mean and spread."""
 
     mean: Tensor
     scale: Tensor
 
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
-        self.model, self.target = predictor.algorithm.model, predictor.dataset.target_scale
+        self.model, self.readout = predictor.algorithm.model, readout_of(predictor.dataset)
         self.frozen = None
         if predictor.frozen is not None and (frozen := predictor.dataset.frozen) is not None:
             self.frozen = predictor.frozen.network
@@ -42,14 +43,23 @@ class Standalone(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.model(inputs if self.frozen is None else (self.frozen(inputs) - self.mean) / self.scale)
-        return outputs.softmax(1) if self.target is None else outputs[:, 0] * self.target.std + self.target.mean
+        return self.readout.link(outputs)
 
 
 def description(predictor: Predictor) -> dict[str, str]:
     """What a reader needs to make the inputs and to name the outputs."""
     config = predictor.config
     facts = {"classes": predictor.classes, "preprocessing": predictor.dataset.preprocessing}
-    names = ("algorithm", "model", "model_kwargs", "target_resolution", "resize_scale", "max_token_length")
+    facts |= {"labels": labels} if (labels := predictor.dataset.label_names) else {}
+    names = (
+        "algorithm",
+        "loss_function",
+        "model",
+        "model_kwargs",
+        "target_resolution",
+        "resize_scale",
+        "max_token_length",
+    )
     if (scale := predictor.dataset.target_scale) is not None:
         facts |= {"target": {"mean": scale.mean, "std": scale.std}}  # type: ignore[dict-item]
     return {"shiftzoo": json.dumps(facts | {name: getattr(config, name) for name in names})}
@@ -67,7 +77,10 @@ def as_onnx(predictor: Predictor) -> bytes:
     runtime.disable_telemetry_events()
     if not isinstance(predictor.raw_blank, Tensor):
         raise UserError("This run's inputs are several tensors, and the ONNX export takes one. Use safetensors.")
-    network, output = _standalone(predictor), "probabilities" if predictor.classes else "prediction"
+    network, output = (
+        _standalone(predictor),
+        "prediction" if predictor.dataset.task == "regression" else "probabilities",
+    )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
@@ -106,7 +119,8 @@ def _standalone(predictor: Predictor) -> Standalone:
     rows = unlabelled(algorithm, Rows(probes_like(predictor.blank, len(ids)), None, ids, ids))
     whole = predictions_of(predictor.dataset, outputs_on(algorithm, rows))
     with torch.no_grad():
-        alone = None if algorithm.needs.whole_groups else predictions_of(predictor.dataset, algorithm.model(rows.x))
+        needs_more = algorithm.needs.whole_groups or algorithm.model.informed
+        alone = None if needs_more else predictions_of(predictor.dataset, algorithm.model(rows.x))
     if alone is None or not _close(torch.from_numpy(alone), torch.from_numpy(whole)):
         raise UserError(f"{predictor.config.algorithm} predicts with more than its network. Use `shiftzoo predict`.")
     return Standalone(predictor).eval()
@@ -121,6 +135,8 @@ def wilds_files(folder: RunFolder) -> dict[str, bytes]:
     if (config := folder.stored_config()) is None or not folder.schema.exists():
         raise UserError(f"There is no completed run in {folder.path}. Give a run's folder, or finish it with --resume.")
     schema = load_checkpoint(folder.schema)
+    if schema.get("label_names"):
+        raise UserError("The leaderboard's files hold one prediction for each row, and this run has several labels.")
     ids = {csv_cell(name): str(i) for i, name in enumerate(schema["fields"].get(LABEL, []))}
     dataset = Path(config["dataset"]).stem.strip("<>")
     replicate = (

@@ -16,7 +16,6 @@ from shiftzoo.algorithms.registry import algorithms
 from shiftzoo.core.config import Config, Supplied
 from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
 from shiftzoo.core.randomness import seeded
-from shiftzoo.core.scores import Floats
 from shiftzoo.core.trees import Tree, leaves, tree_map
 from shiftzoo.data.arrays import Items, as_inputs
 from shiftzoo.data.dataset import LABEL, Rows
@@ -26,7 +25,7 @@ from shiftzoo.data.tables.inputs import read_inputs
 from shiftzoo.data.tables.table import Table, match
 from shiftzoo.training.checkpoint import load_checkpoint, load_weights
 from shiftzoo.training.eval_only import saved_weights
-from shiftzoo.training.evaluation import predictions_of
+from shiftzoo.training.evaluation import prediction_columns
 from shiftzoo.training.experiment import build_experiment
 from shiftzoo.training.files import read_json
 from shiftzoo.training.folder import RunFolder
@@ -44,10 +43,11 @@ class Predictor:
         self._parts = settings, schema, weights, device, model
         algorithms(settings["plugin"])
         self.config = Config(**settings | _UNUSED, device=device, supplied=Supplied(model=model, weights_follow=True))
-        self.dataset, self.blank = stand_in(schema), schema["blank"]
+        self.blank = schema["blank"]
         with warnings.catch_warnings(), seeded(0, torch.device("cpu")):
             warnings.simplefilter("ignore", ShiftzooWarning)  # the run gave them already
-            self.algorithm = build_experiment(self.config, self.dataset).algorithm
+            experiment = build_experiment(self.config, stand_in(schema))
+            self.algorithm, self.dataset = experiment.algorithm, experiment.source
             load_weights(self.algorithm, weights, Path("The run"))
         _expect(probed(self.algorithm, self.blank), schema["probed"], "The algorithm or its network")
         self.frozen = None
@@ -78,8 +78,8 @@ class Predictor:
         """The shape of the inputs before any frozen featurizer."""
         return self.blank if self.frozen is None else self.frozen.blank
 
-    def on_table(self, table: Table, dtype: torch.dtype | None = None) -> Floats:
-        """Class probabilities, or the target in its own units."""
+    def on_table(self, table: Table, dtype: torch.dtype | None = None) -> Tensor:
+        """The network's outputs, like the other `on_` methods."""
         if not (columns := self.dataset.preprocessing):
             raise UserError("This run was trained on arrays, not on named columns. Give it an array, or a .npy file.")
         if lacking := [it["column"] for it in columns if match(it["column"], table.names) is None]:
@@ -92,7 +92,7 @@ class Predictor:
             x = x.to(dtype)
         return self.on_inputs(x, store, table)
 
-    def on_array(self, array: Any, groups: Table | None = None) -> Floats:
+    def on_array(self, array: Any, groups: Table | None = None) -> Tensor:
         if self.dataset.preprocessing:
             names = listing(it["column"] for it in self.dataset.preprocessing)
             raise UserError(f"This run was trained on a table or on files. Give it a table with the columns {names}.")
@@ -103,7 +103,7 @@ class Predictor:
             tree_map(lambda leaf, like: _typed_like(leaf, like, next(were_bytes)), x, self.raw_blank), None, groups
         )
 
-    def on_items(self, items: Any, groups: Table | None = None) -> Floats:
+    def on_items(self, items: Any, groups: Table | None = None) -> Tensor:
         store = Items.of(items)
         self._check_shapes(store.read(torch.arange(1)))
         return self.on_inputs(torch.arange(len(store.contents)), store, groups)
@@ -115,7 +115,7 @@ class Predictor:
                 f"The model takes one or more rows of shape {listing(wanted)}, and these are {listing(given)}."
             )
 
-    def on_inputs(self, x: Tree, store: Store | None, groups: Table | None) -> Floats:
+    def on_inputs(self, x: Tree, store: Store | None, groups: Table | None) -> Tensor:
         ids = torch.arange(len(next(leaves(x))))
         rows = resized(self.config, Rows(x, None, ids.unsqueeze(1), ids, store))
         if self.frozen is not None and (frozen := self.dataset.frozen) is not None:
@@ -123,14 +123,10 @@ class Predictor:
         rows = unlabelled(self.algorithm, rows)
         parts = list(self._placed(rows, groups))
         outputs = torch.cat([outputs_on(self.algorithm, rows.take(part)) for part in parts])
-        return predictions_of(self.dataset, outputs[torch.cat(parts).argsort()])
+        return outputs[torch.cat(parts).argsort()]
 
-    def as_frame(self, predictions: Floats) -> pd.DataFrame:
-        if (classes := self.classes) is None:
-            return pd.DataFrame({"prediction": predictions})
-        frame = pd.DataFrame(predictions, columns=[f"prob_{name}" for name in classes])
-        frame.insert(0, "prediction", np.array(classes, dtype=object)[predictions.argmax(1)])
-        return frame
+    def as_frame(self, outputs: Tensor) -> pd.DataFrame:
+        return pd.DataFrame(prediction_columns(self.dataset, self.algorithm, outputs))
 
     def _placed(self, rows: Rows, table: Table | None) -> Iterator[Tensor]:
         """Fill in the groups that `table` names, and give the rows that may share batches.
@@ -139,11 +135,16 @@ class Predictor:
         """
         new = np.zeros(len(rows), dtype=np.int64)
         for position, (field, known) in enumerate(self.dataset.fields.items()):
+            required = field != LABEL and getattr(self.algorithm.model.featurizer, "needs_metadata", False)
             if table is None or field == LABEL or (name := match(field, table.names)) is None:
+                if required:
+                    raise UserError(f"The network takes each row's {field}. Give it as a column, or as groups.")
                 continue
             codes, values = Column(table, name).distinct
             index = {value: i for i, value in enumerate(known)}
             found = np.array([index.get(value, -1) for value in values])[codes]
+            if required:
+                Column(table, name).refuse(found < 0, "is new to the network", f"It knows {listing(known)}.")
             rows.metadata[:, position] = torch.from_numpy(found.clip(min=0))
             if self.algorithm.needs.whole_groups and field in self.algorithm.grouper.groupby_fields:
                 new = np.unique(new * (len(values) + 1) + np.where(found < 0, codes + 1, 0), return_inverse=True)[1]

@@ -17,14 +17,16 @@ from shiftzoo.core.model_names import origin
 from shiftzoo.core.randomness import stream
 from shiftzoo.core.trees import Tree
 from shiftzoo.data.augment import ImageViews, TableViews, Views
-from shiftzoo.data.dataset import LABEL, Dataset, Rows
+from shiftzoo.data.dataset import LABEL, Dataset, Rows, without_label
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.images import Images
 from shiftzoo.data.samplers import batch_edges, stratified_share
-from shiftzoo.data.tables.features import is_tabular, n_inputs
+from shiftzoo.data.tables.features import Fitted, input_names, is_tabular, missing_flags, n_inputs
 from shiftzoo.models.catalog import build_model
 from shiftzoo.models.networks import Model
+from shiftzoo.models.own import AboutRows
 from shiftzoo.models.precision import speed_up
+from shiftzoo.models.sharing import share_rows
 from shiftzoo.training.checkpoint import load_checkpoint, load_weights
 from shiftzoo.training.evaluation import score
 from shiftzoo.training.folder import RunFolder
@@ -45,7 +47,9 @@ def halve_val(config: Config, dataset: Dataset, by_cell: bool) -> tuple[Dataset,
 def build_context(config: Config, dataset: Dataset, needs: Needs, held_out: Rows | None) -> Context:
     """Also fills in the settings about unlabeled rows and views."""
     train = dataset.splits["train"]
-    example = train.batch(torch.arange(1)).x
+    example, y, metadata = train.batch(torch.arange(1))
+    about = AboutRows(y, without_label(metadata, dataset.fields), dataset.fields)
+    columns = _encoded_columns(dataset)
     return Context(
         train,
         dataset.splits["val"],
@@ -53,12 +57,18 @@ def build_context(config: Config, dataset: Dataset, needs: Needs, held_out: Rows
         dataset.training_fields or dataset.cell_fields,
         dataset.n_outputs,
         steps_per_epoch=steps_per_epoch(config, dataset),
-        new_model=functools.partial(_new_model, config, example, dataset.n_outputs),
+        new_model=functools.partial(_new_model, config, example, dataset.n_outputs, about),
         held_out=held_out,
         unlabeled=_unlabeled(config, dataset, needs),
         views=_views(config, dataset, needs, example),
         val_score=_val_score(config, dataset),
+        input_names=[name for column in columns for name in input_names(column)],
+        missing_flags=missing_flags(columns),
     )
+
+
+def _encoded_columns(dataset: Dataset) -> list[Fitted]:
+    return [it for it in dataset.preprocessing if is_tabular(it) and not dataset.frozen]
 
 
 def steps_per_epoch(config: Config, dataset: Dataset) -> int:
@@ -91,10 +101,7 @@ def _unlabeled(config: Config, dataset: Dataset, needs: Needs) -> Rows | None:
     if split not in dataset.splits:
         raise UserError(f"--unlabeled_split: the data has no split '{split}'. {suggestion(split, dataset.splits)}")
     rows = dataset.splits[split]
-    metadata = rows.metadata.clone()
-    if LABEL in dataset.fields:
-        metadata[:, list(dataset.fields).index(LABEL)] = 0
-    return dataclasses.replace(rows, y=None, metadata=metadata)
+    return dataclasses.replace(rows, y=None, metadata=without_label(rows.metadata, dataset.fields))
 
 
 def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Views | None:
@@ -111,8 +118,7 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
         )
         config.additional_train_transform = config.additional_train_transform or usual
     elif isinstance(example, Tensor) and example.ndim == 2:
-        encoded = [it for it in dataset.preprocessing if is_tabular(it) and not dataset.frozen]
-        widths = list(map(n_inputs, encoded)) or [1] * example.shape[1]
+        widths = list(map(n_inputs, _encoded_columns(dataset))) or [1] * example.shape[1]
         views = TableViews(np.repeat(np.arange(len(widths)), widths))
 
     strong = needs.views != "same" or config.additional_train_transform == "randaugment"
@@ -135,8 +141,8 @@ def _val_score(config: Config, dataset: Dataset) -> Callable[[Tensor], float] | 
     return lambda outputs: sign * score(dataset, val, outputs)[name]
 
 
-def _new_model(config: Config, example: Tree, n_outputs: int, source: str | None = None) -> Model:
-    model = build_model(config, example, n_outputs)
+def _new_model(config: Config, example: Tree, n_outputs: int, about: AboutRows, source: str | None = None) -> Model:
+    model = build_model(config, example, n_outputs, about)
     if (location := source or config.pretrained_model_path) and not config.supplied.weights_follow:
         path = Path(location).expanduser()
         path = RunFolder(path).best if path.is_dir() else path
@@ -152,4 +158,6 @@ def _new_model(config: Config, example: Tree, n_outputs: int, source: str | None
         convolves = any(isinstance(module, torch.nn.Conv2d) for module in model.modules())
         channels_last = convolves and origin(config.model) in ("built-in", "timm")
         speed_up(model.featurizer, config.precision, channels_last, config.compile)
+    if config.distributed:
+        share_rows(model.featurizer)
     return model.to(config.device)

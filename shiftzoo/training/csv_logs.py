@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from shiftzoo.core.text import csv_cell
 from shiftzoo.data.splits import SPLITS
 from shiftzoo.training.files import csv_bytes
 
-LOG_NAMES = [f"{split}_{kind}.csv" for split in SPLITS for kind in ("algo", "eval")]
+ROW_LOSSES = "train_rows.csv"
+LOG_NAMES = [*(f"{split}_{kind}.csv" for split in SPLITS for kind in ("algo", "eval")), ROW_LOSSES]
 
 Marks = dict[str, tuple[int, int]]
 """For each file, its length and checksum."""
@@ -26,8 +27,11 @@ class CsvLogs:
         self._unsynced: set[str] = set()
 
     def write(self, name: str, row: Mapping[str, Any]) -> None:
+        self.write_lines(name, row, [row.values()])
+
+    def write_lines(self, name: str, header: Iterable[str], lines: Iterable[Iterable[Any]]) -> None:
         length, checksum = self._marks.get(name, (0, 0))
-        text = _lines(row, with_header=not length)
+        text = _text(None if length else header, lines)
         with (self._folder / name).open("ab" if length else "wb") as file:
             file.write(text)
         self._marks[name] = (length + len(text), zlib.crc32(text, checksum))
@@ -63,9 +67,9 @@ class HeldLogs(CsvLogs):
         super().__init__(folder)
         self._held: dict[str, bytearray] = {}
 
-    def write(self, name: str, row: Mapping[str, Any]) -> None:
+    def write_lines(self, name: str, header: Iterable[str], lines: Iterable[Iterable[Any]]) -> None:
         text = self._held.setdefault(name, bytearray())
-        text += _lines(row, with_header=not text)
+        text += _text(None if text else header, lines)
 
     def mark(self) -> Any:
         return {name: torch.frombuffer(bytearray(text), dtype=torch.uint8) for name, text in self._held.items()}
@@ -78,5 +82,5 @@ class HeldLogs(CsvLogs):
             (self._folder / name).write_bytes(text)
 
 
-def _lines(row: Mapping[str, Any], with_header: bool) -> bytes:
-    return csv_bytes([map(csv_cell, row), row.values()] if with_header else [row.values()])
+def _text(header: Iterable[str] | None, lines: Iterable[Iterable[Any]]) -> bytes:
+    return csv_bytes(lines if header is None else [map(csv_cell, header), *lines])

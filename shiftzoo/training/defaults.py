@@ -13,7 +13,7 @@ from shiftzoo.models.catalog import model_defaults, model_name
 def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     """Leaves out a default that belongs to another which the user has replaced."""
     recipe, frozen = recipe_of(given), given.get("freeze_featurizer", False)
-    entry = find_dataset(given.get("dataset", Config().dataset), given.get("target") is not None)
+    entry = find_dataset(given.get("dataset", Config().dataset), bool(given.get("target") or given.get("labels")))
     own = dict(entry.defaults)
     if "model" in own:
         own["model"] = model_name(own["model"])

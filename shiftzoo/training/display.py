@@ -132,7 +132,7 @@ def group_table(dataset: Dataset, scores: Scores) -> str:
 
 
 def _metric(dataset: Dataset) -> str:
-    return "acc" if dataset.task == "classification" else "mse"
+    return "mse" if dataset.task == "regression" else "acc"
 
 
 def _number(value: float | None) -> str:

@@ -32,7 +32,7 @@ def evaluate_run(experiment: Experiment, folder: RunFolder, console: Console) ->
         scores[split] = score(dataset, rows, outputs)
         logs.write(f"{split}_eval.csv", {"epoch": epoch, **scores[split]})
         if config.save_pred:
-            write_predictions(output / f"{split}_pred.csv", dataset, rows, outputs)
+            write_predictions(output / f"{split}_pred.csv", dataset, algorithm, rows, outputs)
     summary = {
         "format": FORMAT,
         "status": "evaluated",

@@ -2,28 +2,28 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
-from shiftzoo.core.scores import Floats, by_run, classification_columns, lower_is_better, regression_columns
+from shiftzoo.core.scores import Floats, by_run, lower_is_better
 from shiftzoo.core.text import csv_cell
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.training.files import csv_bytes, replacing, write_atomically
-from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.readouts import readout_of
 
 CELLS_AT_ONCE = 500_000
-FEW_CLASSES = 4
 
 
 class Scorer:
     """Scores outputs on some rows, again and again."""
 
     def __init__(self, dataset: Dataset, rows: Rows) -> None:
-        self._dataset, scale = dataset, dataset.target_scale
-        self._y = rows.y.numpy() if scale is None else scale.values[rows.ids.numpy()]
+        self._dataset, self._readout = dataset, readout_of(dataset)
+        self._y = self._readout.labels(rows)
         self._groupings = [
             (
                 grouper.metadata_to_group(rows.metadata).numpy(),
@@ -35,12 +35,7 @@ class Scorer:
 
     def __call__(self, predictions: Floats) -> list[dict[str, float]]:
         """For each run, from `predictions_of` with a first axis of runs."""
-        columns, *others = (
-            classification_columns(predictions, self._y, g, names, train_counts)
-            if self._dataset.target_scale is None
-            else regression_columns(predictions, self._y, g, names)
-            for g, names, train_counts in self._groupings
-        )
+        columns, *others = (self._readout.scores(predictions, self._y, *grouping) for grouping in self._groupings)
         for more in others:
             for name in (name for name in more if name.endswith("_wg")):
                 columns[name] = (np.fmax if lower_is_better(name) else np.fmin)(columns[name], more[name])
@@ -52,15 +47,18 @@ def score(dataset: Dataset, rows: Rows, outputs: Tensor) -> dict[str, float]:
     return Scorer(dataset, rows)(predictions_of(dataset, outputs)[None])[0]
 
 
-def write_predictions(path: Path, dataset: Dataset, rows: Rows, outputs: Tensor) -> None:
-    predictions, ids = predictions_of(dataset, outputs), rows.ids.numpy()
+def prediction_columns(dataset: Dataset, algorithm: GroupAlgorithm, outputs: Tensor) -> dict[str, Any]:
+    own = {name: values.numpy() for name, values in algorithm.row_scores(outputs.double()).items()}
+    return readout_of(dataset).prediction_columns(predictions_of(dataset, outputs)) | own
+
+
+def write_predictions(path: Path, dataset: Dataset, algorithm: GroupAlgorithm, rows: Rows, outputs: Tensor) -> None:
+    readout, ids = readout_of(dataset), rows.ids.numpy()
     columns = {"row_id": ids, "group": dataset.cells.metadata_to_group(rows.metadata).numpy()}
-    if dataset.target_scale is not None:
-        columns |= {"label": dataset.target_scale.values[ids], "prediction": predictions}
-    else:
-        classes = np.array([csv_cell(name) for name in dataset.fields[LABEL]], dtype=object)
-        columns |= {"label": classes[rows.y.numpy()], "prediction": classes[predictions.argmax(1)]}
-        columns |= {f"prob_{name}": predictions[:, k] for k, name in enumerate(dataset.fields[LABEL])}
+    columns |= readout.label_columns(readout.labels(rows)) | prediction_columns(dataset, algorithm, outputs)
+    if dataset.task == "classification":
+        cells = {name: csv_cell(name) for name in dataset.fields[LABEL]}
+        columns |= {name: np.array([cells[it] for it in columns[name]], object) for name in ("label", "prediction")}
     size = 1 + CELLS_AT_ONCE // len(columns)
     with replacing(path) as file:
         file.write(csv_bytes([columns]))
@@ -68,13 +66,6 @@ def write_predictions(path: Path, dataset: Dataset, rows: Rows, outputs: Tensor)
             file.write(
                 csv_bytes(zip(*(values[start : start + size].tolist() for values in columns.values()), strict=True))
             )
-
-
-def write_findings(folder: RunFolder, algorithm: GroupAlgorithm) -> None:
-    for name, columns in algorithm.findings().items():
-        rows = [columns, *zip(*columns.values(), strict=True)]
-        cells = ([csv_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-        write_atomically(folder.finding(name), csv_bytes(cells))
 
 
 def write_groups(path: Path, dataset: Dataset, algorithm: GroupAlgorithm) -> None:
@@ -99,20 +90,14 @@ def _group_rows(dataset: Dataset, algorithm: GroupAlgorithm) -> Iterator[list[ob
 
 
 def predictions_of(dataset: Dataset, outputs: Tensor) -> Floats:
-    """Class probabilities, or the target in its own units."""
-    if (scale := dataset.target_scale) is not None:
-        return (outputs.double().reshape(-1) * scale.std + scale.mean).numpy()
-    if outputs.shape[1] > FEW_CLASSES:
-        return outputs.double().softmax(1).numpy()
-    by_class = outputs.T.contiguous().double()  # along a short last axis, torch's softmax takes ten times as long
-    odds = by_class.sub(by_class.amax(0)).exp_()
-    return np.ascontiguousarray(odds.div_(odds.sum(0)).numpy().T)
+    """Probabilities, or the target in its own units."""
+    return readout_of(dataset).predictions(outputs)
 
 
 def decisions(dataset: Dataset, outputs: Tensor) -> Tensor:
-    """Each row's class, or its target in its own units."""
+    """Each row's class or labels, or its target in its own units."""
     return decided(dataset, predictions_of(dataset, outputs))
 
 
 def decided(dataset: Dataset, predictions: Floats) -> Tensor:
-    return torch.from_numpy(predictions if dataset.target_scale is not None else predictions.argmax(-1).astype("int16"))
+    return torch.from_numpy(readout_of(dataset).decided(predictions))

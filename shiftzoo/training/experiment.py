@@ -1,5 +1,6 @@
 """Putting a run together from its settings. Whatever can be refused is refused here, before a file is written."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from shiftzoo.algorithms import GroupAlgorithm, Needs
@@ -8,15 +9,18 @@ from shiftzoo.algorithms.inference import live_batch_norms
 from shiftzoo.algorithms.wrapper import Layer
 from shiftzoo.core.config import Config
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
-from shiftzoo.core.metrics import AbsoluteError, Accuracy, CrossEntropy, Metric, SquaredError
+from shiftzoo.core.likelihoods import OwnLoss
+from shiftzoo.core.metrics import Metric
 from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.samplers import Sampler
+from shiftzoo.models.networks import Model
 from shiftzoo.optim.schedulers import SCHEDULERS
 from shiftzoo.training.context import build_context, halve_val
 from shiftzoo.training.hardware import check_precision, choose_device, choose_threads
 from shiftzoo.training.inputs import fitted_to_model
+from shiftzoo.training.readouts import readout_of
 from shiftzoo.training.selection import check_metrics, settle_metrics
 
 
@@ -45,9 +49,11 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     needs = recipe.needs()
     if needs.classification and source.task != "classification":
         name = next((layer for layer in recipe.layers() if layer.kind.needs.classification), recipe).kind.name
-        raise UserError(f"{name} works only for classification, and this is regression. Choose another method.")
+        raise UserError(f"{name} works only for classification, and this is {source.task}. Choose another method.")
+    if needs.one_process and config.distributed:
+        raise UserError(f"With these settings {config.algorithm} cannot be shared among processes. Run it in one.")
     grouper = _training_grouper(config, source, needs)
-    loss, metric = _loss_and_metric(config, source)
+    source = with_likelihood(config, source)
     device = choose_device(config.device)
     config.device = str(device)
     check_precision(config.precision, device)
@@ -64,16 +70,8 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     config.hparams = flat_hparams(recipe, config.algorithm)
     with seeded(derive(config.seed, "weights"), device):
         model = context.new_model()
-        if needs.features and not list(model.featurizer.parameters()):
-            raise UserError(
-                f"{config.algorithm} acts on learned features, which --model {config.model} lacks. Use mlp or cnn."
-            )
-        if (config.precision != "fp32" or config.compile) and not list(model.featurizer.parameters()):
-            raise UserError(
-                f"--precision and --compile act on a featurizer, which --model {config.model} lacks. Leave them out."
-            )
-        if config.batch_size == 1 and live_batch_norms(model):
-            raise UserError("BatchNorm cannot train on batches of one row. Raise --batch_size.")
+        _check_model(config, model, needs)
+        loss, metric = _loss_and_metric(config, dataset, model)
         algorithm = recipe.build(config, model, grouper, loss, metric, n_steps)
     config.n_threads = config.n_threads or choose_threads(algorithm)
     check_metrics(config, dataset, algorithm)
@@ -125,20 +123,44 @@ def _training_grouper(config: Config, dataset: Dataset, needs: Needs) -> Grouper
     return grouper
 
 
-def _loss_and_metric(config: Config, dataset: Dataset) -> tuple[Metric, Metric]:
-    losses: dict[str, Metric] = {"cross_entropy": CrossEntropy()}
-    metrics: dict[str, Metric] = {"accuracy": Accuracy()}
-    if (scale := dataset.target_scale) is not None:
-        losses = {"mse": SquaredError()}
-        metrics = {"mse": SquaredError("mse", scale.std), "mae": AbsoluteError("mae", scale.std)}
+def with_likelihood(config: Config, dataset: Dataset) -> Dataset:
+    scale = dataset.target_scale
+    if scale is None or config.loss_function not in ("gaussian", "poisson"):
+        return dataset
+    if config.loss_function == "poisson" and (scale.mean <= 0 or (scale.values < 0).any()):
+        raise UserError("--loss_function poisson is for counts, and this target is negative or all 0. Use gaussian.")
+    return dataclasses.replace(dataset, target_scale=dataclasses.replace(scale, likelihood=config.loss_function))
+
+
+def _loss_and_metric(config: Config, dataset: Dataset, model: Model) -> tuple[Metric, Metric]:
+    readout = readout_of(dataset)
+    losses = dict([("model", OwnLoss(model)) if config.loss_function == "model" else readout.loss()])
     chosen = []
-    for setting, choices in (("loss_function", losses), ("algo_log_metric", metrics)):
+    for setting, choices in (("loss_function", losses), ("algo_log_metric", readout.metrics())):
         name = getattr(config, setting) or next(iter(choices))
         if name not in choices:
             raise UserError(f"--{setting} {name} does not suit {dataset.task}. Use {listing(choices)}, or set --task.")
         setattr(config, setting, name)
         chosen.append(choices[name])
     return chosen[0], chosen[1]
+
+
+def _check_model(config: Config, model: Model, needs: Needs) -> None:
+    learns_features = bool(list(model.featurizer.parameters()))
+    if needs.features and not learns_features:
+        raise UserError(
+            f"{config.algorithm} acts on learned features, which --model {config.model} lacks. Use mlp or cnn."
+        )
+    if (config.precision != "fp32" or config.compile) and not learns_features:
+        raise UserError(
+            f"--precision and --compile act on a featurizer, which --model {config.model} lacks. Leave them out."
+        )
+    if config.batch_size == 1 and live_batch_norms(model):
+        raise UserError("BatchNorm cannot train on batches of one row. Raise --batch_size.")
+    if model.informed and config.unlabeled_split:
+        raise UserError(
+            "A network with needs_y or needs_metadata cannot train on unlabeled rows. Choose another method."
+        )
 
 
 def _evaluated_splits(config: Config, dataset: Dataset) -> list[str]:

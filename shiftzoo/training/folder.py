@@ -58,6 +58,7 @@ class RunFolder:
             *(path.name for path in own),
             "epoch_[0-9]*.safetensors",
             "found_*.csv",
+            "found_*.png",
             "tensorboard/events.*",
             *tables,
         ]

@@ -34,11 +34,13 @@ def inspection(config: Config, dataset: Dataset) -> str:
 
 
 def _columns(config: Config, dataset: Dataset) -> Iterator[list[str]]:
-    if (scale := dataset.target_scale) is None:
+    if dataset.label_names:
+        target = "target, yes or no"
+    elif (scale := dataset.target_scale) is None:
         target = f"target, {dataset.n_outputs:,} classes: {listing(dataset.fields[LABEL], 8)}"
     else:
         target = f"target, a number with mean {scale.mean:.4g} and spread {scale.std:.4g}"
-    yield [config.target or LABEL, target]
+    yield from ([name, target] for name in dataset.label_names or [config.target or LABEL])
     yield from ([field, f"domain: {listing(dataset.fields[field], 8)}"] for field in dataset.domain_fields)
     roles = {config.time: "time", config.split_column: "split", config.keep_together: "kept together"}
     yield from ([name, role] for name, role in (roles | dict.fromkeys(config.drop, "dropped")).items() if name)

@@ -22,6 +22,9 @@ class Interrupts:
         for number, handler in self._usual.items():
             signal.signal(number, handler)
 
+    def take(self, number: signal.Signals) -> None:
+        self.received = number.name
+
     def _note(self, number: int, frame: FrameType | None) -> None:
-        self.received = signal.Signals(number).name
+        self.take(signal.Signals(number))
         signal.signal(number, self._usual[signal.Signals(number)])

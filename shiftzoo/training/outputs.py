@@ -1,14 +1,18 @@
 """What a run writes besides its logs: when it begins, and when it completes or fails."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
+from torch import Tensor
+
 from shiftzoo.algorithms.inference import outputs_on
+from shiftzoo.core import world
 from shiftzoo.core.errors import RunFailed, UserError
-from shiftzoo.training import display
+from shiftzoo.training import display, findings
 from shiftzoo.training.checkpoint import FORMAT, save_checkpoint
 from shiftzoo.training.context import is_adaptation
-from shiftzoo.training.evaluation import write_findings, write_groups, write_predictions
+from shiftzoo.training.evaluation import write_groups, write_predictions
 from shiftzoo.training.files import write_json
 from shiftzoo.training.schema import schema_of
 from shiftzoo.training.trainer import Interrupted, Trainer
@@ -32,9 +36,16 @@ def note_running(trainer: Trainer) -> None:
 def note_failure(trainer: Trainer, error: Exception) -> None:
     reason = str(error) if isinstance(error, RunFailed | UserError) else f"{type(error).__name__}: {error}"
     with contextlib.suppress(OSError):  # the disk may be full, and the first error is the one to report
-        status = "interrupted" if isinstance(error, Interrupted) else "failed"
+        status = "interrupted" if isinstance(error, Interrupted | world.LostContact) else "failed"
         write_json(trainer.folder.summary, _summary(trainer, status) | {"reason": reason})
         trainer.console.note(reason)
+
+
+def final_outputs(trainer: Trainer) -> Iterator[tuple[str, Tensor]]:
+    for split in trainer.experiment.splits if trainer.config.save_pred else ():
+        with world.together(bool(trainer.config.distributed)):
+            outputs = outputs_on(trainer.algorithm, trainer.dataset.splits[split])
+        yield split, outputs
 
 
 def finish(trainer: Trainer) -> dict[str, Any]:
@@ -48,13 +59,12 @@ def finish(trainer: Trainer) -> dict[str, Any]:
         save_checkpoint(folder.best, best.weights)
     if config.keep_history:
         save_checkpoint(folder.history, {"history": trainer.history})
-    write_findings(folder, algorithm)
+    findings.write_tables(folder, trainer.experiment)
     algorithm.load_state_dict(best.weights)
     save_checkpoint(folder.schema, schema_of(trainer.experiment))
-    if config.save_pred:
-        for split in trainer.experiment.splits:
-            rows = dataset.splits[split]
-            write_predictions(folder.path / f"{split}_pred.csv", dataset, rows, outputs_on(algorithm, rows))
+    findings.write_pictures(folder, trainer.experiment)
+    for split, outputs in final_outputs(trainer):
+        write_predictions(folder.path / f"{split}_pred.csv", dataset, algorithm, dataset.splits[split], outputs)
     write_json(folder.summary, summary)
     folder.previous.unlink(missing_ok=True)
     if not config.save_last:

@@ -7,6 +7,8 @@ import platform
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import shiftzoo
 from shiftzoo.core.config import SETTINGS, Config
 from shiftzoo.core.errors import UserError, warn
@@ -69,6 +71,7 @@ def check_continuation(folder: RunFolder, record: dict[str, Any], experiment: Ex
         )
     now = _versions(config) | {"device": config.device, "n_threads": config.n_threads}
     then = record["versions"] | {"device": record["device"], "n_threads": record["n_threads"]}
+    now, then = ({"processes": "1"} | it for it in (now, then))
     if changed := [name for name in now if now[name] != then.get(name)]:
         warn(f"Changed since the run began: {', '.join(changed)}. The numbers may differ from an unbroken run's.")
 
@@ -86,6 +89,8 @@ def _may_change(name: str, stored: Settings, merged: Settings) -> bool:
 def _versions(config: Config) -> dict[str, str]:
     versions = {"shiftzoo": shiftzoo.__version__, "python": platform.python_version()}
     versions |= {package: _version_of(package) for package in ("torch", "numpy", "pandas")}
+    if config.distributed:
+        versions["processes"] = str(torch.distributed.get_world_size())
     return versions | {
         path.name: hashlib.sha256(path.read_bytes()).hexdigest()[:12] for path in map(Path, config.plugin)
     }

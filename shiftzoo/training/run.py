@@ -11,10 +11,10 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.catalog import load_dataset
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.training import display, outputs
+from shiftzoo.training import display, distributed, outputs
 from shiftzoo.training.console import Console
 from shiftzoo.training.eval_only import evaluate_run
-from shiftzoo.training.experiment import Experiment, build_experiment
+from shiftzoo.training.experiment import build_experiment
 from shiftzoo.training.files import read_json, write_json
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.hardware import repeatable
@@ -28,6 +28,28 @@ def run(
     given: Settings, console: Console, supplied: Supplied | None = None, dataset: Dataset | None = None
 ) -> dict[str, Any]:
     """Do what the settings ask, and return the contents of `summary.json`. A `dataset` saves reading it again."""
+    if not given.get("distributed"):
+        return _run(given, console, supplied, dataset, None)
+    with distributed.joined(given) as given:
+        if torch.distributed.get_rank():
+            return distributed.follow(given["device"], console, supplied or Supplied())
+        leader = distributed.Leader()
+        try:
+            summary = _run(given, console, supplied, dataset, leader)
+        except Exception as error:
+            leader.fail(error)
+            raise
+        leader.end(console.folder, summary)
+        return summary
+
+
+def _run(
+    given: Settings,
+    console: Console,
+    supplied: Supplied | None,
+    dataset: Dataset | None,
+    leader: distributed.Leader | None,
+) -> dict[str, Any]:
     continuing = bool(given.get("resume") or given.get("eval_only"))
     if given.get("log_dir") is None:
         folder = RunFolder.default(existing=continuing or bool(given.get("overwrite")))
@@ -51,14 +73,15 @@ def run(
         experiment = build_experiment(config, dataset)
         noise = seeded(derive(config.seed, "training"), experiment.algorithm.device)
         with folder.locked(), repeatable(config.n_threads or 1), noise:
+            new_trainer = functools.partial(leader.trainer, given) if leader else Trainer
             if record is None:
-                return _start(experiment, folder, console, make_record(experiment, given))
+                return _start(new_trainer(experiment, folder, console), make_record(experiment, given))
             if folder.stored_config() != record:
                 raise UserError(f"Another run has just changed {folder.path}. Try again.")
             check_continuation(folder, record, experiment)
             if config.eval_only:
                 return evaluate_run(experiment, folder, console)
-            return _resume(experiment, folder, console, record)
+            return _resume(new_trainer(experiment, folder, console), record)
 
 
 def _refuse_if_taken(folder: RunFolder) -> None:
@@ -67,15 +90,14 @@ def _refuse_if_taken(folder: RunFolder) -> None:
         raise UserError(f"{folder.path} already holds a run. {resume}--overwrite to replace it, or another --log_dir.")
 
 
-def _start(experiment: Experiment, folder: RunFolder, console: Console, record: dict[str, Any]) -> dict[str, Any]:
-    config = experiment.config
+def _start(trainer: Trainer, record: dict[str, Any]) -> dict[str, Any]:
+    config, folder, console = trainer.config, trainer.folder, trainer.console
     if not config.overwrite:
         _refuse_if_taken(folder)
-    trainer = Trainer(experiment, folder, console)
     outputs.begin(trainer, record)
     if config.resume:
         console.say(f"There is no run in {folder.path} to resume, so this one starts from the beginning.")
-    console.note(display.settings_text(experiment))
+    console.note(display.settings_text(trainer.experiment))
     try:
         return _train(trainer)
     except UserError:
@@ -84,7 +106,8 @@ def _start(experiment: Experiment, folder: RunFolder, console: Console, record: 
         raise
 
 
-def _resume(experiment: Experiment, folder: RunFolder, console: Console, record: dict[str, Any]) -> dict[str, Any]:
+def _resume(trainer: Trainer, record: dict[str, Any]) -> dict[str, Any]:
+    experiment, folder, console = trainer.experiment, trainer.folder, trainer.console
     n_epochs = experiment.config.n_epochs
     summary = read_json(folder.summary) if folder.summary.exists() else {}
     if summary.get("status") == "completed" and (
@@ -93,7 +116,6 @@ def _resume(experiment: Experiment, folder: RunFolder, console: Console, record:
         console.say(f"The run in {folder.path} is already complete.")
         console.say(display.group_table(experiment.dataset, summary["splits"]))
         return summary
-    trainer = Trainer(experiment, folder, console)
     if (state := folder.latest_checkpoint(record.get("checkpoint_seconds", 0) > 0)) is None:
         if summary.get("status") == "completed":
             raise UserError(f"{folder.last} was not kept, so the run cannot be made longer. Start a new one.")

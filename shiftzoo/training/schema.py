@@ -37,6 +37,7 @@ def schema_of(experiment: Experiment) -> dict[str, Any]:
     return {name: getattr(source, name) for name in _DESCRIPTION} | {
         **source.once(_tallies),
         "target": scale and [scale.mean, scale.std],
+        "label_names": source.label_names,
         "frozen": experiment.dataset.frozen,
         "blank": blank,
         "bytes": [leaf.dtype == torch.uint8 for leaf in leaves(source.splits["train"].x)],
@@ -68,18 +69,21 @@ def unlabelled(algorithm: GroupAlgorithm, rows: Rows) -> Rows:
 
 def stand_in(schema: dict[str, Any]) -> Dataset:
     """A dataset with the run's groups and sizes, and made-up inputs."""
-    n_rows = 0
+    n_rows, labels = 0, schema.get("label_names")
 
     def rows_of(combinations: Tensor, counts: Tensor) -> Rows:
         nonlocal n_rows
         metadata = combinations.repeat_interleave(counts, dim=0)
         ids, n_rows = n_rows + torch.arange(len(metadata)), n_rows + len(metadata)
-        y = torch.zeros(len(ids), 1) if schema["target"] else metadata[:, list(schema["fields"]).index(LABEL)]
+        if labels:
+            y = metadata.new_zeros(len(ids), len(labels))
+        else:
+            y = torch.zeros(len(ids), 1) if schema["target"] else metadata[:, list(schema["fields"]).index(LABEL)]
         return Rows(ids, y, metadata, ids, _Probes(schema["blank"]))
 
     parts = {part: {name: rows_of(*tally) for name, tally in schema[part].items()} for part in ("splits", "unlabeled")}
     scale = schema["target"] and TargetScale(np.zeros(n_rows), *schema["target"])
-    description = {name: schema[name] for name in _DESCRIPTION}
+    description: dict[str, Any] = {name: schema[name] for name in _DESCRIPTION} | {"label_names": labels}
     return Dataset(
         parts["splits"], unlabeled=parts["unlabeled"], target_scale=scale, frozen=schema["frozen"], **description
     )

@@ -39,7 +39,7 @@ def settle_metrics(config: Config, dataset: Dataset) -> None:
     def decreasing(name: str) -> bool:
         return lower_is_better(name) if name in scores else not name.startswith("acc")
 
-    config.val_metric = config.val_metric or ("acc_avg" if dataset.task == "classification" else "mse_avg")
+    config.val_metric = config.val_metric or ("mse_avg" if dataset.task == "regression" else "acc_avg")
     if config.val_metric_decreasing is None:
         config.val_metric_decreasing = decreasing(config.val_metric)
     elif config.val_metric_decreasing != decreasing(config.val_metric) and config.val_metric in scores:

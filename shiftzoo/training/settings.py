@@ -21,7 +21,17 @@ Settings = dict[str, Any]
 
 RECORD_KEYS = ("format", "versions", "data_fingerprint", "preprocessing", "defaults")
 """What `config.json` holds besides settings."""
-ONE_CALL = ("log_dir", "resume", "overwrite", "eval_only", "eval_epoch", "device", "progress_bar", "profile")
+ONE_CALL = (
+    "log_dir",
+    "resume",
+    "overwrite",
+    "eval_only",
+    "eval_epoch",
+    "device",
+    "progress_bar",
+    "profile",
+    "distributed",
+)
 """Settings that describe one call of the program, and so are never taken from a run's `config.json`."""
 METHOD = ("algorithm", "combine", "infer_groups", "plugin")
 """Settings that decide what the names of hyperparameters mean."""
@@ -152,6 +162,8 @@ def _refuse_conflicts(config: Config) -> None:
         raise UserError("Give the length of the run with either --n_epochs or --n_steps.")
     if config.overwrite and (config.resume or config.eval_only):
         raise UserError("--overwrite replaces a run, so it cannot go with --resume or --eval_only. Keep one.")
+    if config.distributed and config.compile:
+        raise UserError("--compile does not work across processes. Leave it out, or run in one process.")
     interval = config.scheduler and SCHEDULERS[config.scheduler].interval
     requirements = {
         "eval_epoch": (config.eval_only, "--eval_only"),

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.inference import outputs_on
 from shiftzoo.core.errors import RunFailed, UserError
 from shiftzoo.core.randomness import global_state, set_global_state
@@ -23,6 +25,7 @@ from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.folder import RunFolder
 from shiftzoo.training.interrupts import Interrupts
 from shiftzoo.training.measuring import Measured, Measurer
+from shiftzoo.training.row_monitor import log_row_losses
 from shiftzoo.training.selection import Best
 from shiftzoo.training.unchecked import UncheckedSteps
 
@@ -55,7 +58,8 @@ class Trainer:
         self.at, self.best = Position(), Best()
         self.history: list[dict[str, Any]] = []
         self.measurer, self._lap = Measurer(experiment), console.stopwatch.lap
-        self._saved_at = time.monotonic()
+        self._saved_at, self.interrupts = time.monotonic(), Interrupts()
+        self._train_outputs: Tensor | None = None
         self.callbacks = [*self.config.supplied.callbacks, *([TensorBoard()] if self.config.tensorboard else [])]
         train = self.dataset.splits["train"]
         sample = train.take(torch.arange(0, len(train), 1 + len(train) // ROWS_FOR_STARTING_LOSS))
@@ -69,7 +73,7 @@ class Trainer:
     def train(self) -> None:
         progress = self.console.progress_bar(self.at.step, self.algorithm.n_train_steps, self.config.progress_bar)
         self._unchecked = UncheckedSteps(self.algorithm, self._state_in_memory, self._restore_in_memory)
-        with Interrupts() as interrupts, progress:
+        with self.interrupts as interrupts, progress:
             self._call("on_fit_start")
             while not self.done:
                 if self.at.batch == 0:
@@ -79,8 +83,9 @@ class Trainer:
 
     def _go_through_epoch(self, interrupts: Interrupts, progress: Any) -> None:
         """Or as far as the run or its stage goes."""
-        at, algorithm, stage = self.at, self.algorithm, self.algorithm.stage
-        for batch in batches_for(algorithm.device, algorithm.train_loader(), at.epoch, at.batch):
+        at, algorithm, loader = self.at, self.algorithm, self.algorithm.train_loader()
+        stage = algorithm.stage
+        for batch in batches_for(algorithm.device, loader, at.epoch, at.batch):
             self._lap("making batches")
             self._unchecked.before_step()
             self._update(batch)
@@ -96,9 +101,9 @@ class Trainer:
                         return
                 progress.update(at.step - progress.n)
 
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: Batch) -> Results:
         try:
-            self.algorithm.update(batch)
+            return self.algorithm.update(batch)
         except RuntimeError as error:
             if not self.config.compile or self.at.step > 0:
                 raise
@@ -147,6 +152,10 @@ class Trainer:
         if evaluating:
             self._evaluate()
             self._lap("evaluation")
+        if config.monitor_rows and (ends_epoch or self.done or at.step >= algorithm.n_train_steps):
+            kept = self._train_outputs if evaluating else None
+            outputs = outputs_on(algorithm, self.dataset.splits["train"]) if kept is None else kept
+            log_row_losses(self.logs, self.experiment, at.epoch, outputs)
         if ends_epoch:
             algorithm.step_schedulers(is_epoch=True)
             self._keep_epoch()
@@ -217,6 +226,8 @@ class Trainer:
     def _measure(self, split: str) -> Measured:
         logged = split != "train"
         outputs = outputs_on(self.algorithm, self.dataset.splits[split], logged=logged)
+        if self.config.monitor_rows and split == "train":
+            self._train_outputs = outputs
         return self.measurer(split, outputs.unsqueeze(0), [self._take_log()] if logged else None)[0]
 
     def _select(self, value: float, scores: dict[str, dict[str, float]]) -> bool:

@@ -1,0 +1,45 @@
+"""Two ways to steady the game between a model and its critic (Shrivastava et al. 2017, Salimans et al. 2016)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shiftzoo.algorithms import MultiModelAlgorithm, hparam
+from shiftzoo.algorithms.alignment.distances import mean_distance
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.memory import Memory
+
+ALTERNATING = {"mode": "alternating"}
+
+
+class CriticAids(MultiModelAlgorithm, register=False):
+    pool_size = hparam(
+        0, "past features kept, to double the critic's batches with", valid="[0, 1e6]", only_if=ALTERNATING
+    )
+    matching_weight = hparam(
+        0.0, "weight of matching the domains' means in its last hidden layer", valid="[0, inf)", only_if=ALTERNATING
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.pool_size:
+            self.pool = Memory(self.pool_size, z=torch.zeros(self.model.d_features), g=torch.tensor(0))
+        if self.matching_weight:
+            self.logged_fields = [*self.logged_fields, "matching_loss"]
+
+    def with_past(self, z: Tensor, g: Tensor) -> list[Tensor]:
+        """A batch for the critic, so that it cannot forget what the model's features used to be."""
+        return self.pool.joined_to(z, g, draws=self.draws) if self.pool_size else [z, g]
+
+    def add_to_pool(self, z: Tensor, g: Tensor) -> None:
+        if self.pool_size:
+            self.pool.add(z, g)
+
+    def matching_term(self, critic: nn.Module, z: Tensor, g: Tensor, results: Results) -> Tensor | float:
+        if not self.matching_weight:
+            return 0.0
+        for layer in list(critic.children())[:-1]:
+            z = layer(z)
+        loss = results["matching_loss"] = mean_distance(z, g, self.grouper.n_groups)
+        return self.matching_weight * loss

@@ -1,0 +1,1 @@
+"""Generative models: learn the inputs as well as the labels."""

@@ -1,0 +1,35 @@
+"""What the methods that model their inputs share."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms import SingleModelAlgorithm
+from shiftzoo.core.errors import UserError
+
+SAMPLE_ROWS = 256
+SHEET_COLUMNS = 10
+
+
+class ModelOfInputs(SingleModelAlgorithm, register=False):
+    """Knows the range and the spread of the inputs, so that its defaults suit pixels and measurements alike."""
+
+    low: Tensor
+    high: Tensor
+    spread: Tensor
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        x = self.context.real_inputs(SAMPLE_ROWS)
+        if x is None or self.model.informed:
+            raise UserError(f"{self.name} models its inputs, so they must be real numbers. Choose another algorithm.")
+        self.has_images = x.ndim == 4
+        axes = (0, 2, 3) if self.has_images else (0,)
+        self.register_buffer("low", x.amin(axes, keepdim=True).expand_as(x[:1]).clone())
+        self.register_buffer("high", x.amax(axes, keepdim=True).expand_as(x[:1]).clone())
+        self.register_buffer("spread", x.var(0, correction=0).mean().sqrt().clamp(min=1e-6))
+
+    def as_pixels(self, rows_of_images: list[Tensor]) -> Tensor:
+        """One sheet for `pictures`."""
+        return (torch.stack(rows_of_images) - self.low) / (self.high - self.low).clamp(min=1e-6)

@@ -1,0 +1,31 @@
+"""`--labels`: several yes/no columns as one target, with gaps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.likelihoods import UNKNOWN
+from shiftzoo.core.scores import Ints
+from shiftzoo.data.tables.column import Column, without_zeros
+from shiftzoo.data.tables.table import Table, folded
+
+_MEANINGS = dict.fromkeys(["1", "true", "yes", "y"], 1) | dict.fromkeys(["0", "false", "no", "n"], 0)
+
+
+def read_labels(table: Table, names: Sequence[str]) -> Ints:
+    """Rows x labels."""
+    if len(set(names)) < len(names):
+        raise UserError("--labels names a column twice. Keep one.")
+    columns = [Column(table, name) for name in names]
+    y = np.stack(list(map(_yes_or_no, columns)), axis=1)
+    columns[0].refuse((y == UNKNOWN).all(1), "is missing, like all the other labels of its row", "Remove the row.")
+    return y
+
+
+def _yes_or_no(column: Column) -> Ints:
+    codes, texts = column.distinct
+    values = np.array([_MEANINGS.get(without_zeros(folded(text)), UNKNOWN) for text in texts], dtype=np.int64)[codes]
+    fix = "Write 1 or 0, yes or no, true or false, or leave the cell empty."
+    column.refuse((values == UNKNOWN) & ~column.missing, "is neither yes nor no", fix)
+    return np.where(column.missing, UNKNOWN, values)

@@ -1,0 +1,35 @@
+"""A user's network that takes a row's target or metadata as well as its inputs."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.trees import Tree
+
+
+class Informed(NamedTuple):
+    """Stands in for the inputs. Like them it is a tree, so algorithms can take rows of it without knowing."""
+
+    x: Tree
+    y: Tree
+    metadata: Tensor
+
+
+def asks_for_more(network: Any) -> bool:
+    return bool(getattr(network, "needs_y", False) or getattr(network, "needs_metadata", False))
+
+
+class InformedNetwork(nn.Module):
+    """Calls `network(x, y)` if it has `needs_y`, with None outside training, and adds `metadata=` if it needs that."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.needs_y, self.needs_metadata = (bool(getattr(network, it, False)) for it in ("needs_y", "needs_metadata"))
+
+    def forward(self, given: Informed) -> Any:
+        if not isinstance(given, Informed):
+            raise UserError("This algorithm runs the network on inputs alone, and it needs more. Choose another.")
+        y = [given.y if self.training else None] * self.needs_y
+        return self.network(given.x, *y, **({"metadata": given.metadata} if self.needs_metadata else {}))

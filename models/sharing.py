@@ -1,0 +1,165 @@
+"""A featurizer whose rows are shared out among the processes of a run.
+
+Every process holds the whole batch and the same weights. It featurizes its own rows, and the features are gathered.
+As a differentiable function that is the plain featurizer, so all that follows it runs unchanged, and alike everywhere.
+
+A tensor is either the same in every process, or each has its own part of it. The four steps between those two states
+form two pairs, in which each is the other's gradient. So gradients of inputs and of gradients are right as well.
+"""
+
+import functools
+import types
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch import distributed as dist
+from torch.autograd import Function
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from shiftzoo.core import world
+from shiftzoo.core.randomness import derive, seed_torch, set_torch_state, torch_state
+from shiftzoo.core.trees import Tree, leaves, tree_map
+
+
+class _Split(Function):
+    @staticmethod
+    def forward(ctx: Any, whole: Tensor, rows: slice) -> Tensor:
+        ctx.place = rows, len(whole)
+        return whole[rows].clone()
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor) -> Any:
+        return _Gather.apply(slopes, *ctx.place), None
+
+
+class _Gather(Function):
+    @staticmethod
+    def forward(ctx: Any, part: Tensor, rows: slice, n_rows: int) -> Tensor:
+        ctx.rows, whole = rows, part.new_zeros(n_rows, *part.shape[1:])
+        whole[rows] = part
+        return world.reduced(whole, dist.ReduceOp.SUM)  # unlike all_gather, this takes parts of unequal size
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor) -> Any:
+        return _Split.apply(slopes, ctx.rows), None, None
+
+
+class _HandOut(Function):
+    """Tensors that are the same everywhere go into each process's own work."""
+
+    @staticmethod
+    def forward(ctx: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.set_materialize_grads(False)  # a weight that is not used keeps no gradient, as in one process
+        return tuple(tensor.view_as(tensor) for tensor in tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Tensor | None) -> Any:
+        if not (given := [it for it in slopes if it is not None]):
+            return slopes
+        sums = iter(_Sum.apply(torch.cat([it.reshape(-1) for it in given])).split([it.numel() for it in given]))
+        return tuple(None if it is None else next(sums).view(it.shape) for it in slopes)
+
+
+class _Sum(Function):
+    @staticmethod
+    def forward(ctx: Any, part: Tensor) -> Tensor:
+        return world.reduced(part, dist.ReduceOp.SUM)
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor) -> Any:
+        return _HandOut.apply(slopes)
+
+
+def share_rows(featurizer: nn.Module) -> None:
+    """It acts inside `world.together`. The weights keep their names."""
+    plain = getattr(featurizer.forward, "__func__", type(featurizer).forward)
+    vars(featurizer)["forward"] = types.MethodType(_shared(plain), featurizer)
+
+
+@functools.cache
+def _shared(plain: Callable[..., Any]) -> Callable[..., Any]:
+    def forward(module: nn.Module, x: Tree) -> Any:
+        first = next(leaves(x))
+        if world.size() == 1 or len(first) < world.size():
+            return plain(module, x)
+        rows = world.share_of(len(first))
+        normalizes = any(isinstance(it, nn.modules.batchnorm._BatchNorm) for it in module.modules())
+        with _weights_handed_out(module), _own_noise(first.device), _WholeBatchNorm() if normalizes else nullcontext():
+            features = plain(module, tree_map(lambda leaf: _Split.apply(leaf, rows), x))
+        return tree_map(lambda leaf: _Gather.apply(leaf, rows, len(first)), features)
+
+    vars(forward).update(vars(plain))
+    return forward
+
+
+@contextmanager
+def _weights_handed_out(network: nn.Module) -> Iterator[None]:
+    slots: list[tuple[Any, str, Tensor]] = [
+        (module._parameters, name, weight)
+        for module in network.modules()
+        for name, weight in module._parameters.items()
+        if weight is not None and weight.requires_grad and torch.is_grad_enabled()
+    ]
+    for (owner, name, _), stand_in in zip(
+        slots, _HandOut.apply(*(it[2] for it in slots)) if slots else (), strict=True
+    ):
+        owner[name] = stand_in
+    try:
+        yield
+    finally:
+        for owner, name, weight in slots:
+            owner[name] = weight
+
+
+@contextmanager
+def _own_noise(device: torch.device) -> Iterator[None]:
+    """Each process needs other dropout masks, and yet their generators must stay alike for what follows."""
+    common = torch_state(device)
+    seed_torch(derive(zlib.crc32(common["torch"].numpy().data), world.rank()), device)
+    start = torch_state(device)
+    yield
+    drew = not all(map(torch.equal, start.values(), torch_state(device).values()))
+    set_torch_state(common, device)
+    if drew:
+        torch.rand(1)
+
+
+class _WholeBatchNorm(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (_batch_norm if func is F.batch_norm else func)(*args, **kwargs or {})
+
+
+def _batch_norm(
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """With the statistics of all the processes' rows. torch's SyncBatchNorm works on GPUs only."""
+    if not training:
+        return F.batch_norm(x, running_mean, running_var, weight, bias, training, momentum, eps)
+
+    def total(values: Tensor) -> Tensor:
+        summed: Tensor = _HandOut.apply(_Sum.apply(values.sum(0)))[0]
+        return summed
+
+    rows = x.to(torch.promote_types(x.dtype, torch.float32)).movedim(1, -1).flatten(0, -2)
+    sums = total(F.pad(rows, (1, 0), value=1.0))
+    count, mean = sums[0].detach(), sums[1:] / sums[0].detach()
+    variance = total((rows - mean).square()) / count
+    if running_mean is not None and running_var is not None:
+        running_mean.lerp_(mean.detach(), momentum)
+        running_var.lerp_(variance.detach() * count / (count - 1), momentum)
+    normal = (rows - mean) * (variance + eps).rsqrt() * (1 if weight is None else weight) + (
+        0 if bias is None else bias
+    )
+    return normal.reshape(x.movedim(1, -1).shape).movedim(-1, 1).to(x.dtype)

@@ -1,0 +1,74 @@
+"""What the runs found on the way, for the page: inferred environments, hard rows and pictures."""
+
+import base64
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.text import from_csv_cell
+from shiftzoo.report.evidence import Evidence
+from shiftzoo.report.tables import TextTable
+
+MOST_LINES = 200
+_CAPTIONS = {
+    "environments": "The hidden domains that it inferred, without group labels: their training rows, how those fall "
+    "into the classes and the known groups, and the inputs whose means differ most from the overall mean.",
+    "hardest": "The training rows of each group with the highest mean loss over the epochs. They are often mislabelled "
+    "or unusual. A row_id counts the data's rows from 0.",
+}
+
+
+@dataclass
+class Findings:
+    title: str
+    tables: list[TextTable]
+    pictures: list[tuple[str, str]]
+    """The caption and the data address of each."""
+
+
+def findings_of(evidence: Evidence) -> list[Findings]:
+    """From the first run of each method."""
+    found = []
+    for result in reversed({it.method: it for it in reversed(evidence.results)}.values()):
+        if (folder := result.folder) is None:
+            continue
+        paths = {caption: folder / f"found_{name}.csv" for name, caption in _CAPTIONS.items()}
+        tables = [_table(path, caption) for caption, path in paths.items() if path.exists()]
+        if (pictures := list(map(_picture, sorted(folder.glob("found_*.png"))))) or tables:
+            title = f"{result.method}, seed {result.seed}" + f", without {result.domain}" * bool(result.domain)
+            found.append(Findings(title, tables, pictures))
+    return found
+
+
+def _table(path: Path, caption: str) -> TextTable:
+    try:
+        with path.open(newline="", encoding="utf-8-sig") as file:
+            header, *lines = (list(map(from_csv_cell, line)) for line in csv.reader(file) if line)
+        rows = [
+            [f"{float(cell):.3g}" if name.endswith("_loss") else cell for name, cell in zip(header, line, strict=True)]
+            for line in lines[:MOST_LINES]
+        ]
+    except (OSError, ValueError, csv.Error):
+        raise _damaged(path) from None
+    more = f" {len(lines) - len(rows):,} more lines are in {path.name}." * (len(lines) > len(rows))
+    return TextTable(caption + more, header, rows)
+
+
+def _picture(path: Path) -> tuple[str, str]:
+    try:
+        contents = path.read_bytes()
+        with Image.open(io.BytesIO(contents), formats=["png"]) as image:
+            image.load()
+            return str(
+                image.info.get("Description", path.name)
+            ), f"data:image/png;base64,{base64.b64encode(contents).decode()}"
+    except (OSError, ValueError, SyntaxError):
+        raise _damaged(path) from None
+
+
+def _damaged(path: Path) -> UserError:
+    return UserError(f"{path} is not as the run wrote it. Restore it, or delete it to leave it off the page.")

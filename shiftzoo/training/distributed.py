@@ -1,0 +1,239 @@
+"""One run on several processes.
+
+All go through the same loop on the same batches, and share the featurizer's work (models/sharing.py). The leader,
+process 0, prepares the run first and alone, tells the followers what to train, and is the only one that writes.
+"""
+
+import contextlib
+import datetime
+import math
+import os
+import signal
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed as dist
+
+from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core import world
+from shiftzoo.core.config import Supplied
+from shiftzoo.core.errors import RunFailed, UserError
+from shiftzoo.core.randomness import derive, seeded
+from shiftzoo.data.batch import Batch
+from shiftzoo.data.catalog import load_dataset
+from shiftzoo.training import outputs
+from shiftzoo.training.console import Console
+from shiftzoo.training.csv_logs import CsvLogs
+from shiftzoo.training.experiment import Experiment, build_experiment
+from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.hardware import repeatable
+from shiftzoo.training.interrupts import Interrupts
+from shiftzoo.training.settings import Settings, with_defaults
+from shiftzoo.training.trainer import Diverged, Interrupted, Trainer
+
+LONGEST_WAIT = datetime.timedelta(hours=2)
+"""The followers wait this long for the leader, which may be downloading or computing features."""
+ROUNDING = 1e-3
+
+
+class Disagreement(UserError):
+    pass
+
+
+class LeaderFailed(RunFailed):
+    """On a follower. The leader has said why."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass
+class Start:
+    given: Settings
+    fingerprint: str
+    checkpoint: dict[str, Any] | None = None
+
+
+@dataclass
+class End:
+    folder: Path | None
+    summary: dict[str, Any]
+    failure: tuple[str, int] | None = None
+
+
+_EVERYWHERE = Diverged, Interrupted, Disagreement
+"""What all the processes raise at the same step."""
+
+
+def n_processes() -> int:
+    """Those that were started together with this one, or 0."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_world_size()
+    return int(os.environ["WORLD_SIZE"]) if {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys() else 0
+
+
+@contextlib.contextmanager
+def joined(given: Settings) -> Iterator[Settings]:
+    """Gives the settings with this process's own device."""
+    if not n_processes():
+        raise UserError(
+            "--distributed needs several processes. Start them with torchrun --nproc_per_node 2 run_expt.py."
+        )
+    device, own = str(given.get("device", "auto")).casefold(), int(os.environ.get("LOCAL_RANK", 0))
+    on_gpu = device != "cpu" and torch.cuda.is_available()
+    if on_gpu and (device not in ("auto", "cuda") or own >= torch.cuda.device_count()):
+        raise UserError(
+            "Each process takes a GPU of its own. Leave out --device, and start no more than there are GPUs."
+        )
+    if on_gpu:
+        torch.cuda.set_device(own)
+    ours = not dist.is_initialized()
+    if ours:
+        dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=LONGEST_WAIT)
+    try:
+        yield given | {"device": f"cuda:{own}" if on_gpu else "cpu" if device == "auto" else device}
+    finally:
+        if ours:
+            dist.destroy_process_group()
+
+
+class Leader:
+    """Tells the followers how the run ends, whenever they are listening."""
+
+    def __init__(self) -> None:
+        self._trainer: _LeadingTrainer | None = None
+
+    def trainer(self, given: Settings, experiment: Experiment, folder: RunFolder, console: Console) -> Trainer:
+        self._trainer = _LeadingTrainer(experiment, folder, console)
+        self._trainer.order = Start(given, experiment.source.fingerprint())
+        return self._trainer
+
+    def end(self, folder: Path | None, summary: dict[str, Any]) -> None:
+        _message(End(folder, summary))
+
+    def fail(self, error: Exception) -> None:
+        if not (self._trainer and self._trainer.started) or isinstance(error, _EVERYWHERE):
+            with contextlib.suppress(world.LostContact):
+                _message(End(None, {}, (str(error), 2 if isinstance(error, UserError) else 1)))
+
+
+def follow(device: str, console: Console, supplied: Supplied) -> dict[str, Any]:
+    console.quiet = True
+    order: Start | End = _message(None)
+    if isinstance(order, Start):
+        with console.showing_warnings(), contextlib.suppress(*_EVERYWHERE):
+            _train_along(order, device, console, supplied)
+        console.warnings.clear()
+        order = _message(None)
+    assert isinstance(order, End)
+    if order.failure is not None:
+        raise LeaderFailed(*order.failure)
+    console.folder = order.folder
+    return order.summary
+
+
+def _message(value: Start | End | None) -> Any:
+    with world.together():
+        return world.from_leader(value)
+
+
+def _train_along(order: Start, device: str, console: Console, supplied: Supplied) -> None:
+    config = with_defaults(order.given | {"device": device, "tensorboard": False})
+    config.supplied = supplied
+    dataset = load_dataset(config)
+    if dataset.fingerprint() != order.fingerprint:
+        raise UserError(
+            f"Process {dist.get_rank()} reads other data than process 0. Give every machine the same files."
+        )
+    experiment = build_experiment(config, dataset)
+    with repeatable(config.n_threads or 1), seeded(derive(config.seed, "training"), experiment.algorithm.device):
+        trainer = _Follower(experiment, RunFolder(Path(str(config.log_dir))), console)
+        trainer.logs = _NoLogs(trainer.folder.path)
+        if order.checkpoint is not None:
+            trainer.restore(order.checkpoint)
+        trainer.train()
+        if trainer.best.epoch is not None:
+            experiment.algorithm.load_state_dict(trainer.best.weights)
+            for _ in outputs.final_outputs(trainer):
+                pass
+
+
+class _AgreedInterrupts(Interrupts):
+    """A signal counts once every process knows of it."""
+
+    pending = 0
+
+    def take(self, number: signal.Signals) -> None:
+        self.pending = number
+
+
+class _SharedTrainer(Trainer):
+    """Keeps the processes at the same place in the loop."""
+
+    interrupts: _AgreedInterrupts
+
+    def train(self) -> None:
+        self.interrupts = _AgreedInterrupts()
+        with world.together():
+            super().train()
+
+    def _update(self, batch: Batch) -> Results:
+        results = super()._update(batch)
+        objective = torch.as_tensor(results.get("objective", 0.0)).item()
+        objective = objective if math.isfinite(objective) else 0.0
+        number, most, minus_least = world.largest(self.interrupts.pending, objective, -objective)
+        if most + minus_least > ROUNDING * max(abs(most), abs(minus_least), ROUNDING):
+            raise Disagreement(
+                f"At step {self.at.step + 1} the processes have different objectives. {self.config.algorithm} reads "
+                "activations from inside the featurizer, or draws unseeded numbers. Run it in one process."
+            )
+        self.interrupts.received = signal.Signals(int(number)).name if number else None
+        return results
+
+    def _evaluate(self) -> None:
+        # Where a GPU adds in no fixed order, the copies drift apart in their last bits.
+        for tensor in (*self.algorithm.parameters(), *self.algorithm.buffers()):
+            if tensor.is_floating_point() and tensor.is_contiguous() and tensor.numel():
+                with world.contact():
+                    dist.broadcast(tensor.detach(), 0)
+        super()._evaluate()
+
+    def _call(self, hook: str, *arguments: Any) -> None:
+        super()._call(hook, *arguments)
+        self.at.stopped_early = bool(*world.largest(self.at.stopped_early))
+
+
+class _LeadingTrainer(_SharedTrainer):
+    order: Start
+    started = False
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.order.checkpoint = state
+        super().restore(state)
+
+    def train(self) -> None:
+        self.console.say(f"Shared among {dist.get_world_size()} processes.")
+        self.started = True
+        _message(self.order)
+        self.order.checkpoint = None
+        super().train()
+
+
+class _Follower(_SharedTrainer):
+    def _save(self) -> None:
+        pass
+
+    def _keep_epoch(self) -> None:
+        pass
+
+
+class _NoLogs(CsvLogs):
+    def write_lines(self, name: str, header: Iterable[str], lines: Iterable[Iterable[Any]]) -> None:
+        pass
+
+    def rewind(self, marks: Any) -> None:
+        pass

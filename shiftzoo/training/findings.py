@@ -1,0 +1,51 @@
+"""The `found_*` files: what an algorithm, or the monitor of rows, has to show once training is over."""
+
+import io
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+
+from shiftzoo.algorithms import Picture
+from shiftzoo.core.text import csv_cell
+from shiftzoo.training.experiment import Experiment
+from shiftzoo.training.files import csv_bytes, write_atomically
+from shiftzoo.training.folder import RunFolder
+from shiftzoo.training.row_monitor import hardest_rows
+
+TILE = 64
+"""Smaller images are enlarged to about this many pixels a side."""
+
+
+def write_tables(folder: RunFolder, experiment: Experiment) -> None:
+    algorithm, tables = experiment.algorithm, experiment.algorithm.findings()
+    for split in (split for split in experiment.splits if split not in ("train", "val")):
+        for name, more in algorithm.findings_on(split, experiment.dataset.splits[split]).items():
+            tables[name] = {key: [*values, *more.get(key, ())] for key, values in tables[name].items()}
+    if experiment.config.monitor_rows:
+        tables["hardest"] = hardest_rows(folder.path, experiment.dataset)
+    for name, columns in tables.items():
+        rows: list[Any] = [columns, *zip(*columns.values(), strict=True)]
+        cells = ([csv_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+        write_atomically(folder.finding(name), csv_bytes(cells))
+
+
+@torch.no_grad()
+def write_pictures(folder: RunFolder, experiment: Experiment) -> None:
+    for name, picture in experiment.algorithm.eval().pictures().items():
+        write_atomically(folder.finding(name).with_suffix(".png"), as_png(picture))
+
+
+def as_png(picture: Picture) -> bytes:
+    """The caption is the file's Description."""
+    from PIL import Image, PngImagePlugin
+
+    n_rows, n_columns, n_channels, height, width = picture.images.shape
+    tiles = picture.images.flatten(0, 1)[:, :3].float().cpu().nan_to_num().clamp(0, 1)
+    tiles = tiles.expand(-1, 3, -1, -1) if n_channels == 1 else F.pad(tiles, (0, 0, 0, 0, 0, 3 - tiles.shape[1]))
+    tiles = F.pad(F.interpolate(tiles, scale_factor=max(1, TILE // max(height, width))), (1, 1, 1, 1), value=1.0)
+    sheet = tiles.unflatten(0, (n_rows, n_columns)).permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
+    file, notes = io.BytesIO(), PngImagePlugin.PngInfo()
+    notes.add_itxt("Description", picture.caption.encode(errors="replace").decode())
+    Image.fromarray((255 * sheet).round().byte().numpy()).save(file, "png", pnginfo=notes)
+    return file.getvalue()

@@ -1,0 +1,49 @@
+"""`--monitor_rows`: each training row's loss in every epoch, and the rows that stay hard."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.training.csv_logs import ROW_LOSSES, CsvLogs
+from shiftzoo.training.experiment import Experiment
+from shiftzoo.training.readouts import readout_of
+
+HARDEST_IN_A_GROUP = 5
+LINES_AT_ONCE = 1_000_000
+
+
+def log_row_losses(logs: CsvLogs, experiment: Experiment, epoch: int, outputs: Tensor) -> None:
+    train = experiment.dataset.splits["train"]
+    g, losses = (
+        experiment.dataset.cells.metadata_to_group(train.metadata),
+        experiment.algorithm.loss.rows(outputs, train.y),
+    )
+    lines = zip([epoch] * len(train), train.ids.tolist(), g.tolist(), losses.tolist(), strict=True)
+    logs.write_lines(ROW_LOSSES, ["epoch", "row_id", "group", "loss"], lines)
+
+
+def hardest_rows(folder: Path, dataset: Dataset) -> dict[str, list[Any]]:
+    """By their mean loss over the epochs: a network learns most hard rows by heart in the end."""
+    train = dataset.splits["train"]
+    n_epochs, total = 0, np.zeros(len(train))
+    size = len(train) * (1 + LINES_AT_ONCE // len(train))
+    with pd.read_csv(folder / ROW_LOSSES, usecols=["loss"], chunksize=size) as chunks:
+        for chunk in chunks:
+            losses = chunk["loss"].to_numpy().reshape(-1, len(train))
+            n_epochs, total = n_epochs + len(losses), total + losses.sum(0)
+    rows = pd.DataFrame({"g": dataset.cells.metadata_to_group(train.metadata).numpy(), "total": total})
+    rows = (
+        rows.sort_values(["g", "total"], ascending=[True, False], kind="stable").groupby("g").head(HARDEST_IN_A_GROUP)
+    )
+    places, readout = rows.index.to_numpy().copy(), readout_of(dataset)
+    hardest = train.take(torch.from_numpy(places))
+    columns = {"row_id": hardest.ids} | readout.label_columns(readout.labels(hardest))
+    columns |= {"mean_loss": total[places] / n_epochs, "last_loss": losses[-1, places]}
+    return {"group": list(map(dataset.cells.group_str, rows["g"]))} | {
+        name: it.tolist() for name, it in columns.items()
+    }
