@@ -20,14 +20,25 @@ if TYPE_CHECKING:
 
 PACKAGE = "shiftzoo.algorithms"
 
+_YIELDING = {"diva", "em", "jem", "supcon", "wdgrl"}
+"""Built-in names that an earlier release left free, so that users' algorithms may have them."""
+
 _REGISTRY: Registry[type["GroupAlgorithm"]] = Registry("algorithm", " One of your own needs --plugin FILE.")
 
 
+def is_ours(algorithm: type) -> bool:
+    return algorithm.__module__.startswith(PACKAGE)
+
+
 def register(algorithm: type["GroupAlgorithm"]) -> None:
-    if not algorithm.__module__.startswith(PACKAGE):
+    if not is_ours(algorithm):
         _import_builtins()  # so that a clash is reported where the newcomer is defined
     if algorithm.name in _REGISTRY and _origin(_REGISTRY[algorithm.name]) == _origin(algorithm):
         _REGISTRY.remove(algorithm.name)  # the same definition run again, as in a notebook
+    for spelling in (algorithm.name, *algorithm.aliases):
+        if spelling.casefold() in _YIELDING and spelling in _REGISTRY and is_ours(_REGISTRY[spelling]):
+            warn(f"'{spelling}' now means your own algorithm, not the built-in one. To use both, rename yours.")
+            _REGISTRY.remove(spelling)
     _REGISTRY.add(algorithm.name, algorithm, algorithm.aliases)
 
 

@@ -21,10 +21,12 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SHIFTZOO_CACHE", str(tmp_path_factory.mktemp("cache")))
     registry = algorithms()
-    before = set(registry)
+    before = {name: registry[name] for name in registry}
     yield
-    for name in set(registry) - before:
+    for name in [name for name in registry if registry[name] is not before.get(name)]:
         registry.remove(name)
+    for name in before.keys() - set(registry):
+        registry.add(name, before[name], before[name].aliases)
     _import_plugin.cache_clear()
 
 
@@ -85,3 +87,10 @@ def command(capsys):
         return printed
 
     return run
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Show the figures that docs/results.md quotes."""
+    for report in terminalreporter.stats.get("passed", []):
+        for _, figures in report.user_properties:
+            terminalreporter.write_line(f"{report.head_line}: {figures}")

@@ -58,8 +58,9 @@ def critics_estimate(distance):
 
 
 @pytest.mark.parametrize("distance", [1.0, 2.0])
-def test_the_critic_recovers_the_distance_between_shifted_gaussians(distance):
-    assert critics_estimate(distance) == pytest.approx(distance, rel=0.2)
+def test_the_critic_recovers_the_distance_between_shifted_gaussians(distance, record_property):
+    record_property("figures", estimate := critics_estimate(distance))
+    assert estimate == pytest.approx(distance, rel=0.2)
 
 
 def test_w_is_the_mean_over_the_groups_present_of_their_scores_lead():
@@ -137,9 +138,10 @@ def domain_accuracies(diva):
     return [cross_val_score(LogisticRegression(max_iter=2000), z, rows.metadata[:, 0]).mean() for z in latents]
 
 
-def test_diva_keeps_the_domain_out_of_the_class_latent_and_the_report_shows_its_sheet(command):
+def test_diva_keeps_the_domain_out_of_the_class_latent_and_the_report_shows_its_sheet(command, record_property):
     run = shiftzoo.train("rotated_digits", algorithm="DIVA", log_dir="run", device="cpu", quiet=True)
     from_domain, from_class = domain_accuracies(run._predictor.algorithm)
+    record_property("figures", {"from the domain latent": from_domain, "from the class latent": from_class})
     assert from_domain > from_class + 0.25
     assert run.summary["splits"]["id_test"]["acc_avg"] > 0.85
     assert float(read_rows("run/val_algo.csv")[-1]["reconstruction_loss_group:2"]) > 0
@@ -173,9 +175,10 @@ def noise_auroc(run):
 
 
 @pytest.mark.parametrize("mode", ["langevin", "denoising"])
-def test_jems_energy_tells_digits_from_noise_and_is_logged_by_group(mode):
+def test_jems_energy_tells_digits_from_noise_and_is_logged_by_group(mode, record_property):
     run = shiftzoo.train("rotated_digits", algorithm="JEM", hparams={"mode": mode}, device="cpu", quiet=True)
-    assert noise_auroc(run) > 0.9
+    record_property("figures", auroc := noise_auroc(run))
+    assert auroc > 0.9
     assert run.summary["splits"]["id_test"]["acc_avg"] > 0.85
     logged = pd.read_csv(run.path / "val_algo.csv").iloc[run.summary["best_epoch"]]
     for group, energy in run.predictions("val").groupby("group")["energy"].mean().items():

@@ -60,7 +60,8 @@ def test_a_refused_step_changes_nothing_in_any_stage(name):
 def test_extra_passes_leave_batchnorm_alone(name):
     algorithm = build(name, model_kwargs=NORMED, hparams=QUICK.get(name, {}))
     algorithm.update(next(algorithm.train_loader().epoch(0)))
-    assert algorithm.model.featurizer[2].num_batches_tracked == 1
+    (norm, _) = (it for it in algorithm.model.modules() if isinstance(it, torch.nn.BatchNorm1d))
+    assert norm.num_batches_tracked == 1
 
 
 def test_fish_interpolates_batchnorm_statistics():

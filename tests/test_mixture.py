@@ -84,12 +84,14 @@ def test_a_step_that_lowers_it_is_rolled_back(monkeypatch):
     assert history[3].mixture is history[2].mixture
 
 
-def test_hidden_groups_lift_the_true_worst_group(train):
+def test_hidden_groups_lift_the_true_worst_group(train, record_property):
     def worst(flags):
         return np.mean([train(f"{flags} --seed {s} --overwrite")["splits"]["test"]["acc_wg"] for s in range(3)])
 
     plain = worst("--algorithm ERM --val_metric acc_avg")
-    assert worst("--algorithm groupDRO --infer_groups em --val_metric acc_wg_inferred") > plain + 0.15
+    robust = worst("--algorithm groupDRO --infer_groups em --val_metric acc_wg_inferred")
+    record_property("figures", {"ERM": plain, "EM + groupDRO": robust})
+    assert robust > plain + 0.15
     energies = pd.read_csv("run/found_free_energy.csv")
     assert set(energies["split"]) == {"train", "val", "test"}
     assert energies[energies["split"] == "train"]["free_energy"].is_monotonic_increasing
@@ -146,10 +148,11 @@ def test_imputing_fills_in_from_the_rest_of_the_row_also_in_predict(train, comma
     assert_same_predictions("found.csv")
 
 
-def test_imputing_beats_column_means_on_heart_disease(real_data):
+def test_imputing_beats_column_means_on_heart_disease(real_data, record_property):
     with warnings.catch_warnings(action="ignore"):
         dataset = load_dataset(with_defaults({"dataset": "heart_disease", "root_dir": str(real_data)}))
     errors = masked_errors(dataset)
+    record_property("figures", errors)
     assert errors["em"] < 0.95 * errors["mean"]
 
 

@@ -101,6 +101,14 @@ def test_subclassing_registers_and_inherits_hyperparameters():
         type("gentle", (ERM,), {})
 
 
+def test_a_name_that_an_earlier_release_left_free_stays_the_users():
+    with pytest.warns(match="now means your own"):
+        mine = type("Supcon", (ERM,), {})
+    assert type(build("SupCon")) is mine
+    with pytest.raises(UserError, match="already taken"):
+        type("SUPCON", (ERM,), {})
+
+
 def test_an_installed_package_adds_algorithms_through_its_entry_point(tmp_path, monkeypatch):
     Path("installed_zoo.py").write_text("from shiftzoo.algorithms import ERM\nclass Installed(ERM):\n    pass")
     Path("installed_zoo-1.dist-info").mkdir()

@@ -195,7 +195,7 @@ def test_the_stopping_loss_leaves_the_adversarys_out(patients, train):
         ("--algorithm ARM --combine DFR", "more than a featurizer"),
         ("--algorithm MTL --infer_groups eiil", "groups of test rows"),
         ("--infer_groups xrm", "ERM would not use the groups"),
-        ("--infer_groups swad", "Choices: EIIL, XRM"),
+        ("--infer_groups swad", "Choices: EIIL, EM, XRM"),
         ("--hparams SAM.rho=1", "names no part of this run"),
         ("--algorithm SAM --hparams rho=1 SAM.rho=2", "set twice"),
         ("--combine DFR --infer_groups eiil --hparams first_stage_fraction=0.3", "Write EIIL.first_stage_fraction or"),

@@ -8,7 +8,7 @@ from shiftzoo.algorithms.alignment.adversarial import require_two_domains
 from shiftzoo.algorithms.alignment.critic_aids import CriticAids
 from shiftzoo.algorithms.alignment.distances import features_and_groups
 from shiftzoo.algorithms.group_algorithm import Results
-from shiftzoo.core.groups import group_counts, group_mean, masked_mean, membership
+from shiftzoo.core.groups import group_mean, masked_mean, membership
 from shiftzoo.models.networks import perceptron
 
 
@@ -59,7 +59,7 @@ class WDGRL(CriticAids):
 
     def slope_penalty(self, z: Tensor, g: Tensor) -> Tensor:
         # Among the rows sorted by domain, those of other domains follow a row's own, wrapping around.
-        sizes = group_counts(g, self.grouper.n_groups, g.dtype)
+        sizes = g.bincount()
         offsets = (self.draws.uniform("partner", len(g)) * (len(g) - sizes[g])).long()
         partners = g.argsort(stable=True)[(sizes.cumsum(0)[g] + offsets) % len(g)]
         between = z.lerp(z[partners], self.draws.uniform("share", len(g), 1)).requires_grad_()

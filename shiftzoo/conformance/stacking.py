@@ -34,6 +34,8 @@ def vmap_claim_is_true(bench: Bench) -> str:
             bench.experiment(SHORT, {"seed": seed, "hparams": trials[seed]}, dataset=dataset).algorithm
             for seed in (0, *range(N_RUNS), *range(N_RUNS))
         )
+        if stand_in.needs.support:
+            return "runs alone, with a support set"
         _refuse(objection_to_instance(stand_in))
         _train_stacked(stand_in, runs[:N_RUNS])
         for stacked, alone in zip(runs[:N_RUNS], runs[N_RUNS:], strict=True):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftzoo.algorithms import GroupAlgorithm, SingleModelAlgorithm
-from shiftzoo.algorithms.registry import PACKAGE
+from shiftzoo.algorithms.registry import PACKAGE, is_ours
 from shiftzoo.core import hparams
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.trees import leaves
@@ -29,7 +29,7 @@ _SINGLY = ("save_last", "save_step", "checkpoint_every", "tensorboard", "compile
 def is_built_in(algorithm: GroupAlgorithm) -> bool:
     """Whether the tests vouch for its code under `vmap`."""
     own_model = origin(algorithm.config.model) != "built-in" and not algorithm.config.freeze_featurizer
-    return type(algorithm).__module__.startswith(PACKAGE) and bool(algorithm.stackable) and not own_model
+    return is_ours(type(algorithm)) and bool(algorithm.stackable) and not own_model
 
 
 def objection_to_class(kind: type[Any]) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from shiftzoo.algorithms import GroupAlgorithm
-from shiftzoo.algorithms.registry import PACKAGE
+from shiftzoo.algorithms.registry import is_ours
 from shiftzoo.core.model_names import origin
 from shiftzoo.training.checkpoint import copied
 
@@ -22,7 +22,7 @@ FEWEST_STEPS = 20
 def pays(algorithm: GroupAlgorithm) -> bool:
     """Going back must be exact, so the code has to be known to keep all its state in its checkpoint."""
     config = algorithm.config
-    known = algorithm.stackable and type(algorithm).__module__.startswith(PACKAGE) and origin(config.model) != "own"
+    known = algorithm.stackable and is_ours(type(algorithm)) and origin(config.model) != "own"
     if algorithm.device.type != "cuda" or not known or config.precision == "fp16" or config.skip_grad_norm:
         return False
     intervals = config.log_every, config.eval_every, config.checkpoint_every, algorithm.context.steps_per_epoch
