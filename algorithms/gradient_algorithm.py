@@ -40,7 +40,7 @@ class _Step:
 class GradientAlgorithm(GroupAlgorithm, register=False):
     """A step is all or nothing: if its gradient is refused, every buffer goes back to what it was."""
 
-    resets_at: ClassVar[Sequence[str]] = ()
+    resets_at: Sequence[str] = ()
     """Hyperparameters that hold a step at which the optimizers' moments are cleared."""
     accumulates: ClassVar[bool] = True
     """False if it steps more than once on a batch, each step depending on the one before."""

@@ -178,6 +178,7 @@ class Config:
 
     val_metric: str | None = _setting(None, "evaluation", "the column of val_eval.csv that picks the best epoch")
     val_metric_decreasing: bool | None = _setting(None, "evaluation", "whether lower is better; it follows the metric")
+    choose_epoch: str = _setting("best", "evaluation", "the evaluation whose model is the result", ("best", "last"))
     patience: int | None = _setting(None, "evaluation", "stop after this many evaluations with no new best", POSITIVE)
     eval_every: int | None = _setting(None, "evaluation", "evaluate every N steps instead of every epoch", POSITIVE)
     evaluate_all_splits: bool = _setting(True, "evaluation", "if false, evaluate train, val and --eval_splits")
@@ -238,7 +239,7 @@ SETTINGS = {setting.name: setting for setting in fields(Config) if setting.metad
 
 NOT_FOR_STUDIES = (
     "algorithm combine infer_groups resume overwrite eval_only eval_epoch evaluate_all_splits eval_splits "
-    "keep_history checkpoint_seconds progress_bar profile distributed"
+    "choose_epoch keep_history checkpoint_seconds progress_bar profile distributed"
 ).split()
 """What a comparison decides for its runs."""
 

@@ -98,6 +98,12 @@ DATASETS.add(
     ["ColoredMNIST"],
 )
 DATASETS.add(
+    "irm_mnist",
+    Entry(
+        digits.irm_mnist, "ColoredMNIST as in the IRM paper, at 14 x 14 pixels", (), {"n_epochs": 5, "batch_size": 128}
+    ),
+)
+DATASETS.add(
     "rotated_mnist",
     Entry(
         digits.rotated_mnist,

@@ -1,6 +1,7 @@
 """Shifts made from handwritten digits: scikit-learn's 1,797 small ones, and MNIST."""
 
 import math
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -34,13 +35,33 @@ def colored_digits(config: Config, *, label_noise: Chance = 0.1) -> Dataset:
         "val": np.flatnonzero(sixth == 4),
         "test": np.flatnonzero(sixth == 5),
     }
-    return _colored(config, images, digits, domains, (0.98, 0.95, 0.92, 0.5), label_noise, finished(config, splits))
+    return _colored(
+        config, images, digits >= 5, domains, (0.98, 0.95, 0.92, 0.5), label_noise, finished(config, splits)
+    )
 
 
 def colored_mnist(config: Config, *, label_noise: Chance = 0.25) -> Dataset:
     """DomainBed's form: the label is noisy, so colour predicts it better than shape does in two domains of three."""
     images, digits = load_mnist(config)
-    return _colored(config, images, digits, _deal(len(digits), 3, config), (0.9, 0.8, 0.1), label_noise)
+    return _colored(config, images, digits >= 5, _deal(len(digits), 3, config), (0.9, 0.8, 0.1), label_noise)
+
+
+def irm_mnist(config: Config, *, label_noise: Chance = 0.25, color: bool = True) -> Dataset:
+    """The IRM paper's form, made from MNIST's training file: its last sixth is the test split.
+
+    The paper has no validation rows. Here they are MNIST's test file, coloured like the two training domains.
+    """
+    images, digits = load_mnist(config)
+    n_train, n_test = len(digits) * 5 // 7, len(digits) // 7
+    splits = dict(
+        zip(("train", "test", "val"), np.split(np.arange(len(digits)), [n_train, n_train + n_test]), strict=True)
+    )
+    domains = np.full(len(digits), 2)
+    for split in ("train", "val"):
+        domains[splits[split]] = _deal(len(splits[split]), 2, config)
+    in_order = finished(config, {split: splits[split] for split in ("train", "val", "test")})
+    dataset = _colored(config, images[:, ::2, ::2], digits < 5, domains, (0.8, 0.9, 0.1), label_noise, in_order)
+    return dataset if color else dataset.with_rows(lambda rows: replace(rows, x=rows.x.amax(1, keepdim=True)))
 
 
 def rotated_digits(config: Config) -> Dataset:
@@ -66,15 +87,15 @@ def _deal(n_rows: int, n_hands: int, config: Config) -> Ints:
 def _colored(
     config: Config,
     images: Tensor,
-    digits: Tensor,
+    truth: Tensor,
     domains: Ints,
     agreement: tuple[float, ...],
     label_noise: float,
     splits: dict[str, Ints] | None = None,
 ) -> Dataset:
-    """The label is whether the digit is 5 or more. The colour equals the label with the domain's chance."""
+    """The label is the `truth`, with noise. The colour equals the label with the domain's chance."""
     rng = stream(config.split_seed, "colour")
-    y = ((digits.numpy() >= 5) ^ (rng.random(len(digits)) < label_noise)).astype(np.int64)
+    y = (truth.numpy() ^ (rng.random(len(truth)) < label_noise)).astype(np.int64)
     color = y ^ (rng.random(len(y)) >= np.array(agreement)[domains])
     x = images.unsqueeze(1) * F.one_hot(torch.from_numpy(color), 2).to(torch.uint8)[:, :, None, None]
     names = [f"agree{round(100 * chance)}" for chance in agreement]

@@ -37,7 +37,7 @@ def checked_options(config: Config) -> dict[str, Any]:
     head = {}
     if config.freeze_featurizer:
         head = networks.model_options("mlp", HEAD | {name: given[name] for name in HEAD.keys() & given})
-        given = _without(given, HEAD)
+        head, given = {name: head[name] for name in HEAD}, _without(given, HEAD)
         if kind != "own" and (idle := given.keys() & {"pretrained", "freeze_batch_norm"}):
             raise UserError(f"--model_kwargs {idle.pop()} does nothing with --freeze_featurizer. Leave it out.")
     if kind == "own":

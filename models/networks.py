@@ -49,6 +49,19 @@ class FlattenInputs(nn.Module):
         return torch.cat([leaf.reshape(leaf.shape[0], -1) for leaf in leaves(x)], dim=1)
 
 
+class OneLogit(nn.Module):
+    """For two classes: the first one's logit is 0, so the cross-entropy is the binary one of the second's."""
+
+    row_by_row = True
+
+    def __init__(self, d_features: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(d_features, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.pad(self.linear(features), (1, 0))
+
+
 class _ReLUBeforeFlatten(nn.ReLU):
     """Leaves the channels-last layout first. Its gradient comes without it, and mixing the two is many times slower."""
 
@@ -97,7 +110,10 @@ def _mlp(
     depth: Annotated[int, "[1, 100]"] = 2,
     dropout: Dropout = 0.0,
     batch_norm: bool = False,
+    xavier: bool = False,
+    one_logit: bool = False,
 ) -> tuple[nn.Module, int]:
+    """`build_model` acts on the last two, since they reach the classifier."""
     layers = hidden_layers([_n_inputs(example), *[width] * depth], dropout=dropout, batch_norm=batch_norm)
     return nn.Sequential(FlattenInputs(), *layers), width
 
@@ -138,5 +154,13 @@ def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def build_model(name: str, example: Tree, n_outputs: int, options: Mapping[str, Any]) -> Model:
-    featurizer, d_features = MODELS[name].featurizer(example, **model_options(name, options))
-    return Model(featurizer, nn.Linear(d_features, n_outputs), d_features)
+    options = model_options(name, options)
+    if options.get("one_logit") and n_outputs != 2:
+        raise UserError("--model_kwargs one_logit is for two classes. Leave it out.")
+    featurizer, d_features = MODELS[name].featurizer(example, **options)
+    classifier = OneLogit(d_features) if options.get("one_logit") else nn.Linear(d_features, n_outputs)
+    model = Model(featurizer, classifier, d_features)
+    for layer in (it for it in model.modules() if isinstance(it, nn.Linear) and options.get("xavier")):
+        nn.init.xavier_uniform_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    return model

@@ -4,14 +4,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, Uniform, hparam
+from shiftzoo.algorithms import LogUniform, Needs, Uniform, hparam
 from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.switching import Switching
 from shiftzoo.core.groups import masked_mean, membership
 from shiftzoo.core.hparams import switch_step
+from shiftzoo.models.networks import OneLogit
 from shiftzoo.models.surgery import linear_classifier
 
 
-class Fishr(SingleModelAlgorithm):
+class Fishr(Switching):
     """Make the variance of the rows' gradients the same in every domain.
 
     The gradients are those of the classifier's weights and bias. Each domain keeps a moving average of their
@@ -25,25 +27,27 @@ class Fishr(SingleModelAlgorithm):
     paper = "Rame et al. 2022"
     needs = Needs(groups="domains", sampler="groups")
     logged_fields = ["penalty"]
-    resets_at = ["anneal_steps"]
     stackable = True
 
     penalty_weight = hparam(
         1000.0, "weight after the switch", valid="[0, inf)", search=LogUniform(10, 1e4), aliases=("lambda",)
     )
     anneal_steps = switch_step(1500, Uniform(0, 5000), "penalty_anneal_iters")
+    weight_before_switch = 0.0
     ema = hparam(0.95, "the weight of the past", valid="[0, 1)", search=Uniform(0.9, 0.99))
 
     variances: Tensor
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        n_outputs, n_features = linear_classifier(self.model, self.name).weight.shape
+        head = self.model.classifier
+        layer = head.linear if isinstance(head, OneLogit) else linear_classifier(self.model, self.name)
+        n_outputs, n_features = layer.weight.shape
         self.register_buffer("variances", torch.zeros(self.grouper.n_groups, n_outputs, n_features + 1))
 
     def objective(self, results: Results) -> Tensor:
         z = F.pad(results["features"], (0, 1), value=1.0)
-        slopes = self.loss.slopes(results["y_pred"], results["y_true"]).T
+        slopes = self.loss.slopes(results["y_pred"], results["y_true"]).T[-self.variances.shape[1] :]
         members = membership(results["g"], self.grouper.n_groups).to(z.dtype).unsqueeze(1)
         sizes = members.sum(2, keepdim=True)
         shares, usable = members / sizes.clamp(min=1), sizes > 1
@@ -55,5 +59,4 @@ class Fishr(SingleModelAlgorithm):
         u = averages / (1 - self.ema)
         centre = (u * usable).sum(0) / usable.sum().clamp(min=1)
         penalty = results["penalty"] = masked_mean((u - centre).square().mean((1, 2)), usable.flatten())
-        weight: float = self.annealed(0.0, self.penalty_weight, at=self.anneal_steps)
-        return self.mean_loss(results) + weight * penalty
+        return self.penalized(self.mean_loss(results), penalty, self.penalty_weight, at=self.anneal_steps)

@@ -1,13 +1,14 @@
 import torch
 from torch import Tensor
 
-from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms import LogUniform, Needs, hparam
 from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.switching import Switching
 from shiftzoo.core.groups import membership
 from shiftzoo.core.hparams import switch_step
 
 
-class IRM(SingleModelAlgorithm):
+class IRM(Switching):
     """Learn outputs that no domain would gain by rescaling.
 
     d_i is the derivative of row i's loss with respect to a scale on the outputs, at scale 1. A domain's penalty is
@@ -21,13 +22,13 @@ class IRM(SingleModelAlgorithm):
     paper = "Arjovsky et al. 2019"
     needs = Needs(groups="domains", sampler="groups")
     logged_fields = ["penalty"]
-    resets_at = ["anneal_steps"]
     stackable = True
 
     penalty_weight = hparam(
         100.0, "weight after the switch", valid="[0, inf)", search=LogUniform(0.1, 1e5), aliases=("irm_lambda",)
     )
     anneal_steps = switch_step(500, LogUniform(1, 1e4), "irm_penalty_anneal_iters")
+    two_halves = hparam(True, "estimate the square from two halves; false suits full batches")
 
     def objective(self, results: Results) -> Tensor:
         losses = self.row_losses(results)
@@ -38,6 +39,7 @@ class IRM(SingleModelAlgorithm):
         masks = torch.stack([members, odd, members - odd])
         whole, odd, even = (masks / masks.sum(2, keepdim=True).clamp(min=1)).unbind()
         n_present = whole.sum().round()
+        if not self.two_halves:
+            odd = even = whole
         penalty = results["penalty"] = odd.mv(d).dot((even / n_present).mv(d))
-        weight: float = self.annealed(1.0, self.penalty_weight, at=self.anneal_steps)
-        return losses.dot(whole.sum(0) / n_present) + weight * penalty
+        return self.penalized(losses.dot(whole.sum(0) / n_present), penalty, self.penalty_weight, at=self.anneal_steps)

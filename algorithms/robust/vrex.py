@@ -1,11 +1,12 @@
 from torch import Tensor
 
-from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms import LogUniform, Needs, hparam
 from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.algorithms.switching import Switching
 from shiftzoo.core.hparams import switch_step
 
 
-class VREx(SingleModelAlgorithm):
+class VREx(Switching):
     """Make the domains' losses equal.
 
     Minimizes the mean of the domains' losses + weight x their variance. The weight is 1 until `anneal_steps`.
@@ -17,7 +18,6 @@ class VREx(SingleModelAlgorithm):
     paper = "Krueger et al. 2021"
     needs = Needs(groups="domains", sampler="groups")
     logged_fields = ["penalty"]
-    resets_at = ["anneal_steps"]
     stackable = True
 
     penalty_weight = hparam(
@@ -30,5 +30,4 @@ class VREx(SingleModelAlgorithm):
         shares = present.to(losses.dtype) / present.sum()
         mean = shares @ losses
         penalty = results["penalty"] = shares @ (losses - mean).square()
-        weight: float = self.annealed(1.0, self.penalty_weight, at=self.anneal_steps)
-        return mean + weight * penalty
+        return self.penalized(mean, penalty, self.penalty_weight, at=self.anneal_steps)

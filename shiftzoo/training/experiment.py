@@ -15,7 +15,7 @@ from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.samplers import Sampler
-from shiftzoo.models.networks import Model
+from shiftzoo.models.networks import Model, OneLogit
 from shiftzoo.optim.schedulers import SCHEDULERS
 from shiftzoo.training.context import build_context, halve_val
 from shiftzoo.training.hardware import check_precision, choose_device, choose_threads
@@ -71,6 +71,8 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     with seeded(derive(config.seed, "weights"), device):
         model = context.new_model()
         _check_model(config, model, needs)
+        if isinstance(model.classifier, OneLogit) and dataset.task != "classification":
+            raise UserError("--model_kwargs one_logit is for two classes. Leave it out.")
         loss, metric = _loss_and_metric(config, dataset, model)
         algorithm = recipe.build(config, model, grouper, loss, metric, n_steps)
     config.n_threads = config.n_threads or choose_threads(algorithm)

@@ -78,7 +78,8 @@ def finish(trainer: Trainer) -> dict[str, Any]:
         console.say(
             f"Skipped {algorithm.skips.total} of {trainer.at.step} steps, the last because {algorithm.skips.reason}."
         )
-    console.say(f"\nBest epoch by val {config.val_metric}: {best.epoch} (step {best.step})\n")
+    chosen = "Last epoch" if config.choose_epoch == "last" else f"Best epoch by val {config.val_metric}"
+    console.say(f"\n{chosen}: {best.epoch} (step {best.step})\n")
     console.say(display.group_table(dataset, best.splits))
     if is_adaptation(config):
         console.say(f"\nThis is adaptation: training saw the inputs of the {config.unlabeled_split} split.")

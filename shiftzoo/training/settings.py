@@ -167,6 +167,7 @@ def _refuse_conflicts(config: Config) -> None:
     interval = config.scheduler and SCHEDULERS[config.scheduler].interval
     requirements = {
         "eval_epoch": (config.eval_only, "--eval_only"),
+        "patience": (config.choose_epoch == "best", "--choose_epoch best"),
         "eval_splits": (not config.evaluate_all_splits, "--evaluate_all_splits false"),
         "load_featurizer_only": (config.pretrained_model_path, "--pretrained_model_path"),
         "scheduler_kwargs": (config.scheduler, "a --scheduler"),

@@ -221,7 +221,9 @@ class Trainer:
                 self.algorithm.observe(followed)
         self._call("on_evaluation_end", {split: dict(columns[split]) for split in ("train", "val")})
         when = f"Epoch [{at.epoch}]" + "".join(f" {name} {value}" for name, value in place.items())
-        self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{'   best' * improved}")
+        self.console.say(
+            f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{'   best' * (improved and config.choose_epoch == 'best')}"
+        )
 
     def _measure(self, split: str) -> Measured:
         logged = split != "train"
@@ -233,7 +235,7 @@ class Trainer:
     def _select(self, value: float, scores: dict[str, dict[str, float]]) -> bool:
         if self.watch.far_since is not None or not self.algorithm.selectable:
             return False
-        if self.best.beaten_by(value, bool(self.config.val_metric_decreasing)):
+        if self.config.choose_epoch == "last" or self.best.beaten_by(value, bool(self.config.val_metric_decreasing)):
             self.best = Best(value, self.at.epoch, self.at.step, 0, scores, copied(self.algorithm.state_dict()))
             return True
         self.best.evaluations_since += 1
