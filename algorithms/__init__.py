@@ -14,7 +14,7 @@ from shiftzoo.algorithms.recipe import Recipe
 from shiftzoo.algorithms.registry import builtin_algorithm
 from shiftzoo.algorithms.single_model_algorithm import SingleModelAlgorithm
 from shiftzoo.algorithms.staged_algorithm import Stage, StagedAlgorithm
-from shiftzoo.core.hparams import Choice, LogUniform, Uniform, hparam
+from shiftzoo.core.hparams import Choice, LogUniform, Uniform, hparam, override
 
 __all__ = [
     "ByRow",
@@ -32,6 +32,7 @@ __all__ = [
     "StagedAlgorithm",
     "Uniform",
     "hparam",
+    "override",
 ]
 
 

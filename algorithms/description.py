@@ -38,6 +38,9 @@ def family_of(algorithm: type[GroupAlgorithm]) -> str:
 def _hparam(name: str, spec: HParam, specs: dict[str, HParam]) -> dict[str, str]:
     notes = [f"with {key}={_as_typed(value)}" for key, value in spec.only_if.items() if key in specs]
     notes += [f"also called {', '.join(spec.aliases)}"] if spec.aliases else []
+    if spec.small is not None:
+        searched = f", searched {spec.small.search}" * (spec.small.search is not None)
+        notes.append(f"for small networks {_as_typed(spec.small.default)}{_UNITS[spec.unit]}{searched}")
     return {
         "name": name,
         "default": f"{_as_typed(spec.default)}{_UNITS[spec.unit]}",

@@ -44,23 +44,25 @@ class Recipe:
             found |= checked(layer.kind.defaults, f"{layer.kind.name}.defaults")
         return found
 
-    def resolved(self, n_steps: int, lr: float) -> "Recipe":
+    def resolved(self, n_steps: int, lr: float, small: bool = False) -> "Recipe":
         """With every hyperparameter filled in, each scaled to the steps that its own layer will take."""
-        values = hparams.resolve(self.kind, self.hparams, n_steps, lr)
+        values = hparams.resolve(self.kind, self.hparams, n_steps, lr, small)
         for name, spec in hparams.declared(self.kind).items():
             if spec.unit == "steps" and values.get(name, 0) >= n_steps:
                 warn(
                     f"{name} is {values[name]}, but {self.kind.name} has only {n_steps} steps, so it will never "
                     "switch. Lower it, or leave it out to have it scaled to the run."
                 )
-        return Recipe(self.kind, values, self.base and self.base.resolved(self.kind.base_steps(values, n_steps), lr))
-
-    def drawn(self, seed: int, n_steps: int, lr: float) -> "Recipe":
-        """One trial of a random search over the hyperparameters that are not set."""
-        values = hparams.draw(self.kind, seed, n_steps, lr, self.hparams)
-        resolved = hparams.resolve(self.kind, values, n_steps, lr)
         return Recipe(
-            self.kind, values, self.base and self.base.drawn(seed, self.kind.base_steps(resolved, n_steps), lr)
+            self.kind, values, self.base and self.base.resolved(self.kind.base_steps(values, n_steps), lr, small)
+        )
+
+    def drawn(self, seed: int, n_steps: int, lr: float, small: bool = False) -> "Recipe":
+        """One trial of a random search over the hyperparameters that are not set."""
+        values = hparams.draw(self.kind, seed, n_steps, lr, self.hparams, small)
+        resolved = hparams.resolve(self.kind, values, n_steps, lr, small)
+        return Recipe(
+            self.kind, values, self.base and self.base.drawn(seed, self.kind.base_steps(resolved, n_steps), lr, small)
         )
 
     def build(

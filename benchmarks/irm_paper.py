@@ -35,7 +35,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("logs-irm-paper"))
     args, flags = parser.parse_known_args()
     print(
-        "| Settings | Published | Last step | Step chosen by validation | Its validation accuracy |\n|---|---|---|---|---|"
+        "| Settings | Published | Last step | Step chosen by validation | Its validation accuracy |"
+        "\n|---|---|---|---|---|"
     )
     for method in args.methods:
         found = []

@@ -38,6 +38,12 @@ class Config:
     hparams: dict[str, Any] = _setting(
         {}, "algorithm", "its hyperparameters; `shiftzoo list algorithms NAME` shows them"
     )
+    hparam_defaults: str | None = _setting(
+        None,
+        "algorithm",
+        "the published defaults and search ranges, or those for small networks; it follows --model",
+        ("published", "small"),
+    )
     combine: list[str] = _setting([], "algorithm", "methods to put around it, such as SAM, SWAD, EMA or DFR")
     infer_groups: str | None = _setting(None, "algorithm", "train it on groups found by em, eiil or xrm")
     plugin: list[str] = _setting([], "algorithm", "Python files that define more algorithms", free=True)

@@ -75,6 +75,12 @@ class HParam:
     unit: Literal["steps", "lr"] | None
     aliases: tuple[str, ...]
     only_if: Mapping[str, Any]
+    small: "Override | None" = None
+
+    def for_network(self, small: bool) -> "HParam":
+        if not small or self.small is None:
+            return self
+        return dataclasses.replace(self, default=self.small.default, search=self.small.search or self.search)
 
     def for_run(self, value: Any, n_steps: int, lr: float) -> Any:
         """A declared or drawn value, scaled to a run's length or learning rate."""
@@ -93,6 +99,7 @@ def hparam(
     aliases: tuple[str, ...] = (),
     only_if: Mapping[str, Any] | None = None,
     optional: bool = False,
+    small: Any = None,
 ) -> T:
     """Declare a hyperparameter of the type of `default`. None makes it an optional float, and a list one of names.
 
@@ -103,27 +110,31 @@ def hparam(
     aliases: other libraries' names for it, which work in `--hparams` and as flags.
     only_if: the values that other hyperparameters must have for this one to act, such as {"mode": "hard"}.
     optional: whether it can be set to none.
+    small:   `override(default, search)`, for networks that are small and start from random weights.
     """
     kind: Any = float | None if default is None else list[str] if isinstance(default, list) else type(default)
     return cast(
-        T, HParam(default, help, kind | None if optional else kind, valid, search, unit, aliases, only_if or {})
+        T, HParam(default, help, kind | None if optional else kind, valid, search, unit, aliases, only_if or {}, small)
     )
 
 
-def switch_step(default: int, search: Search, alias: str) -> int:
+def switch_step(default: int, search: Search, alias: str, small: Any = None) -> int:
     """Declare the step at which a method changes its objective."""
-    return hparam(default, "steps before the switch", valid="[0, inf)", search=search, unit="steps", aliases=(alias,))
+    return hparam(
+        default, "steps before the switch", valid="[0, inf)", search=search, unit="steps", aliases=(alias,), small=small
+    )
 
 
 @dataclass(frozen=True)
-class _Override:
+class Override:
     default: Any
     search: Search | None
+    small: "Override | None" = None
 
 
-def override(default: T, search: Search | None = None) -> T:
+def override(default: T, search: Search | None = None, small: Any = None) -> T:
     """In a subclass, a new default and a new search range (or none) for an inherited hyperparameter."""
-    return cast(T, _Override(default, search))
+    return cast(T, Override(default, search, small))
 
 
 def declared(owner: type) -> dict[str, HParam]:
@@ -134,16 +145,16 @@ def declared(owner: type) -> dict[str, HParam]:
         for name in dict.fromkeys([*_declaring(base), *(name for name in found if name in own)]):
             if isinstance(value := own[name], HParam):
                 found[name] = value
-            elif isinstance(value, _Override):
+            elif isinstance(value, Override):
                 found[name] = dataclasses.replace(found[name], **vars(value))
             elif name in found:
-                found[name] = dataclasses.replace(found[name], default=value)
+                found[name] = dataclasses.replace(found[name], default=value, small=None)
     return found
 
 
 @functools.cache
 def _declaring(base: type) -> list[str]:
-    return [name for name, value in vars(base).items() if isinstance(value, HParam | _Override)]
+    return [name for name, value in vars(base).items() if isinstance(value, HParam | Override)]
 
 
 def spellings(owner: type) -> dict[str, str]:
@@ -178,22 +189,24 @@ def choose(owner: type, given: Mapping[str, Any]) -> dict[str, Any]:
     return chosen
 
 
-def resolve(owner: type, given: Mapping[str, Any], n_steps: int, lr: float) -> dict[str, Any]:
+def resolve(owner: type, given: Mapping[str, Any], n_steps: int, lr: float, small: bool = False) -> dict[str, Any]:
     """Every hyperparameter that acts: the user's value, or else the default scaled to the run."""
     specs, chosen = declared(owner), choose(owner, given)
     return {
-        name: chosen[name] if name in chosen else spec.for_run(spec.default, n_steps, lr)
+        name: chosen[name] if name in chosen else spec.for_run(spec.for_network(small).default, n_steps, lr)
         for name, spec in specs.items()
         if _acts(name, specs, chosen)
     }
 
 
-def draw(owner: type, seed: int, n_steps: int, lr: float, fixed: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def draw(
+    owner: type, seed: int, n_steps: int, lr: float, fixed: Mapping[str, Any] | None = None, small: bool = False
+) -> dict[str, Any]:
     """One trial of a random search. Each name has its own stream, so adding a hyperparameter moves no other."""
     specs, values = declared(owner), choose(owner, fixed or {})
     for name, spec in specs.items():
-        if spec.search is not None and name not in values and _acts(name, specs, values):
-            value = spec.search.draw(stream(seed, "search", name))
+        if (search := spec.for_network(small).search) is not None and name not in values and _acts(name, specs, values):
+            value = search.draw(stream(seed, "search", name))
             values[name] = spec.for_run(int(value) if spec.kind is int else value, n_steps, lr)
     return values
 

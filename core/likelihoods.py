@@ -88,9 +88,10 @@ class OwnLoss(Metric):
         if owner is None:
             raise UserError("--loss_function model needs a network with a method loss(y_pred, y_true). Add one.")
         self._function: Any = owner.loss
+        self._device = next(network.parameters()).device
 
     def rows(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
-        values = self._function(y_pred, y_true)
+        values = self._function(y_pred.to(self._device), y_true.to(self._device))  # its buffers are there
         if not isinstance(values, Tensor) or values.numel() != len(y_pred):
             raise UserError("The network's loss must give one number for each row, as with reduction='none'.")
-        return values.reshape(-1)
+        return values.reshape(-1).to(y_pred.device)

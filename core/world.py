@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from shiftzoo.core.errors import RunFailed
+from shiftzoo.core.errors import RunFailed, UserError
 
 T = TypeVar("T")
 
@@ -18,6 +18,10 @@ _TOGETHER = ContextVar("together", default=False)
 
 class LostContact(RunFailed):
     pass
+
+
+class Unshareable(UserError):
+    """Every process raises it at the same point."""
 
 
 @contextmanager

@@ -23,13 +23,14 @@ def asks_for_more(network: Any) -> bool:
 class InformedNetwork(nn.Module):
     """Calls `network(x, y)` if it has `needs_y`, with None outside training, and adds `metadata=` if it needs that."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, n_fields: int) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.n_fields = network, n_fields
         self.needs_y, self.needs_metadata = (bool(getattr(network, it, False)) for it in ("needs_y", "needs_metadata"))
 
     def forward(self, given: Informed) -> Any:
         if not isinstance(given, Informed):
             raise UserError("This algorithm runs the network on inputs alone, and it needs more. Choose another.")
         y = [given.y if self.training else None] * self.needs_y
-        return self.network(given.x, *y, **({"metadata": given.metadata} if self.needs_metadata else {}))
+        metadata = given.metadata[:, : self.n_fields]  # a later column is an inferred group, which tells of the label
+        return self.network(given.x, *y, **({"metadata": metadata} if self.needs_metadata else {}))

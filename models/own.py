@@ -63,9 +63,8 @@ def informed(network: Any, example: Tree, about: AboutRows | None) -> tuple[Any,
         return network, example
     if about is None:
         raise UserError("A frozen featurizer gets the inputs alone. Leave out --freeze_featurizer.")
-    return (InformedNetwork(first), *rest) if rest else InformedNetwork(first), Informed(
-        example, about.y, about.metadata
-    )
+    first = InformedNetwork(first, len(about.fields))
+    return (first, *rest) if rest else first, Informed(example, about.y, about.metadata)
 
 
 def as_model(network: Any, example: Tree, n_outputs: int) -> Model:

@@ -10,7 +10,7 @@ form two pairs, in which each is the other's gradient. So gradients of inputs an
 import functools
 import types
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -39,14 +39,16 @@ class _Split(Function):
 
 class _Gather(Function):
     @staticmethod
-    def forward(ctx: Any, part: Tensor, rows: slice, n_rows: int) -> Tensor:
-        ctx.rows, whole = rows, part.new_zeros(n_rows, *part.shape[1:])
+    def forward(ctx: Any, part: Tensor, rows: slice, n_rows: int, *ties: Tensor) -> Tensor:
+        """`ties` get no gradient, but the backward pass reaches them even if this process's rows do not."""
+        ctx.rows, ctx.n_ties = rows, len(ties)
+        whole = part.new_zeros(n_rows, *part.shape[1:])
         whole[rows] = part
         return world.reduced(whole, dist.ReduceOp.SUM)  # unlike all_gather, this takes parts of unequal size
 
     @staticmethod
     def backward(ctx: Any, slopes: Tensor) -> Any:
-        return _Split.apply(slopes, ctx.rows), None, None
+        return _Split.apply(slopes, ctx.rows), None, None, *[None] * ctx.n_ties
 
 
 class _HandOut(Function):
@@ -55,14 +57,19 @@ class _HandOut(Function):
     @staticmethod
     def forward(ctx: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)  # a weight that is not used keeps no gradient, as in one process
+        ctx.shapes, ctx.like = [tensor.shape for tensor in tensors], tensors[0].new_zeros(())
         return tuple(tensor.view_as(tensor) for tensor in tensors)
 
     @staticmethod
     def backward(ctx: Any, *slopes: Tensor | None) -> Any:
-        if not (given := [it for it in slopes if it is not None]):
-            return slopes
-        sums = iter(_Sum.apply(torch.cat([it.reshape(-1) for it in given])).split([it.numel() for it in given]))
-        return tuple(None if it is None else next(sums).view(it.shape) for it in slopes)
+        # The processes' rows may have gone through different weights, so all are summed, each with a count of its uses.
+        parts = [ctx.like.expand(shape) if it is None else it for it, shape in zip(slopes, ctx.shapes, strict=True)]
+        uses = ctx.like.new_tensor([it is not None for it in slopes])
+        flat = _Sum.apply(torch.cat([*(it.reshape(-1) for it in parts), uses]))
+        *sums, uses = flat.split([*(shape.numel() for shape in ctx.shapes), len(slopes)])
+        return tuple(
+            it.view(shape) if n else None for it, shape, n in zip(sums, ctx.shapes, uses.tolist(), strict=True)
+        )
 
 
 class _Sum(Function):
@@ -89,28 +96,48 @@ def _shared(plain: Callable[..., Any]) -> Callable[..., Any]:
             return plain(module, x)
         rows = world.share_of(len(first))
         normalizes = any(isinstance(it, nn.modules.batchnorm._BatchNorm) for it in module.modules())
-        with _weights_handed_out(module), _own_noise(first.device), _WholeBatchNorm() if normalizes else nullcontext():
+        with (
+            _weights_handed_out(module) as weights,
+            _own_noise(first.device),
+            _WholeBatchNorm() if normalizes else nullcontext(),
+        ):
             features = plain(module, tree_map(lambda leaf: _Split.apply(leaf, rows), x))
-        return tree_map(lambda leaf: _Gather.apply(leaf, rows, len(first)), features)
+        if weights and not vars(module).get("_checked"):
+            _refuse_recomputing(features)
+            vars(module)["_checked"] = True
+        return tree_map(lambda leaf: _Gather.apply(leaf, rows, len(first), *weights[:1]), features)
 
     vars(forward).update(vars(plain))
     return forward
 
 
+def _refuse_recomputing(features: Tree) -> None:
+    """A part that is run again during the backward pass would find its own weights, and get one process's gradient."""
+    waiting: list[Any] = [leaf.grad_fn for leaf in leaves(features)]
+    seen = {None}
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            if node.name().startswith("CheckpointFunction"):
+                raise world.Unshareable(
+                    "Among processes, activation checkpointing needs use_reentrant=False. Set that."
+                )
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+
+
 @contextmanager
-def _weights_handed_out(network: nn.Module) -> Iterator[None]:
+def _weights_handed_out(network: nn.Module) -> Iterator[Sequence[Tensor]]:
     slots: list[tuple[Any, str, Tensor]] = [
         (module._parameters, name, weight)
         for module in network.modules()
         for name, weight in module._parameters.items()
         if weight is not None and weight.requires_grad and torch.is_grad_enabled()
     ]
-    for (owner, name, _), stand_in in zip(
-        slots, _HandOut.apply(*(it[2] for it in slots)) if slots else (), strict=True
-    ):
+    stand_ins = _HandOut.apply(*(weight for *_, weight in slots)) if slots else ()
+    for (owner, name, _), stand_in in zip(slots, stand_ins, strict=True):
         owner[name] = stand_in
     try:
-        yield
+        yield stand_ins
     finally:
         for owner, name, weight in slots:
             owner[name] = weight

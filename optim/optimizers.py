@@ -49,6 +49,10 @@ def build_optimizer(config: Config, groups: list[dict[str, Any]]) -> Optimizer:
     """`groups` are torch's parameter groups. Frozen parameters are left out."""
     groups = [group | {"params": [p for p in group["params"] if p.requires_grad]} for group in groups]
     groups = [group for group in groups if group["params"]]
+    if not groups:
+        raise UserError(
+            "This algorithm trains a part of the network by itself, and that has no weights. Choose another."
+        )
     kind, arguments = _OPTIMIZERS[config.optimizer]
     options = arguments(**optimizer_options(config.optimizer, config.optimizer_kwargs))
     # For a small network the fused kernel is several times faster than the default loop over tensors. Fused SGD

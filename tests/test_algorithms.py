@@ -32,6 +32,7 @@ def test_a_skipped_step_leaves_no_trace(name, accumulation):
     assert same_tensors(clean.state_dict(), troubled.state_dict())
 
 
+@pytest.mark.pitfall("Wrong scale")
 def test_group_dro_with_step_0_and_equal_groups_is_erm(float64):
     erm, dro = build("ERM", optimizer="SGD", lr=0.1), build("groupDRO", optimizer="SGD", lr=0.1, hparams={"eta": 0})
     for algorithm in (erm, dro):
@@ -44,6 +45,7 @@ def losses_of(values):
     return {"y_pred": torch.tensor(values).sqrt(), "y_true": torch.zeros(len(values)), "g": torch.arange(len(values))}
 
 
+@pytest.mark.pitfall("Weights overflow")
 def test_group_dro_survives_huge_losses_and_a_small_weight_recovers():
     dro = build("groupDRO", toy_dataset(n_domains=2))
     dro.loss = SquaredError()
@@ -64,6 +66,7 @@ def test_group_dro_adjustment_adds_c_over_root_size(float64):
     assert dro.log_q.exp().tolist() == pytest.approx(q)
 
 
+@pytest.mark.pitfall("Schedule comes loose")
 def test_the_schedule_outlives_irms_reset():
     irm = build("IRM", lr=0.8, scheduler="StepLR", scheduler_kwargs={"gamma": 0.5}, hparams={"anneal_steps": 2})
     for _ in range(3):

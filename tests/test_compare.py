@@ -104,6 +104,7 @@ def choices(folder, rule):
     }
 
 
+@pytest.mark.pitfall("Test data steers training")
 def test_shuffled_test_labels_change_no_choice_but_the_oracles(patients, command):
     flags = (
         f"compare {DATA} --test_domains D --algorithms ERM --n_trials 3 --n_seeds 1 --selection leave_one_out {HERE}"
@@ -147,6 +148,7 @@ def test_killed_at_random_moments_and_in_workers_it_gives_the_same_results(patie
     assert Path("study/results.csv").read_bytes() == Path("unbroken/results.csv").read_bytes()
 
 
+@pytest.mark.pitfall("Divergence goes unflagged")
 def test_crashes_divergence_and_dead_workers_stop_nothing(patients, command):
     Path("faulty.py").write_text("""
 import os

@@ -16,6 +16,7 @@ from shiftzoo.conformance.report import CHECKS
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.pitfall("A zoo entry never ran")
 def test_every_algorithm_passes(name):
     assert shiftzoo.check(name).failures == {}
 

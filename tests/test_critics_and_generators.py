@@ -186,6 +186,13 @@ def test_jems_energy_tells_digits_from_noise_and_is_logged_by_group(mode, record
     assert (run.path / "found_samples.png").exists()
 
 
+def test_in_a_table_a_value_far_outside_the_training_range_has_a_high_energy():
+    x = np.random.default_rng(0).normal(size=(500, 4))
+    run = shiftzoo.train(x, x[:, 0] > 0, algorithm="JEM", n_epochs=40, choose_epoch="last", device="cpu", quiet=True)
+    for shift in 10 * np.concatenate([np.eye(4), -np.eye(4)]):
+        assert roc_auc_score([0] * 500 + [1] * 500, run.predict(np.concatenate([x, x + shift]))["energy"]) > 0.9
+
+
 def test_a_field_by_row_is_averaged_over_each_groups_rows_whatever_the_batches():
     class FirstInput(ERM):
         logged_fields = [ByRow("first")]

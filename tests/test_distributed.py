@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import shiftzoo
 from helpers import BUILT_IN, ROOT, assert_same_run, csv_files, flat, last_weights, read_json
@@ -130,6 +131,49 @@ def test_gradients_of_inputs_and_of_gradients_pass_through_three_processes():
 
     for found in on_ranks(lambda rank: penalty_gradients(True), 3):
         torch.testing.assert_close(found, penalty_gradients(False), rtol=0, atol=1e-10)
+
+
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.experts = nn.ModuleList([nn.Linear(1, 1), nn.Linear(1, 1), nn.Linear(1, 1)])
+
+    def forward(self, x):
+        return torch.cat([self.experts[int(row)](row) if row >= 0 else row for row in x])
+
+
+@pytest.mark.parametrize("rows", [[0.5, 0.2, 1.5, 1.2], [0.5, 1.5, -1, -1]])
+def test_the_processes_rows_may_go_through_different_weights_or_none(rows):
+    def gradients(shared):
+        torch.manual_seed(0)
+        share_rows(network := Experts())
+        with world.together(shared):
+            network(torch.tensor(rows).unsqueeze(1)).square().sum().backward()
+        return [it.grad for it in network.parameters()]
+
+    for found in on_ranks(lambda rank: gradients(True)):
+        torch.testing.assert_close(found, gradients(False))
+
+
+def test_activation_checkpointing_is_right_or_refused():
+    class Saving(nn.Sequential):
+        def forward(self, x):
+            return checkpoint(self[1], self[0](x), use_reentrant=self.reentrant)
+
+    def gradients(shared, reentrant=False):
+        torch.manual_seed(0)
+        share_rows(network := Saving(nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 2), nn.Tanh())))
+        network.reentrant = reentrant
+        with world.together(shared):
+            network(torch.randn(4, 2)).sum().backward()
+        return [it.grad for it in network.parameters()]
+
+    def both(rank):
+        with pytest.raises(shiftzoo.UserError, match="use_reentrant=False"):
+            gradients(True, reentrant=True)
+        return gradients(True)
+
+    torch.testing.assert_close(on_ranks(both), [gradients(False)] * 2)
 
 
 def test_dropout_differs_between_rows_and_steps_and_leaves_the_generators_alike():

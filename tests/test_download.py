@@ -70,6 +70,7 @@ def test_a_gzip_file_is_checked_after_unzipping(source):
         ("/cut", "(?i)incomplete"),
     ],
 )
+@pytest.mark.pitfall("The data host is down")
 def test_a_failed_download_says_why_and_leaves_nothing(path, cause, source):
     with pytest.raises(UserError, match=cause) as error:
         locate(source(path), Config(download=True))

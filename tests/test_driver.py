@@ -66,6 +66,7 @@ def test_no_group_logging(patients, train):
 
 
 @pytest.mark.parametrize("split", ["train", "val", "id_test", "test"])
+@pytest.mark.pitfall("Only hard labels are saved")
 def test_scores_can_be_recomputed_from_the_predictions(split, patients, train):
     summary = train(f"{patients} --n_epochs 12 --lr 0.03 --val_metric log_loss")
     assert summary["best_epoch"] < 11
@@ -98,6 +99,7 @@ def test_a_table_needs_no_domain(patients, train, refused):
 
 
 @pytest.mark.parametrize("algorithm", ["groupDRO", "DANN --hparams reversal_width=8"])
+@pytest.mark.pitfall("Test data steers training")
 def test_test_labels_steer_nothing(algorithm, patients, train):
     flags = f"{patients} --algorithm {algorithm} --n_epochs 4 --patience 2 --scheduler ReduceLROnPlateau"
     first = train(flags, "a")
@@ -135,6 +137,7 @@ def test_a_seed_repeats_whatever_is_evaluated(patients, train):
         ([math.nan] * 3 + [0.1], 3, 4),
     ],
 )
+@pytest.mark.pitfall("Wrong best epoch")
 def test_best_epoch_and_patience(scores, best, n_rows, patients, train):
     class Scripted(ERM):
         logged_fields = ["score"]
@@ -171,6 +174,7 @@ def test_a_run_counted_in_steps(patients, train):
         ("--skip_grad_norm 1e-9 --n_epochs 1", "8 of its 8 steps were skipped"),
     ],
 )
+@pytest.mark.pitfall("Divergence goes unflagged")
 def test_a_run_that_diverges_fails_and_says_when_and_why(flags, why, patients, capsys):
     assert main(["train", *f"{patients} {flags} --log_dir run".split()]) == 1
     summary = read_json("run/summary.json")
@@ -180,6 +184,7 @@ def test_a_run_that_diverges_fails_and_says_when_and_why(flags, why, patients, c
     assert summary["reason"] in capsys.readouterr().err
 
 
+@pytest.mark.pitfall("Evaluating destroys results")
 def test_eval_only_reproduces_scores_and_changes_nothing(patients, train, refused):
     summary = train(f"{patients} --n_epochs 4 --save_step 2 --model_kwargs batch_norm=true")
     before = {path: path.read_bytes() for path in Path("run").iterdir()}
@@ -191,6 +196,7 @@ def test_eval_only_reproduces_scores_and_changes_nothing(patients, train, refuse
     assert {path: path.read_bytes() for path in before} == before
 
 
+@pytest.mark.pitfall("Wrong weights load quietly")
 def test_weights_of_another_architecture_are_refused(patients, train, refused):
     train(f"{patients} --n_epochs 1", "source")
     train(f"{patients} --n_steps 1 --lr 0 --pretrained_model_path source", "copy")

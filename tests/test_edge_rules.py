@@ -57,6 +57,7 @@ def test_a_refused_step_changes_nothing_in_any_stage(name):
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "Fish"])
+@pytest.mark.pitfall("BatchNorm drifts")
 def test_extra_passes_leave_batchnorm_alone(name):
     algorithm = build(name, model_kwargs=NORMED, hparams=QUICK.get(name, {}))
     algorithm.update(next(algorithm.train_loader().epoch(0)))

@@ -137,6 +137,7 @@ def test_a_table_of_paths_gives_what_the_folder_gives(train, refused):
     assert "'photo', line 3" in refused(flags, "other")
 
 
+@pytest.mark.pitfall("BatchNorm drifts")
 def test_a_timm_network_with_frozen_batchnorm(train, command):
     write_images(per_class=6)
     flags = "--model test_resnet --target_resolution 32 --model_kwargs pretrained=false freeze_batch_norm=true"

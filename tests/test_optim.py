@@ -27,6 +27,7 @@ def test_steps_match_a_plain_torch_loop(name, options, float64):
 
 
 @pytest.mark.parametrize("cut", [16, 5])
+@pytest.mark.pitfall("Wrong scale")
 def test_accumulated_batches_give_the_step_of_one_large_batch(cut, float64):
     whole = build("ERM", optimizer="SGD", lr=0.5)
     halves = build("ERM", optimizer="SGD", lr=0.5, gradient_accumulation_steps=2)

@@ -76,6 +76,7 @@ def kill_at_file_operation(number):
     ],
     ids=lambda flags: flags.split()[1],
 )
+@pytest.mark.pitfall("Resume changes the result")
 def test_killed_again_and_again(flags, patients, train):
     flags = f"{patients} {NOISY} {flags}"
     train(flags, "unbroken")
@@ -86,6 +87,7 @@ def test_killed_again_and_again(flags, patients, train):
 
 
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.pitfall("Resume changes the result")
 def test_killed_before_every_file_operation(part, patients, train, tmp_path):
     flags = f"{patients} {NOISY} --algorithm groupDRO --n_epochs 2 --log_every 6 --checkpoint_every 12"
     train(flags, "unbroken")
@@ -131,6 +133,7 @@ def damage(path):
     Path(path).write_bytes(contents)
 
 
+@pytest.mark.pitfall("Resume silently restarts")
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(patients, train):
     train(f"{patients} {NOISY}", "unbroken")
     run_in_child(f"{patients} {NOISY}", signal_at_batch(18))
@@ -154,6 +157,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(patients, train):
         (list, "--n_epochs 9", "cannot be made longer"),
     ],
 )
+@pytest.mark.pitfall("Resume silently restarts")
 def test_resume_never_silently_restarts(harm, flags, message, patients, refused):
     run_in_child(f"{patients} {NOISY} --algorithm IRM --scheduler cosine", signal_at_batch(18))
     harm()

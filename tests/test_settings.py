@@ -98,6 +98,7 @@ def test_a_csv_cell_is_no_formula_and_can_be_undone(text):
         ("stray", "belongs to no flag"),
     ],
 )
+@pytest.mark.pitfall("A flag does nothing")
 def test_bad_input_gets_one_message_and_writes_nothing(flags, message, patients, refused):
     assert message in refused(f"{patients} {flags}")
     assert not Path("run").exists()
@@ -161,17 +162,20 @@ def test_aligning_groups_that_contain_the_label_is_pointed_out(patients, train):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_every_searched_value_varies_and_is_valid(name):
+@pytest.mark.pitfall("Dead search range")
+@pytest.mark.parametrize("small", [False, True])
+def test_every_searched_value_varies_and_is_valid(name, small):
     algorithm = algorithms()[name]
     for key, spec in hparams.declared(algorithm).items():
-        if spec.search is not None:
+        if spec.for_network(small).search is not None:
             fixed = {other: value for other, value in spec.only_if.items() if hasattr(algorithm, other)}
-            trials = [hparams.draw(algorithm, seed, 5000, 1e-3, fixed) for seed in range(100)]
+            trials = [hparams.draw(algorithm, seed, 5000, 1e-3, fixed, small) for seed in range(100)]
             assert all(hparams.choose(algorithm, trial) == trial for trial in trials)
             assert {type(trial[key]) for trial in trials} == {type(spec.default)}
             assert len({trial[key] for trial in trials}) > 1
 
 
+@pytest.mark.pitfall("Draws shift")
 def test_a_new_hyperparameter_moves_no_other_draw():
     class Wider(IRM):
         added = hparam(1.0, "a new one", search=LogUniform(1, 10))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import shiftzoo
 from helpers import (
     BUILT_IN,
     ROOT,
@@ -30,10 +31,12 @@ def stages_in(path):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.pitfall("A zoo entry never ran")
 def test_every_algorithm_runs_by_name_and_its_saved_weights_give_its_scores(name, train):
     summary = train(f"--algorithm {name} --n_steps 8 --frac 0.3")
     assert main(["train", "--eval_only", "--log_dir", "run"]) == 0
     assert read_json("run/eval_only_best/summary.json")["splits"] == summary["splits"]
+    assert shiftzoo.load_run("run").predict(torch.rand(3, 2, 8, 8))[["prob_0", "prob_1"]].sum(axis=1).gt(0.999).all()
 
 
 def test_the_catalogue_is_up_to_date(capsys):

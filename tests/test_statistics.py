@@ -23,6 +23,7 @@ def truth_of(n, units=None):
     )
 
 
+@pytest.mark.pitfall("Error bars misdescribed")
 def test_with_seeds_alone_it_is_students_test():
     values = np.array([0.02, 0.05, 0.03, 0.06])
     ours, theirs = estimate([np.tile(values[:, None], N_RESAMPLES + 1)], [0]), stats.ttest_1samp(values, 0)
@@ -52,6 +53,7 @@ def evidence_of(n_seeds, **right):
     return Evidence("", "val", "", "", list(right), {"": truth_of(100)}, results)
 
 
+@pytest.mark.pitfall("False certainty")
 def test_nothing_is_certain_from_one_seed_or_from_perfect_scores():
     perfect, poor = np.ones(100, dtype=int), np.arange(100) // 2 % 2
     evidence = evidence_of(1, ERM=poor, A=perfect)

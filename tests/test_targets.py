@@ -190,6 +190,20 @@ def test_a_network_gets_the_target_only_in_training_and_never_in_the_metadata():
         run.predict(frame.assign(site="Z"))
 
 
+def test_a_network_never_gets_an_inferred_group_which_would_tell_the_label():
+    Told.calls.clear()
+    frame = clinic(200).assign(ill=lambda it: it["a"] > 0)[["site", "a", "ill"]]
+    shiftzoo.train(frame, target="ill", domain="site", model=Told, algorithm="XRM", n_epochs=2, quiet=True)
+    assert {metadata.shape[1] for *_, metadata in Told.calls} == {2}
+
+
+def test_labels_in_a_dataframe_go_by_their_names():
+    x = np.linspace(-1, 1, 60)[:, None]
+    y = pd.DataFrame({"high": x[:, 0] > 0.5, "low": x[:, 0] < 0})
+    found = shiftzoo.train(x, y, labels=["low", "high"], n_epochs=1, quiet=True).predictions("train")
+    assert found["label_low"].tolist() == y["low"][found["row_id"]].tolist()
+
+
 def several_labels():
     data = blobs()
 

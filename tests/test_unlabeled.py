@@ -27,6 +27,7 @@ def on_patients(patients):
 
 
 @pytest.mark.parametrize("name", ["deepCORAL", "DANN", "AFN", "PseudoLabel", "FixMatch"])
+@pytest.mark.pitfall("Unlabeled rows from the wrong place")
 def test_every_unlabeled_batch_is_from_the_held_out_domain_and_has_no_label(name, on_patients):
     experiment = on_patients(name, unlabeled_split="test", unlabeled_batch_size=40)
     batches = [batch.unlabeled for batch in experiment.algorithm.train_loader().epoch(0)]

@@ -7,6 +7,7 @@ from shiftzoo.algorithms import hparam
 from shiftzoo.algorithms.adaptive.adapting import Adaptive
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.hparams import override
 from shiftzoo.data.batch import Batch
 from shiftzoo.models.networks import perceptron
 from shiftzoo.models.surgery import widen
@@ -27,7 +28,7 @@ class ARM(Adaptive):
     paper = "Zhang et al. 2021"
     stackable = True
 
-    context_width = hparam(64, "the context network's width or channels", valid="[1, 65536]")
+    context_width = hparam(64, "the context network's width or channels", valid="[1, 65536]", small=override(8))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

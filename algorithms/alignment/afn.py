@@ -3,6 +3,7 @@ from torch import Tensor
 
 from shiftzoo.algorithms import Needs, SingleModelAlgorithm, hparam
 from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.hparams import override
 
 
 class AFN(SingleModelAlgorithm):
@@ -21,7 +22,9 @@ class AFN(SingleModelAlgorithm):
     logged_fields = ["classification_loss", "feature_norm_penalty"]
     stackable = True
 
-    penalty_weight = hparam(0.01, "weight of the penalty", valid="[0, inf)", aliases=("afn_penalty_weight",))
+    penalty_weight = hparam(
+        0.01, "weight of the penalty", valid="[0, inf)", aliases=("afn_penalty_weight",), small=override(0.001)
+    )
     mode = hparam("stepwise", "what the norms are pulled toward", valid=("stepwise", "hard"))
     delta_r = hparam(1.0, "the step", valid="[0, inf)", aliases=("safn_delta_r",), only_if={"mode": "stepwise"})
     radius = hparam(1.0, "the mean norm", valid="[0, inf)", aliases=("hafn_r",), only_if={"mode": "hard"})

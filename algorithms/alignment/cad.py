@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from shiftzoo.algorithms import Choice, Needs, SingleModelAlgorithm, hparam
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.groups import masked_mean
+from shiftzoo.core.hparams import override
 
 
 class CAD(SingleModelAlgorithm):
@@ -31,6 +32,7 @@ class CAD(SingleModelAlgorithm):
         valid="[0, inf)",
         search=Choice(1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0, 100.0),
         aliases=("lmbda",),
+        small=override(0.01, Choice(1e-4, 1e-3, 0.01, 0.1)),
     )
     temperature = hparam(0.1, "of the similarities", valid="(0, inf)", search=Choice(0.05, 0.1))
     normalize = hparam(False, "scale the features to unit length first", aliases=("is_normalized",))

@@ -9,6 +9,7 @@ from shiftzoo.algorithms.alignment.adversarial import Adversarial
 from shiftzoo.algorithms.alignment.critic_aids import ALTERNATING, CriticAids
 from shiftzoo.algorithms.alignment.distances import features_and_groups
 from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.hparams import override
 from shiftzoo.models.networks import perceptron
 
 
@@ -29,7 +30,9 @@ class DANN(CriticAids, Adversarial):
 
     penalty_weight = 0.1
     mode = hparam("reversal", "how the two sides are trained", valid=("reversal", "alternating"))
-    reversal_width = hparam(1024, "the discriminator's width", valid="[1, 65536]", only_if={"mode": "reversal"})
+    reversal_width = hparam(
+        1024, "the discriminator's width", valid="[1, 65536]", only_if={"mode": "reversal"}, small=override(64)
+    )
     featurizer_lr = hparam(1.0, "its learning rate", valid="[0, inf)", unit="lr", aliases=("dann_featurizer_lr",))
     classifier_lr = hparam(1.0, "its learning rate", valid="[0, inf)", unit="lr", aliases=("dann_classifier_lr",))
     grad_penalty = hparam(

@@ -38,7 +38,12 @@ class JTT(TwoStages):
 
     first_stage_fraction = override(0.5, Uniform(0.2, 0.8))
     upweight = hparam(
-        10.0, "the weight of a mistake", valid="(0, inf)", search=LogUniform(1, 10**2.5), aliases=("jtt_lambda",)
+        10.0,
+        "the weight of a mistake",
+        valid="(0, inf)",
+        search=LogUniform(1, 10**2.5),
+        aliases=("jtt_lambda",),
+        small=override(3.0, LogUniform(1.5, 10)),
     )
 
     def stages(self) -> list[Stage]:

@@ -4,6 +4,8 @@ from torch import Tensor
 
 from shiftzoo.algorithms import Needs, SingleModelAlgorithm, Uniform, hparam
 from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.groups import membership
+from shiftzoo.core.hparams import override
 from shiftzoo.data.batch import Batch
 
 
@@ -13,7 +15,8 @@ class LfF(SingleModelAlgorithm):
     The biased model minimizes a generalized cross-entropy, which makes it lean on the easy rows. With b its loss and
     l the main model's, the main model minimizes the mean of l weighted by b / (b + l). Both train at once.
 
-    Differences: like SubpopBench, and unlike the authors, it neither smooths the losses nor normalizes them by class.
+    Differences: like SubpopBench, and unlike the authors, it does not smooth the losses, and normalizes them
+    by class only with `normalize`. Without that, the main model can end up fitting the biased one's mistakes alone.
     """
 
     paper = "Nam et al. 2020"
@@ -21,7 +24,15 @@ class LfF(SingleModelAlgorithm):
     logged_fields = ["biased_loss"]
     stackable = True
 
-    q = hparam(0.7, "how strongly it leans", valid="(0, 1]", search=Uniform(0.05, 0.95), aliases=("LfF_q",))
+    q = hparam(
+        0.7,
+        "how strongly it leans",
+        valid="(0, 1]",
+        search=Uniform(0.05, 0.95),
+        aliases=("LfF_q",),
+        small=override(0.3, Uniform(0.05, 0.5)),
+    )
+    normalize = hparam(False, "divide each loss by the largest of its class in the batch", small=override(True))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -33,5 +44,10 @@ class LfF(SingleModelAlgorithm):
     def objective(self, results: Results) -> Tensor:
         losses, biased = self.row_losses(results), self.loss.rows(results["biased_pred"], results["y_true"])
         generalized = results["biased_loss"] = (self.q * (-self.q * biased.detach()).exp() * biased).mean()
-        weights = (biased / (biased + losses + 1e-8)).detach()
-        return (weights * losses).mean() + generalized
+        b, own = (self.relative(it.detach(), results["y_true"]) for it in (biased, losses))
+        return (b / (b + own + 1e-8) * losses).mean() + generalized
+
+    def relative(self, losses: Tensor, y: Tensor) -> Tensor:
+        if not self.normalize:
+            return losses
+        return losses / (losses * membership(y, self.context.n_outputs)).amax(1).clamp(min=1e-8)[y]

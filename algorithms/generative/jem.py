@@ -7,8 +7,10 @@ from shiftzoo.algorithms import ByRow, LogUniform, Needs, Picture, hparam
 from shiftzoo.algorithms.generative.of_inputs import SHEET_COLUMNS, ModelOfInputs
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.inference import in_evaluation_mode
+from shiftzoo.core.errors import UserError
 
 LANGEVIN, DENOISING = {"mode": "langevin"}, {"mode": "denoising"}
+MARGIN, NUMBERS_IN_BUFFER = 5, 2**23
 
 
 class JEM(ModelOfInputs):
@@ -20,8 +22,9 @@ class JEM(ModelOfInputs):
     some size, minus the gradient of E should point back to the row (Li et al. 2019). Samples are then needed only for
     the report, and come from annealed Langevin dynamics. `shiftzoo predict` gives each row's `energy`.
 
-    Differences: steps and noise are measured in the spread of the inputs, and samples stay within their range. A
-    penalty on the square of E takes the place of the authors' restarts after a divergence.
+    Differences: steps and noise are measured in the spread of the inputs, and samples stay within their range, or
+    for vectors within five spreads of it. A penalty on the square of E takes the place of the authors' restarts
+    after a divergence.
     """
 
     paper = "Grathwohl et al. 2020"
@@ -34,7 +37,9 @@ class JEM(ModelOfInputs):
     sample_steps = hparam(10, "Langevin steps for a sample, or at each level of noise", valid="[1, 10000]")
     step_size = hparam(1.0, "the size of a step", valid="(0, inf)", only_if=LANGEVIN)
     noise = hparam(0.1, "the noise of a step", valid="[0, inf)", only_if=LANGEVIN)
-    buffer_size = hparam(1000, "samples in the replay buffer", valid="[1, 1e6]", only_if=LANGEVIN)
+    buffer_size = hparam(
+        0, "samples in the replay buffer; 0 takes 1,000, or fewer if large", valid="[0, 1e6]", only_if=LANGEVIN
+    )
     restart_share = hparam(0.05, "the share of samples that start afresh", valid="[0, 1]", only_if=LANGEVIN)
     square_weight = hparam(0.01, "weight of the square of E", valid="[0, inf)", only_if=LANGEVIN)
     least_noise = hparam(0.5, "the least noise on a row", valid="(0, inf)", only_if=DENOISING)
@@ -44,7 +49,13 @@ class JEM(ModelOfInputs):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if self.least_noise > self.most_noise:
+            raise UserError("JEM's least_noise is above its most_noise. Raise that too.")
+        if not self.has_images:  # pixels have bounds, but a measurement may be unfamiliar by its size alone
+            self.low, self.high = self.low - MARGIN * self.spread, self.high + MARGIN * self.spread
         if self.mode == "langevin":
+            fitting = max(self.config.batch_size, NUMBERS_IN_BUFFER // self.low.numel())
+            self.buffer_size = self.buffer_size or min(1000, fitting)
             self.register_buffer("replay", self.low.lerp(self.high, torch.rand(self.buffer_size, *self.low.shape[1:])))
 
     def row_scores(self, outputs: Tensor) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ from shiftzoo.algorithms import LogUniform, Needs, Uniform, hparam
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.switching import Switching
 from shiftzoo.core.groups import masked_mean, membership
-from shiftzoo.core.hparams import switch_step
+from shiftzoo.core.hparams import override, switch_step
 from shiftzoo.models.networks import OneLogit
 from shiftzoo.models.surgery import linear_classifier
 
@@ -30,7 +30,12 @@ class Fishr(Switching):
     stackable = True
 
     penalty_weight = hparam(
-        1000.0, "weight after the switch", valid="[0, inf)", search=LogUniform(10, 1e4), aliases=("lambda",)
+        1000.0,
+        "weight after the switch",
+        valid="[0, inf)",
+        search=LogUniform(10, 1e4),
+        aliases=("lambda",),
+        small=override(10.0, LogUniform(1, 300)),
     )
     anneal_steps = switch_step(1500, Uniform(0, 5000), "penalty_anneal_iters")
     weight_before_switch = 0.0

@@ -4,13 +4,20 @@ from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, hparam
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.invariant.irm import IRM
 from shiftzoo.core.groups import group_variance, masked_mean
-from shiftzoo.core.hparams import switch_step
+from shiftzoo.core.hparams import override, switch_step
 
 
 class Bottleneck(SingleModelAlgorithm, register=False):
     needs = Needs(groups="domains", sampler="groups", features=True)
 
-    ib_weight = hparam(100.0, "weight of V", valid="[0, inf)", search=LogUniform(0.1, 1e5), aliases=("ib_lambda",))
+    ib_weight = hparam(
+        100.0,
+        "weight of V",
+        valid="[0, inf)",
+        search=LogUniform(0.1, 1e5),
+        aliases=("ib_lambda",),
+        small=override(1.0, LogUniform(0.1, 10)),
+    )
     ib_anneal_steps = switch_step(500, LogUniform(1, 1e4), "ib_penalty_anneal_iters")
 
     def bottleneck(self, results: Results) -> Tensor:

@@ -5,7 +5,7 @@ from shiftzoo.algorithms import LogUniform, Needs, hparam
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.switching import Switching
 from shiftzoo.core.groups import membership
-from shiftzoo.core.hparams import switch_step
+from shiftzoo.core.hparams import override, switch_step
 
 
 class IRM(Switching):
@@ -25,7 +25,12 @@ class IRM(Switching):
     stackable = True
 
     penalty_weight = hparam(
-        100.0, "weight after the switch", valid="[0, inf)", search=LogUniform(0.1, 1e5), aliases=("irm_lambda",)
+        100.0,
+        "weight after the switch",
+        valid="[0, inf)",
+        search=LogUniform(0.1, 1e5),
+        aliases=("irm_lambda",),
+        small=override(1.0, LogUniform(0.1, 100)),
     )
     anneal_steps = switch_step(500, LogUniform(1, 1e4), "irm_penalty_anneal_iters")
     two_halves = hparam(True, "estimate the square from two halves; false suits full batches")

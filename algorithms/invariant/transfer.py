@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from shiftzoo.algorithms import Choice, LogUniform, MultiModelAlgorithm, Needs, Player, Uniform, hparam
 from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.hparams import override
 from shiftzoo.models.surgery import linear_classifier
 
 
@@ -25,10 +26,17 @@ class Transfer(MultiModelAlgorithm):
     accumulates = False
 
     penalty_weight = hparam(
-        1.0, "weight of the gap", valid="[0, inf)", search=LogUniform(0.01, 10), aliases=("t_lambda",)
+        1.0,
+        "weight of the gap",
+        valid="[0, inf)",
+        search=LogUniform(0.01, 10),
+        aliases=("t_lambda",),
+        small=override(0.1, LogUniform(0.01, 1)),
     )
     delta = hparam(2.0, "the adversary's radius", valid="(0, inf)", search=Uniform(0.1, 3))
-    adv_steps = hparam(10, "its steps", valid="[1, 1000]", search=Choice(1, 2, 5), aliases=("d_steps_per_g",))
+    adv_steps = hparam(
+        10, "its steps", valid="[1, 1000]", search=Choice(1, 2, 5), aliases=("d_steps_per_g",), small=override(2)
+    )
     adv_lr = hparam(1e-3, "their size", valid="[0, inf)", search=LogUniform(10**-4.5, 10**-2.5), aliases=("lr_d",))
 
     adversary: Tensor

@@ -3,6 +3,7 @@ from torch import Tensor
 
 from shiftzoo.algorithms import LogUniform, SingleModelAlgorithm, hparam
 from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.hparams import override
 
 
 class CVaRDRO(SingleModelAlgorithm):
@@ -17,7 +18,14 @@ class CVaRDRO(SingleModelAlgorithm):
     paper = "Duchi and Namkoong 2018; Levy et al. 2020"
     stackable = True
 
-    alpha = hparam(0.1, "the share of rows", valid="(0, 1]", search=LogUniform(0.01, 1), aliases=("joint_dro_alpha",))
+    alpha = hparam(
+        0.1,
+        "the share of rows",
+        valid="(0, 1]",
+        search=LogUniform(0.01, 1),
+        aliases=("joint_dro_alpha",),
+        small=override(0.5, LogUniform(0.2, 1)),
+    )
 
     def objective(self, results: Results) -> Tensor:
         losses = self.row_losses(results).sort(descending=True, stable=True).values

@@ -8,7 +8,7 @@ from shiftzoo.algorithms.alignment.distances import GAMMAS, gaussian_kernel
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.algorithms.robust.burn_in import BurnIn
 from shiftzoo.core.groups import masked_mean, masked_variance
-from shiftzoo.core.hparams import switch_step
+from shiftzoo.core.hparams import override, switch_step
 
 
 class RDM(BurnIn):
@@ -25,7 +25,12 @@ class RDM(BurnIn):
     stackable = True
 
     penalty_weight = hparam(
-        5.0, "weight of the MMD", valid="[0, inf)", search=Uniform(0.1, 10), aliases=("rdm_lambda",)
+        5.0,
+        "weight of the MMD",
+        valid="[0, inf)",
+        search=Uniform(0.1, 10),
+        aliases=("rdm_lambda",),
+        small=override(0.5, Uniform(0.1, 2)),
     )
     variance_weight = hparam(0.004, "weight of the variances", valid="[0, inf)", search=Uniform(0.001, 0.007))
     anneal_steps = switch_step(1500, Uniform(800, 2700), "rdm_penalty_anneal_iters")

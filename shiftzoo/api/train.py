@@ -96,13 +96,17 @@ def _loader(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Callabl
     if not is_frame and y is None:
         raise UserError("These rows have no targets. Pass y, or have the Dataset return (x, y).")
     if not is_frame and (idle := [name for name in _FOR_COLUMNS if settings.get(name)]):
-        raise UserError(f"{idle[0]} names a column, and only a DataFrame has those. Leave it out.")
+        raise UserError(f"{idle[0]} acts on columns, and only a DataFrame has those. Leave it out.")
 
     frame = (
         data.copy(deep=False) if is_frame else pd.DataFrame(index=range(len(y if store is None else store.contents)))
     )
     if y is not None and (labels := settings.get("labels")):
         labels = [labels] if isinstance(labels, str) else list(labels)
+        if isinstance(y, pd.DataFrame) and set(labels) & set(y.columns):
+            if set(labels) != set(y.columns):
+                raise UserError("The columns of y are not those that labels names. Give the same names in both.")
+            y = y[labels]
         if np.shape(y) != (len(frame), len(labels)) or set(labels) & set(frame.columns):
             raise UserError("With labels, y has a column for each, and the data has no columns of those names.")
         frame[labels], y = np.asarray(y), None

@@ -111,7 +111,7 @@ def searched_settings_are_valid(bench: Bench) -> str:
 
     def trial(seed: int, n_steps: int) -> dict[str, object]:
         try:
-            return flat_hparams(recipe.drawn(seed, n_steps, lr), bench.method["algorithm"])
+            return flat_hparams(recipe.drawn(seed, n_steps, lr, small=seed % 2 == 1), bench.method["algorithm"])
         except UserError as error:
             raise Failure(f"A search can draw a value that is refused. {error}") from None
 

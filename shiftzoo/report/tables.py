@@ -69,7 +69,8 @@ def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
     what = "Test accuracy in percent" if percent else "Test mean squared error (lower is better)"
     over = f", as the mean over {len(evidence.truths)} held-out domains" * (len(evidence.truths) > 1)
     caption = (
-        f"{what}{over}, with 95% intervals. Settings and epochs were chosen by {evidence.chosen_by}. A difference is "
+        f"{what}{over}, with 95% intervals over seeds and test rows; the settings are held fixed. Settings and epochs "
+        f"were chosen by {evidence.chosen_by}. The average counts every test row alike. A difference is "
         "marked better or worse only if it holds after correcting for the number of comparisons."
     )
     caption += " Each domain has its own worst group." * (len(evidence.truths) > 1)

@@ -58,6 +58,8 @@ class Design:
     val_metric: str
     val_metric_decreasing: bool
     stack: bool = False
+    knows_small_networks: bool = True
+    """A study from before `--hparam_defaults` lacks this, and goes on with the published values that it began with."""
 
     def val_domains(self, domain: str, rule: str) -> list[str]:
         """The validation domains of the runs that `rule` needs. The runs of the first give the result."""
@@ -88,11 +90,13 @@ class Design:
         contents = read_json(path := folder / "study.json")
         check_format(contents.pop("format", None), path)
         try:
+            if "knows_small_networks" not in contents:
+                contents["settings"] = dict(contents["settings"], hparam_defaults="published")
             design = cls(**contents)
             if not isinstance(design.n_trials, int) or not isinstance(design.n_seeds, int):
                 raise TypeError
             return design
-        except TypeError:
+        except (TypeError, KeyError, ValueError):
             raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore it.") from None
 
 

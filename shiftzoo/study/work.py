@@ -136,4 +136,5 @@ def _drawn(design: Design, given: Settings, trial: int, dataset: Dataset) -> Set
     if "weight_decay" not in given:
         drawn["weight_decay"] = LogUniform(1e-6, 1e-2).draw(stream(seed, "weight_decay"))
     n_steps = config.n_steps or steps_per_epoch(config, dataset) * (config.n_epochs or 1)
-    return drawn | {"hparams": flat_hparams(recipe_of(given).drawn(seed, n_steps, drawn["lr"]), config.algorithm)}
+    recipe = recipe_of(given).drawn(seed, n_steps, drawn["lr"], config.hparam_defaults == "small")
+    return drawn | {"hparams": flat_hparams(recipe, config.algorithm)}

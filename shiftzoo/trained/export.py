@@ -116,11 +116,14 @@ def as_onnx(predictor: Predictor) -> bytes:
 
 def _standalone(predictor: Predictor) -> Standalone:
     algorithm, ids = predictor.algorithm, torch.arange(4)
+    if algorithm.model.informed:
+        raise UserError(
+            "The network takes y or metadata, and an export takes the inputs alone. Use `shiftzoo predict`."
+        )
     rows = unlabelled(algorithm, Rows(probes_like(predictor.blank, len(ids)), None, ids, ids))
     whole = predictions_of(predictor.dataset, outputs_on(algorithm, rows))
     with torch.no_grad():
-        needs_more = algorithm.needs.whole_groups or algorithm.model.informed
-        alone = None if needs_more else predictions_of(predictor.dataset, algorithm.model(rows.x))
+        alone = None if algorithm.needs.whole_groups else predictions_of(predictor.dataset, algorithm.model(rows.x))
     if alone is None or not _close(torch.from_numpy(alone), torch.from_numpy(whole)):
         raise UserError(f"{predictor.config.algorithm} predicts with more than its network. Use `shiftzoo predict`.")
     return Standalone(predictor).eval()

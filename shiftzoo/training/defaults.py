@@ -29,6 +29,7 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
         }
         own["model_kwargs"] = {name: it for name, it in own.get("model_kwargs", {}).items() if name != "pretrained"}
     defaults = recipe.defaults() | model_defaults(model, frozen) | own
+    defaults["hparam_defaults"] = "small" if frozen or origin(model) == "built-in" else "published"
 
     if (
         (defaults | given).get("train_loader") != "group"

@@ -39,10 +39,6 @@ LONGEST_WAIT = datetime.timedelta(hours=2)
 ROUNDING = 1e-3
 
 
-class Disagreement(UserError):
-    pass
-
-
 class LeaderFailed(RunFailed):
     """On a follower. The leader has said why."""
 
@@ -65,7 +61,7 @@ class End:
     failure: tuple[str, int] | None = None
 
 
-_EVERYWHERE = Diverged, Interrupted, Disagreement
+_EVERYWHERE = Diverged, Interrupted, world.Unshareable
 """What all the processes raise at the same step."""
 
 
@@ -187,7 +183,7 @@ class _SharedTrainer(Trainer):
         objective = objective if math.isfinite(objective) else 0.0
         number, most, minus_least = world.largest(self.interrupts.pending, objective, -objective)
         if most + minus_least > ROUNDING * max(abs(most), abs(minus_least), ROUNDING):
-            raise Disagreement(
+            raise world.Unshareable(
                 f"At step {self.at.step + 1} the processes have different objectives. {self.config.algorithm} reads "
                 "activations from inside the featurizer, or draws unseeded numbers. Run it in one process."
             )

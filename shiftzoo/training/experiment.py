@@ -66,7 +66,7 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     if context.unlabeled is not None:
         Sampler.of_unlabeled(config).check(int((grouper.counts(context.unlabeled.metadata) > 0).sum()), "unlabeled")
     n_steps = config.n_steps or context.steps_per_epoch * (config.n_epochs or 1)
-    recipe = recipe.resolved(n_steps, config.lr)
+    recipe = recipe.resolved(n_steps, config.lr, config.hparam_defaults == "small")
     config.hparams = flat_hparams(recipe, config.algorithm)
     with seeded(derive(config.seed, "weights"), device):
         model = context.new_model()

@@ -221,9 +221,8 @@ class Trainer:
                 self.algorithm.observe(followed)
         self._call("on_evaluation_end", {split: dict(columns[split]) for split in ("train", "val")})
         when = f"Epoch [{at.epoch}]" + "".join(f" {name} {value}" for name, value in place.items())
-        self.console.say(
-            f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{'   best' * (improved and config.choose_epoch == 'best')}"
-        )
+        mark = "   best" * (improved and config.choose_epoch == "best")
+        self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{mark}")
 
     def _measure(self, split: str) -> Measured:
         logged = split != "train"

@@ -1,0 +1,105 @@
+"""The manual's commands and code work, and its flags and links exist."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import shiftzoo
+from helpers import ROOT, patient_rows
+from shiftzoo.algorithms import ERM
+from shiftzoo.cli import train, wilds_flags
+from shiftzoo.cli.flags import parse_flags
+from shiftzoo.cli.main import main
+from shiftzoo.core.config import SETTINGS, checked
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+SHORTER = {"train": "--n_epochs 1", "compare": "--n_epochs 1 --n_trials 1 --n_seeds 1 --n_workers 0"}
+NOT_HERE = re.compile(r"--download|--launcher|--model |PACS|--format wilds|--precision|--compile|--algorithms all")
+"""What takes the network, a cluster or minutes. Only the flags of such a command are checked."""
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    ours = (re.sub(r"^(python|torchrun .*) run_expt.py", "shiftzoo train", line) for line in lines)
+    return [shlex.split(line, comments=True)[1:] for line in ours if line.startswith("shiftzoo ")]
+
+
+@pytest.fixture
+def frame():
+    """The files that the manual speaks of."""
+    rows = pd.DataFrame(patient_rows())
+    rows["site"] = rows["site"].map({"A": "Leeds", "B": "Hull", "C": "York", "D": "Bath"})
+    rows = rows.rename(columns={"site": "hospital", "ill": "outcome"})
+    rows = rows.assign(stay=np.arange(240) % 7, fever=np.arange(240) % 3 == 0, cough=np.arange(240) % 5 == 0)
+    for name in ("patients.csv", "new_patients.csv"):
+        rows.to_csv(name, index=False)
+    shutil.copytree(ROOT / "examples", "examples")
+    return rows
+
+
+@pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_commands_run(page, frame, capsys):
+    if page == "adding-an-algorithm.md":
+        Path("worst_group.py").write_text(blocks(page, "python")[0])
+    for name, *words in commands(page):
+        if NOT_HERE.search(" ".join(words)):
+            if name in ("train", "compare"):
+                flags, _ = parse_flags(train.build_parser(), words)
+                assert checked({flag: value for flag, value in flags.items() if flag != "config"})
+            continue
+        assert main([name, *words, *SHORTER.get(name, "").split()]) == 0, (words, capsys.readouterr().err)
+
+
+def test_the_settings_file_trains(train):
+    Path("irm.toml").write_text(*blocks("training.md", "toml"))
+    assert train("--config irm.toml --n_epochs 1")["algorithm"] == "IRM"
+
+
+@pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
+def test_the_python_runs(frame, monkeypatch):
+    class MyMethod(ERM):
+        pass
+
+    compare, short = shiftzoo.compare, {"n_epochs": 1, "n_trials": 1, "n_seeds": 1, "test_domains": ["Hull"]}
+    monkeypatch.setattr(shiftzoo, "compare", lambda *args, **kwargs: compare(*args, **kwargs, **short))
+    x = frame[["age", "dose"]].to_numpy(float)
+    names = {"frame": frame, "X": x, "y": frame["outcome"], "sites": frame["hospital"], "MyMethod": MyMethod}
+    exec("\n".join(["import shiftzoo", *blocks("python.md", "python")]), names)
+    assert names["run"].summary["algorithm"] == "VREx"
+    assert "MyMethod" in set(names["comparison"].summary["algorithm"])
+    assert names["model"].score(x, frame["outcome"]) > 0.7
+
+
+def test_every_flag_that_is_named_exists():
+    own = "".join(
+        path.read_text() for folder in ("shiftzoo/cli", "benchmarks") for path in (ROOT / folder).glob("*.py")
+    )
+    of_others = {"nproc_per_node", "nnodes", "node_rank", "master_addr", "basetemp", "help"}
+    of_others |= {"data_dir", "output_dir", "test_envs", "n_hparams", "holdout_fraction", "steps"}
+    known = {*SETTINGS, *wilds_flags.ALL, *re.findall(r'"--(\w+)"', own), *of_others}
+    named = {
+        (page, flag) for page, path in PAGES.items() for flag in re.findall(r"(?<![\w-])--([a-z]\w+)", path.read_text())
+    }
+    assert {(page, flag) for page, flag in named if flag not in known} == set()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        path = PAGES[page].parent / target if target else PAGES[page]
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w\- ]", "", it.lower()).replace(" ", "-") for it in headings], (
+            anchor
+        )
+    assert page == "README.md" or f"(docs/{page})" in PAGES["README.md"].read_text()
