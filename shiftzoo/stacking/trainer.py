@@ -101,7 +101,7 @@ class StackTrainer:
         """Returns whether anything was due."""
         stack, first = self.stack, self.members[0]
         evaluating = stack.t == first.algorithm.n_train_steps or first.evaluates_at(stack.t, ends_epoch)
-        if not (evaluating or ends_epoch or self.batch % self.config.log_every == 0):
+        if not (evaluating or ends_epoch or first.logs_at(self.batch)):
             return False
         logs = stack.take_log()
         measured = {split: self._measure(split) for split in first.experiment.splits if evaluating}

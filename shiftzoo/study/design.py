@@ -100,9 +100,10 @@ class Design:
             raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore it.") from None
 
 
-def common_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without those that go only to the methods that can use them."""
-    return {name: value for name, value in settings.items() if name not in ("hparams", "unlabeled_split")}
+def common_settings(settings: dict[str, Any], domain: str = WHOLE, val_domain: str = "") -> dict[str, Any]:
+    """With these domains held out, and without the settings that go only to the methods that can use them."""
+    held_out = {flag: [it] for flag, it in (("test_domains", domain), ("val_domains", val_domain)) if it}
+    return {name: value for name, value in settings.items() if name not in ("hparams", "unlabeled_split")} | held_out
 
 
 def truth_path(folder: Path, domain: str) -> Path:

@@ -154,8 +154,7 @@ def _methods(
     everything = "all" in map(str.lower, asked)
     named = [name for name in asked if name.lower() != "all" and name not in baselines.BASELINES]
     optional = ["ReSample", *(algorithms() if everything else [] if named else _short_list(dataset))]
-    common = common_settings(settings)
-    common |= {"test_domains": [domain]} if domain else {}
+    common = common_settings(settings, domain)
     methods, left_out = {}, {}
     used: set[str] = set()
     for spelling in ["ERM", *optional[:1], *named, *optional[1:]]:

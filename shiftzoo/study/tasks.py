@@ -25,7 +25,7 @@ from shiftzoo.training.settings import with_defaults
 def stack_sizes(design: Design, datasets: Mapping[str, Dataset], on_gpus: bool) -> dict[str, int]:
     """For each method, the most runs in a stack."""
     sizes, domain = dict.fromkeys(design.methods, 1), design.domains[0]
-    common = common_settings(design.settings) | ({"test_domains": [domain]} if domain else {})
+    common = common_settings(design.settings, domain)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ShiftzooWarning)  # the plan gave them
         for method in (it for it in design.methods if design.stack and it not in BASELINES):

@@ -107,8 +107,7 @@ def wait_for(folder: RunFolder) -> None:
 
 
 def _data_settings(design: Design, job: Job) -> Settings:
-    held_out = {flag: [it] for flag, it in (("test_domains", job.domain), ("val_domains", job.val_domain)) if it}
-    return common_settings(design.settings) | held_out
+    return common_settings(design.settings, job.domain, job.val_domain)
 
 
 def _read(design: Design, job: Job) -> tuple[Dataset, str | None]:

@@ -114,7 +114,7 @@ class Trainer:
         at, config, algorithm = self.at, self.config, self.algorithm
         return bool(
             ends_epoch
-            or self._logs_at(at.batch)
+            or self.logs_at(at.batch)
             or self.evaluates_at(at.step, ends_epoch)
             or (config.checkpoint_every and at.step % config.checkpoint_every == 0)
             or interrupts.received
@@ -123,7 +123,7 @@ class Trainer:
             or self.done
         )
 
-    def _logs_at(self, batch: int) -> bool:
+    def logs_at(self, batch: int) -> bool:
         return batch % (self.config.log_every * self.config.gradient_accumulation_steps) == 0
 
     def evaluates_at(self, step: int, ends_epoch: bool) -> bool:
@@ -143,7 +143,7 @@ class Trainer:
         done, stage_over = self.done, algorithm.stage_over
         fault = too_many_skips(algorithm.skips, at.step, at_end=done)
         evaluating = done or stage_over or self.evaluates_at(at.step, ends_epoch)
-        if fault or evaluating or ends_epoch or self._logs_at(at.batch):
+        if fault or evaluating or ends_epoch or self.logs_at(at.batch):
             self.logs.write(
                 "train_algo.csv", {"epoch": at.epoch, "batch": at.batch, **self._take_log(), **self._stage()}
             )
