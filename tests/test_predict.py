@@ -172,3 +172,10 @@ def test_safetensors_load_into_a_plain_network(patients, train, command):
 def test_a_method_that_needs_more_than_its_network_is_not_exported(patients, train, command):
     train(f"{patients} --algorithm MTL --n_epochs 1")
     assert "more than its network" in command("export run --format onnx", status=2)
+
+
+def test_a_value_in_another_unit_is_pointed_out(patients, train, command):
+    train(f"{patients} --n_epochs 1")
+    assert "Warning" not in command("predict run patients.csv --output same.csv")
+    write_patients("new.csv", [row | {"dose": "900"} for row in patient_rows(3)])
+    assert "such as '900'. Check their unit" in command("predict run new.csv --output found.csv")

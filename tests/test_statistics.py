@@ -13,7 +13,7 @@ from helpers import ROOT
 from shiftzoo.report.analysis import analyse
 from shiftzoo.report.evidence import Evidence, Result
 from shiftzoo.report.statistics import N_RESAMPLES, Resampler, estimate, holm
-from shiftzoo.report.tables import main_table
+from shiftzoo.report.tables import TextTable, main_table
 from shiftzoo.study.truth import Truth
 
 
@@ -112,3 +112,8 @@ def test_simulated_studies_rarely_name_a_false_winner():
     assert rates["false winner"] <= 0.07
     assert 0.92 <= rates["difference covered"] <= 0.985
     assert rates["5 points found"] > 0.3
+
+
+def test_the_latex_puts_an_interval_under_its_value():
+    latex = TextTable("95%", ["method", "gain"], [["A-1_b (new)", "-1.5 (-3.0 to +1e-05) unsure"]]).latex()
+    assert r"A-1\_b (new) & \shortstack{$-$1.5 \\ \scriptsize ($-$3.0 to +1e-05) unsure} \\" in latex

@@ -298,3 +298,13 @@ def test_codes_that_differ_in_their_zeros_stay_apart():
 def test_rows_that_follow_their_patient_past_the_cut_are_counted():
     with pytest.warns(match="rows from before the cut"):
         load(changed("patient", lambda i, row: i % 60), keep_together="patient", time="dose", test_domains=None)
+
+
+def test_names_that_differ_only_in_punctuation_are_pointed_out(train):
+    names = dict(zip("ABCD", ["St Mary's", "St. Mary's", "A-1", "A+1"], strict=True))
+    write_patients(
+        "patients.csv", [row | {"site": names[row["site"]], "Row ID": i} for i, row in enumerate(patient_rows())]
+    )
+    warnings = train("--dataset patients.csv --target ill --domain site --n_epochs 1")["warnings"]
+    assert [it for it in warnings if "stay apart" in it and "Mary" in it]
+    assert [it for it in warnings if "--drop 'Row ID'" in it]

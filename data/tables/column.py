@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.scores import Floats, Ints
 from shiftzoo.core.values import is_number
 from shiftzoo.data.tables import dates, numbers
@@ -83,12 +83,19 @@ class Column:
         texts = [unicodedata.normalize("NFC", without_zeros(text) if merge_numbers else text) for text in texts]
         keys = texts if match_case else list(map(folded, texts))
         names: dict[str, str] = {}
-        merged = None
+        merged: list[tuple[str, str]] = []
         for position in np.argsort(-np.bincount(codes), kind="stable"):
             if names.setdefault(keys[position], texts[position]) != texts[position]:
-                merged = merged or (texts[position], names[keys[position]])
+                merged.append((texts[position], names[keys[position]]))
         if merged:
-            warn(f"Column '{self.name}': {merged[0]!a} counts as {merged[1]!a}. To keep them apart, pass --match_case.")
+            pairs = listing((f"{spelling!r} counts as {name!r}" for spelling, name in merged), 3)
+            warn(f"Column '{self.name}': {pairs}. To keep them apart, pass --match_case.")
+        bare: dict[str, str] = {}
+        for key, name in names.items() if not match_case else ():
+            # Only marks after a letter, since a sign or a decimal point does make another value.
+            if (other := bare.setdefault(re.sub(r"(?<=[^\W\d])[.'\u2019 _-]+(?=\w)", "", key), name)) != name:
+                warn(f"Column '{self.name}': {name!r} and {other!r} stay apart. If they are the same, mend the file.")
+                break
         order = {key: position for position, key in enumerate(in_order(set(keys)))}
         return np.array([order[key] for key in keys], dtype=np.int64)[codes], [names[key] for key in order]
 
@@ -99,7 +106,10 @@ class Column:
             cells = piece.cells[self.name]
             parts.append(read(pc.if_else(pa.array(gaps), None, cells) if gaps.any() else cells, piece, habits))
         values = np.concatenate(parts)
-        self.refuse(np.isnan(values) & ~self.missing, f"is not {kind} like the others", f"Mend it, or pass {flags}.")
+        bad = np.isnan(values) & ~self.missing
+        is_limit = bad.any() and self.cells[int(bad.argmax())].as_py().startswith(("<", ">"))
+        mend = "Write the limit itself" if is_limit else "Mend it"
+        self.refuse(bad, f"is not {kind} like the others", f"{mend}, or pass {flags}.")
         return values
 
     def _numbers(self, cells: Any, piece: Piece, habits: Habits) -> Floats:

@@ -1,6 +1,7 @@
 """Turning columns into a network's inputs. Whatever is fitted sees training rows only, and is kept as plain data."""
 
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -25,8 +26,8 @@ FEW_CATEGORIES = 32
 MOST_CATEGORIES, MOST_WORDS, MAX_INPUTS = 20_000, 5_000, 200_000
 CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 """In days. A date's place in a cycle is an input if the training rows span the whole cycle."""
-_TRUTHS = {"true", "yes", "1"}, {"false", "no", "0"}
-_FARTHEST = 1e4
+TRUTHS = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
+_FARTHEST, _FAR = 1e4, 20
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_]+")
 
 
@@ -129,6 +130,11 @@ def _blocks(table: Table, columns: list[Fitted], report_unseen: bool) -> tuple[T
         column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
         if fitted["kind"] in ("number", "date"):
             block = _scaled(column.numbers() if fitted["kind"] == "number" else column.dates(), fitted)
+            if report_unseen and (far := np.abs(block[:, 0]) > _FAR).any():
+                warn(
+                    f"Column '{column.name}' has values over {_FAR} standard deviations from its mean in training, "
+                    f"such as '{column.cells[int(far.argmax())]}'. Check their unit."
+                )
             if report_unseen and fitted["std"] and not fitted["flag_missing"] and column.missing.any():
                 fate = "are imputed" if "imputing" in columns[0] else "count as its mean"
                 warn(f"Column '{column.name}' has missing values, and training had none. They {fate}.")
@@ -143,7 +149,7 @@ def _blocks(table: Table, columns: list[Fitted], report_unseen: bool) -> tuple[T
 
 
 def _values(column: Column, kind: str) -> Floats:
-    return (column.numbers if kind == "number" else column.dates)(f" or --categorical {column.name}")
+    return (column.numbers if kind == "number" else column.dates)(f" or --categorical {shlex.quote(column.name)}")
 
 
 def _scaled(values: Floats, fitted: Fitted) -> Any:
@@ -201,7 +207,7 @@ def _indicators(column: Column, fitted: Fitted, report_unseen: bool) -> Any:
     # A spreadsheet or pandas drops the zeros from the front of a code.
     bare = Counter(key.lstrip("0") for key in known if key.isdecimal())
     position |= {key.lstrip("0"): i for i, key in enumerate(known) if key.isdecimal() and bare[key.lstrip("0")] == 1}
-    for truths in _TRUTHS if fitted["kind"] == "category" and len(set(known) - {""}) == 2 else ():
+    for truths in TRUTHS if fitted["kind"] == "category" and len(set(known) - {""}) == 2 else ():
         position |= {other: position[key] for key in set(known) & truths for other in truths if other not in known}
     found = [sorted({position[key] for key in some if key in position}) for some in keys]
     unseen = np.array([not some for some in found])[codes].mean()

@@ -8,9 +8,10 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.likelihoods import UNKNOWN
 from shiftzoo.core.scores import Ints
 from shiftzoo.data.tables.column import Column, without_zeros
+from shiftzoo.data.tables.features import TRUTHS
 from shiftzoo.data.tables.table import Table, folded
 
-_MEANINGS = dict.fromkeys(["1", "true", "yes", "y"], 1) | dict.fromkeys(["0", "false", "no", "n"], 0)
+_MEANINGS = dict.fromkeys(TRUTHS[0], 1) | dict.fromkeys(TRUTHS[1], 0)
 
 
 def read_labels(table: Table, names: Sequence[str]) -> Ints:

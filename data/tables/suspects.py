@@ -1,6 +1,7 @@
 """Warnings about input columns that would make a model look better than it is. Only training rows are consulted."""
 
 import re
+import shlex
 
 import numpy as np
 
@@ -39,11 +40,11 @@ def warn_of_suspects(table: Table, columns: list[Fitted], train: Ints, target: I
     if not leaks and y.dtype.kind == "f":
         leaks = _summands(measured, y.astype(np.float64))
     if ids:
-        warn(f"These columns look like row ids: {listing(ids)}. If they are, pass --drop {' '.join(ids[:12])}.")
+        warn(f"These columns look like row ids: {listing(ids)}. If they are, pass --drop {shlex.join(ids[:12])}.")
     if leaks:
         warn(
             f"The target can be read almost exactly from {listing(leaks)}. If that would not be known when you "
-            f"predict, pass --drop {' '.join(leaks[:12])}."
+            f"predict, pass --drop {shlex.join(leaks[:12])}."
         )
 
 

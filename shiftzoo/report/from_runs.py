@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from shiftzoo.core.config import SETTINGS, Config
-from shiftzoo.core.errors import UserError
+from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.likelihoods import UNKNOWN
 from shiftzoo.core.text import from_csv_cell
 from shiftzoo.data.grouper import Grouper
@@ -49,7 +49,11 @@ def runs_evidence(folder: Path) -> Evidence:
                 raise UserError(f"{path} and {other} differ in their data, splits or --val_metric. Report them apart.")
         settings[method, domain][key].append((path, config, summary))
     if not first:
-        raise UserError(f"{folder} holds no study, no DomainBed sweep and no completed run with test predictions.")
+        found = listing(path.name for path in sorted(folder.glob("found_*")))
+        raise UserError(
+            f"{folder} holds no study, no DomainBed sweep and no completed run with test predictions."
+            + f" What the run found is in {found}." * bool(found)
+        )
 
     for (method, domain), trials in settings.items():
         config = first[domain][1]

@@ -103,7 +103,7 @@ def _recommendation(chooser: Chooser) -> Recommendation | None:
         return None
     (method, trial), (overall, _) = max(ours, key=scores.__getitem__), max(scores, key=scores.__getitem__)
     sentence = f"By validation scores alone, the model to train is {method}."
-    sentence += f" scikit-learn's {overall} scored higher still." * (overall != method)
+    sentence += f" scikit-learn's {overall} scored higher still, and is worth fitting there." * (overall != method)
     plain = max((key for key in ours if key[0] == "ERM" != method), key=scores.__getitem__, default=None)
     return Recommendation(
         method, sentence, _training_command(chooser, method, trial), _training_command(chooser, *plain) if plain else ""

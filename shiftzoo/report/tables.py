@@ -27,14 +27,23 @@ class TextTable:
         return "\n".join([markdown_line(self.caption), head, "|---" * len(self.header) + "|", *body, ""])
 
     def latex(self) -> str:
+        """It needs no package. An interval goes under its value, so that the table fits a page."""
+
         def escaped(text: str) -> str:
             return "".join(_LATEX.get(char, char) for char in _one_line(text))
 
-        head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in (self.header, *self.rows))
+        def figure(text: str) -> str:
+            value, interval, rest = escaped(text).partition(" (")
+            cell = rf"\shortstack{{{value} \\ \scriptsize ({rest}}}" if interval else value
+            return re.sub(r"(?<![\w.])-(?=\d)", "$-$", cell)
+
+        head = " & ".join(map(escaped, self.header)) + r" \\"
+        body = (" & ".join([escaped(name), *map(figure, cells)]) + r" \\" for name, *cells in self.rows)
         opening = [
             r"\begin{table}",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
             rf"\caption{{{escaped(self.caption)}}}",
-            rf"\begin{{tabular}}{{{'l' * len(self.header)}}}",
+            rf"\begin{{tabular}}{{l{'c' * (len(self.header) - 1)}}}",
         ]
         return "\n".join([*opening, head, r"\hline", *body, r"\end{tabular}", r"\end{table}", ""])
 
@@ -61,18 +70,21 @@ def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
         cells[0] += " (adaptation)" * (method in evidence.adapting)
         for it in comparison.summary[comparison.summary["algorithm"] == method].to_dict("records"):
             gain = interval(it["difference"], it["difference_low"], it["difference_high"], signed=True)
+            finding = it["finding"] or "unsure" * (it["difference_low"] > 0 or it["difference_high"] < 0)
             cells += [
                 interval(it["value"], it["low"], it["high"], signed=False),
-                "" if method == REFERENCE else f"{gain} {it['finding']}".strip(),
+                "" if method == REFERENCE else f"{gain} {finding}".strip(),
             ]
         rows.append(cells)
     what = "Test accuracy in percent" if percent else "Test mean squared error (lower is better)"
     over = f", as the mean over {len(evidence.truths)} held-out domains" * (len(evidence.truths) > 1)
     caption = (
-        f"{what}{over}, with 95% intervals over seeds and test rows; the settings are held fixed. Settings and epochs "
+        f"{what} on {evidence.title}{over}, with 95% intervals over seeds and test rows; the settings are held fixed. Settings and epochs "
         f"were chosen by {evidence.chosen_by}. The average counts every test row alike. A difference is "
         "marked better or worse only if it holds after correcting for the number of comparisons."
     )
+    if any(cell.endswith("unsure") for row in rows for cell in row):
+        caption += " An unsure one has an interval that misses zero, which among this many can be chance."
     caption += " Each domain has its own worst group." * (len(evidence.truths) > 1)
     seeds = comparison.results.groupby(["test_domain", "algorithm"])["seed"].agg(frozenset)
     uneven = bool((seeds.groupby("test_domain").nunique() > 1).any())

@@ -40,7 +40,7 @@ def report(folder: Path, console: Console, output: Path | None = None, selection
     comparison = analyse(evidence)
     winners = {REFERENCE, *comparison.summary[comparison.summary["finding"] == "better"]["algorithm"]}
     if (advice := evidence.recommendation) and advice.method not in winners:
-        advice.sentence += " The test rows do not show it to be better than ERM, so plain ERM is a fair choice too."
+        advice.sentence += f" The test rows do not show {advice.method} to beat ERM, so ERM is a fair choice too."
     elif advice:
         advice.plain_command = ""
     failures = [[str(value) for value in failure.values()] for failure in evidence.failures]

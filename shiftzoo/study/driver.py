@@ -125,7 +125,7 @@ def _description(design: Design, n_left: int) -> str:
         "Test rows: the data's test split"
         if design.domains == [WHOLE]
         else f"Held out in turn: {listing(design.domains)}",
-        f"Chosen by {RULES[design.selection]}, from {design.n_trials} settings x {design.n_seeds} seeds",
+        f"Chosen by {RULES[design.selection]}, from {design.n_trials} x {design.n_seeds} runs (settings x seeds)",
         f"Runs: {n_search:,} in the search, of which {n_search - n_left:,} are done; "
         f"then {len(_places(design)) * design.n_seeds:,} of the winners on fresh seeds",
     ]

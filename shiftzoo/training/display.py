@@ -72,6 +72,8 @@ def settings_text(experiment: Experiment) -> str:
 
 def column_text(fitted: Mapping[str, Any]) -> str:
     match fitted["kind"]:
+        case "category" if not fitted["categories"]:
+            return "unused, since no value occurs twice in training"
         case "category":
             shown = listing((name or "(missing)" for name in fitted["categories"]), 5)
             rare = f"; {fitted['n_rare']:,} rare ones are left out" if fitted["n_rare"] else ""

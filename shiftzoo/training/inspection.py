@@ -23,6 +23,7 @@ MOST_ROWS, MOST_DOMAINS, MOST_INPUTS, LEAST_ROWS = 2000, 12, 2000, 10
 def inspection(config: Config, dataset: Dataset) -> str:
     sizes = ", ".join(f"{split} {len(rows):,}" for split, rows in dataset.splits.items())
     blocks = [f"{config.dataset}\nRows: {sizes}", table(["column", "read as"], _columns(config, dataset))]
+    blocks += ["Missing numbers are filled in from the rest of their row, by EM."] * (config.impute == "em")
     groupers = list(dataset.groupings)
     if dataset.domain_fields not in (grouper.groupby_fields for grouper in groupers):
         groupers.insert(0, Grouper(dataset.fields, dataset.domain_fields))
