@@ -79,9 +79,9 @@ def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
     what = "Test accuracy in percent" if percent else "Test mean squared error (lower is better)"
     over = f", as the mean over {len(evidence.truths)} held-out domains" * (len(evidence.truths) > 1)
     caption = (
-        f"{what} on {evidence.title}{over}, with 95% intervals over seeds and test rows; the settings are held fixed. Settings and epochs "
-        f"were chosen by {evidence.chosen_by}. The average counts every test row alike. A difference is "
-        "marked better or worse only if it holds after correcting for the number of comparisons."
+        f"{what} on {evidence.title}{over}, with 95% intervals over seeds and test rows; the settings are held fixed. "
+        f"Settings and epochs were chosen by {evidence.chosen_by}. The average counts every test row alike. A "
+        "difference is marked better or worse only if it holds after correcting for the number of comparisons."
     )
     if any(cell.endswith("unsure") for row in rows for cell in row):
         caption += " An unsure one has an interval that misses zero, which among this many can be chance."
