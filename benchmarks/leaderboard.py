@@ -25,14 +25,13 @@ STUDIES = {
     "bike_sharing": ("mse_avg", "--test_domains 4 --n_steps 400 --eval_every 100 --lr 0.003"),
 }
 """The score that is shown, and the flags."""
-MARKS = {"better": " ▲", "worse": " ▼"}
 
 
 def scores_on_test(folder: Path, metric: str) -> "pd.Series[str]":
     def cell(row: pd.Series) -> str:
         scale = 100 if metric.startswith("acc") else 1e-3
         value, low, high = (f"{scale * row[name]:.1f}" for name in ("value", "low", "high"))
-        return f"{value} ({low} to {high}){MARKS.get(row['finding'], '')}"
+        return f"{value} ({low} to {high})"
 
     summary = pd.read_csv(folder / "summary.csv", index_col="algorithm")
     return summary[summary["metric"] == metric].apply(cell, axis=1)

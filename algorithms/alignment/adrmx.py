@@ -37,7 +37,9 @@ class ADRMX(Adversarial):
     beta1 = override(0.5)
     domain_weight = hparam(1.0, "weight of the domain head's loss", valid="[0, inf)", aliases=("dclf_lambda",))
     remix_weight = hparam(1.0, "weight of the remixed rows' loss", valid="[0, inf)", aliases=("rmxd_lambda",))
-    contrast_weight = hparam(1.0, "weight of the contrastive loss", valid="[0, inf)", aliases=("cnt_lambda",))
+    contrast_weight = hparam(
+        1.0, "weight of the contrastive loss", valid="[0, inf)", aliases=("cnt_lambda",), small=override(0.1)
+    )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

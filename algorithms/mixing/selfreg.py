@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from shiftzoo.algorithms import Needs, SingleModelAlgorithm
+from shiftzoo.algorithms import LogUniform, Needs, SingleModelAlgorithm, hparam, override
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.scores import Ints
 from shiftzoo.models.networks import perceptron
@@ -23,6 +23,8 @@ class SelfReg(SingleModelAlgorithm):
     paper = "Kim et al. 2021"
     needs = Needs(features=True, classification=True)
     logged_fields = ["penalty"]
+
+    pull_weight = hparam(1.0, "weight of the pull", valid="[0, inf)", small=override(0.1, LogUniform(0.01, 1)))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -44,7 +46,7 @@ class SelfReg(SingleModelAlgorithm):
         single = pull(logits[j], projected[j])
         blended = pull(logits[k].lerp(logits[j], share), projected[k].lerp(projected[j], share))
         penalty = results["penalty"] = blended.lerp(single, share)
-        return loss + loss.detach().clamp(max=1) * penalty
+        return loss + self.pull_weight * loss.detach().clamp(max=1) * penalty
 
 
 def _shuffle_within(classes: Ints, rng: np.random.Generator) -> Ints:
