@@ -37,11 +37,11 @@ def scores_on_test(folder: Path, metric: str) -> "pd.Series[str]":
     return summary[summary["metric"] == metric].apply(cell, axis=1)
 
 
-def validation_standing(folder: Path, metric: str) -> "pd.Series[float]":
-    """The share of the methods that each one's best setting beats on the validation rows."""
+def validation_gains(folder: Path) -> "pd.Series[float]":
+    """Each method's best validation score less ERM's, as the mean over held-out domains."""
     trials = pd.DataFrame(study_evidence(folder, None).trials)
-    scores = trials["score"] * (1 if metric.startswith("acc") else -1)
-    return scores.groupby([trials["algorithm"], trials["test_domain"]]).max().unstack().mean(axis=1).rank(pct=True)
+    scores = trials.groupby(["algorithm", "test_domain"])["score"].max().groupby("algorithm").mean()
+    return scores - scores["ERM"]
 
 
 def main() -> None:
@@ -49,16 +49,19 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="+", choices=STUDIES, default=list(STUDIES))
     parser.add_argument("--output", type=Path, default=Path("logs-leaderboard"))
     args, flags = parser.parse_known_args()
-    cells, standings = {}, {}
+    cells, gains = {}, {}
     for dataset in args.datasets:
         (metric, own), folder = STUDIES[dataset], args.output / dataset
         words = f"compare --dataset {dataset} --algorithms all --n_trials 1 --n_seeds 3 {own}".split()
         subprocess.run([sys.executable, "-m", "shiftzoo", *words, "--log_dir", folder, *flags], check=True, stdout=2)
-        cells[dataset], standings[dataset] = scores_on_test(folder, metric), validation_standing(folder, metric)
-    standing = pd.DataFrame(standings).mean(axis=1).sort_values(ascending=False, kind="stable")
+        cells[dataset] = scores_on_test(folder, metric)
+        if metric.startswith("acc"):
+            gains[dataset] = validation_gains(folder)
+    table = pd.DataFrame(cells).fillna("")
+    gain = pd.DataFrame(gains, table.index).mean(axis=1).sort_values(ascending=False, kind="stable")
     print(f"| Method | Validation | {' | '.join(f'`{name}`' for name in cells)} |\n|---|---|{'---|' * len(cells)}")
-    for method, row in pd.DataFrame(cells).reindex(standing.index).fillna("").iterrows():
-        print(f"| {method} | {100 * standing[method]:.0f} | {' | '.join(row)} |")
+    for method, row in table.loc[gain.index].iterrows():
+        print(f"| {method} | {100 * gain[method]:+.1f} | {' | '.join(row)} |")
 
 
 if __name__ == "__main__":

@@ -188,9 +188,11 @@ def _methods(
 
 
 def _short_list(dataset: Dataset) -> list[str]:
+    """docs/leaderboard.md says how validation scores chose these."""
+    classifies = dataset.task == "classification"
     if (Grouper(dataset.fields, dataset.domain_fields).counts(dataset.splits["train"].metadata) > 0).sum() < 2:
-        return ["SWAD", "CVaRDRO", "Mixup", *["JTT"] * (dataset.task == "classification")]
-    return ["groupDRO", "deepCORAL", "VREx", "SWAD", "DFR"]
+        return ["EMA", "ChiSquareDRO", "EIIL", *["LfF"] * classifies]
+    return ["groupDRO", "ReWeight", "CRT", *["LISA"] * classifies, "deepCORAL", "EMA"]
 
 
 def _parsed(spelling: str) -> tuple[str, Settings]:
