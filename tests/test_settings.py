@@ -156,6 +156,14 @@ def test_step_counts_scale_unless_set_and_a_late_switch_is_pointed_out(patients,
     assert "never switch" in warning
 
 
+def test_small_networks_have_their_own_defaults_unless_told_otherwise(patients, train):
+    weights = {}
+    for flags in ("", "--hparam_defaults published", "--hparams penalty_weight=7"):
+        train(f"{patients} --algorithm IRM --combine EMA --n_steps 20 --overwrite {flags}")
+        weights[flags] = read_json("run/config.json")["hparams"]["penalty_weight"]
+    assert list(weights.values()) == [1, 100, 7]
+
+
 def test_aligning_groups_that_contain_the_label_is_pointed_out(patients, train):
     (warning,) = train(f"{patients} --algorithm deepCORAL --n_steps 2 --groupby_fields site y")["warnings"]
     assert "contain the label" in warning

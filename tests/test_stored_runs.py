@@ -39,3 +39,5 @@ def test_a_stored_study_is_reported_and_extended(stored, command):
     assert reported == pytest.approx([scores["acc_avg"] for scores in own])
     command("compare --log_dir study --algorithms groupDRO --n_workers 0")
     assert {row["algorithm"] for row in read_rows("study/results.csv")} == {"ERM", "ReSample", "groupDRO"}
+    added = Path("study").glob("runs/groupDRO*/*/*/config.json")
+    assert {read_json(path)["hparam_defaults"] for path in added} == {"published"}
