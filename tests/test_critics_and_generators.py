@@ -135,7 +135,7 @@ def domain_accuracies(diva):
     rows = digits("id_test")
     with torch.no_grad():
         latents = diva.eval().latent_means(rows.x)[:2]
-    return [cross_val_score(LogisticRegression(max_iter=2000), z, rows.metadata[:, 0]).mean() for z in latents]
+    return [float(cross_val_score(LogisticRegression(max_iter=2000), z, rows.metadata[:, 0]).mean()) for z in latents]
 
 
 def test_diva_keeps_the_domain_out_of_the_class_latent_and_the_report_shows_its_sheet(command, record_property):
@@ -177,7 +177,7 @@ def noise_auroc(run):
 @pytest.mark.parametrize("mode", ["langevin", "denoising"])
 def test_jems_energy_tells_digits_from_noise_and_is_logged_by_group(mode, record_property):
     run = shiftzoo.train("rotated_digits", algorithm="JEM", hparams={"mode": mode}, device="cpu", quiet=True)
-    record_property("figures", auroc := noise_auroc(run))
+    record_property("figures", auroc := float(noise_auroc(run)))
     assert auroc > 0.9
     assert run.summary["splits"]["id_test"]["acc_avg"] > 0.85
     logged = pd.read_csv(run.path / "val_algo.csv").iloc[run.summary["best_epoch"]]

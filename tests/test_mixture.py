@@ -90,7 +90,7 @@ def test_hidden_groups_lift_the_true_worst_group(train, record_property):
 
     plain = worst("--algorithm ERM --val_metric acc_avg")
     robust = worst("--algorithm groupDRO --infer_groups em --val_metric acc_wg_inferred")
-    record_property("figures", {"ERM": plain, "EM + groupDRO": robust})
+    record_property("figures", {"ERM": float(plain), "EM + groupDRO": float(robust)})
     assert robust > plain + 0.15
     energies = pd.read_csv("run/found_free_energy.csv")
     assert set(energies["split"]) == {"train", "val", "test"}
