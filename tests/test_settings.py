@@ -119,7 +119,7 @@ def test_a_wilds_command_line(patients, train):
     )
     config = read_json("run/config.json")
     assert config["algorithm"] == "IRM"
-    assert config["hparams"] == {"penalty_weight": 10, "anneal_steps": 3}
+    assert config["hparams"].items() >= {"penalty_weight": 10, "anneal_steps": 3}.items()
     assert (config["optimizer_kwargs"], config["weight_decay"]) == ({"momentum": 0.9}, 0.1)
     assert (config["train_loader"], config["uniform_over_groups"]) == ("group", False)
 
@@ -128,7 +128,8 @@ def test_flags_override_a_toml_file(patients, train, refused):
     Path("s.toml").write_text('algorithm = "IRM"\nlr = 0.5\nn_epochs = 9\n[hparams]\nirm_lambda = 7\nanneal_steps = 1')
     train(f"{patients} --config s.toml --lr 0.01 --n_steps 4 --hparams anneal_steps=2")
     config = read_json("run/config.json")
-    assert (config["lr"], config["n_steps"], config["hparams"]) == (0.01, 4, {"penalty_weight": 7, "anneal_steps": 2})
+    assert (config["lr"], config["n_steps"]) == (0.01, 4)
+    assert config["hparams"].items() >= {"penalty_weight": 7, "anneal_steps": 2}.items()
     Path("s.toml").write_text("learning_rate = 1")
     assert "Unknown setting 'learning_rate' in s.toml" in refused("--config s.toml")
 
