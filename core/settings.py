@@ -48,6 +48,9 @@ class CommonSettings:
     model: str = setting(
         "mlp", "model", "one of `shiftzoo list models`, a timm or Hugging Face name, or module:callable"
     )
+    featurizer: str | None = setting(
+        None, "algorithm", "a pretrained network whose features of images or text, computed once, are --model's inputs"
+    )
     pretrained_model_path: str | None = setting(
         None, "model", "a run's folder or checkpoint to take first weights from"
     )

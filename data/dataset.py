@@ -138,6 +138,12 @@ class Dataset:
     """If the inputs are a frozen featurizer's: its features' `mean` and `scale`, and what it takes to check it."""
     label_names: list[str] | None = None
     """Set if the target is several yes/no labels."""
+    weights: Floats | None = None
+    """By row id, from `--weight`. None is negative, and their scale means nothing."""
+    times: Floats | None = None
+    """By row id, from `--time`."""
+    decision_weights: list[float] | None = None
+    """If set, a row's class is the one whose probability times this is greatest, and not simply the likeliest."""
     _worked_out: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
@@ -176,6 +182,10 @@ class Dataset:
         """A grouper for each grouping that is reported, the cells first."""
         return [self.cells, *(Grouper(self.fields, fields) for fields in self.more_groupings)]
 
+    def weights_of(self, rows: Rows) -> Floats | None:
+        """The weight of each of `rows`, or None if all rows count alike."""
+        return None if self.weights is None else self.weights[rows.ids.numpy()]
+
     def once(self, work: Callable[["Dataset"], T]) -> T:
         """`work(self)`, cached, so that the runs that share this dataset compute it once."""
         if work not in self._worked_out:
@@ -203,4 +213,6 @@ class Dataset:
             digest.update(store.fingerprint().encode())
         if self.target_scale is not None:
             digest.update(np.ascontiguousarray(self.target_scale.values).data)
+        if self.weights is not None:
+            digest.update(np.ascontiguousarray(self.weights).data)
         return digest.hexdigest()

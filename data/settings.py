@@ -24,6 +24,7 @@ class DataSettings(CommonSettings):
     skip_missing_targets: bool = setting(False, "data", "pass over the rows that have no target, and count them")
     domain: str | None = setting(None, "data", "the column that names each row's domain")
     domain_bands: int | None = setting(None, "data", "cut a numeric --domain into this many bands", "[2, 1000]")
+    weight: str | None = setting(None, "data", "the column of each row's weight, in training and in scores")
     report_by: list[str] = setting([], "data", "the groups to report, such as sex,y race,y; they may overlap")
     drop: list[str] = setting([], "data", "columns that the model must not see")
     categorical: list[str] = setting([], "data", "columns to read as categories although they hold numbers")
@@ -88,6 +89,15 @@ class DataSettings(CommonSettings):
     unlabeled_version: str | None = setting(None, "splits", "the version of its unlabeled part")
     split_seed: int = setting(0, "splits", "the seed of the random splits, which --seed leaves alone", "[0, inf)")
     frac: float = setting(1.0, "splits", "the share of each split to keep, for quick trials", "(0, 1]")
+
+    n_folds: int = setting(4, "folds", "the most folds that the rows outside the test splits are cut into", "[2, 100]")
+    folds_of: str = setting(
+        "domains", "folds", "hold out whole domains, or later rows with --time; or rows at random", ("domains", "rows")
+    )
+    fold: int | None = setting(
+        None, "folds", "hold out this fold, from 1, as ood_val; with 0, train on val's rows too", "[0, 100]"
+    )
+    fold_rows: int | None = setting(None, "folds", "cut the folds from a sample of this many rows", "[100, inf)")
 
     @property
     def has_target(self) -> bool:

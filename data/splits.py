@@ -12,6 +12,8 @@ from shiftzoo.data.settings import DataSettings
 
 SPLITS = ("train", "val", "id_val", "ood_val", "id_test", "test")
 """Every split that a dataset can have, in the order of the logs."""
+SOURCE_SPLITS = SPLITS[:4]
+"""Those that may steer a model."""
 SPLIT_NAMES = {name: name for name in SPLITS} | {
     "training": "train",
     **dict.fromkeys(["valid", "validation", "dev"], "val"),
@@ -144,6 +146,14 @@ def finished(config: DataSettings, splits: dict[str, Ints]) -> dict[str, Ints]:
             fix = "Raise --frac." if len(rows) else f"The training domains need at least 8 {what}."
             raise UserError(f"No rows are left for the {name} split. {fix}")
     return kept
+
+
+def pooled_splits(splits: Mapping[str, Ints]) -> dict[str, Ints]:
+    """With every row that is not a test row in train. The rows of val stay in val too."""
+    pool = np.unique(np.concatenate([rows for name, rows in splits.items() if name in SOURCE_SPLITS]))
+    return {"train": pool, "val": splits["val"]} | {
+        name: it for name, it in splits.items() if name not in SOURCE_SPLITS
+    }
 
 
 def every_nth(rows: Ints, share: float) -> tuple[Ints, Ints]:

@@ -22,7 +22,7 @@ from shiftzoo.data.settings import DataSettings
 
 _HOLD_OUT = ("test_domains", "val_domains", "val_share", "test_share")
 _ROLES = ("domain", "domain_bands", "report_by", "time", "val_from", "test_from", "split_column", "keep_together")
-_TABLE = (*_HOLD_OUT, *_ROLES, "val_at_random", "drop", "categorical", "text", "match_case", "impute")
+_TABLE = (*_HOLD_OUT, *_ROLES, "val_at_random", "weight", "drop", "categorical", "text", "match_case", "impute")
 _FILE = (*_TABLE, *files.OPTIONS, "target", "labels", "image", "more_files", "skip_missing_targets")
 _FOLDER = (*_HOLD_OUT, "folder_levels")
 _WILDS = ("split_scheme", "version", "unlabeled_version")

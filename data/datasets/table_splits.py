@@ -43,19 +43,26 @@ def holds_dates(column: Column) -> bool:
     return not column.is_typed and share_of_dates(column.sample(np.arange(len(column.table))) or [""]) > 0.5
 
 
+def times_of(column: Column) -> Floats:
+    """Each row's time: its number, or its date in days."""
+    column.refuse(
+        column.missing | column.infinite, "is missing, but every row needs a time", "Fill it in, or remove the row."
+    )
+    if holds_dates(column):
+        return column.dates()
+    if not (column.is_typed or share_of_numbers(column.sample(np.arange(len(column.table)))) > 0.5):
+        column.refuse(~column.missing, "is neither a date nor a number", "Write times like 2025-09-15 or 2025-09.")
+    return column.numbers()
+
+
 def split_by_time(config: DataSettings, column: Column, units: Ints | None) -> tuple[dict[str, Ints], Ints, list[str]]:
     """Make the latest rows test, and those before them val.
 
     Returns:
         The row numbers of each split; each row's period, which can serve as its domain; and the periods' names.
     """
-    column.refuse(
-        column.missing | column.infinite, "is missing, but every row needs a time", "Fill it in, or remove the row."
-    )
+    times = own_times = times_of(column)
     dated = holds_dates(column)
-    if not (dated or column.is_typed or share_of_numbers(column.sample(np.arange(len(column.table)))) > 0.5):
-        column.refuse(~column.missing, "is neither a date nor a number", "Write times like 2025-09-15 or 2025-09.")
-    times = own_times = column.dates() if dated else column.numbers()
     if units is not None:  # a unit goes where its last row does, so that training holds nothing later than the cut
         latest = np.full(units.max() + 1, -np.inf)
         np.maximum.at(latest, units, times)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,17 +18,18 @@ from shiftzoo.data.encoding.inputs import NO_INPUTS, fit_inputs, read_inputs
 from shiftzoo.data.encoding.labels import read_labels
 from shiftzoo.data.encoding.suspects import warn_of_recurring_ids, warn_of_suspects
 from shiftzoo.data.encoding.target import read_target, rows_with_target
+from shiftzoo.data.encoding.weights import read_weights
 from shiftzoo.data.io.column import Column, Mask, share_of_numbers
 from shiftzoo.data.io.files import read_table, table_files
 from shiftzoo.data.io.partitions import common_root, is_partition, partition_values, with_partition
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.data.settings import DataSettings
-from shiftzoo.data.splits import rows_of_domains, split_rows, training_pool
+from shiftzoo.data.splits import pooled_splits, rows_of_domains, split_rows, training_pool
 from shiftzoo.data.store import Store
 
 FILE, PERIOD = "file", "period"
 """The names of the domain when it is each row's file, or its stretch of time."""
-_ROLES = ("domain", "split_column", "time", "keep_together")
+_ROLES = ("domain", "split_column", "time", "keep_together", "weight")
 _ACTS_ONLY_WITH = {"test_from": "time", "val_from": "time", "val_at_random": "time", "domain_bands": "domain"}
 
 
@@ -95,15 +97,22 @@ def table_dataset(
 def _with_row_ids(dataset: Dataset, ids: Ints, n_rows: int) -> Dataset:
     """A dataset of some of a table's `n_rows` rows, numbered by their positions `ids` in the whole."""
     dataset = dataset.with_rows(lambda rows: dataclasses.replace(rows, ids=torch.from_numpy(ids)[rows.ids]))
-    scale, units = dataset.target_scale, None
-    if scale is not None:
-        values = np.full(n_rows, np.nan)
-        values[ids] = scale.values
-        scale = dataclasses.replace(scale, values=values)
-    if dataset.units is not None:
-        units = np.full(n_rows, -1)
-        units[ids] = dataset.units
-    return dataclasses.replace(dataset, target_scale=scale, units=units)
+
+    def spread(values: Any, gap: float) -> Any:
+        if values is None:
+            return None
+        by_id = np.full(n_rows, gap)
+        by_id[ids] = values
+        return by_id
+
+    scale = dataset.target_scale
+    return dataclasses.replace(
+        dataset,
+        target_scale=scale and dataclasses.replace(scale, values=spread(scale.values, np.nan)),
+        units=spread(dataset.units, -1),
+        weights=spread(dataset.weights, 0.0),
+        times=spread(dataset.times, np.nan),
+    )
 
 
 def _dataset(
@@ -130,8 +139,9 @@ def _dataset(
         codes[config.domain], fields[config.domain] = _groups(config, roles["domain"], config.domain_bands)
     units = _groups(config, roles["keep_together"], None, is_unit=True)[0] if config.keep_together else None
 
-    splits = None
+    splits, times = None, None
     if config.time:
+        times = table_splits.times_of(roles["time"])
         splits, *periods = table_splits.split_by_time(config, roles["time"], units)
         if not config.domain:
             codes[PERIOD], fields[PERIOD] = periods  # type: ignore[assignment]
@@ -164,6 +174,9 @@ def _dataset(
         splits = table_splits.with_val(config, splits, strata, units)
     if units is not None:
         table_splits.check_units(roles["keep_together"], units, splits)
+    if config.fold is not None:
+        splits = pooled_splits(splits)  # here already, so that the encoding is fitted to all of these rows
+    weights = read_weights(roles["weight"], splits) if config.weight else None
 
     fitted = []
     if ready is None:
@@ -206,6 +219,8 @@ def _dataset(
         cell_fields=cell_fields,
         more_groupings=more,
         units=units,
+        weights=weights,
+        times=times,
         target_scale=scale,
         preprocessing=fitted,
         label_names=labels or None,

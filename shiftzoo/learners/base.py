@@ -97,6 +97,13 @@ class Learner(ABC, Generic[S]):
     def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:
         """The settings of one trial of a random search. Trial 0 has the defaults, and what the user set stays."""
 
+    def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:
+        """What makes it need no validation rows, such as a fixed length, given the `summaries` of its runs on folds.
+
+        The refit has `growth` times as many training rows as they had.
+        """
+        return {}
+
     def most_stacked(self, dataset: Dataset, on_gpu: bool) -> int:
         """How many runs like this one `train_stacked` should be given at once."""
         return 1

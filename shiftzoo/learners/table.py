@@ -36,6 +36,7 @@ from shiftzoo.runs.eval_only import evaluate_saved
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import evaluated_splits, make_record
 from shiftzoo.runs.settings import ONE_CALL, Settings, lasting_settings
+from shiftzoo.training.inputs import fitted_to_model
 
 MOST_CELLS, FEW_CELLS = 200_000_000, 1_000_000
 """Of the training inputs in dense form. With few, one thread is quickest."""
@@ -45,6 +46,8 @@ FOR_NETWORKS = {
     *"patience choose_epoch eval_every eval_epoch log_every monitor_rows save_step tensorboard".split(),
     *"checkpoint_every checkpoint_seconds".split(),
 } - {"model", "model_kwargs", "seed", "uniform_over_groups", "subsample_groups", "n_threads"}
+FOR_FEATURIZERS = {"target_resolution", "resize_scale", "pixel_range", "folder_levels", "max_token_length", "device"}
+"""Those of `FOR_NETWORKS` that act on a `--featurizer`."""
 _TRUE_ANYWAY = [("device", "cpu"), ("distributed", False), ("loss_function", "cross_entropy"), ("loss_function", "mse")]
 
 
@@ -108,9 +111,14 @@ class TableLearner(Learner[TableSetup]):
         return self._fit(self.prepare(for_fitting(dataset)))
 
     def prepare(self, dataset: Dataset) -> TableSetup:
-        config, train = self.config, dataset.splits["train"]
-        if not _is_table(dataset) and (dataset.preprocessing or train.store or getattr(train.x, "ndim", 0) != 2):
-            raise UserError(f"--model {self.name} takes a table or a matrix, and this data is neither. Use a network.")
+        config, source = self.config, dataset
+        dataset = fitted_to_model(config, source) if config.featurizer else source
+        train = dataset.splits["train"]
+        if not _is_table(dataset) and (train.store or getattr(train.x, "ndim", 0) != 2):
+            raise UserError(
+                f"--model {self.name} takes a table or a matrix, and this data is neither. Add --featurizer, or use "
+                "a network."
+            )
         if dataset.task not in self.tasks:
             raise UserError(f"--model {self.name} is for {' or '.join(self.tasks)}, not {dataset.task}. Use another.")
         if (n_cells := len(train) * train.spread_out(1).x.numel()) > MOST_CELLS:
@@ -125,7 +133,7 @@ class TableLearner(Learner[TableSetup]):
             device="cpu", n_threads=config.n_threads or (torch.get_num_threads() if n_cells > FEW_CELLS else 1)
         )
         setup = TableSetup(
-            config, dataset, dataset, evaluated_splits(config, dataset), grouper, loss_and_metric(config, dataset)
+            config, dataset, source, evaluated_splits(config, dataset), grouper, loss_and_metric(config, dataset)
         )
         check_val_metric(setup)
         return setup
@@ -146,7 +154,8 @@ class TableLearner(Learner[TableSetup]):
 
     @classmethod
     def applicable(cls, settings: Settings) -> Settings:
-        return {name: value for name, value in settings.items() if name not in FOR_NETWORKS}
+        idle = FOR_NETWORKS - FOR_FEATURIZERS if settings.get("featurizer") else FOR_NETWORKS
+        return {name: value for name, value in settings.items() if name not in idle}
 
     @classmethod
     def is_baseline_for(cls, dataset: Dataset) -> bool:
@@ -165,6 +174,7 @@ class TableLearner(Learner[TableSetup]):
         def arrays(split: str) -> Arrays:
             rows = setup.dataset.splits[split]
             weights = row_weights(self.config, setup.grouper.metadata_to_group(rows.metadata), split == "train")
+            weights = weights if (own := setup.dataset.weights_of(rows)) is None else weights * own
             kept = weights > 0 if classes is None else (weights > 0) & torch.isin(rows.y, classes).numpy()
             x, y, _ = rows.batch(torch.from_numpy(kept.nonzero()[0]))
             y, n_classes = (y.ravel(), None) if classes is None else (torch.searchsorted(classes, y), len(classes))
@@ -190,8 +200,9 @@ class TableLearner(Learner[TableSetup]):
         if self.config.supplied.callbacks:
             raise UserError(f"A callback {fault}")
         is_stored = self.settings.keys() >= FOR_NETWORKS - set(ONE_CALL)  # a config.json lists every setting
+        acting = self.applicable(self.settings)
         for name, value in self.settings.items():
-            if name in FOR_NETWORKS and (name, value) not in _TRUE_ANYWAY:
+            if name not in acting and (name, value) not in _TRUE_ANYWAY:
                 if value != usual[name]:
                     raise UserError(f"--{name} {fault}")
                 if not is_stored and not SETTINGS[name].metadata["free"]:

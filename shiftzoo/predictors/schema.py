@@ -27,6 +27,7 @@ def describe(source: Dataset, encoded: Dataset) -> Schema:
         "preprocessing": encoded.preprocessing,
         "target": scale and [scale.mean, scale.std],
         "label_names": source.label_names,
+        "decision_weights": encoded.decision_weights,
         "frozen": encoded.frozen,
         "blank": blank_of(encoded.splits["train"]),
         "bytes": [leaf.dtype == torch.uint8 for leaf in leaves(source.splits["train"].x)],
@@ -36,7 +37,7 @@ def describe(source: Dataset, encoded: Dataset) -> Schema:
 def empty_dataset(schema: Schema) -> Dataset:
     """A dataset with the schema's classes, groups and target, and no rows."""
     scale = schema["target"] and TargetScale(np.zeros(0), *schema["target"])
-    description = {name: schema.get(name) for name in (*_DESCRIPTION, "label_names", "frozen")}
+    description = {name: schema.get(name) for name in (*_DESCRIPTION, "label_names", "frozen", "decision_weights")}
     return Dataset({}, target_scale=scale, **description)  # type: ignore[arg-type]
 
 

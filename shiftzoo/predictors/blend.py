@@ -1,0 +1,44 @@
+"""A weighted mean of several models' predictions."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shiftzoo.data.dataset import Rows
+from shiftzoo.data.io.table import Table
+from shiftzoo.predictors.base import Predictor, State, restore
+from shiftzoo.predictors.schema import Schema
+from shiftzoo.predictors.table import LEAST_PROBABILITY
+from shiftzoo.runs.settings import Settings
+
+
+class BlendPredictor(Predictor):
+    """The mean of its members' probabilities or values. All members take the same encoded rows.
+
+    Its state is `members`: for each, its `name` and `weight`, and the `kind`, `settings`, `schema` and `state` of its
+    predictor. A member's schema holds only what differs from the blend's.
+    """
+
+    def __init__(
+        self, settings: Settings, schema: Schema, state: State, device: str = "cpu", model: Any = None
+    ) -> None:
+        super().__init__(settings, schema, state, device, model)
+        self.weights: list[float] = [it["weight"] for it in state["members"]]
+        self.members = [
+            restore(it["kind"], settings | it["settings"], schema | it["schema"], it["state"], device)
+            for it in state["members"]
+        ]
+
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
+        task, mean = self.dataset.task, torch.zeros((), dtype=torch.float64)
+        for weight, member in zip(self.weights, self.members, strict=True):
+            own = member.outputs(rows, groups).double()
+            mean = mean + weight * {"classification": own.softmax(1), "multilabel": own.sigmoid()}.get(task, own)
+        if task == "regression":
+            return mean
+        return mean.logit(LEAST_PROBABILITY) if task == "multilabel" else mean.clamp(min=LEAST_PROBABILITY).log()
+
+    def use_float64(self) -> None:
+        for member in self.members:
+            member.use_float64()
