@@ -151,9 +151,8 @@ def finished(config: DataSettings, splits: dict[str, Ints]) -> dict[str, Ints]:
 def pooled_splits(splits: Mapping[str, Ints]) -> dict[str, Ints]:
     """With every row that is not a test row in train. The rows of val stay in val too."""
     pool = np.unique(np.concatenate([rows for name, rows in splits.items() if name in SOURCE_SPLITS]))
-    return {"train": pool, "val": splits["val"]} | {
-        name: it for name, it in splits.items() if name not in SOURCE_SPLITS
-    }
+    tests = {name: rows for name, rows in splits.items() if name not in SOURCE_SPLITS}
+    return {"train": pool, "val": splits["val"], **tests}
 
 
 def every_nth(rows: Ints, share: float) -> tuple[Ints, Ints]:

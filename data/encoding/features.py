@@ -28,15 +28,17 @@ MOST_CATEGORIES, MOST_WORDS, MAX_INPUTS = 20_000, 5_000, 200_000
 CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 """In days. A date's place in a cycle is an input if the training rows span the whole cycle."""
 TRUTHS = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
+REACH = 8.0
+"""In standard deviations. A value that is further out than this, and than any in training, is clipped."""
 _FARTHEST, _FAR = 1e4, 20
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_]+")
 
 
-def fit(column: Column, kind: str, train: Ints, match_case: bool) -> Fitted:
+def fit(column: Column, kind: str, train: Ints, match_case: bool, clips: bool = False) -> Fitted:
     """Fit a column's encoding to the rows `train`: its mean and spread, its categories or its words.
 
     `kind` is number, vector, date, category, text or season. A season is a date without its running time: only its
-    place in the day, the week and the year.
+    place in the day, the week and the year. With `clips`, numbers get `limits`, so that none can blow up a model.
     """
     fitted: Fitted = {"column": column.name, "kind": kind}
     fitted |= {"unit": "seconds"} if any(column.name in piece.durations for piece, _ in column.table.parts) else {}
@@ -46,16 +48,32 @@ def fit(column: Column, kind: str, train: Ints, match_case: bool) -> Fitted:
         uses = Counter(word for text in column.cells.take(train).to_pylist() for word in _words(text))
         return fitted | {"words": sorted(_commonest(uses, 2, MOST_WORDS))}
     if kind == "vector":
-        return fitted | _fit_vectors(column, train)
+        return fitted | _fit_vectors(column, train, clips)
     values = _values(column, kind, f" or --categorical {shlex.quote(column.name)}")[train]
     seen = values[~np.isnan(values)]
     span = float(np.ptp(seen)) if len(seen) else 0.0
-    mean, std = (float(seen.mean()), float(seen.std())) if span else (0.0, 0.0)
+    usual = without_extremes(seen) if clips and span else seen
+    mean, std = (float(usual.mean()), float(usual.std())) if span else (0.0, 0.0)
     cycles = [name for name, days in CYCLES.items() if kind != "number" and span >= days and np.ptp(seen % days) > 0]
     if kind == "season":
         return fitted | {"cycles": cycles, "habit": column.habit}
     flag_missing = 0 < len(seen) < len(train)
+    fitted |= {"limits": _limits(usual, mean, std)} if clips and span else {}
     return fitted | {"mean": mean, "std": std, "flag_missing": flag_missing, "cycles": cycles, "habit": column.habit}
+
+
+def without_extremes(values: Floats) -> Floats:
+    """All of `values`, unless a few are so far out that the others would look alike once standardized."""
+    low, high = np.percentile(values[:: 1 + len(values) // 20_000], [5, 95])
+    if not 0 < 1000 * (high - low) < values.std():
+        return values
+    return values[np.abs(values - (low + high) / 2) <= 100 * (high - low)]
+
+
+def _limits(values: Any, mean: Any, std: Any) -> list[Any]:
+    """The least and the greatest standardized value that a model gets, for each column of `values`."""
+    low, high = (np.ma.filled((it - mean) / np.where(std, std, np.inf), 0) for it in (values.min(0), values.max(0)))
+    return [np.minimum(low, -REACH).tolist(), np.maximum(high, REACH).tolist()]
 
 
 def is_tabular(fitted: Fitted) -> bool:
@@ -172,12 +190,13 @@ def _values(column: Column, kind: str, alternative: str = "") -> Floats:
     return column.numbers(alternative, allow_infinite=True) if kind == "number" else column.dates(alternative)
 
 
-def _fit_vectors(column: Column, train: Ints) -> Fitted:
+def _fit_vectors(column: Column, train: Ints, clips: bool) -> Fitted:
     width = 1 + int(np.bincount(column.vector_lengths[train])[1:].argmax())
     seen = np.ma.masked_invalid(column.vectors(width)[train])
     varies = (seen.max(0) > seen.min(0)).filled(False)
     mean, std = (np.where(varies, it.filled(0), 0).tolist() for it in (seen.mean(0), seen.std(0)))
-    return {"mean": mean, "std": std, "flag_missing": bool(np.ma.getmaskarray(seen).all(1).any())}
+    limits = {"limits": _limits(seen, mean, std)} if clips else {}
+    return {"mean": mean, "std": std, "flag_missing": bool(np.ma.getmaskarray(seen).all(1).any()), **limits}
 
 
 def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool) -> Floats:
@@ -190,14 +209,15 @@ def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool
     values[np.isinf(values) | np.isin(values, fitted.get("also_missing", []))] = np.nan
     # A column that never varied in training taught the model nothing, so it must not act on other rows either.
     std = np.where(fitted["std"], fitted["std"], np.inf)
-    scaled, gaps = ((values - fitted["mean"]) / std).clip(-_FARTHEST, _FARTHEST), np.isnan(values).all(1)
+    unclipped, gaps = (values - fitted["mean"]) / std, np.isnan(values).all(1)
+    scaled = unclipped.clip(*fitted.get("limits", (-_FARTHEST, _FARTHEST)))
 
     if infinite.any():
         first = column.table.where(int(infinite.argmax()))
         warn(
             f"Column '{column.name}' is infinite in {infinite.sum():,} rows, first in {first}. That counts as missing."
         )
-    if report_unseen and (far := (np.abs(scaled) > _FAR).any(1)).any():
+    if report_unseen and (far := (np.abs(unclipped) > _FAR).any(1)).any():
         warn(
             f"Column '{column.name}' has values over {_FAR} standard deviations from its mean in training, "
             f"such as '{column.cells[int(far.argmax())].as_py()[:60]}'. Check their unit."
@@ -225,13 +245,17 @@ def _fit_categories(column: Column, train: Ints, match_case: bool) -> Fitted:
     uses: Counter[str] = Counter()
     whole = all_whole(column.cells.take(train).unique().to_pylist())
     counts = np.bincount(column.distinct[0][train]).tolist()
-    for key, count in zip(_keys(column, match_case, whole), counts, strict=False):
+    keys = {}
+    for text, key, count in zip(column.distinct[1], _keys(column, match_case, whole), counts, strict=False):
         if count:
             uses[key] += count
+            keys[text] = key
     # Among many categories, one that was seen once could only teach the network that one row.
     kept = _commonest(uses, 1 if len(uses) <= FEW_CATEGORIES else 2, MOST_CATEGORIES)
-    n_rare = len(uses) - len(kept)
-    return {"categories": in_order(set(kept)), "n_rare": n_rare, "match_case": match_case, "whole": whole}
+    known, n_rare = set(kept), len(uses) - len(kept)
+    spellings = {text: key for text, key in sorted(keys.items()) if text != key and key in known}
+    found = {"categories": in_order(known), "n_rare": n_rare, "match_case": match_case, "whole": whole}
+    return found | ({"spellings": spellings} if spellings else {})
 
 
 def _commonest(uses: Counter[str], least: int, most: int) -> list[str]:

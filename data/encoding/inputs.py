@@ -58,7 +58,8 @@ def fit_inputs(
                 "network a column named with --text or --image."
             )
         return _alone(texts, names, "tokens")
-    fitted = [features.fit(Column(table, name), kinds[name], train, config.match_case) for name in names]
+    clips = not config.by_first_rules
+    fitted = [features.fit(Column(table, name), kinds[name], train, config.match_case, clips) for name in names]
     if time and not config.by_first_rules:
         fitted += filter(features.n_inputs, [features.fit(Column(table, time), "season", train, config.match_case)])
     if not fitted:

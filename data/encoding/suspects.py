@@ -11,7 +11,7 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import listing, warn
-from shiftzoo.data.encoding.features import Fitted
+from shiftzoo.data.encoding.features import Fitted, without_extremes
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table, name_key
 
@@ -41,7 +41,7 @@ def warn_of_suspects(table: Table, columns: list[Fitted], train: Ints, target: I
         if kind == "number" and fitted["std"]:
             raw = column.numbers(allow_infinite=True)[rows]
             values = measured[name] = np.nan_to_num((raw - fitted["mean"]) / fitted["std"])
-            _warn_of_extremes(name, raw, fitted["std"])
+            _warn_of_extremes(name, raw[np.isfinite(raw)])
             if _counts_rows(name, raw):
                 ids.append(name)
             elif _told_by_neighbours(values, y):
@@ -81,12 +81,11 @@ def warn_of_recurring_ids(table: Table, names: Iterable[str], train: Ints, val: 
             return
 
 
-def _warn_of_extremes(name: str, values: Floats, std: float) -> None:
-    low, high = np.percentile(values[np.isfinite(values)], [5, 95]) if np.isfinite(values).any() else (0, 0)
-    if 0 < 1000 * (high - low) < std:
+def _warn_of_extremes(name: str, values: Floats) -> None:
+    if len(values) and len(usual := without_extremes(values)) < len(values):
         warn(
-            f"Column '{name}' lies mostly from {low:.4g} to {high:.4g}, but a few far greater values make those look "
-            "all alike once it is standardized. If they mean a gap, pass --missing_values; otherwise take logarithms."
+            f"Column '{name}' lies mostly from {usual.min():.4g} to {usual.max():.4g}, and a model cannot tell its few "
+            "far greater values apart. If they mean a gap, pass --missing_values; otherwise take logarithms."
         )
 
 

@@ -27,7 +27,7 @@ def test_preprocessing_is_fitted_on_training_rows_only():
     plain = load(patient_rows())
     trained_on = set(plain.splits["train"].ids.tolist())
     rows = [
-        row if i in trained_on else row | {"age": "900", "dose": "", "ward": "new"}
+        row if i in trained_on else row | {"age": "99", "dose": "", "ward": "new"}
         for i, row in enumerate(patient_rows())
     ]
     other = load(rows)
@@ -35,7 +35,7 @@ def test_preprocessing_is_fitted_on_training_rows_only():
     assert torch.equal(other.splits["train"].x, plain.splits["train"].x)
 
     ages = torch.tensor([float(rows[i]["age"]) for i in trained_on])
-    expected = [float((900 - ages.mean()) / ages.std(correction=0)), 0, 0, 0]
+    expected = [float((99 - ages.mean()) / ages.std(correction=0)), 0, 0, 0]
     assert other.splits["test"].x[0].tolist() == pytest.approx(expected, rel=1e-5)
 
 
