@@ -1,12 +1,20 @@
 """`--model boosting`."""
 
+import math
+from collections.abc import Sequence
+from statistics import median
+
 from shiftzoo.core.hparams import Choice, LogUniform, hparam
+from shiftzoo.learners.base import Summary
 from shiftzoo.learners.table import Arrays, TableLearner
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.boosting import BoostingPredictor
+from shiftzoo.runs.settings import Settings
 
 PATIENCE = 20
 """Rounds without a lower validation loss."""
+CATEGORIES = {"max_cat_to_onehot": 32, "max_cat_threshold": 8, "cat_smooth": 50, "cat_l2": 50}
+"""A split takes one of few categories, or up to 8 of many. With LightGBM's defaults, many categories overfit."""
 
 
 class Boosting(TableLearner):
@@ -19,6 +27,7 @@ class Boosting(TableLearner):
     max_leaf_nodes = hparam(31, "the most leaves of a tree", valid="[2, 131072]", search=Choice(4, 8, 16, 31))
     min_samples_leaf = hparam(20, "the fewest rows in a leaf; less on a table of under 400 rows", valid="[1, inf)")
     n_estimators = hparam(1000, "the most rounds", valid="[1, inf)")
+    early_stopping = hparam(True, "whether the validation rows choose the number of rounds")
 
     def fit_arrays(self, train: Arrays, val: Arrays) -> State:
         import lightgbm
@@ -32,13 +41,22 @@ class Boosting(TableLearner):
             "learning_rate": self.learning_rate,
             "num_leaves": self.max_leaf_nodes,
             "min_data_in_leaf": min(self.min_samples_leaf, max(1, len(train.y) // 20)),
-            "early_stopping_round": PATIENCE,
+            "early_stopping_round": PATIENCE * self.early_stopping,
             "seed": self.config.seed % 2**31,
             "num_threads": self.config.n_threads,
             "deterministic": True,
             "force_col_wise": True,
             "verbosity": -1,
         }
-        rows = lightgbm.Dataset(train.x, train.y, weight=train.weights)
-        booster = lightgbm.train(parameters, rows, self.n_estimators, [rows.create_valid(val.x, val.y, val.weights)])
-        return {"model": booster.model_to_string()}
+        rows = lightgbm.Dataset(train.x, train.y, weight=train.weights, categorical_feature=list(train.categories))
+        watched = [rows.create_valid(val.x, val.y, val.weights)] if self.early_stopping else []
+        booster = lightgbm.train(parameters | CATEGORIES, rows, self.n_estimators, watched)
+        return {"model": booster.model_to_string(), "found": {"rounds": booster.current_iteration()}}
+
+    def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:
+        settings = super().refit_settings(summaries, growth)
+        if not self.early_stopping:
+            return settings
+        rounds = round(median(summary["found"]["rounds"] for summary in summaries) * math.sqrt(growth))
+        length = {"n_estimators": min(max(rounds, 1), self.n_estimators), "early_stopping": False}
+        return settings | {"model_kwargs": self.config.model_kwargs | length}

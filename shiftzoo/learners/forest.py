@@ -1,15 +1,20 @@
-"""`--model forest`."""
+"""`--model forest` and `--model extra_trees`."""
+
+from typing import Any
 
 import numpy as np
 
-from shiftzoo.core.hparams import Choice, hparam
+from shiftzoo.core.hparams import Choice, hparam, override
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.encoding.category_means import category_means
 from shiftzoo.learners.table import Arrays, TableLearner
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.forest import ForestPredictor
 
 
 class Forest(TableLearner):
-    """A random forest, grown by scikit-learn."""
+    """A random forest, grown by scikit-learn. A category counts as the mean target of its rows."""
 
     title = "random forest"
     predictor = ForestPredictor
@@ -22,25 +27,65 @@ class Forest(TableLearner):
     max_samples = hparam(10_000, "the most rows that a tree draws", valid="[1, inf)")
 
     def fit_arrays(self, train: Arrays, val: Arrays) -> State:
-        from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-
-        model = (RandomForestClassifier if train.n_classes else RandomForestRegressor)(
-            self.n_estimators,
+        x, category_values = train.x.copy() if train.categories else train.x, []
+        for column, n_categories in train.categories.items():
+            rng = stream(self.config.seed, "category folds")
+            values, x[:, column] = category_means(x[:, column], n_categories, train.y, train.weights, rng)
+            category_values.append(values)
+        model = self.unfitted(train).set_params(
+            n_estimators=self.n_estimators,
             min_samples_leaf=self.min_samples_leaf,
             max_features=self.max_features,
-            max_samples=min(self.max_samples, len(train.y)),
             random_state=self.config.seed % 2**32,
             n_jobs=self.config.n_threads,
-        ).fit(train.x, train.y, train.weights)
+        )
+        trees = [estimator.tree_ for estimator in model.fit(x, train.y, train.weights).estimators_]
+        return _nodes(trees) | {"category_values": category_values}
 
-        trees = [estimator.tree_ for estimator in model.estimators_]
-        sizes = [tree.node_count for tree in trees]
-        roots = np.cumsum([0, *sizes[:-1]])
-        children = np.concatenate([np.c_[tree.children_left, tree.children_right] for tree in trees])
-        return {
-            "roots": roots,
-            "feature": np.concatenate([tree.feature for tree in trees]),
-            "threshold": np.concatenate([tree.threshold for tree in trees]),
-            "children": children + np.repeat(roots, sizes)[:, None],
-            "value": np.concatenate([tree.value[:, 0] for tree in trees]),
-        }
+    def unfitted(self, train: Arrays) -> Any:
+        """scikit-learn's estimator, set to draw each tree's rows."""
+        from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+        kind = RandomForestClassifier if train.n_classes else RandomForestRegressor
+        return kind(max_samples=min(self.max_samples, len(train.y)))
+
+
+class ExtraTrees(Forest):
+    """Extremely randomized trees: a forest whose thresholds are drawn at random. It is smoother and quicker."""
+
+    name = "extra_trees"
+    title = "extra trees"
+
+    max_features = override(0.5, Choice(0.3, 0.5, 0.7, 1.0))
+
+    def unfitted(self, train: Arrays) -> Any:
+        from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+
+        kind = ExtraTreesClassifier if train.n_classes else ExtraTreesRegressor
+        return kind(bootstrap=True, max_samples=self.max_samples) if len(train.y) > self.max_samples else kind()
+
+    @classmethod
+    def is_baseline_for(cls, dataset: Dataset) -> bool:
+        return False
+
+
+def _nodes(trees: list[Any]) -> State:
+    """scikit-learn's trees as `ForestPredictor` stores them."""
+
+    def joined(name: str) -> Any:
+        return np.concatenate([getattr(tree, name) for tree in trees])
+
+    sizes = [tree.node_count for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+    children = np.c_[joined("children_left"), joined("children_right")] + np.repeat(roots, sizes)[:, None]
+    # Rounded down, so that every float32 input stays on its side. An infinite one parts the gaps from the numbers.
+    exact = joined("threshold").clip(max=np.finfo(np.float32).max)
+    threshold = exact.astype(np.float32)
+    return {
+        "roots": roots,
+        "feature": joined("feature").astype(np.int32),
+        "threshold": np.where(threshold > exact, np.nextafter(threshold, -np.inf), threshold),
+        "children": children.astype(np.int32),
+        "value": joined("value")[:, 0].astype(np.float32),
+        "missing_first": joined("missing_go_to_left").astype(bool),
+    }

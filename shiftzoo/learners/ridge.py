@@ -6,6 +6,7 @@ import numpy as np
 
 from shiftzoo.core.errors import warn
 from shiftzoo.core.hparams import LogUniform, hparam
+from shiftzoo.learners.least_squares import least_squares
 from shiftzoo.learners.table import Arrays, TableLearner
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.linear import LinearPredictor
@@ -14,7 +15,7 @@ MOST_ITERATIONS = 1000
 
 
 class Ridge(TableLearner):
-    """Linear or logistic regression with an L2 penalty, solved by scikit-learn."""
+    """Linear or logistic regression with an L2 penalty."""
 
     title = "linear model"
     predictor = LinearPredictor
@@ -27,14 +28,13 @@ class Ridge(TableLearner):
         from sklearn import linear_model
         from sklearn.exceptions import ConvergenceWarning
 
-        x = train.x.astype(np.float64)
         if train.n_classes is None:
-            model = linear_model.Ridge(self.l2).fit(x, train.y[:, None], train.weights)
-            return {"weight": model.coef_.reshape(1, -1), "bias": model.intercept_}
+            slopes, offset = least_squares(train.x, train.y.astype(float), train.weights, self.l2, lambda r: r)
+            return {"weight": slopes[None], "bias": np.array([offset])}
 
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = linear_model.LogisticRegression(C=1 / self.l2, max_iter=MOST_ITERATIONS).fit(
-                x, train.y, train.weights
+                train.x, train.y, train.weights
             )
         if model.n_iter_.max() >= MOST_ITERATIONS:
             warn(f"Logistic regression has not converged in {MOST_ITERATIONS:,} iterations. Raise --model_kwargs l2.")

@@ -3,7 +3,7 @@
 import inspect
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from shiftzoo.core.model_names import BUILT_IN, LEARNERS, learners
 from shiftzoo.core.randomness import stream
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.data.encoding.codes import Codes
 from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.learners.base import Learner, Summary, for_fitting
@@ -39,7 +40,7 @@ from shiftzoo.runs.settings import ONE_CALL, Settings, lasting_settings
 from shiftzoo.training.inputs import fitted_to_model
 
 MOST_CELLS, FEW_CELLS = 200_000_000, 1_000_000
-"""Of the training inputs in dense form. With few, one thread is quickest."""
+"""Of the training inputs, as the model holds them. With few, one thread is quickest."""
 _NETWORK_SECTIONS = ("model", "images and text", "batches", "optimization", "hardware")
 FOR_NETWORKS = {
     *(name for name, it in SETTINGS.items() if it.metadata["section"] in _NETWORK_SECTIONS),
@@ -55,14 +56,16 @@ _TRUE_ANYWAY = [("device", "cpu"), ("distributed", False), ("loss_function", "cr
 class Arrays:
     """The rows of one split."""
 
-    x: Floats
-    """Rows x inputs: standardized numbers, one-hot categories and flags for missing values, with no NaN."""
+    x: Any
+    """Rows x inputs, in the predictor's `encoding`. By default standardized and one-hot, with no NaN."""
     y: Any
     """Class indices from 0 to `n_classes` - 1, or the standardized target."""
     weights: Floats
     """Each row's weight under the run's algorithm. They average 1."""
     n_classes: int | None
     """How many classes the training rows have, or None for regression."""
+    categories: dict[int, int] = field(default_factory=dict)
+    """Which inputs are codes, each with its number of categories."""
 
 
 class TableLearner(Learner[TableSetup]):
@@ -121,8 +124,10 @@ class TableLearner(Learner[TableSetup]):
             )
         if dataset.task not in self.tasks:
             raise UserError(f"--model {self.name} is for {' or '.join(self.tasks)}, not {dataset.task}. Use another.")
-        if (n_cells := len(train) * train.spread_out(1).x.numel()) > MOST_CELLS:
-            raise UserError(f"The table would have over {MOST_CELLS:,} cells in dense form. Use --frac, or a network.")
+        first = train.take(torch.arange(min(len(train), 100)))
+        n_cells = len(train) * self.predictor.inputs(first, self._codes(dataset)).size // len(first)
+        if n_cells > MOST_CELLS:
+            raise UserError(f"The encoded table would have over {MOST_CELLS:,} cells. Use --frac, or a network.")
         if (classes := _classes(dataset)) is not None and (
             len(classes) < 2 or not torch.isin(dataset.splits["val"].y, classes).any()
         ):
@@ -169,16 +174,19 @@ class TableLearner(Learner[TableSetup]):
         return {"model_kwargs": self.config.model_kwargs | drawn | chosen}
 
     def _fit(self, setup: TableSetup) -> Predictor:
-        classes = _classes(setup.dataset)
+        classes, codes = _classes(setup.dataset), self._codes(setup.dataset)
 
         def arrays(split: str) -> Arrays:
             rows = setup.dataset.splits[split]
             weights = row_weights(self.config, setup.grouper.metadata_to_group(rows.metadata), split == "train")
             weights = weights if (own := setup.dataset.weights_of(rows)) is None else weights * own
             kept = weights > 0 if classes is None else (weights > 0) & torch.isin(rows.y, classes).numpy()
-            x, y, _ = rows.batch(torch.from_numpy(kept.nonzero()[0]))
+            rows = rows if kept.all() else rows.take(torch.from_numpy(kept.nonzero()[0]))
+            x, y = self.predictor.inputs(rows, codes), rows.y
             y, n_classes = (y.ravel(), None) if classes is None else (torch.searchsorted(classes, y), len(classes))
-            return Arrays(x.numpy(), y.numpy(), weights[kept] / weights[kept].mean(), n_classes)
+            return Arrays(
+                x, y.numpy(), weights[kept] / weights[kept].mean(), n_classes, codes.categories if codes else {}
+            )
 
         import sklearn  # noqa: F401  (the limit reaches only the libraries that are loaded)
 
@@ -189,8 +197,12 @@ class TableLearner(Learner[TableSetup]):
             raise RunFailed(f"{type(predictor).__name__}.forward gives probabilities. Return as_logits(them) instead.")
         return predictor
 
+    def _codes(self, dataset: Dataset) -> Codes | None:
+        return Codes.of(dataset) if self.predictor.encoding == "codes" else None
+
     def _predictor(self, setup: TableSetup, state: State) -> TablePredictor:
-        schema = describe(setup.source, setup.dataset) | {"fitted_classes": _classes(setup.dataset)}
+        own = {"fitted_classes": _classes(setup.dataset), "encoding": self.predictor.encoding}
+        schema = describe(setup.source, setup.dataset) | own
         return self.predictor(lasting_settings(self.config), schema, state)
 
     def _refuse_idle_settings(self) -> None:

@@ -12,6 +12,8 @@ from shiftzoo.predictors.table import TablePredictor
 class BoostingPredictor(TablePredictor):
     """Its state is `model`: the trees in LightGBM's text format."""
 
+    encoding = "codes"
+
     @cached_property
     def _booster(self) -> Any:
         import lightgbm

@@ -7,6 +7,8 @@ from shiftzoo.predictors.table import TablePredictor
 class LinearPredictor(TablePredictor):
     """Its state is `weight`, outputs x inputs, and `bias`."""
 
+    encoding = "sparse"
+
     def forward(self, x: Floats) -> Floats:
         outputs: Floats = x @ self.learned["weight"].T + self.learned["bias"]
         return outputs

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import RunFailed
 from shiftzoo.data.dataset import Rows
+from shiftzoo.data.encoding.codes import Codes, sparse_if_wide
 from shiftzoo.data.io.table import Table
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.schema import Schema
@@ -23,19 +24,38 @@ LEAST_PROBABILITY = 1e-12
 class TablePredictor(Predictor):
     """A subclass defines `forward`, which reads what was learned from `self.learned`."""
 
+    encoding: ClassVar[Literal["dense", "sparse", "codes"]] = "dense"
+    """The form of `x`, here and in its learner.
+
+    dense:   standardized numbers, one-hot categories and flags for missing values, with no NaN.
+    sparse:  the same in float64, as a SciPy matrix in CSR form if the table has text or very many categories.
+    codes:   for trees: numbers with NaN for gaps, and then one code for each category column. See `Codes`.
+    """
+
     def __init__(
         self, settings: Settings, schema: Schema, state: State, device: str = "cpu", model: Any = None
     ) -> None:
         super().__init__(settings, schema, _converted(state, np.ndarray, torch.tensor), device, model)
         self.learned: State = _converted(self.state, Tensor, Tensor.numpy)
         """What the learner's `fit_arrays` returned, with NumPy arrays."""
+        # Trees of earlier releases were fitted to the dense form, and their schemas name none.
+        self.codes = Codes.of(self.dataset) if schema.get("encoding") == "codes" else None
+        """How the encoded inputs become `x`, if they are not `x` themselves."""
 
     @abstractmethod
     def forward(self, x: Floats) -> Floats:
         """For rows x inputs: logits, rows x classes; or for regression rows x 1, on the scale of the fitted `y`."""
 
+    @classmethod
+    def inputs(cls, rows: Rows, codes: Codes | None) -> Any:
+        """The matrix `x` of encoded rows."""
+        if cls.encoding == "sparse":
+            return sparse_if_wide(rows)
+        return codes.read(rows) if codes else rows.batch(torch.arange(len(rows))).x.numpy()
+
     def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
-        batches = (batch.x.double().numpy() for batch in rows.batches(ROWS_AT_ONCE))
+        pieces = map(rows.take, torch.arange(len(rows)).split(ROWS_AT_ONCE))
+        batches = (self.inputs(piece, self.codes).astype(np.float64) for piece in pieces)
         outputs = torch.cat([torch.as_tensor(self.forward(x)).double() for x in batches])
         classes, name = self.schema["fitted_classes"], f"{type(self).__name__}.forward"
         if outputs.shape != (shape := (len(rows), 1 if classes is None else len(classes))):

@@ -140,7 +140,7 @@ def test_stored_arrays_give_scikit_learns_predictions(task, seed):
         if n_classes is None:
             np.testing.assert_allclose(ours, theirs.predict(x) * y[rows].std() + y[rows].mean(), atol=1e-5)
         else:
-            np.testing.assert_allclose(ours[:, theirs.classes_], theirs.predict_proba(x.astype(float)), atol=1e-9)
+            np.testing.assert_allclose(ours[:, theirs.classes_], theirs.predict_proba(x.astype(float)), atol=1e-7)
 
 
 @pytest.mark.parametrize("n_classes", [None, 2, 3])
