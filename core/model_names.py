@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from shiftzoo.core.registry import Registry
 
-BUILT_IN = ("linear", "logistic_regression", "mlp", "cnn")
+BUILT_IN = ("linear", "logistic_regression", "mlp", "cnn", "tabm")
 FROM_PYTHON = "<python>"
 """Stands in a config for a network or a dataset that was handed over as an object."""
 SHORT_NAMES = {

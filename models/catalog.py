@@ -10,7 +10,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import LEARNERS, full_name, origin
 from shiftzoo.core.pytree import Tree
 from shiftzoo.core.values import keyword_options
-from shiftzoo.models import networks, own, pretrained
+from shiftzoo.models import networks, own, pretrained, tabm
 from shiftzoo.models.networks import MODELS, Model
 from shiftzoo.models.settings import ModelSettings
 
@@ -18,6 +18,7 @@ HEAD = {"width": 128, "depth": 1, "dropout": 0.2, "batch_norm": False}
 """The network that is trained on frozen features, and its defaults."""
 _FROZEN = {"n_epochs": 20, "optimizer": "AdamW", "weight_decay": 0.01}
 _FINE_TUNING = {"lr": 5e-5, "batch_size": 32, "eval_batch_size": 64, "n_epochs": 5}
+_TABM = {"optimizer": "AdamW", "lr": 2e-3, "weight_decay": 3e-4, "batch_size": 256, "n_epochs": 50}
 
 
 def model_name(spelling: str) -> str:
@@ -28,6 +29,8 @@ def model_name(spelling: str) -> str:
 
 def model_defaults(name: str, frozen: bool) -> dict[str, Any]:
     """The settings of a run that suit this kind of network."""
+    if name == "tabm":
+        return dict(_TABM)
     return dict(_FROZEN if frozen else _FINE_TUNING if origin(name) in ("timm", "hub") else {})
 
 
@@ -58,6 +61,9 @@ def build_model(config: ModelSettings, example: Tree, n_outputs: int, about: own
     """The network that is trained."""
     if config.freeze_featurizer:
         return networks.build_model("mlp", example, n_outputs, {name: config.model_kwargs[name] for name in HEAD})
+    if config.model == "tabm":
+        loss = config.loss_function or _usual_loss(about)
+        return tabm.TabM(*tabm.members(example, **config.model_kwargs), n_outputs, loss)
     if origin(config.model) == "built-in":
         return networks.build_model(config.model, example, n_outputs, config.model_kwargs)
     return _foreign(config, example, n_outputs, config.model_kwargs, config.supplied.weights_follow, about)
@@ -85,6 +91,12 @@ def _foreign(
     featurizer = pretrained.backbone(config.model, example, weights_follow, **options)
     width = own.output_of(featurizer, example).shape[1]
     return Model(featurizer, nn.Linear(width, n_outputs), width)
+
+
+def _usual_loss(about: own.AboutRows | None) -> str:
+    """That of the example's targets, for a run that has not yet settled its own."""
+    assert about is not None
+    return "mse" if about.y.is_floating_point() else "multitask_bce" if about.y.ndim == 2 else "cross_entropy"
 
 
 def _without(options: Mapping[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,8 @@ class Model(nn.Module):
     """A featurizer that gives `d_features` numbers for each row, followed by a classifier."""
 
     row_by_row = True
+    separable = True
+    """Whether the featurizer and the classifier can each be called alone."""
 
     def __init__(self, featurizer: nn.Module, classifier: nn.Module, d_features: int) -> None:
         super().__init__()
@@ -34,8 +36,13 @@ class Model(nn.Module):
         """Whether the featurizer takes an `InputsWithMetadata` in place of the inputs."""
         return isinstance(self.featurizer, MetadataNetwork)
 
+    def features_and_outputs(self, x: Tree) -> tuple[Any, Any]:
+        """The featurizer's result for a batch, and the classifier's."""
+        features = self.featurizer(x)
+        return features, self.classifier(features)
+
     def forward(self, x: Tree) -> Any:
-        return self.classifier(self.featurizer(x))
+        return self.features_and_outputs(x)[1]
 
 
 class FlattenInputs(nn.Module):

@@ -8,6 +8,12 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.models.networks import Model
 
 
+def require_separable(model: Model, user: str) -> None:
+    """Refuse an ensemble for the method `user`, which calls or alters the parts of one network."""
+    if not model.separable:
+        raise UserError(f"{user} works on the parts of one network, and this model is an ensemble. Use --model mlp.")
+
+
 def linear_classifier(model: Model, user: str) -> nn.Linear:
     """The model's classifier. Unless it is an `nn.Linear` with a bias, a `UserError` names the method `user`."""
     if not isinstance(model.classifier, nn.Linear) or model.classifier.bias is None:

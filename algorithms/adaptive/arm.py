@@ -6,7 +6,7 @@ from shiftzoo.algorithms.adaptive.base import Adaptive
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.batch import Batch
 from shiftzoo.models.networks import perceptron
-from shiftzoo.models.surgery import widen
+from shiftzoo.models.surgery import require_separable, widen
 
 
 class ARM(Adaptive):
@@ -33,6 +33,7 @@ class ARM(Adaptive):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_separable(self.model, self.name)
         x, width = self.context.real_inputs(), self.context_width
         if x is None or x.ndim not in (2, 4) or self.model.informed:
             raise UserError("ARM appends to its inputs, so they must be images or vectors. Choose another algorithm.")

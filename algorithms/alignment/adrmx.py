@@ -8,6 +8,7 @@ from shiftzoo.algorithms import Choice, Needs, Results, hparam, override
 from shiftzoo.algorithms.alignment.adversarial import Adversarial
 from shiftzoo.core.groups import members_of
 from shiftzoo.models.networks import perceptron
+from shiftzoo.models.surgery import require_separable
 
 
 class ADRMX(Adversarial):
@@ -48,6 +49,7 @@ class ADRMX(Adversarial):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_separable(self.model, self.name)
         widths = [max(1, self.model.d_features // divisor) for divisor in (1, 2, 4)]
         self.domain_featurizer = self.context.new_model().featurizer
         self.invariant_head = perceptron([*widths, self.context.n_outputs])

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from shiftzoo.algorithms import ByRow, Choice, LogUniform, Needs, Results, SingleModelAlgorithm, hparam
 from shiftzoo.algorithms.base.memory import Memory
 from shiftzoo.models.networks import perceptron
+from shiftzoo.models.surgery import require_separable
 from shiftzoo.optim.stepper import Stepper
 
 
@@ -41,6 +42,7 @@ class SupCon(SingleModelAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_separable(self.model, self.name)
         self.head = perceptron([self.model.d_features, self.model.d_features, self.key_width])
         self.key_encoder = copy.deepcopy(nn.Sequential(self.model.featurizer, self.head))
         self.freeze(self.key_encoder)

@@ -13,6 +13,7 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import LABEL, Rows
 from shiftzoo.data.encoding.mixture import Iteration, Mixture, iterate
 from shiftzoo.models.networks import FlattenInputs
+from shiftzoo.models.surgery import require_separable
 
 MOST_CELLS = 500_000_000
 _PARAMETERS = ("weights", "means", "variances")
@@ -66,6 +67,7 @@ class EM(InferredGroups):
     def first_stages(self, n_steps: int) -> list[Stage]:
         x = self.context.real_inputs()
         if self.space == "features":
+            require_separable(self.model, "EM with space=features")
             self.encoder = self.context.new_model().featurizer.requires_grad_(False)
         elif x is None or x.numel() * sum(map(len, self.known.values())) > MOST_CELLS:
             raise UserError("These inputs are not real numbers, or too many for EM. Use --hparams EM.space=features.")

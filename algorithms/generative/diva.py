@@ -10,6 +10,7 @@ from shiftzoo.core.errors import listing
 from shiftzoo.data.batch import Batch
 from shiftzoo.evaluation.losses import one_hot
 from shiftzoo.models.networks import perceptron
+from shiftzoo.models.surgery import require_separable
 
 LARGEST_SIDE, MOST_SWAPS = 32, 8
 TERMS = ("reconstruction_loss", "class_kl", "domain_kl", "rest_kl", "domain_loss")
@@ -49,6 +50,7 @@ class DIVA(GenerativeAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_separable(self.model, self.name)
         model, width, n_classes = self.model, self.latent_width, self.context.n_outputs
         self.domain_encoder, self.rest_encoder = (
             nn.Sequential(self.context.new_model().featurizer, nn.Linear(model.d_features, 2 * width)) for _ in range(2)

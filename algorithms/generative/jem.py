@@ -53,6 +53,8 @@ class JEM(GenerativeAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not self.model.separable:
+            raise UserError("JEM reads an energy from the logits, which an ensemble's mean loses. Use --model mlp.")
         if self.least_noise > self.most_noise:
             raise UserError("JEM's least_noise is above its most_noise. Raise that too.")
         if not self.has_images:  # pixels have bounds, but a measurement may be unfamiliar by its size alone

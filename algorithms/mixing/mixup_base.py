@@ -6,6 +6,7 @@ from shiftzoo.algorithms import Results, SingleModelAlgorithm, hparam
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import take
 from shiftzoo.data.batch import Batch
+from shiftzoo.models.surgery import require_separable
 
 
 class MixupBase(SingleModelAlgorithm, register=False):
@@ -22,6 +23,8 @@ class MixupBase(SingleModelAlgorithm, register=False):
         if self.mix == "inputs" and not real:
             raise UserError(f"{self.name} can blend inputs only if they are real numbers. Use mix=features.")
         self.blends_inputs = real and self.mix != "features"
+        if not self.blends_inputs:
+            require_separable(self.model, f"{self.name} with mix=features")
 
     def blended_loss(self, results: Results) -> Tensor:
         """The training objective: choose pairs of rows and their shares, and average `losses_of_blends`."""

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from shiftzoo.algorithms import LogUniform, MultiModelAlgorithm, Needs, Player, Results, hparam
 from shiftzoo.core.errors import UserError
-from shiftzoo.models.surgery import reinitialize
+from shiftzoo.models.surgery import reinitialize, require_separable
 
 
 class SagNet(MultiModelAlgorithm):
@@ -37,6 +37,7 @@ class SagNet(MultiModelAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_separable(self.model, self.name)
         if self.model.d_features < 2:
             raise UserError("SagNet takes the variance of a row's features, so it needs two or more. Widen the model.")
         self.style = copy.deepcopy(self.model.classifier)

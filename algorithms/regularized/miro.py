@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from shiftzoo.algorithms import Choice, Needs, Results, SingleModelAlgorithm, hparam
 from shiftzoo.core.errors import UserError, suggestion, warn
 from shiftzoo.data.batch import Batch
+from shiftzoo.models.surgery import require_separable
 
 
 class MIRO(SingleModelAlgorithm):
@@ -40,6 +41,7 @@ class MIRO(SingleModelAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_separable(self.model, self.name)
         if self.config.pretrained_model_path is None:
             warn("MIRO stays near the first weights, and these are random. Give it --pretrained_model_path.")
         known = [name for name, _ in self.model.featurizer.named_modules() if name]

@@ -13,6 +13,7 @@ from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import LABEL, Rows
 from shiftzoo.data.loader import FullBatches, TrainLoader
 from shiftzoo.data.samplers import stratified_share
+from shiftzoo.models.surgery import require_separable
 
 
 class _AnchoredHead(HeadOnly):
@@ -25,6 +26,7 @@ class _AnchoredHead(HeadOnly):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_separable(self.model, "AFR")
         self.anchor = copy.deepcopy(self.model.classifier)
         self.freeze(self.anchor)
 

@@ -13,7 +13,7 @@ from shiftzoo.core.errors import warn
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.samplers import equal_subsample
-from shiftzoo.models.surgery import linear_classifier
+from shiftzoo.models.surgery import linear_classifier, require_separable
 
 
 class _SparseHead(HeadOnly):
@@ -64,6 +64,7 @@ class DFR(Retraining):
         return (n_steps, 0) if hparams["solver"] == "exact" else super().lengths(hparams, n_steps)
 
     def head_stage(self, n_steps: int) -> GroupAlgorithm:
+        require_separable(self.model, self.name)
         context = self.context.training_on(self.context.held_out or self.context.train)
         recipe = Recipe(HeadOnly) if self.solver == "exact" else Recipe(_SparseHead, {"l1_weight": self.l1_weight})
         return self.build_head(recipe, n_steps, context=context, subsample_groups=True, weight_decay=0.0)

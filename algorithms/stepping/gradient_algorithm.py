@@ -54,10 +54,10 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
         results = {"g": self.grouper.metadata_to_group(metadata), "y_true": y_true, "metadata": metadata}
         unlabeled = getattr(batch, "unlabeled", None)
         if unlabeled is None:
-            features = self.model.featurizer(x)
-            return results | {"features": features, "y_pred": self.model.classifier(features)}
-        features = self.model.featurizer(concatenate([x, unlabeled.x]))
-        for key, values in (("features", features), ("y_pred", self.model.classifier(features))):
+            features, y_pred = self.model.features_and_outputs(x)
+            return results | {"features": features, "y_pred": y_pred}
+        features, y_pred = self.model.features_and_outputs(concatenate([x, unlabeled.x]))
+        for key, values in (("features", features), ("y_pred", y_pred)):
             results[key], results[f"unlabeled_{key}"] = values[: len(metadata)], values[len(metadata) :]
         return results | {"unlabeled_g": self.grouper.metadata_to_group(unlabeled.metadata)}
 

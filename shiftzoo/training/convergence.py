@@ -26,6 +26,8 @@ def small_data_defaults(given: Settings, config: Config, dataset: Dataset) -> Se
     """The length, and a linear model's rate, where the usual ones are too little and nobody has chosen others."""
     chosen, per_epoch = defaults_for(given) | given, steps_per_epoch(config, dataset)
     found: dict[str, Any] = {}
+    if config.model == "tabm" and "n_epochs" not in given:
+        chosen.pop("n_epochs")  # its usual length is for some thousands of rows
     if chosen.keys() & {"n_epochs", "n_steps"} or config.n_epochs is None or config.by_first_rules:
         return found
     if config.n_epochs * per_epoch < LEAST_STEPS:
