@@ -1,6 +1,6 @@
 """`Predictions`, from which every decision, score and prediction file derives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +11,13 @@ from torch import Tensor
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.evaluation.grouped import Grouped
+from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.readouts import Readout, readout_of
-from shiftzoo.evaluation.scores import by_run, lower_is_better
+from shiftzoo.evaluation.scores import by_run, lower_is_better, score_columns
+
+Asked = Sequence[str | None]
+"""The columns that a run's settings name, such as its `val_metric`."""
 
 
 @dataclass(frozen=True)
@@ -44,39 +49,37 @@ class Predictions:
         """The same columns as a DataFrame."""
         return pd.DataFrame(self.columns())
 
-    def scores(self, dataset: Dataset, rows: Rows) -> dict[str, float]:
+    def scores(self, dataset: Dataset, rows: Rows, asked: Asked = ()) -> dict[str, float]:
         """The columns of an eval file, given the `rows` of `dataset` that these predictions are for."""
-        return Scorer(dataset, rows)(self.values[None])[0]
+        return Scorer(dataset, rows, asked)(self.values[None])[0]
 
 
 class Scorer:
-    """Scores predictions for the same rows again and again, those of many runs at once."""
+    """Scores predictions for the same rows again and again, those of many runs at once.
 
-    def __init__(self, dataset: Dataset, rows: Rows) -> None:
-        self._dataset, self._readout = dataset, readout_of(dataset)
-        self._y = self._readout.labels(rows)
-        self._groupings = [
-            (
-                grouper.metadata_to_group(rows.metadata).numpy(),
-                grouper.column_names(),
-                grouper.counts(dataset.splits["train"].metadata).numpy(),
-            )
-            for grouper in dataset.groupings
-        ]
+    The usual columns are followed by those of the metrics that are `asked` for, with their groups.
+    """
+
+    def __init__(self, dataset: Dataset, rows: Rows, asked: Asked = ()) -> None:
+        self._dataset, self._groupings = dataset, [Grouped(dataset, rows, it) for it in dataset.groupings]
+        headlines = {name: Headline.of_column(name, dataset.task) for name in asked if name}
+        self._asked = [it.columns(dataset, rows, name) for name, it in headlines.items() if it is not None]
 
     def __call__(self, predictions: Floats) -> list[dict[str, float]]:
         """For each run, from `predictions_of` with a first axis of runs."""
-        columns, *others = (self._readout.scores(predictions, self._y, *grouping) for grouping in self._groupings)
+        columns, *others = (score_columns(grouped.inputs(predictions)) for grouped in self._groupings)
         for more in others:
             for name in (name for name in more if name.endswith("_wg")):
                 columns[name] = (np.fmax if lower_is_better(name) else np.fmin)(columns[name], more[name])
             columns |= {name: values for name, values in more.items() if name not in columns}
+        for add_to in self._asked:
+            add_to(columns, predictions)
         return list(map(self._dataset.rescore, by_run(columns))) if self._dataset.rescore else by_run(columns)
 
 
-def score(dataset: Dataset, rows: Rows, outputs: Tensor) -> dict[str, float]:
+def score(dataset: Dataset, rows: Rows, outputs: Tensor, asked: Asked = ()) -> dict[str, float]:
     """The columns of an eval file, from a network's outputs for `rows`."""
-    return Predictions.from_outputs(dataset, outputs).scores(dataset, rows)
+    return Predictions.from_outputs(dataset, outputs).scores(dataset, rows, asked)
 
 
 def predictions_of(dataset: Dataset, outputs: Tensor) -> Floats:
@@ -94,11 +97,14 @@ def decided(dataset: Dataset, predictions: Floats) -> Tensor:
     return torch.from_numpy(readout_of(dataset).decided(predictions))
 
 
-def blank_scores(dataset: Dataset) -> dict[str, float]:
+def blank_scores(dataset: Dataset, asked: Asked = ()) -> dict[str, float]:
     """The validation scores of a model that knows nothing. They show which columns exist, and which are undefined."""
-    return dict(dataset.once(_scores_of_zeros))
+    known = dataset.once(_blanks)
+    if (key := tuple(asked)) not in known:
+        val = dataset.splits["val"]
+        known[key] = score(dataset, val, torch.zeros(len(val), dataset.n_outputs), asked)
+    return dict(known[key])
 
 
-def _scores_of_zeros(dataset: Dataset) -> dict[str, float]:
-    val = dataset.splits["val"]
-    return score(dataset, val, torch.zeros(len(val), dataset.n_outputs))
+def _blanks(dataset: Dataset) -> dict[Asked, dict[str, float]]:
+    return {}

@@ -49,6 +49,9 @@ class Readout(ABC):
         return rows.y.numpy()
 
     @abstractmethod
+    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
+        """What metrics are computed from, without the rows' weights. The arguments are those of `scores`."""
+
     def scores(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Ints) -> Columns:
         """The columns of an eval file, each with a value for each run.
 
@@ -59,6 +62,7 @@ class Readout(ABC):
             names: each group's name in a column's name.
             train_counts: each group's number of training rows.
         """
+        return score_columns(self.inputs(predictions, y, g, names, train_counts))
 
     def label_columns(self, y: Any) -> Columns:
         """The columns of a prediction file that hold the labels `y`."""
@@ -70,10 +74,13 @@ class Readout(ABC):
 
 
 class Classes(Readout):
-    """One class for each row. Outputs are logits, and predictions are probabilities, in the order of `names`."""
+    """One class for each row. Outputs are logits, and predictions are probabilities, in the order of `names`.
 
-    def __init__(self, names: list[str]) -> None:
-        self.names = np.array(names, dtype=object)
+    A row's class is the likeliest, or the one whose probability times its entry of `decision_weights` is greatest.
+    """
+
+    def __init__(self, names: list[str], decision_weights: Sequence[float] | None = None) -> None:
+        self.names, self.decision_weights = np.array(names, dtype=object), decision_weights
 
     def loss(self) -> tuple[str, Metric]:
         return "cross_entropy", CrossEntropy()
@@ -92,16 +99,18 @@ class Classes(Readout):
         return np.ascontiguousarray(odds.div_(odds.sum(0)).numpy().T)
 
     def decided(self, predictions: Floats) -> Any:
-        return predictions.argmax(-1).astype("int16")
+        weighted = predictions if self.decision_weights is None else predictions * np.array(self.decision_weights)
+        return weighted.argmax(-1).astype("int16")
 
-    def scores(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Ints) -> Columns:
-        return score_columns(ScoreInputs("classification", predictions, y, g, names, train_counts, list(self.names)))
+    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
+        decide = None if self.decision_weights is None else self.decided
+        return ScoreInputs("classification", predictions, y, g, names, train_counts, list(self.names), decide=decide)
 
     def label_columns(self, y: Any) -> Columns:
         return {"label": self.names[y]}
 
     def prediction_columns(self, predictions: Floats) -> Columns:
-        return {"prediction": self.names[predictions.argmax(1)]} | _each("prob", self.names, predictions)
+        return {"prediction": self.names[self.decided(predictions)]} | _each("prob", self.names, predictions)
 
 
 class Labels(Readout):
@@ -122,8 +131,8 @@ class Labels(Readout):
     def decided(self, predictions: Floats) -> Any:
         return (predictions > 0.5).astype("int16")
 
-    def scores(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Ints) -> Columns:
-        return score_columns(ScoreInputs("multilabel", predictions, y, g, names, train_counts, self.names))
+    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
+        return ScoreInputs("multilabel", predictions, y, g, names, train_counts, self.names)
 
     def label_columns(self, y: Any) -> Columns:
         return _each("label", self.names, np.where(y == UNKNOWN, "", y.astype(object)))
@@ -153,8 +162,8 @@ class Number(Readout):
     def labels(self, rows: Rows) -> Any:
         return self.scale.values[rows.ids.numpy()]
 
-    def scores(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Ints) -> Columns:
-        return score_columns(ScoreInputs("regression", self.decided(predictions), y, g, names, train_counts))
+    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
+        return ScoreInputs("regression", self.decided(predictions), y, g, names, train_counts)
 
     def prediction_columns(self, predictions: Floats) -> Columns:
         return {"prediction": predictions}
@@ -174,10 +183,10 @@ class Distribution(Number):
     def metrics(self) -> dict[str, Metric]:
         return {name: likelihoods.OfMean(metric, self.normalized_mean) for name, metric in super().metrics().items()}
 
-    def scores(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Ints) -> Columns:
+    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
         with np.errstate(all="ignore"):
             nll = self.negative_log_likelihood(predictions, y)
-        return score_columns(ScoreInputs("regression", self.decided(predictions), y, g, names, train_counts, nll=nll))
+        return ScoreInputs("regression", self.decided(predictions), y, g, names, train_counts, nll=nll)
 
 
 class Gaussian(Distribution):
@@ -225,7 +234,9 @@ def readout_of(dataset: Dataset) -> Readout:
     """The readout that suits a dataset's target."""
     if (scale := dataset.target_scale) is not None:
         return {"gaussian": Gaussian, "poisson": Poisson, None: Number}[scale.likelihood](scale)
-    return Labels(dataset.label_names) if dataset.label_names else Classes(dataset.fields[LABEL])
+    return (
+        Labels(dataset.label_names) if dataset.label_names else Classes(dataset.fields[LABEL], dataset.decision_weights)
+    )
 
 
 def _each(prefix: str, names: Any, values: Any) -> Columns:

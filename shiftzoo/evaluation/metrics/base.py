@@ -1,5 +1,6 @@
 """How a metric is declared and computed, and the table of all that there are."""
 
+import inspect
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -30,7 +31,7 @@ def metric(
     """A decorator that makes a function a column of `{split}_eval.csv`, under the function's name.
 
     The function takes one run's `y_true` and `y_pred`, laid out as in `ScoreInputs` without the axis of runs. It gives
-    one number, or NaN where the metric is undefined.
+    one number, or NaN where the metric is undefined. To be used with `--weight`, it also takes `sample_weight=None`.
 
     Args:
         higher_is_better: the direction, for `--val_metric` and for the worst group.
@@ -71,16 +72,28 @@ class Score:
     by_group: bool
     raw: bool
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it is shiftzoo's, and not a user's."""
+        return self.function.__module__ in BUILT_IN_MODULES
+
     def columns(self, split: ScoreInputs) -> dict[str, Floats]:
         """Its columns by name, each with a value for each run."""
         if self.raw:
-            found = self.function(split)
+            found = self.function(split, **self._weighing(split.weights))
             return found if isinstance(found, dict) else {self.name: found}
 
         runs = [(y_pred, np.isfinite(y_pred).all()) for y_pred in split.predictions]
 
         def on(rows: Any, where: str) -> Floats:
-            return np.array([self._checked(split.y[rows], it[rows], where) if ok else math.nan for it, ok in runs])
+            counts = split.row_weights[rows].any()
+            weighing = self._weighing(None if split.weights is None else split.weights[rows])
+            return np.array(
+                [
+                    self._checked(split.y[rows], it[rows], weighing, where) if ok and counts else math.nan
+                    for it, ok in runs
+                ]
+            )
 
         columns = {self.name: on(np.arange(len(split.g)), "the whole split")}
         if self.by_group:
@@ -89,12 +102,21 @@ class Score:
             columns[f"{self.name}_wg"] = (np.fmin if self.higher_is_better else np.fmax).reduce(values, 1)
         return columns
 
-    def _checked(self, y_true: Any, y_pred: Floats, where: str) -> float:
-        if len(y_true) == 0:
-            return math.nan
+    def _weighing(self, weights: Floats | None) -> dict[str, Floats]:
+        """The keyword that hands a user's function the rows' weights, if there are any."""
+        if weights is None or self.is_built_in:
+            return {}
+        if "sample_weight" not in inspect.signature(self.function).parameters:
+            raise UserError(
+                f"The metric {self.name} would ignore --weight. Give its function the parameter sample_weight=None, "
+                "and weigh the rows by it."
+            )
+        return {"sample_weight": weights.copy()}
+
+    def _checked(self, y_true: Any, y_pred: Floats, weighing: dict[str, Floats], where: str) -> float:
         try:
             with np.errstate(divide="ignore", invalid="ignore"):
-                value = float(self.function(y_true, y_pred))
+                value = float(self.function(y_true, y_pred, **weighing))
         except ZeroDivisionError:
             return math.nan
         except Exception as error:
@@ -110,7 +132,7 @@ class Score:
 def metrics_for(task: str) -> list[Score]:
     """Those that suit `task`, in the order of their columns: the built-in ones as defined, then the others by name."""
     suited = [it for it in METRICS.values() if task in it.tasks]
-    return sorted(suited, key=lambda it: "" if it.function.__module__ in BUILT_IN_MODULES else it.name)
+    return sorted(suited, key=lambda it: "" if it.is_built_in else it.name)
 
 
 def metric_of(column: str) -> Score | None:

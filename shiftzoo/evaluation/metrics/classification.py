@@ -7,11 +7,10 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.evaluation.metrics.base import metric
-from shiftzoo.evaluation.metrics.inputs import ScoreInputs, group_columns, roc_area, sums_by
+from shiftzoo.evaluation.metrics.inputs import ScoreInputs, across, group_columns, mean_of_rows, roc_area, sums_by
 
 CALIBRATION_BINS = 15
 _EDGES = np.linspace(0, 1, CALIBRATION_BINS + 1)
-_LEAST_PROBABILITY = np.finfo(np.float64).eps
 
 _fraction = functools.partial(metric, higher_is_better=True, range=(0, 1), raw=True)
 
@@ -21,14 +20,14 @@ def acc(split: ScoreInputs) -> dict[str, Floats]:
     """Accuracy over all rows, in each group with its size, and in the worst group."""
     by_group, counts = split.group_accuracy
     columns = group_columns("acc", by_group, split.group_names, counts)
-    return {"acc_avg": split.correct.mean(1), **columns, "acc_wg": by_group.compress(counts[0] > 0, 1).min(1)}
+    worst = across(by_group.compress(split.filled, 1), np.min)
+    return {"acc_avg": mean_of_rows(split.correct, split.weights), **columns, "acc_wg": worst}
 
 
 @_fraction(tasks=["classification", "multilabel"])
 def group_mean_acc(split: ScoreInputs) -> Floats:
     """The mean of the groups' accuracies, each group that has rows counting alike."""
-    by_group, counts = split.group_accuracy
-    return np.asarray(by_group.compress(counts[0] > 0, 1).mean(1))
+    return across(split.group_accuracy[0].compress(split.filled, 1), np.mean)
 
 
 @_fraction(tasks=["classification", "multilabel"])
@@ -41,21 +40,22 @@ def adj_acc_avg(split: ScoreInputs) -> Floats:
 @_fraction(tasks=["classification"])
 def balanced_acc(split: ScoreInputs) -> Floats:
     """The mean recall of the classes that occur among the labels."""
-    return np.asarray(split.recall.mean(1))
+    return across(split.recall, np.mean)
 
 
 @_fraction(tasks=["classification"])
 def worst_class_acc(split: ScoreInputs) -> Floats:
     """The least recall of the classes that occur among the labels."""
-    return np.asarray(split.recall.min(1))
+    return across(split.recall, np.min)
 
 
 @_fraction(tasks=["classification"])
 def macro_f1(split: ScoreInputs) -> Floats:
     """The mean F1 of the classes that occur among the labels."""
-    (predicted, _), n_true = split.top_class, np.bincount(split.y)
-    n_predicted = sums_by(None, predicted, split.predictions.shape[2]).take(np.flatnonzero(n_true), 1)
-    return np.asarray((2 * split.recall * n_true[n_true > 0] / (n_true[n_true > 0] + n_predicted)).mean(1))
+    decided, n_true = split.decisions, np.bincount(split.y, split.weights)
+    weights = None if split.weights is None else np.broadcast_to(split.weights, decided.shape)
+    n_decided = sums_by(weights, decided, split.predictions.shape[2]).take(np.flatnonzero(n_true), 1)
+    return across(2 * split.recall * n_true[n_true > 0] / (n_true[n_true > 0] + n_decided), np.mean)
 
 
 @_fraction(tasks=["classification", "multilabel"])
@@ -64,9 +64,11 @@ def auroc(split: ScoreInputs) -> Floats:
     if split.task == "multilabel":
         area = np.mean(list(split.label_areas.values()), 0) if split.label_areas else math.nan
     else:
-        classes = np.flatnonzero(np.bincount(split.y))
+        classes = np.flatnonzero(np.bincount(split.y, split.weights))
         positive = [1] if split.predictions.shape[2] == 2 else classes
-        areas = [roc_area(split.predictions[:, :, k], split.y == k) for k in positive if len(classes) > 1]
+        areas = [
+            roc_area(split.predictions[:, :, k], split.y == k, split.weights) for k in positive if len(classes) > 1
+        ]
         area = np.stack(areas, 1).mean(1) if areas else math.nan
     return np.where(np.isnan(split.correct.sum(1)), math.nan, area)
 
@@ -74,20 +76,15 @@ def auroc(split: ScoreInputs) -> Floats:
 @_fraction(tasks=["classification"], higher_is_better=False)
 def ece(split: ScoreInputs) -> Floats:
     """The expected calibration error of the top class, in bins of equal width."""
-    _, confidence = split.top_class
-    gaps = sums_by(confidence - split.correct, _EDGES.searchsorted(confidence), len(_EDGES) + 1)
-    return np.asarray(np.abs(gaps).sum(1) / len(split.y))
+    (likeliest, confidence), weights = split.top_class, split.row_weights
+    gaps = sums_by((confidence - (likeliest == split.y)) * weights, _EDGES.searchsorted(confidence), len(_EDGES) + 1)
+    return np.asarray(np.abs(gaps).sum(1) / (weights.sum() or math.nan))
 
 
 @metric(tasks=["classification", "multilabel"], higher_is_better=False, range=(0, math.inf), raw=True)
 def log_loss(split: ScoreInputs) -> Floats:
     """The mean negative log-probability of the label. With several labels, a row has the mean of its known ones."""
-    probabilities, y = split.predictions, split.y
-    if split.task == "multilabel":
-        of_label = np.where(y == 1, probabilities, 1 - probabilities)
-        return np.asarray(split.mean_of_known(-np.log(np.maximum(of_label, _LEAST_PROBABILITY))).mean(1))
-    of_label = probabilities.reshape(len(probabilities), -1).take(np.arange(len(y)) * probabilities.shape[2] + y, 1)
-    return np.asarray(-np.log(np.maximum(of_label, _LEAST_PROBABILITY)).mean(1))
+    return mean_of_rows(split.surprise, split.weights)
 
 
 @_fraction(tasks=["multilabel"])
@@ -95,7 +92,8 @@ def accuracy(split: ScoreInputs) -> dict[str, Floats]:
     """`accuracy:{label}` and `auroc:{label}` for each yes/no label, over the rows in which it is known."""
     columns, undefined = {}, np.full(len(split.predictions), math.nan)
     for k, label in enumerate(split.classes):
-        rows = np.flatnonzero(split.y[:, k] >= 0)
-        columns[f"accuracy:{label}"] = split.correct_labels[:, rows, k].mean(1) if len(rows) else undefined
+        rows = np.flatnonzero((split.y[:, k] >= 0) & (split.row_weights > 0))
+        right, weights = split.correct_labels[:, rows, k], None if split.weights is None else split.weights[rows]
+        columns[f"accuracy:{label}"] = np.average(right, 1, weights) if len(rows) else undefined
         columns[f"auroc:{label}"] = split.label_areas.get(k, undefined)
     return columns

@@ -1,0 +1,48 @@
+"""Moving the decision between classes, for metrics that the likeliest class does not serve best."""
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats
+from shiftzoo.evaluation.grouped import Grouped
+from shiftzoo.evaluation.measures import Tally
+
+MOST_CELLS = 1_000_000
+"""Every threshold is tried while there are no more thresholds times groups than this."""
+FEWEST_THRESHOLDS = 200
+POWERS = np.linspace(0, 1.5, 16)
+"""With more than two classes, a class's weight is its share of the rows to the power of minus one of these."""
+_ROUNDING = 1e-12
+
+
+def thresholds_for(p: Floats, n_groups: int) -> Floats:
+    """Ascending thresholds, each half way between two neighbours among the probabilities `p`, 0 and 1."""
+    values = np.unique(np.r_[0, p, 1])
+    middles = ((values[1:] + values[:-1]) / 2)[np.diff(values) > _ROUNDING]
+    most = min(len(middles), max(FEWEST_THRESHOLDS, MOST_CELLS // n_groups))
+    return np.asarray(middles[np.linspace(0, len(middles) - 1, most).round().astype(int)])
+
+
+def tally_at(thresholds: Floats, p: Floats, grouped: Grouped) -> Tally:
+    """The tally of two classes with a run for each threshold. A row gets the second class if its `p` is above it."""
+    shape = len(thresholds) + 1, len(grouped.names), 2
+    slots = np.ravel_multi_index((thresholds.searchsorted(p), grouped.g, grouped.y), shape)
+    running = np.bincount(slots, grouped.weights, np.prod(shape)).reshape(shape).cumsum(0, np.float64)
+    true, below = running[-1:], running[:-1]
+    above = true - below
+    return Tally(true, np.stack([below.sum(2), above.sum(2)], 2), np.stack([below[..., 0], above[..., 1]], 2))
+
+
+def class_weights(shares: Floats) -> Floats:
+    """The weights to try, `POWERS` x classes, each row adding up to 1. An absent class counts as the commonest."""
+    weights = np.where(shares > 0, shares, shares.max()) ** -POWERS[:, None]
+    return np.asarray(weights / weights.sum(1, keepdims=True))
+
+
+def middle_of_best(merits: Floats) -> int | None:
+    """The middle of the longest stretch of the greatest merit, or None if no merit is below another."""
+    best = merits >= np.fmax.reduce(merits) - _ROUNDING
+    if best.all() or not best.any():
+        return None
+    starts, ends = np.flatnonzero(np.diff(np.r_[False, best, False])).reshape(-1, 2).T
+    longest = (ends - starts).argmax()
+    return int(starts[longest] + ends[longest] - 1) // 2
