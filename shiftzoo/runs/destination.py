@@ -73,4 +73,4 @@ def _is_earlier_output(path: Path) -> bool:
     if start.startswith(b"PK"):
         return start.count(b"_epoch:best_pred.csv") > 0
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        return b"pytorch" in start[:16] and _ONNX.search(contents) is not None
+        return (b"pytorch" in start[:16] or b"shiftzoo" in start[:16]) and _ONNX.search(contents) is not None

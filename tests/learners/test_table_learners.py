@@ -214,10 +214,8 @@ def test_what_only_a_network_can_do_is_refused(flags, words, refused):
     assert not list(Path("run").glob("[!.]*"))
 
 
-def test_images_and_exports_are_for_networks(train, refused, command):
+def test_images_are_for_networks(refused):
     assert "takes a table or a matrix" in refused("--dataset rotated_digits --model forest")
-    train(f"{DATA} --target ill --model ridge")
-    assert "Only a network can be exported" in command("export run --format onnx", status=2)
 
 
 def test_a_run_is_repeated_resumed_and_varied_from_its_config(train):

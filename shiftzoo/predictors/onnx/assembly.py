@@ -1,0 +1,125 @@
+"""A whole ONNX model: its inputs, the encoding, the predictor and its outputs."""
+
+import json
+
+import numpy as np
+import onnx
+from torch import Tensor
+
+from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.data.encoding.features import is_tabular
+from shiftzoo.evaluation.readouts import Distribution, readout_of
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.network import NetworkPredictor
+from shiftzoo.predictors.onnx import models
+from shiftzoo.predictors.onnx.checking import Session, check_columns, check_inputs, check_network
+from shiftzoo.predictors.onnx.encoding import Encoded, encode, input_type
+from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value
+from shiftzoo.predictors.onnx.networks import traced
+from shiftzoo.predictors.probes import probes_like
+from shiftzoo.predictors.standalone import Features, Standalone
+
+RESERVED = ("inputs", "probabilities", "prediction")
+
+
+def checked_model(predictor: Predictor) -> onnx.ModelProto:
+    """The predictor as an ONNX model, which gives the same predictions under onnxruntime."""
+    if not isinstance(predictor.encoder.blank, Tensor):
+        raise UserError("This run's inputs are several tensors, and the ONNX export takes one. Use safetensors.")
+    columns = predictor.encoder.columns or []
+    is_table = bool(columns) and is_tabular(columns[0])
+    words = [fitted["column"] for fitted in columns if fitted["kind"] == "text"]
+    fault = f"ONNX cannot split the text of {listing(words)} into words"
+    if not isinstance(predictor, NetworkPredictor):
+        if words:
+            raise UserError(f"{fault}. Use `shiftzoo predict`, or train with --drop or --categorical for that text.")
+        return _from_columns(predictor) if is_table else _from_inputs(predictor)
+    network = Standalone(predictor).eval()
+    if is_table and not words:
+        return _network_from_either(predictor, network)
+    if words:
+        warn(f"{fault}, so this export takes only the encoded `inputs`, and no raw columns.")
+    model = traced(network, predictor.encoder.blank, _first_output(predictor), opset=None)
+    check_network(Session(model), network, predictor)
+    return model
+
+
+def input_names(predictor: Predictor) -> dict[str, str]:
+    """For each column, the name of its input: its own, with an underscore after one that the model needs itself."""
+    names = {fitted["column"]: fitted["column"] for fitted in predictor.encoder.columns}
+    for column in names.keys() & set(RESERVED):
+        while names[column] in names:
+            names[column] += "_"
+    return names
+
+
+def _from_columns(predictor: Predictor) -> onnx.ModelProto:
+    graph = Graph((names := input_names(predictor)).values())
+    _declare_columns(graph, predictor, names, optional=False)
+    x = encode(graph, predictor.encoder.columns, names, predictor.config)
+    if predictor.encoder.frozen is not None:
+        featurizer = traced(Features(predictor), predictor.encoder.blank)
+        x = Encoded(graph.include(featurizer, x.matrix(graph)), predictor.schema["blank"].shape[1])
+    _predict(graph, predictor, x)
+    check_columns(Session(graph.model), predictor, names)
+    return graph.model
+
+
+def _from_inputs(predictor: Predictor) -> onnx.ModelProto:
+    graph, blank, x = Graph(), predictor.encoder.blank, "inputs"
+    graph.input(x, onnx.helper.np_dtype_to_tensor_dtype(blank.numpy().dtype), blank.shape[1:])
+    probes = [(probes_like(blank, 5),) * 2]
+    if predictor.encoder.frozen is not None:
+        # It is checked apart, since its last digits may send a row down another branch of a tree.
+        featurizer = traced(network := Features(predictor), blank)
+        probes, x = check_network(Session(featurizer), network, predictor), graph.include(featurizer, x)
+    _predict(graph, predictor, Encoded(x, predictor.schema["blank"].shape[1]))
+    check_inputs(Session(graph.model), predictor, *probes[-1])
+    return graph.model
+
+
+def _network_from_either(predictor: NetworkPredictor, network: Standalone) -> onnx.ModelProto:
+    """A network on a table takes the encoded `inputs`, or else every column. So each of them is optional."""
+    graph, blank = Graph((names := input_names(predictor)).values()), predictor.encoder.blank
+    graph.input("inputs", FLOAT, blank.shape[1:], optional=True)
+    _declare_columns(graph, predictor, names, optional=True)
+
+    def encoded() -> Value:
+        # onnxruntime's message about an input that was not given quotes the node's name.
+        raw = {key: graph("OptionalGetElement", it, name=f"needs the column {it}") for key, it in names.items()}
+        return encode(graph, predictor.encoder.columns, raw, predictor.config).matrix(graph)
+
+    x = graph.either(graph("OptionalHasElement", "inputs"), lambda: graph("OptionalGetElement", "inputs"), encoded)
+    model = traced(network, blank)
+    _, *shape = (axis.dim_value for axis in model.graph.output[0].type.tensor_type.shape.dim)
+    graph.output(_first_output(predictor), graph.include(model, x), FLOAT, shape)
+    check_network(session := Session(graph.model), network, predictor)
+    check_columns(session, predictor, names)
+    return graph.model
+
+
+def _declare_columns(graph: Graph, predictor: Predictor, names: dict[str, str], optional: bool) -> None:
+    for fitted in predictor.encoder.columns:
+        graph.input(names[fitted["column"]], *input_type(fitted), optional)
+    graph.model.metadata_props.add(key="shiftzoo.columns", value=json.dumps(names))
+
+
+def _first_output(predictor: Predictor) -> str:
+    return "prediction" if predictor.dataset.task == "regression" else "probabilities"
+
+
+def _predict(graph: Graph, predictor: Predictor, x: Encoded) -> None:
+    """Add the model, and the outputs: the target in its own units; or the probabilities, and the decided class."""
+    dataset = predictor.dataset
+    if isinstance(readout_of(dataset), Distribution):
+        raise UserError(f"A blend with --loss_function {predictor.config.loss_function} cannot be exported. Use mse.")
+    values = models.link(graph, dataset.task, models.outputs(graph, predictor, x, f"--model {predictor.config.model}"))
+    if (scale := dataset.target_scale) is not None:
+        values = graph("Add", graph("Mul", graph("Reshape", values, [-1]), float(scale.std)), float(scale.mean))
+        graph.output("prediction", values, DOUBLE, [])
+        return
+    graph.output("probabilities", values, DOUBLE, [dataset.n_outputs])
+    if predictor.classes is not None:
+        weighted = graph("Mul", values, np.array(dataset.decision_weights or 1, float))
+        decided = graph("ArgMax", weighted, axis=1, keepdims=0)
+        graph.output("prediction", graph("Gather", np.array(predictor.classes, object), decided), STRING, [])

@@ -1,0 +1,86 @@
+"""Running an export under onnxruntime, on made-up rows, beside the predictor that it came from."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from shiftzoo.core.errors import RunFailed
+from shiftzoo.core.extras import require
+from shiftzoo.data.dataset import Rows
+from shiftzoo.data.encoding.features import Fitted
+from shiftzoo.data.io.files import frame_table
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.probes import probes_like
+from shiftzoo.predictors.standalone import is_close
+
+N_ROWS = 64
+
+
+class Session:
+    """A model, loaded by onnxruntime."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        runtime = require("onnxruntime", "onnx", "--format onnx")
+        runtime.disable_telemetry_events()
+        self._session = runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+
+    def checked(self, inputs: dict[str, Any], expected: Tensor) -> Tensor:
+        """The first output for `inputs`, which is refused unless it is close to `expected`."""
+        found = torch.from_numpy(self._session.run(None, inputs)[0])
+        if found.shape != expected.shape or not is_close(found, expected):
+            raise RunFailed(
+                "onnxruntime gives other outputs than the model, so nothing was written. Use `shiftzoo predict`."
+            )
+        return found
+
+
+def check_network(session: Session, network: nn.Module, predictor: Predictor) -> list[tuple[Tensor, Tensor]]:
+    """Compare them on made-up values of `inputs`. Gives those, each with the session's output."""
+    pairs = []
+    for n_rows in (1, 5):
+        inputs = probes_like(predictor.encoder.blank, n_rows)
+        if not inputs.is_floating_point() and predictor.dataset.preprocessing:
+            inputs[-1, 2:] = -1  # a text that is padded
+        with torch.no_grad():
+            pairs.append((inputs, session.checked({"inputs": inputs.numpy()}, network(inputs))))
+    return pairs
+
+
+def check_inputs(session: Session, predictor: Predictor, inputs: Tensor, features: Tensor) -> None:
+    """Compare the session on `inputs` with the predictor on the `features` that those become."""
+    ids = torch.arange(len(features))
+    outputs = predictor.outputs(Rows(features, None, ids.unsqueeze(1), ids))
+    session.checked({"inputs": inputs.numpy()}, torch.from_numpy(predictor.predictions_from(outputs).values))
+
+
+def check_columns(session: Session, predictor: Predictor, names: dict[str, str]) -> None:
+    """Compare the session with `predict` on made-up raw rows. `names` has each column's input."""
+    rng, columns = np.random.default_rng(0), predictor.encoder.columns
+    raw = {fitted["column"]: _made_up(fitted, rng) for fitted in columns}
+    frame = pd.DataFrame({fitted["column"]: _as_cells(fitted, raw[fitted["column"]]) for fitted in columns})
+    with warnings.catch_warnings(action="ignore"):
+        expected = torch.from_numpy(predictor.predict(frame_table(frame, predictor.config)).values)
+    session.checked({names[column]: values for column, values in raw.items()}, expected)
+
+
+def _made_up(fitted: Fitted, rng: np.random.Generator) -> Any:
+    """Values like those of training, and some gaps."""
+    if fitted["kind"] == "category":
+        return rng.choice(np.array([*fitted["categories"], *fitted.get("spellings", ()), "", "unseen"], object), N_ROWS)
+    mean, std = np.array(fitted.get("mean", 20_000)), np.array(fitted.get("std", 365))
+    values = mean + std * rng.normal(size=(N_ROWS, *mean.shape))
+    if fitted["kind"] in ("date", "season"):
+        values = values.clip(-100_000, 100_000).round() + rng.integers(8, size=N_ROWS) / 8
+    values[rng.random(N_ROWS) < 0.1] = np.nan
+    return values
+
+
+def _as_cells(fitted: Fitted, values: Any) -> Any:
+    if fitted["kind"] == "vector":
+        return [None if np.isnan(row).all() else row for row in values]
+    return pd.to_datetime(values * 86_400, unit="s") if fitted["kind"] in ("date", "season") else values

@@ -1,0 +1,134 @@
+"""From raw columns to a model's inputs, step for step as in `data/encoding/features.py`."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shiftzoo.config import Config
+from shiftzoo.core.values import is_number
+from shiftzoo.data.encoding import imputing
+from shiftzoo.data.encoding.features import CYCLES, Fitted, is_sparse, missing_flags, n_inputs
+from shiftzoo.predictors.onnx import categories
+from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value
+
+FARTHEST = 1e4
+"""In standard deviations, for a column that has no `limits`."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A model's inputs. A column of many categories stays a position for each row, until a model needs the matrix."""
+
+    dense: Value | None
+    """Rows x the first inputs, as floats."""
+    n_dense: int
+    sparse: list[tuple[Value, int]] = field(default_factory=list)
+    """For each such column: the positions, and the number of categories."""
+    positions: list[Value] = field(default_factory=list)
+    """Those of every column that has categories, few or many."""
+
+    def matrix(self, graph: Graph) -> Value:
+        """Rows x inputs, as floats."""
+        blocks = [_one_hot(graph, *column) for column in self.sparse]
+        return graph("Concat", *filter(None, [self.dense]), *blocks, axis=1)
+
+
+def input_type(fitted: Fitted) -> tuple[int, list[int]]:
+    """The type of a raw column's elements, and the shape of one row."""
+    if fitted["kind"] == "category":
+        return STRING, []
+    return DOUBLE, [len(fitted["mean"])] if fitted["kind"] == "vector" else []
+
+
+def encode(graph: Graph, columns: list[Fitted], raw: dict[str, Value], config: Config) -> Encoded:
+    """The inputs for the `raw` values of each of the `columns`, by its name."""
+    blocks, sparse, positions = [], [], []
+    # Numbers that stand side by side are encoded together, so that a wide table does not make a graph slow to load.
+    for _, run in itertools.groupby(columns, lambda it: (it["kind"], it.get("also_missing"))):
+        alike = list(run)
+        if alike[0]["kind"] == "number":
+            blocks.append(_numbers(graph, [raw[fitted["column"]] for fitted in alike], alike, config))
+            continue
+        for fitted in filter(n_inputs, alike):
+            values, width = raw[fitted["column"]], n_inputs(fitted)
+            if fitted["kind"] != "category":
+                blocks.append((_vectors if fitted["kind"] == "vector" else _dates)(graph, values, fitted))
+                continue
+            positions.append(categories.position(graph, values, fitted, config))
+            if is_sparse(fitted):
+                sparse.append((positions[-1], width))
+            else:
+                blocks.append(_one_hot(graph, positions[-1], width))
+    if not blocks:
+        return Encoded(None, 0, sparse, positions)
+    dense = graph("Concat", *blocks, axis=1)
+    n_dense = sum(n_inputs(fitted) for fitted in columns if not is_sparse(fitted))
+    guesses = _guesses(graph, dense, n_dense, columns) if "imputing" in columns[0] else np.float32(0)
+    return Encoded(graph("Where", graph("IsNaN", dense), guesses, dense), n_dense, sparse, positions)
+
+
+def _one_hot(graph: Graph, positions: Value, n_categories: int) -> Value:
+    is_it = graph("Equal", graph("Unsqueeze", positions, [1]), graph("Range", 0, n_categories, 1))
+    return graph("Cast", is_it, to=FLOAT)
+
+
+def _numbers(graph: Graph, raw: list[Value], columns: list[Fitted], config: Config) -> Value:
+    axis = graph.constant([1])
+    values = graph("Concat", *(graph("Unsqueeze", it, axis) for it in raw), axis=1)
+    marks = [*columns[0].get("also_missing", ()), *map(float, filter(is_number, config.missing_values))]
+    both = graph("Concat", *_standardized(graph, values, columns, marks), axis=1)
+    order = [i + len(columns) * k for i, fitted in enumerate(columns) for k in range(n_inputs(fitted))]
+    return graph("Gather", both, order, axis=1)
+
+
+def _vectors(graph: Graph, values: Value, fitted: Fitted) -> Value:
+    scaled, gaps = _standardized(graph, values, [fitted])
+    return graph("Concat", scaled, graph("ReduceMin", gaps, [1]), axis=1) if fitted["flag_missing"] else scaled
+
+
+def _dates(graph: Graph, days: Value, fitted: Fitted) -> Value:
+    days = graph("Unsqueeze", days, [1])
+    time = _standardized(graph, days, [fitted])[: 1 + fitted["flag_missing"]] if fitted["kind"] == "date" else ()
+    return graph("Concat", *time, *(graph("Cast", it, to=FLOAT) for it in _waves(graph, days, fitted)), axis=1)
+
+
+def _standardized(graph: Graph, values: Value, columns: list[Fitted], marks: Iterable[float] = ()) -> list[Value]:
+    """As floats: the standardized values with NaN for a gap, and 1 where there is one. `marks` count as gaps."""
+    gaps = graph("Or", graph("IsNaN", values), graph("IsInf", values))
+    for mark in marks:
+        gaps = graph("Or", gaps, graph("Equal", values, float(mark)))
+    mean, std = (np.hstack([fitted[name] for fitted in columns], dtype=float) for name in ("mean", "std"))
+    limits = zip(*(fitted.get("limits", (-FARTHEST, FARTHEST)) for fitted in columns), strict=True)
+    low, high = (np.hstack(it, dtype=float) for it in limits)
+    scaled = graph("Div", graph("Sub", values, mean), np.where(std, std, np.inf))
+    scaled = graph("Where", gaps, np.nan, graph("Min", graph("Max", scaled, low), high))
+    return [graph("Cast", it, to=FLOAT) for it in (scaled, gaps)]
+
+
+def _waves(graph: Graph, days: Value, fitted: Fitted) -> list[Value]:
+    waves = []
+    for name in fitted.get("cycles", ()):
+        angle = graph("Div", graph("Mul", days, 2 * np.pi), CYCLES[name])
+        sine = graph("Sin", angle)
+        # onnxruntime 1.20 has no Cos for doubles. Unlike a shifted sine, this keeps the digits of a cosine near 0.
+        cosine = graph("Div", graph("Sin", graph("Mul", angle, 2.0)), graph("Mul", sine, 2.0))
+        waves += [sine, graph("Where", graph("Equal", sine, 0.0), 1.0, cosine)]
+    return waves
+
+
+def _guesses(graph: Graph, dense: Value, n_dense: int, columns: list[Fitted]) -> Value:
+    """`--impute em`: each input's expected value given the rest of its row, as in `Mixture.expected`."""
+    weights, means, variances = (np.array(columns[0]["imputing"][name]) for name in ("weights", "means", "variances"))
+    is_flag = np.isin(np.arange(n_dense), list(missing_flags(columns).values()))
+    unseen = graph("Or", graph("IsNaN", dense), is_flag)
+    x, seen = graph("Where", unseen, 0.0, graph("Cast", dense, to=DOUBLE)), graph("Where", unseen, 0.0, 1.0)
+    factors = np.hstack([1 / variances, -2 * means / variances, means**2 / variances + np.log(2 * np.pi * variances)])
+    distances = graph("MatMul", graph("Concat", graph("Mul", x, x), x, seen, axis=1), factors.T / 2)
+    with np.errstate(divide="ignore"):
+        joint = graph("Sub", np.log(weights), distances)
+    best, kept = graph.several(2, "TopK", joint, [min(imputing.N_KEPT, len(weights))])
+    shares = graph("ScatterElements", graph("Expand", 0.0, graph("Shape", joint)), kept, graph("Softmax", best), axis=1)
+    rounded = graph("Div", graph("Round", graph("Mul", graph("MatMul", shares, means), 1e4)), 1e4)
+    return graph("Cast", rounded, to=FLOAT)
