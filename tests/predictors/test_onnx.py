@@ -87,7 +87,7 @@ def raw(frame):
             return ((column - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy()
         if column.dtype.kind in "fi":
             return column.to_numpy(float)
-        return np.array(["" if pd.isna(it) else str(it) for it in column], object)
+        return np.array(["" if pd.isna(it) else str(it) for it in column])
 
     return {name: values(column) for name, column in frame.items()}
 

@@ -10,7 +10,7 @@ from shiftzoo.core.arrays import Floats
 from shiftzoo.predictors.boosting import BoostingPredictor
 from shiftzoo.predictors.forest import ForestPredictor
 from shiftzoo.predictors.onnx.encoding import Encoded
-from shiftzoo.predictors.onnx.graph import DOUBLE, ML, Graph, Value
+from shiftzoo.predictors.onnx.graph import DOUBLE, ML, Graph, Value, check_size
 from shiftzoo.predictors.table import LEAST_PROBABILITY, TablePredictor
 
 NODE = (
@@ -38,6 +38,7 @@ def forest(graph: Graph, predictor: ForestPredictor, x: Encoded) -> Value:
     children = np.where(is_leaf, 0, learned["children"].T)
     nodes = trees, ids, *tests, *children, ~is_leaf & learned.get("missing_first", False)
     at, output = (is_leaf[:, None] & ((value != 0) | (value.shape[1] == 1))).nonzero()
+    check_size(50 * len(ids) + 20 * len(at), "Grow fewer trees, or larger leaves.")
     leaves = trees[at], at, output, value[at, output] / len(roots)
     mean = _sums(graph, _inputs(graph, predictor, x, learned.get("category_values")), nodes, leaves, value.shape[1])
     return mean if predictor.classes is None else graph("Log", graph("Max", mean, LEAST_PROBABILITY))
@@ -46,7 +47,7 @@ def forest(graph: Graph, predictor: ForestPredictor, x: Encoded) -> Value:
 def boosting(graph: Graph, predictor: BoostingPredictor, x: Encoded) -> Value:
     """The result of `BoostingPredictor.forward`."""
     model = lightgbm.Booster(model_str=predictor.learned["model"]).dump_model()
-    width = model["num_tree_per_iteration"]
+    width, signs = model["num_tree_per_iteration"], np.ones(model["max_feature_idx"] + 1)
     nodes: list[tuple[Any, ...]] = []
     leaves: list[tuple[Any, ...]] = []
     for tree, entry in enumerate(model["tree_info"]):
@@ -65,11 +66,13 @@ def boosting(graph: Graph, predictor: BoostingPredictor, x: Encoded) -> Value:
                 nodes.append((tree, at, "BRANCH_LEQ", feature, threshold, left, right, missing_left))
                 continue
             # A set of categories is a chain of tests for one each, all with the same left child.
-            codes = str(threshold).split("||")
+            # The codes are negated, since onnxruntime 1.22 merges tests for small positive ones, and wrongly.
+            codes, signs[feature] = str(threshold).split("||"), -1
             chain = [at, *itertools.islice(ids, len(codes) - 1), right]
             for code, (link, following) in zip(codes, itertools.pairwise(chain), strict=True):
-                nodes.append((tree, link, "BRANCH_EQ", feature, float(code), left, following, False))
-    scores = _sums(graph, _inputs(graph, predictor, x), zip(*nodes, strict=True), zip(*leaves, strict=True), width)
+                nodes.append((tree, link, "BRANCH_EQ", feature, -float(code), left, following, False))
+    inputs = graph("Mul", _inputs(graph, predictor, x), signs)
+    scores = _sums(graph, inputs, zip(*nodes, strict=True), zip(*leaves, strict=True), width)
     return graph("Pad", scores, [0, 1, 0, 0]) if predictor.classes and width == 1 else scores
 
 
