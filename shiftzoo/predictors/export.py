@@ -27,6 +27,7 @@ def description(predictor: Predictor) -> dict[str, str]:
     names = (
         "algorithm",
         "loss_function",
+        "featurizer",
         "model",
         "model_kwargs",
         "target_resolution",
