@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shiftzoo.core.registry import Registry
+from shiftzoo.core.settings import CommonSettings
 
 BUILT_IN = ("linear", "logistic_regression", "mlp", "cnn", "tabm")
 FROM_PYTHON = "<python>"
@@ -45,6 +46,11 @@ def origin(name: str) -> Literal["built-in", "learner", "own", "hub", "timm"]:
     if name == FROM_PYTHON or re.fullmatch(r"(.+\.py|[\w.]+):\w+", name):
         return "own"
     return "hub" if re.search(r"[/\\]", name) or Path(name, "config.json").is_file() else "timm"
+
+
+def first_model(config: CommonSettings) -> str:
+    """The name of the model that reads the rows: the `--featurizer` if there is one, and otherwise the `--model`."""
+    return config.featurizer or config.model
 
 
 def full_name(name: str) -> str:

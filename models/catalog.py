@@ -7,7 +7,7 @@ from torch import nn
 
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.model_names import LEARNERS, full_name, origin
+from shiftzoo.core.model_names import FROM_PYTHON, LEARNERS, first_model, full_name, origin
 from shiftzoo.core.pytree import Tree
 from shiftzoo.core.values import keyword_options
 from shiftzoo.models import networks, own, pretrained, tabm
@@ -37,6 +37,8 @@ def model_defaults(name: str, frozen: bool) -> dict[str, Any]:
 def checked_options(config: ModelSettings) -> dict[str, Any]:
     """`--model_kwargs`, checked and with their defaults."""
     kind, given = origin(config.model), config.model_kwargs
+    if config.featurizer:
+        _check_featurizer(config, config.featurizer)
     if kind == "learner":
         return hparams.resolve(LEARNERS[config.model], given, n_steps=1, lr=1.0)
     if kind == "built-in":
@@ -57,6 +59,20 @@ def checked_options(config: ModelSettings) -> dict[str, Any]:
     return head | {name: options[name] for name in ("normalize", "pooling") if name in options} if head else options
 
 
+def _check_featurizer(config: ModelSettings, name: str) -> None:
+    if origin(name) in ("built-in", "learner") or name == FROM_PYTHON:
+        raise UserError(
+            f"--featurizer {name} is not a pretrained network. Give a timm or Hugging Face name, or file.py:function."
+        )
+    if config.freeze_featurizer:
+        raise UserError("A --featurizer is always frozen, and --freeze_featurizer is for --model. Keep one of the two.")
+    if origin(config.model) in ("timm", "hub") or config.model == "cnn":
+        raise UserError(
+            f"--model {config.model} cannot take the features of a --featurizer. Use a model for tables, such as "
+            "ridge or mlp."
+        )
+
+
 def build_model(config: ModelSettings, example: Tree, n_outputs: int, about: own.AboutRows | None = None) -> Model:
     """The network that is trained."""
     if config.freeze_featurizer:
@@ -66,29 +82,39 @@ def build_model(config: ModelSettings, example: Tree, n_outputs: int, about: own
         return tabm.TabM(*tabm.members(example, **config.model_kwargs), n_outputs, loss)
     if origin(config.model) == "built-in":
         return networks.build_model(config.model, example, n_outputs, config.model_kwargs)
-    return _foreign(config, example, n_outputs, config.model_kwargs, config.supplied.weights_follow, about)
+    return _foreign(
+        config, config.model, example, n_outputs, config.model_kwargs, config.supplied.weights_follow, about
+    )
 
 
 def frozen_featurizer(config: ModelSettings, example: Tree, n_outputs: int) -> nn.Module:
-    """The pretrained featurizer of `--freeze_featurizer`, in evaluation mode."""
-    model = _foreign(config, example, n_outputs, _without(config.model_kwargs, HEAD), weights_follow=False)
+    """The pretrained network of `--featurizer` or `--freeze_featurizer`, in evaluation mode."""
+    model = _foreign(config, first_model(config), example, n_outputs, frozen_options(config), weights_follow=False)
     return model.featurizer.requires_grad_(False).eval()
+
+
+def frozen_options(config: ModelSettings) -> dict[str, Any]:
+    """Those of the frozen network. A `--featurizer` has the defaults, since `--model_kwargs` are the model's."""
+    if not config.featurizer:
+        return _without(config.model_kwargs, HEAD)
+    return {} if origin(config.featurizer) == "own" else {"pooling": "pooler"}
 
 
 def _foreign(
     config: ModelSettings,
+    name: str,
     example: Tree,
     n_outputs: int,
     options: Mapping[str, Any],
     weights_follow: bool,
     about: own.AboutRows | None = None,
 ) -> Model:
-    if origin(config.model) == "own":
-        network = own.own_network(config.model, config.supplied.model, example, n_outputs, options, about)
+    if origin(name) == "own":
+        network = own.own_network(name, config.supplied.model, example, n_outputs, options, about)
         return own.as_model(*own.wrap_for_metadata(network, example, about), n_outputs).train()
     if config.supplied.weights_follow or config.by_first_rules:
         options = {"pooling": None, **options}
-    featurizer = pretrained.backbone(config.model, example, weights_follow, **options)
+    featurizer = pretrained.backbone(name, example, weights_follow, **options)
     width = own.output_of(featurizer, example).shape[1]
     return Model(featurizer, nn.Linear(width, n_outputs), width)
 

@@ -75,7 +75,7 @@ def wrap_for_metadata(network: Any, example: Tree, about: AboutRows | None) -> t
     if not needs_metadata_or_y(first):
         return network, example
     if about is None:
-        raise UserError("A frozen featurizer gets the inputs alone. Leave out --freeze_featurizer.")
+        raise UserError("A frozen featurizer gets the inputs alone. Leave out --featurizer or --freeze_featurizer.")
     first = MetadataNetwork(first, len(about.fields))
     return (first, *rest) if rest else first, InputsWithMetadata(example, about.y, about.metadata)
 

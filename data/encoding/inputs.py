@@ -10,7 +10,7 @@ from torch import Tensor
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
-from shiftzoo.core.model_names import learners, origin
+from shiftzoo.core.model_names import first_model, learners, origin
 from shiftzoo.data.encoding import features
 from shiftzoo.data.encoding.earlier import earlier_columns
 from shiftzoo.data.encoding.features import Fitted
@@ -49,9 +49,14 @@ def fit_inputs(
         raise UserError(f"The columns {listing(pictures)} all name images. Choose one with --image.")
     if pictures:
         return _alone(pictures, names, "image")
-    if origin(config.model) in ("hub", "timm"):
+    if origin(model := first_model(config)) in ("hub", "timm"):
         texts = [name for name in texts if name in declared] or texts or (names if len(names) == 1 else [])
-        if not texts or origin(config.model) == "timm":
+        if not texts or origin(model) == "timm":
+            if config.featurizer:
+                raise UserError(
+                    f"--featurizer {model} finds nothing to read in this table, or is unknown. Name a column with "
+                    "--text or --image, or leave it out."
+                )
             raise UserError(
                 f"--model {config.model} finds nothing to read in this table, or is unknown. "
                 f"{suggestion(config.model, ['linear', 'mlp', *learners()])} Your own needs --plugin, and a pretrained "
@@ -85,7 +90,7 @@ def read_inputs(
     cells = [Column(table, table.find(fitted["column"], "The model's inputs")) for fitted in columns]
     if columns[0]["kind"] == "tokens":
         texts = ["\n".join(row) for row in zip(*(column.cells.to_pylist() for column in cells), strict=True)]
-        return torch.arange(len(table)), Tokens(texts, config.model, config.max_token_length or DEFAULT_LENGTH)
+        return torch.arange(len(table)), Tokens(texts, first_model(config), config.max_token_length or DEFAULT_LENGTH)
     folders = [conventions.folder for piece, conventions in table.parts for _ in piece.lines]
     paths = [_located(text, folder) for text, folder in zip(cells[0].cells.to_pylist(), folders, strict=True)]
     absent = np.array([not path.is_file() for path in paths])

@@ -29,7 +29,7 @@ class Encoder:
         """A batch of no rows, shaped like the inputs before any frozen featurizer."""
         self.frozen = FrozenFeatures(config, self.blank, n_outputs) if schema["frozen"] else None
         if self.frozen is not None:
-            expect_same(self.frozen.of_probes(), schema["frozen"]["probed"], f"The frozen {config.model}")
+            expect_same(self.frozen.of_probes(), schema["frozen"]["probed"], f"The frozen {self.frozen.name}")
 
     def encode(self, data: Any) -> Rows:
         """The inputs for a `Table`, a torch Dataset or arrays."""

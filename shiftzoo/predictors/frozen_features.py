@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from shiftzoo.config import Config
-from shiftzoo.core.model_names import origin
+from shiftzoo.core.model_names import first_model, origin
 from shiftzoo.core.pytree import Tree, leaves, tree_map
 from shiftzoo.core.randomness import seeded
 from shiftzoo.data.dataset import Rows
@@ -20,7 +20,8 @@ from shiftzoo.data.encoding.tokens import Tokens
 from shiftzoo.data.io.cache import Cache
 from shiftzoo.data.io.hub import hub_file
 from shiftzoo.data.store import digest
-from shiftzoo.models.catalog import HEAD, frozen_featurizer
+from shiftzoo.models.catalog import frozen_featurizer, frozen_options
+from shiftzoo.models.hardware import choose_device
 from shiftzoo.predictors.probes import probe_rows, probes_like
 
 ROWS_AT_ONCE = 32
@@ -31,17 +32,18 @@ class FrozenFeatures:
 
     def __init__(self, config: Config, blank: Tree, n_outputs: int) -> None:
         self.config, self.blank, self.n_outputs = config, blank, n_outputs
+        self.name, self.device = first_model(config), choose_device(config.device)
 
     @cached_property
     def network(self) -> nn.Module:
         with seeded(0, torch.device("cpu")):
-            return frozen_featurizer(self.config, probes_like(self.blank), self.n_outputs).to(self.config.device)
+            return frozen_featurizer(self.config, probes_like(self.blank), self.n_outputs).to(self.device)
 
     @cached_property
     def _identity(self) -> str:
-        name, kind = self.config.model, origin(self.config.model)
+        name, kind = self.name, origin(self.name)
         if kind == "own":
-            return _identity_of_own(self.network, self.blank, self.config.device)
+            return _identity_of_own(self.network, self.blank, self.device)
         if kind == "timm":
             return f"{name} {importlib.metadata.version('timm')}"
         folder = hub_file(name, "config.json").parent  # in the hub's cache, it is named after the revision
@@ -49,7 +51,7 @@ class FrozenFeatures:
         return f"{folder} {[(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]}"
 
     def of(self, rows: Rows) -> Tensor:
-        options = {name: value for name, value in self.config.model_kwargs.items() if name not in HEAD}
+        options = frozen_options(self.config)
         shapes = [tuple(leaf.shape) for leaf in leaves(self.blank)]
         cache = Cache(
             digest(f"features 1 {self._identity} {options} {shapes} {rows.store and rows.store.recipe()}".encode())
@@ -69,7 +71,7 @@ class FrozenFeatures:
         ):
             some = missing[start : start + ROWS_AT_ONCE]
             with torch.no_grad():
-                features = self.network(rows.batch(torch.tensor(some)).to(torch.device(self.config.device)).x)
+                features = self.network(rows.batch(torch.tensor(some)).to(self.device).x)
             found = {keys[row]: z.numpy().tobytes() for row, z in zip(some, features.float().cpu(), strict=True)}
             cache.put(found)
             known |= found
@@ -81,7 +83,7 @@ class FrozenFeatures:
         return self.of(probe_rows(self.blank))
 
 
-def _identity_of_own(network: nn.Module, blank: Tree, device: str) -> str:
+def _identity_of_own(network: nn.Module, blank: Tree, device: torch.device) -> str:
     """Its weights, the source of its classes, and what it makes of inputs of both signs."""
     signed = tree_map(
         lambda leaf: (20 * leaf - 10 if leaf.is_floating_point() else leaf).to(device), probes_like(blank)

@@ -12,9 +12,12 @@ from shiftzoo.models.catalog import model_defaults, model_name
 
 def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     """Leaves out a default that belongs to another which the user has replaced."""
-    recipe, frozen = recipe_of(given), given.get("freeze_featurizer", False)
+    recipe, featurizer, freezes = recipe_of(given), given.get("featurizer"), given.get("freeze_featurizer", False)
+    frozen = freezes or bool(featurizer)
     entry = find_dataset(given.get("dataset", Config().dataset), bool(given.get("target") or given.get("labels")))
     own = dict(entry.defaults)
+    if featurizer:  # a dataset's own model reads images or text
+        own = {name: it for name, it in own.items() if name not in ("model", "model_kwargs")}
     if "model" in own:
         own["model"] = model_name(own["model"])
     for name in ("model", "optimizer", "scheduler"):
@@ -25,13 +28,13 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
         of_training = "optimization", "batches"
         own = {name: it for name, it in own.items() if SETTINGS[name].metadata["section"] not in of_training}
         own["model_kwargs"] = {name: it for name, it in own.get("model_kwargs", {}).items() if name != "pretrained"}
-    defaults = recipe.defaults() | model_defaults(model, frozen) | own
+    defaults = recipe.defaults() | model_defaults(model, freezes) | own
     defaults["hparam_defaults"] = "small" if frozen or origin(model) == "built-in" else "published"
 
     by_domains = recipe.needs().groups == "domains" and "groupby_fields" not in given
     if (defaults | given).get("train_loader") != "group" or not by_domains:
         defaults.pop("n_groups_per_batch", None)
-    if origin(model) != "hub":
+    if origin(featurizer or model) != "hub":
         defaults.pop("max_token_length", None)
     if given.get("time") or given.get("split_column"):
         defaults.pop("test_domains", None)

@@ -78,7 +78,7 @@ def canonical(settings: Settings) -> Settings:
     """Official spellings for names, and absolute paths, so that settings can be compared and used from any folder."""
     settings = dict(settings)
     known = algorithms(settings.get("plugin", ()))
-    for name in ("scheduler", "infer_groups", "unlabeled_split"):
+    for name in ("scheduler", "infer_groups", "unlabeled_split", "featurizer"):
         if str(settings.get(name)).casefold() == "none" and name in settings:
             settings[name] = None
     for name, registry in (("algorithm", known), ("scheduler", SCHEDULERS)):
@@ -91,8 +91,9 @@ def canonical(settings: Settings) -> Settings:
         settings["combine"] = sorted(map(known.name_of, settings["combine"]))
     if settings.get("infer_groups"):
         settings["infer_groups"] = known.name_of(settings["infer_groups"])
-    if "model" in settings:
-        settings["model"] = model_name(settings["model"])
+    for name in ("model", "featurizer"):
+        if settings.get(name) is not None:
+            settings[name] = model_name(settings[name])
     if len(settings.get("target_resolution") or ()) == 1:
         settings["target_resolution"] = 2 * settings["target_resolution"]
     if "dataset" in settings:

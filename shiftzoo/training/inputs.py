@@ -7,7 +7,7 @@ from typing import Any
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.model_names import origin
+from shiftzoo.core.model_names import first_model, origin
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.encoding.images import fit_images, fit_range, resized, warn_if_clipped
 from shiftzoo.data.encoding.tokens import Tokens
@@ -24,18 +24,18 @@ SMALL_SIDE = 64
 
 def fitted_to_model(config: Config, dataset: Dataset) -> Dataset:
     """Also fills in `target_resolution`, `pixel_range`, and the options of a Hugging Face model."""
-    store = dataset.splits["train"].store
+    store, first = dataset.splits["train"].store, first_model(config)
     for name in ("target_resolution", "resize_scale", "pixel_range", "mirror_images", "max_token_length"):
         kind = Tokens if name == "max_token_length" else Images
         if getattr(config, name) != getattr(Config(), name) and not isinstance(store, kind):
             what = "image files" if kind is Images else "text that a pretrained model reads"
             raise UserError(f"--{name} acts only on {what}. Leave it out.")
     if isinstance(store, Images):
-        side = {"built-in": SMALL_SIDE, "own": USUAL_SIDE}.get(origin(config.model))
-        dataset = with_images_fitted(config, dataset, config.target_resolution or [side or usual_side(config.model)])
+        side = {"built-in": SMALL_SIDE, "own": USUAL_SIDE}.get(origin(first))
+        dataset = with_images_fitted(config, dataset, config.target_resolution or [side or usual_side(first)])
     if origin(config.model) == "hub" and not config.by_first_rules:
         config.fill_in(model_kwargs=_hub_options(config, isinstance(store, Tokens)) | config.model_kwargs)
-    return _with_frozen_features(config, dataset) if config.freeze_featurizer else dataset
+    return _with_frozen_features(config, dataset) if config.featurizer or config.freeze_featurizer else dataset
 
 
 def with_images_fitted(config: Config, dataset: Dataset, size: Sequence[int]) -> Dataset:
