@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from shiftzoo.core.arrays import Ints
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.augment import View
 from shiftzoo.data.batch import Batch
@@ -31,10 +31,12 @@ class TrainLoader:
     """The augmentation that makes `x_strong` from the same inputs."""
     unlabeled: "TrainLoader | None" = None
     """Supplies each batch's `unlabeled`. Its epochs are as long."""
+    weights: Floats | None = None
+    """Rows are drawn in proportion to these."""
 
     def plan(self, epoch: int) -> list[Ints]:
         """The positions in `rows` of each batch."""
-        return self.sampler.epoch(self.g.numpy(), self.epoch_rows, stream(self.seed, "batches", epoch))
+        return self.sampler.epoch(self.g.numpy(), self.epoch_rows, stream(self.seed, "batches", epoch), self.weights)
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """The batches of an epoch from number `start` on."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from shiftzoo.core.arrays import Ints
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.settings import BatchSettings
 from shiftzoo.data.splits import every_nth
@@ -23,6 +23,7 @@ class Sampler:
 
     The `standard` loader shuffles the rows, or with `uniform_over_groups` draws them so that groups are equally likely.
     The `group` loader fills each batch with equally many rows from each of `n_groups_per_batch` groups.
+    With row weights, a group's size is its weight, and its rows are drawn in proportion to theirs.
     """
 
     batch_size: int
@@ -59,30 +60,34 @@ class Sampler:
                 + ("Lower it, or pass --distinct_groups false." if rows == "training" else "Lower it.")
             )
 
-    def epoch(self, g: Ints, n_rows: int, rng: np.random.Generator) -> list[Ints]:
+    def epoch(self, g: Ints, n_rows: int, rng: np.random.Generator, weights: Floats | None = None) -> list[Ints]:
         """Batches of positions in `g`. Every sampler gives as many batches as one pass over `n_rows` rows takes."""
         edges = batch_edges(n_rows, self.batch_size)
         if self.train_loader == "standard" and not self.uniform_over_groups:
-            return np.split(_shuffled_passes(np.arange(len(g)), n_rows, rng), edges)
+            return np.split(_draw(np.arange(len(g)), n_rows, rng, weights), edges)
+        if weights is not None and not weights.all():
+            counted = np.flatnonzero(weights)
+            return [counted[batch] for batch in self.epoch(g[counted], n_rows, rng, weights[counted])]
         shape = (len(edges) + 1, min(self.batch_size, n_rows))
         sizes = np.bincount(g)
         g, sizes = (np.cumsum(sizes > 0) - 1)[g], sizes[sizes > 0]  # numbered without the absent groups
+        totals = np.bincount(g, weights).astype(np.float64)
         if self.train_loader == "standard":
-            return list(rng.choice(len(g), shape, p=1 / (sizes[g] * len(sizes))))
+            return list(rng.choice(len(g), shape, p=(1 if weights is None else weights) / (totals[g] * len(sizes))))
 
-        slots = self._group_of_each_slot(sizes, shape, rng).ravel()
+        slots = self._group_of_each_slot(totals, shape, rng).ravel()
         members = np.split(_stable_argsort(g), sizes.cumsum()[:-1])
         wanted = np.bincount(slots, minlength=len(sizes))
         drawn = np.empty_like(slots)
         drawn[_stable_argsort(slots)] = np.concatenate(
-            [_shuffled_passes(rows, count, rng) for rows, count in zip(members, wanted, strict=True)]
+            [_draw(rows, count, rng, weights) for rows, count in zip(members, wanted, strict=True)]
         )
         return list(drawn.reshape(shape))
 
-    def _group_of_each_slot(self, sizes: Ints, shape: tuple[int, int], rng: np.random.Generator) -> Ints:
+    def _group_of_each_slot(self, sizes: Floats, shape: tuple[int, int], rng: np.random.Generator) -> Ints:
         n_batches, batch_size = shape
         per_batch = self.n_groups_per_batch or max(1, min(len(sizes), AUTOMATIC_GROUPS_PER_BATCH, batch_size // 2))
-        chances = np.ones(len(sizes)) if self.uniform_over_groups else sizes.astype(np.float64)
+        chances = np.ones(len(sizes)) if self.uniform_over_groups else sizes
         if self.distinct_groups is False:
             chosen = rng.choice(len(sizes), (n_batches, per_batch), p=chances / chances.sum())
         else:
@@ -94,6 +99,16 @@ class Sampler:
 def _stable_argsort(g: Ints) -> Ints:
     """NumPy sorts 16-bit numbers by radix, which is ten times as fast."""
     return np.argsort(g.astype(np.uint16) if g.max() < 2**16 else g, kind="stable")
+
+
+def _draw(rows: Ints, count: int, rng: np.random.Generator, weights: Floats | None) -> Ints:
+    """`count` of `rows` in random order. With weights, each comes as often as its share says, rounded up or down."""
+    if weights is None:
+        return _shuffled_passes(rows, count, rng)
+    rows = rng.permutation(rows[weights[rows] > 0])
+    ends = weights[rows].cumsum()
+    evenly_spaced = (rng.random() + np.arange(count)) / max(count, 1) * ends[-1]
+    return rng.permutation(rows[ends[:-1].searchsorted(evenly_spaced, "right")])
 
 
 def _shuffled_passes(rows: Ints, count: int, rng: np.random.Generator) -> Ints:

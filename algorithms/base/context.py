@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from shiftzoo.algorithms.base.recipe import Recipe
+from shiftzoo.core.arrays import Floats
 from shiftzoo.data.augment import Views
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.grouper import Grouper
@@ -42,6 +44,8 @@ class Context:
     """For a table, what each input stands for."""
     missing_flags: dict[int, int] = field(default_factory=dict)
     """For an input whose missing values were filled in, the input that is 1 where they were."""
+    weights: Floats | None = None
+    """From `--weight`, by row id, and NaN for test rows. Training batches are already drawn in proportion to them."""
 
     @property
     def cells(self) -> Grouper:
@@ -54,7 +58,15 @@ class Context:
 
     def score(self, outputs: Tensor, loss: Metric) -> float:
         """How good some outputs on `val` are, higher being better. Without a `val_score`, minus their mean loss."""
-        return self.val_score(outputs) if self.val_score else -loss.mean(outputs, self.val.y).item()
+        if self.val_score:
+            return self.val_score(outputs)
+        if (weights := self.weights_of(self.val)) is None:
+            return -loss.mean(outputs, self.val.y).item()
+        return -float(np.average(loss.rows(outputs, self.val.y).numpy(force=True), weights=weights))
+
+    def weights_of(self, rows: Rows) -> Floats | None:
+        """The weight of each of `rows`, or None if all rows count alike."""
+        return None if self.weights is None else self.weights[rows.ids.numpy()]
 
     def real_inputs(self, most: int = 1) -> Tensor | None:
         """The inputs of up to `most` training rows, or None unless they are one tensor of real numbers."""
@@ -62,8 +74,8 @@ class Context:
         return x if isinstance(x, Tensor) and x.is_floating_point() else None
 
     def group_counts(self, grouper: Grouper) -> Tensor:
-        """The number of training rows in each group."""
-        return grouper.counts(self.train.metadata)
+        """The number of training rows in each group. With `--weight` a row counts by its weight, which averages 1."""
+        return self._sizes(grouper.metadata_to_group(self.train.metadata), grouper.n_groups)
 
     def cell_counts(self) -> Tensor:
         """The number of training rows in each cell."""
@@ -71,4 +83,10 @@ class Context:
 
     def class_counts(self) -> Tensor:
         """The number of training rows in each class."""
-        return torch.bincount(self.train.y, minlength=self.n_outputs)
+        return self._sizes(self.train.y, self.n_outputs)
+
+    def _sizes(self, g: Tensor, n_groups: int) -> Tensor:
+        if (weights := self.weights_of(self.train)) is None:
+            return torch.bincount(g, minlength=n_groups)
+        scaled = torch.from_numpy(weights * np.count_nonzero(weights) / (weights.sum() or 1))
+        return torch.bincount(g, scaled, n_groups).to(torch.get_default_dtype())

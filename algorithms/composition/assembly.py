@@ -9,16 +9,18 @@ from shiftzoo.algorithms import GroupAlgorithm, Grouper, Needs
 from shiftzoo.algorithms.base.inference import live_batch_norms
 from shiftzoo.algorithms.composition.build_context import WeightLoader, build_context, halve_val
 from shiftzoo.algorithms.composition.combination import flat_hparams, layer_of, recipe_of
+from shiftzoo.algorithms.composition.weighting import check_weights
 from shiftzoo.algorithms.composition.wrapper import Layer
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.samplers import Sampler
+from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.likelihoods import OwnLoss
 from shiftzoo.evaluation.losses import Metric
 from shiftzoo.evaluation.metrics.base import metric_of
-from shiftzoo.evaluation.predictions import blank_scores
+from shiftzoo.evaluation.predictions import blank_scores, predictions_of
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.evaluation.scores import lower_is_better
 from shiftzoo.models.networks import Model, OneLogit
@@ -66,6 +68,8 @@ def check_needs(config: Config, source: Dataset) -> Grouper:
         raise UserError(f"{name} works only for classification, and this is {source.task}. Choose another method.")
     if needs.one_process and config.distributed:
         raise UserError(f"With these settings {config.algorithm} cannot be shared among processes. Run it in one.")
+    if source.weights is not None:
+        check_weights(recipe)
     return _training_grouper(config, source, needs)
 
 
@@ -151,27 +155,42 @@ def _check_model(config: Config, model: Model, needs: Needs) -> None:
 
 def settle_metrics(config: Config, dataset: Dataset) -> None:
     """Fill in which scores choose the epoch and drive the schedule, and which way each is better."""
-    scores = blank_scores(dataset)
+    metric = config.val_metric or ("mse_avg" if dataset.task == "regression" else "acc_avg")
+    scores = blank_scores(dataset, [metric])
 
     def decreasing(name: str) -> bool:
+        if headline := Headline.of_column(name, dataset.task):
+            return not headline.higher_is_better
         return lower_is_better(name) if name in scores else not name.startswith("acc")
 
-    metric = config.val_metric or ("mse_avg" if dataset.task == "regression" else "acc_avg")
     config.fill_in(val_metric=metric)
     if config.val_metric_decreasing is None:
         config.fill_in(val_metric_decreasing=decreasing(metric))
     elif config.val_metric_decreasing != decreasing(metric) and metric in scores:
         warn(f"With this --val_metric_decreasing, the epoch with the worst {metric} counts as the best.")
-    owner = metric_of(metric)
-    if owner and owner.name in _UNDEFINED_BY_ROWS_ALONE and math.isnan(scores.get(metric, 0)):
-        present = dataset.cells.metadata_to_group(dataset.splits["val"].metadata).unique().tolist()
-        groups = listing(map(dataset.cells.group_str, present))
-        raise UserError(f"{metric} is undefined on the val split, which holds {groups}. Choose another --val_metric.")
+    if metric in scores:
+        _check_defined(metric, scores[metric], dataset)
+    elif dataset.weights is not None:
+        warn(f"{metric} is no column of the eval files, and only those heed --weight. Choose another --val_metric.")
 
     if config.scheduler is not None and SCHEDULERS[config.scheduler].interval == "metric":
         followed = config.scheduler_metric_name or metric
         mode = "min" if decreasing(followed) else "max"
         config.fill_in(scheduler_metric_name=followed, scheduler_kwargs={"mode": mode} | config.scheduler_kwargs)
+
+
+def _check_defined(metric: str, of_constant: float, dataset: Dataset) -> None:
+    """Refuse a score that no model has on the validation rows, and name the groups that its worst passes over."""
+    headline, owner, val = Headline.of_column(metric, dataset.task), metric_of(metric), dataset.splits["val"]
+    if not ((headline and headline.undefined_by_rows_alone) or (owner and owner.name in _UNDEFINED_BY_ROWS_ALONE)):
+        return
+    if math.isnan(of_constant):
+        groups = listing(map(dataset.cells.group_str, dataset.cells.metadata_to_group(val.metadata).unique().tolist()))
+        raise UserError(f"{metric} is undefined on the val split, which holds {groups}. Choose another --val_metric.")
+    if headline and headline.worst_group:
+        scores = headline.by_group(dataset, val, predictions_of(dataset, torch.zeros(len(val), dataset.n_outputs)))
+        if undefined := [f"({group})" for group, score in scores.items() if math.isnan(score)]:
+            warn(f"{metric} passes over the validation groups in which it is undefined: {listing(undefined)}.")
 
 
 def check_metrics(config: Config, dataset: Dataset, algorithm: GroupAlgorithm) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from shiftzoo.algorithms import Context, Grouper, Model, Needs
 from shiftzoo.config import Config
+from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, suggestion, warn
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.pytree import Tree
@@ -49,6 +50,7 @@ def build_context(
     example, y, metadata = train.batch(torch.arange(1))
     about = AboutRows(y, without_label(metadata, dataset.fields), dataset.fields)
     columns = _encoded_columns(dataset)
+    weights = _known_weights(dataset, held_out)
     return Context(
         train,
         dataset.splits["val"],
@@ -60,10 +62,19 @@ def build_context(
         held_out=held_out,
         unlabeled=_unlabeled(config, dataset, needs),
         views=_views(config, dataset, needs, example),
-        val_score=_val_score(config, dataset),
+        val_score=_val_score(config, dataset, weights),
         input_names=[name for column in columns for name in input_names(column)],
         missing_flags=missing_flags(columns),
+        weights=weights,
     )
+
+
+def _known_weights(dataset: Dataset, held_out: Rows | None) -> Floats | None:
+    """The weights without those of the test rows, which may tell their labels."""
+    if dataset.weights is None:
+        return None
+    seen = torch.cat([rows.ids for rows in (dataset.splits["train"], dataset.splits["val"], held_out) if rows])
+    return np.where(np.isin(np.arange(len(dataset.weights)), seen.numpy()), dataset.weights, np.nan)
 
 
 def _encoded_columns(dataset: Dataset) -> list[Fitted]:
@@ -124,16 +135,17 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
     return views
 
 
-def _val_score(config: Config, dataset: Dataset) -> Callable[[Tensor], float] | None:
-    if config.val_metric not in blank_scores(dataset):
+def _val_score(config: Config, dataset: Dataset, weights: Floats | None) -> Callable[[Tensor], float] | None:
+    if config.val_metric not in blank_scores(dataset, [config.val_metric]):
         return None
-    dataset = dataclasses.replace(dataset, splits={name: dataset.splits[name] for name in ("train", "val")})
+    splits = {name: dataset.splits[name] for name in ("train", "val")}
+    dataset = dataclasses.replace(dataset, splits=splits, weights=weights)
     if (scale := dataset.target_scale) is not None:
         in_val = np.isin(np.arange(len(scale.values)), dataset.splits["val"].ids.numpy())
         scale = dataclasses.replace(scale, values=np.where(in_val, scale.values, np.nan))
         dataset = dataclasses.replace(dataset, target_scale=scale)
     val, name, sign = dataset.splits["val"], str(config.val_metric), -1 if config.val_metric_decreasing else 1
-    return lambda outputs: sign * score(dataset, val, outputs)[name]
+    return lambda outputs: sign * score(dataset, val, outputs, [name])[name]
 
 
 def _new_model(

@@ -56,7 +56,11 @@ class Headline:
     def of_column(cls, column: str, task: str) -> "Headline | None":
         """The headline that `--val_metric column` asks for, or None if it names something else, such as a loss."""
         metric, ending = _parsed(column)
-        if metric is None or task not in cls(metric, False)._tasks or not column.endswith(ending):
+        if (
+            metric is None
+            or task not in cls(metric, False)._tasks
+            or not (column.isidentifier() and column.endswith(ending))
+        ):
             return None
         return cls(metric, ending == "wg")
 
@@ -79,6 +83,11 @@ class Headline:
     def judges_decisions(self) -> bool:
         """Whether it depends on the class that is decided on, as accuracy does and AUROC does not."""
         return self._measure.of_tally is not None if self._measure else self.metric in ("group_mean_acc", "adj_acc_avg")
+
+    @property
+    def undefined_by_rows_alone(self) -> bool:
+        """Whether it is known to be undefined for every model wherever it is for a constant one."""
+        return self._measure is not None and self.metric != "r"
 
     def scorer(self, dataset: Dataset, rows: Rows) -> Callable[[Floats], Floats]:
         """A function from `Predictions.values` for `rows`, with a first axis of runs, to each run's score or NaN."""

@@ -45,7 +45,7 @@ def analyse(evidence: Evidence) -> Comparison:
     for it in evidence.results:
         resampler = resamplers[it.domain]
         average, worst, by_group = resampler.scores(it.predictions)
-        sizes = resampler.n_units, int(resampler.group_units[by_group.argmin()])
+        sizes = resampler.sizes(int(np.nan_to_num(by_group, nan=np.inf).argmin()))
         named = [(metrics[0], "all", average[0]), (metrics[1], "worst", worst[0])]
         named += [(base, *pair) for pair in zip(evidence.truths[it.domain].group_names, by_group, strict=True)]
         for metric, group, value in named:

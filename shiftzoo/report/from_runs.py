@@ -23,6 +23,7 @@ from shiftzoo.study.ground_truth import GroundTruth
 Run = tuple[Path, dict[str, Any], dict[str, Any]]
 """Its folder, config and summary."""
 _ALIKE = ["dataset", "dataset_kwargs", "target", "labels", "task", "domain", "val_metric", "val_metric_decreasing"]
+_ALIKE += ["weight"]
 
 
 def runs_evidence(folder: Path, goal: str | None = None) -> Evidence:
@@ -125,9 +126,10 @@ def _read(path: Path) -> tuple[GroundTruth, Any]:
         frame = pd.read_csv(path / "test_pred.csv", dtype=str, keep_default_na=False)
         y, predictions = values(frame, "label"), values(frame, "prediction")
         present, g = np.unique(frame["group"].astype(int), return_inverse=True)
+        weights = frame["weight"].to_numpy(np.float64) if "weight" in frame else None
     except (ValueError, KeyError):
         y = np.empty(0)
     if len(y) != int(schema["splits"]["test"][1].sum()):
         raise UserError(f"{path / 'test_pred.csv'} is not as the run wrote it. Restore it, or move that run away.")
     names = list(map(Grouper(schema["fields"], schema["cell_fields"]).group_str, present.tolist()))
-    return GroundTruth(y, g[None], names, np.arange(len(y))), predictions
+    return GroundTruth(y, g[None], names, np.arange(len(y)), weights), predictions

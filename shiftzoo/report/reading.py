@@ -54,10 +54,16 @@ def cautions(comparison: Comparison, evidence: Evidence) -> list[str]:
             f"{number(average, classifies)}{unit} on average and {number(worst, classifies)} in the worst group. "
             "More seeds or more test rows would narrow them."
         )
+    if any(truth.weights is not None for truth in evidence.truths.values()):
+        said.append("Each test row counts by its --weight, in the scores and in their intervals.")
     results = comparison.results
+    undefined = results.groupby(["test_domain", "group"])["value"].count().loc[lambda counts: counts == 0]
+    if len(undefined):
+        names = listing(dict.fromkeys(f"({name})" for _, name in undefined.index))
+        said.append(f"These groups have no weight, and so no score: {names}.")
     own = results[(results["algorithm"] == REFERENCE) & results["metric"].isin(["acc", "mse"])]
     if len(own):
-        means = own.groupby(["test_domain", "group"])["value"].mean()
+        means = own.groupby(["test_domain", "group"])["value"].mean().dropna()
         place = int(means.argmin() if classifies else means.argmax())
         (domain, name), score = means.index[place], number(means.iloc[place], classifies) + "%" * classifies
         truth = evidence.truths[domain]
@@ -68,7 +74,7 @@ def cautions(comparison: Comparison, evidence: Evidence) -> list[str]:
         )
     if classifies and all(truth.y.ndim == 1 for truth in evidence.truths.values()):
         whose = "each domain's" if len(evidence.truths) > 1 else "the test rows'"
-        share = np.mean([np.bincount(truth.y).max() / len(truth.y) for truth in evidence.truths.values()])
+        share = np.mean([np.bincount(it.y, it.weights).max() / it.row_weights.sum() for it in evidence.truths.values()])
         said.append(f"For scale, always answering {whose} commonest class would average {number(float(share), True)}%.")
     return said
 

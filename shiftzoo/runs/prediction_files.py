@@ -17,10 +17,12 @@ CELLS_AT_ONCE = 500_000
 
 
 def write_predictions(path: Path, dataset: Dataset, rows: Rows, predictions: Predictions) -> None:
-    """Write each of `rows` with its id, its group, its label and its prediction."""
+    """Write each of `rows` with its id, its group, its label, its prediction and any weight."""
     readout, ids = readout_of(dataset), rows.ids.numpy()
     columns = {"row_id": ids, "group": dataset.cells.metadata_to_group(rows.metadata).numpy()}
     columns |= readout.label_columns(readout.labels(rows)) | predictions.columns()
+    if dataset.weights is not None:
+        columns["weight"] = dataset.weights[ids]
     if dataset.task == "classification":
         cells = {name: csv_cell(name) for name in dataset.fields[LABEL]}
         columns |= {name: np.array([cells[it] for it in columns[name]], object) for name in ("label", "prediction")}

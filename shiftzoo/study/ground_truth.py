@@ -28,6 +28,13 @@ class GroundTruth:
     group_names: list[str]
     units: Ints
     """Rows of one unit, such as a patient, are not independent."""
+    weights: Floats | None = None
+    """Each row's weight, with `--weight`."""
+
+    @property
+    def row_weights(self) -> Floats:
+        """Each row's weight, which is 1 without `--weight`."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
 
     @property
     def classifies(self) -> bool:
@@ -45,9 +52,12 @@ class GroundTruth:
         """The score of all rows, or of the worst group, signed so that higher is better."""
         scores = self.row_scores(predictions) * (1 if self.classifies else -1)
         if not worst_group:
-            return float(scores.mean())
-        groups = self.groups.ravel()
-        return float((np.bincount(groups, np.tile(scores, len(self.groups))) / np.bincount(groups)).min())
+            return float(np.average(scores, weights=self.weights))
+        sums, sizes = (
+            np.bincount(self.groups.ravel(), np.tile(values, len(self.groups)))
+            for values in (scores * self.row_weights, self.row_weights)
+        )
+        return float((sums[sizes > 0] / sizes[sizes > 0]).min())
 
     @classmethod
     def of(cls, dataset: Dataset) -> "GroundTruth":
@@ -59,15 +69,19 @@ class GroundTruth:
             groups.append(g.numpy() + len(names))
             names += map(grouper.group_str, present.tolist())
         ids, y = test.ids.numpy(), readout_of(dataset).labels(test)
-        return cls(y, np.stack(groups), names, ids if dataset.units is None else dataset.units[ids])
+        return cls(
+            y, np.stack(groups), names, ids if dataset.units is None else dataset.units[ids], dataset.weights_of(test)
+        )
 
     def save(self, path: Path) -> None:
         """Write it to `path` as a checkpoint."""
-        state = {name: it if isinstance(it, list) else torch.from_numpy(it) for name, it in vars(self).items()}
+        known = {name: it for name, it in vars(self).items() if it is not None}
+        state = {name: it if isinstance(it, list) else torch.from_numpy(it) for name, it in known.items()}
         OwnedFolder(path.parent, "study").write(path, checkpoint_bytes(state))
 
     @classmethod
     def load(cls, path: Path) -> "GroundTruth":
         """Read what `save` wrote."""
         state = load_checkpoint(path)
-        return cls(state["y"].numpy(), state["groups"].numpy(), state["group_names"], state["units"].numpy())
+        weights = state["weights"].numpy() if "weights" in state else None
+        return cls(state["y"].numpy(), state["groups"].numpy(), state["group_names"], state["units"].numpy(), weights)
