@@ -1,11 +1,15 @@
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import LogUniform, Needs, Results, SingleModelAlgorithm, hparam
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.hparams import HParam
+
+STEPS_IN_A_FIT = 200
 
 
 class GroupDRO(SingleModelAlgorithm):
@@ -18,7 +22,8 @@ class GroupDRO(SingleModelAlgorithm):
     With C = `adjustment`, R_e includes C / sqrt(the group's training rows), since small groups overfit more.
 
     Differences: q is kept as logarithms, so it neither overflows nor sticks at 0; it is part of the checkpoint; and
-    groups with no training rows get no weight. Accumulated batches share a step's `eta`.
+    groups with no training rows get no weight. Accumulated batches share a step's `eta`. A model that is no network
+    is fitted 8 times, each counting as 200 steps, with R_e its error on the validation rows; the best fit is kept.
 
     Paper: Distributionally Robust Neural Networks for Group Shifts, https://arxiv.org/abs/1911.08731
     """
@@ -38,6 +43,10 @@ class GroupDRO(SingleModelAlgorithm):
     )
     adjustment = hparam(0.0, "C, the allowance for small groups", valid="[0, inf)")
     grouping = hparam("cells", "the groups to be robust over", valid=("cells", "domains"))
+    weights = dataclasses.replace(
+        cast(HParam, hparam([], "a fixed q for each group; equal if empty", valid="(0, inf)", only_if={"eta": 0.0})),
+        kind=list[float],
+    )
 
     log_q: Tensor
     inverse_root_sizes: Tensor
@@ -46,10 +55,19 @@ class GroupDRO(SingleModelAlgorithm):
     def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
         return dataclasses.replace(cls.needs, groups=hparams["grouping"])
 
+    @staticmethod
+    def weight_by_error(q: Tensor, errors: Tensor, sizes: Tensor, hparams: Mapping[str, Any]) -> Tensor:
+        """For a model without gradients: the groups' next weights, from their `errors` after a fit with `q`."""
+        errors = errors + hparams["adjustment"] * sizes.rsqrt()
+        return torch.softmax(q.log() + STEPS_IN_A_FIT * hparams["eta"] * errors, 0)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         sizes = self.context.group_counts(self.grouper).to(torch.get_default_dtype())
-        self.register_buffer("log_q", sizes.sign().log().log_softmax(0))
+        q = sizes.new_tensor(self.hparam_values.get("weights") or [1.0] * len(sizes))
+        if len(q) != len(sizes):
+            raise UserError(f"--hparams weights needs a number for each of the {len(sizes)} groups of groups.csv.")
+        self.register_buffer("log_q", (q * sizes.sign()).log().log_softmax(0))
         self.register_buffer("inverse_root_sizes", sizes.clamp(min=1).rsqrt(), persistent=False)
 
     def objective(self, results: Results) -> Tensor:

@@ -1,5 +1,7 @@
 """Target encoding: a category becomes the mean target of its training rows, which a tree can split like any number."""
 
+from typing import Any
+
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
@@ -10,7 +12,7 @@ PRIOR_ROWS, N_FOLDS = 10, 5
 
 
 def category_means(
-    codes: Floats, n_categories: int, y: Floats, weights: Floats, rng: np.random.Generator
+    codes: Floats, n_categories: int, y: Any, weights: Floats, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """The number for each code and lastly for NaN, and the number to train on for each row.
 

@@ -49,7 +49,7 @@ class Codes:
 
     def read(self, rows: Rows) -> Floats:
         """Rows x the trees' inputs."""
-        x = np.empty((len(rows), len(self.kept) + len(self.spans)), np.float32)
+        x: Any = np.empty((len(rows), len(self.kept) + len(self.spans)), np.float32)
         for at, dense, rest in _pieces(rows):
             width, numbers = dense.shape[1], self.kept < dense.shape[1]
             values, flags = dense[:, self.kept[numbers]], self.flags[numbers]
@@ -60,7 +60,7 @@ class Codes:
                 place = indicators @ np.arange(1, stop - start + 1, dtype=np.float32)
                 parts.append(np.where(place > 0, place - 1, np.nan))
             x[at] = np.column_stack(parts)
-        return x
+        return np.asarray(x)
 
 
 def sparse_if_wide(rows: Rows) -> Any:

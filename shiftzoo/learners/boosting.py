@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from shiftzoo.core.hparams import Choice, LogUniform, hparam
+from shiftzoo.learners import anchor_boosting
 from shiftzoo.learners.base import Summary
 from shiftzoo.learners.table import Arrays, TableLearner
 from shiftzoo.predictors.base import State
@@ -22,6 +23,7 @@ class Boosting(TableLearner):
 
     title = "gradient boosting"
     predictor = BoostingPredictor
+    solves = {"Anchor": ["classification", "regression"]}
 
     learning_rate = hparam(0.1, "the factor of each tree", valid="(0, 1]", search=LogUniform(0.02, 0.3))
     max_leaf_nodes = hparam(31, "the most leaves of a tree", valid="[2, 131072]", search=Choice(4, 8, 16, 31))
@@ -47,10 +49,17 @@ class Boosting(TableLearner):
             "deterministic": True,
             "force_col_wise": True,
             "verbosity": -1,
+            **CATEGORIES,
         }
-        rows = lightgbm.Dataset(train.x, train.y, weight=train.weights, categorical_feature=list(train.categories))
-        watched = [rows.create_valid(val.x, val.y, val.weights)] if self.early_stopping else []
-        booster = lightgbm.train(parameters | CATEGORIES, rows, self.n_estimators, watched)
+        if self.config.algorithm == "Anchor":
+            gamma = self.config.hparams["gamma"]
+            booster = anchor_boosting.boost(
+                parameters, self.n_estimators, train, val if self.early_stopping else None, gamma
+            )
+        else:
+            rows = lightgbm.Dataset(train.x, train.y, weight=train.weights, categorical_feature=list(train.categories))
+            watched = [rows.create_valid(val.x, val.y, val.weights)] if self.early_stopping else []
+            booster = lightgbm.train(parameters, rows, self.n_estimators, watched)
         return {"model": booster.model_to_string(), "found": {"rounds": booster.current_iteration()}}
 
     def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:

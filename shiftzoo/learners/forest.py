@@ -1,5 +1,6 @@
 """`--model forest` and `--model extra_trees`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class Forest(TableLearner):
         model = self.unfitted(train).set_params(
             n_estimators=self.n_estimators,
             min_samples_leaf=self.min_samples_leaf,
-            max_features=self.max_features,
+            max_features=math.ceil(self.max_features * x.shape[1]),
             random_state=self.config.seed % 2**32,
             n_jobs=self.config.n_threads,
         )
@@ -56,6 +57,8 @@ class ExtraTrees(Forest):
     name = "extra_trees"
     title = "extra trees"
 
+    n_estimators = 40
+    min_samples_leaf = override(3, Choice(2, 3, 5, 10, 20))
     max_features = override(0.5, Choice(0.3, 0.5, 0.7, 1.0))
 
     def unfitted(self, train: Arrays) -> Any:

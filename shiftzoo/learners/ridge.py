@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import warn
 from shiftzoo.core.hparams import LogUniform, hparam
 from shiftzoo.learners.least_squares import least_squares
@@ -19,6 +20,7 @@ class Ridge(TableLearner):
 
     title = "linear model"
     predictor = LinearPredictor
+    solves = {"Anchor": ["regression"]}
 
     l2 = hparam(
         1.0, "the penalty: Ridge's alpha, LogisticRegression's 1/C", valid="(0, inf)", search=LogUniform(0.01, 100)
@@ -29,7 +31,12 @@ class Ridge(TableLearner):
         from sklearn.exceptions import ConvergenceWarning
 
         if train.n_classes is None:
-            slopes, offset = least_squares(train.x, train.y.astype(float), train.weights, self.l2, lambda r: r)
+            gamma = self.config.hparams["gamma"] if self.config.algorithm == "Anchor" else 1
+
+            def stretch(residuals: Floats) -> Floats:
+                return residuals if gamma == 1 else residuals + (gamma - 1) * train.group_means(residuals)
+
+            slopes, offset = least_squares(train.x, train.y.astype(float), train.weights, self.l2, stretch)
             return {"weight": slopes[None], "bias": np.array([offset])}
 
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -2,8 +2,7 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,18 +17,21 @@ from shiftzoo.core import hparams
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import RunFailed, UserError, listing, warn
 from shiftzoo.core.model_names import BUILT_IN, LEARNERS, learners
-from shiftzoo.core.randomness import stream
+from shiftzoo.core.randomness import derive, stream
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.codes import Codes
 from shiftzoo.data.encoding.features import is_tabular
+from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.predictions import Predictions
+from shiftzoo.learners.arrays import Arrays as Arrays
 from shiftzoo.learners.base import Learner, Summary, for_fitting
+from shiftzoo.learners.rounds import Rounds, fixed_hparams
 from shiftzoo.learners.table_run import TableSetup, check_val_metric, write_run
-from shiftzoo.learners.weights import check_algorithm, row_weights
+from shiftzoo.learners.weights import check_algorithm, drawn_hparams, row_weights
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.schema import describe
-from shiftzoo.predictors.table import TablePredictor
+from shiftzoo.predictors.table import ROWS_AT_ONCE, TablePredictor
 from shiftzoo.runs import display
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.defaults import defaults_for
@@ -52,22 +54,6 @@ FOR_FEATURIZERS = {"target_resolution", "resize_scale", "pixel_range", "folder_l
 _TRUE_ANYWAY = [("device", "cpu"), ("distributed", False), ("loss_function", "cross_entropy"), ("loss_function", "mse")]
 
 
-@dataclass(frozen=True)
-class Arrays:
-    """The rows of one split."""
-
-    x: Any
-    """Rows x inputs, in the predictor's `encoding`. By default standardized and one-hot, with no NaN."""
-    y: Any
-    """Class indices from 0 to `n_classes` - 1, or the standardized target."""
-    weights: Floats
-    """Each row's weight under the run's algorithm. They average 1."""
-    n_classes: int | None
-    """How many classes the training rows have, or None for regression."""
-    categories: dict[int, int] = field(default_factory=dict)
-    """Which inputs are codes, each with its number of categories."""
-
-
 class TableLearner(Learner[TableSetup]):
     """A subclass sets `predictor`, declares its options with `hparam`, and defines `fit_arrays`.
 
@@ -79,6 +65,8 @@ class TableLearner(Learner[TableSetup]):
     """By default that of the class, in lower case."""
     predictor: ClassVar[type[TablePredictor]]
     tasks: ClassVar[Sequence[str]] = ("classification", "regression")
+    solves: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """Algorithms that are more than row weights and that `fit_arrays` follows itself, each with its tasks."""
 
     def __init_subclass__(cls) -> None:
         if cls.fit_arrays is TableLearner.fit_arrays or cls.__name__.startswith("_"):
@@ -99,7 +87,8 @@ class TableLearner(Learner[TableSetup]):
 
     def __init__(self, settings: Settings, supplied: Supplied | None = None) -> None:
         super().__init__(settings, supplied)
-        check_algorithm(self.config)
+        self.config.fill_in(hparam_defaults=settings.get("hparam_defaults") or "small")
+        check_algorithm(self.config, list(self.solves))
         self._refuse_idle_settings()
         vars(self).update(self.config.model_kwargs)
 
@@ -124,6 +113,8 @@ class TableLearner(Learner[TableSetup]):
             )
         if dataset.task not in self.tasks:
             raise UserError(f"--model {self.name} is for {' or '.join(self.tasks)}, not {dataset.task}. Use another.")
+        if dataset.task not in self.solves.get(config.algorithm, self.tasks):
+            raise UserError(f"--model {self.name} has no {config.algorithm} for {dataset.task}. Use another model.")
         first = train.take(torch.arange(min(len(train), 100)))
         n_cells = len(train) * self.predictor.inputs(first, self._codes(dataset)).size // len(first)
         if n_cells > MOST_CELLS:
@@ -166,32 +157,52 @@ class TableLearner(Learner[TableSetup]):
     def is_baseline_for(cls, dataset: Dataset) -> bool:
         return _is_table(dataset)
 
+    @classmethod
+    def short_list(cls, dataset: Dataset) -> list[str]:
+        if (Grouper(dataset.fields, dataset.domain_fields).counts(dataset.splits["train"].metadata) > 0).sum() < 2:
+            return ["JTT"] * (dataset.task == "classification")
+        return ["groupDRO", *(name for name, tasks in cls.solves.items() if dataset.task in tasks)]
+
     def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:
         rng, specs = stream(seed, "search", self.title, trial), hparams.declared(type(self))
         drawn = {name: spec.search.draw(rng) for name, spec in specs.items() if spec.search and trial}
         drawn = {name: int(value) if specs[name].kind is int else value for name, value in drawn.items()}
         chosen = hparams.renamed(type(self), self.settings.get("model_kwargs", {}))
-        return {"model_kwargs": self.config.model_kwargs | drawn | chosen}
+        own = (
+            drawn_hparams(self.config, self.settings.get("hparams", {}), derive(seed, "trial", trial)) if trial else {}
+        )
+        return {"model_kwargs": self.config.model_kwargs | drawn | chosen} | ({"hparams": own} if own else {})
+
+    def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:
+        fixed = fixed_hparams(self.config.hparams, [summary.get("found", {}) for summary in summaries])
+        return {"hparams": fixed} if fixed else {}
 
     def _fit(self, setup: TableSetup) -> Predictor:
         classes, codes = _classes(setup.dataset), self._codes(setup.dataset)
 
         def arrays(split: str) -> Arrays:
             rows = setup.dataset.splits[split]
-            weights = row_weights(self.config, setup.grouper.metadata_to_group(rows.metadata), split == "train")
+            groups = setup.grouper.metadata_to_group(rows.metadata)
+            weights = row_weights(self.config, groups, split == "train")
             weights = weights if (own := setup.dataset.weights_of(rows)) is None else weights * own
             kept = weights > 0 if classes is None else (weights > 0) & torch.isin(rows.y, classes).numpy()
             rows = rows if kept.all() else rows.take(torch.from_numpy(kept.nonzero()[0]))
             x, y = self.predictor.inputs(rows, codes), rows.y
             y, n_classes = (y.ravel(), None) if classes is None else (torch.searchsorted(classes, y), len(classes))
-            return Arrays(
-                x, y.numpy(), weights[kept] / weights[kept].mean(), n_classes, codes.categories if codes else {}
-            )
+            weights, categories = weights[kept] / weights[kept].mean(), codes.categories if codes else {}
+            return Arrays(x, y.numpy(), weights, n_classes, categories, groups.numpy()[kept])
+
+        def errors(state: State, rows: Arrays) -> Floats:
+            forward = self._predictor(setup, state, frozen=None).forward  # `x` holds any featurizer's outputs already
+            pieces = (rows.x[start : start + ROWS_AT_ONCE] for start in range(0, len(rows.y), ROWS_AT_ONCE))
+            outputs = np.concatenate([forward(x.astype(np.float64)) for x in pieces])
+            return np.asarray(outputs.argmax(1) != rows.y if rows.n_classes else (outputs[:, 0] - rows.y) ** 2, float)
 
         import sklearn  # noqa: F401  (the limit reaches only the libraries that are loaded)
 
         with threadpool_limits(self.config.n_threads):
-            predictor = self._predictor(setup, self.fit_arrays(train := arrays("train"), arrays("val")))
+            rounds = Rounds(self.config, setup.grouper.n_groups, self.fit_arrays, errors)
+            predictor = self._predictor(setup, rounds.fit(train := arrays("train"), arrays("val")))
         outputs = np.asarray(predictor.forward(train.x[:20].astype(np.float64)))
         if train.n_classes and outputs.min() >= 0 and np.allclose(outputs.sum(-1), 1):
             raise RunFailed(f"{type(predictor).__name__}.forward gives probabilities. Return as_logits(them) instead.")
@@ -200,9 +211,9 @@ class TableLearner(Learner[TableSetup]):
     def _codes(self, dataset: Dataset) -> Codes | None:
         return Codes.of(dataset) if self.predictor.encoding == "codes" else None
 
-    def _predictor(self, setup: TableSetup, state: State) -> TablePredictor:
+    def _predictor(self, setup: TableSetup, state: State, **changes: Any) -> TablePredictor:
         own = {"fitted_classes": _classes(setup.dataset), "encoding": self.predictor.encoding}
-        schema = describe(setup.source, setup.dataset) | own
+        schema = describe(setup.source, setup.dataset) | own | changes
         return self.predictor(lasting_settings(self.config), schema, state)
 
     def _refuse_idle_settings(self) -> None:
@@ -223,7 +234,11 @@ class TableLearner(Learner[TableSetup]):
 
 def _classes(dataset: Dataset) -> Tensor | None:
     """Those of the training rows alone, so that a class which only test rows have cannot change the fit."""
-    return dataset.splits["train"].y.unique() if dataset.task == "classification" else None
+    if dataset.task != "classification":
+        return None
+    weights = dataset.weights_of(train := dataset.splits["train"])
+    classes: Tensor = (train.y if weights is None else train.y[torch.from_numpy(weights > 0)]).unique()
+    return classes
 
 
 def _is_table(dataset: Dataset) -> bool:

@@ -1,10 +1,14 @@
 """The algorithms that need no gradients, as a weight for each row."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.algorithms.erm import ERM
 from shiftzoo.config import Config
 from shiftzoo.core import hparams
 from shiftzoo.core.arrays import Floats
@@ -12,18 +16,37 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.samplers import equal_subsample
 
+HOOKS = {"weight_by_size", "weight_by_mistake", "weight_by_error"}
+"""An algorithm that defines one of these itself can train any model that takes row weights. See also rounds.py."""
+FOR_NETWORKS = {"first_stage_fraction"}
+"""Hyperparameters that share out a network's steps."""
 
-def check_algorithm(config: Config) -> None:
-    """Refuse a method that only a network can follow, and fill in the hyperparameters of any other."""
+
+def check_algorithm(config: Config, solved: Sequence[str] = ()) -> None:
+    """Refuse a method that is neither row weights nor `solved` by the model, and fill in its hyperparameters."""
     known = algorithms()
-    usable = [name for name in known if "weight_by_size" in vars(known[name])]
+    usable = [name for name in known if HOOKS & vars(known[name]).keys() or name in solved]
     for name in (config.algorithm, *config.combine, config.infer_groups):
         if name is not None and name not in usable:
             raise UserError(
                 f"{name} needs the gradients of a network, and --model {config.model} is none. With it, use "
                 f"{', '.join(usable[:-1])} or {usable[-1]}. For {name}, use a network such as --model mlp."
             )
-    config.fill_in(hparams=hparams.resolve(known[config.algorithm], config.hparams, n_steps=1, lr=1.0))
+    for name in FOR_NETWORKS & config.hparams.keys():
+        raise UserError(f"The hyperparameter '{name}' acts only on a network. Leave it out.")
+    values = hparams.resolve(known[config.algorithm], config.hparams, 1, 1.0, config.hparam_defaults == "small")
+    config.fill_in(hparams=_acting(values))
+
+
+def drawn_hparams(config: Config, chosen: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """The algorithm's hyperparameters in one trial of a search. Those `chosen` by the user stay."""
+    return _acting(
+        hparams.draw(algorithms()[config.algorithm], seed, 1, 1.0, chosen, config.hparam_defaults == "small")
+    )
+
+
+def _acting(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in FOR_NETWORKS}
 
 
 def row_weights(config: Config, g: Tensor, may_leave_out: bool) -> Floats:
@@ -35,7 +58,7 @@ def row_weights(config: Config, g: Tensor, may_leave_out: bool) -> Floats:
     if config.subsample_groups and may_leave_out:
         kept = torch.from_numpy(equal_subsample(g.numpy(), stream(config.seed, "subsample")))
     sizes = g.bincount().double()
-    by_group = vars(algorithms()[config.algorithm])["weight_by_size"](sizes, config.hparams)
+    by_group = vars(algorithms()[config.algorithm]).get("weight_by_size", ERM.weight_by_size)(sizes, config.hparams)
     if config.uniform_over_groups or config.subsample_groups:
         by_group = by_group / g[kept].bincount()
     weights = np.zeros(len(g))

@@ -130,7 +130,7 @@ def test_only_samplers_presets_and_methods_that_the_peers_lack_have_no_reference
     committed = read_json(ROOT / "tests" / "reference_values.json")
     names = [*(case["algorithm"] for case in committed["cases"]), *committed["procedures"]]
     covered = set(map(algorithms().name_of, names))
-    tested_elsewhere = {"EMA", "WDGRL", "SupCon", "DIVA", "JEM", "EM"}
+    tested_elsewhere = {"EMA", "WDGRL", "SupCon", "DIVA", "JEM", "EM", "Anchor"}
     assert set(algorithms()) - covered == {"ReSample", "RWY", "SUBG", "SUBY", "ASAM", "HAFN", *tested_elsewhere}
 
 

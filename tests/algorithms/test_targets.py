@@ -230,9 +230,10 @@ NEED_PLAIN_INPUTS = {
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_algorithm_trains_on_each_of_these_or_refuses_for_its_known_reason(name):
     bench = Bench({"algorithm": name, "hparams": QUICK.get(name, {}), "n_steps": 4, "batch_size": 24})
+    of_targets = NEED_CLASSES | {"Anchor": "has no residuals"}
     cases = [
-        ({"loss_function": "gaussian", "model_kwargs": SHORT["model_kwargs"]}, blobs(regression=True), NEED_CLASSES),
-        ({"model_kwargs": SHORT["model_kwargs"]}, several_labels(), NEED_CLASSES),
+        ({"loss_function": "gaussian", "model_kwargs": SHORT["model_kwargs"]}, blobs(regression=True), of_targets),
+        ({"model_kwargs": SHORT["model_kwargs"]}, several_labels(), of_targets),
         ({"model": f"{__file__}:Told"}, blobs(), NEED_PLAIN_INPUTS),
     ]
     for settings, dataset, refusals in cases:

@@ -194,7 +194,7 @@ def test_test_rows_play_no_part_in_a_fit(model):
     [
         (
             "--algorithm IRM",
-            "use CBLoss, ERM, ReSample, ReWeight, RWY, SqrtReWeight, SUBG or SUBY.",
+            "use Anchor, CBLoss, ERM, groupDRO, JTT, ReSample, ReWeight, RWY, SqrtReWeight, SUBG or SUBY.",
         ),
         ("--combine SWAD", "SWAD needs the gradients of a network"),
         (
@@ -242,9 +242,9 @@ def test_a_comparison_can_be_of_algorithms_on_boosting(command):
     small = "--n_trials 2 --n_seeds 1 --n_workers 0"
     command(f"compare {DATA} --target ill --model boosting --model_kwargs max_leaf_nodes=3 {small}")
     methods = {row["algorithm"] for row in read_rows("study/results.csv")}
-    assert methods == {"ERM", "ReSample", "constant", "linear model", "random forest"}
+    assert methods == {"ERM", "ReSample", "groupDRO", "Anchor", "constant", "linear model", "random forest"}
     assert "ordinary training of the gradient boosting" in Path("study/report.html").read_text()
-    assert "needs the gradients" in command("compare --algorithms groupDRO", status=2)
+    assert "needs the gradients" in command("compare --algorithms IRM", status=2)
     options = [read_json(path)["model_kwargs"] for path in Path("study/runs").glob("ERM*/*/*seed0/config.json")]
     assert [it["max_leaf_nodes"] for it in options] == [3, 3]
     assert len({it["learning_rate"] for it in options}) == 2

@@ -1,0 +1,38 @@
+"""`Arrays`: the rows of a split, as a learner for tables is given them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """The rows of one split."""
+
+    x: Any
+    """Rows x inputs, in the predictor's `encoding`. By default standardized and one-hot, with no NaN."""
+    y: Any
+    """Class indices from 0 to `n_classes` - 1, or the standardized target."""
+    weights: Floats
+    """Each row's weight under the run's algorithm. They average 1."""
+    n_classes: int | None
+    """How many classes the training rows have, or None for regression."""
+    categories: dict[int, int] = field(default_factory=dict)
+    """Which inputs are codes, each with its number of categories."""
+    groups: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    """Each row's group, of those that the run's algorithm trains on."""
+
+    def weighted(self, factors: Floats) -> Self:
+        """With each row's weight multiplied by its factor. Rows whose factor is 0 are left out."""
+        kept: Any = slice(None) if factors.all() else factors > 0
+        weights = (self.weights * factors)[kept]
+        x = self.x if factors.all() else self.x[kept]
+        return replace(self, x=x, y=self.y[kept], weights=weights / weights.mean(), groups=self.groups[kept])
+
+    def group_means(self, values: Floats) -> Floats:
+        """For `values`, rows x anything: in each row, the weighted mean of its group."""
+        sizes = np.bincount(self.groups, self.weights)[self.groups]
+        return np.stack([np.bincount(self.groups, self.weights * it)[self.groups] / sizes for it in values.T], axis=1)

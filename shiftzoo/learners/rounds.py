@@ -1,0 +1,93 @@
+"""The algorithms that fit a model more than once, and weight the rows by how the fits before did."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.config import Config
+from shiftzoo.core.arrays import Floats
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.randomness import stream
+from shiftzoo.learners.arrays import Arrays
+from shiftzoo.predictors.base import State
+
+N_ROUNDS, LEAST_WEIGHT = 8, 1e-6
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """Follows the run's algorithm with any model."""
+
+    config: Config
+    n_groups: int
+    fit_once: Callable[[Arrays, Arrays], State]
+    """From training and validation rows to a model."""
+    errors: Callable[[State, Arrays], Floats]
+    """For each row, 1 if the model gets its class wrong, or its squared error."""
+
+    def fit(self, train: Arrays, val: Arrays) -> State:
+        """The model that the algorithm ends with."""
+        hooks = vars(algorithms()[self.config.algorithm])
+        if "weight_by_mistake" in hooks:
+            return self._after_mistakes(hooks["weight_by_mistake"], train, val)
+        if "weight_by_error" in hooks:
+            return self._for_worst_group(hooks["weight_by_error"], train, val)
+        return self.fit_once(train, val)
+
+    def _after_mistakes(self, weight_by_mistake: Any, train: Arrays, val: Arrays) -> State:
+        """Each half of the rows is judged by a fit to the other, since a forest makes few mistakes on its own rows."""
+        shuffled = stream(self.config.seed, "halves").permutation(len(train.y))
+        half = np.empty(len(train.y), np.int64)
+        half[shuffled[train.y[shuffled].argsort(kind="stable")]] = np.arange(len(half)) % 2
+        alone = np.bincount(train.y)[train.y] == 1  # both fits need every class
+        first, second = (self.fit_once(train.weighted((half == it) | alone), val) for it in (0, 1))
+        wrong = np.where(half == 0, self.errors(second, train), self.errors(first, train))
+
+        def weighted(rows: Arrays, wrong: Floats) -> Arrays:
+            return rows.weighted(weight_by_mistake(torch.from_numpy(wrong > 0), self.config.hparams).double().numpy())
+
+        return self.fit_once(weighted(train, wrong), weighted(val, self.errors(first, val)))
+
+    def _for_worst_group(self, weight_by_error: Any, train: Arrays, val: Arrays) -> State:
+        """The round whose worst group has the least validation error. With `eta` 0 there is only one."""
+        hparams, sizes = self.config.hparams, np.bincount(train.groups, minlength=self.n_groups)
+        q = np.array(hparams.get("weights") or [1.0] * self.n_groups)
+        if len(q) != self.n_groups:
+            raise UserError(f"--hparams weights needs a number for each of the {self.n_groups} groups of groups.csv.")
+        if not hparams["eta"]:
+            if hparams["adjustment"]:
+                raise UserError("The hyperparameter 'adjustment' does not act with eta=0. Leave one out.")
+            return self.fit_once(train.weighted(q[train.groups]), val.weighted(q[val.groups]))
+        val_sizes = np.bincount(val.groups, val.weights, self.n_groups)
+        if not (judged := (sizes > 0) & (val_sizes > 0)).any():
+            raise UserError(
+                f"With --model {self.config.model}, {self.config.algorithm} weights the training groups by their "
+                "validation errors, and no validation row is in one. Leave out --val_domains, or use ReWeight."
+            )
+        best: State = {}
+        least = np.inf
+        for _ in range(N_ROUNDS):
+            state = self.fit_once(train.weighted(q[train.groups]), val.weighted(q[val.groups]))
+            sums = np.bincount(val.groups, val.weights * self.errors(state, val), self.n_groups)
+            errors = sums[judged] / val_sizes[judged]
+            if not best or errors.max() < least:
+                found = state.get("found", {}) | {"group_weights": (q * (sizes > 0)).tolist()}
+                best, least = state | {"found": found}, errors.max()
+            raised = weight_by_error(*map(torch.from_numpy, (q[judged], errors, sizes[judged])), hparams).numpy()
+            q[judged] = np.maximum(raised * judged.sum(), LEAST_WEIGHT)  # a group with no validation rows stays at 1
+        return best
+
+
+def fixed_hparams(hparams: Mapping[str, Any], found: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The hyperparameters under which a fit reuses the group weights that some runs `found`. Empty if they found none.
+
+    A group gets its mean weight in the runs that trained on it, or 1 if none did.
+    """
+    if not found or "group_weights" not in found[0]:
+        return {}
+    weights = np.ma.masked_equal([it["group_weights"] for it in found], 0).mean(0).filled(1)
+    return {**hparams, "eta": 0.0, "adjustment": 0.0, "weights": weights.tolist()}
