@@ -88,4 +88,4 @@ class Graph:
         self._nodes.append(helper.make_node("Identity", [x], [other.graph.input[0].name]))
         self._nodes.extend(other.graph.node)
         self.model.graph.initializer.extend(other.graph.initializer)
-        return other.graph.output[0].name
+        return str(other.graph.output[0].name)
