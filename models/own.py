@@ -20,6 +20,9 @@ from shiftzoo.core.pytree import Tree, leaves
 from shiftzoo.models.metadata_inputs import InputsWithMetadata, MetadataNetwork, needs_metadata_or_y
 from shiftzoo.models.networks import Model, count_inputs
 
+OFFERED = ("n_inputs", "n_outputs", "example", "metadata_fields")
+"""The arguments that a function which builds a network may ask for."""
+
 
 @dataclass(frozen=True)
 class AboutRows:
@@ -47,7 +50,7 @@ def own_network(
     Returns:
         Whatever the user's code gives, for `as_model` to check.
     """
-    make = supplied if name == FROM_PYTHON else _imported(name)
+    make = supplied if name == FROM_PYTHON else imported(name)
     if make is None:
         raise UserError("This run's network came from Python. Pass it again, as in load_run(path, model=network).")
     if isinstance(make, nn.Module):
@@ -93,7 +96,8 @@ def as_model(network: Any, example: Tree, n_outputs: int) -> Model:
         return model
     if not isinstance(network, nn.Module):
         raise UserError(
-            f"--model gave a {type(network).__name__}. Return an nn.Module, or a featurizer and a classifier."
+            f"--model gave a {type(network).__name__}. Return an nn.Module, or a featurizer and a classifier. "
+            "From Python, pass a scikit-learn estimator itself."
         )
     if (width := output_of(network, example).shape[1]) != n_outputs:
         return Model(network, nn.Linear(width, n_outputs), width)
@@ -147,7 +151,8 @@ def _file_contents(path: str, version: int) -> dict[str, Any]:
     return runpy.run_path(path, run_name="shiftzoo_own_model")
 
 
-def _imported(name: str) -> Any:
+def imported(name: str) -> Any:
+    """The object that `module:name` or `file.py:name` stands for."""
     where, _, attribute = name.rpartition(":")
     is_file = where.endswith(".py")
     if (folder := str(Path(where).parent if is_file else Path.cwd())) not in sys.path:
@@ -161,5 +166,5 @@ def _imported(name: str) -> Any:
             f"--model: cannot import {where} ({error!r}). Give module:function or file.py:function."
         ) from error
     if attribute not in contents:
-        raise UserError(f"--model: {where} has no '{attribute}'. Name a function or a class that builds the network.")
+        raise UserError(f"--model: {where} has no '{attribute}'. Name a function or a class that builds the model.")
     return contents[attribute]

@@ -22,6 +22,7 @@ from shiftzoo.data.datasets.arrays import Items, array_dataset
 from shiftzoo.data.datasets.tables import table_dataset, targeted
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.frames import as_pandas, is_categorical
+from shiftzoo.learners.estimator import is_estimator, settings_for
 from shiftzoo.learners.run import run
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.settings import gather
@@ -49,7 +50,7 @@ def train(
             The others are used as they are.
     y:      each row's target, unless `target` names a column. With `labels`, a column for each, NaN being a gap.
     groups: each row's domain, unless `domain` names a column.
-    model:  a name; an `nn.Module`, which is copied; or a function that builds one.
+    model:  a name; an `nn.Module`, which is copied; a function that builds one; or a scikit-learn estimator.
 
     Calls from several threads take turns, since they share the random generators.
     """
@@ -59,6 +60,10 @@ def train(
     in_memory = data is not None and not isinstance(data, str | os.PathLike)
     if not in_memory and (y is not None or groups is not None):
         raise UserError("y and groups go with data in memory. For a file, name its columns with target and domain.")
+    if is_estimator(model):
+        described = settings_for(model)
+        settings["model_kwargs"] = described["model_kwargs"] | settings.get("model_kwargs", {})
+        model = described["model"]
     own_model = None if isinstance(model, str | os.PathLike) else model
     named = {
         "dataset": FROM_PYTHON if in_memory else data,

@@ -6,6 +6,7 @@ from shiftzoo.config import Config
 from shiftzoo.core.model_names import learners, origin
 from shiftzoo.core.settings import Supplied
 from shiftzoo.learners.base import Learner
+from shiftzoo.learners.estimator import estimator_learner
 from shiftzoo.learners.network import NetworkLearner
 from shiftzoo.runs.settings import Settings, canonical
 
@@ -13,6 +14,8 @@ from shiftzoo.runs.settings import Settings, canonical
 def learner_class(settings: Settings) -> type[Learner[Any]]:
     """The kind of learner that the `model` among `settings` has. Any plugin that defines it must be loaded."""
     model = settings.get("model", Config.model)
+    if origin(model) == "own":
+        return estimator_learner(settings) or NetworkLearner
     return learners()[model] if origin(model) == "learner" else NetworkLearner
 
 

@@ -1,0 +1,164 @@
+"""Any scikit-learn estimator or Pipeline of the user's, as a learner.
+
+`--model module:callable` names a class or a function that makes it from `--model_kwargs`, or the estimator itself.
+"""
+
+import base64
+import functools
+import inspect
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.model_names import FROM_PYTHON
+from shiftzoo.core.randomness import seeded
+from shiftzoo.core.settings import Supplied
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.learners.table import Arrays, TableLearner
+from shiftzoo.models.own import OFFERED, imported
+from shiftzoo.predictors.base import State
+from shiftzoo.predictors.estimator import EstimatorPredictor
+from shiftzoo.runs.estimator_file import estimator_bytes, load_estimator
+from shiftzoo.runs.settings import Settings
+
+
+class _Estimator(TableLearner):
+    """Fits the estimator to the standardized, one-hot inputs. `estimator_learner` gives a subclass with its title."""
+
+    predictor = EstimatorPredictor
+
+    def __init__(self, settings: Settings, supplied: Supplied | None = None) -> None:
+        from sklearn.base import is_classifier, is_regressor
+
+        super().__init__(settings, supplied)
+        for name in self.config.model_kwargs:  # they are the estimator's, and must not hide the learner's attributes
+            del vars(self)[name]
+        estimator = self._new()
+        if not (is_classifier(estimator) or is_regressor(estimator)):
+            raise UserError(f"{self.title} is neither a classifier nor a regressor. End a Pipeline with one.")
+        if is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
+            raise UserError(
+                f"{self.title} has no predict_proba, and runs are scored on probabilities. Wrap it in "
+                "sklearn.calibration.CalibratedClassifierCV."
+            )
+        vars(self)["tasks"] = ["classification" if is_classifier(estimator) else "regression"]
+        estimator_bytes(estimator)  # most parts that cannot be stored show before it is fitted
+
+    def fit_arrays(self, train: Arrays, val: Arrays) -> State:
+        import sklearn
+
+        estimator, seed = self._new(), self.config.seed % 2**32
+        unset = [name for name, value in estimator.get_params().items() if value is None]
+        estimator.set_params(**{name: seed for name in unset if name.rpartition("__")[2] == "random_state"})
+        weights = {self._weight_keyword(estimator): train.weights} if np.ptp(train.weights) > 1e-12 else {}
+        try:
+            with seeded(seed, torch.device("cpu")), sklearn.config_context(enable_metadata_routing=False):
+                estimator.fit(train.x.astype(np.float64), train.y, **weights)
+        except (TypeError, ValueError) as error:
+            raise UserError(
+                f"{self.title} could not be fitted: {error} Check its parameters. It gets a matrix of standardized "
+                "numbers and one-hot categories, without names."
+            ) from error
+        return {"skops": np.frombuffer(estimator_bytes(estimator), np.uint8)}
+
+    @classmethod
+    def is_baseline_for(cls, dataset: Dataset) -> bool:
+        return False
+
+    def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:
+        """It is taken as it is, with no search."""
+        return {"model_kwargs": self.config.model_kwargs}
+
+    def _new(self) -> Any:
+        from sklearn.base import clone
+
+        make, options = imported(self.config.model), self.config.model_kwargs
+        try:
+            return clone(make).set_params(**options) if is_estimator(make) else clone(make(**options))
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{self.title} could not be built: {error}. Check --model_kwargs.") from error
+
+    def _weight_keyword(self, estimator: Any) -> str:
+        from sklearn.utils.validation import has_fit_parameter
+
+        path, last = _last_step(estimator)
+        if not has_fit_parameter(last, "sample_weight"):
+            raise UserError(
+                f"{self.title} takes no sample_weight, and these rows have weights. Use another estimator, or "
+                "--algorithm ERM without --weight."
+            )
+        return f"{path}sample_weight"
+
+
+def is_estimator(thing: Any) -> bool:
+    """Whether it is an instance of a scikit-learn estimator."""
+    return not isinstance(thing, type) and _has_their_methods(type(thing))
+
+
+def estimator_learner(settings: Settings) -> type[TableLearner] | None:
+    """The learner for a `model` of the form module:callable, if that gives an estimator and not a network.
+
+    Its `title` is the name of the estimator's class, or of a Pipeline's last step.
+    """
+    if settings["model"] == FROM_PYTHON or settings.get("freeze_featurizer"):
+        return None
+    try:
+        title = _title(imported(settings["model"]), settings.get("model_kwargs", {}))
+    except Exception:  # building it as a network reports the same fault
+        return None
+    return None if title is None else _titled(title)
+
+
+def settings_for(estimator: Any) -> Settings:
+    """`model` and `model_kwargs` for an estimator object, as plain JSON from which any process can build it."""
+    from sklearn.base import clone
+
+    text = base64.b64encode(estimator_bytes(clone(estimator))).decode()
+    return {"model": f"{__name__}:{stored.__name__}", "model_kwargs": {"skops": text}}
+
+
+def stored(skops: str, **parameters: Any) -> Any:
+    """The estimator of `settings_for`, with any other `parameters`. Runs name this function."""
+    return load_estimator(base64.b64decode(skops)).set_params(**parameters)
+
+
+@functools.cache
+def _titled(class_name: str) -> type[TableLearner]:
+    class _Titled(_Estimator):
+        name = title = class_name
+
+    return _Titled
+
+
+def _title(named: Any, options: dict[str, Any]) -> str | None:
+    """Only a call tells what a function builds, unless it asks for what a network's function is offered."""
+    if isinstance(named, type):
+        return named.__name__ if _has_their_methods(named) else None
+    if is_estimator(named):
+        return type(_last_step(named)[1]).__name__
+    if isinstance(named, nn.Module) or inspect.signature(named).parameters.keys() & OFFERED:
+        return None
+    return _title_of_result(named, json.dumps(options))
+
+
+@functools.cache
+def _title_of_result(function: Any, options: str) -> str | None:
+    with seeded(0, torch.device("cpu")):
+        result = function(**json.loads(options))
+    return _title(result, {}) if is_estimator(result) else None
+
+
+def _has_their_methods(kind: type) -> bool:
+    return hasattr(kind, "fit") and hasattr(kind, "get_params") and not issubclass(kind, nn.Module)
+
+
+def _last_step(estimator: Any) -> tuple[str, Any]:
+    """The estimator at the end of any Pipelines, after the prefix of its parameters."""
+    path = ""
+    while steps := getattr(estimator, "steps", None):
+        path, estimator = f"{path}{steps[-1][0]}__", steps[-1][1]
+    return path, estimator
