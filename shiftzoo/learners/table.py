@@ -33,6 +33,7 @@ from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.schema import describe
 from shiftzoo.predictors.table import ROWS_AT_ONCE, TablePredictor
 from shiftzoo.runs import display
+from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.defaults import defaults_for
 from shiftzoo.runs.eval_only import evaluate_saved
@@ -144,7 +145,10 @@ class TableLearner(Learner[TableSetup]):
 
     def evaluate(self, setup: TableSetup, folder: RunFolder, console: Console) -> Summary:
         def predict(state: State, rows: Rows) -> Predictions:
-            return Predictions.from_outputs(setup.dataset, self._predictor(setup, state).outputs(rows))
+            encoding = load_checkpoint(folder.schema).get("encoding", "dense")  # that of the run, which may be older
+            return Predictions.from_outputs(
+                setup.dataset, self._predictor(setup, state, encoding=encoding).outputs(rows)
+            )
 
         return evaluate_saved(setup, folder, console, predict)
 

@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 from sklearn import ensemble, linear_model
 
+from helpers import read_json
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.encoding.category_means import category_means
 from shiftzoo.data.encoding.codes import Codes, sparse_if_wide
@@ -109,3 +110,11 @@ def test_trees_that_were_fitted_to_one_hot_inputs_still_get_them(frame, monkeypa
     schema = {key: it for key, it in old.schema.items() if key != "encoding"}
     loaded = BoostingPredictor(old._arguments[0], schema, old.state)
     np.testing.assert_array_equal(loaded.outputs(dataset.splits["test"]), expected)
+
+
+def test_such_trees_are_evaluated_as_they_were_fitted(frame, train, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(BoostingPredictor, "encoding", "dense")
+        summary = train("--dataset rows.csv --target value --drop kind --model boosting")
+    train("--eval_only")
+    assert read_json("run/eval_only_best/summary.json")["splits"] == summary["splits"]
