@@ -82,7 +82,7 @@ class Config(
 SETTINGS = {it.name: it for it in fields(Config) if it.metadata}
 NOT_FOR_STUDIES = (
     "algorithm combine infer_groups resume overwrite eval_only eval_epoch evaluate_all_splits eval_splits "
-    "choose_epoch keep_history checkpoint_seconds progress_bar profile distributed"
+    "choose_epoch keep_history checkpoint_seconds progress_bar profile distributed fold"
 ).split()
 """What a comparison decides for its runs."""
 

@@ -16,6 +16,7 @@ from shiftzoo.data.datasets import digits, uci, wilds_defaults
 from shiftzoo.data.datasets.image_folder import image_folder
 from shiftzoo.data.datasets.tables import file_dataset
 from shiftzoo.data.datasets.wilds_sets import wilds_dataset
+from shiftzoo.data.folds import pooled, with_fold
 from shiftzoo.data.io import files
 from shiftzoo.data.io.partitions import is_partition
 from shiftzoo.data.settings import DataSettings
@@ -181,6 +182,8 @@ def load_dataset(config: DataSettings) -> Dataset:
     if entry.load is wilds_dataset:
         _warn_of_namesakes(config)
     dataset = entry.load(config, **dataset_options(config))
+    if config.fold is not None:
+        dataset = with_fold(config, pooled(dataset))
     if config.task not in (None, dataset.task):
         raise UserError(f"{config.dataset} is a {dataset.task} task. Leave out --task.")
     if dataset.task == "classification":
@@ -199,7 +202,8 @@ def load_dataset(config: DataSettings) -> Dataset:
                 f"Every training row has the one target {values[0]:.6g}, so there is nothing to learn, however small "
                 "the errors are. Check the target, or hold out other domains."
             )
-    _warn_of_tiny_groups(dataset)
+    if config.fold is None:
+        _warn_of_tiny_groups(dataset)
     return dataset
 
 

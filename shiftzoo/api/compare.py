@@ -27,6 +27,7 @@ def compare(
     data: Any = None,
     *,
     algorithms: Iterable[str | type[GroupAlgorithm]] = (),
+    models: Iterable[str] = (),
     n_trials: int | None = None,
     n_seeds: int | None = None,
     selection: str | None = None,
@@ -47,18 +48,21 @@ def compare(
     if data is not None and not isinstance(data, str | os.PathLike | pd.DataFrame):
         raise UserError("compare takes a dataset's name, a path or a DataFrame. Put arrays into a DataFrame.")
     if isinstance(data, pd.DataFrame):
-        data = _saved(data, Path(settings.get("log_dir") or "study").expanduser())
+        data = saved_frame(data, Path(settings.get("log_dir") or "study").expanduser())
     given = checked(plain(settings | ({"dataset": data} if data else {})))
-    methods = [algorithms] if isinstance(algorithms, str) else algorithms
-    names = [it if isinstance(it, str) else it.name for it in methods]
-    console = Console(quiet)
-    folder = run_study(
-        given, console, names, n_trials, n_seeds, selection, n_workers, False, launcher, launcher_kwargs, stack, goal
-    )
+    console, workers = Console(quiet), (n_workers, False, launcher, launcher_kwargs)
+    names, kinds = names_of(algorithms), names_of(models)
+    folder = run_study(given, console, names, n_trials, n_seeds, selection, *workers, stack, goal, kinds)
     return report(folder, console)
 
 
-def _saved(frame: pd.DataFrame, folder: Path) -> Path:
+def names_of(methods: Iterable[str | type[GroupAlgorithm]]) -> list[str]:
+    """The names of some algorithms or models, or of a single one."""
+    return [it if isinstance(it, str) else it.name for it in ([methods] if isinstance(methods, str) else methods)]
+
+
+def saved_frame(frame: pd.DataFrame, folder: Path) -> Path:
+    """Write `frame` into a study's `folder`, for its workers to read, and return the file's path."""
     pyarrow.parquet.write_table(as_arrow(frame), buffer := pa.BufferOutputStream())
     contents = buffer.getvalue().to_pybytes()
     if (folder / "study.json").exists() and Design.load(folder).settings.get("rules_version") == 1:

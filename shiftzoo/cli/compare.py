@@ -1,12 +1,15 @@
 """`shiftzoo compare`."""
 
+from typing import Any
+
 from shiftzoo.cli.flags import add_config_flag, add_setting_flags, parse_flags
 from shiftzoo.cli.parser import Parser
 from shiftzoo.config import NOT_FOR_STUDIES, SETTINGS, checked
 from shiftzoo.core.values import convert, pairs
 
 SELECTION_HELP = (
-    "what chooses settings and epochs: val (the default), val_domain, leave_one_out, worst_group, worst_class or oracle"
+    "what chooses settings and epochs: val (the default), val_domain, leave_one_out, domain_folds, worst_group, "
+    "worst_class or oracle"
 )
 GOAL_HELP = "average or worst_group: what the verdict and the advice go by; it follows --selection and --val_metric"
 
@@ -22,18 +25,15 @@ def main(argv: list[str]) -> int:
     own = parser.add_argument_group("the study")
     help = "methods, such as IRM groupDRO+SWAD, or all; otherwise a short list that suits the data"
     own.add_argument("--algorithms", nargs="+", action="extend", default=[], metavar="NAME", help=help)
+    help = "models to cross with the methods, such as mlp boosting; the first is that of ERM"
+    own.add_argument("--models", nargs="+", action="extend", default=[], metavar="NAME", help=help)
     help = "settings to try for each method, its defaults first (default: 5)"
     own.add_argument("--n_trials", type=int, metavar="N", help=help)
     help = "seeds for each setting, and fresh ones for its winner (default: 3)"
     own.add_argument("--n_seeds", type=int, metavar="N", help=help)
     own.add_argument("--goal", metavar="GOAL", help=GOAL_HELP)
     own.add_argument("--selection", metavar="RULE", help=SELECTION_HELP)
-    help = "by default one for each GPU or core, or 8 Slurm jobs; 0 for none"
-    own.add_argument("--n_workers", type=int, metavar="N", help=help)
-    help = "where the workers run (default: local)"
-    own.add_argument("--launcher", default="local", metavar="local|ray|slurm", help=help)
-    help = "for ray, address and gpus; for slurm, any option of sbatch, such as partition=gpu gres=gpu:1"
-    own.add_argument("--launcher_kwargs", nargs="*", action="extend", default=[], metavar="NAME=VALUE", help=help)
+    add_worker_flags(own)
     help = "train small runs of one shape together, which is faster (default: true)"
     own.add_argument("--stack", nargs="?", const=True, metavar="true|false", help=help)
     own.add_argument("--dry_run", action="store_true", help="print the plan, and train nothing")
@@ -47,20 +47,36 @@ def main(argv: list[str]) -> int:
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.report.writing import report
     from shiftzoo.runs.console import Console
-    from shiftzoo.runs.settings import overlay, read_toml
     from shiftzoo.study.driver import run_study
 
-    of_study = "n_trials", "n_seeds", "selection", "n_workers", "dry_run", "launcher", "stack", "goal"
+    of_study = "n_trials", "n_seeds", "selection", "n_workers", "dry_run", "launcher", "stack", "goal", "models"
     options = {name: flags.pop(name) for name in of_study}
     options["names"] = flags.pop("algorithms")
     options["launcher_kwargs"] = pairs(flags.pop("launcher_kwargs"), "--launcher_kwargs")
     if not convert(flags.pop("resume") or True, bool, "--resume"):
         parser.error("A study always resumes. To start again, choose another --log_dir")
-    file, console = flags.pop("config", None), Console()
-    lower, upper = checked(read_toml(file), str(file)) if file else {}, checked(flags)
-    hparams = lower.pop("hparams", {}) | upper.pop("hparams", {})  # of several methods, which overlay would refuse
-    given = overlay(lower, upper) | {"hparams": hparams}
+    given, console = study_flags(flags), Console()
     folder = run_study(given, console, **options)
     if not options["dry_run"]:
         report(folder, console)
     return 0
+
+
+def add_worker_flags(group: Any) -> None:
+    """Add the flags that say where a study's runs are done to an argument `group`."""
+    help = "by default one for each GPU or core, or 8 Slurm jobs; 0 for none"
+    group.add_argument("--n_workers", type=int, metavar="N", help=help)
+    help = "where the workers run (default: local)"
+    group.add_argument("--launcher", default="local", metavar="local|ray|slurm", help=help)
+    help = "for ray, address and gpus; for slurm, any option of sbatch, such as partition=gpu gres=gpu:1"
+    group.add_argument("--launcher_kwargs", nargs="*", action="extend", default=[], metavar="NAME=VALUE", help=help)
+
+
+def study_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """The settings in `flags`, over those in the TOML file of `--config`."""
+    from shiftzoo.runs.settings import overlay, read_toml
+
+    file = flags.pop("config", None)
+    lower, upper = checked(read_toml(file), str(file)) if file else {}, checked(flags)
+    hparams = lower.pop("hparams", {}) | upper.pop("hparams", {})  # of several methods, which overlay would refuse
+    return overlay(lower, upper) | {"hparams": hparams}

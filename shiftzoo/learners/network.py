@@ -1,6 +1,8 @@
 """A network that an algorithm trains step by step."""
 
 import functools
+import math
+import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -96,6 +98,12 @@ class NetworkLearner(Learner[Experiment]):
         n_steps = config.n_steps or steps_per_epoch(config, dataset) * (config.n_epochs or 1)
         recipe = recipe_of(self.settings).drawn(seed, n_steps, drawn["lr"], config.hparam_defaults == "small")
         return drawn | {"hparams": flat_hparams(recipe, config.algorithm)}
+
+    def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:
+        """The folds' best number of steps grows with the root of the rows, and every row is seen."""
+        n_epochs = statistics.median(it["best_epoch"] + 1 for it in summaries) / math.sqrt(growth)
+        length = {"n_epochs": max(1, round(n_epochs))} if self.config.n_epochs else {}
+        return length | {"choose_epoch": "last", "patience": None}
 
     def most_stacked(self, dataset: Dataset, on_gpu: bool) -> int:
         return most_runs(build_experiment(self.config, dataset), on_gpu)

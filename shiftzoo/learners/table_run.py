@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from shiftzoo.algorithms.base.group_log import GroupLog
 from shiftzoo.config import Config
@@ -20,7 +21,7 @@ from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.prediction_files import write_groups, write_predictions
-from shiftzoo.runs.record import make_summary, overall
+from shiftzoo.runs.record import make_summary, overall, save_history
 
 
 @dataclass
@@ -49,11 +50,22 @@ def check_val_metric(setup: TableSetup) -> None:
 
 
 def write_run(
-    setup: TableSetup, predictor: Predictor, title: str, folder: RunFolder, console: Console, record: dict[str, Any]
+    setup: TableSetup,
+    predictor: Predictor,
+    title: str,
+    folder: RunFolder,
+    console: Console,
+    record: dict[str, Any],
+    val_outputs: Tensor | None = None,
+    found: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Replace the folder's run by that of `predictor`, whose learner has this `title`, and return the summary."""
+    """Replace the folder's run by that of `predictor`, whose learner has this `title`, and return the summary.
+
+    `val_outputs` stand in for the predictor's own, if it was trained on those rows. `found` goes into the summary.
+    """
     config, dataset = setup.config, setup.dataset
-    outputs = {split: predictor.outputs(dataset.splits[split]) for split in setup.splits}
+    outputs = {} if val_outputs is None else {"val": val_outputs}
+    outputs |= {split: predictor.outputs(dataset.splits[split]) for split in setup.splits if split not in outputs}
     checkpoint_bytes(predictor.state)  # so that a state which cannot be saved costs no earlier run
     folder.begin(config, setup.splits, record)
     console.write_to(folder.log)
@@ -69,15 +81,16 @@ def write_run(
         logs.write(f"{split}_eval.csv", {"epoch": 0, **scores[split]})
         if config.save_pred:
             write_predictions(folder.path / f"{split}_pred.csv", dataset, rows, predictions)
-        if split == "val":
+        if split in ("val", "ood_val"):
             history[split] = overall(losses | scores[split], config)
         if split == "test":
             history[split] = torch.from_numpy(predictions.decisions)
     if config.keep_history:
-        folder.save(folder.history, {"history": [history]})
+        save_history(folder, setup, [history], outputs.__getitem__)
     predictor.save(folder)
     summary = make_summary(config, "completed", console.warnings) | {"best_epoch": 0, "best_step": 0, "splits": scores}
-    summary |= {"learner": title, "options": config.model_kwargs}
+    summary |= {"learner": title, "options": config.model_kwargs, "found": found or predictor.state.get("found", {})}
     folder.write(folder.summary, json_bytes(summary))
-    console.say(f"\n{display.group_table(dataset, scores)}\n\nLogs, predictions and the model are in {folder.path}")
+    if val_outputs is None:
+        console.say(f"\n{display.group_table(dataset, scores)}\n\nLogs, predictions and the model are in {folder.path}")
     return summary

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.model_names import learners
 from shiftzoo.core.values import convert
 from shiftzoo.report.advice import command, recommend
 from shiftzoo.report.evidence import Evidence, Result
@@ -49,8 +51,11 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
     evidence.notes += [f"{name} was left out. {why}" for name, why in design.left_out.items()]
     honest = chooser_for(design, folder, "val") if rule == "oracle" else chooser
     evidence.recommendation = recommend(honest)
-    names = [name for name, it in design.methods.items() if "algorithm" in it]
+    names = [name for name, it in design.methods.items() if "model" not in it]
     options = {"algorithms": names, "n_trials": design.n_trials, "n_seeds": design.n_seeds}
+    others = [it for it in design.methods.values() if "model" in it]
+    if crossed := [it["model"] for it in others if "algorithm" in it or it["model"] not in learners()]:
+        options["models"] = [design.settings.get("model", Config.model), *dict.fromkeys(crossed)]
     options |= {} if design.stack else {"stack": "false"}
     options |= {"selection": rule} | ({"goal": chooser.goal} if design.goal else {})
     evidence.repeat = command("compare", design.settings | options | {"log_dir": "NEW_FOLDER"})

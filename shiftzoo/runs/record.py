@@ -4,10 +4,12 @@ import functools
 import hashlib
 import importlib.metadata
 import platform
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
+from torch import Tensor
 
 import shiftzoo
 from shiftzoo.algorithms.composition.build_context import is_adaptation
@@ -15,6 +17,7 @@ from shiftzoo.config import SETTINGS, Config
 from shiftzoo.core.errors import UserError, suggestion, warn
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import DATASETS
+from shiftzoo.evaluation.predictions import predictions_of
 from shiftzoo.runs.checkpoint import FORMAT
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import METHOD, Settings, canonical, defaulted, lasting_settings, overlay, stored_settings
@@ -143,3 +146,13 @@ def evaluated_splits(config: Config, dataset: Dataset) -> list[str]:
 def overall(columns: dict[str, float], config: Config) -> dict[str, float]:
     """Of an evaluation's `columns`, those that a run's history keeps: the ones that are not for a single group."""
     return {name: value for name, value in columns.items() if ":" not in name or name == config.val_metric}
+
+
+def save_history(
+    folder: RunFolder, setup: Setup, history: list[dict[str, Any]], outputs_for: Callable[[str], Tensor]
+) -> None:
+    """Write a run's `history`. The run of a fold adds its final predictions for val and ood_val, for a blend."""
+    state: dict[str, Any] = {"history": history}
+    for split in (it for it in setup.splits if setup.config.fold and it in ("val", "ood_val")):
+        state[split] = torch.from_numpy(predictions_of(setup.dataset, outputs_for(split)))
+    folder.save(folder.history, state)

@@ -20,6 +20,8 @@ FRESH = 500
 """The first of the seeds that took no part in the search."""
 WHOLE = ""
 """Stands for the held-out domain where the data has one test split of its own."""
+NO_FOLD, REFIT = -1, 0
+"""In place of a fold's number: the data's own splits, and all rows but the test rows."""
 
 
 @dataclass(frozen=True, order=True)
@@ -32,11 +34,13 @@ class Job:
     method: str
     trial: int
     seed: int
+    fold: int = dataclasses.field(default=NO_FOLD, repr=False)
 
     @property
     def path(self) -> Path:
         """The run's folder, relative to the study's."""
         split = slug(self.domain or "test") + (f"_val_{slug(self.val_domain)}" if self.val_domain else "")
+        split += {NO_FOLD: "", REFIT: "_refit"}.get(self.fold, f"_fold{self.fold}")
         return Path("runs", slug(self.method), split, f"trial{self.trial}_seed{self.seed}")
 
 
@@ -72,13 +76,18 @@ class Design:
     goal: str | None = None
     """The one that the user stated, if any. A study that lacks this key began under the first `rules_version`."""
 
+    n_folds: dict[str, int] = dataclasses.field(default_factory=dict)
+    """For each held-out domain, the number of folds of the others, if the rule needs folds."""
+    refits: bool = False
+    """Whether it is the study of `shiftzoo fit`, in which a trial's folds are followed by its fit to all rows."""
+
     def goal_under(self, rule: str) -> str:
         """The goal that `rule` serves: its own, or else the user's, or else that of `val_metric`."""
         return goal_of(rule) if goal_of(rule) == WORST_GROUP else self.goal or goal_of(self.val_metric)
 
     def n_runs(self) -> int:
         """The number of runs in the search."""
-        n_splits = sum(len(self.val_domains(domain, self.selection)) for domain in self.domains)
+        n_splits = sum(len(self.splits(domain, self.selection)) for domain in self.domains)
         return n_splits * len(self.methods) * self.n_trials * self.n_seeds
 
     def val_domains(self, domain: str, rule: str) -> list[str]:
@@ -90,11 +99,21 @@ class Design:
             return [others[self.all_domains.index(domain) % len(others)]]
         return [""]
 
+    def splits(self, domain: str, rule: str) -> list[tuple[str, int]]:
+        """The validation domain and the fold of each run that `rule` needs. The runs of the first give the result."""
+        own = [] if self.refits else [(val_domain, NO_FOLD) for val_domain in self.val_domains(domain, rule)]
+        return own + [("", k + 1) for k in range(self.n_folds[domain] if rule == "domain_folds" else 0)]
+
     def search(self) -> Iterator[Job]:
         """The jobs of the search, with those of one split next to each other."""
         for domain in self.domains:
-            axes = self.val_domains(domain, self.selection), self.methods, range(self.n_trials), range(self.n_seeds)
-            yield from (Job(domain, *place) for place in itertools.product(*axes))
+            for val_domain, fold in self.splits(domain, self.selection):
+                places = itertools.product(self.methods, range(self.n_trials), range(self.n_seeds))
+                yield from (Job(domain, val_domain, *place, fold) for place in places)
+
+    def folds_of(self, job: Job) -> list[Job]:
+        """The jobs of the same trial and seed on each fold."""
+        return [dataclasses.replace(job, fold=k + 1) for k in range(self.n_folds[job.domain])]
 
     def seed_of(self, job: Job) -> int:
         """Every method has the same seeds. Each domain has its own, so that the domains' results are independent."""

@@ -4,7 +4,7 @@ import importlib.metadata
 import itertools
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,7 @@ def run_study(
     launcher_kwargs: Mapping[str, Any] | None = None,
     stack: bool | None = None,
     goal: str | None = None,
+    models: Sequence[str] = (),
 ) -> Path:
     """Plan a study from the settings `given` and the methods `names`, run what is left of it, and return its folder.
 
@@ -51,12 +52,10 @@ def run_study(
     its default.
     """
     folder = Path(given.get("log_dir") or "study").expanduser().absolute()
-    if not (folder / "study.json").exists() and any(path.suffix != ".partial" for path in folder.glob("[!.]*")):
-        raise UserError(f"{folder} holds other files, and a study needs a folder of its own. Choose another --log_dir.")
     settings = {name: value for name, value in given.items() if name not in ("log_dir", "resume")}  # it always resumes
     with console.showing_warnings():
-        design, datasets = plan(settings, names, n_trials, n_seeds, selection, folder, stack, goal, dry_run)
-    workers = _workers(design, launcher, launcher_kwargs or {}, n_workers)
+        design, datasets = plan(settings, names, n_trials, n_seeds, selection, folder, stack, goal, dry_run, models)
+    workers = launcher_for(design, launcher, launcher_kwargs or {}, n_workers)
     search = unfinished(folder, design.search()) if (folder / "runs").exists() else list(design.search())
     console.say(_description(design, len(search)))
     if dry_run:
@@ -73,8 +72,8 @@ def run_study(
             del datasets
             if discard_earlier_baselines(folder, [*search, *_reruns(design, folder)]):
                 search = unfinished(folder, design.search())
-            _run(pool, search, sizes, "Search", console)
-            _run(pool, _reruns(design, folder), sizes, "Winners on fresh seeds", console)
+            run_jobs(pool, search, sizes, "Search", console)
+            run_jobs(pool, _reruns(design, folder), sizes, "Winners on fresh seeds", console)
     return folder
 
 
@@ -96,7 +95,8 @@ def chooser_for(design: Design, folder: Path, rule: str) -> Chooser:
     return Chooser(design, folder, rule, lambda domain, predictions: truths[domain].merit(predictions, worst))
 
 
-def _workers(design: Design, name: str, options: Mapping[str, Any], n_workers: int | None) -> Launcher:
+def launcher_for(design: Design, name: str, options: Mapping[str, Any], n_workers: int | None) -> Launcher:
+    """The launcher that `--launcher name` asks for, or this process if no other could run the design's methods."""
     device = design.settings.get("device", "auto")
     launcher = choose_launcher(name, options, n_workers, device)
     if not _defined_here(design):
@@ -119,19 +119,28 @@ def _defined_here(design: Design) -> bool:
     )
 
 
-def _run(pool: Pool, jobs: list[Job], sizes: dict[str, int], title: str, console: Console) -> None:
+def run_jobs(
+    pool: Pool,
+    jobs: list[Job],
+    sizes: dict[str, int],
+    title: str,
+    console: Console,
+    then: Callable[[], list[Job]] = list,
+    n_more: int = 0,
+) -> None:
+    """Run unfinished `jobs` in stacks of these `sizes`, and show the progress. `then` gives up to `n_more` others."""
     discard_damaged(pool.folder, jobs)
-    shown = not console.quiet and sys.stderr.isatty()
-    with tqdm(desc=title, total=len(jobs), unit="run", disable=not shown, leave=False, smoothing=0) as bar:
+    shown, total = not console.quiet and sys.stderr.isatty(), len(jobs) + n_more
+    with tqdm(desc=title, total=total, unit="run", disable=not shown, leave=False, smoothing=0) as bar:
         start, done = time.monotonic(), itertools.count(1)
 
         def after_each() -> None:
             bar.update()
-            if not shown and (n := next(done)) % -(-len(jobs) // N_PROGRESS_LINES) == 0 and n < len(jobs):
-                left = tqdm.format_interval((time.monotonic() - start) / n * (len(jobs) - n))
-                console.say(f"{title}: {n:,} of {len(jobs):,} runs, about {left} left", stderr=True)
+            if not shown and (n := next(done)) % -(-total // N_PROGRESS_LINES) == 0 and n < total:
+                left = tqdm.format_interval((time.monotonic() - start) / n * (total - n))
+                console.say(f"{title}: {n:,} of {total:,} runs, about {left} left", stderr=True)
 
-        pool.run_tasks(tasks_for(pool.folder, jobs, sizes), after_each)
+        pool.run_tasks(tasks_for(pool.folder, jobs, sizes), after_each, then)
 
 
 def _description(design: Design, n_left: int) -> str:

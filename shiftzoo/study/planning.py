@@ -1,28 +1,26 @@
 """From what the user asked for to a design. Whatever can be refused is refused here, before a run starts."""
 
 import shlex
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.assembly import settle_metrics, with_likelihood
-from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import NOT_FOR_STUDIES, Config
-from shiftzoo.core import hparams
-from shiftzoo.core.errors import ShiftzooWarning, UserError, listing, warn
-from shiftzoo.core.model_names import learners
+from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
 from shiftzoo.data.datasets.tables import FILE
+from shiftzoo.data.folds import folds_of, pooled
 from shiftzoo.data.store import digest
-from shiftzoo.learners.catalog import learner_class, learner_for
+from shiftzoo.learners.catalog import learner_for
 from shiftzoo.runs.settings import Settings, canonical, with_defaults
-from shiftzoo.study.design import FRESH, WHOLE, Design, common_settings, method_settings
+from shiftzoo.study.design import FRESH, WHOLE, Design, common_settings
 from shiftzoo.study.goal import check_goal, checked_goal
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
+from shiftzoo.study.methods import comparison_methods
 from shiftzoo.study.selection import RULES
 
 MOST_DOMAINS_IN_TURN, MOST_RUNS = 30, 200_000
@@ -39,17 +37,12 @@ def plan(
     stack: bool | None = None,
     goal: str | None = None,
     dry_run: bool = False,
+    models: Sequence[str] = (),
 ) -> tuple[Design, dict[str, Dataset]]:
     """The design, which extends any that is in `folder`, and the data as it is split for each held-out domain."""
-    for name in given.keys() & set(NOT_FOR_STUDIES):
-        fix = "Name methods in --algorithms, such as groupDRO+SWAD." if name in NOT_FOR_STUDIES[:3] else "Leave it out."
-        raise UserError(f"--{name} is not a setting of a comparison. {fix}")
-    fixed = given.get("hparams", {})
-    settings = canonical({name: value for name, value in given.items() if name != "hparams"})
-    settings |= {"hparams": fixed} if fixed else {}
-    earlier = Design.load(folder) if (folder / "study.json").exists() else None
-    if earlier is not None:
-        settings = _continued(earlier, settings, folder)
+    earlier = stored_design(folder, refits=False)
+    first_model = {"model": models[0]} if models and earlier is None else {}
+    settings = study_settings(first_model | given, earlier, folder)
     common = common_settings(settings)
     n_trials = convert(_first(n_trials, earlier and earlier.n_trials, 5), int, "--n_trials", "[1, 10000]")
     n_seeds = convert(_first(n_seeds, earlier and earlier.n_seeds, 3), int, "--n_seeds", f"[1, {FRESH}]")
@@ -83,23 +76,18 @@ def plan(
         )
     settle_metrics(config, with_likelihood(config, dataset))
     fingerprints = {domain: data.fingerprint() for domain, data in datasets.items()}
-    if earlier is not None and fingerprints != earlier.fingerprints:
-        raise UserError(
-            f"The data differs from that of the study in {folder}. Restore it, or choose another --log_dir."
-        )
-
-    plugins = {path: digest(Path(path).read_bytes()) for path in settings.get("plugin", ())}
-    for path, _ in earlier.plugins.items() - plugins.items() if earlier else ():
-        raise UserError(
-            f"{path} has changed since the study began, so old and new runs would mix. Use another --log_dir."
-        )
+    plugins = check_inputs(settings, fingerprints, earlier, folder)
+    n_folds = earlier.n_folds if earlier else {}
+    if selection == "domain_folds":
+        n_folds = {domain: _count_folds(config, data) for domain, data in datasets.items()}
+    elif not n_folds and (idle := settings.keys() & {"n_folds", "folds_of", "fold_rows"}):
+        raise UserError(f"--{idle.pop()} acts only with --selection domain_folds. Add that, or leave it out.")
 
     if dry_run and learner_for(common).is_pretrained:
         warn("A dry run loads no weights, so it does not find the methods that this model cannot take.")
-    # A study that is continued keeps its baselines, and gains others only by name.
-    baselines = [] if earlier and "all" not in map(str.lower, names) else _baselines(dataset)
-    asked = [*(earlier.methods if earlier else ()), *names]
-    methods, left_out = _methods(settings, asked, baselines, domains[0], dataset, load_weights=not dry_run)
+    methods, left_out = comparison_methods(
+        settings, names, models, earlier.methods if earlier else None, domains[0], dataset, load_weights=not dry_run
+    )
     left_out = (earlier.left_out if earlier else {}) | left_out
     design = Design(
         settings=settings,
@@ -117,10 +105,58 @@ def plan(
         val_metric=str(config.val_metric),
         val_metric_decreasing=bool(config.val_metric_decreasing),
         goal=goal or (earlier.goal if earlier else None),
+        n_folds=n_folds,
     )
     check_rule(design, design.selection)
     _check_size(design.n_runs())
     return design, datasets
+
+
+def stored_design(folder: Path, refits: bool) -> Design | None:
+    """The design in `folder`, if there is one. It must be that of `fit` if it `refits`, and else that of `compare`."""
+    if not (folder / "study.json").exists():
+        if any(path.suffix != ".partial" for path in folder.glob("[!.]*")):
+            raise UserError(
+                f"{folder} holds other files, and a study needs a folder of its own. Choose another --log_dir."
+            )
+        return None
+    if (design := Design.load(folder)).refits != refits:
+        raise UserError(f"{folder} belongs to `shiftzoo {'compare' if refits else 'fit'}`. Choose another --log_dir.")
+    return design
+
+
+def study_settings(given: Settings, earlier: Design | None, folder: Path) -> Settings:
+    """The settings of all runs: those `given`, which must agree with those of the `earlier` design in `folder`."""
+    for name in given.keys() & set(NOT_FOR_STUDIES):
+        fix = "Name methods in --algorithms, such as groupDRO+SWAD." if name in NOT_FOR_STUDIES[:3] else "Leave it out."
+        raise UserError(f"--{name} is not a setting of a comparison. {fix}")
+    fixed = given.get("hparams", {})
+    settings = canonical({name: value for name, value in given.items() if name != "hparams"})
+    settings |= {"hparams": fixed} if fixed else {}
+    return settings if earlier is None else _continued(earlier, settings, folder)
+
+
+def check_inputs(
+    settings: Settings, fingerprints: dict[str, str], earlier: Design | None, folder: Path
+) -> dict[str, str]:
+    """Refuse data or plugins that are not those of the `earlier` design. Returns the digest of each plugin."""
+    if earlier is not None and fingerprints != earlier.fingerprints:
+        raise UserError(
+            f"The data differs from that of the study in {folder}. Restore it, or choose another --log_dir."
+        )
+    plugins = {path: digest(Path(path).read_bytes()) for path in settings.get("plugin", ())}
+    for path, _ in earlier.plugins.items() - plugins.items() if earlier else ():
+        raise UserError(
+            f"{path} has changed since the study began, so old and new runs would mix. Use another --log_dir."
+        )
+    return plugins
+
+
+def _count_folds(config: Config, dataset: Dataset) -> int:
+    folds = folds_of(config, pooled(dataset))
+    if folds.notes:
+        warn(folds.sentence())
+    return len(folds.each)
 
 
 def _check_size(n_runs: int) -> None:
@@ -135,6 +171,8 @@ def check_rule(design: Design, rule: str) -> None:
     """Refuse a selection rule that the study's data cannot serve."""
     if rule == "worst_class" and design.task != "classification":
         raise UserError(f"--selection worst_class needs classes, and this is {design.task}. Use worst_group.")
+    if rule == "domain_folds" and not design.n_folds:
+        raise UserError("--selection domain_folds needs runs of its own. `shiftzoo compare` with that flag adds them.")
     own_domain = rule == "val_domain" and not design.settings.get("val_domains")
     if (own_domain or rule == "leave_one_out") and (design.domains == [WHOLE] or len(design.all_domains) < 3):
         raise UserError(f"--selection {rule} needs three or more domains that are held out in turn. Choose another.")
@@ -185,59 +223,3 @@ def _held_out(config: Config, in_turn: list[str], by_column: bool) -> list[str]:
             "--test_domains, or give that flag no value for one random split."
         )
     return in_turn
-
-
-def _baselines(dataset: Dataset) -> list[str]:
-    kinds = (learners()[name] for name in learners())
-    return sorted(kind.title for kind in kinds if kind.is_baseline_for(dataset))
-
-
-def _methods(
-    settings: Settings, asked: Sequence[str], baselines: list[str], domain: str, dataset: Dataset, load_weights: bool
-) -> tuple[dict[str, Settings], dict[str, str]]:
-    everything = "all" in map(str.lower, asked)
-    models = [name for name in asked if name in learners() and name not in algorithms()]
-    named = [name for name in asked if name.lower() != "all" and name not in models]
-    optional = algorithms() if everything else [] if named else learner_class(settings).short_list(dataset)
-    common = common_settings(settings, domain)
-    methods, left_out = {}, {}
-    used: set[str] = set()
-    for spelling in ["ERM", "ReSample", *named, *optional, *models, *baselines]:
-        name, method = _parsed(spelling)
-        if name in methods or method == {"model": settings.get("model")}:
-            continue
-        try:
-            if "algorithm" in method:
-                recipe = recipe_of(method)
-                method["hparams"] = {key: it for key, it in settings.get("hparams", {}).items() if _knows(recipe, key)}
-                if settings.get("unlabeled_split") and recipe.needs().unlabeled != "no":
-                    method["unlabeled_split"] = settings["unlabeled_split"]
-            with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):
-                learner_for(method_settings(common, method)).check(dataset, load_weights)
-        except UserError as error:
-            if spelling in ("ERM", *named, *models):
-                raise
-            left_out[name] = str(error)
-            continue
-        methods[name], used = method, used | method.get("hparams", {}).keys()
-    for key in settings.get("hparams", {}).keys() - used:
-        raise UserError(f"No method of this comparison has the hyperparameter '{key}'. Check its spelling.")
-    if settings.get("unlabeled_split") and not any("unlabeled_split" in method for method in methods.values()):
-        raise UserError("No method of this comparison uses unlabeled rows. Leave out --unlabeled_split.")
-    return methods, left_out
-
-
-def _parsed(spelling: str) -> tuple[str, Settings]:
-    """A method is an algorithm, and after each plus sign something to combine it with; or else another model."""
-    if spelling in learners() and spelling not in algorithms():
-        return learners()[spelling].title, {"model": learners().name_of(spelling)}
-    first, *others = map(algorithms().name_of, [spelling] if spelling in algorithms() else spelling.split("+"))
-    return "+".join([first, *sorted(others)]), {"algorithm": first, "combine": sorted(others)}
-
-
-def _knows(recipe: Any, key: str) -> bool:
-    owner, _, name = key.rpartition(".")
-    kinds = [it.kind for it in recipe.layers()]
-    if owner:
-        kinds = [kind for kind in kinds if owner in algorithms() and algorithms()[owner] is kind]
-    return any(name in hparams.spellings(kind) for kind in kinds)

@@ -30,19 +30,25 @@ class Pool:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
-        self.launcher.close(failed=error is not None)
+        self.launcher.close(failed=error is not None or self.launcher.seconds_left == 0)
 
     def run(self, jobs: Iterable[Job], after_each: Callable[[], object]) -> None:
         """Run each job as a task of its own, and call `after_each` as each one ends."""
         self.run_tasks([(job,) for job in jobs], after_each)
 
-    def run_tasks(self, tasks: Iterable[Task], after_each: Callable[[], object]) -> None:
-        """Run `tasks` until all have ended, and call `after_each` once for each job that was unfinished."""
+    def run_tasks(
+        self, tasks: Iterable[Task], after_each: Callable[[], object], then: Callable[[], list[Job]] = list
+    ) -> None:
+        """Run `tasks` until all have ended, or until the launcher's deadline.
+
+        `after_each` is called once for each job that was unfinished. Whenever tasks have ended, `then` gives the jobs
+        that waited for them, and those go first.
+        """
         waiting = deque(tasks)
         due = set(unfinished(self.folder, [job for task in waiting for job in task]))
         n_open = len(waiting)
         deaths: Counter[tuple[Task, int]] = Counter()
-        while n_open:
+        while n_open and self.launcher.seconds_left != 0:
             if waiting:
                 self.launcher.take(waiting)
             again: list[Task] = []
@@ -64,5 +70,7 @@ class Pool:
                 for job in due.intersection(task).difference(*again):
                     due.remove(job)
                     after_each()
+            due.update(ready := then())
+            again += [(job,) for job in ready]
             waiting.extendleft(reversed(again))
             n_open += len(again)

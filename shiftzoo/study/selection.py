@@ -16,7 +16,7 @@ import numpy as np
 from shiftzoo.core.arrays import Floats
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.study.design import FRESH, Design, Job
+from shiftzoo.study.design import FRESH, NO_FOLD, Design, Job
 from shiftzoo.study.goal import goal_metric, goal_of
 from shiftzoo.study.outcomes import outcome_of
 
@@ -24,6 +24,7 @@ RULES = {
     "val": "the validation rows",
     "val_domain": "a validation domain",
     "leave_one_out": "each training domain left out in turn",
+    "domain_folds": "folds of the training domains, or of their times, each held out in turn",
     "worst_group": "the worst group of the validation rows",
     "worst_class": "the worst class of the validation rows",
     "oracle": "the TEST rows (an oracle, which no real use can match)",
@@ -40,13 +41,13 @@ class Winner:
     trial: int
     score: float
     place: float | None
-    """For leave_one_out, how far through a run's evaluations the chosen one is, from 0 to 1."""
+    """For leave_one_out and domain_folds, how far through a run's evaluations the chosen one is, from 0 to 1."""
 
 
 @functools.lru_cache(maxsize=10_000)
-def _val_scores(path: Path, version: int, metric: str) -> Floats:
+def _val_scores(path: Path, version: int, split: str, metric: str) -> Floats:
     """Kept, since the report asks for them again."""
-    return np.array([entry["val"].get(metric, math.nan) for entry in load_checkpoint(path)["history"]])
+    return np.array([entry[split].get(metric, math.nan) for entry in load_checkpoint(path)["history"]])
 
 
 class Chooser:
@@ -95,7 +96,8 @@ class Chooser:
         if outcome_of(self.folder, job)["status"] != "completed":
             return None
         path = RunFolder(self.folder / job.path).history
-        scores = _val_scores(path.absolute(), path.exists() and path.stat().st_mtime_ns, self.metric)
+        split = "val" if job.fold == NO_FOLD else "ood_val"
+        scores = _val_scores(path.absolute(), path.exists() and path.stat().st_mtime_ns, split, self.metric)
         return np.nan_to_num(self.sign * scores, nan=-np.inf, neginf=-np.inf) if len(scores) else None
 
     def _trials(self, method: str, domain: str) -> list[Winner]:
@@ -103,13 +105,13 @@ class Chooser:
         found = []
         for trial in range(self.design.n_trials):
             runs = [
-                [self.curve(Job(domain, val_domain, method, trial, seed)) for seed in range(self.design.n_seeds)]
-                for val_domain in self.design.val_domains(domain, self.rule)
+                [self.curve(Job(domain, val_domain, method, trial, seed, fold)) for seed in range(self.design.n_seeds)]
+                for val_domain, fold in self.design.splits(domain, self.rule)
             ]
             curves = [[curve for curve in seeds if curve is not None] for seeds in runs]
             if any(len(seeds) < self.design.n_seeds for seeds in curves):
                 continue
-            if self.rule != "leave_one_out":
+            if len(curves) == 1:
                 found.append(Winner(trial, float(np.mean([curve.max() for curve in curves[0]])), None))
                 continue
             places = np.linspace(0, 1, len(curves[0][0]))

@@ -38,11 +38,11 @@ def tasks_for(folder: Path, jobs: Sequence[Job], sizes: Mapping[str, int]) -> li
     places = {job: place for place, job in enumerate(jobs)}
     tasks = [it for it in stacks if sizes.get(it[0].method, 1) > 1 and places.keys() & it]
     planned = {job for task in tasks for job in task}
-    alike: dict[tuple[str, str, str], list[Job]] = defaultdict(list)
+    alike: dict[tuple[str, str, int, str], list[Job]] = defaultdict(list)
     for job in (job for job in jobs if job not in planned):
-        alike[job.domain, job.val_domain, job.method].append(job)
+        alike[job.domain, job.val_domain, job.fold, job.method].append(job)
     n_stored = len(stacks)
-    for (_, _, method), some in alike.items():
+    for (*_, method), some in alike.items():
         new = list(_cut(some, sizes[method]))
         tasks += new
         stacks += new if sizes.get(method, 1) > 1 else []

@@ -1,8 +1,11 @@
 """A task, as a worker does it: as a stack where that works, and otherwise one run after another."""
 
+import dataclasses
 import functools
 import gc
 import json
+import pickle
+import statistics
 import time
 import warnings
 from pathlib import Path
@@ -12,14 +15,16 @@ from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.core.errors import ShiftzooWarning, UserError
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import load_dataset
+from shiftzoo.data.folds import with_fold
 from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_class, learner_for
 from shiftzoo.learners.run import run
+from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
-from shiftzoo.runs.settings import Settings, with_defaults
-from shiftzoo.study.design import FRESH, Design, Job, Task, common_settings, method_settings
+from shiftzoo.runs.settings import Settings, overlay, with_defaults
+from shiftzoo.study.design import FRESH, NO_FOLD, REFIT, Design, Job, Task, common_settings, method_settings
 from shiftzoo.study.outcomes import record, recording, unfinished
 from shiftzoo.training.stacked.merging import Unstackable
 from shiftzoo.training.trainer import Interrupted
@@ -27,6 +32,7 @@ from shiftzoo.training.trainer import Interrupted
 CHECKPOINT_SECONDS = 60
 ONE_THREAD: Settings = {"n_threads": 1}
 """For every worker, however many there are, since the number of threads can change a result."""
+_RECEIVED: list[tuple[Dataset, str | None]] = []
 
 
 def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -> None:
@@ -55,6 +61,7 @@ def execute(design: Design, folder: Path, job: Job, hardware: Settings, alone_be
     with recording(folder, job, details):
         dataset, own = dataset_of(design, job), RunFolder(folder / job.path)
         given, details["settings"] = run_settings(design, job, hardware)
+        given = _for_refit(design, folder, job, given, dataset) if job.fold == REFIT else given
         wait_for(own)
         start = "resume" if _can_resume(own) else "overwrite"
         run(given | {"log_dir": str(own.path), start: True}, Console(quiet=True), dataset=dataset)
@@ -71,21 +78,40 @@ def _can_resume(folder: RunFolder) -> bool:
 def dataset_of(design: Design, job: Job) -> Dataset:
     """The data, split as `job` needs it."""
     dataset, _ = _read(design, job)
-    if not job.val_domain and dataset.fingerprint() != design.fingerprints[job.domain]:
+    is_as_planned = design.refits or (not job.val_domain and job.fold == NO_FOLD)
+    if is_as_planned and dataset.fingerprint() != design.fingerprints[job.domain]:
         raise RuntimeError("the data has changed since the study began")
-    return dataset
+    return with_fold(with_defaults(_data_settings(design, job)), dataset) if job.fold > REFIT else dataset
+
+
+def receive(data: bytes | tuple[Dataset, str | None] | None) -> None:
+    """From now on use this dataset and name of its domain's column, perhaps pickled, in place of reading the data."""
+    _RECEIVED[:] = [] if data is None else [pickle.loads(data) if isinstance(data, bytes) else data]
 
 
 def run_settings(design: Design, job: Job, hardware: Settings) -> tuple[Settings, Settings]:
     """All of a job's settings but its folder, and those of them that its trial drew."""
-    dataset, column = _read(design, job)
+    dataset, (_, column) = dataset_of(design, job), _read(design, job)
     algorithms(design.settings.get("plugin", ()))
     chosen = method_settings(_data_settings(design, job), design.methods[job.method])
     learner = learner_for(learner_class(chosen).applicable(hardware) | chosen)
     drawn, final = learner.draw(job.trial, design.settings.get("seed", 0), dataset), job.seed >= FRESH
     lean = {"save_best": final, "save_pred": final, "save_last": False, "checkpoint_seconds": CHECKPOINT_SECONDS}
-    own = {"seed": design.seed_of(job), "keep_history": True, "eval_splits": ["test"]}
-    return learner.applicable(lean) | learner.settings | drawn | own | ({"domain": column} if column else {}), drawn
+    own: Settings = {"seed": design.seed_of(job), "keep_history": True, "eval_splits": ["test"]}
+    own |= {"domain": column} if column else {}
+    if job.fold > REFIT:
+        own["eval_splits"] = ["ood_val"]
+    elif job.fold == REFIT:
+        own["eval_splits"], lean["save_best"] = ["train"], True
+    return learner.applicable(lean) | learner.settings | drawn | own, drawn
+
+
+def _for_refit(design: Design, folder: Path, job: Job, given: Settings, dataset: Dataset) -> Settings:
+    """The settings `given`, with the length and whatever else the trial's folds have found."""
+    runs = [RunFolder(folder / it.path) for it in design.folds_of(job)]
+    sizes = [int(load_checkpoint(it.schema)["splits"]["train"][1].sum()) for it in runs]
+    growth = len(dataset.splits["train"]) / statistics.median(sizes)
+    return overlay(given, learner_for(given).refit_settings([it.stored_summary() for it in runs], growth))
 
 
 def wait_for(folder: RunFolder) -> None:
@@ -99,11 +125,13 @@ def wait_for(folder: RunFolder) -> None:
 
 
 def _data_settings(design: Design, job: Job) -> Settings:
-    return common_settings(design.settings, job.domain, job.val_domain)
+    return common_settings(design.settings, job.domain, job.val_domain) | ({"fold": job.fold} if job.fold >= 0 else {})
 
 
 def _read(design: Design, job: Job) -> tuple[Dataset, str | None]:
-    return _loaded(json.dumps(_data_settings(design, job)), design.fingerprints[job.domain])
+    """For a fold, the data is not split yet, so that all folds share one reading."""
+    settings = _data_settings(design, dataclasses.replace(job, fold=min(job.fold, REFIT)))
+    return _RECEIVED[0] if _RECEIVED else _loaded(json.dumps(settings), design.fingerprints[job.domain])
 
 
 @functools.lru_cache(maxsize=2)
@@ -122,7 +150,8 @@ def saved_at(folder: Path, task: Task) -> int:
 
 def checkpoints_of(folder: Path, task: Task) -> Path:
     """The folder that a stack resumes from."""
-    return folder / "stacks" / digest(repr(task).encode(errors="replace"))[:16]
+    fold = "" if task[0].fold == NO_FOLD else task[0].fold
+    return folder / "stacks" / digest(f"{task!r}{fold}".encode(errors="replace"))[:16]
 
 
 def _train_stacked(design: Design, folder: Path, task: Task, hardware: Settings) -> dict[Job, str]:

@@ -21,7 +21,7 @@ from shiftzoo.predictors.schema import Schema, describe
 from shiftzoo.runs import display
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.prediction_files import write_groups, write_predictions
-from shiftzoo.runs.record import make_summary
+from shiftzoo.runs.record import make_summary, save_history
 from shiftzoo.runs.settings import lasting_settings
 from shiftzoo.training import findings
 from shiftzoo.training.convergence import warn_if_one_class, warn_if_still_learning
@@ -72,10 +72,10 @@ def finish(trainer: Trainer) -> dict[str, Any]:
     summary |= {"best_epoch": best.epoch, "best_step": best.step, "splits": best.splits}
     if config.save_best:
         folder.save(folder.best, best.weights)
-    if config.keep_history:
-        folder.save(folder.history, {"history": trainer.history})
     findings.write_tables(folder, trainer.experiment)
     algorithm.load_state_dict(best.weights)
+    if config.keep_history:
+        save_history(folder, trainer.experiment, trainer.history, lambda it: outputs_on(algorithm, dataset.splits[it]))
     folder.save(folder.schema, schema_of(trainer.experiment))
     findings.write_pictures(folder, trainer.experiment)
     for split, outputs in final_outputs(trainer):

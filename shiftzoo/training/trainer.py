@@ -231,7 +231,8 @@ class Trainer:
 
         self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
         if config.keep_history and self.watch.far_since is None and self.algorithm.selectable:
-            self.history.append({"epoch": at.epoch, "val": overall(columns["val"], config), **kept})
+            judged = {split: overall(columns[split], config) for split in ("val", "ood_val") if split in columns}
+            self.history.append({"epoch": at.epoch, **judged, **kept})
         improved = self._select(columns["val"][str(config.val_metric)], scores)
         if at.stopped_early:
             self._fail_if(too_many_skips(self.algorithm.skips, at.step, at_end=True))

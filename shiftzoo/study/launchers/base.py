@@ -2,12 +2,15 @@
 
 import dataclasses
 import enum
+import math
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from shiftzoo.data.dataset import Dataset
 from shiftzoo.study.design import Design, Task
 
 
@@ -29,6 +32,10 @@ class Launcher(ABC):
 
     design: Design
     folder: Path
+    data: tuple[Dataset, str | None] | None = None
+    """The study's one dataset and the name of its domain's column, for workers that can be spared reading it."""
+    deadline = math.inf
+    """The `time.monotonic()` after which `wait` blocks no longer."""
 
     def __init__(self, n_workers: int | None, device: str, options: Mapping[str, Any]) -> None:
         self.n_workers, self.device = n_workers, device
@@ -36,6 +43,11 @@ class Launcher(ABC):
     def open(self, design: Design, folder: Path) -> None:
         """Get ready to run the tasks of `design`, whose study is in `folder`."""
         self.design, self.folder = design, folder
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Until the deadline, and 0 once it has passed. None if there is none."""
+        return None if self.deadline == math.inf else max(0.0, self.deadline - time.monotonic())
 
     @property
     @abstractmethod
@@ -48,7 +60,7 @@ class Launcher(ABC):
 
     @abstractmethod
     def wait(self) -> list[tuple[Task, Ending]]:
-        """Block until some tasks have ended, and return each with how it ended."""
+        """Block until some tasks have ended, and return each with how it ended. At the deadline there may be none."""
 
     def close(self, failed: bool) -> None:  # noqa: B027
         """Stop the workers. `failed` says that the study is ending with an error, so their work need not finish."""

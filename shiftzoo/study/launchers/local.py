@@ -3,6 +3,7 @@
 import gc
 import multiprocessing.connection
 import os
+import pickle
 import threading
 from collections import deque
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ import torch
 
 from shiftzoo.study.design import Task
 from shiftzoo.study.launchers.base import Ending, Launcher, on_device
-from shiftzoo.study.work import ONE_THREAD, execute_task
+from shiftzoo.study.work import ONE_THREAD, execute_task, receive
 
 
 class InProcess(Launcher):
@@ -28,7 +29,11 @@ class InProcess(Launcher):
         self._task = waiting.popleft()
 
     def wait(self) -> list[tuple[Task, Ending]]:
-        execute_task(self.design, self.folder, self._task, ONE_THREAD)
+        receive(self.data)
+        try:
+            execute_task(self.design, self.folder, self._task, ONE_THREAD)
+        finally:
+            receive(None)
         return [(self._task, Ending.DONE)]
 
 
@@ -52,7 +57,7 @@ class Processes(InProcess):
 
     def wait(self) -> list[tuple[Task, Ending]]:
         ended = []
-        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+        for future in wait(self._running, self.seconds_left, return_when=FIRST_COMPLETED).done:
             slot, task = self._running.pop(future)
             self._idle.append(slot)
             try:
@@ -70,6 +75,8 @@ class Processes(InProcess):
     def _submit(self, slot: int, task: Task) -> Future[None]:
         if slot not in self._workers:
             self._workers[slot] = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(self._parent_pipe,))
+            if self.data is not None:  # pickled here, or torch would put its tensors into scarce shared memory
+                self._workers[slot].submit(receive, pickle.dumps(self.data))
         design = on_device(self.design, f"cuda:{slot % self._n_gpus}") if self._n_gpus else self.design
         try:
             future: Future[None] = self._workers[slot].submit(execute_task, design, self.folder, task, ONE_THREAD)

@@ -68,8 +68,9 @@ class RayCluster(Launcher):
             self._running[self._remote.remote(pickle.dumps((self._payload, task)))] = task
 
     def wait(self) -> list[tuple[Task, Ending]]:
-        (reference,), _ = self._ray.wait(list(self._running))
-        task, errors = self._running.pop(reference), self._ray.exceptions
+        if not (ended := self._ray.wait(list(self._running), timeout=self.seconds_left)[0]):
+            return []
+        task, errors = self._running.pop(reference := ended[0]), self._ray.exceptions
         try:
             self._ray.get(reference)
         except errors.RayTaskError as error:

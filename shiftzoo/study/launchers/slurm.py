@@ -103,7 +103,8 @@ class Slurm(Launcher):
                 queued, self._asked_at = self._queued(), time.monotonic()
                 if self._may_have_strays and queued and (strays := queued - self._job_ids):
                     self._ask("scancel", *strays)
-            if ended := [it for share in list(self._shares) for it in self._newly_ended(share, queued)]:
+            ended = [it for share in list(self._shares) for it in self._newly_ended(share, queued)]
+            if ended or self.seconds_left == 0:
                 return ended
             time.sleep(POLL_SECONDS)
 

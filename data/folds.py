@@ -1,0 +1,157 @@
+"""Folds that look like deployment: whole domains, or the rows that come later, are held out in turn."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.errors import UserError, listing
+from shiftzoo.core.pytree import concatenate
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.dataset import Dataset, Rows, TargetScale
+from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.settings import DataSettings
+from shiftzoo.data.splits import SOURCE_SPLITS, random_shares
+
+LEAST_ROWS = 6
+"""That a fold must leave for training and validation."""
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Positions among the training rows of a pooled dataset, and a name for those that are held out."""
+
+    name: str
+    train: Ints
+    val: Ints
+    """A random share of the domains that are trained on."""
+    held_out: Ints
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The folds of a dataset, and sentences that tell the user how they were made."""
+
+    kind: Literal["domains", "time", "rows"]
+    each: list[Fold]
+    notes: list[str]
+
+    def sentence(self) -> str:
+        """What is held out."""
+        words = {"domains": "of whole domains", "time": "forward in time", "rows": "of random rows"}[self.kind]
+        return " ".join([f"{len(self.each)} folds {words}.", *self.notes])
+
+
+def pooled(dataset: Dataset) -> Dataset:
+    """`dataset` with every row that is not a test row in train. The rows of val stay in val too."""
+    train, val = dataset.splits["train"], dataset.splits["val"]
+    parts = [rows for name, rows in dataset.splits.items() if name in SOURCE_SPLITS]
+    if len(parts) == 2 and torch.isin(val.ids, train.ids).all():
+        return dataset
+    joined = Rows(*(concatenate([getattr(it, name) for it in parts]) for name in ("x", "y", "metadata", "ids")))
+    train = dataclasses.replace(joined.take(joined.ids.argsort()), store=train.store)
+    return _with_source(dataset, {"train": train, "val": val})
+
+
+def with_fold(config: DataSettings, dataset: Dataset) -> Dataset:
+    """The pooled `dataset`, split as `config.fold` asks. Its target's scale owes nothing to the held-out rows."""
+    if not config.fold:
+        return dataset
+    if config.fold > len(folds := folds_of(config, dataset).each):
+        raise UserError(f"--fold is {config.fold}, and this data makes {len(folds)} folds. Choose one of those.")
+    fold, rows = folds[config.fold - 1], dataset.splits["train"]
+    parts = {"train": fold.train, "val": fold.val, "ood_val": fold.held_out}
+    return _with_source(dataset, {name: rows.take(torch.from_numpy(it)) for name, it in parts.items()})
+
+
+def folds_of(config: DataSettings, dataset: Dataset) -> Folds:
+    """The folds of a pooled dataset: by time if it has one, or else by domain, or else at random."""
+    rows = dataset.splits["train"]
+    grouper, ids = Grouper(dataset.fields, dataset.domain_fields), rows.ids.numpy()
+    domains = grouper.metadata_to_group(rows.metadata).numpy()
+    classes = rows.y.numpy() if dataset.task == "classification" else np.zeros_like(domains)
+    units = None if dataset.units is None else dataset.units[ids]
+    pool, notes = np.arange(len(rows)), []
+    if config.fold_rows and len(rows) > config.fold_rows:
+        pool = np.sort(stream(config.split_seed, "fold rows").choice(len(rows), config.fold_rows, replace=False))
+        notes.append(f"They are cut from a sample of {len(pool):,} of the {len(rows):,} rows.")
+
+    def usable(cuts: list[tuple[str, Ints, Ints]]) -> list[Fold]:
+        folds = []
+        for name, rest, held_out in cuts:
+            rest = rest if units is None else rest[~np.isin(units[rest], units[held_out])]
+            n_units = len(rest if units is None else np.unique(units[rest]))
+            if n_units >= LEAST_ROWS and len(held_out):
+                share = max(config.val_share, 1 / n_units)
+                parts = random_shares(config, rest, {"val": share}, [domains, classes], units)
+                train, val = np.sort(parts["train"]), np.sort(parts["val"])
+                if dataset.task != "classification" or len(np.unique(classes[train])) > 1:
+                    folds.append(Fold(name, train, val, held_out))
+                    continue
+            notes.append(f"Not held out, since too few rows or classes would be left to train on: {name}.")
+        return folds
+
+    if config.folds_of == "domains":
+        by_time = dataset.times is not None
+        if dataset.times is not None:
+            cuts = _by_time(dataset.times[ids], pool, config.n_folds)
+        else:
+            cuts = _by_domain(domains, pool, config.n_folds, grouper)
+        if len(cuts) > 1 and len(folds := usable(cuts)) > 1:
+            return Folds("time" if by_time else "domains", folds, notes)
+        cause = "too few times" if by_time else "too few usable domains" if len(cuts) > 1 else "one domain or none"
+        notes.append(f"The data has {cause}, so the folds say nothing of a shift.")
+    if len(folds := usable(_at_random(config, pool, [domains, classes], units))) < 2:
+        raise UserError(f"{len(rows)} rows, or their classes or units, are too few to make folds. Add more data.")
+    return Folds("rows", folds, notes)
+
+
+def _by_domain(domains: Ints, pool: Ints, n_folds: int, grouper: Grouper) -> list[tuple[str, Ints, Ints]]:
+    """Domains whose names are neighbours share a fold, since days or postcodes are most like those next to them."""
+    present, codes, sizes = np.unique(domains[pool], return_inverse=True, return_counts=True)
+    blocks, cuts = _blocks(sizes, n_folds), []
+    for block in range(blocks.max() + 1):
+        name = listing((", ".join(grouper.values_of(it).values()) for it in present[blocks == block].tolist()), 3)
+        cuts.append((name, pool[blocks[codes] != block], pool[blocks[codes] == block]))
+    return cuts
+
+
+def _by_time(times: Floats, pool: Ints, n_folds: int) -> list[tuple[str, Ints, Ints]]:
+    """Each stretch of time but the first is held out from those before it."""
+    _, codes, sizes = np.unique(times[pool], return_inverse=True, return_counts=True)
+    blocks = _blocks(sizes, n_folds + 1)[codes]
+    n = blocks.max() + 1
+    return [(f"stretch {k + 1} of {n}", pool[blocks < k], pool[blocks == k]) for k in range(1, n)]
+
+
+def _at_random(
+    config: DataSettings, pool: Ints, strata: list[Ints], units: Ints | None
+) -> list[tuple[str, Ints, Ints]]:
+    names = [f"fold {k + 1}" for k in range(config.n_folds)]
+    parts = random_shares(config, pool, dict.fromkeys(names[:-1], 1 / config.n_folds), strata, units)
+    held_out = (np.sort(parts.get(name, parts["train"])) for name in names)
+    return [(name, np.setdiff1d(pool, rows), rows) for name, rows in zip(names, held_out, strict=True)]
+
+
+def _blocks(sizes: Ints, most: int) -> Ints:
+    """For items of these sizes, the number of each one's block: up to `most` runs of neighbours, alike in size."""
+    blocks, start = np.zeros(len(sizes), np.int64), 0
+    for n_left in range(min(most, len(sizes)), 1, -1):
+        sums = sizes[start : len(sizes) - n_left + 1].cumsum()
+        start += 1 + int(np.abs(sums - sizes[start:].sum() / n_left).argmin())
+        blocks[start:] += 1
+    return blocks
+
+
+def _with_source(dataset: Dataset, source: dict[str, Rows]) -> Dataset:
+    tests = {name: rows for name, rows in dataset.splits.items() if name not in SOURCE_SPLITS}
+    dataset = dataclasses.replace(dataset, splits=source | tests)
+    if dataset.target_scale is None:
+        return dataset
+    scale = TargetScale.fit(dataset.target_scale.values, source["train"].ids.numpy())
+    y = scale.normalized()
+    splits = {name: dataclasses.replace(rows, y=y[rows.ids]) for name, rows in dataset.splits.items()}
+    return dataclasses.replace(dataset, splits=splits, target_scale=scale)
