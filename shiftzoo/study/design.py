@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_class
@@ -102,7 +103,8 @@ class Design:
     def splits(self, domain: str, rule: str) -> list[tuple[str, int]]:
         """The validation domain and the fold of each run that `rule` needs. The runs of the first give the result."""
         own = [] if self.refits else [(val_domain, NO_FOLD) for val_domain in self.val_domains(domain, rule)]
-        return own + [("", k + 1) for k in range(self.n_folds[domain] if rule == "domain_folds" else 0)]
+        n_folds = self.n_folds.get(domain, Config.n_folds) if rule == "domain_folds" else 0
+        return own + [("", k + 1) for k in range(n_folds)]
 
     def search(self) -> Iterator[Job]:
         """The jobs of the search, with those of one split next to each other."""

@@ -116,9 +116,7 @@ def stored_design(folder: Path, refits: bool) -> Design | None:
     """The design in `folder`, if there is one. It must be that of `fit` if it `refits`, and else that of `compare`."""
     if not (folder / "study.json").exists():
         if any(path.suffix != ".partial" for path in folder.glob("[!.]*")):
-            raise UserError(
-                f"{folder} holds other files, and a study needs a folder of its own. Choose another --log_dir."
-            )
+            raise UserError(f"{folder} holds other files, and a study needs a folder of its own. Change --log_dir.")
         return None
     if (design := Design.load(folder)).refits != refits:
         raise UserError(f"{folder} belongs to `shiftzoo {'compare' if refits else 'fit'}`. Choose another --log_dir.")
