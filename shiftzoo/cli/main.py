@@ -12,6 +12,7 @@ from shiftzoo.core.errors import RunFailed, UserError
 from shiftzoo.core.text import printable
 
 COMMANDS = {
+    "fit": ("fit", "fit the best model for a domain that nobody has seen yet"),
     "train": ("train", "train one algorithm on one dataset"),
     "compare": ("compare", "say which methods help on a dataset, and how sure that is"),
     "report": ("report", "make tables and a page from runs on disk"),

@@ -50,7 +50,8 @@ class Predictor(ABC):
     def __init__(
         self, settings: Settings, schema: Schema, state: State, device: str = "cpu", model: Any = None
     ) -> None:
-        self.schema, self.state, self._arguments = schema, state, (settings, schema, state, device, model)
+        self.settings, self.schema, self.state = settings, schema, state
+        self._arguments = settings, schema, state, device, model
         supplied = Supplied(model=model, weights_follow=True)
         self.config = Config(**settings | _FOR_TRAINING, device=device, supplied=supplied)
         self.dataset = with_likelihood(self.config, empty_dataset(schema))

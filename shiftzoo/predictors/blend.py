@@ -1,6 +1,7 @@
 """A weighted mean of several models' predictions."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -29,6 +30,18 @@ class BlendPredictor(Predictor):
             restore(it["kind"], settings | it["settings"], schema | it["schema"], it["state"], device)
             for it in state["members"]
         ]
+
+    @classmethod
+    def of(cls, settings: Settings, schema: Schema, members: Mapping[str, tuple[float, Predictor]]) -> Self:
+        """The blend with these `settings` and `schema` of `members`, each a weight and a predictor, by name."""
+
+        def stored(member: Predictor) -> State:
+            own = {name: it for name, it in member.settings.items() if it != settings[name] and name != "plugin"}
+            more = {name: it for name, it in member.schema.items() if name not in schema}
+            return {"kind": member.kind, "settings": own, "schema": more, "state": member.state}
+
+        listed = [{"name": name, "weight": weight, **stored(member)} for name, (weight, member) in members.items()]
+        return cls(settings, schema, {"members": listed})
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
         task, mean = self.dataset.task, torch.zeros((), dtype=torch.float64)

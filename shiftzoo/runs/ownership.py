@@ -147,6 +147,13 @@ class OwnedFolder:
         with contextlib.suppress(OSError):
             self.path.rmdir()
 
+    def remove_tree(self) -> None:
+        """`remove_all` here and in every folder below, with the locks. Links are not followed."""
+        for folder, _, _ in os.walk(self.path, topdown=False):
+            if (lock := Path(folder, LOCK)).is_file() and not beginning(lock, 1):
+                lock.unlink()
+            OwnedFolder(Path(folder)).remove_all()
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The system drops the lock when its process ends, so a killed run leaves none behind."""

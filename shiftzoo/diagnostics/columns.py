@@ -1,0 +1,80 @@
+"""Which columns of a table a model leans on, and how much each differs between domains."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.data.encoding.codes import sparse_if_wide
+from shiftzoo.data.encoding.features import WideRows, n_inputs
+from shiftzoo.data.grouper import Grouper
+from shiftzoo.predictors.base import Predictor
+
+SHUFFLED_ROWS, MOST_ROWS, LEAST_ROWS = 20_000, 500, 20
+"""The rows that are predicted in all, and the bounds for each column."""
+COMPARED_CELLS = 2_000_000
+
+
+def column_report(predictor: Predictor, dataset: Dataset) -> list[dict[str, Any]]:
+    """For each column its `reliance` and its `domain_share`, from the training rows, the most relied on first."""
+    if dataset.frozen or not dataset.preprocessing:
+        return []
+    train, columns = dataset.splits["train"], dataset.preprocessing
+    edges = np.cumsum([0, *map(n_inputs, columns)])
+    order = torch.from_numpy(stream(0, "columns").permutation(len(train)))
+    leaning = reliance(
+        predictor, train.take(order[: np.clip(SHUFFLED_ROWS // len(columns), LEAST_ROWS, MOST_ROWS)]), edges
+    )
+    rows = train.take(order[: max(MOST_ROWS, COMPARED_CELLS // len(columns))])
+    domains = Grouper(dataset.fields, dataset.domain_fields).metadata_to_group(rows.metadata).numpy()
+    shares = domain_shares(sparse.csr_matrix(sparse_if_wide(rows)), domains, edges)
+    found = zip(columns, leaning.tolist(), shares.tolist(), strict=True)
+    listed = [{"column": it["column"], "reliance": a, "domain_share": b} for it, a, b in found]
+    return sorted(listed, key=lambda it: -it["reliance"])
+
+
+def reliance(predictor: Predictor, rows: Rows, edges: Ints) -> Floats:
+    """How far the predictions move when each column's values go to other rows, as shares that add up to 1.
+
+    `rows` are in random order, and `edges` says where each column's inputs start and stop. No label is read.
+    """
+    x = sparse.csc_matrix(sparse_if_wide(rows), dtype=np.float32)
+    others = x[np.roll(np.arange(len(rows)), 1)]
+    n_dense = rows.store.dense.shape[1] if isinstance(rows.store, WideRows) else x.shape[1]
+
+    def values(matrices: list[Any]) -> Floats:
+        joined = sparse.vstack(matrices, "csr")
+        ids, dense = torch.arange(joined.shape[0]), torch.from_numpy(joined[:, :n_dense].toarray())
+        store = WideRows(dense, joined[:, n_dense:]) if rows.store else None
+        outputs = predictor.outputs(Rows(ids if store else dense, None, ids.unsqueeze(1), ids, store))
+        return predictor.predictions_from(outputs).values.reshape(len(matrices), -1)
+
+    usual, moves = values([x]), []
+    for some in np.array_split(np.arange(len(edges) - 1), math.ceil(len(edges) * len(rows) / 5000)):
+        shuffled = [
+            sparse.hstack([x[:, : edges[i]], others[:, edges[i] : edges[i + 1]], x[:, edges[i + 1] :]]) for i in some
+        ]
+        moves += np.sqrt(((values(shuffled) - usual) ** 2).mean(1)).tolist()
+    return np.array(moves) / (sum(moves) or 1)
+
+
+def domain_shares(x: Any, domains: Ints, edges: Ints) -> Floats:
+    """The share of each column's variance that lies between the domains, less what chance gives (epsilon squared).
+
+    `x` is a SciPy matrix of rows x inputs. With one domain the shares are NaN.
+    """
+    _, domains, sizes = np.unique(domains, return_inverse=True, return_counts=True)
+    n, k = len(domains), len(sizes)
+    if not 1 < k < n:
+        return np.full(len(edges) - 1, math.nan)
+    sums = sparse.csr_matrix((sizes[domains] ** -0.5, (domains, np.arange(n)))) @ x
+    of_mean = np.asarray(x.sum(0)).ravel() ** 2 / n
+    by_input = (np.asarray(it.power(2).sum(0)).ravel() - of_mean for it in (sums, x))
+    between, total = (np.diff(np.concatenate([[0], it.cumsum()])[edges]) for it in by_input)
+    beyond_chance = between - (k - 1) * (total - between) / (n - k)
+    return np.asarray(np.divide(beyond_chance, total, out=np.zeros_like(total), where=total > 1e-6).clip(0, 1))

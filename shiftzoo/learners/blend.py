@@ -1,0 +1,83 @@
+"""`--model blend`: the run that `shiftzoo fit` leaves."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from shiftzoo.core.arrays import Floats
+from shiftzoo.core.errors import UserError
+from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.learners.base import Summary
+from shiftzoo.learners.constant import Constant
+from shiftzoo.learners.table_run import TableSetup, write_run
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.blend import BlendPredictor
+from shiftzoo.predictors.schema import describe
+from shiftzoo.predictors.table import as_logits
+from shiftzoo.runs import display
+from shiftzoo.runs.console import Console
+from shiftzoo.runs.eval_only import evaluate_saved
+from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.record import make_record
+from shiftzoo.runs.settings import lasting_settings
+
+
+class Blend(Constant):
+    """A weighted mean of models that were judged on held-out domains. Only `shiftzoo fit` makes one.
+
+    It takes whatever data the constant does.
+    """
+
+    def blend(self, setup: TableSetup, members: Mapping[str, tuple[float, Predictor]]) -> BlendPredictor:
+        """The blend of `members`, each a weight and a predictor that was fitted to the rows of `setup`."""
+        schema = describe(setup.source, setup.dataset)
+        for split in schema["splits"].keys() - {"train", "val"}:  # so that test labels leave no trace
+            combinations, counts = schema["splits"][split]
+            schema["splits"] = schema["splits"] | {split: [combinations[:1] * 0, counts.sum(0, keepdim=True)]}
+        return BlendPredictor.of(lasting_settings(self.config), schema, members)
+
+    def write(
+        self,
+        setup: TableSetup,
+        predictor: Predictor,
+        folder: RunFolder,
+        console: Console,
+        val: Rows,
+        out_of_fold: Floats,
+        found: dict[str, Any],
+    ) -> Summary:
+        """Write the run. Every row was trained on, so its val split is the rows `val` with `out_of_fold` values."""
+        order, scale = val.ids.argsort(), setup.dataset.target_scale
+        outputs = as_logits(out_of_fold) if scale is None else (out_of_fold[:, np.newaxis] - scale.mean) / scale.std
+        record = make_record(setup, self.settings)
+        dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.take(order)})
+        console.note(display.settings_text(setup) + "\n")
+        setup = dataclasses.replace(setup, dataset=dataset)
+        return write_run(setup, predictor, self.title, folder, console, record, torch.from_numpy(outputs)[order], found)
+
+    def evaluate(self, setup: TableSetup, folder: RunFolder, console: Console) -> Summary:
+        """Without val, whose predictions came from the models of the folds."""
+        predictor = Predictor.load(folder.path, "cpu")
+        dataset = dataclasses.replace(setup.dataset, decision_weights=predictor.dataset.decision_weights)
+        setup = dataclasses.replace(setup, dataset=dataset, splits=[it for it in setup.splits if it != "val"])
+        return evaluate_saved(setup, folder, console, lambda _, it: predictor.predictions_from(predictor.outputs(it)))
+
+    def check(self, dataset: Dataset, load_weights: bool = True) -> None:
+        _refuse()
+
+    def fit(self, dataset: Dataset) -> Predictor:
+        _refuse()
+
+    def train(self, setup: TableSetup, folder: RunFolder, console: Console, record: dict[str, Any] | None) -> Summary:
+        _refuse()
+
+    @classmethod
+    def is_baseline_for(cls, dataset: Dataset) -> bool:
+        return False
+
+
+def _refuse() -> NoReturn:
+    raise UserError("A blend is made by `shiftzoo fit`. Run that, which also continues one; or name another model.")

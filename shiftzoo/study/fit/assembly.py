@@ -1,0 +1,102 @@
+"""From the finished runs of a fit's study to the run that holds their blend."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from shiftzoo.core.errors import RunFailed
+from shiftzoo.data.dataset import Rows
+from shiftzoo.diagnostics.columns import column_report
+from shiftzoo.learners.blend import Blend
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.runs.checkpoint import load_checkpoint
+from shiftzoo.runs.console import Console
+from shiftzoo.runs.folder import RunFolder
+from shiftzoo.study.design import REFIT, WHOLE, Design, Job
+from shiftzoo.study.fit.blending import OutOfFold, choose, cross_fitted
+from shiftzoo.study.fit.candidates import REFERENCES
+from shiftzoo.study.fit.estimate import by_fold, estimates, parts_of
+from shiftzoo.study.fit.planning import Plan
+from shiftzoo.study.methods import with_model
+from shiftzoo.study.outcomes import outcome_of
+
+
+def refit_jobs(design: Design) -> dict[str, Job]:
+    """Each candidate's last job, by its name. A candidate is a trial of a method; the constant has only one."""
+    return {
+        method + f", trial {trial}" * bool(trial): Job(WHOLE, "", method, trial, 0, REFIT)
+        for trial in range(design.n_trials)
+        for method, settings in design.methods.items()
+        if not trial or settings["model"] != "constant"
+    }
+
+
+def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console) -> dict[str, Any]:
+    """Blend the candidates that have finished in `study`, write the run into `folder`, and return its summary."""
+    jobs, failed, unfinished = _sorted_out(plan.design, study)
+    if not jobs:
+        raise RunFailed(f"No model could be fitted. The first to fail: {next(iter(failed.items()))}")
+    held_out, in_domain = (_predictions(plan, study, list(jobs.values()), split) for split in ("ood_val", "val"))
+    headline, names = plan.headline, list(jobs)
+
+    choice = choose(held_out, headline)
+    nested = [cross_fitted(held_out, headline, weights) for weights in (None, *np.eye(len(names)))]
+    unit, parts = parts_of(held_out, plan.folds)
+    of_blend, *of_members = estimates(held_out, in_domain, nested, parts, headline)
+    groups = headline.by_group(plan.dataset, held_out.rows, by_fold(held_out, nested[0], judged=True))
+    counted = groups if headline.worst_group else dict(zip(parts, of_blend["parts"], strict=True))
+
+    learner, weights = Blend(plan.blend_settings | {"log_dir": str(folder.path)}), choice.weights.tolist()
+    setup = learner.prepare(dataclasses.replace(plan.dataset, decision_weights=choice.decision_weights))
+    members = {name: (it, study / jobs[name].path) for name, it in zip(names, weights, strict=True) if it}
+    predictor = learner.blend(setup, {name: (it, Predictor.load(path, "cpu")) for name, (it, path) in members.items()})
+    found = {
+        "metric": headline.title,
+        "higher_is_better": headline.higher_is_better,
+        "worst_group": headline.worst_group,
+        "folds": {"kind": plan.folds.kind, "sentence": plan.folds.sentence()},
+        "unit": unit,
+        "parts": {name: len(rows) for name, rows in parts.items()},
+        "blend": of_blend,
+        "candidates": {name: {"weight": it, **own} for name, it, own in zip(names, weights, of_members, strict=True)},
+        "references": [name for model in REFERENCES if (name := with_model(model)[0]) in jobs],
+        "groups": groups if headline.worst_group else {},
+        "undefined": [name for name, score in counted.items() if math.isnan(score)],
+        "classes": predictor.classes,
+        "decision_weights": choice.decision_weights,
+        "failed": failed,
+        "unfinished": unfinished,
+        "left_out": plan.design.left_out,
+        "columns": column_report(predictor, setup.dataset),
+        "n_rows": len(plan.dataset.splits["train"]),
+    }
+    out_of_fold = by_fold(held_out, nested[0], judged=False)
+    return learner.write(setup, predictor, folder, console, held_out.rows, out_of_fold, found)
+
+
+def _sorted_out(design: Design, study: Path) -> tuple[dict[str, Job], dict[str, str], list[str]]:
+    """The candidates whose runs all completed, why others failed, and those that time ran out for."""
+    finished, failed, unfinished = {}, {}, []
+    for name, job in refit_jobs(design).items():
+        faults = [it for run in (*design.folds_of(job), job) if (it := outcome_of(study, run))["status"] != "completed"]
+        if not faults:
+            finished[name] = job
+        elif reason := next((it["reason"] for it in faults if it["status"] != "missing"), None):
+            failed[name] = reason
+        else:
+            unfinished.append(name)
+    return finished, failed, unfinished
+
+
+def _predictions(plan: Plan, study: Path, jobs: list[Job], split: str) -> OutOfFold:
+    """Those of each job's folds for their rows of `split`, which is val or ood_val."""
+    positions = [fold.val if split == "val" else fold.held_out for fold in plan.folds.each]
+    stored = ([load_checkpoint(RunFolder(study / it.path).history) for it in plan.design.folds_of(job)] for job in jobs)
+    values = np.stack([torch.cat([it[split] for it in histories]).numpy() for histories in stored])
+    train = plan.dataset.splits["train"]
+    rows = Rows(train.ids, train.y, train.metadata, train.ids).take(torch.from_numpy(np.concatenate(positions)))
+    return OutOfFold(plan.dataset, rows, np.repeat(np.arange(len(positions)), list(map(len, positions))), values)

@@ -1,0 +1,131 @@
+"""A fit from start to end: the folds of each candidate, its refit, and the blend of them all."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.settings import Supplied
+from shiftzoo.core.values import convert
+from shiftzoo.learners.catalog import learner_for
+from shiftzoo.runs.console import Console
+from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.runs.settings import Settings
+from shiftzoo.runs.sources import refuse_inputs_among_outputs
+from shiftzoo.study.design import Design, Job
+from shiftzoo.study.driver import launcher_for, run_jobs
+from shiftzoo.study.fit.assembly import assemble, refit_jobs
+from shiftzoo.study.fit.candidates import REFERENCES
+from shiftzoo.study.fit.planning import Plan, plan_fit
+from shiftzoo.study.outcomes import discard_damaged, outcome_of, unfinished
+from shiftzoo.study.planning import stored_design
+from shiftzoo.study.pool import Pool
+
+STUDY = "study"
+"""The subfolder of the model's that holds its study."""
+CLOSING_SECONDS, ROWS_PER_SECOND = 3.0, 20_000
+"""What a time limit keeps back for blending and for scoring all rows."""
+
+
+def run_fit(
+    given: Settings,
+    console: Console,
+    models: Sequence[str] = (),
+    algorithms: Sequence[str] = (),
+    metric: str | None = None,
+    goal: str | None = None,
+    n_trials: int | None = None,
+    time_limit: float | None = None,
+    n_workers: int | None = None,
+    launcher: str = "local",
+    launcher_kwargs: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
+    supplied: Supplied | None = None,
+    started: float | None = None,
+) -> Path:
+    """Fit the model that the settings `given` ask for, or what is left of it, and return its folder.
+
+    The other arguments are the flags of `shiftzoo fit`. The time limit counts from the `time.monotonic()` `started`.
+    """
+    started = started or time.monotonic()
+    time_limit = convert(time_limit, float | None, "--time_limit", "(0, inf)")
+    folder, overwrite = RunFolder(Path(given.get("log_dir") or "model").expanduser().absolute()), given.get("overwrite")
+    study = folder.path / STUDY
+    settings = {name: value for name, value in given.items() if name not in ("log_dir", "resume", "overwrite")}
+    with console.showing_warnings():
+        earlier = _stored(folder, study, bool(overwrite))
+        plan = plan_fit(settings, models, algorithms, metric, goal, n_trials, earlier, study, supplied or Supplied())
+        config = learner_for(plan.blend_settings).config
+        refuse_inputs_among_outputs(folder, config)
+        folder.check_free([*folder.needed_by(config, list(plan.dataset.splits)), folder.path / "report.html"])
+        workers = launcher_for(plan.design, launcher, launcher_kwargs or {}, n_workers)
+        workers.data = plan.dataset, plan.blend_settings.get("domain")
+        console.say(_description(plan))
+        if dry_run:
+            return folder.path
+        with folder.locked():
+            if overwrite:
+                OwnedFolder(study).remove_tree()
+            plan.design.save(study)
+            with Pool(plan.design, study, n_workers, workers) as pool:
+                closing = CLOSING_SECONDS + len(plan.dataset.splits["train"]) / ROWS_PER_SECOND
+                _search(pool, console, time_limit and started + time_limit - closing)
+            assemble(plan, study, folder, console)
+    return folder.path
+
+
+def _stored(folder: RunFolder, study: Path, overwrite: bool) -> Design | None:
+    """The design that is to be continued. Refuses a folder that holds other work."""
+    if (folder.path / "study.json").exists():
+        raise UserError(f"{folder.path} holds a study. Choose another --log_dir.")
+    earlier = stored_design(study, refits=True)
+    is_ours = earlier is not None and (folder.stored_config() or {}).get("model", "blend") == "blend"
+    if folder.holds_run() and not (is_ours or overwrite):
+        raise UserError(f"{folder.path} already holds a run. Pass --overwrite to replace it, or another --log_dir.")
+    return None if overwrite else earlier
+
+
+def _search(pool: Pool, console: Console, deadline: float | None) -> None:
+    """Run each candidate's folds and then its refit. The references finish whatever the `deadline`."""
+    design, study = pool.design, pool.folder
+    candidates = list(refit_jobs(design).values())
+    references = candidates[: len(REFERENCES)]
+    # Under a time limit the quickest go first, and otherwise the slowest, so that no worker idles at the end.
+    candidates = candidates if deadline else candidates[::-1]
+    discard_damaged(study, candidates)
+    waiting = unfinished(study, candidates)
+
+    def ready() -> list[Job]:
+        """The refits whose folds have now completed."""
+        if deadline and not any(_is_open(design, study, job) for job in references):
+            pool.launcher.deadline = deadline
+        jobs = [job for job in waiting if _statuses(study, design.folds_of(job)) == {"completed"}]
+        waiting[:] = [job for job in waiting if job not in jobs]
+        return jobs
+
+    folds = unfinished(study, [fold for job in candidates for fold in design.folds_of(job)])
+    run_jobs(pool, ready() + folds, dict.fromkeys(design.methods, 1), "Fitting", console, ready, len(waiting))
+
+
+def _statuses(study: Path, jobs: list[Job]) -> set[str]:
+    return {outcome_of(study, job)["status"] for job in jobs}
+
+
+def _is_open(design: Design, study: Path, job: Job) -> bool:
+    """Whether a candidate has runs to come, and none has failed."""
+    return _statuses(study, [*design.folds_of(job), job]) in ({"missing"}, {"missing", "completed"})
+
+
+def _description(plan: Plan) -> str:
+    design, splits = plan.design, plan.dataset.splits
+    tests = "".join(f", and {len(splits[it]):,} set aside as {it}" for it in splits if it not in ("train", "val"))
+    lines = [
+        f"Rows: {len(splits['train']):,} to learn from{tests}",
+        *([f"Inputs: the features of {featurizer}"] if (featurizer := design.settings.get("featurizer")) else []),
+        f"Models: {', '.join(design.methods)}" + f", with {design.n_trials} settings each" * (design.n_trials > 1),
+        *(f"Left out, {name}: {why}" for name, why in design.left_out.items()),
+        f"Goal: the best {plan.headline.title}, judged on {plan.folds.sentence()}",
+    ]
+    return "\n".join(lines)

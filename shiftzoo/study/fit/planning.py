@@ -1,0 +1,140 @@
+"""From what the user asked of `fit` to its design. Whatever can be refused is refused here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shiftzoo.config import Config
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.model_names import origin
+from shiftzoo.core.settings import Supplied
+from shiftzoo.core.values import convert
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
+from shiftzoo.data.folds import Folds, folds_of
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.learners.catalog import learner_for
+from shiftzoo.runs.settings import Settings, canonical
+from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
+from shiftzoo.study.fit.candidates import FEATURIZERS, REFERENCES, USUAL_MODELS, candidates
+from shiftzoo.study.goal import WORST_GROUP, checked_goal
+from shiftzoo.study.methods import usable, with_model
+from shiftzoo.study.planning import check_inputs, study_settings
+
+FOLD_ROWS = 50_000
+NOT_FOR_FIT = {
+    **dict.fromkeys(["val_domains", "val_from", "val_at_random"], "its folds choose the validation rows"),
+    **dict.fromkeys(["loss_function", "labels"], "it predicts one class or one number"),
+    **dict.fromkeys(["unlabeled_split", "pretrained_model_path"], "its models learn from the labelled rows alone"),
+    "val_metric_decreasing": "a metric has its own direction",
+    "save_best": "it always keeps the model",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A design, with what was read to make it."""
+
+    design: Design
+    blend_settings: Settings
+    """Those of the run that is to hold the blend."""
+    dataset: Dataset
+    """With every row but the test rows in train."""
+    folds: Folds
+    headline: Headline
+
+
+def plan_fit(
+    given: Settings,
+    models: Sequence[str],
+    algorithms: Sequence[str],
+    metric: str | None,
+    goal: str | None,
+    n_trials: int | None,
+    earlier: Design | None,
+    folder: Path,
+    supplied: Supplied,
+) -> Plan:
+    """The plan, which extends the `earlier` design in `folder`. The arguments are the flags of `shiftzoo fit`."""
+    given = _with_featurizer(given)
+    for name in given.keys() & NOT_FOR_FIT.keys():
+        raise UserError(f"--{name} is not a setting of `fit`, since {NOT_FOR_FIT[name]}. Leave it out, or use `train`.")
+    if metric and given.get("val_metric"):
+        raise UserError("--metric and --val_metric both name the score that matters. Keep one.")
+    if given.get("model_kwargs") and "model" not in given:
+        raise UserError("--model_kwargs needs --model, which says whose options they are.")
+    n_trials = convert(n_trials, int | None, "--n_trials", "[1, 100]") or (earlier.n_trials if earlier else 1)
+    metric, goal = metric or given.pop("val_metric", None), checked_goal(goal)
+    settings = study_settings(given, earlier, folder)
+    settings = settings if earlier else _for_all_rows(settings) | settings
+
+    blend, dataset = _read(settings, supplied)
+    kinds = {it["kind"] for it in dataset.preprocessing}
+    if "featurizer" not in settings and len(kinds) == 1 and (featurizer := FEATURIZERS.get(kinds.pop())):
+        blend, dataset = _read(settings := settings | {"featurizer": featurizer}, supplied)
+    stored = Headline.named(earlier.val_metric, dataset.task) if earlier and metric is None else None
+    worst_group = goal == WORST_GROUP if goal else stored and stored.worst_group
+    headline = Headline.named(stored.metric if stored else metric, dataset.task, worst_group)
+    if headline.worst_group and not any(it.groupby_fields for it in dataset.groupings):
+        raise UserError("The goal is the worst group, and this data has none. Name them with --domain or --report_by.")
+    blend |= {"val_metric": headline.column}
+    fingerprints = {WHOLE: dataset.fingerprint()}
+    plugins = check_inputs(settings, fingerprints, earlier, folder)
+    folds = folds_of(learner_for(blend).config, dataset)
+
+    named = [*([given["model"]] if "model" in given else []), *models]
+    for model in (model for model in named if origin(model) in ("timm", "hub")):
+        raise UserError(
+            f"`fit` trains small models, and '{model}' is not one of `shiftzoo list models`. If it is a pretrained "
+            f"network, pass --featurizer {model} to train them on its features."
+        )
+    usual = dict.fromkeys(it["model"] for it in earlier.methods.values()) if earlier else USUAL_MODELS
+    wanted = candidates(settings, named or list(usual), algorithms, headline, dataset)
+    kept = earlier.methods if earlier else {}
+    required = {*kept, *(with_model(model)[0] for model in (*REFERENCES, *named))}
+    methods, left_out = usable(settings, kept | wanted | kept, required, algorithms, WHOLE, dataset)
+    design = Design(
+        settings=settings,
+        methods=methods,
+        left_out=left_out,
+        domains=[WHOLE],
+        all_domains=[],
+        fingerprints=fingerprints,
+        plugins=plugins,
+        n_trials=n_trials,
+        n_seeds=1,
+        selection="domain_folds",
+        task=dataset.task,
+        val_metric=headline.column,
+        val_metric_decreasing=not headline.higher_is_better,
+        n_folds={WHOLE: len(folds.each)},
+        refits=True,
+    )
+    return Plan(design, blend, dataset, folds, headline)
+
+
+def _with_featurizer(given: Settings) -> Settings:
+    """`--model NAME --freeze_featurizer` is another way to write `--featurizer NAME`."""
+    given = dict(given)
+    if given.pop("freeze_featurizer", False):
+        if "model" not in given or given.get("featurizer"):
+            raise UserError(
+                "For `fit`, name the pretrained network with --featurizer, and leave out --freeze_featurizer."
+            )
+        given["featurizer"] = given.pop("model")
+    return given
+
+
+def _for_all_rows(settings: Settings) -> Settings:
+    """The defaults under which only the rows that the user holds out are kept from the model."""
+    entry = find_dataset(settings.get("dataset", Config.dataset), bool(settings.get("target")))
+    usual = {"test_share": 0.0, "val_at_random": bool(settings.get("time"))}
+    return {name: value for name, value in usual.items() if name in entry.accepts} | {"fold_rows": FOLD_ROWS}
+
+
+def _read(settings: Settings, supplied: Supplied) -> tuple[Settings, Dataset]:
+    """The settings of the blend's run, and its dataset."""
+    blend = canonical(method_settings(common_settings(settings), {"model": "blend"}) | {"fold": REFIT})
+    config = learner_for(blend, supplied).config
+    dataset = load_dataset(config)
+    return blend | ({"domain": config.domain} if config.domain else {}), dataset
