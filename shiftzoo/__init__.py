@@ -9,7 +9,8 @@ from shiftzoo.compat import OldNames
 
 if TYPE_CHECKING:
     from shiftzoo.api.compare import compare
-    from shiftzoo.api.estimators import ShiftClassifier, ShiftRegressor
+    from shiftzoo.api.estimators import AutoShiftClassifier, AutoShiftRegressor, ShiftClassifier, ShiftRegressor
+    from shiftzoo.api.fit import fit
     from shiftzoo.api.run import Run, load_run
     from shiftzoo.api.train import train
     from shiftzoo.conformance.report import check
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "AutoShiftClassifier",
+    "AutoShiftRegressor",
     "Callback",
     "Run",
     "RunFailed",
@@ -26,13 +29,15 @@ __all__ = [
     "UserError",
     "check",
     "compare",
+    "fit",
     "load_run",
     "train",
 ]
 
 _EXPORTS = {
     "api.compare": ("compare",),
-    "api.estimators": ("ShiftClassifier", "ShiftRegressor"),
+    "api.estimators": ("AutoShiftClassifier", "AutoShiftRegressor", "ShiftClassifier", "ShiftRegressor"),
+    "api.fit": ("fit",),
     "api.run": ("Run", "load_run"),
     "api.train": ("train",),
     "conformance.report": ("check",),

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.combination import recipe_of
+from shiftzoo.api.fit import fit
 from shiftzoo.api.train import train
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError
@@ -27,32 +28,13 @@ from shiftzoo.predictors.base import Predictor
 LEAST_STEPS, USUAL_EPOCHS, N_EVALUATIONS = 300, 20, 10
 
 
-class _ShiftEstimator(BaseEstimator):  # type: ignore[misc]
-    """Trains on the rows given to `fit`, less 15% that choose the epoch.
-
-    A DataFrame, of any library, is preprocessed as a file would be: it may hold categories, dates, text and gaps.
-    `settings` takes any other keyword of `shiftzoo.train`. Without a length, a run is 20 epochs or 300 steps,
-    whichever is longer.
-    """
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    """Turns scikit-learn's inputs into a table. A subclass defines `_fit`, which sets `predictor_`."""
 
     __metadata_request__fit = {"groups": True}
 
-    def __init__(
-        self,
-        algorithm: Any = "ERM",
-        *,
-        hparams: Mapping[str, Any] | None = None,
-        model: Any = "mlp",
-        lr: float | None = None,
-        weight_decay: float | None = None,
-        batch_size: int | None = None,
-        n_epochs: int | None = None,
-        settings: Mapping[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.algorithm, self.hparams, self.model, self.settings = algorithm, hparams, model, settings
-        self.lr, self.weight_decay, self.batch_size, self.n_epochs = lr, weight_decay, batch_size, n_epochs
-        self.random_state = random_state
+    predictor_: Predictor
+    random_state: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -74,13 +56,83 @@ class _ShiftEstimator(BaseEstimator):  # type: ignore[misc]
         frame: pd.DataFrame = X.set_axis(names, axis=1)
         return frame
 
+    def _seed(self) -> int:
+        with PROCESS_LOCK:  # None draws from NumPy's generator, which another thread's run may have seeded
+            given = self.random_state
+            return given if isinstance(given, int) else int(check_random_state(given).randint(2**31))
+
+    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, task: str) -> Self:
+        raise NotImplementedError
+
+    def _predictions(self, X: Any, groups: Any) -> Predictions:
+        check_is_fitted(self)
+        frame, predictor = self._frame(as_pandas(X), reset=False), self.predictor_
+        if groups is not None:
+            frame = frame.assign(**{str(predictor.config.domain): np.asarray(groups)})
+        predictor.use_float64()
+        return predictor.predict(frame_table(frame, predictor.config))
+
+
+class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Train on the rows `X` with the classes `y`. `groups` has each row's domain."""
+        X, y = as_pandas(X), as_pandas(y)
+        frame, y = self._frame(X, reset=True), self._checked_target(X, y)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        return self._fit(frame, codes, groups, "classification")
+
+    def predict_proba(self, X: Any, groups: Any = None) -> Floats:
+        """Rows x `classes_`. `groups` is for the methods that adapt to a row's domain."""
+        return self._predictions(X, groups).values
+
+    def predict(self, X: Any, groups: Any = None) -> Any:
+        """The class of each row of `X`: the likeliest, unless a threshold was tuned."""
+        decisions = self._predictions(X, groups).decisions
+        return self.classes_[decisions]
+
+
+class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Train on the rows `X` with the values `y`. `groups` has each row's domain."""
+        X, y = as_pandas(X), as_pandas(y)
+        frame, y = self._frame(X, reset=True), self._checked_target(X, y, y_numeric=True)
+        return self._fit(frame, y.astype(np.float64), groups, "regression")
+
+    def predict(self, X: Any, groups: Any = None) -> Floats:
+        """The predicted value of each row of `X`."""
+        return np.asarray(self._predictions(X, groups).decisions)
+
+
+class _ShiftEstimator(_Estimator):
+    """Trains on the rows given to `fit`, less 15% that choose the epoch.
+
+    A DataFrame, of any library, is preprocessed as a file would be: it may hold categories, dates, text and gaps.
+    `settings` takes any other keyword of `shiftzoo.train`. Without a length, a run is 20 epochs or 300 steps,
+    whichever is longer.
+    """
+
+    def __init__(
+        self,
+        algorithm: Any = "ERM",
+        *,
+        hparams: Mapping[str, Any] | None = None,
+        model: Any = "mlp",
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        batch_size: int | None = None,
+        n_epochs: int | None = None,
+        settings: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.algorithm, self.hparams, self.model, self.settings = algorithm, hparams, model, settings
+        self.lr, self.weight_decay, self.batch_size, self.n_epochs = lr, weight_decay, batch_size, n_epochs
+        self.random_state = random_state
+
     def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, task: str) -> Self:
         names = ("hparams", "lr", "weight_decay", "batch_size", "n_epochs")
         settings = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        with PROCESS_LOCK:  # None draws from NumPy's generator, which another thread's run may have seeded
-            given = self.random_state
-            seed = given if isinstance(given, int) else check_random_state(given).randint(2**31)
-        usual = {"task": task, "test_share": 0, "seed": seed, "save_pred": False}
+        usual = {"task": task, "test_share": 0, "seed": self._seed(), "save_pred": False}
         settings = usual | settings | dict(self.settings or {})
         with PROCESS_LOCK:
             algorithms(settings.get("plugin", ()))
@@ -101,50 +153,59 @@ class _ShiftEstimator(BaseEstimator):  # type: ignore[misc]
             settings = {"log_dir": scratch} | settings
             run = train(frame, y, groups=groups, model=self.model, algorithm=name, quiet=True, **settings)
             self.logs_, self.best_epoch_ = run.logs, run.summary["best_epoch"]
-            self.predictor_: Predictor = run._predictor
+            self.predictor_ = run._predictor
         return self
 
-    def _predictions(self, X: Any, groups: Any) -> Predictions:
-        check_is_fitted(self)
-        frame, predictor = self._frame(as_pandas(X), reset=False), self.predictor_
-        if groups is not None:
-            frame = frame.assign(**{str(predictor.config.domain): np.asarray(groups)})
-        predictor.use_float64()
-        return predictor.predict(frame_table(frame, predictor.config))
+
+class _AutoEstimator(_Estimator):
+    """`shiftzoo.fit` on the rows given to `fit`, whose `groups` are their domains.
+
+    The arguments are its keywords, and `settings` takes any other, such as `time`, `weight` or a `log_dir` that keeps
+    the model's folder and page. `found_` has the page's figures. By default it works in this process.
+    """
+
+    def __init__(
+        self,
+        *,
+        metric: str | None = None,
+        goal: str | None = None,
+        time_limit: float | None = None,
+        models: Sequence[Any] = (),
+        algorithms: Sequence[Any] = (),
+        n_workers: int | None = 0,
+        settings: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.metric, self.goal, self.time_limit, self.models = metric, goal, time_limit, models
+        self.algorithms, self.n_workers, self.settings, self.random_state = (
+            algorithms,
+            n_workers,
+            settings,
+            random_state,
+        )
+
+    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, task: str) -> Self:
+        options = {name: getattr(self, name) for name in "metric goal time_limit models algorithms n_workers".split()}
+        with tempfile.TemporaryDirectory() as scratch:
+            usual = {"task": task, "seed": self._seed(), "log_dir": scratch, "save_pred": False, "quiet": True}
+            run = fit(frame, y, groups=groups, **usual | options | dict(self.settings or {}))
+            self.found_, self.predictor_ = run.summary["found"], run._predictor
+        return self
 
 
-class ShiftClassifier(ClassifierMixin, _ShiftEstimator):  # type: ignore[misc]
+class ShiftClassifier(_Classifier, _ShiftEstimator):
     __doc__ = f"A classifier trained by any algorithm of the zoo.\n\n    {_ShiftEstimator.__doc__}"
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Train on the rows `X` with the classes `y`. `groups` has each row's domain."""
-        X, y = as_pandas(X), as_pandas(y)
-        frame, y = self._frame(X, reset=True), self._checked_target(X, y)
-        check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        return self._fit(frame, codes, groups, "classification")
 
-    def predict_proba(self, X: Any, groups: Any = None) -> Floats:
-        """Rows x `classes_`. `groups` is for the methods that adapt to a row's domain."""
-        return self._predictions(X, groups).values
-
-    def predict(self, X: Any, groups: Any = None) -> Any:
-        """The likeliest class of each row of `X`."""
-        best = self.predict_proba(X, groups).argmax(1)
-        return self.classes_[best]
-
-
-class ShiftRegressor(RegressorMixin, _ShiftEstimator):  # type: ignore[misc]
+class ShiftRegressor(_Regressor, _ShiftEstimator):
     __doc__ = (
         f"A regressor trained by any algorithm of the zoo that allows regression.\n\n    {_ShiftEstimator.__doc__}"
     )
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Train on the rows `X` with the values `y`. `groups` has each row's domain."""
-        X, y = as_pandas(X), as_pandas(y)
-        frame, y = self._frame(X, reset=True), self._checked_target(X, y, y_numeric=True)
-        return self._fit(frame, y.astype(np.float64), groups, "regression")
 
-    def predict(self, X: Any, groups: Any = None) -> Floats:
-        """The predicted value of each row of `X`."""
-        return np.asarray(self._predictions(X, groups).decisions)
+class AutoShiftClassifier(_Classifier, _AutoEstimator):
+    __doc__ = f"The best classifier for a domain that is not in the data.\n\n    {_AutoEstimator.__doc__}"
+
+
+class AutoShiftRegressor(_Regressor, _AutoEstimator):
+    __doc__ = f"The best regressor for a domain that is not in the data.\n\n    {_AutoEstimator.__doc__}"

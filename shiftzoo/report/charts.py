@@ -38,6 +38,20 @@ def all_charts(comparison: Comparison, evidence: Evidence) -> dict[str, Any]:
         }
 
 
+def parts_chart(names: list[str], series: dict[str, list[float | None]], metric: str) -> str:
+    """A line for each of the held-out domains `names`, with a mark for each model's score in it."""
+    with matplotlib.rc_context(STYLE):
+        figure = Figure((9.5, 1.2 + 0.25 * len(names)), layout="constrained")
+        axes, places = figure.subplots(), -np.arange(len(names))
+        for (label, scores), marker, colour in zip(series.items(), "ox|", _COLOURS.values(), strict=False):
+            axes.scatter(np.array(scores, float), places, s=60, c=colour, marker=marker, label=label, zorder=3)
+        axes.set_yticks(places, [name[:40] for name in names])
+        axes.set(xlabel=metric, ylim=(0.5 - len(names), 0.5))
+        axes.grid(axis="y", color="#eeeeee")
+        figure.legend(loc="outside right upper", frameon=False)
+        return _url(figure)
+
+
 def data_url(media_type: str, contents: bytes) -> str:
     """An address that holds a file's contents, so that the page needs no other file."""
     return f"data:{media_type};base64,{base64.b64encode(contents).decode()}"

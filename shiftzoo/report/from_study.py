@@ -25,6 +25,8 @@ from shiftzoo.study.selection import RULES, Chooser
 def study_evidence(folder: Path, selection: str | None, goal: str | None = None) -> Evidence:
     """The evidence of the study in `folder`, under the rule `selection` and the `goal`, or else under its own."""
     design = Design.load(folder)
+    if design.refits:
+        raise UserError(f"{folder} holds the runs behind a model of `shiftzoo fit`. Give the folder above it.")
     rule = convert(selection or design.selection, str, "--selection", tuple(RULES))
     check_rule(design, rule)
     check_goal(goal, rule, design.settings.get("val_metric"))

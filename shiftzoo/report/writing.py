@@ -1,7 +1,6 @@
 """Making a folder's report, and writing its files."""
 
 import math
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,15 @@ from shiftzoo.report.charts import all_charts
 from shiftzoo.report.domainbed import sweep_results
 from shiftzoo.report.evidence import Evidence
 from shiftzoo.report.findings import findings_of
+from shiftzoo.report.fit_page import fit_page
 from shiftzoo.report.from_runs import runs_evidence
 from shiftzoo.report.from_study import study_evidence
 from shiftzoo.report.reading import cautions, failure_lines, goal_sentences, methods_table, what_was_tested
 from shiftzoo.report.tables import TextTable, as_csv, main_table, markdown_line, number, sweep_tables
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.display import table
+from shiftzoo.runs.files import json_if_whole
+from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study.goal import checked_goal
 
@@ -29,13 +31,17 @@ from shiftzoo.study.goal import checked_goal
 def report(
     folder: Path, console: Console, output: Path | None = None, selection: str | None = None, goal: str | None = None
 ) -> Comparison:
-    """`folder` holds a study, runs, or a DomainBed sweep. The files go there too, unless there is an `output`."""
+    """`folder` holds a study, a blend, runs or a DomainBed sweep. The files go there too, or else into `output`."""
     if not folder.is_dir():
         raise UserError(f"There is no folder {folder}. Give that of a study, of runs, or of a DomainBed sweep.")
     is_study, output = (folder / "study.json").exists(), output or folder
     owner = OwnedFolder(output, "report" if output.resolve() == folder.resolve() else "copy of a report", "--output")
     if selection is not None and not is_study:
         raise UserError("--selection applies only to a study of `shiftzoo compare`. Leave it out.")
+    if not is_study and json_if_whole(RunFolder(folder).summary).get("learner") == "blend":
+        if goal is not None:
+            raise UserError("A blend is chosen for its goal. For another, run `shiftzoo fit` on it with that --goal.")
+        return _report_fit(RunFolder(folder), owner, console)
     if not is_study and any(folder.glob("*/results.jsonl")):
         if goal is not None:
             raise UserError("A DomainBed sweep gets no verdict, so --goal does not apply. Leave it out.")
@@ -75,6 +81,20 @@ def report(
     return comparison
 
 
+def _report_fit(run: RunFolder, output: OwnedFolder, console: Console) -> Comparison:
+    page = fit_page(run.path, run.stored_config() or {}, run.stored_summary())
+    models, nothing = page["models"], pd.DataFrame()
+    console.say("\n".join(["", table(models.header, models.rows), "", page["verdict"], *page["cautions"]]))
+    _save(output, console, {"report.html": _rendered("fit.html.jinja", page).encode(errors="replace")})
+    console.say(f"To use the model: {page['commands'][0]}")
+    return Comparison(page["verdict"], pd.DataFrame(models.rows, columns=models.header), nothing, nothing, nothing)
+
+
+def _rendered(template: str, variables: dict[str, Any]) -> str:
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("shiftzoo.report", ""), autoescape=True)
+    return environment.get_template(template).render(variables)
+
+
 def _write(
     output: OwnedFolder,
     console: Console,
@@ -83,10 +103,9 @@ def _write(
     page: dict[str, Any],
     closing: list[str] | None = None,
 ) -> None:
-    template = resources.files("shiftzoo.report").joinpath("report.html.jinja").read_text("utf-8")
     opening = [f"{page['title']}: {page['verdict']}", page["goal"], page["tested"]] if "verdict" in page else []
     texts = {
-        "report.html": jinja2.Environment(autoescape=True).from_string(template).render(tables=tables, **page),
+        "report.html": _rendered("report.html.jinja", page | {"tables": tables}),
         "results.md": "\n".join([*map(markdown_line, opening), *(it.markdown() for it in tables)]),
         "results.tex": "\n".join(it.latex() for it in tables),
     }
@@ -95,6 +114,10 @@ def _write(
     for it in tables:
         console.say(f"\n{it.caption}\n\n{table(it.header, it.rows)}")
     console.say("\n".join(closing or ()))
+    _save(output, console, files)
+
+
+def _save(output: OwnedFolder, console: Console, files: dict[str, bytes]) -> None:
     paths = {output.path / name: contents for name, contents in files.items()}
     output.check_free(paths)
     try:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from shiftzoo.core.errors import RunFailed
+from shiftzoo.core.errors import RunFailed, warn
 from shiftzoo.data.dataset import Rows
 from shiftzoo.diagnostics.columns import column_report
 from shiftzoo.learners.blend import Blend
@@ -74,6 +74,8 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console) -> di
         "columns": column_report(predictor, setup.dataset),
         "n_rows": len(plan.dataset.splits["train"]),
     }
+    for name, reason in failed.items():
+        warn(f"{name} failed, and is not in the blend. {reason}")
     out_of_fold = by_fold(held_out, nested[0], judged=False)
     return learner.write(setup, predictor, folder, console, held_out.rows, out_of_fold, found)
 

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.settings import Supplied
 from shiftzoo.core.values import convert
+from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
@@ -61,7 +63,8 @@ def run_fit(
         refuse_inputs_among_outputs(folder, config)
         folder.check_free([*folder.needed_by(config, list(plan.dataset.splits)), folder.path / "report.html"])
         workers = launcher_for(plan.design, launcher, launcher_kwargs or {}, n_workers)
-        workers.data = plan.dataset, plan.blend_settings.get("domain")
+        if config.dataset == FROM_PYTHON or any(map(is_tabular, plan.dataset.preprocessing)):
+            workers.data = plan.dataset, config.domain
         console.say(_description(plan))
         if dry_run:
             return folder.path

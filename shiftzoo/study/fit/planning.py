@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shiftzoo.config import Config
-from shiftzoo.core.errors import UserError
+from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.settings import Supplied
 from shiftzoo.core.values import convert
@@ -93,6 +93,9 @@ def plan_fit(
     kept = earlier.methods if earlier else {}
     required = {*kept, *(with_model(model)[0] for model in (*REFERENCES, *named))}
     methods, left_out = usable(settings, kept | wanted | kept, required, algorithms, WHOLE, dataset)
+    acting = {name for method in methods.values() for name in method_settings(settings, method)}
+    for name in given.keys() - acting - {"model_kwargs", "hparams"}:
+        raise UserError(f"--{name} acts on none of the models {listing(methods)}. Leave it out, or add a network.")
     design = Design(
         settings=settings,
         methods=methods,

@@ -1,0 +1,150 @@
+"""What `shiftzoo fit` says of its model: a verdict, cautions and tables, from the run's `summary.json`."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.core.errors import listing
+from shiftzoo.core.model_names import FROM_PYTHON
+from shiftzoo.report.charts import parts_chart
+from shiftzoo.report.tables import TextTable
+from shiftzoo.study.fit.estimate import MOST_FOR_RANGE
+
+MOST_COLUMNS, MOST_CHARTED = 15, 40
+LEANED_ON, DIFFERS = 0.1, 0.25
+"""A column with both this reliance and this share of its variance between domains is pointed out."""
+
+Found = dict[str, Any]
+
+
+def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
+    """The variables of the page's template."""
+    found = summary["found"]
+    shown = {"blend": found["blend"]} | {name: found["candidates"][name] for name in found["references"]}
+    series = {name: it["parts"] for name, it in shown.items()}
+    sizes = found["parts"].items()
+    parts = [[name, f"{n:,}", *(_figure(it[i]) for it in series.values())] for i, (name, n) in enumerate(sizes)]
+    return {
+        "title": "your data" if config["dataset"] == FROM_PYTHON else Path(config["dataset"]).name,
+        "verdict": _verdict(found),
+        "cautions": [*_limits(found), *_test_scores(found, summary), *_decisions(found), *_gaps(found)],
+        "models": _models(found),
+        "parts": TextTable(f"The {found['metric']}.", [found["unit"], "rows", *series], parts),
+        "charts": {"parts": len(parts) <= MOST_CHARTED and parts_chart(list(found["parts"]), series, found["metric"])},
+        "groups": _groups(found),
+        "columns": _columns(found),
+        "unit": found["unit"],
+        "n_rows": f"{found['n_rows']:,}",
+        "folds": found["folds"]["sentence"],
+        "commands": [
+            shlex.join(["shiftzoo", "predict", str(folder), "NEW_ROWS", "--output", "predictions.csv"]),
+            shlex.join(["shiftzoo", "export", str(folder), "--format", "onnx"]),
+        ],
+    }
+
+
+def _verdict(found: Found) -> str:
+    blend, metric, unit, kind = found["blend"], found["metric"], found["unit"], found["folds"]["kind"]
+    if blend["expected"] is None:
+        return f"The {metric} is undefined in every {unit}, so there is no estimate. Choose another --metric."
+    where = {"domains": "in a new domain", "time": "in the time to come", "rows": "on new rows like these"}[kind]
+    n = _n_scored(found)
+    among = f"{'the middle 80% of ' * (n > MOST_FOR_RANGE)}the {n} {unit}{'s' * (n > 1)} held out"
+    others = [f"the {name} gets {_figure(found['candidates'][name]['expected'])}" for name in found["references"]]
+    return (
+        f"The {metric} to expect {where} is {_figure(blend['expected'])}, with {_range(blend)} in {among}."
+        + f" In the domains that it trained on, it is {_figure(blend['in_domain'])}." * (kind != "rows")
+        + f" For scale, {' and '.join(others)}." * bool(others)
+    )
+
+
+def _limits(found: Found) -> Iterator[str]:
+    """Reasons to trust the verdict less."""
+    if found["folds"]["kind"] == "rows":
+        yield f"These were {found['folds']['sentence']} With --domain or --time, whole domains are held out."
+    else:
+        odds = f"Even one like these lies outside that range 2 times in {min(_n_scored(found) + 1, 10)}."
+        yield "A new domain or period can differ in ways that these do not." + f" {odds}" * (found["unit"] == "domain")
+    ours, sign = found["blend"]["expected"], 1 if found["higher_is_better"] else -1
+    for name in found["references"]:
+        if None not in (ours, theirs := found["candidates"][name]["expected"]) and sign * ours <= sign * theirs:
+            yield f"On the folds, the blend is no better than the {name} alone."
+    leaned_on = (it for it in found["columns"] if it["reliance"] > LEANED_ON)
+    if risky := [it["column"] for it in leaned_on if (it["domain_share"] or 0) > DIFFERS]:
+        yield f"It leans on columns that differ much between domains, so check them in a new one: {listing(risky)}."
+
+
+def _test_scores(found: Found, summary: dict[str, Any]) -> Iterator[str]:
+    for split, scores in summary["splits"].items():
+        if split.endswith("test"):
+            score = _figure(scores[summary["val_metric"]])
+            yield f"On the {split} rows, which had no say in anything, the {found['metric']} is {score}."
+
+
+def _decisions(found: Found) -> Iterator[str]:
+    if (weights := found["decision_weights"]) and len(weights) == 2:
+        yield f"It predicts '{found['classes'][1]}' where the probability of that is over {weights[0]:.3g}."
+    elif weights:
+        factors = listing(f"{it:.3g} for '{name}'" for name, it in zip(found["classes"], weights, strict=True))
+        yield f"It predicts the class whose probability is greatest once multiplied by: {factors}."
+
+
+def _gaps(found: Found) -> Iterator[str]:
+    """What is not in the figures, or not in the blend."""
+    if undefined := [f"({name})" for name in found["undefined"]]:
+        yield f"The score is undefined, and so not counted, in {listing(undefined)}."
+    yield from (f"{name} failed, and is not in the blend. {reason}" for name, reason in found["failed"].items())
+    if found["unfinished"]:
+        yield f"Time ran out for {listing(found['unfinished'])}. The same command goes on with them."
+
+
+def _models(found: Found) -> TextTable:
+    def row(name: str, it: dict[str, Any]) -> list[str]:
+        weight = f"{it['weight']:.0%}" if "weight" in it else ""
+        return [name, weight, _figure(it["expected"]), _range(it), _figure(it["in_domain"])]
+
+    ranked = sorted(found["candidates"].items(), key=lambda item: -item[1]["weight"])
+    caption = (
+        f"The {found['metric']}; {'higher' if found['higher_is_better'] else 'lower'} is better. The best single "
+        "model's figure flatters it, since you pick it by that figure. The in-domain rows chose when training stopped."
+    )
+    header = ["model", "weight", "held out", f"over the {found['unit']}s", "in domain"]
+    return TextTable(caption, header, [row("blend", found["blend"]), *(row(*item) for item in ranked)])
+
+
+def _groups(found: Found) -> TextTable | None:
+    sign = 1 if found["higher_is_better"] else -1
+    ranked = sorted(found["groups"].items(), key=lambda item: math.inf if item[1] is None else sign * item[1])
+    rows = [[name, _figure(score)] for name, score in ranked]
+    return TextTable("The blend's score when held out, the worst first.", ["group", "score"], rows) if rows else None
+
+
+def _columns(found: Found) -> TextTable | None:
+    rows = [
+        [it["column"], f"{it['reliance']:.0%}", "-" if it["domain_share"] is None else f"{it['domain_share']:.0%}"]
+        for it in found["columns"]
+    ]
+    caption = (
+        "Reliance is how far the predictions move when a column is shuffled, as its share among all columns. Beside it "
+        "is the share of the column's variance that lies between the domains. Where both are high, the model may have "
+        "learned the domain." + f" {len(rows) - MOST_COLUMNS:,} more are in summary.json." * (len(rows) > MOST_COLUMNS)
+    )
+    return TextTable(caption, ["column", "reliance", "differs between domains"], rows[:MOST_COLUMNS]) if rows else None
+
+
+def _n_scored(found: Found) -> int:
+    return sum(score is not None for score in found["blend"]["parts"])
+
+
+def _range(scores: dict[str, Any]) -> str:
+    return f"{_figure(scores['low'])} to {_figure(scores['high'])}"
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "undefined"
+    if value == 0 or 0.01 <= abs(value) < 10:
+        return f"{value:.3f}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
