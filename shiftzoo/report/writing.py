@@ -82,7 +82,7 @@ def report(
 
 
 def _report_fit(run: RunFolder, output: OwnedFolder, console: Console) -> Comparison:
-    page = fit_page(run.path, run.stored_config() or {}, run.stored_summary())
+    page = fit_page(run.path.absolute(), run.stored_config() or {}, run.stored_summary())
     models, nothing = page["models"], pd.DataFrame()
     console.say("\n".join(["", table(models.header, models.rows), "", page["verdict"], *page["cautions"]]))
     _save(output, console, {"report.html": _rendered("fit.html.jinja", page).encode(errors="replace")})
