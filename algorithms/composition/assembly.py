@@ -195,7 +195,7 @@ def _check_defined(metric: str, of_constant: float, dataset: Dataset) -> None:
 
 def check_metrics(config: Config, dataset: Dataset, algorithm: GroupAlgorithm) -> None:
     """Refuse a score that the run will not log."""
-    scores, log = blank_scores(dataset), algorithm.get_log()
+    scores, log = blank_scores(dataset, [config.val_metric, config.scheduler_metric_name]), algorithm.get_log()
     for setting, split in (("val_metric", "val"), ("scheduler_metric_name", config.scheduler_metric_split)):
         columns = [name for name in (scores | log if split == "val" else scores) if not name.startswith("count")]
         if (name := getattr(config, setting)) not in (None, *columns):

@@ -43,7 +43,8 @@ class TableSetup:
 
 def check_val_metric(setup: TableSetup) -> None:
     """Refuse a `val_metric` that the run will not log."""
-    columns = [name for name in blank_scores(setup.dataset) | setup.new_log().row([]) if not name.startswith("count")]
+    scores = blank_scores(setup.dataset, [setup.config.val_metric])
+    columns = [name for name in scores | setup.new_log().row([]) if not name.startswith("count")]
     if (name := str(setup.config.val_metric)) not in columns:
         overall = [column for column in columns if ":" not in column]
         raise UserError(f"--model {setup.config.model} has no {name} to be chosen by. {suggestion(name, overall)}")
@@ -76,7 +77,7 @@ def write_run(
         rows, predictions, log = dataset.splits[split], predictor.predictions_from(outputs[split]), setup.new_log()
         g = setup.grouper.metadata_to_group(rows.metadata)
         log.append({"g": g, "y_true": rows.y, "y_pred": outputs[split]}, [])
-        scores[split], losses = predictions.scores(dataset, rows), log.row([])
+        scores[split], losses = predictions.scores(dataset, rows, [config.val_metric]), log.row([])
         logs.write(f"{split}_algo.csv", {"epoch": 0, "batch": 1, **losses})
         logs.write(f"{split}_eval.csv", {"epoch": 0, **scores[split]})
         if config.save_pred:

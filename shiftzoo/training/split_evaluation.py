@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from shiftzoo.algorithms.base.inference import evaluation_batches
+from shiftzoo.evaluation.metrics.inputs import mean_of_rows
 from shiftzoo.evaluation.predictions import Scorer, decided, predictions_of
 from shiftzoo.training.experiment import Experiment
 
@@ -31,7 +32,8 @@ class SplitEvaluator:
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, dataset, algorithm = experiment, experiment.dataset, experiment.algorithm
-        self._scorer = functools.cache(lambda split: Scorer(dataset, dataset.splits[split]))
+        asked = experiment.config.val_metric, experiment.config.scheduler_metric_name
+        self._scorer = functools.cache(lambda split: Scorer(dataset, dataset.splits[split], asked))
         self._n_batches = functools.cache(lambda split: len(evaluation_batches(algorithm, dataset.splits[split])))
 
     def __call__(self, split: str, outputs: Tensor, logs: list[dict[str, float]] | None) -> list[SplitResult]:
@@ -43,7 +45,9 @@ class SplitEvaluator:
         losses, decisions = [torch.nan] * n_runs, nothing
         if split == "train":
             y = torch.cat([dataset.splits[split].y] * n_runs)
-            losses = self._experiment.algorithm.loss.rows(flat, y).view(n_runs, -1).mean(1).tolist()
+            by_row = self._experiment.algorithm.loss.rows(flat, y).view(n_runs, -1)
+            weights = dataset.weights_of(dataset.splits[split])
+            losses = (by_row.mean(1) if weights is None else mean_of_rows(by_row.numpy(force=True), weights)).tolist()
         if split == "test" and self._experiment.config.keep_history:
             decisions = list(decided(dataset, predictions))
         rows = zip(self._scorer(split)(predictions), logs or nothing, losses, decisions, strict=True)
