@@ -68,7 +68,7 @@ def test_the_model_is_an_ordinary_run_of_members_fitted_to_all_rows(frame, comma
     page = Path("model/report.html").read_bytes()
     command("report model")
     assert Path("model/report.html").read_bytes() == page
-    assert [it["column"] for it in found()["columns"]][0] == "dose"
+    assert found()["columns"][0]["column"] == "dose"
 
 
 @pytest.mark.parametrize("target", ["ill", "age"])
