@@ -67,7 +67,7 @@ def without_extremes(values: Floats) -> Floats:
     low, high = np.percentile(values[:: 1 + len(values) // 20_000], [5, 95])
     if not 0 < 1000 * (high - low) < values.std():
         return values
-    return values[np.abs(values - (low + high) / 2) <= 100 * (high - low)]
+    return values.compress(np.abs(values - (low + high) / 2) <= 100 * (high - low))
 
 
 def _limits(values: Any, mean: Any, std: Any) -> list[Any]:

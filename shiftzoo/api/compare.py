@@ -1,7 +1,7 @@
 """`shiftzoo.compare`."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,21 @@ from shiftzoo.config import checked
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.io.frames import as_arrow, as_pandas
 from shiftzoo.data.store import digest
+from shiftzoo.learners.estimator import is_estimator, settings_for
 from shiftzoo.report.analysis import Comparison
 from shiftzoo.report.writing import report
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study.design import Design
 from shiftzoo.study.driver import run_study
+from shiftzoo.study.methods import Model
 
 
 def compare(
     data: Any = None,
     *,
     algorithms: Iterable[str | type[GroupAlgorithm]] = (),
-    models: Iterable[str] = (),
+    models: Sequence[Any] = (),
     n_trials: int | None = None,
     n_seeds: int | None = None,
     selection: str | None = None,
@@ -48,10 +50,13 @@ def compare(
     if data is not None and not isinstance(data, str | os.PathLike | pd.DataFrame):
         raise UserError("compare takes a dataset's name, a path or a DataFrame. Put arrays into a DataFrame.")
     if isinstance(data, pd.DataFrame):
-        data = saved_frame(data, Path(settings.get("log_dir") or "study").expanduser())
+        data = _saved(data, Path(settings.get("log_dir") or "study").expanduser())
+    if is_estimator(settings.get("model")):
+        own = settings_for(settings["model"])
+        settings |= own | {"model_kwargs": own["model_kwargs"] | settings.get("model_kwargs", {})}
     given = checked(plain(settings | ({"dataset": data} if data else {})))
     console, workers = Console(quiet), (n_workers, False, launcher, launcher_kwargs)
-    names, kinds = names_of(algorithms), names_of(models)
+    names, kinds = names_of(algorithms), models_of(models)
     folder = run_study(given, console, names, n_trials, n_seeds, selection, *workers, stack, goal, kinds)
     return report(folder, console)
 
@@ -61,7 +66,18 @@ def names_of(methods: Iterable[str | type[GroupAlgorithm]]) -> list[str]:
     return [it if isinstance(it, str) else it.name for it in ([methods] if isinstance(methods, str) else methods)]
 
 
-def saved_frame(frame: pd.DataFrame, folder: Path) -> Path:
+def models_of(models: Any) -> list[Model]:
+    """Some names and scikit-learn estimators, or a single one, as a study takes them."""
+    listed = list(models) if isinstance(models, list | tuple) else [models]
+    for model in (it for it in listed if not (isinstance(it, str) or is_estimator(it))):
+        raise UserError(
+            f"A model here is a name or a scikit-learn estimator, not a {type(model).__name__}. Put a network's "
+            "function in a file, and name it as file.py:function."
+        )
+    return [model if isinstance(model, str) else settings_for(model) for model in listed]
+
+
+def _saved(frame: pd.DataFrame, folder: Path) -> Path:
     """Write `frame` into a study's `folder`, for its workers to read, and return the file's path."""
     pyarrow.parquet.write_table(as_arrow(frame), buffer := pa.BufferOutputStream())
     contents = buffer.getvalue().to_pybytes()

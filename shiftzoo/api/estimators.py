@@ -23,6 +23,7 @@ from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.learners.catalog import learner_class
+from shiftzoo.learners.estimator import is_estimator, settings_for
 from shiftzoo.predictors.base import Predictor
 
 LEAST_STEPS, USUAL_EPOCHS, N_EVALUATIONS = 300, 20, 10
@@ -132,14 +133,15 @@ class _ShiftEstimator(_Estimator):
     def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, task: str) -> Self:
         names = ("hparams", "lr", "weight_decay", "batch_size", "n_epochs")
         settings = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        usual = {"task": task, "test_share": 0, "seed": self._seed(), "save_pred": False}
+        usual: dict[str, Any] = {"task": task, "test_share": 0, "seed": self._seed(), "save_pred": False}
         settings = usual | settings | dict(self.settings or {})
         with PROCESS_LOCK:
             algorithms(settings.get("plugin", ()))
         if not settings.keys() & {"n_epochs", "n_steps"}:
             n_steps = max(LEAST_STEPS, USUAL_EPOCHS * math.ceil(len(y) / settings.get("batch_size", 64)))
             length = {"n_steps": n_steps, "eval_every": n_steps // N_EVALUATIONS}
-            settings = learner_class({"model": str(self.model)}).applicable(length) | settings
+            model = settings_for(self.model) if is_estimator(self.model) else {"model": str(self.model)}
+            settings = learner_class(model).applicable(length) | settings
 
         name = getattr(self.algorithm, "name", self.algorithm)
         needs = recipe_of(settings | {"algorithm": name}).needs()
@@ -187,7 +189,13 @@ class _AutoEstimator(_Estimator):
     def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, task: str) -> Self:
         options = {name: getattr(self, name) for name in "metric goal time_limit models algorithms n_workers".split()}
         with tempfile.TemporaryDirectory() as scratch:
-            usual = {"task": task, "seed": self._seed(), "log_dir": scratch, "save_pred": False, "quiet": True}
+            usual: dict[str, Any] = {
+                "task": task,
+                "seed": self._seed(),
+                "log_dir": scratch,
+                "save_pred": False,
+                "quiet": True,
+            }
             run = fit(frame, y, groups=groups, **usual | options | dict(self.settings or {}))
             self.found_, self.predictor_ = run.summary["found"], run._predictor
         return self

@@ -1,13 +1,13 @@
 """`shiftzoo.fit`."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from shiftzoo.algorithms import GroupAlgorithm
-from shiftzoo.api.compare import names_of
+from shiftzoo.api.compare import models_of, names_of
 from shiftzoo.api.run import Run
-from shiftzoo.api.train import _loader, plain
+from shiftzoo.api.train import loader_of, plain
 from shiftzoo.config import checked
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.model_names import FROM_PYTHON
@@ -27,7 +27,7 @@ def fit(
     metric: str | None = None,
     goal: str | None = None,
     time_limit: float | None = None,
-    models: Iterable[Any] = (),
+    models: Sequence[Any] = (),
     algorithms: Iterable[str | type[GroupAlgorithm]] = (),
     n_trials: int | None = None,
     n_workers: int | None = None,
@@ -53,14 +53,15 @@ def fit(
             raise UserError(
                 f"The workers of {launcher} read the data themselves. Save it to a file, and give its path."
             )
-        supplied, data = Supplied(_loader(as_pandas(data), as_pandas(y), as_pandas(groups), settings)), FROM_PYTHON
+        supplied, data = Supplied(loader_of(as_pandas(data), as_pandas(y), as_pandas(groups), settings)), FROM_PYTHON
     elif y is not None or groups is not None:
         raise UserError("y and groups go with data in memory. For a file, name its columns with target and domain.")
     if settings.pop("selection", "domain_folds") != "domain_folds":
         raise UserError("`fit` always selects by domain_folds. For folds of random rows, pass folds_of='rows'.")
     names = names_of(algorithms) + names_of([settings.pop("algorithm")] if "algorithm" in settings else [])
+    kinds = models_of([] if isinstance(settings.get("model", ""), str) else settings.pop("model")) + models_of(models)
     given, console = checked(plain(settings | ({} if data is None else {"dataset": data}))), Console(quiet)
-    kinds, workers = [models] if isinstance(models, str) else list(models), (n_workers, launcher, launcher_kwargs)
+    workers = n_workers, launcher, launcher_kwargs
     with PROCESS_LOCK:
         folder = run_fit(given, console, kinds, names, metric, goal, n_trials, time_limit, *workers, supplied=supplied)
     report(folder, console)

@@ -73,7 +73,7 @@ def train(
     if data is not None and "dataset" in settings:
         raise UserError("The data is given twice. Keep either the first argument or dataset=.")
     settings |= {name: value for name, value in named.items() if value is not None}
-    load = _loader(as_pandas(data), as_pandas(y), as_pandas(groups), settings) if in_memory else None
+    load = loader_of(as_pandas(data), as_pandas(y), as_pandas(groups), settings) if in_memory else None
 
     console = Console(quiet)
     with PROCESS_LOCK:
@@ -97,8 +97,8 @@ def plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "tolist") else value
 
 
-def _loader(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Callable[[Config], Dataset]:
-    """Also points the settings `target` and `domain` at the columns that hold `y` and `groups`."""
+def loader_of(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Callable[[Config], Dataset]:
+    """What loads data that is in memory. Points `target` and `domain` in `settings` at `y` and `groups`."""
     is_frame, store = isinstance(data, pd.DataFrame), None
     if isinstance(data, torch.utils.data.Dataset):
         store = Items.of(data)

@@ -87,11 +87,12 @@ class Learner(ABC, Generic[S]):
     @property
     def is_pretrained(self) -> bool:
         """Whether preparing it loads weights, which may mean a download."""
-        return False
+        return self.config.featurizer is not None
 
     def check(self, dataset: Dataset, load_weights: bool = True) -> None:
         """Raise `UserError` if it does not suit `dataset`. Without `load_weights`, some faults may not show."""
-        self.prepare(dataset)
+        if load_weights or not self.is_pretrained:
+            self.prepare(dataset)
 
     @abstractmethod
     def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:

@@ -79,7 +79,8 @@ class NetworkLearner(Learner[Experiment]):
 
     @property
     def is_pretrained(self) -> bool:
-        return origin(self.config.model) != "built-in" or self.config.pretrained_model_path is not None
+        is_ours = origin(self.config.model) == "built-in" and self.config.pretrained_model_path is None
+        return super().is_pretrained or not is_ours
 
     def check(self, dataset: Dataset, load_weights: bool = True) -> None:
         (build_experiment if load_weights or not self.is_pretrained else check_needs)(self.config, dataset)

@@ -53,7 +53,7 @@ def _verdict(found: Found) -> str:
     n = _n_scored(found)
     among = f"{'the middle 80% of ' * (n > MOST_FOR_RANGE)}the {n} {unit}{'s' * (n > 1)} held out"
     others = [f"the {name} gets {_figure(found['candidates'][name]['expected'])}" for name in found["references"]]
-    return (
+    return str(
         f"The {metric} to expect {where} is {_figure(blend['expected'])}, with {_range(blend)} in {among}."
         + f" In the domains that it trained on, it is {_figure(blend['in_domain'])}." * (kind != "rows")
         + f" For scale, {' and '.join(others)}." * bool(others)

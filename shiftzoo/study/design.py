@@ -111,7 +111,7 @@ class Design:
         for domain in self.domains:
             for val_domain, fold in self.splits(domain, self.selection):
                 places = itertools.product(self.methods, range(self.n_trials), range(self.n_seeds))
-                yield from (Job(domain, val_domain, *place, fold) for place in places)
+                yield from (Job(domain, val_domain, method, trial, seed, fold) for method, trial, seed in places)
 
     def folds_of(self, job: Job) -> list[Job]:
         """The jobs of the same trial and seed on each fold."""

@@ -20,6 +20,7 @@ from shiftzoo.study.design import WHOLE, Design, Job, truth_path
 from shiftzoo.study.goal import GOALS, WORST_GROUP
 from shiftzoo.study.ground_truth import GroundTruth
 from shiftzoo.study.launchers import InProcess, Launcher, choose_launcher
+from shiftzoo.study.methods import Model
 from shiftzoo.study.outcomes import discard_damaged, discard_earlier_baselines, unfinished
 from shiftzoo.study.planning import plan
 from shiftzoo.study.pool import Pool
@@ -44,7 +45,7 @@ def run_study(
     launcher_kwargs: Mapping[str, Any] | None = None,
     stack: bool | None = None,
     goal: str | None = None,
-    models: Sequence[str] = (),
+    models: Sequence[Model] = (),
 ) -> Path:
     """Plan a study from the settings `given` and the methods `names`, run what is left of it, and return its folder.
 

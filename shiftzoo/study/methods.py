@@ -17,12 +17,12 @@ from shiftzoo.runs.settings import Settings, with_defaults
 from shiftzoo.study.design import common_settings, method_settings
 
 Methods = dict[str, Settings]
+Model = str | Settings
+"""A name, or the settings `model` and `model_kwargs`."""
 
 
 def parsed(spelling: str) -> tuple[str, Settings]:
-    """A method is an algorithm, and after each plus sign something to combine it with; or else another model."""
-    if is_model(spelling):
-        return with_model(spelling)
+    """A method is an algorithm, and after each plus sign something to combine it with."""
     first, *others = map(algorithms().name_of, [spelling] if spelling in algorithms() else spelling.split("+"))
     return "+".join([first, *sorted(others)]), {"algorithm": first, "combine": sorted(others)}
 
@@ -32,17 +32,26 @@ def is_model(spelling: str) -> bool:
     return spelling in learners() and spelling not in algorithms()
 
 
-def with_model(model: str, algorithm: str = "ERM") -> tuple[str, Settings]:
-    """The method that trains `model` by `algorithm`. ERM goes without saying."""
-    own, (name, method) = {"model": model_name(model)}, parsed(algorithm)
-    title = learner_class(own).title or Path(own["model"]).name
-    return (title, own) if name == "ERM" else (f"{title}+{name}", own | method)
+def titled(models: Iterable[Model]) -> Methods:
+    """The settings of each model, by its title in reports. Models that would share a title are numbered."""
+    found: Methods = {}
+    for model in models:
+        own = {"model": model_name(model)} if isinstance(model, str) else model
+        title = learner_class(own).title or Path(own["model"]).name
+        if own not in found.values():
+            found[next(it for it in (title, *(f"{title} {n + 2}" for n in range(len(found)))) if it not in found)] = own
+    return found
+
+
+def crossed(title: str, model: Settings, names: Iterable[str]) -> Methods:
+    """The methods that train a model by ERM, which goes without saying, and by each of the algorithms `names`."""
+    return {title: model} | {f"{title}+{name}": model | own for name, own in map(parsed, names) if name != "ERM"}
 
 
 def comparison_methods(
     settings: Settings,
     names: Sequence[str],
-    models: Sequence[str],
+    models: Sequence[Model],
     earlier: Methods | None,
     domain: str,
     dataset: Dataset,
@@ -57,13 +66,15 @@ def comparison_methods(
         usual = algorithms() if everything else [] if named or known else learner_class(model).short_list(dataset)
         return [*known, *named, *usual]
 
-    own = with_defaults(common_settings(settings)).model
+    first = with_defaults(common_settings(settings)).model
+    own = {"model": first}, {"model": first, "model_kwargs": settings.get("model_kwargs")}
     wanted = dict(map(parsed, ["ERM", "ReSample", *algorithms_for(settings)]))
-    others = [model for model in dict.fromkeys(map(model_name, models)) if model != own]
-    for model in others:
-        wanted |= dict(with_model(model, name) for name in ["ERM", *algorithms_for({"model": model})])
+    others = {title: model for title, model in titled(models).items() if model not in own}
+    for title, model in others.items():
+        wanted |= crossed(title, model, algorithms_for(model))
     kept = {name: it for name, it in (earlier or {}).items() if "model" in it}
-    asked = dict(with_model(name) for name in names if is_model(name)) | dict(map(with_model, others))
+    asked = titled(filter(is_model, names)) | others
+    check_same_models(asked, kept)
     # A study that is continued keeps its baselines, and gains others only by name.
     baselines = _baselines(dataset) if everything or earlier is None else {}
     wanted |= {name: it for name, it in (kept | asked | baselines).items() if it != {"model": settings.get("model")}}
@@ -108,6 +119,13 @@ def usable(
     return methods, left_out
 
 
+def check_same_models(wanted: Methods, earlier: Methods) -> None:
+    """Refuse a model that has the title of another, whose runs are already there."""
+    for name in wanted.keys() & earlier.keys():
+        if any(wanted[name].get(key) != earlier[name].get(key) for key in ("model", "model_kwargs")):
+            raise UserError(f"The study has runs of another model called {name}. Choose another --log_dir.")
+
+
 def _check_tried(named: Iterable[str], methods: Methods, left_out: Mapping[str, str]) -> None:
     for name, method in map(parsed, named):
         if name != "ERM" and not any(method.items() <= it.items() for it in methods.values()):
@@ -115,7 +133,7 @@ def _check_tried(named: Iterable[str], methods: Methods, left_out: Mapping[str, 
 
 
 def _baselines(dataset: Dataset) -> Methods:
-    return dict(sorted(with_model(name) for name in learners() if learners()[name].is_baseline_for(dataset)))
+    return dict(sorted(titled(name for name in learners() if learners()[name].is_baseline_for(dataset)).items()))
 
 
 def _knows(recipe: Recipe, key: str) -> bool:

@@ -20,7 +20,7 @@ from shiftzoo.runs.settings import Settings, canonical, with_defaults
 from shiftzoo.study.design import FRESH, WHOLE, Design, common_settings
 from shiftzoo.study.goal import check_goal, checked_goal
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
-from shiftzoo.study.methods import comparison_methods
+from shiftzoo.study.methods import Model, comparison_methods, titled
 from shiftzoo.study.selection import RULES
 
 MOST_DOMAINS_IN_TURN, MOST_RUNS = 30, 200_000
@@ -37,11 +37,12 @@ def plan(
     stack: bool | None = None,
     goal: str | None = None,
     dry_run: bool = False,
-    models: Sequence[str] = (),
+    models: Sequence[Model] = (),
 ) -> tuple[Design, dict[str, Dataset]]:
     """The design, which extends any that is in `folder`, and the data as it is split for each held-out domain."""
     earlier = stored_design(folder, refits=False)
-    first_model = {"model": models[0]} if models and earlier is None else {}
+    algorithms(given.get("plugin", ()))
+    first_model = next(iter(titled(models).values())) if models and earlier is None and "model" not in given else {}
     settings = study_settings(first_model | given, earlier, folder)
     common = common_settings(settings)
     n_trials = convert(_first(n_trials, earlier and earlier.n_trials, 5), int, "--n_trials", "[1, 10000]")

@@ -231,7 +231,7 @@ class Trainer:
 
         self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
         if config.keep_history and self.watch.far_since is None and self.algorithm.selectable:
-            judged = {split: overall(columns[split], config) for split in ("val", "ood_val") if split in columns}
+            judged = {split: overall(it, config) for split, it in columns.items() if split in ("val", "ood_val")}
             self.history.append({"epoch": at.epoch, **judged, **kept})
         improved = self._select(columns["val"][str(config.val_metric)], scores)
         if at.stopped_early:

@@ -21,7 +21,7 @@ from shiftzoo.study.fit.blending import OutOfFold, choose, cross_fitted
 from shiftzoo.study.fit.candidates import REFERENCES
 from shiftzoo.study.fit.estimate import by_fold, estimates, parts_of
 from shiftzoo.study.fit.planning import Plan
-from shiftzoo.study.methods import with_model
+from shiftzoo.study.methods import titled
 from shiftzoo.study.outcomes import outcome_of
 
 
@@ -63,7 +63,7 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console) -> di
         "parts": {name: len(rows) for name, rows in parts.items()},
         "blend": of_blend,
         "candidates": {name: {"weight": it, **own} for name, it, own in zip(names, weights, of_members, strict=True)},
-        "references": [name for model in REFERENCES if (name := with_model(model)[0]) in jobs],
+        "references": [name for name in titled(REFERENCES) if name in jobs],
         "groups": groups if headline.worst_group else {},
         "undefined": [name for name, score in counted.items() if math.isnan(score)],
         "classes": predictor.classes,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.runs.settings import Settings
-from shiftzoo.study.methods import Methods, with_model
+from shiftzoo.study.methods import Methods, crossed, titled
 
 REFERENCES = ("constant", "ridge")
 """Always tried, since the page sets the blend against them."""
@@ -18,22 +18,21 @@ FEATURIZERS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/
 
 
 def candidates(
-    settings: Settings, models: Sequence[str], algorithms: Sequence[str], headline: Headline, dataset: Dataset
+    settings: Settings, models: Methods, algorithms: Sequence[str], headline: Headline, dataset: Dataset
 ) -> Methods:
-    """The references and `models`, each trained by ERM and by each of `algorithms`."""
-    methods: Methods = {with_model(model)[0]: {} for model in REFERENCES}  # these go first
-    for model in (with_model(it)[1]["model"] for it in (*REFERENCES, *models)):
-        robust = [FOR_WORST_GROUP[model]] if headline.worst_group and model in FOR_WORST_GROUP else []
-        for algorithm in ["ERM", *(algorithms or robust)][: 1 if model == "constant" else None]:
-            name, method = with_model(model, algorithm)
-            suited = _suited(model, dataset)
+    """The references and then `models`, each trained by ERM and by each of `algorithms`."""
+    methods, chosen = titled(REFERENCES), {*settings, *["n_epochs"] * ("n_steps" in settings)} - {"model_kwargs"}
+    loss = "mse_avg" if dataset.task == "regression" else "log_loss"
+    for title, model in (methods | models).items():
+        kind = model["model"]
+        robust = [FOR_WORST_GROUP[kind]] if headline.worst_group and kind in FOR_WORST_GROUP else []
+        suited = {name: it for name, it in _suited(kind, dataset).items() if name not in chosen}
+        if options := suited.get("model_kwargs", {}) | model.get("model_kwargs", {}):
+            model = model | {"model_kwargs": options}
+        for name, method in crossed(title, model, [] if kind == "constant" else algorithms or robust).items():
             # A loss is less noisy than most scores, but would undo what a robust method is for.
-            loss = "mse_avg" if dataset.task == "regression" else "log_loss"
-            suited["val_metric"] = headline.column if headline.worst_group and "algorithm" in method else loss
-            chosen = {*settings, *["n_epochs"] * ("n_steps" in settings)} - {"model_kwargs"}
-            methods[name] = {key: it for key, it in suited.items() if key not in chosen} | method
-            if model == settings.get("model") and settings.get("model_kwargs"):
-                methods[name]["model_kwargs"] = suited.get("model_kwargs", {}) | settings["model_kwargs"]
+            stops_by = headline.column if headline.worst_group and "algorithm" in method else loss
+            methods[name] = suited | method | {"val_metric": stops_by}
     return methods
 
 

@@ -21,6 +21,7 @@ from shiftzoo.study.driver import launcher_for, run_jobs
 from shiftzoo.study.fit.assembly import assemble, refit_jobs
 from shiftzoo.study.fit.candidates import REFERENCES
 from shiftzoo.study.fit.planning import Plan, plan_fit
+from shiftzoo.study.methods import Model
 from shiftzoo.study.outcomes import discard_damaged, outcome_of, unfinished
 from shiftzoo.study.planning import stored_design
 from shiftzoo.study.pool import Pool
@@ -34,7 +35,7 @@ CLOSING_SECONDS, ROWS_PER_SECOND = 3.0, 20_000
 def run_fit(
     given: Settings,
     console: Console,
-    models: Sequence[str] = (),
+    models: Sequence[Model] = (),
     algorithms: Sequence[str] = (),
     metric: str | None = None,
     goal: str | None = None,

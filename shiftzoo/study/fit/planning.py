@@ -18,7 +18,7 @@ from shiftzoo.runs.settings import Settings, canonical
 from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
 from shiftzoo.study.fit.candidates import FEATURIZERS, REFERENCES, USUAL_MODELS, candidates
 from shiftzoo.study.goal import WORST_GROUP, checked_goal
-from shiftzoo.study.methods import usable, with_model
+from shiftzoo.study.methods import Methods, Model, check_same_models, titled, usable
 from shiftzoo.study.planning import check_inputs, study_settings
 
 FOLD_ROWS = 50_000
@@ -46,7 +46,7 @@ class Plan:
 
 def plan_fit(
     given: Settings,
-    models: Sequence[str],
+    models: Sequence[Model],
     algorithms: Sequence[str],
     metric: str | None,
     goal: str | None,
@@ -73,7 +73,7 @@ def plan_fit(
     if "featurizer" not in settings and len(kinds) == 1 and (featurizer := FEATURIZERS.get(kinds.pop())):
         blend, dataset = _read(settings := settings | {"featurizer": featurizer}, supplied)
     stored = Headline.named(earlier.val_metric, dataset.task) if earlier and metric is None else None
-    worst_group = goal == WORST_GROUP if goal else stored and stored.worst_group
+    worst_group = goal == WORST_GROUP if goal else stored.worst_group if stored else None
     headline = Headline.named(stored.metric if stored else metric, dataset.task, worst_group)
     if headline.worst_group and not any(it.groupby_fields for it in dataset.groupings):
         raise UserError("The goal is the worst group, and this data has none. Name them with --domain or --report_by.")
@@ -81,17 +81,13 @@ def plan_fit(
     fingerprints = {WHOLE: dataset.fingerprint()}
     plugins = check_inputs(settings, fingerprints, earlier, folder)
     folds = folds_of(learner_for(blend).config, dataset)
+    learner_for(blend).prepare(dataset)  # which refuses what the end would
 
-    named = [*([given["model"]] if "model" in given else []), *models]
-    for model in (model for model in named if origin(model) in ("timm", "hub")):
-        raise UserError(
-            f"`fit` trains small models, and '{model}' is not one of `shiftzoo list models`. If it is a pretrained "
-            f"network, pass --featurizer {model} to train them on its features."
-        )
-    usual = dict.fromkeys(it["model"] for it in earlier.methods.values()) if earlier else USUAL_MODELS
-    wanted = candidates(settings, named or list(usual), algorithms, headline, dataset)
-    kept = earlier.methods if earlier else {}
-    required = {*kept, *(with_model(model)[0] for model in (*REFERENCES, *named))}
+    kept, named = earlier.methods if earlier else {}, _named_models(given, models)
+    before = {title: method for title, method in kept.items() if "algorithm" not in method}
+    wanted = candidates(settings, named or before or titled(USUAL_MODELS), algorithms, headline, dataset)
+    check_same_models({title: wanted[title] for title in named}, kept)
+    required = {*kept, *titled(REFERENCES), *named}
     methods, left_out = usable(settings, kept | wanted | kept, required, algorithms, WHOLE, dataset)
     acting = {name for method in methods.values() for name in method_settings(settings, method)}
     for name in given.keys() - acting - {"model_kwargs", "hparams"}:
@@ -114,6 +110,18 @@ def plan_fit(
         refits=True,
     )
     return Plan(design, blend, dataset, folds, headline)
+
+
+def _named_models(given: Settings, models: Sequence[Model]) -> Methods:
+    """Those of `--model` and `--models`."""
+    own = canonical({name: given[name] for name in ("model", "model_kwargs") if name in given})
+    named = titled([own, *models] if own else models)
+    for model in (it["model"] for it in named.values() if origin(it["model"]) in ("timm", "hub")):
+        raise UserError(
+            f"`fit` trains small models, and '{model}' is not one of `shiftzoo list models`. If it is a pretrained "
+            f"network, pass --featurizer {model} to train them on its features."
+        )
+    return named
 
 
 def _with_featurizer(given: Settings) -> Settings:

@@ -67,6 +67,8 @@ def why_instance_cannot_stack(algorithm: Any) -> str | None:
         return f"it has its own {next(iter(replaced), 'after_backward')}, and so works in its own way"
     if algorithm.needs.support or algorithm.needs.eval_gradients or algorithm.model.informed:
         return "its predictions take a support set, gradients or metadata"
+    if not algorithm.model.separable:
+        return "its rows draw their members at random"
     if len(algorithm.steppers) != 1 or not fused.is_plain(algorithm.steppers["model"].optimizer):
         return "it has its own optimizer or hooks, and so works in its own way"
     return None
