@@ -56,6 +56,25 @@ class FlattenInputs(nn.Module):
         return torch.cat([leaf.reshape(leaf.shape[0], -1) for leaf in leaves(x)], dim=1)
 
 
+class TrainingRange(nn.Module):
+    """Notes each input's range in training, and holds it to that in evaluation. ReLU networks extrapolate wildly."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, n_inputs: int) -> None:
+        super().__init__()
+        self.register_buffer("low", torch.zeros(n_inputs))
+        self.register_buffer("high", torch.zeros(n_inputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x.maximum(self.low).minimum(self.high)
+        self.low.copy_(self.low.minimum(x.detach().amin(0)))
+        self.high.copy_(self.high.maximum(x.detach().amax(0)))
+        return x
+
+
 class OneLogit(nn.Module):
     """A classifier for two classes that learns one logit. The first class's is 0, so the loss is the binary one."""
 
@@ -120,10 +139,11 @@ def _mlp(
     batch_norm: bool = False,
     xavier: bool = False,
     one_logit: bool = False,
+    clip: bool = False,
 ) -> tuple[nn.Module, int]:
     """`xavier` and `one_logit` affect the classifier too, so `build_model` acts on them."""
     layers = hidden_layers([count_inputs(example), *[width] * depth], dropout=dropout, batch_norm=batch_norm)
-    return nn.Sequential(FlattenInputs(), *layers), width
+    return nn.Sequential(FlattenInputs(), *[TrainingRange(count_inputs(example))] * clip, *layers), width
 
 
 def _cnn(

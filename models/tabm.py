@@ -5,7 +5,7 @@ minimizes the mean of the members' losses, and a prediction is the mean of their
 
 Differences: a training row goes through one member, drawn at random, where the paper sends it through all. The expected
 loss is the same, a step costs that of one MLP, and an algorithm sees rows x outputs as with any other network. The
-defaults are smaller, for CPUs, and numbers are not embedded.
+defaults are smaller, for CPUs. Numbers are not embedded, and are held to their range in training.
 """
 
 import math
@@ -19,7 +19,7 @@ from torch.nn import functional as F
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import Tree
-from shiftzoo.models.networks import MODELS, Dropout, FlattenInputs, Model, Network, Width, count_inputs
+from shiftzoo.models.networks import MODELS, Dropout, FlattenInputs, Model, Network, TrainingRange, Width, count_inputs
 
 
 class ForMembers(NamedTuple):
@@ -48,7 +48,7 @@ class Members(nn.Module):
 
     def __init__(self, widths: list[int], k: int, dropout: float) -> None:
         super().__init__()
-        self.k = k
+        self.k, self.n_inputs = k, widths[0]
         self.layers = nn.ModuleList(SharedLayer(*pair, k, i == 0) for i, pair in enumerate(pairwise(widths)))
         self.dropout = nn.Dropout(dropout)
 
@@ -82,10 +82,11 @@ class TabM(Model):
 
     def __init__(self, featurizer: Members, d_features: int, n_outputs: int, loss: str) -> None:
         super().__init__(featurizer, Heads(d_features, n_outputs, featurizer.k), d_features)
-        self.k, self.loss_name, self.flatten = featurizer.k, loss, FlattenInputs()
+        self.k, self.loss_name = featurizer.k, loss
+        self.inputs = nn.Sequential(FlattenInputs(), TrainingRange(featurizer.n_inputs))
 
     def features_and_outputs(self, x: Tree) -> tuple[Tensor, Tensor]:
-        x = self.flatten(x)
+        x = self.inputs(x)
         each = torch.eye(self.k, dtype=x.dtype, device=x.device)
         if self.training:
             return self._through(x, each[torch.randint(self.k, x.shape[:1], device=x.device)])

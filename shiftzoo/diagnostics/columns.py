@@ -52,7 +52,7 @@ def reliance(predictor: Predictor, rows: Rows, edges: Ints) -> Floats:
         ids, dense = torch.arange(joined.shape[0]), torch.from_numpy(joined[:, :n_dense].toarray())
         store = WideRows(dense, joined[:, n_dense:]) if rows.store else None
         outputs = predictor.outputs(Rows(ids if store else dense, None, ids.unsqueeze(1), ids, store))
-        return np.reshape(predictor.predictions_from(outputs).values, (len(matrices), -1))
+        return np.asarray(predictor.predictions_from(outputs).values.reshape(len(matrices), -1))
 
     usual, moves = values([x]), []
     for some in np.array_split(np.arange(len(edges) - 1), math.ceil(len(edges) * len(rows) / 5000)):

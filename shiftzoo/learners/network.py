@@ -3,6 +3,7 @@
 import functools
 import math
 import statistics
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -104,7 +105,7 @@ class NetworkLearner(Learner[Experiment]):
         """The folds' best number of steps grows with the root of the rows, and every row is seen."""
         n_epochs = statistics.median(it["best_epoch"] + 1 for it in summaries) / math.sqrt(growth)
         length = {"n_epochs": max(1, round(n_epochs))} if self.config.n_epochs else {}
-        return length | {"choose_epoch": "last", "patience": None}
+        return length | {"choose_epoch": "last", "patience": None, "eval_every": sys.maxsize}
 
     def most_stacked(self, dataset: Dataset, on_gpu: bool) -> int:
         return most_runs(build_experiment(self.config, dataset), on_gpu)

@@ -73,7 +73,7 @@ def comparison_methods(
     for title, model in others.items():
         wanted |= crossed(title, model, algorithms_for(model))
     kept = {name: it for name, it in (earlier or {}).items() if "model" in it}
-    asked = titled(filter(is_model, names)) | others
+    asked = titled(name for name in names if is_model(name)) | others
     check_same_models(asked, kept)
     # A study that is continued keeps its baselines, and gains others only by name.
     baselines = _baselines(dataset) if everything or earlier is None else {}

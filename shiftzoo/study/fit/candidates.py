@@ -13,6 +13,7 @@ USUAL_MODELS = ("extra_trees", "boosting", "mlp", "tabm")
 """The quickest first, which is the order under a time limit."""
 FOR_WORST_GROUP = {"ridge": "ReWeight", "extra_trees": "ReWeight", "boosting": "groupDRO", "mlp": "groupDRO"}
 """The algorithm that is tried with each model, besides ERM, if the goal is the worst group."""
+FOLD_ROWS = 50_000
 FEATURIZERS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 """For data whose inputs are all of one such kind."""
 
@@ -42,5 +43,9 @@ def _suited(model: str, dataset: Dataset) -> Settings:
         return {"model_kwargs": {"max_leaf_nodes": 12}}
     if model not in ("mlp", "tabm"):
         return {}
-    n_rows = len(dataset.splits["train"])
-    return {"batch_size": min(256, max(32, n_rows // 16)), "n_epochs": 25, "patience": 4, "lr": 0.002}
+    n_rows = min(len(dataset.splits["train"]), FOLD_ROWS)
+    size = min(256, max(32, n_rows // 16))
+    if model == "mlp":
+        return {"batch_size": size, "n_epochs": 25, "patience": 4, "lr": 0.002, "model_kwargs": {"clip": True}}
+    # Its evaluations cost more than its steps, so they come about every third epoch of a fold.
+    return {"batch_size": size, "n_epochs": 40, "patience": 2, "eval_every": max(1, 2 * n_rows // size)}

@@ -16,12 +16,11 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.runs.settings import Settings, canonical
 from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
-from shiftzoo.study.fit.candidates import FEATURIZERS, REFERENCES, USUAL_MODELS, candidates
+from shiftzoo.study.fit.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, USUAL_MODELS, candidates
 from shiftzoo.study.goal import WORST_GROUP, checked_goal
 from shiftzoo.study.methods import Methods, Model, check_same_models, titled, usable
 from shiftzoo.study.planning import check_inputs, study_settings
 
-FOLD_ROWS = 50_000
 NOT_FOR_FIT = {
     **dict.fromkeys(["val_domains", "val_from", "val_at_random"], "its folds choose the validation rows"),
     **dict.fromkeys(["loss_function", "labels"], "it predicts one class or one number"),
