@@ -1,5 +1,6 @@
 """The manual's commands and code work, and its flags and links exist."""
 
+import functools
 import re
 import shlex
 import shutil
@@ -16,9 +17,14 @@ from shiftzoo.cli import train, wilds_flags
 from shiftzoo.cli.flags import parse_flags
 from shiftzoo.cli.main import main
 from shiftzoo.config import SETTINGS, checked
+from shiftzoo.study.fit import planning
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-SHORTER = {"train": "--n_epochs 1", "compare": "--n_epochs 1 --n_trials 1 --n_seeds 1 --n_workers 0"}
+SHORTER = {
+    "fit": "--models boosting --n_workers 0",
+    "train": "--n_epochs 1",
+    "compare": "--n_epochs 1 --n_trials 1 --n_seeds 1 --n_workers 0",
+}
 NOT_HERE = re.compile(
     r"--download|--launcher|--model (?!boosting)|PACS|--format wilds|--precision|--compile|--algorithms all"
 )
@@ -75,6 +81,8 @@ def test_the_python_runs(frame, monkeypatch):
 
     compare, short = shiftzoo.compare, {"n_epochs": 1, "n_trials": 1, "n_seeds": 1, "test_domains": ["Hull"]}
     monkeypatch.setattr(shiftzoo, "compare", lambda *args, **kwargs: compare(*args, **kwargs, **short))
+    monkeypatch.setattr(planning, "USUAL_MODELS", {})
+    monkeypatch.setattr(shiftzoo, "fit", functools.partial(shiftzoo.fit, n_workers=0))
     x = frame[["age", "dose"]].to_numpy(float)
     names = {"frame": frame, "X": x, "y": frame["outcome"], "sites": frame["hospital"], "MyMethod": MyMethod}
     exec("\n".join(["import shiftzoo", *blocks("python.md", "python")]), names)

@@ -75,6 +75,11 @@ class Headline:
         return (self._measure or METRICS[self.metric]).higher_is_better
 
     @property
+    def best(self) -> float | None:
+        """The score of perfect predictions, if the metric is one of ours."""
+        return None if self._measure is None else float(self.higher_is_better)
+
+    @property
     def column(self) -> str:
         """Its column in the eval files, and so a value for `--val_metric`."""
         return f"{self._stem}_wg" if self.worst_group else _OVERALL.get(self._stem, self._stem)

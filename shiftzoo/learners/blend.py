@@ -20,6 +20,7 @@ from shiftzoo.predictors.table import as_logits
 from shiftzoo.runs import display
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.eval_only import evaluate_saved
+from shiftzoo.runs.files import json_bytes, json_if_whole
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import make_record
 from shiftzoo.runs.settings import lasting_settings
@@ -50,9 +51,13 @@ class Blend(Constant):
         found: dict[str, Any],
     ) -> Summary:
         """Write the run. Every row was trained on, so its val split is the rows `val` with `out_of_fold` values."""
+        record, earlier = make_record(setup, self.settings), json_if_whole(folder.summary)
+        same_data = (folder.stored_config() or {}).get("data_fingerprint") == record["data_fingerprint"]
+        if same_data and json_bytes(earlier.get("found", {})) == json_bytes(found) and folder.best.exists():
+            console.say(f"The model in {folder.path} is already complete.")  # so its exports stay
+            return earlier
         order, scale = val.ids.argsort(), setup.dataset.target_scale
         outputs = as_logits(out_of_fold) if scale is None else (out_of_fold[:, np.newaxis] - scale.mean) / scale.std
-        record = make_record(setup, self.settings)
         dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.take(order)})
         console.note(display.settings_text(setup) + "\n")
         setup = dataclasses.replace(setup, dataset=dataset)

@@ -25,22 +25,24 @@ class Ridge(TableLearner):
     l2 = hparam(
         1.0, "the penalty: Ridge's alpha, LogisticRegression's 1/C", valid="(0, inf)", search=LogUniform(0.01, 100)
     )
+    l2_per_row = hparam(0.0, "more penalty for each row, so that many do not outweigh it", valid="[0, inf)")
 
     def fit_arrays(self, train: Arrays, val: Arrays) -> State:
         from sklearn import linear_model
         from sklearn.exceptions import ConvergenceWarning
 
+        l2 = self.l2 + self.l2_per_row * len(train.y)
         if train.n_classes is None:
             gamma = self.config.hparams["gamma"] if self.config.algorithm == "Anchor" else 1
 
             def stretch(residuals: Floats) -> Floats:
                 return residuals if gamma == 1 else residuals + (gamma - 1) * train.group_means(residuals)
 
-            slopes, offset = least_squares(train.x, train.y.astype(float), train.weights, self.l2, stretch)
+            slopes, offset = least_squares(train.x, train.y.astype(float), train.weights, l2, stretch)
             return {"weight": slopes[None], "bias": np.array([offset])}
 
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model = linear_model.LogisticRegression(C=1 / self.l2, max_iter=MOST_ITERATIONS).fit(
+            model = linear_model.LogisticRegression(C=1 / l2, max_iter=MOST_ITERATIONS).fit(
                 train.x, train.y, train.weights
             )
         if model.n_iter_.max() >= MOST_ITERATIONS:

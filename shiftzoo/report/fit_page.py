@@ -71,6 +71,11 @@ def _limits(found: Found) -> Iterator[str]:
     for name in found["references"]:
         if None not in (ours, theirs := found["candidates"][name]["expected"]) and sign * ours <= sign * theirs:
             yield f"On the folds, the blend is no better than the {name} alone."
+    if (weight := found["candidates"]["constant"]["weight"]) >= 0.5:
+        yield (
+            f"The blend is {weight:.0%} the constant, since the models did little better in some {found['unit']}. If "
+            "that one is unlike any to come, leave it out of the data, and fit again."
+        )
     leaned_on = (it for it in found["columns"] if it["reliance"] > LEANED_ON)
     if risky := [it["column"] for it in leaned_on if (it["domain_share"] or 0) > DIFFERS]:
         yield f"It leans on columns that differ much between domains, so check them in a new one: {listing(risky)}."

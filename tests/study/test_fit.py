@@ -9,12 +9,24 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.base import clone
+from sklearn.tree import DecisionTreeClassifier
 
 import shiftzoo
-from helpers import assert_same_predictions, patient_rows, read_json, read_rows, write_patients
+from helpers import (
+    assert_same_predictions,
+    patient_rows,
+    read_json,
+    read_rows,
+    write_image_model,
+    write_images,
+    write_patients,
+)
+from shiftzoo.core.extras import require
 from shiftzoo.learners.boosting import Boosting
 from shiftzoo.runs.checkpoint import load_checkpoint
+from shiftzoo.study.design import slug
 from shiftzoo.study.fit.blending import greedy_weights
+from shiftzoo.study.fit.candidates import FEATURIZERS
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 DATA = "--dataset patients.csv --target ill --domain site"
@@ -44,16 +56,24 @@ def test_the_model_is_an_ordinary_run_of_members_fitted_to_all_rows(frame, comma
     printed = said(f"{FIT} --test_domains D --n_epochs 2")
     assert "The accuracy to expect in a new domain is" in printed
     candidates = found()["candidates"]
-    assert list(candidates) == ["constant", "linear model", "extra trees", "gradient boosting", "mlp", "tabm"]
+    assert list(candidates) == [
+        "constant",
+        "linear model",
+        "shrunk linear model",
+        "gradient boosting",
+        "extra trees",
+        "tabm",
+    ]
     assert sum(it["weight"] for it in candidates.values()) == pytest.approx(1)
 
     new, expected = frame[frame.site == "D"].drop(columns="ill"), 0
     for path in Path("model/study/runs").glob("*/*_refit/*"):
         member = shiftzoo.load_run(path)
         assert load_checkpoint(path / "schema.safetensors")["splits"]["train"][1].sum() == 180
-        name = member.summary.get("learner", member.config["model"])
+        name = next(it for it in candidates if path.parts[-3] == slug(it))
         expected = expected + candidates[name]["weight"] * member.predict(new).prob_yes
     command("train --eval_only --log_dir model")
+    assert "already complete" in said(FIT)
     assert (
         read_json("model/eval_only_best/summary.json")["splits"]["test"]
         == read_json("model/summary.json")["splits"]["test"]
@@ -125,6 +145,18 @@ def test_a_folds_labels_have_no_say_in_its_own_prediction(frame):
     of_a = {name: it["parts"][0] for name, it in run.summary["found"]["candidates"].items()}
     assert of_a["constant"] < 0.6 * of_a["linear model"]
     assert run.summary["found"]["blend"]["parts"][0] > 1.4 * of_a["constant"]
+
+
+def test_the_blend_is_shrunk_as_far_as_its_worst_fold_asks(frame):
+    """In site A the slope is a quarter of the others'. Without A, a model finds the whole of it."""
+    frame = pd.concat([frame] * 20, ignore_index=True)
+    frame["dose"] -= frame.groupby("site").dose.transform("mean")
+    frame["age"] = np.where(frame.site == "A", 0.25, 1) * frame.dose
+    run = fit(frame, target="age", domain="site", drop=["ill", "ward"])
+    assert run.summary["found"]["candidates"]["linear model"]["weight"] == pytest.approx(0.25, abs=0.1)
+    assert "the constant, since the models did little better" in Path("model/report.html").read_text()
+    run = fit(frame, target="age", domain="site", drop=["ill", "ward"], folds_of="rows")
+    assert run.summary["found"]["candidates"]["linear model"]["weight"] > 0.9
 
 
 def test_greedy_selection_finds_a_known_mixture():
@@ -247,3 +279,32 @@ def test_a_comparison_crosses_models_with_algorithms_and_chooses_by_folds(comman
     for trial, score in zip(trials.trial, trials.score, strict=True):
         runs = Path("study/runs").glob(f"linear-model-??????/*_fold?/trial{trial}_seed0/summary.json")
         assert score == pytest.approx(np.mean([read_json(it)["splits"]["ood_val"]["acc_avg"] for it in runs]))
+
+
+def test_a_blend_of_a_users_estimators_predicts_and_one_of_ours_exports(frame):
+    onnxruntime = require("onnxruntime", "onnx", "This test")
+
+    mine = [DecisionTreeClassifier(max_depth=1), DecisionTreeClassifier(max_depth=2)]
+    run = fit(frame, target="ill", domain="site", models=mine)
+    assert list(run.summary["found"]["candidates"])[-2:] == ["DecisionTreeClassifier", "DecisionTreeClassifier 2"]
+    assert (run.predict(frame).prediction == frame.ill).mean() > 0.8
+    with pytest.raises(shiftzoo.UserError, match="another model called DecisionTreeClassifier"):
+        fit(frame, target="ill", domain="site", models=mine[1], overwrite=False)
+
+    run = fit(frame, target="ill", domain="site", models=["boosting", "extra_trees", "tabm"], metric="f1", n_epochs=3)
+    run.export("blend.onnx")
+    new = frame.assign(age=frame.age * 30, dose=frame.dose.mask(frame.dose > 1))
+    feed = {name: new[name].to_numpy(object if name == "ward" else float) for name in ("age", "dose", "ward")}
+    probabilities, classes = onnxruntime.InferenceSession("blend.onnx").run(None, feed)
+    np.testing.assert_allclose(probabilities[:, 1], run.predict(new).prob_yes, atol=1e-5)
+    assert classes.tolist() == run.predict(new).prediction.tolist()
+
+
+def test_images_go_through_a_pretrained_models_features(command, monkeypatch):
+    write_images()
+    write_image_model()
+    monkeypatch.setitem(FEATURIZERS, "image", "tiny_dino")
+    command("fit --dataset pictures --test_domains night --models mlp --n_epochs 2 --n_workers 0")
+    assert read_json("model/summary.json")["splits"]["test"]["acc_avg"] == 1
+    command("predict model pictures/night")
+    assert_same_predictions("predictions.csv", "model", atol=1e-5)

@@ -38,8 +38,8 @@ def refit_jobs(design: Design) -> dict[str, Job]:
 def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console) -> dict[str, Any]:
     """Blend the candidates that have finished in `study`, write the run into `folder`, and return its summary."""
     jobs, failed, unfinished = _sorted_out(plan.design, study)
-    if not jobs:
-        raise RunFailed(f"No model could be fitted. The first to fail: {next(iter(failed.items()))}")
+    if reason := failed.get(next(iter(plan.design.methods))):
+        raise RunFailed(f"Not even the constant could be fitted. {reason}")
     held_out, in_domain = (_predictions(plan, study, list(jobs.values()), split) for split in ("ood_val", "val"))
     headline, names = plan.headline, list(jobs)
 
@@ -101,4 +101,5 @@ def _predictions(plan: Plan, study: Path, jobs: list[Job], split: str) -> OutOfF
     values = np.stack([torch.cat([it[split] for it in histories]).numpy() for histories in stored])
     train = plan.dataset.splits["train"]
     rows = Rows(train.ids, train.y, train.metadata, train.ids).take(torch.from_numpy(np.concatenate(positions)))
-    return OutOfFold(plan.dataset, rows, np.repeat(np.arange(len(positions)), list(map(len, positions))), values)
+    folds = np.repeat(np.arange(len(positions)), list(map(len, positions)))
+    return OutOfFold(plan.dataset, rows, folds, values, plan.folds.kind != "rows")

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,9 @@ from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.evaluation.headline import Headline
 
 N_ROUNDS = 20
+PRIOR_ROWS = 50
+"""A fold's error is drawn toward that of all folds as if by this many rows, so that a tiny one cannot decide."""
+_OF_RANKS = ("auroc", "average_precision")
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,15 @@ class OutOfFold:
     folds: Ints
     """Each row's fold, from 0."""
     values: Floats
-    """Candidates x rows, and x classes for probabilities."""
+    """Candidates x rows, and x classes for probabilities. The first candidate is the constant."""
+    is_shifted: bool
+    """Whether the folds are domains or times, and not random rows."""
 
     def take(self, mask: Sequence[bool] | Ints) -> "OutOfFold":
         """The same for some of the rows."""
         index = np.flatnonzero(mask)
-        return OutOfFold(
-            self.dataset, self.rows.take(torch.from_numpy(index)), self.folds[index], self.values[:, index]
-        )
+        rows = self.rows.take(torch.from_numpy(index))
+        return dataclasses.replace(self, rows=rows, folds=self.folds[index], values=self.values[:, index])
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class Choice:
 
 def choose(held_out: OutOfFold, headline: Headline, weights: Floats | None = None) -> Choice:
     """The blend for these rows, or with `weights` only its threshold."""
-    choice = Choice(blend_weights(held_out.values, _loss(held_out, headline)) if weights is None else weights, None)
+    choice = Choice(greedy_weights(held_out.values, _loss(held_out, headline)) if weights is None else weights, None)
     tuned = headline.tuned_decision_weights(held_out.dataset, held_out.rows, choice.blended(held_out.values))
     return dataclasses.replace(choice, decision_weights=tuned)
 
@@ -64,15 +69,10 @@ def cross_fitted(held_out: OutOfFold, headline: Headline, weights: Floats | None
     return [choose(held_out.take(held_out.folds != k), headline, weights) for k in range(held_out.folds.max() + 1)]
 
 
-def blend_weights(values: Floats, loss: Callable[[Floats], Floats]) -> Floats:
-    """The weight of each candidate, given its `values` and a `loss` that takes a first axis of candidates."""
-    return 0.5 / len(values) + 0.5 * greedy_weights(values, loss)
-
-
 def greedy_weights(values: Floats, loss: Callable[[Floats], Floats]) -> Floats:
     """Greedy ensemble selection (Caruana et al. 2004): again and again, add the candidate that helps the mean most.
 
-    The result is each candidate's share in the best round.
+    `loss` takes values with a first axis of candidates. The result is each candidate's share in the best round.
     """
     counts, total, rounds = np.zeros(len(values)), np.zeros(values.shape[1:]), []
     for n in range(1, N_ROUNDS + 1):
@@ -84,12 +84,35 @@ def greedy_weights(values: Floats, loss: Callable[[Floats], Floats]) -> Floats:
 
 
 def _loss(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]:
-    """The headline, lower being better. The Brier score stands in for one that counts decisions, which is jumpy."""
-    dataset, rows = held_out.dataset, held_out.rows
-    undefined = np.isnan(headline.scorer(dataset, rows)(held_out.values)).all()
-    if headline.judges_decisions or undefined:
-        headline = Headline.named(
-            "mse" if dataset.task == "regression" else "brier", dataset.task, headline.worst_group
-        )
-    scorer, sign = headline.scorer(dataset, rows), -1 if headline.higher_is_better else 1
-    return lambda values: np.nan_to_num(sign * scorer(values), nan=np.inf)
+    """What the weights minimize: the headline, or the Brier score in place of one that counts decisions and jumps."""
+    dataset, rows, squared = held_out.dataset, held_out.rows, "brier" if held_out.values.ndim == 3 else "mse"
+    if headline.judges_decisions or headline.metric == "r2":
+        headline = Headline.named(squared, dataset.task, headline.worst_group)
+    if held_out.is_shifted and not headline.worst_group and headline.best is not None:
+        loss = _worst_fold(held_out, headline)
+    else:
+        scorer, sign = headline.scorer(dataset, rows), -1 if headline.higher_is_better else 1
+        loss = lambda values: sign * scorer(values)  # noqa: E731
+    if np.isnan(loss(held_out.values)).all() and headline.metric != squared:
+        return _loss(held_out, Headline.named(squared, dataset.task))
+    # To a metric of ranks, adding the constant is no change, and it would only spoil the probabilities.
+    is_barred = (np.arange(len(held_out.values)) == 0) & (headline.metric in _OF_RANKS)
+    return lambda values: np.where(is_barred, np.inf, np.nan_to_num(loss(values), nan=np.inf))
+
+
+def _worst_fold(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]:
+    """The error over the constant's, in the fold where that is greatest.
+
+    So the blend is shrunk toward the constant as far as any one fold asks for.
+    """
+    masks = [held_out.folds == k for k in np.unique(held_out.folds)]
+    scorers = [headline.scorer(held_out.dataset, held_out.take(mask).rows) for mask in masks]
+    sizes = np.array([[mask.sum()] for mask in masks])
+
+    def errors(values: Floats) -> Any:
+        own = np.ma.masked_invalid([scorer(values[:, mask]) for scorer, mask in zip(scorers, masks, strict=True)])
+        own = np.abs(own - headline.best)
+        return (sizes * own + PRIOR_ROWS * np.ma.average(own, 0, sizes.ravel())) / (sizes + PRIOR_ROWS)
+
+    of_constant = errors(held_out.values[:1])
+    return lambda values: np.asarray((errors(values) / of_constant).max(0).filled(np.nan))

@@ -9,7 +9,12 @@ from shiftzoo.study.methods import Methods, crossed, titled
 
 REFERENCES = ("constant", "ridge")
 """Always tried, since the page sets the blend against them."""
-USUAL_MODELS = ("extra_trees", "boosting", "mlp", "tabm")
+USUAL_MODELS: Methods = {
+    "shrunk linear model": {"model": "ridge", "model_kwargs": {"l2_per_row": 0.1}},
+    "gradient boosting": {"model": "boosting"},
+    "extra trees": {"model": "extra_trees"},
+    "tabm": {"model": "tabm"},
+}
 """The quickest first, which is the order under a time limit."""
 FOR_WORST_GROUP = {"ridge": "ReWeight", "extra_trees": "ReWeight", "boosting": "groupDRO", "mlp": "groupDRO"}
 """The algorithm that is tried with each model, besides ERM, if the goal is the worst group."""
@@ -40,7 +45,7 @@ def candidates(
 def _suited(model: str, dataset: Dataset) -> Settings:
     """Smaller trees and shorter runs than the model's own defaults, which are for rows like the training rows."""
     if model == "boosting":
-        return {"model_kwargs": {"max_leaf_nodes": 12}}
+        return {"model_kwargs": {"max_leaf_nodes": 8}}
     if model not in ("mlp", "tabm"):
         return {}
     n_rows = min(len(dataset.splits["train"]), FOLD_ROWS)

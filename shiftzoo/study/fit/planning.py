@@ -84,7 +84,7 @@ def plan_fit(
 
     kept, named = earlier.methods if earlier else {}, _named_models(given, models)
     before = {title: method for title, method in kept.items() if "algorithm" not in method}
-    wanted = candidates(settings, named or before or titled(USUAL_MODELS), algorithms, headline, dataset)
+    wanted = candidates(settings, named or before or USUAL_MODELS, algorithms, headline, dataset)
     check_same_models({title: wanted[title] for title in named}, kept)
     required = {*kept, *titled(REFERENCES), *named}
     methods, left_out = usable(settings, kept | wanted | kept, required, algorithms, WHOLE, dataset)
