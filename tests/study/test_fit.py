@@ -74,10 +74,8 @@ def test_the_model_is_an_ordinary_run_of_members_fitted_to_all_rows(frame, comma
         expected = expected + candidates[name]["weight"] * member.predict(new).prob_yes
     command("train --eval_only --log_dir model")
     assert "already complete" in said(FIT)
-    assert (
-        read_json("model/eval_only_best/summary.json")["splits"]["test"]
-        == read_json("model/summary.json")["splits"]["test"]
-    )
+    again, first = (read_json(f"{it}/summary.json")["splits"] for it in ("model/eval_only_best", "model"))
+    assert again == {"train": first["train"], "test": first["test"]}
 
     shutil.rmtree("model/study")
     Path("patients.csv").unlink()
@@ -148,12 +146,12 @@ def test_a_folds_labels_have_no_say_in_its_own_prediction(frame):
 
 
 def test_the_blend_is_shrunk_as_far_as_its_worst_fold_asks(frame):
-    """In site A the slope is a quarter of the others'. Without A, a model finds the whole of it."""
+    """Site A has a quarter of the slope. At the weight w, A errs by 4w - 1 and the others by 1 - 0.75w."""
     frame = pd.concat([frame] * 20, ignore_index=True)
     frame["dose"] -= frame.groupby("site").dose.transform("mean")
     frame["age"] = np.where(frame.site == "A", 0.25, 1) * frame.dose
     run = fit(frame, target="age", domain="site", drop=["ill", "ward"])
-    assert run.summary["found"]["candidates"]["linear model"]["weight"] == pytest.approx(0.25, abs=0.1)
+    assert run.summary["found"]["candidates"]["linear model"]["weight"] == pytest.approx(2 / 4.75, abs=0.03)
     assert "the constant, since the models did little better" in Path("model/report.html").read_text()
     run = fit(frame, target="age", domain="site", drop=["ill", "ward"], folds_of="rows")
     assert run.summary["found"]["candidates"]["linear model"]["weight"] > 0.9
