@@ -181,18 +181,17 @@ def time_and_memory(command: list) -> tuple[float, float]:
 
 
 def size(seed: int) -> None:
-    print_row("Rows", "Seconds", "Peak GB")
-    print_row(*["---:"] * 3)
-    times = []
+    """With the column of 5,000 categories, for which `fit` leaves out its network, and without."""
+    print_row("Rows", "Flags", "Seconds", "Peak GB")
+    print_row("---:", "---", "---:", "---:")
     for n_rows in (100_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:
-            table = Path(folder, "table.csv")
-            write_table(table, n_rows)
-            flags = ["--target", "label", "--domain", "site", "--seed", seed, "--log_dir", Path(folder, "model")]
-            seconds, gigabytes = time_and_memory([*SHIFTZOO, "fit", "--dataset", table, *flags])
-        times.append(seconds)
-        print_row(f"{n_rows:,}", f"{seconds:.0f}", f"{gigabytes:.2f}")
-    print(f"\nTen times the rows take {times[1] / times[0]:.1f} times as long.")
+            write_table(table := Path(folder, "table.csv"), n_rows)
+            for more in ([], ["--drop", "shop"]):
+                model = Path(folder, f"model{len(more)}")
+                flags = ["--target", "label", "--domain", "site", "--seed", seed, "--log_dir", model]
+                seconds, gigabytes = time_and_memory([*SHIFTZOO, "fit", "--dataset", table, *flags, *more])
+                print_row(f"{n_rows:,}", " ".join(more), f"{seconds:.0f}", f"{gigabytes:.2f}")
 
 
 def main() -> None:

@@ -90,7 +90,7 @@ class TabM(Model):
         each = torch.eye(self.k, dtype=x.dtype, device=x.device)
         if self.training:
             return self._through(x, each[torch.randint(self.k, x.shape[:1], device=x.device)])
-        z, outputs = self._through(x.unsqueeze(1), each.expand(x.shape[0], -1, -1))
+        z, outputs = self._through(x.unsqueeze(1), each)
         return z.mean(1), _MEANS.get(self.loss_name, _mean_value)(outputs)
 
     def _through(self, x: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:

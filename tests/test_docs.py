@@ -17,7 +17,7 @@ from shiftzoo.cli import train, wilds_flags
 from shiftzoo.cli.flags import parse_flags
 from shiftzoo.cli.main import main
 from shiftzoo.config import SETTINGS, checked
-from shiftzoo.study.fit import planning
+from shiftzoo.study.fit import candidates
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 SHORTER = {
@@ -81,7 +81,7 @@ def test_the_python_runs(frame, monkeypatch):
 
     compare, short = shiftzoo.compare, {"n_epochs": 1, "n_trials": 1, "n_seeds": 1, "test_domains": ["Hull"]}
     monkeypatch.setattr(shiftzoo, "compare", lambda *args, **kwargs: compare(*args, **kwargs, **short))
-    monkeypatch.setattr(planning, "USUAL_MODELS", {})
+    monkeypatch.setattr(candidates, "USUAL_MODELS", {})
     monkeypatch.setattr(shiftzoo, "fit", functools.partial(shiftzoo.fit, n_workers=0))
     x = frame[["age", "dose"]].to_numpy(float)
     names = {"frame": frame, "X": x, "y": frame["outcome"], "sites": frame["hospital"], "MyMethod": MyMethod}

@@ -40,7 +40,7 @@ def fit(
 
     Every flag of `shiftzoo fit` is a keyword. `summary["found"]` of the result has the page's figures.
 
-    data:   a dataset's name or path, a DataFrame of any library, or a matrix. Its rows are not written to disk.
+    data:   a dataset's name or path, a DataFrame of any library, or a matrix. Its rows are not stored.
     y:      each row's target, unless `target` names a column.
     groups: each row's domain, unless `domain` names a column.
     models: names, or scikit-learn estimators of your own.

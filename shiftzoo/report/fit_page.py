@@ -101,6 +101,7 @@ def _gaps(found: Found) -> Iterator[str]:
     if undefined := [f"({name})" for name in found["undefined"]]:
         yield f"The score is undefined, and so not counted, in {listing(undefined)}."
     yield from (f"{name} failed, and is not in the blend. {reason}" for name, reason in found["failed"].items())
+    yield from (f"{name} was left out. {why}" for name, why in found["left_out"].items())
     if found["unfinished"]:
         yield f"Time ran out for {listing(found['unfinished'])}. The same command goes on with them."
 

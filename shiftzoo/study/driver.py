@@ -132,14 +132,18 @@ def run_jobs(
     """Run unfinished `jobs` in stacks of these `sizes`, and show the progress. `then` gives up to `n_more` others."""
     discard_damaged(pool.folder, jobs)
     shown, total = not console.quiet and sys.stderr.isatty(), len(jobs) + n_more
-    with tqdm(desc=title, total=total, unit="run", disable=not shown, leave=False, smoothing=0) as bar:
+    # Runs that others wait for are of different models, and so say little of the time that is left.
+    layout = "{l_bar}{bar}| {n_fmt}/{total_fmt} runs, {elapsed}" if n_more else None
+    with tqdm(
+        desc=title, total=total, unit="run", disable=not shown, leave=False, smoothing=0, bar_format=layout
+    ) as bar:
         start, done = time.monotonic(), itertools.count(1)
 
         def after_each() -> None:
             bar.update()
             if not shown and (n := next(done)) % -(-total // N_PROGRESS_LINES) == 0 and n < total:
                 left = tqdm.format_interval((time.monotonic() - start) / n * (total - n))
-                console.say(f"{title}: {n:,} of {total:,} runs, about {left} left", stderr=True)
+                console.say(f"{title}: {n:,} of {total:,} runs" + f", about {left} left" * (not n_more), stderr=True)
 
         pool.run_tasks(tasks_for(pool.folder, jobs, sizes), after_each, then)
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import gc
 import json
-import pickle
 import statistics
 import time
 import warnings
@@ -84,9 +83,9 @@ def dataset_of(design: Design, job: Job) -> Dataset:
     return with_fold(with_defaults(_data_settings(design, job)), dataset) if job.fold > REFIT else dataset
 
 
-def receive(data: bytes | tuple[Dataset, str | None] | None) -> None:
-    """From now on use this dataset and name of its domain's column, perhaps pickled, in place of reading the data."""
-    _RECEIVED[:] = [] if data is None else [pickle.loads(data) if isinstance(data, bytes) else data]
+def receive(data: tuple[Dataset, str | None] | None) -> None:
+    """From now on use this dataset and name of its domain's column, in place of reading the data."""
+    _RECEIVED[:] = [] if data is None else [data]
 
 
 def run_settings(design: Design, job: Job, hardware: Settings) -> tuple[Settings, Settings]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.encoding import features
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.runs.settings import Settings
 from shiftzoo.study.methods import Methods, crossed, titled
@@ -19,8 +20,20 @@ USUAL_MODELS: Methods = {
 FOR_WORST_GROUP = {"ridge": "ReWeight", "extra_trees": "ReWeight", "boosting": "groupDRO", "mlp": "groupDRO"}
 """The algorithm that is tried with each model, besides ERM, if the goal is the worst group."""
 FOLD_ROWS = 50_000
+MOST_NETWORK_CELLS = 20_000_000
+"""Of the folds' rows x the inputs. A network takes each category and word as an input, and trees do not."""
 FEATURIZERS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 """For data whose inputs are all of one such kind."""
+
+
+def usual_models(dataset: Dataset) -> tuple[Methods, dict[str, str]]:
+    """The models that are tried unless the user names some, and why one is left out."""
+    train = dataset.splits["train"]
+    n_inputs = sum(map(features.n_inputs, filter(features.is_tabular, dataset.preprocessing)))
+    if min(len(train), FOLD_ROWS) * n_inputs <= MOST_NETWORK_CELLS:
+        return USUAL_MODELS, {}
+    why = f"On {n_inputs:,} inputs it would take far longer than the others. To have it anyway, name it in --models."
+    return {title: it for title, it in USUAL_MODELS.items() if title != "tabm"}, {"tabm": why}
 
 
 def candidates(

@@ -28,6 +28,8 @@ from shiftzoo.study.pool import Pool
 
 STUDY = "study"
 """The subfolder of the model's that holds its study."""
+CELLS_FOR_ONE_WORKER = 25_000_000
+"""Each worker may copy the rows. A larger table gets only one, unless `--n_workers` asks for more."""
 CLOSING_SECONDS, ROWS_PER_SECOND = 3.0, 20_000
 """What a time limit keeps back for blending and for scoring all rows."""
 
@@ -63,6 +65,8 @@ def run_fit(
         config = learner_for(plan.blend_settings).config
         refuse_inputs_among_outputs(folder, config)
         folder.check_free([*folder.needed_by(config, list(plan.dataset.splits)), folder.path / "report.html"])
+        n_cells = len(plan.dataset.splits["train"]) * len(plan.dataset.preprocessing)
+        n_workers = 1 if n_workers is None and launcher == "local" and n_cells > CELLS_FOR_ONE_WORKER else n_workers
         workers = launcher_for(plan.design, launcher, launcher_kwargs or {}, n_workers)
         if config.dataset == FROM_PYTHON or any(map(is_tabular, plan.dataset.preprocessing)):
             workers.data = plan.dataset, config.domain

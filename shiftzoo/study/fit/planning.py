@@ -16,7 +16,7 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.runs.settings import Settings, canonical
 from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
-from shiftzoo.study.fit.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, USUAL_MODELS, candidates
+from shiftzoo.study.fit.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, candidates, usual_models
 from shiftzoo.study.goal import WORST_GROUP, checked_goal
 from shiftzoo.study.methods import Methods, Model, check_same_models, titled, usable
 from shiftzoo.study.planning import check_inputs, study_settings
@@ -84,7 +84,9 @@ def plan_fit(
 
     kept, named = earlier.methods if earlier else {}, _named_models(given, models)
     before = {title: method for title, method in kept.items() if "algorithm" not in method}
-    wanted = candidates(settings, named or before or USUAL_MODELS, algorithms, headline, dataset)
+    usual, passed_over = (named or before, {}) if named or before else usual_models(dataset)
+    passed_over = earlier.left_out if earlier else passed_over
+    wanted = candidates(settings, usual, algorithms, headline, dataset)
     check_same_models({title: wanted[title] for title in named}, kept)
     required = {*kept, *titled(REFERENCES), *named}
     methods, left_out = usable(settings, kept | wanted | kept, required, algorithms, WHOLE, dataset)
@@ -94,7 +96,7 @@ def plan_fit(
     design = Design(
         settings=settings,
         methods=methods,
-        left_out=left_out,
+        left_out={name: why for name, why in (passed_over | left_out).items() if name not in methods},
         domains=[WHOLE],
         all_domains=[],
         fingerprints=fingerprints,

@@ -3,17 +3,19 @@
 import gc
 import multiprocessing.connection
 import os
-import pickle
+import shutil
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from pathlib import Path
 from typing import Any
 
 import loky
 import torch
 
-from shiftzoo.study.design import Task
+from shiftzoo.study.design import Design, Task
 from shiftzoo.study.launchers.base import Ending, Launcher, on_device
 from shiftzoo.study.work import ONE_THREAD, execute_task, receive
 
@@ -49,6 +51,14 @@ class Processes(InProcess):
         self._parent_pipe, self._writing_end = multiprocessing.Pipe(duplex=False)
         self._workers: dict[int, Any] = {}
         self._running: dict[Future[None], tuple[int, Task]] = {}
+        self._shared: Path | None = None
+
+    def open(self, design: Design, folder: Path) -> None:
+        """Any `data` goes into a temporary file, which the workers map, so that they share its memory."""
+        super().open(design, folder)
+        if self.data is not None:
+            self._shared = Path(tempfile.mkdtemp(prefix="shiftzoo-"), "data.pt")
+            torch.save(self.data, self._shared)
 
     def take(self, waiting: deque[Task]) -> None:
         while waiting and self._idle:
@@ -71,12 +81,12 @@ class Processes(InProcess):
     def close(self, failed: bool) -> None:
         for worker in self._workers.values():
             worker.shutdown(kill_workers=failed)
+        _discard(self._shared)
 
     def _submit(self, slot: int, task: Task) -> Future[None]:
         if slot not in self._workers:
-            self._workers[slot] = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(self._parent_pipe,))
-            if self.data is not None:  # pickled here, or torch would put its tensors into scarce shared memory
-                self._workers[slot].submit(receive, pickle.dumps(self.data))
+            arguments = self._parent_pipe, self._shared
+            self._workers[slot] = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=arguments)
         design = on_device(self.design, f"cuda:{slot % self._n_gpus}") if self._n_gpus else self.design
         try:
             future: Future[None] = self._workers[slot].submit(execute_task, design, self.folder, task, ONE_THREAD)
@@ -86,12 +96,20 @@ class Processes(InProcess):
         return future
 
 
-def _start_worker(parent_pipe: Any) -> None:
+def _start_worker(parent_pipe: Any, shared: Path | None) -> None:
     """Set up a worker, which is to exit when its parent does."""
+    if shared is not None:
+        receive(torch.load(shared, mmap=True, weights_only=False))  # written just now, in a folder of this user's alone
     gc.freeze()  # so that no collection searches through all of torch again
 
     def watch() -> None:
         multiprocessing.connection.wait([parent_pipe])
+        _discard(shared)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _discard(shared: Path | None) -> None:
+    if shared is not None:
+        shutil.rmtree(shared.parent, ignore_errors=True)
