@@ -23,7 +23,7 @@ from shiftzoo.runs.eval_only import evaluate_saved
 from shiftzoo.runs.files import json_bytes, json_if_whole
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import make_record
-from shiftzoo.runs.settings import lasting_settings
+from shiftzoo.runs.settings import ONE_CALL, lasting_settings
 
 
 class Blend(Constant):
@@ -52,8 +52,9 @@ class Blend(Constant):
     ) -> Summary:
         """Write the run. Every row was trained on, so its val split is the rows `val` with `out_of_fold` values."""
         record, earlier = make_record(setup, self.settings), json_if_whole(folder.summary)
-        same_data = (folder.stored_config() or {}).get("data_fingerprint") == record["data_fingerprint"]
-        if same_data and json_bytes(earlier.get("found", {})) == json_bytes(found) and folder.best.exists():
+        may_stay = folder.best.exists() and not self.config.overwrite
+        then, now = (_lasting(it) for it in (folder.stored_config() or {}, record))
+        if then == now and json_bytes(earlier.get("found", {})) == json_bytes(found) and may_stay:
             console.say(f"The model in {folder.path} is already complete.")  # so its exports stay
             return earlier
         order, scale = val.ids.argsort(), setup.dataset.target_scale
@@ -86,3 +87,7 @@ class Blend(Constant):
 
 def _refuse() -> NoReturn:
     raise UserError("A blend is made by `shiftzoo fit`. Run that, which also continues one; or name another model.")
+
+
+def _lasting(record: dict[str, Any]) -> bytes:
+    return json_bytes({name: value for name, value in record.items() if name not in ONE_CALL})

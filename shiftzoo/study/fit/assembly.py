@@ -35,7 +35,7 @@ def refit_jobs(design: Design) -> dict[str, Job]:
     }
 
 
-def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console) -> dict[str, Any]:
+def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overwrite: bool) -> dict[str, Any]:
     """Blend the candidates that have finished in `study`, write the run into `folder`, and return its summary."""
     jobs, failed, unfinished = _sorted_out(plan.design, study)
     if reason := failed.get(next(iter(plan.design.methods))):
@@ -50,7 +50,8 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console) -> di
     groups = headline.by_group(plan.dataset, held_out.rows, by_fold(held_out, nested[0], judged=True))
     counted = groups if headline.worst_group else dict(zip(parts, of_blend["parts"], strict=True))
 
-    learner, weights = Blend(plan.blend_settings | {"log_dir": str(folder.path)}), choice.weights.tolist()
+    learner = Blend(plan.blend_settings | {"log_dir": str(folder.path), "overwrite": overwrite})
+    weights = choice.weights.tolist()
     setup = learner.prepare(dataclasses.replace(plan.dataset, decision_weights=choice.decision_weights))
     members = {name: (it, study / jobs[name].path) for name, it in zip(names, weights, strict=True) if it}
     predictor = learner.blend(setup, {name: (it, Predictor.load(path, "cpu")) for name, (it, path) in members.items()})

@@ -80,7 +80,7 @@ def run_fit(
             with Pool(plan.design, study, n_workers, workers) as pool:
                 closing = CLOSING_SECONDS + len(plan.dataset.splits["train"]) / ROWS_PER_SECOND
                 _search(pool, console, time_limit and started + time_limit - closing)
-            assemble(plan, study, folder, console)
+            assemble(plan, study, folder, console, bool(overwrite))
     return folder.path
 
 
