@@ -57,22 +57,20 @@ class FlattenInputs(nn.Module):
 
 
 class TrainingRange(nn.Module):
-    """Notes each input's range in training, and holds it to that in evaluation. ReLU networks extrapolate wildly."""
+    """Holds each input between `low` and `high`, which a run sets from its training rows. ReLUs extrapolate wildly."""
+
+    row_by_row = True
 
     low: Tensor
     high: Tensor
 
     def __init__(self, n_inputs: int) -> None:
         super().__init__()
-        self.register_buffer("low", torch.zeros(n_inputs))
-        self.register_buffer("high", torch.zeros(n_inputs))
+        self.register_buffer("low", torch.full([n_inputs], -math.inf))
+        self.register_buffer("high", torch.full([n_inputs], math.inf))
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
-            return x.maximum(self.low).minimum(self.high)
-        self.low.copy_(self.low.minimum(x.detach().amin(0)))
-        self.high.copy_(self.high.maximum(x.detach().amax(0)))
-        return x
+        return x if self.training else x.maximum(self.low).minimum(self.high)
 
 
 class OneLogit(nn.Module):

@@ -23,6 +23,7 @@ from shiftzoo.data.io.images import Images
 from shiftzoo.data.samplers import batch_edges, stratified_share
 from shiftzoo.evaluation.predictions import blank_scores, score
 from shiftzoo.models.catalog import build_model
+from shiftzoo.models.networks import FlattenInputs, TrainingRange
 from shiftzoo.models.own import AboutRows
 from shiftzoo.models.precision import speed_up
 from shiftzoo.models.sharing import share_rows
@@ -51,6 +52,7 @@ def build_context(
     about = AboutRows(y, without_label(metadata, dataset.fields), dataset.fields)
     columns = _encoded_columns(dataset)
     weights = _known_weights(dataset, held_out)
+    input_range = functools.cache(lambda: _input_range(train))
     return Context(
         train,
         dataset.splits["val"],
@@ -58,7 +60,7 @@ def build_context(
         dataset.training_fields or dataset.cell_fields,
         dataset.n_outputs,
         steps_per_epoch=steps_per_epoch(config, dataset),
-        new_model=functools.partial(_new_model, config, example, dataset.n_outputs, about, load_weights),
+        new_model=functools.partial(_new_model, config, example, dataset.n_outputs, about, input_range, load_weights),
         held_out=held_out,
         unlabeled=_unlabeled(config, dataset, needs),
         views=_views(config, dataset, needs, example),
@@ -148,11 +150,17 @@ def _val_score(config: Config, dataset: Dataset, weights: Floats | None) -> Call
     return lambda outputs: sign * score(dataset, val, outputs, [name])[name]
 
 
+def _input_range(rows: Rows) -> tuple[Tensor, Tensor]:
+    ends = [FlattenInputs()(batch.x).aminmax(dim=0) for batch in rows.batches(4096)]
+    return torch.stack([low for low, _ in ends]).amin(0), torch.stack([high for _, high in ends]).amax(0)
+
+
 def _new_model(
     config: Config,
     example: Tree,
     n_outputs: int,
     about: AboutRows,
+    input_range: Callable[[], tuple[Tensor, Tensor]],
     load_weights: WeightLoader | None,
     source: str | None = None,
 ) -> Model:
@@ -161,6 +169,8 @@ def _new_model(
         assert load_weights is not None
         load_weights(model, location, config.load_featurizer_only and not source)
     if not config.supplied.weights_follow:
+        for layer in (it for it in model.modules() if isinstance(it, TrainingRange)):
+            layer.low, layer.high = (end.to(layer.low).clone() for end in input_range())
         # A user's own network may call view(), which fails on another layout.
         convolves = any(isinstance(module, torch.nn.Conv2d) for module in model.modules())
         channels_last = convolves and origin(config.model) in ("built-in", "timm")

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.nn import functional as F
@@ -134,3 +135,14 @@ def test_onnx_gives_the_mean_for_any_number_of_rows():
     session = runtime.InferenceSession(program.model_proto.SerializeToString())
     (logits,) = session.run(None, {"x": x.numpy()})
     np.testing.assert_allclose(np.exp(logits), each_member(model, x).softmax(-1).mean(0).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("flags", ["--model tabm --combine EMA", "--model_kwargs clip=true --algorithm DiWA"])
+def test_inputs_are_held_to_their_range_in_training(flags, patients, train):
+    train(f"{patients} {flags} --n_epochs 4 --lr 0.01")
+    run, frame = shiftzoo.load_run("run"), pd.read_csv("patients.csv")
+    doses = frame.dose[run.predictions("train").row_id]
+    rows = frame.iloc[[0] * 4].assign(dose=[doses.max() - 1, doses.max(), doses.max() + 1, 1e6])
+    inside, *beyond = run.predict(rows).prob_yes
+    assert beyond == pytest.approx([beyond[0]] * 3, abs=1e-6)
+    assert abs(beyond[0] - inside) > 1e-4

@@ -128,8 +128,12 @@ def test_shuffled_test_labels_change_no_choice_but_the_oracles(patients, command
     command(f"{flags} --log_dir true")
     rows = patient_rows()
     labels = iter(random.Random(0).sample([row["ill"] for row in rows if row["site"] == "D"], 60))
-    write_patients("patients.csv", [row | {"ill": next(labels)} if row["site"] == "D" else row for row in rows])
+    shuffled = [row | {"ill": next(labels)} if row["site"] == "D" else row for row in rows]
+    write_patients("patients.csv", shuffled)
     command(f"{flags} --log_dir shuffled")
+    for folder, table in (("true", rows), ("shuffled", shuffled)):
+        write_patients("patients.csv", table)
+        command(f"compare --selection domain_folds {HERE} --log_dir {folder}")
     for rule in RULES:
         assert (choices("true", rule) == choices("shuffled", rule)) == (rule != "oracle"), rule
     command("report true --selection oracle")
