@@ -8,6 +8,7 @@ FOLDER has `tasks.json` and, for each task, `source.csv` and `new.csv`; `more_sh
 is the root mean squared distance from the truth (one-hot labels, or numbers) on all but the first 100 new rows, which
 are kept for adapting. It is divided by that of scikit-learn's default boosting, and by that of the constant: the
 source's mean. The seconds are those of a whole process on two cores; a peer's include its predictions. It needs Linux.
+A second table sets the score that `fit` said to expect beside that on the new rows.
 
 `--adult` trains boosting with groupDRO on the census table. `--size` fits the table of `table_size.py` at two sizes.
 """
@@ -36,6 +37,7 @@ class Task:
 
     def __init__(self, folder: Path, kind: str) -> None:
         self.folder, self.kind = folder, kind
+        self.promise: list[str] = []
         types = {"target": str if kind == "classification" else float}
         parts = [pd.read_csv(folder / name, dtype=str) for name in ("source.csv", "new.csv")]
         rows = pd.concat(parts, keys=["source", "new"]).astype(types)
@@ -53,6 +55,19 @@ class Task:
         if given.shape != truth.shape or not np.isfinite(given).all():
             raise SystemExit(f"{self.folder.name}: the predictions are not one finite row for each new row.")
         return float(np.sqrt(((given - truth.to_numpy()) ** 2).sum(axis=1)[N_KEPT_FOR_ADAPTING:].mean()))
+
+    def check_promise(self, found: dict, predictions: pd.DataFrame) -> None:
+        """Set `promise`: what the page of `fit` said to expect, and the same score on the new rows."""
+        if self.kind == "regression":
+            score = self.error(predictions)
+        else:
+            right = predictions["prediction"].astype(str).to_numpy() == self.target.loc["new"].to_numpy()
+            score = right[N_KEPT_FOR_ADAPTING:].mean()
+        own, expected, low, high = (found["blend"][key] for key in ("in_domain", "expected", "low", "high"))
+        is_worse = score < low if found["higher_is_better"] else score > high
+        figures = f"{own:.3g}", f"{expected:.3g} ({low:.3g} to {high:.3g})", f"{score:.3g}"
+        place = "within" if low <= score <= high else "worse" if is_worse else "better"
+        self.promise = [found["metric"], *figures, place]
 
     def constant(self) -> pd.DataFrame:
         return pd.DataFrame(self.truth.loc["source"].mean().to_dict(), index=self.truth.loc["new"].index)
@@ -93,6 +108,7 @@ def fit_and_predict(system: str, task: Task, args: argparse.Namespace) -> tuple[
             flags = ["--target", "target", "--domain", "domain", "--log_dir", model, "--seed", args.seed]
             seconds = run([*SHIFTZOO, "fit", "--dataset", source, *flags, *task_flag(task)])
             run([*SHIFTZOO, "predict", model, new, "--output", output])
+            task.check_promise(json.loads((model / "summary.json").read_text())["found"], pd.read_csv(output))
         else:
             flags = ["--task", task.kind, "--seconds", args.peers_seconds, "--seed", args.seed]
             script = Path(__file__).with_name("automl.py")
@@ -124,7 +140,7 @@ def suite(args: argparse.Namespace) -> None:
     def show(label: str, figures: list[float]) -> None:
         print_row(label, *("failed" if np.isnan(x) else format(x, f) for x, f in zip(figures, formats, strict=True)))
 
-    table = []
+    table, promises = [], []
     for name in args.tasks or kinds:
         task = Task(args.folder / name, kinds[name])
         boosting, constant = task.error(task.boosting()), task.error(task.constant())
@@ -138,8 +154,13 @@ def suite(args: argparse.Namespace) -> None:
                 error = seconds = np.nan
             table[-1] += [error / boosting, error / constant, seconds]
         show(name, table[-1])
+        promises += [[name, *task.promise]] * bool(task.promise)
     show("**Geometric mean**", np.exp(np.log(table).mean(axis=0)))
     show("**Worst**", np.max(table, axis=0))
+    if promises:
+        print()
+        for row in (["Task", "Metric", "In domain", "Expected", "On the new rows", "Range"], ["---"] * 6, *promises):
+            print_row(*row)
     if np.isnan(table).any():
         raise SystemExit(1)
 
