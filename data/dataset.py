@@ -144,6 +144,7 @@ class Dataset:
     """By row id, from `--time`."""
     decision_weights: list[float] | None = None
     """If set, a row's class is the one whose probability times this is greatest, and not simply the likeliest."""
+    times_are_dates: bool = False
     _worked_out: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod

@@ -13,6 +13,7 @@ from shiftzoo.core.pytree import concatenate
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Dataset, Rows, TargetScale
 from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.io.dates import period_from
 from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.splits import SOURCE_SPLITS, random_shares
 
@@ -74,39 +75,46 @@ def folds_of(config: DataSettings, dataset: Dataset) -> Folds:
     domains = grouper.metadata_to_group(rows.metadata).numpy()
     classes = rows.y.numpy() if dataset.task == "classification" else np.zeros_like(domains)
     units = None if dataset.units is None else dataset.units[ids]
-    pool, notes = np.arange(len(rows)), []
-    if config.fold_rows and len(rows) > config.fold_rows:
-        pool = np.sort(stream(config.split_seed, "fold rows").choice(len(rows), config.fold_rows, replace=False))
+    weights, notes = dataset.weights_of(rows), []
+    pool = np.arange(len(rows)) if weights is None else np.flatnonzero(weights)  # a row of weight 0 counts for nothing
+    if config.fold_rows and len(pool) > config.fold_rows:
+        pool = np.sort(stream(config.split_seed, "fold rows").choice(pool, config.fold_rows, replace=False))
         notes.append(f"They are cut from a sample of {len(pool):,} of the {len(rows):,} rows.")
 
     def usable(cuts: list[tuple[str, Ints, Ints]]) -> list[Fold]:
         folds = []
         for name, rest, held_out in cuts:
             rest = rest if units is None else rest[~np.isin(units[rest], units[held_out])]
-            n_units = len(rest if units is None else np.unique(units[rest]))
-            if n_units >= LEAST_ROWS and len(held_out):
-                share = max(config.val_share, 1 / n_units)
-                parts = random_shares(config, rest, {"val": share}, [domains, classes], units)
-                train, val = np.sort(parts["train"]), np.sort(parts["val"])
-                if dataset.task != "classification" or len(np.unique(classes[train])) > 1:
-                    folds.append(Fold(name, train, val, held_out))
-                    continue
-            notes.append(f"Not held out, since too few rows or classes would be left to train on: {name}.")
+            val = _val_rows(config, rest, domains, classes, units)
+            if len(val) and len(held_out) and (dataset.task != "classification" or len(np.unique(classes[rest])) > 1):
+                folds.append(Fold(name, np.setdiff1d(rest, val), val, held_out))
+            else:
+                notes.append(f"Not held out, since too few rows or classes would be left to train on: {name}.")
         return folds
 
     if config.folds_of == "domains":
         by_time = dataset.times is not None
         if dataset.times is not None:
-            cuts = _by_time(dataset.times[ids], pool, config.n_folds)
+            cuts = _by_time(dataset.times[ids], pool, config.n_folds, dataset.times_are_dates)
         else:
             cuts = _by_domain(domains, pool, config.n_folds, grouper)
         if len(cuts) > 1 and len(folds := usable(cuts)) > 1:
             return Folds("time" if by_time else "domains", folds, notes)
         cause = "too few times" if by_time else "too few usable domains" if len(cuts) > 1 else "one domain or none"
         notes.append(f"The data has {cause}, so the folds say nothing of a shift.")
-    if len(folds := usable(_at_random(config, pool, [domains, classes], units))) < 2:
+    if len(folds := usable(_at_random(config, pool, [classes, domains], units))) < 2:
         raise UserError(f"{len(rows)} rows, or their classes or units, are too few to make folds. Add more data.")
     return Folds("rows", folds, notes)
+
+
+def _val_rows(config: DataSettings, rows: Ints, domains: Ints, classes: Ints, units: Ints | None) -> Ints:
+    """A random share of `rows`, or none if they are too few. Every class keeps a row to train on."""
+    units = np.arange(len(classes)) if units is None else units
+    if (n_units := len(np.unique(units[rows]))) < LEAST_ROWS:
+        return rows[:0]
+    parts = random_shares(config, rows, {"val": max(config.val_share, 2 / n_units)}, [domains, classes], units)
+    val = parts["val"]
+    return val[~np.isin(units[val], units[val[~np.isin(classes[val], classes[parts["train"]])]])]
 
 
 def _by_domain(domains: Ints, pool: Ints, n_folds: int, grouper: Grouper) -> list[tuple[str, Ints, Ints]]:
@@ -119,12 +127,12 @@ def _by_domain(domains: Ints, pool: Ints, n_folds: int, grouper: Grouper) -> lis
     return cuts
 
 
-def _by_time(times: Floats, pool: Ints, n_folds: int) -> list[tuple[str, Ints, Ints]]:
+def _by_time(times: Floats, pool: Ints, n_folds: int, dated: bool) -> list[tuple[str, Ints, Ints]]:
     """Each stretch of time but the first is held out from those before it."""
     _, codes, sizes = np.unique(times[pool], return_inverse=True, return_counts=True)
     blocks = _blocks(sizes, n_folds + 1)[codes]
-    n = blocks.max() + 1
-    return [(f"stretch {k + 1} of {n}", pool[blocks < k], pool[blocks == k]) for k in range(1, n)]
+    cuts = [(pool[blocks < k], pool[blocks == k]) for k in range(1, blocks.max() + 1)]
+    return [(f"stretch {k}, {period_from(times[it].min(), dated)}", rest, it) for k, (rest, it) in enumerate(cuts, 2)]
 
 
 def _at_random(

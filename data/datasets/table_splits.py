@@ -86,7 +86,7 @@ def split_by_time(config: DataSettings, column: Column, units: Ints | None) -> t
         warn(f"To be kept together with later ones, {moved:,} rows from before the cut are held out too.")
     early = np.quantile(times[members["train"]], np.arange(N_PERIODS) / N_PERIODS, method="lower")
     starts = np.unique([*early, *(times[mask].min() for mask in members.values())])
-    names = [f"from {dates.written(start) if dated else f'{start:.12g}'}" for start in starts]
+    names = [dates.period_from(start, dated) for start in starts]
     names = names if len(set(names)) == len(names) else [f"{name} ({i + 1})" for i, name in enumerate(names)]
     periods = np.searchsorted(starts, times, "right") - 1
     splits = with_val(config, {name: np.flatnonzero(mask) for name, mask in members.items()}, [periods], units)

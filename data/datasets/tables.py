@@ -139,7 +139,7 @@ def _dataset(
         codes[config.domain], fields[config.domain] = _groups(config, roles["domain"], config.domain_bands)
     units = _groups(config, roles["keep_together"], None, is_unit=True)[0] if config.keep_together else None
 
-    splits, times = None, None
+    splits, times, is_dated = None, None, bool(config.time) and table_splits.holds_dates(roles["time"])
     if config.time:
         times = table_splits.times_of(roles["time"])
         splits, *periods = table_splits.split_by_time(config, roles["time"], units)
@@ -182,7 +182,7 @@ def _dataset(
     if ready is None:
         dropped = {named("drop", name) for name in config.drop}
         with_role = [*targets, *(column.name for column in roles.values())]
-        time = roles["time"].name if config.time and table_splits.holds_dates(roles["time"]) else None
+        time = roles["time"].name if is_dated else None
         time = None if time in dropped or with_role.count(time or "") > 1 else time
         declared = dict(kinds or {})
         for flag, kind in (("categorical", "category"), ("text", "text")):
@@ -221,6 +221,7 @@ def _dataset(
         units=units,
         weights=weights,
         times=times,
+        times_are_dates=is_dated,
         target_scale=scale,
         preprocessing=fitted,
         label_names=labels or None,

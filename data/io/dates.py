@@ -85,3 +85,8 @@ def _days(parts: dict[str, str], order: str | None) -> float:
 def written(day: float) -> str:
     """Days since 1970 as an ISO date, such as 2025-09-15."""
     return date.fromordinal(_EPOCH + int(day // 1)).isoformat()
+
+
+def period_from(start: float, is_date: bool) -> str:
+    """The name of a stretch of time that begins at `start`, which is in days or else a plain number."""
+    return f"from {written(start) if is_date else f'{start:.12g}'}"

@@ -17,7 +17,7 @@ from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.api.fit import fit
 from shiftzoo.api.train import train
 from shiftzoo.core.arrays import Floats
-from shiftzoo.core.errors import UserError
+from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.frames import as_pandas
@@ -179,12 +179,8 @@ class _AutoEstimator(_Estimator):
         random_state: Any = 0,
     ) -> None:
         self.metric, self.goal, self.time_limit, self.models = metric, goal, time_limit, models
-        self.algorithms, self.n_workers, self.settings, self.random_state = (
-            algorithms,
-            n_workers,
-            settings,
-            random_state,
-        )
+        self.algorithms, self.n_workers = algorithms, n_workers
+        self.settings, self.random_state = settings, random_state
 
     def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, task: str) -> Self:
         options = {name: getattr(self, name) for name in "metric goal time_limit models algorithms n_workers".split()}
@@ -198,6 +194,11 @@ class _AutoEstimator(_Estimator):
             }
             run = fit(frame, y, groups=groups, **usual | options | dict(self.settings or {}))
             self.found_, self.predictor_ = run.summary["found"], run._predictor
+        if self.found_["folds"]["kind"] == "rows" and self.predictor_.config.folds_of != "rows":
+            warn(
+                f"The model was chosen on {self.found_['folds']['sentence']} Pass fit(X, y, groups=...). In a Pipeline "
+                "or a search they arrive only after sklearn.set_config(enable_metadata_routing=True)."
+            )
         return self
 
 

@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
     own.add_argument("--metric", metavar="NAME", help=f"{help} (default: accuracy or rmse)")
     own.add_argument("--goal", metavar="GOAL", help="average (the default) or worst_group")
     own.add_argument("--time_limit", type=float, metavar="SECONDS", help="blend what has finished by then")
-    help = "besides the constant and the linear model (default: extra_trees boosting mlp tabm)"
+    help = "besides the constant and the linear model (default: a shrunk one, boosting, extra_trees and tabm)"
     own.add_argument("--models", nargs="+", action="extend", default=[], metavar="NAME", help=help)
     help = "methods to try with each model besides ERM, such as groupDRO Anchor"
     own.add_argument("--algorithms", "--algorithm", nargs="+", action="extend", default=[], metavar="NAME", help=help)

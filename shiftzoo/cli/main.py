@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except RunFailed as error:
         message, status = str(error), 1
     except KeyboardInterrupt:
-        message, status = "Stopped.", 1
+        message, status = "Stopped." + " The same command continues it." * (words[:1] in (["fit"], ["compare"])), 1
     except BrokenPipeError:
         return 1
     except OSError as error:

@@ -60,7 +60,7 @@ def reliance(predictor: Predictor, rows: Rows, edges: Ints) -> Floats:
             sparse.hstack([x[:, : edges[i]], others[:, edges[i] : edges[i + 1]], x[:, edges[i + 1] :]]) for i in some
         ]
         moves += np.sqrt(((values(shuffled) - usual) ** 2).mean(1)).tolist()
-    return np.array(moves) / (sum(moves) or 1)
+    return np.asarray(np.array(moves) / (sum(moves) or 1))
 
 
 def domain_shares(x: Any, domains: Ints, edges: Ints) -> Floats:

@@ -94,6 +94,11 @@ class Headline:
         """Whether it is known to be undefined for every model wherever it is for a constant one."""
         return self._measure is not None and self.metric != "r"
 
+    @property
+    def needs_threshold(self) -> bool:
+        """Whether it can gain from deciding on another class than the likeliest."""
+        return bool(self._measure and self._measure.of_tally) and self != Headline("accuracy", False)
+
     def scorer(self, dataset: Dataset, rows: Rows) -> Callable[[Floats], Floats]:
         """A function from `Predictions.values` for `rows`, with a first axis of runs, to each run's score or NaN."""
         if not self.worst_group and self._measure is None:
@@ -110,6 +115,11 @@ class Headline:
             found |= {grouped.grouper.group_str(g): float(scores[g]) for g in np.unique(grouped.g).tolist()}
         return found
 
+    def group_sizes(self, dataset: Dataset, rows: Rows) -> dict[str, int]:
+        """The number of rows in each of the groups of `by_group`."""
+        sizes = ((it.grouper, np.bincount(it.g).tolist()) for it in self._groupings(dataset, rows))
+        return {grouper.group_str(g): n for grouper, counts in sizes for g, n in enumerate(counts) if n}
+
     def tuned_decision_weights(self, dataset: Dataset, rows: Rows, values: Floats) -> list[float] | None:
         """The `Dataset.decision_weights` with the best score on one run's `values`.
 
@@ -117,7 +127,7 @@ class Headline:
         threshold, or if none scores better than another.
         """
         of_tally = self._measure and self._measure.of_tally
-        if not of_tally or dataset.task != "classification" or self == Headline("accuracy", False):
+        if not of_tally or dataset.task != "classification" or not self.needs_threshold:
             return None
         if not np.isfinite(values).all():
             return None

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.core.errors import UserError
+from shiftzoo.core.errors import UserError, warn
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.learners.base import Summary
 from shiftzoo.learners.constant import Constant
@@ -18,6 +18,7 @@ from shiftzoo.predictors.blend import BlendPredictor
 from shiftzoo.predictors.schema import describe
 from shiftzoo.predictors.table import as_logits
 from shiftzoo.runs import display
+from shiftzoo.runs.checkpoint import checkpoint_bytes
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.eval_only import evaluate_saved
 from shiftzoo.runs.files import json_bytes, json_if_whole
@@ -52,11 +53,14 @@ class Blend(Constant):
     ) -> Summary:
         """Write the run. Every row was trained on, so its val split is the rows `val` with `out_of_fold` values."""
         record, earlier = make_record(setup, self.settings), json_if_whole(folder.summary)
-        may_stay = folder.best.exists() and not self.config.overwrite
+        is_whole = folder.best.exists() and folder.best.read_bytes() == checkpoint_bytes(predictor.state)
+        may_stay = is_whole and not self.config.overwrite
         then, now = (_lasting(it) for it in (folder.stored_config() or {}, record))
         if then == now and json_bytes(earlier.get("found", {})) == json_bytes(found) and may_stay:
             console.say(f"The model in {folder.path} is already complete.")  # so its exports stay
             return earlier
+        if any(it.owned("export") for it in folder.subfolders()):
+            warn(f"The export in {folder.path} was of the earlier model, and is removed. Export this one again.")
         order, scale = val.ids.argsort(), setup.dataset.target_scale
         outputs = as_logits(out_of_fold) if scale is None else (out_of_fold[:, np.newaxis] - scale.mean) / scale.std
         dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.take(order)})

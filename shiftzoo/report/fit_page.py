@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.report.charts import parts_chart
 from shiftzoo.report.tables import TextTable
+from shiftzoo.study.fit.driver import STUDY
 from shiftzoo.study.fit.estimate import MOST_FOR_RANGE
+from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 
 MOST_COLUMNS, MOST_CHARTED = 15, 40
 LEANED_ON, DIFFERS = 0.1, 0.25
@@ -29,7 +33,12 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
     return {
         "title": "your data" if config["dataset"] == FROM_PYTHON else Path(config["dataset"]).name,
         "verdict": _verdict(found),
-        "cautions": [*_limits(found), *_test_scores(found, summary), *_decisions(found), *_gaps(found)],
+        "cautions": [
+            *_limits(found, folder),
+            *_test_scores(found, summary),
+            *_decisions(found, summary),
+            *_gaps(found),
+        ],
         "models": _models(found),
         "parts": TextTable(f"The {found['metric']}.", [found["unit"], "rows", *series], parts),
         "charts": {"parts": len(parts) <= MOST_CHARTED and parts_chart(list(found["parts"]), series, found["metric"])},
@@ -51,31 +60,39 @@ def _verdict(found: Found) -> str:
         return f"The {metric} is undefined in every {unit}, so there is no estimate. Choose another --metric."
     where = {"domains": "in a new domain", "time": "in the time to come", "rows": "on new rows like these"}[kind]
     n = _n_scored(found)
-    among = f"{'the middle 80% of ' * (n > MOST_FOR_RANGE)}the {n} {unit}{'s' * (n > 1)} held out"
+    among = f"{'the middle 80% of ' * (n > MOST_FOR_RANGE)}the {n} {unit}{'s' * (n > 1)}"
     others = [f"the {name} gets {_figure(found['candidates'][name]['expected'])}" for name in found["references"]]
+    subject = f"among the {unit}s held out" if found["is_of_worst"] else f"to expect {where}"
     return str(
-        f"The {metric} to expect {where} is {_figure(blend['expected'])}, with {_range(blend)} in {among}."
-        + f" In the domains that it trained on, it is {_figure(blend['in_domain'])}." * (kind != "rows")
+        f"The {metric} {subject} is {_figure(blend['expected'])}, with a range of {_range(blend)} over {among}."
+        + f" On rows like those that it trained on, it is {_figure(blend['in_domain'])}." * (kind != "rows")
         + f" For scale, {' and '.join(others)}." * bool(others)
     )
 
 
-def _limits(found: Found) -> Iterator[str]:
+def _limits(found: Found, folder: Path) -> Iterator[str]:
     """Reasons to trust the verdict less."""
     if found["folds"]["kind"] == "rows":
         yield f"These were {found['folds']['sentence']} With --domain or --time, whole domains are held out."
     else:
-        odds = f"Even one like these lies outside that range 2 times in {min(_n_scored(found) + 1, 10)}."
-        yield "A new domain or period can differ in ways that these do not." + f" {odds}" * (found["unit"] == "domain")
+        n = _n_scored(found)
+        odds = f" Even one like these has a {2 / (n + 1):.0%} chance to lie outside that range."
+        has_odds = found["unit"] == "domain" and 1 < n <= MOST_FOR_RANGE
+        yield "A new domain or period can differ in ways that these do not." + odds * has_odds
     ours, sign = found["blend"]["expected"], 1 if found["higher_is_better"] else -1
     for name in found["references"]:
         if None not in (ours, theirs := found["candidates"][name]["expected"]) and sign * ours <= sign * theirs:
-            yield f"On the folds, the blend is no better than the {name} alone."
+            run = folder / STUDY / found["candidates"][name]["run"]
+            yield (
+                f"On the folds, the blend does not beat the {name}. So few folds can rank close models by chance. "
+                f"To use the {name} alone, predict with {run}."
+            )
+    if (worst := next(iter(_worst_first(found)), None)) and (n := found["group_sizes"][worst]) < FEW_TEST_ROWS:
+        yield f"The worst group, [{worst}], has only {n} rows, so its score is mostly chance."
     if (weight := found["candidates"]["constant"]["weight"]) >= 0.5:
-        yield (
-            f"The blend is {weight:.0%} the constant, since the models did little better in some {found['unit']}. If "
-            "that one is unlike any to come, leave it out of the data, and fit again."
-        )
+        said = f"The blend is {weight:.0%} the constant, since the models did little better"
+        advice = f" in [{_least_gain(found)}]. If that is unlike any to come, leave it out of the data, and fit again"
+        yield said + advice * (found["folds"]["kind"] != "rows" and not found["worst_group"]) + "."
     leaned_on = (it for it in found["columns"] if it["reliance"] > LEANED_ON)
     if risky := [it["column"] for it in leaned_on if (it["domain_share"] or 0) > DIFFERS]:
         yield f"It leans on columns that differ much between domains, so check them in a new one: {listing(risky)}."
@@ -88,7 +105,11 @@ def _test_scores(found: Found, summary: dict[str, Any]) -> Iterator[str]:
             yield f"On the {split} rows, which had no say in anything, the {found['metric']} is {score}."
 
 
-def _decisions(found: Found) -> Iterator[str]:
+def _decisions(found: Found, summary: dict[str, Any]) -> Iterator[str]:
+    if found["metric"].endswith("F1") and len(found["classes"]) > 2:
+        yield "The F1 is the mean of each class's."
+    if summary["splits"]["train"].get("worst_class_acc") == 0:
+        yield "It gets no training row of some class right. If that class matters, try --metric balanced_accuracy."
     if (weights := found["decision_weights"]) and len(weights) == 2:
         yield f"It predicts '{found['classes'][1]}' where the probability of that is over {weights[0]:.3g}."
     elif weights:
@@ -98,12 +119,14 @@ def _decisions(found: Found) -> Iterator[str]:
 
 def _gaps(found: Found) -> Iterator[str]:
     """What is not in the figures, or not in the blend."""
-    if undefined := [f"({name})" for name in found["undefined"]]:
-        yield f"The score is undefined, and so not counted, in {listing(undefined)}."
+    if found["undefined"]:
+        yield f"The score is undefined, and so not counted, in: {listing(f'[{it}]' for it in found['undefined'])}."
+    if small := found["too_small"]:
+        yield f"These domains have under {FEW_TEST_ROWS} rows, and are not in the figures: {listing(small)}."
     yield from (f"{name} failed, and is not in the blend. {reason}" for name, reason in found["failed"].items())
     yield from (f"{name} was left out. {why}" for name, why in found["left_out"].items())
-    if found["unfinished"]:
-        yield f"Time ran out for {listing(found['unfinished'])}. The same command goes on with them."
+    if late := found["unfinished"]:
+        yield f"Time ran out for {listing(late)}. Run it again with a longer limit, or none, to add them."
 
 
 def _models(found: Found) -> TextTable:
@@ -121,10 +144,22 @@ def _models(found: Found) -> TextTable:
 
 
 def _groups(found: Found) -> TextTable | None:
-    sign = 1 if found["higher_is_better"] else -1
-    ranked = sorted(found["groups"].items(), key=lambda item: math.inf if item[1] is None else sign * item[1])
-    rows = [[name, _figure(score)] for name, score in ranked]
-    return TextTable("The blend's score when held out, the worst first.", ["group", "score"], rows) if rows else None
+    rows = [[name, f"{found['group_sizes'][name]:,}", _figure(found["groups"][name])] for name in _worst_first(found)]
+    caption = "The blend's score when held out, the worst first."
+    return TextTable(caption, ["group", "rows", "score"], rows) if rows else None
+
+
+def _worst_first(found: Found) -> list[str]:
+    sign, scores = 1 if found["higher_is_better"] else -1, found["groups"]
+    return sorted(scores, key=lambda name: math.inf if scores[name] is None else sign * scores[name])
+
+
+def _least_gain(found: Found) -> str:
+    """The domain or fold in which the best of the models gains least over the constant."""
+    scores = np.array([it["parts"] for it in found["candidates"].values()], float)
+    constant, others = scores[0], scores[1:] if len(scores) > 1 else scores
+    gains = np.fmax.reduce(others - constant if found["higher_is_better"] else 1 - others / (constant + 1e-12))
+    return str(list(found["parts"])[np.nan_to_num(gains, nan=np.inf).argmin()])
 
 
 def _columns(found: Found) -> TextTable | None:

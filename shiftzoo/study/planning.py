@@ -140,15 +140,18 @@ def check_inputs(
 ) -> dict[str, str]:
     """Refuse data or plugins that are not those of the `earlier` design. Returns the digest of each plugin."""
     if earlier is not None and fingerprints != earlier.fingerprints:
-        raise UserError(
-            f"The data differs from that of the study in {folder}. Restore it, or choose another --log_dir."
-        )
+        raise UserError(f"The data differs from that of the study in {folder}. Restore it, or {_start_again(earlier)}.")
     plugins = {path: digest(Path(path).read_bytes()) for path in settings.get("plugin", ())}
-    for path, _ in earlier.plugins.items() - plugins.items() if earlier else ():
+    if earlier and (changed := [path for path, it in earlier.plugins.items() if plugins.get(path) != it]):
         raise UserError(
-            f"{path} has changed since the study began, so old and new runs would mix. Use another --log_dir."
+            f"{changed[0]} has changed since the study began, so old and new runs would mix. Restore it, or "
+            f"{_start_again(earlier)}."
         )
     return plugins
+
+
+def _start_again(earlier: Design) -> str:
+    return "choose another --log_dir" + ", or pass --overwrite" * earlier.refits
 
 
 def _count_folds(config: Config, dataset: Dataset) -> int:
@@ -190,7 +193,7 @@ def _continued(earlier: Design, settings: Settings, folder: Path) -> Settings:
     if changed := [name for name, value in fixed.items() if (name, value) not in usual.items()]:
         raise UserError(
             f"The study in {folder} has other values of {listing(changed)}. Leave those flags out to continue or "
-            "extend it, or choose another --log_dir."
+            f"extend it, or {_start_again(earlier)}."
         )
     plugins = list(dict.fromkeys([*earlier.settings.get("plugin", []), *settings.get("plugin", [])]))
     algorithms(plugins)

@@ -132,3 +132,18 @@ def test_a_few_huge_values_do_not_flatten_the_rest():
 def test_a_weight_must_be_a_number_from_zero_up(bad, words):
     with pytest.raises(UserError, match=words):
         load(table(w=[bad, *[1.0] * 199]), weight="w")
+
+
+def test_rows_of_no_weight_are_in_no_fold():
+    frame = table(day=np.arange(200), w=np.arange(200) >= 50).astype({"w": int})
+    found = folds(frame, time="day", weight="w", val_at_random=True)
+    assert [min(*it.train, *it.val) for it in found.each] == [50] * 4
+
+
+@pytest.mark.parametrize("kind", ["domains", "rows"])
+def test_a_rare_class_is_trained_on_and_held_out(kind):
+    frame = table(400, site=np.arange(400) // 100).assign(target=np.isin(np.arange(400), [5, 105, 205]))
+    found = folds(frame, domain="site", folds_of=kind)
+    assert (found.kind, len(found.each)) == (kind, 4)
+    assert all(frame.target[it.train].any() for it in found.each)
+    assert sorted(frame.target[it.held_out].sum() for it in found.each) == [0, 1, 1, 1]

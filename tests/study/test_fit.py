@@ -21,6 +21,7 @@ from helpers import (
     write_images,
     write_patients,
 )
+from shiftzoo.core.errors import ShiftzooWarning
 from shiftzoo.core.extras import require
 from shiftzoo.learners.boosting import Boosting
 from shiftzoo.runs.checkpoint import load_checkpoint
@@ -71,6 +72,7 @@ def test_the_model_is_an_ordinary_run_of_members_fitted_to_all_rows(frame, comma
         member = shiftzoo.load_run(path)
         assert load_checkpoint(path / "schema.safetensors")["splits"]["train"][1].sum() == 180
         name = next(it for it in candidates if path.parts[-3] == slug(it))
+        assert Path("model/study", candidates[name]["run"]) == path
         expected = expected + candidates[name]["weight"] * member.predict(new).prob_yes
     command("train --eval_only --log_dir model")
     assert "already complete" in said(FIT)
@@ -136,7 +138,7 @@ def test_the_constants_estimate_is_what_the_other_domains_give(frame):
     assert run.summary["found"]["blend"]["parts"] == pytest.approx(held_out.groupby("site").error.mean().tolist())
 
 
-def test_a_folds_labels_have_no_say_in_its_own_prediction(frame):
+def test_a_fold_is_scored_under_weights_from_the_other_folds(frame):
     """Its weights come from the other folds, so the blend that would suit this one alone is not used for it."""
     frame["age"] = np.where(frame.site == "A", -3, 3) * frame.dose
     run = fit(frame, target="age", domain="site")
@@ -152,7 +154,7 @@ def test_the_blend_is_shrunk_as_far_as_its_worst_fold_asks(frame):
     frame["age"] = np.where(frame.site == "A", 0.25, 1) * frame.dose
     run = fit(frame, target="age", domain="site", drop=["ill", "ward"])
     assert run.summary["found"]["candidates"]["linear model"]["weight"] == pytest.approx(2 / 4.75, abs=0.03)
-    assert "the constant, since the models did little better" in Path("model/report.html").read_text()
+    assert "the constant, since the models did little better in [A]" in Path("model/report.html").read_text()
     run = fit(frame, target="age", domain="site", drop=["ill", "ward"], folds_of="rows")
     assert run.summary["found"]["candidates"]["linear model"]["weight"] > 0.9
 
@@ -182,7 +184,7 @@ def test_a_domain_with_no_score_is_named_and_weights_count(frame):
     rows = run.predictions("val").assign(site=frame.site, w=frame.w).query("site != '<b>B'").groupby("site")
     areas = [metrics.roc_auc_score(it.label, it.prob_yes, sample_weight=it.w) for _, it in rows]
     assert run.summary["found"]["blend"]["expected"] == pytest.approx(np.mean(areas))
-    assert "not counted, in (&lt;b&gt;B)" in Path("model/report.html").read_text()
+    assert "not counted, in: [&lt;b&gt;B]" in Path("model/report.html").read_text()
 
 
 def test_time_and_no_domain_are_said(frame, said):
@@ -191,6 +193,7 @@ def test_time_and_no_domain_are_said(frame, said):
     assert "4 folds forward in time" in said(f"{flags} --time day")
     assert min(int(row["row_id"]) for row in read_rows("model/val_pred.csv")) == 48
     assert len(read_rows("model/train_pred.csv")) == 240
+    assert next(iter(found()["parts"])) == "stretch 2, from 8"
     assert "say nothing of a shift" in said(f"{flags} --overwrite")
 
 
@@ -226,7 +229,7 @@ def test_columns_that_differ_between_domains_are_pointed_out(frame, said):
         ("--metric acc_wg --goal average", "change the goal"),
         ("--metric f1 --val_metric auroc", "Keep one"),
         ("--val_domains A", "its folds choose the validation rows"),
-        ("--models bosting", "is not one of `shiftzoo list models`"),
+        ("--models bosting", "Did you mean 'boosting'"),
         ("--models blend", "is made by `shiftzoo fit`"),
         ("--models boosting --algorithms IRM", "IRM needs the gradients"),
         ("--models boosting --lr 0.1", "--lr acts on none"),
@@ -249,7 +252,7 @@ def test_other_work_in_the_folder_is_safe(command, train):
     command(f"{FIT} {LINEAR} --overwrite")
     assert "has other values of seed" in command(f"{FIT} --seed 1", status=2)
     write_patients("patients.csv", patient_rows(200))
-    assert "The data differs" in command(FIT, status=2)
+    assert "or pass --overwrite" in command(FIT, status=2)
     assert "belongs to `shiftzoo fit`" in command("compare --log_dir model/study", status=2)
     mine = next(Path("model/study/runs").iterdir()) / "notes.txt"
     mine.write_text("mine")
@@ -264,7 +267,8 @@ def test_the_estimators(frame):
     assert classifier.score(X, frame.ill) > 0.8
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(classifier)).predict(X), classifier.predict(X))
     x = frame[["age", "dose"]].to_numpy()
-    assert shiftzoo.AutoShiftRegressor(models=["ridge"]).fit(x, x @ [0.1, 2]).score(x, x @ [0.1, 2]) > 0.99
+    with pytest.warns(ShiftzooWarning, match="folds of random rows"):
+        assert shiftzoo.AutoShiftRegressor(models=["ridge"]).fit(x, x @ [0.1, 2]).score(x, x @ [0.1, 2]) > 0.99
 
 
 def test_a_comparison_crosses_models_with_algorithms_and_chooses_by_folds(command, no_baselines):
@@ -306,3 +310,32 @@ def test_images_go_through_a_pretrained_models_features(command, monkeypatch):
     assert read_json("model/summary.json")["splits"]["test"]["acc_avg"] == 1
     command("predict model pictures/night")
     assert_same_predictions("predictions.csv", "model", atol=1e-5)
+
+
+def test_a_tuned_threshold_is_not_drowned_in_base_rates(frame):
+    """Site D has no signal and the sites differ in their base rates, which would shrink the blend to nearly nothing."""
+    rng, frame = np.random.default_rng(0), pd.concat([frame] * 3, ignore_index=True)
+    logits = frame.site.map({"A": -2, "B": -1, "C": 0, "D": -1}) + 1.5 * frame.dose * (frame.site != "D")
+    frame["ill"] = rng.logistic(size=720) < logits
+    run = fit(frame, target="ill", domain="site", metric="balanced_accuracy", goal="worst_group")
+    assert run.summary["found"]["is_of_worst"]
+    run = fit(frame, target="ill", domain="site", metric="f1", overwrite=False)
+    assert run.summary["val_metric"] == "f1_wg"
+    run = fit(frame, target="ill", domain="site", metric="balanced_accuracy", goal="average", overwrite=False)
+    assert run.summary["found"]["candidates"]["constant"]["weight"] == 0
+    assert run.summary["splits"]["train"]["balanced_acc"] > 0.65
+
+
+def test_groups_that_span_folds_are_scored_within_each_domain(frame):
+    frame.loc[(frame.site == "A") & (frame.age > 45), "ill"] = "yes"
+    run = fit(frame, target="ill", domain="site", metric="auroc", goal="worst_group", report_by=["ward"])
+    rows = run.predictions("val").assign(site=frame.site, ward=frame.ward).groupby(["site", "ward"])
+    areas = pd.Series({key: metrics.roc_auc_score(it.label, it.prob_yes) for key, it in rows})
+    assert run.summary["found"]["blend"]["expected"] == pytest.approx(areas.groupby(level=0).min().mean())
+    assert run.summary["found"]["candidates"]["constant"]["expected"] == 0.5
+
+
+def test_a_tiny_worst_group_is_pointed_out(frame):
+    frame.loc[frame.site == "A", "ill"] = np.where(frame.dose[frame.site == "A"].rank() <= 2, "yes", "no")
+    fit(frame, target="ill", domain="site", goal="worst_group")
+    assert "[site = A, y = yes], has only 2 rows" in Path("model/report.html").read_text()

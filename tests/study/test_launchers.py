@@ -74,6 +74,13 @@ def assert_same_as_here(command, flags, monkeypatch):
     assert Path("study/results.csv").read_bytes() == Path("here/results.csv").read_bytes()
 
 
+def assert_same_fit(command, flags):
+    fit = "fit --dataset patients.csv --target ill --domain site --models ridge --n_folds 2"
+    command(f"{fit} --n_workers 0 --log_dir fitted_here")
+    command(f"{fit} {flags}")
+    assert Path("model/best.safetensors").read_bytes() == Path("fitted_here/best.safetensors").read_bytes()
+
+
 @pytest.fixture
 def ray_cluster(monkeypatch):
     for name, value in LOOPBACK.items():
@@ -87,6 +94,7 @@ def ray_cluster(monkeypatch):
 @pytest.mark.usefixtures("no_baselines")
 def test_two_ray_nodes_with_a_worker_killed(private_plugin, ray_cluster, command, monkeypatch):
     assert ray_cluster.startswith("127.0.0.1:")
+    assert_same_fit(command, f"--launcher ray --launcher_kwargs address={ray_cluster}")
     assert_same_as_here(command, f"--launcher ray --launcher_kwargs address={ray_cluster}", monkeypatch)
     assert len(list(Path().glob("ran_*"))) == 2  # a worker's parent is its node
 
@@ -114,6 +122,10 @@ def test_slurm_with_a_job_killed(private_plugin, slurm_cluster, command, monkeyp
     assert_same_as_here(command, f"--launcher slurm --n_workers 1 --launcher_kwargs {options}", monkeypatch)
     assert all("#SBATCH --time=10\n" in it.read_text() for it in Path("study/slurm").glob("*_submission.sh"))
     assert len(list(Path("study/slurm").glob("*_submission.sh"))) == 3  # the search, its rest, and the fresh seeds
+
+
+def test_a_fit_on_slurm_gives_the_same_model(patients, slurm_cluster, command):
+    assert_same_fit(command, "--launcher slurm --n_workers 1 --time_limit 600")
 
 
 def test_slurms_refusal_and_jobs_that_never_start_end_the_study(patients, slurm_cluster, command, monkeypatch):

@@ -32,7 +32,7 @@ def outputs(graph: Graph, predictor: Predictor, x: Encoded, name: str) -> Value:
         return _for_all_classes(graph, predictor, trees.boosting(graph, predictor, x))
     raise UserError(
         f"Only networks, linear models, forests and boosting can be exported to ONNX, and {name} is none of them. "
-        "Use `shiftzoo predict`, or train without it."
+        "Use `shiftzoo predict`, or train again without it, into a new --log_dir."
     )
 
 

@@ -1,7 +1,6 @@
 """From the finished runs of a fit's study to the run that holds their blend."""
 
 import dataclasses
-import math
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.study.design import REFIT, WHOLE, Design, Job
 from shiftzoo.study.fit.blending import OutOfFold, choose, cross_fitted
 from shiftzoo.study.fit.candidates import REFERENCES
-from shiftzoo.study.fit.estimate import by_fold, estimates, parts_of
+from shiftzoo.study.fit.estimate import by_fold, estimates
 from shiftzoo.study.fit.planning import Plan
 from shiftzoo.study.methods import titled
 from shiftzoo.study.outcomes import outcome_of
@@ -28,7 +27,7 @@ from shiftzoo.study.outcomes import outcome_of
 def refit_jobs(design: Design) -> dict[str, Job]:
     """Each candidate's last job, by its name. A candidate is a trial of a method; the constant has only one."""
     return {
-        method + f", trial {trial}" * bool(trial): Job(WHOLE, "", method, trial, 0, REFIT)
+        method + f" (trial {trial})" * bool(trial): Job(WHOLE, "", method, trial, 0, REFIT)
         for trial in range(design.n_trials)
         for method, settings in design.methods.items()
         if not trial or settings["model"] != "constant"
@@ -45,10 +44,7 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
 
     choice = choose(held_out, headline)
     nested = [cross_fitted(held_out, headline, weights) for weights in (None, *np.eye(len(names)))]
-    unit, parts = parts_of(held_out, plan.folds)
-    of_blend, *of_members = estimates(held_out, in_domain, nested, parts, headline)
-    groups = headline.by_group(plan.dataset, held_out.rows, by_fold(held_out, nested[0], judged=True))
-    counted = groups if headline.worst_group else dict(zip(parts, of_blend["parts"], strict=True))
+    (of_blend, *of_members), reading = estimates(held_out, in_domain, plan.folds, nested, headline)
 
     learner = Blend(plan.blend_settings | {"log_dir": str(folder.path), "overwrite": overwrite})
     weights = choice.weights.tolist()
@@ -60,13 +56,13 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
         "higher_is_better": headline.higher_is_better,
         "worst_group": headline.worst_group,
         "folds": {"kind": plan.folds.kind, "sentence": plan.folds.sentence()},
-        "unit": unit,
-        "parts": {name: len(rows) for name, rows in parts.items()},
+        **reading,
         "blend": of_blend,
-        "candidates": {name: {"weight": it, **own} for name, it, own in zip(names, weights, of_members, strict=True)},
+        "candidates": {
+            name: {"weight": it, "run": Path(jobs[name].path).as_posix(), **own}
+            for name, it, own in zip(names, weights, of_members, strict=True)
+        },
         "references": [name for name in titled(REFERENCES) if name in jobs],
-        "groups": groups if headline.worst_group else {},
-        "undefined": [name for name, score in counted.items() if math.isnan(score)],
         "classes": predictor.classes,
         "decision_weights": choice.decision_weights,
         "failed": failed,

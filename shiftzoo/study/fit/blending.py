@@ -1,7 +1,7 @@
 """Choosing a blend's weights from its candidates' predictions on held-out folds, and judging it on other folds."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,11 @@ class OutOfFold:
     is_shifted: bool
     """Whether the folds are domains or times, and not random rows."""
 
-    def take(self, mask: Sequence[bool] | Ints) -> "OutOfFold":
+    def masks(self) -> list[Any]:
+        """For each fold, which rows are in it."""
+        return [self.folds == k for k in np.unique(self.folds)]
+
+    def take(self, mask: Any) -> "OutOfFold":
         """The same for some of the rows."""
         index = np.flatnonzero(mask)
         rows = self.rows.take(torch.from_numpy(index))
@@ -66,7 +70,7 @@ def choose(held_out: OutOfFold, headline: Headline, weights: Floats | None = Non
 
 def cross_fitted(held_out: OutOfFold, headline: Headline, weights: Floats | None = None) -> list[Choice]:
     """For each fold, what `choose` gives on the other folds. So the fold can judge it."""
-    return [choose(held_out.take(held_out.folds != k), headline, weights) for k in range(held_out.folds.max() + 1)]
+    return [choose(held_out.take(~mask), headline, weights) for mask in held_out.masks()]
 
 
 def greedy_weights(values: Floats, loss: Callable[[Floats], Floats]) -> Floats:
@@ -85,34 +89,35 @@ def greedy_weights(values: Floats, loss: Callable[[Floats], Floats]) -> Floats:
 
 def _loss(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]:
     """What the weights minimize: the headline, or the Brier score in place of one that counts decisions and jumps."""
-    dataset, rows, squared = held_out.dataset, held_out.rows, "brier" if held_out.values.ndim == 3 else "mse"
+    task, squared = held_out.dataset.task, "brier" if held_out.values.ndim == 3 else "mse"
+    # Ranks and thresholds gain nothing by the constant. It would only drown them in the folds' different base rates.
+    is_barred = (np.arange(len(held_out.values)) == 0) & (headline.metric in _OF_RANKS or headline.needs_threshold)
     if headline.judges_decisions or headline.metric == "r2":
-        headline = Headline.named(squared, dataset.task, headline.worst_group)
-    if held_out.is_shifted and not headline.worst_group and headline.best is not None:
-        loss = _worst_fold(held_out, headline)
-    else:
-        scorer, sign = headline.scorer(dataset, rows), -1 if headline.higher_is_better else 1
-        loss = lambda values: sign * scorer(values)  # noqa: E731
-    if np.isnan(loss(held_out.values)).all() and headline.metric != squared:
-        return _loss(held_out, Headline.named(squared, dataset.task))
-    # To a metric of ranks, adding the constant is no change, and it would only spoil the probabilities.
-    is_barred = (np.arange(len(held_out.values)) == 0) & (headline.metric in _OF_RANKS)
-    return lambda values: np.where(is_barred, np.inf, np.nan_to_num(loss(values), nan=np.inf))
+        headline = Headline.named(squared, task, headline.worst_group)
+    loss = _criterion(held_out, headline)
+    if np.isnan(loss(held_out.values)).all():
+        loss = _criterion(held_out, Headline.named(squared, task))
+    return lambda values: np.where(is_barred, np.inf, np.nan_to_num(loss(values), nan=np.finfo(float).max))
 
 
-def _worst_fold(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]:
-    """The error over the constant's, in the fold where that is greatest.
+def _criterion(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]:
+    """Under a shift, the error over the constant's in the fold where that is greatest. Otherwise the plain error."""
+    by_worst_fold = held_out.is_shifted and not headline.worst_group and headline.best is not None
+    sign = -1 if headline.higher_is_better else 1
+    if not by_worst_fold and headline.metric not in _OF_RANKS:  # ranks mean nothing across the folds' models
+        scorer = headline.scorer(held_out.dataset, held_out.rows)
+        return lambda values: sign * scorer(values)
 
-    So the blend is shrunk toward the constant as far as any one fold asks for.
-    """
-    masks = [held_out.folds == k for k in np.unique(held_out.folds)]
+    masks = held_out.masks()
     scorers = [headline.scorer(held_out.dataset, held_out.take(mask).rows) for mask in masks]
     sizes = np.array([[mask.sum()] for mask in masks])
 
     def errors(values: Floats) -> Any:
-        own = np.ma.masked_invalid([scorer(values[:, mask]) for scorer, mask in zip(scorers, masks, strict=True)])
-        own = np.abs(own - headline.best)
+        scores = np.ma.masked_invalid([scorer(values[:, mask]) for scorer, mask in zip(scorers, masks, strict=True)])
+        own = np.abs(scores - (headline.best or 0))
         return (sizes * own + PRIOR_ROWS * np.ma.average(own, 0, sizes.ravel())) / (sizes + PRIOR_ROWS)
 
+    if not by_worst_fold:
+        return lambda values: np.asarray(errors(values).mean(0).filled(np.nan))
     of_constant = errors(held_out.values[:1])
     return lambda values: np.asarray((errors(values) / of_constant).max(0).filled(np.nan))

@@ -78,8 +78,14 @@ def run_fit(
                 OwnedFolder(study).remove_tree()
             plan.design.save(study)
             with Pool(plan.design, study, n_workers, workers) as pool:
-                closing = CLOSING_SECONDS + len(plan.dataset.splits["train"]) / ROWS_PER_SECOND
-                _search(pool, console, time_limit and started + time_limit - closing)
+                candidates = list(refit_jobs(plan.design).values())
+                if time_limit is None:
+                    _search(pool, candidates[::-1], console)  # the slowest first, so that no worker idles at the end
+                else:
+                    _search(pool, candidates[: len(REFERENCES)], console)
+                    closing = CLOSING_SECONDS + len(plan.dataset.splits["train"]) / ROWS_PER_SECOND
+                    workers.deadline = started + time_limit - closing
+                    _search(pool, candidates[len(REFERENCES) :], console)
             assemble(plan, study, folder, console, bool(overwrite))
     return folder.path
 
@@ -95,35 +101,19 @@ def _stored(folder: RunFolder, study: Path, overwrite: bool) -> Design | None:
     return None if overwrite else earlier
 
 
-def _search(pool: Pool, console: Console, deadline: float | None) -> None:
-    """Run each candidate's folds and then its refit. The references finish whatever the `deadline`."""
+def _search(pool: Pool, candidates: list[Job], console: Console) -> None:
+    """Run the folds of each of the refits `candidates`, and then the refit."""
     design, study = pool.design, pool.folder
-    candidates = list(refit_jobs(design).values())
-    references = candidates[: len(REFERENCES)]
-    # Under a time limit the quickest go first, and otherwise the slowest, so that no worker idles at the end.
-    candidates = candidates if deadline else candidates[::-1]
     discard_damaged(study, candidates)
     waiting = unfinished(study, candidates)
 
     def ready() -> list[Job]:
-        """The refits whose folds have now completed."""
-        if deadline and not any(_is_open(design, study, job) for job in references):
-            pool.launcher.deadline = deadline
-        jobs = [job for job in waiting if _statuses(study, design.folds_of(job)) == {"completed"}]
+        jobs = [it for it in waiting if all(outcome_of(study, f)["status"] == "completed" for f in design.folds_of(it))]
         waiting[:] = [job for job in waiting if job not in jobs]
         return jobs
 
     folds = unfinished(study, [fold for job in candidates for fold in design.folds_of(job)])
     run_jobs(pool, ready() + folds, dict.fromkeys(design.methods, 1), "Fitting", console, ready, len(waiting))
-
-
-def _statuses(study: Path, jobs: list[Job]) -> set[str]:
-    return {outcome_of(study, job)["status"] for job in jobs}
-
-
-def _is_open(design: Design, study: Path, job: Job) -> bool:
-    """Whether a candidate has runs to come, and none has failed."""
-    return _statuses(study, [*design.folds_of(job), job]) in ({"missing"}, {"missing", "completed"})
 
 
 def _description(plan: Plan) -> str:

@@ -1,6 +1,7 @@
-"""The score to expect in a new domain, from predictions that had no say in the models, their weights or a threshold."""
+"""The score to expect in a new domain. Each fold is judged under the weights and threshold that the others chose."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,59 +19,75 @@ MOST_FOR_RANGE = 10
 """Of more parts than this, the spread is that of the middle 80%."""
 
 
-def parts_of(held_out: OutOfFold, folds: Folds) -> tuple[str, dict[str, Ints]]:
-    """What is scored on its own, domains or folds, and the positions of each one's rows by its name.
+def estimates(
+    held_out: OutOfFold, in_domain: OutOfFold, folds: Folds, choices: Sequence[Sequence[Choice]], headline: Headline
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """The figures of each model, which is given as its choice for each fold; and how to read them, for the first.
 
-    Domains that are too small to judge by count as one.
+    The expected score is the mean over the domains or folds where it is defined. If the goal is the worst group, and
+    no group spans two folds, it is the worst of them.
     """
-    if folds.kind == "domains":
-        grouper = Grouper(held_out.dataset.fields, held_out.dataset.domain_fields)
-        domains = grouper.metadata_to_group(held_out.rows.metadata).numpy()
-        sizes = np.bincount(domains)
-        large = np.flatnonzero(sizes >= FEW_TEST_ROWS).tolist()
-        parts = {", ".join(grouper.values_of(it).values()): np.flatnonzero(domains == it) for it in large}
-        if len(small := np.flatnonzero(sizes[domains] < FEW_TEST_ROWS)):
-            parts[f"(the {len(np.unique(domains[small]))} with under {FEW_TEST_ROWS} rows)"] = small
-        if len(large) > 1 and len(small) < len(domains) / 2:
-            return "domain", parts
-    return "fold", {fold.name: np.flatnonzero(held_out.folds == k) for k, fold in enumerate(folds.each)}
+    values = np.stack([by_fold(held_out, it, judged=True) for it in choices])
+    unit, parts, too_small = _parts(held_out, folds)
+    scores = _scores(held_out, values, list(parts.values()), headline)
+    is_of_worst = headline.worst_group and _groups_are_within_folds(held_out)
+    expected = (np.fmin if headline.higher_is_better else np.fmax).reduce(scores, 1) if is_of_worst else _mean(scores)
+
+    own_values = np.stack([by_fold(in_domain, it, judged=True) for it in choices])
+    familiar = _mean(_scores(in_domain, own_values, list(map(np.flatnonzero, in_domain.masks())), headline))
+
+    figures = []
+    for of_parts, value, usual in zip(scores, expected.tolist(), familiar.tolist(), strict=True):
+        defined = of_parts[~np.isnan(of_parts)]
+        ends = [0, 1] if len(defined) <= MOST_FOR_RANGE else [0.1, 0.9]
+        low, high = np.quantile(defined, ends).tolist() if len(defined) else (math.nan, math.nan)
+        figures.append({"expected": value, "low": low, "high": high, "in_domain": usual, "parts": of_parts.tolist()})
+
+    groups = _group_scores(held_out, values[0], headline) if headline.worst_group else {}
+    counted = groups or dict(zip(parts, scores[0], strict=True))
+    return figures, {
+        "unit": unit,
+        "parts": {name: len(rows) for name, rows in parts.items()},
+        "is_of_worst": is_of_worst,
+        "groups": groups,
+        "group_sizes": headline.group_sizes(held_out.dataset, held_out.rows) if groups else {},
+        "undefined": [name for name, score in counted.items() if math.isnan(score)],
+        "too_small": too_small,
+    }
 
 
 def by_fold(held_out: OutOfFold, choices: Sequence[Choice], judged: bool) -> Floats:
     """Each row's prediction under the choice for its fold. If `judged`, with the threshold worked in."""
     values = np.empty(held_out.values.shape[1:])
-    for k, choice in enumerate(choices):
-        rows = held_out.folds == k
-        values[rows] = (choice.judged if judged else choice.blended)(held_out.values[:, rows])
+    for mask, choice in zip(held_out.masks(), choices, strict=True):
+        values[mask] = (choice.judged if judged else choice.blended)(held_out.values[:, mask])
     return values
 
 
-def estimates(
-    held_out: OutOfFold,
-    in_domain: OutOfFold,
-    choices: Sequence[Sequence[Choice]],
-    parts: dict[str, Ints],
-    headline: Headline,
-) -> list[dict[str, Any]]:
-    """For each model, given as its choice for each fold: the score to expect, its spread, and each part's.
+def _parts(held_out: OutOfFold, folds: Folds) -> tuple[str, dict[str, Ints], list[str]]:
+    """What is scored on its own, domain or fold; the positions of each one's rows; and the domains too small to be."""
+    if folds.kind == "domains":
+        grouper = Grouper(held_out.dataset.fields, held_out.dataset.domain_fields)
+        domains = grouper.metadata_to_group(held_out.rows.metadata).numpy()
+        every = {", ".join(grouper.values_of(it).values()): np.flatnonzero(domains == it) for it in np.unique(domains)}
+        large = {name: rows for name, rows in every.items() if len(rows) >= FEW_TEST_ROWS}
+        if len(large) > 1 and sum(map(len, large.values())) >= 0.8 * len(domains):
+            return "domain", large, [name for name in every if name not in large]
+    return "fold", {fold.name: np.flatnonzero(held_out.folds == k) for k, fold in enumerate(folds.each)}, []
 
-    The expected score is the mean over the `parts` where it is defined, or the worst group's among all rows.
-    """
-    values, dataset = np.stack([by_fold(held_out, it, judged=True) for it in choices]), held_out.dataset
-    scores = _scores(held_out, values, list(parts.values()), headline)
-    expected = headline.scorer(dataset, held_out.rows)(values) if headline.worst_group else _mean(scores)
 
-    own_values = np.stack([by_fold(in_domain, it, judged=True) for it in choices])
-    folds = [np.flatnonzero(in_domain.folds == k) for k in range(len(choices[0]))]
-    familiar = _mean(_scores(in_domain, own_values, folds, headline))
+def _groups_are_within_folds(held_out: OutOfFold) -> bool:
+    groups = (it.metadata_to_group(held_out.rows.metadata).numpy() for it in held_out.dataset.groupings)
+    return all(len(np.unique([g, held_out.folds], axis=1).T) == len(np.unique(g)) for g in groups)
 
-    found = []
-    for of_parts, value, usual in zip(scores, expected.tolist(), familiar.tolist(), strict=True):
-        defined = of_parts[~np.isnan(of_parts)]
-        ends = [0, 1] if len(defined) <= MOST_FOR_RANGE else [0.1, 0.9]
-        low, high = np.quantile(defined, ends).tolist() if len(defined) else (math.nan, math.nan)
-        found.append({"expected": value, "low": low, "high": high, "in_domain": usual, "parts": of_parts.tolist()})
-    return found
+
+def _group_scores(held_out: OutOfFold, values: Floats, headline: Headline) -> dict[str, float]:
+    """Each group's mean over the folds, since one fold's predictions cannot be ranked among another's."""
+    scores = defaultdict(list)
+    for mask in held_out.masks():
+        for name, score in headline.by_group(held_out.dataset, held_out.take(mask).rows, values[mask]).items():
+            scores[name].append(score)
+    return {name: float(_mean(np.array([own]))[0]) for name, own in scores.items()}
 
 
 def _scores(source: OutOfFold, values: Floats, parts: list[Ints], headline: Headline) -> Floats:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shiftzoo.config import Config
-from shiftzoo.core.errors import UserError, listing
-from shiftzoo.core.model_names import origin
+from shiftzoo.core.errors import UserError, listing, suggestion
+from shiftzoo.core.model_names import learners, origin
 from shiftzoo.core.settings import Supplied
 from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import Dataset
@@ -71,9 +71,7 @@ def plan_fit(
     kinds = {it["kind"] for it in dataset.preprocessing}
     if "featurizer" not in settings and len(kinds) == 1 and (featurizer := FEATURIZERS.get(kinds.pop())):
         blend, dataset = _read(settings := settings | {"featurizer": featurizer}, supplied)
-    stored = Headline.named(earlier.val_metric, dataset.task) if earlier and metric is None else None
-    worst_group = goal == WORST_GROUP if goal else stored.worst_group if stored else None
-    headline = Headline.named(stored.metric if stored else metric, dataset.task, worst_group)
+    headline = _headline(metric, goal, earlier, dataset.task)
     if headline.worst_group and not any(it.groupby_fields for it in dataset.groupings):
         raise UserError("The goal is the worst group, and this data has none. Name them with --domain or --report_by.")
     blend |= {"val_metric": headline.column}
@@ -113,14 +111,23 @@ def plan_fit(
     return Plan(design, blend, dataset, folds, headline)
 
 
+def _headline(metric: str | None, goal: str | None, earlier: Design | None, task: str) -> Headline:
+    """What is not stated again stays as it was in the `earlier` design."""
+    stored = Headline.named(earlier.val_metric if earlier else None, task)
+    if goal is None and stored.worst_group and not (metric or "").endswith(("_avg", "_all")):
+        goal = WORST_GROUP
+    return Headline.named(metric or stored.metric, task, None if goal is None else goal == WORST_GROUP)
+
+
 def _named_models(given: Settings, models: Sequence[Model]) -> Methods:
     """Those of `--model` and `--models`."""
     own = canonical({name: given[name] for name in ("model", "model_kwargs") if name in given})
-    named = titled([own, *models] if own else models)
+    named, known = titled([own, *models] if own else models), sorted({*learners(), "mlp", "tabm"} - {"blend"})
     for model in (it["model"] for it in named.values() if origin(it["model"]) in ("timm", "hub")):
         raise UserError(
-            f"`fit` trains small models, and '{model}' is not one of `shiftzoo list models`. If it is a pretrained "
-            f"network, pass --featurizer {model} to train them on its features."
+            f"`fit` trains small models, and '{model}' is not one of `shiftzoo list models`. "
+            f"{suggestion(model, known)} If it is a pretrained network, pass --featurizer {model} to train them on "
+            "its features."
         )
     return named
 
