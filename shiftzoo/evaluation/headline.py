@@ -95,6 +95,11 @@ class Headline:
         return self._measure is not None and self.metric != "r"
 
     @property
+    def is_defined_on_one_class(self) -> bool:
+        """Whether it can be taken in groups that contain the label, as accuracy can and AUROC cannot."""
+        return not self._measure.needs_classes if self._measure else METRICS[self.metric].by_group
+
+    @property
     def needs_threshold(self) -> bool:
         """Whether it can gain from deciding on another class than the likeliest."""
         return bool(self._measure and self._measure.of_tally) and self != Headline("accuracy", False)
@@ -114,6 +119,17 @@ class Headline:
             (scores,) = self._scores(grouped, values[None])
             found |= {grouped.grouper.group_str(g): float(scores[g]) for g in np.unique(grouped.g).tolist()}
         return found
+
+    def in_groups(self, split: ScoreInputs) -> Floats:
+        """The metric in each of the groups of `split`, as runs x groups. It is NaN where it is undefined."""
+        if self._measure is not None:
+            with np.errstate(invalid="ignore", over="ignore"):
+                return self._measure.by_group(split)
+        scores = np.full((len(split.predictions), len(split.group_names)), math.nan)
+        for g in np.flatnonzero(split.filled):
+            alone = replace(split.take(np.flatnonzero(split.g == g)), group_names=[split.group_names[g]])
+            scores[:, g] = self._registered(replace(alone, g=alone.g * 0, train_counts=np.ones(1)))
+        return scores
 
     def group_sizes(self, dataset: Dataset, rows: Rows) -> dict[str, int]:
         """The number of rows in each of the groups of `by_group`."""
@@ -180,7 +196,7 @@ class Headline:
 
     def _groupings(self, dataset: Dataset, rows: Rows, apart: bool = True) -> list[Grouped]:
         """The rows in each of the metric's groupings, or unless `apart` as one group."""
-        with_label = not self._measure.needs_classes if self._measure else METRICS[self.metric].by_group
+        with_label = self.is_defined_on_one_class
         kept = (
             tuple(it for it in grouper.groupby_fields if with_label or it != LABEL) for grouper in dataset.groupings
         )
@@ -189,15 +205,7 @@ class Headline:
 
     def _scores(self, grouped: Grouped, values: Floats) -> Floats:
         """Runs x groups. A run with a prediction that is not finite has none, lest its worst group be passed over."""
-        split = grouped.inputs(values)
-        if self._measure is not None:
-            with np.errstate(invalid="ignore", over="ignore"):
-                scores = self._measure.by_group(split)
-        else:
-            scores = np.full((len(values), len(grouped.names)), math.nan)
-            for g in np.flatnonzero(split.filled):
-                alone = replace(split.take(np.flatnonzero(split.g == g)), group_names=[grouped.names[g]])
-                scores[:, g] = self._registered(replace(alone, g=alone.g * 0, train_counts=np.ones(1)))
+        scores = self.in_groups(grouped.inputs(values))
         return np.where(np.isfinite(values).reshape(len(values), -1).all(1, keepdims=True), scores, math.nan)
 
     def _worst(self, scores: list[Floats]) -> Floats:

@@ -1,0 +1,1 @@
+"""Adjusting a trained model to the rows of a new domain, with their labels or without."""

@@ -1,0 +1,79 @@
+"""`Outcomes`: what a model predicted for some rows, beside what was true of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.data.dataset import LABEL, Dataset, Rows
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.metrics.inputs import ScoreInputs
+from shiftzoo.evaluation.readouts import Readout, readout_of
+
+Levels = tuple[Ints, list[str]]
+"""Each row's position among some names, and those names."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Predictions with their labels, and without the rows' inputs."""
+
+    readout: Readout
+    values: Floats
+    """As `Predictions.values`."""
+    y: Any
+    """Class indices, yes/no labels, or values in the target's units."""
+    weights: Floats
+    fields: Mapping[str, Levels] = field(default_factory=dict)
+    """The columns that the rows may be grouped by, such as their domain."""
+    units: Ints | None = None
+    """Rows with the same number, such as those of one patient, are not independent."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, rows: Rows, values: Floats) -> "Outcomes":
+        """From a model's `values` for some `rows` of `dataset`."""
+        readout, weights = readout_of(dataset), dataset.weights_of(rows)
+        columns = zip(dataset.fields.items(), rows.metadata.numpy().T, strict=True)
+        fields = {name: (codes, names) for (name, names), codes in columns if name != LABEL}
+        units = None if dataset.units is None else dataset.units[rows.ids.numpy()]
+        weights = np.ones(len(rows)) if weights is None else weights
+        return cls(readout, values, readout.labels(rows), weights, fields, units)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Any) -> "Outcomes":
+        """The same for the rows at these positions, or under this mask."""
+        fields = {name: (codes[rows], names) for name, (codes, names) in self.fields.items()}
+        units = None if self.units is None else self.units[rows]
+        return Outcomes(self.readout, self.values[rows], self.y[rows], self.weights[rows], fields, units)
+
+    def groups(self, by: Sequence[str]) -> Levels:
+        """The combinations of the fields `by` that occur, named as in `hospital = va, y = 1`. The class is `y`."""
+        classes = {LABEL: (self.y, list(getattr(self.readout, "names", ())))}
+        return combinations({name: {**classes, **self.fields}[name] for name in by}, len(self))
+
+    def score(self, headline: Headline) -> float:
+        """The metric over all rows, or NaN if it is undefined."""
+        return float(self.scores(headline, np.zeros(len(self), np.int64), 1)[0])
+
+    def scores(self, headline: Headline, g: Ints, n_groups: int) -> Floats:
+        """The metric in each group, given each row's in `g`."""
+        return np.asarray(headline.in_groups(self.inputs(g, n_groups))[0])
+
+    def inputs(self, g: Ints | None = None, n_groups: int = 1) -> ScoreInputs:
+        """What metrics are computed from."""
+        g, names = np.zeros(len(self), np.int64) if g is None else g, list(map(str, range(n_groups)))
+        return replace(self.readout.inputs(self.values[None], self.y, g, names, np.ones(n_groups)), weights=self.weights)
+
+
+def combinations(fields: Mapping[str, Levels], n_rows: int) -> Levels:
+    """The combinations of these fields' values that occur. With no field, all rows are one group."""
+    g = np.zeros(n_rows, np.int64)
+    for codes, names in fields.values():
+        g = np.unique(g * len(names) + codes, return_inverse=True)[1]
+    firsts = np.unique(g, return_index=True)[1]
+    titles = (", ".join(f"{field} = {names[codes[row]]}" for field, (codes, names) in fields.items()) for row in firsts)
+    return g, [title or "all rows" for title in titles]

@@ -1,0 +1,32 @@
+"""The base of predictors that change the outputs of another."""
+
+from functools import cached_property
+from typing import Any, Self
+
+from shiftzoo.predictors.base import Predictor, restore
+
+
+class WrapperPredictor(Predictor):
+    """Its state has `inner`: the `kind` and `state` of the predictor inside, whose settings and schema it shares."""
+
+    @classmethod
+    def around(cls, inner: Predictor, **state: Any) -> Self:
+        """One with `inner` inside, and this `state` of its own."""
+        settings, schema, _, device, model = inner._arguments
+        wrapper = cls(settings, schema, {"inner": {"kind": inner.kind, "state": inner.state}, **state}, device, model)
+        vars(wrapper)["inner"] = inner
+        return wrapper
+
+    @cached_property
+    def inner(self) -> Predictor:
+        """The predictor inside."""
+        settings, schema, _, device, model = self._arguments
+        return restore(self.state["inner"]["kind"], settings, schema, self.state["inner"]["state"], device, model)
+
+    def use_float64(self) -> None:
+        self.inner.use_float64()
+
+
+def innermost(predictor: Predictor) -> Predictor:
+    """The trained model inside any wrappers."""
+    return innermost(predictor.inner) if isinstance(predictor, WrapperPredictor) else predictor
