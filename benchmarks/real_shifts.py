@@ -104,8 +104,8 @@ def fit_and_predict(system: str, task: Task, args: argparse.Namespace) -> tuple[
         rows = pd.read_csv(task.folder / "new.csv", dtype=str, keep_default_na=False)
         rows.drop(columns="target").to_csv(new, index=False)
         if system == "shiftzoo":
-            model = Path(folder, "model")
-            flags = ["--target", "target", "--domain", "domain", "--log_dir", model, "--seed", args.seed]
+            model = (args.models or Path(folder)) / task.folder.name
+            flags = ["--target", "target", "--domain", "domain", "--log_dir", model, "--seed", args.seed, "--overwrite"]
             seconds = run([*SHIFTZOO, "fit", "--dataset", source, *flags, *task_flag(task)])
             run([*SHIFTZOO, "predict", model, new, "--output", output])
             task.check_promise(json.loads((model / "summary.json").read_text())["found"], pd.read_csv(output))
@@ -225,9 +225,10 @@ def main() -> None:
     parser.add_argument("--systems", nargs="*", choices=["shiftzoo", "flaml", "autogluon"], default=["shiftzoo"])
     parser.add_argument("--peers_python", default=sys.executable, help="the interpreter that has FLAML and AutoGluon")
     parser.add_argument("--peers_seconds", type=float, default=60, help="their budget for each task")
+    parser.add_argument("--models", type=Path, metavar="DIR", help="keep shiftzoo's there, for deployment.py")
     parser.add_argument("--seed", type=int, default=0, help="of the systems; that of default boosting stays 0")
     args = parser.parse_args()
-    for name in ("tasks", "systems", "peers_python", "peers_seconds"):
+    for name in ("tasks", "systems", "peers_python", "peers_seconds", "models"):
         if not args.folder and getattr(args, name) != parser.get_default(name):
             parser.error(f"--{name} acts only with FOLDER")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:N_CORES])

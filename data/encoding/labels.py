@@ -20,12 +20,13 @@ def read_labels(table: Table, names: Sequence[str]) -> Ints:
     if len(set(names)) < len(names):
         raise UserError("--labels names a column twice. Keep one.")
     columns = [Column(table, name) for name in names]
-    y = np.stack(list(map(_yes_or_no, columns)), axis=1)
+    y = np.stack(list(map(yes_or_no, columns)), axis=1)
     columns[0].refuse((y == UNKNOWN).all(1), "is missing, like all the other labels of its row", SKIP)
     return y
 
 
-def _yes_or_no(column: Column) -> Ints:
+def yes_or_no(column: Column) -> Ints:
+    """One such column as 1, 0 and `UNKNOWN`."""
     codes, texts = column.distinct
     values = np.array([_MEANINGS.get(without_zeros(folded(text)), UNKNOWN) for text in texts], dtype=np.int64)[codes]
     fix = "Write 1 or 0, yes or no, true or false, or leave the cell empty."

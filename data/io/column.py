@@ -230,6 +230,11 @@ def without_zeros(text: str) -> str:
     return re.sub(r"^([+-]?\d+)[.,]0{0,2}$", r"\1", text)
 
 
+def level_key(text: str, match_case: bool = False) -> str:
+    """What two spellings of one class or group have in common."""
+    return without_zeros(unicodedata.normalize("NFC", text) if match_case else folded(text))
+
+
 def all_whole(texts: Iterable[str]) -> bool:
     """Whether 1.0 can be taken for 1. Among codes such as 250.0, 250.00 and 401.9 it cannot."""
     return all(re.fullmatch(r"[+-]?\d+", without_zeros(text)) for text in texts if any(map(str.isdigit, text)))

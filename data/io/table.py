@@ -142,6 +142,12 @@ class Table:
         for piece, _ in self.parts:
             piece.cells[name], start = cells[start : start + len(piece.lines)], start + len(piece.lines)
 
+    def take(self, rows: Ints) -> "Table":
+        """A table of the ascending positions `rows`, of which there must be one or more."""
+        taken = Table(self.parts)
+        taken.keep_rows(rows)
+        return taken
+
     def keep_rows(self, rows: Ints) -> None:
         """Keep only `rows`, in place. Messages still name the lines of the file."""
         starts = np.cumsum([0, *(len(piece.lines) for piece, _ in self.parts)])

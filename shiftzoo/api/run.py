@@ -1,5 +1,6 @@
 """A run on disk, from Python."""
 
+import json
 import os
 import re
 from functools import cached_property
@@ -9,16 +10,28 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
+from shiftzoo.adaptation.driver import adapt
 from shiftzoo.config import Config, checked
-from shiftzoo.core.errors import UserError
+from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.core.text import from_csv_cell
+from shiftzoo.core.values import convert
 from shiftzoo.data.io.files import OPTIONS, frame_table
 from shiftzoo.data.io.frames import as_pandas
+from shiftzoo.diagnostics.evaluation import Evaluation
+from shiftzoo.diagnostics.inquiry import Inquiry
 from shiftzoo.predictors import export
 from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.new_rows import predictions_for
+from shiftzoo.predictors.wrapper import WrapperPredictor
+from shiftzoo.report.adaptation_words import adaptation_text
+from shiftzoo.report.evaluation_files import check_output, evaluation_html, write_evaluation
+from shiftzoo.report.evaluation_words import with_verdict
+from shiftzoo.runs.console import Console
 from shiftzoo.runs.destination import check_destination, writing_output
+from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.tidy_logs import tidy_logs
 
@@ -26,6 +39,7 @@ from shiftzoo.runs.tidy_logs import tidy_logs
 _EXACT_FLOATS: dict[str, Any] = (
     {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 )
+_ROLES = ("source", "source_y", "target", "domain", "time", "report_by")
 
 
 class Run:
@@ -72,16 +86,95 @@ class Run:
     @property
     def model(self) -> nn.Module:
         """The network at the best epoch, which takes inputs after preprocessing and any frozen featurizer."""
-        if not isinstance(predictor := self._predictor, NetworkPredictor):
+        if isinstance(predictor := self._predictor, WrapperPredictor):
+            raise UserError(
+                "An adapted run is more than its network. Use its `predict`, or the original run's `model`."
+            )
+        if not isinstance(predictor, NetworkPredictor):
             raise UserError(f"--model {predictor.config.model} is not a network. Use this run's `predict`.")
         return predictor.model.eval()
 
-    def predict(self, data: Any, groups: Any = None, **reading: Any) -> pd.DataFrame:
+    def predict(
+        self,
+        data: Any,
+        groups: Any = None,
+        *,
+        coverage: float | None = None,
+        coverage_by: str | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
         """The prediction and probabilities for a DataFrame, an array, a torch Dataset, or a path.
 
         `groups` gives an array's domains to a method that adapts to them. `reading` is as for a table in `train`.
+        With `coverage`, it adds intervals or sets, and the frame's `attrs["coverage"]` says how they are calibrated.
         """
-        return self._typed(self._predicted(as_pandas(data), as_pandas(groups), reading))
+        predictor = with_coverage(self._predictor, self.path, coverage, coverage_by)
+        frame = self._typed(
+            self._predicted(predictor, as_pandas(data), as_pandas(groups), _reading("predict", reading))
+        )
+        if isinstance(predictor, ConformalPredictor):
+            frame.attrs["coverage"] = predictor.sentence
+        return frame
+
+    def evaluate(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        metric: str | None = None,
+        output: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """What `shiftzoo evaluate --json` gives for these rows. `verdict` has its sentences, and `drifted` the columns.
+
+        data:    as for `predict`. Its labels are in the target's column, or in `y`.
+        output:  where to write the page, if one is wanted.
+        options: `source`, `target`, `domain`, `time` and `report_by` as on the command line, and how to read a table.
+                 `source_y` has the labels of a source that is an array.
+        """
+        page = None if output is None else check_output(Path(output), overwrite=True)
+        console = Console(quiet=True)
+        with PROCESS_LOCK, console.showing_warnings():
+            found = Evaluation(self._inquiry("evaluate", data, y, groups, options), metric).found()
+        found = with_verdict(found | {"warnings": console.warnings})
+        if page is not None:
+            write_evaluation(page, evaluation_html(found))
+        for message in console.warnings:
+            warn(message)
+        return dict(json.loads(json_bytes(found)))
+
+    def adapt(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        log_dir: str | os.PathLike[str],
+        groups: Any = None,
+        algorithm: str | None = None,
+        hparams: dict[str, Any] | None = None,
+        seed: int = 0,
+        overwrite: bool = False,
+        quiet: bool = False,
+        **options: Any,
+    ) -> "Run":
+        """Write a run that is adapted to these rows, and return it. Its `summary["found"]` has the gain to expect.
+
+        The arguments are those of `evaluate`, and the flags of `shiftzoo adapt`.
+        """
+        console, folder = Console(quiet), Path(log_dir).expanduser()
+        with PROCESS_LOCK, console.showing_warnings():
+            inquiry = self._inquiry("adapt", data, y, groups, options)
+            summary = adapt(inquiry, folder, console, algorithm, hparams, seed, overwrite)
+        console.say(adaptation_text(summary["found"]))
+        for message in console.warnings * quiet:
+            warn(message)
+        return Run(folder, self._model, self._device)
+
+    def _inquiry(self, method: str, data: Any, y: Any, groups: Any, options: dict[str, Any]) -> Inquiry:
+        own = {name: options.pop(name) for name in _ROLES if name in options}
+        own |= {"report_by": convert(own.get("report_by") or [], list[str], "report_by")}
+        return Inquiry(self.path, self._predictor, data, _reading(method, options, _ROLES), y, groups, **own)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a .onnx or a .safetensors file."""
@@ -107,11 +200,8 @@ class Run:
             return frame
         return frame.assign(**{name: frame[name].map(values) for name in ("label", "prediction") if name in frame})
 
-    def _predicted(self, data: Any, groups: Any, reading: dict[str, Any]) -> pd.DataFrame:
-        predictor = self._predictor
-        if unknown := reading.keys() - set(OPTIONS):
-            raise UserError(f"predict has no option '{unknown.pop()}'. It takes {', '.join(OPTIONS)}.")
-        config = Config(**checked(reading))
+    @staticmethod
+    def _predicted(predictor: Predictor, data: Any, groups: Any, config: Config) -> pd.DataFrame:
         if groups is not None and isinstance(data, str | os.PathLike | pd.DataFrame):
             raise UserError("A table names its domains in a column. Leave out groups.")
         if isinstance(data, str | os.PathLike):
@@ -121,6 +211,12 @@ class Run:
             return predictor.predict(frame_table(data, config)).to_frame().set_axis(data.index)
         domains = None if groups is None else frame_table(pd.DataFrame({predictor.config.domain: list(groups)}))
         return predictor.predict(data, domains).to_frame()
+
+
+def _reading(method: str, options: dict[str, Any], others: tuple[str, ...] = ()) -> Config:
+    if unknown := options.keys() - set(OPTIONS):
+        raise UserError(f"{method} has no option '{unknown.pop()}'. It takes {', '.join([*others, *OPTIONS])}.")
+    return Config(**checked(options))
 
 
 def load_run(path: str | os.PathLike[str], *, model: Any = None, device: str = "auto") -> Run:

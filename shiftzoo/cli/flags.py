@@ -9,7 +9,7 @@ from typing import Any
 
 from shiftzoo.cli import wilds_flags
 from shiftzoo.cli.parser import Parser
-from shiftzoo.config import SETTINGS, Config
+from shiftzoo.config import SETTINGS, Config, checked
 from shiftzoo.core.errors import UserError
 
 
@@ -23,6 +23,40 @@ def add_output_flags(parser: Parser, help: str) -> None:
     """Add `--output`, with this `help`, and `--overwrite` to `parser`."""
     parser.add_argument("--output", type=Path, metavar="FILE", help=help)
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier output of that name")
+
+
+def add_run_and_input(parser: Parser) -> None:
+    """Add the two arguments of a command that applies a run to new rows, and the flags of `reading_config`."""
+    parser.add_argument("run", type=Path, metavar="RUN", help="the run's folder")
+    parser.add_argument("input", type=Path, metavar="INPUT", help="a table, a folder, an image, a .txt or a .npy file")
+    add_setting_flags(parser, _reading_settings())
+
+
+def add_role_flags(parser: Parser) -> None:
+    """Add the flags that name the columns of new rows, and `--source`."""
+    help = "the data that the run was trained on, of which the run holds no copy"
+    parser.add_argument("--source", type=Path, metavar="FILE", help=help)
+    parser.add_argument("--target", metavar="COLUMN", help="the labels; otherwise as in training")
+    parser.add_argument("--domain", metavar="COLUMN", help="each row's domain; otherwise as in training")
+    help = "the groups to report, such as sex,y ward; otherwise as in training"
+    parser.add_argument("--report_by", nargs="+", action="extend", default=[], metavar="NAME", help=help)
+
+
+def reading_config(flags: dict[str, Any]) -> Config:
+    """The settings that say how to read new rows, and on which device to predict."""
+    return Config(**checked({name: flags[name] for name in _reading_settings() if name in flags}))
+
+
+def _reading_settings() -> list[str]:
+    return [*(name for name in settings_in("reading a table") if name != "match_case"), "device"]
+
+
+def known_flags(parser: Parser, argv: list[str]) -> dict[str, Any]:
+    """`parse_flags`, for a command that takes no others."""
+    flags, others = parse_flags(parser, argv)
+    for name in others:
+        parser.error(f"Unknown flag --{name}")
+    return flags
 
 
 def add_setting_flags(parser: Parser, names: Iterable[str] = SETTINGS) -> None:

@@ -18,6 +18,8 @@ COMMANDS = {
     "report": ("report", "make tables and a page from runs on disk"),
     "inspect": ("inspection", "show how a dataset is read and split"),
     "predict": ("predict", "apply a run's model to new rows"),
+    "evaluate": ("evaluate", "say how a run does on new rows, with labels or without"),
+    "adapt": ("adapt", "make a new run that is adjusted to new rows"),
     "export": ("export", "write a run's model for other programs"),
     "list": ("listing", "show the algorithms, datasets or models"),
     "check": ("check", "test that an algorithm is sound"),

@@ -16,7 +16,7 @@ from shiftzoo.runs import display
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup, check_continuation, continued_settings
-from shiftzoo.runs.settings import Settings
+from shiftzoo.runs.settings import ADAPTED, Settings
 from shiftzoo.runs.sources import refuse_inputs_among_outputs
 from shiftzoo.training import distributed
 
@@ -53,6 +53,10 @@ def _run(given: Settings, console: Console, supplied: Supplied, dataset: Dataset
         record = folder.stored_config() if continuing else None
         if record is None and given.get("eval_only"):
             raise UserError(f"There is no run to evaluate in {folder.path}. Point --log_dir at a run's folder.")
+        if record is not None and ADAPTED in record:
+            raise UserError(
+                f"The run in {folder.path} was made by `shiftzoo adapt`. To score it, use `shiftzoo evaluate`."
+            )
         given = given if record is None else continued_settings(folder, record, given)
         learner = learner_for(given, dataclasses.replace(supplied, record=record))
         config = learner.config

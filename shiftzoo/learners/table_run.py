@@ -14,6 +14,8 @@ from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.losses import Metric
 from shiftzoo.evaluation.predictions import blank_scores
 from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.features import featurizer_of
+from shiftzoo.predictors.reference import held_out_split, keeps_reference, reference_of
 from shiftzoo.runs import display
 from shiftzoo.runs.checkpoint import checkpoint_bytes
 from shiftzoo.runs.console import Console
@@ -89,6 +91,9 @@ def write_run(
     if config.keep_history:
         save_history(folder, setup, [history], outputs.__getitem__)
     predictor.save(folder)
+    if keeps_reference(setup):
+        values = predictor.predictions_from(outputs[held_out_split(setup)]).values
+        reference_of(setup, values, featurizer_of(predictor)).save(folder)
     summary = make_summary(config, "completed", console.warnings) | {"best_epoch": 0, "best_step": 0, "splits": scores}
     summary |= {"learner": title, "options": config.model_kwargs, "found": found or predictor.state.get("found", {})}
     folder.write(folder.summary, json_bytes(summary))

@@ -1,6 +1,6 @@
 """A weighted mean of several models' predictions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -44,14 +44,20 @@ class BlendPredictor(Predictor):
         return cls(settings, schema, {"members": listed})
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
-        task, mean = self.dataset.task, torch.zeros((), dtype=torch.float64)
-        for weight, member in zip(self.weights, self.members, strict=True):
-            own = member.outputs(rows, groups).double()
-            mean = mean + weight * {"classification": own.softmax(1), "multilabel": own.sigmoid()}.get(task, own)
-        if task == "regression":
-            return mean
-        return mean.logit(LEAST_PROBABILITY) if task == "multilabel" else mean.clamp(min=LEAST_PROBABILITY).log()
+        return mixed(self.dataset.task, self.weights, (it.outputs(rows, groups).double() for it in self.members))
 
     def use_float64(self) -> None:
         for member in self.members:
             member.use_float64()
+
+
+def mixed(task: str, weights: Sequence[float], outputs: Iterable[Tensor]) -> Tensor:
+    """The outputs that stand for the weighted mean of what several `outputs` predict."""
+    mean = torch.zeros((), dtype=torch.float64)
+    for weight, own in zip(weights, outputs, strict=True):
+        mean = mean + weight * (
+            own if task == "regression" else own.sigmoid() if task == "multilabel" else own.softmax(1)
+        )
+    if task == "regression":
+        return mean
+    return mean.logit(LEAST_PROBABILITY) if task == "multilabel" else mean.clamp(min=LEAST_PROBABILITY).log()

@@ -33,13 +33,17 @@ class Encoder:
 
     def encode(self, data: Any) -> Rows:
         """The inputs for a `Table`, a torch Dataset or arrays."""
+        return self.rows_of(*self.read(data))
+
+    def read(self, data: Any, report_unseen: bool = True) -> tuple[Tree, Store | None]:
+        """The first half of `encode`: the arguments of `rows_of`. `report_unseen` warns of values unlike training's."""
         if isinstance(data, Table):
-            return self.rows_of(*self._table(data))
+            return self._table(data, report_unseen)
         if isinstance(data, torch.utils.data.Dataset):
             store = Items.of(data)
             self._check_shapes(store.read(torch.arange(1)))
-            return self.rows_of(torch.arange(len(store.contents)), store)
-        return self.rows_of(self._array(data), None)
+            return torch.arange(len(store.contents)), store
+        return self._array(data), None
 
     def rows_of(self, x: Tree, store: Store | None) -> Rows:
         """The inputs for rows that have been read: `x` holds those, or their positions in `store`."""
@@ -50,14 +54,14 @@ class Encoder:
         mean, scale = self.schema["frozen"]["mean"], self.schema["frozen"]["scale"]
         return dataclasses.replace(rows, x=(self.frozen.of(rows) - mean) / scale, store=None)
 
-    def _table(self, table: Table) -> tuple[Tensor, Store | None]:
+    def _table(self, table: Table, report_unseen: bool) -> tuple[Tensor, Store | None]:
         if not self.columns:
             raise UserError("This run was trained on arrays, not on named columns. Give it an array, or a .npy file.")
         if lacking := [it["column"] for it in self.columns if match(it["column"], table.names) is None]:
             raise UserError(
                 f"The model needs the columns {listing(lacking)}, and these rows have {listing(table.names)}."
             )
-        return read_inputs(self.config, table, self.columns, new=True)
+        return read_inputs(self.config, table, self.columns, new=report_unseen)
 
     def _array(self, array: Any) -> Tree:
         if self.columns:

@@ -15,6 +15,7 @@ from shiftzoo.data.dataset import LABEL
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.standalone import Standalone
+from shiftzoo.predictors.wrapper import WrapperPredictor
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
 
@@ -42,6 +43,8 @@ def description(predictor: Predictor) -> dict[str, str]:
 
 def as_safetensors(predictor: Predictor) -> bytes:
     """The network's weights as a safetensors file."""
+    if isinstance(predictor, WrapperPredictor):
+        raise UserError("safetensors holds a network's weights, and this run was adapted beyond those. Use onnx.")
     if not isinstance(predictor, NetworkPredictor):
         raise UserError(f"safetensors holds a network's weights, and this is {predictor.config.model}. Use onnx.")
     weights = Standalone(predictor).state_dict()

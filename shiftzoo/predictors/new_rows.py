@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,39 +25,39 @@ def predictions_for(
     predictor: Predictor, path: Path, reading: Config, keep: Sequence[str] = ()
 ) -> Iterator[pd.DataFrame]:
     """`reading` says how to read a table, and `keep` names columns of it to copy."""
-    if not path.exists() and not table_files(str(path)):
-        raise UserError(f"There is no {path}. Give a table, a text file, an image or a folder.")
-    reading.fill_in(missing_values=[*reading.missing_values, *predictor.config.missing_values])
-    n_done = 0
-    for frame in (
-        _array_frames(predictor, path, keep) if path.suffix == ".npy" else _frames(predictor, path, reading, keep)
-    ):
+    chunks, made_up = chunks_in(predictor, path, reading)
+    if keep and path.suffix == ".npy":
+        raise UserError(f"{path} has no columns to keep. Leave out --keep.")
+    keep, n_done = [*made_up, *keep], 0
+    has_several_files = not made_up and len(table_files(str(path))) > 1
+    for chunk in chunks:
+        frame = predictor.predict(chunk).to_frame()
+        copied = {name: Column(chunk, chunk.find(name, "--keep")).cells.to_pylist() for name in keep}
+        origin = {"source": chunk.parts[0][1].source} if has_several_files else {}
+        frame = pd.concat([pd.DataFrame(origin | copied, index=frame.index), frame], axis=1)
         frame.insert(0, "row_id", np.arange(n_done, n_done + len(frame)), allow_duplicates=True)
         n_done += len(frame)
         yield frame
 
 
-def _frames(predictor: Predictor, path: Path, reading: Config, keep: Sequence[str]) -> Iterator[pd.DataFrame]:
+def chunks_in(predictor: Predictor, path: Path, reading: Config) -> tuple[Iterator[Any], list[str]]:
+    """The rows at `path` as tables or arrays; and the column that holds them, if they are images or lines of text."""
+    if not path.exists() and not table_files(str(path)):
+        raise UserError(f"There is no {path}. Give a table, a text file, an image or a folder.")
+    reading.fill_in(missing_values=[*reading.missing_values, *predictor.config.missing_values])
+    if path.suffix == ".npy":
+        return _array_chunks(path), []
     first, *others = predictor.dataset.preprocessing or [{"kind": None}]
     tables = [] if path.suffix.lower() in SUFFIXES else table_files(str(path))
     if first["kind"] == "image" and (path.is_dir() or not tables):
-        chunks, keep = _image_chunks(path, first["column"]), [first["column"], *keep]
-    elif first["kind"] in ("text", "tokens") and not others and path.name.lower().endswith((".txt", ".txt.gz")):
-        chunks, keep = _line_chunks(path, first["column"], reading), [first["column"], *keep]
-    elif not tables:
+        return _image_chunks(path, first["column"]), [first["column"]]
+    if first["kind"] in ("text", "tokens") and not others and path.name.lower().endswith((".txt", ".txt.gz")):
+        return _line_chunks(path, first["column"], reading), [first["column"]]
+    if not tables:
         raise UserError(f"{path} is not a table and holds none. This run needs one.")
-    else:
-        root = common_root([str(path)])
-        chunks = (
-            with_partition(chunk, partition_values(file, root))
-            for file in tables
-            for chunk in _gathered(read_in_chunks(file, reading))
-        )
-    for table in chunks:
-        frame = predictor.predict(table).to_frame()
-        copied = {name: Column(table, table.find(name, "--keep")).cells.to_pylist() for name in keep}
-        origin = {"source": table.parts[0][1].source} if len(tables) > 1 else {}
-        yield pd.concat([pd.DataFrame(origin | copied, index=frame.index), frame], axis=1)
+    root = common_root([str(path)])
+    chunks = ((file, chunk) for file in tables for chunk in _gathered(read_in_chunks(file, reading)))
+    return (with_partition(chunk, partition_values(file, root)) for file, chunk in chunks), []
 
 
 def _gathered(chunks: Iterator[Table]) -> Iterator[Table]:
@@ -95,13 +96,11 @@ def _line_chunks(path: Path, column: str, reading: Config) -> Iterator[Table]:
         raise UserError(f"Cannot read {path}: {error}. Check that it is whole and readable.") from None
 
 
-def _array_frames(predictor: Predictor, path: Path, keep: Sequence[str]) -> Iterator[pd.DataFrame]:
-    if keep:
-        raise UserError(f"{path} has no columns to keep. Leave out --keep.")
+def _array_chunks(path: Path) -> Iterator[Any]:
     try:
         array = np.atleast_1d(np.load(path, mmap_mode="r"))
     except (OSError, ValueError, EOFError):
         raise UserError(f"{path} is not an array of numbers. Write it with numpy.save.") from None
     size = max(1, 1000 * ROWS_AT_ONCE // max(1, array[:1].size))
     for start in range(0, max(1, len(array)), size):
-        yield predictor.predict(array[start : start + size]).to_frame()
+        yield array[start : start + size]

@@ -49,7 +49,7 @@ def parts_chart(names: list[str], series: dict[str, list[float | None]], metric:
         axes.set(xlabel=metric, ylim=(0.5 - len(names), 0.5))
         axes.grid(axis="y", color="#eeeeee")
         figure.legend(loc="outside right upper", frameon=False)
-        return _url(figure)
+        return svg_url(figure)
 
 
 def data_url(media_type: str, contents: bytes) -> str:
@@ -57,7 +57,8 @@ def data_url(media_type: str, contents: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(contents).decode()}"
 
 
-def _url(figure: Figure) -> str:
+def svg_url(figure: Figure) -> str:
+    """The figure as SVG in a data URL."""
     file = io.BytesIO()
     figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
     return data_url("image/svg+xml", file.getvalue())
@@ -76,7 +77,7 @@ def _differences(summary: pd.DataFrame, scale: int, unit: str) -> str | None:
         axes.set_yticks(places, part["algorithm"])
         title = "Average" if str(metric).endswith("avg") else "Worst group"
         axes.set(title=title, xlabel=f"difference from ERM in {unit.replace('%', 'points')}")
-    return _url(figure)
+    return svg_url(figure)
 
 
 def _trade_off(summary: pd.DataFrame, scale: int, unit: str) -> str:
@@ -89,7 +90,7 @@ def _trade_off(summary: pd.DataFrame, scale: int, unit: str) -> str:
         axes.scatter(average, worst, s=60, c=f"C{i}", marker="osD^v<>P"[i % 8], label=method, zorder=3)
     axes.set(xlabel=f"average {unit}", ylabel=f"worst group's {unit}")
     figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(summary) // 36)
-    return _url(figure)
+    return svg_url(figure)
 
 
 def _curves(evidence: Evidence) -> str:
@@ -102,7 +103,7 @@ def _curves(evidence: Evidence) -> str:
             axes.plot(mean, marker="osD^v<>P"[i % 8], markersize=3 if len(mean) > 1 else 8, label=method)
     axes.set(xlabel="epoch", ylabel=f"validation {evidence.val_metric.removeprefix('test ')}")
     figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(evidence.methods) // 18)
-    return _url(figure)
+    return svg_url(figure)
 
 
 def _sensitivity(trials: pd.DataFrame, metric: str) -> Iterator[tuple[str, str]]:
@@ -122,4 +123,4 @@ def _sensitivity(trials: pd.DataFrame, metric: str) -> Iterator[tuple[str, str]]
             axes.locator_params(nbins=4)
             axes.set_xlabel(f"log10 {name}" if spans_decades else str(name))
         panels[0].set_ylabel(metric)
-        yield str(method), _url(figure)
+        yield str(method), svg_url(figure)

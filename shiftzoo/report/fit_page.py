@@ -11,7 +11,7 @@ import numpy as np
 from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.report.charts import parts_chart
-from shiftzoo.report.tables import TextTable
+from shiftzoo.report.tables import TextTable, figure
 from shiftzoo.study.fit.driver import STUDY
 from shiftzoo.study.fit.estimate import MOST_FOR_RANGE
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
@@ -29,7 +29,7 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
     shown = {"blend": found["blend"]} | {name: found["candidates"][name] for name in found["references"]}
     series = {name: it["parts"] for name, it in shown.items()}
     sizes = found["parts"].items()
-    parts = [[name, f"{n:,}", *(_figure(it[i]) for it in series.values())] for i, (name, n) in enumerate(sizes)]
+    parts = [[name, f"{n:,}", *(figure(it[i]) for it in series.values())] for i, (name, n) in enumerate(sizes)]
     return {
         "title": "your data" if config["dataset"] == FROM_PYTHON else Path(config["dataset"]).name,
         "verdict": _verdict(found),
@@ -61,11 +61,11 @@ def _verdict(found: Found) -> str:
     where = {"domains": "in a new domain", "time": "in the time to come", "rows": "on new rows like these"}[kind]
     n = _n_scored(found)
     among = f"{'the middle 80% of ' * (n > MOST_FOR_RANGE)}the {n} {unit}{'s' * (n > 1)}"
-    others = [f"the {name} gets {_figure(found['candidates'][name]['expected'])}" for name in found["references"]]
+    others = [f"the {name} gets {figure(found['candidates'][name]['expected'])}" for name in found["references"]]
     subject = f"among the {unit}s held out" if found["is_of_worst"] else f"to expect {where}"
     return str(
-        f"The {metric} {subject} is {_figure(blend['expected'])}, with a range of {_range(blend)} over {among}."
-        + f" On rows like those that it trained on, it is {_figure(blend['in_domain'])}." * (kind != "rows")
+        f"The {metric} {subject} is {figure(blend['expected'])}, with a range of {_range(blend)} over {among}."
+        + f" On rows like those that it trained on, it is {figure(blend['in_domain'])}." * (kind != "rows")
         + f" For scale, {' and '.join(others)}." * bool(others)
     )
 
@@ -101,7 +101,7 @@ def _limits(found: Found, folder: Path) -> Iterator[str]:
 def _test_scores(found: Found, summary: dict[str, Any]) -> Iterator[str]:
     for split, scores in summary["splits"].items():
         if split.endswith("test"):
-            score = _figure(scores[summary["val_metric"]])
+            score = figure(scores[summary["val_metric"]])
             yield f"On the {split} rows, which had no say in anything, the {found['metric']} is {score}."
 
 
@@ -132,7 +132,7 @@ def _gaps(found: Found) -> Iterator[str]:
 def _models(found: Found) -> TextTable:
     def row(name: str, it: dict[str, Any]) -> list[str]:
         weight = f"{it['weight']:.0%}" if "weight" in it else ""
-        return [name, weight, _figure(it["expected"]), _range(it), _figure(it["in_domain"])]
+        return [name, weight, figure(it["expected"]), _range(it), figure(it["in_domain"])]
 
     ranked = sorted(found["candidates"].items(), key=lambda item: -item[1]["weight"])
     caption = (
@@ -144,7 +144,7 @@ def _models(found: Found) -> TextTable:
 
 
 def _groups(found: Found) -> TextTable | None:
-    rows = [[name, f"{found['group_sizes'][name]:,}", _figure(found["groups"][name])] for name in _worst_first(found)]
+    rows = [[name, f"{found['group_sizes'][name]:,}", figure(found["groups"][name])] for name in _worst_first(found)]
     caption = "The blend's score when held out, the worst first."
     return TextTable(caption, ["group", "rows", "score"], rows) if rows else None
 
@@ -180,12 +180,4 @@ def _n_scored(found: Found) -> int:
 
 
 def _range(scores: dict[str, Any]) -> str:
-    return f"{_figure(scores['low'])} to {_figure(scores['high'])}"
-
-
-def _figure(value: float | None) -> str:
-    if value is None:
-        return "undefined"
-    if value == 0 or 0.01 <= abs(value) < 10:
-        return f"{value:.3f}"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{figure(scores['low'])} to {figure(scores['high'])}"

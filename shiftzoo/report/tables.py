@@ -36,13 +36,13 @@ class TextTable:
         def escaped(text: str) -> str:
             return "".join(_LATEX.get(char, char) for char in _one_line(text))
 
-        def figure(text: str) -> str:
+        def stacked(text: str) -> str:
             value, interval, rest = escaped(text).partition(" (")
             cell = rf"\shortstack{{{value} \\ \scriptsize ({rest}}}" if interval else value
             return re.sub(r"(?<![\w.])-(?=\d)", "$-$", cell)
 
         head = " & ".join(map(escaped, self.header)) + r" \\"
-        body = (" & ".join([escaped(name), *map(figure, cells)]) + r" \\" for name, *cells in self.rows)
+        body = (" & ".join([escaped(name), *map(stacked, cells)]) + r" \\" for name, *cells in self.rows)
         opening = [
             r"\begin{table}",
             r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
@@ -56,6 +56,15 @@ def number(value: float, percent: bool, signed: bool = False) -> str:
     """`value` as text, times 100 if `percent`, and with its sign if `signed`. NaN is a dash."""
     sign = "+" * signed
     return "-" if math.isnan(value) else f"{100 * value:{sign}.1f}" if percent else f"{value:{sign}.4g}"
+
+
+def figure(value: float | None) -> str:
+    """A score as text, with about three digits."""
+    if value is None or math.isnan(value):
+        return "undefined"
+    if value == 0 or 0.01 <= abs(value) < 10:
+        return f"{value:.3f}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:

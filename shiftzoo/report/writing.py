@@ -4,11 +4,11 @@ import math
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 
 from shiftzoo.core.errors import UserError
+from shiftzoo.report.adaptation_words import adaptation_text
 from shiftzoo.report.advice import set_against_test_rows
 from shiftzoo.report.analysis import Comparison, analyse
 from shiftzoo.report.charts import all_charts
@@ -20,11 +20,13 @@ from shiftzoo.report.from_runs import runs_evidence
 from shiftzoo.report.from_study import study_evidence
 from shiftzoo.report.reading import cautions, failure_lines, goal_sentences, methods_table, what_was_tested
 from shiftzoo.report.tables import TextTable, as_csv, main_table, markdown_line, number, sweep_tables
+from shiftzoo.report.templates import rendered
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.display import table
 from shiftzoo.runs.files import json_if_whole
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.runs.settings import ADAPTED
 from shiftzoo.study.goal import checked_goal
 
 
@@ -38,7 +40,14 @@ def report(
     owner = OwnedFolder(output, "report" if output.resolve() == folder.resolve() else "copy of a report", "--output")
     if selection is not None and not is_study:
         raise UserError("--selection applies only to a study of `shiftzoo compare`. Leave it out.")
-    if not is_study and json_if_whole(RunFolder(folder).summary).get("learner") == "blend":
+    summary = {} if is_study else json_if_whole(RunFolder(folder).summary)
+    if summary.get("learner") == ADAPTED:
+        console.say(text := adaptation_text(summary["found"]))
+        console.say(
+            "\nAn adapted run has no page of its own. For one, give `shiftzoo evaluate` other rows of its domain."
+        )
+        return Comparison(text, *[pd.DataFrame()] * 4)
+    if summary.get("learner") == "blend":
         if goal is not None:
             raise UserError("A blend is chosen for its goal. For another, run `shiftzoo fit` on it with that --goal.")
         return _report_fit(RunFolder(folder), owner, console)
@@ -85,14 +94,9 @@ def _report_fit(run: RunFolder, output: OwnedFolder, console: Console) -> Compar
     page = fit_page(run.path.absolute(), run.stored_config() or {}, run.stored_summary())
     models, nothing = page["models"], pd.DataFrame()
     console.say("\n".join(["", table(models.header, models.rows), "", page["verdict"], *page["cautions"]]))
-    _save(output, console, {"report.html": _rendered("fit.html.jinja", page).encode(errors="replace")})
+    _save(output, console, {"report.html": rendered("fit.html.jinja", page).encode(errors="replace")})
     console.say(f"To use the model: {page['commands'][0]}")
     return Comparison(page["verdict"], pd.DataFrame(models.rows, columns=models.header), nothing, nothing, nothing)
-
-
-def _rendered(template: str, variables: dict[str, Any]) -> str:
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("shiftzoo.report", ""), autoescape=True)
-    return environment.get_template(template).render(variables)
 
 
 def _write(
@@ -105,7 +109,7 @@ def _write(
 ) -> None:
     opening = [f"{page['title']}: {page['verdict']}", page["goal"], page["tested"]] if "verdict" in page else []
     texts = {
-        "report.html": _rendered("report.html.jinja", page | {"tables": tables}),
+        "report.html": rendered("report.html.jinja", page | {"tables": tables}),
         "results.md": "\n".join([*map(markdown_line, opening), *(it.markdown() for it in tables)]),
         "results.tex": "\n".join(it.latex() for it in tables),
     }

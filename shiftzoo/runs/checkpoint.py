@@ -7,10 +7,11 @@ checksum of the whole.
 import copy
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import torch
@@ -100,6 +101,15 @@ def copied(state: T, copies: dict[Any, Tensor] | None = None) -> T:
     else:
         found = copy.deepcopy(state)
     return cast(T, found)
+
+
+def converted(state: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    """A nested state with `convert` applied to whatever is of this `kind`, and with Python's numbers for NumPy's."""
+    if isinstance(state, dict):
+        return {key: converted(item, kind, convert) for key, item in state.items()}
+    if isinstance(state, list | tuple):
+        return [converted(item, kind, convert) for item in state]
+    return convert(state) if isinstance(state, kind) else state.item() if isinstance(state, np.generic) else state
 
 
 def _place_of(tensor: Tensor) -> Any:

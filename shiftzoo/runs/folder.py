@@ -25,6 +25,7 @@ class RunFolder(OwnedFolder):
         self.groups = path / "groups.csv"
         self.log = path / "log.txt"
         self.schema = path / "schema.safetensors"
+        self.reference = path / "reference.safetensors"
         self.history = path / "history.safetensors"
         self.best = path / "best.safetensors"
         self.last = path / "last.safetensors"
@@ -67,7 +68,7 @@ class RunFolder(OwnedFolder):
         kinds = ["algo", "eval", *["pred"] * config.save_pred]
         paths = [self.config, self.summary, self.groups, self.log, self.schema, self.best, self.last, self.previous]
         paths += [self.path / f"{split}_{kind}.csv" for split in splits for kind in kinds]
-        paths += [self.history] * config.keep_history
+        paths += [self.history] if config.keep_history else [self.reference] * config.save_best
         paths += [self.path / ROW_LOSSES, self.finding("hardest")] * config.monitor_rows
         saved = (path for path in self.path.glob("epoch_*") if re.fullmatch(r"epoch_\d+\.safetensors", path.name))
         return [*paths, *saved] if config.save_step else paths

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from shiftzoo.core.arrays import Ints
 from shiftzoo.core.text import csv_cell
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.grouper import Grouper
@@ -16,10 +17,15 @@ from shiftzoo.runs.ownership import OwnedFolder
 CELLS_AT_ONCE = 500_000
 
 
-def write_predictions(path: Path, dataset: Dataset, rows: Rows, predictions: Predictions) -> None:
-    """Write each of `rows` with its id, its group, its label, its prediction and any weight."""
+def write_predictions(
+    path: Path, dataset: Dataset, rows: Rows, predictions: Predictions, row_ids: Ints | None = None
+) -> None:
+    """Write each of `rows` with its id, or that in `row_ids`; its group, its label, its prediction and any weight."""
     readout, ids = readout_of(dataset), rows.ids.numpy()
-    columns = {"row_id": ids, "group": dataset.cells.metadata_to_group(rows.metadata).numpy()}
+    columns = {
+        "row_id": ids if row_ids is None else row_ids,
+        "group": dataset.cells.metadata_to_group(rows.metadata).numpy(),
+    }
     columns |= readout.label_columns(readout.labels(rows)) | predictions.columns()
     if dataset.weights is not None:
         columns["weight"] = dataset.weights[ids]

@@ -19,7 +19,9 @@ from shiftzoo.runs.files import read_json
 
 Settings = dict[str, Any]
 
-RECORD_KEYS = ("format", "versions", "data_fingerprint", "preprocessing", "defaults")
+ADAPTED = "adapted"
+"""The key under which an adapted run's `config.json` says what it was made from. Its settings are that run's."""
+RECORD_KEYS = ("format", "versions", "data_fingerprint", "preprocessing", "defaults", ADAPTED)
 """What `config.json` holds besides settings."""
 ONE_CALL = "log_dir resume overwrite eval_only eval_epoch device progress_bar profile distributed".split()
 """Settings that describe one call of the program, and so are never taken from a run's `config.json`."""

@@ -23,7 +23,7 @@ _RUN: Patterns = {
     r"config\.json": rb"",
     r"summary\.json": _SUMMARY,
     r"groups\.csv": rb"group,used_in,name,",
-    r"(best|last|schema)\.safetensors": _CHECKPOINT,
+    r"(best|last|schema|reference)\.safetensors": _CHECKPOINT,
     r"found_groups\.csv": rb"row_id,split,environment,inferred_group\r\n",
     r"found_environments\.csv": rb"environment,train_rows,",
     r"found_free_energy\.csv": rb"(class,)?iteration,split,rows,free_energy,rolled_back\r\n",

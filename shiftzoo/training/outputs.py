@@ -14,9 +14,12 @@ from shiftzoo.algorithms.composition.build_context import is_adaptation
 from shiftzoo.core import process_group
 from shiftzoo.core.errors import RunFailed, UserError
 from shiftzoo.core.model_names import origin
+from shiftzoo.evaluation.predictions import predictions_of
 from shiftzoo.predictors.algorithm import AlgorithmPredictor, algorithm_predictions, probed
+from shiftzoo.predictors.features import featurizer_for
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.probes import probe_rows
+from shiftzoo.predictors.reference import held_out_split, keeps_reference, reference_of
 from shiftzoo.predictors.schema import Schema, describe
 from shiftzoo.runs import display
 from shiftzoo.runs.files import json_bytes
@@ -78,11 +81,15 @@ def finish(trainer: Trainer) -> dict[str, Any]:
         save_history(folder, trainer.experiment, trainer.history, lambda it: outputs_on(algorithm, dataset.splits[it]))
     folder.save(folder.schema, schema_of(trainer.experiment))
     findings.write_pictures(folder, trainer.experiment)
+    held_out = None
     for split, outputs in final_outputs(trainer):
+        held_out = outputs if split == held_out_split(trainer.experiment) else held_out
         predictions = algorithm_predictions(algorithm, dataset, outputs)
         write_predictions(folder.path / f"{split}_pred.csv", dataset, dataset.splits[split], predictions)
         if split == "val":
             warn_if_one_class(config, dataset, predictions.decisions)
+    if keeps_reference(trainer.experiment):
+        _save_reference(trainer, held_out)
     if not summary["stopped_early"]:
         warn_if_still_learning(config, folder.path / "val_algo.csv")
     folder.write(folder.summary, json_bytes(summary))
@@ -101,6 +108,15 @@ def finish(trainer: Trainer) -> dict[str, Any]:
         console.say(f"\nThis is adaptation: training saw the inputs of the {config.unlabeled_split} split.")
     console.say(f"\nLogs, predictions and weights are in {folder.path}")
     return summary
+
+
+def _save_reference(trainer: Trainer, outputs: Tensor | None) -> None:
+    """`outputs` are those for the held-out rows, if they have been computed."""
+    experiment, algorithm = trainer.experiment, trainer.algorithm
+    if outputs is None:
+        outputs = outputs_on(algorithm, trainer.dataset.splits[held_out_split(experiment)])
+    featurizer = featurizer_for(algorithm.model, trainer.config)
+    reference_of(experiment, predictions_of(trainer.dataset, outputs), featurizer).save(trainer.folder)
 
 
 def _summary(trainer: Trainer, status: str) -> dict[str, Any]:

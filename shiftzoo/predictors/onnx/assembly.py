@@ -112,7 +112,7 @@ def _predict(graph: Graph, predictor: Predictor, x: Encoded) -> None:
     """Add the model, and the outputs: the target in its own units; or the probabilities, and the decided class."""
     dataset = predictor.dataset
     if isinstance(readout_of(dataset), Distribution):
-        raise UserError(f"A blend with --loss_function {predictor.config.loss_function} cannot be exported. Use mse.")
+        raise UserError(f"With --loss_function {predictor.config.loss_function}, only a plain network can be exported.")
     values = models.link(graph, dataset.task, models.outputs(graph, predictor, x, f"--model {predictor.config.model}"))
     if (scale := dataset.target_scale) is not None:
         values = graph("Add", graph("Mul", graph("Reshape", values, [-1]), float(scale.std)), float(scale.mean))

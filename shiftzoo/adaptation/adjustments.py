@@ -1,0 +1,161 @@
+"""The ways to adjust a model to a few labels. Each has a prior that pulls it toward leaving the model alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import optimize, sparse, special
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.encoding.codes import Codes
+from shiftzoo.data.encoding.signals import is_matrix
+from shiftzoo.diagnostics.source import Source
+from shiftzoo.learners.boosting import CATEGORIES
+from shiftzoo.predictors.adapted import Adjustment, Terms
+from shiftzoo.predictors.boosting import BoostingPredictor
+
+ALONE, RECALIBRATE = "leave alone", "recalibrate"
+
+SLOPE_PRIOR, BIAS_PRIOR, MEMBER_PRIOR, INPUTS_PRIOR = 0.4, 0.7, 0.3, 0.7
+"""Standard deviations: of the change in the slope, of each output's bias, of a member's factor, and of the effect of
+all inputs together. Outputs are logits, or a target in its standard deviations."""
+N_TREES, NEW_SHARE = 100, 0.25
+"""For refitting: the rounds, and the least share of all weight that the new rows get."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The new rows' `terms` and labels, and the run's source rows if they were given."""
+
+    terms: Terms
+    y: Any
+    weights: Floats
+    """With a mean of 1."""
+    source: Source | None
+
+
+def candidates(rows: Labelled) -> dict[str, Callable[[Ints], Adjustment]]:
+    """Those that suit this model, the simplest first. Each takes the positions of the rows to fit."""
+    terms, scale = rows.terms, rows.terms.model.dataset.target_scale
+    found: dict[str, Callable[[Ints], Adjustment]] = {ALONE: lambda _: {}, RECALIBRATE: lambda at: linear(rows, at)}
+    if len(terms.bounded) > 2:
+        found["reweight the blend"] = lambda at: linear(rows, at, with_members=True)
+    found["fit the residuals"] = lambda at: linear(rows, at, with_inputs=True)
+    if rows.source and is_matrix(terms.rows) and terms.task != "multilabel" and not (scale and scale.likelihood):
+        found["refit with the source"] = _Refit(rows, rows.source)
+    return found
+
+
+def linear(rows: Labelled, at: Ints, with_members: bool = False, with_inputs: bool = False) -> Adjustment:
+    """The most probable slope and bias for the model's outputs, and perhaps factors for its members and its inputs.
+
+    This is a generalized linear model whose offset is the model's own outputs.
+    """
+    own, *members = rows.terms.bounded[:, at]
+    terms = np.stack([SLOPE_PRIOR * own, *(MEMBER_PRIOR * (it - own) for it in members * with_members)])
+    term_means = terms.mean(1)
+    terms = terms - term_means[:, None]
+    x, used, units = _standardized(rows.terms.inputs[at] if with_inputs else np.zeros((len(at), 0)))
+    centre, loss = (
+        np.asarray(x.mean(0)).ravel(),
+        _likelihood(rows.terms.model.dataset, own, rows.y[at], rows.weights[at]),
+    )
+
+    def parts(parameters: Floats) -> tuple[Floats, Floats, Floats]:
+        table = parameters[len(terms) :].reshape(-1, own.shape[1])
+        return parameters[: len(terms)], BIAS_PRIOR * table[0] - centre @ table[1:], table[1:]
+
+    def objective(parameters: Floats) -> tuple[float, Floats]:
+        """Each parameter is in units of its prior, which is thus a standard normal."""
+        factors, bias, slopes = parts(parameters)
+        value, gradient = loss(own + np.tensordot(factors, terms, 1) + bias + x @ slopes)
+        by_slope = x.T @ gradient - np.outer(centre, gradient.sum(0))
+        gradients = np.tensordot(terms, gradient), BIAS_PRIOR * gradient.sum(0), by_slope.ravel()
+        return value + parameters @ parameters / 2, np.concatenate(gradients) + parameters
+
+    start = np.zeros(len(terms) + (1 + x.shape[1]) * own.shape[1])
+    factors, bias, slopes = parts(optimize.minimize(objective, start, jac=True, method="L-BFGS-B").x)
+    coefficients = None
+    if with_inputs:
+        coefficients = np.zeros((own.shape[1], rows.terms.inputs.shape[1]))
+        coefficients[:, used] = slopes.T * units
+    of_members = MEMBER_PRIOR * factors[1:]
+    return {
+        "factors": np.r_[1 + SLOPE_PRIOR * factors[0] - of_members.sum(), of_members],
+        "bias": bias - factors @ term_means,
+        "coefficients": coefficients,
+        "trees": None,
+    }
+
+
+def _standardized(x: Any) -> tuple[Any, Ints, Floats]:
+    """The inputs that vary, scaled so that their variances add up to the prior's; which they are; and their factors."""
+    squares = x.power(2) if sparse.issparse(x) else x**2
+    variances = np.asarray(squares.mean(0)).ravel() - np.asarray(x.mean(0)).ravel() ** 2
+    used = np.flatnonzero(variances > 1e-9)
+    # An input that spreads more than the usual one must not drown the others.
+    limit = max(1, np.median(variances[used])) if len(used) else 1
+    units = np.sqrt(np.minimum(1, limit / variances[used]))
+    units *= INPUTS_PRIOR / np.sqrt((variances[used] * units**2).sum() or 1)
+    return x[:, used] @ sparse.diags(units) if sparse.issparse(x) else x[:, used] * units, used, units
+
+
+def _likelihood(dataset: Dataset, own: Floats, y: Any, weights: Floats) -> Callable[[Floats], tuple[float, Floats]]:
+    """From outputs to the negative log-likelihood of `y`, and its gradient. `own` are the model's, unadjusted."""
+    scale, counted = dataset.target_scale, weights[:, None]
+    cumulant: Callable[[Floats], Floats]
+    mean: Callable[[Floats], Floats]
+    if dataset.task == "classification":
+        targets, mean = np.eye(own.shape[1])[y], lambda it: special.softmax(it, 1)
+        cumulant = lambda it: special.logsumexp(it, 1, keepdims=True) / own.shape[1]  # noqa: E731
+    elif scale is None:
+        targets, counted, mean, cumulant = y, counted * (y >= 0), special.expit, lambda it: np.logaddexp(0, it)
+    elif scale.likelihood == "poisson":
+        targets, mean = y[:, None] / scale.mean, lambda it: np.exp(it.clip(max=50))
+        rates, cumulant = mean(own) * targets.mean() / mean(own).mean() + 1e-9, mean
+        counted = counted / max(np.mean((targets - rates) ** 2 / rates), 1e-6)
+    else:
+        targets, mean, cumulant = (y[:, None] - scale.mean) / scale.std, lambda it: it, lambda it: it**2 / 2
+        counted = counted / max(np.var(targets - own), 1e-6)
+    return lambda it: (float((counted * (cumulant(it) - targets * it)).sum()), counted * (mean(it) - targets))
+
+
+class _Refit:
+    """Boosted trees on the source and the new rows together, with an offset for the latter; beside `linear`."""
+
+    def __init__(self, rows: Labelled, source: Source) -> None:
+        self.rows, self.dataset = rows, rows.terms.model.dataset
+        self.codes, self.source = Codes.of(self.dataset), source
+        self.x = [BoostingPredictor.inputs(it, self.codes) for it in (source.train, rows.terms.rows)]
+
+    def __call__(self, at: Ints) -> Adjustment:
+        import lightgbm
+
+        rows, scale, n_outputs = self.rows, self.dataset.target_scale, self.dataset.n_outputs
+        recalibrated, own = linear(rows, at), rows.terms.bounded[0, at]
+        offset = ((recalibrated["factors"][0] - 1) * own + recalibrated["bias"]).mean(0)
+        y, n_source = np.concatenate([self.source.y, rows.y[at]]), len(self.source.y)
+        more = max(1, NEW_SHARE / (1 - NEW_SHARE) * n_source / len(at))
+        weights = np.concatenate([self.source.weights / self.source.weights.mean(), more * rows.weights[at]])
+        if scale is None:
+            start = np.log(np.bincount(self.source.y, minlength=n_outputs) + 1.0)
+        else:
+            start, y = np.zeros(1), (y - scale.mean) / scale.std
+        scores = start + np.outer(np.arange(len(y)) >= n_source, offset)
+        parameters: dict[str, Any] = {"objective": "regression"}
+        if n_outputs == 2:
+            parameters, scores = {"objective": "binary"}, np.diff(scores)
+        elif scale is None:
+            parameters = {"objective": "multiclass", "num_class": n_outputs}
+        parameters |= {"num_leaves": 8, "deterministic": True, "force_col_wise": True, "verbosity": -1, **CATEGORIES}
+        table = lightgbm.Dataset(
+            np.concatenate([self.x[0], self.x[1][at]]),
+            y,
+            weight=weights,
+            init_score=scores if scores.shape[1] > 1 else scores.ravel(),
+            categorical_feature=list(self.codes.categories if self.codes else []),
+        )
+        model = lightgbm.train(parameters | {"num_threads": 1}, table, N_TREES).model_to_string()
+        return recalibrated | {"trees": {"model": model, "bias": start + offset}}

@@ -1,0 +1,82 @@
+"""Choosing an adjustment by cross-validation, and cross-validating that choice in turn."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from shiftzoo.adaptation.adjustments import ALONE, RECALIBRATE, Labelled, candidates
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.randomness import stream
+from shiftzoo.diagnostics.errors import row_losses
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.predictions import predictions_of
+from shiftzoo.predictors.adapted import Adjustment
+
+FEW_ROWS = 300
+"""Up to this many get 10 folds, unless trees are refitted. Otherwise there are 5."""
+MARGIN_TO_RECALIBRATE, MARGIN_FOR_MORE = 0.5, 1.0
+"""The gain that an adjustment must show over a simpler one, in standard errors."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The chosen `adjustment`, and what the same procedure gave without each fold's labels."""
+
+    adjustment: Adjustment
+    by_fold: list[Adjustment]
+    folds: Ints
+    """Each row's."""
+    values: Floats
+    """Each row's prediction under its fold's adjustment, which neither fitted nor chose by its label."""
+    losses: dict[str, float]
+    """Each candidate's, out of fold: the Brier score, or the mean squared error."""
+
+
+def choose(rows: Labelled, before: Outcomes, seed: int) -> Choice:
+    """`before` has the model's own predictions for the same rows."""
+    fitters, units = candidates(rows), np.arange(len(before)) if before.units is None else before.units
+    units = np.unique(units, return_inverse=True)[1]
+    n_folds = min(units.max() + 1, 10 if len(before) <= FEW_ROWS and rows.source is None else 5)
+    # The folds ignore the labels, as the proof of CV+ asks.
+    folds = (stream(seed, "adapt folds").permutation(units.max() + 1) % n_folds)[units]
+
+    @functools.cache
+    def fitted(name: str, left_out: frozenset[int]) -> tuple[Adjustment, Floats]:
+        adjustment = {"name": name, **fitters[name](np.flatnonzero(~np.isin(folds, list(left_out))))}
+        values = predictions_of(rows.terms.model.dataset, rows.terms.adjusted(adjustment))
+        return adjustment if len(left_out) < 2 else {}, values
+
+    def losses_without(*left_out: int) -> dict[str, Floats]:
+        """Each candidate's weighted loss on each unit of the other folds, by cross-validation among those."""
+        found, is_used = {}, ~np.isin(folds, left_out)
+        for name in fitters:
+            values = before.values.copy()
+            for k in set(range(n_folds)) - set(left_out):
+                values[folds == k] = fitted(name, frozenset([k, *left_out]))[1][folds == k]
+            losses, _ = row_losses(Outcomes(before.readout, values, before.y, before.weights), Headline("mse", False))
+            found[name] = np.bincount(units, rows.weights * losses)[np.unique(units[is_used])]
+        return found
+
+    values, by_fold = before.values.copy(), []
+    for k in range(n_folds):
+        adjustment, own = fitted(_best(losses_without(k)), frozenset([k]))
+        values[folds == k] = own[folds == k]
+        by_fold.append(adjustment)
+    losses = losses_without()
+    means = {name: float(it.sum() / len(before)) for name, it in losses.items()}
+    return Choice(fitted(_best(losses), frozenset())[0], by_fold, folds, values, means)
+
+
+def _best(losses: dict[str, Floats]) -> str:
+    """The simplest candidate that no other clearly beats."""
+
+    def beats(name: str, other: str, margin: float) -> bool:
+        gains = losses[other] - losses[name]
+        return bool(gains.mean() > margin * gains.std(ddof=1) / math.sqrt(len(gains)))
+
+    simple = RECALIBRATE if beats(RECALIBRATE, ALONE, MARGIN_TO_RECALIBRATE) else ALONE
+    better = [name for name in list(losses)[2:] if beats(name, simple, MARGIN_FOR_MORE)]
+    return min(better, key=lambda name: losses[name].mean(), default=simple)

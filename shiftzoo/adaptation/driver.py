@@ -1,0 +1,130 @@
+"""`shiftzoo adapt` from start to end. Nothing is written until the whole of the new run is ready."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shiftzoo.adaptation.labelled import LEAST_LABELS, Adapted, adapted_with_labels
+from shiftzoo.config import Config
+from shiftzoo.core.errors import UserError, listing
+from shiftzoo.diagnostics.chunks import Chunk
+from shiftzoo.diagnostics.inquiry import Inquiry
+from shiftzoo.diagnostics.observed import observe
+from shiftzoo.diagnostics.roles import labels_in
+from shiftzoo.evaluation.predictions import Predictions
+from shiftzoo.predictors.adapted import calibrated_part
+from shiftzoo.predictors.reference import Reference
+from shiftzoo.runs.checkpoint import checkpoint_bytes
+from shiftzoo.runs.console import Console
+from shiftzoo.runs.csv_logs import CsvLogs
+from shiftzoo.runs.files import json_bytes
+from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.prediction_files import write_groups, write_predictions
+from shiftzoo.runs.record import make_summary
+from shiftzoo.runs.settings import ADAPTED
+
+MOST_LABELS, MOST_UNLABELLED = 20_000, 100_000
+
+
+def adapt(
+    inquiry: Inquiry,
+    log_dir: Path,
+    console: Console,
+    algorithm: str | None = None,
+    hparams: dict[str, Any] | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write the adapted run into `log_dir`, and return its summary. An `algorithm` is one that needs no labels."""
+    folder = RunFolder(log_dir.expanduser())
+    if hparams and not algorithm:
+        raise UserError("--hparams needs --algorithm, which says whose they are.")
+    if algorithm and inquiry.source is not None:
+        raise UserError(f"{algorithm} adapts to the new rows alone. Leave out --source.")
+    _check_destination(folder, inquiry, overwrite)
+    ids, whole, n_rows = _gathered(inquiry, inquiry.chunks(), needs_labels=not algorithm)
+    model, (source, reference) = inquiry.predictor, inquiry.source_and_reference()
+    if algorithm:
+        from shiftzoo.adaptation.unlabelled import adapted_without_labels
+
+        held_out = reference.held_out if calibrated_part(model) is model else None
+        predictor, found = adapted_without_labels(
+            model, held_out, model.encoder.encode(whole.inputs), algorithm, hparams or {}
+        )
+        if reference.by_position:  # its rows are known by the files of the other folder
+            reference = Reference(reference.held_out, None, None, reference.summaries)
+        adapted = Adapted(predictor, reference, found | {"n_rows": n_rows})
+    else:
+        new = observe(model, [whole], inquiry.roles, reference.summaries, report_unseen=True)
+        adapted = adapted_with_labels(model, reference, new, whole.table, source, seed)
+        adapted.found.update(n_rows=n_rows, had_source=source is not None)
+
+    checkpoint_bytes(adapted.predictor.state)  # so that a state which cannot be saved costs no earlier run
+    with folder.locked():
+        _check_destination(folder, inquiry, overwrite)
+        origin = {"run": str(inquiry.run.absolute()), "input": inquiry.name, "algorithm": algorithm, "seed": seed}
+        record = (RunFolder(inquiry.run).stored_config() or {}) | {"log_dir": str(folder.path), ADAPTED: origin}
+        folder.begin(Config(), ["val"], record | {"save_best": True, "keep_history": False})
+        try:
+            return _write(adapted, ids, folder, console)
+        except BaseException:
+            folder.clear()
+            raise
+
+
+def _check_destination(folder: RunFolder, inquiry: Inquiry, overwrite: bool) -> None:
+    if inquiry.run.resolve().is_relative_to(folder.path.resolve()) and folder.holds_run():
+        raise UserError(f"{folder.path} holds the run to adapt, which stays as it is. Choose another --log_dir.")
+    if folder.holds_run() and not overwrite:
+        raise UserError(f"{folder.path} already holds a run. Pass --overwrite to replace it, or another --log_dir.")
+    if any(
+        isinstance(it, str | Path) and Path(it).resolve() == folder.path.resolve()
+        for it in (inquiry.data, inquiry.source)
+    ):
+        raise UserError(f"The run's files would be read as data in {folder.path}. Choose another --log_dir.")
+    folder.check_free(folder.needed_by(Config(), ["val"]))
+
+
+def _gathered(inquiry: Inquiry, chunks: Iterable[Chunk], needs_labels: bool) -> tuple[Any, Chunk, int]:
+    """The rows to adapt to, as their positions and as one chunk; and the number of all rows."""
+    kept, ids, n_rows = [], [], 0
+    for chunk in chunks:
+        wanted = np.arange(len(chunk))
+        if needs_labels:
+            wanted = np.flatnonzero(labels_in(chunk.table, len(chunk), inquiry.roles, inquiry.predictor)[1])
+        kept += [chunk if len(wanted) == len(chunk) else chunk.take(wanted)] if len(wanted) else []
+        ids.append(n_rows + wanted)
+        n_rows += len(chunk)
+        if sum(map(len, ids)) > (most := MOST_LABELS if needs_labels else MOST_UNLABELLED):
+            fix = ", or add them to the training data and fit again" * needs_labels
+            raise UserError(
+                f"Adapting takes up to {most:,} {'labelled ' * needs_labels}rows. Give a random sample{fix}."
+            )
+    if not kept:
+        raise UserError(
+            f"These rows have no labels in {listing(inquiry.roles.targets)}. Label {LEAST_LABELS} or more of them, or "
+            "name their column with --target. To adapt without labels, which can do harm, name a method with "
+            "--algorithm, such as BBSE or Tent."
+        )
+    return np.concatenate(ids), Chunk.joined(kept), n_rows
+
+
+def _write(adapted: Adapted, ids: Any, folder: RunFolder, console: Console) -> dict[str, Any]:
+    predictor, dataset, held_out = adapted.predictor, adapted.dataset, adapted.reference.held_out
+    folder.save(folder.schema, predictor.schema | {"kind": predictor.kind})
+    folder.save(folder.best, predictor.state)
+    adapted.reference.save(folder)
+    scores = {}
+    if dataset is not None and held_out is not None:
+        rows, predictions = dataset.splits["val"], Predictions(held_out.values, held_out.readout)
+        scores["val"] = predictions.scores(dataset, rows, [predictor.settings["val_metric"]])
+        CsvLogs(folder.path).write("val_eval.csv", {"epoch": 0, **scores["val"]})
+        write_predictions(folder.path / "val_pred.csv", dataset, rows, predictions, ids)
+        write_groups(folder.groups, dataset, dataset.cells)
+    summary = make_summary(predictor.config, "completed", console.warnings) | {"best_epoch": 0, "best_step": 0}
+    summary |= {"val_metric": predictor.settings["val_metric"], "adaptation": True, "learner": ADAPTED}
+    folder.write(folder.summary, json_bytes(summary := summary | {"splits": scores, "found": adapted.found}))
+    console.write_to(folder.log)
+    return summary

@@ -1,0 +1,167 @@
+"""Adapting a predictor with labels: the checks, the choice, its threshold, and the gain to expect."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from shiftzoo.adaptation.adjustments import ALONE, Labelled
+from shiftzoo.adaptation.choice import Choice, choose
+from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.dataset import LABEL, Dataset, Rows
+from shiftzoo.data.encoding.summaries import summarize
+from shiftzoo.data.io.table import Table
+from shiftzoo.diagnostics.evaluation import headline_of
+from shiftzoo.diagnostics.observed import Observed
+from shiftzoo.diagnostics.source import Source, n_trained_on
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.readouts import readout_of
+from shiftzoo.predictors.adapted import AdaptedPredictor, Terms
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.reference import Reference
+from shiftzoo.runs.checkpoint import converted
+
+LEAST_LABELS, LEAST_UNITS, N_RESAMPLES = 20, 5, 400
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """What an adapted run is written from."""
+
+    predictor: Predictor
+    reference: Reference
+    found: dict[str, Any]
+    dataset: Dataset | None = None
+    """The labelled rows as its val split, without their inputs."""
+
+
+def adapted_with_labels(
+    model: Predictor, reference: Reference, new: Observed, table: Table | None, source: Source | None, seed: int
+) -> Adapted:
+    """`new` has the labelled rows alone, as one chunk, and `table` their columns."""
+    before, headline = new.outcomes, headline_of(model)
+    _check(model, reference, new)
+    weights = before.weights / before.weights.mean()
+    choice = choose(Labelled(Terms(model, new.rows, table), before.y, weights, source), before, seed)
+
+    dataset, after = _dataset_of(model.dataset, new), dataclasses.replace(before, values=choice.values)
+    judged = after
+    if model.dataset.decision_weights is not None:  # a threshold that was tuned to the old probabilities
+        judged, tuned = _with_thresholds(dataset, after, choice, headline)
+        dataset = dataclasses.replace(dataset, decision_weights=tuned)
+        after = dataclasses.replace(after, readout=readout_of(dataset))
+    own = {"adjustment": choice.adjustment, "folds": choice.by_fold, "fold_of": choice.folds}
+    state = AdaptedPredictor.around(model, **converted(own, np.ndarray, torch.tensor)).state
+    schema = model.schema | {"decision_weights": dataset.decision_weights}
+    predictor = AdaptedPredictor(model.settings, schema, state)
+
+    is_changed, task = choice.adjustment["name"] != ALONE, model.dataset.task
+    squared = Headline.named("rmse" if task == "regression" else "brier", task)
+    gains = [_gain(before, judged, Headline(headline.metric, False)), _gain(before, after, squared)]
+    found = {
+        "method": choice.adjustment["name"],
+        "n_labels": len(before),
+        "n_folds": len(choice.by_fold),
+        "loss": squared.title,
+        "candidates": {name: loss**0.5 if task == "regression" else loss for name, loss in choice.losses.items()},
+        "gains": list({it["metric"]: it for it in gains}.values()) if is_changed else [],
+        "decision_weights": dataset.decision_weights,
+    }
+    return Adapted(predictor, _reference_of(reference, new, after), found, dataset)
+
+
+def _check(model: Predictor, reference: Reference, new: Observed) -> None:
+    rows = new.outcomes.take(new.outcomes.weights > 0)
+    if len(rows) < LEAST_LABELS:
+        raise UserError(
+            f"Adapting needs {LEAST_LABELS} labelled rows, and these have {len(rows)}. Label more, chosen at random."
+        )
+    if rows.units is not None and (n_units := len(np.unique(rows.units))) < LEAST_UNITS:
+        unit = model.config.keep_together
+        raise UserError(
+            f"Adapting needs labels for {LEAST_UNITS} values of '{unit}', and these have {n_units}. Label more."
+        )
+    if len(values := np.unique(rows.y[rows.y >= 0] if rows.y.ndim == 2 else rows.y)) == 1:
+        only = f"class '{model.classes[values[0]]}'" if model.classes else f"value {values[0]:g}"
+        raise UserError(
+            f"All {len(rows):,} labels have the one {only}, so they cannot show what to adapt. Label more rows, chosen "
+            "at random."
+        )
+    if n_known := n_trained_on(reference, new.digests):
+        raise UserError(
+            f"{n_known:,} of the {len(new.outcomes):,} labelled rows are ones that the model learned from, so they "
+            "would flatter it. Remove them, and give only rows of the new domain."
+        )
+    if n_known is None:
+        warn("This run cannot tell whether it was trained on any of these rows. To have that checked, pass --source.")
+
+
+def _dataset_of(trained: Dataset, new: Observed) -> Dataset:
+    rows = new.outcomes
+    fields = {**rows.fields, **({LABEL: (rows.y, trained.fields[LABEL])} if trained.task == "classification" else {})}
+    metadata = np.array([codes for codes, _ in fields.values()], np.int64).reshape(len(fields), len(rows)).T
+    scale = trained.target_scale and dataclasses.replace(trained.target_scale, values=rows.y)
+    ids = torch.arange(len(rows))
+    split = Rows(ids, torch.from_numpy(rows.y) if scale is None else scale.normalized(), torch.tensor(metadata), ids)
+    *more, cells = new.groupings or [[]]
+    return dataclasses.replace(
+        trained,
+        splits={"train": split, "val": split},
+        fields={name: names for name, (_, names) in fields.items()},
+        domain_fields=[],
+        cell_fields=cells,
+        more_groupings=more,
+        target_scale=scale,
+        weights=None if (rows.weights == 1).all() else rows.weights,
+    )
+
+
+def _with_thresholds(
+    dataset: Dataset, after: Outcomes, choice: Choice, headline: Headline
+) -> tuple[Outcomes, list[float] | None]:
+    """`after` with each fold's threshold worked in, which was tuned on the other folds; and that of all rows."""
+
+    def tuned(name: str, is_used: Any) -> list[float] | None:
+        if name == ALONE:
+            return dataset.decision_weights
+        rows = dataset.splits["val"].take(torch.from_numpy(np.flatnonzero(is_used)))
+        return headline.tuned_decision_weights(dataset, rows, after.values[is_used])
+
+    tilted = after.values.copy()
+    for k, adjustment in enumerate(choice.by_fold):
+        tilted[choice.folds == k] *= tuned(adjustment["name"], choice.folds != k) or 1
+    plain = readout_of(dataclasses.replace(dataset, decision_weights=None))
+    judged = dataclasses.replace(after, readout=plain, values=tilted / tilted.sum(1, keepdims=True))
+    return judged, tuned(choice.adjustment["name"], choice.folds >= 0)
+
+
+def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]:
+    """The metric on both, and the 95% interval of the improvement, by resampling the rows or their units."""
+    rng, sign = stream(0, "gain"), 1 if metric.higher_is_better else -1
+    units = np.arange(len(before)) if before.units is None else before.units
+    drawn = (np.repeat(np.arange(len(units)), rng.poisson(size=units.max() + 1)[units]) for _ in range(N_RESAMPLES))
+    gains = np.array([sign * (after.take(it).score(metric) - before.take(it).score(metric)) for it in drawn if len(it)])
+    low, high = np.nanquantile(gains, [0.025, 0.975]).tolist() if np.isfinite(gains).any() else (np.nan, np.nan)
+    scores = before.score(metric), after.score(metric)
+    gain = sign * (scores[1] - scores[0])
+    return {"metric": metric.title, "before": scores[0], "after": scores[1], "gain": gain, "low": low, "high": high}
+
+
+def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
+    """From now on, rows are set against the labelled ones."""
+    summaries = earlier.summaries and [
+        summarize(it, signal, it.get("projection")) | {"names_domain": it.get("names_domain", False)}
+        if signal.size
+        else it
+        for it, signal in zip(earlier.summaries, new.sample.signals, strict=True)
+    ]
+    trained_on = new.digests
+    if trained_on is not None:
+        known = [] if earlier.by_position or earlier.training_keys is None else [earlier.training_keys]
+        trained_on = np.sort(np.concatenate([trained_on, *known]))
+    last_time = earlier.last_time if new.times is None else float(new.times.max())
+    return Reference(held_out, new.digests, trained_on, summaries, last_time)

@@ -1,0 +1,113 @@
+"""Estimating a score without labels. No estimate can see a changed relation between the inputs and the label."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.randomness import stream
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.outcomes import Outcomes
+
+MOST_ROWS, MOST_CELLS = 100_000, 4_000_000
+LEAST_HELD_OUT = 20
+MEASURED_ERRORS: dict[str, tuple[float, float]] = {}
+"""How far off each estimate was on average and at most, on the real shifts of `benchmarks/deployment.py`.
+
+For RMSE and MAE it is a factor, and otherwise a difference.
+"""
+
+
+def estimated_metric(headline: Headline, task: str) -> Headline:
+    """The headline over all rows if it can be estimated, and otherwise the task's usual metric."""
+    is_possible = task == "classification" or headline.metric in ("rmse", "mse", "mae")
+    return Headline(headline.metric, False) if is_possible else Headline.named(None, task)
+
+
+class Estimator:
+    """Estimates `metric` from what a model's predictions meant on its `held_out` rows.
+
+    Accuracy is by DoC, other scores of classes by CBPE, and errors of numbers by DLE. For the latter, `inputs` may have
+    the held-out rows' inputs as a matrix; then so must the calls.
+    """
+
+    def __init__(self, held_out: Outcomes, metric: Headline, inputs: Floats | None = None) -> None:
+        self.held_out, self.metric = held_out, metric
+        is_numeric = held_out.y.dtype.kind == "f"
+        self.method = "DLE" if is_numeric else "DoC" if metric.metric == "accuracy" else "CBPE"
+        self._loss_model = loss_model(held_out, inputs, _row_losses(held_out, metric)) if is_numeric else None
+
+    def __call__(self, new: Outcomes, g: Ints, n_groups: int, inputs: Floats | None = None) -> Floats:
+        """The estimate for each group of `new`, whose labels are not read."""
+        if self._loss_model is not None:
+            losses = _means(self._loss_model.predict(_with_prediction(new, inputs)).clip(min=0), new, g, n_groups)
+            return np.sqrt(losses) if self.metric.metric == "rmse" else losses
+        if self.method == "DoC":
+            return difference_of_confidence(self.held_out, new, g, n_groups)
+        return confidence_based(self.held_out, new, self.metric, g, n_groups)
+
+
+def difference_of_confidence(held_out: Outcomes, new: Outcomes, g: Ints, n_groups: int) -> Floats:
+    """DoC (Guillory et al. 2021): the held-out accuracy, plus the change in the mean probability of the decision."""
+
+    def confidence(rows: Outcomes) -> Floats:
+        decided = rows.readout.decided(rows.values)
+        if decided.ndim == 2:
+            return np.asarray(np.where(decided, rows.values, 1 - rows.values).mean(1))
+        return np.asarray(rows.values[np.arange(len(rows)), decided])
+
+    before = np.average(confidence(held_out), weights=held_out.weights)
+    accuracy = held_out.score(Headline("accuracy", False))
+    return np.asarray((accuracy + _means(confidence(new), new, g, n_groups) - before).clip(0, 1))
+
+
+def confidence_based(held_out: Outcomes, new: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
+    """CBPE, as in NannyML: every row counts toward every class, by its calibrated probability of that class."""
+    rng, n_classes = stream(0, "estimate"), new.values.shape[1]
+    if len(new) > MOST_ROWS:
+        some = rng.permutation(len(new))[:MOST_ROWS]
+        new, g = new.take(some), g[some]
+    chances = calibrated(held_out, new.values)
+    if len(new) * n_classes**2 > MOST_CELLS:  # too many to list, so one class is drawn for each row
+        drawn = (chances.cumsum(1) < rng.random((len(new), 1))).sum(1).clip(max=n_classes - 1)
+        return dataclasses.replace(new, y=drawn).scores(metric, g, n_groups)
+    rows, classes = np.divmod(np.arange(chances.size), n_classes)
+    possible = dataclasses.replace(new.take(rows), y=classes, weights=new.weights[rows] * chances.ravel())
+    return possible.scores(metric, g[rows], n_groups)
+
+
+def calibrated(held_out: Outcomes, probabilities: Floats) -> Floats:
+    """`probabilities` after isotonic regression on the held-out rows, of each class against the rest."""
+    from sklearn.isotonic import IsotonicRegression
+
+    def of_class(k: int) -> Any:
+        curve = IsotonicRegression(out_of_bounds="clip").fit(held_out.values[:, k], held_out.y == k, held_out.weights)
+        return curve.predict(probabilities[:, k])
+
+    if probabilities.shape[1] == 2:
+        return np.column_stack([1 - (second := of_class(1)), second])
+    chances = np.column_stack(list(map(of_class, range(probabilities.shape[1]))))
+    totals = chances.sum(1, keepdims=True)
+    return np.asarray(np.divide(chances, totals, out=probabilities.copy(), where=totals > 0))
+
+
+def loss_model(held_out: Outcomes, inputs: Floats | None, losses: Floats) -> Any:
+    """As in NannyML's DLE: LightGBM with its defaults, from a row's inputs and prediction to its loss."""
+    import lightgbm
+
+    rows = lightgbm.Dataset(_with_prediction(held_out, inputs), losses, weight=held_out.weights)
+    return lightgbm.train({"objective": "regression", "deterministic": True, "num_threads": 1, "verbosity": -1}, rows)
+
+
+def _row_losses(rows: Outcomes, metric: Headline) -> Floats:
+    errors = np.abs(rows.readout.decided(rows.values) - rows.y)
+    return np.asarray(errors if metric.metric == "mae" else errors**2)
+
+
+def _with_prediction(rows: Outcomes, inputs: Floats | None) -> Floats:
+    return np.column_stack([*([] if inputs is None else [inputs]), rows.values])
+
+
+def _means(values: Floats, rows: Outcomes, g: Ints, n_groups: int) -> Floats:
+    return np.asarray(rows.inputs(g, n_groups).group_means(values[None])[0][0])

@@ -1,0 +1,64 @@
+"""What `evaluate` and `adapt` both begin with: a run, some new rows, and perhaps the run's source."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.config import Config
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.model_names import FROM_PYTHON
+from shiftzoo.data.io.files import OPTIONS
+from shiftzoo.diagnostics.chunks import Chunk, chunks_of
+from shiftzoo.diagnostics.roles import Roles
+from shiftzoo.diagnostics.source import Source, read_source
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.reference import Reference
+from shiftzoo.predictors.stored_reference import stored_reference
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """`data` and `source` are paths, DataFrames, arrays or torch Datasets. The others are as their flags."""
+
+    run: Path
+    predictor: Predictor
+    data: Any
+    reading: Config
+    y: Any = None
+    groups: Any = None
+    source: Any = None
+    source_y: Any = None
+    target: str | None = None
+    domain: str | None = None
+    time: str | None = None
+    report_by: Sequence[str] = ()
+
+    @property
+    def roles(self) -> Roles:
+        """Those of the new rows' columns."""
+        return Roles.of(self.predictor, self.target, self.domain, self.time, self.report_by)
+
+    @property
+    def name(self) -> str:
+        """The new rows' path, if they have one."""
+        return os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else FROM_PYTHON
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The new rows."""
+        return chunks_of(self.predictor, self.data, self.roles, dataclasses.replace(self.reading), self.y, self.groups)
+
+    def source_and_reference(self) -> tuple[Source | None, Reference]:
+        """The run's own rows, if `source` is given, and its reference."""
+        reference, config = stored_reference(self.run, self.predictor), self.predictor.config
+        if self.source is None:
+            if self.source_y is not None:
+                raise UserError("source_y has the labels of source. Give that too, or leave it out.")
+            return None, reference
+        # The source is read as it was in training, unless that was not from a file of the user's.
+        as_trained = Config(**{name: getattr(config if config.has_target else self.reading, name) for name in OPTIONS})
+        roles = Roles.of(self.predictor, None if config.has_target else self.target)
+        chunks = chunks_of(self.predictor, self.source, roles, as_trained, self.source_y)
+        return read_source(self.predictor, reference, chunks, roles)

@@ -1,0 +1,59 @@
+"""95% intervals for scores in groups of rows. They allow for the draw of the rows, with the model held fixed."""
+
+import warnings
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.randomness import stream
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.outcomes import Outcomes
+
+MANY_UNITS, N_BATCHES = 2000, 20
+MOST_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLED_ROWS = 400, 30, 4_000_000
+LEAST_UNITS = 5
+Z, T_OF_BATCHES = 1.959964, 2.093024
+
+
+def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
+    """Three rows, with a column for each group: its score, and the two ends of its interval, or NaN.
+
+    The accuracy of independent rows gets Wilson's interval. Otherwise whole units are resampled; or, in a group of
+    many, dealt into batches whose scores give the standard error.
+    """
+    scores = rows.scores(metric, g, n_groups)
+    if metric.metric == "accuracy" and metric.best and rows.units is None and rows.y.ndim == 1:
+        totals, squares = (np.bincount(g, rows.weights**power, n_groups) for power in (1, 2))
+        return np.vstack([scores, wilson(scores, totals**2 / np.where(squares > 0, squares, np.nan))])
+
+    rng, units = stream(0, "intervals"), np.arange(len(rows)) if rows.units is None else rows.units
+    n_units = np.bincount(g if rows.units is None else np.unique(units * n_groups + g) % n_groups, minlength=n_groups)
+    ends = np.full((2, n_groups), np.nan)
+    if (is_large := n_units >= MANY_UNITS).any():
+        batches = rng.integers(N_BATCHES, size=units.max() + 1)[units]
+        each = rows.scores(metric, g * N_BATCHES + batches, n_groups * N_BATCHES).reshape(n_groups, N_BATCHES)
+        margins = T_OF_BATCHES * each.std(1, ddof=1) / N_BATCHES**0.5
+        ends = np.where(is_large, [scores - margins, scores + margins], ends)
+    is_left = np.isnan(ends[0]) & ~np.isnan(scores) & (n_units >= LEAST_UNITS)
+    if len(left := np.flatnonzero(is_left[g])):
+        rows, g, units = rows.take(left), g[left], np.unique(units[left], return_inverse=True)[1]
+        n_resamples, resampled = int(np.clip(MOST_RESAMPLED_ROWS // len(rows), FEWEST_RESAMPLES, MOST_RESAMPLES)), []
+        for _ in range(n_resamples):
+            drawn = np.repeat(np.arange(len(rows)), rng.poisson(size=units.max() + 1)[units])
+            resampled += [rows.take(drawn).scores(metric, g[drawn], n_groups)] if len(drawn) else []
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of the groups that are not left
+            if n_resamples == MOST_RESAMPLES:
+                found = np.nanquantile(resampled, [0.025, 0.975], axis=0)
+            else:
+                found = scores + np.outer([-Z, Z], np.nanstd(resampled, 0, ddof=1))
+        # Where every resample gives the same score, they say nothing of what other rows would.
+        ends = np.where(is_left & (found[0] < found[1]), found, ends)
+    if (best := metric.best) is not None:
+        ends = ends.clip(max=best) if metric.higher_is_better else ends.clip(min=best)
+    return np.vstack([scores, ends])
+
+
+def wilson(shares: Floats, n: Floats) -> Floats:
+    """The two ends of Wilson's interval for shares of `n` rows."""
+    middle, margin = shares + Z**2 / (2 * n), Z * np.sqrt(shares * (1 - shares) / n + Z**2 / (4 * n**2))
+    return np.asarray((np.stack([middle - margin, middle + margin]) / (1 + Z**2 / n)).clip(0, 1))

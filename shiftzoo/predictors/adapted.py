@@ -1,0 +1,114 @@
+"""A model whose outputs were adjusted to the labels of a new domain."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shiftzoo.core.arrays import Floats
+from shiftzoo.data.dataset import Rows
+from shiftzoo.data.encoding.codes import sparse_if_wide
+from shiftzoo.data.encoding.signals import is_matrix
+from shiftzoo.data.io.table import Table
+from shiftzoo.predictors.base import Predictor, State
+from shiftzoo.predictors.blend import BlendPredictor, mixed
+from shiftzoo.predictors.boosting import BoostingPredictor
+from shiftzoo.predictors.features import featurizer_of
+from shiftzoo.predictors.wrapper import WrapperPredictor
+from shiftzoo.runs.checkpoint import converted
+
+LEAST_SHARE, MOST_LOGIT = 1e-3, 8.0
+"""Outputs are bounded before they are adjusted: all classes' floors add up to the first, and labels' logits stay within
+the second. Otherwise one row that a tree was sure of, and got wrong, would decide the fit."""
+
+Adjustment = dict[str, Any]
+"""Its `name`, and unless it leaves the model alone, the parts of: factors @ terms + bias + inputs @ coefficients.T
+
+factors:       for the model's bounded outputs, and then perhaps for those of each member of its blend.
+bias:          for each output.
+coefficients:  outputs x inputs, or None.
+trees:         None; or the state of a `BoostingPredictor`, with a `bias`. The result is then the mean of the two.
+"""
+
+
+class Terms:
+    """What adjustments of `model` are computed from, for some encoded rows. Each is computed when first needed."""
+
+    def __init__(self, model: Predictor, rows: Rows, groups: Table | None = None) -> None:
+        self.model, self.rows, self._groups, self.task = model, rows, groups, model.dataset.task
+
+    @cached_property
+    def outputs(self) -> Tensor:
+        """The model's own."""
+        if isinstance(self.model, BlendPredictor):
+            return mixed(self.task, self.model.weights, self._of_members)
+        return self.model.outputs(self.rows, self._groups).double()
+
+    @cached_property
+    def _of_members(self) -> list[Tensor]:
+        members = self.model.members if isinstance(self.model, BlendPredictor) else []
+        return [it.outputs(self.rows, self._groups).double() for it in members]
+
+    @cached_property
+    def bounded(self) -> Floats:
+        """Terms x rows x outputs: the model's, and then its members'. A Gaussian's spread is left out."""
+        each = torch.stack([self.outputs, *self._of_members])
+        if self.task == "classification":
+            return each.log_softmax(2).clamp(min=math.log(LEAST_SHARE / each.shape[2])).numpy()
+        return (each.clamp(-MOST_LOGIT, MOST_LOGIT) if self.task == "multilabel" else each[..., :1]).numpy()
+
+    @cached_property
+    def inputs(self) -> Any:
+        """The encoded inputs, or for images and tokens the network's features."""
+        if is_matrix(self.rows):
+            return sparse_if_wide(self.rows)
+        return featurizer_of(self.model)(self.rows).double().numpy()
+
+    def adjusted(self, adjustment: Adjustment) -> Tensor:
+        """The outputs after `adjustment`."""
+        if "factors" not in adjustment:
+            return self.outputs
+        values = np.tensordot(factors := adjustment["factors"], self.bounded[: len(factors)], 1) + adjustment["bias"]
+        if adjustment["coefficients"] is not None:
+            values += self.inputs @ adjustment["coefficients"].T
+        outputs = torch.cat([torch.from_numpy(values), self.outputs[:, values.shape[1] :]], 1)
+        if (trees := adjustment["trees"]) is None:
+            return outputs
+        of_trees = trees_of(self.model, trees).outputs(self.rows) + torch.from_numpy(trees["bias"])
+        return mixed(self.task, [0.5, 0.5], [outputs, of_trees])
+
+
+def trees_of(model: Predictor, state: State) -> BoostingPredictor:
+    """Boosted trees with this `state`, which take the same encoded rows as `model`."""
+    classes = None if model.classes is None else torch.arange(len(model.classes))
+    return BoostingPredictor(model.settings, model.schema | {"fitted_classes": classes, "encoding": "codes"}, state)
+
+
+class AdaptedPredictor(WrapperPredictor):
+    """Its state is the `adjustment`, and for conformal sets the `folds` and `fold_of`.
+
+    For each fold, `folds` has the adjustment that was chosen and fitted without its labels. `fold_of` has the fold of
+    each of the held-out rows in the run's reference.
+    """
+
+    @cached_property
+    def adjustments(self) -> list[Adjustment]:
+        """The one that predicts, and then each fold's, with NumPy arrays."""
+        return list(converted([self.state["adjustment"], *self.state["folds"]], Tensor, Tensor.numpy))
+
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
+        return Terms(self.inner, rows, groups).adjusted(self.adjustments[0])
+
+    def outputs_with_folds(self, rows: Rows, groups: Table | None = None) -> list[Tensor]:
+        """The outputs under each of `adjustments`."""
+        return list(map(Terms(self.inner, rows, groups).adjusted, self.adjustments))
+
+
+def calibrated_part(predictor: Predictor) -> Predictor:
+    """The predictor that a run's held-out rows speak of: without the adaptations around it that had no labels."""
+    if isinstance(predictor, WrapperPredictor) and not isinstance(predictor, AdaptedPredictor):
+        return calibrated_part(predictor.inner)
+    return predictor

@@ -1,0 +1,174 @@
+"""`--coverage`: a predictor that adds a set of classes, or an interval, to each of another's predictions."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from shiftzoo.core.arrays import Floats
+from shiftzoo.core.errors import UserError, listing, suggestion, warn
+from shiftzoo.core.randomness import stream
+from shiftzoo.core.values import convert
+from shiftzoo.data.dataset import LABEL, Rows
+from shiftzoo.data.io.column import Column, level_key
+from shiftzoo.data.io.table import Table, match
+from shiftzoo.evaluation.conformal import Calibration, guarantee, least_rows, scores_of
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.predictions import Predictions
+from shiftzoo.evaluation.readouts import Poisson
+from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.stored_reference import stored_reference
+from shiftzoo.predictors.wrapper import WrapperPredictor
+
+LEAST_DOMAIN_ROWS, MOST_FOR_CV_PLUS = 20, 1000
+
+
+class ConformalPredictor(WrapperPredictor):
+    """Its state is the `coverage`, and the field `by` whose groups are calibrated apart. Get one from `calibrated`."""
+
+    sentence: str
+    """What it is calibrated on, and whether the coverage is a guarantee."""
+    _overall: Calibration
+    _by_group: dict[str, Calibration]
+
+    @classmethod
+    def calibrated(
+        cls, predictor: Predictor, held_out: Outcomes | None, coverage: float, by: str | None = None
+    ) -> "ConformalPredictor":
+        """`predictor` with sets or intervals from the `held_out` rows of its run."""
+        coverage, model = convert(coverage, float, "--coverage", "(0, 1)"), calibrated_part(predictor)
+        if held_out is None:
+            raise UserError(
+                "--coverage needs predictions for held-out rows, and this run has kept none. Give it labelled rows "
+                "with `shiftzoo adapt`, or train it again."
+            )
+        if len(held_out) < least_rows(coverage):
+            raise UserError(
+                f"--coverage {coverage:g} needs {least_rows(coverage):,} held-out labels, and this run has "
+                f"{len(held_out):,}. Ask for less, or give it more with `shiftzoo adapt`."
+            )
+        known = [*held_out.fields, *[LABEL] * (predictor.classes is not None)]
+        if by is not None and (field := match(by, known)) is None:
+            raise UserError(
+                f"--coverage_by: the run's held-out rows are not grouped by '{by}'. {suggestion(by, known)} For "
+                "another column, train or adapt with --report_by."
+            )
+        self = cls.around(predictor, coverage=coverage, by=by and field)
+        is_adapted = isinstance(model, AdaptedPredictor)
+        folds = model.state["fold_of"].numpy() if is_adapted else np.zeros(len(held_out), np.int64)
+        every, domain_fields = Calibration(scores_of(held_out), folds, coverage), predictor.dataset.domain_fields
+        domains, names = held_out.groups([it for it in domain_fields if it in held_out.fields and not is_adapted])
+
+        def chosen(rows: Any) -> tuple[Calibration, str | None]:
+            """Of these rows, those to calibrate on, and their domain if they are one's."""
+            if is_adapted:
+                most = MOST_FOR_CV_PLUS if predictor.dataset.task == "regression" else None
+                return every.take(
+                    stream(0, "calibration").permutation(rows)[: most and max(most, least_rows(coverage))]
+                ), None
+            sizes = np.bincount(domains[rows])
+            large = np.flatnonzero(sizes >= max(LEAST_DOMAIN_ROWS, least_rows(coverage))) if len(names) > 1 else []
+            each = [*((every.take(rows[domains[rows] == k]), names[k]) for k in large), (every.take(rows), None)]
+            return max(each, key=lambda it: it[0].bound)
+
+        self._overall, worst = chosen(np.arange(len(held_out)))
+        self._by_group = {}
+        if by is not None:
+            codes, levels = (held_out.y, predictor.classes or []) if field == LABEL else held_out.fields[str(field)]
+            self._by_group = {name: chosen(np.flatnonzero(codes == k))[0] for k, name in enumerate(levels)}
+        self.sentence = " ".join(self._sentences(model, worst, len(names)))
+        return self
+
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
+        return self.inner.outputs(rows, groups)
+
+    def predict(self, data: Any, groups: Table | None = None) -> Predictions:
+        rows, table, model = (
+            self.encoder.encode(data),
+            data if isinstance(data, Table) else groups,
+            calibrated_part(self),
+        )
+        if isinstance(model, AdaptedPredictor):
+            outputs, *by_fold = model.outputs_with_folds(rows, table)
+        else:
+            by_fold = [outputs := model.outputs(rows, table)]
+        predictions = self.inner.predictions_from(outputs if model is self.inner else self.outputs(rows, table))
+        values, readout = np.stack([model.predictions_from(it).values for it in by_fold]), predictions.readout
+
+        if self.dataset.task == "regression":
+            ends = np.empty((2, len(rows)))
+            for calibration, some in self._parts(table, len(rows)):
+                ends[:, some] = calibration.intervals(readout, values[:, some])
+            columns = dict(
+                zip(("lower", "upper"), ends.clip(min=0) if isinstance(readout, Poisson) else ends, strict=True)
+            )
+        else:
+            names = self.dataset.label_names or self.dataset.fields[LABEL]
+            columns = {f"in_set_{name}": it for name, it in zip(names, self._sets(values, table).T, strict=True)}
+        return dataclasses.replace(predictions, extra={**predictions.extra, **columns})
+
+    def _sets(self, probabilities: Floats, table: Table | None) -> Any:
+        sets = np.empty(probabilities.shape[1:], np.int16)
+        if self.state["by"] == LABEL:
+            for k, calibration in enumerate(self._by_group.values()):
+                sets[:, k] = calibration.sets(probabilities[..., k])
+        else:
+            for calibration, some in self._parts(table, len(sets)):
+                sets[some] = calibration.sets(probabilities[:, some])
+        return sets
+
+    def _parts(self, table: Table | None, n_rows: int) -> Iterator[tuple[Calibration, Any]]:
+        """Each calibration with the rows that it is for."""
+        if (by := self.state["by"]) is None:
+            yield self._overall, np.arange(n_rows)
+            return
+        if table is None:
+            raise UserError(f"--coverage_by needs each row's {by}. Give it as a column, or as groups.")
+        codes, texts = Column(table, table.find(by, "--coverage_by")).distinct
+        least, case = least_rows(self.state["coverage"]), self.config.match_case
+        usable = {level_key(name, case): it for name, it in self._by_group.items() if len(it.scores) >= least}
+        keys = [level_key(text or "(missing)", case) for text in texts]
+        if lacking := sorted(text or "(missing)" for text, key in zip(texts, keys, strict=True) if key not in usable):
+            warn(f"These groups have under {least} labels in the run, so all of its rows serve: {listing(lacking)}.")
+        yield from ((usable.get(key, self._overall), codes == k) for k, key in enumerate(keys))
+
+    def _sentences(self, model: Predictor, worst: str | None, n_domains: int) -> Iterator[str]:
+        coverage, by, n = self.state["coverage"], self.state["by"], len(self._overall.scores)
+        what = "intervals" if self.dataset.task == "regression" else "sets"
+        opening = f"The {100 * coverage:g}% {what} are calibrated on"
+        if isinstance(model, AdaptedPredictor):
+            proven = math.floor(100 * guarantee(coverage, n, len(model.state["folds"])))
+            yield f"{opening} {n:,} labels of the new domain, each predicted by an adaptation that did not see it."
+            yield (
+                f"For rows drawn like those, expect about {100 * coverage:g}%. The guarantee, which holds on average "
+                f"over all rows and for any model, is {proven}%."
+            )
+        else:
+            yield (
+                f"{opening} the worst source domain, {worst}, with {n:,} held-out rows."
+                if worst
+                else (f"{opening} all {n:,} held-out source rows{', as no large domain is worse' * (n_domains > 1)}.")
+            )
+            yield "That is no guarantee in a new domain. For one, give `shiftzoo adapt` some of its labels."
+        if by is not None:
+            yield f"Each {'class' if by == LABEL else by} is calibrated on its own rows."
+        if by == LABEL and (
+            few := [name for name, it in self._by_group.items() if len(it.scores) < least_rows(coverage)]
+        ):
+            yield f"These classes have too few labels, and so are in every set: {listing(few)}."
+        if model is not self.inner:
+            yield f"The {what} are those of the model before it was adapted without labels."
+
+
+def with_coverage(predictor: Predictor, run: Path, coverage: Any, by: str | None) -> Predictor:
+    """The predictor of the folder `run`, with sets or intervals unless `coverage` is None."""
+    if coverage is not None:
+        return ConformalPredictor.calibrated(predictor, stored_reference(run, predictor).held_out, coverage, by)
+    if by is not None:
+        raise UserError("--coverage_by acts only with --coverage. Add that, such as --coverage 0.9, or leave it out.")
+    return predictor

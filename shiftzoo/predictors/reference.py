@@ -1,0 +1,141 @@
+"""`reference.safetensors`: what a run keeps of its data in order to judge new rows. It holds no row's inputs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.data.digests import row_digests
+from shiftzoo.data.encoding.features import Fitted
+from shiftzoo.data.encoding.signals import PROJECTED, Featurizer, blocks_of, fit_projection, is_matrix, signal_of
+from shiftzoo.data.encoding.summaries import Summary, summarize
+from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.splits import SOURCE_SPLITS
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.readouts import readout_of
+from shiftzoo.runs.checkpoint import converted, load_checkpoint
+from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.record import Setup
+
+MOST_HELD_OUT, MOST_SUMMARIZED, MOST_CELLS, MOST_PROJECTED = 20_000, 50_000, 10_000_000, 1000
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A part is None if the run lacks it."""
+
+    held_out: Outcomes | None
+    """The model's predictions for labelled rows that it did not learn from."""
+    held_out_keys: Ints | None
+    """The digest of each of those rows."""
+    training_keys: Ints | None
+    """The digests of the rows that it learned from, sorted."""
+    summaries: list[Summary] | None
+    """Of the training rows' columns."""
+    last_time: float | None = None
+    """The latest `--time` that it learned from."""
+    by_position: bool = False
+    """Whether the keys are row ids in the training file instead, as for a run that stored no reference."""
+
+    def save(self, folder: RunFolder) -> None:
+        """Write it into a run's folder."""
+        state = dict(vars(self))
+        if self.held_out is not None:
+            state["held_out"] = {name: getattr(self.held_out, name) for name in ("values", "y", "weights", "fields")}
+        folder.save(folder.reference, converted(state, np.ndarray, torch.tensor))
+
+    @classmethod
+    def load(cls, folder: RunFolder, dataset: Dataset) -> "Reference":
+        """The one that `save` wrote. `dataset` is its predictor's."""
+        state = converted(load_checkpoint(folder.reference), torch.Tensor, torch.Tensor.numpy)
+        return cls(**state | {"held_out": state["held_out"] and Outcomes(readout_of(dataset), **state["held_out"])})
+
+
+def held_out_split(setup: Setup) -> str:
+    """The split that is most like a new domain, among those that are no test rows."""
+    return "ood_val" if "ood_val" in setup.splits else "val"
+
+
+def keeps_reference(setup: Setup) -> bool:
+    """The many runs of a study do without."""
+    return setup.config.save_best and not setup.config.keep_history
+
+
+def reference_of(setup: Setup, values: Floats, featurizer: Featurizer) -> Reference:
+    """That of a finished run, given its `Predictions.values` for the `held_out_split`."""
+    dataset, source, split = setup.dataset, setup.source, held_out_split(setup)
+    rows, train = dataset.splits[split], dataset.splits["train"]
+    kept = _some(len(rows), MOST_HELD_OUT)
+    held_out = Outcomes.of(dataset, rows, values).take(kept)
+    if setup.config.fold == 0 and setup.config.model != "blend":  # its val rows were trained on
+        held_out = None  # type: ignore[assignment]
+
+    # An algorithm may have taken some of val's rows to train on.
+    taken = np.setdiff1d(source.splits["val"].ids.numpy(), dataset.splits["val"].ids.numpy())
+    digests, trained_on = _digests_by_id(source), np.union1d(train.ids.numpy(), taken)
+    return Reference(
+        held_out,
+        None if digests is None else digests[rows.ids.numpy()[kept]],
+        None if digests is None else np.sort(digests[trained_on]),
+        summaries_of(dataset, train, _fresh_rows(setup), featurizer),
+        None if dataset.times is None else float(dataset.times[trained_on].max()),
+    )
+
+
+def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: Featurizer) -> list[Summary]:
+    """The summary of each column of `train`.
+
+    Projections are fitted to some of those rows, and summarized on others: on `fresh` ones if there are any, since a
+    network's features of its training rows are not like those of other rows.
+    """
+    width = max(1, len(dataset.preprocessing), np.prod(getattr(train.x, "shape", ())[1:], dtype=int))
+    most = np.clip(MOST_CELLS // width, 2 * MOST_PROJECTED, MOST_SUMMARIZED) if is_matrix(train) else MOST_PROJECTED
+    rows = train.take(torch.from_numpy(stream(0, "summaries").permutation(len(train))[:most]))
+    blocks, others = blocks_of(dataset, rows, featurizer), None
+    if fresh is not None and any(fitted["kind"] in PROJECTED for fitted, _ in blocks):
+        others = blocks_of(dataset, fresh.take(torch.from_numpy(_some(len(fresh), MOST_PROJECTED))), featurizer)
+    domains = Grouper(dataset.fields, dataset.domain_fields).metadata_to_group(rows.metadata).numpy()
+
+    def summary(position: int, fitted: Fitted, block: Any) -> Summary:
+        if fitted["kind"] not in PROJECTED:
+            signal = signal_of(fitted, block, None)
+            names_domain = fitted["kind"] == "category" and _is_one_to_one(signal, domains)
+            return summarize(fitted, signal, None) | {"names_domain": names_domain}
+        n_fitted = min(MOST_PROJECTED, len(rows) if others else (len(rows) + 1) // 2)
+        projection = fit_projection(block[:n_fitted])
+        rest = others[position][1] if others else block[min(n_fitted, len(rows) - 1) :]
+        return summarize(fitted, signal_of(fitted, rest, projection), projection)
+
+    return [summary(position, *it) for position, it in enumerate(blocks)]
+
+
+def _fresh_rows(setup: Setup) -> Rows | None:
+    """Rows like the training rows that were not trained on, if there are enough."""
+    splits, config = setup.dataset.splits, setup.config
+    rows, grouper = splits.get("id_val", splits["val"]), Grouper(setup.dataset.fields, setup.dataset.domain_fields)
+    is_shifted = (grouper.counts(rows.metadata) > 0) & (grouper.counts(splits["train"].metadata) == 0)
+    return None if len(rows) < 30 or is_shifted.any() or config.fold == 0 else rows
+
+
+def _digests_by_id(source: Dataset) -> Ints | None:
+    splits = [rows for name, rows in source.splits.items() if name in SOURCE_SPLITS]
+    by_id = np.zeros(1 + max(int(rows.ids.max()) for rows in splits), np.int64)
+    for rows in splits:
+        if (digests := row_digests(rows.x, rows.store, readout_of(source).labels(rows))) is None:
+            return None
+        by_id[rows.ids.numpy()] = digests
+    return by_id
+
+
+def _is_one_to_one(codes: Any, domains: Ints) -> bool:
+    is_known = codes >= 0
+    pairs = np.unique(np.stack([codes[is_known], domains[is_known]]), axis=1)
+    return pairs.shape[1] > 1 and all(len(np.unique(side)) == pairs.shape[1] for side in pairs)
+
+
+def _some(n_rows: int, most: int) -> Ints:
+    return np.sort(stream(0, "reference").permutation(n_rows)[:most])

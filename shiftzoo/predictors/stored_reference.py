@@ -1,0 +1,79 @@
+"""A run's `Reference`: the one that it stored, or as much of one as its other files allow."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shiftzoo.core.errors import warn
+from shiftzoo.core.text import from_csv_cell
+from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset
+from shiftzoo.data.encoding.signals import has_signal, is_table
+from shiftzoo.data.encoding.summaries import Summary
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.readouts import readout_of
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.reference import Reference
+from shiftzoo.runs.folder import RunFolder
+
+
+def stored_reference(path: Path, predictor: Predictor) -> Reference:
+    """That of the run in the folder `path`, whose predictor this is."""
+    folder, dataset, config = RunFolder(path), predictor.dataset, predictor.config
+    if folder.reference.exists():
+        return Reference.load(folder, dataset)
+    train, val = (_predictions(folder, split, dataset) for split in ("train", "val"))
+    if config.fold == 0 and config.model != "blend":  # its val rows were trained on
+        val = None
+    return Reference(
+        None if val is None else _outcomes(val, dataset),
+        None if val is None else val["row_id"].to_numpy(),
+        None if train is None else np.sort(train["row_id"].to_numpy()),
+        _rough_summaries(predictor),
+        by_position=True,
+    )
+
+
+def _predictions(folder: RunFolder, split: str, dataset: Dataset) -> pd.DataFrame | None:
+    if not (path := folder.path / f"{split}_pred.csv").exists():
+        return None
+    if not folder.owns(path):
+        warn(f"{path} has been changed since the run wrote it, so it is not used. Restore it from a copy.")
+        return None
+    if split == "train":
+        return pd.read_csv(path, usecols=["row_id"])
+    return pd.read_csv(path, converters={"label": from_csv_cell} if dataset.task == "classification" else {})
+
+
+def _outcomes(frame: pd.DataFrame, dataset: Dataset) -> Outcomes:
+    y: Any
+    if dataset.task == "regression":
+        values = frame[["prediction", "std"] if dataset.n_outputs == 2 else "prediction"].to_numpy(float)
+        y = frame["label"].to_numpy(float)
+    else:
+        names = dataset.label_names or dataset.fields[LABEL]
+        values = frame[[f"prob_{name}" for name in names]].to_numpy(float)
+        if dataset.label_names:
+            y = frame[[f"label_{name}" for name in names]].fillna(UNKNOWN).to_numpy(np.int64)
+        else:
+            y = pd.Index(names).get_indexer(frame["label"])
+    fields, groups = {}, frame["group"].to_numpy()
+    for name in dataset.cell_fields:
+        groups, codes = np.divmod(groups, len(dataset.fields[name]))
+        fields |= {} if name == LABEL else {name: (codes, dataset.fields[name])}
+    weights = frame["weight"].to_numpy(float) if "weight" in frame else np.ones(len(frame))
+    return Outcomes(readout_of(dataset), values, y, weights, fields)
+
+
+def _rough_summaries(predictor: Predictor) -> list[Summary] | None:
+    """What the encoding tells of each column: a mean and a spread, its categories, and whether it had gaps."""
+    if not is_table(predictor.dataset):
+        return None
+    n, summaries = int(predictor.schema["splits"]["train"][1].sum()), []
+    for fitted in filter(has_signal, predictor.dataset.preprocessing):
+        had_gaps = fitted.get("flag_missing") or "" in fitted.get("categories", ())
+        known = {name: fitted[name] for name in ("column", "kind", "mean", "std", "categories") if name in fitted}
+        rough = {"is_rough": True, "n": n, "gaps": None if had_gaps else 0.0, "unseen": fitted.get("n_rare", 0) / n}
+        summaries.append(known | rough)
+    return summaries

@@ -1,0 +1,39 @@
+"""What `shiftzoo adapt` says, from the `found` of the new run's summary."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shiftzoo.adaptation.adjustments import ALONE
+from shiftzoo.report.tables import figure
+from shiftzoo.runs.display import table
+
+
+def adaptation_text(found: dict[str, Any]) -> str:
+    """The candidates' table, and the verdict."""
+    if "candidates" not in found:
+        warning = (
+            "No label was read, so nothing shows that this helps. Check it with `shiftzoo evaluate` on labelled rows."
+        )
+        return "\n".join([*found["sentences"], *[warning] * (not found["undone"])])
+    rows = [[name, figure(loss), "chosen" * (name == found["method"])] for name, loss in found["candidates"].items()]
+    return "\n".join([table(["adaptation", f"{found['loss']}, out of fold", " "], rows), "", *_sentences(found)])
+
+
+def _sentences(found: dict[str, Any]) -> Iterator[str]:
+    n, n_unlabelled = found["n_labels"], found["n_rows"] - found["n_labels"]
+    if found["method"] == ALONE:
+        yield f"The {n:,} labels show no clear gain, so the model is left alone. They now calibrate --coverage."
+    else:
+        yield f"The {n:,} labels chose to {found['method']}. On rows that had no part in that choice, expect:"
+    for it in found["gains"]:
+        yield (
+            f"  {it['metric']} {figure(it['after'])} in place of {figure(it['before'])}: a gain of "
+            f"{figure(it['gain'])} (95% interval {figure(it['low'])} to {figure(it['high'])})"
+        )
+    if (weights := found["decision_weights"]) and len(weights) == 2 and found["method"] != ALONE:
+        yield f"The threshold for the second class is now {weights[0]:.3g}."
+    yield "The figures hold only if the labelled rows were drawn at random from those to come."
+    if n_unlabelled:
+        yield f"{n_unlabelled:,} rows have no label, and were not used."
+    if not found["had_source"]:
+        yield "With --source, refitting on the old and the new rows together is tried too."
