@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 
@@ -29,6 +30,18 @@ def patient_rows(n=240):
             {"site": "ABCD"[i % 4], "age": age, "dose": f"{dose:.4f}", "ward": ward, "ill": "yes" if ill else "no"}
         )
     return rows
+
+
+def clinic(n, seed, sites="D", dose_spread=1.0, offset=0.0):
+    """A frame whose log odds of `ill` are 3 dose + `offset`. Nothing else bears on it, and the sites are alike."""
+    rng = np.random.default_rng(seed)
+    dose = (dose_spread * rng.normal(size=n)).round(4)
+    columns = {"site": rng.choice(list(sites), n), "age": rng.normal(50, 10, n).round(1), "dose": dose}
+    columns |= {
+        "cost": (rng.random(n) < 0.1) * rng.lognormal(5, 0.5, n).round(),
+        "ward": rng.choice(["east", "north", "west"], n),
+    }
+    return pd.DataFrame(columns | {"ill": np.where(3 * dose + offset + rng.logistic(size=n) > 0, "yes", "no")})
 
 
 def write_patients(path, rows=None):

@@ -2,8 +2,10 @@
 
 import functools
 import re
+import runpy
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from shiftzoo.config import SETTINGS, checked
 from shiftzoo.study.fit import candidates
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+WALK = "deployment.md"
 SHORTER = {
     "fit": "--models boosting --n_workers 0",
     "train": "--n_epochs 1",
@@ -50,12 +53,13 @@ def frame():
     rows = rows.assign(stay=np.arange(240) % 7, fever=np.arange(240) % 3 == 0, cough=np.arange(240) % 5 == 0)
     for name in ("patients.csv", "new_patients.csv"):
         rows.to_csv(name, index=False)
+    rows.assign(dose=rows["dose"].astype(float) + 0.5)[:40].to_csv("labelled_patients.csv", index=False)
     shutil.copytree(ROOT / "examples", "examples")
     return rows
 
 
 @pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != WALK])
 def test_the_commands_run(page, frame, capsys):
     if page == "adding-an-algorithm.md":
         Path("worst_group.py").write_text(blocks(page, "python")[0])
@@ -67,6 +71,18 @@ def test_the_commands_run(page, frame, capsys):
             continue
         shorter = "" if "boosting" in words else SHORTER.get(name, "")
         assert main([name, *words, *shorter.split()]) == 0, (words, capsys.readouterr().err)
+
+
+def test_the_walk_through_runs_as_written_and_prints_what_it_shows(real_data, monkeypatch, capsys):
+    script = ROOT / blocks(WALK, "sh")[0].split()[1]
+    monkeypatch.setattr(sys, "argv", [str(script), str(real_data)])
+    runpy.run_path(str(script), run_name="__main__")
+    for name, *words in commands(WALK):
+        assert main([name, *words, *["--n_workers", "0"] * (name == "fit")]) == 0, words
+    # The network's last digits differ between machines.
+    printed, *shown = (re.sub(r"[-+]?[\d.,]+|\s+", "", it) for it in (capsys.readouterr().out, *blocks(WALK, "text")))
+    assert len(shown) >= 4
+    assert [text for text in shown if text not in printed] == []
 
 
 def test_the_settings_file_trains(train):

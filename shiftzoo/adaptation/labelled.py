@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from shiftzoo.adaptation.adjustments import ALONE, Labelled
 from shiftzoo.adaptation.choice import Choice, choose
@@ -46,7 +47,10 @@ def adapted_with_labels(
     before, headline = new.outcomes, headline_of(model)
     _check(model, reference, new)
     weights = before.weights / before.weights.mean()
-    choice = choose(Labelled(Terms(model, new.rows, table), before.y, weights, source), before, seed)
+    terms = Terms(model, new.rows, table)
+    terms.bounded  # noqa: B018  (the model runs now, on all its threads)
+    with threadpool_limits(1):  # the many small fits only lose by more
+        choice = choose(Labelled(terms, before.y, weights, source), before, seed)
 
     dataset, after = _dataset_of(model.dataset, new), dataclasses.replace(before, values=choice.values)
     judged = after

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from threadpoolctl import threadpool_limits
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
@@ -71,12 +72,12 @@ def domain_logits(x: Floats, is_category: list[bool], is_new: Any) -> Floats:
     plain, logits = _for_linear(x, is_category), np.zeros((len(x), 2))
     trees = {"objective": "binary", "num_leaves": 6, "learning_rate": 0.15, "max_bin": 63, "lambda_l2": 5}
     trees |= {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
         for held_out in (folds == k for k in range(N_FOLDS)):
             train, labels = plain[~held_out], is_new[~held_out]
             logits[held_out, 0] = LogisticRegression(C=0.3).fit(train, labels).decision_function(plain[held_out])
             booster = lightgbm.train(trees, lightgbm.Dataset(train, labels), 60)
-            logits[held_out, 1] = booster.predict(plain[held_out], raw_score=True)
+            logits[held_out, 1] = booster.predict(plain[held_out], raw_score=True, num_threads=1)
         # Without the bound, their noise would be read backwards where the two sets of rows are alike.
         useful = logits[:, (logits[is_new].mean(0) > logits[~is_new].mean(0))]
         if not useful.size:

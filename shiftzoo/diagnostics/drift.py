@@ -119,13 +119,8 @@ def _of_categories(summary: Summary, n: int, values: Any, level: float) -> Chang
 
 def _of_numbers(summary: Summary, n: int, values: Any, level: float) -> Iterator[Change]:
     stored, m = summary["distribution"], len(values)
-    size, levels = _distance(stored, values), [0.25, 0.5, 0.75]
-    now, before = (
-        "{1} (quartiles {0} and {2})".format(*(_written(summary, it) for it in quartiles))
-        for quartiles in (np.quantile(values, levels, method="inverted_cdf"), quantiles_of(stored, levels))
-    )
-    is_clear = size >= max(LARGE_DISTANCE, _by_chance(n, m, level))
-    yield Change("distribution", size, is_clear, f"median {now}, against {before}")
+    size = _distance(stored, values)
+    yield Change("distribution", size, size >= max(LARGE_DISTANCE, _by_chance(n, m, level)), _contrast(summary, values))
     if summary["kind"] == "date":
         return
 
@@ -140,6 +135,19 @@ def _of_numbers(summary: Summary, n: int, values: Any, level: float) -> Iterator
         ratios = np.quantile(sizes, levels, method="inverted_cdf") / quantiles_of(summary["magnitudes"], levels)
         if size >= max(LARGE_DISTANCE, _by_chance(summary["n_nonzero"], len(sizes), level)):
             yield from _of_unit(size, ratios)
+
+
+def _contrast(summary: Summary, values: Any) -> str:
+    """The quartiles now and before; or if the medians are alike, the share of rows beyond the value that tells most."""
+    stored, levels = summary["distribution"], [0.25, 0.5, 0.75]
+    now, before = np.quantile(values, levels, method="inverted_cdf"), quantiles_of(stored, levels)
+    if now[1] != before[1] and stored.shape[1] > 2:
+        texts = ("{1} (quartiles {0} and {2})".format(*(_written(summary, x) for x in it)) for it in (now, before))
+        return f"median {next(texts)}, against {next(texts)}"
+    shares = shares_at(stored[0], np.sort(values))
+    side, k = np.unravel_index(np.abs(shares - stored[1:])[::-1].argmax(), shares.shape)
+    above = 1 - shares[1 - side, k], 1 - stored[2 - side, k]
+    return f"{above[0]:.0%} are {['over', 'at least'][side]} {_written(summary, stored[0, k])}, against {above[1]:.0%}"
 
 
 def _of_moments(summary: Summary, n: int, values: Any, level: float) -> Iterator[Change]:

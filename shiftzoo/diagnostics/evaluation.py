@@ -45,7 +45,7 @@ def headline_of(predictor: Predictor, metric: str | None = None) -> Headline:
 
 
 class Evaluation:
-    """Reads the rows of an `inquiry`. `found` has the results, as docs/deployment.md lists them."""
+    """Reads the rows of an `inquiry`. `found` has the results, as docs/evaluate.md lists them."""
 
     def __init__(self, inquiry: Inquiry, metric: str | None = None) -> None:
         self.inquiry, self.predictor = inquiry, inquiry.predictor

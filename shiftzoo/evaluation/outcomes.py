@@ -66,7 +66,9 @@ class Outcomes:
     def inputs(self, g: Ints | None = None, n_groups: int = 1) -> ScoreInputs:
         """What metrics are computed from."""
         g, names = np.zeros(len(self), np.int64) if g is None else g, list(map(str, range(n_groups)))
-        return replace(self.readout.inputs(self.values[None], self.y, g, names, np.ones(n_groups)), weights=self.weights)
+        return replace(
+            self.readout.inputs(self.values[None], self.y, g, names, np.ones(n_groups)), weights=self.weights
+        )
 
 
 def combinations(fields: Mapping[str, Levels], n_rows: int) -> Levels:

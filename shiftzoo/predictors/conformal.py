@@ -150,7 +150,7 @@ class ConformalPredictor(WrapperPredictor):
             )
         else:
             yield (
-                f"{opening} the worst source domain, {worst}, with {n:,} held-out rows."
+                f"{opening} the worst source domain, [{worst}], with {n:,} held-out rows."
                 if worst
                 else (f"{opening} all {n:,} held-out source rows{', as no large domain is worse' * (n_domains > 1)}.")
             )

@@ -28,7 +28,7 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
     for it in found["gains"]:
         yield (
             f"  {it['metric']} {figure(it['after'])} in place of {figure(it['before'])}: a gain of "
-            f"{figure(it['gain'])} (95% interval {figure(it['low'])} to {figure(it['high'])})"
+            f"{it['gain']:+.3g} (95% interval {it['low']:+.2g} to {it['high']:+.2g})"
         )
     if (weights := found["decision_weights"]) and len(weights) == 2 and found["method"] != ALONE:
         yield f"The threshold for the second class is now {weights[0]:.3g}."

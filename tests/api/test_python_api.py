@@ -245,7 +245,8 @@ def test_an_estimator_with_its_defaults_takes_a_mixed_dataframe(patients):
 
 
 @pytest.mark.parametrize(
-    "script", sorted(path.name for path in (ROOT / "examples").glob("*.py") if path.stem != "worst_group")
+    "script",
+    sorted(path.name for path in (ROOT / "examples").glob("*.py") if path.stem not in ("worst_group", "heart_files")),
 )
 def test_the_examples_run(script, capsys):
     runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")

@@ -1,0 +1,194 @@
+"""What `adapt`, `predict --coverage` and `evaluate` achieve on real shifts, and on made-up ones with a known cause.
+
+    python benchmarks/real_shifts.py FOLDER --models MODELS
+    python benchmarks/deployment.py adapt FOLDER MODELS [--labels 30] [--source]
+    python benchmarks/deployment.py estimates FOLDER [FOLDER ...] MODELS
+    python benchmarks/deployment.py drift FOLDER [--samples 200]
+    python benchmarks/deployment.py causes
+    python benchmarks/deployment.py size
+
+`adapt` labels each task's first new rows. Errors, coverage and widths are those of all but the first 100 rows, and
+errors are as in `real_shifts.py`. A width is a set's number of classes, or an interval's length in standard deviations
+of the source's target.
+
+`estimates` sets what `evaluate` says without labels beside the score with them. `drift` trains a linear model on half
+of each source, and evaluates samples of 200 of the other rows: as they are, and with one column spoiled. `causes` takes
+made-up shifts of the inputs alone, and of their relation to the label alone. `size` evaluates the table of
+`table_size.py`, with labels, for the model that `fit` gives on 20,000 of its rows.
+"""
+
+import argparse
+import json
+import tempfile
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from real_shifts import N_KEPT_FOR_ADAPTING, SHIFTZOO, Task, print_row, run, time_and_memory
+from table_size import write_table
+
+import shiftzoo
+
+METRICS = {
+    "classification": ["accuracy", "balanced_accuracy", "f1", "auroc", "average_precision", "log_loss", "brier"],
+    "regression": ["rmse", "mae"],
+}
+
+
+def tasks_in(*folders: Path) -> Iterator[tuple[str, Task, pd.DataFrame]]:
+    """Each task with its name, and its new rows as a table."""
+    for folder in folders:
+        for name, kind in json.loads((folder / "tasks.json").read_text()).items():
+            yield name, Task(folder / name, kind), pd.read_csv(folder / name / "new.csv", dtype=str, na_filter=False)
+
+
+def print_header(*titles: str) -> None:
+    print_row(*titles)
+    print_row("---", *["---:"] * (len(titles) - 1))
+
+
+def judged(model: shiftzoo.Run, task: Task, new: pd.DataFrame) -> list[float]:
+    """The error, and the coverage and width at 90%."""
+    predictions = model.predict(new.drop(columns="target"), coverage=0.9)
+    scored, truth = predictions[N_KEPT_FOR_ADAPTING:], task.target.loc["new"][N_KEPT_FOR_ADAPTING:]
+    if task.kind == "regression":
+        covered = truth.between(scored["lower"], scored["upper"])
+        width = (scored["upper"] - scored["lower"]).mean() / task.target.loc["source"].std()
+    else:
+        sets = scored.filter(regex="^in_set_")
+        covered, width = (
+            [sets.get(f"in_set_{it}", {}).get(row, 0) for row, it in truth.items()],
+            sets.sum(axis=1).mean(),
+        )
+    return [task.error(predictions), float(np.mean(covered)), width]
+
+
+def adapt(args: argparse.Namespace) -> None:
+    print_header("Task", "Before", "Coverage", "Width", "After", "Coverage", "Width", "After / before", "Chosen")
+    table = []
+    for name, task, new in tasks_in(args.folder):
+        model, boosting = shiftzoo.load_run(args.models / name), task.error(task.boosting())
+        with tempfile.TemporaryDirectory() as folder:
+            source = task.folder / "source.csv" if args.source else None
+            adapted = model.adapt(new[: args.labels], log_dir=folder, source=source, seed=args.seed, quiet=True)
+            before, after = (np.divide(judged(it, task, new), [boosting, 1, 1]) for it in (model, adapted))
+            table.append([*before, *after, after[0] / before[0]])
+            print_row(name, *(f"{it:.3f}" for it in table[-1]), adapted.summary["found"]["method"])
+    is_ratio = np.array([1, 0, 0, 1, 0, 0, 1], bool)
+    print_row(
+        "**Mean**", *(f"{it:.3f}" for it in np.where(is_ratio, np.exp(np.log(table).mean(0)), np.mean(table, 0))), ""
+    )
+    is_coverage = np.array([0, 1, 0, 0, 1, 0, 0], bool)
+    print_row("**Worst**", *(f"{it:.3f}" for it in np.where(is_coverage, np.min(table, 0), np.max(table, 0))), "")
+
+
+def estimates(args: argparse.Namespace) -> None:
+    errors = defaultdict(list)
+    for name, task, new in tasks_in(*args.folders):
+        model = shiftzoo.load_run(args.models / name)
+        for metric in METRICS[task.kind]:
+            # With one label gone there is an estimate, which reads none of the others.
+            found = model.evaluate(new.assign(target=["", *new["target"][1:]]), metric=metric)
+            guesses = np.array([found["estimate"], found["estimator"]["held_out"]])
+            off = np.log(guesses / found["score"]) if task.kind == "regression" else guesses - found["score"]
+            errors[metric, found["estimator"]["method"]].append(np.abs(off))
+    print_header("Metric", "Method", "Tasks", "Off on average", "At most", "The held-out score: on average", "At most")
+    for (metric, method), off in errors.items():
+        figures = np.stack([np.mean(off, 0), np.max(off, 0)], 1).ravel()
+        cells = [f"x{np.exp(it):.2f}" if method == "DLE" else f"{it:.3f}" for it in figures]
+        print_row(metric, method, str(len(off)), *cells)
+
+
+def drift(args: argparse.Namespace) -> None:
+    print_header("Task", "Alarms", "Times 2.2", "Times 1,000", "New category")
+    totals = np.zeros((4, 2), int)
+    for name, task, _ in tasks_in(args.folder):
+        with tempfile.TemporaryDirectory() as folder:
+            settings = {"target": "target", "domain": "domain", "task": task.kind, "test_share": 0.4, "val_share": 0.1}
+            model = shiftzoo.train(task.folder / "source.csv", model="ridge", log_dir=folder, quiet=True, **settings)
+            rows = pd.read_csv(task.folder / "source.csv").drop(columns="target").iloc[model.predictions()["row_id"]]
+            alarms = [bool(model.evaluate(rows.sample(200, random_state=it))["drifted"]) for it in range(args.samples)]
+            caught: list[list[bool]] = [[], [], []]
+            for seed, fitted in enumerate(model.config["preprocessing"]):
+                sample, column = rows.sample(200, random_state=seed), fitted["column"]
+                spoiled = {}
+                if fitted["kind"] == "number" and fitted["std"]:
+                    spoiled = {k: sample[column] * factor for k, factor in enumerate([2.2, 1000])}
+                elif fitted["kind"] == "category":
+                    spoiled = {2: sample[column].astype(object).mask(np.arange(200) % 5 == 0, "something new")}
+                for k, values in spoiled.items():
+                    caught[k].append(column in model.evaluate(sample.assign(**{column: values}))["drifted"])
+                    if args.verbose and not caught[k][-1]:
+                        print(f"  missed {column} in test {k + 1}; {(sample[column].fillna(0) != 0).sum()} are not 0")
+        counts = np.array([[sum(it), len(it)] for it in (alarms, *caught)], int)
+        totals += counts
+        print_row(name, *(f"{k} of {n}" for k, n in counts))
+    print_row("**All**", *(f"{k} of {n:,}" for k, n in totals))
+
+
+def made_up(rng: np.random.Generator, n: int, task: str, shift: str | None) -> pd.DataFrame:
+    """The label follows `a` and `b`, with noise that grows with `c`. A shift moves `c`, or turns the effect of `b`."""
+    a, b, c, d = rng.normal(size=(4, n))
+    c = c + 1.2 * (shift == "inputs")
+    signal = a + (-0.5 if shift == "relation" else 1) * b + rng.normal(size=n) * np.exp(0.6 * c.clip(-2, 2) - 0.5)
+    return pd.DataFrame({"a": a, "b": b, "c": c, "d": d, "target": signal if task == "regression" else signal > 0})
+
+
+def causes(args: argparse.Namespace) -> None:
+    print_header("Target", "What shifts", "Rise in the loss", "Share that goes to the right term: mean", "Least")
+    for task in METRICS:
+        found = defaultdict(list)
+        for seed in range(10):
+            rng = np.random.default_rng(seed)
+            with tempfile.TemporaryDirectory() as folder:
+                source, settings = made_up(rng, 10_000, task, None), {"val_share": 0.4, "test_share": 0, "quiet": True}
+                model = shiftzoo.train(source, target="target", model="ridge", log_dir=folder, **settings)
+                for shift in ("inputs", "relation"):
+                    why = model.evaluate(made_up(rng, 4000, task, shift), source=source)["why"]
+                    found[shift].append([why["total"][0], why[shift][0] / why["total"][0]])
+        for shift, figures in found.items():
+            rises, shares = np.transpose(figures)
+            print_row(task, shift, f"{rises.mean():.3f}", f"{shares.mean():.0%}", f"{shares.min():.0%}")
+
+
+def size(args: argparse.Namespace) -> None:
+    print_header("Model", "Rows", "Seconds", "Peak GB")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for n_rows in (20_000, 100_000, 1_000_000):
+            write_table(folder / f"{n_rows}.csv", n_rows)
+        flags = ["--dataset", folder / "20000.csv", "--target", "label", "--domain", "site"]
+        for k, command in enumerate(["train", "train --model boosting", "fit", "fit --drop shop"]):
+            run([*SHIFTZOO, *command.split(), *flags, "--log_dir", folder / str(k)])
+            for n_rows in (100_000, 1_000_000):
+                arguments = [folder / str(k), folder / f"{n_rows}.csv", "--output", folder / f"{k}_{n_rows}.html"]
+                seconds, gigabytes = time_and_memory([*SHIFTZOO, "evaluate", *arguments])
+                print_row(f"`{command}`", f"{n_rows:,}", f"{seconds:.1f}", f"{gigabytes:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    each = {it: commands.add_parser(it.__name__) for it in (adapt, estimates, drift, causes, size)}
+    for function, own in each.items():
+        own.set_defaults(function=function)
+    each[adapt].add_argument("folder", type=Path)
+    each[adapt].add_argument("models", type=Path)
+    each[adapt].add_argument("--labels", type=int, default=N_KEPT_FOR_ADAPTING, choices=range(20, 101), metavar="N")
+    each[adapt].add_argument("--source", action="store_true", help="also try refitting with the source")
+    each[adapt].add_argument("--seed", type=int, default=0)
+    each[estimates].add_argument("folders", type=Path, nargs="+")
+    each[estimates].add_argument("models", type=Path)
+    each[drift].add_argument("folder", type=Path)
+    each[drift].add_argument("--samples", type=int, default=200)
+    each[drift].add_argument("--verbose", action="store_true", help="name the spoiled columns that were missed")
+    args = parser.parse_args()
+    warnings.filterwarnings("ignore", category=UserWarning)
+    args.function(args)
+
+
+if __name__ == "__main__":
+    main()

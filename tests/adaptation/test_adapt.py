@@ -1,0 +1,326 @@
+"""`shiftzoo adapt` with labels, and `predict --coverage` before and after it."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from scipy import special
+
+import shiftzoo
+from helpers import ROOT, clinic, read_json, write_images
+from shiftzoo.adaptation import choice, driver
+from shiftzoo.predictors.reference import Reference
+
+pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
+
+
+def stays(n, seed, sites="D", rule=lambda it: 0):
+    """The stay is 2 dose + `rule` + standard normal noise, and at site C thrice that noise."""
+    rows = clinic(n, seed, sites).drop(columns="ill")
+    noise = np.random.default_rng(seed + 1000).normal(size=n) * np.where(rows["site"] == "C", 3, 1)
+    return rows.assign(stay=2 * rows["dose"] + rule(rows) + noise)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder, settings = tmp_path_factory.mktemp("trained"), {"domain": "site", "quiet": True}
+    clinic(1500, 0, "ABC").to_csv(folder / "source.csv", index=False)
+    stays(1500, 0, "ABC").to_csv(folder / "stays.csv", index=False)
+    for name, data, target in (("run", "source.csv", "ill"), ("numbers", "stays.csv", "stay")):
+        options = {"model": "ridge", "val_share": 0.3, "test_share": 0, "report_by": ["site", "ward"]}
+        shiftzoo.train(folder / data, target=target, log_dir=folder / name, **options, **settings)
+    options = {"models": ["boosting"], "metric": "f1", "n_workers": 0}
+    shiftzoo.fit(folder / "source.csv", target="ill", log_dir=folder / "blend", **options, **settings)
+    shutil.rmtree(folder / "blend/study")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def runs(trained, isolated):
+    shutil.copytree(trained, ".", dirs_exist_ok=True)
+
+
+def adapted(name, rows, log_dir="new", **options):
+    return shiftzoo.load_run(name).adapt(rows, log_dir=log_dir, overwrite=True, quiet=True, **options)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def forcing(monkeypatch, name):
+    monkeypatch.setattr(choice, "_best", lambda losses: name)
+
+
+def test_an_offset_in_the_log_odds_is_found_and_the_old_run_stays(said):
+    clinic(400, 1, offset=2).to_csv("labelled.csv", index=False)
+    before = contents("run")
+    assert "chose to recalibrate" in said("adapt run labelled.csv --log_dir new")
+    assert contents("run") == before
+    shutil.rmtree("run")
+    new, run = clinic(5000, 2, offset=2), shiftzoo.load_run("new")
+    assert np.abs(run.predict(new)["prob_yes"] - special.expit(3 * new["dose"] + 2)).mean() < 0.03
+    accuracy = run.summary["found"]["gains"][0]
+    assert accuracy["low"] > 0
+    assert accuracy["after"] == pytest.approx(run.evaluate(new)["score"], abs=0.04)
+    assert accuracy["after"] == run.summary["splits"]["val"]["acc_avg"]
+    assert "chose to recalibrate" in said("report new")
+
+
+def test_labels_like_the_sources_leave_the_model_alone():
+    left_alone = [
+        it
+        for seed in range(8)
+        if (it := adapted("numbers", stays(40, seed + 1), f"{seed}")).summary["found"]["method"] == "leave alone"
+    ]
+    assert len(left_alone) >= 6
+    assert left_alone[0].predict(stays(50, 20)).equals(shiftzoo.load_run("numbers").predict(stays(50, 20)))
+
+
+def test_a_new_effect_of_an_input_is_fitted_on_the_residuals():
+    def rule(rows):
+        return 5 + (rows["age"] - 50) / 5
+
+    run, new = adapted("numbers", stays(200, 1, rule=rule)), stays(500, 2, rule=rule)
+    assert run.summary["found"]["method"] == "fit the residuals"
+    assert np.abs(run.predict(new)["prediction"] - 2 * new["dose"] - rule(new)).mean() < 0.3
+
+
+def test_what_the_source_shows_and_a_linear_model_missed_is_refitted():
+    def rule(rows):
+        return 3 * np.abs(rows["dose"])
+
+    source = stays(1000, 0, "AB", rule)
+    shiftzoo.train(source, target="stay", domain="site", model="ridge", log_dir="bent", quiet=True)
+    run = adapted("bent", stays(60, 1, rule=lambda it: rule(it) + 10), source=source)
+    assert run.summary["found"]["method"] == "refit with the source"
+    found = run.evaluate(stays(1000, 2, rule=lambda it: rule(it) + 10))
+    assert found["score"] < 1.55  # recalibrating leaves the root of 1 + 9 (1 - 2 / pi), which is 2.07
+    assert abs(found["residuals"]["mean"]) < 0.5
+
+
+def test_the_blend_moves_toward_the_member_that_is_right_here():
+    source = stays(800, 0, "AB", lambda it: 3 * np.abs(it["dose"]))
+    run = shiftzoo.fit(
+        source, target="stay", domain="site", models=["boosting"], n_workers=0, log_dir="both", quiet=True
+    )
+    members = run._predictor.state["members"]
+    assert members[-1]["name"] == "gradient boosting"
+    assert len(members) > 1
+    found = adapted("both", stays(200, 1)).summary["found"]
+    assert found["method"] == "reweight the blend"
+    assert found["candidates"]["reweight the blend"] < 1.25 < 1.5 < found["candidates"]["leave alone"]
+
+
+def test_no_label_has_a_say_in_its_own_held_out_prediction():
+    """That is why coverage stays valid although the same labels chose the adaptation."""
+    rows = stays(50, 1, rule=lambda it: 0.4)
+    before = adapted("numbers", rows).predictions("val")["prediction"]
+    rows.loc[7, "stay"] += 30
+    after = adapted("numbers", rows).predictions("val")["prediction"]
+    assert (before == after).sum() < 45
+    assert before[7] == after[7]
+
+
+def test_coverage_holds_after_adapting_to_a_shift():
+    covered, new = [], stays(500, 99, "C", lambda it: 6)
+    for seed in range(12):
+        bounds = adapted("numbers", stays(30, seed + 1, "C", lambda it: 6)).predict(new, coverage=0.8)
+        covered.append(new["stay"].between(bounds["lower"], bounds["upper"]).mean())
+    assert 0.77 < np.mean(covered) < 0.88
+    before = shiftzoo.load_run("numbers").predict(new, coverage=0.8)
+    assert new["stay"].between(before["lower"], before["upper"]).mean() < 0.4
+    assert "30 labels of the new domain" in bounds.attrs["coverage"]
+
+
+def test_without_new_labels_the_worst_source_domain_calibrates(said):
+    stays(40, 1, "ACD").to_csv("new.csv", index=False)
+    printed = said("predict numbers new.csv --coverage 0.9")
+    assert "worst source domain, [site = C]" in printed
+    assert "no guarantee" in printed
+    val = shiftzoo.load_run("numbers").predictions("val")
+    errors = (val["label"] - val["prediction"]).abs().groupby(val["group"].map(dict(enumerate("ABC"))))
+    bounds = {site: np.sort(own)[int(np.ceil(0.9 * (len(own) + 1))) - 1] for site, own in errors}
+    found = pd.read_csv("predictions.csv")
+    assert list(found) == ["row_id", "prediction", "lower", "upper"]
+    np.testing.assert_allclose(
+        [found["upper"] - found["prediction"], found["prediction"] - found["lower"]], bounds["C"]
+    )
+
+    assert "so all of its rows serve: D." in said(
+        "predict numbers new.csv --coverage 0.9 --coverage_by site --overwrite"
+    )
+    found = pd.read_csv("predictions.csv")
+    np.testing.assert_allclose(
+        found["upper"] - found["prediction"], pd.read_csv("new.csv")["site"].map(bounds | {"D": bounds["C"]})
+    )
+
+
+def test_calibrating_by_class_covers_the_rare_one_too():
+    run, new = adapted("run", clinic(1500, 1, offset=-4)), clinic(8000, 2, offset=-4)
+    is_ill = new["ill"] == "yes"
+    plain, by_class = (run.predict(new, coverage=0.9, coverage_by=it) for it in (None, "y"))
+    assert np.where(is_ill, plain["in_set_yes"], plain["in_set_no"]).mean() == pytest.approx(0.9, abs=0.025)
+    assert plain["in_set_yes"][is_ill].mean() < 0.6
+    assert [by_class["in_set_yes"][is_ill].mean(), by_class["in_set_no"][~is_ill].mean()] == pytest.approx(
+        [0.9] * 2, abs=0.05
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--coverage 90", "must lie in (0, 1)"),
+        ("--coverage 0.999", "needs 999 held-out labels, and this run has 450"),
+        ("--coverage_by site", "acts only with --coverage"),
+        ("--coverage 0.9 --coverage_by age", "not grouped by 'age'"),
+    ],
+)
+def test_a_coverage_that_cannot_be_given_is_refused(command, flags, words):
+    assert words in command(f"predict run source.csv {flags}", 2)
+    assert not Path("predictions.csv").exists()
+
+
+def test_a_tuned_threshold_is_tuned_again():
+    run, new = adapted("blend", clinic(500, 1, offset=-4)), clinic(500, 2, offset=-4)
+    threshold, found = run.summary["found"]["decision_weights"][0], run.predict(new)
+    assert threshold != read_json("blend/summary.json")["found"]["decision_weights"][0]
+    assert ((found["prob_yes"] > threshold) == (found["prediction"] == "yes")).all()
+    assert run.summary["found"]["gains"][0]["metric"] == "F1"
+
+
+@pytest.mark.parametrize("name", ["leave alone", "reweight the blend", "fit the residuals", "refit with the source"])
+def test_onnx_gives_the_adapted_predictions(monkeypatch, name):
+    forcing(monkeypatch, name)
+    shiftzoo.fit(
+        "source.csv", target="ill", domain="site", models=["boosting"], n_workers=0, log_dir="both", quiet=True
+    )
+    run, new = adapted("both", clinic(30, 1, offset=2), source="source.csv"), clinic(50, 2)
+    run.export("model.onnx")
+    columns = {it: new[it].to_numpy(object if it == "ward" else float) for it in ("age", "dose", "cost", "ward")}
+    probabilities, _ = onnxruntime.InferenceSession("model.onnx").run(None, columns)
+    np.testing.assert_allclose(probabilities[:, 1], run.predict(new)["prob_yes"], atol=1e-6)
+
+
+def test_an_adapted_run_judges_by_its_new_domain_and_can_adapt_again(command):
+    def older(n, seed):
+        return clinic(n, seed, offset=2).assign(age=lambda it: it["age"] + 20)
+
+    first = adapted("run", pd.concat([older(5, 9).drop(columns="ill"), older(100, 1)]))
+    assert first.predictions("val")["row_id"].tolist() == list(range(5, 105))
+    assert (shiftzoo.load_run("run").evaluate(older(200, 2))["drifted"], first.evaluate(older(200, 2))["drifted"]) == (
+        ["age"],
+        [],
+    )
+    with pytest.raises(shiftzoo.UserError, match="100 of the 150 labelled rows"):
+        adapted("new", pd.concat([older(100, 1), older(50, 3)]), "second")
+    new = clinic(2000, 5, offset=-2)
+    assert (
+        adapted("new", clinic(300, 4, offset=-2), "second").evaluate(new)["score"] > first.evaluate(new)["score"] + 0.1
+    )
+    assert "made by `shiftzoo adapt`" in command("train --log_dir new --resume", 2)
+    assert "adapted beyond" in command("export new --format safetensors", 2)
+
+
+BAD = {
+    "needs 20 labelled rows, and these have 19": lambda it: it.assign(ill=it["ill"].mask(np.arange(60) >= 19)),
+    "the one class 'yes'": lambda it: it.assign(ill="yes"),
+    "line 2: 'maybe' is not one of the model's classes": lambda it: it.assign(ill=["maybe", *it["ill"][1:]]),
+    "needs the columns age, dose": lambda it: it.drop(columns=["age", "dose"]),
+    "no labels in ill": lambda it: it.drop(columns="ill"),
+    "1 of the 61 labelled rows are ones that the model learned from": lambda it: pd.concat(
+        [it, pd.read_csv("source.csv")[:1]]
+    ),
+    "up to 70 labelled rows": lambda it: clinic(71, 1),
+}
+
+
+@pytest.mark.parametrize("words", BAD)
+def test_bad_labels_get_one_message_and_no_run(command, monkeypatch, words):
+    monkeypatch.setattr(driver, "MOST_LABELS", 70)
+    BAD[words](clinic(60, 1)).to_csv("labelled.csv", index=False)
+    (message,) = command("adapt blend labelled.csv --log_dir new", 2).splitlines()
+    assert words in message
+    assert not Path("new").exists()
+
+
+def test_rows_that_equal_training_rows_by_chance_are_not_refused():
+    def rows(n, seed):
+        return clinic(n, seed)[["age", "ward", "ill"]].round()
+
+    shiftzoo.train(rows(500, 0), target="ill", model="ridge", log_dir="coarse", quiet=True)
+    assert len(rows(200, 1).merge(rows(500, 0).drop_duplicates())) > 100
+    assert adapted("coarse", rows(200, 1)).summary["status"] == "completed"
+
+
+def test_no_run_and_no_file_of_the_users_is_replaced(command, monkeypatch):
+    clinic(30, 1).to_csv("labelled.csv", index=False)
+    Path("mine").mkdir()
+    Path("mine/summary.json").write_text("mine")
+    before = contents(".")
+    assert "stays as it is" in command("adapt run labelled.csv --log_dir run --overwrite", 2)
+    assert "already holds a run" in command("adapt run labelled.csv --log_dir numbers", 2)
+    assert "did not write" in command("adapt run labelled.csv --log_dir mine --overwrite", 2)
+    assert "needs --algorithm" in command("adapt run labelled.csv --log_dir new --hparams lr=1", 2)
+    assert contents(".") == before
+
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Reference, "save", full_disk)
+    assert "cannot write" in command("adapt run labelled.csv --log_dir new", 1)
+    assert [path.name for path in Path("new").iterdir() if path.name != ".lock"] == []
+
+
+def test_a_run_of_the_first_format_adapts_and_says_what_it_cannot_check(said):
+    shutil.copytree(ROOT / "tests/stored_runs/format_1", "old")
+    clinic(100, 1, offset=3).assign(ward="east").to_csv("labelled.csv", index=False)
+    assert "cannot tell whether it was trained on" in said("adapt old/run labelled.csv --log_dir new")
+    assert shiftzoo.load_run("new").summary["found"]["gains"][-1]["low"] > 0
+    assert "learned from" in said("adapt old/run old/patients.csv --source old/patients.csv --log_dir other", 2)
+
+
+@pytest.mark.parametrize("loss", ["gaussian", "poisson"])
+def test_a_likelihoods_mean_is_adapted(loss):
+    def counts(n, seed, factor):
+        rows = clinic(n, seed)
+        return rows.assign(visits=np.random.default_rng(seed).poisson(factor * np.exp(1 + rows["dose"] / 2)))
+
+    settings = {"target": "visits", "task": "regression", "loss_function": loss, "n_epochs": 8, "quiet": True}
+    shiftzoo.train(counts(500, 0, 1), log_dir="counts", **settings)
+    new = counts(1000, 2, 3)
+    found = adapted("counts", counts(100, 1, 3)).predict(new, coverage=0.9)
+    assert found["prediction"].mean() == pytest.approx(new["visits"].mean(), rel=0.12)
+    assert new["visits"].between(found["lower"], found["upper"]).mean() == pytest.approx(0.9, abs=0.07)
+    assert found["lower"].min() == 0 if loss == "poisson" else "std" in found
+
+
+def test_each_of_several_labels_gets_its_own_offset():
+    def rows(n, seed, offset):
+        return clinic(n, seed, offset=offset).assign(
+            old=lambda it: (it["age"] > 50).astype(float).mask(np.arange(n) % 4 == 0)
+        )
+
+    shiftzoo.train(rows(500, 0, 0), labels=["ill", "old"], n_epochs=8, log_dir="labels", quiet=True)
+    new = rows(1000, 2, 3)
+    found = adapted("labels", rows(200, 1, 3)).predict(new, coverage=0.9)
+    assert [found["prob_ill"].mean(), found["prob_old"].mean()] == pytest.approx(
+        [(new["ill"] == "yes").mean(), 0.5], abs=0.06
+    )
+    is_covered = (found["in_set_ill"] >= (new["ill"] == "yes")) & ~(found["in_set_old"] < new["old"])
+    assert is_covered.mean() == pytest.approx(0.9, abs=0.06)
+
+
+def test_images_adapt_from_their_folders(train, monkeypatch):
+    write_images(per_class=20)
+    train("--dataset pictures --test_domains night --model cnn --target_resolution 8 --n_epochs 5", "cnn")
+    for name, other in (("red", "green"), ("green", "red")):
+        shutil.copytree(f"pictures/night/{name}", f"swapped/{other}")
+    forcing(monkeypatch, "fit the residuals")
+    assert shiftzoo.load_run("cnn").evaluate("swapped")["score"] < 0.1
+    assert adapted("cnn", "swapped").evaluate("swapped")["score"] > 0.9
+    with pytest.raises(shiftzoo.UserError, match="learned from"):
+        adapted("cnn", "pictures/day")
