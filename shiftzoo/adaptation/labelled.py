@@ -11,11 +11,11 @@ from threadpoolctl import threadpool_limits
 from shiftzoo.adaptation.adjustments import ALONE, Labelled
 from shiftzoo.adaptation.choice import Choice, choose
 from shiftzoo.core.errors import UserError, warn
-from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.encoding.summaries import summarize
 from shiftzoo.data.io.table import Table
 from shiftzoo.diagnostics.evaluation import headline_of
+from shiftzoo.diagnostics.intervals import resampled_scores
 from shiftzoo.diagnostics.observed import Observed
 from shiftzoo.diagnostics.source import Source, n_trained_on
 from shiftzoo.evaluation.headline import Headline
@@ -60,8 +60,7 @@ def adapted_with_labels(
         after = dataclasses.replace(after, readout=readout_of(dataset))
     own = {"adjustment": choice.adjustment, "folds": choice.by_fold, "fold_of": choice.folds}
     state = AdaptedPredictor.around(model, **converted(own, np.ndarray, torch.tensor)).state
-    schema = model.schema | {"decision_weights": dataset.decision_weights}
-    predictor = AdaptedPredictor(model.settings, schema, state)
+    predictor = AdaptedPredictor.like(model, state, decision_weights=dataset.decision_weights)
 
     is_changed, task = choice.adjustment["name"] != ALONE, model.dataset.task
     squared = Headline.named("rmse" if task == "regression" else "brier", task)
@@ -145,10 +144,9 @@ def _with_thresholds(
 
 def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]:
     """The metric on both, and the 95% interval of the improvement, by resampling the rows or their units."""
-    rng, sign = stream(0, "gain"), 1 if metric.higher_is_better else -1
-    units = np.arange(len(before)) if before.units is None else before.units
-    drawn = (np.repeat(np.arange(len(units)), rng.poisson(size=units.max() + 1)[units]) for _ in range(N_RESAMPLES))
-    gains = np.array([sign * (after.take(it).score(metric) - before.take(it).score(metric)) for it in drawn if len(it)])
+    sign, whole = 1 if metric.higher_is_better else -1, np.zeros(len(before), np.int64)
+    then, now = (resampled_scores(it, metric, whole, 1, N_RESAMPLES) for it in (before, after))
+    gains = sign * (now - then)
     low, high = np.nanquantile(gains, [0.025, 0.975]).tolist() if np.isfinite(gains).any() else (np.nan, np.nan)
     scores = before.score(metric), after.score(metric)
     gain = sign * (scores[1] - scores[0])

@@ -56,7 +56,7 @@ def drift_of(
                 "drifted": any(it.kind == "gaps" or not is_expected for it in clear),
                 "is_expected": is_expected,
                 "changes": [
-                    {"kind": it.kind, "size": it.size, "is_clear": it.is_clear, "text": it.text} for it in changes
+                    {"kind": it.kind, "size": it.size, "is_clear": bool(it.is_clear), "text": it.text} for it in changes
                 ],
             }
         )
@@ -171,7 +171,9 @@ def _of_unit(size: float, ratios: Any) -> Iterator[Change]:
     logs = np.log(ratios)
     middle = float(np.median(logs))
     if np.abs(logs).min() >= math.log(UNIT_FACTOR) and np.ptp(logs) < min(0.7 * abs(middle), 1):
-        yield Change("unit", size, True, f"about {math.exp(middle):.3g} times what it was, as if in another unit")
+        yield Change(
+            "unit", size, True, f"about {float(f'{math.exp(middle):.2g}'):g} times what it was, as if in another unit"
+        )
 
 
 def _distance(stored: Any, values: Any) -> float:

@@ -11,7 +11,7 @@ from shiftzoo.evaluation.outcomes import Outcomes
 
 MANY_UNITS, N_BATCHES = 2000, 20
 MOST_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLED_ROWS = 400, 30, 4_000_000
-LEAST_UNITS = 5
+LEAST_UNITS, CELLS_AT_ONCE = 5, 200_000
 Z, T_OF_BATCHES = 1.959964, 2.093024
 
 
@@ -36,11 +36,8 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
         ends = np.where(is_large, [scores - margins, scores + margins], ends)
     is_left = np.isnan(ends[0]) & ~np.isnan(scores) & (n_units >= LEAST_UNITS)
     if len(left := np.flatnonzero(is_left[g])):
-        rows, g, units = rows.take(left), g[left], np.unique(units[left], return_inverse=True)[1]
-        n_resamples, resampled = int(np.clip(MOST_RESAMPLED_ROWS // len(rows), FEWEST_RESAMPLES, MOST_RESAMPLES)), []
-        for _ in range(n_resamples):
-            drawn = np.repeat(np.arange(len(rows)), rng.poisson(size=units.max() + 1)[units])
-            resampled += [rows.take(drawn).scores(metric, g[drawn], n_groups)] if len(drawn) else []
+        n_resamples = int(np.clip(MOST_RESAMPLED_ROWS // len(left), FEWEST_RESAMPLES, MOST_RESAMPLES))
+        resampled = resampled_scores(rows.take(left), metric, g[left], n_groups, n_resamples)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of the groups that are not left
             if n_resamples == MOST_RESAMPLES:
                 found = np.nanquantile(resampled, [0.025, 0.975], axis=0)
@@ -51,6 +48,18 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
     if (best := metric.best) is not None:
         ends = ends.clip(max=best) if metric.higher_is_better else ends.clip(min=best)
     return np.vstack([scores, ends])
+
+
+def resampled_scores(rows: Outcomes, metric: Headline, g: Ints, n_groups: int, n_resamples: int) -> Floats:
+    """Resamples x groups, by the Poisson bootstrap of whole units. The same rows always get the same resamples."""
+    rng, n, found = stream(0, "resamples"), len(rows), []
+    units = np.arange(n) if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
+    n_cells = n_resamples * max(rows.values.size, n_groups * rows.values[0].size)
+    for some in np.array_split(range(n_resamples), min(n_resamples, 1 + n_cells // CELLS_AT_ONCE)):
+        counts = rng.poisson(size=(len(some), units.max() + 1))[:, units]
+        resample, drawn = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), n)
+        found.append(rows.take(drawn).scores(metric, resample * n_groups + g[drawn], len(some) * n_groups))
+    return np.concatenate(found).reshape(n_resamples, n_groups)
 
 
 def wilson(shares: Floats, n: Floats) -> Floats:

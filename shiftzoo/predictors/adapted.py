@@ -84,7 +84,7 @@ class Terms:
 def trees_of(model: Predictor, state: State) -> BoostingPredictor:
     """Boosted trees with this `state`, which take the same encoded rows as `model`."""
     classes = None if model.classes is None else torch.arange(len(model.classes))
-    return BoostingPredictor(model.settings, model.schema | {"fitted_classes": classes, "encoding": "codes"}, state)
+    return BoostingPredictor.like(model, state, fitted_classes=classes, encoding="codes")
 
 
 class AdaptedPredictor(WrapperPredictor):

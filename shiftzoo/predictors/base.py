@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
@@ -58,6 +58,12 @@ class Predictor(ABC):
         """The classes, the groups and the target's scale. It has no rows."""
         self.config.fill_in(device=str(choose_device(device)))
         self.encoder = Encoder(self.config, schema, self.dataset.n_outputs)
+
+    @classmethod
+    def like(cls, other: "Predictor", state: State, **changes: Any) -> Self:
+        """One with this `state`, and the settings, device and schema of `other`, but for `changes` to the schema."""
+        settings, schema, _, device, model = other._arguments
+        return cls(settings, schema | changes, state, device, model)
 
     def predict(self, data: Any, groups: Table | None = None) -> Predictions:
         """The predictions for a `Table`, a torch Dataset or arrays. `groups` has the domains of the latter two."""

@@ -12,8 +12,7 @@ class WrapperPredictor(Predictor):
     @classmethod
     def around(cls, inner: Predictor, **state: Any) -> Self:
         """One with `inner` inside, and this `state` of its own."""
-        settings, schema, _, device, model = inner._arguments
-        wrapper = cls(settings, schema, {"inner": {"kind": inner.kind, "state": inner.state}, **state}, device, model)
+        wrapper = cls.like(inner, {"inner": {"kind": inner.kind, "state": inner.state}, **state})
         vars(wrapper)["inner"] = inner
         return wrapper
 

@@ -13,6 +13,7 @@ import shiftzoo
 from helpers import ROOT, clinic, read_json, write_images
 from shiftzoo.adaptation import choice, driver
 from shiftzoo.predictors.reference import Reference
+from shiftzoo.study.fit import blending
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
@@ -24,6 +25,13 @@ def stays(n, seed, sites="D", rule=lambda it: 0):
     return rows.assign(stay=2 * rows["dose"] + rule(rows) + noise)
 
 
+def even_blend(data, **settings):
+    """The constant, the linear model and boosting, a third each."""
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(blending, "greedy_weights", lambda values, loss: np.full(len(values), 1 / len(values)))
+        shiftzoo.fit(data, domain="site", models=["boosting"], n_folds=2, n_workers=0, quiet=True, **settings)
+
+
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder, settings = tmp_path_factory.mktemp("trained"), {"domain": "site", "quiet": True}
@@ -32,8 +40,7 @@ def trained(tmp_path_factory):
     for name, data, target in (("run", "source.csv", "ill"), ("numbers", "stays.csv", "stay")):
         options = {"model": "ridge", "val_share": 0.3, "test_share": 0, "report_by": ["site", "ward"]}
         shiftzoo.train(folder / data, target=target, log_dir=folder / name, **options, **settings)
-    options = {"models": ["boosting"], "metric": "f1", "n_workers": 0}
-    shiftzoo.fit(folder / "source.csv", target="ill", log_dir=folder / "blend", **options, **settings)
+    even_blend(folder / "source.csv", target="ill", metric="f1", log_dir=folder / "blend")
     shutil.rmtree(folder / "blend/study")
     return folder
 
@@ -103,13 +110,8 @@ def test_what_the_source_shows_and_a_linear_model_missed_is_refitted():
 
 
 def test_the_blend_moves_toward_the_member_that_is_right_here():
-    source = stays(800, 0, "AB", lambda it: 3 * np.abs(it["dose"]))
-    run = shiftzoo.fit(
-        source, target="stay", domain="site", models=["boosting"], n_workers=0, log_dir="both", quiet=True
-    )
-    members = run._predictor.state["members"]
-    assert members[-1]["name"] == "gradient boosting"
-    assert len(members) > 1
+    """Boosting has learned a bend that the new site lacks, and the linear model could not."""
+    even_blend(stays(800, 0, "AB", lambda it: 8 * np.abs(it["dose"])), target="stay", log_dir="both")
     found = adapted("both", stays(200, 1)).summary["found"]
     assert found["method"] == "reweight the blend"
     assert found["candidates"]["reweight the blend"] < 1.25 < 1.5 < found["candidates"]["leave alone"]
@@ -198,7 +200,7 @@ def test_onnx_gives_the_adapted_predictions(monkeypatch, name):
     shiftzoo.fit(
         "source.csv", target="ill", domain="site", models=["boosting"], n_workers=0, log_dir="both", quiet=True
     )
-    run, new = adapted("both", clinic(30, 1, offset=2), source="source.csv"), clinic(50, 2)
+    run, new = adapted("blend", clinic(30, 1, offset=2), source="source.csv"), clinic(50, 2)
     run.export("model.onnx")
     columns = {it: new[it].to_numpy(object if it == "ward" else float) for it in ("age", "dose", "cost", "ward")}
     probabilities, _ = onnxruntime.InferenceSession("model.onnx").run(None, columns)

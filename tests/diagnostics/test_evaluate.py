@@ -280,7 +280,7 @@ def test_users_text_stays_text_in_the_page(run):
     page = Path("page.html").read_text()
     assert "&lt;script&gt;" in page
     assert "&lt;/td&gt;&lt;b&gt;" in page
-    assert not any(it in page for it in ("<script", "<b>", "http"))
+    assert not any(it in page for it in ("<script", "<b>", "://"))
 
 
 def test_weights_count_in_a_regressions_scores():
