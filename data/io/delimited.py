@@ -1,6 +1,7 @@
 """The records of a text file whose values are separated by commas, semicolons, tabs or bars.
 
-`csv` parses them. Its `Sniffer` is not used, since it takes decimal commas and commas in prose for the separator.
+`csv` parses them, and Arrow the long stretches of regular rows.
+`csv`'s `Sniffer` is not used, since it takes decimal commas and commas in prose for the separator.
 """
 
 import codecs
@@ -10,7 +11,7 @@ import io
 import itertools
 import re
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from typing import IO, Any, cast
 import chardet
 
 from shiftzoo.core.errors import UserError, warn
+from shiftzoo.data.io import regular
 
 Record = tuple[int, list[str]]
 """A line's number and its cells."""
@@ -29,6 +31,7 @@ _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".sp
 """Those that are told without `--encoding`. A few accents in a table cannot tell one code page from another."""
 _BLOCK_BYTES = 1 << 22
 _SAMPLE_LINES = 300
+_LINES_AT_ONCE = 2000
 _LONGEST_CELL = 1 << 26
 
 
@@ -79,23 +82,64 @@ class Dialect:
     quoted: bool = True
     spaces_after_quotes: bool = False
 
-    def records(self, lines: Iterable[str], path: Path, strict: bool = True) -> Iterator[Record]:
-        """Parse `lines`. With `strict`, a stray quotation mark is an error that names `path` and the line."""
+    def records(self, lines: Iterable[str], path: Path, strict: bool = True, start: int = 1) -> Iterator[Record]:
+        """Parse `lines`, numbered from `start`. With `strict`, a stray quotation mark is an error that names `path`."""
         if self.spaces_after_quotes:
             loose = re.compile(rf'" +(?={re.escape(self.separator)}|\r?$)')
             lines = (loose.sub('"', line) for line in lines)
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
         reader = csv.reader(lines, delimiter=self.separator, quoting=quoting, skipinitialspace=True, strict=strict)
-        line = 1
+        line = start
         try:
             for cells in reader:
                 yield line, cells
-                line = reader.line_num + 1
+                line = start + reader.line_num
         except csv.Error as error:
             raise UserError(
                 f"{path}, line {line}: {error}. Look there for a stray or unclosed quotation mark."
             ) from None
+
+
+class TextRecords(Iterator[Record]):
+    """A text file's records, one by one. A reader may `peek` at the coming rows as columns, and then `skip` them."""
+
+    def __init__(self, path: Path, encoding: str, dialect: Dialect) -> None:
+        self._path, self._dialect, self._lines = path, dialect, lines_of(path, encoding)
+        self._ahead: deque[str] = deque()
+        self._failure: Exception | None = None
+        self._next_line = 1
+        self._records = dialect.records(self._counted_lines(), path)
+
+    def __next__(self) -> Record:
+        return next(self._records)
+
+    def peek(self, n_lines: int, width: int) -> list[Any] | None:
+        """The trimmed columns of the next `n_lines`, if there are so many and all are regular rows of `width` cells."""
+        if self._dialect.spaces_after_quotes or self._dialect.separator not in SEPARATORS:
+            return None
+        try:
+            self._ahead.extend(itertools.islice(self._lines, max(0, n_lines - len(self._ahead))))
+        except (UserError, *DAMAGE) as error:  # raised in its turn, after any fault of an earlier line
+            self._failure = error
+        lines = list(itertools.islice(self._ahead, n_lines))
+        if len(lines) < n_lines:
+            return None
+        return regular.columns_of(lines, self._dialect.separator, self._dialect.quoted, width)
+
+    def skip(self, n_lines: int) -> range:
+        """Pass over so many of the lines that `peek` gave, and return their numbers."""
+        self._ahead = deque(itertools.islice(self._ahead, n_lines, None))
+        self._next_line += n_lines
+        self._records = self._dialect.records(self._counted_lines(), self._path, start=self._next_line)
+        return range(self._next_line - n_lines, self._next_line)
+
+    def _counted_lines(self) -> Iterator[str]:
+        while (line := self._ahead.popleft() if self._ahead else next(self._lines, None)) is not None:
+            self._next_line += 1
+            yield line
+        if self._failure is not None:
+            raise self._failure
 
 
 def delimited_records(path: Path, encoding: str | None, separator: str | None) -> tuple[Iterator[Record], str]:
@@ -107,8 +151,10 @@ def delimited_records(path: Path, encoding: str | None, separator: str | None) -
     separator = given or (announced[1] if announced else _likeliest(sample, path))
     if len(separator) != 1 or separator in '"\r\n':
         raise UserError(f"--separator takes one character, or the word tab, but got '{separator}'.")
-    records = _dialect(path, encoding, separator).records(lines_of(path, encoding), path)
-    return itertools.islice(records, 1 if announced else 0, None), separator
+    records = TextRecords(path, encoding, _dialect(path, encoding, separator))
+    if announced:
+        next(records)
+    return records, separator
 
 
 def _likeliest(sample: list[str], path: Path) -> str:
@@ -135,7 +181,7 @@ def _likeliest(sample: list[str], path: Path) -> str:
 def _dialect(path: Path, encoding: str, separator: str) -> Dialect:
     """The first way of reading quotation marks under which the whole file makes sense."""
     plain, bare = Dialect(separator), Dialect(separator, quoted=False)
-    if not any('"' in line for line in lines_of(path, encoding)):
+    if not any('"' in line for line in lines_of(path, encoding)) or _is_regular(path, encoding, separator):
         return plain
     for dialect in (plain, replace(plain, spaces_after_quotes=True)):
         try:
@@ -149,3 +195,13 @@ def _dialect(path: Path, encoding: str, separator: str) -> Dialect:
             return bare
         return dialect
     return bare if separator == "\t" else plain
+
+
+def _is_regular(path: Path, encoding: str, separator: str) -> bool:
+    """Whether the file can be decoded, and no line leaves a doubt about its quotation marks."""
+    lines = lines_of(path, encoding)
+    blocks = iter(lambda: list(itertools.islice(lines, _LINES_AT_ONCE)), [])
+    try:
+        return separator in SEPARATORS and all(regular.are_rows(block, separator) for block in blocks)
+    except (UserError, *DAMAGE):
+        return False

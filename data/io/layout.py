@@ -4,13 +4,15 @@ import itertools
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import is_number
-from shiftzoo.data.io.delimited import Record
+from shiftzoo.data.io.delimited import Record, TextRecords
 from shiftzoo.data.io.table import POINT, Piece, check_width, folded, tidy
 
 CELLS_AT_ONCE = 500_000
@@ -38,7 +40,13 @@ def pieces(records: Iterator[Record], source: str, names: Sequence[str], header_
     width = len(kept)
 
     rows = _without_footer(itertools.chain(sample[start:], filled), source, width)
-    while chunk := list(itertools.islice(rows, max(1, CELLS_AT_ONCE // len(names)))):
+    size = max(1, CELLS_AT_ONCE // len(names))
+    for n_done in itertools.count(0, size):
+        # `rows` has read so many records ahead. Arrow may take the rest of the piece, from the lines after them.
+        n_ahead = max(len(top) - n_done, _FOOTER_RECORDS if n_done else 0)
+        lines, rest = _regular_rows(records, size - n_ahead, len(names), width)
+        if not (chunk := list(itertools.islice(rows, size - len(lines)))):
+            return
         for line, cells in chunk:
             if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
                 raise UserError(
@@ -46,7 +54,36 @@ def pieces(records: Iterator[Record], source: str, names: Sequence[str], header_
                     "value for each column and quote values that hold the separator, or pass --separator."
                 )
         columns = (tidy(pa.array(column, pa.string())) for column in zip(*(cells for _, cells in chunk), strict=False))
-        yield Piece(dict(zip(kept, columns, strict=False)), np.array([line for line, _ in chunk]))
+        whole = map(pa.concat_arrays, zip(columns, rest, strict=False)) if lines else columns
+        numbers = np.concatenate([[line for line, _ in chunk], np.arange(lines.start, lines.stop)])
+        yield Piece(dict(zip(kept, whole, strict=False)), numbers)
+
+
+def _regular_rows(records: Iterator[Record], n_rows: int, n_cells: int, width: int) -> tuple[range, list[Any]]:
+    """Take the next `n_rows` from `records`, as line numbers and columns, or else take none.
+
+    They are taken only if no rule of this module bears on them: none is empty, has a value past `width`, or is a
+    total, and enough rows follow to rule out a footer.
+    """
+    if not isinstance(records, TextRecords) or n_rows < 1:
+        return range(0), []
+    columns = records.peek(n_rows + _FOOTER_RECORDS, n_cells)
+    if columns is None or any(pc.any(pc.not_equal(extra, "")).as_py() for extra in columns[width:]):
+        return range(0), []
+    return (records.skip(n_rows), [it[:n_rows] for it in columns]) if _all_ordinary(columns) else (range(0), [])
+
+
+def _all_ordinary(columns: list[Any]) -> bool:
+    """Whether every row has a value, and none begins with the word for a total."""
+    unfilled = pa.array(np.arange(len(columns[0])))
+    for column in columns:
+        cells = column.take(unfilled)
+        suspects = pc.match_substring_regex(cells, f"{_TOTAL.pattern}|[^ -~]", ignore_case=True)
+        if any(_is_total([cell]) for cell in cells.filter(suspects).unique().to_pylist()):
+            return False
+        if not len(unfilled := unfilled.filter(pc.equal(cells, ""))):
+            return True
+    return False
 
 
 def _n_filled(cells: list[str]) -> int:
