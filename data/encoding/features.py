@@ -182,7 +182,7 @@ def _blocks(table: Table, columns: list[Fitted], report_unseen: bool) -> tuple[T
             rest.append(block)
         else:
             block = block if isinstance(block, np.ndarray) else block.toarray()
-            dense[:, start : start + block.shape[1]], start = torch.from_numpy(block), start + block.shape[1]
+            dense.numpy()[:, start : start + block.shape[1]], start = block, start + block.shape[1]
     return dense, rest
 
 

@@ -16,13 +16,14 @@ from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import is_number
 from shiftzoo.data.io import dates, numbers, vectors
 from shiftzoo.data.io.table import POINT, FileConventions, Piece, Table, cell_text, folded, with_nulls
+from shiftzoo.data.io.text_bytes import all_between, ends_in_digit
 
 Mask = NDArray[np.bool_]
 _FEW_VALUES = 20
 _HEAD_ROWS = 200
 """The rows of the other columns that are consulted about a file's conventions."""
 _INFINITY_WORDS = ("inf", "Inf", "INF", "infinity", "Infinity", "INFINITY", "\u221e")
-_INFINITIES = pa.array([sign + word for sign in ("", "+", "-", "\u2212") for word in _INFINITY_WORDS])
+_INFINITIES = frozenset(sign + word for sign in ("", "+", "-", "\u2212") for word in _INFINITY_WORDS)
 
 
 class Column:
@@ -38,7 +39,7 @@ class Column:
     def cells(self) -> Any:
         """The cells as an Arrow array of text, with "" for a null."""
         parts = (_as_text(piece.cells[self.name]) for piece, _ in self.table.parts)
-        parts = (pc.replace_substring(part, POINT, ".") for part in parts)
+        parts = (_with_points_as(part, ".") for part in parts)
         return pa.chunked_array([chunk for part in parts for chunk in getattr(part, "chunks", [part])], pa.string())
 
     @cached_property
@@ -241,9 +242,22 @@ def in_order(texts: set[str]) -> list[str]:
 
 
 def _with_mark(cells: Any, mark: str) -> Floats:
-    cells = pc.replace_substring(cells, POINT, mark)
+    cells = _with_points_as(cells, mark)
     values = numbers.parse_plain(cells, mark)
     return numbers.parse_formatted(cells, numbers.strip_symbols(cells), mark) if values is None else values
+
+
+def _with_points_as(cells: Any, mark: str) -> Any:
+    return cells if all_between(cells, "\0", "\x7f") else pc.replace_substring(cells, POINT, mark)
+
+
+def _spelled_as(cells: Any, spellings: frozenset[str], *, any_case: bool) -> Mask:
+    """A mask of the cells that are among `spellings`. Numbers are not looked up unless a spelling could be one."""
+    asked = ~ends_in_digit(cells) | any(text[-1:].isdigit() for text in spellings)
+    some = cells if asked.all() else cells.filter(asked)
+    found = np.zeros(len(cells), np.bool_)
+    found[asked] = np.asarray(pc.is_in(pc.utf8_lower(some) if any_case else some, pa.array(spellings, pa.string())))
+    return found
 
 
 def _has_numbers(cells: Any) -> bool:
@@ -258,7 +272,7 @@ def _as_text(cells: Any) -> Any:
 
 def _gaps(cells: Any, spellings: frozenset[str]) -> Mask:
     if cells.type == pa.string():
-        return np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array(spellings, pa.string())))
+        return _spelled_as(cells, spellings, any_case=True)
     if not _has_numbers(cells):
         return np.asarray(cells.is_null())
     marks = [float(text) for text in spellings if is_number(text)]
@@ -267,7 +281,7 @@ def _gaps(cells: Any, spellings: frozenset[str]) -> Mask:
 
 def _infinite(cells: Any) -> Mask:
     if cells.type == pa.string():
-        return np.asarray(pc.is_in(cells, _INFINITIES))
+        return _spelled_as(cells, _INFINITIES, any_case=False)
     if pa.types.is_floating(cells.type):
         return np.asarray(pc.is_inf(cells).fill_null(False))
     return np.zeros(len(cells), np.bool_)

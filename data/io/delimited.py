@@ -181,7 +181,7 @@ def _likeliest(sample: list[str], path: Path) -> str:
 def _dialect(path: Path, encoding: str, separator: str) -> Dialect:
     """The first way of reading quotation marks under which the whole file makes sense."""
     plain, bare = Dialect(separator), Dialect(separator, quoted=False)
-    if not any('"' in line for line in lines_of(path, encoding)) or _is_regular(path, encoding, separator):
+    if _is_regular(path, encoding, separator) or not any('"' in line for line in lines_of(path, encoding)):
         return plain
     for dialect in (plain, replace(plain, spaces_after_quotes=True)):
         try:
@@ -202,6 +202,9 @@ def _is_regular(path: Path, encoding: str, separator: str) -> bool:
     lines = lines_of(path, encoding)
     blocks = iter(lambda: list(itertools.islice(lines, _LINES_AT_ONCE)), [])
     try:
+        with io.TextIOWrapper(open_bytes(path), encoding, newline="") as file:
+            if not any('"' in text for text in iter(lambda: file.read(_BLOCK_BYTES), "")):
+                return True
         return separator in SEPARATORS and all(regular.are_rows(block, separator) for block in blocks)
-    except (UserError, *DAMAGE):
+    except (UnicodeError, UserError, *DAMAGE):
         return False

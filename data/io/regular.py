@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from shiftzoo.data.io.table import tidy
+from shiftzoo.data.io.text_bytes import all_between
 
 _MOST_CHARACTERS = 1 << 26
 
@@ -29,13 +30,15 @@ def columns_of(lines: Sequence[str], separator: str, quoted: bool, width: int) -
         return None
     names = list(map(str, range(width)))
     try:
-        data = text.encode()
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+            pa.BufferReader(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 20, 8 * max(map(len, lines)))),
             pyarrow.csv.ParseOptions(delimiter=separator, quote_char='"' if quoted else False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except (UnicodeError, pa.ArrowInvalid):
         return None
-    return [tidy(column).combine_chunks() for column in table.columns] if len(table) == len(lines) else None
+    if len(table) != len(lines):
+        return None
+    columns = (column.combine_chunks() for column in table.columns)
+    return [column if all_between(column, "!", "~") else tidy(column) for column in columns]
