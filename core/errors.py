@@ -3,6 +3,10 @@
 import difflib
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
+
+HELD_WARNINGS: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
+"""Where a worker thread's messages wait, so that they can be issued in a fixed order."""
 
 
 class UserError(ValueError):
@@ -19,7 +23,10 @@ class ShiftzooWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `ShiftzooWarning`."""
-    warnings.warn(message, ShiftzooWarning, stacklevel=2)
+    if (held := HELD_WARNINGS.get()) is None:
+        warnings.warn(message, ShiftzooWarning, stacklevel=2)
+    else:
+        held.append(message)
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

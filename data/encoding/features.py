@@ -14,6 +14,7 @@ from torch import Tensor
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.data.encoding import imputing
 from shiftzoo.data.io.column import Column, all_whole, in_order, without_zeros
 from shiftzoo.data.io.table import Table, folded
@@ -168,9 +169,12 @@ def _blocks(table: Table, columns: list[Fitted], report_unseen: bool) -> tuple[T
     if (total := sum(map(n_inputs, columns))) > MAX_INPUTS:
         widest = listing(fitted["column"] for fitted in sorted(columns, key=n_inputs, reverse=True)[:3])
         raise UserError(f"The columns make {total:,} inputs, and the limit is {MAX_INPUTS:,}. Use --drop on {widest}.")
-    dense = torch.empty(len(table), sum(n_inputs(fitted) for fitted in columns if not is_sparse(fitted)))
-    start, rest = 0, []
-    for fitted in columns:
+    edges = np.cumsum([0, *(0 if is_sparse(fitted) else n_inputs(fitted) for fitted in columns)]).tolist()
+    dense = torch.empty(len(table), edges[-1])
+
+    def encode_column(i: int) -> Any:
+        """Fill in the column's part of `dense`, or return its sparse matrix."""
+        fitted = columns[i]
         column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
         if fitted["kind"] == "season":
             block = np.stack(_waves(column.dates(), fitted), axis=1)
@@ -179,11 +183,12 @@ def _blocks(table: Table, columns: list[Fitted], report_unseen: bool) -> tuple[T
         else:
             block = _indicators(column, fitted, report_unseen)
         if is_sparse(fitted):
-            rest.append(block)
-        else:
-            block = block if isinstance(block, np.ndarray) else block.toarray()
-            dense.numpy()[:, start : start + block.shape[1]], start = block, start + block.shape[1]
-    return dense, rest
+            return block
+        dense.numpy()[:, edges[i] : edges[i + 1]] = block if isinstance(block, np.ndarray) else block.toarray()
+        return None
+
+    blocks = map_in_threads(encode_column, range(len(columns)), threads_for(len(table)))
+    return dense, [block for block in blocks if block is not None]
 
 
 def _values(column: Column, kind: str, alternative: str = "") -> Floats:

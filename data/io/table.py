@@ -72,8 +72,8 @@ class Piece:
         """Pieces of one file, one under another. A column that a piece lacks is empty in its rows."""
 
         def column(name: str) -> Any:
-            blank = (pa.repeat("", len(piece.lines)) for piece in pieces)
-            return pa.chunked_array([piece.cells.get(name, gap) for piece, gap in zip(pieces, blank, strict=True)])
+            parts = [it.cells[name] if name in it.cells else pa.repeat("", len(it.lines)) for it in pieces]
+            return pa.chunked_array(parts)
 
         names = dict.fromkeys(name for piece in pieces for name in piece.cells)
         lines = np.concatenate([piece.lines for piece in pieces])

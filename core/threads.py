@@ -1,0 +1,46 @@
+"""Sharing work among threads, with the results, warnings and errors that one thread would give."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+import torch
+
+from shiftzoo.core.errors import HELD_WARNINGS, warn
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MOST_THREADS = 4
+"""Calls to NumPy and Arrow are short, so more threads would only wait for the interpreter's lock."""
+LEAST_ROWS = 10_000
+
+
+def threads_for(n_rows: int) -> int:
+    """How many threads are worth starting for so many rows. It is never more than torch's setting."""
+    return min(torch.get_num_threads(), MOST_THREADS) if n_rows >= LEAST_ROWS else 1
+
+
+def map_in_threads(function: Callable[[T], R], items: Iterable[T], n_threads: int) -> list[R]:
+    """`function` of each item. Messages of `warn` come in the items' order, up to the first item that raises."""
+    if n_threads <= 1:
+        return list(map(function, items))
+
+    def holding(item: T, held: list[str]) -> R:
+        HELD_WARNINGS.set(held)
+        return function(item)
+
+    pool, jobs, results = ThreadPoolExecutor(n_threads), [], []
+    try:
+        for item in items:
+            held: list[str] = []
+            jobs.append((pool.submit(copy_context().run, holding, item, held), held))
+        for job, held in jobs:
+            job.exception()  # waits
+            for message in held:
+                warn(message)
+            results.append(job.result())
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
