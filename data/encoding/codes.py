@@ -52,12 +52,15 @@ class Codes:
         x: Any = np.empty((len(rows), len(self.kept) + len(self.spans)), np.float32)
         for at, dense, rest in _pieces(rows):
             width, numbers = dense.shape[1], self.kept < dense.shape[1]
-            values, flags = dense[:, self.kept[numbers]], self.flags[numbers]
-            values[(flags >= 0) & (dense[:, flags] == 1)] = np.nan
-            parts = [values, rest[:, self.kept[~numbers] - width].toarray()]
+            values, flags = dense.take(self.kept[numbers], 1), self.flags[numbers]
+            values[(flags >= 0) & (dense.take(flags, 1) == 1)] = np.nan
+            parts = [values] if numbers.all() else [values, rest[:, self.kept[~numbers] - width].toarray()]
             for start, stop in self.spans:
-                indicators = dense[:, start:stop] if start < width else rest[:, start - width : stop - width]
-                place = indicators @ np.arange(1, stop - start + 1, dtype=np.float32)
+                places = np.arange(1, stop - start + 1, dtype=np.float32)
+                if start < width:  # einsum, since BLAS would wake its threads for so small a product
+                    place = np.einsum("ij,j->i", dense[:, start:stop], places)
+                else:
+                    place = rest[:, start - width : stop - width] @ places
                 parts.append(np.where(place > 0, place - 1, np.nan))
             x[at] = np.column_stack(parts)
         return np.asarray(x)
@@ -82,6 +85,6 @@ def _pieces(rows: Rows) -> Iterator[tuple[slice, Floats, Any]]:
     for start in range(0, len(rows), ROWS_AT_ONCE):
         x = rows.x[at := slice(start, start + ROWS_AT_ONCE)]
         if isinstance(rows.store, WideRows):
-            yield at, rows.store.dense[x].numpy(), rows.store.rest[x.numpy()]
+            yield at, rows.store.dense.numpy()[x.numpy()], rows.store.rest[x.numpy()]
         else:
             yield at, x.numpy(), sparse.csr_matrix((len(x), 0), dtype=np.float32)

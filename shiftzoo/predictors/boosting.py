@@ -20,6 +20,9 @@ class BoostingPredictor(TablePredictor):
 
         return lightgbm.Booster(model_str=self.learned["model"])
 
+    def _shares_pieces(self) -> bool:
+        return self.codes is not None and self.config.n_threads == 1
+
     def forward(self, x: Floats) -> Floats:
         scores = self._booster.predict(x, raw_score=True, num_threads=self.config.n_threads).reshape(len(x), -1)
         # Of two classes, LightGBM gives only the second one's logit.

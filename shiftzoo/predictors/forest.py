@@ -3,12 +3,13 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.predictors.table import TablePredictor, as_logits
 
-LEVELS_AT_ONCE = 4
-"""How far rows descend before those that have reached a leaf are set aside."""
+FIRST_LEVELS, LEVELS_AT_ONCE = 12, 4
+"""How far rows descend, at first and later, before those that have reached a leaf are set aside."""
 
 
 class ForestPredictor(TablePredictor):
@@ -27,30 +28,43 @@ class ForestPredictor(TablePredictor):
 
     def forward(self, x: Floats) -> Floats:
         x = with_category_values(x, self.learned.get("category_values", []))
-        both = np.hstack([np.where(np.isnan(x), gap, x) for gap in (-np.inf, np.inf)]).ravel()
-        roots, threshold, value = (self.learned[name] for name in ("roots", "threshold", "value"))
-        feature, children = self._steps
-        column = np.maximum(feature, 0) + x.shape[1] * ~self.learned.get("missing_first", np.True_)
+        if (((narrow := x.astype(np.float32)) == x) | np.isnan(x)).all():  # half the bytes, and the same answers
+            x = narrow
+        both = np.stack([np.fmax(x, -np.inf), np.fmin(x, np.inf)], axis=2).reshape(len(x), -1)
+        roots, value = self.learned["roots"], self.learned["value"]
         total = np.zeros((len(x), value.shape[1]))
         for some in np.array_split(roots, -(-len(roots) * len(x) // 16_384)):  # few enough for the processor's cache
-            nodes = np.repeat(some, len(x)).astype(np.intp)  # where each row stands in each tree
-            moving = np.arange(len(nodes))
-            while len(moving):
-                at, starts = nodes[moving], moving % len(x) * 2 * x.shape[1]
-                for _ in range(LEVELS_AT_ONCE):
-                    at = children[2 * at + (both[starts + column[at]] > threshold[at])]
-                nodes[moving], moving = at, moving[feature[at] >= 0]
-            for leaves in nodes.reshape(-1, len(x)):
+            for leaves in self._leaves(both, some):
                 total += value.take(leaves, 0)
         return total / len(roots) if self.classes is None else as_logits(total / len(roots))
 
+    def _shares_pieces(self) -> bool:
+        return self.codes is not None
+
+    def _leaves(self, both: Floats, roots: Ints) -> Ints:
+        """Trees x rows: where each row ends. `both` has each input twice, with gaps as -inf and as inf."""
+        column, threshold, children, is_inner = self._steps
+        inputs, at = both.ravel(), np.repeat(2 * roots.astype(np.intp), len(both))
+        starts = np.tile(np.arange(len(both)) * both.shape[1], len(roots))
+        ends, moving, n_levels = at.copy(), np.arange(len(at)), FIRST_LEVELS
+        while len(at):
+            for _ in range(n_levels):  # "wrap" is the quickest mode, and no index is out of range
+                at += inputs.take(column.take(at, mode="wrap") + starts, mode="wrap") > threshold.take(at, mode="wrap")
+                at = children.take(at, mode="wrap")
+            ends[moving], inner, n_levels = at, np.flatnonzero(is_inner.take(at)), LEVELS_AT_ONCE
+            at, moving, starts = at.take(inner), moving.take(inner), starts.take(inner)
+        return ends.reshape(-1, len(both)) // 2
+
     @cached_property
-    def _steps(self) -> tuple[Ints, Ints]:
-        """`feature`, and `children` in one row, with each leaf as its own child."""
+    def _steps(self) -> tuple[Ints, Floats, Ints, NDArray[np.bool_]]:
+        """At twice a node's index: its column of `both`, its threshold, its two children, and whether it is no leaf.
+
+        Children are given by twice their index too, and a leaf is its own child.
+        """
         feature = self.learned["feature"].astype(np.intp)
-        return feature, np.where(
-            feature[:, None] < 0, np.arange(len(feature))[:, None], self.learned["children"]
-        ).ravel()
+        column = 2 * np.maximum(feature, 0) + ~self.learned.get("missing_first", np.True_)
+        children = np.where(feature[:, None] < 0, np.arange(len(feature))[:, None], self.learned["children"])
+        return column.repeat(2), self.learned["threshold"].repeat(2), 2 * children.ravel(), (feature >= 0).repeat(2)
 
 
 def with_category_values(x: Floats, category_values: list[Floats]) -> Floats:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import RunFailed
+from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.codes import Codes, sparse_if_wide
 from shiftzoo.data.io.table import Table
@@ -55,8 +56,8 @@ class TablePredictor(Predictor):
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
         pieces = map(rows.take, torch.arange(len(rows)).split(ROWS_AT_ONCE))
-        batches = (self.inputs(piece, self.codes).astype(np.float64) for piece in pieces)
-        outputs = torch.cat([torch.as_tensor(self.forward(x)).double() for x in batches])
+        parts = map_in_threads(self._forward_rows, pieces, threads_for(len(rows)) if self._shares_pieces() else 1)
+        outputs = torch.cat([torch.as_tensor(part).double() for part in parts])
         classes, name = self.schema["fitted_classes"], f"{type(self).__name__}.forward"
         if outputs.shape != (shape := (len(rows), 1 if classes is None else len(classes))):
             raise RunFailed(f"{name} should give the shape {shape}, and gave {tuple(outputs.shape)}.")
@@ -67,6 +68,14 @@ class TablePredictor(Predictor):
         # A class that the training rows lacked has next to no probability.
         unlikely = outputs.amax(1, keepdim=True) - 100
         return unlikely.repeat(1, self.dataset.n_outputs).index_copy(1, classes, outputs)
+
+    def _shares_pieces(self) -> bool:
+        """Whether several threads may each run `forward` on a piece of a long input."""
+        return False
+
+    def _forward_rows(self, rows: Rows) -> Floats:
+        """`forward` for a piece of encoded rows."""
+        return self.forward(self.inputs(rows, self.codes).astype(np.float64))
 
 
 def as_logits(probabilities: Floats) -> Floats:
