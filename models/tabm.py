@@ -93,6 +93,19 @@ class TabM(Model):
         z, outputs = self._through(x.unsqueeze(1), each)
         return z.mean(1), _MEANS.get(self.loss_name, _mean_value)(outputs)
 
+    def member_by_member(self, x: Tree) -> Tensor:
+        """The outputs in evaluation, with each member run as a plain MLP. That is quicker for thousands of rows."""
+        assert isinstance(self.featurizer, Members)
+        assert isinstance(self.classifier, Heads)
+        x, head, outputs = self.inputs(x), self.classifier.linear, []
+        for m, (weight, bias) in enumerate(zip(head.weight.chunk(self.k), head.bias.chunk(self.k), strict=True)):
+            z = x
+            for layer in self.featurizer.layers:
+                assert isinstance(layer, SharedLayer)
+                z = F.linear(z, layer.s[m, :, None] * layer.linear.weight * layer.r[m], layer.bias[m]).relu_()
+            outputs.append(F.linear(z, weight, bias))
+        return _MEANS.get(self.loss_name, _mean_value)(torch.stack(outputs, 1))
+
     def _through(self, x: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
         z = self.featurizer(ForMembers(x, members))
         return z, self.classifier(ForMembers(z, members))

@@ -1,23 +1,30 @@
 """A network that predicts by itself, whichever algorithm trained it."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from shiftzoo.core.pytree import Tree
 from shiftzoo.core.randomness import seeded
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.features import is_sparse, is_tabular
+from shiftzoo.data.encoding.features import WideRows, is_sparse, is_tabular
 from shiftzoo.data.io.table import Table
 from shiftzoo.models.catalog import build_model
 from shiftzoo.models.networks import Model
+from shiftzoo.models.tabm import TabM
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.probes import expect_same, probe_rows, probes_like
 from shiftzoo.predictors.schema import Schema
+from shiftzoo.predictors.sparse_layer import sparse_outputs
 from shiftzoo.runs.checkpoint import load_weights
 from shiftzoo.runs.settings import Settings
+
+MANY_ROWS = 4096
+"""From so many rows on, the networks for tables take shortcuts that change only the rounding."""
 
 
 class NetworkPredictor(Predictor):
@@ -55,5 +62,12 @@ class NetworkPredictor(Predictor):
 
     @torch.no_grad()
     def _forward(self, rows: Rows, groups: Table | None) -> Tensor:
-        device, batches = torch.device(self.config.device), rows.batches(self.config.eval_batch_size)
-        return torch.cat([self.model.eval()(batch.to(device).x).cpu() for batch in batches])
+        device, size, model = torch.device(self.config.device), self.config.eval_batch_size, self.model.eval()
+        forward: Callable[[Tree], Tensor] = model
+        if len(rows) >= MANY_ROWS:
+            if isinstance(rows.store, WideRows):
+                if (outputs := sparse_outputs(model, rows.store, rows.x.split(MANY_ROWS))) is not None:
+                    return outputs
+            elif type(model) is TabM and rows.store is None and device.type == "cpu":
+                forward, size = model.member_by_member, MANY_ROWS
+        return torch.cat([forward(batch.to(device).x).cpu() for batch in rows.batches(size)])

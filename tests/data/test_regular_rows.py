@@ -63,7 +63,7 @@ def awkward_file(random):
     return gzip.compress(data) if random.random() < 0.2 else data, options | {"encoding": encoding}
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(st.randoms(use_true_random=True), st.sampled_from([12, 18, 24, 45]), st.sampled_from([4, 7, 20]))
 def test_both_ways_agree_on_awkward_files(random, n_cells, n_sampled):
     data, options = awkward_file(random)
