@@ -241,7 +241,7 @@ def _waves(days: Floats, fitted: Fitted) -> list[Floats]:
 def _keys(column: Column, match_case: bool, whole: bool) -> list[str]:
     """For each distinct text, the category that it stands for. Every spelling of a missing value is ''."""
     codes, texts = column.distinct
-    missing = np.bincount(codes, column.missing) > 0
+    missing = (np.bincount(codes, column.missing) > 0).tolist()
     keys = (unicodedata.normalize("NFC", text) if match_case else folded(text) for text in texts)
     return ["" if gap else without_zeros(key) if whole else key for key, gap in zip(keys, missing, strict=True)]
 
@@ -274,24 +274,25 @@ def _words(text: str) -> set[str]:
 def _indicators(column: Column, fitted: Fitted, report_unseen: bool) -> Any:
     """1 for the row's category, or for each of its words. One that training lacked has no input."""
     codes, texts = column.distinct
-    if fitted["kind"] == "text":
-        known, keys = fitted["words"], [_words(text) for text in texts]
-    else:
-        known, keys = fitted["categories"], [{key} for key in _keys(column, fitted["match_case"], fitted["whole"])]
+    known = fitted["words" if fitted["kind"] == "text" else "categories"]
     position = {key: index for index, key in enumerate(known)}
     # A spreadsheet or pandas drops the zeros from the front of a code.
     bare = Counter(key.lstrip("0") for key in known if key.isdecimal())
     position |= {key.lstrip("0"): i for i, key in enumerate(known) if key.isdecimal() and bare[key.lstrip("0")] == 1}
     for truths in TRUTHS if fitted["kind"] == "category" and len(set(known) - {""}) == 2 else ():
         position |= {other: position[key] for key in set(known) & truths for other in truths if other not in known}
-    found = [sorted({position[key] for key in some if key in position}) for some in keys]
-    unseen = np.array([not some for some in found])[codes].mean()
+    if fitted["kind"] == "text":
+        found = [sorted({position[word] for word in _words(text) if word in position}) for text in texts]
+        indices, counts = [index for some in found for index in some], list(map(len, found))
+    else:
+        keys = _keys(column, fitted["match_case"], fitted["whole"])
+        indices, counts = [position[key] for key in keys if key in position], [key in position for key in keys]
+    unseen = np.equal(counts, 0)[codes].mean()
     if report_unseen and fitted["kind"] == "category" and known and unseen > (0.5 if fitted["n_rare"] else 0):
-        values = listing((text or "(missing)" for text, some in zip(texts, found, strict=True) if not some), 3)
+        values = listing((text or "(missing)" for text, count in zip(texts, counts, strict=True) if not count), 3)
         warn(
             f"Column '{column.name}' has values that training lacked, in {unseen:.0%} of rows: {values}. They count as "
             "none of its categories, so check their spelling."
         )
-    indices = np.array([index for some in found for index in some], dtype=np.int64)
-    layout = np.ones(len(indices), np.float32), indices, np.cumsum([0, *map(len, found)])
+    layout = np.ones(len(indices), np.float32), np.array(indices, np.int64), np.cumsum([0, *counts])
     return sparse.csr_matrix(layout, shape=(len(texts), len(known)))[codes]
