@@ -28,8 +28,7 @@ class ForestPredictor(TablePredictor):
 
     def forward(self, x: Floats) -> Floats:
         x = with_category_values(x, self.learned.get("category_values", []))
-        if (((narrow := x.astype(np.float32)) == x) | np.isnan(x)).all():  # half the bytes, and the same answers
-            x = narrow
+        x = x.astype(np.float32 if ((x.astype(np.float32) == x) | np.isnan(x)).all() else x.dtype)  # if that is exact
         both = np.stack([np.fmax(x, -np.inf), np.fmin(x, np.inf)], axis=2).reshape(len(x), -1)
         roots, value = self.learned["roots"], self.learned["value"]
         total = np.zeros((len(x), value.shape[1]))

@@ -9,8 +9,8 @@ from shiftzoo.models.networks import FlattenInputs, Model, TrainingRange
 
 def sparse_outputs(model: Model, store: WideRows, batches: tuple[Tensor, ...]) -> Tensor | None:
     """The outputs for `batches` of positions in `store`. None unless `model` is an MLP or linear, and on the CPU."""
-    featurizer = model.featurizer
-    flatten, *layers = [*(featurizer if type(featurizer) is nn.Sequential else [featurizer]), model.classifier]
+    parts = list(model.featurizer) if type(model.featurizer) is nn.Sequential else [model.featurizer]
+    flatten, *layers = [*parts, model.classifier]
     if type(model) is not Model or type(flatten) is not FlattenInputs:
         return None
     limits = layers.pop(0) if type(layers[0]) is TrainingRange else nn.Identity()
