@@ -48,6 +48,10 @@ class Needs:
     """Whether it takes gradients in order to predict."""
     one_process: bool = False
     """Whether it reads activations from inside the featurizer, of which a process has only those of its own rows."""
+    norm_layers: Literal["BatchNorm", "normalization layers"] | None = None
+    """For a test-time method: the layers that it adapts."""
+    source_rows: bool = False
+    """For a test-time method: whether it reads the model's predictions for held-out source rows, and their labels."""
 
     def __post_init__(self) -> None:
         convert(self.groups, str | None, "Needs(groups=...)", ("domains", "cells", "attributes", "classes"))
@@ -67,5 +71,7 @@ class Needs:
             "unlabeled rows (optional)": self.unlabeled == "optional",
             "half of val": self.held_out,
             "domains at test time": self.whole_groups,
+            self.norm_layers or "no layers": self.norm_layers is not None,
+            "held-out source rows": self.source_rows,
         }
         return [word for word, on in flags.items() if on]

@@ -17,7 +17,7 @@ from shiftzoo.core.registry import Registry
 
 PACKAGE = "shiftzoo.algorithms"
 
-_YIELDING = {"diva", "em", "jem", "supcon", "wdgrl"}
+_YIELDING = set("bbse diva eata em jem labelshiftem lame norm sar supcon t3a tent wdgrl".split())
 """Built-in names that an earlier release left free, so that users' algorithms may have them."""
 
 _REGISTRY: Registry[type[Any]] = Registry("algorithm", " One of your own needs --plugin FILE.")

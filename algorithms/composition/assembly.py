@@ -8,7 +8,7 @@ import torch
 from shiftzoo.algorithms import GroupAlgorithm, Grouper, Needs
 from shiftzoo.algorithms.base.inference import live_batch_norms
 from shiftzoo.algorithms.composition.build_context import WeightLoader, build_context, halve_val
-from shiftzoo.algorithms.composition.combination import flat_hparams, layer_of, recipe_of
+from shiftzoo.algorithms.composition.combination import flat_hparams, layer_of, recipe_of, trained_part
 from shiftzoo.algorithms.composition.weighting import check_weights
 from shiftzoo.algorithms.composition.wrapper import Layer
 from shiftzoo.config import Config
@@ -38,7 +38,7 @@ def build_algorithm(
     Also fills in the settings of `config` that follow from the data.
     """
     recipe = recipe_of(config.settings())
-    needs, infers_groups = recipe.needs(), layer_of(recipe.kind) is Layer.GROUPS
+    needs, infers_groups = recipe.needs(), layer_of(trained_part(recipe).kind) is Layer.GROUPS
     dataset, held_out = halve_val(config, dataset, not infers_groups) if needs.held_out else (dataset, None)
     settle_metrics(config, dataset)
 
@@ -54,7 +54,7 @@ def build_algorithm(
         if isinstance(model.classifier, OneLogit) and dataset.task != "classification":
             raise UserError("--model_kwargs one_logit is for two classes. Leave it out.")
         loss, metric = loss_and_metric(config, dataset, model)
-        algorithm = recipe.build(config, model, grouper, loss, metric, n_steps)
+        algorithm = trained_part(recipe).build(config, model, grouper, loss, metric, n_steps)
     check_metrics(config, dataset, algorithm)
     return algorithm, dataset
 

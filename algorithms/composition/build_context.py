@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import Context, Grouper, Model, Needs
+from shiftzoo.algorithms.composition.adapter import adapter_of
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, suggestion, warn
@@ -90,8 +91,8 @@ def steps_per_epoch(config: Config, dataset: Dataset) -> int:
 
 
 def is_adaptation(config: Config) -> bool:
-    """Whether training sees inputs from outside the training split."""
-    return config.unlabeled_split not in (None, "train", "train_unlabeled")
+    """Whether training, or a test-time method, sees inputs from outside the training split."""
+    return config.unlabeled_split not in (None, "train", "train_unlabeled") or adapter_of(config) is not None
 
 
 def _unlabeled(config: Config, dataset: Dataset, needs: Needs) -> Rows | None:

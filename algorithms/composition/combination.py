@@ -6,6 +6,7 @@ from typing import Any
 
 from shiftzoo.algorithms.base.recipe import Recipe
 from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.algorithms.composition.adapter import Adapter
 from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import UserError, listing, suggestion
@@ -13,7 +14,7 @@ from shiftzoo.core.errors import UserError, listing, suggestion
 
 def layer_of(kind: type[Any]) -> Layer | None:
     """The `Layer` of an algorithm's class, or None if it cannot be put around another."""
-    return kind.layer if issubclass(kind, Wrapper) else None
+    return kind.layer if issubclass(kind, Wrapper | Adapter) else None
 
 
 def combinable(*layers: Layer) -> list[str]:
@@ -32,6 +33,11 @@ def recipe_of(settings: Mapping[str, Any]) -> Recipe:
             raise UserError(f"{kind.name} cannot be combined with {recipe.core.kind.name}: {reason}. Leave one out.")
         recipe = Recipe(kind, given[kind], recipe)
     return recipe
+
+
+def trained_part(recipe: Recipe) -> Recipe:
+    """The recipe without any test-time method, which takes no part in training."""
+    return recipe.base if recipe.base and layer_of(recipe.kind) is Layer.TEST_TIME else recipe
 
 
 def flat_hparams(recipe: Recipe, algorithm: str) -> dict[str, Any]:

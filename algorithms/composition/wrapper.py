@@ -27,6 +27,8 @@ class Layer(enum.IntEnum):
     AVERAGE = 2
     HEAD = 3
     GROUPS = 4
+    TEST_TIME = 5
+    """That of an `Adapter`, which is no `Wrapper`, since it takes no part in training."""
 
 
 class Wrapper(GroupAlgorithm, register=False):

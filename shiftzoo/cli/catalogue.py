@@ -20,6 +20,8 @@ those are settings of the run, the same for every method.
 | unlabeled rows | See [unlabeled rows](combining.md#unlabeled-rows) |
 | half of val | It trains on half of the validation rows |
 | domains at test time | A prediction depends on the other rows of its domain |
+| BatchNorm, normalization layers | The model must have them, for a [test-time method](test-time.md) to adapt |
+| held-out source rows | It reads the model's predictions for validation rows, and their labels |
 
 A search range has the unit of its default."""
 

@@ -1,0 +1,133 @@
+"""The base of methods that adapt a trained model to a domain's inputs, without labels."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms.base.needs import Needs
+from shiftzoo.algorithms.base.recipe import Recipe
+from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.algorithms.base.registry import register as register_algorithm
+from shiftzoo.algorithms.composition.collapse import collapse
+from shiftzoo.algorithms.composition.new_domain import NewDomain
+from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
+from shiftzoo.config import Config
+from shiftzoo.core import hparams
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.randomness import derive, seeded
+from shiftzoo.models.networks import Model
+
+FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """What a method made of one domain."""
+
+    outputs: Tensor
+    """The logits for the domain's rows, in their order."""
+    learned: dict[str, Tensor] = field(default_factory=dict)
+    """What a predictor needs in order to treat other rows alike."""
+    sentences: list[str] = field(default_factory=list)
+    """What changed, for the user."""
+    undone: bool = False
+    """Whether it was given up, so that `outputs` are the unadapted ones."""
+
+
+class Adapter:
+    """A test-time method. Implement `adapt`, and call the instance on a `NewDomain`.
+
+    It is registered, declares its hyperparameters and is combined as an algorithm is, but takes no part in training:
+    a run trains the algorithm that it is combined with, and hands it the test inputs. It keeps nothing from one domain
+    to the next.
+
+    Args:
+        given: Hyperparameters by name, which are checked and converted.
+    """
+
+    name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]]
+    paper: ClassVar[str]
+    needs = Needs(classification=True)
+    uses_network: ClassVar[bool] = True
+    """Whether it calls the network, if there is one. Otherwise it reads only outputs."""
+
+    layer: ClassVar[Layer] = Layer.TEST_TIME
+    default_base: ClassVar[str] = "ERM"
+    defaults: ClassVar[dict[str, Any]] = {}
+    stackable: ClassVar[bool] = False
+
+    def __init_subclass__(cls, register: bool = True) -> None:
+        own = vars(cls)
+        cls.name, cls.aliases, cls.paper = own.get("name", cls.__name__), own.get("aliases", ()), own.get("paper", "")
+        if register:
+            register_algorithm(cls)
+
+    def __init__(self, given: Mapping[str, Any] | None = None) -> None:
+        self.hparam_values = hparams.resolve(type(self), given or {}, 1, 1.0)
+        for name, spec in hparams.declared(type(self)).items():
+            setattr(self, name, self.hparam_values.get(name, spec.default))
+
+    def check(self, model: Model | None, config: Config) -> None:
+        """Raise `UserError` if it cannot act on the model of a run with `config`. `model` is None unless a network."""
+        if self.uses_network and model is not None and model.informed:
+            raise UserError(f"{self.name} gives a network its inputs alone, and this one takes more. Use BBSE.")
+
+    def check_source(self, y: Tensor, weights: Tensor, names: list[str]) -> None:
+        """Raise `UserError` if it cannot use held-out source rows with these labels and weights."""
+
+    def adapt(self, domain: NewDomain) -> Adaptation:
+        """The method itself."""
+        raise NotImplementedError
+
+    def __call__(self, domain: NewDomain) -> Adaptation:
+        """Adapt to `domain`, unless it has too few rows or the method collapses. torch's generators are left alone."""
+        if len(domain) < FEWEST_ROWS:
+            why = f"{self.name} was not applied, since it needs {FEWEST_ROWS} rows and got {len(domain)}."
+            return Adaptation(domain.outputs, sentences=[why], undone=True)
+        device = next(domain.model.parameters()).device if domain.model is not None else torch.device("cpu")
+        with seeded(derive(domain.seed, "adaptation"), device), torch.enable_grad():
+            result = self.adapt(domain)
+        if fault := collapse(domain.outputs, result.outputs, domain.readout):
+            return Adaptation(domain.outputs, sentences=[f"{self.name} was undone, since {fault}."], undone=True)
+        old, new = (domain.readout.decided(domain.readout.predictions(it)) for it in (domain.outputs, result.outputs))
+        changed = f"The predicted class changes for {(old != new).sum():,} of {len(domain):,} rows."
+        return dataclasses.replace(result, sentences=[*result.sentences, changed])
+
+    # What a `Recipe` asks of a wrapper.
+
+    @classmethod
+    def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
+        """Its needs, which no hyperparameter changes."""
+        return cls.needs
+
+    @classmethod
+    def needs_around(cls, own: Needs, base: Needs) -> Needs:
+        """The needs of the combination, from its `own` and those of its `base`."""
+        both = Wrapper.needs_around(own, base)
+        return dataclasses.replace(both, norm_layers=own.norm_layers, source_rows=own.source_rows)
+
+    @classmethod
+    def why_cannot_wrap(cls, base: Recipe) -> str | None:
+        """The reason why it does not suit `base`, as a clause for the error message, or None if it does."""
+        return "its predictions need more than a network" if cls.uses_network and base.needs().whole_groups else None
+
+    @classmethod
+    def base_steps(cls, hparams: Mapping[str, Any], n_steps: int) -> int:
+        """All of the run's steps are its base's."""
+        return n_steps
+
+
+def adapter_named(name: str) -> type[Adapter] | None:
+    """The test-time method called `name`, or None if that is another kind of algorithm, or none."""
+    known = algorithms()
+    return known[name] if name in known and issubclass(known[name], Adapter) else None
+
+
+def adapter_of(config: Config) -> type[Adapter] | None:
+    """The test-time method that a run's settings name, if any."""
+    return next(filter(None, map(adapter_named, [config.algorithm, *config.combine])), None)
