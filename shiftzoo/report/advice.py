@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from shiftzoo.algorithms.composition.adapter import adapter_named
 from shiftzoo.config import SETTINGS
 from shiftzoo.core.errors import listing
 from shiftzoo.data.datasets.catalog import DATASETS
@@ -13,6 +14,7 @@ from shiftzoo.report.evidence import Evidence, Recommendation
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.study.design import WHOLE, Design, common_settings, method_settings
 from shiftzoo.study.goal import GOALS, goal_metric
+from shiftzoo.study.methods import adapter_in
 from shiftzoo.study.outcomes import outcome_of
 from shiftzoo.study.selection import Chooser
 
@@ -22,7 +24,8 @@ _ALL_ROWS = "on the rows of every domain and period, but for a random share for 
 def recommend(chooser: Chooser) -> Recommendation | None:
     """The settings with the best validation score over all the held-out domains. No test label has a part in it."""
     design, scores = chooser.design, {}
-    for method in design.methods:
+    # No validation score has seen a test-time method at work.
+    for method in (name for name, settings in design.methods.items() if not adapter_in(settings)):
         by_domain = [{it.trial: it.score for it in chooser.trials(method, domain)} for domain in design.domains]
         for trial in range(design.n_trials):
             if all(trial in it for it in by_domain):
@@ -43,6 +46,12 @@ def set_against_test_rows(advice: Recommendation, comparison: Comparison, eviden
     rows = comparison.summary[comparison.summary["metric"] == goal_metric(evidence.goal, evidence.task)]
     findings, where = dict(zip(rows["algorithm"], rows["finding"], strict=True)), GOALS[evidence.goal]
     winners = [method for method, finding in findings.items() if finding == "better"]
+    if adapted := [method for method in winners if any(map(adapter_named, method.split("+")))]:
+        advice.sentence += (
+            f" The test rows show {listing(adapted)} to beat ERM {where}, having seen their inputs. "
+            "To do the same for new rows, run `shiftzoo adapt` on the trained model."
+        )
+        winners = [method for method in winners if method not in adapted]
     if advice.method not in winners and winners:
         advice.sentence += (
             f" The test rows disagree: they show {listing(winners)} to beat ERM {where}"

@@ -14,6 +14,7 @@ from shiftzoo.runs.checkpoint import DamagedCheckpoint, load_checkpoint
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.study.goal import AVERAGE
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS, GroundTruth
+from shiftzoo.study.methods import adapter_in
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Result:
     curve: list[tuple[int, float]]
     """The validation score at each epoch."""
     folder: Path | None = None
+    undone: bool = False
+    """Whether its test-time method was undone for some of the test rows."""
 
 
 @dataclass
@@ -103,12 +106,15 @@ class Evidence:
         if method == "ERM":
             self.model = (summary or {}).get("learner", "")
         self.about[method] = sampler_words(settings)
-        if _adapts(settings):
+        if _inputs_seen(settings) or (summary or {}).get("adaptation"):
             self.adapting.add(method)
 
 
-def _adapts(settings: dict[str, Any]) -> bool:
-    return is_adaptation(Config(unlabeled_split=settings.get("unlabeled_split")))
+def _inputs_seen(settings: dict[str, Any]) -> str:
+    """The splits besides train whose inputs a run with these settings saw, in words."""
+    split = settings.get("unlabeled_split")
+    seen = [str(split)] * is_adaptation(Config(unlabeled_split=split)) + ["test"] * bool(adapter_in(settings))
+    return " and ".join(dict.fromkeys(seen))
 
 
 def sampler_words(settings: dict[str, Any]) -> str:
@@ -119,4 +125,4 @@ def sampler_words(settings: dict[str, Any]) -> str:
         words = "groups balanced"
     else:
         words = "all rows equally often"
-    return words + f"; ADAPTATION, saw the {settings.get('unlabeled_split')} inputs" * _adapts(settings)
+    return f"{words}; ADAPTATION, saw the {seen} inputs" if (seen := _inputs_seen(settings)) else words

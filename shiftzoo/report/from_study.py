@@ -48,6 +48,12 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
             f"search's own runs stand in. `shiftzoo compare --selection {rule} --goal {chooser.goal}` on this folder "
             "adds the rest."
         )
+    for method in design.methods:
+        if any(undone := [it.undone for it in evidence.results if it.method == method]):
+            evidence.notes.append(
+                f"In {sum(undone)} of the {len(undone)} runs of {method}, the adaptation collapsed to one class or had "
+                "too few rows, so the unadapted predictions count there."
+            )
     for job in design.search():
         _note_failure(evidence, folder, job)
     evidence.notes += [f"{name} was left out. {why}" for name, why in design.left_out.items()]
@@ -85,7 +91,8 @@ def _add(evidence: Evidence, chooser: Chooser, method: str, domain: str) -> bool
         curve = [(entry["epoch"], entry["val"].get(metric, np.nan)) for entry in history]
         epoch, predictions = history[chosen]["epoch"], history[chosen]["test"].numpy()
         run = RunFolder(folder / job.path)
-        evidence.results.append(Result(method, domain, job.seed, job.trial, epoch, predictions, curve, run.path))
+        result = Result(method, domain, job.seed, job.trial, epoch, predictions, curve, run.path)
+        evidence.results.append(dataclasses.replace(result, undone="undone" in history[chosen]))
         if (config := run.stored_config()) is None:
             note = f"An earlier release fitted {method} with scikit-learn, so a new fit may differ."
             evidence.notes += [note] * (note not in evidence.notes)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from shiftzoo.algorithms.base.recipe import Recipe
 from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.algorithms.composition.adapter import adapter_named
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import ShiftzooWarning, UserError
@@ -25,6 +26,11 @@ def parsed(spelling: str) -> tuple[str, Settings]:
     """A method is an algorithm, and after each plus sign something to combine it with."""
     first, *others = map(algorithms().name_of, [spelling] if spelling in algorithms() else spelling.split("+"))
     return "+".join([first, *sorted(others)]), {"algorithm": first, "combine": sorted(others)}
+
+
+def adapter_in(method: Settings) -> str | None:
+    """The name of the test-time method that is a part of `method`, if any."""
+    return next(filter(adapter_named, [method.get("algorithm", "ERM"), *method.get("combine", ())]), None)
 
 
 def is_model(spelling: str) -> bool:
@@ -61,9 +67,10 @@ def comparison_methods(
     everything = "all" in map(str.lower, names)
     named = [name for name in names if name.lower() != "all" and not is_model(name)]
     known = [name for name, it in (earlier or {}).items() if "model" not in it]
+    trained = [name for name in algorithms() if not adapter_named(name)]  # the others see the test inputs
 
     def algorithms_for(model: Settings) -> list[str]:
-        usual = algorithms() if everything else [] if named or known else learner_class(model).short_list(dataset)
+        usual = trained if everything else [] if named or known else learner_class(model).short_list(dataset)
         return [*known, *named, *usual]
 
     first = with_defaults(common_settings(settings)).model

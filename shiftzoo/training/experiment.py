@@ -2,10 +2,16 @@
 
 from dataclasses import dataclass
 
+import torch
+from torch import Tensor
+
 from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.algorithms.composition.adapter import Adapter, adapter_of
 from shiftzoo.algorithms.composition.assembly import build_algorithm, check_needs, with_likelihood
+from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import Config
-from shiftzoo.data.dataset import Dataset
+from shiftzoo.core.errors import warn
+from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.models.hardware import check_precision, choose_device, choose_threads
 from shiftzoo.optim.schedulers import SCHEDULERS
 from shiftzoo.runs.record import evaluated_splits
@@ -25,6 +31,14 @@ class Experiment:
     """Those that are evaluated."""
     source: Dataset
     """As it was loaded, before any features were computed or validation rows went to the algorithm."""
+    adapter: Adapter | None = None
+    """The test-time method, which `adapting.py` applies."""
+
+    @property
+    def val_weights(self) -> Tensor:
+        """The weight of each validation row."""
+        weights = self.dataset.weights_of(val := self.dataset.splits["val"])
+        return torch.ones(len(val)) if weights is None else torch.from_numpy(weights)
 
     @property
     def depends_on_length(self) -> bool:
@@ -44,4 +58,18 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     algorithm, dataset = build_algorithm(config, dataset, grouper, Transfer(config, dataset).load)
     config.fill_in(n_threads=config.n_threads or choose_threads(algorithm))
     algorithm.steppers  # noqa: B018  (building them checks their options)
-    return Experiment(config, dataset, algorithm, evaluated_splits(config, dataset), source)
+    experiment = Experiment(config, dataset, algorithm, evaluated_splits(config, dataset), source)
+    experiment.adapter = _checked_adapter(experiment)
+    return experiment
+
+
+def _checked_adapter(experiment: Experiment) -> Adapter | None:
+    config, dataset = experiment.config, experiment.dataset
+    if (kind := adapter_of(config)) is None:
+        return None
+    adapter = kind(recipe_of(config.settings()).hparams)
+    adapter.check(experiment.algorithm.model, config)
+    adapter.check_source(dataset.splits["val"].y, experiment.val_weights, dataset.fields[LABEL])
+    if "test" not in experiment.splits:
+        warn(f"{kind.name} acts on the test split, and this run scores none. For new rows, use `shiftzoo adapt`.")
+    return adapter

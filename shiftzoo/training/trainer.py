@@ -10,7 +10,7 @@ from torch import Tensor
 
 from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.algorithms.group_algorithm import Results
-from shiftzoo.core.errors import RunFailed, UserError
+from shiftzoo.core.errors import RunFailed, UserError, warn
 from shiftzoo.core.randomness import global_state, set_global_state
 from shiftzoo.core.text import csv_cell
 from shiftzoo.data.batch import Batch
@@ -21,6 +21,7 @@ from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.display import evaluation_line
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import overall
+from shiftzoo.training.adapting import adapted
 from shiftzoo.training.callbacks import Progress, TensorBoard
 from shiftzoo.training.deferred_checks import DeferredChecks
 from shiftzoo.training.divergence import LossWatch, too_many_skips
@@ -62,6 +63,8 @@ class Best:
     evaluations_since: int = 0
     splits: dict[str, dict[str, float]] = field(default_factory=dict)
     weights: dict[str, Any] = field(default_factory=dict)
+    undone: list[str] = field(default_factory=list)
+    """A sentence for each test domain in which a test-time method was undone."""
 
     def beaten_by(self, score: float, decreasing: bool) -> bool:
         """Whether `score` is finite and better than the best so far. With `decreasing`, lower is better."""
@@ -82,6 +85,7 @@ class Trainer:
         self.measurer, self._lap = SplitEvaluator(experiment), console.stopwatch.lap
         self._saved_at, self.interrupts = time.monotonic(), Interrupts()
         self._train_outputs: Tensor | None = None
+        self._undone: list[str] = []
         self.callbacks = [*self.config.supplied.callbacks, *([TensorBoard()] if self.config.tensorboard else [])]
         train = self.dataset.splits["train"]
         sample = train.take(torch.arange(0, len(train), 1 + len(train) // ROWS_FOR_STARTING_LOSS))
@@ -104,6 +108,8 @@ class Trainer:
                     self._call("on_epoch_start")
                 self._go_through_epoch(interrupts, progress)
             self._call("on_fit_end")
+        for sentence in self.best.undone:
+            warn(sentence)
 
     def _go_through_epoch(self, interrupts: Interrupts, progress: Any) -> None:
         """Or as far as the run or its stage goes."""
@@ -232,7 +238,8 @@ class Trainer:
         self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
         if config.keep_history and self.watch.far_since is None and self.algorithm.selectable:
             judged = {split: overall(it, config) for split, it in columns.items() if split in ("val", "ood_val")}
-            self.history.append({"epoch": at.epoch, **judged, **kept})
+            undone = {"undone": True} if self._undone else {}
+            self.history.append({"epoch": at.epoch, **judged, **kept, **undone})
         improved = self._select(columns["val"][str(config.val_metric)], scores)
         if at.stopped_early:
             self._fail_if(too_many_skips(self.algorithm.skips, at.step, at_end=True))
@@ -248,6 +255,8 @@ class Trainer:
     def _measure(self, split: str) -> SplitResult:
         logged = split != "train"
         outputs = outputs_on(self.algorithm, self.dataset.splits[split], logged=logged)
+        if split == "test":
+            outputs, self._undone = adapted(self.experiment, self.dataset.splits[split], outputs)
         if self.config.monitor_rows and split == "train":
             self._train_outputs = outputs
         return self.measurer(split, outputs.unsqueeze(0), [self._take_log()] if logged else None)[0]
@@ -256,7 +265,8 @@ class Trainer:
         if self.watch.far_since is not None or not self.algorithm.selectable:
             return False
         if self.config.choose_epoch == "last" or self.best.beaten_by(value, bool(self.config.val_metric_decreasing)):
-            self.best = Best(value, self.at.epoch, self.at.step, 0, scores, copied(self.algorithm.state_dict()))
+            weights = copied(self.algorithm.state_dict())
+            self.best = Best(value, self.at.epoch, self.at.step, 0, scores, weights, self._undone)
             return True
         self.best.evaluations_since += 1
         if self.config.patience and self.best.epoch is not None:

@@ -18,7 +18,7 @@ from shiftzoo.runs.settings import Settings, canonical
 from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
 from shiftzoo.study.fit.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, candidates, usual_models
 from shiftzoo.study.goal import WORST_GROUP, checked_goal
-from shiftzoo.study.methods import Methods, Model, check_same_models, titled, usable
+from shiftzoo.study.methods import Methods, Model, adapter_in, check_same_models, titled, usable
 from shiftzoo.study.planning import check_inputs, study_settings
 
 NOT_FOR_FIT = {
@@ -85,6 +85,8 @@ def plan_fit(
     usual, passed_over = (named or before, {}) if named or before else usual_models(dataset)
     passed_over = earlier.left_out if earlier else passed_over
     wanted = candidates(settings, usual, algorithms, headline, dataset)
+    for name in filter(None, map(adapter_in, wanted.values())):
+        raise UserError(f"{name} adapts to new rows, and `fit` has none. Leave it out, and use `shiftzoo adapt` after.")
     check_same_models({title: wanted[title] for title in named}, kept)
     required = {*kept, *titled(REFERENCES), *named}
     methods, left_out = usable(settings, kept | wanted | kept, required, algorithms, WHOLE, dataset)

@@ -55,6 +55,8 @@ def why_cannot_stack(experiment: Experiment) -> str | None:
         return "it accumulates gradients, scales its loss or has callbacks"
     if asked := [name for name in _SETTINGS_FOR_ONE_RUN if getattr(config, name)]:
         return f"it has --{asked[0]}"
+    if experiment.adapter is not None:
+        return "it adapts at test time"
     if experiment.algorithm.device.type not in ("cpu", "cuda"):
         return f"it runs on {config.device}"
     return why_class_cannot_stack(type(experiment.algorithm)) or why_instance_cannot_stack(experiment.algorithm)

@@ -1,0 +1,45 @@
+"""A run's test-time method. It acts on the test split alone, so training and selection go as they would without it."""
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms.base.inference import outputs_on
+from shiftzoo.algorithms.composition.new_domain import NewDomain, SourceRows
+from shiftzoo.core.errors import warn
+from shiftzoo.data.dataset import LABEL, Rows
+from shiftzoo.data.grouper import Grouper
+from shiftzoo.evaluation.readouts import Classes, readout_of
+from shiftzoo.training.experiment import Experiment
+
+
+def adapted(experiment: Experiment, rows: Rows, outputs: Tensor) -> tuple[Tensor, list[str]]:
+    """The `outputs` for a split's `rows` after any adaptation, and a sentence for each domain where it was undone.
+
+    Each domain starts from the unadapted model.
+    """
+    adapter, dataset, algorithm = experiment.adapter, experiment.dataset, experiment.algorithm
+    if adapter is None or rows is not dataset.splits.get("test"):
+        return outputs, []
+    readout, val, source = readout_of(dataset), dataset.splits["val"], None
+    assert isinstance(readout, Classes)
+    if adapter.needs.source_rows:
+        source = SourceRows(outputs_on(algorithm, val), val.y, experiment.val_weights)
+    domains = Grouper(dataset.fields, [field for field in dataset.domain_fields if field != LABEL])
+    g, results, undone = domains.metadata_to_group(rows.metadata), outputs.clone(), []
+    for group in g.unique().tolist():
+        own = torch.nonzero(g == group).flatten()
+        domain = NewDomain(rows.take(own), outputs[own], readout, experiment.config.seed, algorithm.model, source)
+        result = adapter(domain)
+        results[own] = result.outputs.to(results.dtype)
+        if result.undone:
+            place = f" of {domains.group_str(group)}" if domains.groupby_fields else ""
+            undone.append(f"The test rows{place} have the unadapted predictions. {' '.join(result.sentences)}")
+    return results, undone
+
+
+def reported_outputs(experiment: Experiment, rows: Rows) -> Tensor:
+    """The outputs for a split's `rows` that the run reports, with a warning wherever an adaptation was undone."""
+    outputs, undone = adapted(experiment, rows, outputs_on(experiment.algorithm, rows))
+    for sentence in undone:
+        warn(sentence)
+    return outputs
