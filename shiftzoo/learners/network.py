@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import torch
 
-from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.algorithms.composition.assembly import check_needs
 from shiftzoo.algorithms.composition.build_context import steps_per_epoch
 from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
@@ -37,6 +36,7 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import make_record
 from shiftzoo.runs.settings import Settings, with_defaults
 from shiftzoo.training import outputs
+from shiftzoo.training.adapting import reported_outputs
 from shiftzoo.training.convergence import small_data_defaults
 from shiftzoo.training.experiment import Experiment, build_experiment
 from shiftzoo.training.profile import profile_text
@@ -122,7 +122,7 @@ def evaluate_run(experiment: Experiment, folder: RunFolder, console: Console) ->
 
     def predict(weights: dict[str, Any], rows: Rows) -> Predictions:
         load_weights(algorithm := experiment.algorithm, weights, folder.path)
-        return algorithm_predictions(algorithm, experiment.dataset, outputs_on(algorithm, rows))
+        return algorithm_predictions(algorithm, experiment.dataset, reported_outputs(experiment, rows))
 
     with _repeatable(experiment):
         return evaluate_saved(experiment, folder, console, predict)

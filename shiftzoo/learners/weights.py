@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.algorithms.composition.adapter import adapter_named
 from shiftzoo.algorithms.erm import ERM
 from shiftzoo.config import Config
 from shiftzoo.core import hparams
@@ -27,6 +28,11 @@ def check_algorithm(config: Config, solved: Sequence[str] = ()) -> None:
     known = algorithms()
     usable = [name for name in known if HOOKS & vars(known[name]).keys() or name in solved]
     for name in (config.algorithm, *config.combine, config.infer_groups):
+        if name is not None and adapter_named(name):
+            raise UserError(
+                f"In a run, {name} goes around a network, and --model {config.model} is none. Use --model mlp; or "
+                "train without it, and then use `shiftzoo adapt`, where BBSE, LabelShiftEM and LAME suit every model."
+            )
         if name is not None and name not in usable:
             raise UserError(
                 f"{name} needs the gradients of a network, and --model {config.model} is none. With it, use "

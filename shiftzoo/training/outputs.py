@@ -24,6 +24,7 @@ from shiftzoo.runs.prediction_files import write_groups, write_predictions
 from shiftzoo.runs.record import make_summary, save_history
 from shiftzoo.runs.settings import lasting_settings
 from shiftzoo.training import findings
+from shiftzoo.training.adapting import reported_outputs
 from shiftzoo.training.convergence import warn_if_one_class, warn_if_still_learning
 from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.trainer import Interrupted, Trainer
@@ -58,7 +59,7 @@ def final_outputs(trainer: Trainer) -> Iterator[tuple[str, Tensor]]:
     """The outputs for each split whose predictions are saved."""
     for split in trainer.experiment.splits if trainer.config.save_pred else ():
         with process_group.together(bool(trainer.config.distributed)):
-            outputs = outputs_on(trainer.algorithm, trainer.dataset.splits[split])
+            outputs = reported_outputs(trainer.experiment, trainer.dataset.splits[split])
         yield split, outputs
 
 
@@ -97,7 +98,12 @@ def finish(trainer: Trainer) -> dict[str, Any]:
     chosen = "Last epoch" if config.choose_epoch == "last" else f"Best epoch by val {config.val_metric}"
     console.say(f"\n{chosen}: {best.epoch} (step {best.step})\n")
     console.say(display.group_table(dataset, best.splits))
-    if is_adaptation(config):
+    if (adapter := trainer.experiment.adapter) is not None:
+        console.say(
+            f"\nThis is adaptation: {adapter.name} saw the test inputs. The saved model is not adapted; "
+            f"`shiftzoo adapt --algorithm {adapter.name}` adapts it to new rows."
+        )
+    elif is_adaptation(config):
         console.say(f"\nThis is adaptation: training saw the inputs of the {config.unlabeled_split} split.")
     console.say(f"\nLogs, predictions and weights are in {folder.path}")
     return summary
