@@ -8,13 +8,16 @@ import torch
 from PIL import Image
 
 from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.algorithms.composition.adapter import adapter_named
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.settings import canonical, with_defaults
 from shiftzoo.training.experiment import build_experiment
 
 ROOT = Path(__file__).parent.parent
-BUILT_IN = list(algorithms())
+TEST_TIME = [name for name in algorithms() if adapter_named(name)]
+BUILT_IN = [name for name in algorithms() if name not in TEST_TIME]
+"""Those that train."""
 STACKABLE = [name for name in BUILT_IN if algorithms()[name].stackable]
 
 

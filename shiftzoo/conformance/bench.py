@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import LABEL, Dataset, TargetScale
@@ -65,6 +66,8 @@ class Bench:
     def experiment(self, *settings: Settings, dataset: Dataset | None = None) -> Experiment:
         """An untrained run on one CPU thread, on `dataset` or else `blobs()`. Later `settings` override earlier."""
         given: Settings = {"device": "cpu", "n_threads": 1, "val_metric": "loss_avg"} | self.method
+        if recipe_of(self.method).needs().norm_layers:
+            given = overlay(given, {"model_kwargs": {"batch_norm": True}})
         for more in settings:
             given = overlay(given, more)
         return build_experiment(with_defaults(given), dataset or blobs())

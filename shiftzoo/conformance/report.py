@@ -13,8 +13,9 @@ import torch
 import shiftzoo.algorithms
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.algorithms.composition.adapter import adapter_named
 from shiftzoo.config import checked
-from shiftzoo.conformance import learning, repeatability, stacking
+from shiftzoo.conformance import adapting, learning, repeatability, stacking
 from shiftzoo.conformance.bench import Bench, Failure
 from shiftzoo.core.errors import RunFailed, ShiftzooWarning, UserError, suggestion
 from shiftzoo.core.randomness import seeded
@@ -114,8 +115,9 @@ def outcomes(method: Mapping[str, Any], names: list[str]) -> Iterator[Outcome]:
     if not (first := _outcome("one step", learning.takes_a_step, bench)).passed:
         yield first  # every check would fail in the same way
         return
+    adapts = adapter_named(bench.method["algorithm"]) is not None
     for name in names:
-        yield _outcome(name, CHECKS[name], bench)
+        yield _outcome(name, adapting.CHECKS.get(name, adapting.does_not_apply) if adapts else CHECKS[name], bench)
 
 
 def _outcome(name: str, run: Callable[[Bench], str | None], bench: Bench) -> Outcome:

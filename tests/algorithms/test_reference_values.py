@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import ROOT, flat, read_json
+from helpers import ROOT, TEST_TIME, flat, read_json
 from replay import (
     REFERENCE,
     SIZES,
@@ -130,7 +130,7 @@ def test_only_samplers_presets_and_methods_that_the_peers_lack_have_no_reference
     committed = read_json(ROOT / "tests" / "reference_values.json")
     names = [*(case["algorithm"] for case in committed["cases"]), *committed["procedures"]]
     covered = set(map(algorithms().name_of, names))
-    tested_elsewhere = {"EMA", "WDGRL", "SupCon", "DIVA", "JEM", "EM", "Anchor"}
+    tested_elsewhere = {"EMA", "WDGRL", "SupCon", "DIVA", "JEM", "EM", "Anchor", *TEST_TIME}
     assert set(algorithms()) - covered == {"ReSample", "RWY", "SUBG", "SUBY", "ASAM", "HAFN", *tested_elsewhere}
 
 

@@ -9,13 +9,13 @@ import pytest
 import torch
 
 import shiftzoo
-from helpers import BUILT_IN, ROOT
+from helpers import BUILT_IN, ROOT, TEST_TIME
 from shiftzoo.algorithms import Choice, Needs, SingleModelAlgorithm, Uniform, hparam
 from shiftzoo.cli.main import main
 from shiftzoo.conformance.report import CHECKS
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", BUILT_IN + TEST_TIME)
 @pytest.mark.pitfall("A zoo entry never ran")
 def test_every_algorithm_passes(name):
     assert shiftzoo.check(name).failures == {}

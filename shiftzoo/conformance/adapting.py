@@ -1,0 +1,104 @@
+"""The checks of a test-time method. It takes no part in training, so those of steps do not apply to it."""
+
+import dataclasses
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from shiftzoo.algorithms.base.inference import outputs_on
+from shiftzoo.conformance import learning
+from shiftzoo.conformance.bench import N_CLASSES, NOISY, SHORT, Bench, Failure, blobs, differences, snapshot, trained
+from shiftzoo.core.errors import listing
+from shiftzoo.core.randomness import seeded
+from shiftzoo.data.dataset import Rows
+from shiftzoo.training.adapting import adapted
+from shiftzoo.training.experiment import Experiment
+
+
+def learns(bench: Bench) -> str:
+    """Check that on rows like the training rows it is not undone, and leaves an easy task solved."""
+    experiment = _trained(bench, 60)
+    test = experiment.dataset.splits["test"]
+    outputs, undone = adapted(experiment, test, outputs_on(experiment.algorithm, test))
+    if undone:
+        raise Failure(f"On an easy task with no shift: {undone[0]}")
+    if (accuracy := (outputs.argmax(1) == test.y).double().mean().item()) < learning.LEAST_ACCURACY:
+        raise Failure(f"It leaves an accuracy of {accuracy:.2f} on an easy task, short of {learning.LEAST_ACCURACY}.")
+    return f"accuracy {accuracy:.2f}"
+
+
+def seed_repeats(bench: Bench) -> None:
+    """Check that adapting twice gives the same outputs, whatever the state of torch's generator."""
+    experiment, results = _trained(bench), []
+    for seed in range(2):
+        with seeded(seed, experiment.algorithm.device):
+            results.append(_outputs(experiment))
+    if not torch.equal(*results):
+        raise Failure("Adapting twice to the same rows gave different outputs. Keep no state on the instance.")
+
+
+def adapting_changes_nothing(bench: Bench) -> None:
+    """Check that the run's own model stays as it was."""
+    experiment = _trained(bench)
+    before = snapshot(experiment.algorithm)
+    _outputs(experiment)
+    if changed := differences(before, snapshot(experiment.algorithm)):
+        raise Failure(f"Adapting changed {listing(changed, 3)} of the model in training. Adapt a copy.")
+
+
+def predictions_ignore_labels(bench: Bench) -> None:
+    """Check that the outputs stay the same when the test rows' labels change."""
+    experiment = _trained(bench)
+    test = experiment.dataset.splits["test"]
+    metadata = test.metadata.clone()
+    y = metadata[:, -1] = (test.y + 1) % N_CLASSES
+    if not torch.equal(_outputs(experiment), _outputs(experiment, dataclasses.replace(test, y=y, metadata=metadata))):
+        raise Failure("Its outputs change with the labels of the test rows, so its scores are too good.")
+
+
+def degenerate_domains_stay_finite(bench: Bench) -> None:
+    """Check that the method's own outputs are finite for a domain of one class, and of one row repeated."""
+    experiment = _trained(bench)
+    test = experiment.dataset.splits["test"]
+    for kind, rows in {"one class": (test.y == 0).nonzero().flatten(), "one row": torch.zeros(12).long()}.items():
+        changed = _with_test(experiment, some := test.take(rows))
+        if any("not finite" in it for it in adapted(changed, some, outputs_on(changed.algorithm, some))[1]):
+            raise Failure(f"On a domain of {kind}, its outputs are not finite. Mask or clamp before you divide.")
+
+
+def does_not_apply(bench: Bench) -> str:
+    """For a check of training steps."""
+    return "does not apply at test time"
+
+
+CHECKS: dict[str, Callable[[Bench], str | None]] = {
+    "learns": learns,
+    "seed": seed_repeats,
+    "evaluation": adapting_changes_nothing,
+    "labels": predictions_ignore_labels,
+    "degenerate": degenerate_domains_stay_finite,
+    "search": learning.searched_settings_are_valid,
+    "regression": learning.regression_works_or_is_refused,
+}
+
+
+def _trained(bench: Bench, n_steps: int = SHORT["n_steps"]) -> Experiment:
+    """A short run, whose test split is one domain of 96 rows."""
+    dataset = blobs(192)
+    train, test = map(dataset.splits["train"].take, torch.arange(192).split(96))
+    dataset = dataclasses.replace(dataset, splits=dataset.splits | {"train": train, "test": test}, domain_fields=[])
+    experiment = bench.experiment(SHORT, NOISY, {"n_steps": n_steps, "lr": 0.01}, dataset=dataset)
+    trained(experiment.algorithm)
+    return experiment
+
+
+def _with_test(experiment: Experiment, test: Rows) -> Experiment:
+    dataset = dataclasses.replace(experiment.dataset, splits=experiment.dataset.splits | {"test": test})
+    return dataclasses.replace(experiment, dataset=dataset)
+
+
+def _outputs(experiment: Experiment, test: Rows | None = None) -> Tensor:
+    experiment = experiment if test is None else _with_test(experiment, test)
+    test = experiment.dataset.splits["test"]
+    return adapted(experiment, test, outputs_on(experiment.algorithm, test))[0]
