@@ -16,9 +16,9 @@ from shiftzoo.learners.boosting import CATEGORIES
 from shiftzoo.predictors.adapted import Adjustment, Terms
 from shiftzoo.predictors.boosting import BoostingPredictor
 
-ALONE, RECALIBRATE = "leave alone", "recalibrate"
+ALONE = "leave alone"
 
-SLOPE_PRIOR, BIAS_PRIOR, MEMBER_PRIOR, INPUTS_PRIOR = 0.4, 0.7, 0.3, 0.7
+SLOPE_PRIOR, BIAS_PRIOR, MEMBER_PRIOR, INPUTS_PRIOR = 0.4, 0.7, 0.3, 0.3
 """Standard deviations: of the change in the slope, of each output's bias, of a member's factor, and of the effect of
 all inputs together. Outputs are logits, or a target in its standard deviations."""
 N_TREES, NEW_SHARE = 100, 0.25
@@ -39,7 +39,7 @@ class Labelled:
 def candidates(rows: Labelled) -> dict[str, Callable[[Ints], Adjustment]]:
     """Those that suit this model, the simplest first. Each takes the positions of the rows to fit."""
     terms, scale = rows.terms, rows.terms.model.dataset.target_scale
-    found: dict[str, Callable[[Ints], Adjustment]] = {ALONE: lambda _: {}, RECALIBRATE: lambda at: linear(rows, at)}
+    found: dict[str, Callable[[Ints], Adjustment]] = {ALONE: lambda _: {}, "recalibrate": lambda at: linear(rows, at)}
     if len(terms.bounded) > 2:
         found["reweight the blend"] = lambda at: linear(rows, at, with_members=True)
     found["fit the residuals"] = lambda at: linear(rows, at, with_inputs=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shiftzoo.adaptation.adjustments import ALONE, RECALIBRATE, Labelled, candidates
+from shiftzoo.adaptation.adjustments import ALONE, Labelled, candidates
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.diagnostics.errors import row_losses
@@ -17,8 +17,8 @@ from shiftzoo.predictors.adapted import Adjustment
 
 FEW_ROWS = 300
 """Up to this many get 10 folds, unless trees are refitted. Otherwise there are 5."""
-MARGIN_TO_RECALIBRATE, MARGIN_FOR_MORE = 0.5, 1.0
-"""The gain that an adjustment must show over a simpler one, in standard errors."""
+MARGIN = 1.0
+"""The gain that an adjustment must show over leaving the model alone, in standard errors."""
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,7 @@ def choose(rows: Labelled, before: Outcomes, seed: int) -> Choice:
 
 
 def _best(losses: dict[str, Floats]) -> str:
-    """The simplest candidate that no other clearly beats."""
-
-    def beats(name: str, other: str, margin: float) -> bool:
-        gains = losses[other] - losses[name]
-        return bool(gains.mean() > margin * gains.std(ddof=1) / math.sqrt(len(gains)))
-
-    simple = RECALIBRATE if beats(RECALIBRATE, ALONE, MARGIN_TO_RECALIBRATE) else ALONE
-    better = [name for name in list(losses)[2:] if beats(name, simple, MARGIN_FOR_MORE)]
-    return min(better, key=lambda name: losses[name].mean(), default=simple)
+    """The candidate with the least loss, if it clearly beats leaving the model alone."""
+    best = min(losses, key=lambda name: losses[name].mean())
+    gains = losses[ALONE] - losses[best]
+    return best if gains.mean() > MARGIN * gains.std(ddof=1) / math.sqrt(len(gains)) else ALONE

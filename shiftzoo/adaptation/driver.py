@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.adaptation.labelled import LEAST_LABELS, Adapted, adapted_with_labels
+from shiftzoo.adaptation.unlabelled import adapted_without_labels, method_named
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.diagnostics.chunks import Chunk
@@ -41,14 +42,13 @@ def adapt(
     folder = RunFolder(log_dir.expanduser())
     if hparams and not algorithm:
         raise UserError("--hparams needs --algorithm, which says whose they are.")
+    algorithm = algorithm and method_named(algorithm).name
     if algorithm and inquiry.source is not None:
         raise UserError(f"{algorithm} adapts to the new rows alone. Leave out --source.")
     _check_destination(folder, inquiry, overwrite)
     ids, whole, n_rows = _gathered(inquiry, inquiry.chunks(), needs_labels=not algorithm)
     model, (source, reference) = inquiry.predictor, inquiry.source_and_reference()
     if algorithm:
-        from shiftzoo.adaptation.unlabelled import adapted_without_labels
-
         held_out = reference.held_out if calibrated_part(model) is model else None
         predictor, found = adapted_without_labels(
             model, held_out, model.encoder.encode(whole.inputs), algorithm, hparams or {}

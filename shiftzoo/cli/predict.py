@@ -30,6 +30,7 @@ def main(argv: list[str]) -> int:
     from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
     from shiftzoo.predictors.new_rows import predictions_for
     from shiftzoo.runs.console import Console
+    from shiftzoo.runs.csv_rows import frame_bytes
     from shiftzoo.runs.destination import check_destination, writable, writing_output
     from shiftzoo.runs.files import spreadsheet_bytes
 
@@ -46,7 +47,7 @@ def main(argv: list[str]) -> int:
         with writing_output(output) as file:
             file.write(spreadsheet_bytes([first.columns]))
             for frame in itertools.chain([first], frames):
-                file.write(spreadsheet_bytes(frame.itertuples(index=False, name=None)))
+                file.write(frame_bytes(frame))
                 n_rows += len(frame)
     console.say(f"Wrote predictions for {n_rows:,} rows to {output}")
     if isinstance(predictor, ConformalPredictor):

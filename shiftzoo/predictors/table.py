@@ -1,7 +1,6 @@
 """The base of predictors whose model takes a matrix of numbers."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ from shiftzoo.data.encoding.codes import Codes, sparse_if_wide
 from shiftzoo.data.io.table import Table
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.schema import Schema
+from shiftzoo.runs.checkpoint import converted
 from shiftzoo.runs.settings import Settings
 
 ROWS_AT_ONCE = 2048
@@ -36,8 +36,8 @@ class TablePredictor(Predictor):
     def __init__(
         self, settings: Settings, schema: Schema, state: State, device: str = "cpu", model: Any = None
     ) -> None:
-        super().__init__(settings, schema, _converted(state, np.ndarray, torch.tensor), device, model)
-        self.learned: State = _converted(self.state, Tensor, Tensor.numpy)
+        super().__init__(settings, schema, converted(state, np.ndarray, torch.tensor), device, model)
+        self.learned: State = converted(self.state, Tensor, Tensor.numpy)
         """What the learner's `fit_arrays` returned, with NumPy arrays."""
         # Trees of earlier releases were fitted to the dense form, and their schemas name none.
         self.codes = Codes.of(self.dataset) if schema.get("encoding") == "codes" else None
@@ -81,11 +81,3 @@ class TablePredictor(Predictor):
 def as_logits(probabilities: Floats) -> Floats:
     """Their logarithms, finite even for a probability of 0."""
     return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
-
-
-def _converted(state: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
-    if isinstance(state, dict):
-        return {key: _converted(item, kind, convert) for key, item in state.items()}
-    if isinstance(state, list | tuple):
-        return [_converted(item, kind, convert) for item in state]
-    return convert(state) if isinstance(state, kind) else state.item() if isinstance(state, np.generic) else state

@@ -65,7 +65,7 @@ def forcing(monkeypatch, name):
 def test_an_offset_in_the_log_odds_is_found_and_the_old_run_stays(said):
     clinic(400, 1, offset=2).to_csv("labelled.csv", index=False)
     before = contents("run")
-    assert "chose to recalibrate" in said("adapt run labelled.csv --log_dir new")
+    assert "400 labels chose to" in said("adapt run labelled.csv --log_dir new")
     assert contents("run") == before
     shutil.rmtree("run")
     new, run = clinic(5000, 2, offset=2), shiftzoo.load_run("new")
@@ -74,7 +74,7 @@ def test_an_offset_in_the_log_odds_is_found_and_the_old_run_stays(said):
     assert accuracy["low"] > 0
     assert accuracy["after"] == pytest.approx(run.evaluate(new)["score"], abs=0.04)
     assert accuracy["after"] == run.summary["splits"]["val"]["acc_avg"]
-    assert "chose to recalibrate" in said("report new")
+    assert "400 labels chose to" in said("report new")
 
 
 def test_labels_like_the_sources_leave_the_model_alone():
@@ -225,6 +225,21 @@ def test_an_adapted_run_judges_by_its_new_domain_and_can_adapt_again(command):
     )
     assert "made by `shiftzoo adapt`" in command("train --log_dir new --resume", 2)
     assert "adapted beyond" in command("export new --format safetensors", 2)
+
+
+def test_without_labels_it_adapts_only_by_name_and_says_what_that_leaves_unknown(said):
+    rows = clinic(6000, 1)
+    rare = rows[(rows["ill"] == "no") | (np.arange(6000) % 4 == 0)]  # a shift of the labels, to a fifth
+    rare.drop(columns="ill").to_csv("rare.csv", index=False)
+    assert "nothing shows that this helps" in said("adapt run rare.csv --algorithm em --log_dir new")
+    old, new = shiftzoo.load_run("run"), shiftzoo.load_run("new")
+    assert new.config["adapted"]["algorithm"] == "LabelShiftEM"
+    assert new.predict(rare)["prob_yes"].mean() == pytest.approx(0.2, abs=0.04)
+    assert new.evaluate(rare)["score"] > old.evaluate(rare)["score"] + 0.02
+    assert new.evaluate("rare.csv")["estimate"] is None
+    assert new.predict(rare, coverage=0.9)["in_set_yes"].equals(old.predict(rare, coverage=0.9)["in_set_yes"])
+    assert "cannot be exported" in said("export new --format onnx", 2)
+    assert "not a method that adapts" in said("adapt run rare.csv --algorithm IRM --log_dir other", 2)
 
 
 BAD = {
