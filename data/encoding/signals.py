@@ -51,7 +51,7 @@ def blocks_of(dataset: Dataset, rows: Rows, featurizer: Featurizer) -> list[tupl
 def _table_blocks(columns: list[Fitted], rows: Rows) -> Iterator[tuple[Fitted, Any]]:
     wide = rows.store if isinstance(rows.store, WideRows) else None
     dense = (rows.x if wide is None else wide.dense[rows.x]).numpy()
-    rest, width, start = wide and wide.rest[rows.x.numpy()], dense.shape[1], 0
+    rest, width, start = None if wide is None else wide.rest[rows.x.numpy()], dense.shape[1], 0
     for fitted in columns:
         stop = start + n_inputs(fitted)
         yield (

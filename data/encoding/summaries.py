@@ -24,7 +24,9 @@ None if there were some.
 
 def summarize(fitted: Fitted, signal: Any, projection: dict[str, Any] | None) -> Summary:
     """The summary of a column's `signal`. `fitted` may be an earlier summary of it."""
-    summary = {name: fitted[name] for name in ("column", "kind", "mean", "std", "categories") if name in fitted}
+    summary: Summary = {
+        name: fitted[name] for name in ("column", "kind", "mean", "std", "categories") if name in fitted
+    }
     if fitted["kind"] in PROJECTED:
         found = {"projection": projection, "distributions": list(map(distribution, signal.T))}
         return {"column": fitted["column"], "kind": fitted["kind"], "n": len(signal), "gaps": 0.0, **found}

@@ -73,7 +73,7 @@ def linear(rows: Labelled, at: Ints, with_members: bool = False, with_inputs: bo
         value, gradient = loss(own + np.tensordot(factors, terms, 1) + bias + x @ slopes)
         by_slope = x.T @ gradient - np.outer(centre, gradient.sum(0))
         gradients = np.tensordot(terms, gradient), BIAS_PRIOR * gradient.sum(0), by_slope.ravel()
-        return value + parameters @ parameters / 2, np.concatenate(gradients) + parameters
+        return value + float(parameters @ parameters) / 2, np.concatenate(gradients) + parameters
 
     start = np.zeros(len(terms) + (1 + x.shape[1]) * own.shape[1])
     factors, bias, slopes = parts(optimize.minimize(objective, start, jac=True, method="L-BFGS-B").x)

@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,8 @@ def choose(rows: Labelled, before: Outcomes, seed: int) -> Choice:
 
     def losses_without(*left_out: int) -> dict[str, Floats]:
         """Each candidate's weighted loss on each unit of the other folds, by cross-validation among those."""
-        found, is_used = {}, ~np.isin(folds, left_out)
+        found: dict[str, Any] = {}
+        is_used = ~np.isin(folds, left_out)
         for name in fitters:
             values = before.values.copy()
             for k in set(range(n_folds)) - set(left_out):

@@ -80,7 +80,7 @@ def _on_disk(predictor: Predictor, path: Path, roles: Roles, reading: Config) ->
             continue
         if made_up and path.is_dir():
             _name_by_folders(chunk, Column(chunk, made_up[0]), path, roles, predictor.classes or [])
-        if has_several_files and match(roles.domain, chunk.names) is None and not roles.named["domain"]:
+        if has_several_files and match(roles.domain, chunk.names) is None and "domain" not in roles.named:
             chunk.put(roles.domain, [Path(chunk.parts[0][1].source.removesuffix(".gz")).stem] * len(chunk))
         yield Chunk(chunk, chunk)
 

@@ -98,7 +98,8 @@ class Evaluation:
         of_labelled, scores = g[self.new.is_labelled], np.full((3, n_groups), np.nan)
         if len(self.labelled):
             scores = with_intervals(self.labelled, self.metric, of_labelled, n_groups)
-        columns = {"rows": np.bincount(g, minlength=n_groups), "labelled": np.bincount(of_labelled, minlength=n_groups)}
+        counted = {"rows": g, "labelled": of_labelled}
+        columns: dict[str, Any] = {name: np.bincount(it, minlength=n_groups) for name, it in counted.items()}
         columns |= dict(zip(("score", "low", "high", "estimate"), [*scores, self._estimates(g, n_groups)], strict=True))
         return [{name: it[k].item() for name, it in columns.items()} for k in range(n_groups)]
 

@@ -71,7 +71,7 @@ def observe(
     report_unseen: bool = False,
 ) -> Observed:
     """Predict for the rows of `chunks`, of which only one is in memory at a time."""
-    rng, parts, unseen = stream(0, "sample"), defaultdict(list), defaultdict[str, Counter[str]](Counter)
+    rng, parts, unseen = stream(0, "sample"), defaultdict[str, list[Any]](list), defaultdict[str, Counter[str]](Counter)
     n_done, first, samplers = 0, None, []
     for chunk in chunks:
         x, store = predictor.encoder.read(chunk.inputs, report_unseen)
@@ -107,11 +107,11 @@ def observe(
     values, y, weights, is_labelled = (np.concatenate(parts[it]) for it in ("values", "y", "weights", "is_labelled"))
     kept = (tuple(it for it in grouping if it in fields or it == LABEL) for grouping in roles.groupings)
     return Observed(
-        Outcomes(readout_of(predictor.dataset), values, y, weights, fields, unit and unit.distinct[0]),
+        Outcomes(readout_of(predictor.dataset), values, y, weights, fields, None if unit is None else unit.distinct[0]),
         is_labelled,
         None if parts["digests"][0] is None else np.concatenate(parts["digests"]),
         [list(it) for it in dict.fromkeys(kept) if it],
-        time and times_of(time),
+        None if time is None else times_of(time),
         time is not None and holds_dates(time),
         samplers[0].sample(),
         samplers[1].sample(),

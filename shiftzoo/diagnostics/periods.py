@@ -20,7 +20,7 @@ def periods_of(times: Floats, are_dates: bool) -> Levels:
         for unit, form in list(_CALENDAR.items())[not (distinct % 24).any() :]:
             places, periods = hours.asfreq(unit).factorize(sort=True)
             if len(periods) <= most:
-                return places[codes], list(periods.strftime(form))
+                return places[codes], [it.strftime(form) for it in periods]
     elif len(distinct) <= most:
         return codes, [f"{it:.12g}" for it in distinct]
     starts = np.unique(np.quantile(times, np.arange(n := min(most, 12)) / n, method="lower"))

@@ -1,6 +1,5 @@
 """Which columns of new rows hold their labels, their groups and their time, and reading those."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +52,7 @@ class Roles:
             raise UserError("--report_by names y, but this target has no classes. Leave y out.")
         usual = [[domain or it if it == trained else it for it in each.groupby_fields] for each in dataset.groupings]
         groupings = [[domain or trained], *(asked or usual)]
-        named = {"target": [target], "domain": [domain], "time": [time], "report_by": [*itertools.chain(*asked)]}
+        named = {flag: [it] for flag, it in (("target", target), ("domain", domain), ("time", time)) if it}
         return cls(
             dataset.label_names or [target or config.target or "target"],
             domain or trained,
@@ -61,10 +60,7 @@ class Roles:
             config.weight,
             config.keep_together,
             groupings,
-            {
-                flag: [it for it in names if it and (it != LABEL or flag != "report_by")]
-                for flag, names in named.items()
-            },
+            named | {"report_by": [it for fields in asked for it in fields if it != LABEL]},
         )
 
     @property

@@ -126,7 +126,7 @@ class Headline:
             with np.errstate(invalid="ignore", over="ignore"):
                 return self._measure.by_group(split)
         scores = np.full((len(split.predictions), len(split.group_names)), math.nan)
-        for g in np.flatnonzero(split.filled):
+        for g in np.flatnonzero(split.filled).tolist():
             alone = replace(split.take(np.flatnonzero(split.g == g)), group_names=[split.group_names[g]])
             scores[:, g] = self._registered(replace(alone, g=alone.g * 0, train_counts=np.ones(1)))
         return scores

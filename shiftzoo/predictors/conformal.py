@@ -72,7 +72,7 @@ class ConformalPredictor(WrapperPredictor):
                     stream(0, "calibration").permutation(rows)[: most and max(most, least_rows(coverage))]
                 ), None
             sizes = np.bincount(domains[rows])
-            large = np.flatnonzero(sizes >= max(LEAST_DOMAIN_ROWS, least_rows(coverage))) if len(names) > 1 else []
+            large = np.flatnonzero((sizes >= max(LEAST_DOMAIN_ROWS, least_rows(coverage))) & (len(names) > 1))
             each = [*((every.take(rows[domains[rows] == k]), names[k]) for k in large), (every.take(rows), None)]
             return max(each, key=lambda it: it[0].bound)
 

@@ -11,7 +11,7 @@ from shiftzoo.core.text import from_csv_cell
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset
 from shiftzoo.data.encoding.signals import has_signal, is_table
 from shiftzoo.data.encoding.summaries import Summary
-from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.outcomes import Levels, Outcomes
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
@@ -57,8 +57,9 @@ def _outcomes(frame: pd.DataFrame, dataset: Dataset) -> Outcomes:
         if dataset.label_names:
             y = frame[[f"label_{name}" for name in names]].fillna(UNKNOWN).to_numpy(np.int64)
         else:
-            y = pd.Index(names).get_indexer(frame["label"])
-    fields, groups = {}, frame["group"].to_numpy()
+            y = pd.Index(names).get_indexer(pd.Index(frame["label"]))
+    fields: dict[str, Levels] = {}
+    groups = frame["group"].to_numpy()
     for name in dataset.cell_fields:
         groups, codes = np.divmod(groups, len(dataset.fields[name]))
         fields |= {} if name == LABEL else {name: (codes, dataset.fields[name])}

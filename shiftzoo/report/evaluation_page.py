@@ -1,6 +1,7 @@
 """The tables of an evaluation's page."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def _scores(found: Found) -> TextTable | None:
 
 
 def _parts(found: Found, parts: list[Found], kind: str, order: str) -> TextTable:
-    columns = {kind: lambda it: it[kind], "rows": lambda it: f"{it['rows']:,}"}
+    columns: dict[str, Callable[[Found], str]] = {kind: lambda it: it[kind], "rows": lambda it: f"{it['rows']:,}"}
     if 0 < found["labelled"] < found["rows"]:
         columns["labelled"] = lambda it: f"{it['labelled']:,}"
     if found["labelled"]:
@@ -63,16 +64,18 @@ def _parts(found: Found, parts: list[Found], kind: str, order: str) -> TextTable
         if found["labelled"]:
             columns["calibration error"] = lambda it: figure(it["calibration"]["error"]) if "calibration" in it else "-"
         if any("total" in (it["why"] or ()) for it in parts):
-            for title, term in (("change from inputs", "inputs"), ("from the relation", "relation")):
-                columns[title] = lambda it, term=term: (
-                    f"{it['why'][term][0]:+.3g}" if term in (it["why"] or ()) else "-"
-                )  # type: ignore[misc]
+            columns["change from inputs"] = lambda it: _term(it["why"], "inputs")
+            columns["from the relation"] = lambda it: _term(it["why"], "relation")
         if any(it["region"] for it in parts):
             columns["fails most where"] = lambda it: it["region"]["rule"] if it["region"] else ""
         if found["drift"]:
             columns["drifted"] = lambda it: listing(it["drifted"], 5)
     rows = [[cell(it) for cell in columns.values()] for it in parts[:MOST_LISTED]]
     return TextTable(order + _more(parts), list(columns), rows)
+
+
+def _term(why: Found | None, name: str) -> str:
+    return f"{why[name][0]:+.3g}" if why and name in why else "-"
 
 
 def _labels(found: Found) -> TextTable | None:

@@ -46,7 +46,7 @@ def report(
         console.say(
             "\nAn adapted run has no page of its own. For one, give `shiftzoo evaluate` other rows of its domain."
         )
-        return Comparison(text, *[pd.DataFrame()] * 4)
+        return Comparison(text, nothing := pd.DataFrame(), nothing, nothing, nothing)
     if summary.get("learner") == "blend":
         if goal is not None:
             raise UserError("A blend is chosen for its goal. For another, run `shiftzoo fit` on it with that --goal.")
