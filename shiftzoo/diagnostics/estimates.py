@@ -12,8 +12,18 @@ from shiftzoo.evaluation.outcomes import Outcomes
 
 MOST_ROWS, MOST_CELLS = 100_000, 4_000_000
 LEAST_HELD_OUT = 20
-MEASURED_ERRORS: dict[str, tuple[float, float]] = {}
-"""How far off each estimate was on average and at most, on the real shifts of `benchmarks/deployment.py`.
+MEASURED_ERRORS: dict[str, tuple[float, float]] = {
+    "accuracy": (0.08, 0.24),
+    "balanced_accuracy": (0.04, 0.17),
+    "f1": (0.08, 0.33),
+    "auroc": (0.06, 0.21),
+    "average_precision": (0.1, 0.5),
+    "log_loss": (0.17, 0.62),
+    "brier": (0.07, 0.22),
+    "rmse": (1.4, 2.4),
+    "mae": (1.4, 2.5),
+}
+"""How far off each estimate was on average and at most, on real shifts, by `benchmarks/deployment.py estimates`.
 
 For RMSE and MAE it is a factor, and otherwise a difference.
 """
