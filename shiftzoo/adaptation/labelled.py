@@ -73,6 +73,7 @@ def adapted_with_labels(
         "candidates": {name: loss**0.5 if task == "regression" else loss for name, loss in choice.losses.items()},
         "gains": list({it["metric"]: it for it in gains}.values()) if is_changed else [],
         "decision_weights": dataset.decision_weights,
+        "lost_classes": _lost_classes(before, after) if is_changed and task == "classification" else [],
     }
     return Adapted(predictor, _reference_of(reference, new, after), found, dataset)
 
@@ -151,6 +152,12 @@ def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]
     scores = before.score(metric), after.score(metric)
     gain = sign * (scores[1] - scores[0])
     return {"metric": metric.title, "before": scores[0], "after": scores[1], "gain": gain, "low": low, "high": high}
+
+
+def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:
+    """Those of which the model got some rows right, and now gets none."""
+    then, now = (set(it.y[it.readout.decided(it.values) == it.y].tolist()) for it in (before, after))
+    return [str(getattr(before.readout, "names", [])[k]) for k in sorted(then - now)]
 
 
 def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:

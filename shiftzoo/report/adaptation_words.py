@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shiftzoo.adaptation.adjustments import ALONE
+from shiftzoo.core.errors import listing
 from shiftzoo.report.tables import figure
 from shiftzoo.runs.display import table
 
@@ -32,6 +33,11 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
         )
     if (weights := found["decision_weights"]) and len(weights) == 2 and found["method"] != ALONE:
         yield f"The threshold for the second class is now {weights[0]:.3g}."
+    if lost := found["lost_classes"]:
+        yield (
+            f"It no longer gets any row of these classes right: {listing(map(repr, lost))}. If they matter, decide by the "
+            "probabilities, or fit with --metric balanced_accuracy."
+        )
     yield "The figures hold only if the labelled rows were drawn at random from those to come."
     if n_unlabelled:
         yield f"{n_unlabelled:,} rows have no label, and were not used."

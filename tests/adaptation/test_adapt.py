@@ -186,6 +186,11 @@ def test_a_coverage_that_cannot_be_given_is_refused(command, flags, words):
     assert not Path("predictions.csv").exists()
 
 
+def test_it_says_when_a_class_is_no_longer_predicted(said):
+    clinic(100, 1).assign(ill=np.where(np.arange(100) % 10, "yes", "no")).to_csv("labelled.csv", index=False)
+    assert "no longer gets any row of these classes right: 'no'" in said("adapt run labelled.csv --log_dir new")
+
+
 def test_a_tuned_threshold_is_tuned_again():
     run, new = adapted("blend", clinic(500, 1, offset=-4)), clinic(500, 2, offset=-4)
     threshold, found = run.summary["found"]["decision_weights"][0], run.predict(new)
