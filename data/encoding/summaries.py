@@ -1,16 +1,18 @@
 """How each input column's signal is distributed in some rows. A run stores this in place of the rows."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from shiftzoo.core.arrays import Ints
 from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.encoding.signals import PROJECTED, UNSEEN
 
 N_QUANTILES = 51
 
 Summary = dict[str, Any]
-"""Of one column: `column`, `kind`, the number of rows `n`, and the share of them that are `gaps`. Then by its kind:
+"""Of one column: `column`, `kind`, the number of independent rows `n`, and the share of `gaps`. Then by its kind:
 
 number, date:  `mean` and `std`, by which it is standardized; its `distribution`; and `magnitudes`, which is that of the
                distance from 0 of the values that are not 0, of which there are `n_nonzero`.
@@ -22,23 +24,32 @@ None if there were some.
 """
 
 
-def summarize(fitted: Fitted, signal: Any, projection: dict[str, Any] | None) -> Summary:
-    """The summary of a column's `signal`. `fitted` may be an earlier summary of it."""
-    summary: Summary = {
-        name: fitted[name] for name in ("column", "kind", "mean", "std", "categories") if name in fitted
-    }
+def summarize(fitted: Fitted, signal: Any, projection: dict[str, Any] | None, units: Ints | None = None) -> Summary:
+    """The summary of a column's `signal`, given any `units` of its rows. `fitted` may be an earlier summary of it."""
+    worth = independent_share(units)
+    summary: Summary = {"column": fitted["column"], "kind": fitted["kind"], "n": max(1, round(worth * len(signal)))}
     if fitted["kind"] in PROJECTED:
-        found = {"projection": projection, "distributions": list(map(distribution, signal.T))}
-        return {"column": fitted["column"], "kind": fitted["kind"], "n": len(signal), "gaps": 0.0, **found}
-    values = signal[~np.isnan(signal)]
-    summary |= {"n": len(signal), "gaps": 1 - len(values) / len(signal)}
+        return summary | {"gaps": 0.0, "projection": projection, "distributions": list(map(distribution, signal.T))}
+    values = signal[is_present := ~np.isnan(signal)]
+    summary |= {name: fitted[name] for name in ("mean", "std", "categories") if name in fitted}
+    summary["gaps"] = 1 - len(values) / len(signal)
     if fitted["kind"] == "category":
-        counts = np.bincount(values[values != UNSEEN].astype(int), minlength=len(fitted["categories"]))
-        # Good and Turing: fresh rows have about as many new values as these have values that occur once.
-        n_unseen = (values == UNSEEN).sum() + (counts == 1).sum()
-        return summary | {"shares": counts / max(len(values), 1), "unseen": float(n_unseen / len(signal))}
+        codes, width = values.astype(np.int64) - UNSEEN, 1 + len(fitted["categories"])
+        own = np.arange(len(codes)) if units is None else units[is_present]
+        counts, n_units = (np.bincount(it, minlength=width) for it in (codes, np.unique(own * width + codes) % width))
+        # By Good and Turing, a fresh row is unseen as often as one of these would be, had its own unit been left out.
+        is_rare = (n_units == 1) | (np.arange(width) == 0) | (counts == 2) & bool(fitted.get("n_rare"))
+        return summary | {"shares": counts[1:] / max(len(values), 1), "unseen": counts[is_rare].sum() / len(signal)}
     sizes = magnitudes(values, fitted)
-    return summary | {"distribution": distribution(values), "magnitudes": distribution(sizes), "n_nonzero": len(sizes)}
+    found = {"distribution": distribution(values), "magnitudes": distribution(sizes)}
+    return summary | found | {"n_nonzero": math.ceil(worth * len(sizes))}
+
+
+def independent_share(units: Ints | None) -> float:
+    """How many independent rows each row is worth, if the rows of one unit are all alike (Kish 1965)."""
+    if units is None or not len(units):
+        return 1.0
+    return len(units) / float((np.unique(units, return_counts=True)[1] ** 2).sum())
 
 
 def distribution(values: Any) -> Any:

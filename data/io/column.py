@@ -76,6 +76,10 @@ class Column:
         """Whether the file itself says that these are numbers."""
         return all(_has_numbers(piece.cells[self.name]) for piece, _ in self.table.parts)
 
+    def take(self, rows: Ints) -> "Column":
+        """The same column of the table's `take`."""
+        return Column(self.table.take(rows), self.name, self._as_trained)
+
     def sample(self, rows: Ints, most: int = 1000) -> list[str]:
         """The texts of up to `most` of `rows`, evenly spaced among those that are not missing."""
         present = rows[~self.missing[rows]]

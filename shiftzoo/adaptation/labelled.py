@@ -10,14 +10,15 @@ from threadpoolctl import threadpool_limits
 
 from shiftzoo.adaptation.adjustments import ALONE, Labelled
 from shiftzoo.adaptation.choice import Choice, choose
-from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.encoding.summaries import summarize
 from shiftzoo.data.io.table import Table
+from shiftzoo.diagnostics.drift import drift_of
 from shiftzoo.diagnostics.evaluation import headline_of
 from shiftzoo.diagnostics.intervals import resampled_scores
 from shiftzoo.diagnostics.observed import Observed
-from shiftzoo.diagnostics.source import Source, n_trained_on
+from shiftzoo.diagnostics.source import Source, trained_on
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import readout_of
@@ -45,7 +46,7 @@ def adapted_with_labels(
 ) -> Adapted:
     """`new` has the labelled rows alone, as one chunk, and `table` their columns."""
     before, headline = new.outcomes, headline_of(model)
-    _check(model, reference, new)
+    _check(model, reference, new, table)
     weights = before.weights / before.weights.mean()
     terms = Terms(model, new.rows, table)
     terms.bounded  # noqa: B018  (the model runs now, on all its threads)
@@ -54,7 +55,7 @@ def adapted_with_labels(
 
     dataset, after = _dataset_of(model.dataset, new), dataclasses.replace(before, values=choice.values)
     judged = after
-    if model.dataset.decision_weights is not None:  # a threshold that was tuned to the old probabilities
+    if headline.needs_threshold and model.dataset.task == "classification":  # the old one suited the old probabilities
         judged, tuned = _with_thresholds(dataset, after, choice, headline)
         dataset = dataclasses.replace(dataset, decision_weights=tuned)
         after = dataclasses.replace(after, readout=readout_of(dataset))
@@ -78,7 +79,7 @@ def adapted_with_labels(
     return Adapted(predictor, _reference_of(reference, new, after), found, dataset)
 
 
-def _check(model: Predictor, reference: Reference, new: Observed) -> None:
+def _check(model: Predictor, reference: Reference, new: Observed, table: Table | None) -> None:
     rows = new.outcomes.take(new.outcomes.weights > 0)
     if len(rows) < LEAST_LABELS:
         raise UserError(
@@ -95,13 +96,19 @@ def _check(model: Predictor, reference: Reference, new: Observed) -> None:
             f"All {len(rows):,} labels have the one {only}, so they cannot show what to adapt. Label more rows, chosen "
             "at random."
         )
-    if n_known := n_trained_on(reference, new.digests):
+    if new.digests is not None and (known := np.flatnonzero(trained_on(reference, new.digests))).size:
+        places = listing((table.where(it) if table else f"row {it}" for it in known.tolist()), 5)
         raise UserError(
-            f"{n_known:,} of the {len(new.outcomes):,} labelled rows are ones that the model learned from, so they "
-            "would flatter it. Remove them, and give only rows of the new domain."
+            f"{len(known):,} of the {len(new.outcomes):,} labelled rows are ones that the model learned from, so they "
+            f"would flatter it: {places}. Remove them, and give only rows of the new domain."
         )
-    if n_known is None:
-        warn("This run cannot tell whether it was trained on any of these rows. To have that checked, pass --source.")
+    if _lacks_keys(reference):
+        fix = " To have that checked, pass --source." * (reference.by_position and reference.training_keys is not None)
+        warn(f"This run cannot tell whether it was trained on any of these rows.{fix}")
+
+
+def _lacks_keys(reference: Reference) -> bool:
+    return reference.by_position or reference.training_keys is None or reference.lacks_keys
 
 
 def _dataset_of(trained: Dataset, new: Observed) -> Dataset:
@@ -161,16 +168,17 @@ def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:
 
 
 def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
-    """From now on, rows are set against the labelled ones."""
-    summaries = earlier.summaries and [
-        summarize(it, signal, it.get("projection")) | {"names_domain": it.get("names_domain", False)}
-        if signal.size
-        else it
-        for it, signal in zip(earlier.summaries, new.sample.signals, strict=True)
-    ]
-    trained_on = new.digests
-    if trained_on is not None:
-        known = [] if earlier.by_position or earlier.training_keys is None else [earlier.training_keys]
-        trained_on = np.sort(np.concatenate([trained_on, *known]))
-    last_time = earlier.last_time if new.times is None else float(new.times.max())
-    return Reference(held_out, new.digests, trained_on, summaries, last_time)
+    """A column that has drifted in the labelled rows is from now on set against those. The others keep their power."""
+    summaries, units = earlier.summaries, new.outcomes.take(new.sample.positions).units
+    if summaries:
+        drifted = {it["column"] for it in drift_of(summaries, new.sample.signals, units, {}, set()) if it["drifted"]}
+        summaries = [
+            summarize(it, signal, it.get("projection"), units) if it["column"] in drifted else it
+            for it, signal in zip(summaries, new.sample.signals, strict=True)
+        ]
+    keys = new.digests
+    if keys is not None and earlier.training_keys is not None and not earlier.by_position:
+        keys = np.concatenate([keys, earlier.training_keys])
+    last_time = earlier.last_time if new.times is None else float(np.nanmax(new.times))
+    keys = None if keys is None else np.sort(keys)
+    return Reference(held_out, new.digests, keys, summaries, last_time, lacks_keys=_lacks_keys(earlier))

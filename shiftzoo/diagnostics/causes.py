@@ -8,7 +8,7 @@ import numpy as np
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.summaries import Summary
-from shiftzoo.diagnostics.disde import LEAST_ROWS, decompose
+from shiftzoo.diagnostics.disde import LEAST_ROWS, MOST_ROWS, Side, decompose
 from shiftzoo.diagnostics.errors import row_losses
 from shiftzoo.diagnostics.observed import Observed, Sample, Signals
 from shiftzoo.diagnostics.region import failing_region
@@ -59,37 +59,41 @@ class Causes:
         rows = self._rows.take(sample.positions)
         losses, title = row_losses(rows, self._metric)
         return {
-            "why": self._why(sample, losses, title, MOST_FOR_A_PART if is_part else None),
+            "why": self._why(sample, losses, title, MOST_FOR_A_PART if is_part else MOST_ROWS),
             "region": self._region(sample, losses, title),
         }
 
-    def _why(self, sample: Sample, losses: Floats, title: str, most: int | None) -> dict[str, Any] | None:
+    def _why(self, sample: Sample, losses: Floats, title: str, most: int) -> dict[str, Any] | None:
         if self.source is None:
             return None if self._excuse is None else {"withheld": self._excuse}
         if len(losses) < LEAST_ROWS:
             return {"withheld": f"there are under {LEAST_ROWS} labelled rows"}
-        some = stream(0, "part").permutation(np.flatnonzero(self.source.weights > 0))[:most]
-        source, x = self.source.take(some), (self.matrix(self.source_signals)[some], self.matrix(sample.signals))
-        widths = (sample.signals[position][:1].size for position in self._columns)
-        is_category = np.repeat([it["kind"] == "category" for it in self._columns.values()], list(widths)).tolist()
-        weights = source.weights, self._rows.weights[sample.positions]
-        found = {"loss": title, **decompose(x, is_category, (row_losses(source, self._metric)[0], losses), weights)}
+        source, rows = self.source.take(counts := self.source.weights > 0), self._rows.take(sample.positions)
+        before = Side(
+            self.matrix(self.source_signals)[counts], row_losses(source, self._metric)[0], source.weights, source.units
+        )
+        now = Side(self.matrix(sample.signals), losses, rows.weights, rows.units)
+        widths = [sample.signals[position][:1].size for position in self._columns]
+        is_category = np.repeat([it["kind"] == "category" for it in self._columns.values()], widths).tolist()
+        found = {"loss": title, **decompose(before, now, is_category, most)}
         return found if "total" in found else found | {"withheld": "too few of the new rows are like the source's"}
 
     def _region(self, sample: Sample, losses: Floats, title: str) -> dict[str, Any] | None:
         """With a source, where the loss most exceeds that of like source rows; and otherwise where it is greatest."""
         named = {position: it for position, it in self._columns.items() if it["kind"] in ("number", "category")}
-        region = failing_region(named, sample.signals, losses - self._usual_losses(sample) if named else losses)
+        excess = losses - self._usual_losses(sample) if named else losses
+        region = failing_region(named, sample.signals, excess, self._rows.take(sample.positions).units)
         if region is None:
             return None
         weights, inside = self._rows.weights[sample.positions], region.holds(sample.signals)
-        found = {"rule": region.rule, "loss": title, "share": float(inside.mean()), "in_source": None}
+        found: dict[str, Any] = {"rule": region.rule, "loss": title, "share": float(inside.mean()), "in_source": None}
         for name, is_in in (("inside", inside), ("outside", ~inside)):
             rows = region.confirmed_on[is_in[region.confirmed_on]]
             found[name] = float(np.average(losses[rows], weights=weights[rows]))
         if self.source is not None and (weights := self.source.weights * region.holds(self.source_signals)).any():
             found["in_source"] = float(np.average(row_losses(self.source, self._metric)[0], weights=weights))
-        return found
+        is_worse = found["inside"] > found["outside" if found["in_source"] is None else "in_source"]
+        return found if is_worse else None
 
     def _usual_losses(self, sample: Sample) -> Floats | float:
         """What shallow trees, fitted to the source rows' losses, expect for these rows."""

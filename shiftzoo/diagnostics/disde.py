@@ -5,13 +5,14 @@ losses there is a changed relation of inputs and label. The rest of the change i
 """
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import special
 from threadpoolctl import threadpool_limits
 
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 
 N_FOLDS, N_RESAMPLES, MOST_ROWS = 4, 400, 5000
@@ -19,10 +20,24 @@ LEAST_ROWS, LEAST_OVERLAP = 30, 0.05
 TERMS = ("leaving_inputs", "relation", "new_inputs")
 
 
-def decompose(
-    x: tuple[Floats, Floats], is_category: list[bool], losses: tuple[Floats, Floats], weights: tuple[Floats, Floats]
-) -> dict[str, Any]:
-    """Split the change in the mean loss. Each pair is the source's held-out rows, and then the new rows.
+@dataclass(frozen=True)
+class Side:
+    """The source's held-out rows, or the new rows."""
+
+    x: Floats
+    losses: Floats
+    weights: Floats
+    units: Ints | None = None
+
+    def drawn(self, rng: np.random.Generator, most: int) -> "Side":
+        """Up to `most` of the rows, with their units numbered from 0."""
+        some = rng.permutation(len(self.x))[:most]
+        units = np.unique(some if self.units is None else self.units[some], return_inverse=True)[1]
+        return Side(self.x[some], self.losses[some], self.weights[some], units)
+
+
+def decompose(source: Side, new: Side, is_category: list[bool], most_rows: int = MOST_ROWS) -> dict[str, Any]:
+    """Split the change in the mean loss from `source` to `new`.
 
     Returns:
         `overlap`, from 0 to 1, and the effective number of `shared_rows` on the side that has fewer. If those suffice,
@@ -30,13 +45,17 @@ def decompose(
         sum of the first and the last.
     """
     rng = stream(0, "disde")
-    some = [rng.permutation(len(it))[:MOST_ROWS] for it in x]
-    x, losses, weights = ((pair[0][some[0]], pair[1][some[1]]) for pair in (x, losses, weights))
-    is_new = np.repeat([False, True], list(map(len, x)))
+    sides = source.drawn(rng, most_rows), new.drawn(rng, most_rows)
+    units: list[Any] = [it.units for it in sides]
+    folds = np.concatenate([(rng.permutation(it.max() + 1) % N_FOLDS)[it] for it in units])
+    if min(it.max() for it in units) + 1 < 2 * N_FOLDS:
+        return {"overlap": None, "shared_rows": 0}
+    is_new = np.repeat([False, True], [len(it.x) for it in sides])
     # The log of the new rows' density over the source's, at each row.
-    ratios = domain_logits(np.concatenate(x), is_category, is_new) - special.logit(is_new.mean())
+    ratios = domain_logits(np.concatenate([it.x for it in sides]), is_category, is_new, folds)
+    ratios -= special.logit(is_new.mean())
     shared = special.expit(ratios[~is_new]), special.expit(-ratios[is_new])
-    overlap = float(min(1, shared[0].mean() + shared[1].mean()))
+    overlap, weights = float(min(1, shared[0].mean() + shared[1].mean())), [it.weights for it in sides]
     n_shared = min(
         min(2 * it.sum(), (it @ own) ** 2 / ((it * own) ** 2).sum()) for it, own in zip(shared, weights, strict=True)
     )
@@ -44,21 +63,22 @@ def decompose(
     if n_shared < LEAST_ROWS or overlap < LEAST_OVERLAP:
         return found
 
-    def means(side: int) -> tuple[Floats, Floats]:
-        """The plain and the shared mean loss: as they are, and then in each resample."""
-        counts = np.vstack([np.ones(len(losses[side])), rng.exponential(size=(N_RESAMPLES, len(losses[side])))])
-        plain, weighted = (
-            counts @ (it * losses[side]) / (counts @ it) for it in (weights[side], weights[side] * shared[side])
+    def means(k: int) -> list[Floats]:
+        """One side's plain and shared mean loss: as they are, and then in each resample of its units."""
+        counts = np.vstack([np.ones(units[k].max() + 1), rng.exponential(size=(N_RESAMPLES, units[k].max() + 1))])
+        sums = (
+            [np.bincount(units[k], it * own) for own in (sides[k].losses, 1)]
+            for it in (weights[k], weights[k] * shared[k])
         )
-        return plain, weighted
+        return [counts @ of_losses / (counts @ of_weights) for of_losses, of_weights in sums]
 
-    (source, source_shared), (new, new_shared) = means(0), means(1)
-    terms = dict(zip(TERMS, (source_shared - source, new_shared - source_shared, new - new_shared), strict=True))
-    terms |= {"total": new - source, "inputs": terms["leaving_inputs"] + terms["new_inputs"]}
+    (before, before_shared), (now, now_shared) = means(0), means(1)
+    terms = dict(zip(TERMS, (before_shared - before, now_shared - before_shared, now - now_shared), strict=True))
+    terms |= {"total": now - before, "inputs": terms["leaving_inputs"] + terms["new_inputs"]}
     return found | {name: [float(it[0]), *np.quantile(it[1:], [0.025, 0.975]).tolist()] for name, it in terms.items()}
 
 
-def domain_logits(x: Floats, is_category: list[bool], is_new: Any) -> Floats:
+def domain_logits(x: Floats, is_category: list[bool], is_new: Any, folds: Ints) -> Floats:
     """Each row's calibrated log odds of being a new row, from classifiers that did not see it.
 
     A linear one suits few rows and smooth shifts, and boosted trees the others. A logistic regression joins the two.
@@ -67,8 +87,6 @@ def domain_logits(x: Floats, is_category: list[bool], is_new: Any) -> Floats:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    folds = np.empty(len(x), int)
-    folds[np.lexsort([stream(0, "domain folds").random(len(x)), is_new])] = np.arange(len(x)) % N_FOLDS
     plain, logits = _for_linear(x, is_category), np.zeros((len(x), 2))
     trees = {"objective": "binary", "num_leaves": 6, "learning_rate": 0.15, "max_bin": 63, "lambda_l2": 5}
     trees |= {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}

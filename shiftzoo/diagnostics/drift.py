@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import listing
 from shiftzoo.data.encoding.signals import PROJECTED, UNSEEN
-from shiftzoo.data.encoding.summaries import Summary, magnitudes, quantiles_of, shares_at
+from shiftzoo.data.encoding.summaries import Summary, independent_share, magnitudes, quantiles_of, shares_at
 from shiftzoo.data.io.dates import written
 
 LARGE_DISTANCE = 0.2
@@ -36,17 +37,39 @@ class Change:
     text: str
 
 
+@dataclass(frozen=True)
+class Chance:
+    """The `level` of each test, and how many independent rows each new row is `worth`."""
+
+    level: float
+    worth: float
+
+    def rows(self, values: Any) -> int:
+        """How many independent rows these are."""
+        return math.ceil(self.worth * len(values))
+
+    def is_passed_by(self, distance: float, n: int, values: Any, n_tests: int = 1) -> bool:
+        """Whether a Kolmogorov-Smirnov distance between `n` rows and these is large, and beyond chance."""
+        usual = math.sqrt(-math.log(self.level / n_tests / 2) / 2 * (1 / n + 1 / self.rows(values)))
+        return distance >= max(LARGE_DISTANCE, usual)
+
+
 def drift_of(
-    summaries: list[Summary], signals: list[Any], unseen: dict[str, Counter[str]], expected: set[str]
+    summaries: list[Summary],
+    signals: list[Any],
+    units: Ints | None,
+    unseen: dict[str, Counter[str]],
+    expected: set[str],
 ) -> list[dict[str, Any]]:
     """For each column that can be judged: the `size` of its greatest change, its `changes`, and whether it `drifted`.
 
-    `unseen` has examples of each column's new values. The columns in `expected` are bound to have new values.
+    `units` are those of the signals' rows, if they have any. `unseen` has examples of each column's new values. The
+    columns in `expected` are bound to have new values.
     """
     tested = [(it, signal) for it, signal in zip(summaries, signals, strict=True) if signal.size]
-    level, found = FALSE_ALARMS / (4 * max(1, len(tested))), []
+    chance, found = Chance(FALSE_ALARMS / (4 * max(1, len(tested))), independent_share(units)), []
     for summary, signal in tested:
-        changes = sorted(_changes(summary, signal, level, unseen.get(summary["column"])), key=_rank)
+        changes = sorted(_changes(summary, signal, chance, unseen.get(summary["column"])), key=_rank)
         is_expected = summary["column"] in expected or summary["kind"] == "date" or summary.get("names_domain", False)
         clear = [it for it in changes if it.is_clear]
         found.append(
@@ -67,11 +90,11 @@ def _rank(change: Change) -> tuple[bool, bool, float]:
     return not change.is_clear, change.kind != "unit" and change.kind != "unseen", -change.size
 
 
-def _changes(summary: Summary, signal: Any, level: float, unseen: Counter[str] | None) -> Iterator[Change]:
+def _changes(summary: Summary, signal: Any, chance: Chance, unseen: Counter[str] | None) -> Iterator[Change]:
     n = summary["n"]
     if summary["kind"] in PROJECTED:
         size = max(map(_distance, summary["distributions"], signal.T))
-        is_clear = size >= max(LARGE_DISTANCE, _by_chance(n, len(signal), level / signal.shape[1]))
+        is_clear = chance.is_passed_by(size, n, signal, signal.shape[1])
         yield Change(
             "distribution", size, is_clear, "its main directions have moved" if is_clear else "no clear change"
         )
@@ -79,61 +102,61 @@ def _changes(summary: Summary, signal: Any, level: float, unseen: Counter[str] |
     values, gaps = signal[~np.isnan(signal)], float(np.isnan(signal).mean())
     if summary["gaps"] is not None and gaps != summary["gaps"]:
         text = f"{gaps:.0%} missing, against {summary['gaps']:.0%}"
-        yield _of_share("gaps", summary["gaps"], n, gaps, len(signal), level, text)
-    n = round(n * (1 - (summary["gaps"] or 0)))
+        yield _of_share("gaps", summary["gaps"], n, gaps, signal, chance, text)
+    n = math.ceil(n * (1 - (summary["gaps"] or 0)))
     if not len(values) or not n:
         return
     if summary["kind"] == "category":
         if (share := float((signal == UNSEEN).mean())) > 0:
             names = listing((f"'{it[:40]}'" for it, _ in (unseen or Counter()).most_common()), 3)
             text = f"{share:.0%} have values that training lacked: {names}"
-            yield _of_share("unseen", min(share, summary["unseen"]), n, share, len(signal), level, text)
+            yield _of_share("unseen", min(share, summary["unseen"]), n, share, signal, chance, text)
         if "shares" in summary:
-            yield _of_categories(summary, n, values, level)
+            yield _of_categories(summary, n, values, chance)
     elif summary.get("is_rough"):
-        yield from _of_moments(summary, n, values, level)
+        yield from _of_moments(summary, n, values, chance)
     else:
-        yield from _of_numbers(summary, n, values, level)
+        yield from _of_numbers(summary, n, values, chance)
 
 
-def _of_share(kind: str, before: float, n: int, now: float, m: int, level: float, text: str) -> Change:
-    counts = round(before * n), round(now * m)
+def _of_share(kind: str, before: float, n: int, now: float, rows: Any, chance: Chance, text: str) -> Change:
+    counts = round(before * n), round(now * (m := chance.rows(rows)))
     is_large = round(abs(now - before), 9) >= LARGE_SHARE
     table = [[counts[0], n - counts[0]], [counts[1], m - counts[1]]]
-    return Change(kind, abs(now - before), bool(is_large and stats.fisher_exact(table)[1] < level), text)
+    return Change(kind, abs(now - before), bool(is_large and stats.fisher_exact(table)[1] < chance.level), text)
 
 
-def _of_categories(summary: Summary, n: int, values: Any, level: float) -> Change:
+def _of_categories(summary: Summary, n: int, values: Any, chance: Chance) -> Change:
     """The total variation distance, with the rare categories as one."""
-    shares, m = summary["shares"], len(values)
+    shares, m = summary["shares"], chance.rows(values)
     common = np.flatnonzero((shares * n >= 10) & (shares * m >= 3))
-    counts = np.bincount(values.astype(int) - UNSEEN, minlength=len(shares) + 1)[1:]
-    before, now = (np.r_[it[common], max(0, 1 - it[common].sum())] for it in (shares, counts / m))
+    own = np.bincount(values.astype(int) - UNSEEN, minlength=len(shares) + 1)[1:] / len(values)
+    before, now = (np.r_[it[common], max(0, 1 - it[common].sum())] for it in (shares, own))
     size, pooled = float(np.abs(now - before).sum() / 2), (n * before + m * now) / (n + m)
     chi_square = n * m / (n + m) * ((now - before) ** 2 / np.maximum(pooled, 1e-12)).sum()
-    is_clear = size >= LARGE_DISTANCE and stats.chi2.sf(chi_square, max(1, len(common))) < level
-    most = int(np.abs(counts / m - shares).argmax())
-    text = f"{counts[most] / m:.0%} are '{summary['categories'][most][:40]}', against {shares[most]:.0%}"
+    is_clear = size >= LARGE_DISTANCE and stats.chi2.sf(chi_square, max(1, len(common))) < chance.level
+    most = int(np.abs(own - shares).argmax())
+    text = f"{own[most]:.0%} are '{summary['categories'][most][:40]}', against {shares[most]:.0%}"
     return Change("distribution", size, bool(is_clear), text)
 
 
-def _of_numbers(summary: Summary, n: int, values: Any, level: float) -> Iterator[Change]:
-    stored, m = summary["distribution"], len(values)
+def _of_numbers(summary: Summary, n: int, values: Any, chance: Chance) -> Iterator[Change]:
+    stored = summary["distribution"]
     size = _distance(stored, values)
-    yield Change("distribution", size, size >= max(LARGE_DISTANCE, _by_chance(n, m, level)), _contrast(summary, values))
+    yield Change("distribution", size, chance.is_passed_by(size, n, values), _contrast(summary, values))
     if summary["kind"] == "date":
         return
 
     low, high = stored[0, [0, -1]]
     if (share := float((np.abs(values - (low + high) / 2) > 0.6 * (high - low)).mean())) > 0:
         text = f"{share:.0%} lie well outside training's range of {_written(summary, low)} to {_written(summary, high)}"
-        yield _of_share("range", 0, n, share, m, level, text)
+        yield _of_share("range", 0, n, share, values, chance, text)
     # A change of unit leaves zeros where they are, and hardly moves a column that is centred on zero.
     sizes, levels = magnitudes(values, summary), [0.3, 0.5, 0.7, 0.9]
     if len(sizes) and summary["n_nonzero"]:
         size = _distance(summary["magnitudes"], sizes)
         ratios = np.quantile(sizes, levels, method="inverted_cdf") / quantiles_of(summary["magnitudes"], levels)
-        if size >= max(LARGE_DISTANCE, _by_chance(summary["n_nonzero"], len(sizes), level)):
+        if chance.is_passed_by(size, summary["n_nonzero"], sizes):
             yield from _of_unit(size, ratios)
 
 
@@ -150,18 +173,19 @@ def _contrast(summary: Summary, values: Any) -> str:
     return f"{above[0]:.0%} are {['over', 'at least'][side]} {_written(summary, stored[0, k])}, against {above[1]:.0%}"
 
 
-def _of_moments(summary: Summary, n: int, values: Any, level: float) -> Iterator[Change]:
+def _of_moments(summary: Summary, n: int, values: Any, chance: Chance) -> Iterator[Change]:
     """For a run that knows only the mean and the spread. The size is the distance of two such normal curves."""
-    values, m = values.astype(np.float64), len(values)
+    values, m = values.astype(np.float64), chance.rows(values)
     mean, spread, centre = values.mean(), values.std(), summary["mean"] / summary["std"]
     size = math.erf(abs(mean) / 8**0.5)
     is_clear = (
-        size >= LARGE_DISTANCE and abs(mean) > -special.ndtri(level / 2) * (1 / n + max(1, spread) ** 2 / m) ** 0.5
+        size >= LARGE_DISTANCE
+        and abs(mean) > -special.ndtri(chance.level / 2) * (1 / n + max(1, spread) ** 2 / m) ** 0.5
     )
     yield Change("distribution", size, is_clear, f"mean {_written(summary, mean)}, against {_written(summary, 0)}")
     if (share := float((np.abs(values) > FAR_OUT).mean())) > FAR_OUT**-2:  # Chebyshev's bound
         text = f"{share:.0%} lie over {FAR_OUT} standard deviations from training's mean"
-        yield _of_share("range", FAR_OUT**-2, n, share, m, level, text)
+        yield _of_share("range", FAR_OUT**-2, n, share, values, chance, text)
     if is_clear and centre and summary["kind"] == "number" and spread and (mean + centre) / centre > 0:
         yield from _of_unit(size, np.array([(mean + centre) / centre, spread]))
 
@@ -179,11 +203,6 @@ def _of_unit(size: float, ratios: Any) -> Iterator[Change]:
 def _distance(stored: Any, values: Any) -> float:
     """The Kolmogorov-Smirnov distance, taken at the stored quantiles."""
     return float(np.abs(shares_at(stored[0], np.sort(values)) - stored[1:]).max())
-
-
-def _by_chance(n: int, m: int, level: float) -> float:
-    """The distance between two samples of one distribution that is passed with a chance of `level`."""
-    return math.sqrt(-math.log(level / 2) / 2 * (1 / n + 1 / m))
 
 
 def _written(summary: Summary, standardized: float) -> str:

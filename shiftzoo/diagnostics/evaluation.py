@@ -19,8 +19,9 @@ from shiftzoo.diagnostics.inquiry import Inquiry
 from shiftzoo.diagnostics.intervals import with_intervals
 from shiftzoo.diagnostics.observed import Sample, observe
 from shiftzoo.diagnostics.periods import periods_of
-from shiftzoo.diagnostics.source import n_trained_on
+from shiftzoo.diagnostics.source import trained_on
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.outcomes import Levels
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.wrapper import innermost
@@ -32,7 +33,7 @@ BESIDE_THE_HEADLINE = {
     "multilabel": ("accuracy", "auroc", "brier"),
     "regression": ("rmse", "mae", "r2"),
 }
-MOST_RANKED_CELLS = 5_000_000
+MOST_RANKED_CELLS, LATEST_ROWS = 5_000_000, 50
 
 
 def headline_of(predictor: Predictor, metric: str | None = None) -> Headline:
@@ -65,8 +66,7 @@ class Evaluation:
     def found(self) -> Found:
         """The results for all rows, for each group and for each period."""
         whole, held_out = np.zeros(len(self.rows), np.int64), self.reference.held_out
-        (overall,), drift, periods = self._scored(whole, 1), self._drift(self.new.sample), self._periods()
-        recent = [name for it in periods[-1:] if it["is_after_training"] for name in it["drifted"]]
+        (overall,), drift, periods = self._scored(whole, 1), self._drift(self.new.sample), list(self._periods())
         return {
             "run": str(self.inquiry.run),
             "input": self.inquiry.name,
@@ -80,7 +80,7 @@ class Evaluation:
             **(errors_of(self.labelled) if self.labelled.weights.any() else {}),
             **self.causes.of(self.new.labelled_sample),
             "drift": drift,
-            "drifted": list(dict.fromkeys([*(it["column"] for it in drift if it["drifted"]), *recent])),
+            "drifted": list(dict.fromkeys([*(it["column"] for it in drift if it["drifted"]), *self._latest_drift()])),
             "sampled_rows": len(self.new.sample.positions),
             "periods": periods,
             "notes": list(self._notes()),
@@ -169,26 +169,42 @@ class Evaluation:
 
     def _drift(self, sample: Sample) -> list[Found]:
         """The columns that drifted first, and then by how much the model leans on them."""
-        columns = drift_of(self.summaries, sample.signals, self.new.unseen, self.expected)
+        units = None if self.rows.units is None else self.rows.units[sample.positions]
+        columns = drift_of(self.summaries, sample.signals, units, self.new.unseen, self.expected)
         columns = [it | {"reliance": self.reliance.get(it["column"])} for it in columns]
         return sorted(columns, key=lambda it: (not it["drifted"], -(it["reliance"] or 0), -it["size"]))
 
-    def _periods(self) -> list[Found]:
+    @cached_property
+    def _period_levels(self) -> Levels:
+        """A row without a time has the number after the last period's."""
         if (times := self.new.times) is None:
-            return []
-        g, names = periods_of(times, self.new.times_are_dates)
-        is_same_clock = self.inquiry.roles.time == self.predictor.config.time
-        trained_until, found = self.reference.last_time if is_same_clock else None, []
-        for k, (name, scored) in enumerate(zip(names, self._scored(g, len(names)), strict=True)):
+            return np.zeros(len(self.rows), np.int64), []
+        codes, names = periods_of(times[has_time := ~np.isnan(times)], self.new.times_are_dates)
+        g = np.full(len(times), len(names))
+        g[has_time] = codes
+        return g, names
+
+    def _periods(self) -> Iterator[Found]:
+        g, names = self._period_levels
+        for k, (name, scored) in enumerate(zip(names, self._scored(g, len(names) + 1) if names else [], strict=False)):
             sample, labelled = (it.take(g[it.positions] == k) for it in (self.new.sample, self.new.labelled_sample))
-            rows, drifted = self.rows.take(labelled.positions), [it for it in self._drift(sample) if it["drifted"]]
-            found.append(
-                {"period": name, **scored, "drifted": [it["column"] for it in drifted], "drift": drifted}
-                | {"is_after_training": trained_until is None or bool(times[g == k].max() > trained_until)}
-                | (errors_of(self.rows.take((g == k) & self.new.is_labelled)) if rows.weights.any() else {})
-                | self.causes.of(labelled, is_part=True)
-            )
-        return found
+            rows = self.rows.take((g == k) & self.new.is_labelled)
+            drifted = [it for it in self._drift(sample) if it["drifted"]]
+            found = {"period": name, **scored, "drifted": [it["column"] for it in drifted], "drift": drifted}
+            yield found | (errors_of(rows) if rows.weights.any() else {}) | self.causes.of(labelled, is_part=True)
+
+    def _latest_drift(self) -> list[str]:
+        """The columns that drifted in the last period after training, or in as many as have enough rows."""
+        (g, names), sample = self._period_levels, self.new.sample
+        if self.new.times is None:
+            return []
+        if self.reference.last_time is not None and self.inquiry.roles.time == self.predictor.config.time:
+            sample = sample.take(self.new.times[sample.positions] > self.reference.last_time)
+        sample = sample.take(g[sample.positions] < len(names))
+        if not len(periods := g[sample.positions]):
+            return []
+        firsts = dict.fromkeys([periods.max(), np.sort(periods)[-LATEST_ROWS:][0]])
+        return [it["column"] for first in firsts for it in self._drift(sample.take(periods >= first)) if it["drifted"]]
 
     def _notes(self) -> Iterator[str]:
         """What was not done, and what makes the figures less than they seem."""
@@ -198,10 +214,13 @@ class Evaluation:
             yield f"No row has a label in {names}. If the labels are in another column, name it with --target."
         elif n_labelled < n:
             yield f"{n - n_labelled:,} rows have no label. The scores are of the others, which may not be typical."
-        if known := n_trained_on(
-            reference, None if self.new.digests is None else self.new.digests[self.new.is_labelled]
+        if self.new.times is not None and (n_untimed := np.isnan(self.new.times).sum()):
+            yield f"{n_untimed:,} rows have no time, and are in no period."
+        if (
+            self.new.digests is not None
+            and (known := trained_on(reference, self.new.digests[self.new.is_labelled])).any()
         ):
-            yield f"The model learned from {known:,} of the labelled rows, so the scores flatter it."
+            yield f"The model learned from {known.sum():,} of the labelled rows, so the scores flatter it."
         if self.is_blind:
             yield (
                 "This run was adapted without labels. The held-out score is that of the model before, and neither an "
@@ -212,7 +231,7 @@ class Evaluation:
                 f"The run has kept under {LEAST_HELD_OUT} held-out predictions, too few to estimate a score without "
                 "labels. Train it again with more validation rows, or adapt it."
             )
-        elif n_labelled and self.causes.source is None:
+        elif n_labelled and self.source is None:
             data = "it was adapted with" if self._held_out()["of"] == "new labels" else "it was trained on"
             yield f"To learn why the score moved, pass --source with the data that {data}."
         if reference.summaries is None:

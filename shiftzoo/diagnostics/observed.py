@@ -11,18 +11,18 @@ import torch
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import LABEL, Rows
-from shiftzoo.data.datasets.table_splits import holds_dates, times_of
 from shiftzoo.data.digests import row_digests
 from shiftzoo.data.encoding.signals import UNSEEN, as_written, blocks_of, is_matrix, is_table, signal_of
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.column import Mask
 from shiftzoo.data.io.table import Piece, Table, match
 from shiftzoo.diagnostics.chunks import Chunk
-from shiftzoo.diagnostics.roles import Roles, column_in, labels_in, levels_in, weights_in
+from shiftzoo.diagnostics.roles import Roles, column_in, labels_in, times_in, weights_in
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.features import featurizer_of
+from shiftzoo.predictors.levels import levels_in
 
 MOST_SAMPLED, FEWEST_SAMPLED, MOST_CELLS = 30_000, 2_000, 5_000_000
 
@@ -53,6 +53,7 @@ class Observed:
     groupings: list[list[str]]
     """Those of the `Roles` that these rows have the columns for."""
     times: Floats | None
+    """With NaN for a gap."""
     times_are_dates: bool
     sample: Sample
     """Drawn from all rows alike."""
@@ -103,7 +104,7 @@ def observe(
     columns = {name: column_in(table, name) for name in roles.fields}
     fields = {name: levels_in(column, predictor) for name, column in columns.items() if column is not None}
     habit = next((it.get("habit") for it in predictor.dataset.preprocessing if it["column"] == roles.time), None)
-    unit, time = column_in(table, roles.unit), column_in(table, roles.time, habit)
+    unit, (times, are_dates) = column_in(table, roles.unit), times_in(column_in(table, roles.time, habit))
     values, y, weights, is_labelled = (np.concatenate(parts[it]) for it in ("values", "y", "weights", "is_labelled"))
     kept = (tuple(it for it in grouping if it in fields or it == LABEL) for grouping in roles.groupings)
     return Observed(
@@ -111,8 +112,8 @@ def observe(
         is_labelled,
         None if parts["digests"][0] is None else np.concatenate(parts["digests"]),
         [list(it) for it in dict.fromkeys(kept) if it],
-        None if time is None else times_of(time),
-        time is not None and holds_dates(time),
+        times,
+        are_dates,
         samplers[0].sample(),
         samplers[1].sample(),
         dict(unseen),

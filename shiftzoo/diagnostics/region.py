@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.signals import UNSEEN
-from shiftzoo.data.encoding.summaries import Summary
+from shiftzoo.data.encoding.summaries import Summary, independent_share
 from shiftzoo.data.io.column import Mask
 
 MOST_CONDITIONS, MOST_CATEGORIES, MOST_ROWS = 3, 15, 10_000
@@ -44,13 +44,19 @@ class Region:
         return np.asarray(np.all([it.test(signals[it.position]) for it in self.conditions], axis=0))
 
 
-def failing_region(summaries: dict[int, Summary], signals: list[Any], excess: Floats) -> Region | None:
+def failing_region(
+    summaries: dict[int, Summary], signals: list[Any], excess: Floats, units: Ints | None = None
+) -> Region | None:
     """The region whose `excess` loss stands out most, or None if the other half of the rows does not confirm it.
 
-    `summaries` has the columns that a rule may name, by their position among the `signals`.
+    `summaries` has the columns that a rule may name, by their position among the `signals`. A unit stays in one half.
     """
-    order = stream(0, "region").permutation(len(excess))
-    found_on, confirmed_on = order[: len(order) // 2][:MOST_ROWS], order[len(order) // 2 :]
+    rng, own = (
+        stream(0, "region"),
+        np.arange(len(excess)) if units is None else np.unique(units, return_inverse=True)[1],
+    )
+    is_second = (rng.permutation(own.max() + 1) % 2 == 1)[own]
+    found_on, confirmed_on = rng.permutation(np.flatnonzero(~is_second))[:MOST_ROWS], np.flatnonzero(is_second)
     tried = [
         it
         for position, summary in summaries.items()
@@ -83,7 +89,8 @@ def failing_region(summaries: dict[int, Summary], signals: list[Any], excess: Fl
     if min(inside.sum(), (~inside).sum()) < LEAST_ROWS / 2:
         return None
     # The spread of all rows stands in for that of a side which has less, as one with few rows may by chance.
-    error = math.sqrt(sum(max(rest[it].var(), rest.var()) / it.sum() for it in (inside, ~inside)))
+    sizes = [it.sum() * independent_share(own[confirmed_on][it]) for it in (inside, ~inside)]
+    error = math.sqrt(sum(max(rest[it].var(), rest.var()) / n for it, n in zip((inside, ~inside), sizes, strict=True)))
     return region if rest[inside].mean() - rest[~inside].mean() > stats.norm.isf(LEVEL) * error else None
 
 

@@ -9,14 +9,12 @@ import numpy as np
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset
+from shiftzoo.data.datasets.table_splits import holds_dates, times_of
 from shiftzoo.data.encoding.features import TRUTHS
 from shiftzoo.data.encoding.labels import yes_or_no
 from shiftzoo.data.io.column import Column, Mask, level_key
 from shiftzoo.data.io.table import Table, match
-from shiftzoo.evaluation.outcomes import Levels
 from shiftzoo.predictors.base import Predictor
-
-MOST_LEVELS = 20_000
 
 
 @dataclass(frozen=True)
@@ -125,14 +123,10 @@ def weights_in(table: Table | None, n_rows: int, roles: Roles) -> Floats:
     return np.ones(n_rows)
 
 
-def levels_in(column: Column, predictor: Predictor) -> Levels:
-    """A column that the rows are grouped by. A row with an empty cell is in the group `(missing)`."""
-    config = predictor.config
-    if config.domain_bands and config.domain and match(config.domain, [column.name]):
-        names, values = predictor.dataset.fields[config.domain], column.numbers()
-        bands = np.searchsorted([float(it.removeprefix("from ")) for it in names[1:]], values, "right")
-        return np.where(np.isnan(values), len(names), bands), [*names, "(missing)"]
-    if len(column.distinct[1]) > MOST_LEVELS:
-        raise UserError(f"Column '{column.name}' has over {MOST_LEVELS:,} values, so it forms no groups. Name another.")
-    codes, names = column.levels(config.match_case, merge_numbers=True)
-    return codes, [name or "(missing)" for name in names]
+def times_in(column: Column | None) -> tuple[Floats | None, bool]:
+    """Each row's time, with NaN for a gap, or None if no row has one; and whether the times are dates."""
+    if column is None or column.missing.all():
+        return None, False
+    times, known = np.full(len(column.missing), np.nan), np.flatnonzero(~column.missing)
+    times[known] = times_of(column.take(known) if column.missing.any() else column)
+    return times, holds_dates(column)

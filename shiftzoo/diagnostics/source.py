@@ -15,6 +15,7 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.digests import row_digests
 from shiftzoo.data.encoding.signals import is_matrix
+from shiftzoo.data.io.column import Mask
 from shiftzoo.diagnostics.chunks import Chunk
 from shiftzoo.diagnostics.observed import Signals, signals_of
 from shiftzoo.diagnostics.roles import Roles, labels_in, weights_in
@@ -23,7 +24,7 @@ from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.features import featurizer_of
 from shiftzoo.predictors.reference import Reference, summaries_of
 
-MOST_TRAINING_ROWS = 20_000
+MOST_TRAINING_ROWS, COMMON_REPEATS = 20_000, 0.1
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def read_source(
         raise UserError("This run does not record which rows it learned from, so --source is of no use. Leave it out.")
     rng, share = stream(0, "source"), MOST_TRAINING_ROWS / len(reference.training_keys)
     held_out_keys = np.zeros(0, np.int64) if reference.held_out_keys is None else reference.held_out_keys
-    kept, parts, trained_on, sought, n_done = [], [], [], held_out_keys, 0
+    kept, parts, learned, sought, n_done = [], [], [], held_out_keys, 0
     for chunk in chunks:
         y, is_labelled = labels_in(chunk.table, len(chunk), roles, predictor)
         digests = row_digests(*predictor.encoder.read(chunk.inputs, report_unseen=False), y)
@@ -59,11 +60,11 @@ def read_source(
         if len(wanted := np.flatnonzero(is_drawn | (is_first & is_labelled & np.isin(keys, sought)))):
             kept.append(chunk.take(wanted))
             parts.append([it[wanted] for it in (keys, is_drawn, y, weights_in(chunk.table, len(chunk), roles))])
-        trained_on.append(digests[is_training])
+        learned.append(digests[is_training])
         sought, n_done = np.setdiff1d(sought, keys[wanted]), n_done + len(chunk)
 
     keys, is_drawn, y, weights = map(np.concatenate, zip(*parts, strict=True)) if parts else [np.zeros(0, bool)] * 4
-    n_found, n_wanted = sum(map(len, trained_on)), len(reference.training_keys)
+    n_found, n_wanted = sum(map(len, learned)), len(reference.training_keys)
     if not is_drawn.any() or (reference.by_position and n_found < n_wanted):
         raise _not_the_source(predictor, roles)
     if n_found < n_wanted:
@@ -82,25 +83,29 @@ def read_source(
         if held_out is not None and not _agrees(predictor, held_out, fresh, y[at], whole, at):
             raise _not_the_source(predictor, roles)
         summaries = _summaries(predictor, train, fresh)
-        digests = np.sort(np.concatenate(trained_on))
+        digests = np.sort(np.concatenate(learned))
         reference = dataclasses.replace(reference, training_keys=digests, summaries=summaries, by_position=False)
     signals = [it[at] for it in signals_of(predictor, rows, whole.table, reference.summaries)]
     return Source(train, y[is_drawn], weights[is_drawn], held_out, signals), reference
 
 
-def n_trained_on(reference: Reference, digests: Ints | None) -> int | None:
-    """How many of these labelled rows the model learned from, or None if that cannot be told.
+def trained_on(reference: Reference, digests: Ints) -> Mask:
+    """Which of these labelled rows the model learned from, as far as the run can tell.
 
-    Where different people can have equal rows, some new ones equal a training row by chance. Those count only if there
-    are more of them than the repeats among the training rows explain.
+    Different cases can have equal rows. So none counts unless more are equal to training rows than chance explains;
+    and where such repeats are common in training, unless these could all have been copied from there.
     """
-    if reference.by_position or reference.training_keys is None or digests is None:
-        return None
+    if reference.by_position or reference.training_keys is None:
+        return np.zeros(len(digests), bool)
     keys, counts = np.unique(reference.training_keys, return_counts=True)
+    is_equal, n_single = np.isin(digests, keys), np.isin(digests, keys[counts == 1]).sum()
     # By Good and Turing, a fresh row equals one that occurs once about as often as a training row has just one twin.
     chance = min(1, 2 * (2 * (counts == 2).sum() + (counts > 1).any()) / counts.sum())
-    n_equal = np.isin(digests, keys[counts == 1]).sum()
-    return int(np.isin(digests, keys).sum()) if stats.binom.sf(n_equal - 1, len(digests), chance) < 1e-3 else 0
+    is_beyond_chance = n_single > len(digests) // 1000 and stats.binom.sf(n_single - 1, len(digests), chance) < 1e-3
+    if is_beyond_chance and counts[counts > 1].sum() > COMMON_REPEATS * counts.sum():
+        own, uses = np.unique(digests, return_counts=True)
+        is_beyond_chance = is_equal.all() and (uses <= counts[keys.searchsorted(own)]).all()
+    return np.asarray(is_equal & is_beyond_chance)
 
 
 def _agrees(predictor: Predictor, held_out: Outcomes, rows: Rows, y: Any, whole: Chunk, at: Ints) -> bool:

@@ -14,6 +14,7 @@ from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.randomness import stream
 from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import LABEL, Rows
+from shiftzoo.data.encoding.summaries import independent_share
 from shiftzoo.data.io.column import Column, level_key
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.evaluation.conformal import Calibration, guarantee, least_rows, scores_of
@@ -22,6 +23,7 @@ from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import Poisson
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.levels import levels_in
 from shiftzoo.predictors.stored_reference import stored_reference
 from shiftzoo.predictors.wrapper import WrapperPredictor
 
@@ -81,7 +83,7 @@ class ConformalPredictor(WrapperPredictor):
         if by is not None:
             codes, levels = (held_out.y, predictor.classes or []) if field == LABEL else held_out.fields[str(field)]
             self._by_group = {name: chosen(np.flatnonzero(codes == k))[0] for k, name in enumerate(levels)}
-        self.sentence = " ".join(self._sentences(model, worst, len(names)))
+        self.sentence = " ".join(self._sentences(model, worst, len(names), independent_share(held_out.units) == 1))
         return self
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
@@ -129,25 +131,26 @@ class ConformalPredictor(WrapperPredictor):
             return
         if table is None:
             raise UserError(f"--coverage_by needs each row's {by}. Give it as a column, or as groups.")
-        codes, texts = Column(table, table.find(by, "--coverage_by")).distinct
+        codes, texts = levels_in(Column(table, table.find(by, "--coverage_by")), self)
         least, case = least_rows(self.state["coverage"]), self.config.match_case
         usable = {level_key(name, case): it for name, it in self._by_group.items() if len(it.scores) >= least}
-        keys = [level_key(text or "(missing)", case) for text in texts]
-        if lacking := sorted(text or "(missing)" for text, key in zip(texts, keys, strict=True) if key not in usable):
+        keys, present = [level_key(text, case) for text in texts], np.unique(codes).tolist()
+        if lacking := [texts[k] for k in present if keys[k] not in usable]:
             warn(f"These groups have under {least} labels in the run, so all of its rows serve: {listing(lacking)}.")
-        yield from ((usable.get(key, self._overall), codes == k) for k, key in enumerate(keys))
+        yield from ((usable.get(keys[k], self._overall), codes == k) for k in present)
 
-    def _sentences(self, model: Predictor, worst: str | None, n_domains: int) -> Iterator[str]:
+    def _sentences(self, model: Predictor, worst: str | None, n_domains: int, are_independent: bool) -> Iterator[str]:
         coverage, by, n = self.state["coverage"], self.state["by"], len(self._overall.scores)
         what = "intervals" if self.dataset.task == "regression" else "sets"
         opening = f"The {100 * coverage:g}% {what} are calibrated on"
         if isinstance(model, AdaptedPredictor):
             proven = math.floor(100 * guarantee(coverage, n, len(model.state["folds"])))
             yield f"{opening} {n:,} labels of the new domain, each predicted by an adaptation that did not see it."
-            yield (
-                f"For rows drawn like those, expect about {100 * coverage:g}%. The guarantee, which holds on average "
-                f"over all rows and for any model, is {proven}%."
-            )
+            yield f"For rows drawn like those, expect about {100 * coverage:g}%."
+            if are_independent:
+                yield f"The guarantee, which holds on average over all rows and for any model, is {proven}%."
+            else:
+                yield f"That is no guarantee, since the rows of one {self.config.keep_together} are not independent."
         else:
             yield (
                 f"{opening} the worst source domain, [{worst}], with {n:,} held-out rows."

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Dataset, Rows
@@ -40,12 +41,14 @@ class Reference:
     """The latest `--time` that it learned from."""
     by_position: bool = False
     """Whether the keys are row ids in the training file instead, as for a run that stored no reference."""
+    lacks_keys: bool = False
+    """Whether it learned from more rows than `training_keys` has, being adapted from such a run."""
 
     def save(self, folder: RunFolder) -> None:
         """Write it into a run's folder."""
         state = dict(vars(self))
         if self.held_out is not None:
-            state["held_out"] = {name: getattr(self.held_out, name) for name in ("values", "y", "weights", "fields")}
+            state["held_out"] = {name: it for name, it in vars(self.held_out).items() if name != "readout"}
         folder.save(folder.reference, converted(state, np.ndarray, torch.tensor))
 
     @classmethod
@@ -60,6 +63,11 @@ def held_out_split(setup: Setup) -> str:
     return "ood_val" if "ood_val" in setup.splits else "val"
 
 
+def trains_on_val(config: Config) -> bool:
+    """Whether a run's predictions for val are of rows that it trained on. A blend's come from its folds."""
+    return config.fold == 0 and config.model != "blend"
+
+
 def keeps_reference(setup: Setup) -> bool:
     """The many runs of a study do without."""
     return setup.config.save_best and not setup.config.keep_history
@@ -70,9 +78,7 @@ def reference_of(setup: Setup, values: Floats, featurizer: Featurizer) -> Refere
     dataset, source, split = setup.dataset, setup.source, held_out_split(setup)
     rows, train = dataset.splits[split], dataset.splits["train"]
     kept = _some(len(rows), MOST_HELD_OUT)
-    held_out = Outcomes.of(dataset, rows, values).take(kept)
-    if setup.config.fold == 0 and setup.config.model != "blend":  # its val rows were trained on
-        held_out = None  # type: ignore[assignment]
+    held_out = None if trains_on_val(setup.config) else Outcomes.of(dataset, rows, values).take(kept)
 
     # An algorithm may have taken some of val's rows to train on.
     taken = np.setdiff1d(source.splits["val"].ids.numpy(), dataset.splits["val"].ids.numpy())
@@ -97,18 +103,22 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
     rows = train.take(torch.from_numpy(stream(0, "summaries").permutation(len(train))[:most]))
     blocks, others = blocks_of(dataset, rows, featurizer), None
     if fresh is not None and any(fitted["kind"] in PROJECTED for fitted, _ in blocks):
-        others = blocks_of(dataset, fresh.take(torch.from_numpy(_some(len(fresh), MOST_PROJECTED))), featurizer)
+        fresh = fresh.take(torch.from_numpy(_some(len(fresh), MOST_PROJECTED)))
+        others = blocks_of(dataset, fresh, featurizer)
     domains = Grouper(dataset.fields, dataset.domain_fields).metadata_to_group(rows.metadata).numpy()
+
+    def units(some: Rows, start: int = 0) -> Ints | None:
+        return None if dataset.units is None else dataset.units[some.ids.numpy()[start:]]
 
     def summary(position: int, fitted: Fitted, block: Any) -> Summary:
         if fitted["kind"] not in PROJECTED:
             signal = signal_of(fitted, block, None)
             names_domain = fitted["kind"] == "category" and _is_one_to_one(signal, domains)
-            return summarize(fitted, signal, None) | {"names_domain": names_domain}
+            return summarize(fitted, signal, None, units(rows)) | {"names_domain": names_domain}
         n_fitted = min(MOST_PROJECTED, len(rows) if others else (len(rows) + 1) // 2)
-        projection = fit_projection(block[:n_fitted])
-        rest = others[position][1] if others else block[min(n_fitted, len(rows) - 1) :]
-        return summarize(fitted, signal_of(fitted, rest, projection), projection)
+        projection, start = fit_projection(block[:n_fitted]), min(n_fitted, len(rows) - 1)
+        rest, own = (others[position][1], units(fresh)) if others and fresh else (block[start:], units(rows, start))
+        return summarize(fitted, signal_of(fitted, rest, projection), projection, own)
 
     return [summary(position, *it) for position, it in enumerate(blocks)]
 

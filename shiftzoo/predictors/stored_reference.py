@@ -14,7 +14,7 @@ from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.reference import Reference
+from shiftzoo.predictors.reference import Reference, trains_on_val
 from shiftzoo.runs.folder import RunFolder
 
 
@@ -24,7 +24,7 @@ def stored_reference(path: Path, predictor: Predictor) -> Reference:
     if folder.reference.exists():
         return Reference.load(folder, dataset)
     train, val = (_predictions(folder, split, dataset) for split in ("train", "val"))
-    if config.fold == 0 and config.model != "blend":  # its val rows were trained on
+    if trains_on_val(config):
         val = None
     return Reference(
         None if val is None else _outcomes(val, dataset),
@@ -75,6 +75,7 @@ def _rough_summaries(predictor: Predictor) -> list[Summary] | None:
     for fitted in filter(has_signal, predictor.dataset.preprocessing):
         had_gaps = fitted.get("flag_missing") or "" in fitted.get("categories", ())
         known = {name: fitted[name] for name in ("column", "kind", "mean", "std", "categories") if name in fitted}
-        rough = {"is_rough": True, "n": n, "gaps": None if had_gaps else 0.0, "unseen": fitted.get("n_rare", 0) / n}
+        unseen = min(1, 4 * fitted.get("n_rare", 0) / n)  # fresh rows have the values that were left out, and others
+        rough = {"is_rough": True, "n": n, "gaps": None if had_gaps else 0.0, "unseen": unseen}
         summaries.append(known | rough)
     return summaries

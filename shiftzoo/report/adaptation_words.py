@@ -31,12 +31,14 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
             f"  {it['metric']} {figure(it['after'])} in place of {figure(it['before'])}: a gain of "
             f"{it['gain']:+.3g} (95% interval {it['low']:+.2g} to {it['high']:+.2g})"
         )
+    if worse := [it["metric"] for it in found["gains"] if it["high"] < 0]:
+        yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
     if (weights := found["decision_weights"]) and len(weights) == 2 and found["method"] != ALONE:
         yield f"The threshold for the second class is now {weights[0]:.3g}."
     if lost := found["lost_classes"]:
         yield (
-            f"It no longer gets any row of these classes right: {listing(map(repr, lost))}. If they matter, decide by the "
-            "probabilities, or fit with --metric balanced_accuracy."
+            f"It no longer gets any row of these classes right: {listing(map(repr, lost))}. If they matter, "
+            "decide by the probabilities, or fit with --metric balanced_accuracy."
         )
     yield "The figures hold only if the labelled rows were drawn at random from those to come."
     if n_unlabelled:

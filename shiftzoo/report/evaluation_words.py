@@ -47,10 +47,15 @@ def why_sentence(why: Found) -> str:
 
 def region_sentence(region: Found) -> str:
     """Where the model fails."""
-    before = f", and {figure(region['in_source'])} in the source" if region["in_source"] is not None else ""
+    where = f"where {region['rule']}, which is {region['share']:.0%} of the rows"
+    there, elsewhere = (
+        f"The {region['loss']} there is {figure(region['inside'])}",
+        f"{figure(region['outside'])} elsewhere",
+    )
+    if region["in_source"] is None:
+        return f"It fails most {where}. {there}, against {elsewhere}."
     return (
-        f"It fails most where {region['rule']}, which is {region['share']:.0%} of the rows. The {region['loss']} there "
-        f"is {figure(region['inside'])}, against {figure(region['outside'])} elsewhere{before}."
+        f"It has worsened most {where}. {there}, against {figure(region['in_source'])} in the source, and {elsewhere}."
     )
 
 
@@ -65,12 +70,12 @@ def _score(found: Found) -> Iterator[str]:
     if before and not math.isnan(before["score"]):
         change, where = found["score"] - before["score"], "held-out source rows"
         where = where if before["of"] == "source" else "the labels that it was adapted with"
-        # Each score's margin on the side that faces the other.
-        margins = (
-            (it["high"] - it["score"]) if sign * change < 0 else (it["score"] - it["low"])
-            for sign, it in ((1, found), (-1, before))
-        )
-        if abs(change) > math.hypot(*margins):
+        # Each score's margin on the side that faces the other. A held-out score has none if it is perfect.
+        ends = ("high", "low") if change < 0 else ("low", "high")
+        own, other = (it[end] - it["score"] for it, end in zip((found, before), ends, strict=True))
+        if math.isnan(own):
+            said += " Compare the"
+        elif abs(change) > math.hypot(own, 0 if math.isnan(other) else other):
             said += f" That is {'better' if (change > 0) == found['higher_is_better'] else 'worse'} than the"
         else:
             said += " That is not clearly different from the"
@@ -123,6 +128,8 @@ def _drift(found: Found) -> Iterator[str]:
         yield f"  {it['column']}{share}: {it['changes'][0]['text']}"
     if more := drifted[MOST_NAMED:]:
         yield f"  also {listing(it['column'] for it in more)}"
+    if late := found["drifted"][len(drifted) :]:
+        yield f"The latest rows have drifted in: {listing(late)}."
 
 
 def _periods(found: Found) -> Iterator[str]:

@@ -10,7 +10,7 @@ import peer_cases
 from helpers import read_json
 from shiftzoo.data.dataset import TargetScale
 from shiftzoo.diagnostics import estimates, intervals
-from shiftzoo.diagnostics.disde import decompose
+from shiftzoo.diagnostics.disde import Side, decompose
 from shiftzoo.diagnostics.errors import errors_of
 from shiftzoo.diagnostics.periods import periods_of
 from shiftzoo.diagnostics.region import failing_region
@@ -144,7 +144,7 @@ def split(x_new, loss_new, n=3000):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(n, 3)), x_new(rng.normal(size=(n, 3)))
     losses = (1 + 2 * (x[0][:, 0] > 0.5)) * rng.exponential(size=n), loss_new(x[1]) * rng.exponential(size=n)
-    return decompose(x, [False] * 3, losses, (np.ones(n), np.ones(n)))
+    return decompose(*(Side(*it, np.ones(n)) for it in zip(x, losses, strict=True)), [False] * 3)
 
 
 def test_disde_blames_the_inputs_if_only_they_moved():

@@ -83,6 +83,37 @@ def test_samples_like_the_source_from_a_new_site_raise_no_alarm(run):
     assert [n for seed, n in enumerate(sizes) if run.evaluate(clinic(n, seed + 1).drop(columns="ill"))["drifted"]] == []
 
 
+def test_the_visits_of_a_few_patients_are_not_taken_for_many_rows():
+    def visits(n_patients, seed):
+        rows = clinic(n_patients, seed).assign(patient=np.arange(n_patients))
+        return rows.loc[rows.index.repeat(30)].assign(hour=np.random.default_rng(seed).random(30 * n_patients))
+
+    run = shiftzoo.train(visits(100, 0), model="ridge", keep_together="patient", log_dir="run", **ROLES)
+    found = [run.evaluate(visits(20, seed)) for seed in range(1, 9)]
+    assert [(it["drifted"], it["region"]) for it in found] == [([], None)] * 8
+    assert found[0]["held_out"]["high"] - found[0]["held_out"]["low"] > 0.2  # 15 patients, and not 450 rows
+    assert run.evaluate(visits(20, 1).assign(age=lambda it: 12 * it["age"]))["drifted"] == ["age"]
+
+
+def test_a_column_of_many_rare_values_has_many_unseen_ones_without_drifting():
+    def rows(n, seed):
+        return clinic(n, seed).assign(
+            town=np.char.add("t", np.random.default_rng(seed).integers(600, size=n).astype(str))
+        )
+
+    found = shiftzoo.train(rows(1500, 0), model="ridge", log_dir="run", **ROLES).evaluate(rows(1000, 1))
+    assert "have values that training lacked" in json.dumps(found["drift"])
+    assert found["drifted"] == []
+
+
+def test_a_fall_from_a_perfect_score_is_called_worse():
+    def rows(seed):
+        return clinic(300, seed).assign(ill=lambda it: it["dose"] > 0, dose=lambda it: it["dose"] + np.sign(it["dose"]))
+
+    run = shiftzoo.train(rows(0), model="ridge", val_metric="auroc", log_dir="run", **ROLES)
+    assert "worse than the 1.000" in run.evaluate(rows(1).assign(ill=rows(2)["ill"]))["verdict"][0]
+
+
 def test_a_small_change_is_no_drift_however_many_rows_show_it(run):
     new = clinic(20_000, 1).drop(columns="ill")
     found = run.evaluate(new.assign(dose=new["dose"] + 0.25))
@@ -148,6 +179,14 @@ def test_by_period_a_late_change_shows_that_the_whole_hides(run):
     assert [it["drifted"] for it in found["periods"]] == [[]] * 11 + [["age"]]
     assert (changes(found), found["drifted"]) == ({}, ["age"])
     assert "2025-12-15" in found["verdict"][-1]
+
+    new.loc[:1, "day"] = ["2026-01-01", None]  # a period that has only just begun, and a row in none
+    found = run.evaluate(new, time="day")
+    assert (found["periods"][-1]["rows"], found["drifted"]) == (1, ["age"])
+    assert (sum(it["rows"] for it in found["periods"]), found["notes"][0]) == (
+        1199,
+        "1 rows have no time, and are in no period.",
+    )
 
 
 def test_the_periods_that_were_trained_on_raise_no_alarm_for_differing_among_themselves():

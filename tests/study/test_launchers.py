@@ -94,9 +94,9 @@ def ray_cluster(monkeypatch):
 @pytest.mark.usefixtures("no_baselines")
 def test_two_ray_nodes_with_a_worker_killed(private_plugin, ray_cluster, command, monkeypatch):
     assert ray_cluster.startswith("127.0.0.1:")
-    assert_same_fit(command, f"--launcher ray --launcher_kwargs address={ray_cluster}")
     assert_same_as_here(command, f"--launcher ray --launcher_kwargs address={ray_cluster}", monkeypatch)
     assert len(list(Path().glob("ran_*"))) == 2  # a worker's parent is its node
+    assert_same_fit(command, f"--launcher ray --launcher_kwargs address={ray_cluster}")
 
 
 @pytest.fixture
