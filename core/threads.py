@@ -1,6 +1,6 @@
 """Sharing work among threads, with the results, warnings and errors that one thread would give."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
@@ -44,3 +44,23 @@ def map_in_threads(function: Callable[[T], R], items: Iterable[T], n_threads: in
     finally:
         pool.shutdown(cancel_futures=True)
     return results
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, none of which may be None. A thread makes each one while the one before it is in use."""
+
+    def following(held: list[str]) -> T | None:
+        HELD_WARNINGS.set(held)
+        return next(items, None)
+
+    held: list[str] = []
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(following, held)
+        while True:
+            coming.exception()  # waits
+            while held:
+                warn(held.pop(0))
+            if (item := coming.result()) is None:
+                return
+            coming = thread.submit(following, held)
+            yield item

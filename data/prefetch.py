@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
 
 from shiftzoo.core.pytree import leaves
+from shiftzoo.core.threads import one_ahead
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.loader import TrainLoader
 
@@ -30,7 +30,7 @@ def batches_for(device: torch.device, loader: TrainLoader, epoch: int, start: in
             return leaf.pin_memory()
 
     ready = (batch.changed(pinned) if isinstance(batch, Batch) else batch for batch in batches)
-    return _one_ahead(ready) if _suits_a_thread(loader) else ready
+    return one_ahead(ready) if _suits_a_thread(loader) else ready
 
 
 def _can_stay_on(device: torch.device, loader: TrainLoader) -> bool:
@@ -46,11 +46,3 @@ def _suits_a_thread(loader: TrainLoader) -> bool:
         return False
     rows = loader.rows
     return rows.store.reads_ahead if rows.store else isinstance(rows.x, Tensor) and rows.x.ndim == 4
-
-
-def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = thread.submit(next, batches, None)
-            yield batch

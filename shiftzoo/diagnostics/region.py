@@ -84,7 +84,9 @@ def failing_region(
             merit, chosen[place] = best_within(chosen[:place] + chosen[place + 1 :])
     if not chosen:
         return None
-    region = Region(sorted((tried[it] for it in set(chosen)), key=lambda it: (it.position, it.text)), confirmed_on)
+    region = Region(
+        sorted((tried[it] for it in set(chosen)), key=lambda it: (it.position, " <= " in it.text)), confirmed_on
+    )
     inside, rest = region.holds(signals)[confirmed_on], excess[confirmed_on]
     if min(inside.sum(), (~inside).sum()) < LEAST_ROWS / 2:
         return None

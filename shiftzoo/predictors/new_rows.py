@@ -10,6 +10,7 @@ import pandas as pd
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.threads import one_ahead
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.delimited import DAMAGE, encoding_of, lines_of
 from shiftzoo.data.io.files import frame_table, read_in_chunks, table_files
@@ -57,7 +58,7 @@ def chunks_in(predictor: Predictor, path: Path, reading: Config) -> tuple[Iterat
         raise UserError(f"{path} is not a table and holds none. This run needs one.")
     root = common_root([str(path)])
     chunks = ((file, chunk) for file in tables for chunk in _gathered(read_in_chunks(file, reading)))
-    return (with_partition(chunk, partition_values(file, root)) for file, chunk in chunks), []
+    return one_ahead(with_partition(chunk, partition_values(file, root)) for file, chunk in chunks), []
 
 
 def _gathered(chunks: Iterator[Table]) -> Iterator[Table]:
