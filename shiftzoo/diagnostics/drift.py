@@ -156,7 +156,10 @@ def _of_numbers(summary: Summary, n: int, values: Any, chance: Chance) -> Iterat
     if len(sizes) and summary["n_nonzero"]:
         size = _distance(summary["magnitudes"], sizes)
         ratios = np.quantile(sizes, levels, method="inverted_cdf") / quantiles_of(summary["magnitudes"], levels)
-        if chance.is_passed_by(size, summary["n_nonzero"], sizes):
+        # However few they are, values that all dwarf every one in training are no chance.
+        if len(sizes) > 1 and summary["n_nonzero"] >= 10 and sizes.min() > 10 * summary["magnitudes"][0, -1]:
+            yield from _of_unit(size, np.median(ratios, keepdims=True))
+        elif chance.is_passed_by(size, summary["n_nonzero"], sizes):
             yield from _of_unit(size, ratios)
 
 

@@ -1,5 +1,6 @@
 """One pass over new rows: the predictions and labels of all of them, and the inputs' signals for a sample."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -167,4 +168,5 @@ def _count_unseen(
 ) -> None:
     for summary, signal in zip(summaries, signals, strict=True):
         if summary["kind"] == "category" and (column := column_in(table, summary["column"])) is not None:
-            counts[summary["column"]].update(column.cells.take(np.flatnonzero(signal == UNSEEN)).to_pylist())
+            texts = column.cells.take(np.flatnonzero(signal == UNSEEN)).to_pylist()
+            counts[summary["column"]].update(unicodedata.normalize("NFC", it) for it in texts)

@@ -144,6 +144,11 @@ def test_each_kind_of_drift_is_named(run, column, kind, words):
     assert words in found["drift"][0]["changes"][0]["text"]
 
 
+def test_two_values_that_are_not_0_can_show_another_unit(run):
+    found = run.evaluate(clinic(20, 1).assign(cost=[0] * 18 + [90_000, 200_000]))
+    assert changes(found) == {"cost": "unit"}
+
+
 def test_drifted_columns_are_ranked_by_reliance_even_if_they_are_now_constant(run):
     found = run.evaluate(clinic(300, 1).assign(dose=0.5, age=lambda it: it["age"] * 12))
     assert found["drifted"] == ["dose", "age"]
