@@ -96,12 +96,15 @@ def _changes(summary: Summary, signal: Any, chance: Chance, unseen: Counter[str]
         size = max(map(_distance, summary["distributions"], signal.T))
         is_clear = chance.is_passed_by(size, n, signal, signal.shape[1])
         yield Change(
-            "distribution", size, is_clear, "its main directions have moved" if is_clear else "no clear change"
+            "distribution",
+            size,
+            is_clear,
+            "they are unlike those of the training rows" if is_clear else "no clear change",
         )
         return
     values, gaps = signal[~np.isnan(signal)], float(np.isnan(signal).mean())
     if summary["gaps"] is not None and gaps != summary["gaps"]:
-        text = f"{gaps:.0%} missing, against {summary['gaps']:.0%}"
+        text = f"{_percent(gaps)} missing, against {_percent(summary['gaps'])}"
         yield _of_share("gaps", summary["gaps"], n, gaps, signal, chance, text)
     n = math.ceil(n * (1 - (summary["gaps"] or 0)))
     if not len(values) or not n:
@@ -109,7 +112,7 @@ def _changes(summary: Summary, signal: Any, chance: Chance, unseen: Counter[str]
     if summary["kind"] == "category":
         if (share := float((signal == UNSEEN).mean())) > 0:
             names = listing((f"'{it[:40]}'" for it, _ in (unseen or Counter()).most_common()), 3)
-            text = f"{share:.0%} have values that training lacked: {names}"
+            text = f"{_percent(share)} have values that training lacked: {names}"
             yield _of_share("unseen", min(share, summary["unseen"]), n, share, signal, chance, text)
         if "shares" in summary:
             yield _of_categories(summary, n, values, chance)
@@ -143,13 +146,13 @@ def _of_categories(summary: Summary, n: int, values: Any, chance: Chance) -> Cha
 def _of_numbers(summary: Summary, n: int, values: Any, chance: Chance) -> Iterator[Change]:
     stored = summary["distribution"]
     size = _distance(stored, values)
-    yield Change("distribution", size, chance.is_passed_by(size, n, values), _contrast(summary, values))
+    yield Change("distribution", size, is_clear := chance.is_passed_by(size, n, values), _contrast(summary, values))
     if summary["kind"] == "date":
         return
 
     low, high = stored[0, [0, -1]]
     if (share := float((np.abs(values - (low + high) / 2) > 0.6 * (high - low)).mean())) > 0:
-        text = f"{share:.0%} lie well outside training's range of {_written(summary, low)} to {_written(summary, high)}"
+        text = f"{_percent(share)} lie well outside training's range of {_written(summary, low)} to {_written(summary, high)}"
         yield _of_share("range", 0, n, share, values, chance, text)
     # A change of unit leaves zeros where they are, and hardly moves a column that is centred on zero.
     sizes, levels = magnitudes(values, summary), [0.3, 0.5, 0.7, 0.9]
@@ -159,8 +162,15 @@ def _of_numbers(summary: Summary, n: int, values: Any, chance: Chance) -> Iterat
         # However few they are, values that all dwarf every one in training are no chance.
         if len(sizes) > 1 and summary["n_nonzero"] >= 10 and sizes.min() > 10 * summary["magnitudes"][0, -1]:
             yield from _of_unit(size, np.median(ratios, keepdims=True))
-        elif chance.is_passed_by(size, summary["n_nonzero"], sizes):
+        elif chance.is_passed_by(size, summary["n_nonzero"], sizes) and not (is_clear and _is_moved(summary, values)):
             yield from _of_unit(size, ratios)
+
+
+def _is_moved(summary: Summary, values: Any) -> bool:
+    """Whether the values have kept their spread, as they do when they are moved and not multiplied."""
+    levels = [0.1, 0.9]
+    now, before = np.ptp(np.quantile(values, levels)), np.ptp(quantiles_of(summary["distribution"], levels))
+    return bool(before / 1.3 < now < before * 1.3)
 
 
 def _contrast(summary: Summary, values: Any) -> str:
@@ -187,7 +197,7 @@ def _of_moments(summary: Summary, n: int, values: Any, chance: Chance) -> Iterat
     )
     yield Change("distribution", size, is_clear, f"mean {_written(summary, mean)}, against {_written(summary, 0)}")
     if (share := float((np.abs(values) > FAR_OUT).mean())) > FAR_OUT**-2:  # Chebyshev's bound
-        text = f"{share:.0%} lie over {FAR_OUT} standard deviations from training's mean"
+        text = f"{_percent(share)} lie over {FAR_OUT} standard deviations from training's mean"
         yield _of_share("range", FAR_OUT**-2, n, share, values, chance, text)
     if is_clear and centre and summary["kind"] == "number" and spread and (mean + centre) / centre > 0:
         yield from _of_unit(size, np.array([(mean + centre) / centre, spread]))
@@ -214,3 +224,7 @@ def _written(summary: Summary, standardized: float) -> str:
         return written(value + 1e-3)
     value = round(value, 3 - math.floor(math.log10(summary["std"]))) + 0.0
     return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.4g}"
+
+
+def _percent(share: float) -> str:
+    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"

@@ -12,6 +12,7 @@ from shiftzoo.data.dataset import LABEL
 from shiftzoo.data.io.table import match
 from shiftzoo.diagnostics.causes import Causes
 from shiftzoo.diagnostics.columns import stored_reliance
+from shiftzoo.diagnostics.disde import LEAST_ROWS
 from shiftzoo.diagnostics.drift import drift_of
 from shiftzoo.diagnostics.errors import errors_of
 from shiftzoo.diagnostics.estimates import LEAST_HELD_OUT, MEASURED_ERRORS, Estimator, estimated_metric
@@ -91,7 +92,7 @@ class Evaluation:
         """How much the model leans on each column, unless it takes more than a row's inputs."""
         if not self.summaries or getattr(getattr(innermost(self.predictor), "model", None), "informed", False):
             return {}
-        return stored_reliance(self.predictor, self.summaries, self.new.rows)
+        return stored_reliance(calibrated_part(self.predictor), self.summaries, self.new.rows)
 
     def _scored(self, g: Ints, n_groups: int) -> list[Found]:
         """For each group: its `rows`, how many are `labelled`, their `score` with its interval, and an `estimate`."""
@@ -209,7 +210,9 @@ class Evaluation:
     def _notes(self) -> Iterator[str]:
         """What was not done, and what makes the figures less than they seem."""
         reference, n_labelled, n = self.reference, len(self.labelled), len(self.rows)
-        if not n_labelled:
+        if not n_labelled and self.inquiry.is_of_image_folder:
+            yield "No image is in a folder that is named as a class. To have them scored, give the folder above such ones."
+        elif not n_labelled:
             names = listing(f"'{it}'" for it in self.inquiry.roles.targets)
             yield f"No row has a label in {names}. If the labels are in another column, name it with --target."
         elif n_labelled < n:
@@ -226,14 +229,16 @@ class Evaluation:
                 "This run was adapted without labels. The held-out score is that of the model before, and neither an "
                 "estimate nor the causes of a change can be given. For those, evaluate the original run."
             )
-        elif reference.held_out is None or len(reference.held_out) < LEAST_HELD_OUT:
+        elif n_labelled < n and self._estimator is None:
             yield (
                 f"The run has kept under {LEAST_HELD_OUT} held-out predictions, too few to estimate a score without "
                 "labels. Train it again with more validation rows, or adapt it."
             )
-        elif n_labelled and self.source is None:
-            data = "it was adapted with" if self._held_out()["of"] == "new labels" else "it was trained on"
-            yield f"To learn why the score moved, pass --source with the data that {data}."
+        elif n_labelled and len(reference.held_out or ()) >= LEAST_ROWS and self.causes.source is None:
+            is_adapted = isinstance(self.predictor, AdaptedPredictor)
+            if self.source is None or is_adapted:
+                data = "the labelled rows that it was adapted with" if is_adapted else "the data that it was trained on"
+                yield f"To split a change in the score into its causes, pass --source with {data}."
         if reference.summaries is None:
             yield "The run has stored no summary of its inputs, so drift is not judged. Pass --source with its data."
         elif any(it.get("is_rough") for it in reference.summaries):

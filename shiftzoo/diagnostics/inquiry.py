@@ -46,6 +46,11 @@ class Inquiry:
         """The new rows' path, if they have one."""
         return os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else FROM_PYTHON
 
+    @property
+    def is_of_image_folder(self) -> bool:
+        """Whether the new rows are the images in a folder."""
+        return any(it["kind"] == "image" for it in self.predictor.dataset.preprocessing) and Path(self.name).is_dir()
+
     def chunks(self) -> Iterator[Chunk]:
         """The new rows."""
         return chunks_of(self.predictor, self.data, self.roles, dataclasses.replace(self.reading), self.y, self.groups)

@@ -20,6 +20,7 @@ from shiftzoo.diagnostics.chunks import Chunk
 from shiftzoo.diagnostics.observed import Signals, signals_of
 from shiftzoo.diagnostics.roles import Roles, labels_in, weights_in
 from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.features import featurizer_of
 from shiftzoo.predictors.reference import Reference, summaries_of
@@ -67,7 +68,7 @@ def read_source(
     n_found, n_wanted = sum(map(len, learned)), len(reference.training_keys)
     if not is_drawn.any() or (reference.by_position and n_found < n_wanted):
         raise _not_the_source(predictor, roles)
-    if n_found < n_wanted:
+    if n_found < n_wanted and not isinstance(calibrated_part(predictor), AdaptedPredictor):  # which had two files
         warn(f"--source has {n_found:,} of the {n_wanted:,} rows that the model learned from. Only those are used.")
     whole = Chunk.joined(kept)
     rows = predictor.encoder.rows_of(*predictor.encoder.read(whole.inputs, report_unseen=False))

@@ -5,7 +5,7 @@ from typing import Any
 
 from shiftzoo.adaptation.adjustments import ALONE
 from shiftzoo.core.errors import listing
-from shiftzoo.report.tables import figure
+from shiftzoo.report.tables import figure, signed_figure
 from shiftzoo.runs.display import table
 
 
@@ -27,10 +27,9 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
     else:
         yield f"The {n:,} labels chose to {found['method']}. On rows that had no part in that choice, expect:"
     for it in found["gains"]:
-        yield (
-            f"  {it['metric']} {figure(it['after'])} in place of {figure(it['before'])}: a gain of "
-            f"{it['gain']:+.3g} (95% interval {it['low']:+.2g} to {it['high']:+.2g})"
-        )
+        gain, low, high = (signed_figure(it[name]) for name in ("gain", "low", "high"))
+        scores = f"{figure(it['after'])} in place of {figure(it['before'])}"
+        yield f"  {it['metric']} {scores}: a gain of {gain} (95% interval {low} to {high})"
     if worse := [it["metric"] for it in found["gains"] if it["high"] < 0]:
         yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
     if (weights := found["decision_weights"]) and len(weights) == 2 and found["method"] != ALONE:

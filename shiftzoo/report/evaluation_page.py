@@ -10,7 +10,7 @@ from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.diagnostics.drift import LARGE_DISTANCE, LARGE_SHARE
 from shiftzoo.report.evaluation_charts import evaluation_charts
 from shiftzoo.report.evaluation_words import region_sentence, why_sentence, with_interval, worst_first
-from shiftzoo.report.tables import TextTable, figure
+from shiftzoo.report.tables import TextTable, figure, signed_figure
 from shiftzoo.report.templates import rendered
 
 MOST_LISTED = 500
@@ -30,7 +30,8 @@ def evaluation_page(found: Found, seal: str) -> str:
         "charts": evaluation_charts(found, groups),
         "scores": _scores(found),
         "groups": groups and _parts(found, groups, "group", "The worst first."),
-        "periods": found["periods"] and _parts(found, found["periods"], "period", "In order of time."),
+        "periods": found["periods"]
+        and _parts(found, found["periods"], "period", "In order of time. A dash means too few rows to tell."),
         "labels": _labels(found),
         "calibration": "calibration" in found and _calibration(found["calibration"]),
         "why": found["why"] and why_sentence(found["why"]),
@@ -75,7 +76,7 @@ def _parts(found: Found, parts: list[Found], kind: str, order: str) -> TextTable
 
 
 def _term(why: Found | None, name: str) -> str:
-    return f"{why[name][0]:+.3g}" if why and name in why else "-"
+    return signed_figure(why[name][0]) if why and name in why else "-"
 
 
 def _labels(found: Found) -> TextTable | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shiftzoo.core.errors import listing
-from shiftzoo.report.tables import figure
+from shiftzoo.report.tables import figure, signed_figure
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 
 MOST_NAMED = 5
@@ -38,9 +38,9 @@ def why_sentence(why: Found) -> str:
     (total, low, high), inputs, relation = why["total"], why["inputs"], why["relation"]
     if low <= 0 <= high:
         return f"The {why['loss']} shows no clear change from the source, so there is none to explain."
-    parts = (f"{it[0]:+.3g} ({it[1]:+.2g} to {it[2]:+.2g})" for it in (inputs, relation))
+    parts = (f"{signed_figure(it[0])} ({signed_figure(it[1])} to {signed_figure(it[2])})" for it in (inputs, relation))
     return (
-        f"The {why['loss']} {'rose' if total > 0 else 'fell'} by {abs(total):.3g}. Different inputs account for "
+        f"The {why['loss']} {'rose' if total > 0 else 'fell'} by {figure(abs(total))}. Different inputs account for "
         f"{next(parts)}, and a changed relation between the inputs and the label for {next(parts)}."
     )
 
@@ -83,13 +83,14 @@ def _score(found: Found) -> Iterator[str]:
     yield said
     if len(groups := worst_first(found["groups"], found["higher_is_better"])) > 1:
         few = ", too few to be sure" * ((n := groups[0]["labelled"]) < FEW_TEST_ROWS)
-        yield f"The worst group is [{groups[0]['group']}], with {with_interval(groups[0])} on {n:,} rows{few}."
+        yield f"The worst group is [{groups[0]['group']}], with {with_interval(groups[0])} on {_rows(n)}{few}."
     if undefined := [f"[{it['group']}]" for it in found["groups"] if it["labelled"] and math.isnan(it["score"])]:
         yield f"The {metric} is undefined, and so not counted, in {listing(undefined, MOST_NAMED)}."
 
 
 def _estimate(found: Found) -> Iterator[str]:
-    if not (about := found["estimator"]) or math.isnan(found["estimate"]):
+    """Nothing where there are enough labels to know better."""
+    if not (about := found["estimator"]) or math.isnan(found["estimate"]) or found["labelled"] >= FEW_TEST_ROWS:
         return
     yield (
         f"Without reading labels, the {about['metric']} on these {found['rows']:,} rows is estimated at "
@@ -136,7 +137,8 @@ def _periods(found: Found) -> Iterator[str]:
     if len(periods := found["periods"]) < 2:
         return
     last = periods[-1]
-    said = f"Of {len(periods)} periods the last is {last['period']}, with {last['rows']:,} rows"
+    said = f"Of {len(periods)} periods the last is {last['period']}, with {_rows(last['rows'])}"
+    said += " (too few to be sure)" * (last["rows"] < FEW_TEST_ROWS)
     if not math.isnan(last["score"]):
         said += f", {found['metric']} {with_interval(last)}"
     elif not math.isnan(last["estimate"]):
@@ -150,3 +152,7 @@ def _periods(found: Found) -> Iterator[str]:
     )
     if (scored := worst_first(periods, found["higher_is_better"])) and scored[0] is not last:
         yield f"The worst period is {scored[0]['period']}, with {with_interval(scored[0])}."
+
+
+def _rows(n: int) -> str:
+    return f"{n:,} row{'s' * (n != 1)}"

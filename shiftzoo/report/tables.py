@@ -67,6 +67,11 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def signed_figure(value: float) -> str:
+    """A change as text, like `figure` but always with its sign."""
+    return "+" * (value > 0) + figure(value)
+
+
 def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
     """Each method's average and worst-group score and its differences from ERM, all with intervals."""
     percent = comparison.summary["metric"].iloc[0].startswith("acc")

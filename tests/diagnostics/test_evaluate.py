@@ -126,6 +126,7 @@ SPOILED = {
     ("dose", "unit", "about 2."): lambda it: it * 2.54,  # centred on 0
     ("cost", "unit", "about 0.0"): lambda it: it / 100,  # mostly 0
     ("age", "distribution", "median 6"): lambda it: it + 15,
+    ("dose", "distribution", "median 1"): lambda it: it + 1.3,
     ("age", "range", "12% lie well outside"): lambda it: it.mask(np.arange(len(it)) % 25 < 3, -999),
     ("dose", "gaps", "20% missing, against 0%"): lambda it: it.mask(np.arange(len(it)) % 5 == 0),
     ("ward", "gaps", "20% missing, against 0%"): lambda it: it.mask(np.arange(len(it)) % 5 == 0),
