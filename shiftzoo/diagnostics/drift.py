@@ -152,7 +152,8 @@ def _of_numbers(summary: Summary, n: int, values: Any, chance: Chance) -> Iterat
 
     low, high = stored[0, [0, -1]]
     if (share := float((np.abs(values - (low + high) / 2) > 0.6 * (high - low)).mean())) > 0:
-        text = f"{_percent(share)} lie well outside training's range of {_written(summary, low)} to {_written(summary, high)}"
+        ends = f"{_written(summary, low)} to {_written(summary, high)}"
+        text = f"{_percent(share)} lie well outside training's range of {ends}"
         yield _of_share("range", 0, n, share, values, chance, text)
     # A change of unit leaves zeros where they are, and hardly moves a column that is centred on zero.
     sizes, levels = magnitudes(values, summary), [0.3, 0.5, 0.7, 0.9]

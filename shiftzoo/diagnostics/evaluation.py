@@ -211,7 +211,7 @@ class Evaluation:
         """What was not done, and what makes the figures less than they seem."""
         reference, n_labelled, n = self.reference, len(self.labelled), len(self.rows)
         if not n_labelled and self.inquiry.is_of_image_folder:
-            yield "No image is in a folder that is named as a class. To have them scored, give the folder above such ones."
+            yield "No image is in a folder that is named as a class. For scores, give the folder that holds those."
         elif not n_labelled:
             names = listing(f"'{it}'" for it in self.inquiry.roles.targets)
             yield f"No row has a label in {names}. If the labels are in another column, name it with --target."
