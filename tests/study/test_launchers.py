@@ -66,8 +66,9 @@ class Mine(ERM):
 def assert_same_as_here(command, flags, monkeypatch):
     command(f"{MINE} --n_workers 0 --log_dir here")
     pack = Payload.pack
-    monkeypatch.setattr(Payload, "pack", lambda *arguments: (pack(*arguments), shutil.rmtree("private"))[0])
-    command(f"{MINE} {flags}")
+    with monkeypatch.context() as patched:
+        patched.setattr(Payload, "pack", lambda *arguments: (pack(*arguments), shutil.rmtree("private"))[0])
+        command(f"{MINE} {flags}")
     assert Path("killed").exists()
     assert {Path(it.read_text()).parents[1] for it in Path().glob("ran_*")} == {Path("study/plugins").absolute()}
     assert "Mine" in {row["algorithm"] for row in read_rows("study/results.csv")}
