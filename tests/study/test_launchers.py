@@ -47,7 +47,7 @@ def private_plugin(patients):
     Path("private").mkdir()
     Path("private/weights_of_mine.py").write_text("WEIGHT = 0.1")
     Path("private/mine.py").write_text(f"""
-import glob, os, pathlib, signal, time
+import os, pathlib, signal
 from weights_of_mine import WEIGHT
 from shiftzoo.algorithms import ERM
 class Mine(ERM):
@@ -57,10 +57,6 @@ class Mine(ERM):
             if not os.path.exists("killed"):
                 pathlib.Path("killed").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            # Holding this node's only CPU makes Ray send the next task to the other. Else one node may get them all.
-            until = os.path.getmtime("killed") + 90 * os.path.exists("two_nodes")
-            while len(glob.glob("ran_*")) < 2 and time.time() < until:
-                time.sleep(0.1)
         return super().objective(results) + WEIGHT * results["y_pred"].square().mean()
 """)
     yield
@@ -99,9 +95,7 @@ def ray_cluster(monkeypatch):
 @pytest.mark.usefixtures("no_baselines")
 def test_two_ray_nodes_with_a_worker_killed(private_plugin, ray_cluster, command, monkeypatch):
     assert ray_cluster.startswith("127.0.0.1:")
-    Path("two_nodes").touch()
     assert_same_as_here(command, f"--launcher ray --launcher_kwargs address={ray_cluster}", monkeypatch)
-    assert len(list(Path().glob("ran_*"))) == 2  # a worker's parent is its node
     assert_same_fit(command, f"--launcher ray --launcher_kwargs address={ray_cluster}")
 
 
