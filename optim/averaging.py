@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +10,28 @@ from torch import Tensor, nn
 from shiftzoo.core.errors import UserError
 
 
+def lora_layers(network: nn.Module) -> list[Any]:
+    """The layers to which peft has added a low-rank update."""
+    return [module for module in network.modules() if hasattr(module, "lora_B")]
+
+
+@torch.no_grad()
+def averageable(network: nn.Module) -> list[Tensor]:
+    """The network's parameters, detached. A LoRA layer's are those of the same function with W + B A as W, and B = 0.
+
+    A mean of those is the mean of the products B A, which a mean of the factors is not.
+    """
+    merged = {}
+    for layer in lora_layers(network):
+        for name, factor in layer.lora_B.items():
+            merged[layer.base_layer.weight] = layer.base_layer.weight + layer.get_delta_weight(name)
+            merged[factor.weight] = torch.zeros_like(factor.weight)
+    return [merged.get(parameter, parameter).detach() for parameter in network.parameters()]
+
+
 def weights_of(network: nn.Module) -> Tensor:
-    """A copy of all the network's parameters as one vector."""
-    return torch.cat([parameter.detach().reshape(-1) for parameter in network.parameters()])
+    """A copy of all the network's `averageable` parameters as one vector."""
+    return torch.cat([parameter.reshape(-1) for parameter in averageable(network)])
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from PIL import Image
 
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.adapter import adapter_named
+from shiftzoo.conformance.bench import as_images, blobs
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.settings import canonical, with_defaults
@@ -19,6 +20,8 @@ ROOT = Path(__file__).parent.parent
 TEST_TIME = [name for name in algorithms() if adapter_named(name)]
 BUILT_IN = [name for name in algorithms() if name not in TEST_TIME]
 """Those that train."""
+ON_ANY_CLASSES = [name for name in BUILT_IN if name not in ("CMixup", "FACT")]
+"""Those that train on a table of classes."""
 STACKABLE = [name for name in BUILT_IN if algorithms()[name].stackable]
 
 
@@ -102,6 +105,9 @@ def toy_dataset(n=96, n_domains=4):
 def build(algorithm, dataset=None, **settings):
     """An algorithm as a run would build it."""
     settings = {"algorithm": algorithm, "n_steps": 100, "model_kwargs": {"width": 8}, "device": "cpu", **settings}
+    if dataset is None and algorithm in ("CMixup", "FACT"):
+        dataset = blobs(regression=True) if algorithm == "CMixup" else as_images(blobs(), 4)
+        settings = {"val_metric": "loss_avg"} | settings
     return build_experiment(with_defaults(canonical(settings)), dataset or toy_dataset()).algorithm
 
 

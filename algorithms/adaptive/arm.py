@@ -6,6 +6,7 @@ from shiftzoo.algorithms.adaptive.base import Adaptive
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.batch import Batch
 from shiftzoo.models.networks import perceptron
+from shiftzoo.models.pretrained import HubImageBackbone, ImageBackbone
 from shiftzoo.models.surgery import require_separable, widen
 
 
@@ -37,6 +38,10 @@ class ARM(Adaptive):
         x, width = self.context.real_inputs(), self.context_width
         if x is None or x.ndim not in (2, 4) or self.model.informed:
             raise UserError("ARM appends to its inputs, so they must be images or vectors. Choose another algorithm.")
+        if isinstance(self.model.featurizer, HubImageBackbone):
+            raise UserError("ARM appends a band to its images, which a Hugging Face model refuses. Use one of timm's.")
+        if isinstance(self.model.featurizer, ImageBackbone):
+            self.model.featurizer.add_band(x.shape[1])
         first_layer = next(layer for layer in self.model.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
         if x.ndim == 2:
             self.context_network = perceptron([x.shape[1], width, width, x.shape[1]])

@@ -7,6 +7,7 @@ from shiftzoo.algorithms.base.buffers import Buffers
 from shiftzoo.algorithms.base.inference import live_batch_norms, update_statistics
 from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
 from shiftzoo.data.batch import Batch
+from shiftzoo.optim.averaging import averageable, lora_layers
 
 
 class Averaging(Wrapper, register=False):
@@ -31,7 +32,8 @@ class MovingAverage(Averaging, register=False):
         self.averaged.load_state_dict(self.trained.state_dict())
         self.model = self.averaged.model
         self._norms = live_batch_norms(self.model)
-        self._averages, self._latest = ([p.detach() for p in it.parameters()] for it in (self.averaged, self.trained))
+        self._averages = [p.detach() for p in self.averaged.parameters()]
+        self._latest = None if lora_layers(self.trained) else averageable(self.trained)
         # The algorithm's own buffers, such as groupDRO's weights, are copied rather than averaged.
         self._copied_buffers = Buffers(self.averaged, without=self.model)
         self._trained_buffers = Buffers(self.trained, without=self.trained.model)
@@ -47,11 +49,14 @@ class MovingAverage(Averaging, register=False):
     @property
     def trained(self) -> GroupAlgorithm:
         """The algorithm that holds the weights being trained, inside any wrapper such as SAM."""
-        return self.inner.inner if isinstance(self.inner, Wrapper) else self.inner
+        trained = self.inner
+        while isinstance(trained, Wrapper):
+            trained = trained.inner
+        return trained
 
     def after_batch(self, batch: Batch, stepped: bool) -> None:
         if stepped:
-            torch._foreach_lerp_(self._averages, self._latest, self.share_of_latest())
+            torch._foreach_lerp_(self._averages, self._latest or averageable(self.trained), self.share_of_latest())
             self._copied_buffers.put(self._trained_buffers.copy())
             self.averaged.set_extra_state(self.trained.get_extra_state())
             if self._norms:

@@ -52,6 +52,9 @@ class Needs:
     """For a test-time method: the layers that it adapts."""
     source_rows: bool = False
     """For a test-time method: whether it reads the model's predictions for held-out source rows, and their labels."""
+    images: bool = False
+    """Whether its inputs must be images."""
+    regression: bool = False
 
     def __post_init__(self) -> None:
         convert(self.groups, str | None, "Needs(groups=...)", ("domains", "cells", "attributes", "classes"))
@@ -67,6 +70,8 @@ class Needs:
             self.groups or "": self.groups is not None,
             "features": self.features,
             "classification": self.classification,
+            "regression": self.regression,
+            "images": self.images,
             "unlabeled rows": self.unlabeled == "required",
             "unlabeled rows (optional)": self.unlabeled == "optional",
             "half of val": self.held_out,

@@ -26,6 +26,8 @@ from shiftzoo.evaluation.scores import lower_is_better
 from shiftzoo.models.networks import Model, OneLogit
 from shiftzoo.optim.schedulers import SCHEDULERS
 
+_USUAL_METRICS = {"domainbed": ("group_mean_acc", "mse_avg"), "subpopbench": ("acc_wg", "mse_wg")}
+"""What each protocol selects by, for classes and for numbers."""
 _UNDEFINED_BY_ROWS_ALONE = ("acc", "accuracy", "adj_acc_avg", "auroc", "mae", "mse")
 """Built-in metrics that are NaN for every model if they are for a constant one. Others, such as r, need not be."""
 
@@ -63,9 +65,10 @@ def check_needs(config: Config, source: Dataset) -> Grouper:
     """Refuse an algorithm that the data does not suit, without building a network. Returns its training groups."""
     recipe = recipe_of(config.settings())
     needs = recipe.needs()
-    if needs.classification and source.task != "classification":
-        name = next((layer for layer in recipe.layers() if layer.kind.needs.classification), recipe).kind.name
-        raise UserError(f"{name} works only for classification, and this is {source.task}. Choose another method.")
+    for task in ("classification", "regression"):
+        if getattr(needs, task) and source.task != task:
+            name = next((layer for layer in recipe.layers() if getattr(layer.kind.needs, task)), recipe).kind.name
+            raise UserError(f"{name} works only for {task}, and this is {source.task}. Choose another method.")
     if needs.one_process and config.distributed:
         raise UserError(f"With these settings {config.algorithm} cannot be shared among processes. Run it in one.")
     if source.weights is not None:
@@ -155,7 +158,8 @@ def _check_model(config: Config, model: Model, needs: Needs) -> None:
 
 def settle_metrics(config: Config, dataset: Dataset) -> None:
     """Fill in which scores choose the epoch and drive the schedule, and which way each is better."""
-    metric = config.val_metric or ("mse_avg" if dataset.task == "regression" else "acc_avg")
+    of_classes, of_numbers = _USUAL_METRICS.get(config.protocol or "", ("acc_avg", "mse_avg"))
+    metric = config.val_metric or (of_numbers if dataset.task == "regression" else of_classes)
     scores = blank_scores(dataset, [metric])
 
     def decreasing(name: str) -> bool:

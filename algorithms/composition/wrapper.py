@@ -24,10 +24,12 @@ class Layer(enum.IntEnum):
     """What a wrapper changes. A later layer goes around an earlier one, and a run has at most one of each."""
 
     GRADIENT = 1
-    AVERAGE = 2
-    HEAD = 3
-    GROUPS = 4
-    TEST_TIME = 5
+    STYLE = 2
+    START = 3
+    AVERAGE = 4
+    HEAD = 5
+    GROUPS = 6
+    TEST_TIME = 7
     """That of an `Adapter`, which is no `Wrapper`, since it takes no part in training."""
 
 
@@ -61,7 +63,7 @@ class Wrapper(GroupAlgorithm, register=False):
     @classmethod
     def needs_around(cls, own: Needs, base: Needs) -> Needs:
         """The needs of the combination, from its `own` and those of its `base`."""
-        names = ("groups", "features", "classification", "held_out", "one_process")
+        names = ("groups", "features", "classification", "held_out", "one_process", "images", "regression")
         return dataclasses.replace(base, **{name: getattr(base, name) or getattr(own, name) for name in names})
 
     @classmethod

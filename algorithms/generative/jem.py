@@ -1,5 +1,8 @@
+import contextlib
+
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from shiftzoo.algorithms import ByRow, LogUniform, Needs, Picture, Results, hparam
 from shiftzoo.algorithms.base.inference import in_evaluation_mode
@@ -98,7 +101,8 @@ class JEM(GenerativeAlgorithm):
 
     def slopes(self, x: Tensor, differentiable: bool = False) -> Tensor:
         """The gradient of the energy with respect to x / `spread`. With `differentiable`, a loss can be built on it."""
-        with torch.enable_grad():
+        # The fused kernels of attention have no second derivative.
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH) if differentiable else contextlib.nullcontext():
             x = x.detach().requires_grad_()
             return self.spread * torch.autograd.grad(energy_of(self.model(x)).sum(), x, create_graph=differentiable)[0]
 

@@ -1,8 +1,10 @@
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from shiftzoo.algorithms import LogUniform, Results, hparam
 from shiftzoo.algorithms.gradients.by_group import ByGroupGradients
+from shiftzoo.data.batch import Batch
 
 
 class IGA(ByGroupGradients):
@@ -25,6 +27,10 @@ class IGA(ByGroupGradients):
     penalty_weight = hparam(
         0.1, "weight of the distances", valid="[0, inf)", search=LogUniform(10, 1e5), aliases=("penalty",)
     )
+
+    def process_batch(self, batch: Batch) -> Results:
+        with sdpa_kernel(SDPBackend.MATH):  # the fused kernels of attention have no second derivative
+            return super().process_batch(batch)
 
     def objective(self, results: Results) -> Tensor:
         loss = super().objective(results)

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from shiftzoo.algorithms import Choice, LogUniform, Needs, Results, SingleModelAlgorithm, hparam
 from shiftzoo.core.groups import members_of
-from shiftzoo.optim.averaging import set_weights, weights_of
 from shiftzoo.optim.optimizers import build_optimizer
 from shiftzoo.optim.stepper import Stepper
 
@@ -51,7 +50,8 @@ class MLDG(SingleModelAlgorithm):
         order = self.draws.shuffled("order", list(members))
         n_aside = min(self.n_meta_test, len(order) - 1)
         meta_train, meta_test = order[:-n_aside], order[-n_aside:]
-        start, parameters = weights_of(self), self.trial.parameters
+        parameters = self.trial.parameters
+        start = [parameter.detach().clone() for parameter in parameters]
         total, results["objective"] = [torch.zeros_like(p) for p in parameters], 0.0
         for trial, own in zip(self.trial.optimizer.param_groups, self.optimizer.param_groups, strict=True):
             trial["lr"] = own["lr"]
@@ -69,7 +69,7 @@ class MLDG(SingleModelAlgorithm):
             size = min(len(members[i]), len(members[j]))
             self._trial_step(add_gradient(members[i][:size], 1.0), size)
             add_gradient(members[j][:size], self.beta)
-            set_weights(self, start)
+            torch._foreach_copy_([parameter.detach() for parameter in parameters], start)
         for parameter, gradient in zip(parameters, total, strict=True):
             parameter.grad = gradient
 

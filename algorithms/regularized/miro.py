@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from shiftzoo.algorithms import Choice, Needs, Results, SingleModelAlgorithm, hparam
-from shiftzoo.core.errors import UserError, suggestion, warn
+from shiftzoo.core.errors import warn
+from shiftzoo.core.model_names import origin
 from shiftzoo.data.batch import Batch
+from shiftzoo.models.stages import Stages
 from shiftzoo.models.surgery import require_separable
 
 
@@ -37,20 +39,21 @@ class MIRO(SingleModelAlgorithm):
 
     penalty_weight = hparam(0.1, "weight of the drift", valid="[0, inf)", search=Choice(0.01, 0.1), aliases=("ld",))
     lr_mult = hparam(10.0, "the variances' learning rate, over --lr", valid="[0, inf)")
-    layers: list[str] = hparam([], "submodules of the featurizer to compare, such as conv1,dense; otherwise its output")
+    layers: list[str] = hparam([], "what to compare: stage1 to stage4, or submodules; otherwise the features")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_separable(self.model, self.name)
-        if self.config.pretrained_model_path is None:
+        if self.config.pretrained_model_path is None and origin(self.config.model) not in ("timm", "hub"):
             warn("MIRO stays near the first weights, and these are random. Give it --pretrained_model_path.")
-        known = [name for name, _ in self.model.featurizer.named_modules() if name]
-        for name in self.layers:
-            if name not in known:
-                raise UserError(f"MIRO's layers: the featurizer has no submodule '{name}'. {suggestion(name, known)}")
+        example = self.context.train.batch(torch.arange(1)).to(self.device).x
+        self._names = [""]
+        if self.layers:
+            stages = Stages(self.model.featurizer, example)
+            self._names = [*map(stages.name_of, stages.named(self.layers, self.name))]
         self.original = copy.deepcopy(self.model.featurizer)
         self.freeze(self.original)
-        _, activations = self._activations(self.original, self.context.train.batch(torch.arange(1)).to(self.device).x)
+        _, activations = self._activations(self.original, example)
         start = math.log(math.expm1(0.1 - 1e-5))  # s = softplus(beta) + 1e-5 starts at 0.1
         self.beta = nn.ParameterList(torch.full((h.shape[-1],), start) for h in activations)
 
@@ -67,7 +70,7 @@ class MIRO(SingleModelAlgorithm):
         found: list[Tensor] = []
         hooks = [
             featurizer.get_submodule(name).register_forward_hook(lambda _, __, output: found.append(output.clone()))
-            for name in self.layers or [""]
+            for name in self._names
         ]
         features = featurizer(x)
         for hook in hooks:

@@ -231,7 +231,7 @@ def test_urm_ends_the_featurizer_in_its_activation():
 def test_miro_compares_the_named_layers():
     miro = build("MIRO", hparams={"layers": ["1", "3"]})
     assert miro.update(first_rows(miro, 16))["penalty"].item() == pytest.approx(2 * math.log(0.1) / 2)
-    with pytest.raises(UserError, match="no submodule 'stem'"):
+    with pytest.raises(UserError, match="runs no layer 'stem'"):
         build("MIRO", hparams={"layers": "stem"})
 
 

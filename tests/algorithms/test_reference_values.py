@@ -131,6 +131,7 @@ def test_only_samplers_presets_and_methods_that_the_peers_lack_have_no_reference
     names = [*(case["algorithm"] for case in committed["cases"]), *committed["procedures"]]
     covered = set(map(algorithms().name_of, names))
     tested_elsewhere = {"EMA", "WDGRL", "SupCon", "DIVA", "JEM", "EM", "Anchor", *TEST_TIME}
+    tested_elsewhere |= {"MixStyle", "DSU", "EFDMix", "FACT", "CMixup", "SAGM", "CnC", "LPFT", "WiSEFT"}
     assert set(algorithms()) - covered == {"ReSample", "RWY", "SUBG", "SUBY", "ASAM", "HAFN", *tested_elsewhere}
 
 

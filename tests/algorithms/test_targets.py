@@ -215,14 +215,16 @@ def several_labels():
 
 
 NEED_CLASSES = dict.fromkeys(
-    "ADRMX AFR BSoftmax CDANN CondCAD DIVA FixMatch Focal JEM JTT LDAM LfF LISA NoisyStudent PseudoLabel RSC RWY "
-    "SagNet SD SelfReg SUBY SupCon TRM XRM".split(),
+    "ADRMX AFR BSoftmax CDANN CnC CondCAD DIVA FACT FixMatch Focal JEM JTT LDAM LfF LISA NoisyStudent PseudoLabel "
+    "RSC RWY SagNet SD SelfReg SUBY SupCon TRM XRM".split(),
     "works only for classification",
 )
 NEED_PLAIN_INPUTS = {
     **dict.fromkeys(["AFN", "FixMatch", "HAFN", "NoisyStudent", "PseudoLabel"], "cannot train on unlabeled rows"),
     **dict.fromkeys(["DIVA", "JEM"], "models its inputs"),
     "ARM": "appends to its inputs",
+    "CMixup": "works only for regression",
+    "FACT": "changes images",
     "MIRO": "runs the network on inputs alone",
 }
 
@@ -233,7 +235,7 @@ def test_every_algorithm_trains_on_each_of_these_or_refuses_for_its_known_reason
     of_targets = NEED_CLASSES | {"Anchor": "has no residuals"}
     cases = [
         ({"loss_function": "gaussian", "model_kwargs": SHORT["model_kwargs"]}, blobs(regression=True), of_targets),
-        ({"model_kwargs": SHORT["model_kwargs"]}, several_labels(), of_targets),
+        ({"model_kwargs": SHORT["model_kwargs"]}, several_labels(), of_targets | {"CMixup": "only for regression"}),
         ({"model": f"{__file__}:Told"}, blobs(), NEED_PLAIN_INPUTS),
     ]
     for settings, dataset, refusals in cases:

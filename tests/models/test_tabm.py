@@ -5,14 +5,15 @@ import torch
 from torch.nn import functional as F
 
 import shiftzoo
-from helpers import BUILT_IN, assert_same_predictions, assert_same_run, build, first_rows
+from helpers import ON_ANY_CLASSES, assert_same_predictions, assert_same_run, build, first_rows
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.core.errors import UserError
 from shiftzoo.evaluation.likelihoods import GaussianLoss
 from shiftzoo.models.tabm import TabM, members
 
 K, SMALL = 3, "--model tabm --model_kwargs k=3 width=8"
-REFUSED = "ADRMX AFR ARM DFR DIVA Fishr JEM MIRO MTL RSC SagNet SupCon Transfer".split()
+REFUSED = """ADRMX AFR ARM CnC DFR DIVA DSU EFDMix Fishr JEM LPFT MIRO MixStyle MTL RSC SagNet SupCon Transfer
+    WiSEFT""".split()
 
 
 def scrambled(loss):
@@ -96,7 +97,7 @@ def test_the_mean_follows_the_target(settings, y, loss):
 
 
 @pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ON_ANY_CLASSES)
 def test_an_algorithm_takes_steps_or_is_refused_before_training(name):
     settings = {"model": "tabm", "model_kwargs": {"k": K, "width": 8}, "batch_size": 16}
     if algorithms().name_of(name) in REFUSED:

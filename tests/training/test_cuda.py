@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from helpers import (
     BUILT_IN,
+    ON_ANY_CLASSES,
     STACKABLE,
     assert_same_predictions,
     assert_same_run,
@@ -17,7 +18,7 @@ from helpers import (
     write_images,
     write_patients,
 )
-from shiftzoo.conformance.bench import SHORT, Bench, blobs
+from shiftzoo.conformance.bench import SHORT, Bench
 from shiftzoo.core import process_group
 from shiftzoo.core.randomness import seeded
 from shiftzoo.runs.console import Console
@@ -44,7 +45,7 @@ def cpu_noise(monkeypatch):
 def test_every_algorithm_trains_to_the_cpus_weights(name, float64, cpu_noise, tmp_path):
     states = []
     for device in ("cpu", "cuda"):
-        experiment = Bench({"algorithm": name}).experiment(SHORT, {"device": device}, dataset=blobs())
+        experiment = Bench({"algorithm": name}).experiment(SHORT, {"device": device})
         with seeded(0, experiment.algorithm.device):
             Trainer(experiment, RunFolder(tmp_path), Console(quiet=True)).train()
         states.append(experiment.algorithm.model.state_dict())
@@ -52,7 +53,7 @@ def test_every_algorithm_trains_to_the_cpus_weights(name, float64, cpu_noise, tm
     torch.testing.assert_close(*states, check_device=False, atol=1e-6, rtol=1e-6)
 
 
-@pytest.mark.parametrize("algorithm", BUILT_IN)
+@pytest.mark.parametrize("algorithm", ON_ANY_CLASSES)
 def test_every_algorithm_repeats(algorithm, patients, train, command):
     train(f"{patients} --device cuda --algorithm {algorithm} --n_epochs 2", "a")
     train("--config a/config.json", "b")

@@ -74,15 +74,18 @@ def test_every_algorithm_matches_one_process():
 
     def weights(name):
         bench = Bench({"algorithm": name, "hparams": quick.get(name, {})})
-        algorithm = bench.short({"n_steps": 6, "distributed": True, "model_kwargs": {"width": 6, "depth": 1}})
+        options = {"width": 6} | ({} if name == "FACT" else {"depth": 1})
+        algorithm = bench.short({"n_steps": 6, "distributed": True, "model_kwargs": options})
         return snapshot(trained(algorithm))
+
+    names = [name for name in BUILT_IN if name not in ("MixStyle", "DSU", "EFDMix")]  # which refuse it
 
     def shared(rank):
         with process_group.together():
-            return {name: weights(name) for name in BUILT_IN}
+            return {name: weights(name) for name in names}
 
     found = on_ranks(shared)
-    for name in BUILT_IN:
+    for name in names:
         for own in found:
             torch.testing.assert_close(own[name], weights(name), rtol=0, atol=1e-6, msg=lambda text, n=name: n + text)
 

@@ -1,0 +1,1 @@
+"""Fine-tuning: keep what a pretrained network already knows."""
