@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import nn
 
 from shiftzoo.core import hparams
@@ -10,14 +11,23 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON, LEARNERS, first_model, full_name, origin
 from shiftzoo.core.pytree import Tree
 from shiftzoo.core.values import keyword_options
+from shiftzoo.data.dataset import LABEL
 from shiftzoo.models import networks, own, pretrained, tabm
 from shiftzoo.models.networks import MODELS, Model
 from shiftzoo.models.settings import ModelSettings
+from shiftzoo.models.zero_shot import zero_shot_head
 
 HEAD = {"width": 128, "depth": 1, "dropout": 0.2, "batch_norm": False}
 """The network that is trained on frozen features, and its defaults."""
 _FROZEN = {"n_epochs": 20, "optimizer": "AdamW", "weight_decay": 0.01}
 _FINE_TUNING = {"lr": 5e-5, "batch_size": 32, "eval_batch_size": 64, "n_epochs": 5}
+_LORA = {"lr": 5e-4}
+_ACTS_ONLY_WITH = {
+    **dict.fromkeys(["lora_alpha", "lora_dropout", "lora_layers"], "lora_rank"),
+    **dict.fromkeys(["prompts", "class_names"], "zero_shot"),
+}
+_ONLY_IF_GIVEN = {"pooling", "no_decay", *_ACTS_ONLY_WITH, *_ACTS_ONLY_WITH.values()}
+"""Options that a stored run may lack, and must not gain. A new run fills in the first two once its inputs are known."""
 _TABM = {"optimizer": "AdamW", "lr": 2e-3, "weight_decay": 3e-4, "batch_size": 256, "n_epochs": 50}
 
 
@@ -27,10 +37,12 @@ def model_name(spelling: str) -> str:
     return {"built-in": MODELS.name_of, "learner": LEARNERS.name_of}.get(kind, full_name)(spelling)
 
 
-def model_defaults(name: str, frozen: bool) -> dict[str, Any]:
+def model_defaults(name: str, frozen: bool, lora: bool = False) -> dict[str, Any]:
     """The settings of a run that suit this kind of network."""
     if name == "tabm":
         return dict(_TABM)
+    if lora and origin(name) in ("timm", "hub"):
+        return _FINE_TUNING | _LORA
     return dict(_FROZEN if frozen else _FINE_TUNING if origin(name) in ("timm", "hub") else {})
 
 
@@ -49,13 +61,17 @@ def checked_options(config: ModelSettings) -> dict[str, Any]:
     if config.freeze_featurizer:
         head = networks.model_options("mlp", HEAD | {name: given[name] for name in HEAD.keys() & given})
         head, given = {name: head[name] for name in HEAD}, _without(given, HEAD)
-        if kind != "own" and (idle := given.keys() & {"pretrained", "freeze_batch_norm", "no_decay"}):
+        of_training = {"pretrained", "freeze_batch_norm", *_ONLY_IF_GIVEN} - {"pooling"}
+        if kind != "own" and (idle := given.keys() & of_training):
             raise UserError(f"--model_kwargs {idle.pop()} does nothing with --freeze_featurizer. Leave it out.")
     if kind == "own":
         return head | given
     options = keyword_options(pretrained.backbone, given, "--model_kwargs", config.model)
-    # A new run fills in these two once its inputs are known, and a stored run that lacks them must not gain them.
-    options = {name: value for name, value in options.items() if name in given or name not in ("pooling", "no_decay")}
+    for name in (name for name, needed in _ACTS_ONLY_WITH.items() if name in given and not options[needed]):
+        raise UserError(f"--model_kwargs {name} acts only with {_ACTS_ONLY_WITH[name]}. Add that, or leave it out.")
+    if options["zero_shot"] and (options["pooling"] == "tokens" or not options["pretrained"]):
+        raise UserError("--model_kwargs zero_shot needs the pretrained weights and pooling. Leave those as they are.")
+    options = {name: value for name, value in options.items() if name in given or name not in _ONLY_IF_GIVEN}
     return head | {name: options[name] for name in ("normalize", "pooling") if name in options} if head else options
 
 
@@ -116,7 +132,12 @@ def _foreign(
         options = {"pooling": None, **options}
     featurizer = pretrained.backbone(name, example, weights_follow, **options)
     width = own.output_of(featurizer, example).shape[1]
-    return Model(featurizer, nn.Linear(width, n_outputs), width)
+    classifier = nn.Linear(width, n_outputs)
+    if options.get("zero_shot") and not weights_follow:
+        classes = about.fields.get(LABEL) if about else None
+        head = zero_shot_head(name, classes, options.get("class_names", ()), options.get("prompts", ()))
+        classifier.load_state_dict({"weight": head.weight, "bias": torch.zeros(n_outputs)})
+    return Model(featurizer, classifier, width)
 
 
 def _usual_loss(about: own.AboutRows | None) -> str:

@@ -12,6 +12,8 @@ from shiftzoo.core.extras import require
 from shiftzoo.core.model_names import BUILT_IN, learners, origin
 from shiftzoo.core.pytree import Tree
 from shiftzoo.data.io.hub import from_hub, image_processing, unavailable
+from shiftzoo.models.lora import add_lora
+from shiftzoo.models.zero_shot import check_reads_text
 
 Normalize = Annotated[str, ("as_trained", "each", "no")]
 Pooling = Annotated[str | None, ("pooler", "tokens")]
@@ -55,6 +57,11 @@ class ImageBackbone(Backbone):
             values = values if len(values) == channels else values.mean(0, keepdim=True)
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
         return self
+
+    def add_band(self, channels: int) -> None:
+        """Expect one more band after the images' `channels`, which has no statistics to be normalized by."""
+        self.mean = torch.cat([self.mean.expand(channels, 1, 1), self.mean.new_zeros(1, 1, 1)])
+        self.std = torch.cat([self.std.expand(channels, 1, 1), self.std.new_ones(1, 1, 1)])
 
     def forward(self, x: Tensor) -> Tensor:
         if self.normalize == "each":
@@ -105,6 +112,15 @@ class HubImageBackbone(ImageBackbone):
         return z.mean((2, 3)) if z.ndim == 4 else z[:, 0] if has_class_token else z.mean(1)
 
 
+class EmbeddingBackbone(HubImageBackbone):
+    """The image tower of a model of images and text. It gives the embedding that is compared with texts, as a unit."""
+
+    projection: nn.Module
+
+    def features(self, x: Tensor) -> Tensor:
+        return nn.functional.normalize(self.projection(super().features(x)))
+
+
 class TextBackbone(Backbone):
     """Takes token ids with negative padding, and gives the mean of the tokens' last states."""
 
@@ -127,6 +143,13 @@ def backbone(
     normalize: Normalize = "as_trained",
     pooling: Pooling = "pooler",
     no_decay: list[str] = [],  # noqa: B006
+    lora_rank: Annotated[int | None, "[1, 4096]"] = None,
+    lora_alpha: Annotated[float | None, "(0, inf)"] = None,
+    lora_dropout: Annotated[float, "[0, 1)"] = 0.0,
+    lora_layers: list[str] = [],  # noqa: B006
+    zero_shot: bool = False,
+    prompts: list[str] = [],  # noqa: B006
+    class_names: list[str] = [],  # noqa: B006
 ) -> nn.Module:
     """Build the featurizer of a timm or Hugging Face model. The keywords are its `--model_kwargs`.
 
@@ -140,13 +163,24 @@ def backbone(
         normalize: See `ImageBackbone.normalizing`.
         pooling: See `HubImageBackbone`.
         no_decay: Weights whose names hold any of these are exempt from weight decay.
+        lora_rank: With a rank, the network is frozen but for updates of that rank. See lora.py.
+        lora_alpha: Over the rank, it scales the updates. By default it is the rank.
+        lora_dropout: The rate of dropout on the updates' inputs.
+        lora_layers: How the names of the layers that get an update end. By default, attention's query and value.
+        zero_shot: Whether the classifier starts from the classes' names, which the caller sees to. See zero_shot.py.
+        prompts: The texts that describe a class, each with {} for its name.
+        class_names: The names to use in those, in place of the data's.
     """
+    if zero_shot:
+        check_reads_text(name)
     if origin(name) == "timm":
         featurizer = _timm_backbone(name, example, weights_follow, pretrained, dropout, freeze_batch_norm, normalize)
     else:
-        featurizer = _hub_backbone(name, example, pretrained, dropout, freeze_batch_norm, normalize, pooling)
+        featurizer = _hub_backbone(name, example, pretrained, dropout, freeze_batch_norm, normalize, pooling, zero_shot)
     if pooling == "tokens" and not isinstance(featurizer, HubImageBackbone):
         raise UserError("--model_kwargs pooling acts only on a Hugging Face model of images. Leave it out.")
+    if lora_rank:
+        add_lora(featurizer.network, lora_rank, lora_alpha, lora_dropout, lora_layers)
     featurizer.no_decay = no_decay
     return featurizer
 
@@ -167,16 +201,26 @@ def _timm_backbone(
 
 
 def _hub_backbone(
-    name: str, example: Tree, pretrained: bool, dropout: float, freeze_bn: bool, normalize: str, pooling: str | None
+    name: str,
+    example: Tree,
+    pretrained: bool,
+    dropout: float,
+    freeze_bn: bool,
+    normalize: str,
+    pooling: str | None,
+    embeds: bool,
 ) -> Backbone:
     is_image = isinstance(example, Tensor) and example.ndim == 4
     network = from_hub("AutoModel", name)
     network = network if pretrained else type(network)(network.config)
+    projection = getattr(network, "visual_projection", nn.Identity()).to(torch.get_default_dtype())
     network = getattr(network, "vision_model" if is_image else "text_model", network)
     network = (network.get_encoder() if network.config.is_encoder_decoder else network).to(torch.get_default_dtype())
     is_text = isinstance(example, Tensor) and example.dtype == torch.long
     if not (is_image or is_text) or is_text != _reads_tokens(network):
         raise UserError(f"--model {name} does not read this kind of input. Choose a model that does.")
+    if is_text and embeds:
+        raise UserError("--model_kwargs zero_shot is for images, and these rows are text. Leave it out.")
     if is_text:
         return TextBackbone(network, dropout, freeze_bn)
     if (bands := example.shape[1]) != getattr(network.config, "num_channels", bands):
@@ -186,7 +230,10 @@ def _hub_backbone(
         )
     processing = image_processing(name)
     statistics = processing.get("image_mean", _IMAGENET[0]), processing.get("image_std", _IMAGENET[1])
-    return HubImageBackbone(network, dropout, freeze_bn, pooling).normalizing(normalize, bands, *statistics)
+    featurizer = (EmbeddingBackbone if embeds else HubImageBackbone)(network, dropout, freeze_bn, pooling)
+    if embeds:
+        featurizer.projection = projection
+    return featurizer.normalizing(normalize, bands, *statistics)
 
 
 def usual_side(name: str) -> int:

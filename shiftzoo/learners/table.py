@@ -120,7 +120,7 @@ class TableLearner(Learner[TableSetup]):
         n_cells = len(train) * self.predictor.inputs(first, self._codes(dataset)).size // len(first)
         if n_cells > MOST_CELLS:
             raise UserError(f"The encoded table would have over {MOST_CELLS:,} cells. Use --frac, or a network.")
-        if (classes := _classes(dataset)) is not None and (
+        if (classes := fitted_classes(dataset)) is not None and (
             len(classes) < 2 or not torch.isin(dataset.splits["val"].y, classes).any()
         ):
             raise UserError("The training rows need two classes, and one that validation rows have. Change the splits.")
@@ -182,7 +182,7 @@ class TableLearner(Learner[TableSetup]):
         return {"hparams": fixed} if fixed else {}
 
     def _fit(self, setup: TableSetup) -> Predictor:
-        classes, codes = _classes(setup.dataset), self._codes(setup.dataset)
+        classes, codes = fitted_classes(setup.dataset), self._codes(setup.dataset)
 
         def arrays(split: str) -> Arrays:
             rows = setup.dataset.splits[split]
@@ -216,7 +216,7 @@ class TableLearner(Learner[TableSetup]):
         return Codes.of(dataset) if self.predictor.encoding == "codes" else None
 
     def _predictor(self, setup: TableSetup, state: State, **changes: Any) -> TablePredictor:
-        own = {"fitted_classes": _classes(setup.dataset), "encoding": self.predictor.encoding}
+        own = {"fitted_classes": fitted_classes(setup.dataset), "encoding": self.predictor.encoding}
         schema = describe(setup.source, setup.dataset) | own | changes
         return self.predictor(lasting_settings(self.config), schema, state)
 
@@ -236,7 +236,7 @@ class TableLearner(Learner[TableSetup]):
                     warn(f"--{name} {fault}")
 
 
-def _classes(dataset: Dataset) -> Tensor | None:
+def fitted_classes(dataset: Dataset) -> Tensor | None:
     """Those of the training rows alone, so that a class which only test rows have cannot change the fit."""
     if dataset.task != "classification":
         return None

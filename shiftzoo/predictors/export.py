@@ -12,6 +12,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.extras import require
 from shiftzoo.core.text import csv_cell
 from shiftzoo.data.dataset import LABEL
+from shiftzoo.models.lora import merged
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.standalone import Standalone
@@ -47,7 +48,7 @@ def as_safetensors(predictor: Predictor) -> bytes:
         raise UserError("safetensors holds a network's weights, and this run was adapted beyond those. Use onnx.")
     if not isinstance(predictor, NetworkPredictor):
         raise UserError(f"safetensors holds a network's weights, and this is {predictor.config.model}. Use onnx.")
-    weights = Standalone(predictor).state_dict()
+    weights = merged(Standalone(predictor)).state_dict()
     tensors = {name.removeprefix("model."): tensor.detach().clone().contiguous() for name, tensor in weights.items()}
     return safetensors.torch.save(tensors, description(predictor))
 

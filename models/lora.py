@@ -1,0 +1,45 @@
+"""LoRA, through peft: a network's weights are frozen, and some of its layers learn an update of low rank.
+
+Such a layer gives W x + (alpha / rank) B A dropout(x), where B starts at zero (Hu et al. 2021,
+https://arxiv.org/abs/2106.09685).
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+
+from shiftzoo.core.errors import UserError, suggestion
+from shiftzoo.core.extras import require
+
+QUERY_AND_VALUE = ("q_proj", "v_proj", "query", "value", "q_lin", "v_lin", "q", "v", "qkv")
+"""What libraries call the projections that the paper adapts. In `qkv`, timm joins them with the key's."""
+
+
+def add_lora(network: nn.Module, rank: int, alpha: float | None, dropout: float, layers: Sequence[str]) -> None:
+    """Freeze `network`, and give an update to the layers whose names end in one of `layers`, or else to attention."""
+    peft = require("peft", "pretrained", "--model_kwargs lora_rank")
+    names = [name for name, it in network.named_modules() if isinstance(it, nn.Linear | nn.Conv2d)]
+    endings = dict.fromkeys(name.rpartition(".")[2] for name in names)
+    matches = {end: [name for name in names if f".{name}".endswith(f".{end}")] for end in layers or QUERY_AND_VALUE}
+    for end in (end for end in layers if not matches[end]):
+        raise UserError(f"--model_kwargs lora_layers: the network has no layer '{end}'. {suggestion(end, endings)}")
+    if not (chosen := [name for found in matches.values() for name in found]):
+        raise UserError(
+            "LoRA finds no attention in this network. Name its layers with --model_kwargs lora_layers=A,B. "
+            + suggestion("", endings)
+        )
+    config = peft.LoraConfig(r=rank, lora_alpha=alpha or rank, lora_dropout=dropout, target_modules=chosen)
+    peft.inject_adapter_in_model(config, network)
+
+
+def merged(network: nn.Module) -> nn.Module:
+    """`network`, or if it has updates, a copy in which each is added to its layer. That loads without peft."""
+    names = [name for name, it in network.named_modules() if hasattr(it, "lora_B")]
+    network = copy.deepcopy(network) if names else network
+    for name in names:
+        layer: Any = network.get_submodule(name)
+        layer.merge()
+        network.set_submodule(name, layer.base_layer)
+    return network
