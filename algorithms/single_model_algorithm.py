@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from shiftzoo.algorithms.group_algorithm import Results
@@ -38,14 +38,7 @@ class SingleModelAlgorithm(GradientAlgorithm, register=False):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """What the optimizer trains: the model, and any network that the subclass has added."""
-        marks = [mark for module in self.modules() if isinstance(module, Backbone) for mark in module.no_decay]
-        if not marks:
-            return [{"params": self.parameters()}]
-        is_exempt = {weight: any(mark in name for mark in marks) for name, weight in self.named_parameters()}
-        return [
-            {"params": [weight for weight, exempt in is_exempt.items() if not exempt]},
-            {"params": [weight for weight, exempt in is_exempt.items() if exempt], "weight_decay": 0.0},
-        ]
+        return decay_groups(self)
 
     @cached_property
     def optimizer(self) -> Optimizer:
@@ -79,3 +72,15 @@ class SingleModelAlgorithm(GradientAlgorithm, register=False):
             self.after_backward(results)
         if self.apply_gradients(self.steppers.values()):
             self.step_schedulers(is_epoch=False)
+
+
+def decay_groups(network: nn.Module) -> list[dict[str, Any]]:
+    """Its parameters as an optimizer's groups. Those that a backbone exempts from weight decay have their own."""
+    marks = [mark for module in network.modules() if isinstance(module, Backbone) for mark in module.no_decay]
+    if not marks:
+        return [{"params": network.parameters()}]
+    is_exempt = {weight: any(mark in name for mark in marks) for name, weight in network.named_parameters()}
+    return [
+        {"params": [weight for weight, exempt in is_exempt.items() if not exempt]},
+        {"params": [weight for weight, exempt in is_exempt.items() if exempt], "weight_decay": 0.0},
+    ]

@@ -116,6 +116,13 @@ class Stepper:
         self.optimizer.state.clear()
         self.n_resets += 1
 
+    def take_over_from(self, other: "Stepper") -> None:
+        """Go on where `other` is: with the gradients that it has set aside, and as far along in the schedule."""
+        self._held, self._held_rows, self.unread_norms = other._held, other._held_rows, other.unread_norms
+        if self.interval in ("batch", "epoch"):
+            for _ in range(other.scheduler.last_epoch):
+                self.step_schedule(self.interval)
+
     def set_lr(self, lr: float) -> None:
         """Carry on as if the run had begun at `lr`: whatever decay the schedule has applied still holds."""
         ratio = lr / self._base_lr if self._base_lr else 1.0

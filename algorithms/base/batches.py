@@ -1,5 +1,7 @@
 """The batches that an algorithm trains on, as its settings and needs decide them."""
 
+import functools
+
 import numpy as np
 import torch
 
@@ -9,6 +11,7 @@ from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import derive, stream
+from shiftzoo.data.augment import ImageViews
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.loader import TrainLoader
@@ -23,7 +26,9 @@ def train_loader(config: Config, context: Context, grouper: Grouper, needs: Need
     if config.subsample_groups:
         rows, weights = _subsampled(rows, weights, grouper, stream(config.seed, "subsample"))
     weak, strong = (context.views.weak, context.views.strong) if context.views else (None, None)
-    view = {"weak": weak, "randaugment": strong}.get(str(config.additional_train_transform))
+    view = {"weak": weak, "randaugment": strong}.get(transform := str(config.additional_train_transform))
+    if transform.endswith("jitter") and isinstance(context.views, ImageViews):
+        view = functools.partial(context.views.jitter, crops=transform == "crop_and_jitter")
 
     unlabeled = None
     if context.unlabeled is not None and needs.unlabeled != "no":

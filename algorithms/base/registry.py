@@ -16,8 +16,13 @@ from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.registry import Registry
 
 PACKAGE = "shiftzoo.algorithms"
+BESIDE_BUILT_IN = "_plugin"
+"""Ends the name of an algorithm that was written for WILDS, if a built-in one has its own."""
 
-_YIELDING = set("bbse diva eata em jem labelshiftem lame norm sar supcon t3a tent wdgrl".split())
+_YIELDING = {
+    *"bbse diva eata em jem labelshiftem lame norm sar supcon t3a tent wdgrl".split(),
+    *"c-mixup cmixup cnc correctncontrast dsu efdmix fact lp-ft lpft mixstyle sagm wise-ft wiseft".split(),
+}
 """Built-in names that an earlier release left free, so that users' algorithms may have them."""
 
 _REGISTRY: Registry[type[Any]] = Registry("algorithm", " One of your own needs --plugin FILE.")
@@ -48,6 +53,21 @@ def algorithms(plugins: Iterable[str] = ()) -> Registry[type[Any]]:
     for plugin in plugins:
         _import_plugin(Path(plugin).resolve())
     return _REGISTRY
+
+
+def meant_by(spelling: str, plugins: Iterable[str]) -> str:
+    """The algorithm that a user means by a name: a namesake in one of their `plugins`, before the built-in one."""
+    known = algorithms(plugins := list(plugins))
+    own = known.name_of(spelling) + BESIDE_BUILT_IN if spelling in known else ""
+    if own not in known or known[own].__module__ not in map(module_of_plugin, plugins):
+        return spelling
+    warn(f"{spelling} is taken to mean the class in your plugin, which the logs and reports call {own}.")
+    return own
+
+
+def module_of_plugin(path: str | Path) -> str:
+    """Its name in `sys.modules`. That of the file may be another module's, such as `data` or `random`."""
+    return f"shiftzoo_plugin_{hashlib.sha256(bytes(Path(path).resolve())).hexdigest()[:12]}"
 
 
 def builtin_algorithm(name: str) -> type[Any]:
@@ -83,15 +103,18 @@ def _import_entry_points() -> None:
 
 @functools.cache
 def _import_plugin(path: Path) -> None:
-    # Not under its own name, which may be that of another module, such as `data` or `random`.
-    name = f"shiftzoo_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    name = module_of_plugin(path)
     spec = importlib.util.spec_from_file_location(name, path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise UserError(f"--plugin {path} is not a Python file. Give the path of a .py file that defines a subclass.")
     sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))  # it may import the files beside it
+    for_wilds = sys.modules[f"{PACKAGE}.from_wilds.loading"]  # it builds on the base classes, which import this file
     try:
-        spec.loader.exec_module(sys.modules[name])
+        if for_wilds.is_written_for_wilds(path):
+            for_wilds.load(sys.modules[name], path)
+        else:
+            sys.path.append(str(path.parent))  # it may import the files beside it
+            spec.loader.exec_module(sys.modules[name])
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f", line {lines[-1]}" if lines else ""

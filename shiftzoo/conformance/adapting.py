@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.conformance import learning
-from shiftzoo.conformance.bench import N_CLASSES, NOISY, SHORT, Bench, Failure, blobs, differences, snapshot, trained
+from shiftzoo.conformance.bench import NOISY, SHORT, Bench, Failure, differences, relabelled, snapshot, trained
 from shiftzoo.core.errors import listing
 from shiftzoo.core.randomness import seeded
 from shiftzoo.data.dataset import Rows
@@ -21,9 +21,9 @@ def learns(bench: Bench) -> str:
     experiment = _trained(bench, 60)
     test = experiment.dataset.splits["test"]
     outputs, undone = adapted(experiment, test, outputs_on(experiment.algorithm, test))
-    if undone:
+    if undone and bench.is_easy:
         raise Failure(f"On an easy task with no shift: {undone[0]}")
-    if (accuracy := (outputs.argmax(1) == test.y).double().mean().item()) < learning.LEAST_ACCURACY:
+    if (accuracy := (outputs.argmax(1) == test.y).double().mean().item()) < learning.LEAST_ACCURACY and bench.is_easy:
         raise Failure(f"It leaves an accuracy of {accuracy:.2f} on an easy task, short of {learning.LEAST_ACCURACY}.")
     return f"accuracy {accuracy:.2f}"
 
@@ -50,10 +50,8 @@ def adapting_changes_nothing(bench: Bench) -> None:
 def predictions_ignore_labels(bench: Bench) -> None:
     """Check that the outputs stay the same when the test rows' labels change."""
     experiment = _trained(bench)
-    test = experiment.dataset.splits["test"]
-    metadata = test.metadata.clone()
-    y = metadata[:, -1] = (test.y + 1) % N_CLASSES
-    if not torch.equal(_outputs(experiment), _outputs(experiment, dataclasses.replace(test, y=y, metadata=metadata))):
+    other = relabelled(experiment.dataset.splits["test"], experiment.dataset.fields)
+    if not torch.equal(_outputs(experiment), _outputs(experiment, other)):
         raise Failure("Its outputs change with the labels of the test rows, so its scores are too good.")
 
 
@@ -85,10 +83,11 @@ CHECKS: dict[str, Callable[[Bench], str | None]] = {
 
 def _trained(bench: Bench, n_steps: int = SHORT["n_steps"]) -> Experiment:
     """A short run, whose test split is one domain of 96 rows."""
-    dataset = blobs(192)
-    train, test = map(dataset.splits["train"].take, torch.arange(192).split(96))
+    dataset = bench.data(192)
+    train, test = map(dataset.splits["train"].take, torch.arange(len(dataset.splits["train"])).chunk(2))
     dataset = dataclasses.replace(dataset, splits=dataset.splits | {"train": train, "test": test}, domain_fields=[])
-    experiment = bench.experiment(SHORT, NOISY, {"n_steps": n_steps, "lr": 0.01}, dataset=dataset)
+    length = {"n_steps": n_steps} | ({"lr": 0.01} if bench.is_easy else {})
+    experiment = bench.experiment(SHORT, NOISY, length, dataset=dataset)
     trained(experiment.algorithm)
     return experiment
 

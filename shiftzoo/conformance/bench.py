@@ -1,9 +1,11 @@
 """The small problems that the checks train on, and ways to drive an algorithm over them."""
 
+import dataclasses
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,12 @@ from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.composition.combination import recipe_of
+from shiftzoo.core.model_names import origin
 from shiftzoo.core.randomness import derive, seeded
 from shiftzoo.data.batch import Batch
-from shiftzoo.data.dataset import LABEL, Dataset, TargetScale
+from shiftzoo.data.dataset import LABEL, Dataset, Rows, TargetScale
+from shiftzoo.data.datasets.catalog import load_dataset
+from shiftzoo.data.io.images import Images
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import Settings, overlay, with_defaults
@@ -23,6 +28,8 @@ from shiftzoo.training.experiment import Experiment, build_experiment
 from shiftzoo.training.trainer import Trainer
 
 N_DOMAINS, N_CLASSES = 4, 3
+SIDE = 32
+"""Of images, unless the user sets `target_resolution`."""
 SHORT: Settings = {"n_steps": 12, "batch_size": 24, "model_kwargs": {"width": 16}}
 """Three epochs of `blobs(96)`. Step counts scale with the run, so it passes through every switch and stage."""
 NOISY: Settings = {"model_kwargs": {"batch_norm": True, "dropout": 0.2}}
@@ -56,25 +63,89 @@ def blobs(n_train: int = 96, regression: bool = False) -> Dataset:
     return Dataset.from_rows(x, torch.from_numpy(y), torch.from_numpy(np.stack([domain, y], 1)), splits, **groups)
 
 
+def as_images(dataset: Dataset, side: int) -> Dataset:
+    """`blobs`, with each row's six inputs as the brightness of the two halves of three channels, plus a texture."""
+
+    def drawn(rows: Rows) -> Rows:
+        halves = (0.35 + 0.15 * rows.x).view(-1, 2, 3, 1).permute(0, 2, 1, 3)
+        texture = torch.from_numpy(np.random.default_rng(0).normal(0, 0.03, (len(rows), 3, side, side))).to(halves)
+        return dataclasses.replace(rows, x=(halves.repeat_interleave(side // 2, 2) + texture).clamp(0, 1))
+
+    return dataset.with_rows(drawn)
+
+
+def relabelled(rows: Rows, fields: Mapping[str, Sequence[str]]) -> Rows:
+    """`rows` with other labels, in their metadata too."""
+    if LABEL not in fields:
+        return dataclasses.replace(rows, y=rows.y.roll(1, 0))
+    metadata = rows.metadata.clone()
+    y = metadata[:, list(fields).index(LABEL)] = (rows.y + 1) % len(fields[LABEL])
+    return dataclasses.replace(rows, y=y, metadata=metadata)
+
+
 @dataclass(frozen=True)
 class Bench:
     """Builds small runs of the method that is being checked."""
 
     method: Settings
-    """The algorithm, whatever it is combined with, and any hyperparameters that the user set."""
+    """The algorithm, whatever it is combined with, and any hyperparameters, model and data that the user set."""
+
+    @cached_property
+    def model(self) -> str:
+        """The user's, or that of their dataset, or else the simplest that the method can take."""
+        if "model" in self.method or self.has_users_data:
+            return with_defaults(self.method).model
+        return "cnn" if recipe_of(self.method).needs().images else "mlp"
+
+    @property
+    def has_users_data(self) -> bool:
+        """Whether it trains on rows of the user's, and not on `blobs`."""
+        return "dataset" in self.method
+
+    @property
+    def is_easy(self) -> bool:
+        """Whether the network and the data are such that every sound method solves the task."""
+        return not self.has_users_data and self.model in ("mlp", "cnn") and not self.method.get("model_kwargs")
+
+    def data(self, n_train: int = 96, regression: bool | None = None) -> Dataset:
+        """`n_train` training rows and 96 validation rows: some of the user's, or else `blobs` in the model's form."""
+        if self.has_users_data:
+            rng, whole = np.random.default_rng(0), self._users_data
+            sizes = {"train": n_train, "val": 96}
+            kept = {name: rng.permutation(len(whole.splits[name]))[:size] for name, size in sizes.items()}
+            splits = {name: whole.splits[name].take(torch.from_numpy(it)) for name, it in kept.items()}
+            return dataclasses.replace(whole, splits=splits)
+        needs = recipe_of(self.method).needs()
+        dataset = blobs(n_train, needs.regression if regression is None else regression)
+        if self.model == "cnn" or needs.images or origin(self.model) in ("timm", "hub"):
+            return as_images(dataset, 8 if self.model == "cnn" else SIDE)
+        return dataset
+
+    @cached_property
+    def _users_data(self) -> Dataset:
+        return load_dataset(with_defaults(self.method))
 
     def experiment(self, *settings: Settings, dataset: Dataset | None = None) -> Experiment:
-        """An untrained run on one CPU thread, on `dataset` or else `blobs()`. Later `settings` override earlier."""
-        given: Settings = {"device": "cpu", "n_threads": 1, "val_metric": "loss_avg"} | self.method
-        if recipe_of(self.method).needs().norm_layers:
-            given = overlay(given, {"model_kwargs": {"batch_norm": True}})
-        for more in settings:
-            given = overlay(given, more)
-        return build_experiment(with_defaults(given), dataset or blobs())
+        """An untrained run on one CPU thread, on `dataset` or else `data()`. Later `settings` override earlier."""
+        dataset = dataset or self.data()
+        given: Settings = {"device": "cpu", "n_threads": 1, "val_metric": "loss_avg", "model": self.model}
+        given |= {"target_resolution": [SIDE]} if isinstance(dataset.splits["train"].store, Images) else {}
+        normalized = {"model_kwargs": {"batch_norm": True}} if recipe_of(self.method).needs().norm_layers else {}
+        given |= self.method
+        for more in (normalized, *settings):
+            # The checks' options are for our small networks, and give way to the user's.
+            options = more.get("model_kwargs", {}) if self.model in ("mlp", "cnn") else {}
+            given = overlay(given, more | {"model_kwargs": options | self.method.get("model_kwargs", {})})
+        return build_experiment(with_defaults(given), dataset)
 
     def short(self, *settings: Settings) -> GroupAlgorithm:
         """The untrained algorithm of a run with the `SHORT` settings, and `settings` over those."""
         return self.experiment(SHORT, *settings).algorithm
+
+    def with_erm(self) -> "Bench":
+        """The same model and data, for ERM."""
+        shared = {name: it for name, it in self.method.items() if name not in ("combine", "infer_groups", "hparams")}
+        return Bench(shared | {"algorithm": "ERM", "model": self.model})
 
 
 @contextmanager

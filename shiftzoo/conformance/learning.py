@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from shiftzoo.algorithms import GroupAlgorithm
-from shiftzoo.algorithms.base.inference import outputs_on
+from shiftzoo.algorithms.base.inference import live_batch_norms, outputs_on
 from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.config import Config
-from shiftzoo.conformance.bench import SHORT, Bench, Failure, best_scores, blobs, steps
+from shiftzoo.conformance.bench import SHORT, Bench, Failure, best_scores, steps, trained
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.groups import members_of
@@ -27,16 +27,24 @@ DEGENERATE: dict[str, Callable[[Batch], Tensor]] = {
     "one row": lambda batch: torch.arange(1),
     "one row repeated": lambda batch: torch.zeros(6, dtype=torch.long),
     "one row of each domain": lambda batch: torch.stack(
-        [rows[0] for rows in members_of(batch.metadata[:, 0]).values()]
+        [rows[0] for rows in members_of(batch.metadata[:, :1].sum(1)).values()]
     ),
-    "one domain": lambda batch: (batch.metadata[:, 0] == batch.metadata[0, 0]).nonzero().flatten(),
-    "one class": lambda batch: (batch.y == batch.y[0]).nonzero().flatten(),
+    "one domain": lambda batch: _like_the_first(batch.metadata[:, :1]),
+    "one class": lambda batch: _like_the_first(batch.y.reshape(len(batch.y), -1)),
 }
 
 
+def _like_the_first(rows: Tensor) -> Tensor:
+    return (rows == rows[0]).all(1).nonzero().flatten()
+
+
 def learns(bench: Bench) -> str:
-    """Check that it reaches `LEAST_ACCURACY` on an easy classification."""
-    accuracy = best_scores(bench.experiment(LONG, dataset=blobs(640)))["acc_avg"]
+    """Check that it reaches `LEAST_ACCURACY` on an easy classification, or on the user's own task lowers the loss."""
+    if not bench.is_easy:
+        return _lowers_the_loss(bench)
+    if recipe_of(bench.method).needs().regression:
+        return regression_works_or_is_refused(bench)
+    accuracy = best_scores(bench.experiment(LONG, dataset=bench.data(640)))["acc_avg"]
     if not accuracy >= LEAST_ACCURACY:
         raise Failure(
             f"It reached an accuracy of {accuracy:.2f} on an easy task, short of {LEAST_ACCURACY}. "
@@ -45,10 +53,25 @@ def learns(bench: Bench) -> str:
     return f"accuracy {accuracy:.2f}"
 
 
+def _lowers_the_loss(bench: Bench) -> str:
+    algorithm = bench.short({"n_steps": 60})
+    train = algorithm.context.train
+    before = algorithm.loss.mean(outputs_on(algorithm, train), train.y).item()
+    after = algorithm.loss.mean(outputs_on(trained(algorithm), train), train.y).item()
+    if not after < before:
+        raise Failure(
+            f"In 60 steps the loss of {len(train)} training rows went from {before:.3g} to {after:.3g}. "
+            "Check the objective's sign and the default weights."
+        )
+    return f"training loss {before:.3g} to {after:.3g}"
+
+
 def regression_works_or_is_refused(bench: Bench) -> str:
     """Check that it either learns an easy regression, or refuses it before training."""
+    if not bench.is_easy:
+        return "checked only without --model and --dataset"
     try:
-        experiment = bench.experiment(LONG, dataset=blobs(640, regression=True))
+        experiment = bench.experiment(LONG, dataset=bench.data(640, regression=True))
     except UserError:
         return "refused"
     try:
@@ -65,12 +88,15 @@ def degenerate_batches_stay_finite(bench: Bench) -> None:
     for kind, rows_of in DEGENERATE.items():
         algorithm = bench.short()
         for batch in steps(algorithm):
-            _update_finitely(algorithm, batch.take(rows_of(batch)), f"On a batch of {kind}")
+            rows = rows_of(batch)
+            if len(rows) == 1 and live_batch_norms(algorithm):  # no loader would give it one
+                rows = rows.repeat(2)
+            _update_finitely(algorithm, batch.take(rows), f"On a batch of {kind}")
 
 
 def clipping_applies(bench: Bench) -> None:
     """Check that with a tiny `max_grad_norm`, no step of SGD moves any parameter far."""
-    algorithm = bench.short({"optimizer": "SGD", "lr": 0.1, "max_grad_norm": 1e-8})
+    algorithm = bench.short({"optimizer": "SGD", "lr": 0.1, "max_grad_norm": 1e-8, "weight_decay": 0.0})
     for batch in steps(algorithm):
         for stepper in algorithm.steppers.values():
             stepper.max_grad_norm = stepper.max_grad_norm and 1e-8  # a player may have a limit of its own
@@ -85,6 +111,18 @@ def clipping_applies(bench: Bench) -> None:
 
 def every_parameter_trains(bench: Bench) -> None:
     """Check that every parameter that requires a gradient changes at some step."""
+    idle = _idle_parameters(bench)
+    if idle and not bench.is_easy:  # a pretrained network may have parts that no method uses
+        unused = tuple(_idle_parameters(bench.with_erm()))
+        idle = [name for name in idle if not name.endswith(unused)]
+    if idle:
+        raise Failure(
+            f"These parameters never changed: {listing(idle, 3)}. Give them to an optimizer and use them in an "
+            "objective, or, if that is meant, pass their network to self.freeze."
+        )
+
+
+def _idle_parameters(bench: Bench) -> list[str]:
     algorithm = bench.short({"n_steps": 24})
     names: dict[nn.Parameter, str] = {}
     moved = set()
@@ -93,11 +131,7 @@ def every_parameter_trains(bench: Bench) -> None:
         names |= {p: name for name, p in algorithm.named_parameters() if p.requires_grad}
         algorithm.update(batch)
         moved |= {p for p, values in before.items() if not torch.equal(p, values)}
-    if idle := [name for p, name in names.items() if p not in moved]:
-        raise Failure(
-            f"These parameters never changed: {listing(idle, 3)}. Give them to an optimizer and use them in an "
-            "objective, or, if that is meant, pass their network to self.freeze."
-        )
+    return [name for p, name in names.items() if p not in moved]
 
 
 def logged_fields_are_reported(bench: Bench) -> None:

@@ -1,6 +1,5 @@
 """Checks that a result depends on the seed and the data alone."""
 
-import dataclasses
 from contextlib import suppress
 from typing import Any
 
@@ -8,12 +7,12 @@ import torch
 
 from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.conformance.bench import (
-    N_CLASSES,
     NOISY,
     SHORT,
     Bench,
     Failure,
     differences,
+    relabelled,
     scratch_folder,
     snapshot,
     trained,
@@ -63,12 +62,10 @@ def predictions_ignore_labels(bench: Bench) -> None:
     """Check after every step that the validation outputs stay the same when those rows' labels change."""
     algorithm = bench.short()
     val = algorithm.context.val
-    metadata = val.metadata.clone()
-    y = metadata[:, -1] = (val.y + 1) % N_CLASSES
-    relabelled = dataclasses.replace(val, y=y, metadata=metadata)
+    other = relabelled(val, algorithm.context.fields)
 
     def compare() -> None:
-        if not torch.equal(outputs_on(algorithm, val, logged=True), outputs_on(algorithm, relabelled, logged=True)):
+        if not torch.equal(outputs_on(algorithm, val, logged=True), outputs_on(algorithm, other, logged=True)):
             raise Failure(
                 "Its outputs change with the labels of the rows that it predicts, so its scores are too good. Use y, "
                 "and groups that contain it, only in the objective: y_pred must come from x."

@@ -14,16 +14,18 @@ import shiftzoo.algorithms
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.adapter import adapter_named
-from shiftzoo.config import checked
-from shiftzoo.conformance import adapting, learning, repeatability, stacking
+from shiftzoo.config import OF_DATA, OF_MODEL_AND_DATA, checked
+from shiftzoo.conformance import adapting, effect, learning, repeatability, stacking
 from shiftzoo.conformance.bench import Bench, Failure
 from shiftzoo.core.errors import RunFailed, ShiftzooWarning, UserError, suggestion
+from shiftzoo.core.model_names import origin
 from shiftzoo.core.randomness import seeded
 from shiftzoo.models.hardware import repeatable
-from shiftzoo.runs.settings import canonical, with_defaults
+from shiftzoo.runs.settings import METHOD, as_meant, canonical, with_defaults
 
 CHECKS: dict[str, Callable[[Bench], str | None]] = {
     "learns": learning.learns,
+    "effect": effect.has_an_effect,
     "seed": repeatability.seed_repeats,
     "evaluation": repeatability.evaluation_changes_nothing,
     "labels": repeatability.predictions_ignore_labels,
@@ -76,8 +78,9 @@ def check(
     combine: Iterable[str] = (),
     infer_groups: str | None = None,
     only: Iterable[str] = CHECKS,
+    **settings: Any,
 ) -> Report:
-    """Run the conformance checks on an algorithm. Each trains it briefly on small synthetic data, on the CPU.
+    """Run the conformance checks on an algorithm. Each trains it briefly on a few rows, on the CPU.
 
     Args:
         algorithm: A registered algorithm's class or name.
@@ -86,6 +89,8 @@ def check(
         combine: The names of methods to combine it with, as for `--combine`.
         infer_groups: The name of a method that infers its groups, as for `--infer_groups`.
         only: The names of the checks to run, among the keys of `CHECKS`.
+        settings: A `model` or a `dataset` to check it with, and their other flags. By default the network is a small
+            one of ours, and the rows are synthetic.
 
     Returns:
         A `Report`, which is true if every check passed, and prints a line for each.
@@ -99,6 +104,7 @@ def check(
         algorithm = algorithm.name
     plugins = [plugin] if isinstance(plugin, str | Path) else plugin
     method = {"algorithm": algorithm, "plugin": list(map(str, plugins)), "hparams": hparams or {}}
+    method |= {name: str(it) if isinstance(it, Path) else it for name, it in settings.items()}
     return Report(list(outcomes(method | {"combine": _names(combine), "infer_groups": infer_groups}, _names(only))))
 
 
@@ -110,8 +116,18 @@ def outcomes(method: Mapping[str, Any], names: list[str]) -> Iterator[Outcome]:
     for name in names:
         if name not in CHECKS:
             raise UserError(f"There is no check '{name}'. {suggestion(name, CHECKS)}")
-    bench = Bench(canonical(checked(method)))
-    with_defaults(bench.method)  # bad settings are the caller's error, not the algorithm's
+    for name in (given := checked(method)).keys() - {*METHOD, "hparams", *OF_MODEL_AND_DATA}:
+        raise UserError(f"The checks choose {name} themselves. Leave it out.")
+    bench = Bench(canonical(as_meant(given)))
+    # Bad settings are the caller's error, not the algorithm's.
+    with_defaults(bench.method)
+    if origin(bench.model) == "learner":
+        raise UserError(f"The checks train a network, and --model {bench.model} is none. Choose another.")
+    if bench.method.keys() & set(OF_MODEL_AND_DATA):
+        if not bench.has_users_data and (idle := bench.method.keys() & set(OF_DATA)):
+            raise UserError(f"--{idle.pop()} acts only with --dataset. Add that, or leave it out.")
+        with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):
+            bench.with_erm().experiment(dataset=bench.data())
     if not (first := _outcome("one step", learning.takes_a_step, bench)).passed:
         yield first  # every check would fail in the same way
         return

@@ -6,7 +6,7 @@ import torch
 
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import Config
-from shiftzoo.conformance.bench import SHORT, Bench, Failure, blobs, trained
+from shiftzoo.conformance.bench import SHORT, Bench, Failure, trained
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import listing
 from shiftzoo.core.randomness import seeded
@@ -23,6 +23,8 @@ def vmap_claim_is_true(bench: Bench) -> str:
     recipe = recipe_of(bench.method)
     if not recipe.kind.stackable:
         return "not claimed"
+    if not bench.is_easy:
+        return "checked only without --model and --dataset"
     _refuse(why_class_cannot_stack(recipe.kind))
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
@@ -30,7 +32,7 @@ def vmap_claim_is_true(bench: Bench) -> str:
         trials = [
             hparams.draw(recipe.kind, seed, SHORT["n_steps"], Config().lr, recipe.hparams) for seed in range(N_RUNS)
         ]
-        dataset = blobs()
+        dataset = bench.data()
         stand_in, *runs = (
             bench.experiment(SHORT, {"seed": seed, "hparams": trials[seed]}, dataset=dataset).algorithm
             for seed in (0, *range(N_RUNS), *range(N_RUNS))

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import shiftzoo
-from helpers import BUILT_IN, ROOT, TEST_TIME
+from helpers import BUILT_IN, ROOT, TEST_TIME, write_images
 from shiftzoo.algorithms import Choice, Needs, SingleModelAlgorithm, Uniform, hparam
 from shiftzoo.cli.main import main
 from shiftzoo.conformance.report import CHECKS
@@ -28,6 +28,7 @@ def test_every_algorithm_passes(name):
         ("VREx", {"combine": ["EMA", "CRT"], "infer_groups": "xrm"}),
         ("Mixup", {"combine": ["SAM", "EMA"], "hparams": {"pairing": "groups"}}),
         ("JTT", {"combine": ["AFR"]}),
+        ("VREx", {"combine": ["SAGM", "MixStyle", "LP-FT", "SWAD"]}),
         ("URM", {"combine": ["SWAD", "ReWeightCRT"]}),
         ("ARM", {"combine": ["EMA"]}),
         ("DFR", {"hparams": {"solver": "exact", "n_subsamples": 2}}),
@@ -61,6 +62,17 @@ def broken():
     class Backwards(Sound):
         def objective(self, results):
             return -self.mean_loss(results).clamp(max=3)
+
+    class Misnamed(Sound):
+        def objetive(self, results):
+            return 2 * self.mean_loss(results)
+
+    class HooksNothing(Sound):
+        def __post_init__(self):
+            super().__post_init__()
+            for layer in self.model.modules():
+                if isinstance(layer, torch.nn.Conv2d):
+                    layer.register_forward_hook(lambda layer, inputs, output: 2 * output)
 
     class Unseeded(Sound):
         def objective(self, results):
@@ -160,6 +172,8 @@ def broken():
 
     return [
         (Backwards, "learns", "accuracy of"),
+        (Misnamed, "effect", "never ran: objetive (test_conformance.py, line"),
+        (HooksNothing, "effect", "never ran: __post_init__"),
         (Unseeded, "seed", "one seed differ"),
         (RemembersInEvaluation, "evaluation", "changed level"),
         (CountsCalls, "evaluation", "evaluated between its steps"),
@@ -190,6 +204,17 @@ def test_every_check_can_fail():
         report = shiftzoo.check(algorithm, only=check)
         assert not report, algorithm.name
         assert words in report.failures[check], algorithm.name
+    assert "differs from ERM" in str(shiftzoo.check("HooksNothing", only="effect", model="cnn"))
+
+
+def test_the_checks_take_a_model_and_rows_of_the_users(patients, said):
+    flags = patients.partition(" --batch_size")[0]
+    assert "training loss" in said(f"check VREx {flags} --model_kwargs depth=1")
+    assert "training loss" in said(f"check CMixup {flags.replace('ill', 'age')} --only learns labels degenerate")
+    write_images()
+    assert "passed 2 of 2" in said("check DSU --dataset pictures --test_domains night --only effect degenerate")
+    small = "--model test_resnet --model_kwargs pretrained=false --only effect degenerate parameters"
+    assert "passed 3 of 3" in said(f"check MixStyle {small}")
 
 
 def test_a_sound_subclass_passes_and_may_refuse_regression():
@@ -221,7 +246,17 @@ def test_the_command_names_the_line_of_a_crash(capsys):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["EMR", "ERM --only speed", "IRM --hparams penalty_wieght=1", "ERM --combine IRM"]
+    "arguments",
+    [
+        "EMR",
+        "ERM --only speed",
+        "IRM --hparams penalty_wieght=1",
+        "ERM --combine IRM",
+        "ERM --model boosting",
+        "ERM --model resnot",
+        "ERM --target ill",
+        "ERM --dataset nowhere.csv",
+    ],
 )
 def test_bad_arguments_are_not_failed_checks(arguments, capsys):
     assert main(["check", *arguments.split()]) == 2

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import shiftzoo
+from shiftzoo.algorithms.base.registry import module_of_plugin
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.store import digest
 from shiftzoo.runs.ownership import OwnedFolder
@@ -29,8 +30,8 @@ class Payload:
         """Make the payload, and copy each plugin into the study's folder with the modules it imported beside it."""
         payload = cls(design, folder, Path.cwd(), shiftzoo.__version__)
         for plugin in map(Path, design.plugins):
-            for file in {plugin, *_imported_from(plugin.parent)}:
-                copy = payload._copy_of(plugin).parent / file.relative_to(plugin.parent)
+            for place, file in ({Path(plugin.name): plugin} | _imported_by(plugin)).items():
+                copy = payload._copy_of(plugin).parent / place
                 if not (copy.is_file() and copy.read_bytes() == file.read_bytes()):
                     OwnedFolder(copy.parent, "study").write(copy, file.read_bytes())
         return payload
@@ -68,12 +69,13 @@ class Payload:
 _PLUGIN_PATHS: dict[tuple[Path, str], str] = {}
 
 
-def _imported_from(folder: Path) -> list[Path]:
-    """The source files of the loaded modules that were found through `folder`."""
-    files = []
+def _imported_by(plugin: Path) -> dict[Path, Path]:
+    """The source files of the loaded modules that were found through the plugin, by their place beside its copy."""
+    files, own = {}, f"{module_of_plugin(plugin)}."
     for name, module in list(sys.modules.items()):
-        stem = folder.joinpath(*name.split("."))
+        stem = Path(*name.removeprefix(own).split("."))
         file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
-        if file in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py") and name.split(".")[0] != "shiftzoo":
-            files.append(file)
+        place = stem / "__init__.py" if file.name == "__init__.py" else Path(f"{stem}.py")
+        if name.startswith(own) or (file == plugin.parent / place and name.split(".")[0] != "shiftzoo"):
+            files[place] = file
     return files
