@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from shiftzoo.core.arrays import Ints
+from shiftzoo.data.color import jittered
 
 View = Callable[[Tensor, np.random.Generator], Tensor]
 
@@ -52,6 +53,23 @@ class ImageViews:
         shift = torch.from_numpy(rng.uniform(-0.25, 0.25, (2, len(x)))).to(x.dtype)
         return _warped(x, {(0, 2): shift[0], (1, 2): shift[1]}, "nearest")
 
+    def jitter(self, x: Tensor, rng: np.random.Generator, crops: bool = False) -> Tensor:
+        """DomainBed's view: mirrored at random, with other colours.
+
+        With `crops` it is first cut to 70% of the area or more, with sides in a ratio of 3/4 to 4/3.
+        """
+        width = height = np.ones(len(x))
+        if crops:  # the first of ten tries that fits, or else the whole
+            area, ratio = rng.uniform(0.7, 1, (10, len(x))), (4 / 3) ** rng.uniform(-1, 1, (10, len(x)))
+            tries = np.sqrt([area * ratio * x.shape[2] / x.shape[3], area / ratio * x.shape[3] / x.shape[2]])
+            fits = (tries <= 1).all(0)
+            width, height = np.where(fits.any(0), tries[:, fits.argmax(0), np.arange(len(x))], 1)
+        sign = rng.choice([-1, 1], len(x)) if self.mirrors else 1
+        shifts = rng.uniform(-1, 1, (2, len(x))) * (1 - np.stack([width, height]))
+        entries = torch.from_numpy(np.stack([sign * width, height, *shifts])).to(x.dtype)
+        x = _warped(x, dict(zip([(0, 0), (1, 1), (0, 2), (1, 2)], entries, strict=True)), padding="border")
+        return jittered(x, rng) if x.shape[1] == 3 else x
+
     def strong(self, x: Tensor, rng: np.random.Generator) -> Tensor:
         """The weak view, then RandAugment's operations at random strengths, then a grey patch."""
         x = self.weak(x, rng)
@@ -81,12 +99,16 @@ def boxes(x: Tensor, sides: Tensor, centres: Tensor) -> Tensor:
     return mask
 
 
-def _warped(x: Tensor, entries: dict[tuple[int, int], Tensor], mode: str = "bilinear") -> Tensor:
+def _warped(
+    x: Tensor, entries: dict[tuple[int, int], Tensor], mode: str = "bilinear", padding: str = "zeros"
+) -> Tensor:
     """`entries` replace those of the identity in each row's 2 x 3 affine matrix."""
     matrices = torch.eye(2, 3, dtype=x.dtype).repeat(len(x), 1, 1)
     for (i, j), values in entries.items():
         matrices[:, i, j] = values.flatten()
-    return F.grid_sample(x, F.affine_grid(matrices, list(x.shape), align_corners=False), mode, align_corners=False)
+    return F.grid_sample(
+        x, F.affine_grid(matrices, list(x.shape), align_corners=False), mode, padding, align_corners=False
+    )
 
 
 def _rotated(x: Tensor, strength: Tensor) -> Tensor:

@@ -70,6 +70,14 @@ class DataSettings(CommonSettings):
         None, "images and text", "cut texts after this many tokens; otherwise 256", "[2, 100000]"
     )
 
+    protocol: str | None = setting(
+        None,
+        "splits",
+        "split, train and select as a published benchmark does; the last two are Wild-Time's",
+        ("domainbed", "subpopbench", "eval_fix", "eval_stream"),
+    )
+    horizon: int | None = setting(None, "splits", "with Wild-Time's protocols, test on this many later times", POSITIVE)
+    train_domains: list[str] | None = setting(None, "splits", "train on these domains alone, and test on the others")
     test_domains: list[str] | None = setting(None, "splits", "the domains to hold out for testing")
     val_domains: list[str] | None = setting(
         None, "splits", "the domains to hold out for validation; otherwise a share of each training domain"
@@ -104,6 +112,11 @@ class DataSettings(CommonSettings):
         """Whether `target` or `labels` names what to predict."""
         return self.target is not None or bool(self.labels)
 
+    @property
+    def tests_on_domains(self) -> bool:
+        """Whether the test rows are whole domains."""
+        return bool(self.test_domains or self.train_domains)
+
 
 @dataclass(frozen=True, kw_only=True)
 class BatchSettings:
@@ -121,7 +134,10 @@ class BatchSettings:
     )
     distinct_groups: bool | None = setting(None, "batches", "never draw a group twice for a batch of the group loader")
     additional_train_transform: str | None = setting(
-        None, "batches", "augment training rows weakly or strongly", ("none", "weak", "randaugment")
+        None,
+        "batches",
+        "augment training rows weakly or strongly, or jitter images' colours as DomainBed does",
+        ("none", "weak", "randaugment", "jitter", "crop_and_jitter"),
     )
     randaugment_n: int = setting(2, "batches", "operations in a strong view of an image", "[0, 100]")
     unlabeled_batch_size: int | None = setting(

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.randomness import stream
+from shiftzoo.data.domainbed import domainbed_splits
 from shiftzoo.data.settings import DataSettings
 
-SPLITS = ("train", "val", "id_val", "ood_val", "id_test", "test")
-"""Every split that a dataset can have, in the order of the logs."""
+SPLITS = ("train", "val", "id_val", "ood_val", "id_test", "test", "oracle_val")
+"""Every split that a dataset can have, in the order of the logs. The last has a test domain's rows, for an oracle."""
 SOURCE_SPLITS = SPLITS[:4]
 """Those that may steer a model."""
 SPLIT_NAMES = {name: name for name in SPLITS} | {
@@ -20,6 +21,10 @@ SPLIT_NAMES = {name: name for name in SPLITS} | {
     **dict.fromkeys(["testing", "holdout"], "test"),
 }
 """What people call them."""
+_NOT_FOR_DOMAINBED = (
+    "--protocol domainbed splits each domain itself, so it needs data that has domains and no splits of its own. "
+    "Name the --domain and the --test_domains, or leave it out."
+)
 
 
 def rows_of_domains(domains: Ints, names: Sequence[str], wanted: Sequence[str] | None, flag: str) -> NDArray[np.bool_]:
@@ -35,6 +40,19 @@ def rows_of_domains(domains: Ints, names: Sequence[str], wanted: Sequence[str] |
             raise UserError(f"{flag}: the data has no domain '{name}'. {fix}")
         positions += alike
     return np.isin(domains, positions)
+
+
+def rows_of_test_domains(config: DataSettings, domains: Ints, names: Sequence[str]) -> NDArray[np.bool_]:
+    """A mask of the rows in `--test_domains`, or in neither `--train_domains` nor `--val_domains`."""
+    if not config.train_domains:
+        return rows_of_domains(domains, names, config.test_domains, "--test_domains")
+    if config.test_domains:
+        raise UserError("Training on some domains alone tests on all the others. Leave out --test_domains.")
+    in_train = rows_of_domains(domains, names, config.train_domains, "--train_domains")
+    in_val = rows_of_domains(domains, names, config.val_domains, "--val_domains")
+    if (in_train & in_val).any() or (in_train | in_val).all():
+        raise UserError("--train_domains must leave out those for validation, and one or more to test on. Name fewer.")
+    return ~in_train & ~in_val
 
 
 def training_pool(not_held_out: NDArray[np.bool_]) -> Ints:
@@ -57,12 +75,17 @@ def split_rows(
     `fixed_test` marks a dataset's official test rows, which serve unless test domains are named.
     """
     in_val, in_test = _held_out(config, domains, names)
-    if fixed_test is not None and not config.test_domains:
+    if config.protocol == "domainbed":
+        if not names or (fixed_test is not None and not config.tests_on_domains):
+            raise UserError(_NOT_FOR_DOMAINBED)
+        training_pool(~in_test & ~in_val)
+        return finished(config, domainbed_splits(domains, config.split_seed, in_val, in_test))
+    if fixed_test is not None and not config.tests_on_domains:
         in_test, in_val = fixed_test, in_val & ~fixed_test
     held_out = {name: np.flatnonzero(mask) for name, mask in (("val", in_val), ("test", in_test)) if mask.any()}
     shares = {}
-    if config.test_share and (config.test_domains or fixed_test is None):
-        shares["id_test" if config.test_domains else "test"] = config.test_share
+    if config.test_share and (config.tests_on_domains or fixed_test is None):
+        shares["id_test" if config.tests_on_domains else "test"] = config.test_share
     if not config.val_domains:
         shares["val"] = config.val_share
     pool = training_pool(~in_test & ~in_val)
@@ -78,6 +101,8 @@ def declared_splits(
     Beside held-out domains, the other domains' test rows are id_test and their validation rows id_val. Validation rows
     come from the training rows if there are none, and so do test rows if `test_share` is set.
     """
+    if config.protocol == "domainbed":
+        raise UserError(_NOT_FOR_DOMAINBED)
     in_val, in_test = _held_out(config, domains, names)
     split_of = np.empty(len(domains), dtype=object)
     for name, rows in declared.items():
@@ -97,7 +122,7 @@ def declared_splits(
         split_of[displaced], split_of[unseen], split_of[mask] = f"id_{name}", None, name
     splits = {name: rows for name in SPLITS if len(rows := np.flatnonzero(split_of == name))}
 
-    shares, plain, test = {}, DataSettings(), "id_test" if config.test_domains else "test"
+    shares, plain, test = {}, DataSettings(), "id_test" if config.tests_on_domains else "test"
     if test not in splits and config.test_share not in (0, plain.test_share):
         shares[test] = config.test_share
     if "val" not in splits:
@@ -110,7 +135,7 @@ def declared_splits(
 
 def _held_out(config: DataSettings, domains: Ints, names: Sequence[str]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """The rows of the validation domains, and those of the test domains."""
-    in_test = rows_of_domains(domains, names, config.test_domains, "--test_domains")
+    in_test = rows_of_test_domains(config, domains, names)
     in_val = rows_of_domains(domains, names, config.val_domains, "--val_domains")
     if (in_test & in_val).any():
         both = listing(names[domain] for domain in np.unique(domains[in_test & in_val]))

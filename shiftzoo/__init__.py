@@ -9,6 +9,7 @@ from shiftzoo.compat import OldNames
 
 if TYPE_CHECKING:
     from shiftzoo.api.compare import compare
+    from shiftzoo.api.dataset import dataset
     from shiftzoo.api.estimators import AutoShiftClassifier, AutoShiftRegressor, ShiftClassifier, ShiftRegressor
     from shiftzoo.api.fit import fit
     from shiftzoo.api.run import Run, load_run
@@ -29,6 +30,7 @@ __all__ = [
     "UserError",
     "check",
     "compare",
+    "dataset",
     "fit",
     "load_run",
     "train",
@@ -36,6 +38,7 @@ __all__ = [
 
 _EXPORTS = {
     "api.compare": ("compare",),
+    "api.dataset": ("dataset",),
     "api.estimators": ("AutoShiftClassifier", "AutoShiftRegressor", "ShiftClassifier", "ShiftRegressor"),
     "api.fit": ("fit",),
     "api.run": ("Run", "load_run"),

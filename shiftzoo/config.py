@@ -55,6 +55,9 @@ class OutputSettings:
     save_last: bool = setting(True, "output", "keep the last checkpoint once the run is complete", free=True)
     save_pred: bool = setting(True, "output", "write the best epoch's predictions", free=True)
     tensorboard: bool = setting(False, "output", "also log the train and val scores for TensorBoard", free=True)
+    use_wandb: bool = setting(False, "output", "also send every row of the logs to Weights & Biases", free=True)
+    wandb_kwargs: dict[str, Any] = setting({}, "output", "options of wandb.init, such as project=mine", free=True)
+    wandb_api_key_path: str | None = setting(None, "output", "a file that holds the key for wandb", free=True)
     progress_bar: bool | None = setting(None, "output", "show a progress bar; otherwise on a terminal", free=True)
 
 
@@ -85,6 +88,10 @@ NOT_FOR_STUDIES = (
     "choose_epoch keep_history checkpoint_seconds progress_bar profile distributed fold"
 ).split()
 """What a comparison decides for its runs."""
+_DATA_SECTIONS = ("data", "reading a table", "images and text", "splits")
+OF_DATA = [name for name, it in SETTINGS.items() if it.metadata["section"] in _DATA_SECTIONS and name != "protocol"]
+OF_MODEL_AND_DATA = ["model", "model_kwargs", *OF_DATA]
+"""What the conformance checks take from the user."""
 
 
 def checked(given: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from shiftzoo.cli import train, wilds_flags
 from shiftzoo.cli.flags import parse_flags
 from shiftzoo.cli.main import main
 from shiftzoo.config import SETTINGS, checked
+from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.study.fit import candidates
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -29,7 +30,7 @@ SHORTER = {
     "compare": "--n_epochs 1 --n_trials 1 --n_seeds 1 --n_workers 0",
 }
 NOT_HERE = re.compile(
-    r"--download|--launcher|--model (?!boosting)|PACS|--format wilds|--precision|--compile|--algorithms all"
+    r"--download|--launcher|--model (?!boosting)|PACS|CelebA|--format wilds|--precision|--compile|--algorithms all"
 )
 """What takes the network, a cluster or minutes. Only the flags of such a command are checked."""
 
@@ -84,6 +85,14 @@ def test_the_walk_through_runs_as_written_and_prints_what_it_shows(real_data, mo
     printed, *shown = (re.sub(r"[-+]?[\d.,]+|\s+", "", it) for it in (capsys.readouterr().out, *openings))
     assert len(shown) >= 4
     assert [text for text in shown if text not in printed] == []
+
+
+def test_the_dataset_plugin_trains(frame, train):
+    Path("wards.py").write_text(*blocks("data.md", "python"))
+    try:
+        assert train("--plugin wards.py --dataset wards --root_dir . --dataset_kwargs min_age=40")["best_epoch"] < 20
+    finally:
+        DATASETS.remove("wards")
 
 
 def test_the_settings_file_trains(train):

@@ -3,7 +3,7 @@
 import functools
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.registry import Registry
 from shiftzoo.core.values import keyword_options
 from shiftzoo.data.dataset import LABEL, Dataset
-from shiftzoo.data.datasets import digits, uci, wilds_defaults
+from shiftzoo.data.datasets import digits, spawrious, subpopbench, tableshift, uci, wilds_defaults
 from shiftzoo.data.datasets.image_folder import image_folder
 from shiftzoo.data.datasets.tables import file_dataset
 from shiftzoo.data.datasets.wilds_sets import wilds_dataset
@@ -21,12 +21,16 @@ from shiftzoo.data.io import files
 from shiftzoo.data.io.partitions import is_partition
 from shiftzoo.data.settings import DataSettings
 
-_HOLD_OUT = ("test_domains", "val_domains", "val_share", "test_share")
+_HOLD_OUT = ("train_domains", "test_domains", "val_domains", "val_share", "test_share")
 _ROLES = ("domain", "domain_bands", "report_by", "time", "val_from", "test_from", "split_column", "keep_together")
 _TABLE = (*_HOLD_OUT, *_ROLES, "val_at_random", "weight", "drop", "categorical", "text", "match_case", "impute")
 _FILE = (*_TABLE, *files.OPTIONS, "target", "labels", "image", "more_files", "skip_missing_targets")
 _FOLDER = (*_HOLD_OUT, "folder_levels")
 _WILDS = ("split_scheme", "version", "unlabeled_version")
+_DECIDED_BY = {
+    "domainbed": ("val_share", "test_share", "time", "split_column", "keep_together", "report_by"),
+    "eval_fix": ("domain", "val_from", "report_by"),
+}
 FEW_TRAINING_ROWS, FEW_VALIDATION_ROWS = 10, 3
 
 
@@ -44,6 +48,8 @@ class Entry:
     """Defaults for whichever algorithms have a hyperparameter of that name or alias."""
     has_own_test: bool = False
     """Whether it has official test rows, although domains can be held out instead."""
+    published: dict[str, Any] = field(default_factory=dict)
+    """The settings in which its benchmark's `--protocol` differs for it."""
 
 
 _BUILT_IN = {
@@ -83,6 +89,7 @@ _BUILT_IN = {
         "MNIST with noisy labels and a colour whose meaning reverses in the test domain",
         _HOLD_OUT,
         {"model": "cnn", "n_epochs": 5, "batch_size": 128, "test_domains": ["agree10"]},
+        published={"eval_every": 100},
     ),
     "irm_mnist": Entry(
         digits.irm_mnist, "ColoredMNIST as in the IRM paper, at 14 x 14 pixels", (), {"n_epochs": 5, "batch_size": 128}
@@ -92,6 +99,7 @@ _BUILT_IN = {
         "MNIST turned by 0 to 75 degrees",
         _HOLD_OUT,
         {"model": "cnn", "n_epochs": 5, "batch_size": 128, "test_domains": ["75"]},
+        published={"eval_every": 100},
     ),
     "sentiment_sentences": Entry(
         uci.sentiment_sentences,
@@ -113,6 +121,7 @@ _DOMAINBED = {
     "OfficeHome": "office_home",
     "TerraIncognita": "terra_incognita",
     "domain_net": "domain_net",
+    "SVIRO": "sviro",
 }
 
 DATASETS: Registry[Entry] = Registry("dataset")
@@ -120,15 +129,50 @@ for _name, _entry in _BUILT_IN.items():
     DATASETS.add(_name, _entry, _ALIASES.get(_name, ()))
 for _name, _folder in _DOMAINBED.items():
     _summary = f"DomainBed's images, from the folder {_folder} in --root_dir"
-    DATASETS.add(_name, Entry(functools.partial(_under_root, _folder), _summary, _FOLDER, {"model": "resnet50"}))
+    _entry = Entry(functools.partial(_under_root, _folder), _summary, _FOLDER, {"model": "resnet50"})
+    DATASETS.add(_name, replace(_entry, published={"eval_every": 1000}) if _name == "domain_net" else _entry)
+for _name in spawrious.VARIANTS:
+    _entry = Entry(
+        functools.partial(spawrious.spawrious, _name),
+        "Dogs whose backgrounds mislead, from the folders 0 and 1 in --root_dir",
+        ("val_domains", "val_share", "test_share"),
+        {"model": "resnet50", "test_domains": ["Test"]},
+        published={"eval_every": 100, "additional_train_transform": "jitter"},
+    )
+    DATASETS.add(f"Spawrious{_name}", _entry, [f"spawrious_{_name.lower()}"])
+for _name, _layout in subpopbench.LAYOUTS.items():
+    _entry = Entry(
+        functools.partial(subpopbench.subpopbench, _layout),
+        f"SubpopBench: {_layout.metadata} in --root_dir",
+        ("report_by",),
+        {"domain": "a", "val_metric": "acc_wg", **_layout.defaults},
+        published={"n_steps": _layout.n_steps, "eval_every": _layout.eval_every},
+    )
+    DATASETS.add(subpopbench.PREFIX + _name, _entry, _layout.aliases)
+for _name in tableshift.TASKS:
+    _accepts = ("domain", "domain_bands", "report_by", "drop", "categorical")
+    _entry = Entry(functools.partial(tableshift.tableshift, _name), "TableShift: its cache in --root_dir", _accepts)
+    DATASETS.add(tableshift.PREFIX + _name, _entry, [_name])
 for _name, _set in wilds_defaults.SETS.items():
     DATASETS.add(_name, Entry(wilds_dataset, f"WILDS: {_set.summary}", _WILDS, _set.settings, _set.hparams))
 
 
-def located(name: str, root_dir: str) -> dict[str, str]:
+_LATER = {
+    spelling.casefold()
+    for name in DATASETS
+    if name.startswith(("SVIRO", "Spawrious", subpopbench.PREFIX, tableshift.PREFIX))
+    for spelling in (name, *DATASETS.aliases_of(name))
+}
+"""Names that an earlier release took for paths, so that a file or a folder which is spelt just so comes first."""
+
+
+def located(name: str, root_dir: str, protocol: str | None = None) -> dict[str, str]:
     """The `dataset`, and perhaps the `root_dir`, that a name or a path stands for, with paths made absolute."""
     path = Path(name).expanduser().absolute()
-    if name in DATASETS and not (DATASETS.name_of(name) in _DOMAINBED and path.is_dir()):
+    if protocol == "subpopbench" and subpopbench.PREFIX + name in DATASETS:
+        name = subpopbench.PREFIX + name
+    is_users = name.casefold() in _LATER and any(map(_is_users, (path, Path(root_dir, name).expanduser())))
+    if name in DATASETS and not (is_users or (DATASETS.name_of(name) in _DOMAINBED and path.is_dir())):
         return {"dataset": DATASETS.name_of(name)}
     if any(path.name == source.folder and (path / source.name).is_file() for source in uci.FIRST_FILES):
         return {"dataset": path.name, "root_dir": str(path.parent)}
@@ -136,6 +180,12 @@ def located(name: str, root_dir: str) -> dict[str, str]:
         return {"dataset": str(path)}
     under_root = Path(root_dir, name).expanduser().absolute()
     return {"dataset": str(under_root) if under_root.exists() else name}
+
+
+def _is_users(path: Path) -> bool:
+    """Whether something has just this name, even where case is ignored, and is not laid out as a benchmark's own."""
+    is_there = path.exists() and path.name in (it.name for it in path.parent.iterdir())
+    return is_there and not any(path.glob("metadata*.csv")) and not (path / "info.json").exists()
 
 
 def find_dataset(name: str, has_target: bool = False) -> Entry:
@@ -149,6 +199,11 @@ def find_dataset(name: str, has_target: bool = False) -> Entry:
         return Entry(lambda config: image_folder(config, Path(name)), "A folder of images", _FOLDER, {"model": "cnn"})
     if tables:
         return Entry(file_dataset, "A table", _FILE)
+    if name.casefold().removeprefix(subpopbench.PREFIX) == "multinli":
+        raise UserError(
+            "SubpopBench keeps MultiNLI as pickles, and reading those can run code. Save the sentences as a table, and "
+            "pass that with --text, --target, --domain and --split_column."
+        )
     if reason := wilds_defaults.UNSERVED.get(name.casefold()):
         raise UserError(
             f"WILDS's {name} {reason}, which shiftzoo does not serve. `shiftzoo list datasets` shows those it does."
@@ -179,9 +234,12 @@ def load_dataset(config: DataSettings) -> Dataset:
         usual: tuple[Any, ...] = (getattr(plain, setting), entry.defaults.get(setting), [], "official")
         if value not in usual and setting not in entry.accepts:
             raise UserError(f"--{setting} does not apply to {config.dataset}. Leave it out.")
+    _check_protocol(config, entry)
     if entry.load is wilds_dataset:
         _warn_of_namesakes(config)
     dataset = entry.load(config, **dataset_options(config))
+    if config.protocol in ("domainbed", "eval_fix"):  # they judge by domains alone
+        dataset = replace(dataset, cell_fields=dataset.domain_fields)
     if config.fold is not None:
         dataset = with_fold(config, pooled(dataset))
     if config.task not in (None, dataset.task):
@@ -205,6 +263,20 @@ def load_dataset(config: DataSettings) -> Dataset:
     if config.fold is None:
         _warn_of_tiny_groups(dataset)
     return dataset
+
+
+def _check_protocol(config: DataSettings, entry: Entry) -> None:
+    if config.protocol == "eval_stream":
+        raise UserError("--protocol eval_stream is for `shiftzoo compare`. One step of it is eval_fix with --horizon.")
+    if config.horizon and config.protocol != "eval_fix":
+        raise UserError("--horizon acts only with --protocol eval_fix or eval_stream. Add that, or leave it out.")
+    if config.protocol == "eval_fix" and not config.time:
+        raise UserError("Wild-Time's protocols need --time COLUMN, the column that holds each row's time.")
+    if config.protocol == "domainbed" and "val_domains" not in entry.accepts:
+        raise UserError(f"{config.dataset} has splits of its own, so --protocol domainbed does not apply to it.")
+    for name in _DECIDED_BY.get(config.protocol or "", ()):
+        if getattr(config, name) not in (getattr(DataSettings(), name), entry.defaults.get(name)):
+            raise UserError(f"--protocol {config.protocol} decides what --{name} would. Keep one of the two.")
 
 
 def _warn_of_namesakes(config: DataSettings) -> None:

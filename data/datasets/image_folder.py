@@ -41,7 +41,7 @@ def image_folder(config: DataSettings, folder: Path) -> Dataset:
             names_in_order, codes[field] = np.unique(named(role), return_inverse=True)
             fields[field] = names_in_order.tolist()
     domains, domain_names = codes.get("domain", 0 * codes[LABEL]), fields.get("domain", [])
-    if not domain_names and (config.test_domains or config.val_domains):
+    if not domain_names and (config.tests_on_domains or config.val_domains):
         raise UserError(
             f"The folders are read as {'/'.join(levels)}, so there is no domain to hold out. Leave out --test_domains "
             "and --val_domains, or say which level names the domain with --folder_levels."
@@ -49,7 +49,7 @@ def image_folder(config: DataSettings, folder: Path) -> Dataset:
     if "split" in levels and len(declared := _splits_of(named("split"))) > 1:
         splits = declared_splits(config, declared, domains, domain_names, codes[LABEL])
     else:
-        if not (config.folder_levels or config.by_first_rules):
+        if not (config.folder_levels or config.by_first_rules or config.train_domains):
             _refuse_training_on_splits(config, domain_names)
         splits = split_rows(config, domains, domain_names, codes[LABEL])
     domain_fields = [field for field in fields if field != LABEL]
@@ -77,7 +77,7 @@ def _levels(config: DataSettings, folder: Path, places: Sequence[Folders]) -> li
         raise UserError(f"{folder} holds no tables, and no images laid out as domain/class/file or class/file.")
     if config.by_first_rules:  # such a run took the top folders as they came
         return ["domain", "class"][-depth:]
-    return infer_levels([place for place in places if place], bool(config.test_domains or config.val_domains))
+    return infer_levels([place for place in places if place], bool(config.tests_on_domains or config.val_domains))
 
 
 def _splits_of(names: Sequence[str]) -> dict[str, Ints]:

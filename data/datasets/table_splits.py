@@ -6,12 +6,12 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import is_number
 from shiftzoo.data.io import dates
-from shiftzoo.data.io.column import Column, share_of_dates, share_of_numbers
+from shiftzoo.data.io.column import Column, Mask, share_of_dates, share_of_numbers
 from shiftzoo.data.io.table import name_key
 from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.splits import SPLIT_NAMES, SPLITS, finished, random_shares
 
-N_PERIODS = 4
+N_PERIODS, MOST_STEPS = 4, 200
 _NUMBERED: dict[float | None, str] = {0: "train", 1: "val", 2: "test"}
 """As in Waterbirds and CelebA. With only 0 and 1, either might be the training rows."""
 
@@ -72,7 +72,7 @@ def split_by_time(config: DataSettings, column: Column, units: Ints | None) -> t
     before = times[times < test_from]
     val_from = _cut(config.val_from, "--val_from", dated, before, config.val_share / (1 - config.test_share))
     members = {"train": times < val_from, "val": (val_from <= times) & (times < test_from), "test": times >= test_from}
-    if config.val_at_random:
+    if config.val_at_random or config.protocol == "eval_fix":
         val_from, members = test_from, {"train": times < test_from, "test": members["test"]}
     if test_from == np.inf:
         del members["test"]
@@ -84,13 +84,33 @@ def split_by_time(config: DataSettings, column: Column, units: Ints | None) -> t
         )
     if moved := int((~members["train"] & (own_times < val_from)).sum()):
         warn(f"To be kept together with later ones, {moved:,} rows from before the cut are held out too.")
+    periods, names = _steps(column, times, dated) if config.protocol == "eval_fix" else _periods(times, members, dated)
+    if config.horizon and "test" in members:
+        members["test"] &= periods < periods[members["test"]].min() + config.horizon
+    splits = with_val(config, {name: np.flatnonzero(mask) for name, mask in members.items()}, [periods], units)
+    return splits, periods, names
+
+
+def _periods(times: Floats, members: dict[str, Mask], dated: bool) -> tuple[Ints, list[str]]:
+    """A few stretches of the training times, and one for each later split."""
     early = np.quantile(times[members["train"]], np.arange(N_PERIODS) / N_PERIODS, method="lower")
     starts = np.unique([*early, *(times[mask].min() for mask in members.values())])
     names = [dates.period_from(start, dated) for start in starts]
     names = names if len(set(names)) == len(names) else [f"{name} ({i + 1})" for i, name in enumerate(names)]
-    periods = np.searchsorted(starts, times, "right") - 1
-    splits = with_val(config, {name: np.flatnonzero(mask) for name, mask in members.items()}, [periods], units)
-    return splits, periods, names
+    return np.searchsorted(starts, times, "right") - 1, names
+
+
+def _steps(column: Column, times: Floats, dated: bool) -> tuple[Ints, list[str]]:
+    """Wild-Time's periods: each number, or each calendar year."""
+    if dated:
+        times = np.floor(times).astype("datetime64[D]").astype("datetime64[Y]").astype(np.float64) + 1970
+    steps, periods = np.unique(times, return_inverse=True)
+    if len(steps) > MOST_STEPS:
+        raise UserError(
+            f"Wild-Time's protocols take each value of '{column.name}' as a period, and it has {len(steps):,}. The "
+            f"limit is {MOST_STEPS}: give --time a column of years, months or the like."
+        )
+    return periods, [np.format_float_positional(step, trim="-") for step in steps]
 
 
 def _cut(given: str | None, flag: str, dated: bool, times: Floats, share: float) -> float:

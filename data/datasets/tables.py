@@ -24,7 +24,7 @@ from shiftzoo.data.io.files import read_table, table_files
 from shiftzoo.data.io.partitions import common_root, is_partition, partition_values, with_partition
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.data.settings import DataSettings
-from shiftzoo.data.splits import pooled_splits, rows_of_domains, split_rows, training_pool
+from shiftzoo.data.splits import pooled_splits, rows_of_test_domains, split_rows, training_pool
 from shiftzoo.data.store import Store
 
 FILE, PERIOD = "file", "period"
@@ -157,7 +157,7 @@ def _dataset(
         for name in (name for name in wanted if name not in (LABEL, *fields)):
             codes[name], fields[name] = _groups(config, Column(table, named(flag, name)), None)
 
-    held_out = rows_of_domains(domains, domain_names, config.test_domains, "--test_domains")
+    held_out = rows_of_test_domains(config, domains, domain_names)
     visible = splits["train"] if splits else training_pool(~held_out)
     values, classes = (
         (read_labels(table, labels), []) if labels else read_target(config, Column(table, targets[0]), visible)
@@ -234,7 +234,7 @@ def _refuse_conflicts(config: DataSettings, has_fixed_test: bool) -> None:
     if config.val_at_random and config.val_from:
         raise UserError("--val_at_random and --val_from both choose the validation rows. Keep one.")
     ways = [f"--{name}" for name in ("time", "split_column") if getattr(config, name)]
-    if ways and (config.test_domains or config.val_domains or has_fixed_test or len(ways) > 1):
+    if ways and (config.tests_on_domains or config.val_domains or has_fixed_test or len(ways) > 1):
         raise UserError(f"{ways[0]} decides the splits, and so do other settings of this run. Choose one way to split.")
     for name, needed in _ACTS_ONLY_WITH.items():
         if getattr(config, name) and not getattr(config, needed):

@@ -21,8 +21,8 @@ from shiftzoo.report.writing import report
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study.design import Design
-from shiftzoo.study.driver import run_study
 from shiftzoo.study.methods import Model
+from shiftzoo.study.suite import run_comparison
 
 
 def compare(
@@ -38,13 +38,16 @@ def compare(
     launcher: str = "local",
     launcher_kwargs: Mapping[str, Any] | None = None,
     stack: bool | None = None,
+    datasets: Sequence[str | os.PathLike[str]] = (),
+    single_source: bool = False,
     quiet: bool = False,
     **settings: Any,
 ) -> Comparison:
     """Run a study, write its report, and return its verdict and tables. Settings are keywords, named as the flags are.
 
     A DataFrame is saved in the study's folder, for the workers to read. A class that is not in a plugin file runs
-    in this process.
+    in this process. With `datasets`, `single_source` or a `protocol`, `results` has each test domain's score, and
+    `summary` each method's figure on each dataset.
     """
     data = as_pandas(data)
     if data is not None and not isinstance(data, str | os.PathLike | pd.DataFrame):
@@ -55,9 +58,16 @@ def compare(
         own = settings_for(settings["model"])
         settings |= own | {"model_kwargs": own["model_kwargs"] | settings.get("model_kwargs", {})}
     given = checked(plain(settings | ({"dataset": data} if data else {})))
-    console, workers = Console(quiet), (n_workers, False, launcher, launcher_kwargs)
-    names, kinds = names_of(algorithms), models_of(models)
-    folder = run_study(given, console, names, n_trials, n_seeds, selection, *workers, stack, goal, kinds)
+    options: dict[str, Any] = {
+        "names": names_of(algorithms),
+        "models": models_of(models),
+        "n_trials": n_trials,
+        "n_seeds": n_seeds,
+    }
+    options |= {"selection": selection, "goal": goal, "stack": stack}
+    workers = {"n_workers": n_workers, "launcher": launcher, "launcher_kwargs": launcher_kwargs}
+    several = plain([datasets] if isinstance(datasets, str | os.PathLike) else datasets)
+    folder = run_comparison(given, console := Console(quiet), several, single_source, **options, **workers)
     return report(folder, console)
 
 

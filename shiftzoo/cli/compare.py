@@ -27,9 +27,12 @@ def main(argv: list[str]) -> int:
     own.add_argument("--algorithms", nargs="+", action="extend", default=[], metavar="NAME", help=help)
     help = "models to cross with the methods, such as mlp boosting; the first is that of ERM"
     own.add_argument("--models", nargs="+", action="extend", default=[], metavar="NAME", help=help)
-    help = "settings to try for each method, its defaults first (default: 5)"
+    help = "several datasets, for the tables that papers print"
+    own.add_argument("--datasets", nargs="+", action="extend", default=[], metavar="NAME_OR_PATH", help=help)
+    own.add_argument("--single_source", action="store_true", help="train on each domain alone, and test on the others")
+    help = "settings to try for each method, its defaults first (default: 5, or the protocol's)"
     own.add_argument("--n_trials", type=int, metavar="N", help=help)
-    help = "seeds for each setting, and fresh ones for its winner (default: 3)"
+    help = "seeds for each setting, and fresh ones for its winner; for domainbed, its trials (default: 3)"
     own.add_argument("--n_seeds", type=int, metavar="N", help=help)
     own.add_argument("--goal", metavar="GOAL", help=GOAL_HELP)
     own.add_argument("--selection", metavar="RULE", help=SELECTION_HELP)
@@ -47,16 +50,16 @@ def main(argv: list[str]) -> int:
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.report.writing import report
     from shiftzoo.runs.console import Console
-    from shiftzoo.study.driver import run_study
+    from shiftzoo.study.suite import run_comparison
 
     of_study = "n_trials", "n_seeds", "selection", "n_workers", "dry_run", "launcher", "stack", "goal", "models"
-    options = {name: flags.pop(name) for name in of_study}
+    options = {name: flags.pop(name) for name in (*of_study, "datasets", "single_source")}
     options["names"] = flags.pop("algorithms")
     options["launcher_kwargs"] = pairs(flags.pop("launcher_kwargs"), "--launcher_kwargs")
     if not convert(flags.pop("resume") or True, bool, "--resume"):
         parser.error("A study always resumes. To start again, choose another --log_dir")
     given, console = study_flags(flags), Console()
-    folder = run_study(given, console, **options)
+    folder = run_comparison(given, console, **options)
     if not options["dry_run"]:
         report(folder, console)
     return 0

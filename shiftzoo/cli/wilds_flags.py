@@ -7,12 +7,10 @@ ONLY_VALUE = {
     "eval_loader": "standard",
     "process_outputs_function": "multiclass_logits_to_pred",
     "process_pseudolabels_function": "pseudolabel_multiclass_logits",
-    "use_wandb": "false",
     "use_unlabeled_y": "false",
 }
 
 _REFUSED_BECAUSE = {
-    "runs are logged to CSV files, and with --tensorboard": "use_wandb wandb_kwargs wandb_api_key_path",
     "batches are made without a DataLoader": "loader_kwargs unlabeled_loader_kwargs eval_loader",
     "predictions follow the task": "process_outputs_function process_pseudolabels_function",
     "the losses take no options": "loss_kwargs",
@@ -32,7 +30,8 @@ _SHARED = (
     "val_metric_decreasing weight_decay additional_train_transform randaugment_n unlabeled_split unlabeled_batch_size "
     "unlabeled_n_groups_per_batch teacher_model_path soft_pseudolabels noisystudent_dropout_rate self_training_lambda "
     "self_training_threshold pseudolabel_T2 afn_penalty_weight safn_delta_r hafn_r version "
-    "unlabeled_version split_scheme target_resolution resize_scale max_token_length"
+    "unlabeled_version split_scheme target_resolution resize_scale max_token_length use_wandb wandb_kwargs "
+    "wandb_api_key_path"
 )
 SWITCHES = {
     "use_hafn": {True: ("mode", "hard"), False: ("mode", "stepwise")},

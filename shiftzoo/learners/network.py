@@ -40,6 +40,7 @@ from shiftzoo.training.adapting import reported_outputs
 from shiftzoo.training.convergence import small_data_defaults
 from shiftzoo.training.experiment import Experiment, build_experiment
 from shiftzoo.training.profile import profile_text
+from shiftzoo.training.protocols import PROTOCOLS, protocol_settings
 from shiftzoo.training.stacked.limits import most_runs
 from shiftzoo.training.trainer import Trainer
 
@@ -93,10 +94,17 @@ class NetworkLearner(Learner[Experiment]):
         if trial == 0:
             return drawn
         seed = derive(seed, "trial", trial)
-        if "lr" not in self.settings:
-            drawn["lr"] *= LogUniform(0.1, 10).draw(stream(seed, "lr"))
-        if "weight_decay" not in self.settings:
-            drawn["weight_decay"] = LogUniform(1e-6, 1e-2).draw(stream(seed, "weight_decay"))
+        if config.protocol in PROTOCOLS:
+            found = protocol_settings(self.settings, self.config, dataset, trial)
+            drawn |= {name: found[name] for name in ("lr", "weight_decay", "batch_size") if name in found}
+            if "model_kwargs" in found:
+                own = self.settings.get("model_kwargs", {})
+                drawn["model_kwargs"] = {"dropout": found["model_kwargs"]["dropout"]} | own
+        else:
+            if "lr" not in self.settings:
+                drawn["lr"] *= LogUniform(0.1, 10).draw(stream(seed, "lr"))
+            if "weight_decay" not in self.settings:
+                drawn["weight_decay"] = LogUniform(1e-6, 1e-2).draw(stream(seed, "weight_decay"))
         n_steps = config.n_steps or steps_per_epoch(config, dataset) * (config.n_epochs or 1)
         recipe = recipe_of(self.settings).drawn(seed, n_steps, drawn["lr"], config.hparam_defaults == "small")
         return drawn | {"hparams": flat_hparams(recipe, config.algorithm)}

@@ -18,6 +18,7 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup, check_continuation, continued_settings
 from shiftzoo.runs.settings import ADAPTED, Settings
 from shiftzoo.runs.sources import refuse_inputs_among_outputs
+from shiftzoo.runs.wandb_logs import copying_to_wandb
 from shiftzoo.training import distributed
 
 
@@ -78,7 +79,8 @@ def _run(given: Settings, console: Console, supplied: Supplied, dataset: Dataset
                 _refuse_if_taken(folder)
             if config.resume:
                 console.say(f"There is no run in {folder.path} to resume, so this one starts from the beginning.")
-            return learner.train(setup, folder, console, None)
+            with copying_to_wandb(config, console):
+                return learner.train(setup, folder, console, None)
 
 
 def _continue(
@@ -97,7 +99,8 @@ def _continue(
         folder.remove([folder.summary])
         summary = {}
     if summary.get("status") != "completed" or not learner.is_finished(setup, summary):
-        return learner.train(setup, folder, console, record)
+        with copying_to_wandb(setup.config, console):
+            return learner.train(setup, folder, console, record)
     console.say(f"The run in {folder.path} is already complete.")
     console.say(display.group_table(setup.dataset, summary["splits"]))
     return summary

@@ -23,7 +23,7 @@ from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.prediction_files import write_groups, write_predictions
-from shiftzoo.runs.record import make_summary, overall, save_history
+from shiftzoo.runs.record import JUDGED_SPLITS, make_summary, overall, save_history
 
 
 @dataclass
@@ -73,7 +73,7 @@ def write_run(
     folder.begin(config, setup.splits, record)
     console.write_to(folder.log)
     write_groups(folder.groups, dataset, setup.grouper)
-    logs, scores = CsvLogs(folder.path), {}
+    logs, scores = CsvLogs(folder.path, console.on_row), {}
     history: dict[str, Any] = {"epoch": 0}
     for split in setup.splits:
         rows, predictions, log = dataset.splits[split], predictor.predictions_from(outputs[split]), setup.new_log()
@@ -84,7 +84,7 @@ def write_run(
         logs.write(f"{split}_eval.csv", {"epoch": 0, **scores[split]})
         if config.save_pred:
             write_predictions(folder.path / f"{split}_pred.csv", dataset, rows, predictions)
-        if split in ("val", "ood_val"):
+        if split in JUDGED_SPLITS:
             history[split] = overall(losses | scores[split], config)
         if split == "test":
             history[split] = torch.from_numpy(predictions.decisions)

@@ -90,7 +90,7 @@ def _training_command(chooser: Chooser, method: str, trial: int) -> str:
     own = {name: value for name, value in own.items() if value not in ([], {})}
     settings = method_settings(common_settings(design.settings), own)
     if not _has_own_splits(design):
-        settings = _on_all_rows(settings, held_out=design.domains != [WHOLE])
+        settings = _on_all_rows(settings, held_out=design.domains != [WHOLE] or "train_domains" in settings)
         job = chooser.jobs_of(method, design.domains[0], trial, fresh=False)[0]
         columns = (RunFolder(chooser.folder / job.path).stored_config() or {}).get("preprocessing") or [{}]
         if "split" in (levels := columns[0].get("levels", ())):
@@ -101,14 +101,16 @@ def _training_command(chooser: Chooser, method: str, trial: int) -> str:
 
 def _on_all_rows(settings: dict[str, Any], held_out: bool) -> dict[str, Any]:
     """These settings, less whatever keeps rows from training for being of a domain, a time or a named split."""
-    kept = {name: it for name, it in settings.items() if name not in ("val_domains", "val_from", "test_from", "frac")}
+    keeping_out = ("train_domains", "val_domains", "val_from", "test_from", "horizon", "frac")
+    kept = {name: it for name, it in settings.items() if name not in keeping_out}
     if column := kept.pop("split_column", None):
         kept["drop"] = [*kept.get("drop", []), column]
     if kept.get("time"):
         kept["val_at_random"] = True
     if kept.get("unlabeled_split") in ("test", "id_test"):
         kept["unlabeled_split"] = "val"
-    return kept | {"test_share": 0} | ({"test_domains": []} if held_out else {})
+    kept |= {} if kept.get("protocol") == "domainbed" else {"test_share": 0}
+    return kept | ({"test_domains": []} if held_out else {})
 
 
 def command(name: str, settings: dict[str, Any]) -> str:

@@ -32,6 +32,8 @@ class Result:
     folder: Path | None = None
     undone: bool = False
     """Whether its test-time method was undone for some of the test rows."""
+    val: dict[str, float] = field(default_factory=dict)
+    """The validation scores at the chosen epoch."""
 
 
 @dataclass

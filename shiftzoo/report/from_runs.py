@@ -47,6 +47,7 @@ def runs_evidence(folder: Path, goal: str | None = None) -> Evidence:
         method = "+".join(filter(None, parts)).removesuffix("+ERM")
         domain = ", ".join(config["test_domains"] or ())
         config = Config().settings() | config  # for those that an earlier version did not have
+        domain = f"all but {', '.join(config['train_domains'])}" if config["train_domains"] else domain
         fixed = {name: config[name] for name, it in SETTINGS.items() if name != "seed" and not it.metadata["free"]}
         key = json.dumps(fixed, sort_keys=True)
         if summary["status"] != "completed" or not (path / "test_pred.csv").exists():

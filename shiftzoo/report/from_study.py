@@ -60,7 +60,7 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
     honest = chooser_for(design, folder, "val") if rule == "oracle" else chooser
     evidence.recommendation = recommend(honest)
     names = [name for name, it in design.methods.items() if "model" not in it]
-    options = {"algorithms": names, "n_trials": design.n_trials, "n_seeds": design.n_seeds}
+    options = {"algorithms": names, "n_trials": design.n_trials, "n_seeds": design.n_reruns or design.n_seeds}
     others = [it for it in design.methods.values() if "model" in it]
     if crossed := [it["model"] for it in others if "algorithm" in it or it["model"] not in learners()]:
         options["models"] = [design.settings.get("model", Config.model), *dict.fromkeys(crossed)]
@@ -81,7 +81,7 @@ def _add(evidence: Evidence, chooser: Chooser, method: str, domain: str) -> bool
         return True
     jobs = chooser.jobs_of(method, domain, winner.trial, fresh=True)
     rerun = all(outcome_of(folder, job)["status"] != "missing" for job in jobs)
-    for job in jobs if rerun else chooser.jobs_of(method, domain, winner.trial, fresh=False):
+    for job in jobs if jobs and rerun else chooser.jobs_of(method, domain, winner.trial, fresh=False):
         history, chosen = chooser.history(job), chooser.evaluation(job, winner)
         if history is None or chosen is None:
             _note_failure(evidence, folder, job)
@@ -92,7 +92,9 @@ def _add(evidence: Evidence, chooser: Chooser, method: str, domain: str) -> bool
         epoch, predictions = history[chosen]["epoch"], history[chosen]["test"].numpy()
         run = RunFolder(folder / job.path)
         result = Result(method, domain, job.seed, job.trial, epoch, predictions, curve, run.path)
-        evidence.results.append(dataclasses.replace(result, undone="undone" in history[chosen]))
+        evidence.results.append(
+            dataclasses.replace(result, undone="undone" in history[chosen], val=history[chosen]["val"])
+        )
         if (config := run.stored_config()) is None:
             note = f"An earlier release fitted {method} with scikit-learn, so a new fit may differ."
             evidence.notes += [note] * (note not in evidence.notes)

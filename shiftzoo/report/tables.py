@@ -33,9 +33,6 @@ class TextTable:
     def latex(self) -> str:
         """The table as LaTeX that needs no package. An interval goes under its value, so that it fits a page."""
 
-        def escaped(text: str) -> str:
-            return "".join(_LATEX.get(char, char) for char in _one_line(text))
-
         def stacked(text: str) -> str:
             value, interval, rest = escaped(text).partition(" (")
             cell = rf"\shortstack{{{value} \\ \scriptsize ({rest}}}" if interval else value
@@ -50,6 +47,24 @@ class TextTable:
             rf"\begin{{tabular}}{{l{'c' * (len(self.header) - 1)}}}",
         ]
         return "\n".join([*opening, head, r"\hline", *body, r"\end{tabular}", r"\end{table}", ""])
+
+
+def booktabs_document(tables: list[TextTable]) -> str:
+    """A whole LaTeX document of `tables`, set as papers print them. One that is wider than the page is scaled down."""
+    lines = [r"\documentclass{article}", r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
+    for count, table in enumerate(tables, start=1):
+        lines += ["", r"\begin{table}[htp]", r"\centering", rf"\caption{{{escaped(table.caption)}}}"]
+        lines.append(r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%")
+        lines += [rf"\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}", r"\toprule"]
+        lines += [" & ".join(rf"\textbf{{{escaped(name)}}}" for name in table.header) + r" \\", r"\midrule"]
+        lines += [" & ".join(map(escaped, row)) + r" \\" for row in table.rows]
+        lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}", *[r"\clearpage"] * (count % 10 == 0)]
+    return "\n".join([*lines, "", r"\end{document}", ""])
+
+
+def escaped(text: str) -> str:
+    """`text` as one line of LaTeX, in which no character acts as markup."""
+    return "".join(_LATEX.get(char, char) for char in _one_line(text))
 
 
 def number(value: float, percent: bool, signed: bool = False) -> str:

@@ -18,8 +18,10 @@ from shiftzoo.report.findings import findings_of
 from shiftzoo.report.fit_page import fit_page
 from shiftzoo.report.from_runs import runs_evidence
 from shiftzoo.report.from_study import study_evidence
+from shiftzoo.report.from_suite import suite_evidence
+from shiftzoo.report.paper import paper_tables
 from shiftzoo.report.reading import cautions, failure_lines, goal_sentences, methods_table, what_was_tested
-from shiftzoo.report.tables import TextTable, as_csv, main_table, markdown_line, number, sweep_tables
+from shiftzoo.report.tables import TextTable, as_csv, booktabs_document, main_table, markdown_line, number, sweep_tables
 from shiftzoo.report.templates import rendered
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.display import table
@@ -27,17 +29,20 @@ from shiftzoo.runs.files import json_if_whole
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import ADAPTED
+from shiftzoo.study import suite
 from shiftzoo.study.goal import checked_goal
 
 
 def report(
     folder: Path, console: Console, output: Path | None = None, selection: str | None = None, goal: str | None = None
 ) -> Comparison:
-    """`folder` holds a study, a blend, runs or a DomainBed sweep. The files go there too, or else into `output`."""
+    """`folder` holds a study or a suite, a blend, runs or a DomainBed sweep. The files go there or into `output`."""
     if not folder.is_dir():
         raise UserError(f"There is no folder {folder}. Give that of a study, of runs, or of a DomainBed sweep.")
     is_study, output = (folder / "study.json").exists(), output or folder
     owner = OwnedFolder(output, "report" if output.resolve() == folder.resolve() else "copy of a report", "--output")
+    if (folder / suite.FILE).exists():
+        return _report_suite(folder, owner, console, selection, checked_goal(goal))
     if selection is not None and not is_study:
         raise UserError("--selection applies only to a study of `shiftzoo compare`. Leave it out.")
     summary = {} if is_study else json_if_whole(RunFolder(folder).summary)
@@ -90,6 +95,20 @@ def report(
     return comparison
 
 
+def _report_suite(
+    folder: Path, output: OwnedFolder, console: Console, selection: str | None, goal: str | None
+) -> Comparison:
+    evidence = suite_evidence(folder, selection, goal)
+    tables, summary, best = paper_tables(evidence)
+    results, failures = evidence.results.assign(selection=evidence.first.selection), evidence.joined("failures")
+    notes = [*evidence.notes, *[f"{len(failures):,} runs failed or are missing."] * bool(len(failures)), best]
+    notes.append(f"For a part's own page, run `shiftzoo report` on its folder, such as {evidence.suite.parts[0].path}.")
+    page = {"title": ", ".join(results["dataset"].unique()), "notes": list(filter(None, notes))}
+    frames = {"results": results, "summary": summary}
+    _write(output, console, tables, frames, page, ["", *page["notes"]], booktabs_document(tables))
+    return Comparison(best, summary, results, evidence.joined("trials"), failures, evidence.first.goal)
+
+
 def _report_fit(run: RunFolder, output: OwnedFolder, console: Console) -> Comparison:
     page = fit_page(run.path.absolute(), run.stored_config() or {}, run.stored_summary())
     models, nothing = page["models"], pd.DataFrame()
@@ -106,12 +125,14 @@ def _write(
     frames: dict[str, pd.DataFrame],
     page: dict[str, Any],
     closing: list[str] | None = None,
+    latex: str | None = None,
 ) -> None:
     opening = [f"{page['title']}: {page['verdict']}", page["goal"], page["tested"]] if "verdict" in page else []
+    notes = map(markdown_line, page.get("notes", ()))
     texts = {
         "report.html": rendered("report.html.jinja", page | {"tables": tables}),
-        "results.md": "\n".join([*map(markdown_line, opening), *(it.markdown() for it in tables)]),
-        "results.tex": "\n".join(it.latex() for it in tables),
+        "results.md": "\n".join([*map(markdown_line, opening), *(it.markdown() for it in tables), *notes]),
+        "results.tex": latex or "\n".join(it.latex() for it in tables),
     }
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     files |= {f"{name}.csv": as_csv(frame) for name, frame in frames.items()}

@@ -3,7 +3,7 @@
 import functools
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ class Console:
         """The run's folder, once it is known."""
         self._append: Callable[[bytes], None] | None = None
         self.unwritten: list[str] = []
+        self.on_row: Callable[[str, Mapping[str, Any]], None] | None = None
+        """Is told of each row of the CSV logs, with its file's name."""
 
     def write_to(self, file: Path) -> None:
         """From now on append to `file`, starting with what has been said so far."""

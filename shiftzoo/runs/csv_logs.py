@@ -5,7 +5,7 @@ import io
 import math
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,8 @@ Marks = dict[str, tuple[int, int]]
 class CsvLogs:
     """Appends rows to the CSV files in a run's folder. Each file keeps the columns of its first row."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._owner = folder, OwnedFolder(folder)
+    def __init__(self, folder: Path, on_row: Callable[[str, Mapping[str, Any]], None] | None = None) -> None:
+        self._folder, self._owner, self._on_row = folder, OwnedFolder(folder), on_row
         self._marks: Marks = {}
         self._unsynced: set[str] = set()
         self._headers: dict[str, list[str]] = {}
@@ -41,6 +41,8 @@ class CsvLogs:
         if gone := sorted(header - row.keys()):
             warn(f"The logs began with columns that nothing computes now, so these are nan: {listing(gone, most=4)}.")
         self.write_lines(name, header, [[row.get(column, math.nan) for column in header]])
+        if self._on_row:
+            self._on_row(name, row)
 
     def write_lines(self, name: str, header: Iterable[str], lines: Iterable[Iterable[Any]]) -> None:
         """Add rows of values to the file `name`, after `header` if they are its first."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shiftzoo.algorithms.base.registry import BESIDE_BUILT_IN
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import SETTINGS, Config
 from shiftzoo.core import hparams
@@ -18,6 +19,12 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     own = dict(entry.defaults)
     if featurizer:  # a dataset's own model reads images or text
         own = {name: it for name, it in own.items() if name not in ("model", "model_kwargs")}
+    if (protocol := given.get("protocol")) in ("domainbed", "subpopbench"):
+        own.pop("val_metric", None)
+        if own.get("model") == "resnet50" or (own.get("model") == "cnn" and "folder_levels" in entry.accepts):
+            own["model"] = "resnet50.tv_in1k"  # torchvision's first weights, as in the published tables
+    elif protocol:
+        own = {name: it for name, it in own.items() if name != "domain"} | {"val_share": 0.1}
     if "model" in own:
         own["model"] = model_name(own["model"])
     for name in ("model", "optimizer", "scheduler"):
@@ -28,7 +35,7 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
         of_training = "optimization", "batches"
         own = {name: it for name, it in own.items() if SETTINGS[name].metadata["section"] not in of_training}
         own["model_kwargs"] = {name: it for name, it in own.get("model_kwargs", {}).items() if name != "pretrained"}
-    defaults = recipe.defaults() | model_defaults(model, freezes) | own
+    defaults = recipe.defaults() | model_defaults(model, freezes, "lora_rank" in given.get("model_kwargs", {})) | own
     defaults["hparam_defaults"] = "small" if frozen or origin(model) == "built-in" else "published"
 
     by_domains = recipe.needs().groups == "domains" and "groupby_fields" not in given
@@ -36,13 +43,15 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
         defaults.pop("n_groups_per_batch", None)
     if origin(featurizer or model) != "hub":
         defaults.pop("max_token_length", None)
-    if given.get("time") or given.get("split_column"):
+    if given.get("time") or given.get("split_column") or given.get("train_domains"):
         defaults.pop("test_domains", None)
     if given.get("n_steps") is not None:
         defaults["n_epochs"] = None
     if given.get("eval_splits"):
         defaults["evaluate_all_splits"] = False
-    if given.get("algorithm") in ("IRM", "deepCORAL", "DANN") and not frozen:  # those that WILDS tuned
+    if (
+        given.get("algorithm", "").removesuffix(BESIDE_BUILT_IN) in ("IRM", "deepCORAL", "DANN") and not frozen
+    ):  # those that WILDS tuned
         names = hparams.spellings(recipe.core.kind)
         defaults["hparams"] = {names[flag]: value for flag, value in entry.hparams.items() if flag in names}
     return defaults

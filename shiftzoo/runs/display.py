@@ -61,6 +61,8 @@ def introduction(experiment: Setup) -> str:
     for split, domains in (("validation", config.val_domains), ("testing", config.test_domains)):
         if domains:
             lines.append(f"Held out for {split}: {', '.join(domains)}")
+    if config.train_domains:
+        lines.append(f"Held out for testing: every domain but {', '.join(config.train_domains)}")
     return "\n".join(lines)
 
 

@@ -22,6 +22,8 @@ from shiftzoo.runs.checkpoint import FORMAT
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import METHOD, Settings, canonical, defaulted, lasting_settings, overlay, stored_settings
 
+JUDGED_SPLITS = ("val", "ood_val", "oracle_val")
+"""Those whose scores a run's history keeps, for a study to choose by. Only its oracle reads the last."""
 _EVALUATION = ("eval_splits", "evaluate_all_splits", "eval_batch_size")
 _version_of = functools.cache(importlib.metadata.version)
 

@@ -1,11 +1,11 @@
 """Where settings come from. Later wins: the defaults, a file, the flags."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.algorithms.base.registry import algorithms, meant_by
 from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.config import SETTINGS, Config, checked
 from shiftzoo.core.errors import UserError
@@ -33,19 +33,29 @@ def gather(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
     """What the user asked for, through flags and a settings file."""
     flags = checked(flags)
     if file is None:
-        return flags
+        return as_meant(flags)
     contents = read_json(file) if file.suffix == ".json" else read_toml(file)
     if not contents:
         raise UserError(f"--config {file} holds no settings. Write some in it, or leave the flag out.")
     if "data_fingerprint" not in contents:
-        return overlay(checked(contents, str(file)), flags)
+        lower = checked(contents, str(file))
+        plugins = (lower | flags).get("plugin", ())
+        return overlay(as_meant(lower, plugins), as_meant(flags, plugins))
     stored = stored_settings(contents, file)
+    flags = as_meant(flags, stored.get("plugin", ()))
     if flags.get("resume") or flags.get("eval_only"):
         stored["log_dir"] = str(file.parent)
     if any(name != "seed" and _matters(name) and value != stored.get(name) for name, value in flags.items()):
         # This is a variation on the run rather than a repeat, so what followed from the old settings follows anew.
         stored = _without(stored, contents.get("defaults", {}) | {"rules_version": stored["rules_version"]})
     return overlay(stored, flags)
+
+
+def as_meant(typed: Settings, plugins: Iterable[str] = ()) -> Settings:
+    """Settings that a user typed, with the algorithm of that name from their plugins if it has a built-in namesake."""
+    if "algorithm" not in typed:
+        return typed
+    return typed | {"algorithm": meant_by(typed["algorithm"], typed.get("plugin", plugins))}
 
 
 def stored_settings(record: Mapping[str, Any], path: Path) -> Settings:
@@ -99,10 +109,10 @@ def canonical(settings: Settings) -> Settings:
     if len(settings.get("target_resolution") or ()) == 1:
         settings["target_resolution"] = 2 * settings["target_resolution"]
     if "dataset" in settings:
-        settings |= located(settings["dataset"], settings.get("root_dir", Config().root_dir))
+        settings |= located(settings["dataset"], settings.get("root_dir", Config().root_dir), settings.get("protocol"))
     for name in {"plugin", "more_files"} & settings.keys():
         settings[name] = list(map(_absolute, settings[name]))
-    for name in ("root_dir", "pretrained_model_path"):
+    for name in ("root_dir", "pretrained_model_path", "wandb_api_key_path"):
         if settings.get(name) is not None:
             settings[name] = _absolute(settings[name])
     return settings

@@ -81,6 +81,13 @@ class Design:
     """For each held-out domain, the number of folds of the others, if the rule needs folds."""
     refits: bool = False
     """Whether it is the study of `shiftzoo fit`, in which a trial's folds are followed by its fit to all rows."""
+    n_reruns: int | None = None
+    """How many fresh seeds a winner gets, if not `n_seeds`. With 0, as in DomainBed, the search's runs count."""
+
+    @property
+    def n_fresh(self) -> int:
+        """The number of fresh seeds for each winner."""
+        return self.n_seeds if self.n_reruns is None else self.n_reruns
 
     def goal_under(self, rule: str) -> str:
         """The goal that `rule` serves: its own, or else the user's, or else that of `val_metric`."""

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from shiftzoo.algorithms.base.registry import PACKAGE, algorithms
 from shiftzoo.core.errors import UserError, listing
+from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.learners.catalog import learner_class
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.ownership import OwnedFolder
@@ -110,14 +111,14 @@ def launcher_for(design: Design, name: str, options: Mapping[str, Any], n_worker
 
 
 def _defined_here(design: Design) -> bool:
-    """Whether a method is a class that only this process has, such as one from a notebook."""
+    """Whether a method or the dataset is code that only this process has, such as one from a notebook."""
     names = [name for it in design.methods.values() for name in (it.get("algorithm", "ERM"), *it.get("combine", ()))]
-    classes: list[type] = [algorithms()[name] for name in names]
+    classes: list[Any] = [algorithms()[name] for name in names]
     classes += map(learner_class, [design.settings, *design.methods.values()])
+    classes += [DATASETS[name].load] if (name := design.settings.get("dataset", "")) in DATASETS else []
     installed = [point.module for point in importlib.metadata.entry_points(group=PACKAGE)]
-    return not all(
-        it.__module__.startswith(("shiftzoo.", "shiftzoo_plugin_")) or it.__module__ in installed for it in classes
-    )
+    modules = [getattr(it, "func", it).__module__ for it in classes]  # a loader may be a partial
+    return not all(it.startswith(("shiftzoo.", "shiftzoo_plugin_")) or it in installed for it in modules)
 
 
 def run_jobs(
@@ -150,13 +151,14 @@ def run_jobs(
 
 def _description(design: Design, n_left: int) -> str:
     n_search, held_out = design.n_runs(), listing(design.domains)
+    n_fresh = len(design.domains) * len(design.methods) * design.n_fresh
     lines = [
         f"Methods: {', '.join(design.methods)}",
         *(f"Left out, {name}: {why}" for name, why in design.left_out.items()),
         "Test rows: the data's test split" if design.domains == [WHOLE] else f"Held out in turn: {held_out}",
         f"Goal: the best score {GOALS[design.goal_under(design.selection)]}",
         f"Chosen by {RULES[design.selection]}, from {design.n_trials} x {design.n_seeds} runs (settings x seeds)",
-        f"Runs: {n_search:,} in the search, of which {n_search - n_left:,} are done; "
-        f"then {len(design.domains) * len(design.methods) * design.n_seeds:,} of the winners on fresh seeds",
+        f"Runs: {n_search:,} in the search, of which {n_search - n_left:,} are done"
+        + f"; then {n_fresh:,} of the winners on fresh seeds" * (n_fresh > 0),
     ]
     return "\n".join(lines)

@@ -9,6 +9,7 @@ import torch
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import UNKNOWN, Dataset
+from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.runs.checkpoint import checkpoint_bytes, load_checkpoint
 from shiftzoo.runs.ownership import OwnedFolder
@@ -30,6 +31,9 @@ class GroundTruth:
     """Rows of one unit, such as a patient, are not independent."""
     weights: Floats | None = None
     """Each row's weight, with `--weight`."""
+    domains: Ints | None = None
+    """Each row's position in `domain_names`. A study of an earlier release lacks both."""
+    domain_names: list[str] | None = None
 
     @property
     def row_weights(self) -> Floats:
@@ -59,6 +63,13 @@ class GroundTruth:
         )
         return float((sums[sizes > 0] / sizes[sizes > 0]).min())
 
+    def by_domain(self, predictions: Any) -> dict[str, float]:
+        """The accuracy or the mean squared error in each domain that has test rows of some weight."""
+        assert self.domains is not None
+        weights = self.row_weights
+        sums, sizes = (np.bincount(self.domains, it) for it in (self.row_scores(predictions) * weights, weights))
+        return {name: float(sums[i] / sizes[i]) for i, name in enumerate(self.domain_names or ()) if sizes[i]}
+
     @classmethod
     def of(cls, dataset: Dataset) -> "GroundTruth":
         """The truth of the dataset's test split."""
@@ -69,9 +80,11 @@ class GroundTruth:
             groups.append(g.numpy() + len(names))
             names += map(grouper.group_str, present.tolist())
         ids, y = test.ids.numpy(), readout_of(dataset).labels(test)
-        return cls(
-            y, np.stack(groups), names, ids if dataset.units is None else dataset.units[ids], dataset.weights_of(test)
-        )
+        grouper = Grouper(dataset.fields, dataset.domain_fields)
+        present, domains = grouper.metadata_to_group(test.metadata).unique(return_inverse=True)
+        domain_names = [", ".join(grouper.values_of(domain).values()) for domain in present.tolist()]
+        units = ids if dataset.units is None else dataset.units[ids]
+        return cls(y, np.stack(groups), names, units, dataset.weights_of(test), domains.numpy(), domain_names)
 
     def save(self, path: Path) -> None:
         """Write it to `path` as a checkpoint."""
@@ -83,5 +96,5 @@ class GroundTruth:
     def load(cls, path: Path) -> "GroundTruth":
         """Read what `save` wrote."""
         state = load_checkpoint(path)
-        weights = state["weights"].numpy() if "weights" in state else None
-        return cls(state["y"].numpy(), state["groups"].numpy(), state["group_names"], state["units"].numpy(), weights)
+        known: dict[str, Any] = {name: it if isinstance(it, list) else it.numpy() for name, it in state.items()}
+        return cls(**known)

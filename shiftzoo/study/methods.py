@@ -75,7 +75,8 @@ def comparison_methods(
 
     first = with_defaults(common_settings(settings)).model
     own = {"model": first}, {"model": first, "model_kwargs": settings.get("model_kwargs")}
-    wanted = dict(map(parsed, ["ERM", "ReSample", *algorithms_for(settings)]))
+    balanced = ["ReSample"] * (settings.get("protocol") != "domainbed")  # whose ERM balances the domains already
+    wanted = dict(map(parsed, ["ERM", *balanced, *algorithms_for(settings)]))
     others = {title: model for title, model in titled(models).items() if model not in own}
     for title, model in others.items():
         wanted |= crossed(title, model, algorithms_for(model))

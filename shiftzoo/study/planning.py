@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.algorithms.base.registry import algorithms, meant_by
 from shiftzoo.algorithms.composition.assembly import settle_metrics, with_likelihood
 from shiftzoo.config import NOT_FOR_STUDIES, Config
 from shiftzoo.core.errors import UserError, listing, warn
@@ -17,6 +17,7 @@ from shiftzoo.data.folds import folds_of, pooled
 from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.runs.settings import Settings, canonical, with_defaults
+from shiftzoo.runs.wandb_logs import check_wandb
 from shiftzoo.study.design import FRESH, WHOLE, Design, common_settings
 from shiftzoo.study.goal import check_goal, checked_goal
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
@@ -24,7 +25,16 @@ from shiftzoo.study.methods import Model, comparison_methods, titled
 from shiftzoo.study.selection import RULES
 
 MOST_DOMAINS_IN_TURN, MOST_RUNS = 30, 200_000
-_MAY_CHANGE = ("plugin", "download", "device", "n_threads", "tensorboard")
+_MAY_CHANGE = (
+    "plugin",
+    "download",
+    "device",
+    "n_threads",
+    "tensorboard",
+    "use_wandb",
+    "wandb_kwargs",
+    "wandb_api_key_path",
+)
 
 
 def plan(
@@ -45,13 +55,12 @@ def plan(
     first_model = next(iter(titled(models).values())) if models and earlier is None and "model" not in given else {}
     settings = study_settings(first_model | given, earlier, folder)
     common = common_settings(settings)
-    n_trials = convert(_first(n_trials, earlier and earlier.n_trials, 5), int, "--n_trials", "[1, 10000]")
-    n_seeds = convert(_first(n_seeds, earlier and earlier.n_seeds, 3), int, "--n_seeds", f"[1, {FRESH}]")
-    _check_size(n_trials * n_seeds)
+    names = ["+".join(meant_by(part, settings.get("plugin", ())) for part in name.split("+")) for name in names]
+    n_trials, n_seeds, n_reruns = _budget(settings.get("protocol"), n_trials, n_seeds, earlier)
     selection = convert(_first(selection, earlier and earlier.selection, "val"), str, "--selection", tuple(RULES))
     check_goal(goal := checked_goal(goal), selection, settings.get("val_metric"))
 
-    config = with_defaults(common)
+    check_wandb(config := with_defaults(common))
     # The domains' names come from a first reading, with a split that cannot clash with what the user asked for.
     replaced = "test_domains" in common or (config.val_domains and config.test_domains)
     probe = with_defaults(common | {"test_domains": (common.get("test_domains") or [])[:1]}) if replaced else config
@@ -107,21 +116,39 @@ def plan(
         val_metric_decreasing=bool(config.val_metric_decreasing),
         goal=goal or (earlier.goal if earlier else None),
         n_folds=n_folds,
+        n_reruns=n_reruns,
     )
     check_rule(design, design.selection)
     _check_size(design.n_runs())
     return design, datasets
 
 
+def _budget(
+    protocol: str | None, n_trials: int | None, n_seeds: int | None, earlier: Design | None
+) -> tuple[int, int, int | None]:
+    """The design's `n_trials`, `n_seeds` and `n_reruns`. Both benchmarks search on one seed."""
+    usual_trials, usual_seeds = {"domainbed": (20, 1), "subpopbench": (16, 3)}.get(protocol or "", (5, 3))
+    trials = convert(_first(n_trials, earlier and earlier.n_trials, usual_trials), int, "--n_trials", "[1, 10000]")
+    stored_seeds = earlier and (earlier.n_reruns or earlier.n_seeds)
+    seeds = convert(_first(n_seeds, stored_seeds, usual_seeds), int, "--n_seeds", f"[1, {FRESH}]")
+    _check_size(trials * seeds)
+    return (trials, 1, seeds) if protocol == "subpopbench" else (trials, seeds, 0 if protocol == "domainbed" else None)
+
+
 def stored_design(folder: Path, refits: bool) -> Design | None:
     """The design in `folder`, if there is one. It must be that of `fit` if it `refits`, and else that of `compare`."""
     if not (folder / "study.json").exists():
-        if any(path.suffix != ".partial" for path in folder.glob("[!.]*")):
-            raise UserError(f"{folder} holds other files, and a study needs a folder of its own. Change --log_dir.")
+        refuse_unless_empty(folder)
         return None
     if (design := Design.load(folder)).refits != refits:
         raise UserError(f"{folder} belongs to `shiftzoo {'compare' if refits else 'fit'}`. Choose another --log_dir.")
     return design
+
+
+def refuse_unless_empty(folder: Path) -> None:
+    """Refuse to begin a study among other files."""
+    if any(path.suffix != ".partial" for path in folder.glob("[!.]*")):
+        raise UserError(f"{folder} holds other files, and a study needs a folder of its own. Change --log_dir.")
 
 
 def study_settings(given: Settings, earlier: Design | None, folder: Path) -> Settings:
@@ -132,7 +159,7 @@ def study_settings(given: Settings, earlier: Design | None, folder: Path) -> Set
     fixed = given.get("hparams", {})
     settings = canonical({name: value for name, value in given.items() if name != "hparams"})
     settings |= {"hparams": fixed} if fixed else {}
-    return settings if earlier is None else _continued(earlier, settings, folder)
+    return settings if earlier is None else continued(earlier.settings, settings, folder, _start_again(earlier))
 
 
 def check_inputs(
@@ -186,19 +213,20 @@ def _first(*values: Any) -> Any:
     return next(value for value in values if value is not None)
 
 
-def _continued(earlier: Design, settings: Settings, folder: Path) -> Settings:
+def continued(earlier: Settings, settings: Settings, folder: Path, start_again: str) -> Settings:
+    """A study's `earlier` settings, with those of `settings` that may change. Any other difference is refused."""
     # Other defaults depend on the method or are searched, so to set one is a change, whatever the value.
-    usual = {"dataset": Config().dataset, "seed": Config().seed} | earlier.settings
+    usual = {"dataset": Config().dataset, "seed": Config().seed} | earlier
     fixed = {name: value for name, value in settings.items() if name not in _MAY_CHANGE}
     if changed := [name for name, value in fixed.items() if (name, value) not in usual.items()]:
         raise UserError(
             f"The study in {folder} has other values of {listing(changed)}. Leave those flags out to continue or "
-            f"extend it, or {_start_again(earlier)}."
+            f"extend it, or {start_again}."
         )
-    plugins = list(dict.fromkeys([*earlier.settings.get("plugin", []), *settings.get("plugin", [])]))
+    plugins = list(dict.fromkeys([*earlier.get("plugin", []), *settings.get("plugin", [])]))
     algorithms(plugins)
     renewed = {name: settings[name] for name in _MAY_CHANGE if name in settings}
-    return earlier.settings | renewed | ({"plugin": plugins} if plugins else {})
+    return earlier | renewed | ({"plugin": plugins} if plugins else {})
 
 
 def _spelt(names: Sequence[str] | None, every: list[str]) -> list[str]:
@@ -211,9 +239,9 @@ def _held_out(config: Config, in_turn: list[str], by_column: bool) -> list[str]:
     """Two files or folders are two sites. Two values of a column are as often groups, such as the sexes."""
     entry = find_dataset(config.dataset, config.has_target)
     has_own_test = "test_domains" not in entry.accepts or entry.has_own_test
-    if has_own_test or config.time or config.split_column or len(in_turn) < 2:
+    if has_own_test or config.time or config.split_column or config.train_domains or len(in_turn) < 2:
         return []
-    if by_column and len(in_turn) == 2:
+    if by_column and len(in_turn) == 2 and config.protocol != "domainbed":
         both = shlex.join(in_turn)
         warn(f"The test rows come from both domains. To hold out each in turn instead, pass --test_domains {both}.")
         return []

@@ -80,7 +80,8 @@ class Chooser:
     def jobs_of(self, method: str, domain: str, trial: int, fresh: bool) -> list[Job]:
         """A trial's job for each seed of the search, or with `fresh` for each seed that the search did not use."""
         val_domain = self.design.val_domains(domain, self.rule)[0]
-        return [Job(domain, val_domain, method, trial, FRESH * fresh + seed) for seed in range(self.design.n_seeds)]
+        seeds = range(FRESH, FRESH + self.design.n_fresh) if fresh else range(self.design.n_seeds)
+        return [Job(domain, val_domain, method, trial, seed) for seed in seeds]
 
     def evaluation(self, job: Job, winner: Winner) -> int | None:
         """Which entry of a run's history counts."""
@@ -92,6 +93,9 @@ class Chooser:
         """The score of each evaluation, higher being better."""
         if self._oracle is not None:
             history = self.history(job)
+            if history and self.design.settings.get("protocol") == "domainbed":  # its oracle has one look at each run
+                last = history[-1].get("oracle_val", {}).get(self.metric.removeprefix("test "), math.nan)
+                return np.nan_to_num([*[math.nan] * (len(history) - 1), self.sign * last], nan=-np.inf)
             return np.array([self._oracle(job.domain, entry["test"]) for entry in history]) if history else None
         if outcome_of(self.folder, job)["status"] != "completed":
             return None

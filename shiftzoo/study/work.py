@@ -97,6 +97,8 @@ def run_settings(design: Design, job: Job, hardware: Settings) -> tuple[Settings
     drawn, final = learner.draw(job.trial, design.settings.get("seed", 0), dataset), job.seed >= FRESH
     lean = {"save_best": final, "save_pred": final, "save_last": False, "checkpoint_seconds": CHECKPOINT_SECONDS}
     own: Settings = {"seed": design.seed_of(job), "keep_history": True, "eval_splits": ["test"]}
+    if design.settings.get("protocol") == "domainbed" and "oracle_val" in dataset.splits:
+        own["eval_splits"].append("oracle_val")
     own |= {"domain": column} if column else {}
     if job.fold > REFIT:
         own["eval_splits"] = ["ood_val"]

@@ -14,6 +14,7 @@ from shiftzoo.core.errors import warn
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.runs.defaults import defaults_for
 from shiftzoo.runs.settings import Settings
+from shiftzoo.training.protocols import PROTOCOLS, protocol_settings
 
 LEAST_STEPS, MOST_EPOCHS = 300, 100
 LINEAR_REACH = 6.0
@@ -23,7 +24,12 @@ STILL_FALLING = 0.1
 
 
 def small_data_defaults(given: Settings, config: Config, dataset: Dataset) -> Settings:
-    """The length, and a linear model's rate, where the usual ones are too little and nobody has chosen others."""
+    """The length, and a linear model's rate, where the usual ones are too little and nobody has chosen others.
+
+    Under a benchmark's protocol, its settings take the place of these.
+    """
+    if config.protocol in PROTOCOLS:
+        return protocol_settings(given, config, dataset)
     chosen, per_epoch = defaults_for(given) | given, steps_per_epoch(config, dataset)
     found: dict[str, Any] = {}
     if config.model == "tabm" and "n_epochs" not in given:

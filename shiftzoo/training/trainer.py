@@ -20,7 +20,7 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.display import evaluation_line
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.record import overall
+from shiftzoo.runs.record import JUDGED_SPLITS, overall
 from shiftzoo.training.adapting import adapted
 from shiftzoo.training.callbacks import Progress, TensorBoard
 from shiftzoo.training.deferred_checks import DeferredChecks
@@ -79,7 +79,7 @@ class Trainer:
     def __init__(self, experiment: Experiment, folder: RunFolder, console: Console) -> None:
         self.experiment, self.folder, self.console = experiment, folder, console
         self.config, self.dataset, self.algorithm = experiment.config, experiment.dataset, experiment.algorithm
-        self.logs = CsvLogs(folder.path)
+        self.logs = CsvLogs(folder.path, console.on_row)
         self.at, self.best = Position(), Best()
         self.history: list[dict[str, Any]] = []
         self.measurer, self._lap = SplitEvaluator(experiment), console.stopwatch.lap
@@ -237,7 +237,7 @@ class Trainer:
 
         self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
         if config.keep_history and self.watch.far_since is None and self.algorithm.selectable:
-            judged = {split: overall(it, config) for split, it in columns.items() if split in ("val", "ood_val")}
+            judged = {split: overall(it, config) for split, it in columns.items() if split in JUDGED_SPLITS}
             undone = {"undone": True} if self._undone else {}
             self.history.append({"epoch": at.epoch, **judged, **kept, **undone})
         improved = self._select(columns["val"][str(config.val_metric)], scores)

@@ -36,7 +36,7 @@ from shiftzoo.core import hparams
         ("--n_epochs 0", "[1, inf)"),
         ("--n_epochs 2 --n_steps 5", "either --n_epochs or --n_steps"),
         ("--save_best maybe", "true or false"),
-        ("--use_wandb", "--use_wandb has no use here"),
+        ("--use_unlabeled_y", "--use_unlabeled_y has no use here"),
         ("--model cnn", "needs images"),
         ("--model_kwargs widht=3", "Did you mean 'width'"),
         ("--optimizer_kwargs momentum=0.9", "Adam has no option 'momentum'"),

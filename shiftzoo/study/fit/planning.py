@@ -25,6 +25,7 @@ NOT_FOR_FIT = {
     **dict.fromkeys(["val_domains", "val_from", "val_at_random"], "its folds choose the validation rows"),
     **dict.fromkeys(["loss_function", "labels"], "it predicts one class or one number"),
     **dict.fromkeys(["unlabeled_split", "pretrained_model_path"], "its models learn from the labelled rows alone"),
+    **dict.fromkeys(["protocol", "horizon"], "it has a way of its own to choose a model"),
     "val_metric_decreasing": "a metric has its own direction",
     "save_best": "it always keeps the model",
 }

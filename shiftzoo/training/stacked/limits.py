@@ -24,7 +24,15 @@ MOST_BYTES = {False: 2**29, True: 2**32}
 """The memory of one stack. Both tables are keyed by whether it runs on a GPU."""
 _OVERRIDABLE = {"process_batch", "objective", "parameter_groups", "switch", "needs_with", "__init__"}
 _HELPERS = {"mean_loss", "row_losses", "group_losses", "annealed", "remember", "loss_on", "process_for_log"}
-_SETTINGS_FOR_ONE_RUN = ("save_last", "save_step", "checkpoint_every", "tensorboard", "compile", "monitor_rows")
+_SETTINGS_FOR_ONE_RUN = (
+    "save_last",
+    "save_step",
+    "checkpoint_every",
+    "tensorboard",
+    "use_wandb",
+    "compile",
+    "monitor_rows",
+)
 
 
 def is_built_in(algorithm: GroupAlgorithm) -> bool:

@@ -1,0 +1,87 @@
+"""The test scores in a suite's folder, as one long table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from shiftzoo.core.errors import UserError
+from shiftzoo.report.analysis import analyse
+from shiftzoo.report.evidence import Evidence
+from shiftzoo.report.from_study import study_evidence
+from shiftzoo.study.design import FRESH, WHOLE, Design
+from shiftzoo.study.goal import AVERAGE, WORST_GROUP, goal_metric
+from shiftzoo.study.suite import Part, Suite
+
+IN_DISTRIBUTION = "in distribution"
+"""Stands for the test domain in the score of the training times' held-out rows, which also chose the epoch."""
+COLUMNS = ["dataset", "source", "cut", "test_domain", "algorithm", "seed", "metric", "value"]
+
+
+@dataclass
+class SuiteEvidence:
+    """What a suite's tables are made from."""
+
+    suite: Suite
+    results: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """With `COLUMNS`. A score that should be there and is not is NaN."""
+    parts: dict[str, Evidence] = field(default_factory=dict)
+    """Those that have results, by name."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def first(self) -> Evidence:
+        """That of some part, for what all have in common."""
+        return next(iter(self.parts.values()))
+
+    def joined(self, table: str) -> pd.DataFrame:
+        """The `trials` or the `failures` of all parts."""
+        return pd.DataFrame([{"part": name} | row for name, it in self.parts.items() for row in getattr(it, table)])
+
+
+def suite_evidence(folder: Path, selection: str | None, goal: str | None) -> SuiteEvidence:
+    """The evidence of the suite in `folder`, under the rule `selection` and the `goal`, or else under its own."""
+    found, errors = SuiteEvidence(Suite.load(folder)), []
+    rows: list[list[Any]] = []
+    for part in found.suite.parts:
+        try:
+            if not (folder / part.path / "study.json").exists():
+                raise UserError("It has not been run. Run `shiftzoo compare` on this folder again.")
+            evidence = found.parts[str(part)] = study_evidence(folder / part.path, selection, goal)
+        except UserError as error:
+            errors.append(error)
+            found.notes.append(f"{part} has no result. {error}")
+            continue
+        design = Design.load(folder / part.path)
+        rows += ([part.dataset, part.source, part.cut, *row] for row in _scores(part, design, evidence))
+        found.notes += [it for note in evidence.notes if (it := f"{part.dataset}: {note}") not in found.notes]
+        if not (part.source or part.cut or part.trial is not None):
+            found.notes.append(f"{part}: {analyse(evidence).verdict}")
+    if not found.parts:
+        raise errors[0]
+    found.results = pd.DataFrame(rows, columns=COLUMNS)
+    return found
+
+
+def _scores(part: Part, design: Design, evidence: Evidence) -> Iterator[tuple[str, str, int, str, float]]:
+    """The test domain, method, seed, metric and value of each score that the design calls for."""
+    protocol, nan = design.settings.get("protocol"), float("nan")
+    average, worst = (goal_metric(goal, evidence.task) for goal in (AVERAGE, WORST_GROUP))
+    results = {(it.domain, it.method, it.seed % FRESH): it for it in evidence.results}
+    for domain, truth in evidence.truths.items():
+        by_domain = domain == WHOLE and (protocol in ("domainbed", "eval_fix") or "train_domains" in design.settings)
+        for method in design.methods:
+            for seed in range(design.n_reruns or design.n_seeds):
+                it = results.get((domain, method, seed))
+                if by_domain:
+                    scores = truth.by_domain(it.predictions if it else truth.y)
+                    values = {(name, average): score if it else nan for name, score in scores.items()}
+                    if protocol == "eval_fix":
+                        values[IN_DISTRIBUTION, average] = it.val[average] if it else nan
+                else:
+                    merits = [truth.merit(it.predictions, is_worst) if it else nan for is_worst in (False, True)]
+                    values = {(domain, average): abs(merits[0]), (domain, worst): abs(merits[1])}
+                for (name, metric), value in values.items():
+                    yield name, method, seed if part.trial is None else part.trial, metric, value

@@ -1,0 +1,209 @@
+"""A comparison of several parts: datasets, DomainBed's trials, single sources, or the cuts of a stream of times.
+
+Each part is an ordinary study in a folder of its own, and `suite.json` lists them.
+"""
+
+import dataclasses
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.config import Config
+from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
+from shiftzoo.core.values import convert
+from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
+from shiftzoo.runs.checkpoint import FORMAT, check_format
+from shiftzoo.runs.console import Console
+from shiftzoo.runs.files import json_bytes, read_json
+from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.runs.settings import Settings, canonical, with_defaults
+from shiftzoo.study.design import FRESH, common_settings, slug
+from shiftzoo.study.driver import REPORT_FILES, run_study
+from shiftzoo.study.planning import continued, refuse_unless_empty, study_settings
+
+FILE = "suite.json"
+DOMAINBED_TRIALS = 3
+_OF_ONE_CALL = ("n_workers", "launcher", "launcher_kwargs", "dry_run")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One study of a suite."""
+
+    dataset: str
+    """Its title in the tables."""
+    settings: Settings
+    """Those in which it differs from the other parts."""
+    source: str = ""
+    """The one domain that it trains on."""
+    cut: str = ""
+    """In a stream, the first time that it tests on."""
+    trial: int | None = None
+    """In DomainBed's sense: a split, a search and a seed."""
+
+    @property
+    def path(self) -> Path:
+        """Its folder, relative to the suite's."""
+        named = [f"from_{slug(it)}" for it in (self.source, self.cut) if it]
+        return Path(slug(self.dataset), *named, *[f"trial{self.trial}"] * (self.trial is not None))
+
+    def __str__(self) -> str:
+        words = [f"trained on {self.source}"] * bool(self.source) + [f"tested from {self.cut}"] * bool(self.cut)
+        return ", ".join([self.dataset, *words, *[f"trial {self.trial}"] * (self.trial is not None)])
+
+
+@dataclass(frozen=True)
+class Suite:
+    """What the user has asked for so far, and the parts that follow from it."""
+
+    settings: Settings
+    datasets: list[Settings]
+    single_source: bool
+    options: dict[str, Any]
+    """The keywords of `run_study` that every part gets."""
+    parts: list[Part]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Suite":
+        """The suite in `folder`."""
+        contents = read_json(path := folder / FILE)
+        check_format(contents.pop("format", None), path)
+        try:
+            parts = [Part(**part) for part in contents.pop("parts")]
+            return cls(**contents, parts=parts)
+        except (TypeError, KeyError):
+            raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore it.") from None
+
+
+def run_comparison(
+    given: Settings, console: Console, datasets: Sequence[str] = (), single_source: bool = False, **options: Any
+) -> Path:
+    """Run what is left of a study or a suite, whichever is asked for, and return its folder.
+
+    `options` are the keywords of `run_study`.
+    """
+    folder, given = Path(given.get("log_dir") or "study").expanduser().absolute(), dict(given)
+    if given.get("more_files") and "more_files" not in find_dataset(*_named(given)).accepts:  # --dataset PACS VLCS
+        datasets = [given.pop("dataset"), *given.pop("more_files"), *datasets]
+    if (folder / "study.json").exists() and (datasets or single_source):
+        raise UserError(f"{folder} holds a study of one dataset, which cannot gain parts. Choose another --log_dir.")
+    is_new = not (folder / "study.json").exists() and bool(datasets or single_source or given.get("protocol"))
+    if not (is_new or (folder / FILE).exists()):
+        return run_study(given, console, **options)
+
+    of_call = {name: options.pop(name) for name in _OF_ONE_CALL if name in options}
+    with console.showing_warnings():
+        suite = _planned(given, datasets, single_source, options, folder)
+    # Whatever a dataset refuses is refused before any of them trains.
+    for _, (first, *others) in itertools.groupby(suite.parts, lambda part: part.dataset):
+        shown = console if of_call.get("dry_run") else Console(quiet=True)
+        shown.say(f"\n{first}" + f", and {len(others)} more like it" * bool(others))
+        _run_part(suite, first, folder, shown, of_call | {"dry_run": True})
+    if of_call.get("dry_run"):
+        return folder
+    owner = OwnedFolder(folder, "study")
+    owner.check_free(folder / name for name in (FILE, *REPORT_FILES))
+    with owner.locked():
+        owner.write(folder / FILE, json_bytes({"format": FORMAT, **dataclasses.asdict(suite)}))
+        for number, part in enumerate(suite.parts, start=1):
+            console.say(f"\nPart {number} of {len(suite.parts)}: {part}")
+            _run_part(suite, part, folder, console, of_call)
+    return folder
+
+
+def _named(given: Settings) -> tuple[str, bool]:
+    """The arguments of `find_dataset`."""
+    settings = canonical({name: it for name, it in given.items() if name != "hparams"})
+    return settings.get("dataset", Config.dataset), bool(given.get("target") or given.get("labels"))
+
+
+def _run_part(suite: Suite, part: Part, folder: Path, console: Console, of_call: dict[str, Any]) -> None:
+    options: dict[str, Any] = suite.options | ({} if part.trial is None else {"n_seeds": 1})
+    run_study(suite.settings | part.settings | {"log_dir": str(folder / part.path)}, console, **options, **of_call)
+
+
+def _planned(
+    given: Settings, names: Sequence[str], single_source: bool, options: dict[str, Any], folder: Path
+) -> Suite:
+    """The suite that extends any in `folder`."""
+    if not (folder / FILE).exists():
+        refuse_unless_empty(folder)
+    earlier = Suite.load(folder) if (folder / FILE).exists() else None
+    if names and ("dataset" in given or given.get("more_files")):
+        raise UserError("--dataset and --datasets both name the data. Keep one.")
+    names = [given["dataset"]] if "dataset" in given else names or [Config.dataset] * (earlier is None)
+    others = {name: it for name, it in given.items() if name not in ("dataset", "log_dir", "resume")}
+    settings = study_settings(others, None, folder)
+    if earlier is not None:
+        if single_source and not earlier.single_source:
+            raise UserError(f"The comparison in {folder} is not one of single sources. Choose another --log_dir.")
+        settings = continued(earlier.settings, settings, folder, "choose another --log_dir")
+    of_place = {name: settings[name] for name in settings.keys() & {"root_dir", "protocol", "plugin"}}
+    found = [canonical(of_place | {"dataset": name}) for name in names]
+    found = [{name: it[name] for name in it.keys() & {"dataset", "root_dir"}} for it in found]
+    datasets = _joined(earlier.datasets if earlier else [], found)
+    if len(set(titles := [Path(it["dataset"]).name for it in datasets])) < len(titles):
+        raise UserError(f"Two of the datasets have one name: {listing(titles)}. Rename a file or a folder.")
+
+    stored = earlier.options if earlier else {}
+    options = stored | {name: it for name, it in options.items() if it is not None}
+    options |= {name: _joined(stored.get(name, []), options.get(name, [])) for name in ("names", "models")}
+    suite = Suite(settings, datasets, single_source or bool(earlier and earlier.single_source), options, [])
+    return dataclasses.replace(suite, parts=[part for own in datasets for part in _parts(suite, own)])
+
+
+def _joined(old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
+    both = [*old, *new]
+    return [item for i, item in enumerate(both) if item not in both[:i]]
+
+
+def _parts(suite: Suite, own: Settings) -> Iterator[Part]:
+    """Those of the dataset that the settings `own` name."""
+    settings, protocol = suite.settings | own, suite.settings.get("protocol")
+    parts = [Part(Path(own["dataset"]).name, own)]
+    if suite.single_source:
+        if "train_domains" in settings or protocol in ("eval_fix", "eval_stream"):
+            raise UserError("--single_source chooses the domains to train on, so it does not go with these settings.")
+        parts = [Part(parts[0].dataset, own | {"train_domains": [it]}, source=it) for it in _sources(settings)]
+    elif protocol == "eval_stream":
+        fixed = own | {"protocol": "eval_fix"}
+        parts = [Part(parts[0].dataset, fixed | {"test_from": it}, cut=it) for it in _cuts(settings | fixed)]
+    if protocol != "domainbed":
+        yield from parts
+        return
+    n_trials = convert(suite.options.get("n_seeds", DOMAINBED_TRIALS), int, "--n_seeds", f"[1, {FRESH}]")
+    for part, trial in itertools.product(parts, range(n_trials)):
+        seeds = {name: settings.get(name, 0) + trial for name in ("seed", "split_seed")}
+        yield dataclasses.replace(part, settings=part.settings | seeds, trial=trial)
+
+
+def _domains(settings: Settings) -> tuple[list[str], list[str]]:
+    """The names of the data's domains, and of those among them that have training rows."""
+    with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):  # each part gives its own
+        dataset = load_dataset(with_defaults(common_settings(settings)))
+    if len(dataset.domain_fields) != 1 or len(names := dataset.fields[dataset.domain_fields[0]]) < 2:
+        raise UserError(f"{Path(settings['dataset']).name} has no domains to take in turn. Name them with --domain.")
+    codes = dataset.splits["train"].metadata[:, list(dataset.fields).index(dataset.domain_fields[0])]
+    return names, [names[code] for code in codes.unique().tolist()]
+
+
+def _sources(settings: Settings) -> list[str]:
+    if "train_domains" not in find_dataset(*_named(settings)).accepts:
+        raise UserError(f"{settings['dataset']} has splits of its own, so --single_source does not apply to it.")
+    return _domains(settings | {"test_domains": []})[1]
+
+
+def _cuts(settings: Settings) -> list[str]:
+    """Each time from `test_from` on, or else from the second, that has a whole horizon ahead of it."""
+    if not settings.get("horizon"):
+        raise UserError(
+            "--protocol eval_stream needs --horizon K, the number of later times that each model is tested on."
+        )
+    times, trained_on = _domains(settings)
+    cuts = times[len(trained_on) if "test_from" in settings else 1 : len(times) - settings["horizon"] + 1]
+    if not cuts:
+        raise UserError(f"The data has the times {listing(times)}, so no model has that many ahead. Lower --horizon.")
+    return cuts

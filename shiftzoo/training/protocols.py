@@ -1,0 +1,130 @@
+"""How DomainBed and SubpopBench train a network, and how they search. Whatever the user sets comes first.
+
+A search draws the very values that theirs does: each from a generator seeded by a hash of the draw and the name.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shiftzoo.algorithms.composition.combination import recipe_of
+from shiftzoo.config import Config
+from shiftzoo.core.model_names import origin
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.datasets.catalog import find_dataset
+from shiftzoo.data.domainbed import seed_hash
+from shiftzoo.data.encoding.tokens import Tokens
+from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.io.images import Images
+from shiftzoo.data.samplers import AUTOMATIC_GROUPS_PER_BATCH
+from shiftzoo.runs.settings import Settings
+
+PROTOCOLS = ("domainbed", "subpopbench")
+
+
+@dataclass(frozen=True)
+class Searched:
+    """A setting's default, and how a search draws it."""
+
+    default: Any
+    draw: Callable[[np.random.RandomState], Any]
+
+
+def _powers_of_ten(default: float, low: float, high: float) -> Searched:
+    return Searched(default, lambda rng: 10 ** rng.uniform(low, high))
+
+
+def _powers_of_two(default: int, low: float, high: float) -> Searched:
+    return Searched(default, lambda rng: int(2 ** rng.uniform(low, high)))
+
+
+def _dropout(default: float) -> Searched:
+    return Searched(default, lambda rng: float(rng.choice([0, 0.1, 0.5])))
+
+
+_SGD = {"optimizer": "SGD", "optimizer_kwargs": {"momentum": 0.9}}
+_SUBPOP_RATES = {"lr": _powers_of_ten(1e-3, -4, -2), "weight_decay": _powers_of_ten(1e-4, -6, -3)}
+_REGIMES: dict[tuple[str, str], Settings] = {
+    ("domainbed", "large"): {
+        "lr": _powers_of_ten(5e-5, -5, -3.5),
+        "weight_decay": _powers_of_ten(0.0, -6, -2),
+        "batch_size": _powers_of_two(32, 3, 5.5),
+        "resnet_dropout": _dropout(0.0),
+    },
+    ("domainbed", "small"): {
+        "lr": _powers_of_ten(1e-3, -4.5, -2.5),
+        "weight_decay": 0.0,
+        "batch_size": _powers_of_two(64, 3, 9),
+    },
+    ("subpopbench", "large"): _SGD | _SUBPOP_RATES | {"batch_size": _powers_of_two(108, 6, 6.75)},
+    ("subpopbench", "small"): _SGD | _SUBPOP_RATES | {"batch_size": _powers_of_two(256, 7, 10)},
+    ("subpopbench", "text"): {
+        **_SUBPOP_RATES,
+        "lr": _powers_of_ten(1e-5, -5.5, -4),
+        "batch_size": _powers_of_two(32, 3, 5.5),
+        "last_layer_dropout": _dropout(0.5),
+        "optimizer": "AdamW",
+        "scheduler": "linear_schedule_with_warmup",
+        "max_grad_norm": 1.0,
+    },
+}
+"""By protocol and kind of network, under the benchmark's own names. DomainBed's batch is that of one domain."""
+_COMMON: Settings = {"n_steps": 5001, "n_epochs": None, "eval_every": 300, "max_grad_norm": None}
+_COMMON |= {"optimizer": "Adam", "optimizer_kwargs": {}, "scheduler": None, "scheduler_kwargs": {}}
+_GOES_WITH = {"n_steps": "n_epochs", "n_epochs": "n_steps", "optimizer_kwargs": "optimizer"}
+_GOES_WITH |= {"scheduler_kwargs": "scheduler", "uniform_over_groups": "train_loader"}
+
+
+def protocol_settings(given: Settings, config: Config, dataset: Dataset, trial: int = 0) -> Settings:
+    """The protocol's settings for one `trial` of its search, but for those `given`. Trial 0 has the defaults."""
+    store, recipe = dataset.splits["train"].store, recipe_of(given)
+    is_small = origin(config.model) == "built-in" or config.featurizer or config.freeze_featurizer
+    kind = "small" if is_small else "text" if isinstance(store, Tokens) else "large"
+    if not is_small and origin(config.model) == "own" and not isinstance(store, Images | Tokens):
+        kind = "small"
+    regime = _COMMON | _REGIMES.get((str(config.protocol), kind), _REGIMES["domainbed", "large"])
+    regime |= find_dataset(config.dataset, config.has_target).published
+    if config.dataset == "domain_net" and kind == "large":
+        regime["batch_size"] = _powers_of_two(32, 3, 5)
+    seed = seed_hash(trial, config.split_seed) if config.protocol == "domainbed" else seed_hash(trial)
+    found = {
+        name: it if not isinstance(it, Searched) else _value(it, seed_hash(seed, name) if trial else None)
+        for name, it in regime.items()
+    }
+
+    options = {"dropout": found.pop("resnet_dropout", found.pop("last_layer_dropout", 0.0))}
+    options |= {"freeze_batch_norm": True} if config.protocol == "domainbed" else {}
+    if isinstance(store, Images) and not (config.featurizer or config.freeze_featurizer):
+        found.setdefault("additional_train_transform", "crop_and_jitter" if config.protocol == "domainbed" else "none")
+    else:
+        found.pop("additional_train_transform", None)
+    if config.protocol == "domainbed":
+        found |= _from_every_domain(given, config, dataset, found["batch_size"])
+
+    chosen = given.keys() | {name for layer in recipe.layers() for name in layer.kind.defaults}
+    found = {name: it for name, it in found.items() if name not in chosen and _GOES_WITH.get(name) not in chosen}
+    if "optimizer" in found and "optimizer_kwargs" in given:
+        found["optimizer_kwargs"] = regime["optimizer_kwargs"] | given["optimizer_kwargs"]
+    if kind != "small" and origin(config.model) in ("timm", "hub"):
+        found["model_kwargs"] = config.model_kwargs | options | given.get("model_kwargs", {})
+    return found
+
+
+def _value(setting: Searched, seed: int | None) -> Any:
+    return setting.default if seed is None else setting.draw(np.random.RandomState(seed))
+
+
+def _from_every_domain(given: Settings, config: Config, dataset: Dataset, per_domain: int) -> Settings:
+    """Batches with equally many rows of each source domain, for the methods that train on domains or on no groups."""
+    needs = recipe_of(given).needs()
+    n_domains = int((Grouper(dataset.fields, dataset.domain_fields).counts(dataset.splits["train"].metadata) > 0).sum())
+    found: Settings = {"batch_size": per_domain * n_domains}
+    if needs.groups in ("classes", "attributes") or needs.sampler == "subsampled" or config.infer_groups:
+        return found
+    if n_domains > AUTOMATIC_GROUPS_PER_BATCH and not given.keys() & {"train_loader", "groupby_fields"}:
+        found["n_groups_per_batch"] = (
+            n_domains if config.batch_size % n_domains == 0 or "batch_size" not in given else None
+        )
+    return found | {"train_loader": "group", "uniform_over_groups": True}
