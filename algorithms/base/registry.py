@@ -8,11 +8,11 @@ import importlib.util
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.registry import Registry
 
 PACKAGE = "shiftzoo.algorithms"
@@ -26,6 +26,7 @@ _YIELDING = {
 """Built-in names that an earlier release left free, so that users' algorithms may have them."""
 
 _REGISTRY: Registry[type[Any]] = Registry("algorithm", " One of your own needs --plugin FILE.")
+_IMPORTED: dict[Path, list[Path]] = {}
 
 
 def is_ours(algorithm: type) -> bool:
@@ -63,6 +64,18 @@ def meant_by(spelling: str, plugins: Iterable[str]) -> str:
         return spelling
     warn(f"{spelling} is taken to mean the class in your plugin, which the logs and reports call {own}.")
     return own
+
+
+def warn_if_unused(plugins: Iterable[str], flag: str) -> None:
+    """For a user who has named no algorithm with `flag`: say so if their `plugins` define any."""
+    known, modules = algorithms(plugins := list(plugins)), set(map(module_of_plugin, plugins))
+    if own := [name for name in known if known[name].__module__ in modules]:
+        warn(f"--plugin only loads {listing(own)}. To train such a method, name it with {flag}.")
+
+
+def files_imported_by(plugin: str | Path) -> list[Path]:
+    """The user's other files that were loaded with a plugin."""
+    return _IMPORTED.get(Path(plugin).resolve(), [])
 
 
 def module_of_plugin(path: str | Path) -> str:
@@ -109,6 +122,7 @@ def _import_plugin(path: Path) -> None:
         raise UserError(f"--plugin {path} is not a Python file. Give the path of a .py file that defines a subclass.")
     sys.modules[name] = importlib.util.module_from_spec(spec)
     for_wilds = sys.modules[f"{PACKAGE}.from_wilds.loading"]  # it builds on the base classes, which import this file
+    before = set(sys.modules)
     try:
         if for_wilds.is_written_for_wilds(path):
             for_wilds.load(sys.modules[name], path)
@@ -120,3 +134,14 @@ def _import_plugin(path: Path) -> None:
         where = f", line {lines[-1]}" if lines else ""
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         raise UserError(f"Could not load --plugin {path}{where}: {cause}") from error
+    _IMPORTED[path] = sorted(set(_users_files(path, before)))
+
+
+def _users_files(plugin: Path, loaded_before: set[str]) -> Iterator[Path]:
+    for name, module in list(sys.modules.items()):
+        file, top = Path(getattr(module, "__dict__", {}).get("__file__") or ""), name.partition(".")[0]
+        is_beside = file == plugin.with_name(f"{name}.py") or file.is_relative_to(plugin.parent / top)
+        if name.startswith(f"{module_of_plugin(plugin)}.") or (
+            is_beside and name not in loaded_before and top != "shiftzoo"
+        ):
+            yield file

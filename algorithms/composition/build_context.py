@@ -132,8 +132,10 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
 
     if needs.images and not isinstance(views, ImageViews):
         raise UserError(f"{config.algorithm} changes images, and this network's inputs are not. Choose another method.")
-    if str(config.additional_train_transform).endswith("jitter") and not isinstance(views, ImageViews):
-        raise UserError("Only images have colours to jitter. Choose another --additional_train_transform.")
+    if str(config.additional_train_transform).endswith("jitter") and not (
+        isinstance(views, ImageViews) and 0 <= example.min() <= example.max() <= 1
+    ):
+        raise UserError("Only images with values from 0 to 1 can be jittered. Change --additional_train_transform.")
     strong = needs.views != "same" or config.additional_train_transform == "randaugment"
     if views is None and (strong or config.additional_train_transform == "weak"):
         raise UserError("Only images and tables can be augmented. Choose an algorithm and settings that need no views.")

@@ -51,7 +51,7 @@ class _Sets(TrainLoader):
 
         def draw(role: str, c: int) -> Ints:
             rows, ends = pools[role, c]
-            return rows.take(ends[:-1].searchsorted(ends[-1] * rng.random(self.n_each), "right"))
+            return np.asarray(rows[ends[:-1].searchsorted(ends[-1] * rng.random(self.n_each), "right")])
 
         def one_set(c: int) -> list[Ints]:
             positives = draw("P", c)
@@ -77,7 +77,9 @@ class _Contrast(SingleModelAlgorithm):
     guesses: Tensor
 
     def train_loader(self) -> TrainLoader:
-        return _Sets(**vars(super().train_loader()), guesses=self.guesses.numpy(force=True), n_each=self.n_each)
+        loader = super().train_loader()
+        guesses = self.guesses.cpu()[self.context.train.positions(loader.rows.ids)]  # its rows may be a subsample
+        return _Sets(**vars(loader), guesses=guesses.numpy(), n_each=self.n_each)
 
     def train(self, mode: bool = True) -> Self:
         """The featurizer stays in evaluation mode, since a set is no fair sample for BatchNorm."""
@@ -113,7 +115,8 @@ class CnC(TwoStages):
 
     Differences: a guess is the predicted class, where the authors' default clusters the features. A kind of row that
     does not exist is drawn by class alone. A batch holds as many sets as fit in `--batch_size`; the authors' 32 sets of
-    68 rows are `--batch_size 68 --gradient_accumulation_steps 32`.
+    68 rows are `--batch_size 68 --gradient_accumulation_steps 32`. Flags that balance the batches act on the
+    first stage alone.
 
     Paper: Correct-N-Contrast: A Contrastive Approach for Improving Robustness to Spurious Correlations,
     https://arxiv.org/abs/2203.01517

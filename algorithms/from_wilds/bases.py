@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from shiftzoo.algorithms.from_wilds import helpers
 from shiftzoo.algorithms.group_algorithm import Results
+from shiftzoo.core.errors import UserError
 
 
 class SingleModelAlgorithm(nn.Module):
@@ -101,3 +102,12 @@ class ERM(SingleModelAlgorithm):
 
     def objective(self, results: Results) -> Any:
         return self.loss.compute(results["y_pred"], results["y_true"], return_dict=False)
+
+
+class Unsupported:
+    """In place of the classes above WILDS's `SingleModelAlgorithm`, which a file may import but not subclass."""
+
+    def __init_subclass__(cls) -> None:
+        raise UserError(
+            f"Of WILDS's base classes only SingleModelAlgorithm has a stand-in. Derive {cls.__name__} from it."
+        )

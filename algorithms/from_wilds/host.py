@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from shiftzoo.algorithms.from_wilds import bases, helpers, state
 from shiftzoo.algorithms.from_wilds.settings import guest_config
@@ -108,7 +109,7 @@ class Hosted(SingleModelAlgorithm, register=False):
             self.steppers["model"].take_over_from(old)
 
     def _optimizers(self) -> dict[str, Any]:
-        others = {name: it for name, it in vars(self.guest).items() if isinstance(it, Optimizer)}
+        others = {name: it for name, it in vars(self.guest).items() if isinstance(it, Optimizer | LRScheduler)}
         return super()._optimizers() | {f"guest.{name}": it for name, it in others.items() if name != "optimizer"}
 
     # The guest's state.

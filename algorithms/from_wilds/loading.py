@@ -29,6 +29,8 @@ def _helpers(names: str) -> dict[str, Any]:
 
 STAND_INS: dict[str, dict[str, Any]] = {
     "algorithms.single_model_algorithm": {"SingleModelAlgorithm": bases.SingleModelAlgorithm},
+    "algorithms.group_algorithm": {"GroupAlgorithm": bases.Unsupported},
+    "algorithms.algorithm": {"Algorithm": bases.Unsupported},
     "algorithms.ERM": {"ERM": bases.ERM},
     "models.initializer": _helpers("initialize_model"),
     "optimizer": _helpers("initialize_optimizer initialize_optimizer_with_model_params"),
@@ -47,18 +49,19 @@ _TOPS = {name.partition(".")[0] for name in STAND_INS}
 
 
 def is_written_for_wilds(path: Path) -> bool:
-    """Whether the file imports from `algorithms` or from `models.initializer`, or from a file beside it that does."""
+    """Whether the file imports one of WILDS's base classes, or imports a file beside it that does."""
     files, seen = [path], set()
     while files:
         seen.add(file := files.pop())
         for node in ast.walk(ast.parse(file.read_bytes(), file)):
             names = [it.name for it in node.names] if isinstance(node, ast.Import) else []
-            for name in [node.module or ""] if isinstance(node, ast.ImportFrom) else names:
-                if name.startswith(("algorithms.", "models.initializer")):
-                    return True
-                beside = path.parent / f"{name}.py"
-                if beside.is_file() and beside not in seen and name not in sys.stdlib_module_names:
-                    files.append(beside)
+            if isinstance(node, ast.ImportFrom):
+                package = ".".join(filter(None, ["algorithms" * (node.level > 0), node.module]))
+                names = [package, *(f"{package}.{it.name}" for it in node.names)]
+            if any(name in STAND_INS and name.startswith("algorithms.") for name in names):
+                return True
+            beside = (path.parent / f"{name.removeprefix('algorithms.')}.py" for name in names)
+            files += [it for it in beside if it.is_file() and it not in seen and it.stem not in sys.stdlib_module_names]
     return False
 
 
@@ -101,15 +104,16 @@ class _Importer:
         exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
 
     def source_of(self, guest: type) -> list[ast.AST]:
-        """The code that may act for `guest`: its classes, and what is no algorithm in the files loaded, but `utils`."""
-        return [
-            node
-            for module, tree in self._trees.values()
-            for node in tree.body
-            if not isinstance(node, ast.ImportFrom) and not module.__name__.endswith(".utils")
-            for it in [vars(module).get(getattr(node, "name", ""))]
-            if not (isinstance(it, type) and issubclass(it, bases.SingleModelAlgorithm)) or it in guest.__mro__
-        ]
+        """The code that may act for `guest`: all that was loaded, less other algorithms and unused parts of `utils`."""
+        own: list[ast.AST] = []
+        of_utils: list[ast.AST] = []
+        for module, tree in self._trees.values():
+            for node in tree.body:
+                it = vars(module).get(getattr(node, "name", ""))
+                if not (isinstance(it, type) and issubclass(it, bases.SingleModelAlgorithm)) or it in guest.__mro__:
+                    (of_utils if module.__name__.endswith(".utils") else own).append(node)
+        used = {getattr(node, "id", None) or getattr(node, "attr", "") for tree in own for node in ast.walk(tree)}
+        return [*own, *(node for node in of_utils if getattr(node, "name", None) in used)]
 
     def _module(self, name: str) -> ModuleType:
         """A module that looks each name up when it is asked for, so that no file is run without need."""

@@ -53,7 +53,10 @@ class GuestConfig(SimpleNamespace):
     """The run's settings under WILDS's names, with the guest's hyperparameters. The guest may change or copy it."""
 
     def __getattr__(self, name: str) -> Any:
-        raise UnsetHParam(f"The plugin reads config.{name}, which has no default. Set it: --hparams {name}=VALUE.")
+        fix = f"Set it: --hparams {name}=VALUE"
+        if name not in vars(self).get("_unset", ()):  # it is read in a way that its source does not show
+            fix = f"Give the class `{name} = hparam(DEFAULT, 'what it is')`, with hparam from shiftzoo.algorithms"
+        raise UnsetHParam(f"The plugin reads config.{name}, which has no default. {fix}.")
 
 
 def guest_config(host: Any) -> GuestConfig:
@@ -62,9 +65,9 @@ def guest_config(host: Any) -> GuestConfig:
     values = {name: getattr(config, name) for name in _OF_THE_RUN} | _ALWAYS
     values["distinct_groups"] = config.train_loader == "group" and config.distinct_groups is not False
     values["n_epochs"] = config.n_epochs or math.ceil(host.n_train_steps / host.context.steps_per_epoch)
-    for name, spec in hparams.declared(type(host)).items():
-        if (value := getattr(host, name)) != UNSET:
-            values[next(iter(spec.aliases), name)] = value
+    own = {next(iter(it.aliases), name): getattr(host, name) for name, it in hparams.declared(type(host)).items()}
+    values |= {name: it for name, it in own.items() if it != UNSET}
+    values["_unset"] = [name for name in own if name not in values]
     # A function, since copying the config must not copy the host.
     return GuestConfig(**values | {"device": host.device, "host": lambda: host})
 
@@ -106,7 +109,7 @@ def namesake_of(guest: type) -> Any:
 
 
 def _read(source: Sequence[ast.AST]) -> Iterator[str]:
-    """The names that are read from `config`, or from an attribute that it was assigned to."""
+    """The names that are read from `config`, or from what it is assigned or passed to."""
     nodes = [node for tree in source for node in ast.walk(tree)]
     holders = {"config"}
     for node in nodes:
@@ -114,6 +117,12 @@ def _read(source: Sequence[ast.AST]) -> Iterator[str]:
             targets, values = (getattr(it, "elts", [it]) for it in (node.targets[0], node.value))
             pairs = zip(map(ast.unparse, targets), map(ast.unparse, values), strict=False)
             holders |= {target for target, value in pairs if value == "config" or value.endswith("copy(config)")}
+    functions = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
+    for call in (node for node in nodes if isinstance(node, ast.Call)):
+        if function := functions.get(ast.unparse(call.func).rpartition(".")[2]):
+            names = [it.arg for it in function.args.args if it.arg != "self"]
+            passed = [*zip(names, call.args, strict=False), *((it.arg or "", it.value) for it in call.keywords)]
+            holders |= {name for name, value in passed if ast.unparse(value) in holders}
     for node in nodes:
         match node:
             case ast.Attribute(holder, name, ast.Load()) if ast.unparse(holder) in holders:

@@ -80,8 +80,11 @@ class FACT(SingleModelAlgorithm):
 
 
 def amplitude_mix(images: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
-    """Images from 0 to 1, each with its own phase, and with `shares` of its partner's amplitude at every frequency."""
+    """The images, each with its own phase, and with `shares` of its partner's amplitude at every frequency.
+
+    They are clipped to the range from 0 to 1, or to their own if that is wider, as it is for standardized arrays.
+    """
     spectrum = torch.fft.rfft2(images)
     amplitude = spectrum.abs().lerp(spectrum.abs()[partners], shares)
     mixed: Tensor = torch.fft.irfft2(torch.polar(amplitude, spectrum.angle()), s=images.shape[2:])
-    return mixed.clamp(0, 1)
+    return mixed.clamp(images.min().clamp(max=0), images.max().clamp(min=1))

@@ -12,6 +12,7 @@ import numpy as np
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
+from shiftzoo.core.model_names import first_model, origin
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.arrays import as_inputs
 from shiftzoo.data.datasets.tables import table_dataset
@@ -101,6 +102,10 @@ def subpopbench(
         attributes_from: The first split in which the attribute is known. In those before, it is 0 in every row.
         test_split: The value of `split` that is scored as test, in place of the one in the paper's tables.
     """
+    options = getattr(config, "model_kwargs", {})  # a run's config has every section
+    is_pretrained = origin(first_model(config)) in ("timm", "hub") and options.get("pretrained", True)
+    if is_pretrained and layout.defaults.get("model_kwargs") == {"pretrained": False}:
+        warn("These images are ImageNet's, so a pretrained network may have seen the test rows' kinds already.")
     table = read_table(_existing(config, layout.metadata), config)
     columns = [table.find(name, layout.metadata) for name in ("filename", "split", "y", "a")]
     table = table.without(*(name for name in table.names if name not in columns))

@@ -69,6 +69,8 @@ def split_by_time(config: DataSettings, column: Column, units: Ints | None) -> t
         times = latest[units]
 
     test_from = _cut(config.test_from, "--test_from", dated, times, config.test_share)
+    if config.protocol == "eval_fix" and dated and np.isfinite(test_from):
+        test_from = _start_of_year(test_from, config.test_from)
     before = times[times < test_from]
     val_from = _cut(config.val_from, "--val_from", dated, before, config.val_share / (1 - config.test_share))
     members = {"train": times < val_from, "val": (val_from <= times) & (times < test_from), "test": times >= test_from}
@@ -89,6 +91,14 @@ def split_by_time(config: DataSettings, column: Column, units: Ints | None) -> t
         members["test"] &= periods < periods[members["test"]].min() + config.horizon
     splits = with_val(config, {name: np.flatnonzero(mask) for name, mask in members.items()}, [periods], units)
     return splits, periods, names
+
+
+def _start_of_year(day: float, given: str | None) -> float:
+    """A cut within a year would test on a period that was trained on."""
+    start = float(np.datetime64(int(np.floor(day)), "D").astype("datetime64[Y]").astype("datetime64[D]").astype(int))
+    if given is not None and start != day:
+        raise UserError(f"Wild-Time's protocols test on whole years, and --test_from is {given}. Give the year alone.")
+    return start
 
 
 def _periods(times: Floats, members: dict[str, Mask], dated: bool) -> tuple[Ints, list[str]]:

@@ -40,6 +40,7 @@ def compare(
     stack: bool | None = None,
     datasets: Sequence[str | os.PathLike[str]] = (),
     single_source: bool = False,
+    retrain: Iterable[str | type[GroupAlgorithm]] = (),
     quiet: bool = False,
     **settings: Any,
 ) -> Comparison:
@@ -64,7 +65,7 @@ def compare(
         "n_trials": n_trials,
         "n_seeds": n_seeds,
     }
-    options |= {"selection": selection, "goal": goal, "stack": stack}
+    options |= {"selection": selection, "goal": goal, "stack": stack, "retrain": names_of(retrain)}
     workers = {"n_workers": n_workers, "launcher": launcher, "launcher_kwargs": launcher_kwargs}
     several = plain([datasets] if isinstance(datasets, str | os.PathLike) else datasets)
     folder = run_comparison(given, console := Console(quiet), several, single_source, **options, **workers)

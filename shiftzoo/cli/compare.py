@@ -32,10 +32,12 @@ def main(argv: list[str]) -> int:
     own.add_argument("--single_source", action="store_true", help="train on each domain alone, and test on the others")
     help = "settings to try for each method, its defaults first (default: 5, or the protocol's)"
     own.add_argument("--n_trials", type=int, metavar="N", help=help)
-    help = "seeds for each setting, and fresh ones for its winner; for domainbed, its trials (default: 3)"
+    help = "seeds for each setting, and fresh ones for its winner; for domainbed, repeats of it all (default: 3)"
     own.add_argument("--n_seeds", type=int, metavar="N", help=help)
     own.add_argument("--goal", metavar="GOAL", help=GOAL_HELP)
     own.add_argument("--selection", metavar="RULE", help=SELECTION_HELP)
+    help = "delete the runs of these methods and train them again, as after a change to your plugin"
+    own.add_argument("--retrain", nargs="+", action="extend", default=[], metavar="NAME", help=help)
     add_worker_flags(own)
     help = "train small runs of one shape together, which is faster (default: true)"
     own.add_argument("--stack", nargs="?", const=True, metavar="true|false", help=help)
@@ -45,7 +47,10 @@ def main(argv: list[str]) -> int:
     add_setting_flags(parser, [name for name in SETTINGS if name not in NOT_FOR_STUDIES])
     flags, others = parse_flags(parser, argv)
     for name in others:
-        parser.error(f"Unknown flag --{name}" + ". Did you mean --algorithms" * (name in NOT_FOR_STUDIES[:3]))
+        fix = (
+            "Did you mean --algorithms" if name in NOT_FOR_STUDIES[:3] else "A method's own go in --hparams NAME=VALUE"
+        )
+        parser.error(f"Unknown flag --{name}. {fix}")
 
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.report.writing import report
@@ -53,7 +58,7 @@ def main(argv: list[str]) -> int:
     from shiftzoo.study.suite import run_comparison
 
     of_study = "n_trials", "n_seeds", "selection", "n_workers", "dry_run", "launcher", "stack", "goal", "models"
-    options = {name: flags.pop(name) for name in (*of_study, "datasets", "single_source")}
+    options = {name: flags.pop(name) for name in (*of_study, "datasets", "single_source", "retrain")}
     options["names"] = flags.pop("algorithms")
     options["launcher_kwargs"] = pairs(flags.pop("launcher_kwargs"), "--launcher_kwargs")
     if not convert(flags.pop("resume") or True, bool, "--resume"):

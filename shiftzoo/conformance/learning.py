@@ -105,7 +105,7 @@ def clipping_applies(bench: Bench) -> None:
         if moved := [name for name, p in algorithm.named_parameters() if (p - before[name]).abs().max() > 1e-4]:
             raise Failure(
                 f"With --max_grad_norm 1e-8, a step still moved {listing(moved, 3)}. "
-                "Step through self.apply_gradients or self.minimize, which clip."
+                "Step through super()._update, self.apply_gradients or self.minimize, which clip."
             )
 
 

@@ -90,7 +90,8 @@ def _continue(
         raise UserError(f"Another run has just changed {folder.path}. Try again.")
     check_continuation(folder, record, setup)
     if setup.config.eval_only:
-        return learner.evaluate(setup, folder, console)
+        with copying_to_wandb(setup.config, console):
+            return learner.evaluate(setup, folder, console)
     try:
         summary = folder.stored_summary()
     except UserError:

@@ -11,6 +11,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.report.analysis import analyse
 from shiftzoo.report.evidence import Evidence
 from shiftzoo.report.from_study import study_evidence
+from shiftzoo.report.reading import failure_lines
 from shiftzoo.study.design import FRESH, WHOLE, Design
 from shiftzoo.study.goal import AVERAGE, WORST_GROUP, goal_metric
 from shiftzoo.study.suite import Part, Suite
@@ -57,7 +58,10 @@ def suite_evidence(folder: Path, selection: str | None, goal: str | None) -> Sui
         design = Design.load(folder / part.path)
         rows += ([part.dataset, part.source, part.cut, *row] for row in _scores(part, design, evidence))
         found.notes += [it for note in evidence.notes if (it := f"{part.dataset}: {note}") not in found.notes]
-        if not (part.source or part.cut or part.trial is not None):
+        found.notes += [
+            f"{part}, runs that failed or are missing: {line.strip()}" for line in failure_lines(evidence)[1:]
+        ]
+        if not (part.source or part.cut or part.repeat is not None):
             found.notes.append(f"{part}: {analyse(evidence).verdict}")
     if not found.parts:
         raise errors[0]
@@ -80,8 +84,11 @@ def _scores(part: Part, design: Design, evidence: Evidence) -> Iterator[tuple[st
                     values = {(name, average): score if it else nan for name, score in scores.items()}
                     if protocol == "eval_fix":
                         values[IN_DISTRIBUTION, average] = it.val[average] if it else nan
-                else:
-                    merits = [truth.merit(it.predictions, is_worst) if it else nan for is_worst in (False, True)]
-                    values = {(domain, average): abs(merits[0]), (domain, worst): abs(merits[1])}
+                else:  # under DomainBed's protocol a domain has no groups within it
+                    metrics = [average] if protocol == "domainbed" else [average, worst]
+                    values = {
+                        (domain, metric): abs(truth.merit(it.predictions, metric == worst)) if it else nan
+                        for metric in metrics
+                    }
                 for (name, metric), value in values.items():
-                    yield name, method, seed if part.trial is None else part.trial, metric, value
+                    yield name, method, seed if part.repeat is None else part.repeat, metric, value

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from shiftzoo.core.errors import listing
 from shiftzoo.report.from_suite import IN_DISTRIBUTION, SuiteEvidence
 from shiftzoo.report.tables import TextTable, number
 from shiftzoo.study.design import WHOLE
@@ -53,9 +54,10 @@ def paper_tables(evidence: SuiteEvidence) -> tuple[list[TextTable], pd.DataFrame
     means, sentence = summary.mean(axis=1, skipna=False).dropna(), ""
     if has_mean:
         summary["Avg"] = means
-    if has_mean and len(means):
-        best = str(means.idxmax() if first.classifies else means.idxmin())
-        sentence = f"{best} has the best mean, {number(means[best], first.classifies)}. That alone is no test of it."
+    if has_mean and len(means) and not any(INCOMPLETE in cell for row in tables[-1].rows for cell in row):
+        top = number(means.max() if first.classifies else means.min(), first.classifies)
+        best = [method for method, mean in means.items() if number(mean, first.classifies) == top]
+        sentence = f"The best mean is {top}, that of {listing(best)}. That alone is no test of a difference."
     return tables, summary.rename_axis("algorithm").reset_index(), sentence
 
 
@@ -67,7 +69,7 @@ def _grids(dataset: str, evidence: SuiteEvidence) -> Iterator[Grid]:
     parts = [part for part in parts if part.dataset == dataset]
     classifies = rows["metric"].iloc[0].startswith("acc")
     goal = next(evidence.parts[str(it)].goal for it in parts if str(it) in evidence.parts)
-    seeds = [part.trial for part in parts if part.trial is not None] or rows["seed"]
+    seeds = [part.repeat for part in parts if part.repeat is not None] or rows["seed"]
     index = pd.MultiIndex.from_product([rows["algorithm"].unique(), sorted(set(seeds))], names=["algorithm", "seed"])
 
     def wide(some: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -90,7 +92,9 @@ def _grids(dataset: str, evidence: SuiteEvidence) -> Iterator[Grid]:
             worst = times.min(axis=1, skipna=False) if classifies else times.max(axis=1, skipna=False)
             later = {"Later, mean": times.mean(axis=1, skipna=False), "Later, worst": worst}
             cuts.append(pd.DataFrame({"In distribution": held_out, **later}))
-        title = f"{dataset}, each later time counting alike" + f", as the mean over {len(cuts)} cuts" * (len(cuts) > 1)
+        first = rows["test_domain"].iloc[0]
+        title = f"{dataset}, tested from {first} on, each time counting alike"
+        title += f", as the mean over {len(cuts)} cuts" * (len(cuts) > 1)
         yield Grid(title, sum(cuts[1:], cuts[0]) / len(cuts), classifies, "Later, mean")
     elif (rows["test_domain"] == WHOLE).all():
         scores = wide(rows, "metric").set_axis(["Average", "Worst group"], axis=1)
@@ -105,13 +109,8 @@ def _table(grid: Grid, evidence: SuiteEvidence) -> TextTable:
     rows, average = [], grid.by_method()
     for method, scores in grid.scores.groupby(level="algorithm", sort=False):
         cells = [_cell(scores[column], grid.classifies, evidence) for column in scores]
-        rows.append(
-            [
-                _label(str(method), evidence),
-                *cells,
-                *[_plain(average[str(method)], grid.classifies)] * (not grid.headline),
-            ]
-        )
+        mean = [] if grid.headline else [_mean(average[str(method)], grid.classifies, cells)]
+        rows.append([_label(str(method), evidence), *cells, *mean])
     what = "accuracy in percent" if grid.classifies else "mean squared error"
     caption = f"{grid.title}. Test {what}{' in the worst group' * grid.of_worst_groups}. {_legend(rows, evidence)}"
     return TextTable(caption, ["Algorithm", *map(str, grid.scores.columns), *["Avg"] * (not grid.headline)], rows)
@@ -127,7 +126,7 @@ def _across(grids: dict[str, Grid], means: pd.DataFrame, has_mean: bool, evidenc
                 cells.append(MISSING)
             else:
                 cells.append(_cell(grid.by_seed().loc[[str(method)]], grid.classifies, evidence, mean))
-        rows.append([_label(str(method), evidence), *cells, *[_plain(own.mean(skipna=False), True)] * has_mean])
+        rows.append([_label(str(method), evidence), *cells, *[_mean(own.mean(skipna=False), True, cells)] * has_mean])
     worst = [name for name, grid in grids.items() if grid.of_worst_groups or grid.headline == "Worst group"]
     errors = [name for name, grid in grids.items() if not grid.classifies]
     caption = "All datasets. Test accuracy in percent" + f"; mean squared error for {', '.join(errors)}" * bool(errors)
@@ -145,8 +144,8 @@ def _cell(values: "pd.Series[float]", percent: bool, evidence: SuiteEvidence, me
     return text + INCOMPLETE * (len(known) < len(values))
 
 
-def _plain(value: float, percent: bool) -> str:
-    return MISSING if math.isnan(value) else number(value, percent)
+def _mean(value: float, percent: bool, cells: list[str]) -> str:
+    return MISSING if math.isnan(value) else number(value, percent) + INCOMPLETE * (INCOMPLETE in "".join(cells))
 
 
 def _label(method: str, evidence: SuiteEvidence) -> str:
@@ -159,8 +158,10 @@ def _divides_by_n(evidence: SuiteEvidence) -> bool:
 
 def _legend(rows: list[list[str]], evidence: SuiteEvidence) -> str:
     cells, text = [cell for _, *cells in rows for cell in cells], f"Chosen by {evidence.first.chosen_by}."
+    if all(part.goal == WORST_GROUP for part in evidence.parts.values()) and "worst" not in text:
+        text = f"{text[:-1]}, for the worst group."
     if any("±" in cell for cell in cells):
-        over = "trials, with the variance divided by n as in DomainBed" if _divides_by_n(evidence) else "seeds"
+        over = "repeats, with the variance divided by n as in DomainBed" if _divides_by_n(evidence) else "seeds"
         text += f" ± is the standard error over {over}."
     text += f" {MISSING} has no result." * (MISSING in cells)
     return text + f" {INCOMPLETE} lacks some of its runs." * any(cell.endswith(INCOMPLETE) for cell in cells)

@@ -101,11 +101,10 @@ def _report_suite(
     evidence = suite_evidence(folder, selection, goal)
     tables, summary, best = paper_tables(evidence)
     results, failures = evidence.results.assign(selection=evidence.first.selection), evidence.joined("failures")
-    notes = [*evidence.notes, *[f"{len(failures):,} runs failed or are missing."] * bool(len(failures)), best]
-    notes.append(f"For a part's own page, run `shiftzoo report` on its folder, such as {evidence.suite.parts[0].path}.")
-    page = {"title": ", ".join(results["dataset"].unique()), "notes": list(filter(None, notes))}
+    page = {"title": ", ".join(results["dataset"].unique()), "notes": [*evidence.notes, *filter(None, [best])]}
+    hint = f"For a part's own page, run `shiftzoo report` on its folder, such as {evidence.suite.parts[0].path}."
     frames = {"results": results, "summary": summary}
-    _write(output, console, tables, frames, page, ["", *page["notes"]], booktabs_document(tables))
+    _write(output, console, tables, frames, page, ["", *page["notes"], hint], booktabs_document(tables))
     return Comparison(best, summary, results, evidence.joined("trials"), failures, evidence.first.goal)
 
 

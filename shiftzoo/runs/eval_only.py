@@ -33,7 +33,7 @@ def evaluate_saved(
     owner = OwnedFolder(output)
     owner.check_free(output / name for name in (*tables, folder.summary.name))
     owner.remove(owner.owned("run"))
-    logs, scores, asked = CsvLogs(output), {}, (config.val_metric, config.scheduler_metric_name)
+    logs, scores, asked = CsvLogs(output, console.on_row), {}, (config.val_metric, config.scheduler_metric_name)
     for split in setup.splits:
         scores[split] = predictions[split].scores(dataset, dataset.splits[split], asked)
         logs.write(f"{split}_eval.csv", {"epoch": epoch, **scores[split]})

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.algorithms.base.registry import algorithms, meant_by
+from shiftzoo.algorithms.base.registry import algorithms, meant_by, warn_if_unused
 from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.config import SETTINGS, Config, checked
 from shiftzoo.core.errors import UserError
@@ -33,6 +33,8 @@ def gather(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
     """What the user asked for, through flags and a settings file."""
     flags = checked(flags)
     if file is None:
+        if not flags.keys() & {"algorithm", "combine", "infer_groups", "resume", "eval_only"}:
+            warn_if_unused(flags.get("plugin", ()), "--algorithm")
         return as_meant(flags)
     contents = read_json(file) if file.suffix == ".json" else read_toml(file)
     if not contents:

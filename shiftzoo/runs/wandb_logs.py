@@ -1,4 +1,4 @@
-"""`--use_wandb`: a copy of the CSV logs in Weights & Biases, with WILDS's keys, such as `val/acc_avg`."""
+"""`--use_wandb`: a copy of the CSV logs in Weights & Biases, with WILDS's keys, such as `val_eval/acc_avg`."""
 
 import inspect
 import os
@@ -46,7 +46,7 @@ def copying_to_wandb(config: Config, console: Console) -> Iterator[None]:
         raise UserError(f"wandb did not start: {cause} To log locally, add --wandb_kwargs mode=offline.") from None
 
     def send(file: str, row: Mapping[str, Any]) -> None:
-        run.log({f"{file.rpartition('_')[0]}/{column}": value for column, value in row.items()})
+        run.log({f"{Path(file).stem}/{column}": value for column, value in row.items()})
 
     console.on_row = send
     try:

@@ -81,6 +81,8 @@ class Design:
     """For each held-out domain, the number of folds of the others, if the rule needs folds."""
     refits: bool = False
     """Whether it is the study of `shiftzoo fit`, in which a trial's folds are followed by its fit to all rows."""
+    imported: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+    """For each plugin, the digests of the user's files that it imports."""
     n_reruns: int | None = None
     """How many fresh seeds a winner gets, if not `n_seeds`. With 0, as in DomainBed, the search's runs count."""
 

@@ -17,13 +17,14 @@ from shiftzoo.learners.catalog import learner_class
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings
+from shiftzoo.study.changes import discard_runs, methods_to_retrain
 from shiftzoo.study.design import WHOLE, Design, Job, truth_path
 from shiftzoo.study.goal import GOALS, WORST_GROUP
 from shiftzoo.study.ground_truth import GroundTruth
 from shiftzoo.study.launchers import InProcess, Launcher, choose_launcher
 from shiftzoo.study.methods import Model
 from shiftzoo.study.outcomes import discard_damaged, discard_earlier_baselines, unfinished
-from shiftzoo.study.planning import plan
+from shiftzoo.study.planning import plan, stored_design
 from shiftzoo.study.pool import Pool
 from shiftzoo.study.selection import RULES, Chooser
 from shiftzoo.study.tasks import stack_sizes, tasks_for
@@ -47,6 +48,7 @@ def run_study(
     stack: bool | None = None,
     goal: str | None = None,
     models: Sequence[Model] = (),
+    retrain: Sequence[str] = (),
 ) -> Path:
     """Plan a study from the settings `given` and the methods `names`, run what is left of it, and return its folder.
 
@@ -58,7 +60,10 @@ def run_study(
     with console.showing_warnings():
         design, datasets = plan(settings, names, n_trials, n_seeds, selection, folder, stack, goal, dry_run, models)
     workers = launcher_for(design, launcher, launcher_kwargs or {}, n_workers)
-    search = unfinished(folder, design.search()) if (folder / "runs").exists() else list(design.search())
+    earlier = stored_design(folder, refits=False)
+    stale = methods_to_retrain(earlier, design, folder, retrain) if earlier else []
+    left = set(unfinished(folder, design.search()) if (folder / "runs").exists() else design.search())
+    search = [job for job in design.search() if job in left or job.method in stale]
     console.say(_description(design, len(search)))
     if dry_run:
         return folder
@@ -66,6 +71,7 @@ def run_study(
     owner = OwnedFolder(folder, "study")
     owner.check_free(folder / name for name in ("study.json", "stacks.json", *REPORT_FILES))
     with owner.locked():
+        discard_runs(folder, stale)
         design.save(folder)
         for domain, dataset in datasets.items():
             GroundTruth.of(dataset).save(truth_path(folder, domain))

@@ -16,6 +16,7 @@ from shiftzoo.learners.catalog import learner_class, learner_for
 from shiftzoo.models.catalog import model_name
 from shiftzoo.runs.settings import Settings, with_defaults
 from shiftzoo.study.design import common_settings, method_settings
+from shiftzoo.training.protocols import PROTOCOLS
 
 Methods = dict[str, Settings]
 Model = str | Settings
@@ -84,7 +85,8 @@ def comparison_methods(
     asked = titled(name for name in names if is_model(name)) | others
     check_same_models(asked, kept)
     # A study that is continued keeps its baselines, and gains others only by name.
-    baselines = _baselines(dataset) if everything or earlier is None else {}
+    unasked = earlier is None and settings.get("protocol") not in PROTOCOLS  # a published table has networks alone
+    baselines = _baselines(dataset) if everything or unasked else {}
     wanted |= {name: it for name, it in (kept | asked | baselines).items() if it != {"model": settings.get("model")}}
 
     return usable(settings, wanted, {"ERM", *known, *kept, *asked}, named, domain, dataset, load_weights)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.algorithms.base.registry import algorithms, meant_by
+from shiftzoo.algorithms.base.registry import algorithms, meant_by, warn_if_unused
 from shiftzoo.algorithms.composition.assembly import settle_metrics, with_likelihood
 from shiftzoo.config import NOT_FOR_STUDIES, Config
 from shiftzoo.core.errors import UserError, listing, warn
@@ -14,10 +14,10 @@ from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
 from shiftzoo.data.datasets.tables import FILE
 from shiftzoo.data.folds import folds_of, pooled
-from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.runs.settings import Settings, canonical, with_defaults
 from shiftzoo.runs.wandb_logs import check_wandb
+from shiftzoo.study.changes import digests, imported_digests
 from shiftzoo.study.design import FRESH, WHOLE, Design, common_settings
 from shiftzoo.study.goal import check_goal, checked_goal
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
@@ -56,6 +56,8 @@ def plan(
     settings = study_settings(first_model | given, earlier, folder)
     common = common_settings(settings)
     names = ["+".join(meant_by(part, settings.get("plugin", ())) for part in name.split("+")) for name in names]
+    if earlier is None and not names:
+        warn_if_unused(settings.get("plugin", ()), "--algorithms")
     n_trials, n_seeds, n_reruns = _budget(settings.get("protocol"), n_trials, n_seeds, earlier)
     selection = convert(_first(selection, earlier and earlier.selection, "val"), str, "--selection", tuple(RULES))
     check_goal(goal := checked_goal(goal), selection, settings.get("val_metric"))
@@ -86,7 +88,7 @@ def plan(
         )
     settle_metrics(config, with_likelihood(config, dataset))
     fingerprints = {domain: data.fingerprint() for domain, data in datasets.items()}
-    plugins = check_inputs(settings, fingerprints, earlier, folder)
+    _check_data(fingerprints, earlier, folder)
     n_folds = earlier.n_folds if earlier else {}
     if selection == "domain_folds":
         n_folds = {domain: _count_folds(config, data) for domain, data in datasets.items()}
@@ -106,7 +108,8 @@ def plan(
         domains=domains,
         all_domains=in_turn,
         fingerprints=fingerprints,
-        plugins=plugins,
+        plugins=digests(settings.get("plugin", ())),
+        imported=imported_digests(settings.get("plugin", ())),
         n_trials=n_trials,
         n_seeds=n_seeds,
         selection=selection,
@@ -159,6 +162,10 @@ def study_settings(given: Settings, earlier: Design | None, folder: Path) -> Set
     fixed = given.get("hparams", {})
     settings = canonical({name: value for name, value in given.items() if name != "hparams"})
     settings |= {"hparams": fixed} if fixed else {}
+    if earlier is not None and earlier.refits and fixed and fixed != earlier.settings.get("hparams"):
+        raise UserError(
+            f"The study in {folder} has other values of hparams. Leave them out, or {_start_again(earlier)}."
+        )
     return settings if earlier is None else continued(earlier.settings, settings, folder, _start_again(earlier))
 
 
@@ -166,15 +173,19 @@ def check_inputs(
     settings: Settings, fingerprints: dict[str, str], earlier: Design | None, folder: Path
 ) -> dict[str, str]:
     """Refuse data or plugins that are not those of the `earlier` design. Returns the digest of each plugin."""
-    if earlier is not None and fingerprints != earlier.fingerprints:
-        raise UserError(f"The data differs from that of the study in {folder}. Restore it, or {_start_again(earlier)}.")
-    plugins = {path: digest(Path(path).read_bytes()) for path in settings.get("plugin", ())}
+    _check_data(fingerprints, earlier, folder)
+    plugins = digests(settings.get("plugin", ()))
     if earlier and (changed := [path for path, it in earlier.plugins.items() if plugins.get(path) != it]):
         raise UserError(
             f"{changed[0]} has changed since the study began, so old and new runs would mix. Restore it, or "
             f"{_start_again(earlier)}."
         )
     return plugins
+
+
+def _check_data(fingerprints: dict[str, str], earlier: Design | None, folder: Path) -> None:
+    if earlier is not None and fingerprints != earlier.fingerprints:
+        raise UserError(f"The data differs from that of the study in {folder}. Restore it, or {_start_again(earlier)}.")
 
 
 def _start_again(earlier: Design) -> str:
@@ -217,7 +228,7 @@ def continued(earlier: Settings, settings: Settings, folder: Path, start_again: 
     """A study's `earlier` settings, with those of `settings` that may change. Any other difference is refused."""
     # Other defaults depend on the method or are searched, so to set one is a change, whatever the value.
     usual = {"dataset": Config().dataset, "seed": Config().seed} | earlier
-    fixed = {name: value for name, value in settings.items() if name not in _MAY_CHANGE}
+    fixed = {name: value for name, value in settings.items() if name not in (*_MAY_CHANGE, "hparams")}
     if changed := [name for name, value in fixed.items() if (name, value) not in usual.items()]:
         raise UserError(
             f"The study in {folder} has other values of {listing(changed)}. Leave those flags out to continue or "
@@ -226,6 +237,8 @@ def continued(earlier: Settings, settings: Settings, folder: Path, start_again: 
     plugins = list(dict.fromkeys([*earlier.get("plugin", []), *settings.get("plugin", [])]))
     algorithms(plugins)
     renewed = {name: settings[name] for name in _MAY_CHANGE if name in settings}
+    if "hparams" in settings:  # a new method may need its own; changes.py sees that no other is affected
+        renewed["hparams"] = earlier.get("hparams", {}) | settings["hparams"]
     return earlier | renewed | ({"plugin": plugins} if plugins else {})
 
 

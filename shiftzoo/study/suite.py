@@ -14,7 +14,9 @@ from typing import Any
 from shiftzoo.config import Config
 from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
 from shiftzoo.core.values import convert
+from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
+from shiftzoo.learners.catalog import learner_class
 from shiftzoo.runs.checkpoint import FORMAT, check_format
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import json_bytes, read_json
@@ -26,7 +28,7 @@ from shiftzoo.study.planning import continued, refuse_unless_empty, study_settin
 
 FILE = "suite.json"
 DOMAINBED_TRIALS = 3
-_OF_ONE_CALL = ("n_workers", "launcher", "launcher_kwargs", "dry_run")
+_OF_ONE_CALL = ("n_workers", "launcher", "launcher_kwargs", "dry_run", "retrain")
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,20 @@ class Part:
     """The one domain that it trains on."""
     cut: str = ""
     """In a stream, the first time that it tests on."""
-    trial: int | None = None
-    """In DomainBed's sense: a split, a search and a seed."""
+    repeat: int | None = None
+    """One of what DomainBed calls trials: a split, a search and a seed."""
+    short_list: list[str] = dataclasses.field(default_factory=list)
+    """In a stream, the methods to take if the user names none. Each cut alone might choose others."""
 
     @property
     def path(self) -> Path:
         """Its folder, relative to the suite's."""
         named = [f"from_{slug(it)}" for it in (self.source, self.cut) if it]
-        return Path(slug(self.dataset), *named, *[f"trial{self.trial}"] * (self.trial is not None))
+        return Path(slug(self.dataset), *named, *[f"repeat{self.repeat}"] * (self.repeat is not None))
 
     def __str__(self) -> str:
         words = [f"trained on {self.source}"] * bool(self.source) + [f"tested from {self.cut}"] * bool(self.cut)
-        return ", ".join([self.dataset, *words, *[f"trial {self.trial}"] * (self.trial is not None)])
+        return ", ".join([self.dataset, *words, *[f"repeat {self.repeat}"] * (self.repeat is not None)])
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,8 @@ def _named(given: Settings) -> tuple[str, bool]:
 
 
 def _run_part(suite: Suite, part: Part, folder: Path, console: Console, of_call: dict[str, Any]) -> None:
-    options: dict[str, Any] = suite.options | ({} if part.trial is None else {"n_seeds": 1})
+    options: dict[str, Any] = suite.options | ({} if part.repeat is None else {"n_seeds": 1})
+    options["names"] = options["names"] or part.short_list
     run_study(suite.settings | part.settings | {"log_dir": str(folder / part.path)}, console, **options, **of_call)
 
 
@@ -169,41 +174,39 @@ def _parts(suite: Suite, own: Settings) -> Iterator[Part]:
             raise UserError("--single_source chooses the domains to train on, so it does not go with these settings.")
         parts = [Part(parts[0].dataset, own | {"train_domains": [it]}, source=it) for it in _sources(settings)]
     elif protocol == "eval_stream":
-        fixed = own | {"protocol": "eval_fix"}
-        parts = [Part(parts[0].dataset, fixed | {"test_from": it}, cut=it) for it in _cuts(settings | fixed)]
+        parts = _cuts(settings, Part(parts[0].dataset, own | {"protocol": "eval_fix"}))
     if protocol != "domainbed":
         yield from parts
         return
-    n_trials = convert(suite.options.get("n_seeds", DOMAINBED_TRIALS), int, "--n_seeds", f"[1, {FRESH}]")
-    for part, trial in itertools.product(parts, range(n_trials)):
-        seeds = {name: settings.get(name, 0) + trial for name in ("seed", "split_seed")}
-        yield dataclasses.replace(part, settings=part.settings | seeds, trial=trial)
+    n_repeats = convert(suite.options.get("n_seeds", DOMAINBED_TRIALS), int, "--n_seeds", f"[1, {FRESH}]")
+    for part, repeat in itertools.product(parts, range(n_repeats)):
+        seeds = {name: settings.get(name, 0) + repeat for name in ("seed", "split_seed")}
+        yield dataclasses.replace(part, settings=part.settings | seeds, repeat=repeat)
 
 
-def _domains(settings: Settings) -> tuple[list[str], list[str]]:
-    """The names of the data's domains, and of those among them that have training rows."""
+def _loaded(settings: Settings) -> tuple[Dataset, list[str], list[str]]:
+    """The data, the names of its domains, and those among them that have training rows."""
     with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):  # each part gives its own
         dataset = load_dataset(with_defaults(common_settings(settings)))
     if len(dataset.domain_fields) != 1 or len(names := dataset.fields[dataset.domain_fields[0]]) < 2:
         raise UserError(f"{Path(settings['dataset']).name} has no domains to take in turn. Name them with --domain.")
     codes = dataset.splits["train"].metadata[:, list(dataset.fields).index(dataset.domain_fields[0])]
-    return names, [names[code] for code in codes.unique().tolist()]
+    return dataset, names, [names[code] for code in codes.unique().tolist()]
 
 
 def _sources(settings: Settings) -> list[str]:
     if "train_domains" not in find_dataset(*_named(settings)).accepts:
         raise UserError(f"{settings['dataset']} has splits of its own, so --single_source does not apply to it.")
-    return _domains(settings | {"test_domains": []})[1]
+    return _loaded(settings | {"test_domains": []})[2]
 
 
-def _cuts(settings: Settings) -> list[str]:
-    """Each time from `test_from` on, or else from the second, that has a whole horizon ahead of it."""
+def _cuts(settings: Settings, whole: Part) -> list[Part]:
+    """A part for each time from `test_from` on, or else from the second, that has a whole horizon ahead of it."""
     if not settings.get("horizon"):
-        raise UserError(
-            "--protocol eval_stream needs --horizon K, the number of later times that each model is tested on."
-        )
-    times, trained_on = _domains(settings)
-    cuts = times[len(trained_on) if "test_from" in settings else 1 : len(times) - settings["horizon"] + 1]
+        raise UserError("--protocol eval_stream needs --horizon K, the number of later times to test each model on.")
+    dataset, times, trained_on = _loaded(settings | whole.settings)
+    cuts = times[len(trained_on) if "test_from" in settings else 1 : max(0, len(times) - settings["horizon"] + 1)]
     if not cuts:
         raise UserError(f"The data has the times {listing(times)}, so no model has that many ahead. Lower --horizon.")
-    return cuts
+    usual = learner_class(settings).short_list(dataset)
+    return [Part(whole.dataset, whole.settings | {"test_from": cut}, cut=cut, short_list=usual) for cut in cuts]

@@ -59,6 +59,11 @@ def broken_up(folder: Path, task: Task) -> list[Task]:
     return singles
 
 
+def stored_stacks(folder: Path) -> list[Task]:
+    """Every stack that was ever planned in the study's `folder`."""
+    return _stored(folder / "stacks.json")
+
+
 def _store(folder: Path, stacks: list[Task]) -> None:
     contents = [[list(dataclasses.astuple(job)) for job in stack] for stack in stacks]
     OwnedFolder(folder, "study").write(folder / "stacks.json", json_bytes({"format": FORMAT, "stacks": contents}))

@@ -91,6 +91,7 @@ def test_fact_mixes_amplitudes_as_numpys_full_transform_does():
     amplitude = 0.7 * abs(spectra) + 0.3 * abs(spectra[::-1])
     expected = np.fft.ifft2(amplitude * np.exp(1j * np.angle(spectra))).real.clip(0, 1)
     np.testing.assert_allclose(amplitude_mix(images, torch.tensor([1, 0]), torch.tensor(0.3)), expected, atol=1e-12)
+    torch.testing.assert_close(amplitude_mix(8 * images - 4, torch.tensor([1, 0]), torch.tensor(0.0)), 8 * images - 4)
 
 
 def test_facts_objective_and_teacher():
@@ -164,6 +165,11 @@ def test_cnc_builds_its_sets_from_the_first_models_mistakes_and_contrasts_them()
         sets, loss = cnc.model.featurizer(batch.x).view(2, 4, 2, -1), F.cross_entropy(cnc.model(batch.x), batch.y)
     contrast = np.mean([con(a[0], p, n) + con(p[0], a, other) for a, p, n, other in sets])
     assert cnc.update(batch)["objective"].item() == pytest.approx(0.75 * contrast + 0.25 * loss.item(), rel=1e-9)
+
+
+def test_cnc_draws_its_sets_from_a_subsample():
+    cnc = trained(build("CnC", blobs(), n_steps=5, subsample_groups=True, groupby_fields=["domain", "y"]))
+    assert len(cnc.train_loader().guesses) == len(cnc.train_loader().rows) < 96
 
 
 def test_the_probe_is_scikit_learns_logistic_regression_on_standardized_features():

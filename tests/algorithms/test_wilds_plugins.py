@@ -10,7 +10,8 @@ import torch
 
 import shiftzoo
 from helpers import build, flat, poisoned, read_json, read_rows
-from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.algorithms.base.registry import _import_plugin, algorithms
+from shiftzoo.algorithms.from_wilds.loading import is_written_for_wilds
 from shiftzoo.conformance.bench import steps
 from shiftzoo.study.design import Design
 from shiftzoo.study.launchers.payload import Payload
@@ -75,6 +76,27 @@ class ByHand(ERM):
             self.optimizer.step()
             self.step_schedulers(is_epoch=False, metrics=self.log_dict, log_access=False)
             self.model.zero_grad()
+"""
+TWO_OPTIMIZERS = """
+import torch
+from algorithms.ERM import ERM
+
+
+class Two(ERM):
+    def __init__(self, config, d_out, **others):
+        super().__init__(config, d_out, **others)
+        self.shift = torch.nn.Parameter(torch.zeros(d_out))
+        self.second = torch.optim.Adam([self.shift])
+        self.slowing = torch.optim.lr_scheduler.StepLR(self.second, 3, 0.5)
+
+    def objective(self, results):
+        return self.loss.compute(results["y_pred"] + self.shift, results["y_true"], return_dict=False)
+
+    def _update(self, results, should_step=True):
+        super()._update(results, should_step)
+        self.second.step()
+        self.second.zero_grad()
+        self.slowing.step()
 """
 SCALED = """
 from algorithms.single_model_algorithm import SingleModelAlgorithm
@@ -180,6 +202,21 @@ def test_the_users_own_files_win_and_nothing_leaks_and_a_namesake_stays_apart(pa
     assert build("IRM_plugin", plugin=[str(copied)], hparams={"irm_lambda": 1}).guest.weight == 20
 
 
+def test_a_plugin_of_our_own_kind_may_import_from_a_users_package_called_algorithms():
+    Path("mine.py").write_text("from shiftzoo.algorithms import ERM\nfrom algorithms.common import half")
+    assert not is_written_for_wilds(Path("mine.py"))
+    Path("common.py").write_text("from . import single_model_algorithm")
+    assert is_written_for_wilds(Path("mine.py"))
+
+
+def test_a_setting_that_only_the_users_utils_reads_is_a_hyperparameter():
+    Path("utils.py").write_text("def used(args):\n    return args.a\ndef unused(config):\n    return config.b")
+    Path("mine.py").write_text(
+        f"from utils import used\n{BY_HAND}        used(self.config)\n        self.config = config"
+    )
+    assert build("ByHand", plugin=["mine.py"], hparams={"a": 2}).hparam_values == {"a": 2}
+
+
 @pytest.mark.skipif("WILDS_EXAMPLES" not in os.environ, reason="set WILDS_EXAMPLES to the examples folder of WILDS")
 @pytest.mark.parametrize(
     ("name", "hparams"),
@@ -199,3 +236,34 @@ def test_wilds_own_files_give_our_objective_at_every_step(name, hparams, float64
         assert theirs.update(batch)["objective"].item() == pytest.approx(expected, rel=1e-9)
     summary = train(f"{patients} --plugin {plugin} --algorithm {name} --n_epochs 6 --lr 0.01")
     assert (summary["algorithm"], summary["splits"]["test"]["acc_avg"] > 0.7) == (f"{name}_plugin", True)
+
+
+def test_its_second_optimizer_and_that_ones_schedule_are_resumed():
+    Path("two.py").write_text(TWO_OPTIMIZERS)
+    assert shiftzoo.check("Two", plugin="two.py", only="resume").failures == {}
+
+
+def test_a_method_joins_a_study_with_its_own_hparams_and_is_retrained_once_it_changes(patients, said, no_baselines):
+    def stamps(method):
+        return [path.stat().st_mtime_ns for path in sorted(Path("study/runs").glob(f"{method}-*/*/*/outcome.json"))]
+
+    said(f"compare {patients} --algorithms VREx --n_epochs 1 --n_trials 1 --n_seeds 1 --n_workers 0")
+    others, again = stamps("VREx"), "compare --n_workers 0"
+    Path("spread.py").write_text(SPREAD.replace("self.calls += 1", "self.calls += utils.STEP") + "import utils")
+    Path("utils.py").write_text("")
+    assert "has no 'STEP'" in said(f"{again} --plugin spread.py --algorithms Spread --hparams spread_weight=1")
+    assert "What --hparams sets for VREx has changed" in said(f"{again} --hparams penalty_weight=3", 2)
+
+    def edited(text):
+        Path("utils.py").write_text(text)
+        _import_plugin.cache_clear()
+        Path("spread.py").write_text(Path("spread.py").read_text().replace("import utils", "import utils; utils.STEP"))
+
+    edited("STEP = 1")
+    assert "failed" not in said(again)  # it had no result to lose
+    first = stamps("Spread")
+    Path("utils.py").write_text("STEP = 2")
+    assert "utils.py has changed" in said(again, 2)
+    said(f"{again} --retrain spread")
+    assert all(new > old for new, old in zip(stamps("Spread"), first, strict=True))
+    assert stamps("VREx") == others

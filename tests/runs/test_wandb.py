@@ -31,7 +31,8 @@ def test_every_row_of_the_logs_reaches_an_offline_run(patients, train, refused, 
     assert runs == {("zoo", "7", "VREx", True)}
     for split, file, column in (("val", "eval", "acc_wg"), ("test", "eval", "acc_wg"), ("train", "algo", "penalty")):
         expected = [float(row[column]) for row in read_rows(f"run/{split}_{file}.csv")]
-        assert [row[f"{split}/{column}"] for row in sent if f"{split}/{column}" in row] == pytest.approx(expected)
+        key = f"{split}_{file}/{column}"
+        assert [row[key] for row in sent if key in row] == pytest.approx(expected)
     (stored,) = Path("wandb").glob("offline-run-*/*.wandb")
-    assert b"val/acc_wg" in stored.read_bytes()
+    assert b"val_eval/acc_wg" in stored.read_bytes()
     assert "ffff" not in Path("run/config.json").read_text()

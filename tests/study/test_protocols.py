@@ -141,7 +141,7 @@ def test_each_of_domainbeds_trials_has_its_own_winner_and_the_table_follows_from
 
     def by_hand(dataset, domain, oracle=False):
         found = []
-        for trial in sorted(Path("study").glob(f"{dataset}*/trial*")):
+        for trial in sorted(Path("study").glob(f"{dataset}*/repeat*")):
             choices = []
             for run in sorted(trial.glob(f"runs/ERM*/{domain}-*/*")):
                 val, out, test = (read_rows(run / f"{split}_eval.csv") for split in ("val", "oracle_val", "test"))
@@ -162,6 +162,8 @@ def test_each_of_domainbeds_trials_has_its_own_winner_and_the_table_follows_from
     assert r"\textbf{R\&D\_100\%.csv}" in Path("study/results.tex").read_text()
     if shutil.which("pdflatex"):
         subprocess.run(["pdflatex", "-halt-on-error", "study/results.tex"], check=True, capture_output=True)
+    said("report study --goal worst_group --output worst")
+    assert "percent. Chosen by the validation rows, for the worst group." in Path("worst/results.md").read_text()
     assert "oracle" in said("report study --selection oracle --output oracle")
     assert markdown_tables("oracle")[0][1][1] == cell(by_hand("patients", "C", oracle=True))
 
@@ -173,7 +175,7 @@ def test_each_of_domainbeds_trials_has_its_own_winner_and_the_table_follows_from
     assert markdown_tables()[2][1] == across[1]
     assert "other values of n_steps" in said("compare --n_steps 10", 2)
 
-    shutil.rmtree(next(Path("study").glob("patients*/trial1")))
+    shutil.rmtree(next(Path("study").glob("patients*/repeat1")))
     shutil.rmtree(next(Path("study").glob("R-D*")))
     assert "has not been run" in said("report study")
     assert markdown_tables()[0][1][1] == f"{c[0]:.1f}†"
@@ -225,6 +227,10 @@ def test_wild_times_fixed_protocol():
     dataset = loaded(dataset="years.csv", target="y", time="day", protocol="eval_fix", test_from="2003")
     assert {name: len(rows) for name, rows in dataset.splits.items()} == {"train": 108, "val": 12, "test": 120}
     assert dataset.splits["val"].metadata[:, 0].bincount().tolist() == [4, 4, 4]
+    by_share = loaded(dataset="years.csv", target="y", time="day", protocol="eval_fix", test_share=0.25)
+    assert by_share.splits["test"].metadata[:, 0].bincount().tolist() == [0, 0, 0, 0, 40, 40]
+    with pytest.raises(shiftzoo.UserError, match="whole years"):
+        loaded(dataset="years.csv", target="y", time="day", protocol="eval_fix", test_from="2003-06-10")
     shiftzoo.compare("years.csv", protocol="eval_fix", test_from="2003", **options)
     assert markdown_tables()[0][1][2:] == [f"{(50 + 25 + 10) / 3:.1f}", "10.0"]
 
@@ -257,3 +263,9 @@ def test_wild_times_stream():
 def test_what_does_not_fit_is_refused_before_anything_is_written(words, message, patients, command):
     assert message in command(words.format(table="--dataset patients.csv --target ill --domain site"), 2)
     assert not Path("study").exists()
+
+
+def test_every_cut_of_a_stream_has_the_same_methods_although_the_first_has_one_domain():
+    options = write_years() | {"model": "ridge", "algorithms": []}
+    results = shiftzoo.compare("years.csv", protocol="eval_stream", horizon=4, **options).results
+    assert results.groupby("cut")["algorithm"].agg(set).tolist() == [{"ERM", "ReSample", "groupDRO"}] * 2
