@@ -19,6 +19,7 @@ class CausIRL_CORAL(SingleModelAlgorithm):
     """
 
     paper = "Chevalley et al. 2022"
+    stackable = False  # where it cuts the batch is drawn for each run
     needs = Needs(groups="domains", sampler="groups", features=True)
     logged_fields = ["penalty"]
 
@@ -52,6 +53,7 @@ class CausIRL_MMD(CausIRL_CORAL):
     """
 
     paper = "Chevalley et al. 2022"
+    stackable = False  # where it cuts the batch is drawn for each run
 
     penalty_weight = 0.1
 

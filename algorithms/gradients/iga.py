@@ -22,6 +22,7 @@ class IGA(ByGroupGradients):
     """
 
     paper = "Koyama and Yamaguchi 2020"
+    stackable = False  # it takes gradients within its objective
     logged_fields = ["penalty"]
 
     penalty_weight = hparam(

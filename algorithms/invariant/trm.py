@@ -27,6 +27,7 @@ class TRM(SingleModelAlgorithm):
     """
 
     paper = "Xu and Jaakkola 2021"
+    stackable = False  # its shapes depend on the batch's groups
     needs = Needs(groups="domains", sampler="groups", features=True, classification=True)
     logged_fields = ["penalty"]
 

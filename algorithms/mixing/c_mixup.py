@@ -22,6 +22,7 @@ class CMixup(MixupBase):
 
     aliases = ("C-Mixup",)
     paper = "Yao et al. 2022"
+    stackable = False  # each run reads other rows from the training split
     needs = Needs(regression=True)
 
     alpha = hparam(2.0, "larger blends more evenly", valid="(0, inf)", search=LogUniform(0.5, 4))

@@ -31,6 +31,7 @@ class LISA(MixupBase):
     """
 
     paper = "Yao et al. 2022"
+    stackable = False  # its pairs depend on the batch's labels
     needs = Needs(groups="attributes", classification=True)
 
     alpha = hparam(

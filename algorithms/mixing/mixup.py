@@ -27,6 +27,7 @@ class Mixup(MixupBase):
     """
 
     paper = "Zhang et al. 2018; Yan et al. 2020"
+    stackable = False  # its pairs depend on the batch's groups
 
     alpha = hparam(
         0.2, "larger blends more evenly", valid="(0, inf)", search=LogUniform(0.1, 10), aliases=("mixup_alpha",)

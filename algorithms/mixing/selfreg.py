@@ -26,6 +26,7 @@ class SelfReg(SingleModelAlgorithm):
     """
 
     paper = "Kim et al. 2021"
+    stackable = False  # its pairs depend on the batch's labels
     needs = Needs(features=True, classification=True)
     logged_fields = ["penalty"]
 

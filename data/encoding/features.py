@@ -129,9 +129,14 @@ class WideRows(Store):
 
     def read(self, positions: Tensor) -> Tensor:
         # Made by NumPy: torch's aligned blocks of this size fragment the heap, by gigabytes over a large split.
-        dense, (rows, columns) = self.dense[positions].numpy(), self.rest[positions.numpy()].nonzero()
+        dense, places = self.dense.index_select(0, positions).numpy(), positions.numpy()
+        # SciPy's own indexing takes longer than a small network's step.
+        starts = self.rest.indptr[places]
+        counts = self.rest.indptr[places + 1] - starts
+        entries = np.arange(counts.sum()) + np.repeat(starts - counts.cumsum() + counts, counts)
         x = np.zeros((len(dense), dense.shape[1] + self.rest.shape[1]), dense.dtype)
-        x[:, : dense.shape[1]], x[rows, dense.shape[1] + columns] = dense, 1
+        x[:, : dense.shape[1]] = dense
+        x[np.repeat(np.arange(len(x)), counts), dense.shape[1] + self.rest.indices[entries]] = self.rest.data[entries]
         return torch.from_numpy(x)
 
     def fingerprint(self) -> str:

@@ -41,6 +41,7 @@ def compare(
     datasets: Sequence[str | os.PathLike[str]] = (),
     single_source: bool = False,
     retrain: Iterable[str | type[GroupAlgorithm]] = (),
+    keep_runs: str | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Comparison:
@@ -66,6 +67,7 @@ def compare(
         "n_seeds": n_seeds,
     }
     options |= {"selection": selection, "goal": goal, "stack": stack, "retrain": names_of(retrain)}
+    options["keep_runs"] = keep_runs
     workers = {"n_workers": n_workers, "launcher": launcher, "launcher_kwargs": launcher_kwargs}
     several = plain([datasets] if isinstance(datasets, str | os.PathLike) else datasets)
     folder = run_comparison(given, console := Console(quiet), several, single_source, **options, **workers)

@@ -38,6 +38,8 @@ def main(argv: list[str]) -> int:
     own.add_argument("--selection", metavar="RULE", help=SELECTION_HELP)
     help = "delete the runs of these methods and train them again, as after a change to your plugin"
     own.add_argument("--retrain", nargs="+", action="extend", default=[], metavar="NAME", help=help)
+    help = "with winners, the search's runs are kept only as rows of one table (default: all)"
+    own.add_argument("--keep_runs", metavar="all|winners", help=help)
     add_worker_flags(own)
     help = "train small runs of one shape together, which is faster (default: true)"
     own.add_argument("--stack", nargs="?", const=True, metavar="true|false", help=help)
@@ -58,7 +60,7 @@ def main(argv: list[str]) -> int:
     from shiftzoo.study.suite import run_comparison
 
     of_study = "n_trials", "n_seeds", "selection", "n_workers", "dry_run", "launcher", "stack", "goal", "models"
-    options = {name: flags.pop(name) for name in (*of_study, "datasets", "single_source", "retrain")}
+    options = {name: flags.pop(name) for name in (*of_study, "datasets", "single_source", "retrain", "keep_runs")}
     options["names"] = flags.pop("algorithms")
     options["launcher_kwargs"] = pairs(flags.pop("launcher_kwargs"), "--launcher_kwargs")
     if not convert(flags.pop("resume") or True, bool, "--resume"):

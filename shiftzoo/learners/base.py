@@ -28,6 +28,8 @@ class StackedRun:
     n_others: int = 0
     write: Callable[[], None] | None = None
     """Writes its folder, and raises `RunFailed` if it failed."""
+    history: list[dict[str, Any]] | None = None
+    """Its evaluations, if it completed."""
 
 
 class Learner(ABC, Generic[S]):
@@ -97,6 +99,10 @@ class Learner(ABC, Generic[S]):
     @abstractmethod
     def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:
         """The settings of one trial of a random search. Trial 0 has the defaults, and what the user set stays."""
+
+    def history_alone(self, dataset: Dataset) -> list[dict[str, Any]] | None:
+        """Fit, and return what the run's history would hold, without a folder. None if it needs one to resume from."""
+        return None
 
     def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:
         """What makes it need no validation rows, such as a fixed length, given the `summaries` of its runs on folds.

@@ -44,7 +44,8 @@ def train_stacks(
                     yield StackedRun(position, member.reason)
                 else:
                     write = functools.partial(_write, member, learners[position].settings)
-                    yield StackedRun(position, n_others=len(members) - 1, write=write)
+                    usable = member.ending == "completed" and member.best.epoch is not None
+                    yield StackedRun(position, None, len(members) - 1, write, member.history if usable else None)
 
 
 def _member(learner: Learner[Experiment], dataset: Dataset) -> Member:

@@ -27,7 +27,7 @@ from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.learners.arrays import Arrays as Arrays
 from shiftzoo.learners.base import Learner, Summary, for_fitting
 from shiftzoo.learners.rounds import Rounds, fixed_hparams
-from shiftzoo.learners.table_run import TableSetup, check_val_metric, write_run
+from shiftzoo.learners.table_run import TableSetup, check_val_metric, history_of, write_run
 from shiftzoo.learners.weights import check_algorithm, drawn_hparams, row_weights
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.schema import describe
@@ -176,6 +176,9 @@ class TableLearner(Learner[TableSetup]):
             drawn_hparams(self.config, self.settings.get("hparams", {}), derive(seed, "trial", trial)) if trial else {}
         )
         return {"model_kwargs": self.config.model_kwargs | drawn | chosen} | ({"hparams": own} if own else {})
+
+    def history_alone(self, dataset: Dataset) -> list[dict[str, Any]] | None:
+        return history_of(setup := self.prepare(dataset), self._fit(setup))
 
     def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:
         fixed = fixed_hparams(self.config.hparams, [summary.get("found", {}) for summary in summaries])

@@ -12,7 +12,7 @@ from shiftzoo.core.errors import UserError, suggestion
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.losses import Metric
-from shiftzoo.evaluation.predictions import blank_scores
+from shiftzoo.evaluation.predictions import Predictions, blank_scores
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.features import featurizer_of
 from shiftzoo.predictors.reference import held_out_split, keeps_reference, reference_of
@@ -76,18 +76,12 @@ def write_run(
     logs, scores = CsvLogs(folder.path, console.on_row), {}
     history: dict[str, Any] = {"epoch": 0}
     for split in setup.splits:
-        rows, predictions, log = dataset.splits[split], predictor.predictions_from(outputs[split]), setup.new_log()
-        g = setup.grouper.metadata_to_group(rows.metadata)
-        log.append({"g": g, "y_true": rows.y, "y_pred": outputs[split]}, [])
-        scores[split], losses = predictions.scores(dataset, rows, [config.val_metric]), log.row([])
+        predictions = predictor.predictions_from(outputs[split])
+        scores[split], losses = _scored(setup, split, outputs[split], predictions, history)
         logs.write(f"{split}_algo.csv", {"epoch": 0, "batch": 1, **losses})
         logs.write(f"{split}_eval.csv", {"epoch": 0, **scores[split]})
         if config.save_pred:
-            write_predictions(folder.path / f"{split}_pred.csv", dataset, rows, predictions)
-        if split in JUDGED_SPLITS:
-            history[split] = overall(losses | scores[split], config)
-        if split == "test":
-            history[split] = torch.from_numpy(predictions.decisions)
+            write_predictions(folder.path / f"{split}_pred.csv", dataset, dataset.splits[split], predictions)
     if config.keep_history:
         save_history(folder, setup, [history], outputs.__getitem__)
     predictor.save(folder)
@@ -100,3 +94,26 @@ def write_run(
     if val_outputs is None:
         console.say(f"\n{display.group_table(dataset, scores)}\n\nLogs, predictions and the model are in {folder.path}")
     return summary
+
+
+def history_of(setup: TableSetup, predictor: Predictor) -> list[dict[str, Any]]:
+    """What `write_run` would keep as the run's history. The training rows play no part in it."""
+    history: dict[str, Any] = {"epoch": 0}
+    for split in (it for it in setup.splits if it in (*JUDGED_SPLITS, "test")):
+        outputs = predictor.outputs(setup.dataset.splits[split])
+        _scored(setup, split, outputs, predictor.predictions_from(outputs), history)
+    return [history]
+
+
+def _scored(
+    setup: TableSetup, split: str, outputs: Tensor, predictions: Predictions, history: dict[str, Any]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """A split's rows of the eval and the algo file. What a study needs of them is added to `history`."""
+    rows, log = setup.dataset.splits[split], setup.new_log()
+    log.append({"g": setup.grouper.metadata_to_group(rows.metadata), "y_true": rows.y, "y_pred": outputs}, [])
+    scores, losses = predictions.scores(setup.dataset, rows, [setup.config.val_metric]), log.row([])
+    if split in JUDGED_SPLITS:
+        history[split] = overall(losses | scores, setup.config)
+    if split == "test":
+        history[split] = torch.from_numpy(predictions.decisions)
+    return scores, losses

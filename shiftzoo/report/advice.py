@@ -11,7 +11,7 @@ from shiftzoo.core.errors import listing
 from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.report.analysis import REFERENCE, Comparison
 from shiftzoo.report.evidence import Evidence, Recommendation
-from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.files import json_if_whole
 from shiftzoo.study.design import WHOLE, Design, common_settings, method_settings
 from shiftzoo.study.goal import GOALS, goal_metric
 from shiftzoo.study.methods import adapter_in
@@ -91,8 +91,8 @@ def _training_command(chooser: Chooser, method: str, trial: int) -> str:
     settings = method_settings(common_settings(design.settings), own)
     if not _has_own_splits(design):
         settings = _on_all_rows(settings, held_out=design.domains != [WHOLE] or "train_domains" in settings)
-        job = chooser.jobs_of(method, design.domains[0], trial, fresh=False)[0]
-        columns = (RunFolder(chooser.folder / job.path).stored_config() or {}).get("preprocessing") or [{}]
+        configs = map(json_if_whole, chooser.folder.glob("runs/*/*/*/config.json"))  # all read the folders alike
+        columns = next(filter(None, configs), {}).get("preprocessing") or [{}]
         if "split" in (levels := columns[0].get("levels", ())):
             settings["folder_levels"] = ["other" if level == "split" else level for level in levels]
     settings |= {"val_metric": chooser.metric} if chooser.metric != design.val_metric else {}

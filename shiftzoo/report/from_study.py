@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,15 +10,16 @@ from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import learners
 from shiftzoo.core.values import convert
+from shiftzoo.learners.catalog import learner_for
 from shiftzoo.report.advice import command, recommend
 from shiftzoo.report.evidence import Evidence, Result
 from shiftzoo.runs.files import json_if_whole
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.study.design import Design, Job, truth_path
+from shiftzoo.study.design import Design, Job, common_settings, method_settings, truth_path
 from shiftzoo.study.driver import chooser_for
 from shiftzoo.study.goal import check_goal
 from shiftzoo.study.ground_truth import GroundTruth
-from shiftzoo.study.outcomes import outcome_of
+from shiftzoo.study.outcomes import HISTORY_ALONE, outcome_of
 from shiftzoo.study.planning import check_rule
 from shiftzoo.study.selection import RULES, Chooser
 
@@ -65,6 +67,7 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
     if crossed := [it["model"] for it in others if "algorithm" in it or it["model"] not in learners()]:
         options["models"] = [design.settings.get("model", Config.model), *dict.fromkeys(crossed)]
     options |= {} if design.stack else {"stack": "false"}
+    options |= {} if design.keep_runs == "all" else {"keep_runs": design.keep_runs}
     options |= {"selection": rule} | ({"goal": chooser.goal} if design.goal else {})
     evidence.repeat = command("compare", design.settings | options | {"log_dir": "NEW_FOLDER"})
     return evidence
@@ -95,13 +98,21 @@ def _add(evidence: Evidence, chooser: Chooser, method: str, domain: str) -> bool
         evidence.results.append(
             dataclasses.replace(result, undone="undone" in history[chosen], val=history[chosen]["val"])
         )
-        if (config := run.stored_config()) is None:
+        if outcome_of(folder, job).get(HISTORY_ALONE):
+            evidence.describe(method, *_without_its_folder(chooser.design, method))
+        elif (config := run.stored_config()) is None:
             note = f"An earlier release fitted {method} with scikit-learn, so a new fit may differ."
             evidence.notes += [note] * (note not in evidence.notes)
         else:
             evidence.describe(method, config, json_if_whole(run.summary))
             evidence.read_classes(run)
     return rerun
+
+
+def _without_its_folder(design: Design, method: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What `Evidence.describe` reads of a run's settings and summary."""
+    learner = learner_for(method_settings(common_settings(design.settings), design.methods[method]))
+    return learner.config.settings(), {"learner": learner.title}
 
 
 def _note_failure(evidence: Evidence, folder: Path, job: Job) -> None:

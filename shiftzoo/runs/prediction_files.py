@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 
 from shiftzoo.core.arrays import Ints
-from shiftzoo.core.text import csv_cell
-from shiftzoo.data.dataset import LABEL, Dataset, Rows
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
+from shiftzoo.runs.csv_rows import frame_bytes
 from shiftzoo.runs.files import csv_bytes, spreadsheet_bytes
 from shiftzoo.runs.ownership import OwnedFolder
 
 CELLS_AT_ONCE = 500_000
+FEW_ROWS = 1000
+"""Below it, setting up Arrow takes longer than Python takes to write the same bytes."""
 
 
 def write_predictions(
@@ -29,15 +31,15 @@ def write_predictions(
     columns |= readout.label_columns(readout.labels(rows)) | predictions.columns()
     if dataset.weights is not None:
         columns["weight"] = dataset.weights[ids]
-    if dataset.task == "classification":
-        cells = {name: csv_cell(name) for name in dataset.fields[LABEL]}
-        columns |= {name: np.array([cells[it] for it in columns[name]], object) for name in ("label", "prediction")}
     size = 1 + CELLS_AT_ONCE // len(columns)
     with OwnedFolder(path.parent).writing(path) as file:
         file.write(csv_bytes([columns]))
         for start in range(0, len(ids), size):
-            chunk = (values[start : start + size].tolist() for values in columns.values())
-            file.write(csv_bytes(zip(*chunk, strict=True)))
+            chunk = {name: values[start : start + size] for name, values in columns.items()}
+            if len(ids) < FEW_ROWS:
+                file.write(spreadsheet_bytes(zip(*(values.tolist() for values in chunk.values()), strict=True)))
+            else:
+                file.write(frame_bytes(pd.DataFrame(chunk, copy=False)))
 
 
 def write_groups(path: Path, dataset: Dataset, grouper: Grouper) -> None:

@@ -9,6 +9,7 @@ from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_class
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings
+from shiftzoo.study.archive import Archive
 from shiftzoo.study.design import Design, slug
 from shiftzoo.study.tasks import stored_stacks
 from shiftzoo.study.work import checkpoints_of
@@ -32,7 +33,7 @@ def methods_to_retrain(earlier: Design, design: Design, folder: Path, asked: Seq
         raise UserError(f"--retrain: the study has no method '{name}'. {suggestion(name, earlier.methods)}")
     stale = [spellings[name.casefold()] for name in asked]
     for cause, methods in _changes(earlier, design).items():
-        trained = [it for it in methods if it not in stale and any(folder.glob(f"runs/{slug(it)}/*/*/history.*"))]
+        trained = [it for it in methods if it not in stale and _has_results(folder, it)]
         if trained:
             raise UserError(
                 f"{cause} has changed since the study began, so old and new runs would mix. Restore it, or replace "
@@ -46,9 +47,17 @@ def discard_runs(folder: Path, methods: Collection[str]) -> None:
     """Delete our files of these methods' runs, and the checkpoints of their stacks."""
     for method in methods:
         OwnedFolder(folder / "runs" / slug(method)).remove_tree()
+    archive, gone = Archive(folder), [Path("runs", slug(method)) for method in methods]
+    if any(map(archive.has_any_in, gone)):
+        archive.rewrite(keep=lambda run: not any(map(run.is_relative_to, gone)))
     for task in stored_stacks(folder) if methods else ():
         if task[0].method in methods:
             OwnedFolder(checkpoints_of(folder, task)).remove_all()
+
+
+def _has_results(folder: Path, method: str) -> bool:
+    runs = Path("runs", slug(method))
+    return any((folder / runs).glob("*/*/history.*")) or Archive(folder).has_any_in(runs)
 
 
 def _changes(earlier: Design, design: Design) -> dict[str, list[str]]:

@@ -83,6 +83,8 @@ class Design:
     """Whether it is the study of `shiftzoo fit`, in which a trial's folds are followed by its fit to all rows."""
     imported: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     """For each plugin, the digests of the user's files that it imports."""
+    keep_runs: str = "all"
+    """With `winners`, the search's runs are kept only as rows of one table."""
     n_reruns: int | None = None
     """How many fresh seeds a winner gets, if not `n_seeds`. With 0, as in DomainBed, the search's runs count."""
 
@@ -90,6 +92,10 @@ class Design:
     def n_fresh(self) -> int:
         """The number of fresh seeds for each winner."""
         return self.n_seeds if self.n_reruns is None else self.n_reruns
+
+    def keeps_history_alone(self, job: Job) -> bool:
+        """Whether it is known before the job runs that its folder will not be kept."""
+        return self.keep_runs == "winners" and self.n_fresh > 0 and job.seed < FRESH
 
     def goal_under(self, rule: str) -> str:
         """The goal that `rule` serves: its own, or else the user's, or else that of `val_metric`."""

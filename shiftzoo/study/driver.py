@@ -1,5 +1,6 @@
 """A study from start to end: the search, and then the winners again on fresh seeds."""
 
+import dataclasses
 import importlib.metadata
 import itertools
 import sys
@@ -12,18 +13,20 @@ from tqdm import tqdm
 
 from shiftzoo.algorithms.base.registry import PACKAGE, algorithms
 from shiftzoo.core.errors import UserError, listing
+from shiftzoo.core.values import convert
 from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.learners.catalog import learner_class
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings
+from shiftzoo.study import archive
 from shiftzoo.study.changes import discard_runs, methods_to_retrain
 from shiftzoo.study.design import WHOLE, Design, Job, truth_path
 from shiftzoo.study.goal import GOALS, WORST_GROUP
 from shiftzoo.study.ground_truth import GroundTruth
 from shiftzoo.study.launchers import InProcess, Launcher, choose_launcher
 from shiftzoo.study.methods import Model
-from shiftzoo.study.outcomes import discard_damaged, discard_earlier_baselines, unfinished
+from shiftzoo.study.outcomes import archive_runs, discard_damaged, discard_earlier_baselines, unfinished
 from shiftzoo.study.planning import plan, stored_design
 from shiftzoo.study.pool import Pool
 from shiftzoo.study.selection import RULES, Chooser
@@ -49,6 +52,7 @@ def run_study(
     goal: str | None = None,
     models: Sequence[Model] = (),
     retrain: Sequence[str] = (),
+    keep_runs: str | None = None,
 ) -> Path:
     """Plan a study from the settings `given` and the methods `names`, run what is left of it, and return its folder.
 
@@ -61,6 +65,8 @@ def run_study(
         design, datasets = plan(settings, names, n_trials, n_seeds, selection, folder, stack, goal, dry_run, models)
     workers = launcher_for(design, launcher, launcher_kwargs or {}, n_workers)
     earlier = stored_design(folder, refits=False)
+    keep_runs = convert(keep_runs or (earlier.keep_runs if earlier else "all"), str, "--keep_runs", ("all", "winners"))
+    design = dataclasses.replace(design, keep_runs=keep_runs)
     stale = methods_to_retrain(earlier, design, folder, retrain) if earlier else []
     left = set(unfinished(folder, design.search()) if (folder / "runs").exists() else design.search())
     search = [job for job in design.search() if job in left or job.method in stale]
@@ -69,7 +75,8 @@ def run_study(
         return folder
 
     owner = OwnedFolder(folder, "study")
-    owner.check_free(folder / name for name in ("study.json", "stacks.json", *REPORT_FILES))
+    own_files = ["study.json", "stacks.json", *REPORT_FILES, *[archive.FILE] * (design.keep_runs == "winners")]
+    owner.check_free(folder / name for name in own_files)
     with owner.locked():
         discard_runs(folder, stale)
         design.save(folder)
@@ -81,17 +88,29 @@ def run_study(
             if discard_earlier_baselines(folder, [*search, *_reruns(design, folder)]):
                 search = unfinished(folder, design.search())
             run_jobs(pool, search, sizes, "Search", console)
+            if design.keep_runs == "winners":
+                archive_runs(folder, _not_reported(design, folder))
             run_jobs(pool, _reruns(design, folder), sizes, "Winners on fresh seeds", console)
     return folder
 
 
 def _reruns(design: Design, folder: Path) -> list[Job]:
     """The unfinished runs on fresh seeds of the winners so far."""
+    return unfinished(folder, _of_winners(design, folder, fresh=True))
+
+
+def _not_reported(design: Design, folder: Path) -> list[Job]:
+    """The jobs of the search, but for the winners' if those give the result themselves."""
+    reported = set() if design.n_fresh else set(_of_winners(design, folder, fresh=False))
+    return [job for job in design.search() if job not in reported]
+
+
+def _of_winners(design: Design, folder: Path, fresh: bool) -> list[Job]:
     chooser, jobs = chooser_for(design, folder, design.selection), []
     for domain, method in itertools.product(design.domains, design.methods):
         if winner := chooser.winner(method, domain):
-            jobs += chooser.jobs_of(method, domain, winner.trial, fresh=True)
-    return unfinished(folder, jobs)
+            jobs += chooser.jobs_of(method, domain, winner.trial, fresh)
+    return jobs
 
 
 def chooser_for(design: Design, folder: Path, rule: str) -> Chooser:

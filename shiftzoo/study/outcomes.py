@@ -14,15 +14,20 @@ from shiftzoo.runs.checkpoint import DamagedCheckpoint, load_checkpoint
 from shiftzoo.runs.files import json_bytes, json_if_whole
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.study.archive import Archive, History
 from shiftzoo.study.design import Job, slug
 from shiftzoo.training.trainer import Interrupted
 
+HISTORY_ALONE = "history_alone"
+"""Marks the outcome of a run of which nothing but the history is kept."""
 FINAL = ("completed", "failed")
 """A run that failed would fail again. One that crashed is tried again by the next call."""
 
 
 def outcome_of(folder: Path, job: Job) -> dict[str, Any]:
     """What was recorded. The status is missing if nothing was, and damaged if the job's results cannot be read."""
+    if job in (archive := Archive(folder)):
+        return archive.outcome(job)
     run = RunFolder(folder / job.path)
     if not (path := run.path / "outcome.json").exists():
         return {"status": "missing", "reason": "It has not been run."}
@@ -34,6 +39,24 @@ def outcome_of(folder: Path, job: Job) -> dict[str, Any]:
             if not (path.exists() and _is_whole(path.absolute(), (it := path.stat()).st_size, it.st_mtime_ns)):
                 return _damaged(path)
     return outcome
+
+
+def history_of(folder: Path, job: Job) -> History:
+    """The evaluations of a job that has completed, each with its epoch, its val scores and its test predictions."""
+    if job in (archive := Archive(folder)):
+        return archive.history(job)
+    return list(load_checkpoint(RunFolder(folder / job.path).history)["history"])
+
+
+def archive_runs(folder: Path, jobs: Iterable[Job]) -> None:
+    """Move those of `jobs` that have completed into the study's table, and delete their folders' files."""
+    jobs, archive = [job for job in jobs if (folder / job.path).exists()], Archive(folder)
+    done = [job for job in jobs if outcome_of(folder, job)["status"] == "completed"]
+    if new := [job for job in done if job not in archive]:
+        whole = ((job, outcome_of(folder, job) | {HISTORY_ALONE: True}, history_of(folder, job)) for job in new)
+        archive.rewrite(lambda run: True, whole)
+    for job in done:
+        OwnedFolder(folder / job.path).remove_tree()
 
 
 def unfinished(folder: Path, jobs: Iterable[Job]) -> list[Job]:
@@ -60,6 +83,7 @@ def discard_earlier_baselines(folder: Path, jobs: Iterable[Job]) -> bool:
         path for method in {job.method for job in jobs} for path in folder.glob(f"runs/{slug(method)}/*/*/history.*")
     )
     earlier = [run for path in histories if not (run := RunFolder(path.parent)).config.exists()]
+    earlier = [run for run in earlier if not json_if_whole(run.path / "outcome.json").get(HISTORY_ALONE)]
     for run in earlier:
         run.remove([*run.owned("study"), *run.files()])
     if earlier:

@@ -16,9 +16,10 @@ import numpy as np
 from shiftzoo.core.arrays import Floats
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
+from shiftzoo.study.archive import Archive
 from shiftzoo.study.design import FRESH, NO_FOLD, Design, Job
 from shiftzoo.study.goal import goal_metric, goal_of
-from shiftzoo.study.outcomes import outcome_of
+from shiftzoo.study.outcomes import history_of, outcome_of
 
 RULES = {
     "val": "the validation rows",
@@ -68,10 +69,7 @@ class Chooser:
 
     def history(self, job: Job) -> list[dict[str, Any]] | None:
         """The run's evaluations, each with its epoch, val scores and test predictions; None unless it completed."""
-        if outcome_of(self.folder, job)["status"] != "completed":
-            return None
-        history: list[dict[str, Any]] = load_checkpoint(RunFolder(self.folder / job.path).history)["history"]
-        return history
+        return history_of(self.folder, job) if outcome_of(self.folder, job)["status"] == "completed" else None
 
     def winner(self, method: str, domain: str) -> Winner | None:
         """The best trial of `method` with `domain` held out, or None if no trial completed."""
@@ -101,7 +99,10 @@ class Chooser:
             return None
         path = RunFolder(self.folder / job.path).history
         split = "val" if job.fold == NO_FOLD else "ood_val"
-        scores = _val_scores(path.absolute(), path.exists() and path.stat().st_mtime_ns, split, self.metric)
+        if job in (archive := Archive(self.folder)):
+            scores = np.array([entry[split].get(self.metric, math.nan) for entry in archive.scores(job)])
+        else:
+            scores = _val_scores(path.absolute(), path.exists() and path.stat().st_mtime_ns, split, self.metric)
         return np.nan_to_num(self.sign * scores, nan=-np.inf, neginf=-np.inf) if len(scores) else None
 
     def _trials(self, method: str, domain: str) -> list[Winner]:

@@ -23,8 +23,9 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings, overlay, with_defaults
+from shiftzoo.study.archive import History
 from shiftzoo.study.design import FRESH, NO_FOLD, REFIT, Design, Job, Task, common_settings, method_settings
-from shiftzoo.study.outcomes import record, recording, unfinished
+from shiftzoo.study.outcomes import HISTORY_ALONE, record, recording, unfinished
 from shiftzoo.training.stacked.merging import Unstackable
 from shiftzoo.training.trainer import Interrupted
 
@@ -62,8 +63,19 @@ def execute(design: Design, folder: Path, job: Job, hardware: Settings, alone_be
         given, details["settings"] = run_settings(design, job, hardware)
         given = _for_refit(design, folder, job, given, dataset) if job.fold == REFIT else given
         wait_for(own)
+        if design.keeps_history_alone(job) and not given.get("use_wandb"):
+            with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):  # there is no log to hold them
+                history = learner_for(given).history_alone(dataset)
+            if history is not None:
+                _save_history_alone(own, history, details)
+                return
         start = "resume" if _can_resume(own) else "overwrite"
         run(given | {"log_dir": str(own.path), start: True}, Console(quiet=True), dataset=dataset)
+
+
+def _save_history_alone(folder: RunFolder, history: History, details: dict[str, Any]) -> None:
+    folder.save(folder.history, {"history": history})
+    details[HISTORY_ALONE] = True
 
 
 def _can_resume(folder: RunFolder) -> bool:
@@ -168,8 +180,11 @@ def _train_stacked(design: Design, folder: Path, task: Task, hardware: Settings)
             reasons[job] = str(member.alone_because)
             continue
         wait_for(RunFolder(folder / job.path))
-        with recording(folder, job, {"settings": drawn[member.position], "stacked_with": member.n_others}):
-            member.write()
+        with recording(folder, job, details := {"settings": drawn[member.position], "stacked_with": member.n_others}):
+            if design.keeps_history_alone(job) and member.history:
+                _save_history_alone(RunFolder(folder / job.path), member.history, details)
+            else:
+                member.write()
     return reasons
 
 

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from helpers import STACKABLE, read_json, read_rows
+from helpers import BUILT_IN, STACKABLE, read_json, read_rows
 from shiftzoo.algorithms import ERM, hparam
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.conformance.bench import NOISY, SHORT, Bench, blobs, training_noise
@@ -24,7 +24,7 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.study import outcomes as study_outcomes
 from shiftzoo.study.design import Job
 from shiftzoo.study.tasks import broken_up, tasks_for
-from shiftzoo.training.stacked.limits import most_runs, why_cannot_stack
+from shiftzoo.training.stacked.limits import most_runs, why_cannot_stack, why_class_cannot_stack
 from shiftzoo.training.stacked.merging import Unstackable
 from shiftzoo.training.stacked.stack import Stack
 from shiftzoo.training.stacked.trainer import Member, StackTrainer
@@ -237,6 +237,10 @@ def test_nor_anybodys_optimizer_or_clipping():
         assert "its own optimizer or hooks" in why_cannot_stack(runs_of("Mine", {"optimizer": name})(0))
     with pytest.raises(Unstackable, match="differ in their clipping"):
         stacked(runs_of("Mine"))
+
+
+def test_a_built_in_method_either_stacks_or_is_known_not_to_before_any_training():
+    assert [name for name in BUILT_IN if why_class_cannot_stack(algorithms()[name]) is None] == STACKABLE
 
 
 def test_the_size_of_a_stack_follows_the_model():

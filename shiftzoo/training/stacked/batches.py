@@ -9,6 +9,7 @@ import torch
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.core.pytree import tree_map
 from shiftzoo.data.batch import Batch
+from shiftzoo.data.encoding.features import WideRows
 
 Parts = dict[str, Any]
 """A batch as nested dicts of tensors, which is what `vmap` can split."""
@@ -35,7 +36,7 @@ class StackedLoader:
         self._loaders = [run.train_loader() for run in by_seed.values()]
         self._places = torch.tensor([list(by_seed).index(run.config.seed) for run in runs])
         self._device, first = runs[0].device, self._loaders[0]
-        plain = first.view is None and first.unlabeled is None and first.rows.store is None
+        plain = first.view is None and first.unlabeled is None and isinstance(first.rows.store, WideRows | None)
         self._rows = first.rows if plain and all(it.rows is first.rows for it in self._loaders) else None
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[Parts, bool]]:

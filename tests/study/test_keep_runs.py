@@ -1,0 +1,58 @@
+"""`--keep_runs winners` changes which files a study has, and none of its results."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from helpers import read_json, read_rows
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning"),
+    pytest.mark.usefixtures("no_baselines"),
+]
+HERE = "compare --n_workers 0"
+
+
+def results(folder):
+    return read_rows(f"{folder}/results.csv"), read_rows(f"{folder}/summary.csv")
+
+
+def kept(folder="few"):
+    return {path.name.partition("_")[2] for path in Path(folder).glob("runs/*/*/*")}
+
+
+def test_reports_other_rules_and_extending_give_what_whole_folders_give(patients, said):
+    flags = f"{HERE} {patients} --algorithms LISA ridge --n_epochs 3 --lr 0.02 --n_trials 2 --n_seeds 2"
+    said(f"{flags} --log_dir all")
+    said(f"{flags} --log_dir few --keep_runs winners")
+    assert results("few") == results("all")
+    assert kept() == {"seed500", "seed501"}
+    assert len(pd.read_parquet("few/histories.parquet")) == 4 * 2 * 2
+    assert not any("alone_because" in read_json(path) for path in Path("all").glob("runs/LISA*/*/*/outcome.json"))
+
+    for folder in ("all", "few"):
+        shutil.rmtree(next(Path(folder).glob("runs/linear*/*/*seed500")))  # so that the search's runs stand in
+        assert "scikit-learn" not in said(f"report {folder} --selection oracle --output {folder}_oracle")
+    assert results("few_oracle") == results("all_oracle")
+
+    assert "of which 16 are done" in said(f"{HERE} --log_dir few --n_trials 3")
+    said(f"{HERE} --log_dir all --n_trials 3 --keep_runs winners")  # which also packs the folders that it has
+    assert results("few") == results("all")
+    assert kept("all") == kept()
+    assert "of which 18 are done" in said(f"{HERE} --log_dir few --retrain LISA")
+    assert results("few") == results("all")
+
+    Path("few/histories.parquet").write_bytes(Path("few/histories.parquet").read_bytes().replace(b"runs/", b"ruts/"))
+    assert "histories.parquet is damaged" in said("report few", 2)
+
+
+def test_where_the_searchs_own_winner_counts_its_folder_stays(patients, said):
+    flags = "--protocol domainbed --algorithms ERM --n_steps 3 --n_trials 3 --n_seeds 1 --keep_runs winners"
+    said(f"{HERE} {patients} {flags}")
+    (run,) = Path("study").glob("*/*/runs/*/*/*")
+    assert (
+        float(read_rows("study/results.csv")[0]["value"])
+        == read_json(run / "summary.json")["splits"]["test"]["acc_avg"]
+    )
