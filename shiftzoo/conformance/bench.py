@@ -188,10 +188,17 @@ class TrainerWithoutResume(Trainer):
         pass
 
 
-def best_scores(experiment: Experiment) -> dict[str, float]:
-    """Train the whole run, and return the validation scores of its best epoch."""
+def best_scores(experiment: Experiment, enough: Mapping[str, float] | None = None) -> dict[str, float]:
+    """Train the run, and return the validation scores of its best epoch. It ends once those reach `enough`."""
+
+    class UntilEnough(TrainerWithoutResume):
+        def _evaluate(self) -> None:
+            super()._evaluate()
+            if enough and self.best.splits and all(self.best.splits["val"][it] >= enough[it] for it in enough):
+                self._stop()
+
     with scratch_folder() as folder, training_noise(experiment.algorithm):
-        trainer = TrainerWithoutResume(experiment, folder, Console(quiet=True))
+        trainer = UntilEnough(experiment, folder, Console(quiet=True))
         trainer.train()
     if not trainer.best.splits:
         raise Failure("No evaluation of the run could be chosen as the best.")

@@ -20,7 +20,7 @@ from shiftzoo.core.groups import members_of
 from shiftzoo.data.batch import Batch
 
 LONG = {"n_steps": 300, "eval_every": 30}
-LEAST_ACCURACY = 0.85
+LEAST_ACCURACY, LEAST_R = 0.85, 0.8
 N_DRAWS, N_DRAWS_TRAINED = 100, 3
 
 DEGENERATE: dict[str, Callable[[Batch], Tensor]] = {
@@ -71,14 +71,15 @@ def regression_works_or_is_refused(bench: Bench) -> str:
     if not bench.is_easy:
         return "checked only without --model and --dataset"
     try:
-        experiment = bench.experiment(LONG, dataset=bench.data(640, regression=True))
+        through_every_stage = bench.experiment(SHORT, dataset=bench.data(regression=True))
     except UserError:
         return "refused"
     try:
-        r = best_scores(experiment)["r_all"]
+        trained(through_every_stage.algorithm)
+        r = best_scores(bench.experiment(LONG, dataset=bench.data(640, regression=True)), {"r_all": LEAST_R})["r_all"]
     except Exception as error:
         raise Failure(f"Regression fails only in training ({error!r}). Declare Needs(classification=True).") from error
-    if not r >= 0.8:
+    if not r >= LEAST_R:
         raise Failure(f"On an easy regression r is only {r:.2f}. Mend that, or declare Needs(classification=True).")
     return f"r {r:.2f}"
 

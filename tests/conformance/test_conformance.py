@@ -11,14 +11,26 @@ import torch
 import shiftzoo
 from helpers import BUILT_IN, ROOT, TEST_TIME, write_images
 from shiftzoo.algorithms import Choice, Needs, SingleModelAlgorithm, Uniform, hparam
+from shiftzoo.algorithms.base.inference import recompute_statistics
 from shiftzoo.cli.main import main
 from shiftzoo.conformance.report import CHECKS
+
+# Inner loops that would repeat in each of the checks' sixty runs. These methods learn with their defaults too.
+SHORTER = {"EIIL": {"steps": 100, "lr": 0.1}, "WDGRL": {"critic_steps": 1}}
+
+
+@pytest.fixture(autouse=True)
+def few_batches_for_statistics(monkeypatch):
+    """The checks' rows make 4 to 10 batches, so 500 would only repeat them."""
+    monkeypatch.setattr(recompute_statistics, "__defaults__", (20,))
 
 
 @pytest.mark.parametrize("name", BUILT_IN + TEST_TIME)
 @pytest.mark.pitfall("A zoo entry never ran")
 def test_every_algorithm_passes(name):
-    assert shiftzoo.check(name).failures == {}
+    assert shiftzoo.check(name, hparams=SHORTER.get(name)).failures == {}
+    if name in SHORTER:
+        assert shiftzoo.check(name, only="learns").failures == {}
 
 
 @pytest.mark.parametrize(

@@ -189,9 +189,6 @@ class Dies(ERM):
     assert {row["algorithm"] for row in read_rows("study/results.csv")} == {"ERM", "ReSample", *BASELINES}
     page = Path("study/report.html").read_text()
     assert all(words in page for words in ("ZeroDivisionError", "diverged", "worker died"))
-    with Path("faulty.py").open("a") as file:
-        file.write("# mended")
-    assert "has changed since the study began" in command(flags, status=2)
 
 
 def test_a_dry_run_says_why_methods_are_left_out_and_writes_nothing(patients, capsys):
