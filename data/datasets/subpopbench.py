@@ -111,6 +111,7 @@ def subpopbench(
     table = table.without(*(name for name in table.names if name not in columns))
     filename, split, y, a = columns
     codes, values = Column(table, split).distinct
+    values = [value.removesuffix(".0") for value in values]  # pandas writes whole numbers so, once a column had a gap
     if (test := test_split or layout.test_split) not in values or _USUAL_SPLITS.get(test) in ("train", "val"):
         choices = [value for value in values if _USUAL_SPLITS.get(value) not in ("train", "val")]
         raise UserError(f"{layout.metadata} has no test split '{test}'. {suggestion(test, choices)}")

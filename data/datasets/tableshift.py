@@ -26,15 +26,17 @@ def tableshift(task: str, config: DataSettings, *, folder: str | None = None) ->
     try:
         info = json.loads((cache / "info.json").read_bytes())
         target, domain = info["target"], info["domain_label_colname"]
-    except (ValueError, KeyError, TypeError):
-        raise UserError(f"{cache / 'info.json'} does not name the target and the domain. Cache it again.") from None
+        sizes = {split: int(info[f"n_{split}"]) for split in _SPLITS if f"n_{split}" in info}
+    except (ValueError, KeyError, TypeError, OverflowError):
+        raise UserError(
+            f"{cache / 'info.json'} does not give the target, the domain and the splits' sizes. Cache it again."
+        ) from None
     tables: list[Table] = []
     splits: list[str] = []
     for theirs, ours in _SPLITS.items():
         shards = [path for kind in ("csv", "parquet") for path in sorted(cache.glob(f"{theirs}/**/{theirs}_*.{kind}"))]
         parts = [read_table(path, config) for path in shards]
-        if (n_rows := sum(map(len, parts))) != info.get(f"n_{theirs}", n_rows):
-            expected = info[f"n_{theirs}"]
+        if (n_rows := sum(map(len, parts))) != (expected := sizes.get(theirs, n_rows)):
             raise UserError(f"{cache / theirs} has {n_rows:,} rows, and info.json says {expected:,}. Cache it again.")
         tables, splits = tables + parts, splits + [ours] * n_rows
     if not any(cache.glob("train/**/train_*")):

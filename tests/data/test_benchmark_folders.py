@@ -76,9 +76,9 @@ def test_subpopbenchs_unknown_attributes_and_its_messages():
         dataset = loaded("Waterbirds", protocol="subpopbench", dataset_kwargs={"attributes_from": first_known})
         known = [bool(rows.metadata[:, 0].any()) for rows in dataset.splits.values()]
         assert known == [False] * (3 - n_known) + [True] * n_known
-    write_subpop("cxr_multisite", (0, 1, 2, 3))
-    with pytest.warns(match="Passed over the 8 rows whose split is 3"):
-        loaded("CXRMultisite")
+    write_subpop("cxr_multisite", (0.0, 1.0, 2.0, 3.0))
+    with pytest.warns(match="Passed over the 8 rows whose split is 3\\. To"):
+        assert sizes(loaded("CXRMultisite")) == {"train": 8, "val": 8, "test": 8}
     for name, message in (("subpop_celeba", "no file .*metadata_celeba.csv"), ("MultiNLI", "as pickles")):
         with pytest.raises(UserError, match=message):
             loaded(name)
@@ -107,6 +107,9 @@ def test_tableshifts_cache_opens_and_its_rows_of_the_test_domains_never_train(tr
     command("train --resume --log_dir run")
     (cache / "train/1/train_00001.csv").unlink()
     with pytest.raises(UserError, match=r"has 45 rows, and info\.json says 60"):
+        loaded("acsincome")
+    (cache / "info.json").write_text('{"target": "PINCP", "domain_label_colname": "DIVISION", "n_train": null}')
+    with pytest.raises(UserError, match="splits' sizes"):
         loaded("acsincome")
     write_tableshift("data/acsincomeother")
     with pytest.raises(UserError, match="several caches"):
