@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 BLOCK = 10_000
+FLAGS = "--dataset table.csv --target label --domain site --test_domains D --n_epochs 1 --batch_size 256 --overwrite"
 
 
 def write_table(path: Path, n_rows: int) -> None:
@@ -42,11 +43,8 @@ def write_table(path: Path, n_rows: int) -> None:
 def measure(folder: Path, n_rows: int) -> tuple[float, float]:
     """Seconds, and gigabytes."""
     write_table(folder / "table.csv", n_rows)
-    flags = (
-        "--dataset table.csv --target label --domain site --test_domains D --n_epochs 1 --batch_size 256 --overwrite"
-    )
     start = time.perf_counter()
-    command = [sys.executable, "-m", "shiftzoo", "train", *flags.split(), "--log_dir", "run", "--device", "cpu"]
+    command = [sys.executable, "-m", "shiftzoo", "train", *FLAGS.split(), "--log_dir", "run", "--device", "cpu"]
     _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         raise SystemExit(f"The run on {n_rows:,} rows failed.")
