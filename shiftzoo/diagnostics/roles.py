@@ -12,6 +12,7 @@ from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset
 from shiftzoo.data.datasets.table_splits import holds_dates, times_of
 from shiftzoo.data.encoding.features import TRUTHS
 from shiftzoo.data.encoding.labels import yes_or_no
+from shiftzoo.data.encoding.weights import read_weights
 from shiftzoo.data.io.column import Column, Mask, level_key
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.predictors.base import Predictor
@@ -113,11 +114,7 @@ def _classes(column: Column, dataset: Dataset, match_case: bool) -> Any:
 def weights_in(table: Table | None, n_rows: int, roles: Roles) -> Floats:
     """Each row's weight, which is 1 unless the run has `--weight` and the rows have that column."""
     if (column := column_in(table, roles.weight)) is not None:
-        column.refuse(column.missing | column.infinite, "is no weight", "Give every row a finite one.")
-        column.refuse(
-            (weights := column.numbers()) < 0, "is a negative weight", "Give 0 for a row that is not to count."
-        )
-        return weights
+        return read_weights(column, {})
     if roles.weight:
         warn(f"The run's rows were weighted by '{roles.weight}'. These have no such column, so they count alike.")
     return np.ones(n_rows)

@@ -30,6 +30,8 @@ from shiftzoo.training.stacked.merging import Unstackable
 from shiftzoo.training.trainer import Interrupted
 
 CHECKPOINT_SECONDS = 60
+LONG_RUN_SECONDS = 3
+"""A run's parts refer to each other, so only a collection frees its network. Short runs are small, and do without."""
 ONE_THREAD: Settings = {"n_threads": 1}
 """For every worker, however many there are, since the number of threads can change a result."""
 _RECEIVED: list[tuple[Dataset, str | None]] = []
@@ -52,7 +54,10 @@ def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -
         gc.collect()  # its runs refer to each other, and would otherwise linger beside the next stack's
         OwnedFolder(checkpoints_of(folder, task)).remove_all()
     for job in unfinished(folder, task):
+        start = time.monotonic()
         execute(design, folder, job, hardware, reasons.get(job))
+        if time.monotonic() - start >= LONG_RUN_SECONDS:
+            gc.collect()
 
 
 def execute(design: Design, folder: Path, job: Job, hardware: Settings, alone_because: str | None = None) -> None:

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -189,6 +190,23 @@ class Dies(ERM):
     assert {row["algorithm"] for row in read_rows("study/results.csv")} == {"ERM", "ReSample", *BASELINES}
     page = Path("study/report.html").read_text()
     assert all(words in page for words in ("ZeroDivisionError", "diverged", "worker died"))
+
+
+@pytest.mark.usefixtures("no_baselines")
+def test_a_long_runs_network_is_freed_before_the_next_run(patients, command, monkeypatch):
+    networks, n_alive = weakref.WeakSet(), []
+
+    class Counted(ERM):
+        stackable = False
+
+        def objective(self, results):
+            networks.add(self.model)
+            n_alive.append(len(networks))
+            return super().objective(results)
+
+    monkeypatch.setattr("shiftzoo.study.work.LONG_RUN_SECONDS", 0)
+    command(f"compare {DATA} --test_domains D --algorithms Counted --n_trials 1 --n_seeds 2 {HERE}")
+    assert set(n_alive) == {1}
 
 
 def test_a_dry_run_says_why_methods_are_left_out_and_writes_nothing(patients, capsys):
