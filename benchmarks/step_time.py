@@ -1,12 +1,13 @@
 """Time per step of the real training loop, over that of a plain PyTorch loop doing ERM.
 
-    python benchmarks/step_time.py [--algorithms ERM IRM] [--rounds 15]
+    python benchmarks/step_time.py [--algorithms ERM IRM] [--rounds 15] [--compile]
 
 One thread, MLP 100-128-128-2, batch 128, 8 groups, and on both sides fused Adam and clipping at norm 1. A round times
 200 steps of each algorithm, each right after 200 of the plain loop, so that a slow moment falls on both alike. The
 ratio is the median over rounds. Our side is `Trainer.train`, with its sampler and its per-group CSV log; it leaves out
 the evaluation and the checkpoint at the end of an epoch, which the plain loop does not have either. The work between
-stages is included, and in so short a run it is most of the time of EIIL.
+stages is included, and in so short a run it is most of the time of EIIL. With --compile, one step before the
+200 does the compiling, and its time is shown by itself.
 """
 
 import argparse
@@ -32,6 +33,7 @@ from shiftzoo.training.experiment import build_experiment
 
 STEPS, BATCH = 200, 128
 TARGETS = {"ERM": 0.75, "groupDRO": 0.85, "IRM": 0.95, "deepCORAL": 1.8, "MMD": 5, "ANDMask": 2.5, "VREx": 1.1}
+COMPILED_TARGETS = {"ERM": 0.55, "groupDRO": 0.6, "IRM": 0.65}
 
 Loop = Callable[[], int]
 """Trains, and returns the number of steps that it took."""
@@ -43,10 +45,14 @@ def plain_loop(dataset: Dataset) -> Loop:
     return lambda: epoch() or STEPS
 
 
-def our_loop(name: str, dataset: Dataset, folder: Path) -> Loop:
+def our_loop(name: str, dataset: Dataset, folder: Path, compiled: bool) -> Loop:
     settings = {"batch_size": BATCH, "n_steps": STEPS, "max_grad_norm": 1.0, "val_metric": "acc_avg", "device": "cpu"}
-    config = with_defaults({"algorithm": name, "model_kwargs": {"width": 128}, **settings})
+    config = with_defaults({"algorithm": name, "model_kwargs": {"width": 128}, "compile": compiled, **settings})
     trainer = StepsOnly(build_experiment(config, dataset), RunFolder(folder), Console(quiet=True))
+    if compiled:
+        start = time.perf_counter()
+        trainer._update(next(trainer.algorithm.train_loader().epoch(0)))
+        print(f"{name} compiled in {time.perf_counter() - start:.1f} s")
     return lambda: trainer.train() or trainer.at.step
 
 
@@ -58,7 +64,8 @@ def microseconds_a_step(loop: Loop) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--algorithms", nargs="+", default=list(algorithms()))
+    parser.add_argument("--algorithms", nargs="+")
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
     warnings.simplefilter("ignore", ShiftzooWarning)
@@ -66,19 +73,21 @@ def main() -> None:
     torch.manual_seed(0)
     dataset = make_dataset(STEPS * BATCH, 100)
 
-    names = [algorithms().name_of(name) for name in args.algorithms]
+    targets = COMPILED_TARGETS if args.compile else TARGETS
+    names = [algorithms().name_of(name) for name in args.algorithms or (targets if args.compile else algorithms())]
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
     with tempfile.TemporaryDirectory() as folder:
         microseconds_a_step(plain_loop(dataset))  # to warm up
         for _ in range(args.rounds):
             for name in names:
+                ours = our_loop(name, dataset, Path(folder), args.compile)
                 plain = microseconds_a_step(plain_loop(dataset))
-                times[name].append((microseconds_a_step(our_loop(name, dataset, Path(folder))), plain))
+                times[name].append((microseconds_a_step(ours), plain))
 
     rows = []
     for name, pairs in times.items():
         ratios = [ours / plain for ours, plain in pairs]
-        ratio, target = statistics.median(ratios), TARGETS.get(name)
+        ratio, target = statistics.median(ratios), targets.get(name)
         verdict = "" if target is None else f"{target} {'met' if ratio <= target else 'MISSED'}"
         medians = [f"{statistics.median(side):,.0f}" for side in zip(*pairs, strict=True)]
         rows.append([name, *medians, f"{ratio:.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}", verdict])

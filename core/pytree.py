@@ -32,7 +32,11 @@ def leaves(tree: Tree) -> Iterator[Tensor]:
 
 def take(tree: Tree, rows: Tensor) -> Tree:
     """`tree` with each tensor cut to the positions `rows`."""
-    return tree_map(lambda leaf: leaf.index_select(0, rows.to(leaf.device, non_blocking=leaf.is_cuda)), tree)
+    if not isinstance(tree, Tensor):
+        return tree_map(lambda leaf: take(leaf, rows), tree)
+    return tree.index_select(
+        0, rows if rows.is_cpu and tree.is_cpu else rows.to(tree.device, non_blocking=tree.is_cuda)
+    )
 
 
 def concatenate(trees: Sequence[Tree]) -> Tree:

@@ -3,6 +3,8 @@
 import functools
 import os
 import re
+import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -45,14 +47,24 @@ def check_precision(precision: str, device: torch.device) -> None:
         warn(f"This {device.type.upper()} has no {precision} arithmetic, so that --precision will be slower than fp32.")
 
 
+def can_compile(device: torch.device) -> bool:
+    """On a CPU, torch needs a C++ compiler for that."""
+    usual = {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+    return device.type != "cpu" or shutil.which(os.environ.get("CXX", usual)) is not None
+
+
 def choose_threads(network: torch.nn.Module) -> int:
     """The number of CPU threads to train `network` with: 1 if it is small and dense, and otherwise torch's setting.
 
     Such a network's products are too short to share, and runs side by side would fight over the cores.
     """
+    return 1 if is_small_and_dense(network) else torch.get_num_threads()
+
+
+def is_small_and_dense(network: torch.nn.Module) -> bool:
+    """Whether its step takes about as long in Python as in arithmetic."""
     convolves = any(isinstance(module, torch.nn.Conv2d) for module in network.modules())
-    small = sum(parameter.numel() for parameter in network.parameters()) < 200_000
-    return 1 if small and not convolves else torch.get_num_threads()
+    return not convolves and sum(parameter.numel() for parameter in network.parameters()) < 200_000
 
 
 @functools.cache

@@ -24,6 +24,13 @@ def speed_up(featurizer: nn.Module, precision: str, channels_last: bool, compile
         vars(featurizer)["forward"] = types.MethodType(forward, featurizer)
 
 
+def stop_compiling(network: nn.Module) -> None:
+    """Undo that part of `speed_up` for the featurizers within `network`, whose whole step is to be compiled."""
+    for module in network.modules():
+        if (forward := getattr(module.forward, "uncompiled", None)) is not None:
+            vars(module)["forward"] = types.MethodType(forward, module)
+
+
 @functools.cache
 def _forward(plain: Any, dtype: torch.dtype | None, channels_last: bool, compiled: bool) -> Callable[..., Any]:
     def in_training(module: nn.Module, x: Tree) -> Any:
@@ -41,4 +48,6 @@ def _forward(plain: Any, dtype: torch.dtype | None, channels_last: bool, compile
         return fast(module, x) if module.training else plain(module, x)
 
     vars(forward)["autocasts"] = dtype is not None
+    if compiled:
+        vars(forward)["uncompiled"] = _forward(plain, dtype, channels_last, False)
     return forward

@@ -32,7 +32,9 @@ class HardwareSettings:
     precision: str = setting(
         "fp32", "hardware", "of the featurizer in training; all else stays in float32", ("fp32", "bf16", "fp16")
     )
-    compile: bool = setting(False, "hardware", "put the featurizer's training pass through torch.compile")
+    compile: bool = setting(
+        False, "hardware", "compile the whole step, or else the featurizer; very long runs do unasked"
+    )
     distributed: bool | None = setting(
         None, "hardware", "share the run among torchrun's processes; on the command line, the default there", free=True
     )

@@ -1,8 +1,10 @@
 """Adam without its bookkeeping, which for a small network takes longer than the arithmetic."""
 
 import inspect
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
 
 
@@ -32,15 +34,10 @@ def step(optimizer: Optimizer) -> None:
         return
     for group in optimizer.param_groups:
         parameters = [parameter.detach() for parameter in group["params"]]
-        states = [optimizer.state[parameter] for parameter in group["params"]]
-        for parameter, state in zip(parameters, states, strict=True):
-            if not state:
-                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
-                state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
+        states = adam_states(optimizer, group["params"])
         counts = [state["step"] for state in states]
         torch._foreach_add_(counts, 1)
-        decoupled = _DECOUPLED[type(optimizer)] or group.get("decoupled_weight_decay")
-        (torch._fused_adamw_ if decoupled else torch._fused_adam_)(
+        (torch._fused_adamw_ if decouples(optimizer, group) else torch._fused_adam_)(
             parameters,
             [parameter.grad for parameter in group["params"]],
             [state["exp_avg"] for state in states],
@@ -57,6 +54,26 @@ def step(optimizer: Optimizer) -> None:
         )
 
 
+def adam_states(optimizer: Optimizer, parameters: list[Tensor]) -> list[dict[str, Tensor]]:
+    """The optimizer's state of each parameter, which is started if it has none."""
+    states = [optimizer.state[parameter] for parameter in parameters]
+    for parameter, state in zip(parameters, states, strict=True):
+        if not state:
+            state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
+    return states
+
+
+def decouples(optimizer: Optimizer, group: dict[str, Any]) -> bool:
+    """Whether this Adam's weight decay shrinks the weights directly, as AdamW's does."""
+    return _DECOUPLED[type(optimizer)] or bool(group.get("decoupled_weight_decay"))
+
+
+def is_plain_adam(optimizer: Optimizer) -> bool:
+    """`is_plain`, and not SGD."""
+    return type(optimizer) in _DECOUPLED and is_plain(optimizer)
+
+
 def is_plain(optimizer: Optimizer) -> bool:
     """Whether it is torch's SGD, Adam or AdamW, with no code of anyone else's in its step."""
     hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
@@ -65,7 +82,7 @@ def is_plain(optimizer: Optimizer) -> bool:
 
 def _is_routine(optimizer: Optimizer) -> bool:
     """Fused Adam with no hooks, on one device and type, where every parameter has a gradient."""
-    if type(optimizer) not in _DECOUPLED or not is_plain(optimizer):
+    if not is_plain_adam(optimizer):
         return False
     for group in optimizer.param_groups:
         if not group["fused"] or group["amsgrad"] or len({(p.device, p.dtype) for p in group["params"]}) != 1:

@@ -61,17 +61,20 @@ class Stepper:
             self._step_unchecked(gradients, self.unread_norms)
             return None
         norm = _read_norm(gradients) if gradients else 0.0
-        fault = None
-        if not math.isfinite(norm):
-            fault = NOT_FINITE
-        elif self.skip_grad_norm is not None and norm > self.skip_grad_norm:
-            fault = f"the gradient's norm, {norm:.3g}, was above --skip_grad_norm"
-        else:
+        if (fault := self.fault_of(norm)) is None:
             if self.max_grad_norm is not None and norm > self.max_grad_norm:
                 torch._foreach_mul_(gradients, self.max_grad_norm / norm)
             fused.step(self.optimizer)
         self.discard()
         return fault
+
+    def fault_of(self, norm: float) -> str | None:
+        """Why a step whose gradient has this norm is skipped, or None if it is taken."""
+        if not math.isfinite(norm):
+            return NOT_FINITE
+        if self.skip_grad_norm is not None and norm > self.skip_grad_norm:
+            return f"the gradient's norm, {norm:.3g}, was above --skip_grad_norm"
+        return None
 
     def _step_unchecked(self, gradients: list[Tensor], norms: list[Tensor]) -> None:
         """Clip and step without waiting for the device to give the gradient's norm, which is added to `norms`."""

@@ -144,10 +144,8 @@ def _check_model(config: Config, model: Model, needs: Needs) -> None:
         raise UserError(
             f"{config.algorithm} acts on learned features, which --model {config.model} lacks. Use mlp or cnn."
         )
-    if (config.precision != "fp32" or config.compile) and not learns_features:
-        raise UserError(
-            f"--precision and --compile act on a featurizer, which --model {config.model} lacks. Leave them out."
-        )
+    if config.precision != "fp32" and not learns_features:
+        raise UserError(f"--precision can only act on a featurizer, which --model {config.model} lacks. Leave it out.")
     if config.batch_size == 1 and live_batch_norms(model):
         raise UserError("BatchNorm cannot train on batches of one row. Raise --batch_size.")
     if model.informed and config.unlabeled_split:

@@ -24,6 +24,7 @@ from shiftzoo.data.io.images import Images
 from shiftzoo.data.samplers import batch_edges, stratified_share
 from shiftzoo.evaluation.predictions import blank_scores, score
 from shiftzoo.models.catalog import build_model
+from shiftzoo.models.hardware import can_compile
 from shiftzoo.models.networks import FlattenInputs, TrainingRange
 from shiftzoo.models.own import AboutRows
 from shiftzoo.models.precision import speed_up
@@ -181,7 +182,12 @@ def _new_model(
         # A user's own network may call view(), which fails on another layout.
         convolves = any(isinstance(module, torch.nn.Conv2d) for module in model.modules())
         channels_last = convolves and origin(config.model) in ("built-in", "timm")
-        speed_up(model.featurizer, config.precision, channels_last, config.compile)
+        speed_up(
+            model.featurizer,
+            config.precision,
+            channels_last,
+            config.compile and can_compile(torch.device(config.device)),
+        )
     if config.distributed:
         share_rows(model.featurizer)
     return model.to(config.device)

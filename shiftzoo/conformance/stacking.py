@@ -11,9 +11,9 @@ from shiftzoo.core import hparams
 from shiftzoo.core.errors import listing
 from shiftzoo.core.randomness import seeded
 from shiftzoo.training.stacked.batches import StackedLoader
-from shiftzoo.training.stacked.limits import why_class_cannot_stack, why_instance_cannot_stack
 from shiftzoo.training.stacked.merging import Unstackable
 from shiftzoo.training.stacked.stack import Stack
+from shiftzoo.training.usual_step import why_class_cannot_stack, why_instance_cannot_stack
 
 N_RUNS = 3
 

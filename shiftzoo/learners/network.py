@@ -37,6 +37,7 @@ from shiftzoo.runs.record import make_record
 from shiftzoo.runs.settings import Settings, with_defaults
 from shiftzoo.training import outputs
 from shiftzoo.training.adapting import reported_outputs
+from shiftzoo.training.compiled import repays
 from shiftzoo.training.convergence import small_data_defaults
 from shiftzoo.training.experiment import Experiment, build_experiment
 from shiftzoo.training.profile import profile_text
@@ -59,6 +60,8 @@ class NetworkLearner(Learner[Experiment]):
         return build_experiment(self.config, dataset)
 
     def train(self, setup: Experiment, folder: RunFolder, console: Console, record: dict[str, Any] | None) -> Summary:
+        if record is None and "compile" not in self.settings and repays(setup.algorithm):
+            self.config.fill_in(compile=True)
         leader = self.config.supplied.leader
         new_trainer = functools.partial(leader.trainer, self.settings | self._suited) if leader else Trainer
         with _repeatable(setup):

@@ -10,11 +10,12 @@ from shiftzoo.algorithms.composition.adapter import Adapter, adapter_of
 from shiftzoo.algorithms.composition.assembly import build_algorithm, check_needs, with_likelihood
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import Config
-from shiftzoo.core.errors import warn
+from shiftzoo.core.errors import UserError, warn
 from shiftzoo.data.dataset import LABEL, Dataset
-from shiftzoo.models.hardware import check_precision, choose_device, choose_threads
+from shiftzoo.models.hardware import can_compile, check_precision, choose_device, choose_threads
 from shiftzoo.optim.schedulers import SCHEDULERS
 from shiftzoo.runs.record import evaluated_splits
+from shiftzoo.training.compiled import can_compile_whole
 from shiftzoo.training.inputs import fitted_to_model
 from shiftzoo.training.transfer import Transfer
 
@@ -54,13 +55,23 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     device = choose_device(config.device)
     config.fill_in(device=str(device))
     check_precision(config.precision, device)
+    if config.compile and not can_compile(device):
+        warn("--compile needs a C++ compiler, and none was found, so nothing is compiled. Install one, or set CXX.")
     dataset = source if config.supplied.weights_follow else fitted_to_model(config, source)
     algorithm, dataset = build_algorithm(config, dataset, grouper, Transfer(config, dataset).load)
     config.fill_in(n_threads=config.n_threads or choose_threads(algorithm))
     algorithm.steppers  # noqa: B018  (building them checks their options)
+    if config.compile and can_compile(device) and not (can_compile_whole(algorithm) or _learns_features(algorithm)):
+        raise UserError(
+            f"Here --compile could act on a featurizer alone, which --model {config.model} lacks. Leave that flag out."
+        )
     experiment = Experiment(config, dataset, algorithm, evaluated_splits(config, dataset), source)
     experiment.adapter = _checked_adapter(experiment)
     return experiment
+
+
+def _learns_features(algorithm: GroupAlgorithm) -> bool:
+    return bool(list(algorithm.model.featurizer.parameters()))
 
 
 def _checked_adapter(experiment: Experiment) -> Adapter | None:

@@ -23,6 +23,7 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import JUDGED_SPLITS, overall
 from shiftzoo.training.adapting import adapted
 from shiftzoo.training.callbacks import Progress, TensorBoard
+from shiftzoo.training.compiled import CompiledStep, can_compile_whole
 from shiftzoo.training.deferred_checks import DeferredChecks
 from shiftzoo.training.divergence import LossWatch, too_many_skips
 from shiftzoo.training.experiment import Experiment
@@ -86,6 +87,9 @@ class Trainer:
         self._saved_at, self.interrupts = time.monotonic(), Interrupts()
         self._train_outputs: Tensor | None = None
         self._undone: list[str] = []
+        self._compiled = (
+            CompiledStep(self.algorithm) if self.config.compile and can_compile_whole(self.algorithm) else None
+        )
         self.callbacks = [*self.config.supplied.callbacks, *([TensorBoard()] if self.config.tensorboard else [])]
         train = self.dataset.splits["train"]
         sample = train.take(torch.arange(0, len(train), 1 + len(train) // ROWS_FOR_STARTING_LOSS))
@@ -133,7 +137,7 @@ class Trainer:
 
     def _update(self, batch: Batch) -> Results:
         try:
-            return self.algorithm.update(batch)
+            return (self._compiled or self.algorithm).update(batch)
         except RuntimeError as error:
             if not self.config.compile or self.at.step > 0:
                 raise

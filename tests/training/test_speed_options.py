@@ -76,9 +76,13 @@ def test_a_run_in_lower_precision_resumes_and_predicts(precision, patients, trai
     assert_same_predictions("predictions.csv")
 
 
-def test_compiling_changes_no_result_and_its_failure_gets_one_message(patients, train, refused, monkeypatch):
+def test_a_compiled_featurizer_changes_no_result_and_its_failure_gets_one_message(
+    patients, train, refused, monkeypatch
+):
     from shiftzoo.models.precision import _forward
 
+    patients += " --optimizer SGD"  # whose step is not compiled whole
+    _forward.cache_clear()
     graphs, compile = [], torch.compile
     monkeypatch.setattr(
         torch, "compile", lambda it: compile(it, backend=lambda graph, _: graphs.append(graph) or graph)
@@ -92,6 +96,7 @@ def test_compiling_changes_no_result_and_its_failure_gets_one_message(patients, 
     monkeypatch.setattr(torch, "compile", lambda it: compile(it, backend=lambda *_: 1 / 0))
     assert "failed under --compile" in refused(f"{patients} --compile", "other")
     assert "act on a featurizer" in refused(f"{patients} --precision bf16 --model linear", "other")
+    assert "act on a featurizer" in refused(f"{patients} --compile --model linear", "other")
     _forward.cache_clear()
 
 

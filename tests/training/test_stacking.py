@@ -24,11 +24,12 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.study import outcomes as study_outcomes
 from shiftzoo.study.design import Job
 from shiftzoo.study.tasks import broken_up, tasks_for
-from shiftzoo.training.stacked.limits import most_runs, why_cannot_stack, why_class_cannot_stack
+from shiftzoo.training.stacked.limits import most_runs, why_cannot_stack
 from shiftzoo.training.stacked.merging import Unstackable
 from shiftzoo.training.stacked.stack import Stack
 from shiftzoo.training.stacked.trainer import Member, StackTrainer
 from shiftzoo.training.trainer import Diverged, Interrupted, Trainer
+from shiftzoo.training.usual_step import why_class_cannot_stack
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]

@@ -1,28 +1,14 @@
 """Each run's own batches, stacked."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.core.pytree import tree_map
-from shiftzoo.data.batch import Batch
 from shiftzoo.data.encoding.features import WideRows
-
-Parts = dict[str, Any]
-"""A batch as nested dicts of tensors, which is what `vmap` can split."""
-
-
-def parts_of(batch: Batch) -> Parts:
-    """A batch's tensors as nested dicts."""
-    return batch.by_row() | ({} if batch.unlabeled is None else {"unlabeled": parts_of(batch.unlabeled)})
-
-
-def batch_of(parts: Parts) -> Batch:
-    """The inverse of `parts_of`."""
-    return Batch(**{"y": None, **parts, "unlabeled": batch_of(parts["unlabeled"]) if "unlabeled" in parts else None})
+from shiftzoo.training.forward import Parts, parts_of
 
 
 class StackedLoader:

@@ -9,21 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shiftzoo.algorithms import GroupAlgorithm, SingleModelAlgorithm
-from shiftzoo.algorithms.base.registry import PACKAGE, is_ours
 from shiftzoo.core import hparams
-from shiftzoo.core.model_names import origin
 from shiftzoo.core.pytree import leaves
-from shiftzoo.optim import fused
 from shiftzoo.training.experiment import Experiment
+from shiftzoo.training.usual_step import why_class_cannot_stack, why_instance_cannot_stack
 
 FEWEST_RUNS, MOST_RUNS = 3, 64
 MOST_PRODUCTS = {False: 3e6, True: 2e9}
 """Multiplications in a forward pass. On a CPU benchmarks/stacking.py finds little gain above it; a GPU's is a guess."""
 MOST_BYTES = {False: 2**29, True: 2**32}
 """The memory of one stack. Both tables are keyed by whether it runs on a GPU."""
-_OVERRIDABLE = {"process_batch", "objective", "parameter_groups", "switch", "needs_with", "__init__"}
-_HELPERS = {"mean_loss", "row_losses", "group_losses", "annealed", "remember", "loss_on", "process_for_log"}
 _SETTINGS_FOR_ONE_RUN = (
     "save_last",
     "save_step",
@@ -33,27 +28,6 @@ _SETTINGS_FOR_ONE_RUN = (
     "compile",
     "monitor_rows",
 )
-
-
-def is_built_in(algorithm: GroupAlgorithm) -> bool:
-    """Whether the algorithm and its network are built in, so that the tests vouch for them under `vmap`."""
-    own_model = origin(algorithm.config.model) != "built-in" and not algorithm.config.freeze_featurizer
-    return is_ours(type(algorithm)) and bool(algorithm.stackable) and not own_model
-
-
-def why_class_cannot_stack(kind: type[Any]) -> str | None:
-    """A clause that says why runs of this algorithm class cannot be stacked, or None if they may be."""
-    if not issubclass(kind, SingleModelAlgorithm):
-        return "it takes its steps in its own way"
-    for name in {name for base in kind.__mro__ for name in vars(base)}:
-        usual = getattr(SingleModelAlgorithm, name, None)
-        is_code = callable(usual) or hasattr(usual, "__get__")
-        is_hook = name in _OVERRIDABLE | _HELPERS or (name.startswith("__") and name != "__call__")
-        if is_code and not is_hook and _code(getattr(kind, name)) is not _code(usual):
-            return f"it has its own {name}, and so works in its own way"
-    if not kind.switch.__module__.startswith(PACKAGE):
-        return "it has its own switch, and so works in its own way"
-    return "it says stackable = False" if kind.stackable is False else None
 
 
 def why_cannot_stack(experiment: Experiment) -> str | None:
@@ -68,20 +42,6 @@ def why_cannot_stack(experiment: Experiment) -> str | None:
     if experiment.algorithm.device.type not in ("cpu", "cuda"):
         return f"it runs on {config.device}"
     return why_class_cannot_stack(type(experiment.algorithm)) or why_instance_cannot_stack(experiment.algorithm)
-
-
-def why_instance_cannot_stack(algorithm: Any) -> str | None:
-    """Like `why_class_cannot_stack`, for what shows only once the algorithm is built."""
-    replaced = [name for name in vars(algorithm) if callable(getattr(SingleModelAlgorithm, name, None))]
-    if replaced or algorithm.after_backward is not None:
-        return f"it has its own {next(iter(replaced), 'after_backward')}, and so works in its own way"
-    if algorithm.needs.support or algorithm.needs.eval_gradients or algorithm.model.informed:
-        return "its predictions take a support set, gradients or metadata"
-    if not algorithm.model.separable:
-        return "its rows draw their members at random"
-    if len(algorithm.steppers) != 1 or not fused.is_plain(algorithm.steppers["model"].optimizer):
-        return "it has its own optimizer or hooks, and so works in its own way"
-    return None
 
 
 def shape_of(experiment: Experiment) -> str:
@@ -140,7 +100,3 @@ def _cost_of_a_row(experiment: Experiment) -> tuple[int, int]:
             layer.register_forward_hook(count)
     model(algorithm.context.train.batch(torch.arange(1)).to(algorithm.device).x)
     return sum(products), sum(activations)
-
-
-def _code(attribute: Any) -> Any:
-    return getattr(attribute, "__func__", attribute)

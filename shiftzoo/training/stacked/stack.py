@@ -20,11 +20,11 @@ from shiftzoo.core.randomness import set_torch_state
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import Rows
 from shiftzoo.optim.stacked import StackedOptimizer
-from shiftzoo.training.stacked.batches import Parts, batch_of
+from shiftzoo.training.forward import Parts, batch_of, forward_pass
 from shiftzoo.training.stacked.layout import put_rows_last
-from shiftzoo.training.stacked.limits import is_built_in
 from shiftzoo.training.stacked.merging import Merged, NoValueChecks, Unstackable
 from shiftzoo.training.stacked.noise import Noise
+from shiftzoo.training.usual_step import is_built_in
 
 ROWS_AT_ONCE = 4096
 """In an evaluation on a CPU, over all the runs: it bounds the memory, and keeps the work in the cache."""
@@ -77,7 +77,7 @@ class Stack:
         expected = self._alone(checked, parts) if checking else None
 
         self.stand_in.set_extra_state(self.t)
-        results = self._mapped(lambda own: _objective(self.stand_in, batch_of(own), self.t), parts)
+        results = self._mapped(lambda own: forward_pass(self.stand_in, batch_of(own), self.t), parts)
         if results["objective"].numel() != len(self.runs):
             raise Unstackable("its objective is not one number")
         gradients = torch.autograd.grad(results["objective"].sum(), self.optimizer.parameters)
@@ -101,7 +101,7 @@ class Stack:
         stand_in.set_extra_state(self.t)
 
         def evaluate(batch: Batch, _: Parts) -> Results:
-            return _objective(stand_in, batch, None) if logged else {"y_pred": stand_in.predict(batch)}
+            return forward_pass(stand_in, batch, None) if logged else {"y_pred": stand_in.predict(batch)}
 
         found: list[Tensor] = []
         for positions in batches:
@@ -180,7 +180,7 @@ class Stack:
         run.set_extra_state(self.t)
         set_torch_state(self.noise.states[int(self.noise.places[place])], run.device)
         with run.side_pass():
-            objective = _objective(run, batch, self.t)["objective"]
+            objective = forward_pass(run, batch, self.t)["objective"]
             return [objective, *torch.autograd.grad(objective, self._steppers[place].parameters)]
 
     def _compare(self, what: str, expected: list[Tensor], found: list[Tensor]) -> None:
@@ -188,22 +188,6 @@ class Stack:
         tolerance = 1e-8 if alone.dtype == torch.float64 else 2e-3 if self.config.precision == "fp32" else 0.1
         if alone.isfinite().all() and not (alone - stacked).norm() <= tolerance * (alone.norm() + 1e-3):
             raise Unstackable(f"under vmap it gives another {what}")
-
-
-def _objective(algorithm: SingleModelAlgorithm, batch: Batch, step: int | None) -> Results:
-    """What the log needs of a training step or, with no `step`, of an evaluation."""
-    batch = algorithm._ready(batch, training=step is not None)
-    if step is not None:
-        algorithm.draws.go_to(step, 1)
-    results = algorithm.process_batch(batch)
-    results["batch"] = batch
-    results["objective"] = algorithm.objective(results)
-    kept = {name: results.get(name) for name in ("g", "y_true", "y_pred", *algorithm.logged_fields)}
-    return {
-        name: torch.full((), float(it), dtype=torch.float64) if np.isscalar(it) else it  # type: ignore[arg-type]
-        for name, it in kept.items()
-        if it is not None
-    }
 
 
 def _plain(state: Any) -> list[Any]:

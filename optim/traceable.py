@@ -1,0 +1,52 @@
+"""A `Stepper`'s guard, clipping and Adam as plain tensor operations, which a compiler can join into a few loops."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from shiftzoo.optim import fused
+from shiftzoo.optim.stepper import Stepper
+
+ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+
+
+def can_trace(stepper: Stepper) -> bool:
+    """Whether `step` does what this stepper would."""
+    groups = stepper.optimizer.param_groups
+    return fused.is_plain_adam(stepper.optimizer) and not any(it["amsgrad"] or it["maximize"] for it in groups)
+
+
+def state_of(stepper: Stepper) -> list[Tensor]:
+    """The optimizer's own `ADAM_STATE` of each parameter in turn, so that plain steps and checkpoints share it."""
+    return [state[name] for state in fused.adam_states(stepper.optimizer, stepper.parameters) for name in ADAM_STATE]
+
+
+@torch.no_grad()
+def step(
+    stepper: Stepper, weights: Sequence[Tensor], gradients: Sequence[Tensor], state: Sequence[Tensor], rates: Tensor
+) -> Tensor:
+    """Update `weights` and `state` in place, unless the step has to be skipped. Returns the gradient's norm.
+
+    `rates` holds the learning rate of each parameter group.
+    """
+    norm = torch.stack([it.square().sum().double() for it in gradients]).sum().sqrt()
+    taken = norm <= (stepper.skip_grad_norm or torch.finfo(norm.dtype).max)
+    scale = 1.0 if stepper.max_grad_norm is None else (stepper.max_grad_norm / norm).clamp(max=1)
+    optimizer = stepper.optimizer
+    groups = [(group, lr) for group, lr in zip(optimizer.param_groups, rates, strict=True) for _ in group["params"]]
+    for place, (weight, gradient, (group, lr)) in enumerate(zip(weights, gradients, groups, strict=True)):
+        own = count, mean, square = state[3 * place : 3 * place + 3]
+        (beta1, beta2), decay, gradient, start = group["betas"], group["weight_decay"], gradient * scale, weight
+        if decay and fused.decouples(optimizer, group):
+            start = weight * (1 - lr * decay)
+        elif decay:
+            gradient = gradient + decay * weight
+        count = count + 1
+        mean, square = mean.lerp(gradient, 1 - beta1), beta2 * square + (1 - beta2) * gradient.square()
+        # Stacked, so that the compiler works them out once and not for every element.
+        size, root = torch.stack([lr / (1 - beta1 ** count.double()), (1 - beta2 ** count.double()).rsqrt()])
+        moved = start - size * mean / (square.sqrt() * root + group["eps"])
+        for old, new in zip((weight, *own), (moved, count, mean, square), strict=True):
+            old.copy_(torch.where(taken, new, old))
+    return norm
