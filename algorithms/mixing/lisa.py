@@ -59,7 +59,7 @@ class LISA(MixupBase):
         choices = self.draws.take("choices", partial(_choose_sides, pools, len(y))).tolist()
         visits = zip(itertools.cycle(pools), choices)
         pairs = [pair for pool, (a, b) in visits for pair in zip(pool[a], pool[b], strict=False)]
-        first, second = torch.tensor(pairs, device=self.device).T
+        first, second = torch.from_numpy(np.array(pairs)).to(self.device).T
         lam = self.draws.beta("lam", self.alpha, len(pairs))
         if self.method == "cutmix":
             lam = self._cutmix_masks(self.material(results)[first], lam)

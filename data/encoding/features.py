@@ -5,6 +5,7 @@ import shlex
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ Fitted = dict[str, Any]
 FEW_CATEGORIES = 32
 """A column with more is kept sparse until a batch is made."""
 MOST_CATEGORIES, MOST_WORDS, MAX_INPUTS = 20_000, 5_000, 200_000
+MOST_CELLS_JOINED = 2**23
+"""Up to this size, a table with sparse columns is made dense once and not for every batch."""
 CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 """In days. A date's place in a cycle is an input if the training rows span the whole cycle."""
 TRUTHS = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
@@ -128,6 +131,14 @@ class WideRows(Store):
     """A SciPy matrix of ones, in CSR form."""
 
     def read(self, positions: Tensor) -> Tensor:
+        is_small = len(self.dense) * (self.dense.shape[1] + self.rest.shape[1]) <= MOST_CELLS_JOINED
+        return self._whole.index_select(0, positions) if is_small else self._joined(positions)
+
+    @cached_property
+    def _whole(self) -> Tensor:
+        return self._joined(torch.arange(len(self.dense)))
+
+    def _joined(self, positions: Tensor) -> Tensor:
         # Made by NumPy: torch's aligned blocks of this size fragment the heap, by gigabytes over a large split.
         dense, places = self.dense.index_select(0, positions).numpy(), positions.numpy()
         # SciPy's own indexing takes longer than a small network's step.

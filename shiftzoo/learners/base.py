@@ -42,6 +42,8 @@ class Learner(ABC, Generic[S]):
 
     title: ClassVar[str] = ""
     """The name of its row in a comparison, if the algorithm's name will not do."""
+    stacks: ClassVar[bool] = False
+    """Whether it defines `train_stacked`. If not, the runs of a task are trained one after another."""
 
     def __init__(self, settings: Settings, supplied: Supplied | None = None) -> None:
         self.settings, self.config = settings, with_defaults(settings)
@@ -112,7 +114,7 @@ class Learner(ABC, Generic[S]):
         return {}
 
     def most_stacked(self, dataset: Dataset, on_gpu: bool) -> int:
-        """How many runs like this one `train_stacked` should be given at once."""
+        """How many runs like this one a worker should be given at once."""
         return 1
 
     @classmethod

@@ -23,6 +23,7 @@ class Boosting(TableLearner):
 
     title = "gradient boosting"
     predictor = BoostingPredictor
+    uses_seed = False
     solves = {"Anchor": ["classification", "regression"]}
 
     learning_rate = hparam(0.1, "the factor of each tree", valid="(0, 1]", search=LogUniform(0.02, 0.3))

@@ -12,6 +12,7 @@ class Constant(TableLearner):
     """The same answer for every row: the training rows' share of each class, or their mean."""
 
     predictor = LinearPredictor
+    uses_seed = False
 
     def fit_arrays(self, train: Arrays, val: Arrays) -> State:
         if train.n_classes is None:

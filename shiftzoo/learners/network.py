@@ -49,6 +49,8 @@ from shiftzoo.training.trainer import Trainer
 class NetworkLearner(Learner[Experiment]):
     """The learner of every `--model` that is a network."""
 
+    stacks = True
+
     def fit(self, dataset: Dataset) -> Predictor:
         with tempfile.TemporaryDirectory() as scratch:
             self.train(self.prepare(for_fitting(dataset)), RunFolder(Path(scratch)), Console(quiet=True), None)

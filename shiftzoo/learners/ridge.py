@@ -20,6 +20,7 @@ class Ridge(TableLearner):
 
     title = "linear model"
     predictor = LinearPredictor
+    uses_seed = False
     solves = {"Anchor": ["regression"]}
 
     l2 = hparam(

@@ -1,13 +1,15 @@
 """The base of learners that fit a model to a matrix of numbers in one call, as scikit-learn's do."""
 
+import functools
 import inspect
+import sys
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from shiftzoo.algorithms.base.registry import algorithms
@@ -24,6 +26,7 @@ from shiftzoo.data.encoding.codes import Codes
 from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.predictions import Predictions
+from shiftzoo.learners import repeats
 from shiftzoo.learners.arrays import Arrays as Arrays
 from shiftzoo.learners.base import Learner, Summary, for_fitting
 from shiftzoo.learners.rounds import Rounds, fixed_hparams
@@ -44,6 +47,8 @@ from shiftzoo.training.inputs import fitted_to_model
 
 MOST_CELLS, FEW_CELLS = 200_000_000, 1_000_000
 """Of the training inputs, as the model holds them. With few, one thread is quickest."""
+MOST_ROWS_TO_SHARE = 100_000
+"""Past twice this, LightGBM finds its bins on a random sample."""
 _NETWORK_SECTIONS = ("model", "images and text", "batches", "optimization", "hardware")
 FOR_NETWORKS = {
     *(name for name, it in SETTINGS.items() if it.metadata["section"] in _NETWORK_SECTIONS),
@@ -69,10 +74,14 @@ class TableLearner(Learner[TableSetup]):
     solves: ClassVar[Mapping[str, Sequence[str]]] = {}
     """Algorithms that are more than row weights and that `fit_arrays` follows itself, each with its tasks."""
 
+    uses_seed: ClassVar[bool] = True
+    """If the class itself says False, a search fits once for all the seeds of a setting. It is not inherited."""
+
     def __init_subclass__(cls) -> None:
         if cls.fit_arrays is TableLearner.fit_arrays or cls.__name__.startswith("_"):
             return  # a base of other learners
         cls.name = vars(cls).get("name", cls.__name__.lower())
+        cls.uses_seed = vars(cls).get("uses_seed", True)
         cls.title = vars(cls).get("title", cls.name)
         if not hasattr(cls, "predictor") or inspect.isabstract(cls.predictor):
             raise UserError(f"Set {cls.__name__}.predictor to a subclass of TablePredictor that defines forward.")
@@ -177,6 +186,13 @@ class TableLearner(Learner[TableSetup]):
         )
         return {"model_kwargs": self.config.model_kwargs | drawn | chosen} | ({"hparams": own} if own else {})
 
+    def most_stacked(self, dataset: Dataset, on_gpu: bool) -> int:
+        """Its runs are not stacked. Quick ones share a task, so that those which are alike share a fit."""
+        n_rows = len(dataset.splits["train"])
+        if not _is_table(dataset) or n_rows > MOST_ROWS_TO_SHARE or not type(self).__module__.startswith("shiftzoo."):
+            return 1
+        return 64 if n_rows * len(dataset.preprocessing) <= 50_000 else 1 if self.uses_seed else 6
+
     def history_alone(self, dataset: Dataset) -> list[dict[str, Any]] | None:
         return history_of(setup := self.prepare(dataset), self._fit(setup))
 
@@ -205,15 +221,22 @@ class TableLearner(Learner[TableSetup]):
             outputs = np.concatenate([forward(x.astype(np.float64)) for x in pieces])
             return np.asarray(outputs.argmax(1) != rows.y if rows.n_classes else (outputs[:, 0] - rows.y) ** 2, float)
 
-        import sklearn  # noqa: F401  (the limit reaches only the libraries that are loaded)
+        def fit() -> State:
+            import sklearn  # noqa: F401  (the limit reaches only the libraries that are loaded)
 
-        with threadpool_limits(self.config.n_threads):
-            rounds = Rounds(self.config, setup.grouper.n_groups, self.fit_arrays, errors)
-            predictor = self._predictor(setup, rounds.fit(train := arrays("train"), arrays("val")))
+            with _thread_pools(len(sys.modules)).limit(limits=self.config.n_threads):
+                return Rounds(self.config, setup.grouper.n_groups, self.fit_arrays, errors).fit(train, arrays("val"))
+
+        train = arrays("train")
+        predictor = self._predictor(setup, repeats.once(self._what_decides_the_fit(), fit))
         outputs = np.asarray(predictor.forward(train.x[:20].astype(np.float64)))
         if train.n_classes and outputs.min() >= 0 and np.allclose(outputs.sum(-1), 1):
             raise RunFailed(f"{type(predictor).__name__}.forward gives probabilities. Return as_logits(them) instead.")
         return predictor
+
+    def _what_decides_the_fit(self) -> str:
+        is_random = self.uses_seed or self.config.algorithm != "ERM" or self.config.subsample_groups
+        return repr(lasting_settings(self.config) | ({} if is_random else {"seed": None}))
 
     def _codes(self, dataset: Dataset) -> Codes | None:
         return Codes.of(dataset) if self.predictor.encoding == "codes" else None
@@ -246,6 +269,12 @@ def fitted_classes(dataset: Dataset) -> Tensor | None:
     weights = dataset.weights_of(train := dataset.splits["train"])
     classes: Tensor = (train.y if weights is None else train.y[torch.from_numpy(weights > 0)]).unique()
     return classes
+
+
+@functools.lru_cache(maxsize=1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    """Finding them takes longer than a small fit, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def _is_table(dataset: Dataset) -> bool:

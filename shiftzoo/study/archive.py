@@ -4,13 +4,15 @@ run          the path that its folder had, within the study's
 outcome      its `outcome.json`
 history      a JSON list with the epoch and the validation scores of each evaluation
 predictions  its test predictions at each evaluation, as a NumPy file of evaluations x rows
+
+While the search goes on, each task writes its rows to a part of its own, in a folder beside those of its runs.
 """
 
 import functools
 import io
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,64 +22,96 @@ import pyarrow.parquet
 import torch
 
 from shiftzoo.core.errors import UserError
+from shiftzoo.data.store import digest
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study.design import Job
 
-FILE = "histories.parquet"
+FILE, PARTS = "histories.parquet", "histories"
 RUNS_IN_A_GROUP = 32
 """Reading one run's predictions reads those of its whole row group."""
 _SCHEMA = pa.schema({"run": pa.string(), "outcome": pa.string(), "history": pa.string(), "predictions": pa.binary()})
 
 History = list[dict[str, Any]]
 Row = dict[str, Any]
+Kept = tuple[Job, dict[str, Any], History]
+"""A job with its outcome and its history."""
 
 
 class Archive:
-    """The table of the study in `folder`, which need not have one."""
+    """The table of the study in `folder`, which need not have one, and its parts."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = folder / FILE
+        self.folder, self.path = folder, folder / FILE
         stat = self.path.stat() if self.path.exists() else None
-        self._rows = _index(self.path.absolute(), stat.st_mtime_ns, stat.st_ino) if stat else {}
+        self._rows = _of_table(self.path.absolute(), stat.st_mtime_ns, stat.st_ino) if stat else {}
 
     def __contains__(self, job: Job) -> bool:
-        return bool(self._rows) and job.path.as_posix() in self._rows
+        return bool(self._find(job))
 
     def has_any_in(self, folder: Path) -> bool:
-        """Whether it holds a run from within `folder`, a path that is relative to the study's."""
-        return any(Path(run).is_relative_to(folder) for run in self._rows)
+        """Whether it holds a run of the method whose `folder` this is, relative to the study's."""
+        in_parts = any((self.folder / folder).glob(f"*/{PARTS}/*.parquet"))
+        return in_parts or any(Path(run).is_relative_to(folder) for run in self._rows)
 
     def outcome(self, job: Job) -> dict[str, Any]:
         """What `outcome.json` held."""
-        return dict(json.loads(self._rows[job.path.as_posix()]["outcome"]))
+        return dict(json.loads(self._find(job)["outcome"]))
 
     def scores(self, job: Job) -> History:
         """The run's history without its test predictions."""
-        return list(json.loads(self._rows[job.path.as_posix()]["history"]))
+        return list(json.loads(self._find(job)["history"]))
 
     def history(self, job: Job) -> History:
         """The run's history, as its own file had it."""
-        group, place = divmod(self._rows[job.path.as_posix()]["position"], RUNS_IN_A_GROUP)
-        with pyarrow.parquet.ParquetFile(self.path) as file:
+        group, place = divmod((row := self._find(job))["position"], RUNS_IN_A_GROUP)
+        with pyarrow.parquet.ParquetFile(row["file"]) as file:
             contents = file.read_row_group(group, ["predictions"])["predictions"][place].as_py()
         predictions = torch.from_numpy(np.load(io.BytesIO(contents), allow_pickle=False))
         return [entry | {"test": test} for entry, test in zip(self.scores(job), predictions, strict=True)]
 
-    def rewrite(self, keep: Callable[[Path], bool], new: Iterable[tuple[Job, dict[str, Any], History]] = ()) -> None:
-        """Replace the table by its runs whose paths are to be kept, and by `new` ones with outcome and history."""
-        rows = itertools.chain((it for it in self._stored() if keep(Path(it["run"]))), itertools.starmap(_row, new))
-        with (
-            OwnedFolder(self.path.parent, "study").writing(self.path) as file,
-            pyarrow.parquet.ParquetWriter(file, _SCHEMA, compression="zstd", write_page_checksum=True) as writer,
-        ):
-            while group := list(itertools.islice(rows, RUNS_IN_A_GROUP)):
-                writer.write_table(pa.Table.from_pylist(group, _SCHEMA))
+    def add_part(self, runs: Sequence[Kept]) -> None:
+        """Store runs of one method and split. Workers may do this at the same time."""
+        rows = list(itertools.starmap(_row, runs))
+        name = digest(repr([(row["run"], row["outcome"], row["history"]) for row in rows]).encode())[:16]
+        _write(self.folder / runs[0][0].path.parent / PARTS / f"{name}.parquet", iter(rows))
 
-    def _stored(self) -> Iterator[Row]:
-        if self._rows:
-            with pyarrow.parquet.ParquetFile(self.path, page_checksum_verification=True) as file:
-                for batch in file.iter_batches(RUNS_IN_A_GROUP):
-                    yield from batch.to_pylist()
+    def rewrite(self, keep: Callable[[Path], bool], new: Iterable[Kept] = ()) -> None:
+        """Replace the table by those of its and its parts' runs whose paths are to be kept, and by `new` ones."""
+        parts = sorted(self.folder.glob(f"runs/*/*/{PARTS}/*.parquet"))
+        own = _stored(self.path) if self._rows else iter(())
+        added = (row for part in parts for row in _stored(part) if row["run"] not in self._rows)
+        kept = (row for row in itertools.chain(own, added) if keep(Path(row["run"])))
+        _write(self.path, itertools.chain(kept, itertools.starmap(_row, new)))
+        for folder in {part.parent for part in parts}:
+            OwnedFolder(folder).remove_all()
+
+    def has_parts(self) -> bool:
+        """Whether some runs have yet to join the table."""
+        return any(self.folder.glob(f"runs/*/*/{PARTS}/*.parquet"))
+
+    def _find(self, job: Job) -> Row:
+        if row := self._rows.get((run := job.path).as_posix()):
+            return row
+        if not (parts := self.folder / run.parent / PARTS).exists():
+            return {}
+        names = frozenset(path.name for path in parts.glob("*.parquet"))
+        return _of_parts(parts.absolute(), names).get(run.as_posix(), {})
+
+
+def _write(path: Path, rows: Iterator[Row]) -> None:
+    with (
+        OwnedFolder(path.parent, "study").writing(path) as file,
+        pyarrow.parquet.ParquetWriter(file, _SCHEMA, compression="zstd", write_page_checksum=True) as writer,
+    ):
+        while group := list(itertools.islice(rows, RUNS_IN_A_GROUP)):
+            writer.write_table(pa.Table.from_pylist(group, _SCHEMA))
+
+
+def _stored(path: Path) -> Iterator[Row]:
+    _check_whole(path)
+    with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
+        for batch in file.iter_batches(RUNS_IN_A_GROUP):
+            yield from batch.to_pylist()
 
 
 def _row(job: Job, outcome: dict[str, Any], history: History) -> Row:
@@ -89,9 +123,29 @@ def _row(job: Job, outcome: dict[str, Any], history: History) -> Row:
 
 
 @functools.lru_cache(maxsize=2)
-def _index(path: Path, modified: int, inode: int) -> dict[str, Row]:
-    """Each run's row without its predictions, and with its position."""
+def _of_table(path: Path, modified: int, inode: int) -> dict[str, Row]:
+    return _index(path)
+
+
+@functools.lru_cache(maxsize=8)
+def _of_parts(folder: Path, names: frozenset[str]) -> dict[str, Row]:
+    return {run: row for name in sorted(names) for run, row in _of_part(folder / name).items()}
+
+
+@functools.lru_cache(maxsize=256)
+def _of_part(path: Path) -> dict[str, Row]:
+    """Its name follows from its contents."""
+    return _index(path)
+
+
+def _index(path: Path) -> dict[str, Row]:
+    """Each run's row without its predictions, and with its file and position."""
+    _check_whole(path)
+    with pyarrow.parquet.ParquetFile(path) as file:
+        rows = file.read(_SCHEMA.names[:3], use_threads=False).to_pylist()
+    return {row["run"]: row | {"file": path, "position": position} for position, row in enumerate(rows)}
+
+
+def _check_whole(path: Path) -> None:
     if not OwnedFolder(path.parent, "study").owns(path):
         raise UserError(f"{path} is damaged, or was edited. Restore it, or delete it to have its runs trained again.")
-    rows = pyarrow.parquet.read_table(path, columns=_SCHEMA.names[:3]).to_pylist()
-    return {row["run"]: row | {"position": position} for position, row in enumerate(rows)}

@@ -52,7 +52,7 @@ def archive_runs(folder: Path, jobs: Iterable[Job]) -> None:
     """Move those of `jobs` that have completed into the study's table, and delete their folders' files."""
     jobs, archive = [job for job in jobs if (folder / job.path).exists()], Archive(folder)
     done = [job for job in jobs if outcome_of(folder, job)["status"] == "completed"]
-    if new := [job for job in done if job not in archive]:
+    if (new := [job for job in done if job not in archive]) or archive.has_parts():
         whole = ((job, outcome_of(folder, job) | {HISTORY_ALONE: True}, history_of(folder, job)) for job in new)
         archive.rewrite(lambda run: True, whole)
     for job in done:
@@ -83,7 +83,6 @@ def discard_earlier_baselines(folder: Path, jobs: Iterable[Job]) -> bool:
         path for method in {job.method for job in jobs} for path in folder.glob(f"runs/{slug(method)}/*/*/history.*")
     )
     earlier = [run for path in histories if not (run := RunFolder(path.parent)).config.exists()]
-    earlier = [run for run in earlier if not json_if_whole(run.path / "outcome.json").get(HISTORY_ALONE)]
     for run in earlier:
         run.remove([*run.owned("study"), *run.files()])
     if earlier:
@@ -99,7 +98,7 @@ def record(folder: Path, job: Job, status: str, **details: Any) -> None:
 
 @contextmanager
 def recording(folder: Path, job: Job, details: dict[str, Any]) -> Iterator[None]:
-    """However the job ends is recorded, and only an interruption is raised."""
+    """However the job ends is recorded, unless it is bound for the archive. Only an interruption is raised."""
     try:
         yield
     except Interrupted:
@@ -109,7 +108,8 @@ def recording(folder: Path, job: Job, details: dict[str, Any]) -> Iterator[None]
     except Exception as error:
         record(folder, job, "crashed", reason=_described(error), **details)
     else:
-        record(folder, job, "completed", **details)
+        if not details.get(HISTORY_ALONE):
+            record(folder, job, "completed", **details)
 
 
 def _described(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """A task, as a worker does it: as a stack where that works, and otherwise one run after another."""
 
+import contextlib
 import dataclasses
 import functools
 import gc
@@ -7,6 +8,7 @@ import json
 import statistics
 import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +19,14 @@ from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.folds import with_fold
 from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_class, learner_for
+from shiftzoo.learners.repeats import sharing_fits
 from shiftzoo.learners.run import run
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings, overlay, with_defaults
-from shiftzoo.study.archive import History
+from shiftzoo.study.archive import Archive, Kept
 from shiftzoo.study.design import FRESH, NO_FOLD, REFIT, Design, Job, Task, common_settings, method_settings
 from shiftzoo.study.outcomes import HISTORY_ALONE, record, recording, unfinished
 from shiftzoo.training.stacked.merging import Unstackable
@@ -40,9 +43,10 @@ _RECEIVED: list[tuple[Dataset, str | None]] = []
 def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -> None:
     """Run the unfinished jobs of `task`. Whatever goes wrong is recorded, and only an interruption is raised."""
     reasons: dict[Job, str] = {}
-    if len(task) > 1 and unfinished(folder, task):
+    if len(task) > 1 and _stacks(design, task[0]) and unfinished(folder, task):
         try:
-            reasons = _train_stacked(design, folder, task, hardware)
+            with _keeping(folder) as kept:
+                reasons = _train_stacked(design, folder, task, hardware, kept)
         except Interrupted:
             raise KeyboardInterrupt from None
         except OSError as error:  # not the stack's fault, so the next call takes it up from its checkpoint
@@ -53,34 +57,54 @@ def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -
             reasons = dict.fromkeys(task, _reason(error))
         gc.collect()  # its runs refer to each other, and would otherwise linger beside the next stack's
         OwnedFolder(checkpoints_of(folder, task)).remove_all()
-    for job in unfinished(folder, task):
-        start = time.monotonic()
-        execute(design, folder, job, hardware, reasons.get(job))
-        if time.monotonic() - start >= LONG_RUN_SECONDS:
-            gc.collect()
+    with sharing_fits() if len(task) > 1 else contextlib.nullcontext(), _keeping(folder) as kept:
+        for job in unfinished(folder, task):
+            start = time.monotonic()
+            execute(design, folder, job, hardware, reasons.get(job), kept)
+            if time.monotonic() - start >= LONG_RUN_SECONDS:
+                gc.collect()
 
 
-def execute(design: Design, folder: Path, job: Job, hardware: Settings, alone_because: str | None = None) -> None:
-    """Train or resume the run of `job` in the study's `folder`, and record how it ended."""
+def _stacks(design: Design, job: Job) -> bool:
+    algorithms(design.settings.get("plugin", ()))
+    return learner_class(design.settings | design.methods[job.method]).stacks
+
+
+@contextlib.contextmanager
+def _keeping(folder: Path) -> Iterator[list[Kept]]:
+    """A list for runs of which only the history is kept. They are written together, even after an interruption."""
+    kept: list[Kept] = []
+    try:
+        yield kept
+    finally:
+        if kept:
+            Archive(folder).add_part([(job, {"status": "completed", **details}, it) for job, details, it in kept])
+
+
+def execute(
+    design: Design,
+    folder: Path,
+    job: Job,
+    hardware: Settings,
+    alone_because: str | None = None,
+    kept: list[Kept] | None = None,
+) -> None:
+    """Train or resume the run of `job` in the study's `folder`, and record how it ended, or add it to `kept`."""
     details: dict[str, Any] = {"settings": {}} | ({"alone_because": alone_because} if alone_because else {})
     with recording(folder, job, details):
         dataset, own = dataset_of(design, job), RunFolder(folder / job.path)
         given, details["settings"] = run_settings(design, job, hardware)
         given = _for_refit(design, folder, job, given, dataset) if job.fold == REFIT else given
         wait_for(own)
-        if design.keeps_history_alone(job) and not given.get("use_wandb"):
+        if kept is not None and design.keeps_history_alone(job) and not given.get("use_wandb"):
             with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):  # there is no log to hold them
                 history = learner_for(given).history_alone(dataset)
             if history is not None:
-                _save_history_alone(own, history, details)
+                details[HISTORY_ALONE] = True
+                kept.append((job, details, history))
                 return
         start = "resume" if _can_resume(own) else "overwrite"
         run(given | {"log_dir": str(own.path), start: True}, Console(quiet=True), dataset=dataset)
-
-
-def _save_history_alone(folder: RunFolder, history: History, details: dict[str, Any]) -> None:
-    folder.save(folder.history, {"history": history})
-    details[HISTORY_ALONE] = True
 
 
 def _can_resume(folder: RunFolder) -> bool:
@@ -172,7 +196,7 @@ def checkpoints_of(folder: Path, task: Task) -> Path:
     return folder / "stacks" / digest(f"{task!r}{fold}".encode(errors="replace"))[:16]
 
 
-def _train_stacked(design: Design, folder: Path, task: Task, hardware: Settings) -> dict[Job, str]:
+def _train_stacked(design: Design, folder: Path, task: Task, hardware: Settings, kept: list[Kept]) -> dict[Job, str]:
     """Returns why each of the runs that are left has to be trained alone."""
     given, drawn = zip(*(run_settings(design, job, hardware) for job in task), strict=True)
     own = ({"log_dir": str(folder / job.path), "overwrite": True} for job in task)
@@ -184,12 +208,13 @@ def _train_stacked(design: Design, folder: Path, task: Task, hardware: Settings)
         if member.write is None:
             reasons[job] = str(member.alone_because)
             continue
+        details = {"settings": drawn[member.position], "stacked_with": member.n_others}
+        if design.keeps_history_alone(job) and member.history:
+            kept.append((job, details | {HISTORY_ALONE: True}, member.history))
+            continue
         wait_for(RunFolder(folder / job.path))
-        with recording(folder, job, details := {"settings": drawn[member.position], "stacked_with": member.n_others}):
-            if design.keeps_history_alone(job) and member.history:
-                _save_history_alone(RunFolder(folder / job.path), member.history, details)
-            else:
-                member.write()
+        with recording(folder, job, details):
+            member.write()
     return reasons
 
 

@@ -93,7 +93,7 @@ class CompiledStep:
         from torch.fx.experimental.proxy_tensor import make_fx
 
         algorithm, lender = self.algorithm, _Lender(self.algorithm)
-        name_of = {it: name for name, it in lender.named_parameters()}
+        name_of: dict[Tensor, str] = {it: name for name, it in lender.named_parameters()}
         names = [name_of[it] for it in self._stepper.parameters]
 
         def step(*flat: Tensor) -> list[Tensor]:
@@ -114,7 +114,7 @@ class CompiledStep:
             algorithm.set_extra_state(t)
 
 
-def compiled(graph: torch.fx.GraphModule, example: list[Tensor]) -> Function:
+def compiled(graph: torch.fx.GraphModule, example: list[Any]) -> Function:
     """`graph` as machine code, which torch keeps in its cache on disk. Dropout draws what it would uncompiled."""
     import torch._inductor
 

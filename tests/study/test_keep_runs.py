@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from helpers import read_json, read_rows
+from shiftzoo.learners.ridge import Ridge
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning"),
@@ -56,3 +57,24 @@ def test_where_the_searchs_own_winner_counts_its_folder_stays(patients, said):
         float(read_rows("study/results.csv")[0]["value"])
         == read_json(run / "summary.json")["splits"]["test"]["acc_avg"]
     )
+
+
+def test_a_search_that_was_stopped_keeps_what_its_tasks_had_finished(patients, said, monkeypatch):
+    flags = f"{HERE} {patients} --algorithms ridge --n_epochs 1 --n_trials 2 --n_seeds 2"
+    said(f"{flags} --log_dir all")
+    fit, fits = Ridge.fit_arrays, []
+
+    def once_only(*arguments):
+        if fits:
+            raise KeyboardInterrupt
+        fits.append(1)
+        return fit(*arguments)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Ridge, "fit_arrays", once_only)
+        said(f"{flags} --log_dir few --keep_runs winners", 1)
+    assert len(list(Path("few").glob("runs/*/*/histories/*.parquet"))) == 3
+    assert "12 in the search, of which 10 are done" in said(f"{HERE} --log_dir few")
+    assert results("few") == results("all")
+    assert kept() == {"seed500", "seed501"}
+    assert len(pd.read_parquet("few/histories.parquet")) == 12
