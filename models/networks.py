@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import Tree, leaves
 from shiftzoo.core.registry import Registry
 from shiftzoo.core.values import keyword_options
+from shiftzoo.data.encoding.indexed import Indexed, linear
 from shiftzoo.models.metadata_inputs import MetadataNetwork
 
 Width = Annotated[int, "[1, 65536]"]
@@ -38,11 +39,19 @@ class Model(nn.Module):
 
     def features_and_outputs(self, x: Tree) -> tuple[Any, Any]:
         """The featurizer's result for a batch, and the classifier's."""
-        features = self.featurizer(x)
+        features = self._of_indexed(x) if isinstance(x, Indexed) else self.featurizer(x)
         return features, self.classifier(features)
 
     def forward(self, x: Tree) -> Any:
         return self.features_and_outputs(x)[1]
+
+    def _of_indexed(self, x: Indexed) -> Tensor:
+        """An MLP's features."""
+        _, first, *others = cast(nn.Sequential, self.featurizer)
+        features = linear(x, cast(nn.Linear, first))
+        for layer in others:
+            features = layer(features)
+        return features
 
 
 class FlattenInputs(nn.Module):

@@ -11,6 +11,7 @@ from torch import Tensor
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.model_names import first_model, learners, origin
+from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.data.encoding import features
 from shiftzoo.data.encoding.earlier import earlier_columns
 from shiftzoo.data.encoding.features import Fitted
@@ -63,8 +64,11 @@ def fit_inputs(
                 "network a column named with --text or --image."
             )
         return _alone(texts, names, "tokens")
-    clips = not config.by_first_rules
-    fitted = [features.fit(Column(table, name), kinds[name], train, config.match_case, clips) for name in names]
+
+    def fit(name: str) -> Fitted:
+        return features.fit(Column(table, name), kinds[name], train, config.match_case, not config.by_first_rules)
+
+    fitted = map_in_threads(fit, names, threads_for(len(table)))
     if time and not config.by_first_rules:
         fitted += filter(features.n_inputs, [features.fit(Column(table, time), "season", train, config.match_case)])
     if not fitted:

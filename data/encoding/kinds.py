@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import listing, warn
+from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.data.io import images
 from shiftzoo.data.io.column import Column, mostly_numbers, share_of_dates
 from shiftzoo.data.io.table import Table
+from shiftzoo.data.io.text_bytes import starts_with_letter
 
 LEAST_CODES = 3
 """One or two stray values among numbers may be slips of the keyboard."""
@@ -29,22 +31,23 @@ def kinds_of(
     """
     # In a frame of nothing but text, as `dtype=str` makes one, being text says nothing about a column.
     has_types = any(Column(table, name).is_typed for name in names)
-    kinds, digits = {}, []
-    for name in names:
+
+    def judged(name: str) -> str:
         column = Column(table, name)
         if name in given or by_looks:
-            kinds[name] = given.get(name) or kind_of(column, rows)
-            continue
+            return given.get(name) or kind_of(column, rows)
         finite = rows[~(column.infinite | column.missing)[rows]]
-        kinds[name] = "vector" if _holds_vectors(column, rows) else kind_of(column, finite if len(finite) else rows)
-        if kinds[name] in ("number", "date") and column.declared == "category":
-            kinds[name] = "category"
-        elif kinds[name] == "number" and holds_codes(column, rows):
-            kinds[name] = "category"
+        kind = "vector" if _holds_vectors(column, rows) else kind_of(column, finite if len(finite) else rows)
+        if kind in ("number", "date") and column.declared == "category":
+            return "category"
+        if kind == "number" and holds_codes(column, rows):
             warn(f"Column '{name}' mixes numbers with codes such as '{_codes(column, rows)[0]}', so it is categories.")
-        elif kinds[name] == "number" and holds_digits_as_text(column, rows):
-            kinds[name] = "category" if has_types else "number"
-            digits.append(name)
+            return "category"
+        return "digits" if kind == "number" and holds_digits_as_text(column, rows) else kind
+
+    kinds = dict(zip(names, map_in_threads(judged, names, threads_for(len(table))), strict=True))
+    digits = [name for name in names if kinds[name] == "digits"]
+    kinds |= dict.fromkeys(digits, "category" if has_types else "number")
     if digits and has_types:
         warn(f"These columns hold digits as text, so they are categories: {listing(digits)}. Convert any amounts.")
     elif digits:
@@ -87,6 +90,8 @@ def _is_padded(sample: list[str]) -> bool:
 
 
 def _codes(column: Column, rows: Ints) -> list[str]:
+    if not len(rows := rows[starts_with_letter(column.cells)[rows]]):
+        return []
     cells = column.cells.take(rows)
     return sorted(cells.filter(pc.match_substring_regex(cells, _CODE)).unique().to_pylist())
 

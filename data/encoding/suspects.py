@@ -35,11 +35,13 @@ def warn_of_suspects(table: Table, columns: list[Fitted], train: Ints, target: I
         return
     rows = train[:: 1 + len(train) // MOST_ROWS]
     y, ids, leaks, measured = target[rows], [], [], {}
+    ascending, places = np.unique(rows, return_inverse=True)
+    some = table.take(ascending)
     for fitted in columns:
         name, kind = fitted["column"], fitted["kind"]
         column = Column(table, table.find(name, "The model's inputs"), fitted.get("habit"))
         if kind == "number" and fitted["std"]:
-            raw = column.numbers(allow_infinite=True)[rows]
+            raw = Column(some, column.name, fitted.get("habit")).numbers(allow_infinite=True)[places]
             values = measured[name] = np.nan_to_num((raw - fitted["mean"]) / fitted["std"])
             _warn_of_extremes(name, raw[np.isfinite(raw)])
             if _counts_rows(name, raw):
@@ -47,7 +49,7 @@ def warn_of_suspects(table: Table, columns: list[Fitted], train: Ints, target: I
             elif _told_by_neighbours(values, y):
                 leaks.append(name)
         elif kind == "category":
-            if len(np.unique(column.distinct[0][train])) > max(20, 0.9 * len(train)):
+            if np.count_nonzero(np.bincount(column.distinct[0][train])) > max(20, 0.9 * len(train)):
                 ids.append(name)
             elif _told_by_neighbours(column.distinct[0][rows], y, same_only=True):
                 leaks.append(name)
@@ -64,10 +66,11 @@ def warn_of_suspects(table: Table, columns: list[Fitted], train: Ints, target: I
 
 def warn_of_recurring_ids(table: Table, names: Iterable[str], train: Ints, val: Ints) -> None:
     """Point out the first of these columns that looks like the id of someone with rows in both `train` and `val`."""
+    some = table.take(np.sort(train)[:: 1 + len(train) // MOST_ROWS])
     for name in names:
         column, words = Column(table, name), name_key(re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", " ", name))
         is_person = _PERSON.fullmatch(words) is not None
-        if not (is_person or _ANY_ID.fullmatch(words) or _is_serial(column, train)):
+        if not (is_person or _ANY_ID.fullmatch(words) or _is_serial(Column(some, name), np.arange(len(some)))):
             continue
         codes, texts = column.distinct
         known = np.unique(codes[train[~column.missing[train]]])

@@ -22,6 +22,15 @@ def ends_in_digit(cells: Any) -> NDArray[np.bool_]:
     return np.concatenate(masks)
 
 
+def starts_with_letter(cells: Any) -> NDArray[np.bool_]:
+    """A mask of the cells whose first character is one of A to Z, in either case. It says nothing of a null."""
+    masks = [np.zeros(0, np.bool_)]
+    for data, offsets in _chunks(cells):
+        first = data.take(offsets[:-1], mode="clip") | 32 if len(data) else np.zeros(len(offsets) - 1, np.uint8)
+        masks.append((first >= ord("a")) & (first <= ord("z")) & (offsets[1:] > offsets[:-1]))
+    return np.concatenate(masks)
+
+
 def _chunks(cells: Any) -> Iterator[tuple[NDArray[np.uint8], NDArray[np.int32]]]:
     """For each chunk: its cells' bytes, and where each cell starts among them and the last one ends."""
     cells = cells.cast(pa.string())

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from shiftzoo.config import Config
@@ -143,8 +144,8 @@ def _digests_by_id(source: Dataset) -> Ints | None:
 
 def _is_one_to_one(codes: Any, domains: Ints) -> bool:
     is_known = codes >= 0
-    pairs = np.unique(np.stack([codes[is_known], domains[is_known]]), axis=1)
-    return pairs.shape[1] > 1 and all(len(np.unique(side)) == pairs.shape[1] for side in pairs)
+    pairs = pd.DataFrame({"code": codes[is_known], "domain": domains[is_known]}).drop_duplicates()
+    return len(pairs) > 1 and bool((pairs.nunique() == len(pairs)).all())
 
 
 def _some(n_rows: int, most: int) -> Ints:

@@ -7,6 +7,7 @@ combination of them.
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -45,7 +46,8 @@ def _tallies(dataset: Dataset) -> dict[str, dict[str, list[Tensor]]]:
     def tally(rows: Rows) -> list[Tensor]:
         if rows.metadata.shape[1] == 0:
             return [rows.metadata[:1], torch.tensor([len(rows)])]
-        return list(map(torch.from_numpy, np.unique(rows.metadata.numpy(), axis=0, return_counts=True)))
+        counts = pd.DataFrame(rows.metadata.numpy()).value_counts().sort_index()
+        return [torch.tensor(counts.index.to_frame().to_numpy()).contiguous(), torch.tensor(counts.to_numpy())]
 
     parts = {"splits": dataset.splits, "unlabeled": dataset.unlabeled}
     return {part: {name: tally(rows) for name, rows in splits.items()} for part, splits in parts.items()}

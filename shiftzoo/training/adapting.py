@@ -10,6 +10,7 @@ from shiftzoo.data.dataset import LABEL, Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.readouts import Classes, readout_of
 from shiftzoo.training.experiment import Experiment
+from shiftzoo.training.wide_tables import for_network
 
 
 def adapted(experiment: Experiment, rows: Rows, outputs: Tensor) -> tuple[Tensor, list[str]]:
@@ -39,7 +40,7 @@ def adapted(experiment: Experiment, rows: Rows, outputs: Tensor) -> tuple[Tensor
 
 def reported_outputs(experiment: Experiment, rows: Rows) -> Tensor:
     """The outputs for a split's `rows` that the run reports, with a warning wherever an adaptation was undone."""
-    outputs, undone = adapted(experiment, rows, outputs_on(experiment.algorithm, rows))
+    outputs, undone = adapted(experiment, rows, outputs_on(experiment.algorithm, for_network(experiment, rows)))
     for sentence in undone:
         warn(sentence)
     return outputs

@@ -1,5 +1,6 @@
 """The training loop: step, log, evaluate every split, keep the best, save."""
 
+import dataclasses
 import math
 import time
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from shiftzoo.core.errors import RunFailed, UserError, warn
 from shiftzoo.core.randomness import global_state, set_global_state
 from shiftzoo.core.text import csv_cell
 from shiftzoo.data.batch import Batch
+from shiftzoo.data.loader import TrainLoader
 from shiftzoo.data.prefetch import batches_for
 from shiftzoo.runs.checkpoint import copied, load_weights
 from shiftzoo.runs.console import Console
@@ -30,6 +32,7 @@ from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.interrupts import Interrupts
 from shiftzoo.training.row_monitor import log_row_losses
 from shiftzoo.training.split_evaluation import SplitEvaluator, SplitResult
+from shiftzoo.training.wide_tables import for_network
 
 ROWS_FOR_STARTING_LOSS = 256
 
@@ -119,6 +122,8 @@ class Trainer:
         """Or as far as the run or its stage goes."""
         at, algorithm, loader = self.at, self.algorithm, self.algorithm.train_loader()
         stage = algorithm.stage
+        if type(loader) is TrainLoader and not (loader.view or loader.strong_view):
+            loader = dataclasses.replace(loader, rows=for_network(self.experiment, loader.rows))
         for batch in batches_for(algorithm.device, loader, at.epoch, at.batch):
             self._lap("making batches")
             self._unchecked.before_step()
@@ -258,7 +263,7 @@ class Trainer:
 
     def _measure(self, split: str) -> SplitResult:
         logged = split != "train"
-        outputs = outputs_on(self.algorithm, self.dataset.splits[split], logged=logged)
+        outputs = outputs_on(self.algorithm, for_network(self.experiment, self.dataset.splits[split]), logged=logged)
         if split == "test":
             outputs, self._undone = adapted(self.experiment, self.dataset.splits[split], outputs)
         if self.config.monitor_rows and split == "train":

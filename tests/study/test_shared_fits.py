@@ -28,7 +28,7 @@ def predictions(folder):
 def test_seeds_share_a_fit_only_if_it_draws_nothing(more, n_linear, patients, said, monkeypatch):
     linear, forests = counted(monkeypatch, ridge.Ridge), counted(monkeypatch, Forest)
     monkeypatch.setattr(ridge, "MOST_ITERATIONS", 1)
-    flags = f"compare --n_workers 0 {patients} --algorithms ridge forest --n_epochs 1 --n_trials 2 {more}"
+    flags = f"compare --n_workers 0 {patients} --algorithms ERM ridge forest --n_epochs 1 --n_trials 2 {more}"
     said(f"{flags} --log_dir shared")
     assert (len(linear), len(forests)) == (n_linear, 2 * 3 + 3)
     for summary in map(read_json, Path("shared").glob("runs/linear*/*/*/summary.json")):
