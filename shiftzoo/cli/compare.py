@@ -6,6 +6,7 @@ from shiftzoo.cli.flags import add_config_flag, add_setting_flags, parse_flags
 from shiftzoo.cli.parser import Parser
 from shiftzoo.config import NOT_FOR_STUDIES, SETTINGS, checked
 from shiftzoo.core.values import convert, pairs
+from shiftzoo.study import fork_server
 
 SELECTION_HELP = (
     "what chooses settings and epochs: val (the default), val_domain, leave_one_out, domain_folds, worst_group, "
@@ -54,6 +55,7 @@ def main(argv: list[str]) -> int:
         )
         parser.error(f"Unknown flag --{name}. {fix}")
 
+    start_workers_early(flags)
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.report.writing import report
     from shiftzoo.runs.console import Console
@@ -80,6 +82,12 @@ def add_worker_flags(group: Any) -> None:
     group.add_argument("--launcher", default="local", metavar="local|ray|slurm", help=help)
     help = "for ray, address and gpus; for slurm, any option of sbatch, such as partition=gpu gres=gpu:1"
     group.add_argument("--launcher_kwargs", nargs="*", action="extend", default=[], metavar="NAME=VALUE", help=help)
+
+
+def start_workers_early(flags: dict[str, Any]) -> None:
+    """If `flags` ask for workers on this machine, have their imports go on beside this process's."""
+    if flags["launcher"] == "local" and flags["n_workers"] != 0 and not flags["dry_run"]:
+        fork_server.start()
 
 
 def study_flags(flags: dict[str, Any]) -> dict[str, Any]:

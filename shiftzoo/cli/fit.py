@@ -2,7 +2,7 @@
 
 import time
 
-from shiftzoo.cli.compare import add_worker_flags, study_flags
+from shiftzoo.cli.compare import add_worker_flags, start_workers_early, study_flags
 from shiftzoo.cli.flags import add_config_flag, add_setting_flags, parse_flags
 from shiftzoo.cli.parser import Parser
 from shiftzoo.config import NOT_FOR_STUDIES, SETTINGS
@@ -41,6 +41,7 @@ def main(argv: list[str]) -> int:
     for name in others:
         parser.error(f"Unknown flag --{name}")
 
+    start_workers_early(flags)
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.report.writing import report
     from shiftzoo.runs.console import Console

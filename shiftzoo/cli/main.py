@@ -1,6 +1,8 @@
 """Dispatching to a command, and turning its errors into one message and an exit status."""
 
+import atexit
 import errno
+import gc
 import importlib
 import io
 import sys
@@ -31,6 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command in `argv`, or else in the program's arguments, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class's name must not end a run on a narrow encoding
+    if argv is None:  # searching torch's objects for garbage would take half a second at each end of the program
+        gc.set_threshold(*gc.get_threshold()[:2], 1000)
+        atexit.register(gc.freeze)
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         return _dispatch(words)

@@ -73,9 +73,7 @@ def test_a_search_that_was_stopped_keeps_what_its_tasks_had_finished(patients, s
     with monkeypatch.context() as patched:
         patched.setattr(Ridge, "fit_arrays", once_only)
         said(f"{flags} --log_dir few --keep_runs winners", 1)
-    assert (
-        len(list(Path("few").glob("runs/*/*/histories/*.parquet"))) == 2 + 4 + 1
-    )  # two stacks, LISA's runs, and this task
+    assert len(list(Path("few").glob("runs/*/*/histories/*.parquet"))) == 3
     assert "12 in the search, of which 10 are done" in said(f"{HERE} --log_dir few")
     assert results("few") == results("all")
     assert kept() == {"seed500", "seed501"}

@@ -4,6 +4,7 @@ import gc
 import multiprocessing.connection
 import os
 import shutil
+import signal
 import tempfile
 import threading
 from collections import deque
@@ -15,6 +16,7 @@ from typing import Any
 import loky
 import torch
 
+from shiftzoo.study import fork_server
 from shiftzoo.study.design import Design, Task
 from shiftzoo.study.launchers.base import Ending, Launcher, on_device
 from shiftzoo.study.work import ONE_THREAD, execute_task, receive
@@ -86,7 +88,9 @@ class Processes(InProcess):
     def _submit(self, slot: int, task: Task) -> Future[None]:
         if slot not in self._workers:
             arguments = self._parent_pipe, self._shared
-            self._workers[slot] = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=arguments)
+            self._workers[slot] = loky.ProcessPoolExecutor(
+                1, context=fork_server.context(), initializer=_start_worker, initargs=arguments
+            )
         design = on_device(self.design, f"cuda:{slot % self._n_gpus}") if self._n_gpus else self.design
         try:
             future: Future[None] = self._workers[slot].submit(execute_task, design, self.folder, task, ONE_THREAD)
@@ -98,6 +102,7 @@ class Processes(InProcess):
 
 def _start_worker(parent_pipe: Any, shared: Path | None) -> None:
     """Set up a worker, which is to exit when its parent does."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if shared is not None:
         receive(torch.load(shared, mmap=True, weights_only=False))  # written just now, in a folder of this user's alone
     gc.freeze()  # so that no collection searches through all of torch again
