@@ -140,7 +140,7 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
     strong = needs.views != "same" or config.additional_train_transform == "randaugment"
     if views is None and (strong or config.additional_train_transform == "weak"):
         raise UserError("Only images and tables can be augmented. Choose an algorithm and settings that need no views.")
-    if config.randaugment_n != Config().randaugment_n and not (strong and isinstance(views, ImageViews)):
+    if config.randaugment_n != Config.randaugment_n and not (strong and isinstance(views, ImageViews)):
         raise UserError("--randaugment_n acts only on images, with --additional_train_transform randaugment.")
     return views
 

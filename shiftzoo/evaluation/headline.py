@@ -1,5 +1,6 @@
 """The one score that a user cares about: any metric, on average or in the worst group."""
 
+import functools
 import math
 import re
 from collections.abc import Callable
@@ -226,13 +227,14 @@ def _is_users(name: str) -> bool:
 
 def _resolved(name: str) -> str | None:
     """The metric that has this name or spelling. Case, punctuation and a last word "score" do not matter."""
+    spellings = {_plain(it): it for it in METRICS}
+    spellings |= {_plain(it): own for own, measure in MEASURES.items() for it in (own, *measure.spellings.split())}
+    return name if _is_users(name) else spellings.get(_plain(name))
 
-    def plain(spelling: str) -> str:
-        return re.sub(r"[\W_]", "", spelling.casefold().replace("²", "2")).removesuffix("score")
 
-    spellings = {plain(it): it for it in METRICS}
-    spellings |= {plain(it): own for own, measure in MEASURES.items() for it in (own, *measure.spellings.split())}
-    return name if _is_users(name) else spellings.get(plain(name))
+@functools.lru_cache(maxsize=1024)
+def _plain(spelling: str) -> str:
+    return re.sub(r"[\W_]", "", spelling.casefold().replace("²", "2")).removesuffix("score")
 
 
 def _parsed(name: str) -> tuple[str | None, str]:

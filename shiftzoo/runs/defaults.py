@@ -15,7 +15,7 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     """Leaves out a default that belongs to another which the user has replaced."""
     recipe, featurizer, freezes = recipe_of(given), given.get("featurizer"), given.get("freeze_featurizer", False)
     frozen = freezes or bool(featurizer)
-    entry = find_dataset(given.get("dataset", Config().dataset), bool(given.get("target") or given.get("labels")))
+    entry = find_dataset(given.get("dataset", Config.dataset), bool(given.get("target") or given.get("labels")))
     own = dict(entry.defaults)
     if featurizer:  # a dataset's own model reads images or text
         own = {name: it for name, it in own.items() if name not in ("model", "model_kwargs")}
@@ -30,7 +30,7 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     for name in ("model", "optimizer", "scheduler"):
         if given.get(name, own.get(name)) != own.get(name):
             own.pop(f"{name}_kwargs", None)
-    model = given.get("model", own.get("model", Config().model))
+    model = given.get("model", own.get("model", Config.model))
     if frozen:  # a dataset's settings for training are those of its whole network
         of_training = "optimization", "batches"
         own = {name: it for name, it in own.items() if SETTINGS[name].metadata["section"] not in of_training}

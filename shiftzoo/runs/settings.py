@@ -27,6 +27,7 @@ ONE_CALL = "log_dir resume overwrite eval_only eval_epoch device progress_bar pr
 """Settings that describe one call of the program, and so are never taken from a run's `config.json`."""
 METHOD = ("algorithm", "combine", "infer_groups", "plugin")
 """Settings that decide what the names of hyperparameters mean."""
+_USUAL = Config()
 
 
 def gather(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
@@ -111,7 +112,7 @@ def canonical(settings: Settings) -> Settings:
     if len(settings.get("target_resolution") or ()) == 1:
         settings["target_resolution"] = 2 * settings["target_resolution"]
     if "dataset" in settings:
-        settings |= located(settings["dataset"], settings.get("root_dir", Config().root_dir), settings.get("protocol"))
+        settings |= located(settings["dataset"], settings.get("root_dir", Config.root_dir), settings.get("protocol"))
     for name in {"plugin", "more_files"} & settings.keys():
         settings[name] = list(map(_absolute, settings[name]))
     for name in ("root_dir", "pretrained_model_path", "wandb_api_key_path"):
@@ -190,5 +191,5 @@ def _refuse_conflicts(config: Config) -> None:
         "scheduler_metric_split": (interval == "metric", "--scheduler ReduceLROnPlateau"),
     }
     for name, (met, requirement) in requirements.items():
-        if not met and getattr(config, name) != getattr(Config(), name):
+        if not met and getattr(config, name) != getattr(_USUAL, name):
             raise UserError(f"--{name} acts only with {requirement}. Add that, or leave it out.")

@@ -27,7 +27,7 @@ def fitted_to_model(config: Config, dataset: Dataset) -> Dataset:
     store, first = dataset.splits["train"].store, first_model(config)
     for name in ("target_resolution", "resize_scale", "pixel_range", "mirror_images", "max_token_length"):
         kind = Tokens if name == "max_token_length" else Images
-        if getattr(config, name) != getattr(Config(), name) and not isinstance(store, kind):
+        if getattr(config, name) != getattr(Config, name) and not isinstance(store, kind):
             what = "image files" if kind is Images else "text that a pretrained model reads"
             raise UserError(f"--{name} acts only on {what}. Leave it out.")
     if isinstance(store, Images):
