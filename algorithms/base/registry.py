@@ -37,7 +37,7 @@ def is_ours(algorithm: type) -> bool:
 def register(algorithm: type[Any]) -> None:
     """Add a class under its `name` and `aliases`. A name that is taken raises `UserError`."""
     if not is_ours(algorithm):
-        _import_builtins()  # so that a clash is reported where the newcomer is defined
+        import_builtins()  # so that a clash is reported where the newcomer is defined
     if algorithm.name in _REGISTRY and _origin(_REGISTRY[algorithm.name]) == _origin(algorithm):
         _REGISTRY.remove(algorithm.name)  # the same definition run again, as in a notebook
     for spelling in (algorithm.name, *algorithm.aliases):
@@ -49,7 +49,7 @@ def register(algorithm: type[Any]) -> None:
 
 def algorithms(plugins: Iterable[str] = ()) -> Registry[type[Any]]:
     """Every algorithm's class by name, once the files `plugins` are loaded."""
-    _import_builtins()
+    import_builtins()
     _import_entry_points()
     for plugin in plugins:
         _import_plugin(Path(plugin).resolve())
@@ -87,7 +87,7 @@ def builtin_algorithm(name: str) -> type[Any]:
     """The class for `from shiftzoo.algorithms import NAME`. An unknown name raises `AttributeError`."""
     # Python asks for dunder names and submodules this way too, and importing everything then would be circular.
     if name != name.lower():
-        _import_builtins()
+        import_builtins()
         if name in _REGISTRY:
             return _REGISTRY[name]
     raise AttributeError(f"module '{PACKAGE}' has no attribute '{name}'")
@@ -98,7 +98,8 @@ def _origin(algorithm: type) -> tuple[str, str]:
 
 
 @functools.cache
-def _import_builtins() -> None:
+def import_builtins() -> None:
+    """Register the algorithms of this package, and run nobody else's code."""
     for module in pkgutil.walk_packages(sys.modules[PACKAGE].__path__, f"{PACKAGE}."):
         importlib.import_module(module.name)
 

@@ -49,6 +49,8 @@ MOST_CELLS, FEW_CELLS = 200_000_000, 1_000_000
 """Of the training inputs, as the model holds them. With few, one thread is quickest."""
 MOST_ROWS_TO_SHARE = 100_000
 """Past twice this, LightGBM finds its bins on a random sample."""
+TINY_CELLS, TINY_RUNS_IN_A_TASK, SEEDLESS_RUNS_IN_A_TASK = 50_000, 64, 6
+"""A tiny table's fit costs about as much as starting a task. Six runs are two draws with the default three seeds."""
 _NETWORK_SECTIONS = ("model", "images and text", "batches", "optimization", "hardware")
 FOR_NETWORKS = {
     *(name for name, it in SETTINGS.items() if it.metadata["section"] in _NETWORK_SECTIONS),
@@ -125,9 +127,7 @@ class TableLearner(Learner[TableSetup]):
             raise UserError(f"--model {self.name} is for {' or '.join(self.tasks)}, not {dataset.task}. Use another.")
         if dataset.task not in self.solves.get(config.algorithm, self.tasks):
             raise UserError(f"--model {self.name} has no {config.algorithm} for {dataset.task}. Use another model.")
-        first = train.take(torch.arange(min(len(train), 100)))
-        n_cells = len(train) * self.predictor.inputs(first, self._codes(dataset)).size // len(first)
-        if n_cells > MOST_CELLS:
+        if (n_cells := self._n_cells(dataset)) > MOST_CELLS:
             raise UserError(f"The encoded table would have over {MOST_CELLS:,} cells. Use --frac, or a network.")
         if (classes := fitted_classes(dataset)) is not None and (
             len(classes) < 2 or not torch.isin(dataset.splits["val"].y, classes).any()
@@ -191,7 +191,9 @@ class TableLearner(Learner[TableSetup]):
         n_rows = len(dataset.splits["train"])
         if not _is_table(dataset) or n_rows > MOST_ROWS_TO_SHARE or not type(self).__module__.startswith("shiftzoo."):
             return 1
-        return 64 if n_rows * len(dataset.preprocessing) <= 50_000 else 1 if self.uses_seed else 6
+        if self._n_cells(dataset) <= TINY_CELLS:
+            return TINY_RUNS_IN_A_TASK
+        return 1 if self.uses_seed else SEEDLESS_RUNS_IN_A_TASK
 
     def history_alone(self, dataset: Dataset) -> list[dict[str, Any]] | None:
         return history_of(setup := self.prepare(dataset), self._fit(setup))
@@ -237,6 +239,12 @@ class TableLearner(Learner[TableSetup]):
     def _what_decides_the_fit(self) -> str:
         is_random = self.uses_seed or self.config.algorithm != "ERM" or self.config.subsample_groups
         return repr(lasting_settings(self.config) | ({} if is_random else {"seed": None}))
+
+    def _n_cells(self, dataset: Dataset) -> int:
+        """Of the training inputs as the model holds them, judged by the first rows."""
+        train = dataset.splits["train"]
+        first = train.take(torch.arange(min(len(train), 100)))
+        return int(len(train) * self.predictor.inputs(first, self._codes(dataset)).size // len(first))
 
     def _codes(self, dataset: Dataset) -> Codes | None:
         return Codes.of(dataset) if self.predictor.encoding == "codes" else None

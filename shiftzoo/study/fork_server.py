@@ -50,7 +50,7 @@ def _preload() -> None:
     gc.disable()
     for name in _PRELOADED:
         importlib.import_module(name)
-    importlib.import_module("shiftzoo.algorithms.base.registry").algorithms()
+    importlib.import_module("shiftzoo.algorithms.base.registry").import_builtins()  # an installed method may compute
     gc.freeze()
     gc.enable()
 

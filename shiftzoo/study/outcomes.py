@@ -83,6 +83,7 @@ def discard_earlier_baselines(folder: Path, jobs: Iterable[Job]) -> bool:
         path for method in {job.method for job in jobs} for path in folder.glob(f"runs/{slug(method)}/*/*/history.*")
     )
     earlier = [run for path in histories if not (run := RunFolder(path.parent)).config.exists()]
+    earlier = [run for run in earlier if not json_if_whole(run.path / "outcome.json").get(HISTORY_ALONE)]
     for run in earlier:
         run.remove([*run.owned("study"), *run.files()])
     if earlier:

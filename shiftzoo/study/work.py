@@ -35,6 +35,8 @@ from shiftzoo.training.trainer import Interrupted
 CHECKPOINT_SECONDS = 60
 LONG_RUN_SECONDS = 3
 """A run's parts refer to each other, so only a collection frees its network. Short runs are small, and do without."""
+UNSTORED_SECONDS = 10
+"""How long a task's finished runs may wait to be stored together. A worker that is killed loses them."""
 ONE_THREAD: Settings = {"n_threads": 1}
 """For every worker, however many there are, since the number of threads can change a result."""
 _RECEIVED: list[tuple[Dataset, str | None]] = []
@@ -58,11 +60,15 @@ def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -
         gc.collect()  # its runs refer to each other, and would otherwise linger beside the next stack's
         OwnedFolder(checkpoints_of(folder, task)).remove_all()
     with sharing_fits() if len(task) > 1 else contextlib.nullcontext(), _keeping(folder) as kept:
+        stored_at = time.monotonic()
         for job in unfinished(folder, task):
             start = time.monotonic()
             execute(design, folder, job, hardware, reasons.get(job), kept)
             if time.monotonic() - start >= LONG_RUN_SECONDS:
                 gc.collect()
+            if time.monotonic() - stored_at >= UNSTORED_SECONDS:
+                _store(folder, kept)
+                stored_at = time.monotonic()
 
 
 def _stacks(design: Design, job: Job) -> bool:
@@ -77,8 +83,15 @@ def _keeping(folder: Path) -> Iterator[list[Kept]]:
     try:
         yield kept
     finally:
-        if kept:
-            Archive(folder).add_part([(job, {"status": "completed", **details}, it) for job, details, it in kept])
+        _store(folder, kept)
+
+
+def _store(folder: Path, kept: list[Kept]) -> None:
+    """Move the runs in `kept` to the study's archive."""
+    runs = [(job, {"status": "completed", **details}, history) for job, details, history in kept]
+    kept.clear()
+    if runs:
+        Archive(folder).add_part(runs)
 
 
 def execute(

@@ -13,6 +13,7 @@ from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.errors import warn
 from shiftzoo.core.pytree import leaves, tree_map
 from shiftzoo.data.batch import Batch
+from shiftzoo.data.encoding.features import WideRows
 from shiftzoo.models.hardware import can_compile, is_small_and_dense
 from shiftzoo.models.precision import stop_compiling
 from shiftzoo.optim import traceable
@@ -37,7 +38,8 @@ def can_compile_whole(algorithm: GroupAlgorithm) -> bool:
 def repays(algorithm: GroupAlgorithm) -> bool:
     """Whether to compile unasked."""
     is_long = algorithm.n_train_steps >= STEPS_TO_REPAY and not algorithm.config.patience
-    return is_long and is_small_and_dense(algorithm) and can_compile_whole(algorithm)
+    is_narrow = not isinstance(algorithm.context.train.store, WideRows)  # compiling would multiply all the zeros
+    return is_long and is_narrow and is_small_and_dense(algorithm) and can_compile_whole(algorithm)
 
 
 class CompiledStep:
@@ -79,10 +81,10 @@ class CompiledStep:
         return [self._weights, state, buffers, self._clock, parts_of(batch)]
 
     def _compile(self, batch: Batch) -> None:
-        graph = self._traced(inputs := self._inputs(batch))
+        inputs = self._inputs(batch)
         try:
-            self._function = compiled(graph, list(leaves(inputs)))
-        except RuntimeError as error:  # such as for want of Python's headers
+            self._function = compiled(self._traced(inputs), list(leaves(inputs)))
+        except Exception as error:  # such as for want of Python's headers, or of a cache that can be written
             cause, self._n_rows = str(error).strip().partition("\n")[0][:200], None
             warn(
                 f"The step could not be compiled ({cause}), so it runs as it is. To skip the attempt: --compile false."

@@ -127,7 +127,7 @@ def test_a_file_dropped_into_the_folder_is_found(tmp_path, monkeypatch):
     Path("dropped.py").write_text("from shiftzoo.algorithms import ERM\nclass Dropped(ERM):\n    pass")
     package = sys.modules["shiftzoo.algorithms"]
     monkeypatch.setattr(package, "__path__", [*package.__path__, str(tmp_path)])
-    registry._import_builtins.cache_clear()
+    registry.import_builtins.cache_clear()
     assert "Dropped" in registry.algorithms()
 
 

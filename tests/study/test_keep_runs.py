@@ -1,5 +1,6 @@
 """`--keep_runs winners` changes which files a study has, and none of its results."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 
 from helpers import read_json, read_rows
 from shiftzoo.learners.ridge import Ridge
+from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.ownership import OwnedFolder
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning"),
@@ -78,3 +81,26 @@ def test_a_search_that_was_stopped_keeps_what_its_tasks_had_finished(patients, s
     assert results("few") == results("all")
     assert kept() == {"seed500", "seed501"}
     assert len(pd.read_parquet("few/histories.parquet")) == 12
+
+
+def test_a_long_task_stores_its_runs_as_it_goes(patients, said, monkeypatch):
+    fit, n_parts = Ridge.fit_arrays, []
+
+    def counting(*arguments):
+        n_parts.append(len(list(Path("study").glob("runs/linear*/*/histories/*.parquet"))))
+        return fit(*arguments)
+
+    monkeypatch.setattr(Ridge, "fit_arrays", counting)
+    monkeypatch.setattr("shiftzoo.study.work.UNSTORED_SECONDS", 0)
+    said(f"{HERE} {patients} --algorithms ERM ridge --n_epochs 1 --n_trials 3 --n_seeds 2 --keep_runs winners")
+    assert n_parts[:3] == [0, 2, 4]
+
+
+def test_a_history_that_an_earlier_release_left_in_a_folder_is_kept(patients, said):
+    said(f"{HERE} {patients} --algorithms ERM ridge --n_epochs 1 --n_trials 2 --n_seeds 1")
+    run = RunFolder(next(Path("study/runs").glob("linear*/*/trial0_seed0")))
+    run.remove(set(run.files()) - {run.history})
+    outcome = json.dumps(read_json(run.path / "outcome.json") | {"history_alone": True})
+    OwnedFolder(run.path, "study").write(run.path / "outcome.json", outcome.encode())
+    assert not run.config.exists()
+    assert "9 in the search, of which 6 are done" in said(f"{HERE} --log_dir study --n_trials 3 --keep_runs winners")

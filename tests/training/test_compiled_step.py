@@ -100,13 +100,17 @@ def test_without_a_compiler_the_run_is_the_plain_one(patients, train, monkeypatc
     assert_same_run("run", "plain")
 
 
-def test_so_it_is_if_the_compiler_fails(patients, train, monkeypatch):
+@pytest.mark.parametrize(
+    ("stage", "error"),
+    [("compiled.compiled", RuntimeError("Python.h is missing")), ("compiled.forward_pass", OSError("Read-only"))],
+)
+def test_so_it_is_if_tracing_or_the_compiler_fails(stage, error, patients, train, monkeypatch):
     def fail(*_):
-        raise RuntimeError("Python.h is missing")
+        raise error
 
-    monkeypatch.setattr(compiled, "compiled", fail)
+    monkeypatch.setattr(f"shiftzoo.training.{stage}", fail)
     train(f"{patients} --n_epochs 1", "plain")
-    assert "Python.h is missing" in train(f"{patients} --n_epochs 1 --compile")["warnings"][0]
+    assert str(error) in train(f"{patients} --n_epochs 1 --compile")["warnings"][0]
     assert_same_run("run", "plain")
 
 
