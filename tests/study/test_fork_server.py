@@ -20,6 +20,10 @@ print(any(name.endswith(".irm") for name in sys.modules), "installed_zoo" in sys
 sys.modules["shiftzoo.algorithms.base.registry"].algorithms()
 print("installed_zoo" in sys.modules)
 """
-    own = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(Path.cwd())]), "PYTHONSAFEPATH": "1", "SHIFTZOO_FORK_SERVER": "1"}
+    own = {
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(Path.cwd())]),
+        "PYTHONSAFEPATH": "1",
+        "SHIFTZOO_FORK_SERVER": "1",
+    }
     printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | own, text=True)
     assert printed.split() == ["True", "False", "True"]
