@@ -202,7 +202,7 @@ def _dataset(
     if config.impute == "em" and not any("imputing" in it for it in fitted):
         fit_imputing(table, fitted, splits["train"])
     is_lent = config.pretrained_model_path is not None and all(map(is_tabular, fitted))
-    x, store = ready or read_inputs(config, table, fitted, new=is_lent)
+    x, store = ready or read_inputs(config, table, fitted, new=is_lent, clear=True)
     n_rows = len(table)
     table.clear()  # its text takes more memory than the inputs and their copies in the splits
 

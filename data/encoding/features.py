@@ -151,7 +151,8 @@ class WideRows(Store):
         return torch.from_numpy(x)
 
     def fingerprint(self) -> str:
-        return "".join(digest(part.tobytes()) for part in (self.dense.numpy(), self.rest.indices, self.rest.indptr))
+        parts = self.dense.numpy(), self.rest.indices, self.rest.indptr
+        return "".join(digest(part.ravel().data) for part in parts)
 
 
 def fit_imputing(table: Table, columns: list[Fitted], train: Ints) -> None:
@@ -167,12 +168,15 @@ def _without_flags(dense: Tensor, columns: list[Fitted]) -> Tensor:
     return dense.index_fill(1, torch.tensor(list(missing_flags(columns).values()), dtype=torch.long), torch.nan)
 
 
-def encode(table: Table, columns: list[Fitted], report_unseen: bool = False) -> tuple[Tensor, Store | None]:
+def encode(
+    table: Table, columns: list[Fitted], report_unseen: bool = False, clear: bool = False
+) -> tuple[Tensor, Store | None]:
     """The inputs (rows x inputs) and None; or, if a column is sparse, row positions and a store of the inputs.
 
-    In `columns`, the sparse ones come last. `report_unseen` warns of values unlike those of training.
+    In `columns`, the sparse ones come last. `report_unseen` warns of values unlike those of training. `clear`
+    empties the table before the inputs are joined, which lowers the peak of memory.
     """
-    dense, rest = _blocks(table, columns, report_unseen)
+    dense, rest = _blocks(table, columns, report_unseen, clear)
     if "imputing" in columns[0]:
         guesses = imputing.filled(_without_flags(dense, columns), columns[0]["imputing"])
         dense = torch.where(dense.isnan(), guesses, dense)
@@ -180,31 +184,32 @@ def encode(table: Table, columns: list[Fitted], report_unseen: bool = False) -> 
     return (torch.arange(len(table)), WideRows(dense, sparse.hstack(rest, "csr"))) if rest else (dense, None)
 
 
-def _blocks(table: Table, columns: list[Fitted], report_unseen: bool) -> tuple[Tensor, list[Any]]:
+def _blocks(table: Table, columns: list[Fitted], report_unseen: bool, clear: bool = False) -> tuple[Tensor, list[Any]]:
     """The dense inputs, with NaN for a missing number, and the sparse ones."""
     if (total := sum(map(n_inputs, columns))) > MAX_INPUTS:
         widest = listing(fitted["column"] for fitted in sorted(columns, key=n_inputs, reverse=True)[:3])
         raise UserError(f"The columns make {total:,} inputs, and the limit is {MAX_INPUTS:,}. Use --drop on {widest}.")
-    edges = np.cumsum([0, *(0 if is_sparse(fitted) else n_inputs(fitted) for fitted in columns)]).tolist()
-    dense = torch.empty(len(table), edges[-1])
 
-    def encode_column(i: int) -> Any:
-        """Fill in the column's part of `dense`, or return its sparse matrix."""
-        fitted = columns[i]
+    def encoded(fitted: Fitted) -> Any:
         column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
         if fitted["kind"] == "season":
-            block = np.stack(_waves(column.dates(), fitted), axis=1)
-        elif fitted["kind"] in ("number", "date", "vector"):
-            block = _measured(column, fitted, report_unseen, "imputing" in columns[0])
-        else:
-            block = _indicators(column, fitted, report_unseen)
-        if is_sparse(fitted):
-            return block
-        dense.numpy()[:, edges[i] : edges[i + 1]] = block if isinstance(block, np.ndarray) else block.toarray()
-        return None
+            return np.stack(_waves(column.dates(), fitted), axis=1).astype(dtype)
+        if fitted["kind"] in ("number", "date", "vector"):
+            return _measured(column, fitted, report_unseen, "imputing" in columns[0]).astype(dtype)
+        ones = _indicators(column, fitted, report_unseen)
+        return ones if is_sparse(fitted) else ones.astype(bool).toarray()
 
-    blocks = map_in_threads(encode_column, range(len(columns)), threads_for(len(table)))
-    return dense, [block for block in blocks if block is not None]
+    def fill(i: int) -> None:
+        dense.numpy()[:, edges[i] : edges[i + 1]] = blocks[i]
+
+    edges = np.cumsum([0, *(0 if is_sparse(fitted) else n_inputs(fitted) for fitted in columns)]).tolist()
+    dense, n_threads = torch.empty(len(table), edges[-1]), threads_for(len(table))
+    dtype = dense.numpy().dtype
+    blocks = map_in_threads(encoded, columns, n_threads)
+    if clear:
+        table.clear()
+    map_in_threads(fill, [i for i, fitted in enumerate(columns) if not is_sparse(fitted)], n_threads)
+    return dense, [block for block, fitted in zip(blocks, columns, strict=True) if is_sparse(fitted)]
 
 
 def _values(column: Column, kind: str, alternative: str = "") -> Floats:

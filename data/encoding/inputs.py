@@ -85,12 +85,15 @@ def _alone(chosen: list[str], names: Sequence[str], kind: str) -> list[Fitted]:
 
 
 def read_inputs(
-    config: DataSettings, table: Table, columns: list[Fitted], new: bool = False
+    config: DataSettings, table: Table, columns: list[Fitted], new: bool = False, clear: bool = False
 ) -> tuple[Tensor, Store | None]:
-    """The inputs of every row, or positions in a store of them. `new` rows are ones that a trained model is given."""
+    """The inputs of every row, or positions in a store of them. `new` rows are ones that a trained model is given.
+
+    With `clear`, the table may be left without its columns.
+    """
     if features.is_tabular(columns[0]):
         _count_durations(table, columns)
-        return features.encode(table, columns, report_unseen=new)
+        return features.encode(table, columns, report_unseen=new, clear=clear)
     cells = [Column(table, table.find(fitted["column"], "The model's inputs")) for fitted in columns]
     if columns[0]["kind"] == "tokens":
         texts = ["\n".join(row) for row in zip(*(column.cells.to_pylist() for column in cells), strict=True)]
