@@ -23,7 +23,7 @@ from torch import nn
 from workload import StepsOnly, hardware, make_dataset, plain_epoch
 
 from shiftzoo.algorithms.base.registry import algorithms
-from shiftzoo.core.errors import ShiftzooWarning
+from shiftzoo.core.errors import ShiftzooWarning, UserError
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.display import table
@@ -79,8 +79,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         microseconds_a_step(plain_loop(dataset))  # to warm up
         for _ in range(args.rounds):
-            for name in names:
-                ours = our_loop(name, dataset, Path(folder), args.compile)
+            for name in list(times):
+                try:
+                    ours = our_loop(name, dataset, Path(folder), args.compile)
+                except UserError as error:  # such as a method for images
+                    print(f"{name} is left out: {error}")
+                    del times[name]
+                    continue
                 plain = microseconds_a_step(plain_loop(dataset))
                 times[name].append((microseconds_a_step(ours), plain))
 
