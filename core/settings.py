@@ -10,6 +10,7 @@ from shiftzoo.core.values import Valid
 T = TypeVar("T")
 
 POSITIVE = "[1, inf)"
+RULES_VERSION = 3
 
 
 def setting(default: T, heading: str, help: str, valid: Valid = None, *, free: bool = False) -> T:
@@ -61,7 +62,10 @@ class CommonSettings:
         None, "batches", "the split whose inputs serve as unlabeled rows; with val or test the run is adaptation"
     )
     rules_version: int = setting(
-        2, "data", "the rules that read the data and fill in defaults; a stored run keeps its own", "[1, 2]"
+        RULES_VERSION,
+        "data",
+        "the rules that read the data and fill in defaults; a stored run keeps its own",
+        f"[1, {RULES_VERSION}]",
     )
     supplied: Supplied = field(default=Supplied(), repr=False, compare=False)
     """It is not a setting, and is never saved."""
@@ -70,6 +74,11 @@ class CommonSettings:
     def by_first_rules(self) -> bool:
         """Whether columns are read by their looks, images as 8-bit RGB, and the top folders as they come."""
         return self.rules_version == 1
+
+    @property
+    def judges_columns(self) -> bool:
+        """Whether ids, codes for gaps, time zones and centuries are worked out from a table's values."""
+        return self.rules_version >= 3
 
     def fill_in(self, **values: Any) -> None:
         """Record values that follow from the data or the machine, while a run is being set up."""

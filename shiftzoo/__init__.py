@@ -1,11 +1,8 @@
 """A zoo of domain-generalization and group-robustness algorithms for PyTorch."""
 
 import importlib
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from shiftzoo.compat import OldNames
 
 if TYPE_CHECKING:
     from shiftzoo.api.compare import compare
@@ -53,7 +50,6 @@ _EXPORTS = {
 _here = Path(__file__).parent
 if not (_here / "core").is_dir():
     __path__.append(str(_here.parent))
-sys.meta_path.insert(0, OldNames())
 
 
 def __getattr__(name: str) -> Any:

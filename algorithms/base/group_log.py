@@ -13,7 +13,8 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import tree_map
 from shiftzoo.evaluation.losses import Metric
-from shiftzoo.evaluation.scores import by_run, means_by, sums_by
+from shiftzoo.evaluation.metrics.inputs import means_by, sums_by
+from shiftzoo.evaluation.scores import by_run
 
 PER_GROUP = "group_"
 """A logged field whose name starts with this holds a value for each group."""

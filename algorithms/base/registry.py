@@ -23,7 +23,7 @@ _YIELDING = {
     *"bbse diva eata em jem labelshiftem lame norm sar supcon t3a tent wdgrl".split(),
     *"c-mixup cmixup cnc correctncontrast dsu efdmix fact lp-ft lpft mixstyle sagm wise-ft wiseft".split(),
 }
-"""Built-in names that an earlier release left free, so that users' algorithms may have them."""
+"""Built-in names that a user's algorithm may take over. Stored runs name such plugins, and must still load them."""
 
 _REGISTRY: Registry[type[Any]] = Registry("algorithm", " One of your own needs --plugin FILE.")
 _IMPORTED: dict[Path, list[Path]] = {}

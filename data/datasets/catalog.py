@@ -157,22 +157,12 @@ for _name, _set in wilds_defaults.SETS.items():
     DATASETS.add(_name, Entry(wilds_dataset, f"WILDS: {_set.summary}", _WILDS, _set.settings, _set.hparams))
 
 
-_LATER = {
-    spelling.casefold()
-    for name in DATASETS
-    if name.startswith(("SVIRO", "Spawrious", subpopbench.PREFIX, tableshift.PREFIX))
-    for spelling in (name, *DATASETS.aliases_of(name))
-}
-"""Names that an earlier release took for paths, so that a file or a folder which is spelt just so comes first."""
-
-
 def located(name: str, root_dir: str, protocol: str | None = None) -> dict[str, str]:
     """The `dataset`, and perhaps the `root_dir`, that a name or a path stands for, with paths made absolute."""
     path = Path(name).expanduser().absolute()
     if protocol == "subpopbench" and subpopbench.PREFIX + name in DATASETS:
         name = subpopbench.PREFIX + name
-    is_users = name.casefold() in _LATER and any(map(_is_users, (path, Path(root_dir, name).expanduser())))
-    if name in DATASETS and not (is_users or (DATASETS.name_of(name) in _DOMAINBED and path.is_dir())):
+    if name in DATASETS and not (DATASETS.name_of(name) in _DOMAINBED and path.is_dir()):
         return {"dataset": DATASETS.name_of(name)}
     if any(path.name == source.folder and (path / source.name).is_file() for source in uci.FIRST_FILES):
         return {"dataset": path.name, "root_dir": str(path.parent)}
@@ -180,12 +170,6 @@ def located(name: str, root_dir: str, protocol: str | None = None) -> dict[str, 
         return {"dataset": str(path)}
     under_root = Path(root_dir, name).expanduser().absolute()
     return {"dataset": str(under_root) if under_root.exists() else name}
-
-
-def _is_users(path: Path) -> bool:
-    """Whether something has just this name, even where case is ignored, and is not laid out as a benchmark's own."""
-    is_there = path.exists() and path.name in (it.name for it in path.parent.iterdir())
-    return is_there and not any(path.glob("metadata*.csv")) and not (path / "info.json").exists()
 
 
 def find_dataset(name: str, has_target: bool = False) -> Entry:

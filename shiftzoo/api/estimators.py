@@ -24,9 +24,12 @@ from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.learners.catalog import learner_class
 from shiftzoo.learners.estimator import is_estimator, settings_for
-from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.base import Predictor, restore
+from shiftzoo.runs.migrations import register_pickled_names
 
 LEAST_STEPS, USUAL_EPOCHS, N_EVALUATIONS = 300, 20, 10
+
+register_pickled_names(restore)  # unpickling an estimator imports this module before it reaches the predictor
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]

@@ -8,9 +8,7 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.evaluation.metrics.base import metric_of, metrics_for
-from shiftzoo.evaluation.metrics.inputs import ScoreInputs, means_by, sums_by
-
-__all__ = ["by_run", "lower_is_better", "means_by", "score_columns", "sums_by"]
+from shiftzoo.evaluation.metrics.inputs import ScoreInputs
 
 
 def score_columns(split: ScoreInputs) -> dict[str, Floats]:

@@ -20,6 +20,7 @@ from shiftzoo.predictors.encoder import Encoder
 from shiftzoo.predictors.schema import Schema, empty_dataset
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder, saved_weights
+from shiftzoo.runs.migrations import upgraded_schema
 from shiftzoo.runs.settings import Settings, stored_settings
 
 State = dict[str, Any]
@@ -102,9 +103,8 @@ class Predictor(ABC):
         if (summary := folder.stored_summary()).get("status") != "completed":
             raise UserError(f"The run in {path} did not complete. Finish it with `shiftzoo train --resume`.")
         _, state = saved_weights(folder, None, summary["best_epoch"])
-        schema = load_checkpoint(folder.schema)
-        kind = schema.get("kind", "AlgorithmPredictor")
-        return restore(kind, stored_settings(record, folder.config), schema, state, device, model)
+        schema = upgraded_schema(load_checkpoint(folder.schema))
+        return restore(schema["kind"], stored_settings(record, folder.config), schema, state, device, model)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (self.kind, *self._arguments)

@@ -19,7 +19,6 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from shiftzoo.core.errors import UserError, listing
-from shiftzoo.runs.files import write_atomically
 
 T = TypeVar("T")
 
@@ -36,11 +35,6 @@ def check_format(version: Any, path: Path) -> None:
     """Refuse the file at `path` unless `version` is the format that this release reads."""
     if version != FORMAT:
         raise UserError(f"{path} has format {version!r}, and this shiftzoo reads format {FORMAT}. Upgrade shiftzoo.")
-
-
-def save_checkpoint(path: Path, state: Mapping[str, Any], keep_old_as: Path | None = None) -> None:
-    """Write `state` to `path` atomically. With `keep_old_as`, the file that was there is kept under that path."""
-    write_atomically(path, checkpoint_bytes(state), keep_old_as)
 
 
 def checkpoint_bytes(state: Mapping[str, Any]) -> bytes:

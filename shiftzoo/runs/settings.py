@@ -8,7 +8,7 @@ from typing import Any
 from shiftzoo.algorithms.base.registry import algorithms, meant_by, warn_if_unused
 from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.config import SETTINGS, Config, checked
-from shiftzoo.core.errors import UserError
+from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.datasets.catalog import dataset_options, located
 from shiftzoo.models.catalog import checked_options, model_name
 from shiftzoo.optim.optimizers import optimizer_options
@@ -16,6 +16,7 @@ from shiftzoo.optim.schedulers import SCHEDULERS, scheduler_options
 from shiftzoo.runs.checkpoint import check_format
 from shiftzoo.runs.defaults import defaults_for
 from shiftzoo.runs.files import read_json
+from shiftzoo.runs.migrations import upgraded_settings
 
 Settings = dict[str, Any]
 
@@ -44,7 +45,7 @@ def gather(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
         lower = checked(contents, str(file))
         plugins = (lower | flags).get("plugin", ())
         return overlay(as_meant(lower, plugins), as_meant(flags, plugins))
-    stored = stored_settings(contents, file)
+    stored = stored_settings(contents, file, strict=True)
     flags = as_meant(flags, stored.get("plugin", ()))
     if flags.get("resume") or flags.get("eval_only"):
         stored["log_dir"] = str(file.parent)
@@ -61,11 +62,15 @@ def as_meant(typed: Settings, plugins: Iterable[str] = ()) -> Settings:
     return typed | {"algorithm": meant_by(typed["algorithm"], typed.get("plugin", plugins))}
 
 
-def stored_settings(record: Mapping[str, Any], path: Path) -> Settings:
-    """The settings in `record`, the `config.json` at `path`."""
+def stored_settings(record: Mapping[str, Any], path: Path, strict: bool = False) -> Settings:
+    """The settings in `record`, the `config.json` at `path`. A key that is no setting is an error only if `strict`."""
     check_format(record.get("format"), path)
     settings = {name: value for name, value in record.items() if name not in (*RECORD_KEYS, *ONE_CALL)}
-    return checked({"rules_version": 1} | settings, str(path))
+    unknown = settings.keys() - SETTINGS.keys()
+    if unknown and not strict:
+        warn(f"These keys of {path} are not settings, and are passed over: {listing(sorted(unknown))}.")
+        settings = {name: value for name, value in settings.items() if name not in unknown}
+    return checked(upgraded_settings(settings), str(path))
 
 
 def lasting_settings(config: Config) -> Settings:

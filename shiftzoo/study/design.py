@@ -10,10 +10,12 @@ from typing import Any
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.settings import RULES_VERSION
 from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_class
 from shiftzoo.runs.checkpoint import FORMAT, check_format
 from shiftzoo.runs.files import json_bytes, read_json
+from shiftzoo.runs.migrations import upgraded_study
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study.goal import WORST_GROUP, goal_of
 
@@ -72,11 +74,8 @@ class Design:
     val_metric: str
     val_metric_decreasing: bool
     stack: bool = False
-    knows_small_networks: bool = True
-    """A study from before `--hparam_defaults` lacks this, and goes on with the published values that it began with."""
     goal: str | None = None
-    """The one that the user stated, if any. A study that lacks this key began under the first `rules_version`."""
-
+    """The one that the user stated, if any."""
     n_folds: dict[str, int] = dataclasses.field(default_factory=dict)
     """For each held-out domain, the number of folds of the others, if the rule needs folds."""
     refits: bool = False
@@ -139,22 +138,16 @@ class Design:
 
     def save(self, folder: Path) -> None:
         """Write `study.json` into `folder`."""
-        contents = json_bytes({"format": FORMAT, **dataclasses.asdict(self)})
+        contents = json_bytes({"format": FORMAT, "rules_version": RULES_VERSION, **dataclasses.asdict(self)})
         OwnedFolder(folder, "study").write(folder / "study.json", contents)
 
     @classmethod
     def load(cls, folder: Path) -> "Design":
-        """The design in the `study.json` of `folder`, which may be from an earlier release."""
+        """The design in the `study.json` of `folder`."""
         contents = read_json(path := folder / "study.json")
         check_format(contents.pop("format", None), path)
         try:
-            if "knows_small_networks" not in contents:
-                contents["settings"] = dict(contents["settings"], hparam_defaults="published")
-            if "goal" not in contents:
-                contents["settings"] = dict(contents["settings"], rules_version=1)
-            # Baselines once had no settings. Their names are those of learners.
-            contents["methods"] = {name: it or {"model": name} for name, it in contents["methods"].items()}
-            design = cls(**contents)
+            design = cls(**upgraded_study(contents))
             if not isinstance(design.n_trials, int) or not isinstance(design.n_seeds, int):
                 raise TypeError
             return design

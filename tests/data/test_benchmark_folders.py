@@ -135,12 +135,12 @@ def test_spawrious_has_domainbeds_backgrounds():
         loaded("SpawriousO2O_hard")
 
 
-def test_sviro_opens_and_a_file_with_a_new_datasets_name_is_still_that_file():
+def test_sviro_opens_and_a_folder_with_a_datasets_name_is_given_as_a_path():
     write_images("data/sviro", 4)
     assert sizes(loaded("SVIRO", test_domains=["night"]))["test"] == 8
     Path("data/anes").mkdir()
     write_patients("data/anes/rows.csv")
-    assert sum(sizes(loaded("anes", target="ill")).values()) == 240
+    assert sum(sizes(loaded("./anes", target="ill")).values()) == 240
 
 
 PLUGIN = """

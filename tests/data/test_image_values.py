@@ -19,7 +19,7 @@ from helpers import assert_same_predictions, read_json, read_rows, write_image_m
 from shiftzoo.cli.main import main
 from shiftzoo.core.errors import ShiftzooWarning, UserError
 from shiftzoo.data.datasets.catalog import load_dataset
-from shiftzoo.runs.checkpoint import load_checkpoint, save_checkpoint
+from shiftzoo.runs.checkpoint import checkpoint_bytes, load_checkpoint
 from shiftzoo.runs.settings import with_defaults
 from shiftzoo.training.inputs import fitted_to_model
 
@@ -208,7 +208,7 @@ def test_a_run_stored_without_a_range_keeps_its_8_bit_reading(train, command):
         name: value for name, value in record.items() if name not in ("pixel_range", "folder_levels", "rules_version")
     }
     Path("run/config.json").write_text(json.dumps(record))
-    save_checkpoint(Path("run/schema.safetensors"), schema)
+    Path("run/schema.safetensors").write_bytes(checkpoint_bytes(schema))
 
     command("predict run scans/B --output new.csv")
     assert_same_predictions("new.csv")

@@ -8,10 +8,17 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from shiftzoo.compat.scores import classification_scores, labels_columns, regression_scores
 from shiftzoo.evaluation.metrics.base import metric_of
 from shiftzoo.evaluation.metrics.inputs import ScoreInputs
 from shiftzoo.evaluation.scores import by_run, lower_is_better, score_columns
+
+
+def classification_scores(p, y, g, names, train_counts):
+    return by_run(score_columns(ScoreInputs("classification", p[None], y, g, names, train_counts)))[0]
+
+
+def regression_scores(predicted, y, g, names):
+    return by_run(score_columns(ScoreInputs("regression", predicted[None], y, g, names, np.zeros(len(names), int))))[0]
 
 
 @given(st.integers(0, 1000), st.integers(2, 4))
@@ -85,7 +92,9 @@ def test_scores_of_labels_with_gaps_match_scikit_learn():
     rng = np.random.default_rng(0)
     p, y = rng.integers(1, 10, (40, 3)) / 10, rng.integers(-1, 2, (40, 3))
     y[:, 2] = 0
-    (scores,) = by_run(labels_columns(p[None], y, np.zeros(40, int), ["all"], np.array([1]), "abc"))
+    (scores,) = by_run(
+        score_columns(ScoreInputs("multilabel", p[None], y, np.zeros(40, int), ["all"], np.array([1]), "abc"))
+    )
     known, areas = y >= 0, []
     for k, label in enumerate("ab"):
         truth, of_yes = y[known[:, k], k], p[known[:, k], k]

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftzoo.runs.checkpoint import DamagedCheckpoint, load_checkpoint, save_checkpoint
+from shiftzoo.runs.checkpoint import DamagedCheckpoint, checkpoint_bytes, load_checkpoint
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=3)
 
@@ -31,7 +31,7 @@ def test_a_checkpoint_gives_back_what_was_saved(tmp_path_factory, state):
         "a/b": torch.tensor(True),
         "empty": torch.zeros(0, 2, dtype=torch.bfloat16),
     }
-    save_checkpoint(path, {"state": state, **tensors})
+    path.write_bytes(checkpoint_bytes({"state": state, **tensors}))
     loaded = load_checkpoint(path)
     assert loaded.pop("state") == state
     torch.testing.assert_close(loaded, tensors)
@@ -39,7 +39,7 @@ def test_a_checkpoint_gives_back_what_was_saved(tmp_path_factory, state):
 
 def test_every_truncation_of_a_checkpoint_is_noticed():
     path = Path("c.safetensors")
-    save_checkpoint(path, {"w": torch.arange(4.0), "step": 3})
+    path.write_bytes(checkpoint_bytes({"w": torch.arange(4.0), "step": 3}))
     contents = path.read_bytes()
     for length in range(len(contents)):
         path.write_bytes(contents[:length])

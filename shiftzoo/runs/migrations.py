@@ -1,0 +1,47 @@
+"""Upgrading what earlier releases stored, as it is read. The files themselves are never changed.
+
+A stored run or study keeps its `rules_version`, so that continuing it reads and splits the data as it did at first.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from shiftzoo.core.settings import RULES_VERSION
+
+
+def upgraded_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings, from its `config.json` or from a pickled estimator."""
+    return {"rules_version": 1, **settings}
+
+
+def upgraded_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """The contents of a run's `schema.safetensors`."""
+    return {"kind": "AlgorithmPredictor", **schema}
+
+
+def upgraded_study(contents: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a study's design, from its `study.json`."""
+    study, settings = dict(contents), dict(contents["settings"])
+    version = study.pop("rules_version", None)
+    if version is None:
+        version = 2 if "goal" in study else 1
+        if study.pop("knows_small_networks", None) is None:
+            settings["hparam_defaults"] = "published"
+    if version != RULES_VERSION:
+        settings.setdefault("rules_version", version)
+    # A baseline without settings is named after its learner.
+    methods = {name: method or {"model": name} for name, method in study["methods"].items()}
+    return study | {"settings": settings, "methods": methods}
+
+
+def register_pickled_names(restore: Callable[..., Any]) -> None:
+    """Let pickle find the class that the first pickled estimators name. `restore` builds a predictor of a kind."""
+
+    def predictor(settings: Mapping[str, Any], *others: Any) -> Any:
+        return restore("AlgorithmPredictor", upgraded_settings(settings), *others)
+
+    for name in ("shiftzoo.trained.predictor", "shiftzoo.compat.predictor"):
+        sys.modules[name] = ModuleType(name)
+        vars(sys.modules[name])["Predictor"] = predictor
