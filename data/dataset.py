@@ -132,6 +132,12 @@ class Dataset:
     unlabeled: dict[str, Rows] = field(default_factory=dict)
     units: Ints | None = None
     """By row id, the unit that each row was kept together with."""
+    unit_column: str | None = None
+    """The column that was found to name those units, where `--keep_together` names none."""
+    id_columns: list[str] = field(default_factory=list)
+    """The columns that were found to be ids, and so are no inputs."""
+    giveaways: list[str] = field(default_factory=list)
+    """The input columns from which the target can be read almost exactly."""
     rescore: Callable[[dict[str, float]], dict[str, float]] | None = None
     """Adds a benchmark's own columns to the scores of a split."""
     frozen: dict[str, Any] | None = None

@@ -84,6 +84,8 @@ def folds_of(config: DataSettings, dataset: Dataset) -> Folds:
     def usable(cuts: list[tuple[str, Ints, Ints]]) -> list[Fold]:
         folds = []
         for name, rest, held_out in cuts:
+            if units is not None and config.judges_columns:
+                held_out = _of_own_units(config, held_out, pool, units)
             rest = rest if units is None else rest[~np.isin(units[rest], units[held_out])]
             val = _val_rows(config, rest, domains, classes, units)
             if len(val) and len(held_out) and (dataset.task != "classification" or len(np.unique(classes[rest])) > 1):
@@ -105,6 +107,16 @@ def folds_of(config: DataSettings, dataset: Dataset) -> Folds:
     if len(folds := usable(_at_random(config, pool, [classes, domains], units))) < 2:
         raise UserError(f"{len(rows)} rows, or their classes or units, are too few to make folds. Add more data.")
     return Folds("rows", folds, notes)
+
+
+def _of_own_units(config: DataSettings, held_out: Ints, pool: Ints, units: Ints) -> Ints:
+    """Those of the rows `held_out` whose units belong to this fold. The others' units are left to train on.
+
+    A unit that spans several domains or times belongs to the fold of one of its rows, drawn at random.
+    """
+    shuffled = stream(config.split_seed, "own fold").permutation(pool)
+    drawn = shuffled[np.unique(units[shuffled], return_index=True)[1]]
+    return held_out[np.isin(units[held_out], units[np.intersect1d(drawn, held_out)])]
 
 
 def _val_rows(config: DataSettings, rows: Ints, domains: Ints, classes: Ints, units: Ints | None) -> Ints:

@@ -28,6 +28,7 @@ class DataSettings(CommonSettings):
     report_by: list[str] = setting([], "data", "the groups to report, such as sex,y race,y; they may overlap")
     drop: list[str] = setting([], "data", "columns that the model must not see")
     categorical: list[str] = setting([], "data", "columns to read as categories although they hold numbers")
+    not_ids: list[str] = setting([], "data", "columns that are ordinary inputs although they look like ids")
     text: list[str] = setting([], "data", "columns to read as free text")
     image: str | None = setting(None, "data", "the column that holds the paths of images")
     impute: str = setting(

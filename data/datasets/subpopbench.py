@@ -140,7 +140,7 @@ def subpopbench(
         folder = Path(config.root_dir, layout.inputs or Path(layout.metadata).parent).absolute()
         table.put(filename, [str(folder / name) for name in Column(table, filename).cells.to_pylist()])
         roles["image"] = filename
-    return table_dataset(dataclasses.replace(config, **roles), table, y)
+    return table_dataset(dataclasses.replace(config, **roles), table, y, is_benchmark=True)
 
 
 def _existing(config: DataSettings, name: str) -> Path:

@@ -6,6 +6,7 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import is_number
 from shiftzoo.data.io import dates
+from shiftzoo.data.io.calendars import Calendar
 from shiftzoo.data.io.column import Column, Mask, share_of_dates, share_of_numbers
 from shiftzoo.data.io.table import name_key
 from shiftzoo.data.settings import DataSettings
@@ -43,36 +44,39 @@ def holds_dates(column: Column) -> bool:
     return not column.is_typed and share_of_dates(column.sample(np.arange(len(column.table))) or [""]) > 0.5
 
 
-def times_of(column: Column) -> Floats:
-    """Each row's time: its number, or its date in days."""
+def times_of(column: Column, calendar: Calendar | None = None) -> tuple[Floats, Calendar | None]:
+    """Each row's number, or its date in days; and for dates the calendar, which is `calendar` or else their own."""
     column.refuse(
         column.missing | column.infinite, "is missing, but every row needs a time", "Fill it in, or remove the row."
     )
     if holds_dates(column):
-        return column.dates()
+        calendar = calendar or column.calendar(np.arange(len(column.table)))
+        return column.dates(calendar), calendar
     if not (column.is_typed or share_of_numbers(column.sample(np.arange(len(column.table)))) > 0.5):
         column.refuse(~column.missing, "is neither a date nor a number", "Write times like 2025-09-15 or 2025-09.")
-    return column.numbers()
+    return column.numbers(), None
 
 
-def split_by_time(config: DataSettings, column: Column, units: Ints | None) -> tuple[dict[str, Ints], Ints, list[str]]:
-    """Make the latest rows test, and those before them val.
+def split_by_time(
+    config: DataSettings, column: Column, units: Ints | None
+) -> tuple[dict[str, Ints], Floats, Ints, list[str]]:
+    """Make the latest rows test, and those before them val, unless val is to be drawn at random.
 
     Returns:
-        The row numbers of each split; each row's period, which can serve as its domain; and the periods' names.
+        The row numbers of each split; each row's time; its period, which can serve as its domain; and their names.
     """
-    times = own_times = times_of(column)
-    dated = holds_dates(column)
+    own_times, calendar = times_of(column, None if config.judges_columns else Calendar())
+    times, dated = own_times, calendar is not None
     if units is not None:  # a unit goes where its last row does, so that training holds nothing later than the cut
         latest = np.full(units.max() + 1, -np.inf)
         np.maximum.at(latest, units, times)
         times = latest[units]
 
-    test_from = _cut(config.test_from, "--test_from", dated, times, config.test_share)
+    test_from = _cut(config.test_from, "--test_from", calendar, times, config.test_share)
     if config.protocol == "eval_fix" and dated and np.isfinite(test_from):
         test_from = _start_of_year(test_from, config.test_from)
     before = times[times < test_from]
-    val_from = _cut(config.val_from, "--val_from", dated, before, config.val_share / (1 - config.test_share))
+    val_from = _cut(config.val_from, "--val_from", calendar, before, config.val_share / (1 - config.test_share))
     members = {"train": times < val_from, "val": (val_from <= times) & (times < test_from), "test": times >= test_from}
     if config.val_at_random or config.protocol == "eval_fix":
         val_from, members = test_from, {"train": times < test_from, "test": members["test"]}
@@ -89,8 +93,7 @@ def split_by_time(config: DataSettings, column: Column, units: Ints | None) -> t
     periods, names = _steps(column, times, dated) if config.protocol == "eval_fix" else _periods(times, members, dated)
     if config.horizon and "test" in members:
         members["test"] &= periods < periods[members["test"]].min() + config.horizon
-    splits = with_val(config, {name: np.flatnonzero(mask) for name, mask in members.items()}, [periods], units)
-    return splits, periods, names
+    return {name: np.flatnonzero(mask) for name, mask in members.items()}, own_times, periods, names
 
 
 def _start_of_year(day: float, given: str | None) -> float:
@@ -123,15 +126,16 @@ def _steps(column: Column, times: Floats, dated: bool) -> tuple[Ints, list[str]]
     return periods, [np.format_float_positional(step, trim="-") for step in steps]
 
 
-def _cut(given: str | None, flag: str, dated: bool, times: Floats, share: float) -> float:
+def _cut(given: str | None, flag: str, calendar: Calendar | None, times: Floats, share: float) -> float:
     if given is None:
         distinct = np.unique(times)
         if share == 0 or len(distinct) < 2:
             return np.inf
         return float(max(np.quantile(times, 1 - share, method="higher"), distinct[1]))
+    dated = calendar is not None
     parts = dates.parse(f"{given}-01" if dated and len(given) == 4 else given)
     try:
-        value = float(dates.to_days([parts], None)[0] if dated else given)
+        value = float(dates.to_days([parts], None, calendar)[0] if calendar else given)
     except ValueError:
         value = np.nan
     if not np.isfinite(value) or (dated and parts and "first" in parts):

@@ -13,10 +13,12 @@ from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.pytree import Tree, take
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset, TargetScale
 from shiftzoo.data.datasets import table_splits
+from shiftzoo.data.datasets.units import Units, find_units, warn_of_shared_units
+from shiftzoo.data.encoding.earlier import stored_columns
 from shiftzoo.data.encoding.features import fit_imputing, is_tabular
 from shiftzoo.data.encoding.inputs import NO_INPUTS, fit_inputs, read_inputs
 from shiftzoo.data.encoding.labels import read_labels
-from shiftzoo.data.encoding.suspects import warn_of_recurring_ids, warn_of_suspects
+from shiftzoo.data.encoding.suspects import find_giveaways, giveaway_warning
 from shiftzoo.data.encoding.target import read_target, rows_with_target
 from shiftzoo.data.encoding.weights import read_weights
 from shiftzoo.data.io.column import Column, Mask, share_of_numbers
@@ -30,6 +32,7 @@ from shiftzoo.data.store import Store
 FILE, PERIOD = "file", "period"
 """The names of the domain when it is each row's file, or its stretch of time."""
 _ROLES = ("domain", "split_column", "time", "keep_together", "weight")
+_ONLY_IDS = "No column is left as an input, besides the ids {}. Add others, or name one of those in --not_ids."
 _ACTS_ONLY_WITH = {"test_from": "time", "val_from": "time", "val_at_random": "time", "domain_bands": "domain"}
 
 
@@ -70,6 +73,7 @@ def table_dataset(
     kinds: Mapping[str, str] | None = None,
     fixed_test: Mask | None = None,
     ready: tuple[Tree, Store | None] | None = None,
+    is_benchmark: bool = False,
 ) -> Dataset:
     """Split and encode a table. Every column with no other role is an input, and the cells are domain x class.
 
@@ -80,7 +84,10 @@ def table_dataset(
         kinds: by column, a kind such as "category" that overrules what its values look like.
         fixed_test: a mask of a benchmark's official test rows.
         ready: inputs, and their store if they have one, to use in place of the table's columns.
+        is_benchmark: whether its columns are known, so that no ids or codes for gaps are looked for.
     """
+    if is_benchmark:
+        config = dataclasses.replace(config, rules_version=min(config.rules_version, 2))
     labels = [table.find(name, "--labels") for name in config.labels]
     targets = labels or [table.find(target, "--target")]
     if config.by_first_rules:
@@ -141,10 +148,9 @@ def _dataset(
 
     splits, times, is_dated = None, None, bool(config.time) and table_splits.holds_dates(roles["time"])
     if config.time:
-        times = table_splits.times_of(roles["time"])
-        splits, *periods = table_splits.split_by_time(config, roles["time"], units)
+        splits, times, periods, period_names = table_splits.split_by_time(config, roles["time"], units)
         if not config.domain:
-            codes[PERIOD], fields[PERIOD] = periods  # type: ignore[assignment]
+            codes[PERIOD], fields[PERIOD] = periods, period_names
     elif config.split_column:
         splits = table_splits.named_splits(roles["split_column"])
     domain_fields = list(fields)
@@ -168,35 +174,45 @@ def _dataset(
         fields[LABEL] = classes
     elif any(LABEL in grouping for grouping in groupings):
         raise UserError("--report_by names y, but this target has no classes. Leave y out.")
+
+    with_role = [*targets, *(column.name for column in roles.values())]
+    dropped = {named("drop", name) for name in config.drop}
+    declared = dict(kinds or {})
+    for flag, kind in (("categorical", "category"), ("text", "text")):
+        declared |= {named(flag, name): kind for name in getattr(config, flag)}
+    declared |= {named("image", config.image): "image"} if config.image else {}
+    names = _input_names(table, {*with_role, *dropped}) if ready is None else []
+    found = Units()
+    if ready is None and config.judges_columns:
+        exempt = {*declared, *with_role, *(named("not_ids", name) for name in config.not_ids), *_lent(config, table)}
+        exempt |= {table.find(name, "--report_by") for name in fields if match(name, table.names)}
+        found = find_units(table, names, dropped, exempt, targets, visible, are_given=units is not None)
+        names = [name for name in names if name not in found.id_columns]
+        units = found.codes if units is None else units
+
     if splits is None:
         splits = split_rows(config, domains, domain_names, strata[1], fixed_test, units)
-    elif config.split_column:
-        splits = table_splits.with_val(config, splits, strata, units)
-    if units is not None:
+    else:
+        splits = table_splits.with_val(config, splits, [periods] if config.time else strata, units)
+    if config.keep_together and units is not None:
         table_splits.check_units(roles["keep_together"], units, splits)
     if config.fold is not None:
         splits = pooled_splits(splits)  # here already, so that the encoding is fitted to all of these rows
+    warn_of_shared_units(found, {name: rows for name, rows in splits.items() if config.fold is None or name != "val"})
     weights = read_weights(roles["weight"], splits) if config.weight else None
 
-    fitted = []
+    fitted, giveaways = [], []
     if ready is None:
-        dropped = {named("drop", name) for name in config.drop}
-        with_role = [*targets, *(column.name for column in roles.values())]
         time = roles["time"].name if is_dated else None
         time = None if time in dropped or with_role.count(time or "") > 1 else time
-        declared = dict(kinds or {})
-        for flag, kind in (("categorical", "category"), ("text", "text")):
-            declared |= {named(flag, name): kind for name in getattr(config, flag)}
-        declared |= {named("image", config.image): "image"} if config.image else {}
-        if not (names := _input_names(table, {*with_role, *dropped})) and not time:
-            raise UserError(NO_INPUTS)
+        if not names and not time:
+            raise UserError(_ONLY_IDS.format(listing(found.id_columns)) if found.id_columns else NO_INPUTS)
         fitted = fit_inputs(config, table, names, declared, splits["train"], time)
-        if units is None:
-            without_role = [name for name in table.names if name not in with_role]
-            warn_of_recurring_ids(table, without_role, splits["train"], splits["val"])
         for column in values.T if labels else [values]:
             known = splits["train"][column[splits["train"]] != UNKNOWN] if labels else splits["train"]
-            warn_of_suspects(table, fitted, known, column)
+            if own := find_giveaways(table, fitted, known, column):
+                warn(giveaway_warning(own))
+                giveaways += own
     for name in (name for k, name in enumerate(labels) if len(set(values[splits["train"], k]) - {UNKNOWN}) < 2):
         warn(f"The training rows do not have both answers for the label '{name}', so the model cannot learn it.")
     if config.impute == "em" and not any("imputing" in it for it in fitted):
@@ -219,6 +235,9 @@ def _dataset(
         cell_fields=cell_fields,
         more_groupings=more,
         units=units,
+        unit_column=found.column,
+        id_columns=found.id_columns,
+        giveaways=giveaways,
         weights=weights,
         times=times,
         times_are_dates=is_dated,
@@ -239,6 +258,12 @@ def _refuse_conflicts(config: DataSettings, has_fixed_test: bool) -> None:
     for name, needed in _ACTS_ONLY_WITH.items():
         if getattr(config, name) and not getattr(config, needed):
             raise UserError(f"--{name} acts only with --{needed}. Add that, or leave it out.")
+
+
+def _lent(config: DataSettings, table: Table) -> set[str]:
+    """The table's columns that the weights of `--pretrained_model_path` take."""
+    columns = stored_columns(config.pretrained_model_path) if config.pretrained_model_path else None
+    return {name for fitted in columns or () if (name := match(fitted["column"], table.names))}
 
 
 def _input_names(table: Table, used: set[str]) -> list[str]:

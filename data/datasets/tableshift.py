@@ -45,7 +45,8 @@ def tableshift(task: str, config: DataSettings, *, folder: str | None = None) ->
     table.put(_SPLIT_COLUMN, splits)
     config.fill_in(domain=config.domain or domain)
     drop = [*config.drop, *[domain] * (domain not in (None, config.domain))]
-    return table_dataset(dataclasses.replace(config, split_column=_SPLIT_COLUMN, drop=drop), table, target)
+    config = dataclasses.replace(config, split_column=_SPLIT_COLUMN, drop=drop)
+    return table_dataset(config, table, target, is_benchmark=True)
 
 
 def _cache(root: Path, start: str) -> Path:

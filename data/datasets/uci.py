@@ -80,7 +80,7 @@ def heart_disease(config: DataSettings) -> Dataset:
         table.put(column.name, np.where(column.numbers() == 0, "?", column.cells.to_numpy()))
     # Outside Cleveland these three are mostly missing, so they would tell the hospital more than the diagnosis.
     kinds = dict.fromkeys(["cp", "restecg"], "category")
-    dataset = table_dataset(config, table.without("slope", "ca", "thal"), "num", kinds=kinds)
+    dataset = table_dataset(config, table.without("slope", "ca", "thal"), "num", kinds=kinds, is_benchmark=True)
     zero = {"also_missing": [0]}
     fitted = [it | zero if it["column"] in ("chol", "trestbps") else it for it in dataset.preprocessing]
     return dataclasses.replace(dataset, preprocessing=fitted)
@@ -95,7 +95,7 @@ def adult(config: DataSettings) -> Dataset:
     # fnlwgt is the census's sampling weight, not a fact about the person.
     table = Table.stacked([train, test]).without("fnlwgt")
     table.put("income", [label.removesuffix(".") for label in Column(table, "income").cells.to_pylist()])
-    return table_dataset(config, table, "income", fixed_test=np.arange(len(table)) >= len(train))
+    return table_dataset(config, table, "income", fixed_test=np.arange(len(table)) >= len(train), is_benchmark=True)
 
 
 def bike_sharing(config: DataSettings) -> Dataset:
@@ -104,14 +104,14 @@ def bike_sharing(config: DataSettings) -> Dataset:
     unused = "casual", "registered", "instant", "dteday", "mnth"
     table = read_table(locate(BIKE_FILE, config), DataSettings()).without(*unused)
     kinds = dict.fromkeys(["season", "hr", "weekday", "weathersit"], "category")
-    return table_dataset(config, table, "cnt", kinds=kinds)
+    return table_dataset(config, table, "cnt", kinds=kinds, is_benchmark=True)
 
 
 def sentiment_sentences(config: DataSettings) -> Dataset:
     """Whether a sentence from a review is positive, with three sites as domains."""
     rows = [(site, *row) for site, source in SENTIMENT_FILES.items() for row in _sentences(locate(source, config))]
     table = frame_table(pd.DataFrame(rows, columns=["site", "text", "sentiment"]))
-    return table_dataset(config, table, "sentiment", kinds={"text": "text"})
+    return table_dataset(config, table, "sentiment", kinds={"text": "text"}, is_benchmark=True)
 
 
 def _sentences(path: Path) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.data.encoding.features import FEW_CATEGORIES
+from shiftzoo.data.encoding.categories import FEW_CATEGORIES
 
 PRIOR_ROWS, N_FOLDS = 10, 5
 """A mean is shrunk as if the category had so many more rows, with the mean of all."""

@@ -1,9 +1,6 @@
 """Turning columns into a network's inputs. Whatever is fitted sees training rows only, and is kept as plain data."""
 
-import re
 import shlex
-import unicodedata
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,44 +14,51 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.data.encoding import imputing
-from shiftzoo.data.io.column import Column, all_whole, in_order, without_zeros
-from shiftzoo.data.io.table import Table, folded
+from shiftzoo.data.encoding.categories import FEW_CATEGORIES, fit_categories, fit_words, indicators
+from shiftzoo.data.encoding.gap_codes import USUAL_CODES, gap_codes
+from shiftzoo.data.io import dates
+from shiftzoo.data.io.calendars import Calendar
+from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.table import Table
+from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.store import Store, digest
 
 Fitted = dict[str, Any]
 """How one column becomes inputs, as stored in `config.json`: its `column`, its `kind`, and what `fit` found."""
 
-FEW_CATEGORIES = 32
-"""A column with more is kept sparse until a batch is made."""
-MOST_CATEGORIES, MOST_WORDS, MAX_INPUTS = 20_000, 5_000, 200_000
+MAX_INPUTS = 200_000
 MOST_CELLS_JOINED = 2**23
 """Up to this size, a table with sparse columns is made dense once and not for every batch."""
 CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 """In days. A date's place in a cycle is an input if the training rows span the whole cycle."""
-TRUTHS = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
 REACH = 8.0
 """In standard deviations. A value that is further out than this, and than any in training, is clipped."""
 _FARTHEST, _FAR = 1e4, 20
-_WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_]+")
 
 
-def fit(column: Column, kind: str, train: Ints, match_case: bool, clips: bool = False) -> Fitted:
+def fit(column: Column, kind: str, train: Ints, config: DataSettings) -> Fitted:
     """Fit a column's encoding to the rows `train`: its mean and spread, its categories or its words.
 
     `kind` is number, vector, date, category, text or season. A season is a date without its running time: only its
-    place in the day, the week and the year. With `clips`, numbers get `limits`, so that none can blow up a model.
+    place in the day, the week and the year. Numbers get `limits`, so that none can blow up a model.
     """
     fitted: Fitted = {"column": column.name, "kind": kind}
     fitted |= {"unit": "seconds"} if any(column.name in piece.durations for piece, _ in column.table.parts) else {}
+    clips = not config.by_first_rules
     if kind == "category":
-        return fitted | _fit_categories(column, train, match_case)
+        return fitted | fit_categories(column, train, config)
     if kind == "text":
-        uses = Counter(word for text in column.cells.take(train).to_pylist() for word in _words(text))
-        return fitted | {"words": sorted(_commonest(uses, 2, MOST_WORDS))}
+        return fitted | fit_words(column, train)
     if kind == "vector":
         return fitted | _fit_vectors(column, train, clips)
-    values = _values(column, kind, f" or --categorical {shlex.quote(column.name)}")[train]
+    if kind != "number" and config.judges_columns:
+        calendar = column.calendar(train)
+        fitted["calendar"] = {"years": list(calendar.years), "time_zone": calendar.time_zone}
+    values = _as_written(column, fitted, f" or --categorical {shlex.quote(column.name)}")[train]
     seen = values[~np.isnan(values)]
+    if kind != "season" and config.judges_columns:
+        fitted |= _fit_gap_codes(column.name, kind, seen, has_gaps=len(seen) < len(train))
+        seen = seen[~np.isin(seen, fitted.get("also_missing", []))]
     span = float(np.ptp(seen)) if len(seen) else 0.0
     usual = without_extremes(seen) if clips and span else seen
     mean, std = (float(usual.mean()), float(usual.std())) if span else (0.0, 0.0)
@@ -64,6 +68,38 @@ def fit(column: Column, kind: str, train: Ints, match_case: bool, clips: bool = 
     flag_missing = 0 < len(seen) < len(train)
     fitted |= {"limits": _limits(usual, mean, std)} if clips and span else {}
     return fitted | {"mean": mean, "std": std, "flag_missing": flag_missing, "cycles": cycles, "habit": column.habit}
+
+
+def _fit_gap_codes(name: str, kind: str, values: Floats, has_gaps: bool) -> Fitted:
+    """The codes that are `also_missing`. Where there are several kinds of gap, each code is `flagged` by an input."""
+    fitted: Fitted = {"far_codes_are_gaps": True}
+    if not (codes := gap_codes(values, are_dates=kind == "date")):
+        return fitted
+    shown = listing(code_text(code, kind) for code in codes)
+    warn(f"Column '{name}': {shown} stands apart from its other values, so it is read as a gap, with a flag.")
+    return fitted | {"also_missing": codes, "flagged": codes if has_gaps or len(codes) > 1 else []}
+
+
+def code_text(code: float, kind: str) -> str:
+    """A code for a gap as people write it."""
+    return dates.written(code) if kind == "date" else f"{code:.12g}"
+
+
+def codes_for_gaps(fitted: Fitted) -> list[float]:
+    """The values that count as gaps in a column: those of training, and the usual ones that lie beyond its limits."""
+    codes = list(fitted.get("also_missing", ()))
+    if fitted.get("far_codes_are_gaps") and "limits" in fitted:
+        low, high = (fitted["mean"] + fitted["std"] * limit for limit in fitted["limits"])
+        margin = 1e-6 * (high - low)  # a limit may be a value of training, less some rounding
+        usual = dates.PLACEHOLDERS if fitted["kind"] == "date" else USUAL_CODES
+        codes += [float(code) for code in usual if code not in codes and not low - margin <= code <= high + margin]
+    return codes
+
+
+def values_of(column: Column, fitted: Fitted) -> Floats:
+    """A column of numbers or dates in its own units, with NaN for every kind of gap."""
+    values = _as_written(column, fitted)
+    return np.where(np.isin(values, codes_for_gaps(fitted)), np.nan, values)
 
 
 def without_extremes(values: Floats) -> Floats:
@@ -88,7 +124,7 @@ def is_tabular(fitted: Fitted) -> bool:
 def n_inputs(fitted: Fitted) -> int:
     """How many inputs the column becomes."""
     if fitted["kind"] in ("number", "date"):
-        return 1 + int(fitted["flag_missing"]) + 2 * len(fitted["cycles"])
+        return 1 + int(fitted["flag_missing"]) + len(fitted.get("flagged", ())) + 2 * len(fitted["cycles"])
     if fitted["kind"] == "season":
         return 2 * len(fitted["cycles"])
     if fitted["kind"] == "vector":
@@ -107,7 +143,9 @@ def input_names(fitted: Fitted) -> list[str]:
     if fitted["kind"] == "season":
         return waves
     values = [f"{name}[{i}]" for i in range(len(fitted["mean"]))] if fitted["kind"] == "vector" else [name]
-    return [*values, f"{name} is missing", *waves] if fitted["flag_missing"] else [*values, *waves]
+    flags = [f"{name} is missing"] if fitted["flag_missing"] else []
+    flags += [f"{name} is {code_text(code, fitted['kind'])}" for code in fitted.get("flagged", ())]
+    return [*values, *flags, *waves]
 
 
 def missing_flags(columns: list[Fitted]) -> dict[int, int]:
@@ -115,6 +153,15 @@ def missing_flags(columns: list[Fitted]) -> dict[int, int]:
     starts = np.cumsum([0, *map(n_inputs, columns)]).tolist()
     widths = [np.size(fitted["mean"]) if fitted.get("flag_missing") else 0 for fitted in columns]
     return {start + i: start + width for start, width in zip(starts, widths, strict=False) for i in range(width)}
+
+
+def flag_positions(columns: list[Fitted]) -> list[int]:
+    """The positions of all the inputs that flag a gap, those for a code of their own included."""
+    positions = set(missing_flags(columns).values())
+    starts = np.cumsum([0, *map(n_inputs, columns)]).tolist()
+    for start, fitted in zip(starts, columns, strict=False):
+        positions.update(range(start + 2, start + 2 + len(fitted.get("flagged", ()))))
+    return sorted(positions)
 
 
 def is_sparse(fitted: Fitted) -> bool:
@@ -165,7 +212,7 @@ def fit_imputing(table: Table, columns: list[Fitted], train: Ints) -> None:
 
 def _without_flags(dense: Tensor, columns: list[Fitted]) -> Tensor:
     """That a value is missing must not steer the guess: training has no value for such rows to learn from."""
-    return dense.index_fill(1, torch.tensor(list(missing_flags(columns).values()), dtype=torch.long), torch.nan)
+    return dense.index_fill(1, torch.tensor(flag_positions(columns), dtype=torch.long), torch.nan)
 
 
 def encode(
@@ -193,10 +240,10 @@ def _blocks(table: Table, columns: list[Fitted], report_unseen: bool, clear: boo
     def encoded(fitted: Fitted) -> Any:
         column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
         if fitted["kind"] == "season":
-            return np.stack(_waves(column.dates(), fitted), axis=1).astype(dtype)
+            return np.stack(_waves(_as_written(column, fitted), fitted), axis=1).astype(dtype)
         if fitted["kind"] in ("number", "date", "vector"):
             return _measured(column, fitted, report_unseen, "imputing" in columns[0]).astype(dtype)
-        ones = _indicators(column, fitted, report_unseen)
+        ones = indicators(column, fitted, report_unseen)
         return ones if is_sparse(fitted) else ones.astype(bool).toarray()
 
     def fill(i: int) -> None:
@@ -212,8 +259,10 @@ def _blocks(table: Table, columns: list[Fitted], report_unseen: bool, clear: boo
     return dense, [block for block, fitted in zip(blocks, columns, strict=True) if is_sparse(fitted)]
 
 
-def _values(column: Column, kind: str, alternative: str = "") -> Floats:
-    return column.numbers(alternative, allow_infinite=True) if kind == "number" else column.dates(alternative)
+def _as_written(column: Column, fitted: Fitted, alternative: str = "") -> Floats:
+    if fitted["kind"] == "number":
+        return column.numbers(alternative, allow_infinite=True)
+    return column.dates(Calendar(**fitted.get("calendar", {})), alternative)
 
 
 def _fit_vectors(column: Column, train: Ints, clips: bool) -> Fitted:
@@ -231,8 +280,9 @@ def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool
         values = column.vectors(len(fitted["mean"]))
         infinite = np.isinf(values).any(1)
     else:
-        values, infinite = _values(column, fitted["kind"])[:, None], column.infinite & ~column.missing
-    values[np.isinf(values) | np.isin(values, fitted.get("also_missing", []))] = np.nan
+        values, infinite = _as_written(column, fitted)[:, None], column.infinite & ~column.missing
+    own_flags = [values[:, 0] == code for code in fitted.get("flagged", ())]
+    values[np.isinf(values) | np.isin(values, codes_for_gaps(fitted))] = np.nan
     # A column that never varied in training taught the model nothing, so it must not act on other rows either.
     std = np.where(fitted["std"], fitted["std"], np.inf)
     unclipped, gaps = (values - fitted["mean"]) / std, np.isnan(values).all(1)
@@ -248,72 +298,12 @@ def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool
             f"Column '{column.name}' has values over {_FAR} standard deviations from its mean in training, "
             f"such as '{column.cells[int(far.argmax())].as_py()[:60]}'. Check their unit."
         )
-    if report_unseen and np.any(fitted["std"]) and not fitted["flag_missing"] and column.missing.any():
+    if report_unseen and np.any(fitted["std"]) and not fitted["flag_missing"] and (gaps & ~infinite).any():
         fate = "are imputed" if imputes else "count as its mean"
         warn(f"Column '{column.name}' has missing values, and training had none. They {fate}.")
     flag = [gaps] if fitted["flag_missing"] else []
-    return np.column_stack([scaled, *flag, *_waves(values[:, 0], fitted)])
+    return np.column_stack([scaled, *flag, *own_flags, *_waves(values[:, 0], fitted)])
 
 
 def _waves(days: Floats, fitted: Fitted) -> list[Floats]:
     return [wave(2 * np.pi * days / CYCLES[name]) for name in fitted.get("cycles", ()) for wave in (np.sin, np.cos)]
-
-
-def _keys(column: Column, match_case: bool, whole: bool) -> list[str]:
-    """For each distinct text, the category that it stands for. Every spelling of a missing value is ''."""
-    codes, texts = column.distinct
-    missing = (np.bincount(codes, column.missing) > 0).tolist()
-    keys = (unicodedata.normalize("NFC", text) if match_case else folded(text) for text in texts)
-    return ["" if gap else without_zeros(key) if whole else key for key, gap in zip(keys, missing, strict=True)]
-
-
-def _fit_categories(column: Column, train: Ints, match_case: bool) -> Fitted:
-    uses: Counter[str] = Counter()
-    whole = all_whole(column.cells.take(train).unique().to_pylist())
-    counts = np.bincount(column.distinct[0][train]).tolist()
-    keys = {}
-    for text, key, count in zip(column.distinct[1], _keys(column, match_case, whole), counts, strict=False):
-        if count:
-            uses[key] += count
-            keys[text] = key
-    # Among many categories, one that was seen once could only teach the network that one row.
-    kept = _commonest(uses, 1 if len(uses) <= FEW_CATEGORIES else 2, MOST_CATEGORIES)
-    known, n_rare = set(kept), len(uses) - len(kept)
-    spellings = {text: key for text, key in sorted(keys.items()) if text != key and key in known}
-    found = {"categories": in_order(known), "n_rare": n_rare, "match_case": match_case, "whole": whole}
-    return found | ({"spellings": spellings} if spellings else {})
-
-
-def _commonest(uses: Counter[str], least: int, most: int) -> list[str]:
-    return sorted((key for key in uses if uses[key] >= least), key=lambda key: (-uses[key], key))[:most]
-
-
-def _words(text: str) -> set[str]:
-    return set(_WORD.findall(folded(text)))
-
-
-def _indicators(column: Column, fitted: Fitted, report_unseen: bool) -> Any:
-    """1 for the row's category, or for each of its words. One that training lacked has no input."""
-    codes, texts = column.distinct
-    known = fitted["words" if fitted["kind"] == "text" else "categories"]
-    position = {key: index for index, key in enumerate(known)}
-    # A spreadsheet or pandas drops the zeros from the front of a code.
-    bare = Counter(key.lstrip("0") for key in known if key.isdecimal())
-    position |= {key.lstrip("0"): i for i, key in enumerate(known) if key.isdecimal() and bare[key.lstrip("0")] == 1}
-    for truths in TRUTHS if fitted["kind"] == "category" and len(set(known) - {""}) == 2 else ():
-        position |= {other: position[key] for key in set(known) & truths for other in truths if other not in known}
-    if fitted["kind"] == "text":
-        found = [sorted({position[word] for word in _words(text) if word in position}) for text in texts]
-        indices, counts = [index for some in found for index in some], list(map(len, found))
-    else:
-        keys = _keys(column, fitted["match_case"], fitted["whole"])
-        indices, counts = [position[key] for key in keys if key in position], [key in position for key in keys]
-    unseen = np.equal(counts, 0)[codes].mean()
-    if report_unseen and fitted["kind"] == "category" and known and unseen > (0.5 if fitted["n_rare"] else 0):
-        values = listing((text or "(missing)" for text, count in zip(texts, counts, strict=True) if not count), 3)
-        warn(
-            f"Column '{column.name}' has values that training lacked, in {unseen:.0%} of rows: {values}. They count as "
-            "none of its categories, so check their spelling."
-        )
-    layout = np.ones(len(indices), np.float32), np.array(indices, np.int64), np.cumsum([0, *counts])
-    return sparse.csr_matrix(layout, shape=(len(texts), len(known)))[codes]

@@ -66,15 +66,15 @@ def fit_inputs(
         return _alone(texts, names, "tokens")
 
     def fit(name: str) -> Fitted:
-        return features.fit(Column(table, name), kinds[name], train, config.match_case, not config.by_first_rules)
+        return features.fit(Column(table, name), kinds[name], train, config)
 
     fitted = map_in_threads(fit, names, threads_for(len(table)))
     if time and not config.by_first_rules:
-        fitted += filter(features.n_inputs, [features.fit(Column(table, time), "season", train, config.match_case)])
+        fitted += filter(features.n_inputs, [features.fit(Column(table, time), "season", train, config)])
     if not fitted:
         raise UserError(NO_INPUTS)
     if not any(map(features.n_inputs, fitted)):
-        raise UserError(f"No value of {listing(names)} occurs twice in training, so there is nothing to learn from.")
+        raise UserError(f"No value of {listing(names)} recurs enough in training, so there is nothing to learn from.")
     return sorted(fitted, key=features.is_sparse)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import UNKNOWN
-from shiftzoo.data.encoding.features import TRUTHS
+from shiftzoo.data.encoding.categories import TRUTHS
 from shiftzoo.data.encoding.target import SKIP
 from shiftzoo.data.io.column import Column, without_zeros
 from shiftzoo.data.io.table import Table, folded

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Dataset, Rows
-from shiftzoo.data.encoding.features import Fitted, WideRows, is_sparse, is_tabular, n_inputs
+from shiftzoo.data.encoding.features import Fitted, WideRows, is_sparse, is_tabular, n_inputs, values_of
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table
 
@@ -100,10 +100,8 @@ def as_written(table: Table, fitted: Fitted, signal: Any) -> Any:
         return signal
     column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
     if fitted["kind"] == "category":
-        return np.where(column.missing, np.float32(np.nan), signal)
-    values = column.numbers(allow_infinite=True) if fitted["kind"] == "number" else column.dates()
-    values = np.where(np.isin(values, fitted.get("also_missing", [])), np.nan, values)
-    return ((values - fitted["mean"]) / fitted["std"]).clip(-1e18, 1e18).astype(np.float32)
+        return np.where(column.missing & (signal == UNSEEN), np.float32(np.nan), signal)
+    return ((values_of(column, fitted) - fitted["mean"]) / fitted["std"]).clip(-1e18, 1e18).astype(np.float32)
 
 
 def _squared_distances(block: Any, centre: Any) -> Any:

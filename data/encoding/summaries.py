@@ -38,7 +38,8 @@ def summarize(fitted: Fitted, signal: Any, projection: dict[str, Any] | None, un
         own = np.arange(len(codes)) if units is None else units[is_present]
         counts, n_units = (np.bincount(it, minlength=width) for it in (codes, np.unique(own * width + codes) % width))
         # By Good and Turing, a fresh row is unseen as often as one of these would be, had its own unit been left out.
-        is_rare = (n_units == 1) | (np.arange(width) == 0) | (counts == 2) & bool(fitted.get("n_rare"))
+        is_barely_kept = (counts == fitted.get("least_rows", 2)) & bool(fitted.get("n_rare"))
+        is_rare = (n_units == 1) | (np.arange(width) == 0) | is_barely_kept
         return summary | {"shares": counts[1:] / max(len(values), 1), "unseen": counts[is_rare].sum() / len(signal)}
     sizes = magnitudes(values, fitted)
     found = {"distribution": distribution(values), "magnitudes": distribution(sizes)}

@@ -1,87 +1,52 @@
-"""Warnings about input columns that would make a model look better than it is, or that it cannot use.
+"""Finding the input columns that give the target away, or that a model cannot use. No test row is consulted."""
 
-No test row is consulted.
-"""
-
-import re
 import shlex
-from collections.abc import Iterable
 
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import listing, warn
-from shiftzoo.data.encoding.features import Fitted, without_extremes
+from shiftzoo.data.encoding.features import Fitted, values_of, without_extremes
 from shiftzoo.data.io.column import Column
-from shiftzoo.data.io.table import Table, name_key
+from shiftzoo.data.io.table import Table
 
 LEAST_ROWS, MOST_ROWS = 30, 5000
 NEARLY_ALL = 0.98
 """The share of the target's uncertainty that a column must remove."""
-_ID_NAME = re.compile(r"(.* )?(id|index|row|no|nr|key|uuid)|unnamed:? \d+")
-_ID_WORD = r"(id|uuid|key|no|nr|nbr|num|number|code|name)"
-_PERSON = re.compile(
-    r"(patient|subject|participant|person|user|customer|client|member|student|speaker|author|household|animal)"
-    rf"( ?{_ID_WORD})?|mrn"
-)
-_ANY_ID = re.compile(r"(.* )?(id|pid|uuid|guid|key)")
-LEAST_PEOPLE, LEAST_IDS, MOST_ROWS_PER_ID = 8, 20, 50
-"""A column that is not named after people must have many values, or it could be the id of a category."""
 
 
-def warn_of_suspects(table: Table, columns: list[Fitted], train: Ints, target: Ints | Floats) -> None:
-    """Warn of input columns that look like row ids, or that give `target` away in the rows `train`."""
+def find_giveaways(table: Table, columns: list[Fitted], train: Ints, target: Ints | Floats) -> list[str]:
+    """The input columns from which `target` can be read in the rows `train`, by their values or by their gaps."""
     if len(train) < LEAST_ROWS:
-        return
-    rows = train[:: 1 + len(train) // MOST_ROWS]
-    y, ids, leaks, measured = target[rows], [], [], {}
-    ascending, places = np.unique(rows, return_inverse=True)
-    some = table.take(ascending)
+        return []
+    rows = np.sort(train)[:: 1 + len(train) // MOST_ROWS]
+    y, some, found, measured = target[rows], table.take(rows), [], {}
+    if y.min() == y.max():
+        return []
     for fitted in columns:
         name, kind = fitted["column"], fitted["kind"]
-        column = Column(table, table.find(name, "The model's inputs"), fitted.get("habit"))
-        if kind == "number" and fitted["std"]:
-            raw = Column(some, column.name, fitted.get("habit")).numbers(allow_infinite=True)[places]
-            values = measured[name] = np.nan_to_num((raw - fitted["mean"]) / fitted["std"])
-            _warn_of_extremes(name, raw[np.isfinite(raw)])
-            if _counts_rows(name, raw):
-                ids.append(name)
-            elif _told_by_neighbours(values, y):
-                leaks.append(name)
-        elif kind == "category":
-            if np.count_nonzero(np.bincount(column.distinct[0][train])) > max(20, 0.9 * len(train)):
-                ids.append(name)
-            elif _told_by_neighbours(column.distinct[0][rows], y, same_only=True):
-                leaks.append(name)
-    if not leaks and y.dtype.kind == "f":
-        leaks = _summands(measured, y.astype(np.float64))
-    if ids:
-        warn(f"These columns look like row ids: {listing(ids)}. If they are, pass --drop {shlex.join(ids[:12])}.")
-    if leaks:
-        warn(
-            f"The target can be read almost exactly from {listing(leaks)}. If that would not be known when you "
-            f"predict, pass --drop {shlex.join(leaks[:12])}."
-        )
+        column = Column(some, table.find(name, "The model's inputs"), fitted.get("habit"))
+        if kind == "category" and _told_by_neighbours(column.codes, y, same_only=True):
+            found.append(name)
+        elif kind in ("number", "date"):
+            raw = values_of(column, fitted)
+            values, gaps = np.nan_to_num((raw - fitted["mean"]) / (fitted["std"] or 1)), np.isnan(raw)
+            if kind == "number" and fitted["std"]:
+                measured[name] = values
+                _warn_of_extremes(name, raw[~gaps])
+            if (fitted["std"] and _told_by_neighbours(values, y)) or (gaps.any() and _told_by_neighbours(1 * gaps, y)):
+                found.append(name)
+    if not found and y.dtype.kind == "f":
+        found = _summands(measured, y.astype(np.float64))
+    return found
 
 
-def warn_of_recurring_ids(table: Table, names: Iterable[str], train: Ints, val: Ints) -> None:
-    """Point out the first of these columns that looks like the id of someone with rows in both `train` and `val`."""
-    some = table.take(np.sort(train)[:: 1 + len(train) // MOST_ROWS])
-    for name in names:
-        column, words = Column(table, name), name_key(re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", " ", name))
-        is_person = _PERSON.fullmatch(words) is not None
-        if not (is_person or _ANY_ID.fullmatch(words) or _is_serial(Column(some, name), np.arange(len(some)))):
-            continue
-        codes, texts = column.distinct
-        known = np.unique(codes[train[~column.missing[train]]])
-        enough = LEAST_PEOPLE if is_person else max(LEAST_IDS, len(train) / MOST_ROWS_PER_ID)
-        is_amount = any(re.fullmatch(r"-?\d*\.\d*[1-9]", texts[code]) for code in known[:100])
-        if len(known) >= enough and not is_amount and (share := np.isin(codes[val], known).mean()) > 0.1:
-            warn(
-                f"Column '{name}' looks like an id, and {share:.0%} of the validation rows share theirs with a "
-                f"training row. To score the model on unseen ones, pass --keep_together {shlex.quote(name)}."
-            )
-            return
+def giveaway_warning(names: list[str]) -> str:
+    """The sentence for columns that `find_giveaways` found."""
+    return (
+        f"The target can be read almost exactly from {listing(names)}. If that would not be known when you "
+        f"predict, pass --drop {shlex.join(names[:12])}."
+    )
 
 
 def _warn_of_extremes(name: str, values: Floats) -> None:
@@ -90,20 +55,6 @@ def _warn_of_extremes(name: str, values: Floats) -> None:
             f"Column '{name}' lies mostly from {usual.min():.4g} to {usual.max():.4g}, and a model cannot tell its few "
             "far greater values apart. If they mean a gap, pass --missing_values; otherwise take logarithms."
         )
-
-
-def _is_serial(column: Column, rows: Ints) -> bool:
-    """Whether its values are one prefix and a padded number, such as P0017 and P0342."""
-    if column.is_typed or column.declared == "vector":
-        return False
-    shapes = {re.sub(r"\d", "0", text) for text in column.sample(rows, 50)}
-    return len(shapes) == 1 and re.fullmatch(r"[A-Za-z]+[-_ ]?0{3,}", shapes.pop()) is not None
-
-
-def _counts_rows(name: str, values: Floats) -> bool:
-    if np.isnan(values).any() or (values % 1).any() or len(np.unique(values)) < len(values):
-        return False
-    return bool((np.diff(values) > 0).all()) or _ID_NAME.fullmatch(name_key(name)) is not None
 
 
 def _told_by_neighbours(values: Ints | Floats, y: Ints | Floats, same_only: bool = False) -> bool:

@@ -1,17 +1,21 @@
 """A table's target: which rows have one, and whether it is classes or a number."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.data.encoding.gap_codes import USUAL_CODES, gap_codes
 from shiftzoo.data.encoding.kinds import holds_codes, holds_digits_as_text
-from shiftzoo.data.io.column import Column, Mask, mostly_numbers
+from shiftzoo.data.io.column import Column, Mask, mostly_numbers, share_of_numbers
 from shiftzoo.data.io.table import Table
 from shiftzoo.data.settings import DataSettings
 
-MAX_INFERRED_CLASSES, MAX_CLASSES = 20, 10_000
+MAX_CLASSES = 10_000
+SURELY_CLASSES, MAYBE_CLASSES = 10, 20
+"""Up to so many whole numbers are classes, and up to so many may as well be a score."""
 SKIP = "Remove the row, or pass --skip_missing_targets."
 
 
@@ -21,7 +25,7 @@ def rows_with_target(config: DataSettings, table: Table, targets: Sequence[str])
     if config.labels:
         absent = np.all([column.missing for column in columns], axis=0)
     else:
-        absent = _absent(config, columns[0], _is_numeric(columns[0], np.arange(len(table))))
+        absent = _absent(config, columns[0], _is_numeric(config, columns[0], np.arange(len(table))))
     if absent.all():
         raise UserError(f"No row has a value of {listing(targets)}. Check the target, and --missing_values.")
     if absent.any():
@@ -36,7 +40,7 @@ def read_target(config: DataSettings, target: Column, rows: Ints) -> tuple[Ints 
     Text, codes, declared categories, two values, or a few whole numbers in `rows` are classes.
     """
     target.refuse(np.asarray(target.cells.to_numpy() == ""), "is empty, but every row needs a target", SKIP)
-    numeric = _is_numeric(target, rows)
+    numeric = _is_numeric(config, target, rows)
     target.refuse(_absent(config, target, numeric), "marks a missing value, but every row needs a target", SKIP)
     if target.missing.any():
         example = target.cells[int(target.missing.argmax())].as_py()
@@ -46,9 +50,12 @@ def read_target(config: DataSettings, target: Column, rows: Ints) -> tuple[Ints 
         )
     if config.task == "regression" or (numeric and config.task is None and not _names_classes(config, target, rows)):
         values = target.numbers(" or --task classification")
-        distinct = np.unique(values[rows])
-        few = len(distinct) <= 2 or (len(distinct) <= MAX_INFERRED_CLASSES and not (distinct % 1).any())
-        if config.task == "regression" or not few:
+        if config.task == "regression":
+            return values, []
+        if config.judges_columns:
+            fix = "If so, pass --missing_values {code} --skip_missing_targets; otherwise pass --task."
+            refuse_gap_codes(target, values, fix)
+        if not _are_classes(config, target.name, values[rows]):
             return values, []
     codes, classes = target.levels(config.match_case, merge_numbers=True)
     if len(classes) > MAX_CLASSES:
@@ -56,9 +63,44 @@ def read_target(config: DataSettings, target: Column, rows: Ints) -> tuple[Ints 
     return codes, classes
 
 
-def _is_numeric(target: Column, rows: Ints) -> bool:
+def refuse_gap_codes(target: Column, values: Floats, fix: str) -> None:
+    """Refuse numeric labels that hold a value such as -999 far from the others. `fix` may name it as {code}."""
+    for code in gap_codes(values[~np.isnan(values)]):
+        if code in USUAL_CODES:
+            problem = "lies far from the other targets, and may mark a missing one"
+            target.refuse(values == code, problem, fix.format(code=f"{code:g}"))
+
+
+def _are_classes(config: DataSettings, name: str, values: Floats) -> bool:
+    """Whether a numeric target is classes. If it could be either, the user is asked."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if (distinct % 1).any():
+        return len(distinct) <= 2
+    if len(distinct) <= SURELY_CLASSES or not config.judges_columns:
+        return len(distinct) <= MAYBE_CLASSES
+    is_numbered = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
+    is_balanced = counts.min() >= max(10, counts.max() / 1.5)
+    if len(distinct) <= MAYBE_CLASSES or (is_numbered and is_balanced):
+        raise UserError(
+            f"The target '{name}' holds {len(distinct):,} whole numbers from {distinct[0]:.0f} to {distinct[-1]:.0f}, "
+            "which may be amounts or the codes of classes. Pass --task regression or --task classification."
+        )
+    return False
+
+
+def _is_numeric(config: DataSettings, target: Column, rows: Ints) -> bool:
+    """Whether it holds numbers, though a word such as `pending` may stand among them."""
+    if target.is_typed:
+        return True
     sample = target.sample(rows)
-    return target.is_typed or (bool(sample) and mostly_numbers(sample))
+    if not sample or mostly_numbers(sample):
+        return bool(sample)
+    if not config.judges_columns or config.task is not None or share_of_numbers(sample) <= 0.5:
+        return False
+    with_digits = {text for text in sample if any(map(str.isdigit, text))}
+    has_fractions = any(re.search(r"[.,]\d*[1-9]", text) for text in with_digits)
+    is_measured = len(with_digits) > (2 if has_fractions else SURELY_CLASSES)
+    return is_measured and share_of_numbers(list(with_digits)) > 0.8
 
 
 def _absent(config: DataSettings, target: Column, numeric: bool) -> Mask:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import is_number
 from shiftzoo.data.io import dates, numbers, vectors
+from shiftzoo.data.io.calendars import Calendar, this_year
 from shiftzoo.data.io.table import POINT, FileConventions, Piece, Table, cell_text, folded, with_nulls
 from shiftzoo.data.io.text_bytes import all_between, ends_in_digit
 
@@ -34,6 +35,8 @@ class Column:
         self.table, self.name, self._as_trained = table, name, as_trained
         self.habit: str | None = None
         """The decimal mark or date order that reading it has settled on."""
+        if fault := table.why_unreadable(name):
+            raise UserError(fault)
 
     @cached_property
     def cells(self) -> Any:
@@ -43,10 +46,18 @@ class Column:
         return pa.chunked_array([chunk for part in parts for chunk in getattr(part, "chunks", [part])], pa.string())
 
     @cached_property
+    def _unique(self) -> Any:
+        return self.cells.unique()
+
+    @cached_property
+    def codes(self) -> Ints:
+        """Each row's position among the distinct texts."""
+        return np.asarray(pc.index_in(self.cells, self._unique), dtype=np.int64)
+
+    @cached_property
     def distinct(self) -> tuple[Ints, list[str]]:
-        """Each row's position among the distinct texts, and those texts."""
-        texts = self.cells.unique()
-        return np.asarray(pc.index_in(self.cells, texts), dtype=np.int64), texts.to_pylist()
+        """The `codes`, and the texts that they stand for."""
+        return self.codes, self._unique.to_pylist()
 
     @cached_property
     def missing(self) -> Mask:
@@ -116,9 +127,23 @@ class Column:
         self.refuse(odd, f"is not a vector of {width:,} numbers like the others", "Mend it, or leave the cell empty.")
         return np.concatenate([vectors.matrix(lists, width) for lists in self._lists])
 
-    def dates(self, alternative: str = "") -> Floats:
+    def dates(self, calendar: Calendar | None = None, alternative: str = "") -> Floats:
         """The values in days since 1970, with NaN where one is missing. `alternative` is as in `numbers`."""
-        return self._read(self._dates, self.missing, "a date", f"--date_order or --missing_values VALUE{alternative}")
+        read = partial(self._dates, calendar or Calendar())
+        return self._read(read, self.missing, "a date", f"--date_order or --missing_values VALUE{alternative}")
+
+    def calendar(self, rows: Ints) -> Calendar:
+        """The calendar that the dates in `rows` imply, with the time zone of the column's type if it has one."""
+        conventions = self.table.parts[0][1]
+        found = [dates.parse(text) for text in dict.fromkeys(self.sample(rows, 5000))]
+        declared = conventions.settled.get((self.name, "time zone"))
+        calendar = dates.infer_calendar(found, conventions.date_order)
+        if calendar is None:
+            raise UserError(
+                f"Column '{self.name}' of {conventions.source}: its two-digit years fill nearly a whole century, so "
+                "some could be of either. Write all four digits, or leave the column out with --drop."
+            )
+        return Calendar(calendar.years, declared or calendar.time_zone)
 
     def levels(self, match_case: bool, *, merge_numbers: bool = False) -> tuple[Ints, list[str]]:
         """Each row's position among the sorted distinct values, and those values.
@@ -190,7 +215,7 @@ class Column:
             "thousands. Say which is the decimal mark, with --decimal . or --decimal ,"
         )
 
-    def _dates(self, cells: Any, piece: Piece, conventions: FileConventions) -> Floats:
+    def _dates(self, calendar: Calendar, cells: Any, piece: Piece, conventions: FileConventions) -> Floats:
         cells = cells.cast(pa.string()).fill_null("")
         texts = cells.unique()
         found = [dates.parse(text) for text in texts.to_pylist()]
@@ -209,9 +234,22 @@ class Column:
                 )
         if order is not None:
             self.habit = conventions.settled[self.name, "order"] = order
-        if late := dates.future_year(found):
-            warn(f"Column '{self.name}': the year {late} is read as 20{late}. For 19{late}, write all four digits.")
-        return dates.to_days(found, order).take(np.asarray(pc.index_in(cells, texts), dtype=np.int64))
+        self._check_centuries(dates.short_years(found), calendar, conventions.source)
+        return dates.to_days(found, order, calendar).take(np.asarray(pc.index_in(cells, texts), dtype=np.int64))
+
+    def _check_centuries(self, short_years: set[int], calendar: Calendar, source: str) -> None:
+        readings = {year: calendar.full_years(year) for year in sorted(short_years)}
+        for year, full in readings.items():
+            if len(full) > 1:
+                raise UserError(
+                    f"Column '{self.name}' of {source}: the year {year:02} may be {full[-2]} or {full[-1]}, since the "
+                    "dates of training span both. Write all four digits."
+                )
+        if late := [full[0] for full in readings.values() if full[0] > this_year()]:
+            warn(
+                f"Column '{self.name}': the year {late[0] % 100:02} is read as {late[0]}. For {late[0] - 100}, write "
+                "all four digits."
+            )
 
 
 def share_of_numbers(texts: list[str]) -> float:

@@ -1,9 +1,9 @@
 """Dates as people write them: 2025-09-15, 15.09.2025, 9/15/25, 15 Sep 2025 and Sep 15, 2025, with or without a time.
 
-A date becomes days since 1970, by the clock time as written: a time zone is ignored.
+A date becomes days since 1970. A `Calendar` gives it its century, and says on which zone's clock its time is read.
 
 pandas's and dateutil's parsers would not do. They swap day and month within a column where that makes a date, take
-1.2.3 and 12:30 for dates, and choose the century of a two-digit year by today's date.
+1.2.3 and 12:30 for dates, and choose the century of a two-digit year without regard to its column.
 """
 
 import re
@@ -13,11 +13,12 @@ from datetime import date
 import numpy as np
 
 from shiftzoo.core.arrays import Floats
+from shiftzoo.data.io.calendars import Calendar, offset_at, offset_seconds, span_of_short_years, zone_of
 
 _NAMES = "january february march april may june july august september october november december".split()
 _MONTHS = {name: number for number, month in enumerate(_NAMES, start=1) for name in (month, month[:3], month[:4])}
 _TIME = r"(?:,?[ T]+(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d(?:[.,]\d+)?))? ?"
-_TIME += r"(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|utc|gmt)?(?:[+-]\d\d:?(?:\d\d)?)?)?"
+_TIME += r"(?P<half>[ap])?(?:\.?m\.?)? ?(?P<utc>z|utc|gmt)?(?P<offset>[+-]\d\d:?(?:\d\d)?)?)?"
 _YEAR, _MONTH, _DAY = r"(?P<y>\d{4}|\d\d)", rf"(?P<m>{'|'.join(_MONTHS)})\.?", r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _FORMS = [
@@ -32,7 +33,9 @@ _FORMS = [
     )
 ]
 _EPOCH = date(1970, 1, 1).toordinal()
-_CENTURY_TURNS_AT = 50
+_NO_DATES = "0001-01-01 1753-01-01 1899-12-30 1899-12-31 1900-01-01 1970-01-01 2099-12-31 2999-12-31 9999-12-31"
+PLACEHOLDERS = [date.fromisoformat(text).toordinal() - _EPOCH for text in _NO_DATES.split()]
+"""The days that databases and spreadsheets write where they have no date."""
 
 Parts = dict[str, str] | None
 """The texts of a date's y, m, d, H, M and S. Where the order is open, `first` and `second` stand for d and m."""
@@ -53,33 +56,59 @@ def infer_order(dates: Sequence[Parts]) -> tuple[str | None, bool]:
     return order, any(first != second for first, second in pairs)
 
 
-def future_year(dates: Sequence[Parts]) -> str | None:
-    """The first two-digit year that would be read as lying in the future, or None."""
-    years = (parts["y"] for parts in dates if parts and len(parts["y"]) == 2)
-    return next((year for year in years if date.today().year - 2000 < int(year) < _CENTURY_TURNS_AT), None)
+def short_years(dates: Sequence[Parts]) -> set[int]:
+    """The years that are written with two digits."""
+    return {int(parts["y"]) for parts in dates if parts and len(parts["y"]) == 2}
 
 
-def to_days(dates: Sequence[Parts], order: str | None) -> Floats:
+def infer_calendar(dates: Sequence[Parts], order: str | None) -> Calendar | None:
+    """The calendar that the dates imply, or None if their two-digit years could be of either century."""
+    order = order or infer_order(dates)[0]
+    full = [parts for parts in dates if parts and len(parts["y"]) == 4]
+    days = to_days(full, order, Calendar())
+    years = [int(parts["y"]) for parts, day in zip(full, days, strict=True) if day not in PLACEHOLDERS]
+    if years:
+        span: Sequence[int] | None = min(years), max(years)
+    else:
+        span = span_of_short_years(short_years(dates)) if short_years(dates) else Calendar().years
+    if span is None:
+        return None
+    zoned = [parts for parts in dates if parts and (parts["utc"] or parts["offset"])]
+    offsets = np.array([offset_seconds(parts["offset"]) for parts in zoned])
+    instants = 86400 * to_days(zoned, order, Calendar(span)) - offsets
+    is_valid = ~np.isnan(instants)
+    return Calendar(span, zone_of(instants[is_valid].tolist(), offsets[is_valid].tolist()) if is_valid.any() else None)
+
+
+def to_days(dates: Sequence[Parts], order: str | None, calendar: Calendar) -> Floats:
     """Days since 1970, with NaN where there is no such date. The day comes first unless `order` is mdy."""
-    return np.array([np.nan if parts is None else _days(parts, order) for parts in dates], dtype=np.float64)
+    full_years = {year: calendar.full_years(year)[-1] for year in short_years(dates)}
+    days = [np.nan if parts is None else _days(parts, order, full_years, calendar.time_zone) for parts in dates]
+    return np.array(days, dtype=np.float64)
 
 
-def _days(parts: dict[str, str], order: str | None) -> float:
+def _days(parts: dict[str, str], order: str | None, full_years: dict[int, int], time_zone: str | None) -> float:
     if "first" in parts:
         day, month = (parts["second"], parts["first"]) if order == "mdy" else (parts["first"], parts["second"])
     else:
         day, month = parts.get("d", "1"), parts["m"]
     year, hour, minute = int(parts["y"]), int(parts["H"] or 0), int(parts["M"] or 0)
     if len(parts["y"]) == 2:
-        year += 2000 if year < _CENTURY_TURNS_AT else 1900
+        year = full_years[year]
     if parts["half"]:
         hour = hour % 12 + 12 * (parts["half"].lower() == "p")
+    if hour > 24 or minute >= 60:
+        return np.nan
     try:
         whole = date(year, _MONTHS.get(month.lower()) or int(month), int(day)).toordinal() - _EPOCH
     except ValueError:
         return np.nan
     seconds = 3600 * hour + 60 * minute + float(parts["S"].replace(",", ".") or 0)
-    return whole + seconds / 86400 if hour <= 24 and minute < 60 else np.nan
+    if time_zone and (parts["utc"] or parts["offset"]):
+        seconds -= offset_seconds(parts["offset"])
+        more_days, seconds = divmod(seconds + offset_at(time_zone, 86400 * whole + seconds), 86400)
+        whole += int(more_days)
+    return whole + seconds / 86400
 
 
 def written(day: float) -> str:

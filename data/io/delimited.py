@@ -29,6 +29,8 @@ SEPARATORS = ",;\t|"
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()
 """Those that are told without `--encoding`. A few accents in a table cannot tell one code page from another."""
+_NOT_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\xbf]{2}|[\x80-\xff]{4}")
+"""Bytes that Windows-1252 would garble: letters in UTF-8, or a word of another script."""
 _BLOCK_BYTES = 1 << 22
 _SAMPLE_LINES = 300
 _LINES_AT_ONCE = 2000
@@ -52,12 +54,24 @@ def encoding_of(path: Path, given: str | None) -> str:
     with open_bytes(path) as file:  # the first accent may come late, in a file too large for memory
         blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    found = chardet.detect(sample, max_bytes=_BLOCK_BYTES, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
-    if found is None:
-        raise UserError(f"{path} is not a table. Use CSV, TSV, Parquet, xlsx or JSON Lines, or pass --encoding.")
+        guess = chardet.detect(sample, max_bytes=_BLOCK_BYTES, include_encodings=_ENCODINGS, compat_names=False)
+        found = guess["encoding"]
+        if found is None:
+            raise UserError(f"{path} is not a table. Use CSV, TSV, Parquet, xlsx or JSON Lines, or pass --encoding.")
+        if found == "cp1252" and any(map(_NOT_WESTERN.search, itertools.chain([sample], blocks))):
+            raise _undecodable(path, "utf-8")
     if found == "cp1252":
         warn(f"{path} is not UTF-8, so it is read as Windows-1252. If letters look wrong, pass --encoding.")
     return "utf-8" if found == "ascii" else found
+
+
+def _undecodable(path: Path, encoding: str) -> UserError:
+    with io.TextIOWrapper(open_bytes(path), encoding, errors="replace", newline="") as file:
+        line = next((number for number, text in enumerate(file, start=1) if "\ufffd" in text), 1)
+    return UserError(
+        f"{path}, line {line}, is not in the encoding {encoding}. Mend that line, save the file as UTF-8, or name its "
+        "encoding, such as --encoding cp1252."
+    )
 
 
 def lines_of(path: Path, encoding: str) -> Iterator[str]:
@@ -67,7 +81,7 @@ def lines_of(path: Path, encoding: str) -> Iterator[str]:
             for line in file:
                 yield line.replace("\0", "")
     except UnicodeError:
-        raise UserError(f"{path} is not in the encoding {encoding}. Name the right one with --encoding.") from None
+        raise _undecodable(path, encoding) from None
 
 
 DAMAGE = (OSError, EOFError, zlib.error)

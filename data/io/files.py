@@ -2,7 +2,6 @@
 
 import base64
 import glob
-import io
 import itertools
 import json
 import re
@@ -15,12 +14,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shiftzoo.core.errors import UserError, listing, suggestion, warn
-from shiftzoo.data.io import layout, vectors
-from shiftzoo.data.io.delimited import DAMAGE, Record, delimited_records, encoding_of, lines_of, open_bytes
+from shiftzoo.core.errors import UserError
+from shiftzoo.data.io import layout, vectors, workbooks
+from shiftzoo.data.io.delimited import DAMAGE, delimited_records, encoding_of, lines_of, open_bytes
 from shiftzoo.data.io.frames import as_arrow
 from shiftzoo.data.io.partitions import is_partition
-from shiftzoo.data.io.table import MISSING, FileConventions, Piece, Table, cell_text, check_width, match, tidy
+from shiftzoo.data.io.table import MISSING, FileConventions, Piece, Table, cell_text, check_width, tidy
 from shiftzoo.data.settings import DataSettings
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods", ".jsonl", ".ndjson")
@@ -56,11 +55,14 @@ def read_table(path: Path, config: DataSettings) -> Table:
     return Table([(Piece.joined([piece for piece, _ in parts]), parts[0][1])])
 
 
-def read_in_chunks(path: Path, config: DataSettings) -> Iterator[Table]:
-    """Read a table file some thousands of rows at a time. The chunks share one `FileConventions`."""
+def read_in_chunks(path: Path, config: DataSettings, every_row: bool = False) -> Iterator[Table]:
+    """Read a table file some thousands of rows at a time. The chunks share one `FileConventions`.
+
+    With `every_row`, whatever can be a row of inputs is one, even if it is empty or looks like a total.
+    """
     conventions, n_rows = _conventions(config, str(path), path.parent), 0
     try:
-        for piece in _pieces(path, config, conventions):
+        for piece in _pieces(path, config, conventions, every_row):
             n_rows += len(piece.lines)
             yield Table([(piece, conventions)])
     except (*DAMAGE, pa.ArrowException) as error:
@@ -95,7 +97,7 @@ def _conventions(config: DataSettings, source: str, folder: Path) -> FileConvent
     )
 
 
-def _pieces(path: Path, config: DataSettings, conventions: FileConventions) -> Iterator[Piece]:
+def _pieces(path: Path, config: DataSettings, conventions: FileConventions, every_row: bool) -> Iterator[Piece]:
     with open_bytes(path) as file:
         start = file.read(256)
     opening = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").translate(None, b" \t\r\n")
@@ -112,14 +114,14 @@ def _pieces(path: Path, config: DataSettings, conventions: FileConventions) -> I
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         allow("a workbook", "columns", "header_line", "sheet")
         conventions.unit = "row"
-        return layout.pieces(_sheet(path, config.sheet, config.target), str(path), config.columns, config.header_line)
+        return workbooks.pieces(path, config, conventions, every_row)
     if opening.startswith((b'{"', b"[{")) or path.suffix.lower() in (".jsonl", ".ndjson"):
         allow("JSON", "encoding")
         return _json(path, encoding_of(path, config.encoding), whole=opening.startswith(b"["), conventions=conventions)
     allow("a text file", "columns", "header_line", "separator", "encoding")
     records, separator = delimited_records(path, config.encoding, config.separator)
     conventions.usual_decimal = None if separator == ";" else "."
-    return layout.pieces(records, str(path), config.columns, config.header_line)
+    return layout.pieces(records, str(path), config.columns, config.header_line, every_row)
 
 
 def _typed_piece(cells: dict[str, Any], first_row: int, conventions: FileConventions) -> Piece:
@@ -132,6 +134,8 @@ def _typed_piece(cells: dict[str, Any], first_row: int, conventions: FileConvent
             piece.declared.setdefault(name, kind)
         if kind == "duration":
             piece.durations[name] = values
+        if pa.types.is_timestamp(values.type) and values.type.tz:
+            conventions.settled[name, "time zone"] = values.type.tz
         piece.cells[name] = _plain(values)
     return piece
 
@@ -156,8 +160,6 @@ def _plain(values: Any) -> Any:
         return values
     if pa.types.is_duration(values.type):
         return pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _PER_SECOND[values.type.unit])
-    if pa.types.is_timestamp(values.type):  # the clock time, as a text file would have it
-        values = pc.local_timestamp(values) if values.type.tz else values
     try:
         return tidy(values.cast(pa.string()))
     except pa.ArrowException:
@@ -179,31 +181,6 @@ def _parquet(path: Path, conventions: FileConventions) -> Iterator[Piece]:
             piece.declared |= {name: kind for name, kind in categories.items() if name in piece.cells}
             yield piece
             first_row += len(batch)
-
-
-def _sheet(path: Path, wanted: str | None, target: str | None) -> Iterator[Record]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with open_bytes(path) as file:
-            workbook = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
-        sheets = {name: sheet for name in workbook.sheet_names if (sheet := workbook.get_sheet_by_name(name)).height}
-    except CalamineError:
-        raise UserError(f"{path} is not a workbook that can be read. Unzip it, or save it as xlsx again.") from None
-    if wanted is None and len(sheets) > 1:
-        tables = [name for name, sheet in sheets.items() if sheet.width > 1 and sheet.height > 1]
-        tops = {name: [cell_text(cell) for row in sheets[name].to_python(nrows=10) for cell in row] for name in tables}
-        tables = [name for name in tables if target and match(target, tops[name])] or tables
-        if len(tables) != 1:
-            raise UserError(f"{path} has several sheets: {listing(sheets)}. Choose one with --sheet.")
-        wanted = tables[0]
-        warn(f"Of the sheets of {path}, '{wanted}' is read. For another, pass --sheet.")
-    if wanted is not None and wanted not in sheets:
-        raise UserError(f"--sheet: {path} has no sheet '{wanted}' with data. {suggestion(wanted, sheets)}")
-    for sheet in [sheets[wanted]] if wanted else sheets.values():
-        margin = sheet.start[1] if sheet.start else 0
-        for number, row in enumerate(sheet.to_python(skip_empty_area=False), start=1):
-            yield number, [cell_text(cell) for cell in row[margin:]]
 
 
 def _json(path: Path, encoding: str, whole: bool, conventions: FileConventions) -> Iterator[Piece]:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import is_number
+from shiftzoo.data.io import numbers
+from shiftzoo.data.io.column import share_of_dates, share_of_numbers
 from shiftzoo.data.io.delimited import Record, TextRecords
 from shiftzoo.data.io.table import POINT, Piece, check_width, folded, tidy
 
@@ -22,10 +24,20 @@ _PROSE = re.compile(r": |(\w\W+){3}\w")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
 
 
-def pieces(records: Iterator[Record], source: str, names: Sequence[str], header_line: int | None) -> Iterator[Piece]:
-    """The rows under the header, some thousands at a time. `names` is for a file that has no header."""
-    filled = (record for record in records if any(map(str.strip, record[1])))
-    sample = list(itertools.islice(filled, _SAMPLE_RECORDS))
+def pieces(
+    records: Iterator[Record], source: str, names: Sequence[str], header_line: int | None, every_row: bool = False
+) -> Iterator[Piece]:
+    """The rows under the header, some thousands at a time. `names` is for a file that has no header.
+
+    With `every_row`, whatever can be a row of inputs is one, even if it is empty or looks like a total.
+    """
+    ahead, sample = [], []
+    for record in records:
+        ahead.append(record)
+        if _n_filled(record[1]):
+            sample.append(record)
+        if len(sample) == _SAMPLE_RECORDS:
+            break
     start = 0
     if sample and not (names and header_line is None):
         start = _header_position(sample, source, header_line) + 1
@@ -39,12 +51,30 @@ def pieces(records: Iterator[Record], source: str, names: Sequence[str], header_
     kept = _column_names(names, top, source)
     width = len(kept)
 
-    rows = _without_footer(itertools.chain(sample[start:], filled), source, width)
-    size = max(1, CELLS_AT_ONCE // len(names))
+    def as_rows(found: Iterable[Record]) -> Iterator[Record]:
+        for line, cells in found:
+            if any(map(str.strip, cells)):
+                yield line, cells
+            elif every_row and (width == 1 or len(cells) >= width):  # a blank line is a gap only in a lone column
+                yield line, [""] * width
+
+    first_rows = list(as_rows(record for record in ahead if not start or record[0] > sample[start - 1][0]))
+    rows = _without_footer(itertools.chain(first_rows, as_rows(records)), source, width, sample[start:], every_row)
+    found = _in_pieces(rows, records, source, kept, len(names), len(first_rows))
+    always_filled = any(all(len(cells) > i and cells[i].strip() for cells in top) for i in range(width))
+    return _without_empty_end(found) if every_row and width > 2 and always_filled else found
+
+
+def _in_pieces(
+    rows: Iterator[Record], records: Iterator[Record], source: str, names: list[str], n_cells: int, n_read: int
+) -> Iterator[Piece]:
+    """Cut `rows` into pieces. They come from `records`, of which `n_read` rows have been read already."""
+    width = len(names)
+    size = max(1, CELLS_AT_ONCE // n_cells)
     for n_done in itertools.count(0, size):
         # `rows` has read so many records ahead. Arrow may take the rest of the piece, from the lines after them.
-        n_ahead = max(len(top) - n_done, _FOOTER_RECORDS if n_done else 0)
-        lines, rest = _regular_rows(records, size - n_ahead, len(names), width)
+        n_ahead = max(n_read - n_done, _FOOTER_RECORDS if n_done else 0)
+        lines, rest = _regular_rows(records, size - n_ahead, n_cells, width)
         if not (chunk := list(itertools.islice(rows, size - len(lines)))):
             return
         for line, cells in chunk:
@@ -55,8 +85,24 @@ def pieces(records: Iterator[Record], source: str, names: Sequence[str], header_
                 )
         columns = (tidy(pa.array(column, pa.string())) for column in zip(*(cells for _, cells in chunk), strict=False))
         whole = map(pa.concat_arrays, zip(columns, rest, strict=False)) if lines else columns
-        numbers = np.concatenate([[line for line, _ in chunk], np.arange(lines.start, lines.stop)])
-        yield Piece(dict(zip(kept, whole, strict=False)), numbers)
+        line_numbers = np.concatenate([[line for line, _ in chunk], np.arange(lines.start, lines.stop)])
+        yield Piece(dict(zip(names, whole, strict=False)), line_numbers)
+
+
+def _without_empty_end(found: Iterator[Piece]) -> Iterator[Piece]:
+    """Leave out the rows of bare separators that a spreadsheet writes below its table."""
+    waiting: list[Piece] = []
+    for piece in found:
+        n_rows = len(piece.lines)
+        end = n_rows
+        while end and not any(cells[end - 1].as_py() for cells in piece.cells.values()):
+            end -= 1
+        if end:
+            yield from waiting
+            yield piece if end == n_rows else piece.take(np.arange(end))
+            waiting = []
+        if end < n_rows:
+            waiting.append(piece.take(np.arange(end, n_rows)))
 
 
 def _regular_rows(records: Iterator[Record], n_rows: int, n_cells: int, width: int) -> tuple[range, list[Any]]:
@@ -129,7 +175,10 @@ def _column_names(header: Sequence[str], rows: list[list[str]], source: str) -> 
     return names
 
 
-def _without_footer(records: Iterator[Record], source: str, width: int) -> Iterator[Record]:
+def _without_footer(
+    records: Iterator[Record], source: str, width: int, top: list[Record], every_row: bool
+) -> Iterator[Record]:
+    """`records` without the totals and notes at their end. `top` has the first of them that are not empty."""
     last: deque[Record] = deque()
     seen_total = False
     for record in records:
@@ -137,17 +186,48 @@ def _without_footer(records: Iterator[Record], source: str, width: int) -> Itera
         if len(last) > _FOOTER_RECORDS:
             seen_total = seen_total or _is_total(last[0][1])
             yield last.popleft()
-    while len(last) > 1:
-        line, cells = last[-1]
+    rows = list(last)
+    for position in reversed(range(1, len(rows))):
+        line, cells = rows[position]
+        if not _n_filled(cells):
+            continue
         only_first = _n_filled(cells) == _n_filled(cells[:1]) == 1
         note = width > 2 and only_first and (len(cells) == 1 or _PROSE.search(cells[0]))
-        total = _is_total(cells) and not seen_total and not any(_is_total(other) for _, other in list(last)[:-1])
-        if not (note or total):
+        total = _is_total(cells) and not seen_total and not any(_is_total(other) for _, other in rows[:position])
+        above = [other for number, other in top if number < line and len(other) >= width]
+        if not (note or total) or not above:
+            break
+        if _can_be_data(cells, above, width) and (every_row or not (note or _sums_up(cells, above, width))):
+            if every_row:
+                warn(f"{source}, line {line}, may be {'a total' if total else 'a note'}, but is read as a row.")
             break
         warn(f"{source}, line {line}, is passed over as {'a total' if total else 'a note'} below the table.")
-        last.pop()
-    yield from last
+        del rows[position:]
+    yield from rows
+
+
+def _can_be_data(cells: list[str], above: list[list[str]], width: int) -> bool:
+    """Whether a last row is as wide as the table, and its first word does not stand among numbers or dates."""
+    position = next(i for i, cell in enumerate(cells) if cell.strip())
+    if len(cells) < width or position >= width:
+        return False
+    texts = [row[position].strip().replace(POINT, ".") for row in above if row[position].strip()]
+    return not texts or max(share_of_numbers(texts), share_of_dates(texts)) <= 0.5
+
+
+def _sums_up(cells: list[str], above: list[list[str]], width: int) -> bool:
+    """Whether a last row leaves empty a column that is always filled, or has a number as great as its column's sum."""
+    for position in range(width):
+        texts = [row[position].strip().replace(POINT, ".") for row in (*above, cells)]
+        if all(texts[:-1]) and not texts[-1]:
+            return True
+        column = pa.array(texts, pa.string())
+        bare = numbers.strip_symbols(column)
+        values = np.nan_to_num(numbers.parse_formatted(column, bare, numbers.infer_mark(bare)[0] or "."))
+        if values[-1] > values[:-1].max() > 0 and values[-1] >= 0.99 * values[:-1].sum() >= values[:-1].max():
+            return True
+    return False
 
 
 def _is_total(cells: list[str]) -> bool:
-    return _TOTAL.fullmatch(folded(next(cell for cell in cells if cell.strip()))) is not None
+    return _TOTAL.fullmatch(folded(next((cell for cell in cells if cell.strip()), ""))) is not None

@@ -103,6 +103,8 @@ class FileConventions:
     usual_decimal: str | None = "."
     """The decimal mark to assume for 1.234 if nothing in the file settles it."""
     settled: dict[tuple[str, str], str] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """For each column whose values the file does not hold, the message that refuses it."""
 
 
 @dataclass
@@ -126,6 +128,11 @@ class Table:
             hint = " If the file has no header, name its columns with --columns." if headless else ""
             raise UserError(f"{flag}: the data has no column '{name}'. {suggestion(name, self.names)}{hint}")
         return found
+
+    def why_unreadable(self, name: str) -> str | None:
+        """The message that refuses the column `name`, if a file does not hold its values."""
+        faults = (conventions.unreadable for _, conventions in self.parts if conventions.unreadable)
+        return next((fault[own] for fault in faults if (own := match(name, fault))), None)
 
     def where(self, row: int) -> str:
         """Where a row stands in its file, for messages: `line 7`, or `b.csv, line 7` among several files."""

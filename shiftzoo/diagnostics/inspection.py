@@ -48,8 +48,11 @@ def _columns(config: Config, dataset: Dataset) -> Iterator[list[str]]:
         target = f"target, a number with mean {scale.mean:.4g} and spread {scale.std:.4g}"
     yield from ([name, target] for name in dataset.label_names or [config.target or LABEL])
     yield from ([field, f"domain: {listing(dataset.fields[field], 8)}"] for field in dataset.domain_fields)
-    roles = {config.time: "time", config.split_column: "split", config.keep_together: "kept together"}
-    yield from ([name, role] for name, role in (roles | dict.fromkeys(config.drop, "dropped")).items() if name)
+    roles = {config.time: "time", config.split_column: "split"}
+    roles |= dict.fromkeys(dataset.id_columns, "an id, and no input") | dict.fromkeys(config.drop, "dropped")
+    yield from ([name, role] for name, role in roles.items() if name)
+    if unit := config.keep_together or dataset.unit_column:
+        yield [unit, "kept together"]
     for fitted in dataset.preprocessing:
         yield [fitted["column"], _image_text(config, fitted) if fitted["kind"] == "image" else column_text(fitted)]
 

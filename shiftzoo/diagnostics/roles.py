@@ -10,8 +10,9 @@ from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset
 from shiftzoo.data.datasets.table_splits import holds_dates, times_of
-from shiftzoo.data.encoding.features import TRUTHS
+from shiftzoo.data.encoding.categories import TRUTHS
 from shiftzoo.data.encoding.labels import yes_or_no
+from shiftzoo.data.encoding.target import refuse_gap_codes
 from shiftzoo.data.encoding.weights import read_weights
 from shiftzoo.data.io.column import Column, Mask, level_key
 from shiftzoo.data.io.table import Table, match
@@ -57,7 +58,7 @@ class Roles:
             domain or trained,
             time or config.time,
             config.weight,
-            config.keep_together,
+            config.keep_together or dataset.unit_column,
             groupings,
             named | {"report_by": [it for fields in asked for it in fields if it != LABEL]},
         )
@@ -94,6 +95,8 @@ def labels_in(table: Table | None, n_rows: int, roles: Roles, predictor: Predict
         return answers, np.asarray((answers != UNKNOWN).any(1))
     if dataset.task == "regression":
         values = present[0].numbers()
+        if predictor.config.task is None:
+            refuse_gap_codes(present[0], values, "To leave those rows unlabelled, pass --missing_values {code}.")
         return np.nan_to_num(values), ~np.isnan(values)
     y = _classes(present[0], dataset, predictor.config.match_case)
     return y.clip(min=0), y != UNKNOWN
@@ -125,5 +128,5 @@ def times_in(column: Column | None) -> tuple[Floats | None, bool]:
     if column is None or column.missing.all():
         return None, False
     times, known = np.full(len(column.missing), np.nan), np.flatnonzero(~column.missing)
-    times[known] = times_of(column.take(known) if column.missing.any() else column)
+    times[known] = times_of(column.take(known) if column.missing.any() else column)[0]
     return times, holds_dates(column)

@@ -150,7 +150,8 @@ class ConformalPredictor(WrapperPredictor):
             if are_independent:
                 yield f"The guarantee, which holds on average over all rows and for any model, is {proven}%."
             else:
-                yield f"That is no guarantee, since the rows of one {self.config.keep_together} are not independent."
+                unit = self.config.keep_together or self.dataset.unit_column
+                yield f"That is no guarantee, since the rows of one {unit} are not independent."
         else:
             yield (
                 f"{opening} the worst source domain, [{worst}], with {n:,} held-out rows."

@@ -26,7 +26,7 @@ def predictions_for(
     predictor: Predictor, path: Path, reading: Config, keep: Sequence[str] = ()
 ) -> Iterator[pd.DataFrame]:
     """`reading` says how to read a table, and `keep` names columns of it to copy."""
-    chunks, made_up = chunks_in(predictor, path, reading)
+    chunks, made_up = chunks_in(predictor, path, reading, every_row=True)
     if keep and path.suffix == ".npy":
         raise UserError(f"{path} has no columns to keep. Leave out --keep.")
     keep, n_done = [*made_up, *keep], 0
@@ -41,8 +41,13 @@ def predictions_for(
         yield frame
 
 
-def chunks_in(predictor: Predictor, path: Path, reading: Config) -> tuple[Iterator[Any], list[str]]:
-    """The rows at `path` as tables or arrays; and the column that holds them, if they are images or lines of text."""
+def chunks_in(
+    predictor: Predictor, path: Path, reading: Config, every_row: bool = False
+) -> tuple[Iterator[Any], list[str]]:
+    """The rows at `path` as tables or arrays; and the column that holds them, if they are images or lines of text.
+
+    With `every_row`, a table's empty rows and any that look like a total are among them.
+    """
     if not path.exists() and not table_files(str(path)):
         raise UserError(f"There is no {path}. Give a table, a text file, an image or a folder.")
     reading.fill_in(missing_values=[*reading.missing_values, *predictor.config.missing_values])
@@ -57,7 +62,7 @@ def chunks_in(predictor: Predictor, path: Path, reading: Config) -> tuple[Iterat
     if not tables:
         raise UserError(f"{path} is not a table and holds none. This run needs one.")
     root = common_root([str(path)])
-    chunks = ((file, chunk) for file in tables for chunk in _gathered(read_in_chunks(file, reading)))
+    chunks = ((file, chunk) for file in tables for chunk in _gathered(read_in_chunks(file, reading, every_row)))
     return one_ahead(with_partition(chunk, partition_values(file, root)) for file, chunk in chunks), []
 
 

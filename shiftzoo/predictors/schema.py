@@ -28,6 +28,7 @@ def describe(source: Dataset, encoded: Dataset) -> Schema:
         "preprocessing": encoded.preprocessing,
         "target": scale and [scale.mean, scale.std],
         "label_names": source.label_names,
+        "unit_column": source.unit_column,
         "decision_weights": encoded.decision_weights,
         "frozen": encoded.frozen,
         "blank": blank_of(encoded.splits["train"]),
@@ -38,7 +39,8 @@ def describe(source: Dataset, encoded: Dataset) -> Schema:
 def empty_dataset(schema: Schema) -> Dataset:
     """A dataset with the schema's classes, groups and target, and no rows."""
     scale = schema["target"] and TargetScale(np.zeros(0), *schema["target"])
-    description = {name: schema.get(name) for name in (*_DESCRIPTION, "label_names", "frozen", "decision_weights")}
+    optional = ("label_names", "frozen", "decision_weights", "unit_column")
+    description = {name: schema.get(name) for name in (*_DESCRIPTION, *optional)}
     return Dataset({}, target_scale=scale, **description)  # type: ignore[arg-type]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from shiftzoo.core.errors import listing
 from shiftzoo.core.text import printable
 from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.encoding.features import code_text
 from shiftzoo.data.io.dates import written
 from shiftzoo.runs.record import Setup
 
@@ -77,7 +78,7 @@ def column_text(fitted: Mapping[str, Any]) -> str:
     """Words for how a column becomes inputs."""
     match fitted["kind"]:
         case "category" if not fitted["categories"]:
-            return "unused, since no value occurs twice in training"
+            return "unused, since no value recurs enough in training"
         case "category":
             shown = listing((name or "(missing)" for name in fitted["categories"]), 5)
             rare = f"; {fitted['n_rare']:,} rare ones are left out" if fitted["n_rare"] else ""
@@ -96,6 +97,7 @@ def column_text(fitted: Mapping[str, Any]) -> str:
     notes = (
         {",": "decimal comma", "dmy": "day first", "mdy": "month first"}.get(fitted["habit"]),
         "some missing" * fitted["flag_missing"],
+        *(f"{code_text(code, fitted['kind'])} is a gap" for code in fitted.get("also_missing", ())),
     )
     spread = f"spread {fitted['std']:.4g} {'days' if fitted['kind'] == 'date' else fitted.get('unit', '')}".rstrip()
     return ", ".join(filter(None, [f"{fitted['kind']}s with mean {centre} and {spread}", *notes]))

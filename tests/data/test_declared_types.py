@@ -191,7 +191,8 @@ def test_infinite_inputs_are_missing_and_counted(saved_as):
 
 def test_several_codes_with_a_letter_make_numbers_categories():
     codes = np.array([*map(str, range(400, 436)), "250.83", "V57", "E909", "V58.6"])[ROW % 40]
-    assert {"250.83", "428", "v57", "e909"} < set(fitted(load(clinic(diag=codes), "csv"), "diag")["categories"])
+    dataset = load(clinic(diag=codes), "csv", test_share=0, fold=0)  # so that each code has rows enough to be kept
+    assert set(fitted(dataset, "diag")["categories"]) == {code.lower() for code in codes}
     assert set(load(clinic(ill=codes), "csv").fields["y"]) == set(codes)
     with pytest.raises(UserError, match="'l2' is not a number"):
         load(clinic(diag=np.where(ROW % 40 == 9, "l2", ROW.astype(str))), "csv")
@@ -277,17 +278,17 @@ def test_the_time_that_splits_keeps_its_seasons_and_loses_its_running_time():
     ],
     ids=["person", "dropped", "serial"],
 )
-def test_a_recurring_id_is_pointed_out(name, values, settings, recwarn):
-    load(clinic(**{name: values}), keep_together=name, **settings)
-    assert "--keep_together" not in said(recwarn)
-    with pytest.warns(match=f"of the validation rows share theirs.*--keep_together {name}"):
-        load(clinic(**{name: values}), **settings)
+def test_a_recurring_id_is_kept_together_as_if_it_were_named(name, values, settings, recwarn):
+    named = load(clinic(**{name: values}), keep_together=name, **settings)
+    assert "kept together" not in said(recwarn)
+    with pytest.warns(match=f"'{name}' .* are kept together"):
+        assert load(clinic(**{name: values}), **settings).fingerprint() == named.fingerprint()
 
 
 def test_other_recurring_values_are_not_taken_for_ids(recwarn):
-    load(clinic(ward_id=ROW % 7, age=20 + ROW % 60, patient_id=ROW * 7 % 241, user=ROW % 30 / 7))
-    assert "row ids: patient_id" in said(recwarn)
-    assert "--keep_together" not in said(recwarn)
+    dataset = load(clinic(ward_id=ROW % 7, age=20 + ROW % 60, patient_id=ROW * 7 % 241, user=ROW % 30 / 7))
+    assert dataset.id_columns == ["patient_id"]
+    assert dataset.units is None
 
 
 @pytest.fixture

@@ -120,7 +120,7 @@ def test_far_values_are_clipped_and_training_values_never():
 
 
 def test_a_few_huge_values_do_not_flatten_the_rest():
-    x = np.where(np.arange(200) % 50 == 0, 999999999, np.linspace(0, 1, 200))
+    x = np.where(np.arange(200) % 50 == 0, 123456789, np.linspace(0, 1, 200))
     inputs = load(table().assign(x=x))[1].splits["train"].x.ravel().numpy()
     assert inputs[x < 2].std() == pytest.approx(1, abs=1e-5)
     assert set(inputs[x > 2]) == {8}

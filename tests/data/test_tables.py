@@ -86,7 +86,7 @@ def test_a_bad_cell_is_named_and_no_row_is_dropped(column, value, message):
 def test_classes_missing_from_training_and_id_columns_are_pointed_out():
     with pytest.warns(match="no training rows.*: maybe"):
         load(changed("ill", lambda i, row: "maybe" if i == 3 else row["ill"]))
-    with pytest.warns(match="--drop ward"):
+    with pytest.warns(match="no inputs: ward"):
         load(changed("ward", lambda i, row: f"p{i}"))
 
 
@@ -110,7 +110,7 @@ def inputs_of(dataset, split="train"):
 
 
 def test_thousands_of_categories_stay_sparse_and_each_has_its_input():
-    rows = [{"site": "ABCD"[i % 4], "shop": f"s{i // 8}", "ill": i % 3 == 0} for i in range(24_000)]
+    rows = [{"site": "ABCD"[i % 4], "shop": f"s{i // 12}", "ill": i % 3 == 0} for i in range(36_000)]
     dataset = load(rows)
     train, (fitted,) = dataset.splits["train"], dataset.preprocessing
     assert len(fitted["categories"]) > 2900
@@ -118,7 +118,7 @@ def test_thousands_of_categories_stay_sparse_and_each_has_its_input():
     batch = train.batch(torch.arange(500))
     names = [fitted["categories"][row.argmax()] if row.any() else None for row in batch.x]
     assert (
-        sum(name == f"s{i // 8}" for name, i in zip(names, batch.ids.tolist(), strict=True))
+        sum(name == f"s{i // 12}" for name, i in zip(names, batch.ids.tolist(), strict=True))
         == 500 - names.count(None)
         > 480
     )
@@ -257,8 +257,8 @@ def test_training_groups_that_are_not_reported_get_a_warning(patients, train):
     [
         ("copy", lambda i, row: row["ill"].upper(), "almost exactly from copy"),
         ("score", lambda i, row: (row["ill"] == "yes") + i / 1000, "almost exactly from score"),
-        ("number", lambda i, row: 500 + i, "row ids: number"),
-        ("Patient_ID", lambda i, row: i * 77 % 241, "row ids: Patient_ID"),
+        ("number", lambda i, row: 500 + i, "no inputs: number"),
+        ("Patient_ID", lambda i, row: i * 77 % 241, "no inputs: Patient_ID"),
         ("site", lambda i, row: "E" if i < 8 else row["site"], "mostly noise: .*site = E"),
     ],
 )
@@ -297,4 +297,4 @@ def test_names_that_differ_only_in_punctuation_are_pointed_out(train):
     )
     warnings = train("--dataset patients.csv --target ill --domain site --n_epochs 1")["warnings"]
     assert [it for it in warnings if "stay apart" in it and "Mary" in it]
-    assert [it for it in warnings if "--drop 'Row ID'" in it]
+    assert [it for it in warnings if "no inputs: Row ID" in it]

@@ -1,46 +1,73 @@
-"""From a column of strings to each row's position among the categories."""
+"""From a column of strings to each row's position among the categories.
 
+ONNX has no operator that folds case or spacing beyond ASCII, so each category becomes a regular expression for all the
+texts that `predict` reads as it.
+"""
+
+import functools
+import re
+import unicodedata
 import warnings
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from onnx import TensorProto
 
 from shiftzoo.config import Config
 from shiftzoo.core.values import is_number
 from shiftzoo.data.encoding import features
+from shiftzoo.data.encoding.categories import TRUTHS
 from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.table import MISSING
-from shiftzoo.predictors.onnx.graph import ML, Graph, Value
+from shiftzoo.predictors.onnx.graph import Graph, Value
+
+BITS = 8
+"""Patterns are numbered from 1 in groups, and one expression finds each bit of the number of the one that matches."""
+_SPACE = r"[\s\pZ\x0b\x1c-\x1f\x85]"
 
 
 def position(graph: Graph, texts: Value, fitted: Fitted, config: Config) -> Value:
     """For each row, its category's position; or the number of categories, if it is none of them."""
-    # StringSplit drops the spaces around a text. If no row holds any text it gives nothing, so one is added that does.
-    texts = graph("Concat", np.array(["-"], object), texts, axis=0)
-    texts = graph("Reshape", graph.several(2, "StringSplit", texts, maxsplit=0)[0], [-1])
-    known = spellings(fitted, config)
-    if not fitted["match_case"]:
-        # Every machine has the locale C, in which only A to Z have a lower case.
-        texts = graph("StringNormalizer", texts, case_change_action="LOWER", is_case_sensitive=1, locale="C")
-        known = {text.encode().lower().decode(): found for text, found in known.items()}
-    none = len(fitted["categories"])
-    known = {"": none} | known
-    found = graph(
-        "LabelEncoder", texts, domain=ML, keys_strings=[*known], values_int64s=[*known.values()], default_int64=none
-    )
-    return graph("Slice", found, [1], [np.iinfo(np.int64).max])
+    distinct, _, inverse = graph.several(3, "Unique", texts)
+    none, known = len(fitted["categories"]), list(_patterns(fitted, config).items())
+    found = []
+    for start in range(0, len(known), 2**BITS - 1):
+        patterns, positions = zip(*known[start : start + 2**BITS - 1], strict=True)
+        bits = []
+        for bit in range(len(patterns).bit_length()):
+            either = "|".join(pattern for number, pattern in enumerate(patterns, start=1) if number >> bit & 1)
+            matches = graph("RegexFullMatch", distinct, pattern=f"{_SPACE}*(?:{either}){_SPACE}*")
+            bits.append(graph("Mul", graph("Cast", matches, to=TensorProto.INT64), 2**bit))
+        number = functools.reduce(functools.partial(graph, "Add"), bits)
+        found.append(graph("Gather", np.array([none, *positions]), number))
+    return graph("Gather", graph("Min", *found), inverse)
 
 
-def spellings(fitted: Fitted, config: Config) -> dict[str, int]:
-    """Likely ways to write the categories, each with the position that `predict` gives it."""
+def _patterns(fitted: Fitted, config: Config) -> dict[str, int]:
+    """Regular expressions of which a text matches at most one, each with the position that `predict` gives it."""
+    match_case = fitted["match_case"]
+    known = {_normalized(text, match_case): found for text, found in _spellings(fitted, config).items()}
+    patterns = {}
+    for text, found in known.items():
+        if text.endswith(".") and known.get(text[:-1]) == found and not text.endswith(".."):
+            continue
+        may_end_in_stop = known.get(f"{text}.") == found and not text.endswith(".")
+        patterns[_pattern(text, match_case) + (r"\.?" if may_end_in_stop else "")] = found
+    return patterns
+
+
+def _spellings(fitted: Fitted, config: Config) -> dict[str, int]:
+    """The ways to write the categories, but for case and spacing, each with the position that `predict` gives it."""
     texts = {*fitted["categories"], *fitted.get("spellings", ()), *MISSING, *config.missing_values}
-    texts = texts.union(*features.TRUTHS, (text.lstrip("0") for text in texts))
+    texts = texts.union(*TRUTHS, (text.lstrip("0") for text in texts))
     numbers = sorted(filter(is_number, texts))
-    texts |= {f"{number}{zeros}" for number in numbers for zeros in (".0", ".00")}
-    texts |= {f"{text}." for text in texts if text[-1:].isalpha()}
-    texts |= {case(text) for text in texts for case in (str.lower, str.upper, str.title, str.capitalize)} | {"NaN"}
+    texts |= {f"{number}{zeros}" for number in numbers for zeros in (".0", ".00", ",0", ",00")}
+    texts |= {f"{text}." for text in texts}
+    if fitted["match_case"]:  # a gap is one in any case
+        texts |= {case(text) for text in MISSING for case in (str.upper, str.title)} | {"NaN", "NaT"}
     known: dict[str, int] = {}
     # A DataFrame's floats and truth values are written as `str` writes them.
     for values in ([*map(float, numbers), np.nan], [True, False], sorted(texts)):
@@ -51,6 +78,48 @@ def spellings(fitted: Fitted, config: Config) -> dict[str, int]:
 def _positions(values: list[Any], fitted: Fitted, config: Config) -> dict[str, int]:
     table = frame_table(pd.DataFrame({fitted["column"]: values}), config)
     with warnings.catch_warnings(action="ignore"):
-        dense, store = features.encode(table, [{key: it for key, it in fitted.items() if key != "imputing"}])
+        dense, store = features.encode(table, [{key: value for key, value in fitted.items() if key != "imputing"}])
     rows, positions = (store.rest if isinstance(store, features.WideRows) else dense.numpy()).nonzero()
     return {str(values[row]): int(found) for row, found in zip(rows, positions, strict=True)}
+
+
+def _normalized(text: str, match_case: bool) -> str:
+    if match_case:
+        return unicodedata.normalize("NFC", text.strip())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _pattern(text: str, match_case: bool) -> str:
+    """A regular expression for whatever is normalized to `text`."""
+    forms, parts, start = {} if match_case else _other_forms(), [], 0
+    while start < len(text):
+        size = next((size for size in (3, 2) if len(text) >= start + size and text[start : start + size] in forms), 1)
+        letters = text[start : start + size]
+        part = "".join(_letter(letter, match_case) for letter in letters)
+        parts.append(f"(?:{part}|[{_escaped(forms[letters])}])" if size > 1 else part)  # such as ss, or one letter
+        start += size
+    return "".join(parts)
+
+
+@functools.cache
+def _letter(letter: str, match_case: bool) -> str:
+    """A regular expression for one character in any of its forms, or as a letter with separate accents."""
+    if letter == " " and not match_case:
+        return f"{_SPACE}+"
+    whole = f"[{_escaped(letter + ('' if match_case else _other_forms().get(letter, '')))}]"
+    base, *marks = unicodedata.normalize("NFD", letter)
+    return f"(?:{whole}|{_letter(base, match_case)}{_escaped(''.join(marks))})" if marks else whole
+
+
+@functools.cache
+def _other_forms() -> dict[str, str]:
+    """For a text, the characters that are normalized to it: capitals, ligatures, superscripts and wide forms."""
+    forms: dict[str, str] = defaultdict(str)
+    for character in map(chr, [*range(0x2400), *range(0x2C00, 0x3200), *range(0xA640, 0xAC00), *range(0xF900, 0xFFF0)]):
+        if (normal := unicodedata.normalize("NFKC", character).casefold()) != character:
+            forms[normal] += character
+    return dict(forms)
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[^\w\x80-\U0010ffff]", lambda found: f"\\x{ord(found[0]):02x}", text)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from shiftzoo.core.errors import RunFailed
 from shiftzoo.core.extras import require
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.features import Fitted
+from shiftzoo.data.encoding.features import Fitted, codes_for_gaps
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.probes import probes_like
@@ -71,12 +71,18 @@ def check_columns(session: Session, predictor: Predictor, names: dict[str, str])
 def _made_up(fitted: Fitted, rng: np.random.Generator) -> Any:
     """Values like those of training, and some gaps."""
     if fitted["kind"] == "category":
-        return rng.choice(np.array([*fitted["categories"], *fitted.get("spellings", ()), "", "unseen"], object), N_ROWS)
+        known = [*fitted["categories"], *fitted.get("spellings", ())]
+        texts = rng.choice(np.array([*known, "", "unseen"], object), N_ROWS)
+        texts[::4] = [f"\t{text}\xa0" for text in texts[::4]]
+        return texts
     mean, std = np.array(fitted.get("mean", 20_000)), np.array(fitted.get("std", 365))
     values = mean + std * rng.normal(size=(N_ROWS, *mean.shape))
     if fitted["kind"] in ("date", "season"):
         values = values.clip(-100_000, 100_000).round() + rng.integers(8, size=N_ROWS) / 8
     values[rng.random(N_ROWS) < 0.1] = np.nan
+    if fitted["kind"] == "number":
+        codes = codes_for_gaps(fitted)
+        values[: len(codes)] = codes
     return values
 
 

@@ -1,7 +1,7 @@
 """From raw columns to a model's inputs, step for step as in `data/encoding/features.py`."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from shiftzoo.config import Config
 from shiftzoo.core.values import is_number
 from shiftzoo.data.encoding import imputing
-from shiftzoo.data.encoding.features import CYCLES, Fitted, is_sparse, missing_flags, n_inputs
+from shiftzoo.data.encoding.features import CYCLES, Fitted, codes_for_gaps, flag_positions, is_sparse, n_inputs
 from shiftzoo.predictors.onnx import categories
 from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value
 
@@ -46,7 +46,7 @@ def encode(graph: Graph, columns: list[Fitted], raw: dict[str, Value], config: C
     """The inputs for the `raw` values of each of the `columns`, by its name."""
     blocks, sparse, positions = [], [], []
     # Numbers that stand side by side are encoded together, so that a wide table does not make a graph slow to load.
-    for _, run in itertools.groupby(columns, lambda it: (it["kind"], it.get("also_missing"))):
+    for _, run in itertools.groupby(columns, lambda fitted: (fitted["kind"], fitted.get("flagged", []))):
         alike = list(run)
         if alike[0]["kind"] == "number":
             blocks.append(_numbers(graph, [raw[fitted["column"]] for fitted in alike], alike, config))
@@ -77,8 +77,10 @@ def _one_hot(graph: Graph, positions: Value, n_categories: int) -> Value:
 def _numbers(graph: Graph, raw: list[Value], columns: list[Fitted], config: Config) -> Value:
     axis = graph.constant([1])
     values = graph("Concat", *(graph("Unsqueeze", it, axis) for it in raw), axis=1)
-    marks = [*columns[0].get("also_missing", ()), *map(float, filter(is_number, config.missing_values))]
-    both = graph("Concat", *_standardized(graph, values, columns, marks), axis=1)
+    marks = [float(text) for text in config.missing_values if is_number(text)]
+    both = graph(
+        "Concat", *_standardized(graph, values, columns, marks), *_own_flags(graph, values, columns[0]), axis=1
+    )
     order = [i + len(columns) * k for i, fitted in enumerate(columns) for k in range(n_inputs(fitted))]
     return graph("Gather", both, order, axis=1)
 
@@ -90,15 +92,25 @@ def _vectors(graph: Graph, values: Value, fitted: Fitted) -> Value:
 
 def _dates(graph: Graph, days: Value, fitted: Fitted) -> Value:
     days = graph("Unsqueeze", days, [1])
-    time = _standardized(graph, days, [fitted])[: 1 + fitted["flag_missing"]] if fitted["kind"] == "date" else ()
+    time = []
+    if fitted["kind"] == "date":
+        scaled, gaps = _standardized(graph, days, [fitted])
+        time = [scaled, gaps, *_own_flags(graph, days, fitted)] if fitted["flag_missing"] else [scaled]
+        days = graph("Where", graph("Equal", gaps, np.float32(1)), np.nan, days)
     return graph("Concat", *time, *(graph("Cast", it, to=FLOAT) for it in _waves(graph, days, fitted)), axis=1)
 
 
-def _standardized(graph: Graph, values: Value, columns: list[Fitted], marks: Iterable[float] = ()) -> list[Value]:
+def _own_flags(graph: Graph, values: Value, fitted: Fitted) -> list[Value]:
+    return [graph("Cast", graph("Equal", values, float(code)), to=FLOAT) for code in fitted.get("flagged", ())]
+
+
+def _standardized(graph: Graph, values: Value, columns: list[Fitted], marks: Sequence[float] = ()) -> list[Value]:
     """As floats: the standardized values with NaN for a gap, and 1 where there is one. `marks` count as gaps."""
     gaps = graph("Or", graph("IsNaN", values), graph("IsInf", values))
-    for mark in marks:
-        gaps = graph("Or", gaps, graph("Equal", values, float(mark)))
+    codes = [{*marks, *codes_for_gaps(fitted)} for fitted in columns]
+    for code in sorted(set().union(*codes)):  # NaN equals nothing, so it stands for the columns that lack the code
+        by_column = np.array([code if code in own else np.nan for own in codes], float)
+        gaps = graph("Or", gaps, graph("Equal", values, by_column))
     mean, std = (np.hstack([fitted[name] for fitted in columns], dtype=float) for name in ("mean", "std"))
     limits = zip(*(fitted.get("limits", (-FARTHEST, FARTHEST)) for fitted in columns), strict=True)
     low, high = (np.hstack(it, dtype=float) for it in limits)
@@ -121,7 +133,7 @@ def _waves(graph: Graph, days: Value, fitted: Fitted) -> list[Value]:
 def _guesses(graph: Graph, dense: Value, n_dense: int, columns: list[Fitted]) -> Value:
     """`--impute em`: each input's expected value given the rest of its row, as in `Mixture.expected`."""
     weights, means, variances = (np.array(columns[0]["imputing"][name]) for name in ("weights", "means", "variances"))
-    is_flag = np.isin(np.arange(n_dense), list(missing_flags(columns).values()))
+    is_flag = np.isin(np.arange(n_dense), flag_positions(columns))
     unseen = graph("Or", graph("IsNaN", dense), is_flag)
     x, seen = graph("Where", unseen, 0.0, graph("Cast", dense, to=DOUBLE)), graph("Where", unseen, 0.0, 1.0)
     factors = np.hstack([1 / variances, -2 * means / variances, means**2 / variances + np.log(2 * np.pi * variances)])

@@ -1,0 +1,163 @@
+"""Finding the rows of a table that must share a split: those of one subject, or the copies of one row.
+
+Were they parted, a model would be scored on what it has seen, and fresh subjects would not bear that score out.
+"""
+
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from shiftzoo.core.arrays import Ints
+from shiftzoo.core.errors import listing, warn
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.encoding import ids
+from shiftzoo.data.encoding.kinds import kind_of
+from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.table import Table
+
+LEAST_SHARED = 0.05
+"""The share of the rows that must repeat an earlier row's id, or the whole of an earlier row."""
+MOST_COPIES, MOST_COMPARED_COLUMNS, MOST_COMPARED_ROWS = 10, 60, 20_000
+
+
+@dataclass(frozen=True)
+class Units:
+    """What was found out about a table's ids and repeated rows."""
+
+    id_columns: list[str] = field(default_factory=list)
+    """The columns that are no inputs, being ids."""
+    column: str | None = None
+    """The one that names each row's subject, if subjects recur."""
+    codes: Ints | None = None
+    """Each row's unit, if some rows belong together."""
+
+
+def find_units(
+    table: Table,
+    inputs: Sequence[str],
+    dropped: Collection[str],
+    exempt: Collection[str],
+    targets: Sequence[str],
+    rows: Ints,
+    are_given: bool,
+) -> Units:
+    """Look for ids, recurring subjects and copied rows among `rows`, and warn of what is done about them.
+
+    Args:
+        inputs: the columns that have no other role.
+        dropped: those of `--drop`, of which one may still name the subjects.
+        exempt: those that the user has said are no ids.
+        are_given: whether `--keep_together` names the units, so that only the ids are to be found.
+    """
+    readable = [name for name in sorted(dropped) if not table.why_unreadable(name)]
+    possible = ids.candidates(table, [name for name in (*inputs, *readable) if name not in exempt], rows)
+    if len(inputs) == 1 and ids.name_words(inputs[0])[-1] != "id":  # a lone input is surely meant as one
+        possible = [name for name in possible if name != inputs[0]]
+    found = [name for name in possible if ids.is_id(Column(table, name), rows)]
+    id_columns = [name for name in found if name in inputs]
+    if id_columns:
+        warn(
+            f"These columns are taken for ids, and are no inputs: {listing(id_columns)}. To have one as an input, "
+            "name it in --not_ids."
+        )
+    if are_given:
+        return Units(id_columns)
+
+    describing = [name for name in inputs if name not in id_columns]
+    recurring = {name: codes for name in found if _recurs((codes := ids.id_codes(Column(table, name)))[rows])}
+    if not recurring:
+        others = [name for name in possible if name not in found and not ids.is_named_as_category(name)]
+        recurring = {name: ids.id_codes(Column(table, name)) for name in _subjects(table, others, describing, rows)}
+    if recurring:
+        name = max(recurring, key=lambda name: ids.typical_size(recurring[name][rows]))  # a family before its members
+        warn(
+            f"The rows that share a value of '{name}' are taken for one subject's, and are kept together, so that the "
+            f"scores are those of fresh subjects. If they are not, pass --not_ids {shlex.quote(name)}."
+        )
+        return Units(id_columns, name, recurring[name])
+    copies = _copies(table, describing, targets, rows)
+    if copies is not None:
+        warn(
+            f"{_repeated_share(copies[rows]):.0%} of the rows are copies of others. Copies are kept together, so that "
+            "no model is scored on a row that it trained on."
+        )
+    return Units(id_columns, None, copies)
+
+
+def warn_of_shared_units(units: Units, splits: dict[str, Ints]) -> None:
+    """Say so where the splits that the user chose part the rows of many units."""
+    if units.codes is None:
+        return
+    for name, rows in splits.items():
+        share = np.isin(units.codes[rows], units.codes[splits["train"]]).mean()
+        if name != "train" and share >= LEAST_SHARED:
+            what = f"have a value of '{units.column}' that training has" if units.column else "copy a training row"
+            warn(f"{share:.0%} of the {name} rows {what}, so their score does not speak of fresh subjects.")
+
+
+def _repeated_share(codes: Ints) -> float:
+    return 1 - np.count_nonzero(np.bincount(codes)) / len(codes)
+
+
+def _recurs(codes: Ints) -> bool:
+    """Whether there are enough values to split by, of which some repeat and none has most of the rows."""
+    sizes = np.bincount(codes)
+    is_spread = np.count_nonzero(sizes) >= ids.LEAST_NAMED and sizes.max() <= len(codes) / 2
+    return bool(is_spread and sizes.max() > 1)
+
+
+def _subjects(table: Table, names: Sequence[str], inputs: Sequence[str], rows: Ints) -> list[str]:
+    """Those of `names` that look like the subjects of repeated measurements, though they are not called ids.
+
+    Each value has a few rows, in which other inputs, such as a subject's sex, never change. Where those rows stand
+    together in the file, one such input is enough, and otherwise it takes two.
+    """
+    if not names or len(inputs) > MOST_COMPARED_COLUMNS:
+        return []
+    first = table.take(np.sort(rows)[:MOST_COMPARED_ROWS])
+    codes = {name: Column(first, name).codes for name in dict.fromkeys([*names, *inputs])}
+    varying = [name for name in inputs if np.bincount(codes[name]).max() < 0.9 * len(first)]
+    found = []
+    for name in names:
+        own, n_values = codes[name], codes[name].max() + 1
+        if n_values < ids.LEAST_VALUES or _repeated_share(own) < 0.5 or ids.typical_size(own) > ids.MOST_ROWS_PER_ID:
+            continue
+        if kind_of(Column(first, name), np.arange(len(first))) not in ("number", "category"):
+            continue
+        n_fixed = sum(_joined(own, codes[other]).max() + 1 == n_values for other in varying if other != name)
+        stand_together = np.count_nonzero(np.diff(own)) < 1.1 * n_values
+        has_varying_rows = _joined(own, *(codes[other] for other in inputs)).max() + 1 > n_values
+        if n_fixed >= (1 if stand_together else 2) and has_varying_rows:
+            found.append(name)
+    return found
+
+
+def _copies(table: Table, inputs: Sequence[str], targets: Sequence[str], rows: Ints) -> Ints | None:
+    """A number for each row that its copies share, if `rows` have copies.
+
+    Different cases can have equal inputs. Copies are far more than chance gives, and their targets agree.
+    """
+    same, columns = np.zeros(len(table), np.int64), []
+    for name in inputs:
+        columns.append(Column(table, name).codes)
+        same = _joined(same, columns[-1])
+        if _repeated_share(same[rows]) < LEAST_SHARED:
+            return None
+    own, rng = same[rows], stream(0, "copies")
+    if not _recurs(own) or ids.typical_size(own) > MOST_COPIES:
+        return None
+    by_chance = _repeated_share(_joined(*(rng.permutation(codes[rows]) for codes in columns)))
+    y = _joined(*(Column(table, name).codes[rows] for name in targets))
+    n_distinct = len(np.unique(own))
+    n_differing, n_if_shuffled = (_joined(own, labels).max() + 1 - n_distinct for labels in (y, rng.permutation(y)))
+    return same if by_chance < _repeated_share(own) / 5 and n_differing < n_if_shuffled / 10 else None
+
+
+def _joined(first: Ints, *others: Ints) -> Ints:
+    """A number from 0 for each combination of these codes."""
+    for codes in others:
+        first = np.asarray(pa.array(first * (codes.max() + 1) + codes).dictionary_encode().indices, dtype=np.int64)
+    return first

@@ -1,0 +1,119 @@
+"""Columns of categories and of words, which become a 1 or a 0 for each one that training had."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from shiftzoo.core.arrays import Ints
+from shiftzoo.core.errors import listing, warn
+from shiftzoo.data.io.column import Column, all_whole, in_order, without_zeros
+from shiftzoo.data.io.table import folded
+from shiftzoo.data.settings import DataSettings
+
+FEW_CATEGORIES = 32
+"""A column with more is kept sparse until a batch is made."""
+MOST_CATEGORIES, MOST_WORDS = 20_000, 5_000
+MANY_CATEGORIES, LEAST_ROWS = 10, 3
+"""Among more than so many categories, one with fewer rows is not kept: it would teach a model, and name, just those."""
+TRUTHS = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
+_ANSWERS = {"none", "nil"}
+"""Spellings of a missing number that are ordinary answers among categories."""
+_WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_]+")
+
+
+def fit_categories(column: Column, train: Ints, config: DataSettings) -> dict[str, Any]:
+    """The `categories` of the rows `train`, of which '' is the gap, and how their spellings are matched."""
+    whole = all_whole(column.cells.take(train).unique().to_pylist())
+    words = _words_that_are_no_gaps(column, train, config.match_case) if config.judges_columns else set()
+    keys, counts = _keys(column, config.match_case, whole, words), np.bincount(column.distinct[0][train]).tolist()
+    uses: Counter[str] = Counter()
+    spellings = {}
+    for text, key, count in zip(column.distinct[1], keys, counts, strict=False):
+        if count:
+            uses[key] += count
+            spellings[text] = key
+    many, least = (MANY_CATEGORIES, LEAST_ROWS) if config.judges_columns else (FEW_CATEGORIES, 2)
+    known = set(_commonest(uses, least if len(uses) > many else 1, MOST_CATEGORIES))
+    fitted = {"categories": in_order(known), "n_rare": len(uses) - len(known), "match_case": config.match_case}
+    fitted["whole"] = whole
+    if config.judges_columns:
+        fitted["least_rows"] = least
+    if spellings := {text: key for text, key in sorted(spellings.items()) if text != key and key in known}:
+        fitted["spellings"] = spellings
+    return fitted
+
+
+def fit_words(column: Column, train: Ints) -> dict[str, Any]:
+    """The commonest `words` of the rows `train`."""
+    uses = Counter(word for text in column.cells.take(train).to_pylist() for word in _words(text))
+    return {"words": sorted(_commonest(uses, 2, MOST_WORDS))}
+
+
+def _words_that_are_no_gaps(column: Column, train: Ints, match_case: bool) -> set[str]:
+    """Those spellings of a missing value, such as `NA`, that are categories of their own in the rows `train`.
+
+    A column has one spelling for its gaps: the empty cell, or else its commonest. A declared category has only nulls.
+    """
+    rows = train[column.missing[train]]
+    uses = Counter(_key(text, match_case) for text in column.cells.take(rows[~column.named_missing[rows]]).to_pylist())
+    if column.declared == "category" or "" in uses or column.named_missing[rows].any():
+        return set(uses) - {""}
+    marks = [key for key in _commonest(uses, 1, len(uses)) if key.casefold() not in _ANSWERS]
+    return set(uses) - set(marks[:1])
+
+
+def _key(text: str, match_case: bool) -> str:
+    return unicodedata.normalize("NFC", text) if match_case else folded(text)
+
+
+def _keys(column: Column, match_case: bool, whole: bool, categories: Collection[str]) -> list[str]:
+    """For each distinct text, the category that it stands for. A missing value that is not in `categories` is ''."""
+    codes, texts = column.distinct
+    missing, named = ((np.bincount(codes, mask) > 0).tolist() for mask in (column.missing, column.named_missing))
+    keys = []
+    for text, is_missing, is_named in zip(texts, missing, named, strict=True):
+        key = _key(text, match_case)
+        if is_named or (is_missing and key not in categories):
+            key = ""
+        keys.append(without_zeros(key) if whole else key)
+    return keys
+
+
+def _commonest(uses: Counter[str], least: int, most: int) -> list[str]:
+    return sorted((key for key in uses if uses[key] >= least), key=lambda key: (-uses[key], key))[:most]
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(folded(text)))
+
+
+def indicators(column: Column, fitted: Mapping[str, Any], report_unseen: bool) -> Any:
+    """A SciPy matrix with 1 for the row's category, or for each of its words. One that training lacked has no input."""
+    codes, texts = column.distinct
+    known = fitted["words" if fitted["kind"] == "text" else "categories"]
+    position = {key: index for index, key in enumerate(known)}
+    # A spreadsheet or pandas drops the zeros from the front of a code.
+    bare = Counter(key.lstrip("0") for key in known if key.isdecimal())
+    position |= {key.lstrip("0"): i for i, key in enumerate(known) if key.isdecimal() and bare[key.lstrip("0")] == 1}
+    for truths in TRUTHS if fitted["kind"] == "category" and len(set(known) - {""}) == 2 else ():
+        position |= {other: position[key] for key in set(known) & truths for other in truths if other not in known}
+    if fitted["kind"] == "text":
+        found = [sorted({position[word] for word in _words(text) if word in position}) for text in texts]
+        indices, counts = [index for some in found for index in some], list(map(len, found))
+    else:
+        keys = _keys(column, fitted["match_case"], fitted["whole"], position)
+        indices, counts = [position[key] for key in keys if key in position], [key in position for key in keys]
+    unseen = np.equal(counts, 0)[codes].mean()
+    if report_unseen and fitted["kind"] == "category" and known and unseen > (0.5 if fitted["n_rare"] else 0):
+        values = listing((text or "(missing)" for text, count in zip(texts, counts, strict=True) if not count), 3)
+        warn(
+            f"Column '{column.name}' has values that training lacked, in {unseen:.0%} of rows: {values}. They count as "
+            "none of its categories, so check their spelling."
+        )
+    layout = np.ones(len(indices), np.float32), np.array(indices, np.int64), np.cumsum([0, *counts])
+    return sparse.csr_matrix(layout, shape=(len(texts), len(known)))[codes]
