@@ -127,7 +127,8 @@ def _subjects(table: Table, names: Sequence[str], inputs: Sequence[str], rows: I
             continue
         if kind_of(Column(first, name), np.arange(len(first))) not in ("number", "category"):
             continue
-        n_fixed = sum(_joined(own, codes[other]).max() + 1 == n_values for other in varying if other != name)
+        coarser = (other for other in varying if codes[other].max() + 1 < n_values)
+        n_fixed = sum(_joined(own, codes[other]).max() + 1 == n_values for other in coarser)
         stand_together = np.count_nonzero(np.diff(own)) < 1.1 * n_values
         has_varying_rows = _joined(own, *(codes[other] for other in inputs)).max() + 1 > n_values
         if n_fixed >= (1 if stand_together else 2) and has_varying_rows:

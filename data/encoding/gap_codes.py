@@ -17,7 +17,8 @@ _NINES = re.compile(r"-?(9+[5-8]?|88+|77+)(\.9+)?")
 def gap_codes(values: Floats, are_dates: bool = False) -> list[float]:
     """The codes among `values`, which hold no NaN: those of a code's form that lie far beyond all the others.
 
-    Far means that the step to the nearest other value is longer than the range of all the others.
+    Far means that the step to the nearest other value is longer than the range of all the others, and for a number
+    than half of that value, so that 99 is no code among the years 92 and 95.
     """
     is_code: Callable[[float], bool] = PLACEHOLDERS.__contains__ if are_dates else _has_form_of_code
     if not len(values) or not (is_code(values.min()) or is_code(values.max())):
@@ -29,9 +30,10 @@ def gap_codes(values: Floats, are_dates: bool = False) -> list[float]:
         rest = slice(n_low, len(distinct) - n_high)
         if len(distinct[rest]) < 2:
             continue
-        spread = np.ptp(distinct[rest])
-        low_is_far = not n_low or distinct[n_low] - distinct[n_low - 1] > spread
-        high_is_far = not n_high or distinct[rest.stop] - distinct[rest.stop - 1] > spread
+        low, high = distinct[rest][[0, -1]]
+        below, above = (high - low if are_dates else max(high - low, abs(end) / 2) for end in (low, high))
+        low_is_far = not n_low or low - distinct[n_low - 1] > below
+        high_is_far = not n_high or distinct[rest.stop] - high > above
         if high_is_far and (low_is_far or (not are_dates and _is_negative_heap(distinct, counts, rest))):
             return [*distinct[:n_low].tolist(), *distinct[rest.stop :].tolist()]
     return []

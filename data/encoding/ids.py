@@ -10,11 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from shiftzoo.core.arrays import Ints
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.kinds import kind_of
+from shiftzoo.data.io import numbers
 from shiftzoo.data.io.column import Column
-from shiftzoo.data.io.table import Table
+from shiftzoo.data.io.table import Table, with_nulls
 
 LEAST_NAMED, LEAST_VALUES = 10, 20
 """How many different values an id has at least, if its name says that it is one and if not."""
@@ -28,11 +29,16 @@ _PEOPLE = set(
     """patient subject subj participant person user customer client student speaker respondent employee
     individual""".split()
 )
-_INDIVIDUALS = _PEOPLE | set(
-    """member pupil author household family fam mother child player driver account case record row encounter visit order
-    invoice transaction session sample specimen serial machine device unit engine vehicle animal rat mouse cow chick
-    plant tree""".split()
+_COUNTABLE = set(
+    """member author household family fam mother child account encounter visit order invoice transaction session engine
+    vehicle""".split()
 )
+"""Individuals, after which a column of numbers may also be named that holds their count or their size."""
+_THINGS = set(
+    """pupil player driver case record row sample specimen serial machine device unit animal rat mouse cow pig sheep dog
+    chick plant tree""".split()
+)
+_INDIVIDUALS = _PEOPLE | _COUNTABLE | _THINGS
 _CONTACTS = set("email mail phone telephone mobile name surname firstname lastname username address".split())
 _CATEGORIES = set(
     """shop store branch site clinic hospital school zip zipcode postcode postal city town county district region state
@@ -40,6 +46,7 @@ _CATEGORIES = set(
     status disposition diagnosis diag icd drug procedure occupation job""".split()
 )
 _TIMES = set("year yr month week day date hour minute second time timestamp period step age t".split())
+_FRACTION = r"^[^A-Za-z]*\d[.,]\d*[1-9]\d*([eE][-+]?\d+)?\W*$"
 _ID_SHAPE = re.compile(r"[^@\s]+@[^@\s]+\.\w+|[0-9a-f-]{24,}|[a-z]+[-_ ]?\d{3,}", re.IGNORECASE)
 
 
@@ -53,12 +60,23 @@ def _may_be_id(column: Column) -> bool:
     if column.declared in ("vector", "duration"):
         return False
     if column.is_typed:
-        values = column.numbers(allow_infinite=True)
-        values = values[~np.isnan(values)]
-        return not (values % 1).any() and len(np.unique(values)) >= LEAST_NAMED
+        values = _whole_numbers(column)
+        return values is not None and len(np.unique(values)) >= LEAST_NAMED
     texts = column.cells.unique()
-    has_fractions = pc.any(pc.match_substring_regex(texts, r"^[^A-Za-z]*\d[.,]\d*[1-9]\d*\W*$")).as_py()
-    return len(texts) >= LEAST_NAMED and not has_fractions
+    return len(texts) >= LEAST_NAMED and not pc.any(pc.match_substring_regex(texts, _FRACTION)).as_py()
+
+
+def _whole_numbers(column: Column) -> Floats | None:
+    """The values that are not missing, or None unless all of them are plain whole numbers."""
+    values: Floats | None
+    if column.is_typed:
+        values = np.concatenate([numbers.to_floats(piece.cells[column.name]) for piece, _ in column.table.parts])
+    else:
+        values = numbers.parse_plain(with_nulls(column.cells, column.missing), ".")
+    if values is None:
+        return None
+    values = values[~np.isnan(values)]
+    return None if (values % 1).any() else values
 
 
 def id_codes(column: Column) -> Ints:
@@ -95,7 +113,7 @@ def is_id(column: Column, rows: Ints) -> bool:
         return False
     if kind == "number":
         return size < 2 and _counts_rows(column.take(np.sort(rows)))
-    has_id_shape = np.mean([_ID_SHAPE.fullmatch(text) is not None for text in sample]) > 0.9
+    has_id_shape = sum(_ID_SHAPE.fullmatch(text) is not None for text in sample) > 0.9 * len(sample)
     return size < 2.5 or (has_id_shape and not _CATEGORIES.intersection(words))
 
 
@@ -120,18 +138,19 @@ def _names_people(words: list[str]) -> bool:
 
 
 def _is_named_as_id(words: list[str], kind: str) -> bool:
-    if words[-1] in _ID_WORDS or words[0] in _ID_WORDS - {"key"} or words in (["nr"], ["no"], ["#"], ["row"]):
+    if words[-1] in _ID_WORDS or words[0] in _ID_WORDS - {"key"} or words in (["nr"], ["#"]):
         return True
     if len(words) > 1 and words[-1] in _NUMBER_WORDS and words[-2] in _INDIVIDUALS | _CONTACTS:
         return True
-    # A column of numbers that is called `household` or `address` may well hold a size or a count of years.
-    return kind == "category" and (words[-1] in _CONTACTS or (len(words) == 1 and words[0] in _INDIVIDUALS))
+    if kind == "number":
+        return len(words) == 1 and words[0] in _THINGS
+    return words[-1] in _CONTACTS or (len(words) == 1 and words[0] in _INDIVIDUALS)
 
 
 def _counts_rows(column: Column) -> bool:
     """Whether these whole numbers lie so close together that a measurement would have repeated far more often."""
-    values = column.numbers(allow_infinite=True)
-    distinct = np.unique(values[~np.isnan(values)])
+    if (values := _whole_numbers(column)) is None or len(distinct := np.unique(values)) < LEAST_VALUES:
+        return False
     steps, n_repeats = np.diff(distinct), len(values) - len(distinct)
     if n_repeats == 0 and (steps == 1).all():
         return True

@@ -19,6 +19,7 @@ number, date:  `mean` and `std`, by which it is standardized; its `distribution`
 category:      its `categories`, their `shares`, and the share of `unseen` values to expect in fresh rows.
 the others:    the `projection`, and `distributions`, one for each of the signal's numbers.
 
+That of a run's training rows also has the `extremes` of its domains, by which `predict` judges new rows.
 One that `is_rough` was put together from the column's encoding. It has no distributions or shares, and its `gaps` are
 None if there were some.
 """

@@ -1,5 +1,6 @@
 """Why and where a model errs on labelled new rows, from their signals and those of its source."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.diagnostics.disde import LEAST_ROWS, MOST_ROWS, Side, decompose
 from shiftzoo.diagnostics.errors import row_losses
+from shiftzoo.diagnostics.estimates import loss_trees
 from shiftzoo.diagnostics.observed import Observed, Sample, Signals
 from shiftzoo.diagnostics.region import failing_region
 from shiftzoo.diagnostics.source import Source
@@ -97,13 +99,10 @@ class Causes:
 
     def _usual_losses(self, sample: Sample) -> Floats | float:
         """What shallow trees, fitted to the source rows' losses, expect for these rows."""
-        return 0.0 if self.source is None else np.asarray(self._loss_model.predict(self.matrix(sample.signals)))
+        return 0.0 if self.source is None else self._loss_model(self.matrix(sample.signals))
 
     @cached_property
-    def _loss_model(self) -> Any:
-        import lightgbm
-
+    def _loss_model(self) -> Callable[[Floats], Floats]:
         assert self.source is not None
-        rows = lightgbm.Dataset(self.matrix(self.source_signals), row_losses(self.source, self._metric)[0])
-        options = {"num_leaves": 4, "min_data_in_leaf": 30, "deterministic": True, "num_threads": 1, "verbosity": -1}
-        return lightgbm.train(options, rows, 40)
+        losses = row_losses(self.source, self._metric)[0]
+        return loss_trees(self.matrix(self.source_signals), losses, None, 40, num_leaves=4, min_data_in_leaf=30)

@@ -9,16 +9,14 @@ from scipy import sparse
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.encoding.codes import sparse_if_wide
-from shiftzoo.data.encoding.features import WideRows, n_inputs
-from shiftzoo.data.encoding.summaries import Summary, quantiles_of
+from shiftzoo.data.encoding.features import n_inputs
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.reliance import reliance, rows_to_shuffle
 
-SHUFFLED_ROWS, MOST_ROWS, LEAST_ROWS = 20_000, 500, 20
-"""The rows that are predicted in all, and the bounds for each column."""
-COMPARED_CELLS = 2_000_000
+COMPARED_CELLS, LEAST_COMPARED_ROWS = 2_000_000, 500
 
 
 def column_report(predictor: Predictor, dataset: Dataset) -> list[dict[str, Any]]:
@@ -28,75 +26,13 @@ def column_report(predictor: Predictor, dataset: Dataset) -> list[dict[str, Any]
     train, columns = dataset.splits["train"], dataset.preprocessing
     edges = np.cumsum([0, *map(n_inputs, columns)])
     order = torch.from_numpy(stream(0, "columns").permutation(len(train)))
-    leaning = reliance(
-        predictor, train.take(order[: np.clip(SHUFFLED_ROWS // len(columns), LEAST_ROWS, MOST_ROWS)]), edges
-    )
-    rows = train.take(order[: max(MOST_ROWS, COMPARED_CELLS // len(columns))])
+    leaning = reliance(predictor, train.take(order[: rows_to_shuffle(len(columns))]), edges)
+    rows = train.take(order[: max(LEAST_COMPARED_ROWS, COMPARED_CELLS // len(columns))])
     domains = Grouper(dataset.fields, dataset.domain_fields).metadata_to_group(rows.metadata).numpy()
     shares = domain_shares(sparse.csr_matrix(sparse_if_wide(rows)), domains, edges)
     found = zip(columns, leaning.tolist(), shares.tolist(), strict=True)
     listed = [{"column": it["column"], "reliance": a, "domain_share": b} for it, a, b in found]
     return sorted(listed, key=lambda it: -it["reliance"])
-
-
-def reliance(predictor: Predictor, rows: Rows, edges: Ints) -> Floats:
-    """How far the predictions move when each column's values go to other rows, as shares that add up to 1.
-
-    `rows` are in random order, and `edges` says where each column's inputs start and stop. No label is read.
-    """
-    return _reliance(predictor, sparse.csc_matrix(sparse_if_wide(rows), dtype=np.float32), rows, edges)
-
-
-def stored_reliance(predictor: Predictor, summaries: list[Summary], example: Rows) -> dict[str, float]:
-    """Each column's `reliance` on made-up rows, whose numbers and categories are drawn from the run's summaries.
-
-    So it does not depend on what has become of a column since. Only the other kinds come from the `example` rows.
-    """
-    if len(summaries) == 1:
-        return {summaries[0]["column"]: 1.0}
-    columns = predictor.dataset.preprocessing or summaries
-    widths = list(map(n_inputs, columns)) if predictor.dataset.preprocessing else [1] * len(columns)
-    rng, edges, by_name = stream(0, "reliance"), np.cumsum([0, *widths]), {it["column"]: it for it in summaries}
-    n = int(np.clip(SHUFFLED_ROWS // len(columns), LEAST_ROWS, MOST_ROWS))
-    rows = example.take(torch.from_numpy(rng.integers(len(example), size=n)))
-    x = sparse.csc_matrix(sparse_if_wide(rows), dtype=np.float32)
-
-    def drawn(summary: Summary, block: Any) -> Any:
-        values, places, shares = np.ones(n), np.zeros(n, int), summary.get("shares", np.zeros(0))
-        if summary.get("kind") == "category":
-            places = rng.choice(block.shape[1], n, p=shares / shares.sum() if shares.any() else None)
-        elif summary.get("kind") != "number":
-            return block
-        elif summary.get("distribution", np.zeros(0)).size:
-            values = quantiles_of(summary["distribution"], rng.uniform(0.01, 0.99, n))
-        else:
-            values = rng.normal(size=n)
-        return sparse.csc_matrix((values, (np.arange(n), places)), block.shape, np.float32)
-
-    blocks = [drawn(by_name.get(it["column"], {}), x[:, edges[i] : edges[i + 1]]) for i, it in enumerate(columns)]
-    shares = _reliance(predictor, sparse.hstack(blocks, "csc"), rows, edges)
-    return {it["column"]: share for it, share in zip(columns, shares.tolist(), strict=True)}
-
-
-def _reliance(predictor: Predictor, x: Any, rows: Rows, edges: Ints) -> Floats:
-    """For the inputs `x`, in a SciPy matrix. They are handed to the predictor in the form of `rows`."""
-    others = x[np.roll(np.arange(len(rows)), 1)]
-    n_dense = rows.store.dense.shape[1] if isinstance(rows.store, WideRows) else x.shape[1]
-
-    def values(matrices: list[Any]) -> Floats:
-        joined = sparse.vstack(matrices, "csr")
-        ids, dense = torch.arange(joined.shape[0]), torch.from_numpy(joined[:, :n_dense].toarray())
-        store = WideRows(dense, joined[:, n_dense:]) if rows.store else None
-        outputs = predictor.outputs(Rows(ids if store else dense, None, ids.unsqueeze(1), ids, store))
-        return np.asarray(predictor.predictions_from(outputs).values.reshape(len(matrices), -1))
-
-    usual, moves = values([x]), []
-    for some in np.array_split(np.arange(len(edges) - 1), math.ceil(len(edges) * len(rows) / 5000)):
-        shuffled = [
-            sparse.hstack([x[:, : edges[i]], others[:, edges[i] : edges[i + 1]], x[:, edges[i + 1] :]]) for i in some
-        ]
-        moves += np.sqrt(((values(shuffled) - usual) ** 2).mean(1)).tolist()
-    return np.asarray(np.array(moves) / (sum(moves) or 1))
 
 
 def domain_shares(x: Any, domains: Ints, edges: Ints) -> Floats:

@@ -1,11 +1,12 @@
 """Estimating a score without labels. No estimate can see a changed relation between the inputs and the label."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats, Ints, binary_unit
 from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -51,7 +52,7 @@ class Estimator:
     def __call__(self, new: Outcomes, g: Ints, n_groups: int, inputs: Floats | None = None) -> Floats:
         """The estimate for each group of `new`, whose labels are not read."""
         if self._loss_model is not None:
-            losses = _means(self._loss_model.predict(_with_prediction(new, inputs)).clip(min=0), new, g, n_groups)
+            losses = _means(self._loss_model(_with_prediction(new, inputs)).clip(min=0), new, g, n_groups)
             return np.sqrt(losses) if self.metric.metric == "rmse" else losses
         if self.method == "DoC":
             return difference_of_confidence(self.held_out, new, g, n_groups)
@@ -102,12 +103,21 @@ def calibrated(held_out: Outcomes, probabilities: Floats) -> Floats:
     return np.asarray(np.divide(chances, totals, out=probabilities.copy(), where=totals > 0))
 
 
-def loss_model(held_out: Outcomes, inputs: Floats | None, losses: Floats) -> Any:
+def loss_model(held_out: Outcomes, inputs: Floats | None, losses: Floats) -> Callable[[Floats], Floats]:
     """As in NannyML's DLE: LightGBM with its defaults, from a row's inputs and prediction to its loss."""
+    return loss_trees(_with_prediction(held_out, inputs), losses, held_out.weights, 100)
+
+
+def loss_trees(
+    x: Floats, losses: Floats, weights: Floats | None, n_trees: int, **options: Any
+) -> Callable[[Floats], Floats]:
+    """A function that predicts the loss of rows like `x`, by boosted trees with these LightGBM `options`."""
     import lightgbm
 
-    rows = lightgbm.Dataset(_with_prediction(held_out, inputs), losses, weight=held_out.weights)
-    return lightgbm.train({"objective": "regression", "deterministic": True, "num_threads": 1, "verbosity": -1}, rows)
+    unit = binary_unit(losses)  # LightGBM holds its targets in float32
+    options |= {"objective": "regression", "deterministic": True, "num_threads": 1, "verbosity": -1}
+    trees = lightgbm.train(options, lightgbm.Dataset(x, losses / unit, weight=weights), n_trees)
+    return lambda rows: unit * np.asarray(trees.predict(rows))
 
 
 def _row_losses(rows: Outcomes, metric: Headline) -> Floats:

@@ -11,7 +11,6 @@ from shiftzoo.core.errors import listing
 from shiftzoo.data.dataset import LABEL
 from shiftzoo.data.io.table import match
 from shiftzoo.diagnostics.causes import Causes
-from shiftzoo.diagnostics.columns import stored_reliance
 from shiftzoo.diagnostics.disde import LEAST_ROWS
 from shiftzoo.diagnostics.drift import drift_of
 from shiftzoo.diagnostics.errors import errors_of
@@ -25,6 +24,7 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Levels
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.reliance import stored_reliance
 from shiftzoo.predictors.wrapper import innermost
 
 Found = dict[str, Any]

@@ -49,7 +49,8 @@ def _columns(config: Config, dataset: Dataset) -> Iterator[list[str]]:
     yield from ([name, target] for name in dataset.label_names or [config.target or LABEL])
     yield from ([field, f"domain: {listing(dataset.fields[field], 8)}"] for field in dataset.domain_fields)
     roles = {config.time: "time", config.split_column: "split"}
-    roles |= dict.fromkeys(dataset.id_columns, "an id, and no input") | dict.fromkeys(config.drop, "dropped")
+    roles.update((name, "an id, and no input") for name in dataset.id_columns)
+    roles.update((name, "dropped") for name in config.drop)
     yield from ([name, role] for name, role in roles.items() if name)
     if unit := config.keep_together or dataset.unit_column:
         yield [unit, "kept together"]

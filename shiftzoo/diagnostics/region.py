@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats, Ints, binary_unit
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.signals import UNSEEN
 from shiftzoo.data.encoding.summaries import Summary, independent_share
@@ -65,6 +65,7 @@ def failing_region(
     if not tried or len(found_on) < 2 * LEAST_ROWS:
         return None
     masks = np.array([it.test(signals[it.position][found_on]) for it in tried])
+    excess = excess / binary_unit(excess)
     centred, n = (excess[found_on] - excess[found_on].mean()).astype(np.float32), len(found_on)
 
     def best_within(chosen: list[int]) -> tuple[float, int]:

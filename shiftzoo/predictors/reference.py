@@ -15,6 +15,7 @@ from shiftzoo.data.digests import row_digests
 from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.encoding.signals import PROJECTED, Featurizer, blocks_of, fit_projection, is_matrix, signal_of
 from shiftzoo.data.encoding.summaries import Summary, summarize
+from shiftzoo.data.encoding.usability import extremes_of_domains, presence
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.splits import SOURCE_SPLITS
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -115,11 +116,13 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
         if fitted["kind"] not in PROJECTED:
             signal = signal_of(fitted, block, None)
             names_domain = fitted["kind"] == "category" and _is_one_to_one(signal, domains)
-            return summarize(fitted, signal, None, units(rows)) | {"names_domain": names_domain}
+            extremes = extremes_of_domains(fitted, signal, domains)
+            return summarize(fitted, signal, None, units(rows)) | {"names_domain": names_domain, "extremes": extremes}
         n_fitted = min(MOST_PROJECTED, len(rows) if others else (len(rows) + 1) // 2)
         projection, start = fit_projection(block[:n_fitted]), min(n_fitted, len(rows) - 1)
         rest, own = (others[position][1], units(fresh)) if others and fresh else (block[start:], units(rows, start))
-        return summarize(fitted, signal_of(fitted, rest, projection), projection, own)
+        extremes = extremes_of_domains(fitted, presence(block), domains)
+        return summarize(fitted, signal_of(fitted, rest, projection), projection, own) | {"extremes": extremes}
 
     return [summary(position, *it) for position, it in enumerate(blocks)]
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -60,7 +61,10 @@ def data_url(media_type: str, contents: bytes) -> str:
 def svg_url(figure: Figure) -> str:
     """The figure as SVG in a data URL."""
     file = io.BytesIO()
-    figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    with warnings.catch_warnings():
+        # Text stays text in the SVG, so the browser draws the letters that matplotlib's own font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
     return data_url("image/svg+xml", file.getvalue())
 
 

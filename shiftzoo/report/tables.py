@@ -79,7 +79,7 @@ def figure(value: float | None) -> str:
         return "undefined"
     if value == 0 or 0.01 <= abs(value) < 10:
         return f"{value:.3f}"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def signed_figure(value: float) -> str:

@@ -107,8 +107,8 @@ def _letter(letter: str, match_case: bool) -> str:
     if letter == " " and not match_case:
         return f"{_SPACE}+"
     whole = f"[{_escaped(letter + ('' if match_case else _other_forms().get(letter, '')))}]"
-    base, *marks = unicodedata.normalize("NFD", letter)
-    return f"(?:{whole}|{_letter(base, match_case)}{_escaped(''.join(marks))})" if marks else whole
+    apart = unicodedata.normalize("NFD", letter)
+    return f"(?:{whole}|{_letter(apart[0], match_case)}{_escaped(apart[1:])})" if len(apart) > 1 else whole
 
 
 @functools.cache

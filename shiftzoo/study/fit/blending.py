@@ -10,6 +10,7 @@ import torch
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.data.folds import Folds
 from shiftzoo.evaluation.headline import Headline
 
 N_ROUNDS = 20
@@ -30,6 +31,15 @@ class OutOfFold:
     """Candidates x rows, and x classes for probabilities. The first candidate is the constant."""
     is_shifted: bool
     """Whether the folds are domains or times, and not random rows."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, folds: Folds, split: str, values: Floats) -> "OutOfFold":
+        """The `values` for each fold's rows of `split`, which is val or ood_val, one fold after another."""
+        positions = [fold.val if split == "val" else fold.held_out for fold in folds.each]
+        train = dataset.splits["train"]
+        rows = Rows(train.ids, train.y, train.metadata, train.ids).take(torch.from_numpy(np.concatenate(positions)))
+        numbers = np.repeat(np.arange(len(positions)), list(map(len, positions)))
+        return cls(dataset, rows, numbers, values, folds.kind != "rows")
 
     def masks(self) -> list[Any]:
         """For each fold, which rows are in it."""

@@ -1,0 +1,66 @@
+"""The score that a fit would have without the columns that give its target away."""
+
+import dataclasses
+import shlex
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from shiftzoo.core.errors import listing
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.encoding.features import WideRows, n_inputs
+from shiftzoo.data.folds import with_fold
+from shiftzoo.learners.catalog import learner_for
+from shiftzoo.study.design import common_settings, method_settings
+from shiftzoo.study.fit.blending import OutOfFold, cross_fitted
+from shiftzoo.study.fit.candidates import candidates
+from shiftzoo.study.fit.estimate import estimates
+from shiftzoo.study.fit.planning import Plan
+
+
+def giveaway_finding(plan: Plan, expected: float) -> dict[str, Any]:
+    """The `columns`, the score to expect `without` them, and a `sentence`. `expected` is the score with them."""
+    columns, without = plan.dataset.giveaways, _score_without(plan)
+    sentence = (
+        f"The target can be read almost exactly from {listing(columns)}. With that, the {plan.headline.title} is "
+        f"{expected:.3g}; without it, boosting and the linear model get {without:.3g}. If it would not be known when "
+        f"you predict, expect the second figure, and fit again with --drop {shlex.join(columns[:12])}."
+    )
+    return {"columns": columns, "without": without, "sentence": sentence}
+
+
+def _score_without(plan: Plan) -> float:
+    """That of a blend of the quick models, on the fit's own folds."""
+    dataset, settings = _blanked(plan.dataset), plan.design.settings
+    methods = candidates(settings, {"gradient boosting": {"model": "boosting"}}, [], plan.headline, dataset)
+    values: dict[str, list[list[Any]]] = {"ood_val": [], "val": []}
+    for number in range(1, len(plan.folds.each) + 1):
+        learners = [
+            learner_for(method_settings(common_settings(settings), method) | {"fold": number})
+            for method in methods.values()
+        ]
+        fold = with_fold(learners[0].config, dataset)
+        predictors = [learner.fit(fold) for learner in learners]
+        for split, by_fold in values.items():
+            by_fold.append([model.predictions_from(model.outputs(fold.splits[split])).values for model in predictors])
+    held_out, in_domain = (
+        OutOfFold.of(dataset, plan.folds, split, np.concatenate(by_fold, axis=1)) for split, by_fold in values.items()
+    )
+    (figures,), _ = estimates(held_out, in_domain, plan.folds, [cross_fitted(held_out, plan.headline)], plan.headline)
+    return float(figures["expected"])
+
+
+def _blanked(dataset: Dataset) -> Dataset:
+    """`dataset` with zeros for all the inputs of its giveaways."""
+    columns = dataset.preprocessing
+    kept = np.repeat([fitted["column"] not in dataset.giveaways for fitted in columns], list(map(n_inputs, columns)))
+    store = dataset.splits["train"].store
+    if not isinstance(store, WideRows):
+        return dataset.with_rows(lambda rows: dataclasses.replace(rows, x=rows.x * torch.from_numpy(kept)))
+    width = store.dense.shape[1]
+    rest = sparse.csr_matrix(store.rest.multiply(kept[width:]))
+    rest.eliminate_zeros()
+    blank = WideRows(store.dense * torch.from_numpy(kept[:width]), rest)
+    return dataset.with_rows(lambda rows: dataclasses.replace(rows, store=blank))

@@ -1,0 +1,164 @@
+"""An id is no input, and a subject's rows share a split, with no flag. Categories and measurements are left alone."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import shiftzoo
+from shiftzoo.config import Config
+from shiftzoo.data.datasets.catalog import load_dataset
+from shiftzoo.data.folds import folds_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
+
+QUICK = {"target": "y", "models": ["boosting"], "n_workers": 0, "quiet": True}
+ROW = np.arange(600)
+
+
+def machines(**columns):
+    """60 machines of 10 readings. Each has a target and a level of its own, and nothing links the two."""
+    rng = np.random.default_rng(0)
+    level, target = rng.normal(size=(2, 60)).repeat(10, axis=1)
+    readings = {"level": (level + 0.001 * rng.normal(size=600)).round(4), "noise": rng.normal(size=600).round(3)}
+    return pd.DataFrame(readings | {"y": (target + 0.1 * rng.normal(size=600)).round(3)} | columns)
+
+
+def load(frame, **settings):
+    frame.to_csv("t.csv", index=False)
+    return load_dataset(Config(dataset="t.csv", target="y", **settings))
+
+
+def inputs(dataset):
+    return {fitted["column"] for fitted in dataset.preprocessing}
+
+
+def n_parted(dataset, units):
+    """How many of the `units` have rows in two splits."""
+    each = [set(units[rows.ids]) for rows in dataset.splits.values()]
+    return sum(map(len, each)) - len(set().union(*each))
+
+
+def test_machines_that_share_nothing_promise_nothing():
+    run = shiftzoo.fit(machines(machine_id=[f"M{i // 10}" for i in ROW]), metric="r2", **QUICK)
+    assert run.summary["found"]["blend"]["expected"] < 0.1
+    assert [column["column"] for column in run.summary["found"]["columns"]] in (["level", "noise"], ["noise", "level"])
+    assert "machine_id" in " ".join(run.summary["warnings"])
+    assert "are kept together" in (run.path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("machine_id", ROW // 10),
+        ("machine", 1 + ROW // 10),
+        ("Subject", 300 + ROW % 12),
+        ("patientid", (ROW // 10 * 7919).astype(float)),
+        ("ID", ROW // 3),
+        ("tag", [f"AB-{i // 10:04}" for i in ROW]),
+        ("contact", [f"someone{i // 2}@example.org" for i in ROW]),
+        ("name", [f"Doe, Mrs. Jane {chr(65 + i // 60)}. {chr(65 + i // 3 % 20)}." for i in ROW]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_recurring_id_is_no_input_and_its_rows_share_a_split(name, values):
+    dataset = load(machines(**{name: values}))
+    assert inputs(dataset) == {"level", "noise"}
+    assert n_parted(dataset, np.array(values)) == 0
+
+
+def test_the_user_can_say_otherwise():
+    frame = machines(machine_id=ROW // 10)
+    for settings in ({"not_ids": ["machine_id"]}, {"categorical": ["machine_id"]}):
+        dataset = load(frame, **settings)
+        assert "machine_id" in inputs(dataset)
+        assert n_parted(dataset, ROW // 10) > 40
+
+
+def test_subjects_under_any_name_are_known_by_what_never_changes_in_them():
+    dataset = load(machines(nest=ROW // 10, diet=np.array(list("abc"))[ROW // 10 % 3]))
+    assert n_parted(dataset, ROW // 10) == 0
+
+
+def test_a_family_is_kept_together_before_its_members_and_a_gap_joins_no_one():
+    dataset = load(machines(person_id=ROW // 2, family_id=np.where(ROW < 400, ROW // 8, np.nan)))
+    assert n_parted(dataset, np.where(ROW < 400, ROW // 8, ROW)) == 0
+    assert all((rows.ids >= 400).any() for rows in dataset.splits.values())
+
+
+def test_copies_of_a_row_share_a_split():
+    frame = machines().iloc[ROW % 200]
+    assert n_parted(load(frame), ROW % 200) == 0
+
+
+@pytest.mark.parametrize("order", [ROW, np.random.default_rng(0).permutation(600)], ids=["sorted", "shuffled"])
+def test_a_number_that_counts_the_rows_is_no_input(order):
+    frame = machines().sort_values("y").assign(listing=5000 + ROW).iloc[order]
+    assert inputs(load(frame)) == {"level", "noise"}
+    assert "listing" in inputs(load(frame, not_ids=["listing"]))
+
+
+def test_categories_and_measurements_are_no_ids():
+    rng = np.random.default_rng(0)
+    n = 6000
+    columns = {
+        "shop_id": rng.integers(20, size=n),
+        "zip": [f"0{code}" for code in rng.integers(1000, 1025, n)],
+        "store": [f"S{i // 7:04}" for i in range(n)],
+        "kind": [f"c{i % 100:03}" for i in range(n)],
+        "price": rng.integers(10_000, 900_000, n),
+        "population": np.sort(rng.choice(10**8, n, replace=False)),
+        "day": np.arange(n),
+        "NO2": rng.integers(200, size=n),
+        "trace": 1e-25 * rng.normal(size=n),
+    }
+    dataset = load(pd.DataFrame(columns | {"y": rng.normal(size=n)}))
+    assert inputs(dataset) == set(columns)
+    assert dataset.units is None
+
+
+@pytest.mark.parametrize("role", ["domain", "time"])
+def test_subjects_that_span_the_folds_are_scored_by_models_that_never_saw_them(role):
+    frame = machines(machine_id=ROW // 10, visit=ROW % 10)
+    settings = {role: "visit", "fold": 0, "test_share": 0, "val_at_random": role == "time"}
+    dataset = load(frame, **settings)
+    folds = folds_of(Config(**settings), dataset)
+    assert (folds.kind, len(folds.each)) == ({"domain": "domains", "time": "time"}[role], 4)
+    for fold in folds.each:
+        seen = np.r_[fold.train, fold.val]
+        assert not set(seen // 10) & set(fold.held_out // 10)
+        assert not set(seen % 10) & set(fold.held_out % 10)
+
+
+def test_a_split_that_the_user_chose_stands_and_is_described():
+    with pytest.warns(match="100% of the test rows have a value of 'machine_id' that training has"):
+        dataset = load(machines(machine_id=ROW // 10, visit=ROW % 10), domain="visit", test_domains=["9"], test_share=0)
+    assert dataset.splits["test"].ids.tolist() == list(range(9, 600, 10))
+
+
+@pytest.mark.parametrize("wide", [False, True], ids=["dense", "sparse"])
+def test_a_column_that_gives_the_target_away_leads_everything(wide, said):
+    rng = np.random.default_rng(0)
+    sugar = rng.normal(6.5, 1, 600).round(2)
+    frame = pd.DataFrame({"hba1c": sugar, "age": rng.normal(50, 9, 600).round(1), "y": sugar > 6.5})
+    frame.assign(**{"shop": [f"s{i % 40}" for i in ROW]} if wide else {}).to_csv("t.csv", index=False)
+    printed = said("fit --dataset t.csv --target y --models boosting --n_workers 0")
+    summary = json.loads(Path("model/summary.json").read_text())
+    finding = summary["found"]["giveaways"]
+    assert finding["columns"] == ["hba1c"]
+    assert finding["without"] == pytest.approx(0.5, abs=0.07)
+    assert summary["warnings"][0] == finding["sentence"]
+    assert f"{finding['without']:.3g}" in finding["sentence"]
+    assert f'<p class="verdict">{finding["sentence"]}' in Path("model/report.html").read_text()
+    assert printed.rindex(finding["sentence"]) < printed.index("to expect")
+
+
+@pytest.mark.parametrize("kind", ["date", "number"])
+def test_a_gap_can_give_the_target_away(kind):
+    rng = np.random.default_rng(0)
+    died, days = rng.random(600) < 0.3, rng.integers(900, size=600)
+    values = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D") if kind == "date" else days / 7)
+    with pytest.warns(match="almost exactly from end"):
+        load(machines(y=died, end=values.where(died)))
