@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Literal, overload
 
 import torch
 from torch import Tensor
@@ -34,8 +35,19 @@ class Grouper:
                 "Group by fewer fields, or put a continuous column into bands first."
             )
 
-    def metadata_to_group(self, metadata: Tensor) -> Tensor:
-        """Each row's group index, from metadata of rows x fields."""
+    @overload
+    def metadata_to_group(self, metadata: Tensor, return_counts: Literal[False] = False) -> Tensor: ...
+
+    @overload
+    def metadata_to_group(self, metadata: Tensor, return_counts: Literal[True]) -> tuple[Tensor, Tensor]: ...
+
+    def metadata_to_group(self, metadata: Tensor, return_counts: bool = False) -> Tensor | tuple[Tensor, Tensor]:
+        """Each row's group index, from metadata of rows x fields.
+
+        With `return_counts` it also gives the number of rows in each group, as floats, like WILDS.
+        """
+        if return_counts:
+            return self.metadata_to_group(metadata), self.counts(metadata).float()
         if not self._columns:
             return metadata.new_zeros(len(metadata))
         g = metadata[:, self._columns[0]]
@@ -61,12 +73,13 @@ class Grouper:
         """A group's name for people: `hospital = va, y = 1`."""
         return ", ".join(f"{field} = {value}" for field, value in self.values_of(group).items()) or "all rows"
 
+    def group_field_str(self, group: int) -> str:
+        """A group's name as WILDS writes it in a CSV header: `y:1_hospital:va`."""
+        name = "_".join(f"{field}:{value}" for field, value in reversed(self.values_of(group).items()))
+        return name.replace(" ", "") or "rows:all"
+
     def column_names(self) -> list[str]:
-        """Each group's name in a CSV header: `y:1_hospital:va`. Names that would coincide end in `#` and the index."""
-        names = [
-            "_".join(f"{field}:{value}" for field, value in reversed(self.values_of(group).items())).replace(" ", "")
-            or "rows:all"
-            for group in range(self.n_groups)
-        ]
+        """Each group's `group_field_str`. Names that would coincide end in `#` and the index."""
+        names = [self.group_field_str(group) for group in range(self.n_groups)]
         uses = Counter(names)
         return [name if uses[name] == 1 and "#" not in name else f"{name}#{group}" for group, name in enumerate(names)]

@@ -12,11 +12,11 @@ from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.encoding.codes import Codes
 from shiftzoo.data.encoding.signals import is_matrix
 from shiftzoo.diagnostics.source import Source
-from shiftzoo.learners.boosting import CATEGORIES
+from shiftzoo.learners.boosting import leaf_parameters
 from shiftzoo.predictors.adapted import Adjustment, Terms
 from shiftzoo.predictors.boosting import BoostingPredictor
 
-ALONE = "leave alone"
+ALONE, RECALIBRATE = "leave alone", "recalibrate"
 
 SLOPE_PRIOR, BIAS_PRIOR, MEMBER_PRIOR, INPUTS_PRIOR = 0.4, 0.7, 0.3, 0.3
 """Standard deviations: of the change in the slope, of each output's bias, of a member's factor, and of the effect of
@@ -39,7 +39,7 @@ class Labelled:
 def candidates(rows: Labelled) -> dict[str, Callable[[Ints], Adjustment]]:
     """Those that suit this model, the simplest first. Each takes the positions of the rows to fit."""
     terms, scale = rows.terms, rows.terms.model.dataset.target_scale
-    found: dict[str, Callable[[Ints], Adjustment]] = {ALONE: lambda _: {}, "recalibrate": lambda at: linear(rows, at)}
+    found: dict[str, Callable[[Ints], Adjustment]] = {ALONE: lambda _: {}, RECALIBRATE: lambda at: linear(rows, at)}
     if len(terms.bounded) > 2:
         found["reweight the blend"] = lambda at: linear(rows, at, with_members=True)
     found["fit the residuals"] = lambda at: linear(rows, at, with_inputs=True)
@@ -149,7 +149,8 @@ class _Refit:
             parameters, scores = {"objective": "binary"}, np.diff(scores)
         elif scale is None:
             parameters = {"objective": "multiclass", "num_class": n_outputs}
-        parameters |= {"num_leaves": 8, "deterministic": True, "force_col_wise": True, "verbosity": -1, **CATEGORIES}
+        parameters |= {"num_leaves": 8, "deterministic": True, "force_col_wise": True, "verbosity": -1}
+        parameters |= leaf_parameters(len(y), min_samples_leaf=20)
         table = lightgbm.Dataset(
             np.concatenate([self.x[0], self.x[1][at]]),
             y,

@@ -7,6 +7,7 @@ from scipy.special import log_softmax
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.learners.arrays import Arrays
+from shiftzoo.learners.best_round import train_to_best_round
 from shiftzoo.predictors.table import as_logits
 
 
@@ -66,14 +67,14 @@ def boost(parameters: dict[str, Any], n_rounds: int, train: Arrays, val: Arrays 
     ).construct()
     if not any(map(data.feature_num_bin, range(data.num_feature()))):  # a custom objective needs an input to split
         constant = lightgbm.Dataset(train.x, train.y, weight=train.weights)
-        return lightgbm.train(parameters | {"early_stopping_round": 0}, constant, 1)
-    booster = lightgbm.train(
-        parameters | {"objective": loss.derivatives, "metric": "None"},
-        data,
-        n_rounds,
-        [data.create_valid(val.x, val.y, init_score=started(val))] if val else [],
-        feval=AnchorLoss(val, gamma, parameters["learning_rate"]).value if val else None,
-    )
+        return lightgbm.train(parameters, constant, 1)
+    parameters = parameters | {"objective": loss.derivatives, "metric": "None"}
+    if val is None:
+        booster = lightgbm.train(parameters, data, n_rounds)
+    else:
+        val_data = data.create_valid(val.x, val.y, init_score=started(val))
+        val_loss = AnchorLoss(val, gamma, parameters["learning_rate"]).value
+        booster = train_to_best_round(parameters, data, n_rounds, val, val_data, val_loss)
     # LightGBM does not store the scores that it started from, so they go into the leaves of each output's first tree.
     for tree, start in zip(booster.dump_model(num_iteration=1)["tree_info"], loss.start, strict=True):
         for leaf in range(tree["num_leaves"]):

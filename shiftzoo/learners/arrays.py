@@ -1,5 +1,6 @@
 """`Arrays`: the rows of a split, as a learner for tables is given them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -24,6 +25,11 @@ class Arrays:
     """Which inputs are codes, each with its number of categories."""
     groups: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     """Each row's group, of those that the run's algorithm trains on."""
+    score: Callable[[Floats], float] | None = None
+    """On validation rows, the run's `val_metric` of a predictor's outputs for them, signed so that more is better.
+
+    It is None where the learner's own loss is to decide.
+    """
 
     def weighted(self, factors: Floats) -> Self:
         """With each row's weight multiplied by its factor. Rows whose factor is 0 are left out."""

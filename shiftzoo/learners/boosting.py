@@ -7,19 +7,32 @@ from statistics import median
 from shiftzoo.core.hparams import Choice, LogUniform, hparam
 from shiftzoo.learners import anchor_boosting
 from shiftzoo.learners.base import Summary
+from shiftzoo.learners.best_round import train_to_best_round
 from shiftzoo.learners.table import Arrays, TableLearner
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.boosting import BoostingPredictor
 from shiftzoo.runs.settings import Settings
 
-PATIENCE = 20
-"""Rounds without a lower validation loss."""
-CATEGORIES = {"max_cat_to_onehot": 32, "max_cat_threshold": 8, "cat_smooth": 50, "cat_l2": 50}
-"""A split takes one of few categories, or up to 8 of many. With LightGBM's defaults, many categories overfit."""
+
+def leaf_parameters(n_rows: int, min_samples_leaf: int) -> dict[str, int]:
+    """LightGBM's parameters for the size of a leaf, and for splits on categories, in a table of `n_rows` rows.
+
+    A split takes one of few categories, if those can fill a leaf each, or else up to 8 of many. That and `cat_l2` keep
+    many categories from overfitting. `cat_smooth` cannot: LightGBM never splits off a category with fewer rows than it.
+    """
+    leaf_size = min(min_samples_leaf, max(1, n_rows // 20))
+    return {
+        "min_data_in_leaf": leaf_size,
+        "min_data_per_group": leaf_size,
+        "max_cat_to_onehot": min(32, max(4, n_rows // (2 * leaf_size))),
+        "max_cat_threshold": 8,
+        "cat_smooth": 3,
+        "cat_l2": 50,
+    }
 
 
 class Boosting(TableLearner):
-    """Gradient-boosted trees by LightGBM, with as many rounds as give the lowest validation loss."""
+    """Gradient-boosted trees by LightGBM, with as many rounds as do best on the validation rows."""
 
     title = "gradient boosting"
     predictor = BoostingPredictor
@@ -43,14 +56,12 @@ class Boosting(TableLearner):
         parameters = objective | {
             "learning_rate": self.learning_rate,
             "num_leaves": self.max_leaf_nodes,
-            "min_data_in_leaf": min(self.min_samples_leaf, max(1, len(train.y) // 20)),
-            "early_stopping_round": PATIENCE * self.early_stopping,
             "seed": self.config.seed % 2**31,
             "num_threads": self.config.n_threads,
             "deterministic": True,
             "force_col_wise": True,
             "verbosity": -1,
-            **CATEGORIES,
+            **leaf_parameters(len(train.y), self.min_samples_leaf),
         }
         if self.config.algorithm == "Anchor":
             gamma = self.config.hparams["gamma"]
@@ -59,8 +70,11 @@ class Boosting(TableLearner):
             )
         else:
             rows = lightgbm.Dataset(train.x, train.y, weight=train.weights, categorical_feature=list(train.categories))
-            watched = [rows.create_valid(val.x, val.y, val.weights)] if self.early_stopping else []
-            booster = lightgbm.train(parameters, rows, self.n_estimators, watched)
+            if self.early_stopping:
+                val_rows = rows.create_valid(val.x, val.y, val.weights)
+                booster = train_to_best_round(parameters, rows, self.n_estimators, val, val_rows)
+            else:
+                booster = lightgbm.train(parameters, rows, self.n_estimators)
         return {"model": booster.model_to_string(), "found": {"rounds": booster.current_iteration()}}
 
     def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:

@@ -32,7 +32,7 @@ class _Estimator(TableLearner):
     predictor = EstimatorPredictor
 
     def __init__(self, settings: Settings, supplied: Supplied | None = None) -> None:
-        from sklearn.base import is_classifier, is_regressor
+        from sklearn.base import MetaEstimatorMixin, is_classifier, is_regressor
 
         super().__init__(settings, supplied)
         for name in self.config.model_kwargs:  # they are the estimator's, and must not hide the learner's attributes
@@ -40,11 +40,9 @@ class _Estimator(TableLearner):
         estimator = self._new()
         if not (is_classifier(estimator) or is_regressor(estimator)):
             raise UserError(f"{self.title} is neither a classifier nor a regressor. End a Pipeline with one.")
-        if is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
-            raise UserError(
-                f"{self.title} has no predict_proba, and runs are scored on probabilities. Wrap it in "
-                "sklearn.calibration.CalibratedClassifierCV."
-            )
+        # One that wraps others, such as a stack or a search, may gain predict_proba when it is fitted.
+        if not isinstance(_last_step(estimator)[1], MetaEstimatorMixin):
+            self._check_probabilities(estimator)
         vars(self)["tasks"] = ["classification" if is_classifier(estimator) else "regression"]
         estimator_bytes(estimator)  # most parts that cannot be stored show before it is fitted
 
@@ -52,8 +50,7 @@ class _Estimator(TableLearner):
         import sklearn
 
         estimator, seed = self._new(), self.config.seed % 2**32
-        unset = [name for name, value in estimator.get_params().items() if value is None]
-        estimator.set_params(**{name: seed for name in unset if name.rpartition("__")[2] == "random_state"})
+        _fill_unset(estimator, seed, self.config.n_threads or 1)
         weights = {self._weight_keyword(estimator): train.weights} if np.ptp(train.weights) > 1e-12 else {}
         try:
             with seeded(seed, torch.device("cpu")), sklearn.config_context(enable_metadata_routing=False):
@@ -63,6 +60,7 @@ class _Estimator(TableLearner):
                 f"{self.title} could not be fitted: {error} Check its parameters. It gets a matrix of standardized "
                 "numbers and one-hot categories, without names."
             ) from error
+        self._check_probabilities(estimator)
         return {"skops": np.frombuffer(estimator_bytes(estimator), np.uint8)}
 
     @classmethod
@@ -82,16 +80,44 @@ class _Estimator(TableLearner):
         except (TypeError, ValueError) as error:
             raise UserError(f"{self.title} could not be built: {error}. Check --model_kwargs.") from error
 
-    def _weight_keyword(self, estimator: Any) -> str:
-        from sklearn.utils.validation import has_fit_parameter
+    def _check_probabilities(self, estimator: Any) -> None:
+        from sklearn.base import is_classifier
 
+        if is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
+            raise UserError(
+                f"{self.title} has no predict_proba, and runs are scored on probabilities. Wrap it in "
+                "sklearn.calibration.CalibratedClassifierCV."
+            )
+
+    def _weight_keyword(self, estimator: Any) -> str:
+        """The argument of the estimator's `fit` that takes row weights."""
         path, last = _last_step(estimator)
-        if not has_fit_parameter(last, "sample_weight"):
+        parameters = inspect.signature(last.fit).parameters
+        if "sample_weight" in parameters:
+            return f"{path}sample_weight"
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             raise UserError(
                 f"{self.title} takes no sample_weight, and these rows have weights. Use another estimator, or "
                 "--algorithm ERM without --weight."
             )
-        return f"{path}sample_weight"
+        # A search hands its keywords on to its estimator. A stack or a vote reads sample_weight from them itself.
+        inner = getattr(last, "estimator", getattr(last, "regressor", None))
+        return path + ("sample_weight" if inner is None else self._weight_keyword(inner))
+
+
+def _fill_unset(estimator: Any, seed: int, n_threads: int) -> None:
+    """Give the estimator and its parts the run's seed and threads, wherever they have none of their own.
+
+    To scikit-learn's own estimators an `n_jobs` of None means one, so they keep it. To LightGBM's it means every core.
+    """
+    parameters = estimator.get_params()
+    for name, value in parameters.items():
+        path, _, own_name = name.rpartition("__")
+        is_sklearns = type(parameters.get(path, estimator)).__module__.startswith("sklearn.")
+        if value is None and own_name == "random_state":
+            estimator.set_params(**{name: seed})
+        elif value is None and own_name == "n_jobs" and not is_sklearns:
+            estimator.set_params(**{name: n_threads})
 
 
 def is_estimator(thing: Any) -> bool:

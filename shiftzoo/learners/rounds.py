@@ -26,8 +26,8 @@ class Rounds:
     n_groups: int
     fit_once: Callable[[Arrays, Arrays], State]
     """From training and validation rows to a model."""
-    errors: Callable[[State, Arrays], Floats]
-    """For each row, 1 if the model gets its class wrong, or its squared error."""
+    outputs: Callable[[State, Arrays], Floats]
+    """A model's logits or values for some rows."""
 
     def fit(self, train: Arrays, val: Arrays) -> State:
         """The model that the algorithm ends with."""
@@ -45,15 +45,20 @@ class Rounds:
         half[shuffled[train.y[shuffled].argsort(kind="stable")]] = np.arange(len(half)) % 2
         alone = np.bincount(train.y)[train.y] == 1  # both fits need every class
         first, second = (self.fit_once(train.weighted((half == it) | alone), val) for it in (0, 1))
-        wrong = np.where(half == 0, self.errors(second, train), self.errors(first, train))
+        wrong = np.where(half == 0, self._errors(second, train), self._errors(first, train))
 
         def weighted(rows: Arrays, wrong: Floats) -> Arrays:
             return rows.weighted(weight_by_mistake(torch.from_numpy(wrong > 0), self.config.hparams).double().numpy())
 
-        return self.fit_once(weighted(train, wrong), weighted(val, self.errors(first, val)))
+        return self.fit_once(weighted(train, wrong), weighted(val, self._errors(first, val)))
+
+    def _errors(self, state: State, rows: Arrays) -> Floats:
+        """For each row, 1 if the model gets its class wrong, or its squared error."""
+        outputs = self.outputs(state, rows)
+        return np.asarray(outputs.argmax(1) != rows.y if rows.n_classes else (outputs[:, 0] - rows.y) ** 2, float)
 
     def _for_worst_group(self, weight_by_error: Any, train: Arrays, val: Arrays) -> State:
-        """The round whose worst group has the least validation error. With `eta` 0 there is only one."""
+        """The round with the best `val.score`, or else the least worst-group error. With `eta` 0 there is one."""
         hparams, sizes = self.config.hparams, np.bincount(train.groups, minlength=self.n_groups)
         q = np.array(hparams.get("weights") or [1.0] * self.n_groups)
         if len(q) != self.n_groups:
@@ -69,14 +74,15 @@ class Rounds:
                 "validation errors, and no validation row is in one. Leave out --val_domains, or use ReWeight."
             )
         best: State = {}
-        least = np.inf
+        best_merit = -np.inf
         for _ in range(N_ROUNDS):
             state = self.fit_once(train.weighted(q[train.groups]), val.weighted(q[val.groups]))
-            sums = np.bincount(val.groups, val.weights * self.errors(state, val), self.n_groups)
+            sums = np.bincount(val.groups, val.weights * self._errors(state, val), self.n_groups)
             errors = sums[judged] / val_sizes[judged]
-            if not best or errors.max() < least:
+            merit = val.score(self.outputs(state, val)) if val.score else -errors.max()
+            if not best or merit > best_merit:
                 found = state.get("found", {}) | {"group_weights": (q * (sizes > 0)).tolist()}
-                best, least = state | {"found": found}, errors.max()
+                best, best_merit = state | {"found": found}, merit
             raised = weight_by_error(*map(torch.from_numpy, (q[judged], errors, sizes[judged])), hparams).numpy()
             q[judged] = np.maximum(raised * judged.sum(), LEAST_WEIGHT)  # a group with no validation rows stays at 1
         return best

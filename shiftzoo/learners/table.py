@@ -2,9 +2,10 @@
 
 import functools
 import inspect
+import math
 import sys
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,7 +26,7 @@ from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.codes import Codes
 from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.data.grouper import Grouper
-from shiftzoo.evaluation.predictions import Predictions
+from shiftzoo.evaluation.predictions import Predictions, Scorer, blank_scores, predictions_of
 from shiftzoo.learners import repeats
 from shiftzoo.learners.arrays import Arrays as Arrays
 from shiftzoo.learners.base import Learner, Summary, for_fitting
@@ -34,7 +35,7 @@ from shiftzoo.learners.table_run import TableSetup, check_val_metric, history_of
 from shiftzoo.learners.weights import check_algorithm, drawn_hparams, row_weights
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.schema import describe
-from shiftzoo.predictors.table import ROWS_AT_ONCE, TablePredictor
+from shiftzoo.predictors.table import ROWS_AT_ONCE, TablePredictor, with_all_classes
 from shiftzoo.runs import display
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.console import Console
@@ -59,7 +60,15 @@ FOR_NETWORKS = {
 } - {"model", "model_kwargs", "seed", "uniform_over_groups", "subsample_groups", "n_threads"}
 FOR_FEATURIZERS = {"target_resolution", "resize_scale", "pixel_range", "folder_levels", "max_token_length", "device"}
 """Those of `FOR_NETWORKS` that act on a `--featurizer`."""
-_TRUE_ANYWAY = [("device", "cpu"), ("distributed", False), ("loss_function", "cross_entropy"), ("loss_function", "mse")]
+_TRUE_ANYWAY = [
+    ("device", "cpu"),
+    ("distributed", False),
+    ("mirror_images", True),
+    ("loss_function", "cross_entropy"),
+    ("loss_function", "mse"),
+]
+_CHOSEN_BY_LOSS = ("acc_avg", "mse_avg", "loss_avg", "log_loss")
+"""The default metrics and the losses. Under these a learner goes by its algorithm's own loss, which is less noisy."""
 
 
 class TableLearner(Learner[TableSetup]):
@@ -99,7 +108,9 @@ class TableLearner(Learner[TableSetup]):
 
     def __init__(self, settings: Settings, supplied: Supplied | None = None) -> None:
         super().__init__(settings, supplied)
-        self.config.fill_in(hparam_defaults=settings.get("hparam_defaults") or "small")
+        self.config.fill_in(
+            hparam_defaults=settings.get("hparam_defaults") or ("published" if self.config.protocol else "small")
+        )
         check_algorithm(self.config, list(self.solves))
         self._refuse_idle_settings()
         vars(self).update(self.config.model_kwargs)
@@ -215,19 +226,20 @@ class TableLearner(Learner[TableSetup]):
             x, y = self.predictor.inputs(rows, codes), rows.y
             y, n_classes = (y.ravel(), None) if classes is None else (torch.searchsorted(classes, y), len(classes))
             weights, categories = weights[kept] / weights[kept].mean(), codes.categories if codes else {}
-            return Arrays(x, y.numpy(), weights, n_classes, categories, groups.numpy()[kept])
+            score = _val_score(setup, rows, classes) if split == "val" else None
+            return Arrays(x, y.numpy(), weights, n_classes, categories, groups.numpy()[kept], score)
 
-        def errors(state: State, rows: Arrays) -> Floats:
+        def outputs_of(state: State, rows: Arrays) -> Floats:
             forward = self._predictor(setup, state, frozen=None).forward  # `x` holds any featurizer's outputs already
             pieces = (rows.x[start : start + ROWS_AT_ONCE] for start in range(0, len(rows.y), ROWS_AT_ONCE))
-            outputs = np.concatenate([forward(x.astype(np.float64)) for x in pieces])
-            return np.asarray(outputs.argmax(1) != rows.y if rows.n_classes else (outputs[:, 0] - rows.y) ** 2, float)
+            return np.concatenate([forward(x.astype(np.float64)) for x in pieces])
 
         def fit() -> State:
             import sklearn  # noqa: F401  (the limit reaches only the libraries that are loaded)
 
             with _thread_pools(len(sys.modules)).limit(limits=self.config.n_threads):
-                return Rounds(self.config, setup.grouper.n_groups, self.fit_arrays, errors).fit(train, arrays("val"))
+                rounds = Rounds(self.config, setup.grouper.n_groups, self.fit_arrays, outputs_of)
+                return rounds.fit(train, arrays("val"))
 
         train = arrays("train")
         predictor = self._predictor(setup, repeats.once(self._what_decides_the_fit(), fit))
@@ -277,6 +289,27 @@ def fitted_classes(dataset: Dataset) -> Tensor | None:
     weights = dataset.weights_of(train := dataset.splits["train"])
     classes: Tensor = (train.y if weights is None else train.y[torch.from_numpy(weights > 0)]).unique()
     return classes
+
+
+def _val_score(setup: TableSetup, rows: Rows, classes: Tensor | None) -> Callable[[Floats], float] | None:
+    """The `Arrays.score` of the validation `rows`, for a model of these `classes`. An undefined score is the worst."""
+    dataset, metric = setup.dataset, str(setup.config.val_metric)
+    if metric in _CHOSEN_BY_LOSS:
+        return None
+    sign = -1 if setup.config.val_metric_decreasing else 1
+    scorer = Scorer(dataset, rows, [metric]) if metric in blank_scores(dataset, [metric]) else None
+
+    def score(own_outputs: Floats) -> float:
+        outputs = with_all_classes(torch.from_numpy(own_outputs), classes, dataset.n_outputs)
+        if scorer is not None:
+            value = scorer(predictions_of(dataset, outputs)[None])[0][metric]
+        else:
+            log = setup.new_log()
+            log.append({"g": setup.grouper.metadata_to_group(rows.metadata), "y_true": rows.y, "y_pred": outputs}, [])
+            value = log.row([])[metric]
+        return -math.inf if math.isnan(value) else sign * value
+
+    return score
 
 
 @functools.lru_cache(maxsize=1)

@@ -63,11 +63,7 @@ class TablePredictor(Predictor):
             raise RunFailed(f"{name} should give the shape {shape}, and gave {tuple(outputs.shape)}.")
         if not outputs.isfinite().all():
             raise RunFailed(f"{name} gave outputs that are not finite. For probabilities, use as_logits.")
-        if classes is None:
-            return outputs
-        # A class that the training rows lacked has next to no probability.
-        unlikely = outputs.amax(1, keepdim=True) - 100
-        return unlikely.repeat(1, self.dataset.n_outputs).index_copy(1, classes, outputs)
+        return with_all_classes(outputs, classes, self.dataset.n_outputs)
 
     def _shares_pieces(self) -> bool:
         """Whether several threads may each run `forward` on a piece of a long input."""
@@ -76,6 +72,14 @@ class TablePredictor(Predictor):
     def _forward_rows(self, rows: Rows) -> Floats:
         """`forward` for a piece of encoded rows."""
         return self.forward(self.inputs(rows, self.codes).astype(np.float64))
+
+
+def with_all_classes(outputs: Tensor, classes: Tensor | None, n_classes: int) -> Tensor:
+    """The logits of the fitted `classes` among those of all. The others have next to no probability."""
+    if classes is None:
+        return outputs
+    unlikely = outputs.amax(1, keepdim=True) - 100
+    return unlikely.repeat(1, n_classes).index_copy(1, classes, outputs)
 
 
 def as_logits(probabilities: Floats) -> Floats:
