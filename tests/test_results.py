@@ -24,6 +24,12 @@ def test_adult(algorithm, column, least, real_data, train):
 
 
 @pytest.mark.parametrize("algorithm", ["ERM", "groupDRO", "IRM", "deepCORAL", "DANN"])
+def test_heart_disease_with_a_hospital_held_out(algorithm, real_data, train):
+    summary = train(f"--dataset heart_disease --root_dir {real_data} --algorithm {algorithm} --test_domains hungarian")
+    assert summary["splits"]["test"]["auroc"] > 0.8
+
+
+@pytest.mark.parametrize("algorithm", ["ERM", "groupDRO", "IRM", "deepCORAL", "DANN"])
 def test_heart_disease_with_its_default_hospital_held_out(algorithm, real_data, train):
     summary = train(f"--dataset heart_disease --root_dir {real_data} --algorithm {algorithm}")
     assert summary["splits"]["test"]["auroc"] > 0.65

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftzoo.adaptation.adjustments import ALONE, Labelled, candidates
+from shiftzoo.adaptation.adjustments import ALONE, RECALIBRATE, Labelled, candidates
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.diagnostics.errors import row_losses
@@ -19,7 +19,7 @@ from shiftzoo.predictors.adapted import Adjustment
 FEW_ROWS = 300
 """Up to this many get 10 folds, unless trees are refitted. Otherwise there are 5."""
 MARGIN = 1.0
-"""The gain that an adjustment must show over leaving the model alone, in standard errors."""
+"""The gain that an adjustment must show over a simpler one, in standard errors."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,16 @@ def choose(rows: Labelled, before: Outcomes, seed: int) -> Choice:
 
 
 def _best(losses: dict[str, Floats]) -> str:
-    """The candidate with the least loss, if it clearly beats leaving the model alone."""
+    """The candidate with the least loss, if it clearly beats leaving the model alone.
+
+    Recalibrating takes its place if that does so too, and is not clearly worse.
+    """
+
+    def beats(name: str, other: str) -> bool:
+        gains = losses[other] - losses[name]
+        return bool(gains.mean() > MARGIN * gains.std(ddof=1) / math.sqrt(len(gains)))
+
     best = min(losses, key=lambda name: losses[name].mean())
-    gains = losses[ALONE] - losses[best]
-    return best if gains.mean() > MARGIN * gains.std(ddof=1) / math.sqrt(len(gains)) else ALONE
+    if not beats(best, ALONE):
+        return ALONE
+    return RECALIBRATE if beats(RECALIBRATE, ALONE) and not beats(best, RECALIBRATE) else best

@@ -65,7 +65,7 @@ def forcing(monkeypatch, name):
 def test_an_offset_in_the_log_odds_is_found_and_the_old_run_stays(said):
     clinic(400, 1, offset=2).to_csv("labelled.csv", index=False)
     before = contents("run")
-    assert "400 labels chose to" in said("adapt run labelled.csv --log_dir new")
+    assert "400 labels chose to recalibrate" in said("adapt run labelled.csv --log_dir new")
     assert contents("run") == before
     shutil.rmtree("run")
     new, run = clinic(5000, 2, offset=2), shiftzoo.load_run("new")
@@ -74,16 +74,16 @@ def test_an_offset_in_the_log_odds_is_found_and_the_old_run_stays(said):
     assert accuracy["low"] > 0
     assert accuracy["after"] == pytest.approx(run.evaluate(new)["score"], abs=0.04)
     assert accuracy["after"] == run.summary["splits"]["val"]["acc_avg"]
-    assert "400 labels chose to" in said("report new")
+    assert "400 labels chose to recalibrate" in said("report new")
 
 
 def test_labels_like_the_sources_leave_the_model_alone():
     left_alone = [
         it
-        for seed in range(5)
+        for seed in range(8)
         if (it := adapted("numbers", stays(40, seed + 1), f"{seed}")).summary["found"]["method"] == "leave alone"
     ]
-    assert len(left_alone) >= 4
+    assert len(left_alone) >= 6
     assert left_alone[0].predict(stays(50, 20)).equals(shiftzoo.load_run("numbers").predict(stays(50, 20)))
 
 
@@ -355,11 +355,11 @@ def test_each_of_several_labels_gets_its_own_offset():
             old=lambda it: (it["age"] > 50).astype(float).mask(np.arange(n) % 4 == 0)
         )
 
-    shiftzoo.train(rows(500, 0, 0), labels=["ill", "old"], n_epochs=8, log_dir="labels", quiet=True)
+    shiftzoo.train(rows(500, 0, 0), labels=["ill", "old"], n_epochs=8, lr=0.01, log_dir="labels", quiet=True)
     new = rows(1000, 2, 3)
     found = adapted("labels", rows(200, 1, 3)).predict(new, coverage=0.9)
     assert [found["prob_ill"].mean(), found["prob_old"].mean()] == pytest.approx(
-        [(new["ill"] == "yes").mean(), 0.5], abs=0.09
+        [(new["ill"] == "yes").mean(), 0.5], abs=0.06
     )
     is_covered = (found["in_set_ill"] >= (new["ill"] == "yes")) & ~(found["in_set_old"] < new["old"])
     assert is_covered.mean() == pytest.approx(0.9, abs=0.06)

@@ -47,7 +47,7 @@ def private_plugin(patients):
     Path("private").mkdir()
     Path("private/weights_of_mine.py").write_text("WEIGHT = 0.1")
     Path("private/mine.py").write_text(f"""
-import os, pathlib, signal
+import glob, os, pathlib, signal, time
 from weights_of_mine import WEIGHT
 from shiftzoo.algorithms import ERM
 class Mine(ERM):
@@ -57,18 +57,22 @@ class Mine(ERM):
             if not os.path.exists("killed"):
                 pathlib.Path("killed").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
+            # Holding this node's only CPU makes Ray send the next task to the other. Else one node may get them all.
+            until = os.path.getmtime("killed") + 90 * os.path.exists("two_nodes")
+            while len(glob.glob("ran_*")) < 2 and time.time() < until:
+                time.sleep(0.1)
         return super().objective(results) + WEIGHT * results["y_pred"].square().mean()
 """)
     yield
     sys.modules.pop("weights_of_mine", None)
 
 
-def assert_same_as_here(command, flags, monkeypatch):
-    command(f"{MINE} --n_workers 0 --log_dir here")
+def assert_same_as_here(command, flags, monkeypatch, study=MINE):
+    command(f"{study} --n_workers 0 --log_dir here")
     pack = Payload.pack
     with monkeypatch.context() as patched:
         patched.setattr(Payload, "pack", lambda *arguments: (pack(*arguments), shutil.rmtree("private"))[0])
-        command(f"{MINE} {flags}")
+        command(f"{study} {flags}")
     assert Path("killed").exists()
     assert {Path(it.read_text()).parents[1] for it in Path().glob("ran_*")} == {Path("study/plugins").absolute()}
     assert "Mine" in {row["algorithm"] for row in read_rows("study/results.csv")}
@@ -95,7 +99,11 @@ def ray_cluster(monkeypatch):
 @pytest.mark.usefixtures("no_baselines")
 def test_two_ray_nodes_with_a_worker_killed(private_plugin, ray_cluster, command, monkeypatch):
     assert ray_cluster.startswith("127.0.0.1:")
-    assert_same_as_here(command, f"--launcher ray --launcher_kwargs address={ray_cluster}", monkeypatch)
+    Path("two_nodes").touch()
+    # As one stack, the runs of the plugin would be one task, which only one node can get.
+    unstacked = f"{MINE} --stack false --n_trials 1"
+    assert_same_as_here(command, f"--launcher ray --launcher_kwargs address={ray_cluster}", monkeypatch, unstacked)
+    assert len(list(Path().glob("ran_*"))) == 2  # a worker's parent is its node
     assert_same_fit(command, f"--launcher ray --launcher_kwargs address={ray_cluster}")
 
 
