@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, TypeVar, cast
 
 import numpy as np
@@ -87,6 +87,7 @@ class HParam:
     aliases: tuple[str, ...]
     only_if: Mapping[str, Any]
     small: "Override | None" = None
+    protocols: Mapping[str, Any] = field(default_factory=dict)
 
     def for_network(self, small: bool) -> "HParam":
         """Itself, with the default and the search range for small networks if `small` and it has them."""
@@ -112,6 +113,7 @@ def hparam(
     only_if: Mapping[str, Any] | None = None,
     optional: bool = False,
     small: Any = None,
+    protocols: Mapping[str, T] | None = None,
 ) -> T:
     """Declare a hyperparameter of the type of `default`. None makes it an optional float, and a list one of names.
 
@@ -123,10 +125,11 @@ def hparam(
     only_if: the values that other hyperparameters must have for this one to act, such as {"mode": "hard"}.
     optional: whether it can be set to none.
     small:   `override(default, search)`, for networks that are small and start from random weights.
+    protocols: its default under each `--protocol` whose benchmark has another, such as {"domainbed": 1.0}.
     """
     kind: Any = float | None if default is None else list[str] if isinstance(default, list) else type(default)
     kind = kind | None if optional else kind
-    return cast(T, HParam(default, help, kind, valid, search, unit, aliases, only_if or {}, small))
+    return cast(T, HParam(default, help, kind, valid, search, unit, aliases, only_if or {}, small, protocols or {}))
 
 
 def switch_step(default: int, search: Search, alias: str, small: Any = None) -> int:
@@ -143,15 +146,21 @@ class Override:
     default: Any
     search: Search | None
     small: "Override | None" = None
+    protocols: Mapping[str, Any] = field(default_factory=dict)
 
 
-def override(default: T, search: Search | None = None, small: Any = None) -> T:
+def override(
+    default: T, search: Search | None = None, small: Any = None, protocols: Mapping[str, T] | None = None
+) -> T:
     """In a subclass, a new default and a new search range (or none) for an inherited hyperparameter."""
-    return cast(T, Override(default, search, small))
+    return cast(T, Override(default, search, small, protocols or {}))
 
 
 def declared(owner: type) -> dict[str, HParam]:
-    """The hyperparameters of a class, inherited ones first. A plain value in a subclass sets a new default."""
+    """The hyperparameters of a class, inherited ones first.
+
+    A plain value in a subclass is a new default, which no search, network or protocol changes.
+    """
     found: dict[str, HParam] = {}
     for base in reversed(owner.__mro__):
         own = vars(base)
@@ -161,7 +170,7 @@ def declared(owner: type) -> dict[str, HParam]:
             elif isinstance(value, Override):
                 found[name] = replace(found[name], **vars(value))
             elif name in found:
-                found[name] = replace(found[name], default=value, small=None)
+                found[name] = replace(found[name], **vars(Override(value, search=None)))
     return found
 
 

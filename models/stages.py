@@ -57,6 +57,13 @@ class Stages:
         """The layer's name within the featurizer."""
         return self._names[layer]
 
+    def top(self) -> list[nn.Module]:
+        """The layers of the last stage and those that follow it. If there is only one stage, just the latter."""
+        if not self.stages:
+            return []
+        order, below = list(self._calls), self.stages[max(0, len(self.stages) - 2)]
+        return order[order.index(below) + 1 :]
+
     def channel_axis(self, layer: nn.Module) -> int | None:
         """The axis of the channels in the layer's output, or None if that is only rows x numbers."""
         n_axes = len(self._shapes[layer])

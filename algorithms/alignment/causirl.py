@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from shiftzoo.algorithms import LogUniform, Needs, Results, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms import LogUniform, Needs, Results, SingleModelAlgorithm, hparam, override
 from shiftzoo.algorithms.alignment.distances import coral, mmd
 from shiftzoo.core.groups import masked_mean, rank_in_group
 
@@ -55,7 +55,7 @@ class CausIRL_MMD(CausIRL_CORAL):
     paper = "Chevalley et al. 2022"
     stackable = False  # where it cuts the batch is drawn for each run
 
-    penalty_weight = 0.1
+    penalty_weight = override(0.1, LogUniform(0.1, 10), protocols={"domainbed": 1.0})
 
     def distance(self, z: Tensor, side: Tensor) -> Tensor:
         return mmd(z, side, 2, least_rows=2)

@@ -36,8 +36,13 @@ class DANN(StabilizedCritic, Adversarial):
     paper = "Ganin et al. 2016"
     needs = Needs(groups="domains", sampler="groups", features=True, unlabeled="optional")
 
-    penalty_weight = 0.1
-    mode = hparam("reversal", "how the two sides are trained", valid=("reversal", "alternating"))
+    penalty_weight = override(0.1, LogUniform(0.01, 100), protocols={"domainbed": 1.0})
+    mode = hparam(
+        "reversal",
+        "how the two sides are trained",
+        valid=("reversal", "alternating"),
+        protocols={"domainbed": "alternating"},
+    )
     reversal_width = hparam(
         1024, "the discriminator's width", valid="[1, 65536]", only_if={"mode": "reversal"}, small=override(64)
     )

@@ -28,7 +28,12 @@ class MMD(SingleModelAlgorithm):
     stackable = True
 
     penalty_weight = hparam(
-        0.1, "weight of the distance", valid="[0, inf)", search=LogUniform(0.1, 10), aliases=("mmd_gamma",)
+        0.1,
+        "weight of the distance",
+        valid="[0, inf)",
+        search=LogUniform(0.1, 10),
+        aliases=("mmd_gamma",),
+        protocols={"domainbed": 1.0, "subpopbench": 1.0},
     )
 
     def objective(self, results: Results) -> Tensor:

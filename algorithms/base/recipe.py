@@ -46,6 +46,15 @@ class Recipe:
             found |= checked(layer.kind.defaults, f"{layer.kind.name}.defaults")
         return found
 
+    def under(self, protocol: str | None, searching: bool = False) -> "Recipe":
+        """With the protocol's own value for each hyperparameter that is not set, nor drawn if it is `searching`."""
+        own = {
+            name: spec.protocols[protocol]
+            for name, spec in hparams.declared(self.kind).items()
+            if protocol is not None and protocol in spec.protocols and not (searching and spec.search)
+        }
+        return Recipe(self.kind, own | dict(self.hparams), self.base and self.base.under(protocol, searching))
+
     def resolved(self, n_steps: int, lr: float, small: bool = False) -> "Recipe":
         """With every hyperparameter filled in, each scaled to the steps that its own layer will take."""
         values = hparams.resolve(self.kind, self.hparams, n_steps, lr, small)

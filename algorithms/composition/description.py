@@ -42,6 +42,7 @@ def _hparam(name: str, spec: HParam, specs: dict[str, HParam]) -> dict[str, str]
     if spec.small is not None:
         searched = "" if spec.small.search is None else f", searched {spec.small.search}"
         notes.append(f"for small networks {_as_typed(spec.small.default)}{_UNITS[spec.unit]}{searched}")
+    notes += [f"under --protocol {protocol} {_as_typed(value)}" for protocol, value in spec.protocols.items()]
     return {
         "name": name,
         "default": f"{_as_typed(spec.default)}{_UNITS[spec.unit]}",

@@ -26,7 +26,12 @@ class IGA(ByGroupGradients):
     logged_fields = ["penalty"]
 
     penalty_weight = hparam(
-        0.1, "weight of the distances", valid="[0, inf)", search=LogUniform(10, 1e5), aliases=("penalty",)
+        0.1,
+        "weight of the distances",
+        valid="[0, inf)",
+        search=LogUniform(10, 1e5),
+        aliases=("penalty",),
+        protocols={"domainbed": 1000.0},
     )
 
     def process_batch(self, batch: Batch) -> Results:

@@ -32,7 +32,7 @@ class Mixup(MixupBase):
     alpha = hparam(
         0.2, "larger blends more evenly", valid="(0, inf)", search=LogUniform(0.1, 10), aliases=("mixup_alpha",)
     )
-    pairing = hparam("batch", "which rows are blended", valid=("batch", "groups"))
+    pairing = hparam("batch", "which rows are blended", valid=("batch", "groups"), protocols={"domainbed": "groups"})
 
     @classmethod
     def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:

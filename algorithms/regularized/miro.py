@@ -1,7 +1,8 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,9 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from shiftzoo.algorithms import Choice, Needs, Results, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms.base.inference import BatchNorm
 from shiftzoo.core.errors import warn
 from shiftzoo.core.model_names import origin
+from shiftzoo.core.randomness import seeded
 from shiftzoo.data.batch import Batch
+from shiftzoo.models.pretrained import Backbone
 from shiftzoo.models.stages import Stages
 from shiftzoo.models.surgery import require_separable
 
@@ -25,6 +29,9 @@ class MIRO(SingleModelAlgorithm):
 
     lambda is `penalty_weight`. Each channel's variance s is learned, from 0.1. The penalty is the negative
     log-likelihood of h0 under a Gaussian around h, less a constant, so it can be negative.
+
+    Only a change of the weights counts as drift: h and h0 are both taken without dropout, and with BatchNorm in the
+    same mode. A network with dropout between its layers therefore takes a second forward pass.
 
     Differences: by default only the featurizer's output is compared; the authors compare five depths of a ResNet.
 
@@ -56,6 +63,7 @@ class MIRO(SingleModelAlgorithm):
         _, activations = self._activations(self.original, example)
         start = math.log(math.expm1(0.1 - 1e-5))  # s = softplus(beta) + 1e-5 starts at 0.1
         self.beta = nn.ParameterList(torch.full((h.shape[-1],), start) for h in activations)
+        self._draws_noise = self._featurizer_draws_noise()
 
     @classmethod
     def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
@@ -77,10 +85,32 @@ class MIRO(SingleModelAlgorithm):
             hook.remove()
         return features, [h.movedim(1, -1) if h.ndim == 4 else h for h in found]
 
+    def _featurizer_draws_noise(self) -> bool:
+        """Whether a training pass draws random numbers, as dropout and stochastic depth do, before its last layer."""
+        trial = copy.deepcopy(self.original).train()
+        example = self.context.train.batch(torch.zeros(2, dtype=torch.long)).to(self.device).x
+        with seeded(0, self.device):
+            first_draw = torch.rand(1, device=self.device)
+        with seeded(0, self.device), _last_dropout_off(trial):
+            trial(example)
+            return not torch.equal(torch.rand(1, device=self.device), first_draw)
+
     def process_batch(self, batch: Batch) -> Results:
         x, y_true, metadata = batch
-        features, now = self._activations(self.model.featurizer, x)
-        drifts = [h - h0 for h, h0 in zip(now, self._activations(self.original, x)[1], strict=True)]
+        featurizer = self.model.featurizer
+        live_norms = [
+            name for name, layer in featurizer.named_modules() if isinstance(layer, BatchNorm) and layer.training
+        ]
+        with _last_dropout_off(featurizer):
+            features, now = self._activations(featurizer, x)
+        if isinstance(featurizer, Backbone):
+            features = featurizer.dropout(features)
+        if self.training and self._draws_noise:
+            with _without_noise(featurizer, live_norms):
+                _, now = self._activations(featurizer, x)
+        with _without_noise(self.original, live_norms):
+            _, before = self._activations(self.original, x)
+        drifts = [h - h0 for h, h0 in zip(now, before, strict=True)]
         results = {"g": self.grouper.metadata_to_group(metadata), "y_true": y_true, "metadata": metadata}
         return results | {"features": features, "y_pred": self.model.classifier(features), "drifts": drifts}
 
@@ -90,3 +120,34 @@ class MIRO(SingleModelAlgorithm):
         terms = [(drift.square() / s + s.log()).mean() / 2 for drift, s in zip(drifts, variances, strict=True)]
         penalty = results["penalty"] = torch.stack(terms).sum()
         return self.mean_loss(results) + self.penalty_weight * penalty
+
+
+@contextmanager
+def _last_dropout_off(featurizer: nn.Module) -> Iterator[None]:
+    """Within the block, a pretrained featurizer gives its features as they are before its dropout."""
+    if not isinstance(featurizer, Backbone):
+        yield
+        return
+    featurizer.dropout.eval()
+    try:
+        yield
+    finally:
+        featurizer.dropout.train(featurizer.training)
+
+
+@contextmanager
+def _without_noise(network: nn.Module, live_norms: list[str]) -> Iterator[None]:
+    """Evaluation mode, in which the BatchNorm layers `live_norms` use the batch's statistics and keep none of them."""
+    modes = {layer: layer.training for layer in network.modules()}
+    norms: list[Any] = [network.get_submodule(name) for name in live_norms]
+    keeps_statistics = [norm.track_running_stats for norm in norms]
+    network.eval()
+    for norm in norms:
+        norm.training, norm.track_running_stats = True, False
+    try:
+        yield
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+        for norm, keeps in zip(norms, keeps_statistics, strict=True):
+            norm.track_running_stats = keeps

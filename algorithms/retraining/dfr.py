@@ -50,7 +50,12 @@ class DFR(Retraining):
     needs = Needs(groups="cells", held_out=True)
 
     l1_weight = hparam(
-        0.01, "weight of the L1 norm", valid="[0, inf)", search=LogUniform(0.01, 10**0.5), aliases=("dfr_reg",)
+        0.01,
+        "weight of the L1 norm",
+        valid="[0, inf)",
+        search=LogUniform(0.01, 10**0.5),
+        aliases=("dfr_reg",),
+        protocols={"subpopbench": 0.1},
     )
     solver = hparam("steps", "how the classifier is fitted", valid=("steps", "exact"))
     n_subsamples = hparam(10, "solutions to average", valid="[1, 1000]", only_if={"solver": "exact"})

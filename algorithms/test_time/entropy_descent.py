@@ -31,7 +31,7 @@ class EntropyDescent(NetworkAdapter, register=False):
         """Step the weights `theta` of `model`, and return the number of steps that are in effect."""
         raise NotImplementedError
 
-    def moving(self, model: Model) -> list[nn.Parameter]:
+    def moving(self, model: Model, domain: NewDomain) -> list[nn.Parameter]:
         """The weights that it steps."""
         return list(scales_and_shifts(model).values())
 
@@ -43,7 +43,7 @@ class EntropyDescent(NetworkAdapter, register=False):
             )
 
     def change(self, model: Model, domain: NewDomain) -> list[str]:
-        theta = self.moving(model)
+        theta = self.moving(model, domain)
         for weight in theta:
             weight.requires_grad_()
         with batch_statistics(model):

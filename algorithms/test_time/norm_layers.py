@@ -1,5 +1,6 @@
 """Finding a network's normalization layers, and giving BatchNorm a new domain's statistics."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,8 @@ from shiftzoo.algorithms.base.inference import BatchNorm
 from shiftzoo.core.pytree import Tree, leaves
 
 NORM_LAYERS = BatchNorm, nn.GroupNorm, nn.LayerNorm
+_LIBRARY_NORMS = re.compile(r"(layer|rms)norm(2d)?(fp32)?$", re.IGNORECASE)
+"""How the names of other such classes end. Many of timm's and Hugging Face's do not subclass torch's."""
 
 
 def batch_norms(network: nn.Module) -> list[BatchNorm]:
@@ -19,8 +22,12 @@ def batch_norms(network: nn.Module) -> list[BatchNorm]:
 
 
 def scales_and_shifts(network: nn.Module) -> dict[str, nn.Parameter]:
-    """The weights of its BatchNorm, GroupNorm and LayerNorm layers, by name."""
-    layers = ((name, layer) for name, layer in network.named_modules() if isinstance(layer, NORM_LAYERS))
+    """The weights of its BatchNorm, GroupNorm, LayerNorm and RMSNorm layers, by name."""
+    layers = (
+        (name, layer)
+        for name, layer in network.named_modules()
+        if isinstance(layer, NORM_LAYERS) or _LIBRARY_NORMS.search(type(layer).__name__)
+    )
     return {key: weight for name, layer in layers for key, weight in layer.named_parameters(name, recurse=False)}
 
 

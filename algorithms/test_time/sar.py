@@ -10,10 +10,9 @@ from shiftzoo.algorithms.test_time.entropy_descent import MOMENTUM, EntropyDesce
 from shiftzoo.algorithms.test_time.network import entropy
 from shiftzoo.algorithms.test_time.norm_layers import scales_and_shifts
 from shiftzoo.core.errors import UserError
+from shiftzoo.models.pretrained import Backbone
+from shiftzoo.models.stages import MOST_STAGES, Stages
 from shiftzoo.optim.stepper import total_norm
-
-TOP_LAYERS = ["layer4", "blocks.9", "blocks.10", "blocks.11", "network.norm"]
-"""timm's names for a ResNet's last stage, and for ViT-B's last three blocks and final norm."""
 
 
 class SAR(EntropyDescent):
@@ -25,7 +24,8 @@ class SAR(EntropyDescent):
         mean of H at theta + rho g / |g|, over the rows that are still under the bound there
 
     If a moving average of that loss falls under `reset_below` ln C / ln 1000, the weights and the optimizer go back to
-    their start. The top layers stay fixed.
+    their start. The top layers stay fixed: the last stage and what follows it, such as a ResNet's `layer4`, or a
+    transformer's last quarter of blocks and its final norm. A small network, with under four stages, has no top.
 
     Differences: a reset clears the average too, where in the authors' code resets repeat. The threshold scales with C,
     and a batch with no row to keep is skipped. Rows are predicted after the last step, as in Tent here.
@@ -38,16 +38,25 @@ class SAR(EntropyDescent):
     entropy_margin = hparam(0.4, "the greatest entropy of a kept row, as a share of ln C", valid="(0, inf)")
     rho = hparam(0.05, "radius of the neighbourhood", valid="[0, inf)")
     reset_below = hparam(0.2, "the average loss that causes a reset, for 1,000 classes", valid="[0, inf)")
-    fixed_layers = hparam(TOP_LAYERS, "layers that do not move, by a part of their names")
+    fixed_layers = hparam(["top", "layer4"], "layers that do not move: top, or a part of their names")
 
-    def moving(self, model: Model) -> list[nn.Parameter]:
-        weights = scales_and_shifts(model).items()
-        return [it for name, it in weights if not any(f".{part}." in f".{name}" for part in self.fixed_layers)]
+    def moving(self, model: Model, domain: NewDomain) -> list[nn.Parameter]:
+        return self._not_fixed(model, _top_weights(model, domain) if "top" in self.fixed_layers else set())
 
     def check_network(self, model: Model, config: Config) -> None:
         super().check_network(model, config)
-        if not self.moving(model):
+        self._not_fixed(model, set())
+
+    def _not_fixed(self, model: Model, top: set[nn.Parameter]) -> list[nn.Parameter]:
+        """The scales and shifts that are neither named in `fixed_layers` nor among `top`. There must be some."""
+        weights = [
+            weight
+            for name, weight in scales_and_shifts(model).items()
+            if weight not in top and not any(f".{part}." in f".{name}" for part in self.fixed_layers)
+        ]
+        if not weights:
             raise UserError(f"{self.name}'s fixed_layers cover all the normalization layers. Name fewer, or use Tent.")
+        return weights
 
     def descend(self, model: Model, theta: list[nn.Parameter], domain: NewDomain) -> int:
         ln_c, theta_0 = math.log(domain.outputs.shape[1]), [weight.detach().clone() for weight in theta]
@@ -73,6 +82,16 @@ class SAR(EntropyDescent):
                 _put(theta, theta_0)
                 optimizer, average, n_steps = torch.optim.SGD(theta, self.adapt_lr, MOMENTUM), None, 0
         return n_steps
+
+
+def _top_weights(model: Model, domain: NewDomain) -> set[nn.Parameter]:
+    """The weights of the featurizer's last stage and of all that follows it, as a pass over two rows shows them."""
+    stages = Stages(model.featurizer, domain.inputs(torch.arange(2)))
+    if len(stages.stages) < MOST_STAGES and not isinstance(model.featurizer, Backbone):
+        return set()
+    return {weight for layer in stages.top() for weight in layer.parameters(recurse=False)} | set(
+        model.classifier.parameters()
+    )
 
 
 @torch.no_grad()

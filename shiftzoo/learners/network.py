@@ -16,7 +16,7 @@ from shiftzoo.algorithms.composition.assembly import check_needs
 from shiftzoo.algorithms.composition.build_context import steps_per_epoch
 from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.hparams import LogUniform
+from shiftzoo.core.hparams import REFERENCE_STEPS, LogUniform
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.randomness import derive, seeded, stream
 from shiftzoo.data.dataset import Dataset, Rows
@@ -34,14 +34,14 @@ from shiftzoo.runs.eval_only import evaluate_saved
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import make_record
-from shiftzoo.runs.settings import Settings, with_defaults
+from shiftzoo.runs.settings import Settings, overlay, with_defaults
 from shiftzoo.training import outputs
 from shiftzoo.training.adapting import reported_outputs
 from shiftzoo.training.compiled import repays
 from shiftzoo.training.convergence import small_data_defaults
 from shiftzoo.training.experiment import Experiment, build_experiment
 from shiftzoo.training.profile import profile_text
-from shiftzoo.training.protocols import PROTOCOLS, protocol_settings
+from shiftzoo.training.protocols import PROTOCOLS, counts_steps_as_published, protocol_settings
 from shiftzoo.training.stacked.limits import most_runs
 from shiftzoo.training.trainer import Trainer
 
@@ -93,12 +93,13 @@ class NetworkLearner(Learner[Experiment]):
         (build_experiment if load_weights or not self.is_pretrained else check_needs)(self.config, dataset)
 
     def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:
-        """All methods get the same rates."""
+        """All methods get the same rates. What the user or the algorithm's class has set is not drawn."""
         config = with_defaults(self.settings | small_data_defaults(self.settings, self.config, dataset))
         drawn: Settings = {"lr": config.lr, "weight_decay": config.weight_decay}
         if trial == 0:
             return drawn
         seed = derive(seed, "trial", trial)
+        fixed = overlay(recipe_of(self.settings).defaults(), self.settings)
         if config.protocol in PROTOCOLS:
             found = protocol_settings(self.settings, self.config, dataset, trial)
             drawn |= {name: found[name] for name in ("lr", "weight_decay", "batch_size") if name in found}
@@ -106,12 +107,15 @@ class NetworkLearner(Learner[Experiment]):
                 own = self.settings.get("model_kwargs", {})
                 drawn["model_kwargs"] = {"dropout": found["model_kwargs"]["dropout"]} | own
         else:
-            if "lr" not in self.settings:
+            if "lr" not in fixed:
                 drawn["lr"] *= LogUniform(0.1, 10).draw(stream(seed, "lr"))
-            if "weight_decay" not in self.settings:
+            if "weight_decay" not in fixed:
                 drawn["weight_decay"] = LogUniform(1e-6, 1e-2).draw(stream(seed, "weight_decay"))
         n_steps = config.n_steps or steps_per_epoch(config, dataset) * (config.n_epochs or 1)
-        recipe = recipe_of(self.settings).drawn(seed, n_steps, drawn["lr"], config.hparam_defaults == "small")
+        recipe = recipe_of(fixed).under(config.protocol, searching=True)
+        if counts_steps_as_published(self.settings, config):
+            n_steps = REFERENCE_STEPS
+        recipe = recipe.drawn(seed, n_steps, drawn["lr"], config.hparam_defaults == "small")
         return drawn | {"hparams": flat_hparams(recipe, config.algorithm)}
 
     def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:

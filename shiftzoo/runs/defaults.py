@@ -3,7 +3,7 @@
 from typing import Any
 
 from shiftzoo.algorithms.base.registry import BESIDE_BUILT_IN
-from shiftzoo.algorithms.composition.combination import recipe_of
+from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.config import SETTINGS, Config
 from shiftzoo.core import hparams
 from shiftzoo.core.model_names import origin
@@ -13,13 +13,18 @@ from shiftzoo.models.catalog import model_defaults, model_name
 
 def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     """Leaves out a default that belongs to another which the user has replaced."""
-    recipe, featurizer, freezes = recipe_of(given), given.get("featurizer"), given.get("freeze_featurizer", False)
+    protocol, featurizer, freezes = (
+        given.get("protocol"),
+        given.get("featurizer"),
+        given.get("freeze_featurizer", False),
+    )
+    recipe = recipe_of(given).under(protocol)
     frozen = freezes or bool(featurizer)
     entry = find_dataset(given.get("dataset", Config.dataset), bool(given.get("target") or given.get("labels")))
     own = dict(entry.defaults)
     if featurizer:  # a dataset's own model reads images or text
         own = {name: it for name, it in own.items() if name not in ("model", "model_kwargs")}
-    if (protocol := given.get("protocol")) in ("domainbed", "subpopbench"):
+    if protocol in ("domainbed", "subpopbench"):
         own.pop("val_metric", None)
         if own.get("model") == "resnet50" or (own.get("model") == "cnn" and "folder_levels" in entry.accepts):
             own["model"] = "resnet50.tv_in1k"  # torchvision's first weights, as in the published tables
@@ -36,7 +41,8 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
         own = {name: it for name, it in own.items() if SETTINGS[name].metadata["section"] not in of_training}
         own["model_kwargs"] = {name: it for name, it in own.get("model_kwargs", {}).items() if name != "pretrained"}
     defaults = recipe.defaults() | model_defaults(model, freezes, "lora_rank" in given.get("model_kwargs", {})) | own
-    defaults["hparam_defaults"] = "small" if frozen or origin(model) == "built-in" else "published"
+    is_small = frozen or origin(model) == "built-in"
+    defaults["hparam_defaults"] = "small" if is_small and not protocol else "published"
 
     by_domains = recipe.needs().groups == "domains" and "groupby_fields" not in given
     if (defaults | given).get("train_loader") != "group" or not by_domains:
@@ -49,9 +55,10 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
         defaults["n_epochs"] = None
     if given.get("eval_splits"):
         defaults["evaluate_all_splits"] = False
-    if (
-        given.get("algorithm", "").removesuffix(BESIDE_BUILT_IN) in ("IRM", "deepCORAL", "DANN") and not frozen
-    ):  # those that WILDS tuned
+    tuned_by_wilds = given.get("algorithm", "").removesuffix(BESIDE_BUILT_IN) in ("IRM", "deepCORAL", "DANN")
+    if protocol:
+        defaults["hparams"] = defaults.get("hparams", {}) | flat_hparams(recipe, given.get("algorithm", "ERM"))
+    elif tuned_by_wilds and not frozen:
         names = hparams.spellings(recipe.core.kind)
         defaults["hparams"] = {names[flag]: value for flag, value in entry.hparams.items() if flag in names}
     return defaults

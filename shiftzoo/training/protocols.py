@@ -11,6 +11,7 @@ import numpy as np
 
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import Config
+from shiftzoo.core import hparams
 from shiftzoo.core.model_names import origin
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset
@@ -40,8 +41,16 @@ def _powers_of_two(default: int, low: float, high: float) -> Searched:
     return Searched(default, lambda rng: int(2 ** rng.uniform(low, high)))
 
 
+def _whole_numbers(default: int, low: float, high: float) -> Searched:
+    return Searched(default, lambda rng: int(rng.uniform(low, high)))
+
+
+def _one_of(default: float, *options: float) -> Searched:
+    return Searched(default, lambda rng: float(rng.choice(options)))
+
+
 def _dropout(default: float) -> Searched:
-    return Searched(default, lambda rng: float(rng.choice([0, 0.1, 0.5])))
+    return _one_of(default, 0, 0.1, 0.5)
 
 
 _SGD = {"optimizer": "SGD", "optimizer_kwargs": {"momentum": 0.9}}
@@ -71,6 +80,16 @@ _REGIMES: dict[tuple[str, str], Settings] = {
     },
 }
 """By protocol and kind of network, under the benchmark's own names. DomainBed's batch is that of one domain."""
+_OF_METHODS: dict[tuple[str, str, str], Settings] = {
+    ("domainbed", "large", "ADRMX"): {"lr": _one_of(3e-5, 2e-5, 3e-5, 4e-5, 5e-5)},
+    ("domainbed", "small", "ADRMX"): {"lr": _one_of(3e-3, 5e-4, 1e-3, 2e-3, 3e-3)},
+    ("domainbed", "large", "ARM"): {"batch_size": 8},
+    ("domainbed", "large", "RDM"): {"batch_size": _whole_numbers(88, 70, 100)},
+    ("subpopbench", "large", "LfF"): {"batch_size": _powers_of_two(54, 5, 5.75)},
+    ("subpopbench", "small", "LfF"): {"batch_size": _powers_of_two(128, 7, 9)},
+    ("subpopbench", "text", "LfF"): {"batch_size": _powers_of_two(16, 3, 4)},
+}
+"""Where a benchmark gives one method a rate or a batch size of its own."""
 _COMMON: Settings = {"n_steps": 5001, "n_epochs": None, "eval_every": 300, "max_grad_norm": None}
 _COMMON |= {"optimizer": "Adam", "optimizer_kwargs": {}, "scheduler": None, "scheduler_kwargs": {}}
 _GOES_WITH = {"n_steps": "n_epochs", "n_epochs": "n_steps", "optimizer_kwargs": "optimizer"}
@@ -88,6 +107,12 @@ def protocol_settings(given: Settings, config: Config, dataset: Dataset, trial: 
     regime |= find_dataset(config.dataset, config.has_target).published
     if config.dataset == "domain_net" and kind == "large":
         regime["batch_size"] = _powers_of_two(32, 3, 5)
+    regime |= _OF_METHODS.get((str(config.protocol), kind, recipe.core.kind.name), {})
+    if (config.protocol, kind, recipe.core.kind.name) == ("domainbed", "large", "RDM") and config.dataset in (
+        "domain_net",
+        "TerraIncognita",
+    ):
+        regime["batch_size"] = _whole_numbers(40, 30, 60)
     seed = seed_hash(trial, config.split_seed) if config.protocol == "domainbed" else seed_hash(trial)
     found = {
         name: it if not isinstance(it, Searched) else _value(it, seed_hash(seed, name) if trial else None)
@@ -109,7 +134,17 @@ def protocol_settings(given: Settings, config: Config, dataset: Dataset, trial: 
         found["optimizer_kwargs"] = regime["optimizer_kwargs"] | given["optimizer_kwargs"]
     if kind != "small" and origin(config.model) in ("timm", "hub"):
         found["model_kwargs"] = config.model_kwargs | options | given.get("model_kwargs", {})
+    if counts_steps_as_published(given, config):
+        specs = hparams.declared(recipe.kind)
+        steps = {name: spec.default for name, spec in specs.items() if spec.unit == "steps" and not spec.only_if}
+        found["hparams"] = steps | config.hparams
     return found
+
+
+def counts_steps_as_published(given: Settings, config: Config) -> bool:
+    """Whether one method has the benchmark's whole length, so that its step counts are not scaled to the run."""
+    has_own_length = bool(given.keys() & {"n_steps", "n_epochs"})
+    return config.protocol in PROTOCOLS and not has_own_length and recipe_of(given).base is None
 
 
 def _value(setting: Searched, seed: int | None) -> Any:
