@@ -52,6 +52,12 @@ class CommonSettings:
     featurizer: str | None = setting(
         None, "algorithm", "a pretrained network whose features of images or text, computed once, are --model's inputs"
     )
+    revisions: dict[str, str] = setting(
+        {}, "pretrained models", "the commit of each model from the hub, as NAME=COMMIT; a run records its own"
+    )
+    image_statistics: dict[str, Any] = setting(
+        {}, "pretrained models", "the channels, mean and std of a Hugging Face model's images; a run records its own"
+    )
     pretrained_model_path: str | None = setting(
         None, "model", "a run's folder or checkpoint to take first weights from"
     )

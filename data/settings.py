@@ -66,7 +66,9 @@ class DataSettings(CommonSettings):
         "what each level of an image folder names, from the top",
         ("domain", "split", "class", "other"),
     )
-    mirror_images: bool = setting(True, "images and text", "let augmentation mirror image files")
+    mirror_images: bool | None = setting(
+        None, "images and text", "let augmentation mirror image files; otherwise only in named datasets and protocols"
+    )
     max_token_length: int | None = setting(
         None, "images and text", "cut texts after this many tokens; otherwise 256", "[2, 100000]"
     )

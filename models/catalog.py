@@ -12,6 +12,7 @@ from shiftzoo.core.model_names import FROM_PYTHON, LEARNERS, first_model, full_n
 from shiftzoo.core.pytree import Tree
 from shiftzoo.core.values import keyword_options
 from shiftzoo.data.dataset import LABEL
+from shiftzoo.data.io.hub import at_revision
 from shiftzoo.models import networks, own, pretrained, tabm
 from shiftzoo.models.networks import MODELS, Model
 from shiftzoo.models.settings import ModelSettings
@@ -125,12 +126,18 @@ def _foreign(
     weights_follow: bool,
     about: own.AboutRows | None = None,
 ) -> Model:
+    is_stored = config.supplied.weights_follow or config.supplied.record is not None
     if origin(name) == "own":
         network = own.own_network(name, config.supplied.model, example, n_outputs, options, about)
-        return own.as_model(*own.wrap_for_metadata(network, example, about), n_outputs).train()
+        network, example = own.wrap_for_metadata(network, example, about)
+        model = own.as_model(network, example, n_outputs)
+        if not is_stored and name == config.model and not config.freeze_featurizer and config.loss_function != "model":
+            own.refuse_probabilities(model, example)
+        return model.train()
     if config.supplied.weights_follow or config.by_first_rules:
         options = {"pooling": None, **options}
-    featurizer = pretrained.backbone(name, example, weights_follow, **options)
+    name = at_revision(name, config.revisions)
+    featurizer = pretrained.backbone(name, example, weights_follow, config.image_statistics, is_stored, **options)
     width = own.output_of(featurizer, example).shape[1]
     classifier = nn.Linear(width, n_outputs)
     if options.get("zero_shot") and not weights_follow:

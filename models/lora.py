@@ -10,8 +10,10 @@ from typing import Any
 
 from torch import nn
 
-from shiftzoo.core.errors import UserError, suggestion
+from shiftzoo.core.errors import UserError, listing, suggestion
 from shiftzoo.core.extras import require
+from shiftzoo.core.pytree import Tree
+from shiftzoo.models.surgery import acting_weights
 
 QUERY_AND_VALUE = ("q_proj", "v_proj", "query", "value", "q_lin", "v_lin", "q", "v", "qkv")
 """What libraries call the projections that the paper adapts. In `qkv`, timm joins them with the key's."""
@@ -32,6 +34,27 @@ def add_lora(network: nn.Module, rank: int, alpha: float | None, dropout: float,
         )
     config = peft.LoraConfig(r=rank, lora_alpha=alpha or rank, lora_dropout=dropout, target_modules=chosen)
     peft.inject_adapter_in_model(config, network)
+    for name in chosen:
+        attention: Any = network.get_submodule(name.rpartition(".")[0])
+        # Otherwise timm's EVA-02, BEiT and SwinV2 read the weight of `qkv` themselves, and never call the layer.
+        if hasattr(attention, "qkv_bias_separate"):
+            attention.qkv_bias_separate = True
+
+
+def check_updates_train(featurizer: nn.Module, example: Tree) -> None:
+    """Refuse updates that get no gradient. A layer that the features do not use at all may have one among others."""
+    layers: dict[str, Any] = {name: layer for name, layer in featurizer.named_modules() if hasattr(layer, "lora_B")}
+    updates = {name: layer.lora_B["default"].weight for name, layer in layers.items()}
+    bases = {name: layer.get_base_layer().weight for name, layer in layers.items()}
+    acting = acting_weights(featurizer, example, [*updates.values(), *bases.values()])
+    idle = [name for name in layers if updates[name] not in acting]
+    bypassed = [name for name in idle if bases[name] in acting]
+    if bypassed or len(idle) == len(layers):
+        names = listing((name.removeprefix("network.") for name in bypassed or idle), 3)
+        raise UserError(
+            f"LoRA cannot train {names}: the network computes its features without calling that layer, so the update "
+            "gets no gradient. Name others with --model_kwargs lora_layers=A,B."
+        )
 
 
 def merged(network: nn.Module) -> nn.Module:

@@ -106,6 +106,22 @@ def as_model(network: Any, example: Tree, n_outputs: int) -> Model:
     return _without_last_layer(network, example) or Model(network, nn.Identity(), n_outputs)
 
 
+def refuse_probabilities(model: Model, example: Tree) -> None:
+    """Refuse a network that ends in a softmax or a sigmoid, since the loss would apply a second one."""
+    logits: list[Tensor] = []
+    layers = [module for module in model.modules() if isinstance(module, nn.Linear)]
+    hooks = [layer.register_forward_hook(lambda _, __, output: logits.append(output.clone())) for layer in layers]
+    outputs = output_of(model, example)
+    for hook in hooks:
+        hook.remove()
+    if logits and logits[-1].shape == outputs.shape and not torch.equal(logits[-1], outputs):
+        for name, probabilities in (("softmax", logits[-1].softmax(1)), ("sigmoid", logits[-1].sigmoid())):
+            if torch.allclose(outputs, probabilities):
+                raise UserError(
+                    f"The network ends in a {name}, and a run takes its outputs as logits. Leave the {name} out."
+                )
+
+
 def _without_last_layer(network: nn.Module, example: Tree) -> Model | None:
     """Split off the linear layer whose result is the network's output. If there is none, warn and give None."""
     layers = {module: name for name, module in network.named_modules() if isinstance(module, nn.Linear)}
@@ -117,7 +133,7 @@ def _without_last_layer(network: nn.Module, example: Tree) -> Model | None:
     if not calls or calls[-1][1] is not outputs or sum(layer is calls[-1][0] for layer, _ in calls) > 1:
         warn(
             "The network does not end in a linear layer, so its outputs serve as both its logits and its features. "
-            "Leave out any softmax, or return a featurizer and a classifier."
+            "To give methods other features, return a featurizer and a classifier."
         )
         return None
     last = calls[-1][0]

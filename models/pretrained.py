@@ -1,7 +1,8 @@
 """Featurizers from timm and Hugging Face."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import torch
@@ -11,14 +12,24 @@ from shiftzoo.core.errors import UserError, suggestion, warn
 from shiftzoo.core.extras import require
 from shiftzoo.core.model_names import BUILT_IN, learners, origin
 from shiftzoo.core.pytree import Tree
-from shiftzoo.data.io.hub import from_hub, image_processing, unavailable
-from shiftzoo.models.lora import add_lora
+from shiftzoo.core.values import convert
+from shiftzoo.data.io.hub import (
+    at_revision,
+    commit_of,
+    hub_model,
+    image_processing,
+    lacks_weights,
+    split_revision,
+    unavailable,
+)
+from shiftzoo.models.image_statistics import Statistics, listed_statistics, processor_statistics
+from shiftzoo.models.lora import add_lora, check_updates_train
+from shiftzoo.models.surgery import acting_weights
 from shiftzoo.models.zero_shot import check_reads_text
 
 Normalize = Annotated[str, ("as_trained", "each", "no")]
 Pooling = Annotated[str | None, ("pooler", "tokens")]
 USUAL_SIDE = 224
-_IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 class Backbone(nn.Module):
@@ -46,13 +57,17 @@ class ImageBackbone(Backbone):
     mean: Tensor
     std: Tensor
 
-    def normalizing(self, how: str, channels: int, mean: list[float], std: list[float]) -> Self:
+    def normalizing(
+        self, how: str, channels: int, mean: list[float], std: list[float], order: Sequence[int] = ()
+    ) -> Self:
         """Set how images are normalized, and return the backbone.
 
         `how` is `as_trained` for the given `mean` and `std`, `each` for each image's own by channel, or `no`.
-        Statistics for another number of `channels` are averaged.
+        Statistics for another number of `channels` are averaged. `order` is that in which the network takes the
+        channels, if it has its own, as those trained on blue, green and red do.
         """
         self.normalize = how
+        self.order = list(order) if list(order) != sorted(order) else None
         for name, values in (("mean", torch.tensor(mean)), ("std", torch.tensor(std))):
             values = values if len(values) == channels else values.mean(0, keepdim=True)
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
@@ -64,6 +79,8 @@ class ImageBackbone(Backbone):
         self.std = torch.cat([self.std.expand(channels, 1, 1), self.std.new_ones(1, 1, 1)])
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.order is not None:
+            x = x[:, self.order]
         if self.normalize == "each":
             x = (x - x.mean((2, 3), keepdim=True)) / x.std((2, 3), keepdim=True).clamp(min=1e-6)
         elif self.normalize == "as_trained":
@@ -136,6 +153,8 @@ def backbone(
     name: str,
     example: Tree,
     weights_follow: bool,
+    statistics: Statistics | None = None,
+    is_stored: bool = False,
     *,
     pretrained: bool = True,
     dropout: Annotated[float, "[0, 1)"] = 0.0,
@@ -154,9 +173,12 @@ def backbone(
     """Build the featurizer of a timm or Hugging Face model. The keywords are its `--model_kwargs`.
 
     Args:
-        name: The model, as `--model` names it.
+        name: The model, as `--model` names it, perhaps with `@commit`.
         example: A batch of images or of token ids.
         weights_follow: Whether saved weights are about to be loaded, so that timm's need not be fetched.
+        statistics: Those that a run records for a Hugging Face model's images. If they are empty, it has those listed
+            in the processor's file. By default they are the processor's own.
+        is_stored: Whether a stored run is opened, which goes on with whatever weights it was trained with.
         pretrained: False starts from random weights.
         dropout: The rate of dropout on the features.
         freeze_batch_norm: Whether BatchNorm keeps its statistics in training.
@@ -173,14 +195,30 @@ def backbone(
     """
     if zero_shot:
         check_reads_text(name)
+    missing: dict[str, nn.Parameter] = {}
     if origin(name) == "timm":
         featurizer = _timm_backbone(name, example, weights_follow, pretrained, dropout, freeze_batch_norm, normalize)
     else:
-        featurizer = _hub_backbone(name, example, pretrained, dropout, freeze_batch_norm, normalize, pooling, zero_shot)
+        network, lacking = hub_model(name)
+        if pretrained:  # of a pooler only a normalization is ever used, which starts as it is meant to
+            missing = {
+                key: weight for key, weight in network.named_parameters() if key in lacking and "pooler." not in key
+            }
+        else:
+            network = type(network)(network.config)
+        featurizer = _hub_backbone(name, network, example, dropout, freeze_batch_norm, pooling, zero_shot)
+        if isinstance(featurizer, ImageBackbone):
+            _normalize_as_processor(featurizer, name, example.shape[1], normalize, statistics)
+    if missing and not is_stored:
+        acting = acting_weights(featurizer, example, list(missing.values()))
+        if acting:
+            raise lacks_weights(name, [key for key, weight in missing.items() if weight in acting])
     if pooling == "tokens" and not isinstance(featurizer, HubImageBackbone):
         raise UserError("--model_kwargs pooling acts only on a Hugging Face model of images. Leave it out.")
     if lora_rank:
         add_lora(featurizer.network, lora_rank, lora_alpha, lora_dropout, lora_layers)
+        if not is_stored:
+            check_updates_train(featurizer, example)
     featurizer.no_decay = no_decay
     return featurizer
 
@@ -188,9 +226,10 @@ def backbone(
 def _timm_backbone(
     name: str, example: Tree, weights_follow: bool, pretrained: bool, dropout: float, freeze_bn: bool, normalize: str
 ) -> Backbone:
+    name, commit = split_revision(name)
     if not (isinstance(example, Tensor) and example.ndim == 4):
         raise UserError(f"--model {name} is for images, and these rows are not images. Use --model mlp.")
-    network = _from_timm(name, example.shape[1:], pretrained and not weights_follow)
+    network = _from_timm(name, commit, example.shape[1:], pretrained and not weights_follow)
     if pretrained and example.shape[1] > 3:
         warn(
             f"The images have {example.shape[1]} bands, and {name} was pretrained on red, green and blue. "
@@ -201,18 +240,10 @@ def _timm_backbone(
 
 
 def _hub_backbone(
-    name: str,
-    example: Tree,
-    pretrained: bool,
-    dropout: float,
-    freeze_bn: bool,
-    normalize: str,
-    pooling: str | None,
-    embeds: bool,
+    name: str, network: Any, example: Tree, dropout: float, freeze_bn: bool, pooling: str | None, embeds: bool
 ) -> Backbone:
     is_image = isinstance(example, Tensor) and example.ndim == 4
-    network = from_hub("AutoModel", name)
-    network = network if pretrained else type(network)(network.config)
+    name, _ = split_revision(name)
     projection = getattr(network, "visual_projection", nn.Identity()).to(torch.get_default_dtype())
     network = getattr(network, "vision_model" if is_image else "text_model", network)
     network = (network.get_encoder() if network.config.is_encoder_decoder else network).to(torch.get_default_dtype())
@@ -228,17 +259,42 @@ def _hub_backbone(
             f"The images have {bands} bands, and --model {name} takes {network.config.num_channels}. "
             "Use --model cnn or a timm model, which take any number."
         )
-    processing = image_processing(name)
-    statistics = processing.get("image_mean", _IMAGENET[0]), processing.get("image_std", _IMAGENET[1])
     featurizer = (EmbeddingBackbone if embeds else HubImageBackbone)(network, dropout, freeze_bn, pooling)
     if embeds:
         featurizer.projection = projection
-    return featurizer.normalizing(normalize, bands, *statistics)
+    return featurizer
+
+
+def _normalize_as_processor(
+    featurizer: ImageBackbone, name: str, bands: int, how: str, statistics: Statistics | None
+) -> None:
+    statistics = processor_statistics(name, bands) if statistics is None else listed_statistics(name) | statistics
+    mean, std = (convert(statistics[key], list[float], f"--image_statistics {key}") for key in ("mean", "std"))
+    order = convert(statistics.get("channels", []), list[int], "--image_statistics channels")
+    if statistics.keys() - {"channels", "mean", "std"} or sorted(order) not in ([], list(range(bands))) or 0 in std:
+        raise UserError(
+            "--image_statistics takes values such as channels=2,1,0 mean=0,0,0 std=1,1,1, with no std of 0."
+        )
+    featurizer.normalizing(how, bands, mean, std, order)
+
+
+def pinned(name: str, revisions: Mapping[str, str], pretrained: bool = True) -> dict[str, str]:
+    """The entry of `revisions` that holds the model `name` to one commit. Empty if none of it comes from the hub."""
+    if origin(name) == "hub" and not Path(name).is_dir():
+        return {name: commit_of(at_revision(name, revisions))}
+    if origin(name) != "timm" or not pretrained:
+        return {}
+    source = _timm(name).get_pretrained_cfg(name)
+    if not source.hf_hub_id or source.file:
+        return {}
+    repository = f"{source.hf_hub_id}@{revisions[name]}" if name in revisions else source.hf_hub_id
+    return {name: commit_of(repository, source.hf_hub_filename or "config.json")}
 
 
 def usual_side(name: str) -> int:
     """The height in pixels of the images that the model `name` was made for."""
     if origin(name) == "timm":
+        name, _ = split_revision(name)
         return int(_timm(name).get_pretrained_cfg(name).input_size[-1])
     processing = image_processing(name)
     crop = processing.get("do_center_crop") is not False and processing.get("crop_size")
@@ -262,10 +318,13 @@ def _timm(name: str) -> Any:
     return timm
 
 
-def _from_timm(name: str, shape: tuple[int, ...], pretrained: bool) -> Any:
+def _from_timm(name: str, commit: str | None, shape: tuple[int, ...], pretrained: bool) -> Any:
     timm = _timm(name)
-    sized = {"img_size": tuple(shape[1:])} if timm.get_pretrained_cfg(name).fixed_input_size else {}
+    source = timm.get_pretrained_cfg(name)
+    options: dict[str, Any] = {"img_size": tuple(shape[1:])} if source.fixed_input_size else {}
+    if commit is not None:
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{source.hf_hub_id}@{commit}"}
     try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, in_chans=shape[0], **sized)
+        return timm.create_model(name, pretrained=pretrained, num_classes=0, in_chans=shape[0], **options)
     except Exception as error:  # the hub's errors, and timm's own if a model has no weights
         raise unavailable(name, error) from None

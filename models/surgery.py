@@ -1,10 +1,13 @@
 """Changes that algorithms make to a network. None renames a parameter, so saved weights keep their keys."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.pytree import Tree
 from shiftzoo.models.networks import Model
 
 
@@ -19,6 +22,24 @@ def linear_classifier(model: Model, user: str) -> nn.Linear:
     if not isinstance(model.classifier, nn.Linear) or model.classifier.bias is None:
         raise UserError(f"{user} needs a model whose classifier is one linear layer with a bias. Choose another model.")
     return model.classifier
+
+
+def acting_weights(network: nn.Module, example: Tree, weights: Sequence[nn.Parameter]) -> set[nn.Parameter]:
+    """Those of `weights`, frozen or not, on which the network's output for `example` depends."""
+    frozen, was_training = [weight for weight in weights if not weight.requires_grad], network.training
+    for weight in frozen:
+        weight.requires_grad_()
+    try:
+        with torch.enable_grad():
+            total = network.eval()(example).sum()
+            if not total.requires_grad:
+                return set()
+            gradients = torch.autograd.grad(total, weights, allow_unused=True)
+    finally:
+        network.train(was_training)
+        for weight in frozen:
+            weight.requires_grad_(False)
+    return {weight for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None}
 
 
 def reinitialize(network: nn.Module) -> None:

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.model_names import origin
-from shiftzoo.data.io.hub import from_hub, hub_json
+from shiftzoo.data.io.hub import hub_json, hub_model, hub_tokenizer, lacks_weights
 
 PROMPT = "This is a photo of {}."
 _KINDS = ("siglip", "clip")
@@ -59,7 +59,10 @@ def zero_shot_head(
 @functools.lru_cache(maxsize=4)
 @torch.no_grad()
 def _head(name: str, words: tuple[str, ...], prompts: tuple[str, ...]) -> ZeroShotHead:
-    model, tokenizer = from_hub("AutoModel", name).float().eval(), from_hub("AutoTokenizer", name)
+    model, missing = hub_model(name)
+    if missing:
+        raise lacks_weights(name, missing)
+    model, tokenizer = model.float().eval(), hub_tokenizer(name)
     project, length = getattr(model, "text_projection", nn.Identity()), model.config.text_config.max_position_embeddings
     rows = []
     for word in words:

@@ -19,6 +19,7 @@ from shiftzoo.core.pytree import Tree
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.augment import ImageViews, TableViews, Views
 from shiftzoo.data.dataset import LABEL, Dataset, Rows, without_label
+from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.data.encoding.features import Fitted, input_names, is_tabular, missing_flags, n_inputs
 from shiftzoo.data.io.images import Images
 from shiftzoo.data.samplers import batch_edges, stratified_share
@@ -123,7 +124,12 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
     views: Views | None = None
     if isinstance(example, Tensor) and example.is_floating_point() and example.ndim == 4:
         store = dataset.splits["train"].store
-        views = ImageViews(config.randaugment_n, crops=isinstance(store, Images), mirrors=config.mirror_images)
+        mirrors = config.mirror_images
+        if mirrors is None and isinstance(store, Images):
+            # In the user's own images, left and right may be what tells the classes apart.
+            mirrors = config.dataset in DATASETS or config.protocol == "domainbed"
+            config.fill_in(mirror_images=mirrors)
+        views = ImageViews(config.randaugment_n, crops=isinstance(store, Images), mirrors=bool(mirrors))
         weak = "weak" if isinstance(store, Images) and store.augmented else None
         usual = "randaugment" if needs.augments_images else weak
         config.fill_in(additional_train_transform=config.additional_train_transform or usual)

@@ -53,9 +53,10 @@ def infer_levels(places: Sequence[Folders], holds_out: bool) -> list[str]:
         if depth > 2 and len(classes) in (1, len(pairs)):
             raise _unexplained(names)
         if len(classes) == len(pairs):
-            warn(
-                f"The folders are read as domain/class, but no class occurs in two domains: {listing(classes, 4)}. "
-                "If the top folders are the classes, pass --folder_levels class other."
+            raise UserError(
+                f"No folder such as {listing(classes, 4)} occurs under two of the top folders, so it is not clear "
+                "which level names the classes. If the top folders do, pass --folder_levels class other; if they are "
+                "domains, --folder_levels domain class."
             )
     if deeper := [place for place in places if len(place) > depth]:
         for place in deeper:

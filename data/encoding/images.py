@@ -27,10 +27,21 @@ def fit_images(train: Sequence[ImageFile]) -> dict[str, Any]:
 
 
 def fit_range(train: Sequence[ImageFile]) -> list[float] | None:
-    """The values that become black and white, or None if no image has more than 8 bits."""
-    if (extent := fit_images(train)["extent"]) is None:
+    """The values that become black and white, or None if no image has more than 8 bits.
+
+    They are the least and the greatest. If some images have extremes that would leave the others blank, such as a
+    faulty pixel, those are clipped: the range is that of the others, with room for an extreme to stand out.
+    """
+    extents = np.array([file.extent for file in train if file.extent])
+    if not len(extents):
         return None
-    black, white = extent
+    usual_low, usual_high = np.median(extents, axis=0)
+    span = usual_high - usual_low
+    if 0 < span < LEAST_CONTRAST * np.ptp(extents):
+        reach = span / LEAST_CONTRAST / 2
+        is_extreme = np.abs(extents - [usual_low, usual_high]) > reach
+        extents = np.where(is_extreme, [usual_low - span, usual_high + span], extents)
+    black, white = float(extents.min()), float(extents.max())
     low, high = np.median([file.bulk for file in train if file.bulk], axis=0)
     if high - low < LEAST_CONTRAST * (white - black) and high > low:
         warn(
@@ -91,7 +102,9 @@ def _bands_text(bands: int) -> str:
 
 def _check_without_range(deep: Sequence[ImageFile]) -> None:
     """No training image had more than 8 bits, so only their type says what is white in these."""
-    if unknown := [f"{file.path} (values in {file.extent})" for file in deep if not file.fits_type_range]:
+    # Such as 12-bit values in 16-bit files, which their type would make black.
+    all_dark = all(file.extent and file.type_range and file.extent[1] < file.type_range[1] / 16 for file in deep)
+    if unknown := [f"{file.path} (values in {file.extent})" for file in deep if all_dark or not file.fits_type_range]:
         raise UserError(
             f"The training images have 8 bits, so it is not known what is black and white in {listing(unknown, 3)}. "
             "Save those with 8 bits, or train with --pixel_range LOW HIGH."

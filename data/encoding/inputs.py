@@ -19,6 +19,7 @@ from shiftzoo.data.encoding.kinds import kinds_of
 from shiftzoo.data.encoding.tokens import DEFAULT_LENGTH, Tokens
 from shiftzoo.data.io import images
 from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.hub import at_revision
 from shiftzoo.data.io.table import Table, match, name_key
 from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.store import Store
@@ -97,7 +98,8 @@ def read_inputs(
     cells = [Column(table, table.find(fitted["column"], "The model's inputs")) for fitted in columns]
     if columns[0]["kind"] == "tokens":
         texts = ["\n".join(row) for row in zip(*(column.cells.to_pylist() for column in cells), strict=True)]
-        return torch.arange(len(table)), Tokens(texts, first_model(config), config.max_token_length or DEFAULT_LENGTH)
+        model = at_revision(first_model(config), config.revisions)
+        return torch.arange(len(table)), Tokens(texts, model, config.max_token_length or DEFAULT_LENGTH)
     folders = [conventions.folder for piece, conventions in table.parts for _ in piece.lines]
     paths = [_located(text, folder) for text, folder in zip(cells[0].cells.to_pylist(), folders, strict=True)]
     absent = np.array([not path.is_file() for path in paths])

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shiftzoo.data.io.hub import from_hub
+from shiftzoo.data.io.hub import hub_tokenizer
 from shiftzoo.data.store import Store, digest
 
 DEFAULT_LENGTH = 256
@@ -24,7 +24,7 @@ class Tokens(Store):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        return from_hub("AutoTokenizer", self.model)
+        return hub_tokenizer(self.model)
 
     def read(self, positions: Tensor) -> Tensor:
         texts = [self.texts[position] for position in positions.tolist()]

@@ -3,6 +3,7 @@
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.hparams import hparam
 from shiftzoo.data.dataset import LABEL, Dataset
+from shiftzoo.data.io.hub import at_revision
 from shiftzoo.data.io.images import Images
 from shiftzoo.learners.table import Arrays, TableLearner, fitted_classes
 from shiftzoo.learners.table_run import TableSetup
@@ -34,7 +35,8 @@ class ZeroShot(TableLearner):
             raise UserError("--model zero_shot needs image files, and --featurizer google/siglip-base-patch16-224.")
         if self.config.algorithm != "ERM":
             raise UserError(f"--model zero_shot does not train, so {self.config.algorithm} has no part. Leave it out.")
-        self._head = zero_shot_head(self.config.featurizer, dataset.fields.get(LABEL), self.class_names, self.prompts)
+        name = at_revision(self.config.featurizer, self.config.revisions)
+        self._head = zero_shot_head(name, dataset.fields.get(LABEL), self.class_names, self.prompts)
         self._classes = fitted_classes(dataset)
         return super().prepare(dataset)
 

@@ -1,5 +1,6 @@
 """The features of a pretrained network that does not train, computed once for each row."""
 
+import dataclasses
 import importlib.metadata
 from functools import cached_property
 from pathlib import Path
@@ -18,10 +19,11 @@ from shiftzoo.data.datasets.arrays import tensor_digest
 from shiftzoo.data.encoding.features import WideRows
 from shiftzoo.data.encoding.tokens import Tokens
 from shiftzoo.data.io.cache import Cache
-from shiftzoo.data.io.hub import hub_file
+from shiftzoo.data.io.hub import at_revision, hub_file
 from shiftzoo.data.store import digest
 from shiftzoo.models.catalog import frozen_featurizer, frozen_options
 from shiftzoo.models.hardware import choose_device
+from shiftzoo.models.pretrained import pinned
 from shiftzoo.predictors.probes import probe_rows, probes_like
 
 ROWS_AT_ONCE = 32
@@ -31,8 +33,10 @@ class FrozenFeatures:
     """A frozen featurizer's outputs, cached by the contents of each row. It is loaded only if some are missing."""
 
     def __init__(self, config: Config, blank: Tree, n_outputs: int) -> None:
-        self.config, self.blank, self.n_outputs = config, blank, n_outputs
+        self.blank, self.n_outputs = blank, n_outputs
         self.name, self.device = first_model(config), choose_device(config.device)
+        # Even if the run records no revision, the cache's key and the weights must be of the same one.
+        self.config = dataclasses.replace(config, revisions=pinned(self.name, config.revisions))
 
     @cached_property
     def network(self) -> nn.Module:
@@ -41,7 +45,7 @@ class FrozenFeatures:
 
     @cached_property
     def _identity(self) -> str:
-        name, kind = self.name, origin(self.name)
+        name, kind = at_revision(self.name, self.config.revisions), origin(self.name)
         if kind == "own":
             return _identity_of_own(self.network, self.blank, self.device)
         if kind == "timm":
@@ -51,10 +55,10 @@ class FrozenFeatures:
         return f"{folder} {[(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]}"
 
     def of(self, rows: Rows) -> Tensor:
-        options = frozen_options(self.config)
+        options = frozen_options(self.config) | self.config.image_statistics
         shapes = [tuple(leaf.shape) for leaf in leaves(self.blank)]
         cache = Cache(
-            digest(f"features 1 {self._identity} {options} {shapes} {rows.store and rows.store.recipe()}".encode())
+            digest(f"features 2 {self._identity} {options} {shapes} {rows.store and rows.store.recipe()}".encode())
         )
         if rows.store is None or isinstance(rows.store, WideRows):
             keys = [tensor_digest(batch.x) for batch in rows.batches(1)]

@@ -89,7 +89,7 @@ def comparison_methods(
     baselines = _baselines(dataset) if everything or unasked else {}
     wanted |= {name: it for name, it in (kept | asked | baselines).items() if it != {"model": settings.get("model")}}
 
-    return usable(settings, wanted, {"ERM", *known, *kept, *asked}, named, domain, dataset, load_weights)
+    return usable(settings, wanted, {"ERM", *known, *kept, *asked}, named, domain, dataset, earlier or {}, load_weights)
 
 
 def usable(
@@ -99,13 +99,16 @@ def usable(
     named: Iterable[str],
     domain: str,
     dataset: Dataset,
+    earlier: Methods,
     load_weights: bool = True,
 ) -> tuple[Methods, dict[str, str]]:
     """Those of `wanted` that suit the data, each with its share of `--hparams`, and why the others do not.
 
     It is an error if one of `required` does not suit it, or if no model can follow an algorithm that was `named`.
+    A method on a pretrained model records that model's revision, which is the one of the study's `earlier` methods.
     """
     common, fixed = common_settings(settings, domain), settings.get("hparams", {})
+    common["revisions"] = revisions_of(earlier) | settings.get("revisions", {})
     methods, left_out = {}, {}
     for name, method in wanted.items():
         try:
@@ -115,7 +118,11 @@ def usable(
                 if settings.get("unlabeled_split") and recipe.needs().unlabeled != "no":
                     method["unlabeled_split"] = settings["unlabeled_split"]
             with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):
-                learner_for(method_settings(common, method)).check(dataset, load_weights)
+                learner = learner_for(method_settings(common, method))
+                learner.check(dataset, load_weights)
+            # A method keeps the settings that its runs began with, even if they name no revision.
+            if revisions := earlier.get(name, vars(learner.config)).get("revisions"):
+                method = method | {"revisions": revisions}
             methods[name] = method
         except UserError as error:
             if name in required:
@@ -127,6 +134,11 @@ def usable(
     if settings.get("unlabeled_split") and not any("unlabeled_split" in method for method in methods.values()):
         raise UserError("No method of this comparison uses unlabeled rows. Leave out --unlabeled_split.")
     return methods, left_out
+
+
+def revisions_of(methods: Methods) -> dict[str, str]:
+    """The commit of each pretrained model that these methods use."""
+    return {name: commit for method in methods.values() for name, commit in method.get("revisions", {}).items()}
 
 
 def check_same_models(wanted: Methods, earlier: Methods) -> None:

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import first_model, origin
-from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.images import fit_images, fit_range, resized, warn_if_clipped
 from shiftzoo.data.encoding.tokens import Tokens
+from shiftzoo.data.io.hub import at_revision, image_processing
 from shiftzoo.data.io.images import Images
-from shiftzoo.models.pretrained import USUAL_SIDE, usual_side
+from shiftzoo.models.image_statistics import processor_statistics
+from shiftzoo.models.pretrained import USUAL_SIDE, pinned, usual_side
 from shiftzoo.predictors.frozen_features import FrozenFeatures
 from shiftzoo.predictors.probes import blank_of
 from shiftzoo.runs.checkpoint import load_checkpoint
@@ -23,16 +27,28 @@ SMALL_SIDE = 64
 
 
 def fitted_to_model(config: Config, dataset: Dataset) -> Dataset:
-    """Also fills in `target_resolution`, `pixel_range`, and the options of a Hugging Face model."""
+    """Also fills in `target_resolution`, `pixel_range`, and the revision and options of a pretrained model."""
     store, first = dataset.splits["train"].store, first_model(config)
     for name in ("target_resolution", "resize_scale", "pixel_range", "mirror_images", "max_token_length"):
         kind = Tokens if name == "max_token_length" else Images
-        if getattr(config, name) != getattr(Config, name) and not isinstance(store, kind):
+        value = getattr(config, name)
+        # A stored run of a table may record mirror_images as true, which asks for nothing there.
+        if value is not None and value is not True and not isinstance(store, kind):
             what = "image files" if kind is Images else "text that a pretrained model reads"
             raise UserError(f"--{name} acts only on {what}. Leave it out.")
+    is_new = config.supplied.record is None
+    if is_new:
+        _pin_revision(config)
+    source = at_revision(first, config.revisions)
+    if isinstance(store, Tokens) and store.model != source:
+        dataset = _tokenized_by(source, dataset)
     if isinstance(store, Images):
         side = {"built-in": SMALL_SIDE, "own": USUAL_SIDE}.get(origin(first))
-        dataset = with_images_fitted(config, dataset, config.target_resolution or [side or usual_side(first)])
+        dataset = with_images_fitted(config, dataset, config.target_resolution or [side or usual_side(source)])
+    if is_new and origin(first) == "hub" and not isinstance(store, Tokens):
+        _record_statistics(config, source, dataset)
+    elif config.image_statistics and is_new:
+        raise UserError("--image_statistics acts only on a Hugging Face model of images. Leave it out.")
     if origin(config.model) == "hub" and not config.by_first_rules:
         config.fill_in(model_kwargs=_hub_options(config, isinstance(store, Tokens)) | config.model_kwargs)
     return _with_frozen_features(config, dataset) if config.featurizer or config.freeze_featurizer else dataset
@@ -59,6 +75,42 @@ def with_images_fitted(config: Config, dataset: Dataset, size: Sequence[int]) ->
             config.fill_in(pixel_range=inherited or fit_range(files))
     dataset = dataclasses.replace(dataset, preprocessing=[column])
     return dataset.with_rows(lambda rows: resized(config, rows, [column]))
+
+
+def _pin_revision(config: Config) -> None:
+    """Fill in the commit of the pretrained model: the one asked for, that of the first weights, or the current one."""
+    name, earlier = first_model(config), _source_of_weights(config)
+    inherited = read_json(earlier.config).get("revisions", {}) if earlier else {}
+    pretrained = bool(config.featurizer) or config.model_kwargs.get("pretrained", True)
+    config.fill_in(revisions=config.revisions | pinned(name, inherited | config.revisions, pretrained))
+
+
+def _tokenized_by(model: str, dataset: Dataset) -> Dataset:
+    """`dataset` with the tokenizer of `model`. Splits that share their texts still do, and so load it once."""
+    stores: dict[int, Tokens] = {}
+
+    def change(rows: Rows) -> Rows:
+        assert isinstance(rows.store, Tokens)
+        store = stores.setdefault(id(rows.store), dataclasses.replace(rows.store, model=model))
+        return dataclasses.replace(rows, store=store)
+
+    return dataset.with_rows(change)
+
+
+def _record_statistics(config: Config, model: str, dataset: Dataset) -> None:
+    """Fill in how the model's images are normalized: as for the first weights, or else as its processor does it."""
+    blank, earlier = blank_of(dataset.splits["train"]), _source_of_weights(config)
+    if not isinstance(blank, Tensor) or blank.ndim != 4:
+        return
+    try:
+        image_processing(model)
+    except UserError:  # it may be a model of text, which building it reports more clearly
+        return
+    if earlier is not None:
+        usual = read_json(earlier.config).get("image_statistics", {})
+    else:
+        usual = processor_statistics(model, blank.shape[1])
+    config.fill_in(image_statistics=usual | config.image_statistics)
 
 
 def _hub_options(config: Config, reads_text: bool) -> dict[str, Any]:

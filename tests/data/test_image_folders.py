@@ -157,10 +157,14 @@ def test_doubtful_folders_are_read_with_a_warning():
     write(["A"], ["cat"], ["more"])
     with pytest.warns(ShiftzooWarning, match="2 images lie deeper.*A/cat/more.*--folder_levels domain class"):
         assert sum(map(len, read().splits.values())) == 26
+
+
+def test_folders_that_may_be_classes_or_patients_are_refused():
     write(["cat"], ["p1", "p2"], root="patients", n=4)
     write(["dog"], ["p3", "p4"], root="patients", n=4)
-    with pytest.warns(ShiftzooWarning, match="--folder_levels class other"):
+    with pytest.raises(UserError, match="--folder_levels class other"):
         read("patients")
+    assert read("patients", folder_levels=["class", "other"]).fields == {"y": ["cat", "dog"]}
 
 
 def test_a_run_stored_without_levels_keeps_its_reading(train):

@@ -137,10 +137,17 @@ def test_held_out_images_have_no_say_in_the_range():
     np.testing.assert_allclose(x[..., :1], noise(100, 4000, 1) / 8000, atol=1e-6)
 
 
-def test_one_faulty_pixel_that_would_darken_all_is_pointed_out():
+def test_one_faulty_pixel_that_would_darken_all_is_clipped():
     write(lambda site, label, i: png(noise(0, 65535 if (site, i) == ("A", 0) else 1000, 1)), "png")
+    config, x = fitted()
+    assert config.pixel_range == [0, 2000]
+    np.testing.assert_allclose(x[..., :1], noise(0, 1000, 1) / 2000, atol=1e-6)
+
+
+def test_extremes_that_most_images_have_are_kept_and_pointed_out():
+    write(lambda site, label, i: png(noise(0, 65535 if i > 0 else 1000, 1)), "png")
     with pytest.warns(ShiftzooWarning, match="nearly blank.*--pixel_range"):
-        fitted()
+        assert fitted()[0].pixel_range == [0, 65535]
 
 
 def test_pixels_without_a_value_are_black_and_counted():
@@ -154,6 +161,9 @@ def test_pixels_without_a_value_are_black_and_counted():
 
 def test_deep_images_beside_8_bit_training_images():
     write(lambda site, *_: tiff(noise(0, 255, 1, "uint8" if site == "A" else "uint16")[..., 0]), "tif")
+    with pytest.raises(UserError, match=r"values in \[0\.0, 255\.0\].*--pixel_range"):
+        fitted()
+    Path("scans/B/0/0.tif").write_bytes(tiff(noise(0, 60000, 1, "uint16")[..., 0]))
     with pytest.warns(ShiftzooWarning, match="white is 65535.*--pixel_range"):
         fitted()
     Path("scans/B/0/0.tif").write_bytes(tiff(noise(-5, 255, 1, "int16")[..., 0]))
@@ -228,7 +238,7 @@ def test_a_table_of_13_band_images_trains_with_augmentation_and_predicts(train, 
     paths = sorted(Path("scans").glob("*/*/*"))
     write_patients("t.csv", [{"scene": path, "site": path.parts[1], "crop": path.parts[2]} for path in paths])
     table = "--dataset t.csv --target crop --domain site --image scene --model cnn --choose_epoch last"
-    summary = train(f"{SCANS} {table} --additional_train_transform randaugment --n_epochs 10 --lr 0.01")
+    summary = train(f"{SCANS} {table} --additional_train_transform randaugment --n_epochs 10 --lr 0.003")
     assert summary["splits"]["test"]["acc_avg"] == 1
     command("predict run scans/B --output new.csv")
     assert_same_predictions("new.csv")

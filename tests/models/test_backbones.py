@@ -71,7 +71,7 @@ def test_a_tower_that_is_a_plain_module(monkeypatch):
         def forward(self, pixel_values):
             return network(pixel_values)
 
-    monkeypatch.setattr(pretrained, "from_hub", lambda *_: torch.nn.ModuleDict({"vision_model": Tower()}))
+    monkeypatch.setattr(pretrained, "hub_model", lambda _: (torch.nn.ModuleDict({"vision_model": Tower()}), []))
     torch.testing.assert_close(features(batch()), network(batch()).pooler_output)
 
 

@@ -18,7 +18,7 @@ from shiftzoo.runs.settings import Settings, canonical
 from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
 from shiftzoo.study.fit.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, candidates, usual_models
 from shiftzoo.study.goal import WORST_GROUP, checked_goal
-from shiftzoo.study.methods import Methods, Model, adapter_in, check_same_models, titled, usable
+from shiftzoo.study.methods import Methods, Model, adapter_in, check_same_models, revisions_of, titled, usable
 from shiftzoo.study.planning import check_inputs, study_settings
 
 NOT_FOR_FIT = {
@@ -76,6 +76,8 @@ def plan_fit(
     if headline.worst_group and not any(it.groupby_fields for it in dataset.groupings):
         raise UserError("The goal is the worst group, and this data has none. Name them with --domain or --report_by.")
     blend |= {"val_metric": headline.column}
+    if earlier and (revisions := revisions_of(earlier.methods)):
+        blend |= {"revisions": revisions}
     fingerprints = {WHOLE: dataset.fingerprint()}
     plugins = check_inputs(settings, fingerprints, earlier, folder)
     folds = folds_of(learner_for(blend).config, dataset)
@@ -90,7 +92,7 @@ def plan_fit(
         raise UserError(f"{name} adapts to new rows, and `fit` has none. Leave it out, and use `shiftzoo adapt` after.")
     check_same_models({title: wanted[title] for title in named}, kept)
     required = {*kept, *titled(REFERENCES), *named}
-    methods, left_out = usable(settings, kept | wanted | kept, required, algorithms, WHOLE, dataset)
+    methods, left_out = usable(settings, kept | wanted | kept, required, algorithms, WHOLE, dataset, kept)
     acting = {name for method in methods.values() for name in method_settings(settings, method)}
     for name in given.keys() - acting - {"model_kwargs", "hparams"}:
         raise UserError(f"--{name} acts on none of the models {listing(methods)}. Leave it out, or add a network.")
