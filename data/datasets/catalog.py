@@ -197,7 +197,7 @@ def find_dataset(name: str, has_target: bool = False) -> Entry:
 
 def _supplied(config: DataSettings) -> Dataset:
     if config.supplied.data is None:
-        raise UserError("This run's data came from Python, so it can be repeated or resumed only by shiftzoo.train.")
+        raise UserError("The data came from Python and is not stored. Pass it again to shiftzoo.train, fit or compare.")
     dataset: Dataset = config.supplied.data(config)
     return dataset
 

@@ -61,24 +61,29 @@ def adapt(
         adapted = adapted_with_labels(model, reference, new, whole.table, source, seed)
         adapted.found.update(n_rows=n_rows, had_source=source is not None)
 
-    checkpoint_bytes(adapted.predictor.state)  # so that a state which cannot be saved costs no earlier run
+    checkpoint_bytes(adapted.predictor.state)  # so that a state which cannot be saved leaves no half of a run
     with folder.locked():
         _check_destination(folder, inquiry, overwrite)
         origin = {"run": str(inquiry.run.absolute()), "input": inquiry.name, "algorithm": algorithm, "seed": seed}
         record = (RunFolder(inquiry.run).stored_config() or {}) | {"log_dir": str(folder.path), ADAPTED: origin}
-        folder.begin(Config(), ["val"], record | {"save_best": True, "keep_history": False})
-        try:
-            return _write(adapted, ids, folder, console)
-        except BaseException:
-            folder.clear()
-            raise
+        with folder.replacement() as target:
+            target.begin(Config(), ["val"], record | {"save_best": True, "keep_history": False})
+            try:
+                summary = _write(adapted, ids, target, console)
+            except BaseException:
+                target.clear()
+                raise
+        console.write_to(folder.log)
+        return summary
 
 
 def _check_destination(folder: RunFolder, inquiry: Inquiry, overwrite: bool) -> None:
-    if inquiry.run.resolve().is_relative_to(folder.path.resolve()) and folder.holds_run():
+    holds_work = folder.holds_run() or folder.holds_study()
+    if holds_work and inquiry.run.resolve().is_relative_to(folder.path.resolve()):
         raise UserError(f"{folder.path} holds the run to adapt, which stays as it is. Choose another --log_dir.")
-    if folder.holds_run() and not overwrite:
-        raise UserError(f"{folder.path} already holds a run. Pass --overwrite to replace it, or another --log_dir.")
+    was_cut_short = folder.made_by() == "adapt" and not folder.summary.exists()
+    if not (overwrite or was_cut_short):
+        folder.check_unused("adapt")
     if any(
         isinstance(it, str | Path) and Path(it).resolve() == folder.path.resolve()
         for it in (inquiry.data, inquiry.source)
@@ -125,6 +130,6 @@ def _write(adapted: Adapted, ids: Any, folder: RunFolder, console: Console) -> d
         write_groups(folder.groups, dataset, dataset.cells)
     summary = make_summary(predictor.config, "completed", console.warnings) | {"best_epoch": 0, "best_step": 0}
     summary |= {"val_metric": predictor.settings["val_metric"], "adaptation": True, "learner": ADAPTED}
-    folder.write(folder.summary, json_bytes(summary := summary | {"splits": scores, "found": adapted.found}))
     console.write_to(folder.log)
+    folder.write(folder.summary, json_bytes(summary := summary | {"splits": scores, "found": adapted.found}))
     return summary

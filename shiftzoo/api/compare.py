@@ -6,23 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet
 
 from shiftzoo.algorithms import GroupAlgorithm
-from shiftzoo.api.train import plain
-from shiftzoo.config import checked
+from shiftzoo.api.train import plain, with_paths
 from shiftzoo.core.errors import UserError
-from shiftzoo.data.io.frames import as_arrow, as_pandas
-from shiftzoo.data.store import digest
+from shiftzoo.core.model_names import FROM_PYTHON
+from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.learners.estimator import is_estimator, settings_for
 from shiftzoo.report.analysis import Comparison
 from shiftzoo.report.writing import report
 from shiftzoo.runs.console import Console
-from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.study import suite
 from shiftzoo.study.design import Design
 from shiftzoo.study.methods import Model
-from shiftzoo.study.suite import run_comparison
+from shiftzoo.study.planning import gather_for_study
 
 
 def compare(
@@ -42,24 +39,25 @@ def compare(
     single_source: bool = False,
     retrain: Iterable[str | type[GroupAlgorithm]] = (),
     keep_runs: str | None = None,
+    dry_run: bool = False,
     quiet: bool = False,
     **settings: Any,
 ) -> Comparison:
     """Run a study, write its report, and return its verdict and tables. Settings are keywords, named as the flags are.
 
-    A DataFrame is saved in the study's folder, for the workers to read. A class that is not in a plugin file runs
+    The rows of a DataFrame are not stored, so pass it again to continue. A class that is not in a plugin file runs
     in this process. With `datasets`, `single_source` or a `protocol`, `results` has each test domain's score, and
-    `summary` each method's figure on each dataset.
+    `summary` each method's figure on each dataset. A `dry_run` prints the plan, and its tables are empty.
     """
-    data = as_pandas(data)
-    if data is not None and not isinstance(data, str | os.PathLike | pd.DataFrame):
-        raise UserError("compare takes a dataset's name, a path or a DataFrame. Put arrays into a DataFrame.")
-    if isinstance(data, pd.DataFrame):
-        data = _saved(data, Path(settings.get("log_dir") or "study").expanduser())
+    frame, settings = with_paths(as_pandas(data), settings)
+    if frame is not None and not isinstance(frame, pd.DataFrame):
+        raise UserError("compare takes a dataset's name, paths or a DataFrame. Put arrays into a DataFrame.")
     if is_estimator(settings.get("model")):
         own = settings_for(settings["model"])
         settings |= own | {"model_kwargs": own["model_kwargs"] | settings.get("model_kwargs", {})}
-    given = checked(plain(settings | ({"dataset": data} if data else {})))
+    given = gather_for_study(plain(settings))
+    if frame is not None:
+        given["dataset"], frame = _as_in_study(frame, Path(given.get("log_dir") or "study").expanduser())
     options: dict[str, Any] = {
         "names": names_of(algorithms),
         "models": models_of(models),
@@ -67,10 +65,12 @@ def compare(
         "n_seeds": n_seeds,
     }
     options |= {"selection": selection, "goal": goal, "stack": stack, "retrain": names_of(retrain)}
-    options["keep_runs"] = keep_runs
+    options |= {"keep_runs": keep_runs, "dry_run": dry_run, "frame": frame}
     workers = {"n_workers": n_workers, "launcher": launcher, "launcher_kwargs": launcher_kwargs}
     several = plain([datasets] if isinstance(datasets, str | os.PathLike) else datasets)
-    folder = run_comparison(given, console := Console(quiet), several, single_source, **options, **workers)
+    folder = suite.run_comparison(given, console := Console(quiet), several, single_source, **options, **workers)
+    if dry_run:
+        return Comparison("", pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), pd.DataFrame())
     return report(folder, console)
 
 
@@ -90,14 +90,18 @@ def models_of(models: Any) -> list[Model]:
     return [model if isinstance(model, str) else settings_for(model) for model in listed]
 
 
-def _saved(frame: pd.DataFrame, folder: Path) -> Path:
-    """Write `frame` into a study's `folder`, for its workers to read, and return the file's path."""
-    pyarrow.parquet.write_table(as_arrow(frame), buffer := pa.BufferOutputStream())
-    contents = buffer.getvalue().to_pybytes()
-    if (folder / "study.json").exists() and Design.load(folder).settings.get("rules_version") == 1:
-        as_text = {name: "string" for name, kind in frame.dtypes.items() if kind == "object" or kind == "category"}
-        contents = frame.astype(as_text).rename(columns=str).to_parquet(index=False)  # as that study saved it
-    path = folder / f".{digest(contents)[:12]}" / "DataFrame"
-    if not (path.is_file() and path.read_bytes() == contents):
-        OwnedFolder(path.parent, "study").write(path, contents)
-    return path
+def _as_in_study(frame: pd.DataFrame, folder: Path) -> tuple[str, pd.DataFrame]:
+    """The `dataset` setting that stands for `frame` in the study in `folder`, and the frame as that study reads it.
+
+    An earlier release saved the frame in the study, whose settings name that copy.
+    """
+    settings: dict[str, Any] = {}
+    if (folder / "study.json").exists():
+        settings = Design.load(folder).settings
+    elif (folder / suite.FILE).exists():
+        settings = suite.Suite.load(folder).datasets[0]
+    if Path(settings.get("dataset", "")).name != "DataFrame":
+        return FROM_PYTHON, frame
+    if settings.get("rules_version") == 1:
+        frame = frame.astype({name: "string" for name, kind in frame.dtypes.items() if kind in ("object", "category")})
+    return settings["dataset"], frame

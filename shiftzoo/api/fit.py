@@ -1,14 +1,12 @@
 """`shiftzoo.fit`."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.api.compare import models_of, names_of
 from shiftzoo.api.run import Run
-from shiftzoo.api.train import loader_of, plain
-from shiftzoo.config import checked
+from shiftzoo.api.train import loader_of, plain, with_paths
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.randomness import PROCESS_LOCK
@@ -17,6 +15,7 @@ from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.report.writing import report
 from shiftzoo.runs.console import Console
 from shiftzoo.study.fit.driver import run_fit
+from shiftzoo.study.planning import gather_for_study
 
 
 def fit(
@@ -33,6 +32,7 @@ def fit(
     n_workers: int | None = None,
     launcher: str = "local",
     launcher_kwargs: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
@@ -40,31 +40,28 @@ def fit(
 
     Every flag of `shiftzoo fit` is a keyword. `summary["found"]` of the result has the page's figures.
 
-    data:   a dataset's name or path, a DataFrame of any library, or a matrix. Its rows are not stored.
+    data:   a dataset's name, path or paths, a DataFrame of any library, or a matrix. Its rows are not stored.
     y:      each row's target, unless `target` names a column.
     groups: each row's domain, unless `domain` names a column.
     models: names, or scikit-learn estimators of your own.
     """
     supplied = Supplied()
-    if data is not None and "dataset" in settings:
-        raise UserError("The data is given twice. Keep either the first argument or dataset=.")
-    if data is not None and not isinstance(data, str | os.PathLike):
-        if launcher != "local":
-            raise UserError(
-                f"The workers of {launcher} read the data themselves. Save it to a file, and give its path."
-            )
-        supplied, data = Supplied(loader_of(as_pandas(data), as_pandas(y), as_pandas(groups), settings)), FROM_PYTHON
+    data, settings = with_paths(data, settings)
+    if data is not None:
+        supplied = Supplied(loader_of(as_pandas(data), as_pandas(y), as_pandas(groups), settings))
+        settings["dataset"] = FROM_PYTHON
     elif y is not None or groups is not None:
         raise UserError("y and groups go with data in memory. For a file, name its columns with target and domain.")
     if settings.pop("selection", "domain_folds") != "domain_folds":
         raise UserError("`fit` always selects by domain_folds. For folds of random rows, pass folds_of='rows'.")
     names = names_of(algorithms) + names_of([settings.pop("algorithm")] if "algorithm" in settings else [])
     kinds = models_of([] if isinstance(settings.get("model", ""), str) else settings.pop("model")) + models_of(models)
-    given, console = checked(plain(settings | ({} if data is None else {"dataset": data}))), Console(quiet)
-    workers = n_workers, launcher, launcher_kwargs
+    given, console = gather_for_study(plain(settings)), Console(quiet)
+    workers = n_workers, launcher, launcher_kwargs, dry_run
     with PROCESS_LOCK:
         folder = run_fit(given, console, kinds, names, metric, goal, n_trials, time_limit, *workers, supplied=supplied)
-    report(folder, console)
+    if not dry_run:
+        report(folder, console)
     for message in console.warnings * quiet:
         warn(message)
     return Run(folder)

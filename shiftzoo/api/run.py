@@ -1,9 +1,10 @@
 """A run on disk, from Python."""
 
-import json
 import os
 import re
+from collections.abc import Sequence
 from functools import cached_property
+from json import loads
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +21,17 @@ from shiftzoo.data.io.files import OPTIONS, frame_table
 from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.diagnostics.evaluation import Evaluation
 from shiftzoo.diagnostics.inquiry import Inquiry
-from shiftzoo.predictors import export
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
+from shiftzoo.predictors.export import FORMATS, write_export
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.new_rows import predictions_for
+from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
 from shiftzoo.predictors.wrapper import WrapperPredictor
 from shiftzoo.report.adaptation_words import adaptation_text
-from shiftzoo.report.evaluation_files import check_output, evaluation_html, write_evaluation
+from shiftzoo.report.evaluation_files import check_can_judge_drift, check_output, fail_if_drifted, write_evaluation
 from shiftzoo.report.evaluation_words import with_verdict
 from shiftzoo.runs.console import Console
-from shiftzoo.runs.destination import check_destination, writing_output
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.tidy_logs import tidy_logs
@@ -77,11 +78,17 @@ class Run:
             raise UserError(f"There is no {path}. Name a split that the run evaluated, and train with save_pred.")
         classifies = any(name.startswith("prob_") for name in pd.read_csv(path, nrows=0).columns)
         names: Any = dict.fromkeys(["label", "prediction"] * classifies, from_csv_cell)
-        return self._typed(pd.read_csv(path, converters=names, **_EXACT_FLOATS))
+        return self._typed(pd.read_csv(path, converters=names, **_EXACT_FLOATS), ["label", "prediction"])
 
     @cached_property
     def _predictor(self) -> Predictor:
         return Predictor.load(self.path, self._device, self._model)
+
+    def _predictor_on(self, device: str | None) -> Predictor:
+        """The predictor on `device`, or on the device that the run was opened with."""
+        return (
+            self._predictor if device in (None, self._device) else Predictor.load(self.path, str(device), self._model)
+        )
 
     @property
     def model(self) -> nn.Module:
@@ -101,17 +108,33 @@ class Run:
         *,
         coverage: float | None = None,
         coverage_by: str | None = None,
+        keep: str | Sequence[str] = (),
+        output: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        device: str | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
         """The prediction and probabilities for a DataFrame, an array, a torch Dataset, or a path.
 
         `groups` gives an array's domains to a method that adapts to them. `reading` is as for a table in `train`.
         With `coverage`, it adds intervals or sets, and the frame's `attrs["coverage"]` says how they are calibrated.
+        `keep` names columns to copy over, and `output` a CSV file to write as `shiftzoo predict` does.
         """
-        predictor = with_coverage(self._predictor, self.path, coverage, coverage_by)
-        frame = self._typed(
-            self._predicted(predictor, as_pandas(data), as_pandas(groups), _reading("predict", reading))
-        )
+        data, config = as_pandas(data), _reading("predict", reading)
+        source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+        path = None if output is None else Path(output).expanduser()
+        if path is not None:
+            check_predictions_path(path, overwrite, source)
+        predictor = with_coverage(self._predictor_on(device), self.path, coverage, coverage_by)
+        kept = convert(list(keep) if isinstance(keep, tuple) else keep, list[str], "keep")
+        frame = self._predicted(predictor, source or data, as_pandas(groups), config, kept)
+        if path is not None and source is not None:
+            write_predictions_file(path, iter([frame]), overwrite, lambda: columns_at(predictor, source, config))
+        elif path is not None:
+            numbered = frame.reset_index(drop=True).reset_index(names="row_id", allow_duplicates=True)
+            names = [str(name) for name in getattr(data, "columns", ())]
+            write_predictions_file(path, iter([numbered]), overwrite, lambda: names)
+        frame = self._typed(frame, ["prediction"])
         if isinstance(predictor, ConformalPredictor):
             frame.attrs["coverage"] = predictor.sentence
         return frame
@@ -124,25 +147,35 @@ class Run:
         groups: Any = None,
         metric: str | None = None,
         output: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        json: bool = False,
+        fail_on_drift: bool = False,
         **options: Any,
     ) -> dict[str, Any]:
         """What `shiftzoo evaluate --json` gives for these rows. `verdict` has its sentences, and `drifted` the columns.
 
         data:    as for `predict`. Its labels are in the target's column, or in `y`.
-        output:  where to write the page, if one is wanted.
-        options: `source`, `target`, `domain`, `time` and `report_by` as on the command line, and how to read a table.
-                 `source_y` has the labels of a source that is an array.
+        output:  where to write the page, or with `json` the JSON, if a file is wanted.
+        options: the other flags of the command. `source_y` has the labels of a source that is an array.
+
+        With `fail_on_drift`, a column that has drifted raises `RunFailed`.
         """
-        page = None if output is None else check_output(Path(output), overwrite=True)
+        path = None if output is None else Path(output).expanduser()
+        if path is not None:
+            check_output(path, json, overwrite)
         console = Console(quiet=True)
         with PROCESS_LOCK, console.showing_warnings():
             found = Evaluation(self._inquiry("evaluate", data, y, groups, options), metric).found()
         found = with_verdict(found | {"warnings": console.warnings})
-        if page is not None:
-            write_evaluation(page, evaluation_html(found))
+        if fail_on_drift:
+            check_can_judge_drift(found)
+        if path is not None:
+            write_evaluation(path, found, overwrite)
         for message in console.warnings:
             warn(message)
-        return dict(json.loads(json_bytes(found)))
+        if fail_on_drift:
+            fail_if_drifted(found)
+        return dict(loads(json_bytes(found)))
 
     def adapt(
         self,
@@ -174,20 +207,23 @@ class Run:
     def _inquiry(self, method: str, data: Any, y: Any, groups: Any, options: dict[str, Any]) -> Inquiry:
         own = {name: options.pop(name) for name in _ROLES if name in options}
         own |= {"report_by": convert(own.get("report_by") or [], list[str], "report_by")}
-        return Inquiry(self.path, self._predictor, data, _reading(method, options, _ROLES), y, groups, **own)
+        predictor = self._predictor_on(options.pop("device", None))
+        return Inquiry(self.path, predictor, data, _reading(method, options, _ROLES), y, groups, **own)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a .onnx or a .safetensors file."""
-        writers = {".onnx": export.as_onnx, ".safetensors": export.as_safetensors}
-        if (target := Path(path)).suffix not in writers or target.exists():
-            raise UserError(f"Give a new file whose name ends in .onnx or .safetensors, not {target}.")
-        check_destination(target)
-        contents = writers[target.suffix](Predictor.load(self.path, "cpu", self._model))
-        with writing_output(target, self.path) as file:
-            file.write(contents)
+    def export(
+        self, path: str | os.PathLike[str] | None = None, *, format: str | None = None, overwrite: bool = False
+    ) -> None:
+        """Write the model to a .onnx or a .safetensors file. With `format`, it does all that `shiftzoo export` does."""
+        output = None if path is None else Path(path)
+        format = (format or Path(path or "").suffix.removeprefix(".")).lower()
+        if format not in FORMATS:
+            raise UserError(
+                f"Give a name that ends in .onnx or .safetensors, or as format one of {', '.join(FORMATS)}."
+            )
+        write_export(self.path, format, output, overwrite, lambda: Predictor.load(self.path, "cpu", self._model))
 
     @staticmethod
-    def _typed(frame: pd.DataFrame) -> pd.DataFrame:
+    def _typed(frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
         """Classes that are all whole numbers, or true and false, become such, so that they compare equal to labels."""
         names = frame.columns.to_list()
         after = names[names.index("prediction") :] if "prediction" in names else []
@@ -198,17 +234,22 @@ class Run:
             values = {name: name.lower() == "true" for name in classes}
         else:
             return frame
-        return frame.assign(**{name: frame[name].map(values) for name in ("label", "prediction") if name in frame})
+        return frame.assign(**{name: frame[name].map(values) for name in columns if name in frame})
 
     @staticmethod
-    def _predicted(predictor: Predictor, data: Any, groups: Any, config: Config) -> pd.DataFrame:
+    def _predicted(predictor: Predictor, data: Any, groups: Any, config: Config, keep: list[str]) -> pd.DataFrame:
         if groups is not None and isinstance(data, str | os.PathLike | pd.DataFrame):
             raise UserError("A table names its domains in a column. Leave out groups.")
         if isinstance(data, str | os.PathLike):
-            return pd.concat(predictions_for(predictor, Path(data), config), ignore_index=True)
+            return pd.concat(predictions_for(predictor, Path(data), config, keep), ignore_index=True)
         if isinstance(data, pd.DataFrame):
             config.fill_in(missing_values=config.missing_values + predictor.config.missing_values)
-            return predictor.predict(frame_table(data, config)).to_frame().set_axis(data.index)
+            table = frame_table(data, config)
+            copied = data.iloc[:, [table.names.index(table.find(name, "keep")) for name in keep]]
+            frame = predictor.predict(table).to_frame()
+            return pd.concat([copied.reset_index(drop=True), frame], axis=1).set_axis(data.index)
+        if keep:
+            raise UserError("Only a table has columns to keep. Leave out keep.")
         domains = None if groups is None else frame_table(pd.DataFrame({predictor.config.domain: list(groups)}))
         return predictor.predict(data, domains).to_frame()
 
@@ -222,6 +263,8 @@ def _reading(method: str, options: dict[str, Any], others: tuple[str, ...] = ())
 def load_run(path: str | os.PathLike[str], *, model: Any = None, device: str = "auto") -> Run:
     """Open a run's folder, or a WILDS log folder. `model` is needed to predict if the network came from Python."""
     folder = Path(path).expanduser()
-    if not any(folder.glob("*_eval.csv")) and not RunFolder(folder).config.exists():
+    run = RunFolder(folder)
+    run.recover()
+    if not (any(folder.glob("*_eval.csv")) or run.config.exists() or run.holds_study()):
         raise UserError(f"There is no run in {folder}. Give the folder that holds val_eval.csv.")
     return Run(folder, model, device)

@@ -11,12 +11,15 @@ import pandas as pd
 import torch
 
 from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.api.run import Run
-from shiftzoo.config import Config
+from shiftzoo.config import SETTINGS, Config, checked
 from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.hparams import spellings
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.core.settings import Supplied
+from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.arrays import Items, array_dataset
 from shiftzoo.data.datasets.tables import table_dataset, targeted
@@ -45,9 +48,9 @@ def train(
 ) -> Run:
     """Train one algorithm, write the run's folder, and return it. Every flag of `shiftzoo train` is a keyword.
 
-    data:   a dataset's name or path; a DataFrame of pandas, polars or another library; an array, or a tuple or dict of
-            them; or a torch Dataset whose items are (x, y) or (x, y, group). A DataFrame is preprocessed like a file.
-            The others are used as they are.
+    data:   a dataset's name, path or paths; a DataFrame of pandas, polars or another library; an array, or a tuple or
+            dict of them; or a torch Dataset whose items are (x, y) or (x, y, group). A DataFrame is preprocessed like
+            a file. The others are used as they are.
     y:      each row's target, unless `target` names a column. With `labels`, a column for each, NaN being a gap.
     groups: each row's domain, unless `domain` names a column.
     model:  a name; an `nn.Module`, which is copied; a function that builds one; or a scikit-learn estimator.
@@ -57,7 +60,8 @@ def train(
     callbacks = tuple(callbacks)
     if not all(isinstance(callback, Callback) for callback in callbacks):
         raise UserError("Each of `callbacks` must be an instance of a subclass of shiftzoo.Callback.")
-    in_memory = data is not None and not isinstance(data, str | os.PathLike)
+    data, settings = with_paths(data, settings)
+    in_memory = data is not None
     if not in_memory and (y is not None or groups is not None):
         raise UserError("y and groups go with data in memory. For a file, name its columns with target and domain.")
     if is_estimator(model):
@@ -66,24 +70,48 @@ def train(
         model = described["model"]
     own_model = None if isinstance(model, str | os.PathLike) else model
     named = {
-        "dataset": FROM_PYTHON if in_memory else data,
+        "dataset": FROM_PYTHON if in_memory else None,
         "model": model if own_model is None else FROM_PYTHON,
         "algorithm": algorithm.name if isinstance(algorithm, type) else algorithm,
     }
-    if data is not None and "dataset" in settings:
-        raise UserError("The data is given twice. Keep either the first argument or dataset=.")
     settings |= {name: value for name, value in named.items() if value is not None}
     load = loader_of(as_pandas(data), as_pandas(y), as_pandas(groups), settings) if in_memory else None
 
     console = Console(quiet)
     with PROCESS_LOCK:
         with console.showing_warnings():
-            given = gather(plain(settings), None if config is None else Path(config))
+            given = gather(with_hparams(plain(settings)), None if config is None else Path(config))
         run(given, console, Supplied(load, own_model, callbacks))
         for message in console.warnings * quiet:
             warn(message)
     assert console.folder is not None
     return Run(console.folder, own_model, given.get("device", "auto"))
+
+
+def with_paths(data: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The data if it is in memory, and the settings with any name, path or list of paths as `--dataset` takes them."""
+    if data is not None and "dataset" in settings:
+        raise UserError("The data is given twice. Keep either the first argument or dataset=.")
+    named = settings.get("dataset", data)
+    paths = list(named) if isinstance(named, list | tuple) else [named]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        return data, dict(settings)
+    first, *others = paths
+    if not others:
+        return None, settings | {"dataset": first}
+    more = convert(plain(settings.get("more_files", [])), list[str], "more_files")
+    return None, settings | {"dataset": first, "more_files": [*others, *more]}
+
+
+def with_hparams(settings: dict[str, Any]) -> dict[str, Any]:
+    """`irm_lambda=5` is another way to write `hparams={"irm_lambda": 5}`, as on the command line."""
+    if settings.keys() <= SETTINGS.keys():
+        return settings
+    known = algorithms(convert(settings.get("plugin", []), list[str], "plugin"))
+    names = {spelling for name in known for spelling in spellings(known[name])} - SETTINGS.keys()
+    hparams = {name: value for name, value in settings.items() if name in names}
+    others = {name: value for name, value in settings.items() if name not in names}
+    return others | {"hparams": checked(others).get("hparams", {}) | hparams}
 
 
 def plain(value: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 from shiftzoo.cli.flags import add_config_flag, add_setting_flags, parse_flags
 from shiftzoo.cli.parser import Parser
-from shiftzoo.config import NOT_FOR_STUDIES, SETTINGS, checked
+from shiftzoo.config import NOT_FOR_STUDIES, SETTINGS
 from shiftzoo.core.values import convert, pairs
 from shiftzoo.study import fork_server
 
@@ -59,6 +59,7 @@ def main(argv: list[str]) -> int:
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.report.writing import report
     from shiftzoo.runs.console import Console
+    from shiftzoo.study.planning import gather_for_study
     from shiftzoo.study.suite import run_comparison
 
     of_study = "n_trials", "n_seeds", "selection", "n_workers", "dry_run", "launcher", "stack", "goal", "models"
@@ -67,7 +68,7 @@ def main(argv: list[str]) -> int:
     options["launcher_kwargs"] = pairs(flags.pop("launcher_kwargs"), "--launcher_kwargs")
     if not convert(flags.pop("resume") or True, bool, "--resume"):
         parser.error("A study always resumes. To start again, choose another --log_dir")
-    given, console = study_flags(flags), Console()
+    given, console = gather_for_study(flags), Console()
     folder = run_comparison(given, console, **options)
     if not options["dry_run"]:
         report(folder, console)
@@ -88,13 +89,3 @@ def start_workers_early(flags: dict[str, Any]) -> None:
     """If `flags` ask for workers on this machine, have their imports go on beside this process's."""
     if flags["launcher"] == "local" and flags["n_workers"] != 0 and not flags["dry_run"]:
         fork_server.start()
-
-
-def study_flags(flags: dict[str, Any]) -> dict[str, Any]:
-    """The settings in `flags`, over those in the TOML file of `--config`."""
-    from shiftzoo.runs.settings import overlay, read_toml
-
-    file = flags.pop("config", None)
-    lower, upper = checked(read_toml(file), str(file)) if file else {}, checked(flags)
-    hparams = lower.pop("hparams", {}) | upper.pop("hparams", {})  # of several methods, which overlay would refuse
-    return overlay(lower, upper) | {"hparams": hparams}

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from shiftzoo.cli.flags import add_output_flags, add_role_flags, add_run_and_input, known_flags, reading_config
 from shiftzoo.cli.parser import Parser
-from shiftzoo.core.errors import RunFailed, UserError, listing
 
 USUAL_PAGE = Path("evaluation.html")
 
@@ -28,35 +27,40 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--fail_on_drift", action="store_true", help="exit with status 1 if a column has drifted")
     flags = known_flags(parser, argv)
     output = flags["output"] or (None if flags["json"] else USUAL_PAGE)
-    if output is not None and output.suffix.lower() not in ((".json",) if flags["json"] else (".html", ".htm")):
-        raise UserError(f"{output.name} would mislead. End the name in .html, or with --json in .json.")
+    overwrite = flags["overwrite"] or flags["output"] is None
 
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.diagnostics.evaluation import Evaluation
     from shiftzoo.diagnostics.inquiry import Inquiry
     from shiftzoo.predictors.base import Predictor
-    from shiftzoo.report.evaluation_files import check_output, evaluation_html, evaluation_json, write_evaluation
+    from shiftzoo.report.evaluation_files import (
+        check_can_judge_drift,
+        check_output,
+        evaluation_json,
+        fail_if_drifted,
+        write_evaluation,
+    )
     from shiftzoo.report.evaluation_words import with_verdict
     from shiftzoo.runs.console import Console
 
-    output = output and check_output(output, flags["overwrite"] or flags["output"] is None)
+    if output is not None:
+        output = output.expanduser()
+        check_output(output, flags["json"], overwrite)
     config, console = reading_config(flags), Console()
     with console.showing_warnings():
         roles = {name: flags[name] for name in ("source", "target", "domain", "time", "report_by")}
         inquiry = Inquiry(flags["run"], Predictor.load(flags["run"], config.device), flags["input"], config, **roles)
         found = with_verdict(Evaluation(inquiry, flags["metric"]).found() | {"warnings": console.warnings})
-    if flags["fail_on_drift"] and not found["drift"]:
-        raise UserError(
-            "--fail_on_drift cannot judge: the run has no summary of its inputs. Pass --source with its data."
-        )
+    if flags["fail_on_drift"]:
+        check_can_judge_drift(found)
 
     if output is None:
         sys.stdout.write(evaluation_json(found).decode())
     else:
-        write_evaluation(output, (evaluation_json if flags["json"] else evaluation_html)(found))
+        write_evaluation(output, found, overwrite)
         console.say(
             "\n".join([*found["verdict"], *found["notes"], f"\nThe {'JSON' if flags['json'] else 'page'} is {output}"])
         )
-    if flags["fail_on_drift"] and found["drifted"]:
-        raise RunFailed(f"Drift in: {listing(found['drifted'], len(found['drifted']))}")
+    if flags["fail_on_drift"]:
+        fail_if_drifted(found)
     return 0

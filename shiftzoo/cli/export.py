@@ -1,7 +1,5 @@
 """`shiftzoo export`."""
 
-import contextlib
-import platform
 from pathlib import Path
 
 from shiftzoo.cli.flags import add_output_flags
@@ -19,29 +17,15 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
 
     # Imported late, so that --help does not wait for torch.
-    from shiftzoo.predictors import export
     from shiftzoo.predictors.base import Predictor
+    from shiftzoo.predictors.export import write_export
     from shiftzoo.runs.console import Console
-    from shiftzoo.runs.destination import check_destination, writable, writing_output
-    from shiftzoo.runs.folder import RunFolder
-
-    def destination(path: Path) -> Path:
-        check_destination(path.expanduser())
-        return writable(path, args.overwrite)
 
     console = Console()
     with console.showing_warnings():
-        if args.format == "wilds":
-            named = export.wilds_files(RunFolder(args.run))
-            named = export.archived(named) if platform.system() == "Windows" else named
-            files = {destination((args.output or args.run / "export") / name): it for name, it in named.items()}
-        else:
-            predictor = Predictor.load(args.run, "cpu")
-            path = destination(args.output or args.run / "export" / f"model.{args.format}")
-            files = {path: (export.as_onnx if args.format == "onnx" else export.as_safetensors)(predictor)}
-    with contextlib.ExitStack() as stack:  # all of the files, or none
-        for path, contents in files.items():
-            stack.enter_context(writing_output(path, args.run)).write(contents)
+        files = write_export(
+            args.run, args.format, args.output, args.overwrite, lambda: Predictor.load(args.run, "cpu")
+        )
     for path in files:
         console.say(f"Wrote {path}")
     return 0

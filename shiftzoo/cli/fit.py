@@ -2,7 +2,7 @@
 
 import time
 
-from shiftzoo.cli.compare import add_worker_flags, start_workers_early, study_flags
+from shiftzoo.cli.compare import add_worker_flags, start_workers_early
 from shiftzoo.cli.flags import add_config_flag, add_setting_flags, parse_flags
 from shiftzoo.cli.parser import Parser
 from shiftzoo.config import NOT_FOR_STUDIES, SETTINGS
@@ -46,12 +46,13 @@ def main(argv: list[str]) -> int:
     from shiftzoo.report.writing import report
     from shiftzoo.runs.console import Console
     from shiftzoo.study.fit.driver import run_fit
+    from shiftzoo.study.planning import gather_for_study
 
     del flags["selection"], flags["resume"]
     of_fit = "models algorithms metric goal n_trials time_limit n_workers launcher dry_run".split()
     options, console = {name: flags.pop(name) for name in of_fit}, Console()
     options["launcher_kwargs"] = pairs(flags.pop("launcher_kwargs"), "--launcher_kwargs")
-    folder = run_fit(study_flags(flags), console, **options, started=started)
+    folder = run_fit(gather_for_study(flags), console, **options, started=started)
     if not options["dry_run"]:
         report(folder, console)
     return 0

@@ -1,10 +1,10 @@
 """Dispatching to a command, and turning its errors into one message and an exit status."""
 
 import atexit
-import errno
 import gc
 import importlib
 import io
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -37,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(*gc.get_threshold()[:2], 1000)
         atexit.register(gc.freeze)
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None and words[:1] != ["train"]:  # a run handles the signal itself
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, so that temporary files are removed
+    overwrites = any(word.startswith("--overwrite") for word in words)
     try:
         return _dispatch(words)
     except UserError as error:
@@ -44,13 +47,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except RunFailed as error:
         message, status = str(error), 1
     except KeyboardInterrupt:
-        message, status = "Stopped." + " The same command continues it." * (words[:1] in (["fit"], ["compare"])), 1
+        message, status = "Stopped.", 1
+        if words[:1] in (["fit"], ["compare"], ["adapt"]):
+            message += " The same command starts it again." if overwrites else " The same command continues it."
     except BrokenPipeError:
         return 1
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        from shiftzoo.runs.files import is_out_of_space  # late, so that --help is quick
+
+        if not is_out_of_space(error):
             raise
-        then = "add --resume" if words[0] in ("train", "compare") else "run the command again"
+        resumes = words[0] in ("train", "compare") and not overwrites
+        then = "add --resume" if resumes else "run the command again"
         message = f"Error: cannot write ({error.strerror}). What was saved is whole: free some space, then {then}."
         status = 1
     print(printable(message), file=sys.stderr)

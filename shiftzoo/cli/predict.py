@@ -1,11 +1,9 @@
 """`shiftzoo predict`."""
 
-import itertools
 from pathlib import Path
 
 from shiftzoo.cli.flags import add_output_flags, add_run_and_input, known_flags, reading_config
 from shiftzoo.cli.parser import Parser
-from shiftzoo.core.errors import UserError
 
 
 def main(argv: list[str]) -> int:
@@ -21,34 +19,24 @@ def main(argv: list[str]) -> int:
     )
     flags = known_flags(parser, argv)
     output = (flags["output"] or Path("predictions.csv")).expanduser()
-    if output.suffix.lower() in (".parquet", ".xlsx", ".json", ".jsonl", ".gz", ".tsv"):
-        raise UserError(f"Predictions are written as CSV, so {output.name} would mislead. End the name in .csv.")
 
     # Imported late, so that --help does not wait for torch.
-    from shiftzoo.data.io.files import table_files
     from shiftzoo.predictors.base import Predictor
     from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
     from shiftzoo.predictors.new_rows import predictions_for
+    from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
     from shiftzoo.runs.console import Console
-    from shiftzoo.runs.csv_rows import frame_bytes
-    from shiftzoo.runs.destination import check_destination, writable, writing_output
-    from shiftzoo.runs.files import spreadsheet_bytes
 
-    check_destination(output, table_files(str(flags["input"])))
-    writable(output, flags["overwrite"])
-    config = reading_config(flags)
-    console, n_rows = Console(), 0
+    check_predictions_path(output, flags["overwrite"], flags["input"])
+    config, console = reading_config(flags), Console()
     with console.showing_warnings():
         predictor = with_coverage(
             Predictor.load(flags["run"], config.device), flags["run"], flags["coverage"], flags["coverage_by"]
         )
         frames = predictions_for(predictor, flags["input"], config, flags["keep"])
-        first = next(frames)
-        with writing_output(output) as file:
-            file.write(spreadsheet_bytes([first.columns]))
-            for frame in itertools.chain([first], frames):
-                file.write(frame_bytes(frame))
-                n_rows += len(frame)
+        n_rows = write_predictions_file(
+            output, frames, flags["overwrite"], lambda: columns_at(predictor, flags["input"], config)
+        )
     console.say(f"Wrote predictions for {n_rows:,} rows to {output}")
     if isinstance(predictor, ConformalPredictor):
         console.say(predictor.sentence)

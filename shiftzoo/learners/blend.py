@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.learners.base import Summary
 from shiftzoo.learners.constant import Constant
@@ -59,14 +59,18 @@ class Blend(Constant):
         if then == now and json_bytes(earlier.get("found", {})) == json_bytes(found) and may_stay:
             console.say(f"The model in {folder.path} is already complete.")  # so its exports stay
             return earlier
-        if any(it.owned("export") for it in folder.subfolders()):
-            warn(f"The export in {folder.path} was of the earlier model, and is removed. Export this one again.")
         order, scale = val.ids.argsort(), setup.dataset.target_scale
         outputs = as_logits(out_of_fold) if scale is None else (out_of_fold[:, np.newaxis] - scale.mean) / scale.std
         dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.take(order)})
         console.note(display.settings_text(setup) + "\n")
         setup = dataclasses.replace(setup, dataset=dataset)
-        return write_run(setup, predictor, self.title, folder, console, record, torch.from_numpy(outputs)[order], found)
+        val_outputs = torch.from_numpy(outputs)[order]
+        with folder.replacement() as new:
+            summary = write_run(setup, predictor, self.title, new, console, record, val_outputs, found)
+            if kept := folder.keep_exports(new):
+                console.say(f"The export of the earlier model moves to {kept}.")
+        console.write_to(folder.log)
+        return summary
 
     def evaluate(self, setup: TableSetup, folder: RunFolder, console: Console) -> Summary:
         """Without val, whose predictions came from the models of the folds."""

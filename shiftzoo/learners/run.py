@@ -51,19 +51,20 @@ def _run(given: Settings, console: Console, supplied: Supplied, dataset: Dataset
     given, console.folder = given | {"log_dir": str(folder.path)}, folder.path
 
     with console.showing_warnings():
-        record = folder.stored_config() if continuing else None
+        resumed = _to_resume(folder) if given.get("resume") and not given.get("eval_only") else folder
+        record = resumed.stored_config() if continuing else None
         if record is None and given.get("eval_only"):
             raise UserError(f"There is no run to evaluate in {folder.path}. Point --log_dir at a run's folder.")
         if record is not None and ADAPTED in record:
             raise UserError(
                 f"The run in {folder.path} was made by `shiftzoo adapt`. To score it, use `shiftzoo evaluate`."
             )
-        given = given if record is None else continued_settings(folder, record, given)
+        given = given if record is None else continued_settings(resumed, record, given)
         learner = learner_for(given, dataclasses.replace(supplied, record=record))
         config = learner.config
         if record is None and not config.overwrite and folder.holds_run():
             with folder.locked():  # now, since reading the data may take long
-                _refuse_if_taken(folder)
+                folder.check_unused("train")
         if not config.eval_only:
             refuse_inputs_among_outputs(folder, config)
         if record is None:
@@ -73,14 +74,30 @@ def _run(given: Settings, console: Console, supplied: Supplied, dataset: Dataset
         console.stopwatch.lap("reading the data")
         setup = learner.prepare(dataset)
         with folder.locked():
-            if record is not None:
+            if record is not None and resumed is folder:
                 return _continue(learner, setup, folder, console, record)
-            if not config.overwrite:
-                _refuse_if_taken(folder)
-            if config.resume:
-                console.say(f"There is no run in {folder.path} to resume, so this one starts from the beginning.")
-            with copying_to_wandb(config, console):
-                return learner.train(setup, folder, console, None)
+            if record is None and not config.overwrite:
+                folder.check_unused("train")
+            folder.check_free(folder.needed_by(config, setup.splits))
+            with folder.replacement(resume=record is not None) as new:
+                if record is None:
+                    summary = _start(learner, setup, new, console)
+                else:
+                    summary = _continue(learner, setup, new, console, record)
+            console.write_to(folder.log)
+            return summary
+
+
+def _to_resume(folder: RunFolder) -> RunFolder:
+    """The run that `train --overwrite` began in order to replace that of `folder`, or else `folder` itself."""
+    return folder.successor if folder.successor.made_by() == "train" else folder
+
+
+def _start(learner: Learner[Any], setup: Setup, folder: RunFolder, console: Console) -> dict[str, Any]:
+    if setup.config.resume:
+        console.say(f"There is no run in {folder.path} to resume, so this one starts from the beginning.")
+    with copying_to_wandb(setup.config, console):
+        return learner.train(setup, folder, console, None)
 
 
 def _continue(
@@ -100,14 +117,30 @@ def _continue(
         folder.remove([folder.summary])
         summary = {}
     if summary.get("status") != "completed" or not learner.is_finished(setup, summary):
+        if folder.is_finished() and folder.last.exists() and folder.path == folder.final_path:
+            return _extend(learner, setup, folder, console, record)
         with copying_to_wandb(setup.config, console):
             return learner.train(setup, folder, console, record)
-    console.say(f"The run in {folder.path} is already complete.")
+    console.say(f"The run in {folder.final_path} is already complete.")
     console.say(display.group_table(setup.dataset, summary["splits"]))
     return summary
 
 
-def _refuse_if_taken(folder: RunFolder) -> None:
-    if folder.holds_run():
-        resume = "Pass --resume to continue it, " if folder.owns(folder.config) else "Pass "
-        raise UserError(f"{folder.path} already holds a run. {resume}--overwrite to replace it, or another --log_dir.")
+def _extend(
+    learner: Learner[Any], setup: Setup, folder: RunFolder, console: Console, record: dict[str, Any]
+) -> dict[str, Any]:
+    """Make a finished run longer. A copy of it is trained on, so that a failure does not cost the run."""
+    folder.check_free(folder.needed_by(setup.config, setup.splits))
+    with folder.replacement() as new, copying_to_wandb(setup.config, console):
+        if kept := folder.keep_exports(new):
+            console.say(f"The export of the earlier model moves to {kept}.")
+        folder.copy_into(new)
+        try:
+            summary = learner.train(setup, new, console, record)
+        except UserError as error:  # such as an edited log, which the user must restore in the run itself
+            if not new.is_finished():
+                raise
+            new.remove_tree()
+            raise UserError(str(error).replace(str(new.path), str(folder.path))) from None
+    console.write_to(folder.log)
+    return summary

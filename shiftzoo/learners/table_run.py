@@ -69,7 +69,7 @@ def write_run(
     config, dataset = setup.config, setup.dataset
     outputs = {} if val_outputs is None else {"val": val_outputs}
     outputs |= {split: predictor.outputs(dataset.splits[split]) for split in setup.splits if split not in outputs}
-    checkpoint_bytes(predictor.state)  # so that a state which cannot be saved costs no earlier run
+    checkpoint_bytes(predictor.state)  # so that a state which cannot be saved leaves no half of a run
     folder.begin(config, setup.splits, record)
     console.write_to(folder.log)
     write_groups(folder.groups, dataset, setup.grouper)
@@ -92,7 +92,8 @@ def write_run(
     summary |= {"learner": title, "options": config.model_kwargs, "found": found or predictor.state.get("found", {})}
     folder.write(folder.summary, json_bytes(summary))
     if val_outputs is None:
-        console.say(f"\n{display.group_table(dataset, scores)}\n\nLogs, predictions and the model are in {folder.path}")
+        console.say(f"\n{display.group_table(dataset, scores)}")
+        console.say(f"\nLogs, predictions and the model are in {folder.final_path}")
     return summary
 
 

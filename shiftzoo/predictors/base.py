@@ -98,12 +98,12 @@ class Predictor(ABC):
     def load(path: Path, device: str = "auto", model: Any = None) -> "Predictor":
         """The predictor of the completed run in the folder `path`."""
         folder = RunFolder(path)
-        if (record := folder.stored_config()) is None:
-            raise UserError(f"There is no run in {path}. Give the folder that holds config.json.")
-        if (summary := folder.stored_summary()).get("status") != "completed":
-            raise UserError(f"The run in {path} did not complete. Finish it with `shiftzoo train --resume`.")
-        _, state = saved_weights(folder, None, summary["best_epoch"])
+        folder.check_finished()
+        record, summary = folder.stored_config() or {}, folder.stored_summary()
+        _, state = saved_weights(folder, None, summary.get("best_epoch"))
         schema = upgraded_schema(load_checkpoint(folder.schema))
+        if folder.stored_config() != record:
+            raise UserError(f"Another run has just changed {path}. Try again.")
         return restore(schema["kind"], stored_settings(record, folder.config), schema, state, device, model)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,9 +1,14 @@
 """A run's model or predictions in the forms that other programs read."""
 
+import contextlib
 import csv
 import io
 import json
+import mmap
+import platform
+import re
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
 import safetensors.torch
@@ -18,7 +23,34 @@ from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.standalone import Standalone
 from shiftzoo.predictors.wrapper import WrapperPredictor
 from shiftzoo.runs.checkpoint import load_checkpoint
+from shiftzoo.runs.destination import OutputKind, check_destination, writing_output
+from shiftzoo.runs.files import beginning
 from shiftzoo.runs.folder import RunFolder
+
+_WILDS_ENDING = "_epoch:best_pred.csv"
+
+
+def write_export(
+    run: Path, format: str, output: Path | None, overwrite: bool, load: Callable[[], Predictor]
+) -> list[Path]:
+    """Export the `run`, whose predictor `load` gives, to `output` or into its `export` folder. Returns the files."""
+    output = output and output.expanduser()
+    if format == "wilds":
+        named = wilds_files(RunFolder(run))
+        named = archived(named) if platform.system() == "Windows" else named
+        files = {(output or run / "export") / name: contents for name, contents in named.items()}
+        for path in files:
+            check_destination(path, overwrite)
+    else:
+        predictor, path = load(), output or run / "export" / f"model.{format}"
+        check_destination(path, overwrite)
+        files = {path: as_onnx(predictor) if format == "onnx" else as_safetensors(predictor)}
+    with contextlib.ExitStack() as stack:  # no file is replaced until all are whole
+        for path, contents in files.items():
+            file = stack.enter_context(writing_output(path, FORMATS[format], overwrite, run))
+            file.write(contents)
+            file.flush()
+    return list(files)
 
 
 def description(predictor: Predictor) -> dict[str, str]:
@@ -68,10 +100,8 @@ def as_onnx(predictor: Predictor) -> bytes:
 
 def wilds_files(folder: RunFolder) -> dict[str, bytes]:
     """The leaderboard's prediction files: one class id or value on each line, in the dataset's order."""
-    if (config := folder.stored_config()) is None or not folder.schema.exists():
-        raise UserError(
-            f"There is no completed run in {folder.path}. Give one, or finish it with `shiftzoo train --resume`."
-        )
+    folder.check_finished()
+    config = folder.stored_config() or {}
     schema = load_checkpoint(folder.schema)
     if schema.get("label_names"):
         raise UserError("The leaderboard's files hold one prediction for each row, and this run has several labels.")
@@ -88,7 +118,7 @@ def wilds_files(folder: RunFolder) -> dict[str, bytes]:
             lines = [ids.get(row["prediction"], row["prediction"]) + "\n" for row in csv.DictReader(file)]
         if config["frac"] < 1 or len(lines) != counts.sum():
             raise UserError(f"The leaderboard needs every row of {split}, and this run used --frac or trained on some.")
-        files[f"{dataset}_split:{split}_{replicate}_epoch:best_pred.csv"] = "".join(lines).encode()
+        files[f"{dataset}_split:{split}_{replicate}{_WILDS_ENDING}"] = "".join(lines).encode()
     if not files:
         raise UserError(f"{folder.path} holds no predictions. Train without --save_pred false.")
     return files
@@ -101,3 +131,29 @@ def archived(files: dict[str, bytes]) -> dict[str, bytes]:
         for name, lines in files.items():
             archive.writestr(name, lines)
     return {"wilds_predictions.zip": contents.getvalue()}
+
+
+def _is_onnx_export(path: Path) -> bool:
+    start = beginning(path, 16)
+    if b"pytorch" not in start and b"shiftzoo" not in start:  # the name of the producer
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return re.search(rb'(?s)\n\x08shiftzoo\x12.{1,5}\{"classes"', contents) is not None
+
+
+def _is_safetensors_export(path: Path) -> bool:
+    return beginning(path, 64)[8:].startswith(rb'{"__metadata__":{"shiftzoo":"{\"classes\"')
+
+
+def _is_wilds_export(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return re.fullmatch(rb"[-+\d.e\n]+", path.read_bytes()) is not None
+    with zipfile.ZipFile(path) as archive:
+        return all(name.endswith(_WILDS_ENDING) for name in archive.namelist())
+
+
+FORMATS = {
+    "onnx": OutputKind("an ONNX export", _is_onnx_export),
+    "safetensors": OutputKind("a safetensors export", _is_safetensors_export),
+    "wilds": OutputKind("an export for WILDS", _is_wilds_export),
+}

@@ -8,6 +8,7 @@ import numpy as np
 from shiftzoo.algorithms.composition.adapter import adapter_named
 from shiftzoo.config import SETTINGS
 from shiftzoo.core.errors import listing
+from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.report.analysis import REFERENCE, Comparison
 from shiftzoo.report.evidence import Evidence, Recommendation
@@ -96,7 +97,7 @@ def _training_command(chooser: Chooser, method: str, trial: int) -> str:
         if "split" in (levels := columns[0].get("levels", ())):
             settings["folder_levels"] = ["other" if level == "split" else level for level in levels]
     settings |= {"val_metric": chooser.metric} if chooser.metric != design.val_metric else {}
-    return command("train", settings)
+    return command("train", settings).replace(shlex.quote(FROM_PYTHON), "YOUR_TABLE.parquet")
 
 
 def _on_all_rows(settings: dict[str, Any], held_out: bool) -> dict[str, Any]:

@@ -5,9 +5,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.core.errors import UserError
-from shiftzoo.runs.destination import check_destination, writable
-from shiftzoo.runs.files import beginning, json_bytes, write_atomically
+from shiftzoo.core.errors import RunFailed, UserError, listing
+from shiftzoo.runs.destination import OutputKind, check_destination, check_kind, writing_output
+from shiftzoo.runs.files import beginning, json_bytes
 
 _BLANK = "shiftzoo evaluation 00000000"
 _SEAL = re.compile(rb"shiftzoo evaluation [0-9a-f]{8}")
@@ -26,21 +26,41 @@ def evaluation_html(found: dict[str, Any]) -> bytes:
     return _sealed(evaluation_page(found, _BLANK).encode(errors="replace"))
 
 
-def check_output(path: Path, overwrite: bool) -> Path:
-    """`path` with `~` expanded, or a refusal if an evaluation may not be written there."""
-    check_destination(path := path.expanduser())
-    contents = beginning(path, _MOST_BYTES)
-    if path.is_symlink() or (contents and not (_SEAL.search(contents) and _sealed(contents) == contents)):
+def check_output(path: Path, as_json: bool, overwrite: bool) -> None:
+    """Refuse a path that an evaluation may not be written to."""
+    if path.suffix.lower() not in ((".json",) if as_json else (".html", ".htm")):
+        raise UserError(f"{path.name} would mislead. End the name in .html, or with --json in .json.")
+    check_destination(path, overwrite)
+    check_kind(path, _KIND)
+
+
+def write_evaluation(path: Path, found: dict[str, Any], overwrite: bool) -> None:
+    """Write `found` as JSON or as a page, whichever the name of `path` says."""
+    contents = evaluation_json(found) if path.suffix.lower() == ".json" else evaluation_html(found)
+    with writing_output(path, _KIND, overwrite) as file:
+        file.write(contents)
+
+
+def check_can_judge_drift(found: dict[str, Any]) -> None:
+    """Refuse `--fail_on_drift` for an evaluation that could not look for drift."""
+    if not found["drift"]:
         raise UserError(
-            f"{path} is not an evaluation as shiftzoo wrote it, so it is not replaced. Move that file away, or choose "
-            "another --output."
+            "--fail_on_drift cannot judge: the run has no summary of its inputs. Pass --source with its data."
         )
-    return writable(path, overwrite)
 
 
-def write_evaluation(path: Path, contents: bytes) -> None:
-    """Write a page or JSON file, in place of any earlier one."""
-    write_atomically(check_output(path, overwrite=True), contents)
+def fail_if_drifted(found: dict[str, Any]) -> None:
+    """Raise RunFailed with the names of any columns that have drifted."""
+    if found["drifted"]:
+        raise RunFailed(f"Drift in: {listing(found['drifted'], len(found['drifted']))}")
+
+
+def _is_unedited(path: Path) -> bool:
+    contents = beginning(path, _MOST_BYTES)
+    return _SEAL.search(contents) is not None and _sealed(contents) == contents
+
+
+_KIND = OutputKind("an evaluation", _is_unedited)
 
 
 def _sealed(contents: bytes) -> bytes:

@@ -12,7 +12,7 @@ from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.report.charts import parts_chart
 from shiftzoo.report.tables import TextTable, figure
-from shiftzoo.study.fit.driver import STUDY
+from shiftzoo.runs.folder import STUDY
 from shiftzoo.study.fit.estimate import MOST_FOR_RANGE
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 

@@ -33,6 +33,9 @@ def runs_evidence(folder: Path, goal: str | None = None) -> Evidence:
     first: dict[str, Run] = {}
     failed: set[tuple[str, str]] = set()
     paths = sorted(it.parent for it in folder.rglob("config.json") if RunFolder(it.parent).part_of(it) == "run")
+    paths = [
+        path for path in paths if not any(name.startswith(".shiftzoo-") for name in path.relative_to(folder).parts)
+    ]
     unknown: dict[str, Any] = {"status": "running", "reason": "It has no summary.json."}
     summaries = {path: RunFolder(path).stored_summary() or unknown for path in paths}
     is_mixed = len({it.get("learner") for it in summaries.values() if it["status"] == "completed"}) > 1

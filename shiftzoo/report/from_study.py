@@ -8,7 +8,7 @@ import numpy as np
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.model_names import learners
+from shiftzoo.core.model_names import FROM_PYTHON, learners
 from shiftzoo.core.values import convert
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.report.advice import command, recommend
@@ -35,7 +35,7 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
     design = dataclasses.replace(design, goal=goal or design.goal)
     chooser = chooser_for(design, folder, rule)
     truths = {domain: GroundTruth.load(truth_path(folder, domain)) for domain in design.domains}
-    title = Path(design.settings.get("dataset", "colored_digits")).name
+    title = Path(design.settings.get("dataset", "colored_digits")).name.replace(FROM_PYTHON, "your data")
     evidence = Evidence(title, rule, RULES[rule], chooser.metric, list(design.methods), truths, goal=chooser.goal)
     not_rerun = {
         method for method in design.methods for domain in design.domains if not _add(evidence, chooser, method, domain)

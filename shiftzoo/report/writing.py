@@ -25,7 +25,7 @@ from shiftzoo.report.tables import TextTable, as_csv, booktabs_document, main_ta
 from shiftzoo.report.templates import rendered
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.display import table
-from shiftzoo.runs.files import json_if_whole
+from shiftzoo.runs.files import json_if_whole, sole_writer
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import ADAPTED
@@ -45,6 +45,9 @@ def report(
         return _report_suite(folder, owner, console, selection, checked_goal(goal))
     if selection is not None and not is_study:
         raise UserError("--selection applies only to a study of `shiftzoo compare`. Leave it out.")
+    RunFolder(folder).recover()
+    if RunFolder(folder).made_by() in ("fit", "adapt"):
+        RunFolder(folder).check_finished()
     summary = {} if is_study else json_if_whole(RunFolder(folder).summary)
     if summary.get("learner") == ADAPTED:
         console.say(text := adaptation_text(summary["found"]))
@@ -145,9 +148,9 @@ def _save(output: OwnedFolder, console: Console, files: dict[str, bytes]) -> Non
     paths = {output.path / name: contents for name, contents in files.items()}
     output.check_free(paths)
     try:
-        for path, contents in paths.items():
-            output.write(path, contents)
-        output.remove(path for path in output.owned("report", "copy of a report") if path not in paths)
+        with sole_writer(output.path / "report.html", wait=True):
+            output.write_all(paths)
+            output.remove(path for path in output.owned("report", "copy of a report") if path not in paths)
     except OSError as error:
         raise UserError(
             f"Cannot write into {output.path}: {error.strerror}. `shiftzoo report` takes another --output."

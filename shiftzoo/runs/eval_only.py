@@ -13,7 +13,6 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder, saved_weights
-from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.prediction_files import write_predictions
 from shiftzoo.runs.record import Setup
 
@@ -30,15 +29,10 @@ def evaluate_saved(
 
     output = folder.evaluation("best" if config.eval_epoch is None else f"epoch_{epoch}")
     tables = [f"{split}_{kind}.csv" for split in setup.splits for kind in ("eval", *["pred"] * config.save_pred)]
-    owner = OwnedFolder(output)
-    owner.check_free(output / name for name in (*tables, folder.summary.name))
-    owner.remove(owner.owned("run"))
-    logs, scores, asked = CsvLogs(output, console.on_row), {}, (config.val_metric, config.scheduler_metric_name)
-    for split in setup.splits:
-        scores[split] = predictions[split].scores(dataset, dataset.splits[split], asked)
-        logs.write(f"{split}_eval.csv", {"epoch": epoch, **scores[split]})
-        if config.save_pred:
-            write_predictions(output / f"{split}_pred.csv", dataset, dataset.splits[split], predictions[split])
+    results = RunFolder(output)
+    results.check_free(output / name for name in (*tables, results.summary.name))
+    asked = config.val_metric, config.scheduler_metric_name
+    scores = {split: predictions[split].scores(dataset, dataset.splits[split], asked) for split in setup.splits}
     summary = {
         "format": FORMAT,
         "status": "evaluated",
@@ -46,6 +40,13 @@ def evaluate_saved(
         "adaptation": is_adaptation(config),
         "splits": scores,
     }
-    owner.write(output / folder.summary.name, json_bytes(summary))
+    with results.replacement() as new:
+        new.clear()
+        logs = CsvLogs(new.path, console.on_row)
+        for split in setup.splits:
+            logs.write(f"{split}_eval.csv", {"epoch": epoch, **scores[split]})
+            if config.save_pred:
+                write_predictions(new.path / f"{split}_pred.csv", dataset, dataset.splits[split], predictions[split])
+        new.write(new.summary, json_bytes(summary))
     console.say(f"Epoch {epoch} of {folder.path}\n\n{display.group_table(dataset, scores)}\n\nResults are in {output}")
     return summary

@@ -4,14 +4,17 @@ These functions replace whatever is there. Files of a run, a study or a report g
 """
 
 import csv
+import errno
 import io
 import json
 import math
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from filelock import FileLock, Timeout
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import csv_cell
@@ -24,9 +27,31 @@ def partial_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.shiftzoo{PARTIAL}")
 
 
+def is_out_of_space(error: BaseException) -> bool:
+    """Whether a write failed for a full disk, a quota or a limit on the size of files."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def sole_writer(path: Path, wait: bool = False) -> Iterator[None]:
+    """Lock `path` against other writers. If one is at work, `wait` for it or else refuse. No lock file stays."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(f".{path.name}.shiftzoo.lock"))
+    try:
+        lock.acquire(timeout=-1 if wait else 0)
+    except Timeout:
+        raise UserError(f"Another command is writing {path}. Wait for it, or choose another --output.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows deletes no open file, and there the release does it
+            Path(lock.lock_file).unlink()
+        lock.release()
+
+
 @contextmanager
 def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole."""
+    """A file that takes the place of `path` once it is whole. Lock a path that another process may write too."""
     partial = partial_of(path)
     try:
         with partial.open("wb") as file:

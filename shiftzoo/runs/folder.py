@@ -1,18 +1,31 @@
-"""A run's folder: the names of its files, and what can be read from them."""
+"""A run's folder: the names of its files, what can be read from them, and how one run replaces another.
+
+A finished run stays until its successor is whole. The successor is written in a hidden subfolder, whose name says how
+far the exchange has got: `NEW` while it is written, `WHOLE` while the old run is deleted, and `MOVING` while its files
+move up. Whoever next opens the folder completes an exchange that was cut short in one of the last two steps.
+"""
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from shiftzoo.config import Config
-from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.errors import RunFailed, UserError, warn
 from shiftzoo.data.splits import SPLITS
+from shiftzoo.data.store import digest
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, check_format, checkpoint_bytes, load_checkpoint
 from shiftzoo.runs.csv_logs import ROW_LOSSES
-from shiftzoo.runs.files import json_bytes, read_json
+from shiftzoo.runs.files import json_bytes, json_if_whole, read_json
 from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.runs.settings import ADAPTED
+
+NEW, WHOLE, MOVING = ".shiftzoo-new", ".shiftzoo-whole", ".shiftzoo-moving"
+STUDY = "study"
+"""The subfolder that holds the folds and members of a fit."""
+Command = Literal["train", "fit", "adapt"]
 
 
 class RunFolder(OwnedFolder):
@@ -30,6 +43,17 @@ class RunFolder(OwnedFolder):
         self.best = path / "best.safetensors"
         self.last = path / "last.safetensors"
         self.previous = path / "previous.safetensors"
+        self.study = path / STUDY
+
+    @property
+    def successor(self) -> "RunFolder":
+        """Where the run that is to replace this one is written."""
+        return RunFolder(self.path / NEW)
+
+    @property
+    def final_path(self) -> Path:
+        """Where this run will be once it is finished."""
+        return RunFolder(self.path.parent).final_path if self.path.name == NEW else self.path
 
     @classmethod
     def default(cls, existing: bool) -> "RunFolder":
@@ -61,7 +85,49 @@ class RunFolder(OwnedFolder):
 
     def holds_run(self) -> bool:
         """Whether the folder has any file of a run."""
+        self.recover()
         return bool(self.owned("run"))
+
+    def is_finished(self) -> bool:
+        """Whether the folder holds the whole result of a run or of `--eval_only`."""
+        return json_if_whole(self.summary).get("status") in ("completed", "evaluated")
+
+    def holds_study(self) -> bool:
+        """Whether the subfolder `study` is that of a fit. A comparison may have that name too."""
+        return bool(json_if_whole(self.study / "study.json").get("refits"))
+
+    def made_by(self) -> Command | None:
+        """The command that began the work in this folder, if there is any."""
+        record = json_if_whole(self.config)
+        if "data_fingerprint" not in record:
+            return "fit" if self.holds_study() else None
+        if ADAPTED in record:  # its other settings are those of the run that was adapted
+            return "adapt"
+        return "fit" if record.get("model") == "blend" else "train"
+
+    def how_to_finish(self) -> str:
+        """The sentence that tells a user how to complete the work in this folder."""
+        if self.made_by() in ("fit", "adapt"):
+            return f"Run the same `shiftzoo {self.made_by()}` command again to finish it."
+        return "Finish it with `shiftzoo train --resume`."
+
+    def check_finished(self) -> None:
+        """Refuse a folder that holds no run, or one that did not complete."""
+        if self.stored_config() is None and not self.holds_study():
+            raise UserError(f"There is no run in {self.path}. Give the folder that holds config.json.")
+        if self.stored_summary().get("status") != "completed":
+            raise UserError(f"The run in {self.path} did not complete. {self.how_to_finish()}")
+
+    def check_unused(self, command: Command) -> None:
+        """Refuse to let `command` begin a run here, in place of other work."""
+        if not (self.holds_run() or self.holds_study()):
+            return
+        advice = "Pass --overwrite to replace it, or another --log_dir."
+        if self.made_by() == command == "train":
+            advice = "Pass --resume to continue it, --overwrite to replace it, or another --log_dir."
+        elif self.made_by() and not self.is_finished():
+            advice = f"It did not complete. {self.how_to_finish()} {advice}"
+        raise UserError(f"{self.path} already holds a run. {advice}")
 
     def needed_by(self, config: Config, splits: Sequence[str] = ("train", "val")) -> list[Path]:
         """The paths that a run with these settings writes, as far as they are known before it trains."""
@@ -77,7 +143,71 @@ class RunFolder(OwnedFolder):
         """Delete the run, with the report and the exports that describe it."""
         for folder in self.subfolders():
             folder.remove_all()
-        self.remove([*self.owned("report"), *self.files()])
+        if files := self.files():  # otherwise a report here describes something else
+            self.remove([*self.owned("report"), *files])
+
+    @contextmanager
+    def replacement(self, resume: bool = False) -> Iterator["RunFolder"]:
+        """The folder to write a new run in. A finished run or a fit that is here stays until the block has ended well.
+
+        The caller holds the lock. An attempt that stops after a checkpoint is kept, and `resume` goes on with it.
+        """
+        self._exchange()
+        new = self.successor
+        if not resume:
+            new.remove_tree()
+            if not (self.is_finished() or self.holds_study()):
+                yield self
+                return
+        try:
+            yield new
+        except BaseException as error:
+            would_fail_again = isinstance(error, RunFailed) and json_if_whole(new.summary).get("status") == "failed"
+            if would_fail_again or not (new.last.exists() or new.previous.exists()):
+                new.remove_tree()
+            raise
+        new.check_move(self.path)
+        new.path.rename(self.path / WHOLE)
+        self._exchange()
+
+    def recover(self) -> None:
+        """Complete an exchange of runs that was cut short."""
+        if (self.path / WHOLE).is_dir() or (self.path / MOVING).is_dir():
+            with super().locked():
+                self._exchange()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with super().locked():
+            self._exchange()
+            yield
+
+    def _exchange(self) -> None:
+        """Put a successor that is whole in the old run's place. Each step can be repeated."""
+        whole, moving = RunFolder(self.path / WHOLE), RunFolder(self.path / MOVING)
+        if whole.path.is_dir():
+            extends_the_fit = whole.made_by() == "fit" and not whole.holds_study()
+            if self.holds_study() and not extends_the_fit:
+                OwnedFolder(self.study).remove_tree()
+            self.clear()
+            whole.path.rename(moving.path)
+        if moving.path.is_dir():
+            moving.move_tree(self.path)
+
+    def copy_into(self, new: "RunFolder") -> None:
+        """Make `new` a copy of this run with its evaluations, so that it can be trained on there."""
+        for folder in self.subfolders():
+            folder.copy_files(folder.owned("run"), new.path / folder.path.name)
+        self.copy_files(self.files(), new.path)
+
+    def keep_exports(self, new: "RunFolder") -> Path | None:
+        """Copy this run's exports into an `earlier_exports` of its successor. Returns where they will be, if any."""
+        exports = OwnedFolder(self.path / "export")
+        if not (files := exports.owned("export")):
+            return None
+        place = Path("earlier_exports", digest(b"".join(path.read_bytes() for path in files))[:8])
+        exports.copy_files(files, new.path / place)
+        return self.path / place
 
     def begin(self, config: Config, splits: Sequence[str], record: dict[str, Any]) -> None:
         """Replace whatever run is here by a new one, of which `record` is the `config.json`."""
@@ -97,10 +227,12 @@ class RunFolder(OwnedFolder):
 
     def stored_summary(self) -> dict[str, Any]:
         """The contents of `summary.json`, or nothing."""
+        self.recover()
         return read_json(self.summary) if self.summary.exists() else {}
 
     def stored_config(self) -> dict[str, Any] | None:
         """The contents of `config.json`, or None if there is no run."""
+        self.recover()
         if not self.config.exists():
             return None
         stored = read_json(self.config)
@@ -144,7 +276,7 @@ def saved_weights(folder: RunFolder, epoch: int | None, best_epoch: int | None) 
         if epoch is not None and epoch == at["epoch"] - (at["batch"] == 0):
             return epoch, state["algorithm"]
     if best_epoch is None and epoch is None:
-        raise UserError(f"The run in {folder.path} has no best epoch yet. Finish it with `shiftzoo train --resume`.")
+        raise UserError(f"The run in {folder.path} has no best epoch yet. {folder.how_to_finish()}")
     wanted = "the best epoch" if epoch is None else f"epoch {epoch}"
     raise UserError(
         f"{folder.path} does not hold the weights of {wanted}. A run keeps its best and last epochs; "

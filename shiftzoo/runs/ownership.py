@@ -8,8 +8,9 @@ ours, while one of ours that was cut short still is. People edit tables and page
 import contextlib
 import json
 import os
+import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -102,6 +103,17 @@ class OwnedFolder:
         with self.writing(path, keep_old_as) as file:
             file.write(contents)
 
+    def write_all(self, files: Mapping[Path, bytes]) -> None:
+        """Write several files, none of which replaces an old one until all are whole."""
+        self.check_free(files)
+        self.path.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            for path, contents in files.items():
+                file = stack.enter_context(replacing(path))
+                file.write(contents)
+                file.flush()
+            self._record([_entry(path.name, self.part, partial_of(path)) for path in files], sync=True)
+
     def append(self, path: Path, contents: bytes, anew: bool = False) -> None:
         """Add to a log, or with `anew` begin it again."""
         if not contents:
@@ -144,15 +156,54 @@ class OwnedFolder:
     def remove_all(self) -> None:
         """Delete all our files, and the folder if that leaves it empty."""
         self.remove(self.path / it.name for it in self._entries())
+        if not beginning(self.path / RECORD, 1):  # a full disk may have left it empty
+            (self.path / RECORD).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self.path.rmdir()
 
     def remove_tree(self) -> None:
-        """`remove_all` here and in every folder below, with the locks. Links are not followed."""
-        for folder, _, _ in os.walk(self.path, topdown=False):
-            if (lock := Path(folder, LOCK)).is_file() and not beginning(lock, 1):
-                lock.unlink()
+        """`remove_all` here and in every folder below, with locks and half-written files. Links are not followed."""
+        for folder, _, names in os.walk(self.path, topdown=False):
+            for path in (Path(folder, name) for name in names):
+                if _is_scratch(path):
+                    path.unlink()
             OwnedFolder(Path(folder)).remove_all()
+
+    def copy_files(self, paths: list[Path], destination: Path) -> None:
+        """Copy these files of ours into the new folder `destination`, where they are ours too."""
+        if not paths:
+            return
+        destination.mkdir(parents=True, exist_ok=True)
+        OwnedFolder(destination)._record([entry for entry in self._entries() if self.path / entry.name in paths])
+        for path in paths:
+            if path.suffix == ".safetensors":  # large, and never changed in place
+                with contextlib.suppress(OSError):
+                    os.link(path, destination / path.name)
+                    continue
+            with path.open("rb") as source, replacing(destination / path.name) as copy:
+                shutil.copyfileobj(source, copy)
+
+    def check_move(self, destination: Path) -> None:
+        """Refuse, by name, if `move_tree` would replace a file that is not ours."""
+        for _, target, files in self._moves(destination):
+            target.check_free(target.path / path.name for path in files)
+
+    def move_tree(self, destination: Path) -> None:
+        """Move all that is here and below to its place in `destination`. If it is cut short, call it again."""
+        self.check_move(destination)
+        for source, target, files in self._moves(destination):
+            target.path.mkdir(parents=True, exist_ok=True)
+            target._record(source._entries(), sync=True)
+            for path in files:
+                shutil.move(path, target.path / path.name)
+        self.remove_tree()
+
+    def _moves(self, destination: Path) -> Iterator[tuple["OwnedFolder", "OwnedFolder", list[Path]]]:
+        """Each folder of this tree, its counterpart in `destination`, and its files. The deepest come first."""
+        for folder, _, names in os.walk(self.path, topdown=False):
+            paths = [Path(folder, name) for name in names if name != RECORD]
+            target = OwnedFolder(destination / Path(folder).relative_to(self.path))
+            yield OwnedFolder(Path(folder)), target, [path for path in paths if not _is_scratch(path)]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -195,6 +246,13 @@ class OwnedFolder:
                 file.flush()
                 if sync:
                     os.fsync(file.fileno())
+
+
+def _is_scratch(path: Path) -> bool:
+    """Whether it is a lock of ours, or a file that we never finished."""
+    if path.name == LOCK:
+        return path.is_file() and not beginning(path, 1)
+    return path.match(".*.shiftzoo.partial") or path.match(".*.shiftzoo.lock")
 
 
 def _entry(name: str, part: str, source: Path, is_log: bool = False) -> Entry:

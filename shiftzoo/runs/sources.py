@@ -23,7 +23,8 @@ def refuse_inputs_among_outputs(folder: RunFolder, config: Config) -> None:
     """Refuse a run that would delete one of its inputs, or whose logs would become part of its data."""
     ours = {path.resolve() for it in (folder, *folder.subfolders()) for path in it.owned("run", "report", "export")}
     for path in source_files(config):
-        if path.resolve() in ours:
+        in_study = folder.holds_study() and path.resolve().is_relative_to(folder.study.resolve())
+        if path.resolve() in ours or (in_study and RunFolder(path.parent).owns(path)):
             raise UserError(f"{path} is an input, and a part of the run in {folder.path}. Choose another --log_dir.")
     data, log = Path(config.dataset), folder.groups.absolute()
     if config.has_target and (data.resolve() == folder.path.resolve() or log.match(config.dataset)) and data != log:

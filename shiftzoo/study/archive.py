@@ -23,7 +23,8 @@ import torch
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.store import digest
-from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.runs.files import sole_writer
+from shiftzoo.runs.ownership import RECORD, OwnedFolder
 from shiftzoo.study.design import Job
 
 FILE, PARTS = "histories.parquet", "histories"
@@ -73,7 +74,9 @@ class Archive:
         """Store runs of one method and split. Workers may do this at the same time."""
         rows = list(itertools.starmap(_row, runs))
         name = digest(repr([(row["run"], row["outcome"], row["history"]) for row in rows]).encode())[:16]
-        _write(self.folder / runs[0][0].path.parent / PARTS / f"{name}.parquet", iter(rows))
+        parts = self.folder / runs[0][0].path.parent / PARTS
+        with sole_writer(parts / RECORD, wait=True):  # on a network's disk, appends to one file can undo each other
+            _write(parts / f"{name}.parquet", iter(rows))
 
     def rewrite(self, keep: Callable[[Path], bool], new: Iterable[Kept] = ()) -> None:
         """Replace the table by those of its and its parts' runs whose paths are to be kept, and by `new` ones."""
@@ -83,7 +86,7 @@ class Archive:
         kept = (row for row in itertools.chain(own, added) if keep(Path(row["run"])))
         _write(self.path, itertools.chain(kept, itertools.starmap(_row, new)))
         for folder in {part.parent for part in parts}:
-            OwnedFolder(folder).remove_all()
+            OwnedFolder(folder).remove_tree()
 
     def has_parts(self) -> bool:
         """Whether some runs have yet to join the table."""

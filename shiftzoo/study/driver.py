@@ -9,10 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from tqdm import tqdm
 
 from shiftzoo.algorithms.base.registry import PACKAGE, algorithms
 from shiftzoo.core.errors import UserError, listing
+from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.values import convert
 from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.learners.catalog import learner_class
@@ -27,7 +29,7 @@ from shiftzoo.study.ground_truth import GroundTruth
 from shiftzoo.study.launchers import InProcess, Launcher, choose_launcher
 from shiftzoo.study.methods import Model
 from shiftzoo.study.outcomes import archive_runs, discard_damaged, discard_earlier_baselines, unfinished
-from shiftzoo.study.planning import plan, stored_design
+from shiftzoo.study.planning import check_unchanged, plan, stored_design
 from shiftzoo.study.pool import Pool
 from shiftzoo.study.selection import RULES, Chooser
 from shiftzoo.study.tasks import stack_sizes, tasks_for
@@ -53,18 +55,22 @@ def run_study(
     models: Sequence[Model] = (),
     retrain: Sequence[str] = (),
     keep_runs: str | None = None,
+    frame: pd.DataFrame | None = None,
 ) -> Path:
     """Plan a study from the settings `given` and the methods `names`, run what is left of it, and return its folder.
 
     The other arguments are the flags of `shiftzoo compare`. One that is None takes the stored study's value, or else
-    its default.
+    its default. A `frame` has the rows, in place of a file.
     """
     folder = Path(given.get("log_dir") or "study").expanduser().absolute()
     settings = {name: value for name, value in given.items() if name not in ("log_dir", "resume")}  # it always resumes
-    with console.showing_warnings():
-        design, datasets = plan(settings, names, n_trials, n_seeds, selection, folder, stack, goal, dry_run, models)
-    workers = launcher_for(design, launcher, launcher_kwargs or {}, n_workers)
     earlier = stored_design(folder, refits=False)
+    with console.showing_warnings():
+        design, datasets = plan(
+            settings, names, n_trials, n_seeds, selection, folder, stack, goal, dry_run, models, frame
+        )
+    workers = launcher_for(design, launcher, launcher_kwargs or {}, n_workers)
+    workers.data = frame
     keep_runs = convert(keep_runs or (earlier.keep_runs if earlier else "all"), str, "--keep_runs", ("all", "winners"))
     design = dataclasses.replace(design, keep_runs=keep_runs)
     stale = methods_to_retrain(earlier, design, folder, retrain) if earlier else []
@@ -78,11 +84,14 @@ def run_study(
     own_files = ["study.json", "stacks.json", *REPORT_FILES, *[archive.FILE] * (design.keep_runs == "winners")]
     owner.check_free(folder / name for name in own_files)
     with owner.locked():
-        discard_runs(folder, stale)
-        design.save(folder)
-        for domain, dataset in datasets.items():
-            GroundTruth.of(dataset).save(truth_path(folder, domain))
+        check_unchanged(earlier, stored_design(folder, refits=False), folder)
+        if earlier is None:  # a launcher adds files, and those alone would make the folder seem someone else's
+            design.save(folder)
         with Pool(design, folder, n_workers, workers) as pool, console.showing_warnings():
+            discard_runs(folder, stale)  # only now, so that a launcher which refuses costs no run
+            design.save(folder)
+            for domain, dataset in datasets.items():
+                GroundTruth.of(dataset).save(truth_path(folder, domain))
             sizes = stack_sizes(design, datasets, workers.on_gpus)
             del datasets
             if discard_earlier_baselines(folder, [*search, *_reruns(design, folder)]):
@@ -125,6 +134,8 @@ def chooser_for(design: Design, folder: Path, rule: str) -> Chooser:
 def launcher_for(design: Design, name: str, options: Mapping[str, Any], n_workers: int | None) -> Launcher:
     """The launcher that `--launcher name` asks for, or this process if no other could run the design's methods."""
     device = design.settings.get("device", "auto")
+    if name != "local" and design.settings.get("dataset") == FROM_PYTHON:
+        raise UserError(f"The workers of {name} read the data themselves. Save it to a file, and give its path.")
     launcher = choose_launcher(name, options, n_workers, device)
     if not _defined_here(design):
         return launcher

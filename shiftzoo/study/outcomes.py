@@ -11,7 +11,7 @@ from typing import Any
 
 from shiftzoo.core.errors import RunFailed, UserError, warn
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, load_checkpoint
-from shiftzoo.runs.files import json_bytes, json_if_whole
+from shiftzoo.runs.files import is_out_of_space, json_bytes, json_if_whole
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study.archive import Archive, History
@@ -99,7 +99,10 @@ def record(folder: Path, job: Job, status: str, **details: Any) -> None:
 
 @contextmanager
 def recording(folder: Path, job: Job, details: dict[str, Any]) -> Iterator[None]:
-    """However the job ends is recorded, unless it is bound for the archive. Only an interruption is raised."""
+    """Record how the job ends, unless it is bound for the archive.
+
+    An interruption and a full disk are raised: they say nothing of the job, and no result may be made without it.
+    """
     try:
         yield
     except Interrupted:
@@ -107,6 +110,8 @@ def recording(folder: Path, job: Job, details: dict[str, Any]) -> Iterator[None]
     except (RunFailed, UserError) as error:
         record(folder, job, "failed" if isinstance(error, RunFailed) else "crashed", reason=str(error), **details)
     except Exception as error:
+        if is_out_of_space(error):
+            raise
         record(folder, job, "crashed", reason=_described(error), **details)
     else:
         if not details.get(HISTORY_ALONE):

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from shiftzoo.algorithms.base.registry import algorithms, meant_by, warn_if_unused
 from shiftzoo.algorithms.composition.assembly import settle_metrics, with_likelihood
-from shiftzoo.config import NOT_FOR_STUDIES, Config
+from shiftzoo.config import NOT_FOR_STUDIES, Config, checked
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
+from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.data.datasets.tables import FILE
 from shiftzoo.data.folds import folds_of, pooled
 from shiftzoo.learners.catalog import learner_for
-from shiftzoo.runs.settings import Settings, canonical, with_defaults
+from shiftzoo.runs.settings import Settings, canonical, overlay, read_toml, with_defaults
 from shiftzoo.runs.wandb_logs import check_wandb
 from shiftzoo.study.changes import digests, imported_digests
 from shiftzoo.study.design import FRESH, WHOLE, Design, common_settings
@@ -23,6 +25,7 @@ from shiftzoo.study.goal import check_goal, checked_goal
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 from shiftzoo.study.methods import Model, comparison_methods, titled
 from shiftzoo.study.selection import RULES
+from shiftzoo.study.work import load_split
 
 MOST_DOMAINS_IN_TURN, MOST_RUNS = 30, 200_000
 _MAY_CHANGE = (
@@ -37,6 +40,15 @@ _MAY_CHANGE = (
 )
 
 
+def gather_for_study(flags: dict[str, Any]) -> Settings:
+    """The settings in `flags`, over those in the TOML file that their `config` names."""
+    file = flags.get("config")
+    lower = checked(read_toml(Path(file)), str(file)) if file else {}
+    upper = checked({name: value for name, value in flags.items() if name != "config"})
+    hparams = lower.pop("hparams", {}) | upper.pop("hparams", {})  # of several methods, which overlay would refuse
+    return overlay(lower, upper) | {"hparams": hparams}
+
+
 def plan(
     given: Settings,
     names: Sequence[str],
@@ -48,6 +60,7 @@ def plan(
     goal: str | None = None,
     dry_run: bool = False,
     models: Sequence[Model] = (),
+    frame: pd.DataFrame | None = None,
 ) -> tuple[Design, dict[str, Dataset]]:
     """The design, which extends any that is in `folder`, and the data as it is split for each held-out domain."""
     earlier = stored_design(folder, refits=False)
@@ -66,7 +79,7 @@ def plan(
     # The domains' names come from a first reading, with a split that cannot clash with what the user asked for.
     replaced = "test_domains" in common or (config.val_domains and config.test_domains)
     probe = with_defaults(common | {"test_domains": (common.get("test_domains") or [])[:1]}) if replaced else config
-    dataset = load_dataset(probe)
+    dataset = load_split(probe, frame)
     every = dataset.fields[dataset.domain_fields[0]] if len(dataset.domain_fields) == 1 else []
     in_turn = [domain for domain in every if domain not in _spelt(config.val_domains, every)]
     if "test_domains" in settings:
@@ -75,8 +88,8 @@ def plan(
         domains = [domain for domain in earlier.domains if domain != WHOLE]
     else:
         domains = _held_out(config, in_turn, by_column=settings.get("domain") not in (None, FILE))
-    datasets = {it: load_dataset(with_defaults(common | {"test_domains": [it]})) for it in domains}
-    datasets = datasets or {WHOLE: load_dataset(config) if replaced else dataset}
+    datasets = {it: load_split(with_defaults(common | {"test_domains": [it]}), frame) for it in domains}
+    datasets = datasets or {WHOLE: load_split(config, frame) if replaced else dataset}
     domains, dataset = list(datasets), next(iter(datasets.values()))
     if "test" not in dataset.splits and domains == [WHOLE]:
         raise UserError("A comparison needs test rows, and these splits have none. Raise --test_share, or mark some.")
@@ -146,6 +159,12 @@ def stored_design(folder: Path, refits: bool) -> Design | None:
     if (design := Design.load(folder)).refits != refits:
         raise UserError(f"{folder} belongs to `shiftzoo {'compare' if refits else 'fit'}`. Choose another --log_dir.")
     return design
+
+
+def check_unchanged(planned_on: object, stored: object, folder: Path) -> None:
+    """Refuse to go on if the work `stored` in `folder`, now that it is locked, is not what the plan extends."""
+    if stored != planned_on:
+        raise UserError(f"Another run has just changed {folder}. Try again.")
 
 
 def refuse_unless_empty(folder: Path) -> None:

@@ -11,11 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from shiftzoo.config import Config
 from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
+from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
+from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.learners.catalog import learner_class
 from shiftzoo.runs.checkpoint import FORMAT, check_format
 from shiftzoo.runs.console import Console
@@ -24,11 +27,12 @@ from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings, canonical, with_defaults
 from shiftzoo.study.design import FRESH, common_settings, slug
 from shiftzoo.study.driver import REPORT_FILES, run_study
-from shiftzoo.study.planning import continued, refuse_unless_empty, study_settings
+from shiftzoo.study.planning import check_unchanged, continued, refuse_unless_empty, study_settings
+from shiftzoo.study.work import load_split
 
 FILE = "suite.json"
 DOMAINBED_TRIALS = 3
-_OF_ONE_CALL = ("n_workers", "launcher", "launcher_kwargs", "dry_run", "retrain")
+_OF_ONE_CALL = ("n_workers", "launcher", "launcher_kwargs", "dry_run", "retrain", "frame")
 
 
 @dataclass(frozen=True)
@@ -99,8 +103,9 @@ def run_comparison(
         return run_study(given, console, **options)
 
     of_call = {name: options.pop(name) for name in _OF_ONE_CALL if name in options}
+    earlier = _stored(folder)
     with console.showing_warnings():
-        suite = _planned(given, datasets, single_source, options, folder)
+        suite = _planned(given, datasets, single_source, options, earlier, folder, of_call.get("frame"))
     # Whatever a dataset refuses is refused before any of them trains.
     for _, (first, *others) in itertools.groupby(suite.parts, lambda part: part.dataset):
         shown = console if of_call.get("dry_run") else Console(quiet=True)
@@ -111,6 +116,7 @@ def run_comparison(
     owner = OwnedFolder(folder, "study")
     owner.check_free(folder / name for name in (FILE, *REPORT_FILES))
     with owner.locked():
+        check_unchanged(earlier, _stored(folder), folder)
         owner.write(folder / FILE, json_bytes({"format": FORMAT, **dataclasses.asdict(suite)}))
         for number, part in enumerate(suite.parts, start=1):
             console.say(f"\nPart {number} of {len(suite.parts)}: {part}")
@@ -130,13 +136,26 @@ def _run_part(suite: Suite, part: Part, folder: Path, console: Console, of_call:
     run_study(suite.settings | part.settings | {"log_dir": str(folder / part.path)}, console, **options, **of_call)
 
 
+def _stored(folder: Path) -> Suite | None:
+    """The suite in `folder`, if there is one. Refuses a folder that holds anything else."""
+    if (folder / FILE).exists():
+        return Suite.load(folder)
+    refuse_unless_empty(folder)
+    return None
+
+
 def _planned(
-    given: Settings, names: Sequence[str], single_source: bool, options: dict[str, Any], folder: Path
+    given: Settings,
+    names: Sequence[str],
+    single_source: bool,
+    options: dict[str, Any],
+    earlier: Suite | None,
+    folder: Path,
+    frame: pd.DataFrame | None,
 ) -> Suite:
-    """The suite that extends any in `folder`."""
-    if not (folder / FILE).exists():
-        refuse_unless_empty(folder)
-    earlier = Suite.load(folder) if (folder / FILE).exists() else None
+    """The suite that extends the `earlier` one in `folder`."""
+    if frame is not None and earlier is not None and earlier.datasets != [{"dataset": given["dataset"]}]:
+        raise UserError(f"The comparison in {folder} is of files, so a DataFrame cannot join it. Save it to a file.")
     if names and ("dataset" in given or given.get("more_files")):
         raise UserError("--dataset and --datasets both name the data. Keep one.")
     names = [given["dataset"]] if "dataset" in given else names or [Config.dataset] * (earlier is None)
@@ -157,7 +176,7 @@ def _planned(
     options = stored | {name: it for name, it in options.items() if it is not None}
     options |= {name: _joined(stored.get(name, []), options.get(name, [])) for name in ("names", "models")}
     suite = Suite(settings, datasets, single_source or bool(earlier and earlier.single_source), options, [])
-    return dataclasses.replace(suite, parts=[part for own in datasets for part in _parts(suite, own)])
+    return dataclasses.replace(suite, parts=[part for own in datasets for part in _parts(suite, own, frame)])
 
 
 def _joined(old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
@@ -165,16 +184,16 @@ def _joined(old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
     return [item for i, item in enumerate(both) if item not in both[:i]]
 
 
-def _parts(suite: Suite, own: Settings) -> Iterator[Part]:
+def _parts(suite: Suite, own: Settings, frame: pd.DataFrame | None) -> Iterator[Part]:
     """Those of the dataset that the settings `own` name."""
     settings, protocol = suite.settings | own, suite.settings.get("protocol")
-    parts = [Part(Path(own["dataset"]).name, own)]
+    parts = [Part("DataFrame" if own["dataset"] == FROM_PYTHON else Path(own["dataset"]).name, own)]
     if suite.single_source:
         if "train_domains" in settings or protocol in ("eval_fix", "eval_stream"):
             raise UserError("--single_source chooses the domains to train on, so it does not go with these settings.")
-        parts = [Part(parts[0].dataset, own | {"train_domains": [it]}, source=it) for it in _sources(settings)]
+        parts = [Part(parts[0].dataset, own | {"train_domains": [it]}, source=it) for it in _sources(settings, frame)]
     elif protocol == "eval_stream":
-        parts = _cuts(settings, Part(parts[0].dataset, own | {"protocol": "eval_fix"}))
+        parts = _cuts(settings, Part(parts[0].dataset, own | {"protocol": "eval_fix"}), frame)
     if protocol != "domainbed":
         yield from parts
         return
@@ -184,27 +203,27 @@ def _parts(suite: Suite, own: Settings) -> Iterator[Part]:
         yield dataclasses.replace(part, settings=part.settings | seeds, repeat=repeat)
 
 
-def _loaded(settings: Settings) -> tuple[Dataset, list[str], list[str]]:
+def _loaded(settings: Settings, frame: pd.DataFrame | None) -> tuple[Dataset, list[str], list[str]]:
     """The data, the names of its domains, and those among them that have training rows."""
     with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):  # each part gives its own
-        dataset = load_dataset(with_defaults(common_settings(settings)))
+        dataset = load_split(with_defaults(common_settings(settings)), frame)
     if len(dataset.domain_fields) != 1 or len(names := dataset.fields[dataset.domain_fields[0]]) < 2:
         raise UserError(f"{Path(settings['dataset']).name} has no domains to take in turn. Name them with --domain.")
     codes = dataset.splits["train"].metadata[:, list(dataset.fields).index(dataset.domain_fields[0])]
     return dataset, names, [names[code] for code in codes.unique().tolist()]
 
 
-def _sources(settings: Settings) -> list[str]:
+def _sources(settings: Settings, frame: pd.DataFrame | None) -> list[str]:
     if "train_domains" not in find_dataset(*_named(settings)).accepts:
         raise UserError(f"{settings['dataset']} has splits of its own, so --single_source does not apply to it.")
-    return _loaded(settings | {"test_domains": []})[2]
+    return _loaded(settings | {"test_domains": []}, frame)[2]
 
 
-def _cuts(settings: Settings, whole: Part) -> list[Part]:
+def _cuts(settings: Settings, whole: Part, frame: pd.DataFrame | None) -> list[Part]:
     """A part for each time from `test_from` on, or else from the second, that has a whole horizon ahead of it."""
     if not settings.get("horizon"):
         raise UserError("--protocol eval_stream needs --horizon K, the number of later times to test each model on.")
-    dataset, times, trained_on = _loaded(settings | whole.settings)
+    dataset, times, trained_on = _loaded(settings | whole.settings, frame)
     cuts = times[len(trained_on) if "test_from" in settings else 1 : max(0, len(times) - settings["horizon"] + 1)]
     if not cuts:
         raise UserError(f"The data has the times {listing(times)}, so no model has that many ahead. Lower --horizon.")

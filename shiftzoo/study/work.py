@@ -12,17 +12,25 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from shiftzoo.algorithms.base.registry import algorithms
+from shiftzoo.config import Config
 from shiftzoo.core.errors import ShiftzooWarning, UserError
+from shiftzoo.core.model_names import FROM_PYTHON
+from shiftzoo.core.settings import Supplied
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import load_dataset
+from shiftzoo.data.datasets.tables import targeted
 from shiftzoo.data.folds import with_fold
+from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_class, learner_for
 from shiftzoo.learners.repeats import sharing_fits
 from shiftzoo.learners.run import run
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.console import Console
+from shiftzoo.runs.files import is_out_of_space
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings, overlay, with_defaults
@@ -39,11 +47,13 @@ UNSTORED_SECONDS = 10
 """How long a task's finished runs may wait to be stored together. A worker that is killed loses them."""
 ONE_THREAD: Settings = {"n_threads": 1}
 """For every worker, however many there are, since the number of threads can change a result."""
-_RECEIVED: list[tuple[Dataset, str | None]] = []
+Data = tuple[Dataset, str | None] | pd.DataFrame
+"""What a worker is handed in place of a file: a fit's dataset with its domain's column, or a comparison's rows."""
+_RECEIVED: list[Data] = []
 
 
 def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -> None:
-    """Run the unfinished jobs of `task`. Whatever goes wrong is recorded, and only an interruption is raised."""
+    """Run the unfinished jobs of `task`. Whatever goes wrong is recorded, but for an interruption or a full disk."""
     reasons: dict[Job, str] = {}
     if len(task) > 1 and _stacks(design, task[0]) and unfinished(folder, task):
         try:
@@ -52,6 +62,8 @@ def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -
         except Interrupted:
             raise KeyboardInterrupt from None
         except OSError as error:  # not the stack's fault, so the next call takes it up from its checkpoint
+            if is_out_of_space(error):
+                raise
             for job in unfinished(folder, task):
                 record(folder, job, "crashed", reason=f"{type(error).__name__}: {error}", settings={})
             return
@@ -137,9 +149,22 @@ def dataset_of(design: Design, job: Job) -> Dataset:
     return with_fold(with_defaults(_data_settings(design, job)), dataset) if job.fold > REFIT else dataset
 
 
-def receive(data: tuple[Dataset, str | None] | None) -> None:
-    """From now on use this dataset and name of its domain's column, in place of reading the data."""
+def receive(data: Data | None) -> None:
+    """From now on use `data`, in place of reading the study's files."""
     _RECEIVED[:] = [] if data is None else [data]
+
+
+def forget_data() -> None:
+    """Free the datasets that this process has read for a study."""
+    _loaded.cache_clear()
+
+
+def load_split(config: Config, frame: pd.DataFrame | None) -> Dataset:
+    """The dataset that `config` describes. Its rows are those of `frame`, if the study was given one."""
+    if frame is not None:
+        supplied = Supplied(lambda settings: targeted(settings, frame_table(frame, settings)))
+        config.fill_in(dataset=FROM_PYTHON, supplied=supplied)
+    return load_dataset(config)
 
 
 def run_settings(design: Design, job: Job, hardware: Settings) -> tuple[Settings, Settings]:
@@ -185,16 +210,19 @@ def _data_settings(design: Design, job: Job) -> Settings:
 
 def _read(design: Design, job: Job) -> tuple[Dataset, str | None]:
     """For a fold, the data is not split yet, so that all folds share one reading."""
+    if _RECEIVED and isinstance(_RECEIVED[0], tuple):
+        return _RECEIVED[0]
     settings = _data_settings(design, dataclasses.replace(job, fold=min(job.fold, REFIT)))
-    return _RECEIVED[0] if _RECEIVED else _loaded(json.dumps(settings), design.fingerprints[job.domain])
+    return _loaded(json.dumps(settings), design.fingerprints[job.domain])
 
 
 @functools.lru_cache(maxsize=2)
 def _loaded(settings: str, fingerprint: str) -> tuple[Dataset, str | None]:
     """Jobs come in the order of their splits, so a worker reads each once. Reading may name the domain's column."""
     config = with_defaults(json.loads(settings))
+    frame = next((data for data in _RECEIVED if isinstance(data, pd.DataFrame)), None)
     with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):  # the plan gave them
-        return load_dataset(config), config.domain
+        return load_split(config, frame), config.domain
 
 
 def saved_at(folder: Path, task: Task) -> int:

@@ -45,13 +45,14 @@ class Callback:
 
 
 class TensorBoard(Callback):
-    """Logs the train and val scores into the run's `tensorboard` folder."""
+    """Logs the train and val scores into `folder`."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._module = require("torch.utils.tensorboard", "tensorboard", "--tensorboard")
 
     def on_fit_start(self, progress: Progress) -> None:
-        owner = OwnedFolder(folder := progress.folder / "tensorboard")
+        owner = OwnedFolder(folder := self._folder)
         suffix = f".{uuid.uuid4().hex[:8]}"  # to tell this writer's file from any other
         owner.check_free([])
         self._writer = self._module.SummaryWriter(folder, purge_step=progress.step + 1, filename_suffix=suffix)

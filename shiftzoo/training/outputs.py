@@ -112,7 +112,7 @@ def finish(trainer: Trainer) -> dict[str, Any]:
         )
     elif is_adaptation(config):
         console.say(f"\nThis is adaptation: training saw the inputs of the {config.unlabeled_split} split.")
-    console.say(f"\nLogs, predictions and weights are in {folder.path}")
+    console.say(f"\nLogs, predictions and weights are in {folder.final_path}")
     return summary
 
 

@@ -93,7 +93,9 @@ class Trainer:
         self._compiled = (
             CompiledStep(self.algorithm) if self.config.compile and can_compile_whole(self.algorithm) else None
         )
-        self.callbacks = [*self.config.supplied.callbacks, *([TensorBoard()] if self.config.tensorboard else [])]
+        self.callbacks = list(self.config.supplied.callbacks)
+        if self.config.tensorboard:
+            self.callbacks.append(TensorBoard(folder.path / "tensorboard"))
         train = self.dataset.splits["train"]
         sample = train.take(torch.arange(0, len(train), 1 + len(train) // ROWS_FOR_STARTING_LOSS))
         self.watch = LossWatch(self.algorithm.loss.mean(outputs_on(self.algorithm, sample), sample.y).item())
@@ -172,7 +174,7 @@ class Trainer:
 
     def _call(self, hook: str, *arguments: Any) -> None:
         for callback in self.callbacks:
-            progress = Progress(self.algorithm, self.folder.path, self.at.epoch, self.at.step, self._stop)
+            progress = Progress(self.algorithm, self.folder.final_path, self.at.epoch, self.at.step, self._stop)
             getattr(callback, hook)(progress, *arguments)
 
     def _stop(self) -> None:
@@ -217,7 +219,8 @@ class Trainer:
             self._save()
             self._lap("checkpoints")
         if signal and not self.done:
-            raise Interrupted(f"Stopped by {signal} and saved after step {at.step}. To continue, add --resume.")
+            advice = "add --resume in place of --overwrite" if config.overwrite else "add --resume"
+            raise Interrupted(f"Stopped by {signal} and saved after step {at.step}. To continue, {advice}.")
 
     def _keep_epoch(self) -> None:
         if self.config.save_step and (self.at.epoch + 1) % self.config.save_step == 0:

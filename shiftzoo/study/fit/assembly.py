@@ -46,7 +46,7 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     nested = [cross_fitted(held_out, headline, weights) for weights in (None, *np.eye(len(names)))]
     (of_blend, *of_members), reading = estimates(held_out, in_domain, plan.folds, nested, headline)
 
-    learner = Blend(plan.blend_settings | {"log_dir": str(folder.path), "overwrite": overwrite})
+    learner = Blend(plan.blend_settings | {"log_dir": str(folder.final_path), "overwrite": overwrite})
     weights = choice.weights.tolist()
     setup = learner.prepare(dataclasses.replace(plan.dataset, decision_weights=choice.decision_weights))
     members = {name: (it, study / jobs[name].path) for name, it in zip(names, weights, strict=True) if it}

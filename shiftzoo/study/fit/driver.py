@@ -13,7 +13,6 @@ from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings
 from shiftzoo.runs.sources import refuse_inputs_among_outputs
 from shiftzoo.study.design import Design, Job
@@ -21,13 +20,12 @@ from shiftzoo.study.driver import launcher_for, run_jobs
 from shiftzoo.study.fit.assembly import assemble, refit_jobs
 from shiftzoo.study.fit.candidates import REFERENCES
 from shiftzoo.study.fit.planning import Plan, plan_fit
+from shiftzoo.study.launchers import Launcher
 from shiftzoo.study.methods import Model
 from shiftzoo.study.outcomes import discard_damaged, outcome_of, unfinished
-from shiftzoo.study.planning import stored_design
+from shiftzoo.study.planning import check_unchanged, stored_design
 from shiftzoo.study.pool import Pool
 
-STUDY = "study"
-"""The subfolder of the model's that holds its study."""
 CELLS_FOR_ONE_WORKER = 25_000_000
 """Each worker may copy the rows. A larger table gets only one, unless `--n_workers` asks for more."""
 CLOSING_SECONDS, ROWS_PER_SECOND = 3.0, 20_000
@@ -57,11 +55,12 @@ def run_fit(
     started = started or time.monotonic()
     time_limit = convert(time_limit, float | None, "--time_limit", "(0, inf)")
     folder, overwrite = RunFolder(Path(given.get("log_dir") or "model").expanduser().absolute()), given.get("overwrite")
-    study = folder.path / STUDY
     settings = {name: value for name, value in given.items() if name not in ("log_dir", "resume", "overwrite")}
     with console.showing_warnings():
-        earlier = _stored(folder, study, bool(overwrite))
-        plan = plan_fit(settings, models, algorithms, metric, goal, n_trials, earlier, study, supplied or Supplied())
+        earlier = _stored(folder, bool(overwrite))
+        plan = plan_fit(
+            settings, models, algorithms, metric, goal, n_trials, earlier, folder.study, supplied or Supplied()
+        )
         config = learner_for(plan.blend_settings).config
         refuse_inputs_among_outputs(folder, config)
         folder.check_free([*folder.needed_by(config, list(plan.dataset.splits)), folder.path / "report.html"])
@@ -73,32 +72,45 @@ def run_fit(
         console.say(_description(plan))
         if dry_run:
             return folder.path
+        deadline = None if time_limit is None else started + time_limit
         with folder.locked():
+            check_unchanged(earlier, _stored(folder, bool(overwrite)), folder.path)
             if overwrite:
-                OwnedFolder(study).remove_tree()
-            plan.design.save(study)
-            with Pool(plan.design, study, n_workers, workers) as pool:
-                candidates = list(refit_jobs(plan.design).values())
-                if time_limit is None:
-                    _search(pool, candidates[::-1], console)  # the slowest first, so that no worker idles at the end
-                else:
-                    _search(pool, candidates[: len(REFERENCES)], console)
-                    closing = CLOSING_SECONDS + len(plan.dataset.splits["train"]) / ROWS_PER_SECOND
-                    workers.deadline = started + time_limit - closing
-                    _search(pool, candidates[len(REFERENCES) :], console)
-            assemble(plan, study, folder, console, bool(overwrite))
+                with folder.replacement() as new:
+                    _fit(plan, new, workers, deadline, console, overwrite=True)
+                console.write_to(folder.log)
+            else:
+                _fit(plan, folder, workers, deadline, console, overwrite=False)
     return folder.path
 
 
-def _stored(folder: RunFolder, study: Path, overwrite: bool) -> Design | None:
+def _fit(
+    plan: Plan, folder: RunFolder, workers: Launcher, deadline: float | None, console: Console, overwrite: bool
+) -> None:
+    """Run what is left of the plan's study in `folder`, and write the blend there."""
+    plan.design.save(folder.study)
+    with Pool(plan.design, folder.study, None, workers) as pool:
+        candidates = list(refit_jobs(plan.design).values())
+        if deadline is None:
+            _search(pool, candidates[::-1], console)  # the slowest first, so that no worker idles at the end
+        else:
+            _search(pool, candidates[: len(REFERENCES)], console)
+            workers.deadline = deadline - CLOSING_SECONDS - len(plan.dataset.splits["train"]) / ROWS_PER_SECOND
+            _search(pool, candidates[len(REFERENCES) :], console)
+    assemble(plan, folder.study, folder, console, overwrite)
+
+
+def _stored(folder: RunFolder, overwrite: bool) -> Design | None:
     """The design that is to be continued. Refuses a folder that holds other work."""
+    folder.recover()
     if (folder.path / "study.json").exists():
         raise UserError(f"{folder.path} holds a study. Choose another --log_dir.")
-    earlier = stored_design(study, refits=True)
-    is_ours = earlier is not None and (folder.stored_config() or {}).get("model", "blend") == "blend"
-    if folder.holds_run() and not (is_ours or overwrite):
-        raise UserError(f"{folder.path} already holds a run. Pass --overwrite to replace it, or another --log_dir.")
-    return None if overwrite else earlier
+    earlier = stored_design(folder.study, refits=True)
+    if overwrite:
+        return None
+    if earlier is None or folder.made_by() != "fit":
+        folder.check_unused("fit")
+    return earlier
 
 
 def _search(pool: Pool, candidates: list[Job], console: Console) -> None:

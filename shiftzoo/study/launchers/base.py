@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.data.dataset import Dataset
 from shiftzoo.study.design import Design, Task
+from shiftzoo.study.work import Data
 
 
 class Ending(enum.Enum):
@@ -32,8 +32,8 @@ class Launcher(ABC):
 
     design: Design
     folder: Path
-    data: tuple[Dataset, str | None] | None = None
-    """The study's one dataset and the name of its domain's column, for workers that can be spared reading it."""
+    data: Data | None = None
+    """The study's rows, for workers on this machine, which then read no file."""
     deadline = math.inf
     """The `time.monotonic()` after which `wait` blocks no longer."""
 

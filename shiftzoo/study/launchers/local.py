@@ -3,15 +3,15 @@
 import gc
 import multiprocessing.connection
 import os
-import shutil
 import signal
+import sys
 import tempfile
 import threading
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import loky
 import torch
@@ -19,7 +19,7 @@ import torch
 from shiftzoo.study import fork_server
 from shiftzoo.study.design import Design, Task
 from shiftzoo.study.launchers.base import Ending, Launcher, on_device
-from shiftzoo.study.work import ONE_THREAD, execute_task, receive
+from shiftzoo.study.work import ONE_THREAD, Data, execute_task, forget_data, receive
 
 
 class InProcess(Launcher):
@@ -40,6 +40,9 @@ class InProcess(Launcher):
             receive(None)
         return [(self._task, Ending.DONE)]
 
+    def close(self, failed: bool) -> None:
+        forget_data()
+
 
 class Processes(InProcess):
     """Worker processes on this machine. Each has its own executor, so one that dies takes no other's task with it."""
@@ -53,14 +56,21 @@ class Processes(InProcess):
         self._parent_pipe, self._writing_end = multiprocessing.Pipe(duplex=False)
         self._workers: dict[int, Any] = {}
         self._running: dict[Future[None], tuple[int, Task]] = {}
-        self._shared: Path | None = None
+        self._file: IO[bytes] | None = None
+        self._shared: Data | Path | None = None
 
     def open(self, design: Design, folder: Path) -> None:
-        """Any `data` goes into a temporary file, which the workers map, so that they share its memory."""
+        """Each worker gets a copy of any `data` through its pipe. On Linux they share an encoded dataset instead.
+
+        They map a temporary file that has no name, and so cannot outlive its processes however these end.
+        """
         super().open(design, folder)
-        if self.data is not None:
-            self._shared = Path(tempfile.mkdtemp(prefix="shiftzoo-"), "data.pt")
-            torch.save(self.data, self._shared)
+        self._shared = self.data
+        if isinstance(self.data, tuple) and sys.platform == "linux":
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            torch.save(self.data, self._file)
+            self._file.flush()
+            self._shared = Path(f"/proc/{os.getpid()}/fd/{self._file.fileno()}")
 
     def take(self, waiting: deque[Task]) -> None:
         while waiting and self._idle:
@@ -83,7 +93,8 @@ class Processes(InProcess):
     def close(self, failed: bool) -> None:
         for worker in self._workers.values():
             worker.shutdown(kill_workers=failed)
-        _discard(self._shared)
+        if self._file is not None:
+            self._file.close()
 
     def _submit(self, slot: int, task: Task) -> Future[None]:
         if slot not in self._workers:
@@ -100,21 +111,14 @@ class Processes(InProcess):
         return future
 
 
-def _start_worker(parent_pipe: Any, shared: Path | None) -> None:
+def _start_worker(parent_pipe: Any, shared: Data | Path | None) -> None:
     """Set up a worker, which is to exit when its parent does."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    if shared is not None:
-        receive(torch.load(shared, mmap=True, weights_only=False))  # written just now, in a folder of this user's alone
+    receive(torch.load(shared, mmap=True, weights_only=False) if isinstance(shared, Path) else shared)
     gc.freeze()  # so that no collection searches through all of torch again
 
     def watch() -> None:
         multiprocessing.connection.wait([parent_pipe])
-        _discard(shared)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _discard(shared: Path | None) -> None:
-    if shared is not None:
-        shutil.rmtree(shared.parent, ignore_errors=True)

@@ -1,0 +1,76 @@
+"""The CSV file that `shiftzoo predict` writes."""
+
+import csv
+import functools
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from shiftzoo.config import Config
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.text import from_csv_cell
+from shiftzoo.data.io.files import table_files
+from shiftzoo.data.io.table import Table
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.new_rows import chunks_in
+from shiftzoo.runs.csv_rows import frame_bytes
+from shiftzoo.runs.destination import OutputKind, check_destination, writing_output
+from shiftzoo.runs.files import beginning, spreadsheet_bytes
+
+_MODEL_COLUMN = re.compile(r"(?s)prediction|std|lower|upper|energy|(prob|in_set)_.*")
+
+
+def check_predictions_path(output: Path, overwrite: bool, source: Path | None) -> None:
+    """Refuse an `output` that cannot take the predictions for the rows at `source`."""
+    if output.suffix.lower() in (".parquet", ".xlsx", ".json", ".jsonl", ".gz", ".tsv"):
+        raise UserError(f"Predictions are written as CSV, so {output.name} would mislead. End the name in .csv.")
+    check_destination(output, overwrite, table_files(str(source)) if source else ())
+
+
+def write_predictions_file(
+    output: Path, frames: Iterator[pd.DataFrame], overwrite: bool, input_columns: Callable[[], Collection[str]]
+) -> int:
+    """Write `frames` to `output`, and return the number of rows. `input_columns` gives those that `--keep` can copy."""
+    first, n_rows = next(frames), 0
+    matches = functools.partial(_holds_predictions, columns=list(first.columns), input_columns=input_columns)
+    with writing_output(output, OutputKind("a table of predictions", matches), overwrite) as file:
+        file.write(spreadsheet_bytes([first.columns]))
+        for frame in itertools.chain([first], frames):
+            file.write(frame_bytes(frame))
+            n_rows += len(frame)
+    return n_rows
+
+
+def columns_at(predictor: Predictor, path: Path, reading: Config) -> list[str]:
+    """The names of the columns of the new rows at `path`. An array has none."""
+    first = next(chunks_in(predictor, path, reading)[0])
+    return list(first.names) if isinstance(first, Table) else []
+
+
+def _holds_predictions(path: Path, columns: Sequence[str], input_columns: Callable[[], Collection[str]]) -> bool:
+    """Whether the file has only columns that `predict` writes, and its rows are numbered in order from 0."""
+    if not beginning(path, 1 << 20).partition(b"\n")[0].endswith(b"\r"):
+        return False
+    try:
+        with path.open(newline="", encoding="utf-8") as file:
+            rows = csv.reader(file)
+            header = [from_csv_cell(name) for name in next(rows)]
+            if header[:1] != ["row_id"] or not (header == columns or _are_ours(header[1:], columns, input_columns)):
+                return False
+            return all(row[:1] == [str(number)] and len(row) == len(header) for number, row in enumerate(rows))
+    except (csv.Error, UnicodeDecodeError):
+        return False
+
+
+def _are_ours(header: list[str], columns: Sequence[str], input_columns: Callable[[], Collection[str]]) -> bool:
+    """Whether `header` has any columns that are copied from the input, and then those of some model."""
+    decisions = {"prediction"} | {"prediction_" + name.removeprefix("prob_") for name in header if name[:5] == "prob_"}
+    copied = list(itertools.takewhile(lambda name: name not in decisions, header))
+    of_model = header[len(copied) :]
+    if not of_model or not all(name in decisions or _MODEL_COLUMN.fullmatch(name) for name in of_model):
+        return False
+    others = {name.casefold() for name in copied if name not in (*columns, "source")}
+    return not others or others <= {name.casefold() for name in input_columns()}
