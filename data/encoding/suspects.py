@@ -13,6 +13,8 @@ from shiftzoo.data.io.table import Table
 LEAST_ROWS, MOST_ROWS = 30, 5000
 NEARLY_ALL = 0.98
 """The share of the target's uncertainty that a column must remove."""
+GIVEN_AWAY = "The target can be read almost exactly from"
+"""How the warning of a giveaway begins. It leads any report."""
 
 
 def find_giveaways(table: Table, columns: list[Fitted], train: Ints, target: Ints | Floats) -> list[str]:
@@ -44,8 +46,8 @@ def find_giveaways(table: Table, columns: list[Fitted], train: Ints, target: Int
 def giveaway_warning(names: list[str]) -> str:
     """The sentence for columns that `find_giveaways` found."""
     return (
-        f"The target can be read almost exactly from {listing(names)}. If that would not be known when you "
-        f"predict, pass --drop {shlex.join(names[:12])}."
+        f"{GIVEN_AWAY} {listing(names)}. If that would not be known when you predict, "
+        f"pass --drop {shlex.join(names[:12])}."
     )
 
 

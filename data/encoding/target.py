@@ -115,6 +115,7 @@ def _names_classes(config: DataSettings, target: Column, rows: Ints) -> bool:
     """Whether these numbers are names, however many there are."""
     if config.by_first_rules:
         return False
-    others = [Column(target.table, name) for name in target.table.names if name != target.name]
+    table = target.table
+    others = [Column(table, name) for name in table.names if name != target.name and not table.why_unreadable(name)]
     is_text = holds_digits_as_text(target, rows) and (not others or any(column.is_typed for column in others))
     return target.declared == "category" or is_text or holds_codes(target, rows)

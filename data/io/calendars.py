@@ -46,7 +46,7 @@ def span_of_short_years(years: set[int]) -> tuple[int, int] | None:
     past = np.sort([now - (now - year) % 100 for year in years])
     gaps = np.diff(past, prepend=past[-1] - 100)  # the first is the gap around the present
     widest = int(gaps.argmax())
-    if gaps[0] > YEARS_AHEAD or widest == 0:
+    if gaps[0] > min(YEARS_AHEAD, gaps[1:].max(initial=0)):
         first, last = int(past[0]), int(past[-1])
     elif gaps[widest] >= _CLEAR_GAP:
         first, last = int(past[widest]), int(past[widest - 1]) + 100

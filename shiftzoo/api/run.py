@@ -24,6 +24,7 @@ from shiftzoo.diagnostics.inquiry import Inquiry
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
 from shiftzoo.predictors.export import FORMATS, write_export
+from shiftzoo.predictors.input_check import InputCheck
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.new_rows import predictions_for
 from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
@@ -111,6 +112,7 @@ class Run:
         keep: str | Sequence[str] = (),
         output: str | os.PathLike[str] | None = None,
         overwrite: bool = False,
+        force: bool = False,
         device: str | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
@@ -119,6 +121,7 @@ class Run:
         `groups` gives an array's domains to a method that adapts to them. `reading` is as for a table in `train`.
         With `coverage`, it adds intervals or sets, and the frame's `attrs["coverage"]` says how they are calibrated.
         `keep` names columns to copy over, and `output` a CSV file to write as `shiftzoo predict` does.
+        A table is refused if columns that the model leans on are unusable in nearly all its rows, unless `force`.
         """
         data, config = as_pandas(data), _reading("predict", reading)
         source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
@@ -127,7 +130,8 @@ class Run:
             check_predictions_path(path, overwrite, source)
         predictor = with_coverage(self._predictor_on(device), self.path, coverage, coverage_by)
         kept = convert(list(keep) if isinstance(keep, tuple) else keep, list[str], "keep")
-        frame = self._predicted(predictor, source or data, as_pandas(groups), config, kept)
+        check = InputCheck(predictor, self.path, force)
+        frame = self._predicted(predictor, source or data, as_pandas(groups), config, check, kept)
         if path is not None and source is not None:
             write_predictions_file(path, iter([frame]), overwrite, lambda: columns_at(predictor, source, config))
         elif path is not None:
@@ -147,7 +151,7 @@ class Run:
         groups: Any = None,
         metric: str | None = None,
         output: str | os.PathLike[str] | None = None,
-        overwrite: bool = False,
+        overwrite: bool = True,
         json: bool = False,
         fail_on_drift: bool = False,
         **options: Any,
@@ -155,7 +159,8 @@ class Run:
         """What `shiftzoo evaluate --json` gives for these rows. `verdict` has its sentences, and `drifted` the columns.
 
         data:    as for `predict`. Its labels are in the target's column, or in `y`.
-        output:  where to write the page, or with `json` the JSON, if a file is wanted.
+        output:  where to write the page, or with `json` the JSON, if a file is wanted. It replaces an earlier one
+                 that nobody has edited, unless `overwrite` is false.
         options: the other flags of the command. `source_y` has the labels of a source that is an array.
 
         With `fail_on_drift`, a column that has drifted raises `RunFailed`.
@@ -237,16 +242,20 @@ class Run:
         return frame.assign(**{name: frame[name].map(values) for name in columns if name in frame})
 
     @staticmethod
-    def _predicted(predictor: Predictor, data: Any, groups: Any, config: Config, keep: list[str]) -> pd.DataFrame:
+    def _predicted(
+        predictor: Predictor, data: Any, groups: Any, config: Config, check: InputCheck, keep: list[str]
+    ) -> pd.DataFrame:
         if groups is not None and isinstance(data, str | os.PathLike | pd.DataFrame):
             raise UserError("A table names its domains in a column. Leave out groups.")
         if isinstance(data, str | os.PathLike):
-            return pd.concat(predictions_for(predictor, Path(data), config, keep), ignore_index=True)
+            return pd.concat(predictions_for(predictor, Path(data), config, check, keep), ignore_index=True)
         if isinstance(data, pd.DataFrame):
             config.fill_in(missing_values=config.missing_values + predictor.config.missing_values)
             table = frame_table(data, config)
             copied = data.iloc[:, [table.names.index(table.find(name, "keep")) for name in keep]]
             frame = predictor.predict(table).to_frame()
+            check.add(table)
+            check.conclude()
             return pd.concat([copied.reset_index(drop=True), frame], axis=1).set_axis(data.index)
         if keep:
             raise UserError("Only a table has columns to keep. Leave out keep.")

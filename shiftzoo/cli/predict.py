@@ -17,12 +17,14 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--coverage_by", metavar="NAME", help="calibrate each group of this column apart; y is the class"
     )
+    parser.add_argument("--force", action="store_true", help="predict even if inputs that matter are unusable")
     flags = known_flags(parser, argv)
     output = (flags["output"] or Path("predictions.csv")).expanduser()
 
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.predictors.base import Predictor
     from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
+    from shiftzoo.predictors.input_check import InputCheck
     from shiftzoo.predictors.new_rows import predictions_for
     from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
     from shiftzoo.runs.console import Console
@@ -33,7 +35,8 @@ def main(argv: list[str]) -> int:
         predictor = with_coverage(
             Predictor.load(flags["run"], config.device), flags["run"], flags["coverage"], flags["coverage_by"]
         )
-        frames = predictions_for(predictor, flags["input"], config, flags["keep"])
+        check = InputCheck(predictor, flags["run"], flags["force"])
+        frames = predictions_for(predictor, flags["input"], config, check, flags["keep"])
         n_rows = write_predictions_file(
             output, frames, flags["overwrite"], lambda: columns_at(predictor, flags["input"], config)
         )

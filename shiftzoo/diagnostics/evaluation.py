@@ -71,6 +71,7 @@ class Evaluation:
         return {
             "run": str(self.inquiry.run),
             "input": self.inquiry.name,
+            "source": self.inquiry.source_name,
             "metric": self.metric.title,
             "higher_is_better": self.metric.higher_is_better,
             **overall,

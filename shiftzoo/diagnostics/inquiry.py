@@ -47,6 +47,11 @@ class Inquiry:
         return os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else FROM_PYTHON
 
     @property
+    def source_name(self) -> str | None:
+        """The source's path, if it has one."""
+        return os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else None
+
+    @property
     def is_of_image_folder(self) -> bool:
         """Whether the new rows are the images in a folder."""
         return any(it["kind"] == "image" for it in self.predictor.dataset.preprocessing) and Path(self.name).is_dir()

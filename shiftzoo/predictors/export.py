@@ -15,7 +15,7 @@ import safetensors.torch
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.extras import require
-from shiftzoo.core.text import csv_cell
+from shiftzoo.core.text import csv_cell, folders_in, without_folders
 from shiftzoo.data.dataset import LABEL
 from shiftzoo.models.lora import merged
 from shiftzoo.predictors.base import Predictor
@@ -71,7 +71,9 @@ def description(predictor: Predictor) -> dict[str, str]:
     )
     if (scale := predictor.dataset.target_scale) is not None:
         facts |= {"target": {"mean": scale.mean, "std": scale.std}}  # type: ignore[dict-item]
-    return {"shiftzoo": json.dumps(facts | {name: getattr(config, name) for name in names})}
+    settings = {name: getattr(config, name) for name in names}
+    escaped_folders = [json.dumps(folder)[1:-1] for folder in folders_in(settings)]
+    return {"shiftzoo": without_folders(json.dumps(facts | settings), escaped_folders)}
 
 
 def as_safetensors(predictor: Predictor) -> bytes:

@@ -18,14 +18,15 @@ from shiftzoo.data.io.images import SUFFIXES, images_under
 from shiftzoo.data.io.partitions import common_root, partition_values, with_partition
 from shiftzoo.data.io.table import Piece, Table
 from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.input_check import InputCheck
 
 ROWS_AT_ONCE = 20_000
 
 
 def predictions_for(
-    predictor: Predictor, path: Path, reading: Config, keep: Sequence[str] = ()
+    predictor: Predictor, path: Path, reading: Config, check: InputCheck, keep: Sequence[str] = ()
 ) -> Iterator[pd.DataFrame]:
-    """`reading` says how to read a table, and `keep` names columns of it to copy."""
+    """`reading` says how to read a table, and `keep` names columns of it to copy. After the last, `check` concludes."""
     chunks, made_up = chunks_in(predictor, path, reading, every_row=True)
     if keep and path.suffix == ".npy":
         raise UserError(f"{path} has no columns to keep. Leave out --keep.")
@@ -33,12 +34,15 @@ def predictions_for(
     has_several_files = not made_up and len(table_files(str(path))) > 1
     for chunk in chunks:
         frame = predictor.predict(chunk).to_frame()
+        if isinstance(chunk, Table):
+            check.add(chunk)
         copied = {name: Column(chunk, chunk.find(name, "--keep")).cells.to_pylist() for name in keep}
         origin = {"source": chunk.parts[0][1].source} if has_several_files else {}
         frame = pd.concat([pd.DataFrame(origin | copied, index=frame.index), frame], axis=1)
         frame.insert(0, "row_id", np.arange(n_done, n_done + len(frame)), allow_duplicates=True)
         n_done += len(frame)
         yield frame
+    check.conclude()
 
 
 def chunks_in(

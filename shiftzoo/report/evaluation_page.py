@@ -7,6 +7,7 @@ from typing import Any
 
 from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
+from shiftzoo.core.text import folders_in
 from shiftzoo.diagnostics.drift import LARGE_DISTANCE, LARGE_SHARE
 from shiftzoo.report.evaluation_charts import evaluation_charts
 from shiftzoo.report.evaluation_words import region_sentence, why_sentence, with_interval, worst_first
@@ -38,7 +39,7 @@ def evaluation_page(found: Found, seal: str) -> str:
         "region": found["region"] and region_sentence(found["region"]),
         "drift": found["drift"] and _drift(found),
     }
-    return rendered("evaluation.html.jinja", variables)
+    return rendered("evaluation.html.jinja", variables, folders_in([found["run"], found["input"], found["source"]]))
 
 
 def _scores(found: Found) -> TextTable | None:

@@ -1,6 +1,7 @@
 """What a report is made from, wherever the runs came from."""
 
 import contextlib
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,14 @@ import numpy as np
 from shiftzoo.algorithms.composition.build_context import is_adaptation
 from shiftzoo.config import Config
 from shiftzoo.data.dataset import LABEL
+from shiftzoo.data.encoding.suspects import GIVEN_AWAY
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, load_checkpoint
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.study.goal import AVERAGE
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS, GroundTruth
 from shiftzoo.study.methods import adapter_in
+
+_FIGURES = re.compile(r"(?<= )[-\d.,]*\d")
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,10 @@ class Evidence:
     adapting: set[str] = field(default_factory=set)
     """Methods that saw inputs from outside the training split."""
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Those of the data, and of the chosen runs."""
+    settings: list[dict[str, Any]] = field(default_factory=list)
+    """Those that the runs were made with, whose paths a page must not show."""
     recommendation: Recommendation | None = None
     repeat: str = ""
     goal: str = AVERAGE
@@ -102,6 +110,13 @@ class Evidence:
         if not self.classes:
             with contextlib.suppress(DamagedCheckpoint):
                 self.classes = load_checkpoint(run.schema)["fields"].get(LABEL, [])
+
+    def note_warnings(self, method: str, summary: dict[str, Any]) -> None:
+        """Add the warnings of a chosen run of `method`. Of those that differ only in their figures, one is enough."""
+        known = {_FIGURES.sub("", message) for message in self.warnings}
+        for message in summary.get("warnings", []):
+            if not known & {_FIGURES.sub("", message), _FIGURES.sub("", f"{method}: {message}")}:
+                self.warnings.append(message if message.startswith(GIVEN_AWAY) else f"{method}: {message}")
 
     def describe(self, method: str, settings: dict[str, Any], summary: dict[str, Any] | None = None) -> None:
         """Note a method's model, how it draws its batches and whether it adapts, from one of its runs."""

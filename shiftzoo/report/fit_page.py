@@ -11,6 +11,7 @@ import numpy as np
 from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.report.charts import parts_chart
+from shiftzoo.report.reading import sorted_warnings
 from shiftzoo.report.tables import TextTable, figure
 from shiftzoo.runs.folder import STUDY
 from shiftzoo.study.fit.estimate import MOST_FOR_RANGE
@@ -33,6 +34,7 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
     return {
         "title": "your data" if config["dataset"] == FROM_PYTHON else Path(config["dataset"]).name,
         "verdict": _verdict(found),
+        **sorted_warnings(summary.get("warnings", [])),
         "cautions": [
             *_limits(found, folder),
             *_test_scores(found, summary),
@@ -123,7 +125,6 @@ def _gaps(found: Found) -> Iterator[str]:
         yield f"The score is undefined, and so not counted, in: {listing(f'[{it}]' for it in found['undefined'])}."
     if small := found["too_small"]:
         yield f"These domains have under {FEW_TEST_ROWS} rows, and are not in the figures: {listing(small)}."
-    yield from (f"{name} failed, and is not in the blend. {reason}" for name, reason in found["failed"].items())
     yield from (f"{name} was left out. {why}" for name, why in found["left_out"].items())
     if late := found["unfinished"]:
         yield f"Time ran out for {listing(late)}. Run it again with a longer limit, or none, to add them."

@@ -16,7 +16,7 @@ from shiftzoo.data.grouper import Grouper
 from shiftzoo.report.evidence import Evidence, Result
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.files import read_json
-from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.folder import MOVING, NEW, WHOLE, RunFolder
 from shiftzoo.study.goal import goal_of
 from shiftzoo.study.ground_truth import GroundTruth
 
@@ -33,14 +33,13 @@ def runs_evidence(folder: Path, goal: str | None = None) -> Evidence:
     first: dict[str, Run] = {}
     failed: set[tuple[str, str]] = set()
     paths = sorted(it.parent for it in folder.rglob("config.json") if RunFolder(it.parent).part_of(it) == "run")
-    paths = [
-        path for path in paths if not any(name.startswith(".shiftzoo-") for name in path.relative_to(folder).parts)
-    ]
+    paths = [path for path in paths if not {NEW, WHOLE, MOVING} & set(path.parts)]
     unknown: dict[str, Any] = {"status": "running", "reason": "It has no summary.json."}
     summaries = {path: RunFolder(path).stored_summary() or unknown for path in paths}
     is_mixed = len({it.get("learner") for it in summaries.values() if it["status"] == "completed"}) > 1
     for path, summary in summaries.items():
         config = read_json(path / "config.json")
+        evidence.settings.append(config)
         parts = [
             summary.get("learner") if is_mixed else None,
             config["algorithm"],
@@ -97,6 +96,7 @@ def runs_evidence(folder: Path, goal: str | None = None) -> Evidence:
             result = Result(method, domain, seed, trial, summary["best_epoch"], predictions, curves[path], path)
             evidence.results.append(result)
             evidence.describe(method, config, summary)
+            evidence.note_warnings(method, summary)
             evidence.read_classes(RunFolder(path))
         evidence.val_metric, evidence.goal = metric, goal or goal_of(metric)
     if evidence.goal != goal_of(evidence.val_metric):

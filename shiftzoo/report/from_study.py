@@ -37,6 +37,7 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
     truths = {domain: GroundTruth.load(truth_path(folder, domain)) for domain in design.domains}
     title = Path(design.settings.get("dataset", "colored_digits")).name.replace(FROM_PYTHON, "your data")
     evidence = Evidence(title, rule, RULES[rule], chooser.metric, list(design.methods), truths, goal=chooser.goal)
+    evidence.warnings, evidence.settings = list(design.warnings), [design.settings, *design.methods.values()]
     not_rerun = {
         method for method in design.methods for domain in design.domains if not _add(evidence, chooser, method, domain)
     }
@@ -104,7 +105,9 @@ def _add(evidence: Evidence, chooser: Chooser, method: str, domain: str) -> bool
             note = f"An earlier release fitted {method} with scikit-learn, so a new fit may differ."
             evidence.notes += [note] * (note not in evidence.notes)
         else:
-            evidence.describe(method, config, json_if_whole(run.summary))
+            summary = json_if_whole(run.summary)
+            evidence.describe(method, config, summary)
+            evidence.note_warnings(method, summary)
             evidence.read_classes(run)
     return rerun
 

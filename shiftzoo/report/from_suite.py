@@ -57,7 +57,8 @@ def suite_evidence(folder: Path, selection: str | None, goal: str | None) -> Sui
             continue
         design = Design.load(folder / part.path)
         rows += ([part.dataset, part.source, part.cut, *row] for row in _scores(part, design, evidence))
-        found.notes += [it for note in evidence.notes if (it := f"{part.dataset}: {note}") not in found.notes]
+        notes = [f"{part.dataset}: {note}" for note in (*evidence.warnings, *evidence.notes)]
+        found.notes += [note for note in notes if note not in found.notes]
         found.notes += [
             f"{part}, runs that failed or are missing: {line.strip()}" for line in failure_lines(evidence)[1:]
         ]

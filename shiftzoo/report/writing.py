@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.text import folders_in, without_folders
 from shiftzoo.report.adaptation_words import adaptation_text
 from shiftzoo.report.advice import set_against_test_rows
 from shiftzoo.report.analysis import Comparison, analyse
@@ -20,7 +21,14 @@ from shiftzoo.report.from_runs import runs_evidence
 from shiftzoo.report.from_study import study_evidence
 from shiftzoo.report.from_suite import suite_evidence
 from shiftzoo.report.paper import paper_tables
-from shiftzoo.report.reading import cautions, failure_lines, goal_sentences, methods_table, what_was_tested
+from shiftzoo.report.reading import (
+    cautions,
+    failure_lines,
+    goal_sentences,
+    methods_table,
+    sorted_warnings,
+    what_was_tested,
+)
 from shiftzoo.report.tables import TextTable, as_csv, booktabs_document, main_table, markdown_line, number, sweep_tables
 from shiftzoo.report.templates import rendered
 from shiftzoo.runs.console import Console
@@ -63,7 +71,7 @@ def report(
         if goal is not None:
             raise UserError("A DomainBed sweep gets no verdict, so --goal does not apply. Leave it out.")
         results = sweep_results(folder)
-        _write(owner, console, sweep_tables(results), {"results": results}, {"title": folder.absolute().name})
+        _write(owner, console, sweep_tables(results), {"results": results}, {"title": folder.absolute().name}, set())
         return Comparison("", pd.DataFrame(), results, pd.DataFrame(), pd.DataFrame())
 
     goal = checked_goal(goal)
@@ -75,6 +83,7 @@ def report(
     page: dict[str, Any] = {
         "title": evidence.title,
         "verdict": comparison.verdict,
+        **sorted_warnings(evidence.warnings),
         "goal": goal_sentences(comparison, evidence),
         "evidence": evidence,
         "oracle": " Chosen by the oracle." * (evidence.selection == "oracle"),
@@ -88,13 +97,15 @@ def report(
         "tested": what_was_tested(evidence),
         "cautions": cautions(comparison, evidence),
     }
-    closing = [*evidence.notes, *failure_lines(evidence), "", page["goal"], comparison.verdict]
+    closing = [*_not_yet_said(page["warnings"], console), *evidence.notes, *failure_lines(evidence)]
+    closing += ["", *page["leading"], page["goal"], comparison.verdict]
     if advice:
         closing += ["", advice.sentence]
         if advice.command:
             closing += [f"This trains {advice.method} {advice.rows}:", advice.command]
     frames = {"results": comparison.results, "summary": comparison.summary}
-    _write(owner, console, [main_table(comparison, evidence)], frames, page, closing)
+    folders = folders_in([folder.absolute(), evidence.settings])
+    _write(owner, console, [main_table(comparison, evidence)], frames, page, folders, closing)
     return comparison
 
 
@@ -107,17 +118,25 @@ def _report_suite(
     page = {"title": ", ".join(results["dataset"].unique()), "notes": [*evidence.notes, *filter(None, [best])]}
     hint = f"For a part's own page, run `shiftzoo report` on its folder, such as {evidence.suite.parts[0].path}."
     frames = {"results": results, "summary": summary}
-    _write(output, console, tables, frames, page, ["", *page["notes"], hint], booktabs_document(tables))
+    folders = folders_in([folder.absolute(), *(part.settings for part in evidence.parts.values())])
+    _write(output, console, tables, frames, page, folders, ["", *page["notes"], hint], booktabs_document(tables))
     return Comparison(best, summary, results, evidence.joined("trials"), failures, evidence.first.goal)
 
 
 def _report_fit(run: RunFolder, output: OwnedFolder, console: Console) -> Comparison:
-    page = fit_page(run.path.absolute(), run.stored_config() or {}, run.stored_summary())
+    config = run.stored_config() or {}
+    page = fit_page(run.path.absolute(), config, run.stored_summary())
     models, nothing = page["models"], pd.DataFrame()
-    console.say("\n".join(["", table(models.header, models.rows), "", page["verdict"], *page["cautions"]]))
-    _save(output, console, {"report.html": rendered("fit.html.jinja", page).encode(errors="replace")})
+    closing = [*page["leading"], page["verdict"], *_not_yet_said(page["warnings"], console), *page["cautions"]]
+    console.say("\n".join(["", table(models.header, models.rows), "", *closing]))
+    html = rendered("fit.html.jinja", page, folders_in([run.path.absolute(), config]))
+    _save(output, console, {"report.html": html.encode(errors="replace")})
     console.say(f"To use the model: {page['commands'][0]}")
     return Comparison(page["verdict"], pd.DataFrame(models.rows, columns=models.header), nothing, nothing, nothing)
+
+
+def _not_yet_said(warnings: list[str], console: Console) -> list[str]:
+    return [f"Warning: {message}" for message in warnings if message not in console.warnings]
 
 
 def _write(
@@ -126,13 +145,18 @@ def _write(
     tables: list[TextTable],
     frames: dict[str, pd.DataFrame],
     page: dict[str, Any],
+    folders: set[str],
     closing: list[str] | None = None,
     latex: str | None = None,
 ) -> None:
-    opening = [f"{page['title']}: {page['verdict']}", page["goal"], page["tested"]] if "verdict" in page else []
-    notes = map(markdown_line, page.get("notes", ()))
+    opening: list[str] = []
+    if "verdict" in page:
+        verdict = f"{page['title']}: {page['verdict']}"
+        opening = [*page["leading"], verdict, *page["warnings"], page["goal"], page["tested"]]
+    opening = [without_folders(line, folders) for line in opening]
+    notes = [markdown_line(without_folders(note, folders)) for note in page.get("notes", ())]
     texts = {
-        "report.html": rendered("report.html.jinja", page | {"tables": tables}),
+        "report.html": rendered("report.html.jinja", page | {"tables": tables}, folders),
         "results.md": "\n".join([*map(markdown_line, opening), *(it.markdown() for it in tables), *notes]),
         "results.tex": latex or "\n".join(it.latex() for it in tables),
     }

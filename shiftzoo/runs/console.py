@@ -58,18 +58,22 @@ class Console:
         return tqdm(initial=done, total=total, unit="step", disable=not shown, leave=False, dynamic_ncols=True)
 
     @contextmanager
-    def showing_warnings(self) -> Iterator[None]:
-        """Say each of our own warnings once, as a plain sentence."""
+    def showing_warnings(self) -> Iterator[list[str]]:
+        """Say each of our own warnings once, as a plain sentence. Gives the list of those that the block raises."""
+        raised: list[str] = []
         with warnings.catch_warnings():
             usual = warnings.showwarning
 
             def show(message: Warning | str, category: type[Warning], *where: Any, **options: Any) -> None:
                 if category is not ShiftzooWarning:
                     usual(message, category, *where, **options)
-                elif str(message) not in self.warnings:
+                    return
+                if str(message) not in raised:
+                    raised.append(str(message))
+                if str(message) not in self.warnings:
                     self.warnings.append(str(message))
                     self.say(f"Warning: {message}", stderr=True)
 
             warnings.simplefilter("always", ShiftzooWarning)
             warnings.showwarning = show
-            yield
+            yield raised

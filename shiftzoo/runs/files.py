@@ -88,11 +88,6 @@ def json_bytes(contents: dict[str, Any]) -> bytes:
     return (json.dumps(_strict(contents), indent=2, allow_nan=False) + "\n").encode()
 
 
-def write_json(path: Path, contents: dict[str, Any]) -> None:
-    """Replace `path` by `contents` as JSON."""
-    write_atomically(path, json_bytes(contents))
-
-
 def beginning(path: Path, n_bytes: int) -> bytes:
     """The first bytes of a file, or none if there is no such file."""
     if not path.is_file():

@@ -86,6 +86,8 @@ class Design:
     """With `winners`, the search's runs are kept only as rows of one table."""
     n_reruns: int | None = None
     """How many fresh seeds a winner gets, if not `n_seeds`. With 0, as in DomainBed, the search's runs count."""
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    """Those that reading the data and planning a comparison gave, for its page."""
 
     @property
     def n_fresh(self) -> int:

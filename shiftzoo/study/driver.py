@@ -65,14 +65,14 @@ def run_study(
     folder = Path(given.get("log_dir") or "study").expanduser().absolute()
     settings = {name: value for name, value in given.items() if name not in ("log_dir", "resume")}  # it always resumes
     earlier = stored_design(folder, refits=False)
-    with console.showing_warnings():
+    with console.showing_warnings() as warnings:
         design, datasets = plan(
             settings, names, n_trials, n_seeds, selection, folder, stack, goal, dry_run, models, frame
         )
     workers = launcher_for(design, launcher, launcher_kwargs or {}, n_workers)
     workers.data = frame
     keep_runs = convert(keep_runs or (earlier.keep_runs if earlier else "all"), str, "--keep_runs", ("all", "winners"))
-    design = dataclasses.replace(design, keep_runs=keep_runs)
+    design = dataclasses.replace(design, keep_runs=keep_runs, warnings=warnings)
     stale = methods_to_retrain(earlier, design, folder, retrain) if earlier else []
     left = set(unfinished(folder, design.search()) if (folder / "runs").exists() else design.search())
     search = [job for job in design.search() if job in left or job.method in stale]

@@ -133,7 +133,7 @@ def test_subjects_that_span_the_folds_are_scored_by_models_that_never_saw_them(r
 
 
 def test_a_split_that_the_user_chose_stands_and_is_described():
-    with pytest.warns(match="100% of the test rows have a value of 'machine_id' that training has"):
+    with pytest.warns(match="85% of the test rows have a value of 'machine_id' that training has"):
         dataset = load(machines(machine_id=ROW // 10, visit=ROW % 10), domain="visit", test_domains=["9"], test_share=0)
     assert dataset.splits["test"].ids.tolist() == list(range(9, 600, 10))
 

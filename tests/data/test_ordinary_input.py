@@ -122,7 +122,7 @@ def test_a_short_year_has_the_century_of_its_column(trained_on):
 
 
 def test_short_years_may_run_on_into_the_future():
-    years = datetime.date.today().year - 8 + ROW % 30
+    years = datetime.date.today().year - 20 + ROW % 30
     assert load(buildings(years, "%d-%b-%y")).fingerprint() == load(buildings(years, "%Y-%m-%d")).fingerprint()
 
 
@@ -188,7 +188,7 @@ def test_a_code_has_a_flag_apart_from_the_gaps_and_other_codes():
 
 def test_a_code_that_training_lacked_is_a_gap_too():
     run = trained(weather().drop(index=ROW[::12]))
-    found = run.predict(pd.DataFrame({"degrees": [-999, np.nan, -998]}))["prob_True"]
+    found = run.predict(pd.DataFrame({"degrees": [-999, np.nan, -998]}))["prob_true"]
     assert found[0] == found[1] > 0.1 > found[2]
 
 

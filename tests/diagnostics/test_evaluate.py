@@ -337,7 +337,7 @@ def test_weights_count_in_a_regressions_scores():
     expected = metrics.root_mean_squared_error(new["stay"], run.predict(new)["prediction"], sample_weight=new["w"])
     assert run.evaluate(new, output="page.html")["score"] == pytest.approx(expected)
     for source in (None, rows(0)):
-        found = run.evaluate(new.drop(columns="stay"), source=source, output="page.html", overwrite=True)
+        found = run.evaluate(new.drop(columns="stay"), source=source, output="page.html")
         assert found["estimator"]["method"] == "DLE"
         assert found["estimate"] == pytest.approx(expected, rel=0.6)
 

@@ -27,8 +27,8 @@ from shiftzoo.study.design import Design, Job
 from shiftzoo.study.launchers import InProcess, choose_launcher, local, slurm
 from shiftzoo.study.launchers.base import Ending
 from shiftzoo.study.launchers.payload import Payload
+from shiftzoo.study.outcomes import outcome_of
 from shiftzoo.study.pool import Pool
-from shiftzoo.study.work import outcome_of
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"),

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from shiftzoo.core.errors import RunFailed, warn
-from shiftzoo.data.dataset import Rows
+from shiftzoo.data.encoding.suspects import GIVEN_AWAY
 from shiftzoo.diagnostics.columns import column_report
 from shiftzoo.learners.blend import Blend
 from shiftzoo.predictors.base import Predictor
@@ -19,6 +19,7 @@ from shiftzoo.study.design import REFIT, WHOLE, Design, Job
 from shiftzoo.study.fit.blending import OutOfFold, choose, cross_fitted
 from shiftzoo.study.fit.candidates import REFERENCES
 from shiftzoo.study.fit.estimate import by_fold, estimates
+from shiftzoo.study.fit.giveaways import giveaway_finding
 from shiftzoo.study.fit.planning import Plan
 from shiftzoo.study.methods import titled
 from shiftzoo.study.outcomes import outcome_of
@@ -51,7 +52,7 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     setup = learner.prepare(dataclasses.replace(plan.dataset, decision_weights=choice.decision_weights))
     members = {name: (it, study / jobs[name].path) for name, it in zip(names, weights, strict=True) if it}
     predictor = learner.blend(setup, {name: (it, Predictor.load(path, "cpu")) for name, (it, path) in members.items()})
-    found = {
+    found: dict[str, Any] = {
         "metric": headline.title,
         "higher_is_better": headline.higher_is_better,
         "worst_group": headline.worst_group,
@@ -73,6 +74,13 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     }
     for name, reason in failed.items():
         warn(f"{name} failed, and is not in the blend. {reason}")
+    for name, (_, path) in members.items():
+        for message in RunFolder(path).stored_summary().get("warnings", []):
+            warn(f"{name}: {message}")
+    if plan.dataset.giveaways and np.isfinite(of_blend["expected"]):
+        found["giveaways"] = giveaway_finding(plan, of_blend["expected"])
+        others = [message for message in console.warnings if not message.startswith(GIVEN_AWAY)]
+        console.warnings[:] = [found["giveaways"]["sentence"], *others]
     out_of_fold = by_fold(held_out, nested[0], judged=False)
     return learner.write(setup, predictor, folder, console, held_out.rows, out_of_fold, found)
 
@@ -93,10 +101,6 @@ def _sorted_out(design: Design, study: Path) -> tuple[dict[str, Job], dict[str, 
 
 def _predictions(plan: Plan, study: Path, jobs: list[Job], split: str) -> OutOfFold:
     """Those of each job's folds for their rows of `split`, which is val or ood_val."""
-    positions = [fold.val if split == "val" else fold.held_out for fold in plan.folds.each]
     stored = ([load_checkpoint(RunFolder(study / it.path).history) for it in plan.design.folds_of(job)] for job in jobs)
     values = np.stack([torch.cat([it[split] for it in histories]).numpy() for histories in stored])
-    train = plan.dataset.splits["train"]
-    rows = Rows(train.ids, train.y, train.metadata, train.ids).take(torch.from_numpy(np.concatenate(positions)))
-    folds = np.repeat(np.arange(len(positions)), list(map(len, positions)))
-    return OutOfFold(plan.dataset, rows, folds, values, plan.folds.kind != "rows")
+    return OutOfFold.of(plan.dataset, plan.folds, split, values)

@@ -11,6 +11,7 @@ from scipy import sparse
 from shiftzoo.core.errors import listing
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.encoding.features import WideRows, n_inputs
+from shiftzoo.data.encoding.suspects import GIVEN_AWAY
 from shiftzoo.data.folds import with_fold
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.study.design import common_settings, method_settings
@@ -24,7 +25,7 @@ def giveaway_finding(plan: Plan, expected: float) -> dict[str, Any]:
     """The `columns`, the score to expect `without` them, and a `sentence`. `expected` is the score with them."""
     columns, without = plan.dataset.giveaways, _score_without(plan)
     sentence = (
-        f"The target can be read almost exactly from {listing(columns)}. With that, the {plan.headline.title} is "
+        f"{GIVEN_AWAY} {listing(columns)}. With that, the {plan.headline.title} is "
         f"{expected:.3g}; without it, boosting and the linear model get {without:.3g}. If it would not be known when "
         f"you predict, expect the second figure, and fit again with --drop {shlex.join(columns[:12])}."
     )
