@@ -92,6 +92,12 @@ def _words(text: str) -> set[str]:
     return set(_WORD.findall(folded(text)))
 
 
+def nameable(unseen: Counter[str], n_known: int) -> list[str]:
+    """Those of a column's `unseen` values that a message may name, the commonest first. Messages are stored too."""
+    least = LEAST_ROWS if len(unseen) + n_known > MANY_CATEGORIES else 1
+    return [text for text, n_rows in unseen.most_common() if n_rows >= least]
+
+
 def indicators(column: Column, fitted: Mapping[str, Any], report_unseen: bool) -> Any:
     """A SciPy matrix with 1 for the row's category, or for each of its words. One that training lacked has no input."""
     codes, texts = column.distinct
@@ -110,7 +116,9 @@ def indicators(column: Column, fitted: Mapping[str, Any], report_unseen: bool) -
         indices, counts = [position[key] for key in keys if key in position], [key in position for key in keys]
     unseen = np.equal(counts, 0)[codes].mean()
     if report_unseen and fitted["kind"] == "category" and known and unseen > (0.5 if fitted["n_rare"] else 0):
-        values = listing((text or "(missing)" for text, count in zip(texts, counts, strict=True) if not count), 3)
+        each = zip(texts, counts, np.bincount(codes).tolist(), strict=True)
+        uses = Counter({text or "(missing)": n_rows for text, count, n_rows in each if not count})
+        values = listing(nameable(uses, len(known)), 3) or "rare ones"
         warn(
             f"Column '{column.name}' has values that training lacked, in {unseen:.0%} of rows: {values}. They count as "
             "none of its categories, so check their spelling."

@@ -7,15 +7,18 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.data.encoding.categories import TRUTHS
 from shiftzoo.data.encoding.gap_codes import USUAL_CODES, gap_codes
 from shiftzoo.data.encoding.kinds import holds_codes, holds_digits_as_text
 from shiftzoo.data.io.column import Column, Mask, mostly_numbers, share_of_numbers
-from shiftzoo.data.io.table import Table
+from shiftzoo.data.io.table import Table, folded
 from shiftzoo.data.settings import DataSettings
 
 MAX_CLASSES = 10_000
 SURELY_CLASSES, MAYBE_CLASSES = 10, 20
 """Up to so many whole numbers are classes, and up to so many may as well be a score."""
+_ANSWERS, _MAYBE_CLASSES = {"none", "nil", "missing"}, {"na", "n/a", "n.a", "nat", "null", "-", "--", "."}
+"""Spellings of a missing number that are a class among any others, and among any but yes and no."""
 SKIP = "Remove the row, or pass --skip_missing_targets."
 
 
@@ -104,11 +107,19 @@ def _is_numeric(config: DataSettings, target: Column, rows: Ints) -> bool:
 
 
 def _absent(config: DataSettings, target: Column, numeric: bool) -> Mask:
-    """Among words, `none` or `NA` may well be a class, and so is missing only if `--missing_values` says so."""
+    """Among words, `none` or `NA` may well be a class. `?` or `#N/A` is none, nor is `NA` beside just yes and no."""
     if numeric or config.task == "regression":
         return target.missing | (target.infinite & (config.task != "classification"))
     empty: Mask = np.asarray(target.cells.to_numpy() == "")
-    return empty if config.by_first_rules else empty | target.named_missing
+    if config.by_first_rules:
+        return empty
+    if not config.judges_columns or target.declared == "category" or not target.missing.any():
+        return empty | target.named_missing
+    codes, texts = target.distinct
+    is_yes_or_no = all(any(folded(texts[code]) in words for words in TRUTHS) for code in set(codes[~target.missing]))
+    class_words = _ANSWERS if is_yes_or_no else _ANSWERS | _MAYBE_CLASSES
+    is_class = np.array([folded(text) in class_words for text in texts])[codes]
+    return target.named_missing | (target.missing & ~is_class)
 
 
 def _names_classes(config: DataSettings, target: Column, rows: Ints) -> bool:

@@ -11,6 +11,7 @@ from scipy import special, stats
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import listing
+from shiftzoo.data.encoding.categories import nameable
 from shiftzoo.data.encoding.signals import PROJECTED, UNSEEN
 from shiftzoo.data.encoding.summaries import Summary, independent_share, magnitudes, quantiles_of, shares_at
 from shiftzoo.data.io.dates import written
@@ -111,8 +112,8 @@ def _changes(summary: Summary, signal: Any, chance: Chance, unseen: Counter[str]
         return
     if summary["kind"] == "category":
         if (share := float((signal == UNSEEN).mean())) > 0:
-            names = listing((f"'{it[:40]}'" for it, _ in (unseen or Counter()).most_common()), 3)
-            text = f"{_percent(share)} have values that training lacked: {names}"
+            names = [f"'{name[:40]}'" for name in nameable(unseen or Counter(), len(summary["categories"]))]
+            text = f"{_percent(share)} have values that training lacked: {listing(names, 3) or 'rare ones'}"
             yield _of_share("unseen", min(share, summary["unseen"]), n, share, signal, chance, text)
         if "shares" in summary:
             yield _of_categories(summary, n, values, chance)

@@ -220,7 +220,16 @@ def test_a_target_that_is_named_missing_is_not_a_class():
     with pytest.raises(UserError, match=r"line 5: 'NA' marks a missing value.*12 rows.*--skip_missing_targets"):
         load(frame, "csv", missing_values=["NA"])
     with pytest.warns(match="'NA' is read as a class"):
-        assert load(frame, "csv").fields["y"] == ["NA", "no", "yes"]
+        assert load(frame.replace({"yes": "EU", "no": "SA"}), "csv").fields["y"] == ["EU", "NA", "SA"]
+
+
+@pytest.mark.parametrize(("mark", "classes"), [("NA", ("no", "yes")), ("?", ("cat", "dog")), ("#N/A", ("cat", "dog"))])
+def test_a_mark_that_can_only_be_a_gap_is_not_a_class(mark, classes):
+    frame = clinic(ill=lambda it: it["ill"].map(dict(zip(["no", "yes"], classes, strict=True))).mask(GAPS, mark))
+    with pytest.raises(UserError, match=r"line 5: .* marks a missing value.*12 rows.*--skip_missing_targets"):
+        load(frame, "csv")
+    with pytest.warns(match="Passed over 12 of"):
+        assert load(frame, "csv", skip_missing_targets=True).fields["y"] == list(classes)
 
 
 @pytest.mark.parametrize("case", ["classes", "number", "labels", "arrays"])

@@ -144,6 +144,34 @@ def test_other_spellings_are_read_as_predict_reads_them():
     assert_matches(trained("ridge", frame=frame), frame.drop(columns="y").iloc[:8].assign(**spelled))
 
 
+@pytest.mark.parametrize("model", ["ridge", "boosting"])
+def test_any_spacing_and_the_case_of_any_letter_are_read_as_predict_reads_them(model):
+    towns = [
+        "McAllen\t",
+        "\u00a0McAllen",
+        "åRHUS",
+        "A\u030arhus",
+        "STRASSE\tnord",
+        "straße\u00a0Nord",
+        "ST. IVES",
+        "東京 ",
+    ]
+    predictor, rows = trained(model), table().drop(columns="y").iloc[:8]
+    assert_matches(predictor, rows.assign(town=towns))
+    clean = ["McAllen", "McAllen", "ÅRHUS", "ÅRHUS", "Straße  Nord", "Straße  Nord", "St. Ives.", "東京"]
+    found, expected = (predictor.predict(frame_table(rows.assign(town=names))).values for names in (towns, clean))
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("model", ["ridge", "boosting", "mlp"])
+def test_codes_for_gaps_are_read_as_predict_reads_them(model):
+    frame = table()
+    frame.loc[::9, "dose"], frame.loc[::9, "y"] = -999, 30
+    rows = frame.drop(columns="y").iloc[:12].astype({"age": float})
+    rows.loc[1:3, ["dose", "age"]] = [[np.nan, 9999], [-9999, -999], [-998, 999]]
+    assert_matches(trained(model, frame=frame), rows, atol=1e-4)
+
+
 @pytest.mark.parametrize("settings", [{"impute": "em"}, {"match_case": True}, {"missing_values": ["25", "McAllen"]}])
 def test_the_settings_of_the_encoding_are_followed(settings):
     assert_matches(trained("ridge", **settings), new_rows(), atol=1e-4)
