@@ -85,7 +85,7 @@ def test_evaluate_and_adapt_take_their_commands_flags(run):
     options = {"output": "found.json", "json": True, "device": "cpu"}
     assert run.evaluate("b.csv", fail_on_drift=True, **options)["score"] == read_json("found.json")["score"]
     with pytest.raises(shiftzoo.UserError, match="exists"):
-        run.evaluate("b.csv", **options)
+        run.evaluate("b.csv", overwrite=False, **options)
     with pytest.raises(shiftzoo.RunFailed, match="Drift in: age"):
         run.evaluate(clinic(300, 2).assign(age=99), overwrite=True, fail_on_drift=True, **options)
     assert read_json("found.json")["drifted"] == ["age"]

@@ -145,7 +145,9 @@ def test_one_faulty_pixel_that_would_darken_all_is_clipped():
 
 
 def test_extremes_that_most_images_have_are_kept_and_pointed_out():
-    write(lambda site, label, i: png(noise(0, 65535 if i > 0 else 1000, 1)), "png")
+    marked = np.tile(noise(0, 1000, 1), (6, 6, 1))
+    marked[3, 3] = 65535
+    write(lambda site, label, i: png(marked if i > 0 else noise(0, 1000, 1)), "png")
     with pytest.warns(ShiftzooWarning, match="nearly blank.*--pixel_range"):
         assert fitted()[0].pixel_range == [0, 65535]
 

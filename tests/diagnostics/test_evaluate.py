@@ -127,7 +127,8 @@ SPOILED = {
     ("cost", "unit", "about 0.0"): lambda it: it / 100,  # mostly 0
     ("age", "distribution", "median 6"): lambda it: it + 15,
     ("dose", "distribution", "median 1"): lambda it: it + 1.3,
-    ("age", "range", "12% lie well outside"): lambda it: it.mask(np.arange(len(it)) % 25 < 3, -999),
+    ("age", "range", "12% lie well outside"): lambda it: it.mask(np.arange(len(it)) % 25 < 3, -400),
+    ("age", "gaps", "12% missing, against 0%"): lambda it: it.mask(np.arange(len(it)) % 25 < 3, -999),
     ("dose", "gaps", "20% missing, against 0%"): lambda it: it.mask(np.arange(len(it)) % 5 == 0),
     ("ward", "gaps", "20% missing, against 0%"): lambda it: it.mask(np.arange(len(it)) % 5 == 0),
     ("ward", "unseen", "20% have values that training lacked: 'attic'"): lambda it: it.mask(

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWa
 @pytest.fixture
 def frame(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rng, n = np.random.default_rng(0), 600
+    rng, n = np.random.default_rng(0), 1500
     shop, dose = rng.integers(40, size=n), rng.normal(size=n)
     frame = pd.DataFrame({"site": rng.choice(list("ABC"), n), "ward": rng.choice(["east", "north", "west"], n)})
     frame["dose"], frame["shop"] = np.where(rng.random(n) < 0.2, np.nan, dose), [f"s{i:02}" for i in shop]

@@ -317,11 +317,11 @@ def test_a_class_that_only_test_rows_have_does_not_change_the_fit(train):
 
 
 def test_a_few_huge_values_are_warned_of(train):
-    rows = [row | {"dose": "999999999"} if i % 40 == 0 else row for i, row in enumerate(patient_rows())]
+    rows = [row | {"dose": "123456789"} if i % 40 == 0 else row for i, row in enumerate(patient_rows())]
     write_patients("patients.csv", rows)
     flags = f"{DATA} --target ill --model constant"
     assert any("Column 'dose' lies mostly from" in it for it in train(flags)["warnings"])
-    assert not any("lies mostly" in it for it in train(f"{flags} --missing_values 999999999", "mended")["warnings"])
+    assert not any("lies mostly" in it for it in train(f"{flags} --missing_values 123456789", "mended")["warnings"])
 
 
 def test_a_report_of_runs_names_their_models_only_if_they_differ(train, command):

@@ -228,7 +228,7 @@ def test_nor_anybodys_optimizer_or_clipping():
     class Mine(Plugin):
         def __init__(self, *arguments):
             super().__init__(*arguments)
-            self.config.max_grad_norm = self.strength
+            self.config.fill_in(max_grad_norm=self.strength)
             if self.config.optimizer == "SGD":
                 self.optimizer = Signs(self.parameters())
             if self.config.optimizer == "AdamW":

@@ -52,7 +52,7 @@ def test_a_method_trains_as_on_the_spelled_out_rows(name, float64, monkeypatch, 
 
 def test_the_saved_model_predicts_what_the_run_reported(patients, train, command, monkeypatch):
     monkeypatch.setattr(wide_tables, "LEAST_ZEROS", 20)
-    write_patients("patients.csv", [row | {"bed": f"b{i % 37}"} for i, row in enumerate(patient_rows())])
+    write_patients("patients.csv", [row | {"bed": f"b{i % 37}"} for i, row in enumerate(patient_rows(600))])
     read, calls = IndexedRows.read, []
     monkeypatch.setattr(IndexedRows, "read", lambda *arguments: calls.append(1) or read(*arguments))
     train(f"{patients} --n_epochs 2")
