@@ -23,6 +23,8 @@ MANY_CATEGORIES, LEAST_ROWS = 10, 3
 TRUTHS = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
 _ANSWERS = {"none", "nil"}
 """Spellings of a missing number that are ordinary answers among categories."""
+TYPOGRAPHIC = {"\u2019": "'", "\u2013": "-"}
+"""What a word processor or a phone makes of an apostrophe and a hyphen."""
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_]+")
 
 
@@ -30,7 +32,8 @@ def fit_categories(column: Column, train: Ints, config: DataSettings) -> dict[st
     """The `categories` of the rows `train`, of which '' is the gap, and how their spellings are matched."""
     whole = all_whole(column.cells.take(train).unique().to_pylist())
     words = _words_that_are_no_gaps(column, train, config.match_case) if config.judges_columns else set()
-    keys, counts = _keys(column, config.match_case, whole, words), np.bincount(column.distinct[0][train]).tolist()
+    keys = _keys(column, config.match_case, whole, words, plain=config.judges_columns)
+    counts = np.bincount(column.distinct[0][train]).tolist()
     uses: Counter[str] = Counter()
     spellings = {}
     for text, key, count in zip(column.distinct[1], keys, counts, strict=False):
@@ -71,8 +74,11 @@ def _key(text: str, match_case: bool) -> str:
     return unicodedata.normalize("NFC", text) if match_case else folded(text)
 
 
-def _keys(column: Column, match_case: bool, whole: bool, categories: Collection[str]) -> list[str]:
-    """For each distinct text, the category that it stands for. A missing value that is not in `categories` is ''."""
+def _keys(column: Column, match_case: bool, whole: bool, categories: Collection[str], plain: bool = True) -> list[str]:
+    """For each distinct text, the category that it stands for. A missing value that is not in `categories` is ''.
+
+    With `plain`, any other text that is not among them has its `TYPOGRAPHIC` marks replaced.
+    """
     codes, texts = column.distinct
     missing, named = ((np.bincount(codes, mask) > 0).tolist() for mask in (column.missing, column.named_missing))
     keys = []
@@ -80,6 +86,8 @@ def _keys(column: Column, match_case: bool, whole: bool, categories: Collection[
         key = _key(text, match_case)
         if is_named or (is_missing and key not in categories):
             key = ""
+        elif plain and not match_case and not key.isascii() and key not in categories:
+            key = key.translate(str.maketrans(TYPOGRAPHIC))
         keys.append(without_zeros(key) if whole else key)
     return keys
 

@@ -13,6 +13,8 @@ from shiftzoo.data.io.table import Table
 LEAST_ROWS, MOST_ROWS = 30, 5000
 NEARLY_ALL = 0.98
 """The share of the target's uncertainty that a column must remove."""
+SERIAL_DATES = 32_874, 51_136
+"""The first days of 1990 and of 2040, as spreadsheets count them."""
 GIVEN_AWAY = "The target can be read almost exactly from"
 """How the warning of a giveaway begins. It leads any report."""
 
@@ -36,6 +38,7 @@ def find_giveaways(table: Table, columns: list[Fitted], train: Ints, target: Int
             if kind == "number" and fitted["std"]:
                 measured[name] = values
                 _warn_of_extremes(name, raw[~gaps])
+                _warn_of_serial_dates(name, raw[~gaps])
             if (fitted["std"] and _told_by_neighbours(values, y)) or (gaps.any() and _told_by_neighbours(1 * gaps, y)):
                 found.append(name)
     if not found and y.dtype.kind == "f":
@@ -56,6 +59,15 @@ def _warn_of_extremes(name: str, values: Floats) -> None:
         warn(
             f"Column '{name}' lies mostly from {usual.min():.4g} to {usual.max():.4g}, and a model cannot tell its few "
             "far greater values apart. If they mean a gap, pass --missing_values; otherwise take logarithms."
+        )
+
+
+def _warn_of_serial_dates(name: str, values: Floats) -> None:
+    """Nothing in a file tells the days that a spreadsheet counts from any other numbers of their size."""
+    if len(np.unique(values)) >= LEAST_ROWS and SERIAL_DATES[0] <= values.min() and values.max() < SERIAL_DATES[1]:
+        warn(
+            f"Column '{name}' is read as numbers. If they are a spreadsheet's dates, save them as dates, so that the "
+            "model gets the weekday and the season too."
         )
 
 

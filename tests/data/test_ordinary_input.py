@@ -274,3 +274,15 @@ def test_a_last_row_that_is_called_sum_is_trained_on_unless_it_is_one():
     for last, n_rows in (("sum,3,1", 21), ("Total,57,10", 20), ("Total,3,", 20)):
         Path("t.csv").write_text(f"name,x,y\n{rows}{last}\n")
         assert len(read_table(Path("t.csv"), Config())) == n_rows
+
+
+def test_an_apostrophe_is_one_however_it_was_typed():
+    region = np.array(["Côte d'Or", "Côte d\u2019Or", "Val\u2013d\u2019Oise", "Nord"])[ROW % 4]
+    run = trained(pd.DataFrame({"region": region, "x": NOISE, "y": ROW % 4 < 3}))
+    assert run.config["preprocessing"][0]["categories"] == ["côte d'or", "nord", "val-d'oise"]
+    assert run.predict(pd.DataFrame({"region": ["Val-d'Oise", "Côte d\u2019Or"], "x": 0}))["prediction"].all()
+
+
+def test_numbers_that_may_be_a_spreadsheets_dates_are_pointed_out():
+    run = trained(pd.DataFrame({"seen": 45_000 + ROW % 170, "pay": 20_000 + 100 * (ROW % 400), "y": NOISE}))
+    assert [message[:13] for message in run.summary["warnings"] if "spreadsheet" in message] == ["Column 'seen'"]

@@ -163,6 +163,12 @@ def test_any_spacing_and_the_case_of_any_letter_are_read_as_predict_reads_them(m
     np.testing.assert_array_equal(found, expected)
 
 
+def test_typographic_marks_are_read_as_predict_reads_them():
+    frame = table().replace({"town": {"McAllen": "Val-d\u2019Oise"}})
+    towns = ["Val-d'Oise", "Val\u2013d'Oise", "val\u2013d\u2019oise", "Val d'Oise"]
+    assert_matches(trained("ridge", frame=frame), frame.drop(columns="y").iloc[:4].assign(town=towns))
+
+
 @pytest.mark.parametrize("model", ["ridge", "boosting", "mlp"])
 def test_codes_for_gaps_are_read_as_predict_reads_them(model):
     frame = table()

@@ -130,7 +130,7 @@ def test_each_data_row_gets_one_prediction_in_order(small_runs, rows, names, sep
     assume(frame["n"].notna().any())
     frame, path = frame[list(names)], f"new{suffix}"
     if suffix == ".csv":
-        with open(path, "w", newline="") as file:
+        with Path(path).open("w", newline="") as file:
             cells = frame.astype(object).where(frame.notna(), "").to_numpy()
             csv.writer(file, delimiter=separator).writerows([names, *cells])
     elif suffix == ".parquet":

@@ -18,7 +18,7 @@ from onnx import TensorProto
 from shiftzoo.config import Config
 from shiftzoo.core.values import is_number
 from shiftzoo.data.encoding import features
-from shiftzoo.data.encoding.categories import TRUTHS
+from shiftzoo.data.encoding.categories import TRUTHS, TYPOGRAPHIC
 from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.table import MISSING
@@ -65,6 +65,8 @@ def _spellings(fitted: Fitted, config: Config) -> dict[str, int]:
     texts = texts.union(*TRUTHS, (text.lstrip("0") for text in texts))
     numbers = sorted(filter(is_number, texts))
     texts |= {f"{number}{zeros}" for number in numbers for zeros in (".0", ".00", ",0", ",00")}
+    for mark, plain in TYPOGRAPHIC.items():
+        texts |= {text.replace(plain, mark) for text in texts} | {text.replace(mark, plain) for text in texts}
     texts |= {f"{text}." for text in texts}
     if fitted["match_case"]:  # a gap is one in any case
         texts |= {case(text) for text in MISSING for case in (str.upper, str.title)} | {"NaN", "NaT"}
