@@ -39,10 +39,12 @@ class Folds:
     kind: Literal["domains", "time", "rows"]
     each: list[Fold]
     notes: list[str]
+    has_units: bool = False
 
     def sentence(self) -> str:
         """What is held out."""
-        words = {"domains": "of whole domains", "time": "forward in time", "rows": "of random rows"}[self.kind]
+        random = "of whole subjects, drawn at random" if self.has_units else "of random rows"
+        words = {"domains": "of whole domains", "time": "forward in time", "rows": random}[self.kind]
         return " ".join([f"{len(self.each)} folds {words}.", *self.notes])
 
 
@@ -106,7 +108,7 @@ def folds_of(config: DataSettings, dataset: Dataset) -> Folds:
         notes.append(f"The data has {cause}, so the folds say nothing of a shift.")
     if len(folds := usable(_at_random(config, pool, [classes, domains], units))) < 2:
         raise UserError(f"{len(rows)} rows, or their classes or units, are too few to make folds. Add more data.")
-    return Folds("rows", folds, notes)
+    return Folds("rows", folds, notes, has_units=bool(config.keep_together or dataset.unit_column))
 
 
 def _of_own_units(config: DataSettings, held_out: Ints, pool: Ints, units: Ints) -> Ints:

@@ -149,3 +149,8 @@ class BatchSettings:
     unlabeled_n_groups_per_batch: int | None = setting(
         None, "batches", "draw unlabeled rows from this many groups at a time", POSITIVE
     )
+
+    @property
+    def method_protocol(self) -> str | None:
+        """The protocol whose benchmark gives the methods their own defaults and search ranges."""
+        return self.protocol if self.rules_version >= 3 else None

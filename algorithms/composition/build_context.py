@@ -127,7 +127,7 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
         mirrors = config.mirror_images
         if mirrors is None and isinstance(store, Images):
             # In the user's own images, left and right may be what tells the classes apart.
-            mirrors = config.dataset in DATASETS or config.protocol == "domainbed"
+            mirrors = config.dataset in DATASETS or config.protocol == "domainbed" or config.rules_version < 3
             config.fill_in(mirror_images=mirrors)
         views = ImageViews(config.randaugment_n, crops=isinstance(store, Images), mirrors=bool(mirrors))
         weak = "weak" if isinstance(store, Images) and store.augmented else None

@@ -210,7 +210,7 @@ def _dataset(
         fitted = fit_inputs(config, table, names, declared, splits["train"], time)
         for column in values.T if labels else [values]:
             known = splits["train"][column[splits["train"]] != UNKNOWN] if labels else splits["train"]
-            if own := find_giveaways(table, fitted, known, column):
+            if own := find_giveaways(table, fitted, known, column, units):
                 warn(giveaway_warning(own))
                 giveaways += own
     for name in (name for k, name in enumerate(labels) if len(set(values[splits["train"], k]) - {UNKNOWN}) < 2):

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import listing, warn
@@ -20,6 +22,8 @@ from shiftzoo.data.io.table import Table
 
 LEAST_SHARED = 0.05
 """The share of the rows that must repeat an earlier row's id, or the whole of an earlier row."""
+LEAST_TIMES, LEAST_FILLED = 3, 0.7
+"""A panel has so many times, and a row for this share of all pairs of a unit and a time."""
 MOST_COPIES, MOST_COMPARED_COLUMNS, MOST_COMPARED_ROWS = 10, 60, 20_000
 
 
@@ -68,16 +72,18 @@ def find_units(
 
     describing = [name for name in inputs if name not in id_columns]
     recurring = {name: codes for name in found if _recurs((codes := ids.id_codes(Column(table, name)))[rows])}
+    others = [name for name in possible if name not in found and not ids.is_named_as_category(name)]
     if not recurring:
-        others = [name for name in possible if name not in found and not ids.is_named_as_category(name)]
-        recurring = {name: ids.id_codes(Column(table, name)) for name in _subjects(table, others, describing, rows)}
-    if recurring:
-        name = max(recurring, key=lambda name: ids.typical_size(recurring[name][rows]))  # a family before its members
+        subjects = _subjects(table, others, describing, rows) or _panel_units(table, possible, describing, rows)
+        recurring = {name: ids.id_codes(Column(table, name)) for name in subjects}
+    named = [name for name in others if name in inputs and name not in recurring and ids.name_words(name)[-1] == "id"]
+    if named:
         warn(
-            f"The rows that share a value of '{name}' are taken for one subject's, and are kept together, so that the "
-            f"scores are those of fresh subjects. If they are not, pass --not_ids {shlex.quote(name)}."
+            f"These columns are named as ids, but each value has many rows, so they are inputs: {listing(named)}. "
+            "If the model is to serve values that it has not seen, name the column in --keep_together."
         )
-        return Units(id_columns, name, recurring[name])
+    if recurring:
+        return _of_subjects(id_columns, recurring, rows)
     copies = _copies(table, describing, targets, rows)
     if copies is not None:
         warn(
@@ -85,6 +91,37 @@ def find_units(
             "no model is scored on a row that it trained on."
         )
     return Units(id_columns, None, copies)
+
+
+def _of_subjects(id_columns: list[str], recurring: dict[str, Ints], rows: Ints) -> Units:
+    """The units that keep the values of the finest recurring id together, and of each other one where that can be.
+
+    A family joins its members. Doctors who share their patients would join all rows, and so are not kept together.
+    """
+    shares = {name: _repeated_share(codes[rows]) for name, codes in recurring.items()}
+    finest, *others = sorted(shares, key=lambda name: (shares[name] < LEAST_SHARED, shares[name]))
+    names, codes, crossed = [finest], recurring[finest], []
+    for name in others:
+        linked = _linked(codes, recurring[name])
+        most = max(len(rows) / 10, np.bincount(recurring[name][rows]).max())
+        if _recurs(linked[rows]) and np.bincount(linked[rows]).max() <= most:
+            names, codes = [*names, name], linked
+        else:
+            crossed.append(name)
+    warn(
+        f"The rows that share a value of {' or '.join(map(repr, names))} are taken for one subject's, and are kept "
+        f"together in random splits and folds. If they are not, pass --not_ids {shlex.join(names)}."
+    )
+    if crossed:
+        warn(f"The splits share values of {listing(crossed)}, so the scores do not speak of fresh ones of those.")
+    return Units(id_columns, max(names, key=shares.__getitem__), codes)
+
+
+def _linked(first: Ints, second: Ints) -> Ints:
+    """A number for each set of rows that are linked, directly or through others, by sharing one of these codes."""
+    size = first.max() + second.max() + 2
+    links = sparse.coo_matrix((np.ones(len(first)), (first, first.max() + 1 + second)), shape=(size, size))
+    return np.asarray(csgraph.connected_components(links, directed=False)[1][first], dtype=np.int64)
 
 
 def warn_of_shared_units(units: Units, splits: dict[str, Ints]) -> None:
@@ -134,6 +171,27 @@ def _subjects(table: Table, names: Sequence[str], inputs: Sequence[str], rows: I
         if n_fixed >= (1 if stand_together else 2) and has_varying_rows:
             found.append(name)
     return found
+
+
+def _panel_units(table: Table, names: Sequence[str], inputs: Sequence[str], rows: Ints) -> list[str]:
+    """The first of `names` that has one row at nearly each time, as the countries of a yearly panel do, if any.
+
+    The time must be an input. If it is `--time` or the domain, the user means the model for the same units later.
+    """
+    if not names or len(inputs) > MOST_COMPARED_COLUMNS:
+        return []
+    first = table.take(np.sort(rows)[:MOST_COMPARED_ROWS])
+    sample = np.arange(min(len(first), ids.SAMPLED_ROWS))
+    times = [name for name in inputs if ids.is_named_as_time(name) or kind_of(Column(first, name), sample) == "date"]
+    for time in (Column(first, name).codes for name in times):
+        if not LEAST_TIMES <= time.max() + 1 <= ids.MOST_ROWS_PER_ID:
+            continue
+        for name in (name for name in names if name not in times):
+            own = Column(first, name).codes
+            is_filled = len(first) >= LEAST_FILLED * (own.max() + 1) * (time.max() + 1)
+            if is_filled and _recurs(own) and _repeated_share(_joined(own, time)) < 0.01:
+                return [name]
+    return []
 
 
 def _copies(table: Table, inputs: Sequence[str], targets: Sequence[str], rows: Ints) -> Ints | None:

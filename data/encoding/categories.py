@@ -127,9 +127,10 @@ def indicators(column: Column, fitted: Mapping[str, Any], report_unseen: bool) -
         each = zip(texts, counts, np.bincount(codes).tolist(), strict=True)
         uses = Counter({text or "(missing)": n_rows for text, count, n_rows in each if not count})
         values = listing(nameable(uses, len(known)), 3) or "rare ones"
+        advice = "" if list(uses) == ["(missing)"] else ", so check their spelling"
         warn(
             f"Column '{column.name}' has values that training lacked, in {unseen:.0%} of rows: {values}. They count as "
-            "none of its categories, so check their spelling."
+            f"none of its categories{advice}."
         )
     layout = np.ones(len(indices), np.float32), np.array(indices, np.int64), np.cumsum([0, *counts])
     return sparse.csr_matrix(layout, shape=(len(texts), len(known)))[codes]

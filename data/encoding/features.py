@@ -282,7 +282,9 @@ def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool
     else:
         values, infinite = _as_written(column, fitted)[:, None], column.infinite & ~column.missing
     own_flags = [values[:, 0] == code for code in fitted.get("flagged", ())]
-    values[np.isinf(values) | np.isin(values, codes_for_gaps(fitted))] = np.nan
+    is_code = np.isin(values, codes_for_gaps(fitted))
+    codes = [code_text(code, fitted["kind"]) for code in np.unique(values[is_code]).tolist()]
+    values[np.isinf(values) | is_code] = np.nan
     # A column that never varied in training taught the model nothing, so it must not act on other rows either.
     std = np.where(fitted["std"], fitted["std"], np.inf)
     unclipped, gaps = (values - fitted["mean"]) / std, np.isnan(values).all(1)
@@ -300,7 +302,8 @@ def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool
         )
     if report_unseen and np.any(fitted["std"]) and not fitted["flag_missing"] and (gaps & ~infinite).any():
         fate = "are imputed" if imputes else "count as its mean"
-        warn(f"Column '{column.name}' has missing values, and training had none. They {fate}.")
+        written = f" (such as {listing(codes)})" if codes else ""
+        warn(f"Column '{column.name}' has missing values{written}, and training had none. They {fate}.")
     flag = [gaps] if fitted["flag_missing"] else []
     return np.column_stack([scaled, *flag, *own_flags, *_waves(values[:, 0], fitted)])
 

@@ -5,7 +5,7 @@ values decide, never the target.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
@@ -19,8 +19,9 @@ from shiftzoo.data.io.table import Table, with_nulls
 
 LEAST_NAMED, LEAST_VALUES = 10, 20
 """How many different values an id has at least, if its name says that it is one and if not."""
-MOST_ROWS_PER_ID = 50
-"""Where the typical row shares its value with more rows, the column is a category, unless it is named after people."""
+MOST_ROWS_PER_ID, MOST_ROWS_PER_CODE = 50, 20
+"""Where the typical row shares its value with more rows, the column is a category unless it surely names individuals.
+The second limit is for a column that has only its values' form to go by."""
 SAMPLED_ROWS = 1000
 
 _ID_WORDS = set("id ids pid uid uuid guid key identifier mrn ssn usubjid subjid unnamed".split())
@@ -36,18 +37,20 @@ _COUNTABLE = set(
 """Individuals, after which a column of numbers may also be named that holds their count or their size."""
 _THINGS = set(
     """pupil player driver case record row sample specimen serial machine device unit animal rat mouse cow pig sheep dog
-    chick plant tree""".split()
+    chick plant tree sensor doctor physician nurse teacher firm company""".split()
 )
 _INDIVIDUALS = _PEOPLE | _COUNTABLE | _THINGS
 _CONTACTS = set("email mail phone telephone mobile name surname firstname lastname username address".split())
 _CATEGORIES = set(
     """shop store branch site clinic hospital school zip zipcode postcode postal city town county district region state
     country station route product item sku brand model make type category class kind group department dept source
-    status disposition diagnosis diag icd drug procedure occupation job""".split()
+    status disposition diagnosis diag icd drug procedure occupation job treatment plan arm breed species""".split()
 )
 _TIMES = set("year yr month week day date hour minute second time timestamp period step age t".split())
 _FRACTION = r"^[^A-Za-z]*\d[.,]\d*[1-9]\d*([eE][-+]?\d+)?\W*$"
-_ID_SHAPE = re.compile(r"[^@\s]+@[^@\s]+\.\w+|[0-9a-f-]{24,}|[a-z]+[-_ ]?\d{3,}", re.IGNORECASE)
+_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
+_CODE = re.compile(r"[0-9a-f-]{24,}|[a-z]+[-_ ]?\d{3,}", re.IGNORECASE)
+_OF_A_NAME = set("first last full given family middle maiden sur fore nick".split())
 
 
 def candidates(table: Table, names: Sequence[str], rows: Ints) -> list[str]:
@@ -63,7 +66,9 @@ def _may_be_id(column: Column) -> bool:
         values = _whole_numbers(column)
         return values is not None and len(np.unique(values)) >= LEAST_NAMED
     texts = column.cells.unique()
-    return len(texts) >= LEAST_NAMED and not pc.any(pc.match_substring_regex(texts, _FRACTION)).as_py()
+    if len(texts) < LEAST_NAMED:
+        return False
+    return name_words(column.name)[-1] == "id" or not pc.any(pc.match_substring_regex(texts, _FRACTION)).as_py()
 
 
 def _whole_numbers(column: Column) -> Floats | None:
@@ -87,8 +92,8 @@ def id_codes(column: Column) -> Ints:
 
 
 def typical_size(codes: Ints) -> float:
-    """How many rows have a row's code, as the mean over the rows."""
-    return float(np.square(np.bincount(codes)).sum() / len(codes))
+    """How many rows have a row's code, as the median over the rows."""
+    return float(np.median(np.bincount(codes)[codes]))
 
 
 def is_id(column: Column, rows: Ints) -> bool:
@@ -101,20 +106,29 @@ def is_id(column: Column, rows: Ints) -> bool:
     if n_values < LEAST_NAMED or kind in ("date", "image"):
         return False
     if kind == "text":
-        return words[-1] in _CONTACTS and not _CATEGORIES.intersection(words)
+        return _names_contacts(words)
     sample = column.sample(rows, 100)
-    if _names_people(words) and np.mean([any(map(str.isdigit, text)) for text in sample]) > 0.9:
+    if _nearly_all(map(_ADDRESS.fullmatch, sample)):
         return True
-    if size > MOST_ROWS_PER_ID:
+    if _names_people(words) and _nearly_all(any(map(str.isdigit, text)) for text in sample):
+        return True
+    if _numbers_individuals(words) and n_values >= min(size, LEAST_VALUES):
+        return True
+    if size > min(n_values, MOST_ROWS_PER_ID):
         return False
-    if _is_named_as_id(words, kind) and (size < 2 or not _CATEGORIES.intersection(words)):
+    if is_named_as_id(column.name, kind) and (size < 2 or not _CATEGORIES.intersection(words)):
         return True
     if n_values < LEAST_VALUES or _TIMES.intersection(words):
         return False
     if kind == "number":
-        return size < 2 and _counts_rows(column.take(np.sort(rows)))
-    has_id_shape = sum(_ID_SHAPE.fullmatch(text) is not None for text in sample) > 0.9 * len(sample)
-    return size < 2.5 or (has_id_shape and not _CATEGORIES.intersection(words))
+        is_numbering = len(words) > 1 and words[-1] in ("no", "nr", "nbr", "#") and n_values == len(rows)
+        return is_numbering or (size < 2 and _counts_rows(column.take(np.sort(rows))))
+    is_code = size <= MOST_ROWS_PER_CODE and _nearly_all(map(_CODE.fullmatch, sample))
+    return size < 2.5 or (is_code and not _CATEGORIES.intersection(words))
+
+
+def _nearly_all(findings: Iterable[object]) -> bool:
+    return bool(np.mean([bool(found) for found in findings]) > 0.9)
 
 
 def name_words(name: str) -> list[str]:
@@ -132,19 +146,41 @@ def is_named_as_category(name: str) -> bool:
     return bool((_CATEGORIES | _TIMES).intersection(name_words(name)))
 
 
-def _names_people(words: list[str]) -> bool:
-    rest = [word for word in words if word not in _ID_WORDS | _NUMBER_WORDS]
-    return words in (["id"], ["pid"], ["mrn"]) or (len(rest) == 1 and rest[0] in _PEOPLE)
+def is_named_as_time(name: str) -> bool:
+    """Whether a column's name is that of a time or an age."""
+    return bool(_TIMES.intersection(name_words(name)))
 
 
-def _is_named_as_id(words: list[str], kind: str) -> bool:
+def is_named_as_id(name: str, kind: str) -> bool:
+    """Whether the name of a column of this `kind` could be an id's."""
+    words = name_words(name)
     if words[-1] in _ID_WORDS or words[0] in _ID_WORDS - {"key"} or words in (["nr"], ["#"]):
         return True
     if len(words) > 1 and words[-1] in _NUMBER_WORDS and words[-2] in _INDIVIDUALS | _CONTACTS:
         return True
     if kind == "number":
         return len(words) == 1 and words[0] in _THINGS
-    return words[-1] in _CONTACTS or (len(words) == 1 and words[0] in _INDIVIDUALS)
+    return _names_contacts(words) or (len(words) == 1 and words[0] in _INDIVIDUALS)
+
+
+def _names_people(words: list[str]) -> bool:
+    """Such as `subject` or `patient_no`, but not `num_person`, which counts them."""
+    rest = [word for word in words if word not in _ID_WORDS | _NUMBER_WORDS]
+    return words in (["id"], ["pid"], ["mrn"]) or (
+        len(rest) == 1 and rest[0] in _PEOPLE and words[0] not in _NUMBER_WORDS
+    )
+
+
+def _numbers_individuals(words: list[str]) -> bool:
+    """Such as `machine_id` or `account_no`."""
+    return len(words) > 1 and words[-1] in _ID_WORDS | _NUMBER_WORDS - {"name", "code"} and words[-2] in _INDIVIDUALS
+
+
+def _names_contacts(words: list[str]) -> bool:
+    """Such as `phone` or `last_name`, but not `plan_name`."""
+    if words[-1] == "name":
+        return len(words) == 1 or words[-2] in _INDIVIDUALS | _OF_A_NAME
+    return words[-1] in _CONTACTS and not _CATEGORIES.intersection(words)
 
 
 def _counts_rows(column: Column) -> bool:
@@ -154,5 +190,7 @@ def _counts_rows(column: Column) -> bool:
     steps, n_repeats = np.diff(distinct), len(values) - len(distinct)
     if n_repeats == 0 and (steps == 1).all():
         return True
+    if (np.diff(values) > 0).all():  # counted in the file's order, perhaps in tens
+        steps = steps / np.gcd.reduce(steps.clip(max=2**53).astype(np.int64))
     by_chance = len(distinct) / (3 * np.median(steps))
     return bool(by_chance >= 15 and n_repeats <= by_chance / 10)

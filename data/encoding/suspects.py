@@ -6,11 +6,12 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import listing, warn
+from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.features import Fitted, values_of, without_extremes
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table
 
-LEAST_ROWS, MOST_ROWS = 30, 5000
+LEAST_ROWS, MOST_ROWS, LEAST_UNITS = 30, 5000, 15
 NEARLY_ALL = 0.98
 """The share of the target's uncertainty that a column must remove."""
 SERIAL_DATES = 32_874, 51_136
@@ -19,10 +20,18 @@ GIVEN_AWAY = "The target can be read almost exactly from"
 """How the warning of a giveaway begins. It leads any report."""
 
 
-def find_giveaways(table: Table, columns: list[Fitted], train: Ints, target: Ints | Floats) -> list[str]:
-    """The input columns from which `target` can be read in the rows `train`, by their values or by their gaps."""
+def find_giveaways(
+    table: Table, columns: list[Fitted], train: Ints, target: Ints | Floats, units: Ints | None
+) -> list[str]:
+    """The input columns from which `target` can be read in the rows `train`, by their values or by their gaps.
+
+    Whatever is constant in a subject tells its other rows' target, so one row stands for each of the `units`.
+    """
     if len(train) < LEAST_ROWS:
         return []
+    if units is not None and len(np.unique(units[train])) >= LEAST_UNITS:
+        shuffled = stream(0, "giveaways").permutation(train)
+        train = shuffled[np.unique(units[shuffled], return_index=True)[1]]
     rows = np.sort(train)[:: 1 + len(train) // MOST_ROWS]
     y, some, found, measured = target[rows], table.take(rows), [], {}
     if y.min() == y.max():

@@ -8,7 +8,7 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.encoding.categories import TRUTHS
-from shiftzoo.data.encoding.gap_codes import USUAL_CODES, gap_codes
+from shiftzoo.data.encoding.gap_codes import gap_codes
 from shiftzoo.data.encoding.kinds import holds_codes, holds_digits_as_text
 from shiftzoo.data.io.column import Column, Mask, mostly_numbers, share_of_numbers
 from shiftzoo.data.io.table import Table, folded
@@ -69,9 +69,8 @@ def read_target(config: DataSettings, target: Column, rows: Ints) -> tuple[Ints 
 def refuse_gap_codes(target: Column, values: Floats, fix: str) -> None:
     """Refuse numeric labels that hold a value such as -999 far from the others. `fix` may name it as {code}."""
     for code in gap_codes(values[~np.isnan(values)]):
-        if code in USUAL_CODES:
-            problem = "lies far from the other targets, and may mark a missing one"
-            target.refuse(values == code, problem, fix.format(code=f"{code:g}"))
+        problem = "lies apart from the other targets, and may mark a missing one"
+        target.refuse(values == code, problem, fix.format(code=f"{code:.12g}"))
 
 
 def _are_classes(config: DataSettings, name: str, values: Floats) -> bool:

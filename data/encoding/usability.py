@@ -10,6 +10,7 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.encoding.features import Fitted
+from shiftzoo.data.encoding.ids import is_named_as_time
 from shiftzoo.data.encoding.signals import UNSEEN
 from shiftzoo.data.encoding.summaries import Summary, magnitudes, quantiles_of
 
@@ -17,6 +18,8 @@ NEARLY_ALL = 0.9
 LEAST_DOMAIN_ROWS = 20
 UNIT_FACTOR = 2.0
 """Numbers that are this many times greater or smaller than in training, and outside its range, are in another unit."""
+SPREAD_FACTOR = 1.6
+"""Another unit changes the spread as it does the size, to within this factor."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,26 @@ def fault_of(summary: Summary, signal: Floats) -> Fault | None:
     low, high = quantiles_of(summary["distribution"], np.array([0.01, 0.97]))
     if ((signal >= low - 1e-4) & (signal <= high + 1e-4)).mean() > 1 - NEARLY_ALL:
         return None
-    factor = _median_size(signal[~is_gap], summary) / float(quantiles_of(summary["magnitudes"], np.array(0.5)))
-    is_far = max(factor, 1 / factor) > max(UNIT_FACTOR, usual["factor"] ** 2)
-    return Fault(column, "unit", factor) if is_far else None
+    values, zero = signal[~is_gap], -summary["mean"] / summary["std"]
+    least, lower, upper, most = quantiles_of(summary["distribution"], np.array([0, 0.25, 0.75, 1]))
+    factor = _median_size(values, summary) / float(quantiles_of(summary["magnitudes"], np.array(0.5)))
+    if np.median(values) < zero - 1e-4 < least and np.median(values) < least - (most - least):
+        return Fault(column, "unit", -factor)
+    if max(factor, 1 / factor) <= max(UNIT_FACTOR, usual["factor"] ** 2):
+        return None
+    # The largest of the usual rows, or the days after training's, are greater without being spread more widely.
+    spread, scaled = np.ptp(np.quantile(values, [0.25, 0.75])), factor * (upper - lower)
+    is_scaled = scaled / SPREAD_FACTOR <= spread <= scaled * SPREAD_FACTOR
+    is_beyond = max(np.median(values) - most, least - np.median(values)) > (most - least) / 4
+    return Fault(column, "unit", factor) if is_scaled or (is_beyond and not is_named_as_time(column)) else None
+
+
+def share_outside(summary: Summary, signal: Floats) -> float:
+    """The share of some new rows whose numbers lie outside the range of training. Times are meant to."""
+    if summary["kind"] != "number" or not summary["n_nonzero"] or is_named_as_time(summary["column"]):
+        return 0.0
+    least, most = quantiles_of(summary["distribution"], np.array([0, 1]))
+    return float(((signal < least - 1e-4) | (signal > most + 1e-4)).mean())
 
 
 def _median_size(values: Floats, fitted: Fitted) -> float:

@@ -112,7 +112,7 @@ class NetworkLearner(Learner[Experiment]):
             if "weight_decay" not in fixed:
                 drawn["weight_decay"] = LogUniform(1e-6, 1e-2).draw(stream(seed, "weight_decay"))
         n_steps = config.n_steps or steps_per_epoch(config, dataset) * (config.n_epochs or 1)
-        recipe = recipe_of(fixed).under(config.protocol, searching=True)
+        recipe = recipe_of(fixed).under(config.method_protocol, searching=True)
         if counts_steps_as_published(self.settings, config):
             n_steps = REFERENCE_STEPS
         recipe = recipe.drawn(seed, n_steps, drawn["lr"], config.hparam_defaults == "small")

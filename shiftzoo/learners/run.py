@@ -51,7 +51,7 @@ def _run(given: Settings, console: Console, supplied: Supplied, dataset: Dataset
     given, console.folder = given | {"log_dir": str(folder.path)}, folder.path
 
     with console.showing_warnings():
-        resumed = _to_resume(folder) if given.get("resume") and not given.get("eval_only") else folder
+        resumed = _to_resume(folder, given) if given.get("resume") and not given.get("eval_only") else folder
         record = resumed.stored_config() if continuing else None
         if record is None and given.get("eval_only"):
             raise UserError(f"There is no run to evaluate in {folder.path}. Point --log_dir at a run's folder.")
@@ -88,9 +88,17 @@ def _run(given: Settings, console: Console, supplied: Supplied, dataset: Dataset
             return summary
 
 
-def _to_resume(folder: RunFolder) -> RunFolder:
+def _to_resume(folder: RunFolder, given: Settings) -> RunFolder:
     """The run that `train --overwrite` began in order to replace that of `folder`, or else `folder` itself."""
-    return folder.successor if folder.successor.made_by() == "train" else folder
+    if folder.successor.made_by() != "train":
+        return folder
+    begun = folder.successor.stored_config() or {}
+    if any(given.get(name, begun[name]) != begun[name] for name in ("n_epochs", "n_steps")):
+        raise UserError(
+            f"{folder.path} holds a finished run, and an unfinished one that was to replace it. To finish that one, "
+            f"leave its length as it is. To make the finished run longer, first delete {folder.successor.path}."
+        )
+    return folder.successor
 
 
 def _start(learner: Learner[Any], setup: Setup, folder: RunFolder, console: Console) -> dict[str, Any]:

@@ -108,9 +108,8 @@ class TableLearner(Learner[TableSetup]):
 
     def __init__(self, settings: Settings, supplied: Supplied | None = None) -> None:
         super().__init__(settings, supplied)
-        self.config.fill_in(
-            hparam_defaults=settings.get("hparam_defaults") or ("published" if self.config.protocol else "small")
-        )
+        usual = "published" if self.config.method_protocol else "small"
+        self.config.fill_in(hparam_defaults=settings.get("hparam_defaults") or usual)
         check_algorithm(self.config, list(self.solves))
         self._refuse_idle_settings()
         vars(self).update(self.config.model_kwargs)

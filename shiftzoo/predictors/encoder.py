@@ -58,9 +58,9 @@ class Encoder:
         if not self.columns:
             raise UserError("This run was trained on arrays, not on named columns. Give it an array, or a .npy file.")
         if lacking := [it["column"] for it in self.columns if match(it["column"], table.names) is None]:
-            raise UserError(
-                f"The model needs the columns {listing(lacking)}, and these rows have {listing(table.names)}."
-            )
+            used = {match(it["column"], table.names) for it in self.columns}
+            names = sorted(table.names, key=used.__contains__)  # a renamed one is among the others
+            raise UserError(f"The model needs the columns {listing(lacking)}, and these rows have {listing(names)}.")
         return read_inputs(self.config, table, self.columns, new=report_unseen)
 
     def _array(self, array: Any) -> Tree:

@@ -1,5 +1,6 @@
 """Refusing new rows whose predictions would mean nothing, because inputs that the model leans on are unusable."""
 
+import shlex
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.signals import PROJECTED, as_written, blocks_of, is_table, signal_of
-from shiftzoo.data.encoding.usability import Fault, fault_of, presence
+from shiftzoo.data.encoding.summaries import Summary
+from shiftzoo.data.encoding.usability import Fault, fault_of, presence, share_outside
 from shiftzoo.data.io.table import Table
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
@@ -21,6 +23,7 @@ MANY_ROWS = 30
 SAMPLED_ROWS = 300
 LEANED_ON = 0.1
 """The share of the model's reliance that the unusable columns must have between them."""
+MANY_OUTSIDE = 0.2
 
 
 class InputCheck:
@@ -52,6 +55,7 @@ class InputCheck:
             signals = self._signals(table, rows)
             judged = (summary for summary in summaries if "extremes" in summary)
             faults = [fault for summary in judged if (fault := fault_of(summary, signals[summary["column"]]))]
+            _warn_of_ranges(source, summaries, signals, faults)
             if not faults:
                 continue
             reliance = stored_reliance(self._predictor, summaries, rows)
@@ -59,14 +63,17 @@ class InputCheck:
             causes = "; ".join(map(_cause, faults[:5]))
             if len(faults) > 5:
                 causes += f"; and likewise {listing(fault.column for fault in faults[5:])}"
-            if sum(reliance[fault.column] for fault in faults) < LEANED_ON:
+            if sum(reliance[fault.column] * _reach(fault, signals[fault.column]) for fault in faults) < LEANED_ON:
                 warn(f"In nearly all rows of {source}, {causes}. The model leans little on that.")
             elif self._force:
                 warn(f"In nearly all rows of {source}, {causes}. The model leans on that, so expect large errors.")
             else:
+                refit = ""
+                if faults[0].kind == "unseen":
+                    refit = f" If the values are truly new, fit again with --domain {shlex.quote(faults[0].column)}."
                 raise UserError(
                     f"In nearly all rows of {source}, {causes}. The model leans on that, and no domain of its training "
-                    "was like this. Mend the rows, or pass --force to predict anyway."
+                    f"was like this. Mend the rows, or pass --force to predict anyway.{refit}"
                 )
 
     def _signals(self, table: Table, rows: Rows) -> dict[str, Floats]:
@@ -79,11 +86,27 @@ class InputCheck:
         return signals
 
 
+def _warn_of_ranges(source: str, summaries: list[Summary], signals: dict[str, Floats], faults: list[Fault]) -> None:
+    """Name the columns that are usable, but of which many values are unlike any of training."""
+    faulty = {fault.column for fault in faults}
+    judged = (summary for summary in summaries if "extremes" in summary and summary["column"] not in faulty)
+    shares = {summary["column"]: share_outside(summary, signals[summary["column"]]) for summary in judged}
+    if outside := [f"{name} in {share:.0%}" for name, share in shares.items() if share >= MANY_OUTSIDE]:
+        warn(f"Many rows of {source} lie outside the range of training: {listing(outside)}. Check the units.")
+
+
+def _reach(fault: Fault, signal: Floats) -> float:
+    """How many times further than shuffling the fault moves a column's values. A model clips the farthest."""
+    if fault.kind != "unit":
+        return 1.0
+    return float(np.clip(abs(np.nanmedian(signal)) / np.sqrt(2), 1, 4))
+
+
 def _cause(fault: Fault) -> str:
     if fault.kind == "gaps":
         return f"'{fault.column}' is missing, or holds nothing that the model knows"
     if fault.kind == "unseen":
         return f"'{fault.column}' has values that training lacked, as if they were spelt otherwise"
-    if fault.factor < 1e-6:
+    if 0 <= fault.factor < 1e-6:
         return f"'{fault.column}' is 0, which it hardly was in training"
     return f"'{fault.column}' is about {float(f'{fault.factor:.2g}'):g} times what it was, as if in another unit"

@@ -12,6 +12,7 @@ import pandas as pd
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import from_csv_cell
+from shiftzoo.core.values import is_number
 from shiftzoo.data.io.files import table_files
 from shiftzoo.data.io.table import Table
 from shiftzoo.predictors.base import Predictor
@@ -20,7 +21,7 @@ from shiftzoo.runs.csv_rows import frame_bytes
 from shiftzoo.runs.destination import OutputKind, check_destination, writing_output
 from shiftzoo.runs.files import beginning, spreadsheet_bytes
 
-_MODEL_COLUMN = re.compile(r"(?s)prediction|std|lower|upper|energy|(prob|in_set)_.*")
+_FIGURE_COLUMN = re.compile(r"(?s)std|lower|upper|energy|(prob|in_set)_.*")
 
 
 def check_predictions_path(output: Path, overwrite: bool, source: Path | None) -> None:
@@ -60,7 +61,11 @@ def _holds_predictions(path: Path, columns: Sequence[str], input_columns: Callab
             header = [from_csv_cell(name) for name in next(rows)]
             if header[:1] != ["row_id"] or not (header == columns or _are_ours(header[1:], columns, input_columns)):
                 return False
-            return all(row[:1] == [str(number)] and len(row) == len(header) for number, row in enumerate(rows))
+            figures = [i for i, name in enumerate(header) if name not in columns and _FIGURE_COLUMN.fullmatch(name)]
+            for number, row in enumerate(rows):
+                if len(row) != len(header) or row[0] != str(number) or not all(is_number(row[i]) for i in figures):
+                    return False
+            return True
     except (csv.Error, UnicodeDecodeError):
         return False
 
@@ -70,7 +75,7 @@ def _are_ours(header: list[str], columns: Sequence[str], input_columns: Callable
     decisions = {"prediction"} | {"prediction_" + name.removeprefix("prob_") for name in header if name[:5] == "prob_"}
     copied = list(itertools.takewhile(lambda name: name not in decisions, header))
     of_model = header[len(copied) :]
-    if not of_model or not all(name in decisions or _MODEL_COLUMN.fullmatch(name) for name in of_model):
+    if not of_model or not all(name in decisions or _FIGURE_COLUMN.fullmatch(name) for name in of_model):
         return False
     others = {name.casefold() for name in copied if name not in (*columns, "source")}
     return not others or others <= {name.casefold() for name in input_columns()}

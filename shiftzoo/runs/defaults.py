@@ -7,18 +7,17 @@ from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.config import SETTINGS, Config
 from shiftzoo.core import hparams
 from shiftzoo.core.model_names import origin
+from shiftzoo.core.settings import RULES_VERSION
 from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.models.catalog import model_defaults, model_name
 
 
 def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     """Leaves out a default that belongs to another which the user has replaced."""
-    protocol, featurizer, freezes = (
-        given.get("protocol"),
-        given.get("featurizer"),
-        given.get("freeze_featurizer", False),
-    )
-    recipe = recipe_of(given).under(protocol)
+    protocol, featurizer = given.get("protocol"), given.get("featurizer")
+    freezes = given.get("freeze_featurizer", False)
+    of_methods = Config(protocol=protocol, rules_version=given.get("rules_version", RULES_VERSION)).method_protocol
+    recipe = recipe_of(given).under(of_methods)
     frozen = freezes or bool(featurizer)
     entry = find_dataset(given.get("dataset", Config.dataset), bool(given.get("target") or given.get("labels")))
     own = dict(entry.defaults)
@@ -42,7 +41,7 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
         own["model_kwargs"] = {name: it for name, it in own.get("model_kwargs", {}).items() if name != "pretrained"}
     defaults = recipe.defaults() | model_defaults(model, freezes, "lora_rank" in given.get("model_kwargs", {})) | own
     is_small = frozen or origin(model) == "built-in"
-    defaults["hparam_defaults"] = "small" if is_small and not protocol else "published"
+    defaults["hparam_defaults"] = "small" if is_small and not of_methods else "published"
 
     by_domains = recipe.needs().groups == "domains" and "groupby_fields" not in given
     if (defaults | given).get("train_loader") != "group" or not by_domains:
@@ -56,7 +55,7 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     if given.get("eval_splits"):
         defaults["evaluate_all_splits"] = False
     tuned_by_wilds = given.get("algorithm", "").removesuffix(BESIDE_BUILT_IN) in ("IRM", "deepCORAL", "DANN")
-    if protocol:
+    if of_methods:
         defaults["hparams"] = defaults.get("hparams", {}) | flat_hparams(recipe, given.get("algorithm", "ERM"))
     elif tuned_by_wilds and not frozen:
         names = hparams.spellings(recipe.core.kind)

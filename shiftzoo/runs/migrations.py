@@ -36,6 +36,14 @@ def upgraded_study(contents: Mapping[str, Any]) -> dict[str, Any]:
     return study | {"settings": settings, "methods": methods}
 
 
+def upgraded_suite(contents: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a suite, from its `suite.json`."""
+    suite, settings = dict(contents), dict(contents["settings"])
+    if (version := suite.pop("rules_version", 2)) != RULES_VERSION:
+        settings.setdefault("rules_version", version)
+    return suite | {"settings": settings}
+
+
 def register_pickled_names(restore: Callable[..., Any]) -> None:
     """Let pickle find the class that the first pickled estimators name. `restore` builds a predictor of a kind."""
 

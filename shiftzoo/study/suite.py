@@ -16,6 +16,7 @@ import pandas as pd
 from shiftzoo.config import Config
 from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
 from shiftzoo.core.model_names import FROM_PYTHON
+from shiftzoo.core.settings import RULES_VERSION
 from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset
@@ -23,6 +24,7 @@ from shiftzoo.learners.catalog import learner_class
 from shiftzoo.runs.checkpoint import FORMAT, check_format
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import json_bytes, read_json
+from shiftzoo.runs.migrations import upgraded_suite
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings, canonical, with_defaults
 from shiftzoo.study.design import FRESH, common_settings, slug
@@ -80,6 +82,7 @@ class Suite:
         contents = read_json(path := folder / FILE)
         check_format(contents.pop("format", None), path)
         try:
+            contents = upgraded_suite(contents)
             parts = [Part(**part) for part in contents.pop("parts")]
             return cls(**contents, parts=parts)
         except (TypeError, KeyError):
@@ -117,7 +120,8 @@ def run_comparison(
     owner.check_free(folder / name for name in (FILE, *REPORT_FILES))
     with owner.locked():
         check_unchanged(earlier, _stored(folder), folder)
-        owner.write(folder / FILE, json_bytes({"format": FORMAT, **dataclasses.asdict(suite)}))
+        versions = {"format": FORMAT, "rules_version": RULES_VERSION}
+        owner.write(folder / FILE, json_bytes(versions | dataclasses.asdict(suite)))
         for number, part in enumerate(suite.parts, start=1):
             console.say(f"\nPart {number} of {len(suite.parts)}: {part}")
             _run_part(suite, part, folder, console, of_call)

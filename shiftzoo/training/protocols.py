@@ -107,11 +107,9 @@ def protocol_settings(given: Settings, config: Config, dataset: Dataset, trial: 
     regime |= find_dataset(config.dataset, config.has_target).published
     if config.dataset == "domain_net" and kind == "large":
         regime["batch_size"] = _powers_of_two(32, 3, 5)
-    regime |= _OF_METHODS.get((str(config.protocol), kind, recipe.core.kind.name), {})
-    if (config.protocol, kind, recipe.core.kind.name) == ("domainbed", "large", "RDM") and config.dataset in (
-        "domain_net",
-        "TerraIncognita",
-    ):
+    method = str(config.method_protocol), kind, recipe.core.kind.name
+    regime |= _OF_METHODS.get(method, {})
+    if method == ("domainbed", "large", "RDM") and config.dataset in ("domain_net", "TerraIncognita"):
         regime["batch_size"] = _whole_numbers(40, 30, 60)
     seed = seed_hash(trial, config.split_seed) if config.protocol == "domainbed" else seed_hash(trial)
     found = {
@@ -144,7 +142,7 @@ def protocol_settings(given: Settings, config: Config, dataset: Dataset, trial: 
 def counts_steps_as_published(given: Settings, config: Config) -> bool:
     """Whether one method has the benchmark's whole length, so that its step counts are not scaled to the run."""
     has_own_length = bool(given.keys() & {"n_steps", "n_epochs"})
-    return config.protocol in PROTOCOLS and not has_own_length and recipe_of(given).base is None
+    return config.method_protocol in PROTOCOLS and not has_own_length and recipe_of(given).base is None
 
 
 def _value(setting: Searched, seed: int | None) -> Any:

@@ -82,10 +82,63 @@ def test_subjects_under_any_name_are_known_by_what_never_changes_in_them():
     assert n_parted(dataset, ROW // 10) == 0
 
 
+def test_the_units_of_a_panel_are_kept_together_unless_the_years_to_come_are_asked_for():
+    frame = machines(country=[f"land {i // 20}" for i in ROW], year=1990 + ROW % 20)
+    dataset = load(frame)
+    assert ("country" in inputs(dataset), n_parted(dataset, ROW // 20)) == (True, 0)
+    assert load(frame, time="year").units is None
+
+
+def test_what_is_constant_in_a_subject_does_not_give_its_target_away():
+    frame = machines(machine_id=ROW // 10)
+    assert load(frame.assign(y=frame["y"][ROW // 10 * 10].to_numpy() > 0)).giveaways == []
+    assert load(frame.assign(y=frame["level"] > 0)).giveaways == ["level"]
+
+
 def test_a_family_is_kept_together_before_its_members_and_a_gap_joins_no_one():
     dataset = load(machines(person_id=ROW // 2, family_id=np.where(ROW < 400, ROW // 8, np.nan)))
     assert n_parted(dataset, np.where(ROW < 400, ROW // 8, ROW)) == 0
     assert all((rows.ids >= 400).any() for rows in dataset.splits.values())
+
+
+def test_patients_are_kept_together_whoever_their_doctors_are():
+    doctors = np.random.default_rng(0).integers(25, size=600)
+    with pytest.warns(match="The splits share values of doctor_id"):
+        dataset = load(machines(patient_id=ROW // 10, doctor_id=doctors))
+    assert (inputs(dataset), n_parted(dataset, ROW // 10)) == ({"level", "noise"}, 0)
+
+
+LONG = np.arange(3600)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("machine_id", LONG // 60),
+        ("rig_id", np.maximum(LONG // 4, 200)),
+        ("school_email", [f"head{i // 180}@example.org" for i in LONG]),
+        ("record_id", [f"100.{i // 400:02}.{i // 4 % 100:03}" for i in LONG]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_id_may_have_many_rows_or_any_form(name, values):
+    x, y = np.random.default_rng(0).normal(size=(2, 3600))
+    dataset = load(pd.DataFrame({name: values, "x": x, "z": x**2, "y": y}))
+    assert (inputs(dataset), n_parted(dataset, np.array(values))) == ({"x", "z"}, 0)
+
+
+def test_a_few_kinds_and_counts_are_no_ids_whatever_they_are_called():
+    rng = np.random.default_rng(0)
+    words = {name: rng.choice([f"k{i}" for i in range(14)], 600) for name in ("breed_name", "tariff_name", "plant")}
+    numbers = {name: rng.integers(12, size=600) for name in ("key", "regime_id", "num_employee", "num_person")}
+    with pytest.warns(match="named as ids, but each value has many rows, so they are inputs: regime_id"):
+        dataset = load(machines(**words, **numbers))
+    assert (inputs(dataset), dataset.units) == ({"level", "noise", *words, *numbers}, None)
+
+
+@pytest.mark.parametrize(("name", "values"), [("listing", 10 * ROW), ("listing_no", ROW**2 + 7)])
+def test_a_row_id_may_skip_numbers(name, values):
+    assert inputs(load(machines().sort_values("y").assign(**{name: values}))) == {"level", "noise"}
 
 
 def test_copies_of_a_row_share_a_split():

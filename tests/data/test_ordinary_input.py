@@ -216,6 +216,8 @@ def test_a_code_among_the_targets_is_asked_about():
         load(frame)
     with pytest.raises(UserError, match="--missing_values -999"):
         trained(frame[frame["y"] > 0]).evaluate(frame)
+    with pytest.raises(UserError, match="--missing_values -1 --skip_missing_targets"):
+        load(frame.assign(y=np.where(ROW % 12, 55 + 4 * NOISE, -1)))
 
 
 def test_an_estimator_takes_a_sparse_matrix():

@@ -275,6 +275,7 @@ def test_the_users_own_images_are_not_mirrored(train):
         ("--dataset data/PACS", False),
         ("--dataset data/PACS --mirror_images true", True),
         ("--dataset data/PACS --protocol domainbed", True),
+        ("--dataset data/PACS --rules_version 2", True),
         ("--dataset PACS --root_dir data", True),
         ("--dataset PACS --root_dir data --mirror_images false", False),
     ],

@@ -41,6 +41,8 @@ def run(tmp_path_factory):
 
 UNUSABLE = {
     "'area' is about 10 times what it was": lambda rows: rows.assign(area=rows["area"] * 10.764),
+    "'area' is about -": lambda rows: rows.assign(area=-rows["area"]),
+    "'area' is about 3": lambda rows: rows.assign(area=rows["area"] / 4 + 300),
     "'area' is missing": lambda rows: rows.assign(area="n/a"),
     "'area' is 0": lambda rows: rows.assign(area=0),
     "'setting' has values that training lacked": lambda rows: rows.assign(setting=rows["setting"].str[0].str.upper()),
@@ -81,6 +83,23 @@ def test_rows_like_one_of_the_training_domains_pass():
     frame = houses()
     run = trained(frame.assign(area=frame["area"].mask(frame["town"] == "A")), "run", domain="town", test_share=0)
     assert len(run.predict(houses(200, 1).assign(area=np.nan))) == 200
+
+
+def test_the_largest_rows_and_the_days_to_come_pass():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"area": rng.lognormal(4.6, 0.5, 3000), "day": rng.integers(100, size=3000)})
+    run = trained(frame.assign(price=frame["area"] + 2 * frame["day"]), "run")
+    for rows in (frame.nlargest(60, "area"), frame.nsmallest(60, "area"), frame[:60].assign(day=frame["day"] + 130)):
+        assert run.predict(rows)["prediction"].corr(rows["area"] + 2 * rows["day"]) > 0.99
+
+
+def test_a_lesser_input_that_lies_far_away_is_refused_and_a_partial_shift_is_named():
+    frame = houses().assign(price=lambda rows: rows["price"] + 2 * rows["door"])
+    run, rows = trained(frame, "run"), houses(200, 1)
+    with pytest.raises(UserError, match="'door' is about (9.9|10) times"):
+        run.predict(rows.assign(door=10 * rows["door"]))
+    with pytest.warns(match="outside the range of training: area in [45].%"):
+        run.predict(rows.assign(area=1.6 * rows["area"]))
 
 
 def test_one_unusable_file_among_several_is_named(run, command):

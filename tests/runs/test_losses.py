@@ -220,6 +220,7 @@ def test_an_interrupted_overwrite_keeps_the_old_run_and_resumes_the_new(command)
     with pytest.raises(shiftzoo.RunFailed, match="--resume in place of --overwrite"):
         shiftzoo.train("rows.csv", log_dir="trained", overwrite=True, callbacks=[Interrupt()], **settings)
     assert model_in("trained") == before
+    assert "unfinished one that was to replace it" in command("train --resume --log_dir trained --n_epochs 8", 2)
     command("train --resume --log_dir trained")
     assert model_in("trained") == model_in(shiftzoo.train("rows.csv", log_dir="unbroken", **settings).path) != before
     assert Path("trained/plot.txt").exists()
@@ -347,8 +348,9 @@ def edited(edit):
         lambda frame: frame.assign(notes="call back")[["row_id", "notes", *frame.columns[1:]]],
         lambda frame: frame[["row_id"]].assign(patient="Ann", prediction_by_nurse="yes"),
         lambda frame: frame.iloc[[0, 5, 3]],
+        lambda frame: frame.assign(prob_notes="call back"),
     ],
-    ids=["a last column", "an inner column", "another table", "chosen rows"],
+    ids=["a last column", "an inner column", "another table", "chosen rows", "a name like ours"],
 )
 def test_predictions_that_someone_has_worked_on_are_not_replaced(edit, command):
     command("predict base rows.csv --output out.csv")

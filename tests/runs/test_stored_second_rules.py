@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from helpers import ROOT, read_json, read_rows
+from helpers import ROOT, read_json, read_rows, write_patients
+from shiftzoo.runs.ownership import OwnedFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
@@ -59,6 +60,19 @@ def test_the_study_of_winners_is_reported_and_extended(command):
     assert {row["algorithm"] for row in read_rows("study/results.csv")} == {*before["algorithm"], "ReSample"}
     (added,) = map(read_json, Path("study").glob("runs/ReSample*/*/*/config.json"))
     assert "patient_id" in [fitted["column"] for fitted in added["preprocessing"]]
+
+
+@pytest.mark.usefixtures("no_baselines")
+def test_a_suite_that_records_no_rules_gains_parts_under_the_second(command):
+    write_patients("patients.csv")
+    data = "--dataset patients.csv --target ill --domain site --protocol domainbed --algorithms IRM"
+    command(f"compare {data} --n_steps 2 --n_trials 1 --n_seeds 1 --rules_version 2 --log_dir suite --n_workers 0")
+    suite = read_json("suite/suite.json")
+    del suite["rules_version"], suite["settings"]["rules_version"]
+    OwnedFolder(Path("suite"), "study").write(Path("suite/suite.json"), json.dumps(suite).encode())
+    command("compare --n_seeds 2 --log_dir suite --n_workers 0")
+    configs = [read_json(path) for path in Path("suite").glob("*/repeat1/runs/IRM*/*/*/config.json")]
+    assert {(it["rules_version"], it["hparam_defaults"]) for it in configs} == {(2, "small")}
 
 
 def test_the_pickled_estimator_predicts_as_it_did():
