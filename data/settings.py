@@ -111,6 +111,11 @@ class DataSettings(CommonSettings):
     fold_rows: int | None = setting(None, "folds", "cut the folds from a sample of this many rows", "[100, inf)")
 
     @property
+    def method_protocol(self) -> str | None:
+        """The protocol whose benchmark gives the methods their own defaults and search ranges."""
+        return self.protocol if self.rules_version >= 3 else None
+
+    @property
     def has_target(self) -> bool:
         """Whether `target` or `labels` names what to predict."""
         return self.target is not None or bool(self.labels)
@@ -149,8 +154,3 @@ class BatchSettings:
     unlabeled_n_groups_per_batch: int | None = setting(
         None, "batches", "draw unlabeled rows from this many groups at a time", POSITIVE
     )
-
-    @property
-    def method_protocol(self) -> str | None:
-        """The protocol whose benchmark gives the methods their own defaults and search ranges."""
-        return self.protocol if self.rules_version >= 3 else None

@@ -101,8 +101,12 @@ def is_id(column: Column, rows: Ints) -> bool:
     rows = rows[~column.missing[rows]]
     if len(rows) < LEAST_NAMED:
         return False
-    words, kind, codes = name_words(column.name), kind_of(column, rows), id_codes(column)[rows]
+    words, codes = name_words(column.name), id_codes(column)[rows]
     n_values, size = len(np.unique(codes)), typical_size(codes)
+    has_plain_name = not (_ID_WORDS | _NUMBER_WORDS | _INDIVIDUALS | _CONTACTS).intersection(words)
+    if has_plain_name and size >= 2 and _is_unpadded_whole(column):  # the commonest case, and quick to tell
+        return False
+    kind = kind_of(column, rows)
     if n_values < LEAST_NAMED or kind in ("date", "image"):
         return False
     if kind == "text":
@@ -125,6 +129,10 @@ def is_id(column: Column, rows: Ints) -> bool:
         return is_numbering or (size < 2 and _counts_rows(column.take(np.sort(rows))))
     is_code = size <= MOST_ROWS_PER_CODE and _nearly_all(map(_CODE.fullmatch, sample))
     return size < 2.5 or (is_code and not _CATEGORIES.intersection(words))
+
+
+def _is_unpadded_whole(column: Column) -> bool:
+    return bool(pc.all(pc.match_substring_regex(column.cells.unique(), r"^(0|[1-9]\d{0,8}|)$")).as_py())
 
 
 def _nearly_all(findings: Iterable[object]) -> bool:

@@ -86,7 +86,7 @@ def kind_of(column: Column, rows: Ints) -> str:
 
 
 def _is_padded(sample: list[str]) -> bool:
-    return all(map(str.isdecimal, sample)) and any(re.match(r"0\d\d", text) for text in sample)
+    return all(map(str.isdecimal, sample)) and any(text[0] == "0" and len(text) > 2 for text in sample)
 
 
 def _codes(column: Column, rows: Ints) -> list[str]:

@@ -117,7 +117,7 @@ def _absent(config: DataSettings, target: Column, numeric: bool) -> Mask:
     codes, texts = target.distinct
     is_yes_or_no = all(any(folded(texts[code]) in words for words in TRUTHS) for code in set(codes[~target.missing]))
     class_words = _ANSWERS if is_yes_or_no else _ANSWERS | _MAYBE_CLASSES
-    is_class = np.array([folded(text) in class_words for text in texts])[codes]
+    is_class: Mask = np.array([folded(text) in class_words for text in texts])[codes]
     return target.named_missing | (target.missing & ~is_class)
 
 

@@ -24,7 +24,7 @@ from shiftzoo.diagnostics.inquiry import Inquiry
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
 from shiftzoo.predictors.export import FORMATS, write_export
-from shiftzoo.predictors.input_check import InputCheck
+from shiftzoo.predictors.input_check import InputCheck, training_summaries
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.new_rows import predictions_for
 from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
@@ -85,6 +85,10 @@ class Run:
     def _predictor(self) -> Predictor:
         return Predictor.load(self.path, self._device, self._model)
 
+    @cached_property
+    def _summaries(self) -> list[dict[str, Any]]:
+        return training_summaries(self.path, self._predictor)
+
     def _predictor_on(self, device: str | None) -> Predictor:
         """The predictor on `device`, or on the device that the run was opened with."""
         return (
@@ -130,7 +134,7 @@ class Run:
             check_predictions_path(path, overwrite, source)
         predictor = with_coverage(self._predictor_on(device), self.path, coverage, coverage_by)
         kept = convert(list(keep) if isinstance(keep, tuple) else keep, list[str], "keep")
-        check = InputCheck(predictor, self.path, force)
+        check = InputCheck(predictor, self._summaries, force)
         frame = self._predicted(predictor, source or data, as_pandas(groups), config, check, kept)
         if path is not None and source is not None:
             write_predictions_file(path, iter([frame]), overwrite, lambda: columns_at(predictor, source, config))
@@ -253,8 +257,7 @@ class Run:
             config.fill_in(missing_values=config.missing_values + predictor.config.missing_values)
             table = frame_table(data, config)
             copied = data.iloc[:, [table.names.index(table.find(name, "keep")) for name in keep]]
-            frame = predictor.predict(table).to_frame()
-            check.add(table)
+            frame = check.predict(table).to_frame()
             check.conclude()
             return pd.concat([copied.reset_index(drop=True), frame], axis=1).set_axis(data.index)
         if keep:

@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.predictors.base import Predictor
     from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
-    from shiftzoo.predictors.input_check import InputCheck
+    from shiftzoo.predictors.input_check import InputCheck, training_summaries
     from shiftzoo.predictors.new_rows import predictions_for
     from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
     from shiftzoo.runs.console import Console
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
         predictor = with_coverage(
             Predictor.load(flags["run"], config.device), flags["run"], flags["coverage"], flags["coverage_by"]
         )
-        check = InputCheck(predictor, flags["run"], flags["force"])
+        check = InputCheck(predictor, training_summaries(flags["run"], predictor), flags["force"])
         frames = predictions_for(predictor, flags["input"], config, check, flags["keep"])
         n_rows = write_predictions_file(
             output, frames, flags["overwrite"], lambda: columns_at(predictor, flags["input"], config)

@@ -68,9 +68,11 @@ class Predictor(ABC):
 
     def predict(self, data: Any, groups: Table | None = None) -> Predictions:
         """The predictions for a `Table`, a torch Dataset or arrays. `groups` has the domains of the latter two."""
-        return self.predictions_from(
-            self.outputs(self.encoder.encode(data), data if isinstance(data, Table) else groups)
-        )
+        return self.predict_encoded(self.encoder.encode(data), data if isinstance(data, Table) else groups)
+
+    def predict_encoded(self, rows: Rows, groups: Table | None = None) -> Predictions:
+        """The predictions for encoded `rows`, whose domains are in `groups`."""
+        return self.predictions_from(self.outputs(rows, groups))
 
     @abstractmethod
     def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:

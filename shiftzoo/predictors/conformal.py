@@ -89,29 +89,25 @@ class ConformalPredictor(WrapperPredictor):
     def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
         return self.inner.outputs(rows, groups)
 
-    def predict(self, data: Any, groups: Table | None = None) -> Predictions:
-        rows, table, model = (
-            self.encoder.encode(data),
-            data if isinstance(data, Table) else groups,
-            calibrated_part(self),
-        )
+    def predict_encoded(self, rows: Rows, groups: Table | None = None) -> Predictions:
+        model = calibrated_part(self)
         if isinstance(model, AdaptedPredictor):
-            outputs, *by_fold = model.outputs_with_folds(rows, table)
+            outputs, *by_fold = model.outputs_with_folds(rows, groups)
         else:
-            by_fold = [outputs := model.outputs(rows, table)]
-        predictions = self.inner.predictions_from(outputs if model is self.inner else self.outputs(rows, table))
+            by_fold = [outputs := model.outputs(rows, groups)]
+        predictions = self.inner.predictions_from(outputs if model is self.inner else self.outputs(rows, groups))
         values, readout = np.stack([model.predictions_from(it).values for it in by_fold]), predictions.readout
 
         if self.dataset.task == "regression":
             ends = np.empty((2, len(rows)))
-            for calibration, some in self._parts(table, len(rows)):
+            for calibration, some in self._parts(groups, len(rows)):
                 ends[:, some] = calibration.intervals(readout, values[:, some])
             columns = dict(
                 zip(("lower", "upper"), ends.clip(min=0) if isinstance(readout, Poisson) else ends, strict=True)
             )
         else:
             names = self.dataset.label_names or self.dataset.fields[LABEL]
-            columns = {f"in_set_{name}": it for name, it in zip(names, self._sets(values, table).T, strict=True)}
+            columns = {f"in_set_{name}": it for name, it in zip(names, self._sets(values, groups).T, strict=True)}
         return dataclasses.replace(predictions, extra={**predictions.extra, **columns})
 
     def _sets(self, probabilities: Floats, table: Table | None) -> Any:

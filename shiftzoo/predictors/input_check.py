@@ -1,105 +1,125 @@
 """Refusing new rows whose predictions would mean nothing, because inputs that the model leans on are unusable."""
 
 import shlex
-from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.signals import PROJECTED, as_written, blocks_of, is_table, signal_of
+from shiftzoo.data.encoding.features import REACH
+from shiftzoo.data.encoding.signals import PROJECTED, UNSEEN, as_written, blocks_of, is_table, signal_of
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.encoding.usability import Fault, fault_of, presence, share_outside
 from shiftzoo.data.io.table import Table
+from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
-from shiftzoo.predictors.reliance import stored_reliance
+from shiftzoo.predictors.reliance import disturbance
 from shiftzoo.runs.folder import RunFolder
 
 MANY_ROWS = 30
 """Fewer rows may all be odd by chance, or by choice."""
 SAMPLED_ROWS = 300
-LEANED_ON = 0.1
-"""The share of the model's reliance that the unusable columns must have between them."""
+LEANED_ON = 0.3
+"""How far the unusable columns must move the predictions, in their standard deviations: a tenth of their variance."""
 MANY_OUTSIDE = 0.2
 
 
-class InputCheck:
-    """Is shown each chunk of new rows, and then judges each of their files. With `force` it warns and does not refuse.
+def training_summaries(run: Path, predictor: Predictor) -> list[Summary]:
+    """Those of the columns of the run in the folder `run`. There are none unless it stored what `InputCheck` needs."""
+    folder = RunFolder(run)
+    if not (is_table(predictor.dataset) and folder.reference.exists()):
+        return []
+    summaries = Reference.load(folder, predictor.dataset).summaries or []
+    return summaries if all("extremes" in summary for summary in summaries) else []
 
-    It needs the reference of the run in the folder `run`, and passes whatever that cannot judge.
+
+@dataclass
+class _File:
+    """One in `step` of a file's rows: those of its first chunk as an `example`, and the `signals` of each chunk's."""
+
+    step: int
+    example: Table
+    signals: list[dict[str, Floats]] = field(default_factory=list)
+
+
+class InputCheck:
+    """Predicts chunks of new rows, and then judges each of their files. With `force` it warns and does not refuse.
+
+    It goes by the run's `training_summaries`, and passes whatever those cannot judge.
     """
 
-    def __init__(self, predictor: Predictor, run: Path, force: bool = False) -> None:
-        self._predictor, self._folder, self._force = predictor, RunFolder(run), force
-        self._steps: dict[str, int] = {}
-        self._samples: dict[str, list[Table]] = defaultdict(list)
+    def __init__(self, predictor: Predictor, summaries: list[Summary], force: bool = False) -> None:
+        self._predictor, self._summaries, self._force = predictor, summaries, force
+        self._files: dict[str, _File] = {}
 
-    def add(self, chunk: Table) -> None:
-        """Keep evenly spaced rows of `chunk`, as far apart as those of its file's first chunk."""
-        source = chunk.parts[0][1].source
-        step = self._steps.setdefault(source, max(1, len(chunk) // SAMPLED_ROWS))
-        self._samples[source].append(chunk.take(np.arange(0, len(chunk), step)))
+    def predict(self, chunk: Table) -> Predictions:
+        """The predictions for `chunk`. It keeps the signals of the same share of each of a file's chunks."""
+        rows, source = self._predictor.encoder.encode(chunk), chunk.parts[0][1].source
+        if self._summaries and (len(chunk) >= MANY_ROWS or source in self._files):
+            step = self._files[source].step if source in self._files else max(1, len(chunk) // SAMPLED_ROWS)
+            positions = np.sort(stream(0, "input check").permutation(len(chunk))[::step])
+            sample = chunk.take(positions)
+            file = self._files.setdefault(source, _File(step, sample))
+            file.signals.append(self._signals(sample, rows.take(torch.from_numpy(positions))))
+        return self._predictor.predict_encoded(rows, chunk)
 
     def conclude(self) -> None:
         """Raise `UserError` if a file's rows are unusable."""
-        samples = {source: Table.stacked(parts) for source, parts in self._samples.items()}
-        samples = {source: table for source, table in samples.items() if len(table) >= MANY_ROWS}
-        if not (samples and is_table(self._predictor.dataset) and self._folder.reference.exists()):
-            return
-        summaries = Reference.load(self._folder, self._predictor.dataset).summaries or []
-        for source, table in samples.items():
-            rows = self._predictor.encoder.rows_of(*self._predictor.encoder.read(table, report_unseen=False))
-            signals = self._signals(table, rows)
-            judged = (summary for summary in summaries if "extremes" in summary)
-            faults = [fault for summary in judged if (fault := fault_of(summary, signals[summary["column"]]))]
-            _warn_of_ranges(source, summaries, signals, faults)
-            if not faults:
-                continue
-            reliance = stored_reliance(self._predictor, summaries, rows)
-            faults.sort(key=lambda fault: -reliance[fault.column])
-            causes = "; ".join(map(_cause, faults[:5]))
-            if len(faults) > 5:
-                causes += f"; and likewise {listing(fault.column for fault in faults[5:])}"
-            if sum(reliance[fault.column] * _reach(fault, signals[fault.column]) for fault in faults) < LEANED_ON:
-                warn(f"In nearly all rows of {source}, {causes}. The model leans little on that.")
-            elif self._force:
-                warn(f"In nearly all rows of {source}, {causes}. The model leans on that, so expect large errors.")
-            else:
-                refit = ""
-                if faults[0].kind == "unseen":
-                    refit = f" If the values are truly new, fit again with --domain {shlex.quote(faults[0].column)}."
-                raise UserError(
-                    f"In nearly all rows of {source}, {causes}. The model leans on that, and no domain of its training "
-                    f"was like this. Mend the rows, or pass --force to predict anyway.{refit}"
-                )
+        for source, file in self._files.items():
+            signals = {name: np.concatenate([part[name] for part in file.signals]) for name in file.signals[0]}
+            faults = [fault for summary in self._summaries if (fault := fault_of(summary, signals[summary["column"]]))]
+            _warn_of_ranges(source, self._summaries, signals, faults)
+            if faults:
+                self._report(source, faults, self._matter(faults, file.example))
 
     def _signals(self, table: Table, rows: Rows) -> dict[str, Floats]:
         signals = {}
         for fitted, block in blocks_of(self._predictor.dataset, rows, lambda rows: rows.x):
-            if fitted["kind"] in PROJECTED:
-                signals[fitted["column"]] = presence(block)
-            else:
-                signals[fitted["column"]] = as_written(table, fitted, signal_of(fitted, block, None))
+            signal = presence(block) if fitted["kind"] in PROJECTED else signal_of(fitted, block, None)
+            if fitted["kind"] == "category":
+                may_hide = (signal == UNSEEN).any()
+            else:  # the encoding clips a far value and fills in a gap
+                may_hide = ((np.abs(signal) >= REACH) | (signal == 0)).any() or self._predictor.config.impute == "em"
+            signals[fitted["column"]] = as_written(table, fitted, signal) if may_hide else signal
         return signals
+
+    def _matter(self, faults: list[Fault], example: Table) -> bool:
+        """Only numbers and categories can be made up, so any other column is taken to matter."""
+        names, encoder = {fault.column for fault in faults}, self._predictor.encoder
+        kinds = {summary["kind"] for summary in self._summaries if summary["column"] in names}
+        if kinds - {"number", "category"}:
+            return True
+        rows = encoder.rows_of(*encoder.read(example, report_unseen=False))
+        return disturbance(self._predictor, self._summaries, rows, names) >= LEANED_ON
+
+    def _report(self, source: str, faults: list[Fault], matter: bool) -> None:
+        found = f"In nearly all rows of {source}, {'; '.join(map(_cause, faults[:5]))}"
+        if len(faults) > 5:
+            found += f"; and likewise {listing(fault.column for fault in faults[5:])}"
+        if not matter:
+            warn(f"{found}. The model leans little on that.")
+        elif self._force:
+            warn(f"{found}. The model leans on that, so expect large errors.")
+        else:
+            fix = "Mend the rows, or pass --force to predict anyway."
+            if [fault.kind for fault in faults] == ["unseen"]:
+                fix += f" If the values are truly new, fit again with --domain {shlex.quote(faults[0].column)}."
+            raise UserError(f"{found}. The model leans on that, and no domain of its training was like this. {fix}")
 
 
 def _warn_of_ranges(source: str, summaries: list[Summary], signals: dict[str, Floats], faults: list[Fault]) -> None:
     """Name the columns that are usable, but of which many values are unlike any of training."""
     faulty = {fault.column for fault in faults}
-    judged = (summary for summary in summaries if "extremes" in summary and summary["column"] not in faulty)
+    judged = (summary for summary in summaries if summary["column"] not in faulty)
     shares = {summary["column"]: share_outside(summary, signals[summary["column"]]) for summary in judged}
     if outside := [f"{name} in {share:.0%}" for name, share in shares.items() if share >= MANY_OUTSIDE]:
         warn(f"Many rows of {source} lie outside the range of training: {listing(outside)}. Check the units.")
-
-
-def _reach(fault: Fault, signal: Floats) -> float:
-    """How many times further than shuffling the fault moves a column's values. A model clips the farthest."""
-    if fault.kind != "unit":
-        return 1.0
-    return float(np.clip(abs(np.nanmedian(signal)) / np.sqrt(2), 1, 4))
 
 
 def _cause(fault: Fault) -> str:

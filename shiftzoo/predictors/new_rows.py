@@ -33,9 +33,7 @@ def predictions_for(
     keep, n_done = [*made_up, *keep], 0
     has_several_files = not made_up and len(table_files(str(path))) > 1
     for chunk in chunks:
-        frame = predictor.predict(chunk).to_frame()
-        if isinstance(chunk, Table):
-            check.add(chunk)
+        frame = (check.predict(chunk) if isinstance(chunk, Table) else predictor.predict(chunk)).to_frame()
         copied = {name: Column(chunk, chunk.find(name, "--keep")).cells.to_pylist() for name in keep}
         origin = {"source": chunk.parts[0][1].source} if has_several_files else {}
         frame = pd.concat([pd.DataFrame(origin | copied, index=frame.index), frame], axis=1)

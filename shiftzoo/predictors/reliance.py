@@ -1,6 +1,7 @@
 """How much a model leans on each column of a table: how far its predictions move when the column is shuffled."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -39,10 +40,34 @@ def stored_reliance(predictor: Predictor, summaries: list[Summary], example: Row
     """
     if len(summaries) == 1:
         return {summaries[0]["column"]: 1.0}
+    x, rows, edges = _made_up(predictor, summaries, example)
+    columns = predictor.dataset.preprocessing or summaries
+    return {
+        it["column"]: share for it, share in zip(columns, _reliance(predictor, x, rows, edges).tolist(), strict=True)
+    }
+
+
+def disturbance(predictor: Predictor, summaries: list[Summary], example: Rows, names: Collection[str]) -> float:
+    """How far the predictions for made-up rows move when the columns `names` get the values of the `example` rows.
+
+    It is in standard deviations of those predictions.
+    """
+    x, rows, edges = _made_up(predictor, summaries, example, MOST_ROWS // 2)
+    is_named = np.repeat([fitted["column"] in names for fitted in predictor.dataset.preprocessing], np.diff(edges))
+    own = sparse.csc_matrix(sparse_if_wide(rows), dtype=np.float32)
+    changed = (x.multiply(~is_named) + own.multiply(is_named)).astype(np.float32)
+    usual, moved = _values(predictor, [x, changed], rows).reshape(2, len(rows), -1)
+    return float(np.sqrt(((moved - usual) ** 2).mean() / (usual.var(0).mean() + 1e-12 * (usual**2).mean() + 1e-300)))
+
+
+def _made_up(
+    predictor: Predictor, summaries: list[Summary], example: Rows, n_rows: int | None = None
+) -> tuple[Any, Rows, Ints]:
+    """Made-up inputs in a SciPy matrix, as many of the `example` rows, and the edges of each column's inputs."""
     columns = predictor.dataset.preprocessing or summaries
     widths = list(map(n_inputs, columns)) if predictor.dataset.preprocessing else [1] * len(columns)
     rng, edges, by_name = stream(0, "reliance"), np.cumsum([0, *widths]), {it["column"]: it for it in summaries}
-    n = rows_to_shuffle(len(columns))
+    n = n_rows or rows_to_shuffle(len(columns))
     rows = example.take(torch.from_numpy(rng.integers(len(example), size=n)))
     x = sparse.csc_matrix(sparse_if_wide(rows), dtype=np.float32)
 
@@ -59,26 +84,26 @@ def stored_reliance(predictor: Predictor, summaries: list[Summary], example: Row
         return sparse.csc_matrix((values, (np.arange(n), places)), block.shape, np.float32)
 
     blocks = [drawn(by_name.get(it["column"], {}), x[:, edges[i] : edges[i + 1]]) for i, it in enumerate(columns)]
-    shares = _reliance(predictor, sparse.hstack(blocks, "csc"), rows, edges)
-    return {it["column"]: share for it, share in zip(columns, shares.tolist(), strict=True)}
+    return sparse.hstack(blocks, "csc"), rows, edges
 
 
 def _reliance(predictor: Predictor, x: Any, rows: Rows, edges: Ints) -> Floats:
-    """For the inputs `x`, in a SciPy matrix. They are handed to the predictor in the form of `rows`."""
+    """For the inputs `x`, in a SciPy matrix."""
     others = x[np.roll(np.arange(len(rows)), 1)]
-    n_dense = rows.store.dense.shape[1] if isinstance(rows.store, WideRows) else x.shape[1]
-
-    def values(matrices: list[Any]) -> Floats:
-        joined = sparse.vstack(matrices, "csr")
-        ids, dense = torch.arange(joined.shape[0]), torch.from_numpy(joined[:, :n_dense].toarray())
-        store = WideRows(dense, joined[:, n_dense:]) if rows.store else None
-        outputs = predictor.outputs(Rows(ids if store else dense, None, ids.unsqueeze(1), ids, store))
-        return np.asarray(predictor.predictions_from(outputs).values.reshape(len(matrices), -1))
-
-    usual, moves = values([x]), []
+    usual, moves = _values(predictor, [x], rows), []
     for some in np.array_split(np.arange(len(edges) - 1), math.ceil(len(edges) * len(rows) / 5000)):
         shuffled = [
             sparse.hstack([x[:, : edges[i]], others[:, edges[i] : edges[i + 1]], x[:, edges[i + 1] :]]) for i in some
         ]
-        moves += np.sqrt(((values(shuffled) - usual) ** 2).mean(1)).tolist()
+        moves += np.sqrt(((_values(predictor, shuffled, rows) - usual) ** 2).mean(1)).tolist()
     return np.asarray(np.array(moves) / (sum(moves) or 1))
+
+
+def _values(predictor: Predictor, matrices: list[Any], like: Rows) -> Floats:
+    """A row of predictions for each matrix of inputs, which the predictor gets in the form of the rows `like`."""
+    joined = sparse.vstack(matrices, "csr")
+    n_dense = like.store.dense.shape[1] if isinstance(like.store, WideRows) else joined.shape[1]
+    ids, dense = torch.arange(joined.shape[0]), torch.from_numpy(joined[:, :n_dense].toarray())
+    store = WideRows(dense, joined[:, n_dense:]) if like.store else None
+    outputs = predictor.outputs(Rows(ids if store else dense, None, ids.unsqueeze(1), ids, store))
+    return np.asarray(predictor.predictions_from(outputs).values.reshape(len(matrices), -1))

@@ -69,7 +69,7 @@ def test_an_input_that_matters_and_is_unusable_is_refused_unless_forced(cause, r
     [
         lambda rows: rows.assign(door=np.nan),
         lambda rows: rows.assign(area=rows["area"] + 60),
-        lambda rows: rows.assign(area=rows["area"].mask(np.arange(200) % 2 == 0)),
+        lambda rows: pd.concat([rows] * 3).assign(area=np.resize([np.nan, 90], 600)),
         lambda rows: rows.assign(setting="rural", town="E"),
         lambda rows: rows.assign(area=np.nan)[:10],
     ],
@@ -96,7 +96,7 @@ def test_the_largest_rows_and_the_days_to_come_pass():
 def test_a_lesser_input_that_lies_far_away_is_refused_and_a_partial_shift_is_named():
     frame = houses().assign(price=lambda rows: rows["price"] + 2 * rows["door"])
     run, rows = trained(frame, "run"), houses(200, 1)
-    with pytest.raises(UserError, match="'door' is about (9.9|10) times"):
+    with pytest.raises(UserError, match=r"'door' is about (9\.9|10) times"):
         run.predict(rows.assign(door=10 * rows["door"]))
     with pytest.warns(match="outside the range of training: area in [45].%"):
         run.predict(rows.assign(area=1.6 * rows["area"]))
