@@ -119,8 +119,9 @@ def fit_and_predict(system: str, task: Task, args: argparse.Namespace) -> tuple[
 def task_flag(task: Task) -> list[str]:
     """`--task`, only where shiftzoo would infer the other kind: it takes text and a few whole numbers as classes."""
     values = pd.to_numeric(task.target.loc["source"], errors="coerce").drop_duplicates()
-    looks_like_classes = values.isna().any() or len(values) == 2 or (len(values) <= 20 and (values % 1 == 0).all())
-    return [] if looks_like_classes == (task.kind == "classification") else ["--task", task.kind]
+    looks_like_classes = values.isna().any() or len(values) == 2 or (len(values) <= 10 and (values % 1 == 0).all())
+    is_asked_about = not looks_like_classes and len(values) <= 20
+    return [] if looks_like_classes == (task.kind == "classification") and not is_asked_about else ["--task", task.kind]
 
 
 def print_row(*cells: str) -> None:

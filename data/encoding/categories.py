@@ -116,6 +116,9 @@ def indicators(column: Column, fitted: Mapping[str, Any], report_unseen: bool) -
     position |= {key.lstrip("0"): i for i, key in enumerate(known) if key.isdecimal() and bare[key.lstrip("0")] == 1}
     for truths in TRUTHS if fitted["kind"] == "category" and len(set(known) - {""}) == 2 else ():
         position |= {other: position[key] for key in set(known) & truths for other in truths if other not in known}
+    # pandas reads `None` as a gap. Where training had that word and no gap, a gap stands for it.
+    if "" not in position and len(answers := [key for key in known if key.casefold() in _ANSWERS]) == 1:
+        position[""] = position[answers[0]]
     if fitted["kind"] == "text":
         found = [sorted({position[word] for word in _words(text) if word in position}) for text in texts]
         indices, counts = [index for some in found for index in some], list(map(len, found))

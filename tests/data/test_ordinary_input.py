@@ -278,6 +278,15 @@ def test_a_last_row_that_is_called_sum_is_trained_on_unless_it_is_one():
         assert len(read_table(Path("t.csv"), Config())) == n_rows
 
 
+def test_none_is_known_again_after_pandas_has_made_a_gap_of_it():
+    symptom = np.array(["None", "Mild", "Severe"])[ROW % 3]
+    run = trained(saved(pd.DataFrame({"symptom": symptom, "x": NOISE, "y": symptom == "None"})))
+    rows = pd.read_csv("t.csv")
+    assert rows["symptom"].isna().sum() == 200
+    assert run.predict(rows)["prob_True"].tolist() == pytest.approx(run.predict("t.csv")["prob_True"].tolist())
+    assert run.evaluate(rows)["drifted"] == []
+
+
 def test_an_apostrophe_is_one_however_it_was_typed():
     region = np.array(["Côte d'Or", "Côte d\u2019Or", "Val\u2013d\u2019Oise", "Nord"])[ROW % 4]
     run = trained(pd.DataFrame({"region": region, "x": NOISE, "y": ROW % 4 < 3}))
