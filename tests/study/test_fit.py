@@ -298,8 +298,8 @@ def test_a_blend_of_a_users_estimators_predicts_and_one_of_ours_exports(frame):
     new = frame.assign(age=frame.age * 30, dose=frame.dose.mask(frame.dose > 1))
     feed = {name: new[name].to_numpy(object if name == "ward" else float) for name in ("age", "dose", "ward")}
     probabilities, classes = onnxruntime.InferenceSession("blend.onnx").run(None, feed)
-    np.testing.assert_allclose(probabilities[:, 1], run.predict(new).prob_yes, atol=1e-5)
-    assert classes.tolist() == run.predict(new).prediction.tolist()
+    np.testing.assert_allclose(probabilities[:, 1], run.predict(new, force=True).prob_yes, atol=1e-5)
+    assert classes.tolist() == run.predict(new, force=True).prediction.tolist()
 
 
 def test_images_go_through_a_pretrained_models_features(command, monkeypatch):
