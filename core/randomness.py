@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from shiftzoo.core.arrays import Ints
+
 PROCESS_LOCK = threading.RLock()
 """Held by the thread that uses the process-wide generators, or other state that torch and Python keep once for all."""
 
@@ -81,3 +83,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             random.setstate(before[0])
             np.random.set_state(before[1])
             set_torch_state(before[2], device)
+
+
+def one_of_each(rng: np.random.Generator, rows: Ints, units: Ints) -> Ints:
+    """One of `rows` for each unit among them, drawn at random. `units` has the unit of every row."""
+    shuffled = rng.permutation(rows)
+    return shuffled[np.unique(units[shuffled], return_index=True)[1]]

@@ -10,7 +10,7 @@ import torch
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.pytree import concatenate
-from shiftzoo.core.randomness import stream
+from shiftzoo.core.randomness import one_of_each, stream
 from shiftzoo.data.dataset import Dataset, Rows, TargetScale
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.io.dates import period_from
@@ -116,8 +116,7 @@ def _of_own_units(config: DataSettings, held_out: Ints, pool: Ints, units: Ints)
 
     A unit that spans several domains or times belongs to the fold of one of its rows, drawn at random.
     """
-    shuffled = stream(config.split_seed, "own fold").permutation(pool)
-    drawn = shuffled[np.unique(units[shuffled], return_index=True)[1]]
+    drawn = one_of_each(stream(config.split_seed, "own fold"), pool, units)
     return held_out[np.isin(units[held_out], units[np.intersect1d(drawn, held_out)])]
 
 

@@ -73,8 +73,9 @@ def find_units(
     describing = [name for name in inputs if name not in id_columns]
     recurring = {name: codes for name in found if _recurs((codes := ids.id_codes(Column(table, name)))[rows])}
     others = [name for name in possible if name not in found and not ids.is_named_as_category(name)]
-    if not recurring:
-        subjects = _subjects(table, others, describing, rows) or _panel_units(table, possible, describing, rows)
+    if not recurring and possible and len(describing) <= MOST_COMPARED_COLUMNS:
+        first = table.take(np.sort(rows)[:MOST_COMPARED_ROWS])
+        subjects = _subjects(first, others, describing) or _panel_units(first, possible, describing)
         recurring = {name: ids.id_codes(Column(table, name)) for name in subjects}
     named = [name for name in others if name in inputs and name not in recurring and ids.name_words(name)[-1] == "id"]
     if named:
@@ -128,9 +129,12 @@ def warn_of_shared_units(units: Units, splits: dict[str, Ints]) -> None:
     """Say so where the splits that the user chose part the rows of many units."""
     if units.codes is None:
         return
+    trained_on = units.codes[splits["train"]]
     for name, rows in splits.items():
-        share = np.isin(units.codes[rows], units.codes[splits["train"]]).mean()
-        if name != "train" and share >= LEAST_SHARED:
+        if name == "train":
+            continue
+        share = np.isin(units.codes[rows], trained_on).mean()
+        if share >= LEAST_SHARED:
             what = f"have a value of '{units.column}' that training has" if units.column else "copy a training row"
             warn(f"{share:.0%} of the {name} rows {what}, so their score does not speak of fresh subjects.")
 
@@ -146,15 +150,14 @@ def _recurs(codes: Ints) -> bool:
     return bool(is_spread and sizes.max() > 1)
 
 
-def _subjects(table: Table, names: Sequence[str], inputs: Sequence[str], rows: Ints) -> list[str]:
+def _subjects(first: Table, names: Sequence[str], inputs: Sequence[str]) -> list[str]:
     """Those of `names` that look like the subjects of repeated measurements, though they are not called ids.
 
     Each value has a few rows, in which other inputs, such as a subject's sex, never change. Where those rows stand
     together in the file, one such input is enough, and otherwise it takes two.
     """
-    if not names or len(inputs) > MOST_COMPARED_COLUMNS:
+    if not names:
         return []
-    first = table.take(np.sort(rows)[:MOST_COMPARED_ROWS])
     codes = {name: Column(first, name).codes for name in dict.fromkeys([*names, *inputs])}
     varying = [name for name in inputs if np.bincount(codes[name]).max() < 0.9 * len(first)]
     found = []
@@ -173,14 +176,11 @@ def _subjects(table: Table, names: Sequence[str], inputs: Sequence[str], rows: I
     return found
 
 
-def _panel_units(table: Table, names: Sequence[str], inputs: Sequence[str], rows: Ints) -> list[str]:
+def _panel_units(first: Table, names: Sequence[str], inputs: Sequence[str]) -> list[str]:
     """The first of `names` that has one row at nearly each time, as the countries of a yearly panel do, if any.
 
     The time must be an input. If it is `--time` or the domain, the user means the model for the same units later.
     """
-    if not names or len(inputs) > MOST_COMPARED_COLUMNS:
-        return []
-    first = table.take(np.sort(rows)[:MOST_COMPARED_ROWS])
     sample = np.arange(min(len(first), ids.SAMPLED_ROWS))
     times = [name for name in inputs if ids.is_named_as_time(name) or kind_of(Column(first, name), sample) == "date"]
     for time in (Column(first, name).codes for name in times):

@@ -283,7 +283,7 @@ def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool
         values, infinite = _as_written(column, fitted)[:, None], column.infinite & ~column.missing
     own_flags = [values[:, 0] == code for code in fitted.get("flagged", ())]
     is_code = np.isin(values, codes_for_gaps(fitted))
-    codes = [code_text(code, fitted["kind"]) for code in np.unique(values[is_code]).tolist()]
+    codes = values[is_code]
     values[np.isinf(values) | is_code] = np.nan
     # A column that never varied in training taught the model nothing, so it must not act on other rows either.
     std = np.where(fitted["std"], fitted["std"], np.inf)
@@ -302,7 +302,8 @@ def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool
         )
     if report_unseen and np.any(fitted["std"]) and not fitted["flag_missing"] and (gaps & ~infinite).any():
         fate = "are imputed" if imputes else "count as its mean"
-        written = f" (such as {listing(codes)})" if codes else ""
+        shown = listing(code_text(code, fitted["kind"]) for code in np.unique(codes).tolist())
+        written = f" (such as {shown})" if len(codes) else ""
         warn(f"Column '{column.name}' has missing values{written}, and training had none. They {fate}.")
     flag = [gaps] if fitted["flag_missing"] else []
     return np.column_stack([scaled, *flag, *own_flags, *_waves(values[:, 0], fitted)])

@@ -120,7 +120,7 @@ def is_id(column: Column, rows: Ints) -> bool:
         return True
     if size > min(n_values, MOST_ROWS_PER_ID):
         return False
-    if is_named_as_id(column.name, kind) and (size < 2 or not _CATEGORIES.intersection(words)):
+    if _is_named_as_id(words, kind) and (size < 2 or not _CATEGORIES.intersection(words)):
         return True
     if n_values < LEAST_VALUES or _TIMES.intersection(words):
         return False
@@ -159,9 +159,8 @@ def is_named_as_time(name: str) -> bool:
     return bool(_TIMES.intersection(name_words(name)))
 
 
-def is_named_as_id(name: str, kind: str) -> bool:
+def _is_named_as_id(words: list[str], kind: str) -> bool:
     """Whether the name of a column of this `kind` could be an id's."""
-    words = name_words(name)
     if words[-1] in _ID_WORDS or words[0] in _ID_WORDS - {"key"} or words in (["nr"], ["#"]):
         return True
     if len(words) > 1 and words[-1] in _NUMBER_WORDS and words[-2] in _INDIVIDUALS | _CONTACTS:

@@ -6,7 +6,7 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import listing, warn
-from shiftzoo.core.randomness import stream
+from shiftzoo.core.randomness import one_of_each, stream
 from shiftzoo.data.encoding.features import Fitted, values_of, without_extremes
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table
@@ -30,8 +30,7 @@ def find_giveaways(
     if len(train) < LEAST_ROWS:
         return []
     if units is not None and len(np.unique(units[train])) >= LEAST_UNITS:
-        shuffled = stream(0, "giveaways").permutation(train)
-        train = shuffled[np.unique(units[shuffled], return_index=True)[1]]
+        train = one_of_each(stream(0, "giveaways"), train, units)
     rows = np.sort(train)[:: 1 + len(train) // MOST_ROWS]
     y, some, found, measured = target[rows], table.take(rows), [], {}
     if y.min() == y.max():

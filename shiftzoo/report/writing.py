@@ -53,10 +53,11 @@ def report(
         return _report_suite(folder, owner, console, selection, checked_goal(goal))
     if selection is not None and not is_study:
         raise UserError("--selection applies only to a study of `shiftzoo compare`. Leave it out.")
-    RunFolder(folder).recover()
-    if RunFolder(folder).made_by() in ("fit", "adapt"):
-        RunFolder(folder).check_finished()
-    summary = {} if is_study else json_if_whole(RunFolder(folder).summary)
+    run = RunFolder(folder)
+    run.recover()
+    if run.made_by() in ("fit", "adapt"):
+        run.check_finished()
+    summary = {} if is_study else json_if_whole(run.summary)
     if summary.get("learner") == ADAPTED:
         console.say(text := adaptation_text(summary["found"]))
         console.say(
@@ -66,7 +67,7 @@ def report(
     if summary.get("learner") == "blend":
         if goal is not None:
             raise UserError("A blend is chosen for its goal. For another, run `shiftzoo fit` on it with that --goal.")
-        return _report_fit(RunFolder(folder), owner, console)
+        return _report_fit(run, owner, console)
     if not is_study and any(folder.glob("*/results.jsonl")):
         if goal is not None:
             raise UserError("A DomainBed sweep gets no verdict, so --goal does not apply. Leave it out.")
