@@ -99,11 +99,14 @@ class TargetScale:
     std: float
     likelihood: str | None = None
     """gaussian or poisson, if a prediction is a distribution."""
+    extent: tuple[float, float] = (-np.inf, np.inf)
+    """The least and the greatest target of the training rows."""
 
     @classmethod
     def fit(cls, values: Floats, train: Ints) -> "TargetScale":
         """The scale of `values`, measured on the rows `train`."""
-        return cls(values, float(values[train].mean()), float(values[train].std()) or 1.0)
+        seen = values[train]
+        return cls(values, float(seen.mean()), float(seen.std()) or 1.0, extent=(float(seen.min()), float(seen.max())))
 
     def normalized(self) -> Tensor:
         """The standardized targets, rows x 1."""
@@ -133,7 +136,7 @@ class Dataset:
     units: Ints | None = None
     """By row id, the unit that each row was kept together with."""
     unit_column: str | None = None
-    """The column that was found to name those units, where `--keep_together` names none."""
+    """The column that names those units: that of `--keep_together`, or one that was found."""
     id_columns: list[str] = field(default_factory=list)
     """The columns that were found to be ids, and so are no inputs."""
     giveaways: list[str] = field(default_factory=list)

@@ -108,7 +108,7 @@ def folds_of(config: DataSettings, dataset: Dataset) -> Folds:
         notes.append(f"The data has {cause}, so the folds say nothing of a shift.")
     if len(folds := usable(_at_random(config, pool, [classes, domains], units))) < 2:
         raise UserError(f"{len(rows)} rows, or their classes or units, are too few to make folds. Add more data.")
-    return Folds("rows", folds, notes, has_units=bool(config.keep_together or dataset.unit_column))
+    return Folds("rows", folds, notes, has_units=dataset.unit_column is not None)
 
 
 def _of_own_units(config: DataSettings, held_out: Ints, pool: Ints, units: Ints) -> Ints:

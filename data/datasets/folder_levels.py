@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.splits import SPLIT_NAMES
 
 Folders = tuple[str, ...]
@@ -28,8 +29,8 @@ def usual_depth(places: Sequence[Folders], most: int | None = None) -> int:
     return min(counts, key=lambda depth: (-counts[depth], depth), default=0)
 
 
-def infer_levels(places: Sequence[Folders], holds_out: bool) -> list[str]:
-    """The role of each level, given the folders of every image. `holds_out` says that domains are named in flags."""
+def infer_levels(config: DataSettings, places: Sequence[Folders]) -> list[str]:
+    """The role of each level, given the folders of every image."""
     depth = usual_depth(places)
     kept = sorted({place[:depth] for place in places if len(place) >= depth})
     names = [sorted(set(level)) for level in zip(*kept, strict=True)]
@@ -52,7 +53,7 @@ def infer_levels(places: Sequence[Folders], holds_out: bool) -> list[str]:
         pairs = {(place[named[0]], place[named[1]]) for place in kept}
         if depth > 2 and len(classes) in (1, len(pairs)):
             raise _unexplained(names)
-        if len(classes) == len(pairs):
+        if len(classes) == len(pairs) and config.rules_version >= 3:
             raise UserError(
                 f"No folder such as {listing(classes, 4)} occurs under two of the top folders, so it is not clear "
                 "which level names the classes. If the top folders do, pass --folder_levels class other; if they are "
@@ -68,6 +69,7 @@ def infer_levels(places: Sequence[Folders], holds_out: bool) -> list[str]:
             f"If that is right, --folder_levels {' '.join(roles)} says so."
         )
     # --test_domains test names a split's folder, which then serves as a domain.
+    holds_out = config.tests_on_domains or config.val_domains
     return ["domain" if role == "split" and holds_out and "domain" not in roles else role for role in roles]
 
 

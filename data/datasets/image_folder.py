@@ -77,9 +77,7 @@ def _levels(config: DataSettings, folder: Path, places: Sequence[Folders]) -> li
         raise UserError(f"{folder} holds no tables, and no images laid out as domain/class/file or class/file.")
     if config.by_first_rules:  # such a run took the top folders as they came
         return ["domain", "class"][-depth:]
-    if config.supplied.record and (levels := config.supplied.record["preprocessing"][0].get("levels")):
-        return list(levels)
-    return infer_levels([place for place in places if place], bool(config.tests_on_domains or config.val_domains))
+    return infer_levels(config, [place for place in places if place])
 
 
 def _splits_of(names: Sequence[str]) -> dict[str, Ints]:

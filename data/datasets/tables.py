@@ -235,7 +235,7 @@ def _dataset(
         cell_fields=cell_fields,
         more_groupings=more,
         units=units,
-        unit_column=found.column,
+        unit_column=config.keep_together or found.column,
         id_columns=found.id_columns,
         giveaways=giveaways,
         weights=weights,

@@ -26,7 +26,7 @@ def fit_images(train: Sequence[ImageFile]) -> dict[str, Any]:
     }
 
 
-def fit_range(train: Sequence[ImageFile]) -> list[float] | None:
+def fit_range(config: DataSettings, train: Sequence[ImageFile]) -> list[float] | None:
     """The values that become black and white, or None if no image has more than 8 bits.
 
     They are the least and the greatest. If some images have extremes that would leave the others blank, such as a
@@ -37,7 +37,7 @@ def fit_range(train: Sequence[ImageFile]) -> list[float] | None:
         return None
     usual_low, usual_high = np.median(extents, axis=0)
     span = usual_high - usual_low
-    if 0 < span < LEAST_CONTRAST * np.ptp(extents):
+    if config.rules_version >= 3 and 0 < span < LEAST_CONTRAST * np.ptp(extents):
         reach = span / LEAST_CONTRAST / 2
         is_extreme = np.abs(extents - [usual_low, usual_high]) > reach
         extents = np.where(is_extreme, [usual_low - span, usual_high + span], extents)

@@ -53,12 +53,9 @@ def read_target(config: DataSettings, target: Column, rows: Ints) -> tuple[Ints 
         )
     if config.task == "regression" or (numeric and config.task is None and not _names_classes(config, target, rows)):
         values = target.numbers(" or --task classification")
-        if config.task == "regression":
-            return values, []
         if config.judges_columns:
-            fix = "If so, pass --missing_values {code} --skip_missing_targets; otherwise pass --task."
-            refuse_gap_codes(target, values, fix)
-        if not _are_classes(config, target.name, values[rows]):
+            _check_gap_codes(config, target, values)
+        if config.task == "regression" or not _are_classes(config, target.name, values[rows]):
             return values, []
     codes, classes = target.levels(config.match_case, merge_numbers=True)
     if len(classes) > MAX_CLASSES:
@@ -66,11 +63,14 @@ def read_target(config: DataSettings, target: Column, rows: Ints) -> tuple[Ints 
     return codes, classes
 
 
-def refuse_gap_codes(target: Column, values: Floats, fix: str) -> None:
-    """Refuse numeric labels that hold a value such as -999 far from the others. `fix` may name it as {code}."""
-    for code in gap_codes(values[~np.isnan(values)]):
-        problem = "lies apart from the other targets, and may mark a missing one"
-        target.refuse(values == code, problem, fix.format(code=f"{code:.12g}"))
+def _check_gap_codes(config: DataSettings, target: Column, values: Floats) -> None:
+    """Ask about a value such as -999 that lies far from the others. With `--task regression` it counts as it is."""
+    problem = "lies apart from the other targets, and may mark a missing one"
+    for code in gap_codes(values):
+        fix = f"If so, pass --missing_values {code:.12g} --skip_missing_targets"
+        if config.task is None:
+            target.refuse(values == code, problem, f"{fix}; otherwise pass --task.")
+        warn(f"The target {code:.12g} counts as a value, but it {problem}. {fix}.")
 
 
 def _are_classes(config: DataSettings, name: str, values: Floats) -> bool:

@@ -86,7 +86,7 @@ def _check(model: Predictor, reference: Reference, new: Observed, table: Table |
             f"Adapting needs {LEAST_LABELS} labelled rows, and these have {len(rows)}. Label more, chosen at random."
         )
     if rows.units is not None and (n_units := len(np.unique(rows.units))) < LEAST_UNITS:
-        unit = model.config.keep_together or model.dataset.unit_column
+        unit = model.dataset.unit_column
         raise UserError(
             f"Adapting needs labels for {LEAST_UNITS} values of '{unit}', and these have {n_units}. Label more."
         )

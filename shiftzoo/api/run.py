@@ -41,7 +41,7 @@ from shiftzoo.runs.tidy_logs import tidy_logs
 _EXACT_FLOATS: dict[str, Any] = (
     {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 )
-_ROLES = ("source", "source_y", "target", "domain", "time", "report_by")
+_ROLES = ("source", "source_y", "target", "domain", "time", "report_by", "force")
 
 
 class Run:

@@ -52,8 +52,8 @@ def _columns(config: Config, dataset: Dataset) -> Iterator[list[str]]:
     roles.update((name, "an id, and no input") for name in dataset.id_columns)
     roles.update((name, "dropped") for name in config.drop)
     yield from ([name, role] for name, role in roles.items() if name)
-    if unit := config.keep_together or dataset.unit_column:
-        yield [unit, "kept together"]
+    if dataset.unit_column:
+        yield [dataset.unit_column, "kept together"]
     for fitted in dataset.preprocessing:
         yield [fitted["column"], _image_text(config, fitted) if fitted["kind"] == "image" else column_text(fitted)]
 

@@ -11,8 +11,8 @@ from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset
 from shiftzoo.data.datasets.table_splits import holds_dates, times_of
 from shiftzoo.data.encoding.categories import TRUTHS
+from shiftzoo.data.encoding.gap_codes import gap_codes
 from shiftzoo.data.encoding.labels import yes_or_no
-from shiftzoo.data.encoding.target import refuse_gap_codes
 from shiftzoo.data.encoding.weights import read_weights
 from shiftzoo.data.io.column import Column, Mask, level_key
 from shiftzoo.data.io.table import Table, match
@@ -32,6 +32,8 @@ class Roles:
     """The fields of each grouping to report, with `y` for the class."""
     named: dict[str, list[str]]
     """By flag."""
+    force: bool
+    """Whether a label such as -999 counts as a value."""
 
     @classmethod
     def of(
@@ -41,6 +43,7 @@ class Roles:
         domain: str | None = None,
         time: str | None = None,
         report_by: Sequence[str] = (),
+        force: bool = False,
     ) -> "Roles":
         """As in the predictor's training, but for those that are given."""
         config, dataset = predictor.config, predictor.dataset
@@ -58,9 +61,10 @@ class Roles:
             domain or trained,
             time or config.time,
             config.weight,
-            config.keep_together or dataset.unit_column,
+            dataset.unit_column,
             groupings,
             named | {"report_by": [it for fields in asked for it in fields if it != LABEL]},
+            force,
         )
 
     @property
@@ -93,13 +97,24 @@ def labels_in(table: Table | None, n_rows: int, roles: Roles, predictor: Predict
     if dataset.label_names:
         answers = np.stack(list(map(yes_or_no, present)), 1)
         return answers, np.asarray((answers != UNKNOWN).any(1))
-    if dataset.task == "regression":
+    if dataset.target_scale is not None:
         values = present[0].numbers()
-        if predictor.config.task is None:
-            refuse_gap_codes(present[0], values, "To leave those rows unlabelled, pass --missing_values {code}.")
+        if not roles.force:
+            _refuse_gap_codes(present[0], values, dataset.target_scale.extent)
         return np.nan_to_num(values), ~np.isnan(values)
     y = _classes(present[0], dataset, predictor.config.match_case)
     return y.clip(min=0), y != UNKNOWN
+
+
+def _refuse_gap_codes(column: Column, values: Floats, training_extent: tuple[float, float]) -> None:
+    """Ask about a label such as -999 that lies far from the other labels, and from those of training too."""
+    low, high = training_extent
+    for code in gap_codes(np.concatenate([values[~np.isnan(values)], training_extent])):
+        if not low <= code <= high:
+            fix = (
+                f"If so, pass --missing_values {code:.12g} to leave those rows unlabelled; otherwise pass --force."
+            )
+            column.refuse(values == code, "lies apart from the other targets, and may mark a missing one", fix)
 
 
 def _classes(column: Column, dataset: Dataset, match_case: bool) -> Any:

@@ -103,7 +103,7 @@ class Predictor(ABC):
         folder.check_finished()
         record, summary = folder.stored_config() or {}, folder.stored_summary()
         _, state = saved_weights(folder, None, summary.get("best_epoch"))
-        schema = upgraded_schema(load_checkpoint(folder.schema))
+        schema = upgraded_schema(load_checkpoint(folder.schema), record)
         if folder.stored_config() != record:
             raise UserError(f"Another run has just changed {path}. Try again.")
         return restore(schema["kind"], stored_settings(record, folder.config), schema, state, device, model)
@@ -112,7 +112,7 @@ class Predictor(ABC):
         return restore, (self.kind, *self._arguments)
 
 
-def restore(kind: str, settings: Settings, *others: Any) -> Predictor:
+def restore(kind: str, settings: Settings, schema: Schema, *others: Any) -> Predictor:
     """The predictor of the class named `kind`, from its constructor's arguments. Pickles name this function."""
     for path in (path for path in settings["plugin"] if not Path(path).is_file()):
         raise UserError(f"The run needs its plugin {path}. Put it back, or give its new path in the run's config.json.")
@@ -122,4 +122,4 @@ def restore(kind: str, settings: Settings, *others: Any) -> Predictor:
             import_folder(package)
     if kind not in _KINDS:
         raise UserError(f"The run's model is '{kind}', which is not defined here. Define or import it first.")
-    return _KINDS[kind](settings, *others)
+    return _KINDS[kind](settings, upgraded_schema(schema, settings), *others)

@@ -146,8 +146,7 @@ class ConformalPredictor(WrapperPredictor):
             if are_independent:
                 yield f"The guarantee, which holds on average over all rows and for any model, is {proven}%."
             else:
-                unit = self.config.keep_together or self.dataset.unit_column
-                yield f"That is no guarantee, since the rows of one {unit} are not independent."
+                yield f"That is no guarantee, since the rows of one {self.dataset.unit_column} are not independent."
         else:
             yield (
                 f"{opening} the worst source domain, [{worst}], with {n:,} held-out rows."

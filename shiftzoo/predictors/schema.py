@@ -27,6 +27,7 @@ def describe(source: Dataset, encoded: Dataset) -> Schema:
         **source.once(_tallies),
         "preprocessing": encoded.preprocessing,
         "target": scale and [scale.mean, scale.std],
+        "target_extent": scale and list(scale.extent),
         "label_names": source.label_names,
         "unit_column": source.unit_column,
         "decision_weights": encoded.decision_weights,
@@ -38,7 +39,10 @@ def describe(source: Dataset, encoded: Dataset) -> Schema:
 
 def empty_dataset(schema: Schema) -> Dataset:
     """A dataset with the schema's classes, groups and target, and no rows."""
-    scale = schema["target"] and TargetScale(np.zeros(0), *schema["target"])
+    scale = None
+    if schema["target"]:
+        mean, std = schema["target"]
+        scale = TargetScale(np.zeros(0), mean, std, extent=tuple(schema["target_extent"]))
     optional = ("label_names", "frozen", "decision_weights", "unit_column")
     description = {name: schema.get(name) for name in (*_DESCRIPTION, *optional)}
     return Dataset({}, target_scale=scale, **description)  # type: ignore[arg-type]

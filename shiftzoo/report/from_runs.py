@@ -17,6 +17,7 @@ from shiftzoo.report.evidence import Evidence, Result
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.files import read_json
 from shiftzoo.runs.folder import MOVING, NEW, WHOLE, RunFolder
+from shiftzoo.runs.migrations import upgraded_schema
 from shiftzoo.study.goal import goal_of
 from shiftzoo.study.ground_truth import GroundTruth
 
@@ -103,15 +104,13 @@ def runs_evidence(folder: Path, goal: str | None = None) -> Evidence:
         evidence.notes.append(f"Their settings and epochs were chosen by {evidence.val_metric}, for another goal.")
     evidence.methods = sorted({method for method, _ in settings}, key=lambda method: (method != "ERM", method))
     evidence.notes.append("These runs were made one by one, so nothing ensures that the methods had equal budgets.")
-    if any(
-        config["keep_together"] or config["report_by"][1:] or _has_units(path) for path, config, _ in first.values()
-    ):
+    if any(config["report_by"][1:] or _has_units(path, config) for path, config, _ in first.values()):
         evidence.notes.append("Test rows count as independent here, and only the cells as groups. A study does better.")
     return evidence
 
 
-def _has_units(path: Path) -> bool:
-    return load_checkpoint(RunFolder(path).schema).get("unit_column") is not None
+def _has_units(path: Path, settings: dict[str, Any]) -> bool:
+    return upgraded_schema(load_checkpoint(RunFolder(path).schema), settings)["unit_column"] is not None
 
 
 def _curve(path: Path, metric: str) -> list[tuple[int, float]]:

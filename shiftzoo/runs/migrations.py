@@ -16,9 +16,15 @@ def upgraded_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {"rules_version": 1, **settings}
 
 
-def upgraded_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """The contents of a run's `schema.safetensors`."""
-    return {"kind": "AlgorithmPredictor", **schema}
+def upgraded_schema(schema: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The schema of a run with these settings, from its `schema.safetensors` or from a pickled estimator."""
+    mean, std = schema["target"] or (0, 0)
+    return {
+        "kind": "AlgorithmPredictor",
+        "unit_column": settings.get("keep_together"),
+        "target_extent": [mean - 3 * std, mean + 3 * std],
+        **schema,
+    }
 
 
 def upgraded_study(contents: Mapping[str, Any]) -> dict[str, Any]:

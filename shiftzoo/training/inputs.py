@@ -15,7 +15,7 @@ from shiftzoo.data.encoding.images import fit_images, fit_range, resized, warn_i
 from shiftzoo.data.encoding.tokens import Tokens
 from shiftzoo.data.io.hub import at_revision, image_processing
 from shiftzoo.data.io.images import Images
-from shiftzoo.models.image_statistics import processor_statistics
+from shiftzoo.models.image_statistics import listed_statistics, processor_statistics
 from shiftzoo.models.pretrained import USUAL_SIDE, pinned, usual_side
 from shiftzoo.predictors.frozen_features import FrozenFeatures
 from shiftzoo.predictors.probes import blank_of
@@ -72,7 +72,7 @@ def with_images_fitted(config: Config, dataset: Dataset, size: Sequence[int]) ->
             earlier = _source_of_weights(config)
             if inherited := earlier and read_json(earlier.config).get("pixel_range"):
                 warn_if_clipped(files, inherited)
-            config.fill_in(pixel_range=inherited or fit_range(files))
+            config.fill_in(pixel_range=inherited or fit_range(config, files))
     dataset = dataclasses.replace(dataset, preprocessing=[column])
     return dataset.with_rows(lambda rows: resized(config, rows, [column]))
 
@@ -108,8 +108,10 @@ def _record_statistics(config: Config, model: str, dataset: Dataset) -> None:
         return
     if earlier is not None:
         usual = read_json(earlier.config).get("image_statistics", {})
-    else:
+    elif config.rules_version >= 3:
         usual = processor_statistics(model, blank.shape[1])
+    else:
+        usual = listed_statistics(model)
     config.fill_in(image_statistics=usual | config.image_statistics)
 
 

@@ -141,6 +141,8 @@ def test_one_faulty_pixel_that_would_darken_all_is_clipped():
     write(lambda site, label, i: png(noise(0, 65535 if (site, i) == ("A", 0) else 1000, 1)), "png")
     config, x = fitted()
     assert config.pixel_range == [0, 2000]
+    with pytest.warns(ShiftzooWarning, match="nearly blank"):
+        assert fitted(rules_version=2)[0].pixel_range == [0, 65535]
     np.testing.assert_allclose(x[..., :1], noise(0, 1000, 1) / 2000, atol=1e-6)
 
 

@@ -220,6 +220,33 @@ def test_a_code_among_the_targets_is_asked_about():
         load(frame.assign(y=np.where(ROW % 12, 55 + 4 * NOISE, -1)))
 
 
+def test_with_a_task_a_code_among_the_targets_is_a_finding():
+    run = trained(pd.DataFrame({"x": NOISE, "y": weather()["degrees"]}), task="regression")
+    assert any("-999 counts as a value" in message for message in run.summary["warnings"])
+
+
+def test_new_labels_are_judged_beside_those_of_training(command):
+    frame = pd.DataFrame({"x": NOISE, "y": 8 * NOISE + np.roll(NOISE, 1)})
+    run = trained(saved(frame), log_dir="run", task="regression")
+    new = pd.DataFrame({"x": np.linspace(1, 1.5, 22), "y": [*np.linspace(8, 12, 20), -5, -5]})
+    assert run.evaluate(new)["labelled"] == 22
+
+    saved(new.replace(-5, -999), "new.csv")
+    for words in ("evaluate run new.csv --json", "adapt run new.csv --log_dir adapted"):
+        assert "pass --missing_values -999" in command(words, status=2)
+        command(f"{words} --force")
+    assert run.evaluate("new.csv", missing_values=["-999"])["labelled"] == 20
+    assert run.evaluate("new.csv", force=True)["labelled"] == 22
+
+
+def test_minus_one_among_new_ages_is_asked_about_unless_training_had_it():
+    ages = pd.DataFrame({"x": NOISE, "y": (ROW * 7 % 90).astype(float)})
+    new = pd.DataFrame({"x": NOISE + 0.0001, "y": np.where(ROW % 8, ages["y"], -1)})
+    with pytest.raises(UserError, match="--missing_values -1"):
+        trained(ages).evaluate(new)
+    assert trained(new, task="regression").evaluate(new.assign(x=NOISE))["labelled"] == 600
+
+
 def test_an_estimator_takes_a_sparse_matrix():
     X, y = np.array(list("abcdef"))[ROW[:120] % 6, None], ROW[:120] % 6 < 2
     model = make_pipeline(OneHotEncoder(), shiftzoo.AutoShiftClassifier(models=["ridge"]))

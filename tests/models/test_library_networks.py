@@ -155,6 +155,11 @@ def test_a_run_that_records_no_statistics_keeps_those_of_the_file(flags, train, 
     train(f"{PICTURES} {flags}", "new")
     assert read_json("new/config.json")["image_statistics"] == {"channels": [2, 1, 0], "mean": [0] * 3, "std": [1] * 3}
     train(f"{PICTURES} {flags} --image_statistics channels=0,1,2 mean=0.485,0.456,0.406 std=0.229,0.224,0.225")
+    train(f"{PICTURES} {flags} --rules_version 2", "second")
+    assert read_json("second/config.json")["image_statistics"] == {
+        "mean": [0.485, 0.456, 0.406],
+        "std": [0.229, 0.224, 0.225],
+    }
     record = read_json("run/config.json")
     del record["image_statistics"], record["revisions"]
     Path("run/config.json").write_text(json.dumps(record))

@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 
 from helpers import ROOT, read_json, read_rows, write_patients
+from shiftzoo import AutoShiftRegressor
 from shiftzoo.runs.ownership import OwnedFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
@@ -90,6 +91,13 @@ print(any("shiftzoo" in type(finder).__module__.split(".") for finder in sys.met
     path = ROOT / "tests" / "stored_runs" / "before_learners" / "classifier.pickle"
     printed = subprocess.check_output([sys.executable, "-c", code, path], cwd=ROOT, text=True)
     assert printed.split() == ["AlgorithmPredictor", "False"]
+
+
+def test_a_regressor_whose_schema_lacks_the_targets_extent_is_unpickled():
+    X, y = np.arange(60.0)[:, None] % 7, np.arange(60.0) % 7 / 3
+    regressor = AutoShiftRegressor(models=["ridge"]).fit(X, y)
+    del regressor.predictor_.schema["target_extent"]
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(regressor)).predict(X), regressor.predict(X))
 
 
 def test_a_key_that_is_no_setting_stops_only_a_new_run(command):
