@@ -22,6 +22,7 @@ class DataSettings(CommonSettings):
     target: str | None = setting(None, "data", "the column to predict")
     labels: list[str] = setting([], "data", "several yes/no columns to predict instead, which may have gaps")
     skip_missing_targets: bool = setting(False, "data", "pass over the rows that have no target, and count them")
+    true_values: list[str] = setting([], "data", "codes such as -999, or a class such as NA, that mark no gap")
     domain: str | None = setting(None, "data", "the column that names each row's domain")
     domain_bands: int | None = setting(None, "data", "cut a numeric --domain into this many bands", "[2, 1000]")
     weight: str | None = setting(None, "data", "the column of each row's weight, in training and in scores")

@@ -24,7 +24,8 @@ from shiftzoo.data.settings import DataSettings
 _HOLD_OUT = ("train_domains", "test_domains", "val_domains", "val_share", "test_share")
 _ROLES = ("domain", "domain_bands", "report_by", "time", "val_from", "test_from", "split_column", "keep_together")
 _TABLE = (*_HOLD_OUT, *_ROLES, "val_at_random", "weight", "drop", "categorical", "text", "match_case", "impute")
-_FILE = (*_TABLE, *files.OPTIONS, "target", "labels", "image", "more_files", "skip_missing_targets", "not_ids")
+_COLUMNS = ("target", "labels", "image", "not_ids", "true_values", "skip_missing_targets")
+_FILE = (*_TABLE, *files.OPTIONS, *_COLUMNS, "more_files")
 _FOLDER = (*_HOLD_OUT, "folder_levels")
 _WILDS = ("split_scheme", "version", "unlabeled_version")
 _DECIDED_BY = {

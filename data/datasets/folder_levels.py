@@ -53,12 +53,15 @@ def infer_levels(config: DataSettings, places: Sequence[Folders]) -> list[str]:
         pairs = {(place[named[0]], place[named[1]]) for place in kept}
         if depth > 2 and len(classes) in (1, len(pairs)):
             raise _unexplained(names)
-        if len(classes) == len(pairs) and config.rules_version >= 3:
-            raise UserError(
+        if len(classes) == len(pairs):
+            doubt = (
                 f"No folder such as {listing(classes, 4)} occurs under two of the top folders, so it is not clear "
                 "which level names the classes. If the top folders do, pass --folder_levels class other; if they are "
                 "domains, --folder_levels domain class."
             )
+            if config.rules_version >= 3:
+                raise UserError(doubt)
+            warn(f"The folders are read as domain/class. {doubt}")
     if deeper := [place for place in places if len(place) > depth]:
         for place in deeper:
             if any(split_named(name) for level, name in enumerate(place) if level not in marked):

@@ -16,7 +16,7 @@ from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import listing, warn
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding import ids
-from shiftzoo.data.encoding.kinds import kind_of
+from shiftzoo.data.encoding.kinds import kind_of, typical_size
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table
 
@@ -61,6 +61,8 @@ def find_units(
     if len(inputs) == 1 and ids.name_words(inputs[0])[-1] != "id":  # a lone input is surely meant as one
         possible = [name for name in possible if name != inputs[0]]
     found = [name for name in possible if ids.is_id(Column(table, name), rows)]
+    named = [name for name in possible if name not in found and _is_called_id(name)]
+    found += [name for name in named if _agree(Column(table, name).codes[rows], table, targets, rows)]
     id_columns = [name for name in found if name in inputs]
     if id_columns:
         warn(
@@ -77,11 +79,11 @@ def find_units(
         first = table.take(np.sort(rows)[:MOST_COMPARED_ROWS])
         subjects = _subjects(first, others, describing) or _panel_units(first, possible, describing)
         recurring = {name: ids.id_codes(Column(table, name)) for name in subjects}
-    named = [name for name in others if name in inputs and name not in recurring and ids.name_words(name)[-1] == "id"]
-    if named:
+    shared = [name for name in named if name not in found and name not in recurring]
+    if shared:
         warn(
-            f"These columns are named as ids, but each value has many rows, so they are inputs: {listing(named)}. "
-            "If the model is to serve values that it has not seen, name the column in --keep_together."
+            "These columns are named as ids, but each value has many rows, so they may be in several splits: "
+            f"{listing(shared)}. If the model is to serve values that it has not seen, pass --keep_together."
         )
     if recurring:
         return _of_subjects(id_columns, recurring, rows)
@@ -92,6 +94,18 @@ def find_units(
             "no model is scored on a row that it trained on."
         )
     return Units(id_columns, None, copies)
+
+
+def _is_called_id(name: str) -> bool:
+    return ids.name_words(name)[-1] == "id" and not ids.is_named_as_category(name)
+
+
+def _agree(codes: Ints, table: Table, targets: Sequence[str], rows: Ints) -> bool:
+    """Whether those of `rows` that share one of `codes` nearly always share their target, far beyond chance."""
+    y = _joined(*(Column(table, name).codes[rows] for name in targets))
+    shuffled, n_codes = stream(0, "targets").permutation(y), len(np.unique(codes))
+    n_differing, n_if_shuffled = (len(np.unique(_joined(codes, labels))) - n_codes for labels in (y, shuffled))
+    return n_differing < n_if_shuffled / 10
 
 
 def _of_subjects(id_columns: list[str], recurring: dict[str, Ints], rows: Ints) -> Units:
@@ -163,7 +177,7 @@ def _subjects(first: Table, names: Sequence[str], inputs: Sequence[str]) -> list
     found = []
     for name in names:
         own, n_values = codes[name], codes[name].max() + 1
-        if n_values < ids.LEAST_VALUES or _repeated_share(own) < 0.5 or ids.typical_size(own) > ids.MOST_ROWS_PER_ID:
+        if n_values < ids.LEAST_VALUES or _repeated_share(own) < 0.5 or typical_size(own) > ids.MOST_ROWS_PER_ID:
             continue
         if kind_of(Column(first, name), np.arange(len(first))) not in ("number", "category"):
             continue
@@ -206,13 +220,10 @@ def _copies(table: Table, inputs: Sequence[str], targets: Sequence[str], rows: I
         if _repeated_share(same[rows]) < LEAST_SHARED:
             return None
     own, rng = same[rows], stream(0, "copies")
-    if not _recurs(own) or ids.typical_size(own) > MOST_COPIES:
+    if not _recurs(own) or typical_size(own) > MOST_COPIES:
         return None
     by_chance = _repeated_share(_joined(*(rng.permutation(codes[rows]) for codes in columns)))
-    y = _joined(*(Column(table, name).codes[rows] for name in targets))
-    n_distinct = len(np.unique(own))
-    n_differing, n_if_shuffled = (_joined(own, labels).max() + 1 - n_distinct for labels in (y, rng.permutation(y)))
-    return same if by_chance < _repeated_share(own) / 5 and n_differing < n_if_shuffled / 10 else None
+    return same if by_chance < _repeated_share(own) / 5 and _agree(own, table, targets, rows) else None
 
 
 def _joined(first: Ints, *others: Ints) -> Ints:

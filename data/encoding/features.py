@@ -1,5 +1,6 @@
 """Turning columns into a network's inputs. Whatever is fitted sees training rows only, and is kept as plain data."""
 
+import dataclasses
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
@@ -53,11 +54,11 @@ def fit(column: Column, kind: str, train: Ints, config: DataSettings) -> Fitted:
         return fitted | _fit_vectors(column, train, clips)
     if kind != "number" and config.judges_columns:
         calendar = column.calendar(train)
-        fitted["calendar"] = {"years": list(calendar.years), "time_zone": calendar.time_zone}
+        fitted["calendar"] = dataclasses.asdict(calendar) | {"years": list(calendar.years)}
     values = _as_written(column, fitted, f" or --categorical {shlex.quote(column.name)}")[train]
     seen = values[~np.isnan(values)]
     if kind != "season" and config.judges_columns:
-        fitted |= _fit_gap_codes(column.name, kind, seen, has_gaps=len(seen) < len(train))
+        fitted |= _fit_gap_codes(config, column.name, kind, seen, has_gaps=len(seen) < len(train))
         seen = seen[~np.isin(seen, fitted.get("also_missing", []))]
     span = float(np.ptp(seen)) if len(seen) else 0.0
     usual = without_extremes(seen) if clips and span else seen
@@ -70,13 +71,14 @@ def fit(column: Column, kind: str, train: Ints, config: DataSettings) -> Fitted:
     return fitted | {"mean": mean, "std": std, "flag_missing": flag_missing, "cycles": cycles, "habit": column.habit}
 
 
-def _fit_gap_codes(name: str, kind: str, values: Floats, has_gaps: bool) -> Fitted:
+def _fit_gap_codes(config: DataSettings, name: str, kind: str, values: Floats, has_gaps: bool) -> Fitted:
     """The codes that are `also_missing`. Where there are several kinds of gap, each code is `flagged` by an input."""
     fitted: Fitted = {"far_codes_are_gaps": True}
-    if not (codes := gap_codes(values, are_dates=kind == "date")):
+    if not (codes := gap_codes(values, config.true_values, are_dates=kind == "date")):
         return fitted
     shown = listing(code_text(code, kind) for code in codes)
-    warn(f"Column '{name}': {shown} stands apart from its other values, so it is read as a gap, with a flag.")
+    fix = "" if kind == "date" else " If it is a real value, name it in --true_values."
+    warn(f"Column '{name}': {shown} stands apart from its other values, so it is read as a gap, with a flag.{fix}")
     return fitted | {"also_missing": codes, "flagged": codes if has_gaps or len(codes) > 1 else []}
 
 

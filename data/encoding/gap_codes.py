@@ -1,11 +1,12 @@
 """Values that stand in for a gap, such as -999 among temperatures or 1900-01-01 among dates of admission."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.values import is_number
 from shiftzoo.data.io.dates import PLACEHOLDERS
 
 USUAL_CODES = (-99999.0, -9999.0, -999.9, -999.0, -99.9, -99.0, 999.0, 999.9, 9999.0, 99999.0, 999999.0)
@@ -14,13 +15,17 @@ MOST_AT_ONE_END = 4
 _NINES = re.compile(r"-?(9+[5-8]?|88+|77+)(\.9+)?")
 
 
-def gap_codes(values: Floats, are_dates: bool = False) -> list[float]:
-    """The codes among `values`, which hold no NaN: those of a code's form that lie far beyond all the others.
+def gap_codes(values: Floats, true_values: Sequence[str], are_dates: bool = False) -> list[float]:
+    """The codes among `values`: those of a code's form that lie far beyond all others, and are not in `true_values`.
 
     Far means that the step to the nearest other value is longer than the range of all the others, and for a number
     than half of that value, so that 99 is no code among the years 92 and 95.
     """
-    is_code: Callable[[float], bool] = PLACEHOLDERS.__contains__ if are_dates else _has_form_of_code
+    real, values = {float(text) for text in true_values if is_number(text)}, values[~np.isnan(values)]
+
+    def is_code(value: float) -> bool:
+        return value in PLACEHOLDERS if are_dates else _has_form_of_code(value) and value not in real
+
     if not len(values) or not (is_code(values.min()) or is_code(values.max())):
         return []
     distinct, counts = np.unique(values, return_counts=True)
@@ -34,7 +39,9 @@ def gap_codes(values: Floats, are_dates: bool = False) -> list[float]:
         below, above = (high - low if are_dates else max(high - low, abs(end) / 2) for end in (low, high))
         low_is_far = not n_low or low - distinct[n_low - 1] > below
         high_is_far = not n_high or distinct[rest.stop] - high > above
-        if high_is_far and (low_is_far or (not are_dates and _is_negative_heap(distinct, counts, rest))):
+        if n_high and not are_dates and _is_next_price(distinct[rest.stop], distinct[rest]):
+            continue
+        if high_is_far and (low_is_far or (not are_dates and _are_stray_negatives(distinct, counts, rest))):
             return [*distinct[:n_low].tolist(), *distinct[rest.stop :].tolist()]
     return []
 
@@ -52,11 +59,22 @@ def _n_codes(distinct: Floats, counts: Ints, is_code: Callable[[float], bool]) -
     return min(len(distinct), MOST_AT_ONE_END)
 
 
-def _is_negative_heap(distinct: Floats, counts: Ints, rest: slice) -> bool:
-    """Whether the values before `rest` are the only negative ones, and far commoner than those next to them.
+def _is_next_price(value: float, lower: Floats) -> bool:
+    """Whether `value` continues prices that end in a nine, as 999 does 19, 49 and 79.99, and 9999 does not."""
+    greatest = lower[-20:].tolist()
+    n_nines = sum(f"{price:.12g}".endswith("9") for price in greatest)
+    return n_nines > len(greatest) / 2 and value <= 25 * greatest[-1]
 
-    That is how -1 stands out among ages or amounts, although it is close to them.
+
+def _are_stray_negatives(distinct: Floats, counts: Ints, rest: slice) -> bool:
+    """Whether the values before `rest` are the only negative ones, and do not continue the others.
+
+    They are usual codes; or are far commoner than the next values; or recur, and lie much further from the next values
+    than those do from each other. That is how -1 stands out among ages, and -999 among prices, although it is not far.
     """
-    are_only_negatives = distinct[rest.start - 1] < 0 <= distinct[rest.start]
-    beyond_zero = counts[rest][1:4]
-    return bool(are_only_negatives and len(counts[rest]) >= 10 and counts[: rest.start].sum() >= 5 * beyond_zero.mean())
+    negatives, lowest = distinct[: rest.start], distinct[rest][:10]
+    if not negatives[-1] < 0 <= lowest[0] or len(lowest) < 10:
+        return False
+    is_heap = counts[: rest.start].sum() >= 5 * counts[rest][1:4].mean()
+    is_apart = counts[: rest.start].min() > 1 and lowest[0] - negatives[-1] > 4 * np.diff(lowest).max()
+    return bool(is_heap or is_apart or np.isin(negatives, USUAL_CODES).all())

@@ -1,7 +1,6 @@
 """Telling the columns that name a row or a subject, such as a patient, from those that describe one.
 
-An id is no input: a model would learn it by heart, and a stored model would list its values. A column's name and its
-values decide, never the target.
+An id is no input: a model would learn it by heart, and a stored model would list its values.
 """
 
 import re
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.encoding.kinds import kind_of
+from shiftzoo.data.encoding.kinds import kind_of, typical_size
 from shiftzoo.data.io import numbers
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table, with_nulls
@@ -89,11 +88,6 @@ def id_codes(column: Column) -> Ints:
     codes = column.codes.copy()
     codes[column.missing] = codes.max() + 1 + np.arange(column.missing.sum())
     return codes
-
-
-def typical_size(codes: Ints) -> float:
-    """How many rows have a row's code, as the median over the rows."""
-    return float(np.median(np.bincount(codes)[codes]))
 
 
 def is_id(column: Column, rows: Ints) -> bool:

@@ -43,7 +43,7 @@ def fit_inputs(
     if (columns := earlier_columns(config, names, time, declared)) is not None:
         return columns
     names = sorted(names, key=lambda name: (name_key(name), name))
-    kinds = kinds_of(table, names, declared, train, by_looks=config.by_first_rules)
+    kinds = kinds_of(config, table, names, declared, train)
     pictures, texts = ([name for name in names if kinds[name] == kind] for kind in ("image", "text"))
     if "image" in declared.values():
         pictures = [name for name in pictures if name in declared]

@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import listing, warn
 from shiftzoo.core.threads import map_in_threads, threads_for
+from shiftzoo.data.encoding.categories import LEAST_ROWS
 from shiftzoo.data.io import images
 from shiftzoo.data.io.column import Column, mostly_numbers, share_of_dates
 from shiftzoo.data.io.table import Table
 from shiftzoo.data.io.text_bytes import starts_with_letter
+from shiftzoo.data.settings import DataSettings
 
 LEAST_CODES = 3
 """One or two stray values among numbers may be slips of the keyboard."""
@@ -23,18 +25,15 @@ _PAIRS = re.compile(r"\[\s*(-?\d+,\d+,?\s+)+-?\d+,\d+\s*\]")
 
 
 def kinds_of(
-    table: Table, names: Sequence[str], given: Mapping[str, str], rows: Ints, by_looks: bool = False
+    config: DataSettings, table: Table, names: Sequence[str], given: Mapping[str, str], rows: Ints
 ) -> dict[str, str]:
-    """For each column: number, vector, date, image, text or category. Those in `given` are settled already.
-
-    With `by_looks`, declared types, vectors and codes with letters have no say.
-    """
+    """For each column: number, vector, date, image, text or category. Those in `given` are settled already."""
     # In a frame of nothing but text, as `dtype=str` makes one, being text says nothing about a column.
     has_types = any(Column(table, name).is_typed for name in names)
 
     def judged(name: str) -> str:
         column = Column(table, name)
-        if name in given or by_looks:
+        if name in given or config.by_first_rules:
             return given.get(name) or kind_of(column, rows)
         finite = rows[~(column.infinite | column.missing)[rows]]
         kind = "vector" if _holds_vectors(column, rows) else kind_of(column, finite if len(finite) else rows)
@@ -43,7 +42,12 @@ def kinds_of(
         if kind == "number" and holds_codes(column, rows):
             warn(f"Column '{name}' mixes numbers with codes such as '{_codes(column, rows)[0]}', so it is categories.")
             return "category"
-        return "digits" if kind == "number" and holds_digits_as_text(column, rows) else kind
+        if kind != "number" or not holds_digits_as_text(column, rows):
+            return kind
+        if config.judges_columns and has_types and typical_size(column.codes[rows]) < LEAST_ROWS:
+            warn(f"Column '{name}' holds digits as text, which recur too rarely to be categories, so it is numbers.")
+            return "number"
+        return "digits"
 
     kinds = dict(zip(names, map_in_threads(judged, names, threads_for(len(table))), strict=True))
     digits = [name for name in names if kinds[name] == "digits"]
@@ -56,6 +60,11 @@ def kinds_of(
             f"{listing(digits)}. For codes, pass --categorical {shlex.join(digits[:12])}."
         )
     return kinds
+
+
+def typical_size(codes: Ints) -> float:
+    """How many rows have a row's code, as the median over the rows."""
+    return float(np.median(np.bincount(codes)[codes]))
 
 
 def holds_codes(column: Column, rows: Ints) -> bool:

@@ -17,9 +17,10 @@ from shiftzoo.data.settings import DataSettings
 MAX_CLASSES = 10_000
 SURELY_CLASSES, MAYBE_CLASSES = 10, 20
 """Up to so many whole numbers are classes, and up to so many may as well be a score."""
-_ANSWERS, _MAYBE_CLASSES = {"none", "nil", "missing"}, {"na", "n/a", "n.a", "nat", "null", "-", "--", "."}
-"""Spellings of a missing number that are a class among any others, and among any but yes and no."""
+_ANSWERS = {"none", "nil", "missing"}
+"""Spellings of a missing number that are a class among words."""
 SKIP = "Remove the row, or pass --skip_missing_targets."
+_OR_CLASSES = " or --task classification"
 
 
 def rows_with_target(config: DataSettings, table: Table, targets: Sequence[str]) -> Ints:
@@ -28,7 +29,11 @@ def rows_with_target(config: DataSettings, table: Table, targets: Sequence[str])
     if config.labels:
         absent = np.all([column.missing for column in columns], axis=0)
     else:
-        absent = _absent(config, columns[0], _is_numeric(config, columns[0], np.arange(len(table))))
+        target, rows = columns[0], np.arange(len(table))
+        numeric = _is_numeric(config, target, rows)
+        absent = _absent(config, target, numeric)
+        if _may_be_amounts(config, target, rows, numeric):
+            absent = absent | _holds_gap_code(config, target.numbers(_OR_CLASSES, allow_infinite=True))
     if absent.all():
         raise UserError(f"No row has a value of {listing(targets)}. Check the target, and --missing_values.")
     if absent.any():
@@ -44,17 +49,20 @@ def read_target(config: DataSettings, target: Column, rows: Ints) -> tuple[Ints 
     """
     target.refuse(np.asarray(target.cells.to_numpy() == ""), "is empty, but every row needs a target", SKIP)
     numeric = _is_numeric(config, target, rows)
-    target.refuse(_absent(config, target, numeric), "marks a missing value, but every row needs a target", SKIP)
-    if target.missing.any():
+    fix = SKIP if numeric or not config.judges_columns else f"{SKIP} If it is a class, name it in --true_values."
+    target.refuse(_absent(config, target, numeric), "marks a missing value, but every row needs a target", fix)
+    if target.missing.any() and not config.true_values:
         example = target.cells[int(target.missing.argmax())].as_py()
         warn(
             f"The target '{example}' is read as a class. If it marks a missing value, pass "
             f"--missing_values '{example}' --skip_missing_targets."
         )
-    if config.task == "regression" or (numeric and config.task is None and not _names_classes(config, target, rows)):
-        values = target.numbers(" or --task classification")
-        if config.judges_columns:
-            _check_gap_codes(config, target, values)
+    if _may_be_amounts(config, target, rows, numeric):
+        values = target.numbers(_OR_CLASSES)
+        if not config.skip_missing_targets:
+            problem = "lies apart from the other targets, and may mark a missing one"
+            fix = "If so, pass --skip_missing_targets. If it is real, name it in --true_values."
+            target.refuse(_holds_gap_code(config, values), problem, fix)
         if config.task == "regression" or not _are_classes(config, target.name, values[rows]):
             return values, []
     codes, classes = target.levels(config.match_case, merge_numbers=True)
@@ -63,14 +71,12 @@ def read_target(config: DataSettings, target: Column, rows: Ints) -> tuple[Ints 
     return codes, classes
 
 
-def _check_gap_codes(config: DataSettings, target: Column, values: Floats) -> None:
-    """Ask about a value such as -999 that lies far from the others. With `--task regression` it counts as it is."""
-    problem = "lies apart from the other targets, and may mark a missing one"
-    for code in gap_codes(values):
-        fix = f"If so, pass --missing_values {code:.12g} --skip_missing_targets"
-        if config.task is None:
-            target.refuse(values == code, problem, f"{fix}; otherwise pass --task.")
-        warn(f"The target {code:.12g} counts as a value, but it {problem}. {fix}.")
+def _may_be_amounts(config: DataSettings, target: Column, rows: Ints, numeric: bool) -> bool:
+    return config.task == "regression" or (numeric and config.task is None and not _names_classes(config, target, rows))
+
+
+def _holds_gap_code(config: DataSettings, values: Floats) -> Mask:
+    return np.isin(values, gap_codes(values, config.true_values) if config.judges_columns else [])
 
 
 def _are_classes(config: DataSettings, name: str, values: Floats) -> bool:
@@ -106,7 +112,7 @@ def _is_numeric(config: DataSettings, target: Column, rows: Ints) -> bool:
 
 
 def _absent(config: DataSettings, target: Column, numeric: bool) -> Mask:
-    """Among words, `none` or `NA` may well be a class. `?` or `#N/A` is none, nor is `NA` beside just yes and no."""
+    """A mask of the rows without a target. Among words, `none` is a class, and so is `NA` beside codes such as `EU`."""
     if numeric or config.task == "regression":
         return target.missing | (target.infinite & (config.task != "classification"))
     empty: Mask = np.asarray(target.cells.to_numpy() == "")
@@ -115,10 +121,16 @@ def _absent(config: DataSettings, target: Column, numeric: bool) -> Mask:
     if not config.judges_columns or target.declared == "category" or not target.missing.any():
         return empty | target.named_missing
     codes, texts = target.distinct
-    is_yes_or_no = all(any(folded(texts[code]) in words for words in TRUTHS) for code in set(codes[~target.missing]))
-    class_words = _ANSWERS if is_yes_or_no else _ANSWERS | _MAYBE_CLASSES
+    code_lengths = {len(texts[code]) for code in set(codes[~target.missing]) if _is_code(texts[code])}
+    class_words = _ANSWERS | set(map(folded, config.true_values))
+    class_words |= {mark for mark in ("na", "-", "--") if len(mark) in code_lengths}
     is_class: Mask = np.array([folded(text) in class_words for text in texts])[codes]
     return target.named_missing | (target.missing & ~is_class)
+
+
+def _is_code(text: str) -> bool:
+    """Such as `EU` or `+`, but not `NO` or `Y`."""
+    return text == text.upper() and not any(folded(text) in words for words in TRUTHS)
 
 
 def _names_classes(config: DataSettings, target: Column, rows: Ints) -> bool:

@@ -22,6 +22,15 @@ class Calendar:
     """The first and the last year of the column."""
     time_zone: str | None = None
     """A name such as America/Chicago, or an offset such as +02:00. Times with a zone are moved to this one's clock."""
+    is_guessed: bool = False
+    """Whether all the years had two digits, so that `years` may be a century out."""
+
+    def is_a_century_from(self, year: int) -> bool:
+        """Whether a `year` of new rows is among the other years that the two-digit ones could have stood for."""
+        first, last = self.years
+        if first <= this_year() <= last:
+            return False
+        return first <= year + (100 if first > this_year() else -100) <= last
 
     def full_years(self, year: int) -> list[int]:
         """What a two-digit `year` may stand for: all that fit within `years`, or else the nearest to those."""

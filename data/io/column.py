@@ -16,6 +16,7 @@ from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import is_number
 from shiftzoo.data.io import dates, numbers, vectors
 from shiftzoo.data.io.calendars import Calendar, this_year
+from shiftzoo.data.io.dates import Parts
 from shiftzoo.data.io.table import POINT, FileConventions, Piece, Table, cell_text, folded, with_nulls
 from shiftzoo.data.io.text_bytes import all_between, ends_in_digit
 
@@ -143,7 +144,7 @@ class Column:
                 f"Column '{self.name}' of {conventions.source}: its two-digit years fill nearly a whole century, so "
                 "some could be of either. Write all four digits, or leave the column out with --drop."
             )
-        return Calendar(calendar.years, declared or calendar.time_zone)
+        return Calendar(calendar.years, declared or calendar.time_zone, calendar.is_guessed)
 
     def levels(self, match_case: bool, *, merge_numbers: bool = False) -> tuple[Ints, list[str]]:
         """Each row's position among the sorted distinct values, and those values.
@@ -234,11 +235,17 @@ class Column:
                 )
         if order is not None:
             self.habit = conventions.settled[self.name, "order"] = order
-        self._check_centuries(dates.short_years(found), calendar, conventions.source)
+        self._check_centuries(found, calendar, conventions.source)
         return dates.to_days(found, order, calendar).take(np.asarray(pc.index_in(cells, texts), dtype=np.int64))
 
-    def _check_centuries(self, short_years: set[int], calendar: Calendar, source: str) -> None:
-        readings = {year: calendar.full_years(year) for year in sorted(short_years)}
+    def _check_centuries(self, found: list[Parts], calendar: Calendar, source: str) -> None:
+        written = [int(parts["y"]) for parts in found if parts and len(parts["y"]) == 4]
+        if calendar.is_guessed and written and calendar.is_a_century_from(middle := sorted(written)[len(written) // 2]):
+            raise UserError(
+                f"Column '{self.name}' of {source} has years such as {middle}, but the two-digit years of training "
+                f"were read as {calendar.years[0]} to {calendar.years[1]}. Train again with all four digits."
+            )
+        readings = {year: calendar.full_years(year) for year in sorted(dates.short_years(found))}
         for year, full in readings.items():
             if len(full) > 1:
                 raise UserError(

@@ -77,7 +77,8 @@ def infer_calendar(dates: Sequence[Parts], order: str | None) -> Calendar | None
     offsets = np.array([offset_seconds(parts["offset"]) for parts in zoned])
     instants = 86400 * to_days(zoned, order, Calendar(span)) - offsets
     is_valid = ~np.isnan(instants)
-    return Calendar(span, zone_of(instants[is_valid].tolist(), offsets[is_valid].tolist()) if is_valid.any() else None)
+    time_zone = zone_of(instants[is_valid].tolist(), offsets[is_valid].tolist()) if is_valid.any() else None
+    return Calendar(span, time_zone, is_guessed=bool(short_years(dates)) and not years)
 
 
 def to_days(dates: Sequence[Parts], order: str | None, calendar: Calendar) -> Floats:

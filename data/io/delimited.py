@@ -69,8 +69,8 @@ def _undecodable(path: Path, encoding: str) -> UserError:
     with io.TextIOWrapper(open_bytes(path), encoding, errors="replace", newline="") as file:
         line = next((number for number, text in enumerate(file, start=1) if "\ufffd" in text), 1)
     return UserError(
-        f"{path}, line {line}, is not in the encoding {encoding}. Mend that line, save the file as UTF-8, or name its "
-        "encoding, such as --encoding cp1252."
+        f"{path}, line {line}, is not in the encoding {encoding}. Mend that line; or, if the whole file has another "
+        "encoding, name that, as in --encoding cp1251."
     )
 
 

@@ -41,7 +41,7 @@ from shiftzoo.runs.tidy_logs import tidy_logs
 _EXACT_FLOATS: dict[str, Any] = (
     {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 )
-_ROLES = ("source", "source_y", "target", "domain", "time", "report_by", "force")
+_ROLES = ("source", "source_y", "target", "domain", "time", "report_by", "true_values")
 
 
 class Run:
@@ -215,7 +215,7 @@ class Run:
 
     def _inquiry(self, method: str, data: Any, y: Any, groups: Any, options: dict[str, Any]) -> Inquiry:
         own = {name: options.pop(name) for name in _ROLES if name in options}
-        own |= {"report_by": convert(own.get("report_by") or [], list[str], "report_by")}
+        own |= {name: convert(own.get(name) or [], list[str], name) for name in ("report_by", "true_values")}
         predictor = self._predictor_on(options.pop("device", None))
         return Inquiry(self.path, predictor, data, _reading(method, options, _ROLES), y, groups, **own)
 

@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
 
     config, console, hparams = reading_config(flags), Console(), pairs(flags["hparams"], "--hparams")
     with console.showing_warnings():
-        roles = {name: flags[name] for name in ("source", "target", "domain", "report_by", "force")}
+        roles = {name: flags[name] for name in ("source", "target", "domain", "report_by", "true_values")}
         inquiry = Inquiry(flags["run"], Predictor.load(flags["run"], config.device), flags["input"], config, **roles)
         summary = adapt(
             inquiry, flags["log_dir"], console, flags["algorithm"], hparams, flags["seed"], flags["overwrite"]

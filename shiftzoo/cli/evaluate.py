@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
         check_output(output, flags["json"], overwrite)
     config, console = reading_config(flags), Console()
     with console.showing_warnings():
-        roles = {name: flags[name] for name in ("source", "target", "domain", "time", "report_by", "force")}
+        roles = {name: flags[name] for name in ("source", "target", "domain", "time", "report_by", "true_values")}
         inquiry = Inquiry(flags["run"], Predictor.load(flags["run"], config.device), flags["input"], config, **roles)
         found = with_verdict(Evaluation(inquiry, flags["metric"]).found() | {"warnings": console.warnings})
     if flags["fail_on_drift"]:

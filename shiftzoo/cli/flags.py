@@ -33,14 +33,15 @@ def add_run_and_input(parser: Parser) -> None:
 
 
 def add_role_flags(parser: Parser) -> None:
-    """Add the flags that name the columns of new rows, with `--source` and `--force`."""
+    """Add the flags that describe the columns of new rows, and `--source`."""
     help = "the data that the run was trained on, of which the run holds no copy"
     parser.add_argument("--source", type=Path, metavar="FILE", help=help)
     parser.add_argument("--target", metavar="COLUMN", help="the labels; otherwise as in training")
     parser.add_argument("--domain", metavar="COLUMN", help="each row's domain; otherwise as in training")
     help = "the groups to report, such as sex,y ward; otherwise as in training"
     parser.add_argument("--report_by", nargs="+", action="extend", default=[], metavar="NAME", help=help)
-    parser.add_argument("--force", action="store_true", help="take a far label such as -999 as a true value")
+    help = "labels such as -999 that are real, and mark no gap"
+    parser.add_argument("--true_values", nargs="+", action="extend", default=[], metavar="VALUE", help=help)
 
 
 def reading_config(flags: dict[str, Any]) -> Config:

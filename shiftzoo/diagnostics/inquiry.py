@@ -35,12 +35,12 @@ class Inquiry:
     domain: str | None = None
     time: str | None = None
     report_by: Sequence[str] = ()
-    force: bool = False
+    true_values: Sequence[str] = ()
 
     @property
     def roles(self) -> Roles:
         """Those of the new rows' columns."""
-        return Roles.of(self.predictor, self.target, self.domain, self.time, self.report_by, self.force)
+        return Roles.of(self.predictor, self.target, self.domain, self.time, self.report_by, self.true_values)
 
     @property
     def name(self) -> str:
@@ -70,6 +70,7 @@ class Inquiry:
             return None, reference
         # The source is read as it was in training, unless that was not from a file of the user's.
         as_trained = Config(**{name: getattr(config if config.has_target else self.reading, name) for name in OPTIONS})
-        roles = Roles.of(self.predictor, None if config.has_target else self.target, force=True)
+        roles = Roles.of(self.predictor, None if config.has_target else self.target)
+        roles = dataclasses.replace(roles, true_values=None)
         chunks = chunks_of(self.predictor, self.source, roles, as_trained, self.source_y)
         return read_source(self.predictor, reference, chunks, roles)

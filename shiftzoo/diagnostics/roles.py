@@ -32,8 +32,8 @@ class Roles:
     """The fields of each grouping to report, with `y` for the class."""
     named: dict[str, list[str]]
     """By flag."""
-    force: bool
-    """Whether a label such as -999 counts as a value."""
+    true_values: list[str] | None
+    """The labels such as -999 that are known to be real, or None if all are."""
 
     @classmethod
     def of(
@@ -43,7 +43,7 @@ class Roles:
         domain: str | None = None,
         time: str | None = None,
         report_by: Sequence[str] = (),
-        force: bool = False,
+        true_values: Sequence[str] = (),
     ) -> "Roles":
         """As in the predictor's training, but for those that are given."""
         config, dataset = predictor.config, predictor.dataset
@@ -64,7 +64,7 @@ class Roles:
             dataset.unit_column,
             groupings,
             named | {"report_by": [it for fields in asked for it in fields if it != LABEL]},
-            force,
+            [*true_values, *config.true_values],
         )
 
     @property
@@ -99,22 +99,23 @@ def labels_in(table: Table | None, n_rows: int, roles: Roles, predictor: Predict
         return answers, np.asarray((answers != UNKNOWN).any(1))
     if dataset.target_scale is not None:
         values = present[0].numbers()
-        if not roles.force:
-            _refuse_gap_codes(present[0], values, dataset.target_scale.extent)
+        if roles.true_values is not None:
+            values = _without_gap_codes(values, dataset.target_scale.extent, roles.true_values)
         return np.nan_to_num(values), ~np.isnan(values)
     y = _classes(present[0], dataset, predictor.config.match_case)
     return y.clip(min=0), y != UNKNOWN
 
 
-def _refuse_gap_codes(column: Column, values: Floats, training_extent: tuple[float, float]) -> None:
-    """Ask about a label such as -999 that lies far from the other labels, and from those of training too."""
+def _without_gap_codes(labels: Floats, training_extent: tuple[float, float], true_values: list[str]) -> Floats:
+    """`labels` with NaN for a code such as -999, which must stand apart from the targets of training too."""
     low, high = training_extent
-    for code in gap_codes(np.concatenate([values[~np.isnan(values)], training_extent])):
-        if not low <= code <= high:
-            fix = (
-                f"If so, pass --missing_values {code:.12g} to leave those rows unlabelled; otherwise pass --force."
-            )
-            column.refuse(values == code, "lies apart from the other targets, and may mark a missing one", fix)
+    codes = [code for code in gap_codes(np.append(labels, [low, high]), true_values) if not low <= code <= high]
+    for code in codes:
+        warn(
+            f"The label {code:.12g} lies apart from the other targets, so its rows count as unlabelled. If it is real, "
+            f"pass --true_values {code:.12g}."
+        )
+    return np.where(np.isin(labels, codes), np.nan, labels)
 
 
 def _classes(column: Column, dataset: Dataset, match_case: bool) -> Any:

@@ -18,11 +18,11 @@ def upgraded_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def upgraded_schema(schema: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     """The schema of a run with these settings, from its `schema.safetensors` or from a pickled estimator."""
-    mean, std = schema["target"] or (0, 0)
+    mean, _ = schema["target"] or (0, 0)
     return {
         "kind": "AlgorithmPredictor",
         "unit_column": settings.get("keep_together"),
-        "target_extent": [mean - 3 * std, mean + 3 * std],
+        "target_extent": [mean, mean],  # all that is known to lie within it
         **schema,
     }
 

@@ -14,7 +14,7 @@ from shiftzoo.config import SETTINGS
 from shiftzoo.data.io.files import OPTIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
-ROLES = ["source", "target", "domain", "time", "report_by", "force", "device"]
+ROLES = ["source", "target", "domain", "time", "report_by", "true_values", "device"]
 TWINS = {
     "train": (shiftzoo.train, SETTINGS),
     "fit": (shiftzoo.fit, [*SETTINGS, "config", "selection"]),

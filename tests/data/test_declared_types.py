@@ -232,6 +232,15 @@ def test_a_mark_that_can_only_be_a_gap_is_not_a_class(mark, classes):
         assert load(frame, "csv", skip_missing_targets=True).fields["y"] == list(classes)
 
 
+def test_na_among_words_is_a_class_only_if_the_user_says_so():
+    frame = clinic(ill=lambda it: pd.Series(np.array(["low", "mid", "high"])[ROW % 3]).mask(GAPS, "NA"))
+    with pytest.raises(UserError, match=r"'NA' marks a missing value.*--skip_missing_targets.*--true_values"):
+        load(frame, "csv")
+    assert set(load(frame, "csv", true_values=["NA"]).fields["y"]) == {"low", "mid", "high", "NA"}
+    signs = frame.replace({"low": "+", "mid": "++", "high": "+++", "NA": "-"})
+    assert set(load(signs, "csv").fields["y"]) == {"-", "+", "++", "+++"}
+
+
 @pytest.mark.parametrize("case", ["classes", "number", "labels", "arrays"])
 def test_rows_without_a_target_are_passed_over_and_the_others_keep_their_ids(case):
     whole = clinic(ill=lambda it: it["ill"] if case in ("classes", "labels") else ROW + 0.5, person=ROW // 2)

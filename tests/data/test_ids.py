@@ -127,11 +127,21 @@ def test_an_id_may_have_many_rows_or_any_form(name, values):
     assert (inputs(dataset), n_parted(dataset, np.array(values))) == ({"x", "z"}, 0)
 
 
+@pytest.mark.parametrize("drop", [[], ["recording_id"]])
+def test_an_id_of_many_rows_that_fixes_the_target_is_kept_together(drop):
+    rng, recording = np.random.default_rng(0), np.arange(2400) // 60
+    level, y = rng.normal(size=40)[recording], rng.choice(["ill", "well"], 40)[recording]
+    frame = pd.DataFrame({"recording_id": recording, "x": level + 0.01 * rng.normal(size=2400), "y": y})
+    dataset = load(frame, drop=drop)
+    assert (inputs(dataset), n_parted(dataset, recording)) == ({"x"}, 0)
+    assert load(frame.assign(y=rng.permutation(y)), drop=drop).units is None
+
+
 def test_a_few_kinds_and_counts_are_no_ids_whatever_they_are_called():
     rng = np.random.default_rng(0)
     words = {name: rng.choice([f"k{i}" for i in range(14)], 600) for name in ("breed_name", "tariff_name", "plant")}
     numbers = {name: rng.integers(12, size=600) for name in ("key", "regime_id", "num_employee", "num_person")}
-    with pytest.warns(match="named as ids, but each value has many rows, so they are inputs: regime_id"):
+    with pytest.warns(match="named as ids, but each value has many rows, so they may be in several splits: regime_id"):
         dataset = load(machines(**words, **numbers))
     assert (inputs(dataset), dataset.units) == ({"level", "noise", *words, *numbers}, None)
 

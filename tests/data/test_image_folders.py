@@ -165,7 +165,8 @@ def test_folders_that_may_be_classes_or_patients_are_refused():
     with pytest.raises(UserError, match="--folder_levels class other"):
         read("patients")
     assert read("patients", folder_levels=["class", "other"]).fields == {"y": ["cat", "dog"]}
-    assert read("patients", rules_version=2).fields == {"domain": ["cat", "dog"], "y": ["p1", "p2", "p3", "p4"]}
+    with pytest.warns(ShiftzooWarning, match="read as domain/class"):
+        assert read("patients", rules_version=2).fields == {"domain": ["cat", "dog"], "y": ["p1", "p2", "p3", "p4"]}
 
 
 def test_a_run_stored_without_levels_keeps_its_reading(train):

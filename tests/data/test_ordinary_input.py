@@ -21,6 +21,8 @@ from shiftzoo.config import Config
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table, read_table
+from shiftzoo.runs.checkpoint import load_checkpoint
+from shiftzoo.runs.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
@@ -134,6 +136,15 @@ def test_short_years_that_could_be_of_either_century_are_refused():
         trained(buildings(years, "%Y-%m-%d")).predict(buildings([1910], "%d-%b-%y"))
 
 
+def test_a_model_that_guessed_the_century_refuses_dates_of_the_other():
+    years = datetime.date.today().year + 2 + ROW % 25
+    run = trained(saved(buildings(years, "%d-%b-%y")))
+    for same in (buildings(years, "%d-%b-%y"), buildings(years - 100, "%Y-%m-%d")):
+        np.testing.assert_allclose(run.predict(same)["prediction"], 2025.5 - years, atol=0.5)
+    with pytest.raises(UserError, match="Train again with all four digits"):
+        run.predict(buildings(years, "%Y-%m-%d"))
+
+
 def test_accents_are_never_garbled_for_one_stray_byte():
     lines = [b"dish,note,y", *["crème,ok,1".encode(), "bœuf,ok,0".encode()] * 20]
     lines[30] = lines[30].replace(b"ok", b"it\x92s")
@@ -192,6 +203,18 @@ def test_a_code_that_training_lacked_is_a_gap_too():
     assert found[0] == found[1] > 0.1 > found[2]
 
 
+@pytest.mark.parametrize(("tiers", "real"), [([9, 19, 29, 49, 99, 999], []), ([5, 10, 25, 999], [999])])
+def test_a_price_that_looks_like_a_code_stays_a_number(tiers, real):
+    prices = np.array(tiers)[ROW % len(tiers)]
+    run = trained(pd.DataFrame({"price": prices, "y": prices / 10 + NOISE}), true_values=real)
+    np.testing.assert_allclose(run.predict(pd.DataFrame({"price": [109, 899]}))["prediction"], [10.9, 89.9], atol=1)
+
+
+def test_a_code_far_beyond_such_prices_is_a_gap():
+    (fitted,) = load(pd.DataFrame({"price": np.array([9.99, 19.99, 49.99, 9999])[ROW % 4], "y": NOISE})).preprocessing
+    assert fitted["also_missing"] == [9999]
+
+
 def test_a_placeholder_among_dates_is_a_gap():
     days = pd.Series(pd.date_range("2023-01-01", periods=600)).dt.strftime("%Y-%m-%d")
     with_code, with_gap = (
@@ -202,49 +225,74 @@ def test_a_placeholder_among_dates_is_a_gap():
 
 @pytest.mark.parametrize(
     "values",
-    [18 + ROW % 82, np.array([92, 95, 99])[ROW % 3], ROW % 3 - 1, (5 * NOISE).round(), np.where(ROW % 9, 0, 500 + ROW)],
-    ids=["ages", "years", "signs", "degrees", "costs"],
+    [
+        18 + ROW % 82,
+        np.array([92, 95, 99])[ROW % 3],
+        ROW % 3 - 1,
+        (5 * NOISE).round(),
+        np.where(ROW % 9, 0, 500 + ROW),
+        np.where(ROW, 90 * ROW, -4400),
+    ],
+    ids=["ages", "years", "signs", "degrees", "costs", "one loss among incomes"],
 )
 def test_values_among_their_like_are_no_codes(values):
     (fitted,) = load(pd.DataFrame({"x": values, "y": NOISE})).preprocessing
     assert not fitted["flag_missing"]
 
 
-def test_a_code_among_the_targets_is_asked_about():
+def test_a_code_among_the_targets_is_refused_until_the_user_says_what_it_is():
     frame = pd.DataFrame({"x": NOISE, "y": weather()["degrees"]})
-    with pytest.raises(UserError, match="--missing_values -999 --skip_missing_targets"):
-        load(frame)
-    with pytest.raises(UserError, match="--missing_values -999"):
-        trained(frame[frame["y"] > 0]).evaluate(frame)
-    with pytest.raises(UserError, match="--missing_values -1 --skip_missing_targets"):
-        load(frame.assign(y=np.where(ROW % 12, 55 + 4 * NOISE, -1)))
+    for coded in (frame, frame.assign(y=np.where(ROW % 12, 55 + 4 * NOISE, -1))):
+        with pytest.raises(UserError, match=r"50 rows.*--skip_missing_targets.*--true_values"):
+            load(coded)
+        assert sum(map(len, load(coded, skip_missing_targets=True).splits.values())) == 550
+    with pytest.raises(UserError, match="--true_values"):
+        shiftzoo.ShiftRegressor(model="ridge").fit(frame[["x"]], frame["y"])
+    assert trained(frame, true_values=[-999]).evaluate(frame.assign(x=NOISE + 0.0001))["labelled"] == 600
 
 
-def test_with_a_task_a_code_among_the_targets_is_a_finding():
-    run = trained(pd.DataFrame({"x": NOISE, "y": weather()["degrees"]}), task="regression")
-    assert any("-999 counts as a value" in message for message in run.summary["warnings"])
+def test_a_code_among_new_labels_is_a_gap_in_that_column_alone(command, said):
+    frame = pd.DataFrame({"trend": ROW % 3 - 1, "y": 200 + 30 * (ROW % 3 - 1) + NOISE})
+    run = trained(saved(frame), log_dir="run")
+    saved(frame.assign(y=np.where(ROW % 20, frame["y"] + 0.0001, -1)), "new.csv")
+    found = run.evaluate("new.csv")
+    assert (found["labelled"], found["score"]) == (570, pytest.approx(1, abs=0.1))
+    assert any("--true_values -1" in message for message in found["warnings"])
+    assert run.evaluate("new.csv", true_values=[-1])["labelled"] == 600
+    for flags, n_labels in (("", 570), ("--true_values -1", 600)):
+        command(f"adapt run new.csv --log_dir adapted{n_labels} {flags}")
+        assert shiftzoo.load_run(f"adapted{n_labels}").summary["found"]["n_labels"] == n_labels
+    assert "count as unlabelled" in said("report adapted570")
 
 
-def test_new_labels_are_judged_beside_those_of_training(command):
-    frame = pd.DataFrame({"x": NOISE, "y": 8 * NOISE + np.roll(NOISE, 1)})
-    run = trained(saved(frame), log_dir="run", task="regression")
+def test_a_label_like_those_of_training_is_no_code_however_it_lies_among_the_new():
+    run = trained(pd.DataFrame({"x": NOISE, "y": 8 * NOISE + np.roll(NOISE, 1)}))
     new = pd.DataFrame({"x": np.linspace(1, 1.5, 22), "y": [*np.linspace(8, 12, 20), -5, -5]})
     assert run.evaluate(new)["labelled"] == 22
 
-    saved(new.replace(-5, -999), "new.csv")
-    for words in ("evaluate run new.csv --json", "adapt run new.csv --log_dir adapted"):
-        assert "pass --missing_values -999" in command(words, status=2)
-        command(f"{words} --force")
-    assert run.evaluate("new.csv", missing_values=["-999"])["labelled"] == 20
-    assert run.evaluate("new.csv", force=True)["labelled"] == 22
+
+@pytest.mark.parametrize(
+    ("real", "code", "every"),
+    [(ROW * 7 % 90, -1, 8), (18 + ROW * 7 % 73, -1, 200), (np.exp(7 + NOISE).round(2), -999, 200)],
+    ids=["a heap", "below adults", "among prices"],
+)
+def test_the_only_negative_label_may_be_a_code_though_it_is_near(real, code, every):
+    coded = pd.DataFrame({"x": NOISE + 0.0001, "y": np.where(ROW % every, real, code)})
+    with pytest.raises(UserError, match="may mark a missing one"):
+        load(coded)
+    run = trained(pd.DataFrame({"x": NOISE, "y": real}))
+    assert run.evaluate(coded)["labelled"] == 600 - 600 // every
+
+    folder, schema = RunFolder(run.path), load_checkpoint(run.path / "schema.safetensors")
+    del schema["target_extent"]
+    folder.save(folder.schema, schema)
+    assert shiftzoo.load_run(run.path).evaluate(coded)["labelled"] == 600 - 600 // every
 
 
-def test_minus_one_among_new_ages_is_asked_about_unless_training_had_it():
-    ages = pd.DataFrame({"x": NOISE, "y": (ROW * 7 % 90).astype(float)})
-    new = pd.DataFrame({"x": NOISE + 0.0001, "y": np.where(ROW % 8, ages["y"], -1)})
-    with pytest.raises(UserError, match="--missing_values -1"):
-        trained(ages).evaluate(new)
-    assert trained(new, task="regression").evaluate(new.assign(x=NOISE))["labelled"] == 600
+def test_amounts_in_a_column_of_text_are_numbers_if_they_hardly_recur():
+    amounts = (1000 + 200 * NOISE).astype(int)
+    run = trained(pd.DataFrame({"amount": amounts.astype(str), "x": np.roll(NOISE, 1), "y": amounts / 200}))
+    assert run.summary["splits"]["test"]["mse_avg"] < 0.01
 
 
 def test_an_estimator_takes_a_sparse_matrix():

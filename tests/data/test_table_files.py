@@ -341,7 +341,7 @@ def test_infinity_in_capitals_or_after_a_true_minus():
 
 @pytest.mark.parametrize(("cell", "doubted"), [("[0,5, -1,25]", True), ("[0,5,1,25]", False), ("[0.5, 1]", False)])
 def test_what_may_be_decimal_commas_in_a_vector_is_pointed_out(cell, doubted, recwarn):
-    assert kinds_of(column([cell] * 3).table, ["v"], {}, np.arange(3)) == {"v": "vector"}
+    assert kinds_of(Config(), column([cell] * 3).table, ["v"], {}, np.arange(3)) == {"v": "vector"}
     assert any("decimal marks" in str(warning.message) for warning in recwarn) == doubted
 
 
