@@ -59,7 +59,8 @@ def report(
         run.check_finished()
     summary = {} if is_study else json_if_whole(run.summary)
     if summary.get("learner") == ADAPTED:
-        console.say(text := adaptation_text(summary["found"]))
+        text = adaptation_text(summary["found"])
+        console.say("\n".join([text, *_not_yet_said(summary["warnings"], console)]))
         console.say(
             "\nAn adapted run has no page of its own. For one, give `shiftzoo evaluate` other rows of its domain."
         )
@@ -71,8 +72,10 @@ def report(
     if not is_study and any(folder.glob("*/results.jsonl")):
         if goal is not None:
             raise UserError("A DomainBed sweep gets no verdict, so --goal does not apply. Leave it out.")
-        results = sweep_results(folder)
-        _write(owner, console, sweep_tables(results), {"results": results}, {"title": folder.absolute().name}, set())
+        with console.showing_warnings() as notes:
+            results = sweep_results(folder)
+        sweep_page, folders = {"title": folder.absolute().name, "notes": notes}, folders_in([folder.absolute()])
+        _write(owner, console, sweep_tables(results), {"results": results}, sweep_page, folders)
         return Comparison("", pd.DataFrame(), results, pd.DataFrame(), pd.DataFrame())
 
     goal = checked_goal(goal)

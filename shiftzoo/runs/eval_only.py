@@ -39,6 +39,7 @@ def evaluate_saved(
         "epoch": epoch,
         "adaptation": is_adaptation(config),
         "splits": scores,
+        "warnings": console.warnings,
     }
     with results.replacement() as new:
         new.clear()

@@ -80,6 +80,11 @@ def test_domainbeds_three_rules_on_a_sweep_written_here(command):
         steps.to_json(folder / "results.jsonl", orient="records", lines=True)
     command("report sweep")
     assert [float(row["value"]) for row in read_rows("sweep/results.csv")] == [0.1, 0.2, 0.3]
+    Path("sweep/[0]/done").unlink()
+    command("report sweep")
+    for text in (Path("sweep", name).read_text() for name in ("report.html", "results.md")):
+        assert "is not done" in text
+        assert str(Path.cwd()) not in text
     log = Path("sweep/[0]/results.jsonl")
     log.write_text(log.read_text().replace('"trial_seed":0', '"trial_seed":"0"', 1))
     assert "line 1, is not a record" in command("report sweep", status=2)

@@ -183,6 +183,19 @@ def test_a_limit_on_the_size_of_files_leaves_the_old_result_as_it_was(folder, wo
     assert contents(folder) == before
 
 
+def test_a_full_disk_is_named_when_it_cannot_take_the_workers_copy_of_the_rows(command):
+    import resource
+
+    clinic(5000, 0).to_csv("many.csv", index=False)
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, usual[1]))
+    try:
+        said = command("fit --dataset many.csv --target ill --models ridge --n_workers 1 --log_dir many", status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert "cannot write" in said
+
+
 def test_a_member_that_meets_a_full_disk_makes_no_poorer_blend(command, monkeypatch):
     usual, before = TableLearner.train, contents("fitted")
 

@@ -185,6 +185,12 @@ def test_a_run_that_diverges_fails_and_says_when_and_why(flags, why, patients, c
     assert summary["reason"] in capsys.readouterr().err
 
 
+def test_eval_only_records_its_warnings(patients, train):
+    train(f"{patients} --n_epochs 1 --frac 0.3")
+    train("--eval_only")
+    assert "mostly noise" in " ".join(read_json("run/eval_only_best/summary.json")["warnings"])
+
+
 @pytest.mark.pitfall("Evaluating destroys results")
 def test_eval_only_reproduces_scores_and_changes_nothing(patients, train, refused):
     summary = train(f"{patients} --n_epochs 4 --save_step 2 --model_kwargs batch_norm=true")

@@ -68,7 +68,10 @@ class Processes(InProcess):
         self._shared = self.data
         if isinstance(self.data, tuple) and sys.platform == "linux":
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            torch.save(self.data, self._file)
+            try:
+                torch.save(self.data, self._file)
+            except RuntimeError as error:  # torch raises this while it handles the OSError of a full disk
+                raise error.__context__ or error from None
             self._file.flush()
             self._shared = Path(f"/proc/{os.getpid()}/fd/{self._file.fileno()}")
 
