@@ -32,7 +32,7 @@ lint: .venv/installed-dev
 # uv unpacks packages side by side, which takes a third of pip's time.
 .venv/installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
