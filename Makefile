@@ -6,6 +6,9 @@ PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 # The install compiles no bytecode. Unless the first import may save it, every test's process compiles torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
+# The tests run side by side, where OpenBLAS's idle threads would spin on the other tests' cores.
+test test-oldest: export OPENBLAS_NUM_THREADS = 1
+
 .PHONY: run test test-oldest lint
 
 run: .venv/installed

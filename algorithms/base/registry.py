@@ -139,10 +139,12 @@ def _import_plugin(path: Path) -> None:
 
 
 def _users_files(plugin: Path, loaded_before: set[str]) -> Iterator[Path]:
+    """The files that importing `plugin` loaded from its own folder."""
+    prefix = f"{module_of_plugin(plugin)}."
     for name, module in list(sys.modules.items()):
-        file, top = Path(getattr(module, "__dict__", {}).get("__file__") or ""), name.partition(".")[0]
-        is_beside = file == plugin.with_name(f"{name}.py") or file.is_relative_to(plugin.parent / top)
-        if name.startswith(f"{module_of_plugin(plugin)}.") or (
-            is_beside and name not in loaded_before and top != "shiftzoo"
-        ):
+        top, is_submodule = name.partition(".")[0], name.startswith(prefix)
+        if not is_submodule and (name in loaded_before or top == "shiftzoo"):
+            continue
+        file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        if is_submodule or file == plugin.with_name(f"{name}.py") or file.is_relative_to(plugin.parent / top):
             yield file

@@ -64,8 +64,9 @@ def known_flags(parser: Parser, argv: list[str]) -> dict[str, Any]:
 def add_setting_flags(parser: Parser, names: Iterable[str] = SETTINGS) -> None:
     """Add a flag to `parser` for each of the settings `names`, under the heading of its section."""
     sections: dict[str, Any] = {}
+    defaults = Config()
     for name in names:
-        default, metadata = getattr(Config(), name), SETTINGS[name].metadata
+        default, metadata = getattr(defaults, name), SETTINGS[name].metadata
         if metadata["section"] not in sections:
             sections[metadata["section"]] = parser.add_argument_group(metadata["section"])
         help = metadata["help"] + ("" if default in (None, [], {}) else f" (default: {default})")

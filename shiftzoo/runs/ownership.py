@@ -70,7 +70,9 @@ class OwnedFolder:
 
     def in_the_way(self, paths: Iterable[Path]) -> list[Path]:
         """Those of these paths at which there is something that is not ours."""
-        return [path for path in dict.fromkeys(paths) if os.path.lexists(path) and not self.owns(path)]
+        present = [path for path in dict.fromkeys(paths) if os.path.lexists(path)]
+        entries = self._entries() if present else []
+        return [path for path in present if not any(it.name == path.name and it.describes(path) for it in entries)]
 
     def check_free(self, paths: Iterable[Path]) -> None:
         """Refuse, by name, if writing these paths would replace a file that is not ours."""
