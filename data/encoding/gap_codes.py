@@ -76,5 +76,5 @@ def _are_stray_negatives(distinct: Floats, counts: Ints, rest: slice) -> bool:
     if not negatives[-1] < 0 <= lowest[0] or len(lowest) < 10:
         return False
     is_heap = counts[: rest.start].sum() >= 5 * counts[rest][1:4].mean()
-    is_apart = counts[: rest.start].min() > 1 and lowest[0] - negatives[-1] > 4 * np.diff(lowest).max()
+    is_apart = counts[rest.start - 1] > 1 and lowest[0] - negatives[-1] > 4 * np.diff(lowest).max()
     return bool(is_heap or is_apart or np.isin(negatives, USUAL_CODES).all())

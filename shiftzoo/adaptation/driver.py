@@ -1,5 +1,6 @@
 """`shiftzoo adapt` from start to end. Nothing is written until the whole of the new run is ready."""
 
+import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,8 @@ def adapt(
             reference = Reference(reference.held_out, None, None, reference.summaries)
         adapted = Adapted(predictor, reference, found | {"n_rows": n_rows})
     else:
-        new = observe(model, [whole], inquiry.roles, reference.summaries, report_unseen=True)
+        roles = dataclasses.replace(inquiry.roles, true_values=None)  # the rows with a code for a gap are gone already
+        new = observe(model, [whole], roles, reference.summaries, report_unseen=True)
         adapted = adapted_with_labels(model, reference, new, whole.table, source, seed)
         adapted.found.update(n_rows=n_rows, had_source=source is not None)
 

@@ -289,6 +289,20 @@ def test_the_only_negative_label_may_be_a_code_though_it_is_near(real, code, eve
     assert shiftzoo.load_run(run.path).evaluate(coded)["labelled"] == 600 - 600 // every
 
 
+def test_adapt_learns_from_the_labels_that_evaluate_scores():
+    ages = 18 + ROW * 7 % 73
+    run = trained(pd.DataFrame({"x": NOISE, "y": ages}))
+    two_codes = pd.DataFrame({"x": NOISE + 0.0001, "y": [-999, -1, -1, -1, *ages[4:]]})
+    assert run.evaluate(two_codes)["labelled"] == 596
+    assert run.adapt(two_codes, log_dir="a", quiet=True).predictions("val")["label"].tolist() == ages[4:].tolist()
+
+    # One -1 in each file is too rare to be a code, and stays as it is when the files are joined.
+    rare = two_codes.assign(y=np.where(ROW % 300, ages, -1))
+    Path("new").mkdir(), saved(rare[:300], "new/a.csv"), saved(rare[300:], "new/b.csv")
+    assert run.evaluate("new")["labelled"] == 600
+    assert run.adapt("new", log_dir="b", quiet=True).predictions("val")["label"].tolist() == rare["y"].tolist()
+
+
 def test_amounts_in_a_column_of_text_are_numbers_if_they_hardly_recur():
     amounts = (1000 + 200 * NOISE).astype(int)
     run = trained(pd.DataFrame({"amount": amounts.astype(str), "x": np.roll(NOISE, 1), "y": amounts / 200}))
