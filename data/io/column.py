@@ -235,17 +235,24 @@ class Column:
                 )
         if order is not None:
             self.habit = conventions.settled[self.name, "order"] = order
-        self._check_centuries(found, calendar, conventions.source)
+        if calendar.is_guessed:
+            self._check_guessed_century(found, calendar, conventions.source)
+        self._check_centuries(dates.short_years(found), calendar, conventions.source)
         return dates.to_days(found, order, calendar).take(np.asarray(pc.index_in(cells, texts), dtype=np.int64))
 
-    def _check_centuries(self, found: list[Parts], calendar: Calendar, source: str) -> None:
-        written = [int(parts["y"]) for parts in found if parts and len(parts["y"]) == 4]
-        if calendar.is_guessed and written and calendar.is_a_century_from(middle := sorted(written)[len(written) // 2]):
+    def _check_guessed_century(self, found: list[Parts], calendar: Calendar, source: str) -> None:
+        years = sorted(int(parts["y"]) for parts in found if parts and len(parts["y"]) == 4)
+        if not years:
+            return
+        middle = years[len(years) // 2]
+        if calendar.is_a_century_from(middle):
             raise UserError(
                 f"Column '{self.name}' of {source} has years such as {middle}, but the two-digit years of training "
                 f"were read as {calendar.years[0]} to {calendar.years[1]}. Train again with all four digits."
             )
-        readings = {year: calendar.full_years(year) for year in sorted(dates.short_years(found))}
+
+    def _check_centuries(self, short_years: set[int], calendar: Calendar, source: str) -> None:
+        readings = {year: calendar.full_years(year) for year in sorted(short_years)}
         for year, full in readings.items():
             if len(full) > 1:
                 raise UserError(

@@ -67,10 +67,11 @@ def infer_calendar(dates: Sequence[Parts], order: str | None) -> Calendar | None
     full = [parts for parts in dates if parts and len(parts["y"]) == 4]
     days = to_days(full, order, Calendar())
     years = [int(parts["y"]) for parts, day in zip(full, days, strict=True) if day not in PLACEHOLDERS]
+    short = short_years(dates)
     if years:
         span: Sequence[int] | None = min(years), max(years)
     else:
-        span = span_of_short_years(short_years(dates)) if short_years(dates) else Calendar().years
+        span = span_of_short_years(short) if short else Calendar().years
     if span is None:
         return None
     zoned = [parts for parts in dates if parts and (parts["utc"] or parts["offset"])]
@@ -78,7 +79,7 @@ def infer_calendar(dates: Sequence[Parts], order: str | None) -> Calendar | None
     instants = 86400 * to_days(zoned, order, Calendar(span)) - offsets
     is_valid = ~np.isnan(instants)
     time_zone = zone_of(instants[is_valid].tolist(), offsets[is_valid].tolist()) if is_valid.any() else None
-    return Calendar(span, time_zone, is_guessed=bool(short_years(dates)) and not years)
+    return Calendar(span, time_zone, is_guessed=bool(short) and not years)
 
 
 def to_days(dates: Sequence[Parts], order: str | None, calendar: Calendar) -> Floats:

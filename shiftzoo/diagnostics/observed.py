@@ -79,7 +79,7 @@ def observe(
         x, store = predictor.encoder.read(chunk.inputs, report_unseen)
         y, is_labelled = labels_in(chunk.table, len(chunk), roles, predictor)
         rows = predictor.encoder.rows_of(x, store)
-        parts["values"].append(predictor.predictions_from(predictor.outputs(rows, chunk.table)).values)
+        parts["values"].append(predictor.predict_encoded(rows, chunk.table).values)
         parts["y"].append(y)
         parts["is_labelled"].append(is_labelled)
         parts["weights"].append(weights_in(chunk.table, len(chunk), roles))

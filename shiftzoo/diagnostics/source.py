@@ -115,7 +115,7 @@ def _agrees(predictor: Predictor, held_out: Outcomes, rows: Rows, y: Any, whole:
         return False
     if predictor.config.model == "blend":  # its held-out predictions are those of other models
         return True
-    values = predictor.predictions_from(predictor.outputs(rows, whole.table and whole.table.take(np.sort(at)))).values
+    values = predictor.predict_encoded(rows, whole.table and whole.table.take(np.sort(at))).values
     return bool(np.median(np.abs(values - held_out.values)) <= 0.02 * held_out.values.std() + 1e-6)
 
 

@@ -77,7 +77,7 @@ class Blend(Constant):
         predictor = Predictor.load(folder.path, "cpu")
         dataset = dataclasses.replace(setup.dataset, decision_weights=predictor.dataset.decision_weights)
         setup = dataclasses.replace(setup, dataset=dataset, splits=[it for it in setup.splits if it != "val"])
-        return evaluate_saved(setup, folder, console, lambda _, it: predictor.predictions_from(predictor.outputs(it)))
+        return evaluate_saved(setup, folder, console, lambda _, rows: predictor.predict_encoded(rows))
 
     def check(self, dataset: Dataset, load_weights: bool = True) -> None:
         _refuse()

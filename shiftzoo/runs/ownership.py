@@ -66,13 +66,13 @@ class OwnedFolder:
 
     def owns(self, path: Path) -> bool:
         """Whether the file at `path` is one that we wrote."""
-        return any(it.name == path.name and it.describes(path) for it in self._entries())
+        return _is_recorded(path, self._entries())
 
     def in_the_way(self, paths: Iterable[Path]) -> list[Path]:
         """Those of these paths at which there is something that is not ours."""
         present = [path for path in dict.fromkeys(paths) if os.path.lexists(path)]
         entries = self._entries() if present else []
-        return [path for path in present if not any(it.name == path.name and it.describes(path) for it in entries)]
+        return [path for path in present if not _is_recorded(path, entries)]
 
     def check_free(self, paths: Iterable[Path]) -> None:
         """Refuse, by name, if writing these paths would replace a file that is not ours."""
@@ -248,6 +248,10 @@ class OwnedFolder:
                 file.flush()
                 if sync:
                     os.fsync(file.fileno())
+
+
+def _is_recorded(path: Path, entries: list[Entry]) -> bool:
+    return any(entry.name == path.name and entry.describes(path) for entry in entries)
 
 
 def _is_scratch(path: Path) -> bool:

@@ -45,7 +45,7 @@ def _score_without(plan: Plan) -> float:
         fold = with_fold(learners[0].config, dataset)
         predictors = [learner.fit(fold) for learner in learners]
         for split, by_fold in values.items():
-            by_fold.append([model.predictions_from(model.outputs(fold.splits[split])).values for model in predictors])
+            by_fold.append([model.predict_encoded(fold.splits[split]).values for model in predictors])
     held_out, in_domain = (
         OutOfFold.of(dataset, plan.folds, split, np.concatenate(by_fold, axis=1)) for split, by_fold in values.items()
     )
