@@ -29,6 +29,7 @@ from shiftzoo.data.datasets.digits import rotate
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.mnist import load_mnist
 from shiftzoo.data.settings import DataSettings
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.runs.display import table
@@ -61,15 +62,17 @@ def scores(run: shiftzoo.Run, predictor: Predictor, rows: Rows, y: np.ndarray, m
     val, classes = run.predictions("val"), predictor.classes
     labels = torch.tensor([classes.index(str(label)) for label in val["label"]])
     p = torch.tensor(val[[f"prob_{name}" for name in classes]].to_numpy())
-    source, outputs = SourceRows(p.log(), labels, torch.ones(len(val))), predictor.outputs(rows)
-    domain = NewDomain(rows, outputs, readout_of(predictor.dataset), predictor.config.seed, predictor.model, source)
+    source, outputs = SourceRows(p.log(), labels, torch.ones(len(val))), torch.from_numpy(predictor.outputs(rows))
+    domain = NewDomain(
+        tensors_of(rows), outputs, readout_of(predictor.dataset), predictor.config.seed, predictor.model, source
+    )
     results = {"Unadapted": Adaptation(outputs)} | {name: algorithms()[name]()(domain) for name in methods}
     return {name: (float((it.outputs.argmax(1).numpy() == y).mean()), it.undone) for name, it in results.items()}
 
 
 def mnist(root: Path, folder: Path) -> Iterator[tuple[str, list[Scores]]]:
     images, digits = load_mnist(DataSettings(root_dir=str(root)))
-    x, y = images.unsqueeze(1) / 255, digits.numpy()
+    x, y = torch.from_numpy(images).unsqueeze(1) / 255, digits
     network = {"model": "cnn", "model_kwargs": {"batch_norm": True}, "n_epochs": 2, "batch_size": 64}
     runs = [
         shiftzoo.train(x[:N_TRAIN], y[:N_TRAIN], seed=seed, log_dir=folder / f"mnist{seed}", **network, **COMMON)

@@ -27,8 +27,8 @@ from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.models.hardware import repeatable
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.settings import with_defaults
 from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.settings import with_defaults
 
 BATCH = 32
 

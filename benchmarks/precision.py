@@ -24,13 +24,14 @@ from workload import StepsOnly, hardware, make_dataset, plain_epoch
 from shiftzoo.core.errors import ShiftzooWarning
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import load_dataset
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.models.hardware import repeatable
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.display import table
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.settings import with_defaults
 from shiftzoo.training.callbacks import Callback
 from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.settings import with_defaults
 
 
 class EpochByEpoch(StepsOnly):
@@ -54,7 +55,7 @@ def loop_of(variant: str, settings: dict[str, Any], dataset: Dataset, folder: Pa
     model = experiment.algorithm.model
     if variant != "plain":
         return EpochByEpoch(experiment, RunFolder(folder), Console(quiet=True)).one_epoch, model
-    x, y, _ = next(dataset.splits["train"].batches(10**9)).to(experiment.algorithm.device)
+    x, y, _ = next(tensors_of(dataset.splits["train"]).batches(10**9)).to(experiment.algorithm.device)
     return plain_epoch(model, x, y, config.batch_size, clip=False), model
 
 
@@ -92,7 +93,9 @@ def main() -> None:
     rows, val = [], dataset.splits["val"]
     for variant, (_, model) in loops.items():
         with torch.no_grad():
-            right = sum((model.eval()(x.to(args.device)).argmax(1).cpu() == y).sum() for x, y, _ in val.batches(128))
+            right = sum(
+                (model.eval()(x.to(args.device)).argmax(1).cpu() == y).sum() for x, y, _ in tensors_of(val).batches(128)
+            )
         (first, *later), plain = times[variant], times["plain"][1:]
         gain = statistics.median(theirs / ours for ours, theirs in zip(later, plain, strict=True))
         figures = [first, statistics.median(later), gain, 100 * right / len(val)]

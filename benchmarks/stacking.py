@@ -28,8 +28,8 @@ from shiftzoo.data.dataset import Dataset
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.display import table
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.settings import with_defaults
 from shiftzoo.training.experiment import Experiment, build_experiment
+from shiftzoo.training.settings import with_defaults
 from shiftzoo.training.stacked.trainer import Member, StackTrainer
 
 STEPS, BATCH, TARGET = 200, 64, 4

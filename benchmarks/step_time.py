@@ -25,11 +25,12 @@ from workload import StepsOnly, hardware, make_dataset, plain_epoch
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.core.errors import ShiftzooWarning, UserError
 from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.display import table
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.settings import with_defaults
 from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.settings import with_defaults
 
 STEPS, BATCH = 200, 128
 TARGETS = {"ERM": 0.75, "groupDRO": 0.85, "IRM": 0.95, "deepCORAL": 1.8, "MMD": 5, "ANDMask": 2.5, "VREx": 1.1}
@@ -41,7 +42,7 @@ Loop = Callable[[], int]
 
 def plain_loop(dataset: Dataset) -> Loop:
     model = nn.Sequential(nn.Linear(100, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 2))
-    epoch = plain_epoch(model, dataset.splits["train"].x, dataset.splits["train"].y, BATCH)
+    epoch = plain_epoch(model, tensors_of(dataset.splits["train"]).x, tensors_of(dataset.splits["train"]).y, BATCH)
     return lambda: epoch() or STEPS
 
 

@@ -27,9 +27,9 @@ def make_dataset(n_rows: int, *shape: int) -> Dataset:
     x = torch.randn(n_rows + 1024, *shape)
     y = (x.flatten(1)[:, 0] + torch.randn(len(x)) > 0).long()
     return Dataset.from_rows(
-        x,
-        y,
-        torch.stack([torch.arange(len(x)) % GROUPS, y], dim=1),
+        x.numpy(),
+        y.numpy(),
+        np.stack([np.arange(len(x)) % GROUPS, y], axis=1),
         {"train": np.arange(n_rows), "val": np.arange(n_rows, len(x))},
         fields={"domain": [str(group) for group in range(GROUPS)], "y": ["0", "1"]},
         domain_fields=["domain"],

@@ -1,11 +1,11 @@
 """Sharing work among threads, with the results, warnings and errors that one thread would give."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
-
-import torch
 
 from shiftzoo.core.errors import HELD_WARNINGS, warn
 
@@ -17,9 +17,15 @@ MOST_THREADS = 4
 LEAST_ROWS = 10_000
 
 
+def available_threads() -> int:
+    """How many threads this process may keep busy: torch's setting if torch is loaded, or else the number of cores."""
+    torch = sys.modules.get("torch")
+    return int(torch.get_num_threads()) if torch else os.cpu_count() or 1
+
+
 def threads_for(n_rows: int) -> int:
-    """How many threads are worth starting for so many rows. It is never more than torch's setting."""
-    return min(torch.get_num_threads(), MOST_THREADS) if n_rows >= LEAST_ROWS else 1
+    """How many threads are worth starting for so many rows."""
+    return min(available_threads(), MOST_THREADS) if n_rows >= LEAST_ROWS else 1
 
 
 def map_in_threads(function: Callable[[T], R], items: Iterable[T], n_threads: int) -> list[R]:

@@ -6,7 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from shiftzoo.core.pytree import Tree, take, tree_map
+from shiftzoo.core.pytree import Tree, tree_map
+from shiftzoo.core.tensors import take
 
 
 class Batch(tuple[Tree, Tree, Tensor]):

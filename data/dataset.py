@@ -2,18 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.core.pytree import Tree, leaves, take, tree_map
-from shiftzoo.data.batch import Batch
+from shiftzoo.core.arrays import Floats, Ints, as_arrays, input_type
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.pytree import Tree, leaves, tree_map
+from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.store import Store
 
@@ -27,67 +26,49 @@ UNKNOWN = -1
 
 @dataclass(frozen=True)
 class Rows:
-    """A split, or any other subset of a dataset. It holds a copy of its data, so it gives no access to other rows."""
+    """A split, or any other subset of a dataset, in NumPy arrays. A network takes them as `TensorRows`."""
 
     x: Tree
-    """Inputs. A uint8 tensor holds pixels, which a batch gives as floats from 0 to 1."""
-    y: Tree
-    metadata: Tensor
-    ids: Tensor
+    """The inputs, or their positions in `store`. An array of uint8 holds pixels."""
+    y: Any
+    """Class indices, yes/no labels, or standardized targets of shape rows x 1. None if the rows have no labels."""
+    metadata: Ints
+    """Rows x the dataset's `fields`."""
+    ids: Ints
+    """Each row's number in the dataset."""
     store: Store | None = None
-    """With a store, `x` holds positions in it."""
-    _copies: dict[torch.device, "Rows"] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """A table's `TypedColumns`, or images, texts or a torch Dataset."""
+    cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @classmethod
+    def of_inputs(cls, x: Tree, store: Store | None = None) -> "Rows":
+        """Rows of which only the inputs are known."""
+        ids = np.arange(len(next(leaves(x))))
+        return cls(x, None, ids[:, None], ids, store)
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def take(self, index: Tensor) -> "Rows":
-        """The rows at the positions `index`."""
-        y = None if self.y is None else take(self.y, index)
-        return Rows(take(self.x, index), y, take(self.metadata, index), take(self.ids, index), self.store)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, (self.x, self.y, self.metadata, self.ids, self.store)  # without the cache
 
-    def kept_on(self, device: torch.device) -> "Rows":
-        """A copy on `device`, which is made once and cached."""
-        if device not in self._copies:
-            parts = [self.x, self.y, self.metadata, self.ids]
-            self._copies[device] = Rows(*tree_map(lambda leaf: leaf.to(device), parts))
-        return self._copies[device]
+    def take(self, index: Any) -> "Rows":
+        """The rows at the positions `index`, or under that mask."""
+        x = tree_map(lambda leaf: leaf[index], self.x)
+        return Rows(x, None if self.y is None else self.y[index], self.metadata[index], self.ids[index], self.store)
 
-    def positions(self, ids: Tensor) -> Tensor:
-        """Where each of `ids` is among these rows, or -1."""
-        known, order = self._sorted_ids
-        found = torch.searchsorted(known, ids.cpu()).clamp(max=len(known) - 1)
-        return torch.where(known[found] == ids.cpu(), order[found], -1).to(ids.device)
-
-    @cached_property
-    def _sorted_ids(self) -> tuple[Tensor, Tensor]:
-        return self.ids.sort()
-
-    def batch(self, index: Tensor) -> Batch:
-        """The rows at the positions `index` as a batch, with pixels scaled and any store read."""
-        rows = self.take(index)
-        x = tree_map(_decoded, rows.x) if self.store is None else self.store.read(rows.x)
-        return Batch(x, rows.y, rows.metadata, ids=rows.ids)
-
-    def spread_out(self, most: int) -> Batch:
-        """A batch of up to `most` rows, evenly spaced."""
-        return self.batch(torch.arange(0, len(self), -(-len(self) // most)))
-
-    def batches(self, size: int) -> Iterator[Batch]:
-        """Batches of `size` rows that hold every row once, in order."""
-        return map(self.batch, torch.arange(len(self)).split(size))
+    def blank(self) -> Tree:
+        """A batch of no rows, which has the shape and the type of a network's inputs and nothing of the data."""
+        inputs = self.x if self.store is None else as_arrays(self.store.read(self.x[:1]))
+        return tree_map(lambda leaf: leaf[:0].astype(input_type() if leaf.dtype == np.uint8 else leaf.dtype), inputs)
 
 
-def without_label(metadata: Tensor, fields: Mapping[str, Any]) -> Tensor:
-    """A copy of `metadata` with zeros in the label's column, if `fields` has one."""
-    metadata = metadata.clone()
+def without_label(metadata: T, fields: Mapping[str, Any]) -> T:
+    """A copy of the array or tensor `metadata` with zeros in the label's column, if `fields` has one."""
+    copied: Any = cast(Any, metadata) + 0
     if LABEL in fields:
-        metadata[:, list(fields).index(LABEL)] = 0
-    return metadata
-
-
-def _decoded(inputs: Tensor) -> Tensor:
-    return inputs / 255 if inputs.dtype == torch.uint8 else inputs
+        copied[:, list(fields).index(LABEL)] = 0
+    return cast(T, copied)
 
 
 @dataclass(frozen=True)
@@ -108,9 +89,9 @@ class TargetScale:
         seen = values[train]
         return cls(values, float(seen.mean()), float(seen.std()) or 1.0, extent=(float(seen.min()), float(seen.max())))
 
-    def normalized(self) -> Tensor:
+    def normalized(self) -> Floats:
         """The standardized targets, rows x 1."""
-        return torch.from_numpy((self.values - self.mean) / self.std).to(torch.get_default_dtype()).unsqueeze(1)
+        return ((self.values - self.mean) / self.std).astype(input_type())[:, None]
 
 
 @dataclass(frozen=True)
@@ -161,14 +142,14 @@ class Dataset:
         cls,
         x: Tree,
         y: Tree,
-        metadata: Tensor,
+        metadata: Ints,
         splits: Mapping[str, Ints],
         store: Store | None = None,
         **description: Any,
     ) -> "Dataset":
         """Cut all rows into splits. `splits` has the row numbers of each, and `description` the other attributes."""
-        everything = Rows(x, y, metadata, torch.arange(len(metadata)), store)
-        return cls({name: everything.take(torch.from_numpy(ids)) for name, ids in splits.items()}, **description)
+        everything = Rows(x, y, metadata, np.arange(len(metadata)), store)
+        return cls({name: everything.take(ids) for name, ids in splits.items()}, **description)
 
     @property
     def task(self) -> str:
@@ -192,9 +173,25 @@ class Dataset:
         """A grouper for each grouping that is reported, the cells first."""
         return [self.cells, *(Grouper(self.fields, fields) for fields in self.more_groupings)]
 
+    @cached_property
+    def domains(self) -> Grouper:
+        """The grouper of `domain_fields`."""
+        return Grouper(self.fields, self.domain_fields)
+
+    def with_likelihood(self, loss_function: str | None) -> "Dataset":
+        """The dataset with its target scaled for the likelihood that `--loss_function` names, if it names one."""
+        scale = self.target_scale
+        if scale is None or loss_function not in ("gaussian", "poisson"):
+            return self
+        if loss_function == "poisson" and (scale.mean <= 0 or (scale.values < 0).any()):
+            raise UserError(
+                "--loss_function poisson is for counts, and this target is negative or all 0. Use gaussian."
+            )
+        return replace(self, target_scale=replace(scale, likelihood=loss_function))
+
     def weights_of(self, rows: Rows) -> Floats | None:
         """The weight of each of `rows`, or None if all rows count alike."""
-        return None if self.weights is None else self.weights[rows.ids.numpy()]
+        return None if self.weights is None else self.weights[rows.ids]
 
     def once(self, work: Callable[["Dataset"], T]) -> T:
         """`work(self)`, cached, so that the runs that share this dataset compute it once."""
@@ -214,12 +211,18 @@ class Dataset:
 
     @cached_property
     def _fingerprint(self) -> str:
-        digest = hashlib.sha256(json.dumps([self.fields, list(self.splits)]).encode())
+        """Runs store it, so the rule must never change. A table without sparse columns counts as its dense matrix."""
+        digest, store = (
+            hashlib.sha256(json.dumps([self.fields, list(self.splits)]).encode()),
+            self.splits["train"].store,
+        )
+        is_dense_table = isinstance(store, TypedColumns) and not store.layout.n_sparse
         for rows in self.splits.values():
-            for leaf in leaves([rows.x, rows.y, rows.metadata, rows.ids]):
-                digest.update(f"{leaf.dtype}{tuple(leaf.shape)}".encode())
-                digest.update(np.ascontiguousarray(leaf.numpy()).data)
-        if (store := self.splits["train"].store) is not None:
+            x = store.read(rows.x) if store and is_dense_table else rows.x
+            for leaf in leaves([x, rows.y, rows.metadata, rows.ids]):
+                digest.update(f"torch.{leaf.dtype}{leaf.shape}".encode())
+                digest.update(np.ascontiguousarray(leaf).data)
+        if store is not None and not is_dense_table:
             digest.update(store.fingerprint().encode())
         if self.target_scale is not None:
             digest.update(np.ascontiguousarray(self.target_scale.values).data)

@@ -6,29 +6,34 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.core.arrays import Ints
-from shiftzoo.core.pytree import Tree, leaves
-from shiftzoo.data.encoding.features import WideRows
-from shiftzoo.data.store import Store, digest
+from shiftzoo.core.pytree import leaves
+from shiftzoo.data.dataset import Rows
+from shiftzoo.data.encoding.typed import TypedColumns
+from shiftzoo.data.store import digest
 
 CELLS_AT_ONCE = 1_000_000
 
 
-def row_digests(x: Tree, store: Store | None, y: Any) -> Ints | None:
-    """Of rows as they were read, with their labels `y`. It is None for a store that cannot tell its rows apart.
+def row_digests(rows: Rows, y: Any) -> Ints | None:
+    """Of `rows` as they were read, with their labels `y`. It is None for a store that cannot tell its rows apart.
 
     Runs store these, so the rule must never change: it is a sum of the values' bits, each times a fixed odd number.
     """
-    if isinstance(store, WideRows):
-        rest = store.rest[x.numpy()].astype(np.uint64)
-        total = _of_matrix(store.dense[x].numpy(), "inputs 0") + rest @ _factors(rest.shape[1], "sparse")
-    elif store is not None:
+    total: Any
+    if isinstance(rows.store, TypedColumns):
+        factors = _factors(rows.store.layout.n_sparse, "sparse")
+        pieces = rows.store.pieces(rows.x)
+        total = np.concatenate(
+            [_of_matrix(dense, "inputs 0") + rest.astype(np.uint64) @ factors for dense, rest in pieces]
+        )
+    elif rows.store is not None:
         try:
-            digests = store.digests()
+            digests = rows.store.digests()
         except NotImplementedError:
             return None
-        total = np.array([int(digest(digests[it].encode())[:16], 16) for it in x.tolist()], np.uint64)
+        total = np.array([int(digest(digests[row].encode())[:16], 16) for row in rows.x.tolist()], np.uint64)
     else:
-        total = sum(_of_matrix(leaf.numpy(), f"inputs {i}") for i, leaf in enumerate(leaves(x)))
+        total = sum(_of_matrix(leaf, f"inputs {i}") for i, leaf in enumerate(leaves(rows.x)))
     return np.asarray(total + _of_matrix(y, "labels")).view(np.int64)
 
 

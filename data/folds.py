@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import torch
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing
-from shiftzoo.core.pytree import concatenate
+from shiftzoo.core.pytree import tree_map
 from shiftzoo.core.randomness import one_of_each, stream
 from shiftzoo.data.dataset import Dataset, Rows, TargetScale
 from shiftzoo.data.grouper import Grouper
@@ -52,11 +51,11 @@ def pooled(dataset: Dataset) -> Dataset:
     """`dataset` with every row that is not a test row in train. The rows of val stay in val too."""
     train, val = dataset.splits["train"], dataset.splits["val"]
     parts = [rows for name, rows in dataset.splits.items() if name in SOURCE_SPLITS]
-    if len(parts) == 2 and torch.isin(val.ids, train.ids).all():
+    if len(parts) == 2 and np.isin(val.ids, train.ids).all():
         return dataset
-    joined = Rows(*(concatenate([getattr(it, name) for it in parts]) for name in ("x", "y", "metadata", "ids")))
-    train = dataclasses.replace(joined.take(joined.ids.argsort()), store=train.store)
-    return _with_source(dataset, {"train": train, "val": val})
+    arrays = ([rows.x, rows.y, rows.metadata, rows.ids] for rows in parts)
+    x, y, metadata, ids = tree_map(lambda *leaves: np.concatenate(leaves), *arrays)
+    return _with_source(dataset, {"train": Rows(x, y, metadata, ids, train.store).take(ids.argsort()), "val": val})
 
 
 def with_fold(config: DataSettings, dataset: Dataset) -> Dataset:
@@ -67,15 +66,15 @@ def with_fold(config: DataSettings, dataset: Dataset) -> Dataset:
         raise UserError(f"--fold is {config.fold}, and this data makes {len(folds)} folds. Choose one of those.")
     fold, rows = folds[config.fold - 1], dataset.splits["train"]
     parts = {"train": fold.train, "val": fold.val, "ood_val": fold.held_out}
-    return _with_source(dataset, {name: rows.take(torch.from_numpy(it)) for name, it in parts.items()})
+    return _with_source(dataset, {name: rows.take(it) for name, it in parts.items()})
 
 
 def folds_of(config: DataSettings, dataset: Dataset) -> Folds:
     """The folds of a pooled dataset: by time if it has one, or else by domain, or else at random."""
     rows = dataset.splits["train"]
-    grouper, ids = Grouper(dataset.fields, dataset.domain_fields), rows.ids.numpy()
-    domains = grouper.metadata_to_group(rows.metadata).numpy()
-    classes = rows.y.numpy() if dataset.task == "classification" else np.zeros_like(domains)
+    grouper, ids = dataset.domains, rows.ids
+    domains = grouper.metadata_to_group(rows.metadata)
+    classes = rows.y if dataset.task == "classification" else np.zeros_like(domains)
     units = None if dataset.units is None else dataset.units[ids]
     weights, notes = dataset.weights_of(rows), []
     pool = np.arange(len(rows)) if weights is None else np.flatnonzero(weights)  # a row of weight 0 counts for nothing
@@ -172,7 +171,7 @@ def _with_source(dataset: Dataset, source: dict[str, Rows]) -> Dataset:
     dataset = dataclasses.replace(dataset, splits=source | tests)
     if dataset.target_scale is None:
         return dataset
-    scale = TargetScale.fit(dataset.target_scale.values, source["train"].ids.numpy())
+    scale = TargetScale.fit(dataset.target_scale.values, source["train"].ids)
     y = scale.normalized()
     splits = {name: dataclasses.replace(rows, y=y[rows.ids]) for name, rows in dataset.splits.items()}
     return dataclasses.replace(dataset, splits=splits, target_scale=scale)

@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Literal, overload
+from typing import Any, Literal, TypeVar, overload
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from shiftzoo.core.arrays import Ints, as_array
 from shiftzoo.core.errors import UserError, listing, suggestion
 
+Codes = TypeVar("Codes")
 MAX_GROUPS = 20_000
 
 
@@ -36,30 +37,26 @@ class Grouper:
             )
 
     @overload
-    def metadata_to_group(self, metadata: Tensor, return_counts: Literal[False] = False) -> Tensor: ...
-
+    def metadata_to_group(self, metadata: Codes, return_counts: Literal[False] = False) -> Codes: ...
     @overload
-    def metadata_to_group(self, metadata: Tensor, return_counts: Literal[True]) -> tuple[Tensor, Tensor]: ...
+    def metadata_to_group(self, metadata: Codes, return_counts: Literal[True]) -> tuple[Codes, Codes]: ...
+    def metadata_to_group(self, metadata: Any, return_counts: bool = False) -> Any:
+        """Each row's group index, from an array or a tensor of rows x fields.
 
-    def metadata_to_group(self, metadata: Tensor, return_counts: bool = False) -> Tensor | tuple[Tensor, Tensor]:
-        """Each row's group index, from metadata of rows x fields.
-
-        With `return_counts` it also gives the number of rows in each group, as floats, like WILDS.
+        With `return_counts` it also gives a tensor's number of rows in each group, as floats, like WILDS.
         """
-        if return_counts:
-            return self.metadata_to_group(metadata), self.counts(metadata).float()
         if not self._columns:
-            return metadata.new_zeros(len(metadata))
-        g = metadata[:, self._columns[0]]
-        stride = len(self._values[0])
-        for column, values in zip(self._columns[1:], self._values[1:], strict=True):
-            g = g.add(metadata[:, column], alpha=stride)
-            stride *= len(values)
-        return g
+            g = metadata[:, :0].sum(1)
+        else:
+            g, stride = metadata[:, self._columns[0]], len(self._values[0])
+            for column, values in zip(self._columns[1:], self._values[1:], strict=True):
+                g = g + stride * metadata[:, column]
+                stride *= len(values)
+        return (g, g.bincount(minlength=self.n_groups).float()) if return_counts else g
 
-    def counts(self, metadata: Tensor) -> Tensor:
-        """The number of rows in each of the `n_groups` groups."""
-        return torch.bincount(self.metadata_to_group(metadata), minlength=self.n_groups)
+    def counts(self, metadata: Any) -> Ints:
+        """The number of rows in each of the `n_groups` groups, from an array or a tensor on the CPU."""
+        return np.bincount(as_array(self.metadata_to_group(metadata)), minlength=self.n_groups)
 
     def values_of(self, group: int) -> dict[str, str]:
         """A group's value of each field: `{"hospital": "va", "y": "1"}`."""

@@ -10,15 +10,15 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.augment import View
 from shiftzoo.data.batch import Batch
-from shiftzoo.data.dataset import Rows
 from shiftzoo.data.samplers import Sampler
+from shiftzoo.data.tensor_rows import TensorRows
 
 
 @dataclass(frozen=True)
 class TrainLoader:
     """The training batches of each epoch. They depend only on the seed and the epoch's number."""
 
-    rows: Rows
+    rows: TensorRows
     g: Tensor
     """The group of each row, for the sampler."""
     sampler: Sampler

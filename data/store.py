@@ -1,10 +1,9 @@
-"""Inputs that are too large to keep as tensors. Rows then hold positions in a store, and a batch reads from it."""
+"""Inputs that are not kept as one array. Rows then hold positions in a store, and a batch reads from it."""
 
 import hashlib
 from abc import ABC, abstractmethod
 
-from torch import Tensor
-
+from shiftzoo.core.arrays import Ints
 from shiftzoo.core.pytree import Tree
 
 
@@ -15,8 +14,8 @@ class Store(ABC):
     """Whether another thread may read from it during a step."""
 
     @abstractmethod
-    def read(self, positions: Tensor) -> Tree:
-        """The inputs at `positions`, as one batch."""
+    def read(self, positions: Ints) -> Tree:
+        """The inputs at `positions`, as one batch of arrays or tensors."""
 
     def digests(self) -> list[str]:
         """For each position, a text that changes if its input does."""

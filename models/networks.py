@@ -14,7 +14,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import Tree, leaves
 from shiftzoo.core.registry import Registry
 from shiftzoo.core.values import keyword_options
-from shiftzoo.data.encoding.indexed import Indexed, linear
+from shiftzoo.data.indexed import Indexed, linear
 from shiftzoo.models.metadata_inputs import MetadataNetwork
 
 Width = Annotated[int, "[1, 65536]"]
@@ -36,6 +36,11 @@ class Model(nn.Module):
     def informed(self) -> bool:
         """Whether the featurizer takes an `InputsWithMetadata` in place of the inputs."""
         return isinstance(self.featurizer, MetadataNetwork)
+
+    @property
+    def takes_indexed(self) -> bool:
+        """Whether it is an MLP, which can take a wide table's inputs as `Indexed`."""
+        return type(self) is Model and list(map(type, self.featurizer.children()))[:2] == [FlattenInputs, nn.Linear]
 
     def features_and_outputs(self, x: Tree) -> tuple[Any, Any]:
         """The featurizer's result for a batch, and the classifier's."""

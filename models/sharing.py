@@ -23,7 +23,8 @@ from torch.overrides import TorchFunctionMode
 
 from shiftzoo.core import process_group
 from shiftzoo.core.pytree import Tree, leaves, tree_map
-from shiftzoo.core.randomness import derive, seed_torch, set_torch_state, torch_state
+from shiftzoo.core.randomness import derive
+from shiftzoo.core.seeding import seed_torch, set_torch_state, torch_state
 
 
 class _Split(Function):

@@ -11,10 +11,12 @@ from PIL import Image
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.adapter import adapter_named
 from shiftzoo.conformance.bench import as_images, blobs
+from shiftzoo.core.tensors import as_tensors
 from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.checkpoint import load_checkpoint
-from shiftzoo.runs.settings import canonical, with_defaults
 from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.settings import canonical, with_defaults
 
 ROOT = Path(__file__).parent.parent
 TEST_TIME = [name for name in algorithms() if adapter_named(name)]
@@ -76,7 +78,7 @@ def same_tensors(a, b):
 
 
 def last_weights(folder):
-    return load_checkpoint(Path(folder) / "last.safetensors")["algorithm"]
+    return load_tensors(Path(folder) / "last.safetensors")["algorithm"]
 
 
 def assert_same_run(a, b):
@@ -92,9 +94,9 @@ def toy_dataset(n=96, n_domains=4):
     x = torch.randn(2 * n, 5, generator=generator)
     y = (x[:, 0] > 0).long()
     return Dataset.from_rows(
-        x,
-        y,
-        torch.stack([torch.arange(2 * n) % n_domains, y], dim=1),
+        x.numpy(),
+        y.numpy(),
+        np.stack([np.arange(2 * n) % n_domains, y], axis=1),
         {"train": np.arange(n), "val": np.arange(n, 2 * n)},
         fields={"domain": [str(domain) for domain in range(n_domains)], "y": ["0", "1"]},
         domain_fields=["domain"],
@@ -174,3 +176,13 @@ def assert_same_predictions(path, run="run", split="test", atol=1e-6):
         assert [row["prediction"] for row in ours] == [row["prediction"] for row in theirs]
     ours, theirs = ([[float(row[name]) for name in numeric] for row in rows] for rows in (ours, theirs))
     np.testing.assert_allclose(ours, theirs, rtol=atol, atol=atol)
+
+
+def load_tensors(path):
+    """A checkpoint's state, with tensors in place of its arrays."""
+    return as_tensors(load_checkpoint(Path(path)))
+
+
+def inputs_of(rows):
+    """What a network gets of all the rows, as one tensor."""
+    return tensors_of(rows).batch(torch.arange(len(rows))).x

@@ -13,8 +13,8 @@ from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.config import Config
 from shiftzoo.core.draws import Draws
 from shiftzoo.data.batch import Batch
-from shiftzoo.data.dataset import Rows
 from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.evaluation.losses import Accuracy, CrossEntropy
 from shiftzoo.models.networks import Model
 
@@ -76,11 +76,11 @@ def training_rows(case):
     """The batch that is repeated; or else rows that have the file's counts, of which only the counts matter."""
     if case["batches"] == "repeated":
         batch = next(batches(case))
-        return Rows(*batch, batch.ids)
+        return TensorRows(*batch, batch.ids)
     counts = torch.tensor(REFERENCE["train_counts"])
     cell = torch.arange(counts.numel()).repeat_interleave(counts.flatten())
     y, g = cell // counts.shape[1], cell % counts.shape[1]
-    return Rows(torch.zeros(len(y), SIZES["inputs"]), y, torch.stack([g, y], dim=1), torch.arange(len(y)))
+    return TensorRows(torch.zeros(len(y), SIZES["inputs"]), y, torch.stack([g, y], dim=1), torch.arange(len(y)))
 
 
 class RecordedDraws(Draws):
@@ -98,7 +98,7 @@ def construct(case, hparams, n_steps):
     n_groups = SIZES["groups"] + case["uses_unlabeled"]
     fields = {"g": list(map(str, range(n_groups))), "y": list(map(str, range(SIZES["classes"])))}
     rows = training_rows(case)
-    unlabeled = Rows(rows.x, None, rows.metadata, rows.ids) if case["uses_unlabeled"] else None
+    unlabeled = TensorRows(rows.x, None, rows.metadata, rows.ids) if case["uses_unlabeled"] else None
     context = Context(rows, rows, fields, ["g", "y"], SIZES["classes"], n_steps, new_model, unlabeled=unlabeled)
     config = Config(optimizer="SGD", lr=REFERENCE["lr"], context=context)
     recipe = Recipe(algorithms()[case["algorithm"]], hparams)

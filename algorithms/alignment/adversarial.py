@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import torch
+import numpy as np
 from torch import nn
 
 from shiftzoo.algorithms import Choice, GroupAlgorithm, LogUniform, MultiModelAlgorithm, Needs, Player, hparam
@@ -14,7 +14,7 @@ from shiftzoo.models.networks import perceptron
 def require_two_domains(algorithm: GroupAlgorithm) -> None:
     """Raise a `UserError` unless the training and unlabeled rows together hold two domains or more."""
     parts = [rows for rows in (algorithm.context.train, algorithm.context.unlabeled) if rows is not None]
-    if torch.stack([algorithm.grouper.counts(rows.metadata) for rows in parts]).any(0).sum() < 2:
+    if np.count_nonzero(sum(algorithm.grouper.counts(rows.metadata) for rows in parts)) < 2:
         raise UserError(
             f"{algorithm.name} learns to tell domains apart, and the training rows hold only one. "
             "Hold out fewer domains, or choose another --domain or --groupby_fields."

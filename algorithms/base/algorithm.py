@@ -15,9 +15,10 @@ from shiftzoo.config import Config
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.batch import Batch
-from shiftzoo.data.dataset import Rows, without_label
+from shiftzoo.data.dataset import without_label
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.loader import TrainLoader
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.evaluation.losses import Metric
 from shiftzoo.models.metadata_inputs import InputsWithMetadata
 from shiftzoo.models.networks import Model
@@ -139,7 +140,7 @@ class Algorithm(nn.Module):
         """Tables of what training found, such as inferred groups. Each becomes `found_{name}.csv`."""
         return {}
 
-    def findings_on(self, split: str, rows: Rows) -> Tables:
+    def findings_on(self, split: str, rows: TensorRows) -> Tables:
         """More lines for those tables, from the `rows` of a split that it did not train on. Called after training."""
         return {}
 

@@ -12,10 +12,10 @@ from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import derive, stream
 from shiftzoo.data.augment import ImageViews
-from shiftzoo.data.dataset import Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.loader import TrainLoader
 from shiftzoo.data.samplers import Sampler, batch_edges, equal_subsample
+from shiftzoo.data.tensor_rows import TensorRows
 
 
 def train_loader(config: Config, context: Context, grouper: Grouper, needs: Needs) -> TrainLoader:
@@ -46,8 +46,8 @@ def train_loader(config: Config, context: Context, grouper: Grouper, needs: Need
 
 
 def _subsampled(
-    rows: Rows, weights: Floats | None, grouper: Grouper, rng: np.random.Generator
-) -> tuple[Rows, Floats | None]:
+    rows: TensorRows, weights: Floats | None, grouper: Grouper, rng: np.random.Generator
+) -> tuple[TensorRows, Floats | None]:
     """Equally many rows that count from each group, and their weights, which add up to 1 in each group."""
     g = grouper.metadata_to_group(rows.metadata).numpy()
     counted = np.arange(len(g)) if weights is None else np.flatnonzero(weights)

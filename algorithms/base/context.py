@@ -10,8 +10,8 @@ from torch import Tensor
 from shiftzoo.algorithms.base.recipe import Recipe
 from shiftzoo.core.arrays import Floats
 from shiftzoo.data.augment import Views
-from shiftzoo.data.dataset import Rows
 from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.evaluation.losses import Metric
 from shiftzoo.models.networks import Model
 
@@ -20,8 +20,8 @@ from shiftzoo.models.networks import Model
 class Context:
     """The rows, counts and factories that an algorithm may use, as `self.context`."""
 
-    train: Rows
-    val: Rows
+    train: TensorRows
+    val: TensorRows
     fields: dict[str, list[str]]
     """The metadata's columns and the names of their values."""
     cell_fields: list[str]
@@ -32,9 +32,9 @@ class Context:
     """Builds the run's network again, with fresh weights, or with those of the run or checkpoint at a given path."""
     epoch_rows: int | None = None
     """The number of rows that sets the length of an epoch, if `train` is not the run's whole training split."""
-    held_out: Rows | None = None
+    held_out: TensorRows | None = None
     """With `Needs(held_out=True)`, the half of the validation rows that takes no part in selection."""
-    unlabeled: Rows | None = None
+    unlabeled: TensorRows | None = None
     views: Views | None = None
     val_score: Callable[[Tensor], float] | None = None
     """The run's `--val_metric` for outputs on `val`, with the sign that makes higher better, if outputs decide it."""
@@ -52,7 +52,7 @@ class Context:
         """The grouper of the cells, on which robustness is judged."""
         return Grouper(self.fields, self.cell_fields)
 
-    def training_on(self, rows: Rows) -> "Context":
+    def training_on(self, rows: TensorRows) -> "Context":
         """A copy with `rows` as its training rows, for a later stage. Epochs stay as long as the run's."""
         return replace(self, train=rows, epoch_rows=self.epoch_rows or len(self.train))
 
@@ -64,7 +64,7 @@ class Context:
             return -loss.mean(outputs, self.val.y).item()
         return -float(np.average(loss.rows(outputs, self.val.y).numpy(force=True), weights=weights))
 
-    def weights_of(self, rows: Rows) -> Floats | None:
+    def weights_of(self, rows: TensorRows) -> Floats | None:
         """The weight of each of `rows`, or None if all rows count alike."""
         return None if self.weights is None else self.weights[rows.ids.numpy()]
 

@@ -8,14 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from shiftzoo.algorithms.base.algorithm import Algorithm
-from shiftzoo.core.randomness import derive, seeded, stream
+from shiftzoo.core.randomness import derive, stream
+from shiftzoo.core.seeding import seeded
 from shiftzoo.data.batch import Batch
-from shiftzoo.data.dataset import Rows, without_label
+from shiftzoo.data.dataset import without_label
+from shiftzoo.data.tensor_rows import TensorRows
 
 BatchNorm = nn.modules.batchnorm._BatchNorm
 
 
-def evaluation_batches(algorithm: Algorithm, rows: Rows) -> Sequence[Tensor]:
+def evaluation_batches(algorithm: Algorithm, rows: TensorRows) -> Sequence[Tensor]:
     """The positions in `rows` of each evaluation batch. With `Needs.whole_groups`, a batch holds one group alone."""
     size = algorithm.config.eval_batch_size
     if not algorithm.needs.whole_groups:
@@ -23,14 +25,14 @@ def evaluation_batches(algorithm: Algorithm, rows: Rows) -> Sequence[Tensor]:
     return [batch for group in _members(algorithm, rows) for batch in group.tensor_split(-(-len(group) // size))]
 
 
-def _members(algorithm: Algorithm, rows: Rows) -> list[Tensor]:
+def _members(algorithm: Algorithm, rows: TensorRows) -> list[Tensor]:
     """The positions of each group's rows. Shuffled, or in a file sorted by class a row's neighbours tell its label."""
     order = torch.from_numpy(stream(0, "evaluation").permutation(len(rows)))
     g = algorithm.grouper.metadata_to_group(rows.metadata)[order]
     return [order[g == group] for group in g.unique()]
 
 
-def _batches(algorithm: Algorithm, rows: Rows) -> Iterator[tuple[Tensor, Batch]]:
+def _batches(algorithm: Algorithm, rows: TensorRows) -> Iterator[tuple[Tensor, Batch]]:
     if not algorithm.needs.support:
         yield from ((positions, rows.batch(positions)) for positions in evaluation_batches(algorithm, rows))
         return
@@ -41,7 +43,7 @@ def _batches(algorithm: Algorithm, rows: Rows) -> Iterator[tuple[Tensor, Batch]]
             yield positions, rows.batch(positions).replace(support=support)
 
 
-def outputs_on(algorithm: Algorithm, rows: Rows, *, logged: bool = False) -> Tensor:
+def outputs_on(algorithm: Algorithm, rows: TensorRows, *, logged: bool = False) -> Tensor:
     """The algorithm's outputs for `rows`, in their order and on the CPU. With `logged`, they enter its log too.
 
     Noise is seeded afresh, so evaluating repeats and leaves training's noise alone.
@@ -56,7 +58,7 @@ def outputs_on(algorithm: Algorithm, rows: Rows, *, logged: bool = False) -> Ten
 
 
 @torch.no_grad()
-def applied(network: nn.Module, rows: Rows, algorithm: Algorithm) -> Tensor:
+def applied(network: nn.Module, rows: TensorRows, algorithm: Algorithm) -> Tensor:
     """What one of the algorithm's networks gives for every row, in evaluation mode."""
     algorithm.eval()
     batches = rows.batches(algorithm.config.eval_batch_size)

@@ -18,7 +18,8 @@ from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
 from shiftzoo.config import Config
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.randomness import derive, seeded
+from shiftzoo.core.randomness import derive
+from shiftzoo.core.seeding import seeded
 from shiftzoo.models.networks import Model
 
 FEWEST_ROWS = 10
@@ -94,7 +95,9 @@ class Adapter:
             result = self.adapt(domain)
         if fault := collapse(domain.outputs, result.outputs, domain.readout):
             return Adaptation(domain.outputs, sentences=[f"{self.name} was undone, since {fault}."], undone=True)
-        old, new = (domain.readout.decided(domain.readout.predictions(it)) for it in (domain.outputs, result.outputs))
+        old, new = (
+            domain.readout.decided(domain.readout.link(it.double().numpy())) for it in (domain.outputs, result.outputs)
+        )
         changed = f"The predicted class changes for {(old != new).sum():,} of {len(domain):,} rows."
         return dataclasses.replace(result, sentences=[*result.sentences, changed])
 

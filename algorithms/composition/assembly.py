@@ -1,8 +1,8 @@
 """Building a run's algorithm from its settings and its data. Whatever does not fit together is refused here."""
 
-import dataclasses
 import math
 
+import numpy as np
 import torch
 
 from shiftzoo.algorithms import GroupAlgorithm, Grouper, Needs
@@ -13,14 +13,16 @@ from shiftzoo.algorithms.composition.weighting import check_weights
 from shiftzoo.algorithms.composition.wrapper import Layer
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
-from shiftzoo.core.randomness import derive, seeded
+from shiftzoo.core.randomness import derive
+from shiftzoo.core.seeding import seeded
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.samplers import Sampler
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.heads import log_metrics_of, loss_of
 from shiftzoo.evaluation.likelihoods import OwnLoss
 from shiftzoo.evaluation.losses import Metric
 from shiftzoo.evaluation.metrics.base import metric_of
-from shiftzoo.evaluation.predictions import blank_scores, predictions_of
+from shiftzoo.evaluation.predictions import blank_scores
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.evaluation.scores import lower_is_better
 from shiftzoo.models.networks import Model, OneLogit
@@ -108,28 +110,17 @@ def _training_grouper(config: Config, dataset: Dataset, needs: Needs) -> Grouper
         )
     splits = dataset.splits | dataset.unlabeled
     seen = [rows.metadata for split, rows in splits.items() if split in ("train", config.unlabeled_split)]
-    if needs.groups and len(torch.cat([grouper.metadata_to_group(metadata) for metadata in seen]).unique()) == 1:
+    if needs.groups and np.count_nonzero(sum(map(grouper.counts, seen))) == 1:
         warn(f"The training rows hold only one group, so {config.algorithm} has no groups to compare.")
     return grouper
 
 
-def with_likelihood(config: Config, dataset: Dataset) -> Dataset:
-    """The dataset, with its target scaled for the likelihood that `--loss_function` names, if it names one."""
-    scale = dataset.target_scale
-    if scale is None or config.loss_function not in ("gaussian", "poisson"):
-        return dataset
-    if config.loss_function == "poisson" and (scale.mean <= 0 or (scale.values < 0).any()):
-        raise UserError("--loss_function poisson is for counts, and this target is negative or all 0. Use gaussian.")
-    return dataclasses.replace(dataset, target_scale=dataclasses.replace(scale, likelihood=config.loss_function))
-
-
 def loss_and_metric(config: Config, dataset: Dataset, model: Model | None = None) -> tuple[Metric, Metric]:
     """The loss, and the metric of the `_algo.csv` files. Also fills in their names."""
-    readout = readout_of(dataset)
     own_loss = ("model", OwnLoss(model)) if model is not None and config.loss_function == "model" else None
-    losses = dict([own_loss or readout.loss()])
+    losses = dict([own_loss or loss_of(dataset)])
     chosen = []
-    for setting, choices in (("loss_function", losses), ("algo_log_metric", readout.metrics())):
+    for setting, choices in (("loss_function", losses), ("algo_log_metric", log_metrics_of(dataset))):
         name = getattr(config, setting) or next(iter(choices))
         if name not in choices:
             raise UserError(f"--{setting} {name} does not suit {dataset.task}. Use {listing(choices)}, or set --task.")
@@ -187,10 +178,10 @@ def _check_defined(metric: str, of_constant: float, dataset: Dataset) -> None:
     if not ((headline and headline.undefined_by_rows_alone) or (owner and owner.name in _UNDEFINED_BY_ROWS_ALONE)):
         return
     if math.isnan(of_constant):
-        groups = listing(map(dataset.cells.group_str, dataset.cells.metadata_to_group(val.metadata).unique().tolist()))
+        groups = listing(map(dataset.cells.group_str, np.flatnonzero(dataset.cells.counts(val.metadata)).tolist()))
         raise UserError(f"{metric} is undefined on the val split, which holds {groups}. Choose another --val_metric.")
     if headline and headline.worst_group:
-        scores = headline.by_group(dataset, val, predictions_of(dataset, torch.zeros(len(val), dataset.n_outputs)))
+        scores = headline.by_group(dataset, val, readout_of(dataset).link(np.zeros((len(val), dataset.n_outputs))))
         if undefined := [f"({group})" for group, score in scores.items() if math.isnan(score)]:
             warn(f"{metric} passes over the validation groups in which it is undefined: {listing(undefined)}.")
 

@@ -23,7 +23,9 @@ from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.data.encoding.features import Fitted, input_names, is_tabular, missing_flags, n_inputs
 from shiftzoo.data.io.images import Images
 from shiftzoo.data.samplers import batch_edges, stratified_share
-from shiftzoo.evaluation.predictions import blank_scores, score
+from shiftzoo.data.tensor_rows import TensorRows, tensors_of
+from shiftzoo.evaluation.heads import predictions_of
+from shiftzoo.evaluation.predictions import blank_scores
 from shiftzoo.models.catalog import build_model
 from shiftzoo.models.hardware import can_compile
 from shiftzoo.models.networks import FlattenInputs, TrainingRange
@@ -41,8 +43,8 @@ def halve_val(config: Config, dataset: Dataset, by_cell: bool) -> tuple[Dataset,
     if len(val) < 2:
         raise UserError("This algorithm trains on half of the validation rows, and there is only one. Add more data.")
     strata = Grouper(dataset.fields, [field for field in dataset.cell_fields if by_cell or field == LABEL])
-    cells = strata.metadata_to_group(val.metadata).numpy()
-    held_out, kept = map(torch.from_numpy, stratified_share(cells, 0.5, stream(config.split_seed, "held out")))
+    cells = strata.metadata_to_group(val.metadata)
+    held_out, kept = stratified_share(cells, 0.5, stream(config.split_seed, "held out"))
     return dataclasses.replace(dataset, splits=dataset.splits | {"val": val.take(kept)}), val.take(held_out)
 
 
@@ -50,7 +52,7 @@ def build_context(
     config: Config, dataset: Dataset, needs: Needs, held_out: Rows | None, load_weights: WeightLoader | None = None
 ) -> Context:
     """The `Context` of a run on `dataset`. Also fills in the settings about unlabeled rows and views."""
-    train = dataset.splits["train"]
+    train, unlabeled = tensors_of(dataset.splits["train"]), _unlabeled(config, dataset, needs)
     example, y, metadata = train.batch(torch.arange(1))
     about = AboutRows(y, without_label(metadata, dataset.fields), dataset.fields)
     columns = _encoded_columns(dataset)
@@ -58,14 +60,14 @@ def build_context(
     input_range = functools.cache(lambda: _input_range(train))
     return Context(
         train,
-        dataset.splits["val"],
+        tensors_of(dataset.splits["val"]),
         dataset.fields,
         dataset.training_fields or dataset.cell_fields,
         dataset.n_outputs,
         steps_per_epoch=steps_per_epoch(config, dataset),
         new_model=functools.partial(_new_model, config, example, dataset.n_outputs, about, input_range, load_weights),
-        held_out=held_out,
-        unlabeled=_unlabeled(config, dataset, needs),
+        held_out=None if held_out is None else tensors_of(held_out),
+        unlabeled=None if unlabeled is None else tensors_of(unlabeled),
         views=_views(config, dataset, needs, example),
         val_score=_val_score(config, dataset, weights),
         input_names=[name for column in columns for name in input_names(column)],
@@ -78,8 +80,8 @@ def _known_weights(dataset: Dataset, held_out: Rows | None) -> Floats | None:
     """The weights without those of the test rows, which may tell their labels."""
     if dataset.weights is None:
         return None
-    seen = torch.cat([rows.ids for rows in (dataset.splits["train"], dataset.splits["val"], held_out) if rows])
-    return np.where(np.isin(np.arange(len(dataset.weights)), seen.numpy()), dataset.weights, np.nan)
+    seen = np.concatenate([rows.ids for rows in (dataset.splits["train"], dataset.splits["val"], held_out) if rows])
+    return np.where(np.isin(np.arange(len(dataset.weights)), seen), dataset.weights, np.nan)
 
 
 def _encoded_columns(dataset: Dataset) -> list[Fitted]:
@@ -157,14 +159,14 @@ def _val_score(config: Config, dataset: Dataset, weights: Floats | None) -> Call
     splits = {name: dataset.splits[name] for name in ("train", "val")}
     dataset = dataclasses.replace(dataset, splits=splits, weights=weights)
     if (scale := dataset.target_scale) is not None:
-        in_val = np.isin(np.arange(len(scale.values)), dataset.splits["val"].ids.numpy())
+        in_val = np.isin(np.arange(len(scale.values)), dataset.splits["val"].ids)
         scale = dataclasses.replace(scale, values=np.where(in_val, scale.values, np.nan))
         dataset = dataclasses.replace(dataset, target_scale=scale)
     val, name, sign = dataset.splits["val"], str(config.val_metric), -1 if config.val_metric_decreasing else 1
-    return lambda outputs: sign * score(dataset, val, outputs, [name])[name]
+    return lambda outputs: sign * predictions_of(dataset, outputs).scores(dataset, val, [name])[name]
 
 
-def _input_range(rows: Rows) -> tuple[Tensor, Tensor]:
+def _input_range(rows: TensorRows) -> tuple[Tensor, Tensor]:
     ends = [FlattenInputs()(batch.x).aminmax(dim=0) for batch in rows.batches(4096)]
     return torch.stack([low for low, _ in ends]).amin(0), torch.stack([high for _, high in ends]).amax(0)
 

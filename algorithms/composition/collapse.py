@@ -17,7 +17,7 @@ def collapse(before: Tensor, after: Tensor, readout: Classes) -> str | None:
     """
     if not after.isfinite().all():
         return "its outputs were not finite"
-    probabilities = [readout.predictions(outputs) for outputs in (before, after)]
+    probabilities = [readout.link(outputs.double().numpy()) for outputs in (before, after)]
     shares = {
         "rows": [np.bincount(readout.decided(p), minlength=p.shape[1]) / len(p) for p in probabilities],
         "probability": [p.mean(0) for p in probabilities],

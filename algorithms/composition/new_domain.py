@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from shiftzoo.algorithms.base.inference import in_evaluation_mode
 from shiftzoo.core.pytree import Tree, tree_map
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.dataset import Rows
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.evaluation.readouts import Classes
 from shiftzoo.models.networks import FlattenInputs, Model
 
@@ -28,7 +28,7 @@ class SourceRows:
 class NewDomain:
     """The rows to adapt to. It drops their labels and metadata, so that no method can read them."""
 
-    rows: Rows
+    rows: TensorRows
     outputs: Tensor
     """The unadapted logits, rows x classes, on the CPU."""
     readout: Classes
@@ -39,7 +39,7 @@ class NewDomain:
 
     def __post_init__(self) -> None:
         ids = torch.arange(len(self.rows))
-        object.__setattr__(self, "rows", Rows(self.rows.x, None, ids.unsqueeze(1), ids, self.rows.store))
+        object.__setattr__(self, "rows", TensorRows(self.rows.x, None, ids.unsqueeze(1), ids, self.rows.store))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,7 +70,7 @@ class NewDomain:
         return FlattenInputs().forward(features).cpu()
 
 
-def inputs_for(network: nn.Module | None, rows: Rows, positions: Tensor) -> Tree:
+def inputs_for(network: nn.Module | None, rows: TensorRows, positions: Tensor) -> Tree:
     """The inputs of `rows` at `positions`, on the network's device, and in float64 if its weights are."""
     x, weight = rows.batch(positions).x, None if network is None else next(network.parameters(), None)
     if weight is None:
@@ -80,7 +80,7 @@ def inputs_for(network: nn.Module | None, rows: Rows, positions: Tensor) -> Tree
 
 
 @torch.no_grad()
-def network_outputs(network: nn.Module, rows: Rows, batch_size: int) -> Tensor:
+def network_outputs(network: nn.Module, rows: TensorRows, batch_size: int) -> Tensor:
     """What `network` gives for `rows` in evaluation mode, on the CPU."""
     with in_evaluation_mode(network):
         batches = torch.arange(len(rows)).split(batch_size)

@@ -13,7 +13,8 @@ from shiftzoo.algorithms.composition.wrapper import Wrapper
 from shiftzoo.algorithms.group_algorithm import GroupAlgorithm, Results, Tables
 from shiftzoo.core.errors import warn
 from shiftzoo.core.hparams import hparam
-from shiftzoo.core.randomness import derive, seeded
+from shiftzoo.core.randomness import derive
+from shiftzoo.core.seeding import seeded
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.loader import TrainLoader
 

@@ -13,9 +13,9 @@ from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.group_algorithm import GroupAlgorithm, Picture, Results, Tables
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.batch import Batch
-from shiftzoo.data.dataset import Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.loader import TrainLoader
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.models.networks import Model
 from shiftzoo.optim.stepper import Stepper
 
@@ -140,7 +140,7 @@ class Wrapper(GroupAlgorithm, register=False):
     def findings(self) -> Tables:
         return self.inner.findings()
 
-    def findings_on(self, split: str, rows: Rows) -> Tables:
+    def findings_on(self, split: str, rows: TensorRows) -> Tables:
         return self.inner.findings_on(split, rows)
 
     def pictures(self) -> dict[str, Picture]:

@@ -10,8 +10,9 @@ from shiftzoo.algorithms.discovery.inferred_groups import InferredGroups
 from shiftzoo.algorithms.group_algorithm import Tables
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.dataset import LABEL, Rows
+from shiftzoo.data.dataset import LABEL
 from shiftzoo.data.encoding.mixture import Iteration, Mixture, iterate
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.models.networks import FlattenInputs
 from shiftzoo.models.surgery import require_separable
 
@@ -77,7 +78,7 @@ class EM(InferredGroups):
         self._fits |= {"weights": torch.zeros(shape, dtype=torch.float64), "table": {}}
         return super().first_stages(n_steps)
 
-    def points(self, rows: Rows) -> Tensor:
+    def points(self, rows: TensorRows) -> Tensor:
         """The mixture's data, as rows x columns: the features, or the flat inputs with NaN where one is missing."""
         if self.space == "features":
             return applied(self.encoder, rows, self)
@@ -119,7 +120,7 @@ class EM(InferredGroups):
         # Rounded, since fits that differ only in the order of their components must not be chosen by their last bits.
         return max(map(fit, range(self.n_starts)), key=lambda history: round(history[-1].free_energy, 6))
 
-    def _members(self, rows: Rows, part: int) -> Tensor:
+    def _members(self, rows: TensorRows, part: int) -> Tensor:
         """A mask of the rows that mixture number `part` models: that class's with `per_class`, and otherwise all."""
         members: Tensor = rows.y == part if self.per_class else torch.ones(len(rows), dtype=torch.bool)
         return members
@@ -137,7 +138,7 @@ class EM(InferredGroups):
         """Adds the table `free_energy`, with a line for each iteration and split."""
         return super().findings() | {"free_energy": self._fits["table"]}
 
-    def findings_on(self, split: str, rows: Rows) -> Tables:
+    def findings_on(self, split: str, rows: TensorRows) -> Tables:
         """Adds the fitted mixtures' free energy on `rows`, as lines of the table `free_energy`."""
         points, lines = self.points(rows), self._fits["table"]
         last = dict(zip(lines.get("class", [None] * len(lines["iteration"])), lines["iteration"], strict=True))

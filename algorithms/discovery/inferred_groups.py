@@ -20,7 +20,8 @@ from shiftzoo.algorithms.erm import ERM
 from shiftzoo.algorithms.group_algorithm import Results, Tables
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.data.batch import Batch
-from shiftzoo.data.dataset import LABEL, Rows
+from shiftzoo.data.dataset import LABEL
+from shiftzoo.data.tensor_rows import TensorRows
 
 FIELD = "inferred environment"
 
@@ -72,7 +73,7 @@ class InferredGroups(TwoStages, register=False):
         raise NotImplementedError
 
     @cached_property
-    def known(self) -> dict[str, Rows]:
+    def known(self) -> dict[str, TensorRows]:
         """The rows that get an environment, by split. Test rows are never among them."""
         parts = {"train": self.context.train, "val": self.context.val, "held_out": self.context.held_out}
         return {name: rows for name, rows in parts.items() if rows is not None}
@@ -191,5 +192,5 @@ class InferredGroups(TwoStages, register=False):
         return super().findings() | {"groups": table, "environments": described}
 
 
-def _with_column(rows: Rows, values: Tensor) -> Rows:
+def _with_column(rows: TensorRows, values: Tensor) -> TensorRows:
     return dataclasses.replace(rows, metadata=torch.column_stack([rows.metadata, values]))

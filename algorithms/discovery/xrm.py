@@ -10,7 +10,7 @@ from shiftzoo.algorithms.discovery.inferred_groups import InferredGroups
 from shiftzoo.core.errors import warn
 from shiftzoo.core.groups import group_mean
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.dataset import Rows
+from shiftzoo.data.tensor_rows import TensorRows
 
 
 class _Twins(SingleModelAlgorithm):
@@ -46,7 +46,7 @@ class _Twins(SingleModelAlgorithm):
         results["flipped_share"] = (self.labels[rows] != results["y_true"]).to(confidence).mean()
         return by_class.sum()
 
-    def environments(self, rows: Rows) -> Tensor:
+    def environments(self, rows: TensorRows) -> Tensor:
         """For each row, 1 if either twin misses its true label, and otherwise 0."""
         main, twin = (applied(network, rows, self).argmax(1) != rows.y for network in (self.model, self.twin))
         environments: Tensor = (main | twin).long()

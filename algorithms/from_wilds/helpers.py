@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from shiftzoo.core.errors import UserError, suggestion
 from shiftzoo.core.groups import group_counts, group_mean, members_of
-from shiftzoo.core.pytree import concatenate
+from shiftzoo.core.tensors import concatenate
 from shiftzoo.evaluation.losses import CrossEntropy, Metric, SquaredError
 from shiftzoo.optim.optimizers import build_optimizer
 

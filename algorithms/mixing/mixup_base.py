@@ -4,7 +4,7 @@ from torch import Tensor
 
 from shiftzoo.algorithms import Results, SingleModelAlgorithm, hparam
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.pytree import take
+from shiftzoo.core.tensors import take
 from shiftzoo.data.batch import Batch
 from shiftzoo.models.surgery import require_separable
 

@@ -13,7 +13,7 @@ from shiftzoo.algorithms import Choice, Needs, Results, SingleModelAlgorithm, hp
 from shiftzoo.algorithms.base.inference import BatchNorm
 from shiftzoo.core.errors import warn
 from shiftzoo.core.model_names import origin
-from shiftzoo.core.randomness import seeded
+from shiftzoo.core.seeding import seeded
 from shiftzoo.data.batch import Batch
 from shiftzoo.models.pretrained import Backbone
 from shiftzoo.models.stages import Stages

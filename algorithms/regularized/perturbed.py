@@ -6,7 +6,7 @@ from torch import Tensor
 from shiftzoo.algorithms import Recipe, Results, SingleModelAlgorithm
 from shiftzoo.algorithms.base.buffers import Buffers
 from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
-from shiftzoo.core.randomness import set_torch_state, torch_state
+from shiftzoo.core.seeding import set_torch_state, torch_state
 from shiftzoo.data.batch import Batch
 
 Gradients = dict[torch.nn.Parameter, Tensor]

@@ -10,9 +10,10 @@ from shiftzoo.algorithms.retraining.head import HeadOnly, Retraining
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.batch import Batch
-from shiftzoo.data.dataset import LABEL, Rows
+from shiftzoo.data.dataset import LABEL
 from shiftzoo.data.loader import FullBatches, TrainLoader
 from shiftzoo.data.samplers import stratified_share
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.models.surgery import require_separable
 
 
@@ -89,7 +90,7 @@ class AFR(Retraining):
     clip_norm: float | None = hparam(1.0, "its gradient's largest norm, or none", valid="(0, inf)", optional=True)
 
     @cached_property
-    def _parts(self) -> list[Rows]:
+    def _parts(self) -> list[TensorRows]:
         """The rows of the second stage, and those of the first."""
         train = self.context.train
         if len(train) < 5:

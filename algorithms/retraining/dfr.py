@@ -11,8 +11,8 @@ from shiftzoo.algorithms.retraining.head import HeadOnly, Retraining
 from shiftzoo.algorithms.retraining.sparse_fit import sparse_linear_fit
 from shiftzoo.core.errors import warn
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.dataset import Rows
 from shiftzoo.data.samplers import equal_subsample
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.models.surgery import linear_classifier, require_separable
 
 
@@ -85,7 +85,7 @@ class DFR(Retraining):
         else:
             super().prepare_head()
 
-    def _solve(self, rows: Rows) -> None:
+    def _solve(self, rows: TensorRows) -> None:
         """Set the classifier to the mean of the exact solutions, with the standardization folded into it."""
         z = applied(self.model.featurizer, rows, self).double()
         mean, std = z.mean(0), z.std(0, correction=0)

@@ -17,7 +17,7 @@ from shiftzoo.config import Config
 from shiftzoo.core.draws import Draws
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.groups import group_mean
-from shiftzoo.core.pytree import concatenate
+from shiftzoo.core.tensors import concatenate
 from shiftzoo.data.batch import Batch
 from shiftzoo.optim.loss_scale import LossScale
 from shiftzoo.optim.stepper import NOT_FINITE, Stepper

@@ -1,17 +1,15 @@
 """Arrays and torch datasets, handed over from Python. Their inputs reach the network as they are."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
-from torch.utils.data import default_collate
 
+from shiftzoo.core.arrays import Ints, as_array, input_type
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import Tree, leaves, tree_map
-from shiftzoo.core.randomness import seeded
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.tables import table_dataset
 from shiftzoo.data.io.files import frame_table
@@ -20,20 +18,29 @@ from shiftzoo.data.store import Store, digest
 
 
 def as_inputs(x: Any) -> Tree:
-    """An array, or a tuple or dict of arrays, as tensors. Integers stay so only as pixels or in a torch tensor."""
+    """Arrays or tensors, alone or in a tuple or dict, as arrays. Integers stay so only as pixels or in a tensor."""
     if isinstance(x, dict):
         return {key: as_inputs(part) for key, part in x.items()}
     if isinstance(x, tuple):
         return tuple(map(as_inputs, x))
+    is_tensor = hasattr(x, "detach")
     try:
-        tensor = x.detach().cpu() if isinstance(x, Tensor) else torch.from_numpy(np.array(x, order="C"))
+        array = np.array(as_array(x.float() if is_tensor and "bfloat" in str(x.dtype) else x), order="C")
+        if array.dtype.kind not in "biuf":
+            raise TypeError
     except (TypeError, ValueError):
         raise UserError("The inputs are not an array of numbers. For text or categories, pass a DataFrame.") from None
-    keeps_type = (tensor.dtype == torch.uint8 and tensor.ndim == 4) or (isinstance(x, Tensor) and x.dtype == torch.long)
-    tensor = tensor if keeps_type else tensor.to(torch.get_default_dtype())
-    if not tensor.isfinite().all():
+    if not ((array.dtype == np.uint8 and array.ndim == 4) or (is_tensor and array.dtype == np.int64)):
+        with np.errstate(over="ignore"):
+            array = array.astype(input_type(), copy=False)
+    if not np.isfinite(array).all():
         raise UserError("The inputs hold NaN or infinity. To have missing values filled in, pass a DataFrame.")
-    return tensor
+    return array
+
+
+def is_torch_dataset(data: Any) -> bool:
+    """Whether `data` is one. It does not import torch to find that out."""
+    return "torch" in sys.modules and isinstance(data, sys.modules["torch"].utils.data.Dataset)
 
 
 @dataclass
@@ -48,6 +55,10 @@ class Items(Store):
     @classmethod
     def of(cls, items: Any) -> "Items":
         """Wrap a torch Dataset. Every item is read once, for its target, its group and a hash of its input."""
+        import torch
+
+        from shiftzoo.core.seeding import seeded
+
         if not hasattr(items, "__len__") or len(items) == 0:
             raise UserError("The Dataset has no length, or no items. Give it __len__ and __getitem__.")
         contents, rest = [], []
@@ -63,7 +74,7 @@ class Items(Store):
         targets, groups, *_ = *map(list, zip(*rest, strict=True)), None, None
         return cls(items, contents, targets, groups)
 
-    def read(self, positions: Tensor) -> Tree:
+    def read(self, positions: Ints) -> Tree:
         return _collated([_parts(self.items[position])[0] for position in positions.tolist()])
 
     def digests(self) -> list[str]:
@@ -75,16 +86,19 @@ def _parts(item: Any) -> list[Any]:
 
 
 def _collated(inputs: list[Any]) -> Tree:
+    import torch
+
     dtype = torch.get_default_dtype()
     try:
-        return tree_map(lambda leaf: leaf.to(dtype) if leaf.is_floating_point() else leaf, default_collate(inputs))
+        batch = torch.utils.data.default_collate(inputs)
+        return tree_map(lambda leaf: leaf.to(dtype) if leaf.is_floating_point() else leaf, batch)
     except (TypeError, RuntimeError) as error:
         raise UserError(f"The Dataset's inputs do not form a batch ({error}). Return tensors of one shape.") from None
 
 
 def tensor_digest(x: Tree) -> str:
     """A hash of the values of all the tensors in `x`."""
-    return digest(b"".join(leaf.detach().numpy().tobytes() for leaf in leaves(x)))
+    return digest(b"".join(as_array(leaf).tobytes() for leaf in leaves(x)))
 
 
 def array_dataset(config: DataSettings, x: Any, labels: pd.DataFrame) -> Dataset:

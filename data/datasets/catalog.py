@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.registry import Registry
@@ -230,7 +232,7 @@ def load_dataset(config: DataSettings) -> Dataset:
     if config.task not in (None, dataset.task):
         raise UserError(f"{config.dataset} is a {dataset.task} task. Leave out --task.")
     if dataset.task == "classification":
-        classes, trained = dataset.fields[LABEL], set(dataset.splits["train"].y.unique().tolist())
+        classes, trained = dataset.fields[LABEL], set(np.unique(dataset.splits["train"].y).tolist())
         if len(trained) < 2:
             raise UserError(
                 f"Every training row has the one class '{classes[trained.pop()]}', so there is nothing to learn. "
@@ -239,7 +241,7 @@ def load_dataset(config: DataSettings) -> Dataset:
         if unseen := [name for label, name in enumerate(classes) if label not in trained]:
             warn(f"These classes have no training rows, so the model cannot learn them: {listing(unseen)}.")
     elif (scale := dataset.target_scale) is not None:
-        values = scale.values[dataset.splits["train"].ids.numpy()]
+        values = scale.values[dataset.splits["train"].ids]
         if values.min() == values.max():
             warn(
                 f"Every training row has the one target {values[0]:.6g}, so there is nothing to learn, however small "
@@ -281,7 +283,7 @@ def _warn_of_tiny_groups(dataset: Dataset) -> None:
     for grouper in dataset.groupings:
         train, val = (grouper.counts(dataset.splits[split].metadata) for split in ("train", "val"))
         few = ((train > 0) & (train < FEW_TRAINING_ROWS)) | ((val > 0) & (val < FEW_VALIDATION_ROWS))
-        tiny += [f"({grouper.group_str(group)})" for group in few.nonzero().flatten().tolist()]
+        tiny += [f"({grouper.group_str(group)})" for group in np.flatnonzero(few).tolist()]
     if tiny:
         warn(
             f"These groups have under {FEW_TRAINING_ROWS} training or {FEW_VALIDATION_ROWS} validation rows, so "

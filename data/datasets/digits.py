@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -54,7 +54,7 @@ def irm_mnist(config: DataSettings, *, label_noise: Chance = 0.25, color: bool =
         domains[rows] = _random_parts(len(rows), 2, config)
     splits = finished(config, {"train": train, "val": val, "test": test})
     dataset = _colored(config, images[:, ::2, ::2], digits < 5, domains, (0.8, 0.9, 0.1), label_noise, splits)
-    return dataset if color else dataset.with_rows(lambda rows: replace(rows, x=rows.x.amax(1, keepdim=True)))
+    return dataset if color else dataset.with_rows(lambda rows: replace(rows, x=rows.x.max(1, keepdims=True)))
 
 
 def rotated_digits(config: DataSettings) -> Dataset:
@@ -67,11 +67,11 @@ def rotated_mnist(config: DataSettings) -> Dataset:
     return _rotated(config, *load_mnist(config))
 
 
-def _small_digits() -> tuple[Tensor, Tensor]:
+def _small_digits() -> tuple[Any, Ints]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    return torch.from_numpy(digits.images * 255 / 16).round().to(torch.uint8), torch.from_numpy(digits.target).long()
+    return (digits.images * 255 / 16).round().astype(np.uint8), digits.target.astype(np.int64)
 
 
 def _random_parts(n_rows: int, n_parts: int, config: DataSettings) -> Ints:
@@ -81,8 +81,8 @@ def _random_parts(n_rows: int, n_parts: int, config: DataSettings) -> Ints:
 
 def _colored(
     config: DataSettings,
-    images: Tensor,
-    truth: Tensor,
+    images: Any,
+    truth: Any,
     domains: Ints,
     agreement: tuple[float, ...],
     label_noise: float,
@@ -90,14 +90,14 @@ def _colored(
 ) -> Dataset:
     """The label is the `truth`, with noise. The colour equals the label with the domain's chance."""
     rng = stream(config.split_seed, "colour")
-    y = (truth.numpy() ^ (rng.random(len(truth)) < label_noise)).astype(np.int64)
+    y = (truth ^ (rng.random(len(truth)) < label_noise)).astype(np.int64)
     color = y ^ (rng.random(len(y)) >= np.array(agreement)[domains])
-    x = images.unsqueeze(1) * F.one_hot(torch.from_numpy(color), 2).to(torch.uint8)[:, :, None, None]
+    x = images[:, None] * np.eye(2, dtype=np.uint8)[color, :, None, None]
     names = [f"agree{round(100 * chance)}" for chance in agreement]
     return Dataset.from_rows(
         x,
-        torch.from_numpy(y),
-        torch.from_numpy(np.stack([domains, color, y], axis=1)),
+        y,
+        np.stack([domains, color, y], axis=1),
         splits or split_rows(config, domains, names, y),
         fields={"domain": names, "color": ["red", "green"], LABEL: ["0", "1"]},
         domain_fields=["domain"],
@@ -105,17 +105,17 @@ def _colored(
     )
 
 
-def _rotated(config: DataSettings, images: Tensor, digits: Tensor) -> Dataset:
+def _rotated(config: DataSettings, images: Any, digits: Ints) -> Dataset:
     domains = _random_parts(len(digits), len(ANGLES), config)
-    x = images.unsqueeze(1).clone()
+    x = images[:, None].copy()
     for domain, angle in enumerate(ANGLES):
-        x[domains == domain] = rotate(x[domains == domain], angle)
+        x[domains == domain] = rotate(torch.from_numpy(x[domains == domain]), angle).numpy()
     names = [str(angle) for angle in ANGLES]
     return Dataset.from_rows(
         x,
         digits,
-        torch.stack([torch.from_numpy(domains), digits], dim=1),
-        split_rows(config, domains, names, digits.numpy()),
+        np.stack([domains, digits], axis=1),
+        split_rows(config, domains, names, digits),
         fields={"angle": names, LABEL: [str(digit) for digit in range(10)]},
         domain_fields=["angle"],
         cell_fields=["angle"],

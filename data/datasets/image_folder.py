@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, warn
@@ -54,9 +53,9 @@ def image_folder(config: DataSettings, folder: Path) -> Dataset:
         splits = split_rows(config, domains, domain_names, codes[LABEL])
     domain_fields = [field for field in fields if field != LABEL]
     return Dataset.from_rows(
-        torch.arange(len(paths)),
-        torch.from_numpy(codes[LABEL]),
-        torch.from_numpy(np.stack(list(codes.values()), axis=1)),
+        np.arange(len(paths)),
+        codes[LABEL],
+        np.stack(list(codes.values()), axis=1),
         splits,
         store=image_files(paths),
         fields=fields,

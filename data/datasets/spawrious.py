@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import torch
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import LABEL, Dataset
@@ -50,9 +49,9 @@ def spawrious(variant: str, config: DataSettings, *, per_class: Annotated[int, "
         [[names.index(it) for names, it in zip(fields.values(), row, strict=True)] for row in described]
     )
     return Dataset.from_rows(
-        torch.arange(len(paths)),
-        torch.from_numpy(metadata[:, 2].copy()),
-        torch.from_numpy(metadata),
+        np.arange(len(paths)),
+        metadata[:, 2],
+        metadata,
         split_rows(config, metadata[:, 0], DOMAINS, metadata[:, 2]),
         store=image_files(paths),
         fields=fields,

@@ -6,20 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, warn
-from shiftzoo.core.pytree import Tree, take
+from shiftzoo.core.pytree import Tree, tree_map
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset, TargetScale
 from shiftzoo.data.datasets import table_splits
 from shiftzoo.data.datasets.units import Units, find_units, warn_of_shared_units
+from shiftzoo.data.encoding import imputing
 from shiftzoo.data.encoding.earlier import stored_columns
-from shiftzoo.data.encoding.features import fit_imputing, is_tabular
+from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.data.encoding.inputs import NO_INPUTS, fit_inputs, read_inputs
 from shiftzoo.data.encoding.labels import read_labels
 from shiftzoo.data.encoding.suspects import find_giveaways, giveaway_warning
 from shiftzoo.data.encoding.target import read_target, rows_with_target
+from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.encoding.weights import read_weights
 from shiftzoo.data.io.column import Column, Mask, share_of_numbers
 from shiftzoo.data.io.files import read_table, table_files
@@ -97,13 +98,13 @@ def table_dataset(
         return _dataset(config, table, targets, kinds, fixed_test, ready)
     table.keep_rows(kept)
     fixed_test = None if fixed_test is None else fixed_test[kept]
-    ready = ready and (take(ready[0], torch.from_numpy(kept)), ready[1])
+    ready = ready and (tree_map(lambda leaf: leaf[kept], ready[0]), ready[1])
     return _with_row_ids(_dataset(config, table, targets, kinds, fixed_test, ready), kept, n_rows)
 
 
 def _with_row_ids(dataset: Dataset, ids: Ints, n_rows: int) -> Dataset:
     """A dataset of some of a table's `n_rows` rows, numbered by their positions `ids` in the whole."""
-    dataset = dataset.with_rows(lambda rows: dataclasses.replace(rows, ids=torch.from_numpy(ids)[rows.ids]))
+    dataset = dataset.with_rows(lambda rows: dataclasses.replace(rows, ids=ids[rows.ids]))
 
     def spread(values: Any, gap: float) -> Any:
         if values is None:
@@ -215,19 +216,22 @@ def _dataset(
                 giveaways += own
     for name in (name for k, name in enumerate(labels) if len(set(values[splits["train"], k]) - {UNKNOWN}) < 2):
         warn(f"The training rows do not have both answers for the label '{name}', so the model cannot learn it.")
-    if config.impute == "em" and not any("imputing" in it for it in fitted):
-        fit_imputing(table, fitted, splits["train"])
+    if config.impute == "em" and not any("mean" in column for column in fitted):
+        raise UserError("--impute em fills in numbers, and no input column holds any. Leave it out.")
     is_lent = config.pretrained_model_path is not None and all(map(is_tabular, fitted))
-    x, store = ready or read_inputs(config, table, fitted, new=is_lent, clear=True)
     n_rows = len(table)
-    table.clear()  # its text takes more memory than the inputs and their copies in the splits
+    x, store = ready or (np.arange(n_rows), read_inputs(config, table, fitted, new=is_lent))
+    table.clear()  # its text takes more memory than the inputs
+    if config.impute == "em" and isinstance(store, TypedColumns) and "imputing" not in fitted[0]:
+        dense = np.concatenate([dense for dense, _ in store.pieces(splits["train"], fill_gaps=False)])
+        fitted[0]["imputing"] = imputing.fit(dense, fitted)
 
     scale = None if classes or labels else TargetScale.fit(values.astype(np.float64), splits["train"])
     cell_fields, *more = groupings or [[*domain_fields, LABEL] if classes else domain_fields]
     return Dataset.from_rows(
         x,
-        torch.from_numpy(values) if scale is None else scale.normalized(),
-        torch.from_numpy(np.array(list(codes.values()), dtype=np.int64).reshape(len(codes), n_rows).T.copy()),
+        values if scale is None else scale.normalized(),
+        np.array(list(codes.values()), dtype=np.int64).reshape(len(codes), n_rows).T,
         splits,
         store=store,
         fields=fields,

@@ -38,7 +38,7 @@ class _Bands(Store):
     source: Any
     contents: list[str]
 
-    def read(self, positions: Tensor) -> Tensor:
+    def read(self, positions: Ints) -> Tensor:
         return torch.stack([self.source.get_input(i) for i in positions.tolist()]).to(torch.get_default_dtype())
 
     def digests(self) -> list[str]:
@@ -58,15 +58,15 @@ def wilds_dataset(config: DataSettings, **options: Any) -> Dataset:
 
     fitted: list[Fitted] = []
     x, store = _inputs(config, source, options, fitted, splits["train"])
-    y, scale = source.y_array, None
+    y, scale = source.y_array.numpy(), None
     if not source.is_classification:
-        scale = TargetScale.fit(y.double().numpy().ravel(), splits["train"])
+        scale = TargetScale.fit(y.astype(np.float64).ravel(), splits["train"])
     unlabeled = {}
     if extra is not None:
         split = str(config.unlabeled_split)
         extra_x, extra_store = _inputs(config, extra, options, fitted, splits["train"])
-        everything = Rows(extra_x, None, metadata[1], len(source) + torch.arange(len(extra)), extra_store)
-        unlabeled[split] = everything.take(torch.from_numpy(_rows_of(extra, split)))
+        everything = Rows(extra_x, None, metadata[1], len(source) + np.arange(len(extra)), extra_store)
+        unlabeled[split] = everything.take(_rows_of(extra, split))
 
     cell_fields, *more = wilds_scores.groupings(source)
     by_scheme = name in ("amazon", "yelp")
@@ -93,11 +93,13 @@ def _rows_of(source: Any, split: str) -> Ints:
     return np.flatnonzero(np.asarray(source.split_array) == source.split_dict[split])
 
 
-def _metadata(config: DataSettings, sources: list[Any]) -> tuple[dict[str, list[str]], list[Tensor]]:
+def _metadata(config: DataSettings, sources: list[Any]) -> tuple[dict[str, list[str]], list[Ints]]:
     """The names of each field's values, and the metadata of the labeled and of any unlabeled source."""
     has_classes = sources[0].is_classification
     names = [field for field in sources[0].metadata_fields if has_classes or field != LABEL]
-    arrays = [it.metadata_array[:, [it.metadata_fields.index(field) for field in names]].long() for it in sources]
+    arrays = [
+        it.metadata_array[:, [it.metadata_fields.index(field) for field in names]].long().numpy() for it in sources
+    ]
     if has_classes and len(arrays) > 1:
         arrays[1][:, names.index(LABEL)] = 0
     fields, counted = {}, arrays
@@ -105,12 +107,12 @@ def _metadata(config: DataSettings, sources: list[Any]) -> tuple[dict[str, list[
         # Its one file also holds the unlabeled splits, whose users are numbered after the others.
         in_use = [sources[0].split_dict.values(), *([it.split_dict[config.unlabeled_split]] for it in sources[1:])]
         masks = [np.isin(it.split_array, list(splits)) for it, splits in zip(sources, in_use, strict=True)]
-        counted = [array[torch.from_numpy(mask)] for array, mask in zip(arrays, masks, strict=True)]
-    for field, largest in zip(names, torch.cat(counted).amax(0).tolist(), strict=True):
+        counted = [array[mask] for array, mask in zip(arrays, masks, strict=True)]
+    for field, largest in zip(names, np.concatenate(counted).max(0).tolist(), strict=True):
         known = max(((it.metadata_map or {}).get(field, []) for it in sources), key=len)
         size = int(sources[0].n_classes) if field == LABEL else largest + 1
         fields[field] = [str(known[i] if i < len(known) else i).strip() for i in range(size)]
-    return fields, [array.clamp(min=0) for array in arrays]
+    return fields, [array.clip(min=0) for array in arrays]
 
 
 def _inputs(
@@ -120,11 +122,11 @@ def _inputs(
     if SETS[config.dataset].inputs == "text":
         table = frame_table(pd.DataFrame({"text": [source.get_input(i) for i in range(len(source))]}))
         fitted[:] = fitted or fit_inputs(config, table, ["text"], {"text": "text"}, train)
-        return read_inputs(config, table, fitted)
+        return np.arange(len(source)), read_inputs(config, table, fitted)
     # The published archives do not change, and reading half a million images to be sure would take an hour.
     contents = [f"{Path(source.data_dir).absolute()} {source.dataset_name} {options} {i}" for i in range(len(source))]
     if SETS[config.dataset].inputs == "bands":
-        return torch.arange(len(source)), _Bands(source, contents)
+        return np.arange(len(source)), _Bands(source, contents)
 
     def opened(position: int) -> Any:
         try:
@@ -135,7 +137,7 @@ def _inputs(
             ) from None
 
     fitted[:] = [IMAGE_COLUMN]
-    return torch.arange(len(source)), Images(opened, contents)
+    return np.arange(len(source)), Images(opened, contents)
 
 
 def _opened(config: DataSettings, options: dict[str, Any], version: str | None) -> Any:

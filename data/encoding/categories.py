@@ -1,4 +1,4 @@
-"""Columns of categories and of words, which become a 1 or a 0 for each one that training had."""
+"""Columns of categories and of words, of which a model knows those that training had."""
 
 import re
 import unicodedata
@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from shiftzoo.core.arrays import Ints
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import listing, warn
 from shiftzoo.data.io.column import Column, all_whole, in_order, without_zeros
 from shiftzoo.data.io.table import folded
 from shiftzoo.data.settings import DataSettings
 
+UNSEEN = -1
+"""The code of a category that training lacked."""
 FEW_CATEGORIES = 32
 """A column with more is kept sparse until a batch is made."""
 MOST_CATEGORIES, MOST_WORDS = 20_000, 5_000
@@ -106,34 +108,41 @@ def nameable(unseen: Counter[str], n_known: int) -> list[str]:
     return [text for text, n_rows in unseen.most_common() if n_rows >= least]
 
 
-def indicators(column: Column, fitted: Mapping[str, Any], report_unseen: bool) -> Any:
-    """A SciPy matrix with 1 for the row's category, or for each of its words. One that training lacked has no input."""
-    codes, texts = column.distinct
-    known = fitted["words" if fitted["kind"] == "text" else "categories"]
-    position = {key: index for index, key in enumerate(known)}
-    # A spreadsheet or pandas drops the zeros from the front of a code.
-    bare = Counter(key.lstrip("0") for key in known if key.isdecimal())
-    position |= {key.lstrip("0"): i for i, key in enumerate(known) if key.isdecimal() and bare[key.lstrip("0")] == 1}
-    for truths in TRUTHS if fitted["kind"] == "category" and len(set(known) - {""}) == 2 else ():
+def category_codes(column: Column, fitted: Mapping[str, Any], report_unseen: bool) -> Floats:
+    """Each row's position among the categories; or else `UNSEEN`, or NaN for a gap that is no category."""
+    known, position = fitted["categories"], _positions(fitted["categories"])
+    for truths in TRUTHS if len(set(known) - {""}) == 2 else ():
         position |= {other: position[key] for key in set(known) & truths for other in truths if other not in known}
     # pandas reads `None` as a gap. Where training had that word and no gap, a gap stands for it.
     if "" not in position and len(answers := [key for key in known if key.casefold() in _ANSWERS]) == 1:
         position[""] = position[answers[0]]
-    if fitted["kind"] == "text":
-        found = [sorted({position[word] for word in _words(text) if word in position}) for text in texts]
-        indices, counts = [index for some in found for index in some], list(map(len, found))
-    else:
-        keys = _keys(column, fitted["match_case"], fitted["whole"], position)
-        indices, counts = [position[key] for key in keys if key in position], [key in position for key in keys]
-    unseen = np.equal(counts, 0)[codes].mean()
-    if report_unseen and fitted["kind"] == "category" and known and unseen > (0.5 if fitted["n_rare"] else 0):
-        each = zip(texts, counts, np.bincount(codes).tolist(), strict=True)
-        uses = Counter({text or "(missing)": n_rows for text, count, n_rows in each if not count})
+    keys = _keys(column, fitted["match_case"], fitted["whole"], position)
+    of_texts = np.array([position.get(key, UNSEEN if key else np.nan) for key in keys], np.float64)
+    codes, texts = column.distinct
+    is_known = of_texts >= 0
+    if report_unseen and known and (share := 1 - is_known[codes].mean()) > (0.5 if fitted["n_rare"] else 0):
+        each = zip(texts, is_known, np.bincount(codes).tolist(), strict=True)
+        uses = Counter({text or "(missing)": n_rows for text, found, n_rows in each if not found})
         values = listing(nameable(uses, len(known)), 3) or "rare ones"
         advice = "" if list(uses) == ["(missing)"] else ", so check their spelling"
         warn(
-            f"Column '{column.name}' has values that training lacked, in {unseen:.0%} of rows: {values}. They count as "
+            f"Column '{column.name}' has values that training lacked, in {share:.0%} of rows: {values}. They count as "
             f"none of its categories{advice}."
         )
-    layout = np.ones(len(indices), np.float32), np.array(indices, np.int64), np.cumsum([0, *counts])
-    return sparse.csr_matrix(layout, shape=(len(texts), len(known)))[codes]
+    return of_texts[codes]
+
+
+def word_indicators(column: Column, words: list[str]) -> Any:
+    """A SciPy matrix of rows x `words`, with 1 for each word that a row holds."""
+    (codes, texts), position = column.distinct, _positions(words)
+    found = [sorted({position[word] for word in _words(text) if word in position}) for text in texts]
+    indices = np.array([index for some in found for index in some], np.int64)
+    layout = np.ones(len(indices), np.float32), indices, np.cumsum([0, *map(len, found)])
+    return sparse.csr_matrix(layout, shape=(len(texts), len(words)))[codes]
+
+
+def _positions(known: list[str]) -> dict[str, int]:
+    """That of each category or word. A code is also found without its leading zeros, which spreadsheets drop."""
+    bare = Counter(key.lstrip("0") for key in known if key.isdecimal())
+    shortened = {key.lstrip("0"): i for i, key in enumerate(known) if key.isdecimal() and bare[key.lstrip("0")] == 1}
+    return {key: i for i, key in enumerate(known)} | shortened

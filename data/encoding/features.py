@@ -1,40 +1,30 @@
-"""Turning columns into a network's inputs. Whatever is fitted sees training rows only, and is kept as plain data."""
+"""How a column becomes a model's inputs. Whatever is fitted sees training rows only, and is kept as plain data."""
 
 import dataclasses
 import shlex
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from scipy import sparse
-from torch import Tensor
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.core.errors import UserError, listing, warn
-from shiftzoo.core.threads import map_in_threads, threads_for
-from shiftzoo.data.encoding import imputing
-from shiftzoo.data.encoding.categories import FEW_CATEGORIES, fit_categories, fit_words, indicators
+from shiftzoo.core.errors import listing, warn
+from shiftzoo.data.encoding.categories import FEW_CATEGORIES, fit_categories, fit_words
 from shiftzoo.data.encoding.gap_codes import USUAL_CODES, gap_codes
 from shiftzoo.data.io import dates
 from shiftzoo.data.io.calendars import Calendar
 from shiftzoo.data.io.column import Column
-from shiftzoo.data.io.table import Table
 from shiftzoo.data.settings import DataSettings
-from shiftzoo.data.store import Store, digest
 
 Fitted = dict[str, Any]
 """How one column becomes inputs, as stored in `config.json`: its `column`, its `kind`, and what `fit` found."""
 
-MAX_INPUTS = 200_000
-MOST_CELLS_JOINED = 2**23
-"""Up to this size, a table with sparse columns is made dense once and not for every batch."""
 CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 """In days. A date's place in a cycle is an input if the training rows span the whole cycle."""
 REACH = 8.0
 """In standard deviations. A value that is further out than this, and than any in training, is clipped."""
-_FARTHEST, _FAR = 1e4, 20
+FARTHEST = 1e4
+"""Where a column that has no `limits` is clipped."""
+_FAR = 20
 
 
 def fit(column: Column, kind: str, train: Ints, config: DataSettings) -> Fitted:
@@ -171,96 +161,6 @@ def is_sparse(fitted: Fitted) -> bool:
     return fitted["kind"] == "text" or (fitted["kind"] == "category" and n_inputs(fitted) > FEW_CATEGORIES)
 
 
-@dataclass
-class WideRows(Store):
-    """Encoded rows of which a part is sparse. `read` gives rows x inputs, the dense ones first."""
-
-    dense: Tensor
-    rest: Any
-    """A SciPy matrix of ones, in CSR form."""
-
-    def read(self, positions: Tensor) -> Tensor:
-        is_small = len(self.dense) * (self.dense.shape[1] + self.rest.shape[1]) <= MOST_CELLS_JOINED
-        return self._whole.index_select(0, positions) if is_small else self._joined(positions)
-
-    @cached_property
-    def _whole(self) -> Tensor:
-        return self._joined(torch.arange(len(self.dense)))
-
-    def _joined(self, positions: Tensor) -> Tensor:
-        # Made by NumPy: torch's aligned blocks of this size fragment the heap, by gigabytes over a large split.
-        dense, places = self.dense.index_select(0, positions).numpy(), positions.numpy()
-        # SciPy's own indexing takes longer than a small network's step.
-        starts = self.rest.indptr[places]
-        counts = self.rest.indptr[places + 1] - starts
-        entries = np.arange(counts.sum()) + np.repeat(starts - counts.cumsum() + counts, counts)
-        x = np.zeros((len(dense), dense.shape[1] + self.rest.shape[1]), dense.dtype)
-        x[:, : dense.shape[1]] = dense
-        x[np.repeat(np.arange(len(x)), counts), dense.shape[1] + self.rest.indices[entries]] = self.rest.data[entries]
-        return torch.from_numpy(x)
-
-    def fingerprint(self) -> str:
-        parts = self.dense.numpy(), self.rest.indices, self.rest.indptr
-        return "".join(digest(part.ravel().data) for part in parts)
-
-
-def fit_imputing(table: Table, columns: list[Fitted], train: Ints) -> None:
-    """Fit `--impute em`'s mixture to the dense inputs of the rows `train`, and store it in `columns[0]`."""
-    if not any(fitted["kind"] in ("number", "date", "vector") for fitted in columns):
-        raise UserError("--impute em fills in numbers, and no input column holds any. Leave it out.")
-    dense, _ = _blocks(table, [fitted for fitted in columns if not is_sparse(fitted)], report_unseen=False)
-    columns[0]["imputing"] = imputing.fit(_without_flags(dense[train], columns))
-
-
-def _without_flags(dense: Tensor, columns: list[Fitted]) -> Tensor:
-    """That a value is missing must not steer the guess: training has no value for such rows to learn from."""
-    return dense.index_fill(1, torch.tensor(flag_positions(columns), dtype=torch.long), torch.nan)
-
-
-def encode(
-    table: Table, columns: list[Fitted], report_unseen: bool = False, clear: bool = False
-) -> tuple[Tensor, Store | None]:
-    """The inputs (rows x inputs) and None; or, if a column is sparse, row positions and a store of the inputs.
-
-    In `columns`, the sparse ones come last. `report_unseen` warns of values unlike those of training. `clear`
-    empties the table before the inputs are joined, which lowers the peak of memory.
-    """
-    dense, rest = _blocks(table, columns, report_unseen, clear)
-    if "imputing" in columns[0]:
-        guesses = imputing.filled(_without_flags(dense, columns), columns[0]["imputing"])
-        dense = torch.where(dense.isnan(), guesses, dense)
-    dense.nan_to_num_()
-    return (torch.arange(len(table)), WideRows(dense, sparse.hstack(rest, "csr"))) if rest else (dense, None)
-
-
-def _blocks(table: Table, columns: list[Fitted], report_unseen: bool, clear: bool = False) -> tuple[Tensor, list[Any]]:
-    """The dense inputs, with NaN for a missing number, and the sparse ones."""
-    if (total := sum(map(n_inputs, columns))) > MAX_INPUTS:
-        widest = listing(fitted["column"] for fitted in sorted(columns, key=n_inputs, reverse=True)[:3])
-        raise UserError(f"The columns make {total:,} inputs, and the limit is {MAX_INPUTS:,}. Use --drop on {widest}.")
-
-    def encoded(fitted: Fitted) -> Any:
-        column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
-        if fitted["kind"] == "season":
-            return np.stack(_waves(_as_written(column, fitted), fitted), axis=1).astype(dtype)
-        if fitted["kind"] in ("number", "date", "vector"):
-            return _measured(column, fitted, report_unseen, "imputing" in columns[0]).astype(dtype)
-        ones = indicators(column, fitted, report_unseen)
-        return ones if is_sparse(fitted) else ones.astype(bool).toarray()
-
-    def fill(i: int) -> None:
-        dense.numpy()[:, edges[i] : edges[i + 1]] = blocks[i]
-
-    edges = np.cumsum([0, *(0 if is_sparse(fitted) else n_inputs(fitted) for fitted in columns)]).tolist()
-    dense, n_threads = torch.empty(len(table), edges[-1]), threads_for(len(table))
-    dtype = dense.numpy().dtype
-    blocks = map_in_threads(encoded, columns, n_threads)
-    if clear:
-        table.clear()
-    map_in_threads(fill, [i for i, fitted in enumerate(columns) if not is_sparse(fitted)], n_threads)
-    return dense, [block for block, fitted in zip(blocks, columns, strict=True) if is_sparse(fitted)]
-
-
 def _as_written(column: Column, fitted: Fitted, alternative: str = "") -> Floats:
     if fitted["kind"] == "number":
         return column.numbers(alternative, allow_infinite=True)
@@ -276,8 +176,10 @@ def _fit_vectors(column: Column, train: Ints, clips: bool) -> Fitted:
     return {"mean": mean, "std": std, "flag_missing": bool(np.ma.getmaskarray(seen).all(1).any()), **limits}
 
 
-def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool) -> Floats:
-    """The inputs for numbers, vectors or dates. They are standardized, so that 0 for a missing value is the mean."""
+def measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool) -> Floats:
+    """A column of numbers, vectors or dates: its standardized values with NaN for a gap, then any flags and waves."""
+    if fitted["kind"] == "season":
+        return np.column_stack(_waves(_as_written(column, fitted), fitted))
     if fitted["kind"] == "vector":
         values = column.vectors(len(fitted["mean"]))
         infinite = np.isinf(values).any(1)
@@ -290,7 +192,6 @@ def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool
     # A column that never varied in training taught the model nothing, so it must not act on other rows either.
     std = np.where(fitted["std"], fitted["std"], np.inf)
     unclipped, gaps = (values - fitted["mean"]) / std, np.isnan(values).all(1)
-    scaled = unclipped.clip(*fitted.get("limits", (-_FARTHEST, _FARTHEST)))
 
     if infinite.any():
         first = column.table.where(int(infinite.argmax()))
@@ -308,7 +209,7 @@ def _measured(column: Column, fitted: Fitted, report_unseen: bool, imputes: bool
         written = f" (such as {shown})" if len(codes) else ""
         warn(f"Column '{column.name}' has missing values{written}, and training had none. They {fate}.")
     flag = [gaps] if fitted["flag_missing"] else []
-    return np.column_stack([scaled, *flag, *own_flags, *_waves(values[:, 0], fitted)])
+    return np.column_stack([unclipped.clip(-1e18, 1e18), *flag, *own_flags, *_waves(values[:, 0], fitted)])
 
 
 def _waves(days: Floats, fitted: Fitted) -> list[Floats]:

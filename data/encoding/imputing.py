@@ -1,32 +1,46 @@
 """`--impute em`: filling in missing numbers from a row's other values, by a mixture fitted to the training rows."""
 
-from collections.abc import Mapping
+from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from scipy import special
 
+from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.encoding.mixture import Mixture, iterate
+from shiftzoo.data.encoding.features import Fitted, flag_positions
 
 MOST_ROWS, ROWS_PER_COMPONENT = 10_000, 30
 N_COMPONENTS, N_KEPT = 16, 4
 VARIANCE_FLOOR = 0.3
 """Of standardized values. With a lower one, components form around the repeated values of a single column."""
 
-Parameters = Mapping[str, list[list[float]] | list[float]]
 
+def fit(dense: Floats, columns: list[Fitted]) -> dict[str, Any]:
+    """The parameters of a mixture fitted to the dense inputs of `columns`, with NaN for gaps, as plain lists."""
+    import torch
 
-def fit(x: Tensor) -> Parameters:
-    """The parameters of a mixture fitted to `x` (rows x inputs, NaN where missing), as plain lists."""
+    from shiftzoo.data.encoding.mixture import Mixture, iterate
+
     rng = stream(0, "imputing")
-    x = x[rng.permutation(len(x))[:MOST_ROWS]]
+    x = torch.from_numpy(_without_flags(dense[rng.permutation(len(dense))[:MOST_ROWS]], columns))
     start = Mixture.start(x, max(1, min(N_COMPONENTS, len(x) // ROWS_PER_COMPONENT)), N_KEPT, VARIANCE_FLOOR, rng)
     *_, last = iterate(start, x, VARIANCE_FLOOR, most=100, tolerance=1e-3)
     # Rounded, so that the data's fingerprint does not depend on the last bits of a sum.
     return {name: getattr(last.mixture, name).round(decimals=6).tolist() for name in ("weights", "means", "variances")}
 
 
-def filled(x: Tensor, parameters: Parameters) -> Tensor:
-    """`x` with each NaN replaced by its expected value, given the rest of its row."""
-    tensors = {name: torch.tensor(values, dtype=torch.float64) for name, values in parameters.items()}
-    return torch.where(x.isnan(), Mixture(**tensors, n_kept=N_KEPT).expected(x).round(decimals=4).to(x.dtype), x)
+def guesses(dense: Floats, columns: list[Fitted]) -> Floats:
+    """Each input's expected value given the rest of its row, under the mixture that is stored in `columns[0]`."""
+    weights, means, variances = (np.array(columns[0]["imputing"][name]) for name in ("weights", "means", "variances"))
+    x = _without_flags(dense, columns).astype(np.float64)
+    values, constants = np.nan_to_num(x), means**2 / variances + np.log(2 * np.pi * variances)
+    distances = values**2 @ (1 / variances).T - 2 * values @ (means / variances).T + ~np.isnan(x) @ constants.T
+    with np.errstate(divide="ignore"):
+        joint = np.log(weights) - distances / 2
+    np.put_along_axis(joint, np.argsort(-joint, 1)[:, N_KEPT:], -np.inf, 1)
+    return np.asarray(special.softmax(joint, 1) @ means).round(4)
+
+
+def _without_flags(dense: Floats, columns: list[Fitted]) -> Floats:
+    """That a value is missing must not steer the guess: training has no value for such rows to learn from."""
+    return np.where(np.isin(np.arange(dense.shape[1]), flag_positions(columns)), np.nan, dense)

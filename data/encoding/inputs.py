@@ -1,22 +1,24 @@
-"""Deciding which columns the network gets, and reading them."""
+"""Deciding which columns a model gets, reading them, and giving them the form that it takes."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
-import torch
-from torch import Tensor
+from scipy import sparse
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.model_names import first_model, learners, origin
 from shiftzoo.core.threads import map_in_threads, threads_for
+from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding import features
 from shiftzoo.data.encoding.earlier import earlier_columns
 from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.encoding.kinds import kinds_of
 from shiftzoo.data.encoding.tokens import DEFAULT_LENGTH, Tokens
+from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.io import images
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.hub import at_revision
@@ -24,6 +26,13 @@ from shiftzoo.data.io.table import Table, match, name_key
 from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.store import Store
 
+Form = Literal["dense", "sparse", "codes"]
+"""The forms in which a model can take a table's inputs.
+
+dense:   standardized numbers, one-hot categories and flags for missing values, with no NaN.
+sparse:  the same in float64, as a SciPy matrix in CSR form if the table has text or very many categories.
+codes:   for trees: numbers with NaN for gaps, and then one code for each category column.
+"""
 NO_INPUTS = "No column is left as an input, besides the target and the domain. Drop fewer columns."
 
 
@@ -85,26 +94,21 @@ def _alone(chosen: list[str], names: Sequence[str], kind: str) -> list[Fitted]:
     return [{"column": name, "kind": kind} for name in chosen]
 
 
-def read_inputs(
-    config: DataSettings, table: Table, columns: list[Fitted], new: bool = False, clear: bool = False
-) -> tuple[Tensor, Store | None]:
-    """The inputs of every row, or positions in a store of them. `new` rows are ones that a trained model is given.
-
-    With `clear`, the table may be left without its columns.
-    """
+def read_inputs(config: DataSettings, table: Table, columns: list[Fitted], new: bool = False) -> Store:
+    """The inputs of every row. `new` rows are ones that a trained model is given."""
     if features.is_tabular(columns[0]):
         _count_durations(table, columns)
-        return features.encode(table, columns, report_unseen=new, clear=clear)
+        return TypedColumns.of(table, columns, report_unseen=new)
     cells = [Column(table, table.find(fitted["column"], "The model's inputs")) for fitted in columns]
     if columns[0]["kind"] == "tokens":
         texts = ["\n".join(row) for row in zip(*(column.cells.to_pylist() for column in cells), strict=True)]
         model = at_revision(first_model(config), config.revisions)
-        return torch.arange(len(table)), Tokens(texts, model, config.max_token_length or DEFAULT_LENGTH)
+        return Tokens(texts, model, config.max_token_length or DEFAULT_LENGTH)
     folders = [conventions.folder for piece, conventions in table.parts for _ in piece.lines]
     paths = [_located(text, folder) for text, folder in zip(cells[0].cells.to_pylist(), folders, strict=True)]
     absent = np.array([not path.is_file() for path in paths])
     cells[0].refuse(absent, "is not a file", "Give paths from the table's own folder, or absolute ones.")
-    return torch.arange(len(table)), images.image_files(paths)
+    return images.image_files(paths)
 
 
 def _count_durations(table: Table, columns: list[Fitted]) -> None:
@@ -128,3 +132,29 @@ def _located(text: str, folder: Path) -> Path:
         for spelling in (written, *(unicodedata.normalize(form, written) for form in ("NFC", "NFD")))
     ]
     return next((path for path in candidates if path.is_file()), candidates[0])
+
+
+def is_matrix(rows: Rows) -> bool:
+    """Whether each row's inputs are a table's columns or one list of numbers."""
+    is_flat = rows.store is None and isinstance(rows.x, np.ndarray) and rows.x.ndim == 2 and rows.x.dtype.kind == "f"
+    return is_flat or isinstance(rows.store, TypedColumns)
+
+
+def matrix_of(rows: Rows, form: Form) -> Any:
+    """The inputs of `rows` in this form. Those of an array or of a frozen featurizer are the same in all three."""
+    table = rows.store
+    if not isinstance(table, TypedColumns):
+        return rows.x.astype(np.float64) if form == "sparse" else rows.x
+    if form == "codes":
+        return table.for_trees(rows.x)
+    if form == "dense":
+        return table.read(rows.x)
+    if not table.layout.n_sparse:
+        return table.read(rows.x).astype(np.float64)
+    pieces = (sparse.hstack([sparse.csr_matrix(dense), rest], "csr") for dense, rest in table.pieces(rows.x))
+    return sparse.vstack(list(pieces), "csr").astype(np.float64)
+
+
+def categories_of(rows: Rows) -> dict[int, int]:
+    """Which inputs of the form `codes` are codes, each with its number of categories."""
+    return rows.store.layout.tree_categories if isinstance(rows.store, TypedColumns) else {}

@@ -81,10 +81,6 @@ class Mixture:
         """The index of each row's likeliest component."""
         return torch.cat([self.posterior(batch)[0].argmax(1) for batch in self._batches(x)])
 
-    def expected(self, x: Tensor) -> Tensor:
-        """The posterior-weighted mean of the components for each row (rows x columns), to fill in missing values."""
-        return torch.cat([self.posterior(batch)[0] @ self.means for batch in self._batches(x)])
-
     def _batches(self, x: Tensor) -> tuple[Tensor, ...]:
         return torch.split(x, 1 + CELLS_AT_ONCE // sum(self.means.shape))
 

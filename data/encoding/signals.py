@@ -5,23 +5,24 @@ category:                its position among the categories, `UNSEEN` for one tha
 vector, text, features:  its place along the training rows' main directions, and its distance from those.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
+from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Dataset, Rows
-from shiftzoo.data.encoding.features import Fitted, WideRows, is_sparse, is_tabular, n_inputs, values_of
-from shiftzoo.data.io.column import Column
-from shiftzoo.data.io.table import Table
+from shiftzoo.data.encoding.features import Fitted, is_tabular, n_inputs
+from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.encoding.typed import TypedColumns
 
-UNSEEN = -1
 PROJECTED = ("vector", "text", "features")
+PLAIN_NUMBER = {"kind": "number", "mean": 0.0, "std": 1.0, "flag_missing": False, "cycles": []}
+"""How a column of an array is taken."""
 N_DIRECTIONS, MOST_MATRIX_COLUMNS = 8, 100
 
-Featurizer = Callable[[Rows], Tensor]
+Featurizer = Callable[[Rows], Floats]
 """Gives rows x features, for inputs that are no matrix, such as images."""
 
 
@@ -30,35 +31,22 @@ def is_table(dataset: Dataset) -> bool:
     return bool(dataset.preprocessing) and is_tabular(dataset.preprocessing[0]) and not dataset.frozen
 
 
-def is_matrix(rows: Rows) -> bool:
-    """Whether each row's inputs are one list of numbers."""
-    is_flat = rows.store is None and isinstance(rows.x, Tensor) and rows.x.ndim == 2 and rows.x.is_floating_point()
-    return is_flat or isinstance(rows.store, WideRows)
-
-
 def blocks_of(dataset: Dataset, rows: Rows, featurizer: Featurizer) -> list[tuple[Fitted, Any]]:
-    """Each column that has a signal, with its inputs for `rows`: an array or a SciPy matrix."""
-    if is_table(dataset):
-        return [(fitted, block) for fitted, block in _table_blocks(dataset.preprocessing, rows) if has_signal(fitted)]
-    x = (rows.spread_out(len(rows)).x if is_matrix(rows) else featurizer(rows)).numpy()
+    """Each column that has a signal, with its typed values for `rows`: an array or a SciPy matrix."""
+    if isinstance(rows.store, TypedColumns):
+        table, blocks = rows.store.take(rows.x), []
+        for i, fitted in enumerate(dataset.preprocessing):
+            block = table.column(i)
+            if fitted["kind"] == "vector":
+                block = np.nan_to_num(block.clip(*table.layout.limits[:, table.layout.column_of == i]))
+            if has_signal(fitted):
+                blocks.append((fitted, block))
+        return blocks
+    x = rows.x if is_matrix(rows) else featurizer(rows)
     if is_matrix(rows) and not dataset.frozen and x.shape[1] <= MOST_MATRIX_COLUMNS:
-        plain = {"kind": "number", "mean": 0.0, "std": 1.0, "flag_missing": False}
-        return [({"column": f"input {i}", **plain}, x[:, i : i + 1]) for i in range(x.shape[1])]
+        return [({"column": f"input {i}", **PLAIN_NUMBER}, x[:, i : i + 1]) for i in range(x.shape[1])]
     name = ", ".join(it["column"] for it in dataset.preprocessing if it["column"] != "file")
     return [({"column": f"features of {name}" if name else "features", "kind": "features"}, x)]
-
-
-def _table_blocks(columns: list[Fitted], rows: Rows) -> Iterator[tuple[Fitted, Any]]:
-    wide = rows.store if isinstance(rows.store, WideRows) else None
-    dense = (rows.x if wide is None else wide.dense[rows.x]).numpy()
-    rest, width, start = None if wide is None else wide.rest[rows.x.numpy()], dense.shape[1], 0
-    for fitted in columns:
-        stop = start + n_inputs(fitted)
-        yield (
-            fitted,
-            rest[:, start - width : stop - width] if rest is not None and is_sparse(fitted) else dense[:, start:stop],
-        )
-        start = stop
 
 
 def has_signal(fitted: Fitted) -> bool:
@@ -78,7 +66,7 @@ def fit_projection(block: Any) -> dict[str, Any]:
 
 
 def signal_of(fitted: Fitted, block: Any, projection: dict[str, Any] | None) -> Any:
-    """The column's signal in float32, from its inputs. It has one axis, or for the `PROJECTED` kinds two."""
+    """The column's signal in float32, from its block. It has one axis, or for the `PROJECTED` kinds two."""
     if projection is not None:
         block, centre, basis = (it.astype(np.float64) for it in (block, projection["centre"], projection["basis"]))
         along = block @ basis - centre @ basis
@@ -87,21 +75,10 @@ def signal_of(fitted: Fitted, block: Any, projection: dict[str, Any] | None) -> 
         return (np.column_stack([along, away]) / projection["scale"]).round(2).astype(np.float32)
     if fitted["kind"] in PROJECTED:  # a run that stored no projection
         return np.zeros((block.shape[0], 0), np.float32)
-    if fitted["kind"] == "category":
-        codes = block @ np.arange(1, block.shape[1] + 1, dtype=np.float32) + UNSEEN
-        is_gap = codes == fitted["categories"].index("") if "" in fitted["categories"] else False
-        return np.where(is_gap, np.nan, codes).astype(np.float32)
-    return np.where(block[:, 1] == 1 if fitted["flag_missing"] else False, np.nan, block[:, 0]).astype(np.float32)
-
-
-def as_written(table: Table, fitted: Fitted, signal: Any) -> Any:
-    """`signal` with what the encoding hides of new rows: values beyond its limits, and gaps where it has no flag."""
-    if fitted["kind"] in PROJECTED:
-        return signal
-    column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
-    if fitted["kind"] == "category":
-        return np.where(column.missing & (signal == UNSEEN), np.float32(np.nan), signal)
-    return ((values_of(column, fitted) - fitted["mean"]) / fitted["std"]).clip(-1e18, 1e18).astype(np.float32)
+    signal = block[:, 0].astype(np.float32)
+    if "" in fitted.get("categories", ()):
+        signal[signal == fitted["categories"].index("")] = np.nan
+    return signal
 
 
 def _squared_distances(block: Any, centre: Any) -> Any:

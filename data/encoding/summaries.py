@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.core.arrays import Ints
+from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.features import Fitted
-from shiftzoo.data.encoding.signals import PROJECTED, UNSEEN
+from shiftzoo.data.encoding.signals import PROJECTED
 
 N_QUANTILES = 51
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from shiftzoo.core.arrays import Ints
 from shiftzoo.data.io.hub import hub_tokenizer
 from shiftzoo.data.store import Store, digest
 
@@ -26,12 +26,12 @@ class Tokens(Store):
     def _tokenizer(self) -> Any:
         return hub_tokenizer(self.model)
 
-    def read(self, positions: Tensor) -> Tensor:
+    def read(self, positions: Ints) -> Ints:
         texts = [self.texts[position] for position in positions.tolist()]
         most = min(self.length, self._tokenizer.model_max_length)
-        tokens = torch.full((len(texts), most), PADDING)
+        tokens = np.full((len(texts), most), PADDING, np.int64)
         for row, ids in zip(tokens, self._tokenizer(texts, truncation=True, max_length=most)["input_ids"], strict=True):
-            row[: len(ids)] = torch.tensor(ids, dtype=torch.long)
+            row[: len(ids)] = ids
         return tokens
 
     def digests(self) -> list[str]:

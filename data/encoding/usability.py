@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.encoding.ids import is_named_as_time
-from shiftzoo.data.encoding.signals import UNSEEN
 from shiftzoo.data.encoding.summaries import Summary, magnitudes, quantiles_of
 
 NEARLY_ALL = 0.9

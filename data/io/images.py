@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
-from torch import Tensor
 from tqdm import tqdm
 
+from shiftzoo.core.arrays import Floats, Ints, input_type
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.data.io.cache import Cache
 from shiftzoo.data.io.pixels import raw_values, upright_rgb
@@ -77,13 +76,13 @@ class Images(Store):
         """The same images, to be read at another size, zoom and range."""
         return replace(self, size=(size[0], size[-1]), zoom=zoom, pixel_range=pixel_range, _kept={})
 
-    def files_at(self, positions: Tensor) -> list[ImageFile]:
+    def files_at(self, positions: Ints) -> list[ImageFile]:
         """What is known of the files at `positions`; nothing if the images do not come from checked files."""
         return [self.files[position] for position in positions.tolist()] if self.files else []
 
     reads_ahead = True
 
-    def read(self, positions: Tensor) -> Tensor:
+    def read(self, positions: Ints) -> Floats:
         wanted = positions.tolist()
         missing = list(dict.fromkeys(position for position in wanted if position not in self._kept))
         with ThreadPoolExecutor(N_THREADS) as threads:
@@ -91,7 +90,7 @@ class Images(Store):
         pixels = np.stack([fresh[position] if position in fresh else self._kept[position] for position in wanted])
         if len(self._kept) * pixels[0].nbytes < KEPT_BYTES:
             self._kept |= fresh
-        return torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous().to(torch.get_default_dtype()) / 255
+        return np.asarray(np.divide(pixels.transpose(0, 3, 1, 2), 255, dtype=input_type(), order="C"))
 
     def digests(self) -> list[str]:
         return self.contents

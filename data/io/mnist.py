@@ -5,11 +5,11 @@ import math
 import struct
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.io.download import Source, locate
 from shiftzoo.data.settings import DataSettings
@@ -25,23 +25,23 @@ FILES = [
 ]
 
 
-def load_mnist(config: DataSettings) -> tuple[Tensor, Tensor]:
+def load_mnist(config: DataSettings) -> tuple[Any, Ints]:
     """All the images as uint8, the training file's first, and their digits."""
     paths = [locate(source, config) for source in FILES]
     images, digits = [read_idx(path, 3) for path in paths[::2]], [read_idx(path, 1) for path in paths[1::2]]
     if list(map(len, images)) != list(map(len, digits)) or images[0].shape[1:] != images[1].shape[1:]:
         raise UserError(f"The files in {paths[0].parent} do not belong together. Delete them and pass --download.")
-    return torch.cat(images), torch.cat(digits).long()
+    return np.concatenate(images), np.concatenate(digits).astype(np.int64)
 
 
-def read_idx(path: Path, ndim: int) -> Tensor:
+def read_idx(path: Path, ndim: int) -> Any:
     """An IDX file of bytes: a 4-byte signature, a big-endian size for each dimension, then the values."""
     try:
         contents = gzip.decompress(path.read_bytes())
         signature, *shape = struct.unpack_from(f">{1 + ndim}I", contents)
         values = np.frombuffer(contents, np.uint8, offset=4 * (1 + ndim))
         if signature == 0x800 + ndim and len(values) == math.prod(shape):
-            return torch.from_numpy(values.reshape(shape).copy())
+            return values.reshape(shape)
     except (OSError, EOFError, zlib.error, struct.error):
         pass
     raise UserError(f"{path} is damaged or is not an MNIST file. Delete it and pass --download.")

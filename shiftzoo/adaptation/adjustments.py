@@ -9,12 +9,10 @@ from scipy import optimize, sparse, special
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.data.encoding.codes import Codes
-from shiftzoo.data.encoding.signals import is_matrix
+from shiftzoo.data.encoding.inputs import categories_of, is_matrix, matrix_of
 from shiftzoo.diagnostics.source import Source
-from shiftzoo.learners.boosting import leaf_parameters
 from shiftzoo.predictors.adapted import Adjustment, Terms
-from shiftzoo.predictors.boosting import BoostingPredictor
+from shiftzoo.predictors.boosting import leaf_parameters
 
 ALONE, RECALIBRATE = "leave alone", "recalibrate"
 
@@ -127,8 +125,7 @@ class _Refit:
 
     def __init__(self, rows: Labelled, source: Source) -> None:
         self.rows, self.dataset = rows, rows.terms.model.dataset
-        self.codes, self.source = Codes.of(self.dataset), source
-        self.x = [BoostingPredictor.inputs(it, self.codes) for it in (source.train, rows.terms.rows)]
+        self.source, self.x = source, [matrix_of(part, "codes") for part in (source.train, rows.terms.rows)]
 
     def __call__(self, at: Ints) -> Adjustment:
         import lightgbm
@@ -156,7 +153,7 @@ class _Refit:
             y,
             weight=weights,
             init_score=scores if scores.shape[1] > 1 else scores.ravel(),
-            categorical_feature=list(self.codes.categories if self.codes else []),
+            categorical_feature=list(categories_of(rows.terms.rows)),
         )
         model = lightgbm.train(parameters | {"num_threads": 1}, table, N_TREES).model_to_string()
         return recalibrated | {"trees": {"model": model, "bias": start + offset}}

@@ -13,7 +13,6 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.diagnostics.errors import row_losses
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.predictions import predictions_of
 from shiftzoo.predictors.adapted import Adjustment
 
 FEW_ROWS = 300
@@ -47,7 +46,7 @@ def choose(rows: Labelled, before: Outcomes, seed: int) -> Choice:
     @functools.cache
     def fitted(name: str, left_out: frozenset[int]) -> tuple[Adjustment, Floats]:
         adjustment = {"name": name, **fitters[name](np.flatnonzero(~np.isin(folds, list(left_out))))}
-        values = predictions_of(rows.terms.model.dataset, rows.terms.adjusted(adjustment))
+        values = before.readout.link(rows.terms.adjusted(adjustment))
         return adjustment if len(left_out) < 2 else {}, values
 
     def losses_without(*left_out: int) -> dict[str, Floats]:

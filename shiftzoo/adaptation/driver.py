@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.adaptation.labelled import LEAST_LABELS, Adapted, adapted_with_labels
-from shiftzoo.adaptation.unlabelled import adapted_without_labels, method_named
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.diagnostics.chunks import Chunk
@@ -43,7 +42,10 @@ def adapt(
     folder = RunFolder(log_dir.expanduser())
     if hparams and not algorithm:
         raise UserError("--hparams needs --algorithm, which says whose they are.")
-    algorithm = algorithm and method_named(algorithm).name
+    if algorithm:  # only these methods need the zoo, and torch
+        from shiftzoo.adaptation.unlabelled import adapted_without_labels, method_named
+
+        algorithm = method_named(algorithm).name
     if algorithm and inquiry.source is not None:
         raise UserError(f"{algorithm} adapts to the new rows alone. Leave out --source.")
     _check_destination(folder, inquiry, overwrite)

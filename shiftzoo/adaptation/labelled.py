@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
 
 from shiftzoo.adaptation.adjustments import ALONE, Labelled
 from shiftzoo.adaptation.choice import Choice, choose
+from shiftzoo.core.arrays import as_arrays
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.encoding.summaries import summarize
@@ -25,7 +25,6 @@ from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.predictors.adapted import AdaptedPredictor, Terms
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
-from shiftzoo.runs.checkpoint import converted
 
 LEAST_LABELS, LEAST_UNITS, N_RESAMPLES = 20, 5, 400
 
@@ -60,7 +59,7 @@ def adapted_with_labels(
         dataset = dataclasses.replace(dataset, decision_weights=tuned)
         after = dataclasses.replace(after, readout=readout_of(dataset))
     own = {"adjustment": choice.adjustment, "folds": choice.by_fold, "fold_of": choice.folds}
-    state = AdaptedPredictor.around(model, **converted(own, np.ndarray, torch.tensor)).state
+    state = AdaptedPredictor.around(model, **as_arrays(own)).state
     predictor = AdaptedPredictor.like(model, state, decision_weights=dataset.decision_weights)
 
     is_changed, task = choice.adjustment["name"] != ALONE, model.dataset.task
@@ -116,8 +115,8 @@ def _dataset_of(trained: Dataset, new: Observed) -> Dataset:
     fields = {**rows.fields, **({LABEL: (rows.y, trained.fields[LABEL])} if trained.task == "classification" else {})}
     metadata = np.array([codes for codes, _ in fields.values()], np.int64).reshape(len(fields), len(rows)).T
     scale = trained.target_scale and dataclasses.replace(trained.target_scale, values=rows.y)
-    ids = torch.arange(len(rows))
-    split = Rows(ids, torch.from_numpy(rows.y) if scale is None else scale.normalized(), torch.tensor(metadata), ids)
+    ids = np.arange(len(rows))
+    split = Rows(ids, rows.y if scale is None else scale.normalized(), metadata, ids)
     *more, cells = new.groupings or [[]]
     return dataclasses.replace(
         trained,
@@ -139,7 +138,7 @@ def _with_thresholds(
     def tuned(name: str, is_used: Any) -> list[float] | None:
         if name == ALONE:
             return dataset.decision_weights
-        rows = dataset.splits["val"].take(torch.from_numpy(np.flatnonzero(is_used)))
+        rows = dataset.splits["val"].take(np.flatnonzero(is_used))
         return headline.tuned_decision_weights(dataset, rows, after.values[is_used])
 
     tilted = after.values.copy()

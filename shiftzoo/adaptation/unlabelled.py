@@ -11,9 +11,11 @@ from shiftzoo.algorithms.test_time.label_shift import LEAST, LabelShift
 from shiftzoo.algorithms.test_time.label_shift_em import LabelShiftEM
 from shiftzoo.algorithms.test_time.lame import LAME
 from shiftzoo.algorithms.test_time.network import NetworkAdapter
+from shiftzoo.core.arrays import as_arrays
 from shiftzoo.core.errors import UserError, suggestion
 from shiftzoo.core.values import literal
 from shiftzoo.data.dataset import Rows
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Classes, readout_of
 from shiftzoo.predictors.adapted_network import AdaptedNetworkPredictor, network_of
@@ -53,7 +55,8 @@ def adapted_without_labels(
     if len(rows) < FEWEST_ROWS:
         raise UserError(f"{adapter.name} needs {FEWEST_ROWS} new rows or more, and got {len(rows)}. Give it more.")
     source = None if held_out is None else _source_rows(held_out)
-    domain = NewDomain(rows, predictor.outputs(rows), readout, predictor.config.seed, network_of(predictor), source)
+    outputs = torch.from_numpy(predictor.outputs(rows))
+    domain = NewDomain(tensors_of(rows), outputs, readout, predictor.config.seed, network_of(predictor), source)
     result = adapter(domain)
     report = {
         "method": adapter.name,
@@ -102,7 +105,7 @@ def _source_rows(held_out: Outcomes) -> SourceRows:
 
 def _wrapped(predictor: Predictor, adapter: Adapter, result: Adaptation) -> Predictor:
     if isinstance(adapter, LabelShift):
-        return LabelShiftPredictor.around(predictor, **result.learned)
+        return LabelShiftPredictor.around(predictor, **as_arrays(result.learned))
     if isinstance(adapter, NetworkAdapter):
-        return AdaptedNetworkPredictor.around(predictor, weights=result.learned)
+        return AdaptedNetworkPredictor.around(predictor, weights=as_arrays(result.learned))
     return LamePredictor.around(predictor, hparams=adapter.hparam_values)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from torch import nn
 
 from shiftzoo.adaptation.driver import adapt
 from shiftzoo.config import Config, checked
@@ -23,9 +22,7 @@ from shiftzoo.diagnostics.evaluation import Evaluation
 from shiftzoo.diagnostics.inquiry import Inquiry
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
-from shiftzoo.predictors.export import FORMATS, write_export
 from shiftzoo.predictors.input_check import InputCheck, training_summaries
-from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.new_rows import predictions_for
 from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
 from shiftzoo.predictors.wrapper import WrapperPredictor
@@ -96,12 +93,14 @@ class Run:
         )
 
     @property
-    def model(self) -> nn.Module:
+    def model(self) -> Any:
         """The network at the best epoch, which takes inputs after preprocessing and any frozen featurizer."""
         if isinstance(predictor := self._predictor, WrapperPredictor):
             raise UserError(
                 "An adapted run is more than its network. Use its `predict`, or the original run's `model`."
             )
+        from shiftzoo.predictors.network import NetworkPredictor
+
         if not isinstance(predictor, NetworkPredictor):
             raise UserError(f"--model {predictor.config.model} is not a network. Use this run's `predict`.")
         return predictor.model.eval()
@@ -223,6 +222,8 @@ class Run:
         self, path: str | os.PathLike[str] | None = None, *, format: str | None = None, overwrite: bool = False
     ) -> None:
         """Write the model to a .onnx or a .safetensors file. With `format`, it does all that `shiftzoo export` does."""
+        from shiftzoo.predictors.export import FORMATS, write_export
+
         output = None if path is None else Path(path)
         format = (format or Path(path or "").suffix.removeprefix(".")).lower()
         if format not in FORMATS:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.api.run import Run
 from shiftzoo.config import SETTINGS, Config, checked
+from shiftzoo.core.arrays import as_array
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.hparams import spellings
 from shiftzoo.core.model_names import FROM_PYTHON
@@ -21,15 +21,15 @@ from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.core.settings import Supplied
 from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.data.datasets.arrays import Items, array_dataset
+from shiftzoo.data.datasets.arrays import Items, array_dataset, is_torch_dataset
 from shiftzoo.data.datasets.tables import table_dataset, targeted
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.frames import as_pandas, is_categorical
 from shiftzoo.learners.estimator import is_estimator, settings_for
 from shiftzoo.learners.run import run
 from shiftzoo.runs.console import Console
-from shiftzoo.runs.settings import gather
 from shiftzoo.training.callbacks import Callback
+from shiftzoo.training.settings import gather
 
 _FOR_COLUMNS = ("drop", "categorical", "text", "image", "impute")
 
@@ -128,7 +128,7 @@ def plain(value: Any) -> Any:
 def loader_of(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Callable[[Config], Dataset]:
     """What loads data that is in memory. Points `target` and `domain` in `settings` at `y` and `groups`."""
     is_frame, store = isinstance(data, pd.DataFrame), None
-    if isinstance(data, torch.utils.data.Dataset):
+    if is_torch_dataset(data):
         store = Items.of(data)
         y = store.targets if y is None else y
         groups = store.groups if groups is None else groups
@@ -159,7 +159,7 @@ def loader_of(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Calla
     if is_frame:
         return lambda config: targeted(config, frame_table(frame, config))
     if store is not None:
-        ready = torch.arange(len(frame)), store
+        ready = np.arange(len(frame)), store
         return lambda config: table_dataset(config, frame_table(frame, config), str(config.target), ready=ready)
     return lambda config: array_dataset(config, data, frame)
 
@@ -167,7 +167,7 @@ def loader_of(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Calla
 def _column(values: Any, n_rows: int, name: str) -> Any:
     """By position, whatever index it has. Declared categories stay categories."""
     values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) and values.shape[1] == 1 else values
-    array = np.asarray(values.detach().cpu() if isinstance(values, torch.Tensor) else values)
+    array = np.asarray(as_array(values))
     if array.shape not in ((n_rows,), (n_rows, 1)):
         raise UserError(f"Give one {name} for each of the {n_rows} rows, not an array of shape {array.shape}.")
     return pd.Series(values).array if is_categorical(values) else array.ravel()

@@ -22,7 +22,7 @@ def main(argv: list[str]) -> int:
     from shiftzoo.data.datasets.catalog import load_dataset
     from shiftzoo.diagnostics.inspection import inspection
     from shiftzoo.runs.console import Console
-    from shiftzoo.runs.settings import gather, with_defaults
+    from shiftzoo.training.settings import gather, with_defaults
 
     console, file = Console(), flags.pop("config", None)
     with console.showing_warnings():

@@ -30,8 +30,8 @@ def main(argv: list[str]) -> int:
     # Imported late, so that --help does not wait for torch.
     from shiftzoo.learners.run import run
     from shiftzoo.runs.console import Console
-    from shiftzoo.runs.settings import gather
     from shiftzoo.training.distributed import LeaderFailed, n_processes
+    from shiftzoo.training.settings import gather
 
     console = Console(stopwatch=stopwatch)
     with console.showing_warnings():

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,8 +11,9 @@ from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.conformance import learning
 from shiftzoo.conformance.bench import NOISY, SHORT, Bench, Failure, differences, relabelled, snapshot, trained
 from shiftzoo.core.errors import listing
-from shiftzoo.core.randomness import seeded
+from shiftzoo.core.seeding import seeded
 from shiftzoo.data.dataset import Rows
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.training.adapting import adapted
 from shiftzoo.training.experiment import Experiment
 
@@ -20,10 +22,10 @@ def learns(bench: Bench) -> str:
     """Check that on rows like the training rows it is not undone, and leaves an easy task solved."""
     experiment = _trained(bench, 60)
     test = experiment.dataset.splits["test"]
-    outputs, undone = adapted(experiment, test, outputs_on(experiment.algorithm, test))
+    outputs, undone = adapted(experiment, test, outputs_on(experiment.algorithm, tensors_of(test)))
     if undone and bench.is_easy:
         raise Failure(f"On an easy task with no shift: {undone[0]}")
-    if (accuracy := (outputs.argmax(1) == test.y).double().mean().item()) < learning.LEAST_ACCURACY and bench.is_easy:
+    if (accuracy := np.mean(outputs.argmax(1).numpy() == test.y)) < learning.LEAST_ACCURACY and bench.is_easy:
         raise Failure(f"It leaves an accuracy of {accuracy:.2f} on an easy task, short of {learning.LEAST_ACCURACY}.")
     return f"accuracy {accuracy:.2f}"
 
@@ -59,9 +61,9 @@ def degenerate_domains_stay_finite(bench: Bench) -> None:
     """Check that the method's own outputs are finite for a domain of one class, and of one row repeated."""
     experiment = _trained(bench)
     test = experiment.dataset.splits["test"]
-    for kind, rows in {"one class": (test.y == 0).nonzero().flatten(), "one row": torch.zeros(12).long()}.items():
+    for kind, rows in {"one class": np.flatnonzero(test.y == 0), "one row": np.zeros(12, int)}.items():
         changed = _with_test(experiment, some := test.take(rows))
-        if any("not finite" in it for it in adapted(changed, some, outputs_on(changed.algorithm, some))[1]):
+        if any("not finite" in it for it in adapted(changed, some, outputs_on(changed.algorithm, tensors_of(some)))[1]):
             raise Failure(f"On a domain of {kind}, its outputs are not finite. Mask or clamp before you divide.")
 
 
@@ -84,7 +86,7 @@ CHECKS: dict[str, Callable[[Bench], str | None]] = {
 def _trained(bench: Bench, n_steps: int = SHORT["n_steps"]) -> Experiment:
     """A short run, whose test split is one domain of 96 rows."""
     dataset = bench.data(192)
-    train, test = map(dataset.splits["train"].take, torch.arange(len(dataset.splits["train"])).chunk(2))
+    train, test = map(dataset.splits["train"].take, np.array_split(np.arange(len(dataset.splits["train"])), 2))
     dataset = dataclasses.replace(dataset, splits=dataset.splits | {"train": train, "test": test}, domain_fields=[])
     length = {"n_steps": n_steps} | ({"lr": 0.01} if bench.is_easy else {})
     experiment = bench.experiment(SHORT, NOISY, length, dataset=dataset)
@@ -100,4 +102,4 @@ def _with_test(experiment: Experiment, test: Rows) -> Experiment:
 def _outputs(experiment: Experiment, test: Rows | None = None) -> Tensor:
     experiment = experiment if test is None else _with_test(experiment, test)
     test = experiment.dataset.splits["test"]
-    return adapted(experiment, test, outputs_on(experiment.algorithm, test))[0]
+    return adapted(experiment, test, outputs_on(experiment.algorithm, tensors_of(test)))[0]

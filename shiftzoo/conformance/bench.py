@@ -10,21 +10,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.composition.combination import recipe_of
+from shiftzoo.core.arrays import input_type
 from shiftzoo.core.model_names import origin
-from shiftzoo.core.randomness import derive, seeded
+from shiftzoo.core.randomness import derive
+from shiftzoo.core.seeding import seeded
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import LABEL, Dataset, Rows, TargetScale
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.io.images import Images
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.settings import Settings, overlay, with_defaults
+from shiftzoo.runs.settings import Settings
 from shiftzoo.training.experiment import Experiment, build_experiment
+from shiftzoo.training.settings import overlay, with_defaults
 from shiftzoo.training.trainer import Trainer
 
 N_DOMAINS, N_CLASSES = 4, 3
@@ -47,7 +49,7 @@ def blobs(n_train: int = 96, regression: bool = False) -> Dataset:
     """
     rng, n = np.random.default_rng(0), n_train + 96
     domain, y = np.arange(n) % N_DOMAINS, rng.permutation(n) % N_CLASSES
-    x = torch.from_numpy(0.5 * rng.normal(size=(n, 6)) + 1.8 * np.eye(6)[y]).to(torch.get_default_dtype())
+    x = (0.5 * rng.normal(size=(n, 6)) + 1.8 * np.eye(6)[y]).astype(input_type())
     splits = {"train": np.arange(n_train), "val": np.arange(n_train, n)}
     groups: dict[str, Any] = {
         "fields": {"domain": list("ABCD")},
@@ -55,21 +57,19 @@ def blobs(n_train: int = 96, regression: bool = False) -> Dataset:
         "cell_fields": ["domain"],
     }
     if regression:
-        scale = TargetScale.fit((x[:, 0] - x[:, 1]).double().numpy(), splits["train"])
-        return Dataset.from_rows(
-            x, scale.normalized(), torch.from_numpy(domain[:, None]), splits, target_scale=scale, **groups
-        )
+        scale = TargetScale.fit((x[:, 0] - x[:, 1]).astype(np.float64), splits["train"])
+        return Dataset.from_rows(x, scale.normalized(), domain[:, None], splits, target_scale=scale, **groups)
     groups["fields"][LABEL], groups["cell_fields"] = list("012"), ["domain", LABEL]
-    return Dataset.from_rows(x, torch.from_numpy(y), torch.from_numpy(np.stack([domain, y], 1)), splits, **groups)
+    return Dataset.from_rows(x, y, np.stack([domain, y], 1), splits, **groups)
 
 
 def as_images(dataset: Dataset, side: int) -> Dataset:
     """`blobs`, with each row's six inputs as the brightness of the two halves of three channels, plus a texture."""
 
     def drawn(rows: Rows) -> Rows:
-        halves = (0.35 + 0.15 * rows.x).view(-1, 2, 3, 1).permute(0, 2, 1, 3)
-        texture = torch.from_numpy(np.random.default_rng(0).normal(0, 0.03, (len(rows), 3, side, side))).to(halves)
-        return dataclasses.replace(rows, x=(halves.repeat_interleave(side // 2, 2) + texture).clamp(0, 1))
+        halves = (0.35 + 0.15 * rows.x).reshape(-1, 2, 3, 1).transpose(0, 2, 1, 3)
+        texture = np.random.default_rng(0).normal(0, 0.03, (len(rows), 3, side, side)).astype(halves.dtype)
+        return dataclasses.replace(rows, x=(halves.repeat(side // 2, 2) + texture).clip(0, 1))
 
     return dataset.with_rows(drawn)
 
@@ -77,8 +77,8 @@ def as_images(dataset: Dataset, side: int) -> Dataset:
 def relabelled(rows: Rows, fields: Mapping[str, Sequence[str]]) -> Rows:
     """`rows` with other labels, in their metadata too."""
     if LABEL not in fields:
-        return dataclasses.replace(rows, y=rows.y.roll(1, 0))
-    metadata = rows.metadata.clone()
+        return dataclasses.replace(rows, y=np.roll(rows.y, 1, 0))
+    metadata = rows.metadata.copy()
     y = metadata[:, list(fields).index(LABEL)] = (rows.y + 1) % len(fields[LABEL])
     return dataclasses.replace(rows, y=y, metadata=metadata)
 
@@ -113,7 +113,7 @@ class Bench:
             rng, whole = np.random.default_rng(0), self._users_data
             sizes = {"train": n_train, "val": 96}
             kept = {name: rng.permutation(len(whole.splits[name]))[:size] for name, size in sizes.items()}
-            splits = {name: whole.splits[name].take(torch.from_numpy(it)) for name, it in kept.items()}
+            splits = {name: whole.splits[name].take(it) for name, it in kept.items()}
             return dataclasses.replace(whole, splits=splits)
         needs = recipe_of(self.method).needs()
         dataset = blobs(n_train, needs.regression if regression is None else regression)

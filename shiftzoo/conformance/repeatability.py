@@ -18,8 +18,11 @@ from shiftzoo.conformance.bench import (
     trained,
     training_noise,
 )
+from shiftzoo.core.arrays import as_arrays
 from shiftzoo.core.errors import listing
-from shiftzoo.core.randomness import seeded
+from shiftzoo.core.seeding import seeded
+from shiftzoo.data.dataset import Rows
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.console import Console
 from shiftzoo.training.trainer import Interrupted, Trainer
@@ -62,7 +65,9 @@ def predictions_ignore_labels(bench: Bench) -> None:
     """Check after every step that the validation outputs stay the same when those rows' labels change."""
     algorithm = bench.short()
     val = algorithm.context.val
-    other = relabelled(val, algorithm.context.fields)
+    x, y, metadata, ids = as_arrays([val.x, val.y, val.metadata, val.ids])
+    rows = Rows(x, y, metadata, ids, val.store)
+    other = tensors_of(relabelled(rows, algorithm.context.fields))
 
     def compare() -> None:
         if not torch.equal(outputs_on(algorithm, val, logged=True), outputs_on(algorithm, other, logged=True)):

@@ -19,9 +19,9 @@ from shiftzoo.conformance import adapting, effect, learning, repeatability, stac
 from shiftzoo.conformance.bench import Bench, Failure
 from shiftzoo.core.errors import RunFailed, ShiftzooWarning, UserError, suggestion
 from shiftzoo.core.model_names import origin
-from shiftzoo.core.randomness import seeded
+from shiftzoo.core.seeding import seeded
 from shiftzoo.models.hardware import repeatable
-from shiftzoo.runs.settings import METHOD, as_meant, canonical, with_defaults
+from shiftzoo.training.settings import METHOD, as_meant, canonical, with_defaults
 
 CHECKS: dict[str, Callable[[Bench], str | None]] = {
     "learns": learning.learns,

@@ -9,7 +9,7 @@ from shiftzoo.config import Config
 from shiftzoo.conformance.bench import SHORT, Bench, Failure, trained
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import listing
-from shiftzoo.core.randomness import seeded
+from shiftzoo.core.seeding import seeded
 from shiftzoo.training.stacked.batches import StackedLoader
 from shiftzoo.training.stacked.merging import Unstackable
 from shiftzoo.training.stacked.stack import Stack

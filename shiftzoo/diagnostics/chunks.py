@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.pytree import concatenate, leaves, take
-from shiftzoo.data.datasets.arrays import Items, as_inputs
+from shiftzoo.core.pytree import leaves, tree_map
+from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
 from shiftzoo.data.io.column import Column, level_key
 from shiftzoo.data.io.files import frame_table, table_files
 from shiftzoo.data.io.frames import as_pandas
@@ -29,20 +28,22 @@ class Chunk:
     """Some rows, as `Predictor.predict` takes them."""
 
     inputs: Any
-    """A `Table`, tensors or a torch Dataset."""
+    """A `Table`, arrays or a torch Dataset."""
     table: Table | None
     """Their columns: `inputs` itself, or else any labels and groups."""
 
     def __len__(self) -> int:
-        is_sized = isinstance(self.inputs, Table | torch.utils.data.Dataset)
+        is_sized = isinstance(self.inputs, Table) or is_torch_dataset(self.inputs)
         return len(self.inputs if is_sized else next(leaves(self.inputs)))
 
     def take(self, rows: Ints) -> "Chunk":
         """The rows at these ascending positions."""
         table = self.table and self.table.take(rows)
-        if isinstance(self.inputs, torch.utils.data.Dataset):
-            return Chunk(torch.utils.data.Subset(self.inputs, rows.tolist()), table)
-        return Chunk(table if isinstance(self.inputs, Table) else take(self.inputs, torch.from_numpy(rows)), table)
+        if is_torch_dataset(self.inputs):
+            from torch.utils.data import Subset
+
+            return Chunk(Subset(self.inputs, rows.tolist()), table)
+        return Chunk(table if isinstance(self.inputs, Table) else tree_map(lambda leaf: leaf[rows], self.inputs), table)
 
     @classmethod
     def joined(cls, chunks: list["Chunk"]) -> "Chunk":
@@ -50,7 +51,7 @@ class Chunk:
         if len(chunks) == 1:
             return chunks[0]
         if chunks[0].table is None:
-            return cls(concatenate([it.inputs for it in chunks]), None)
+            return cls(tree_map(lambda *parts: np.concatenate(parts), *(chunk.inputs for chunk in chunks)), None)
         table = Table.stacked([it.inputs for it in chunks])
         return cls(table, table)
 
@@ -98,7 +99,7 @@ def _name_by_folders(table: Table, files: Column, root: Path, roles: Roles, clas
 
 
 def _in_memory(data: Any, roles: Roles, reading: Config, y: Any, groups: Any) -> Chunk:
-    if isinstance(data, torch.utils.data.Dataset):
+    if is_torch_dataset(data):
         items = Items.of(data)
         y, groups = (own if given is None else given for given, own in ((y, items.targets), (groups, items.groups)))
     elif not isinstance(data, pd.DataFrame):

@@ -4,15 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.data.encoding.codes import sparse_if_wide
-from shiftzoo.data.encoding.features import n_inputs
-from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.encoding.inputs import matrix_of
+from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reliance import reliance, rows_to_shuffle
 
@@ -24,12 +22,12 @@ def column_report(predictor: Predictor, dataset: Dataset) -> list[dict[str, Any]
     if dataset.frozen or not dataset.preprocessing:
         return []
     train, columns = dataset.splits["train"], dataset.preprocessing
-    edges = np.cumsum([0, *map(n_inputs, columns)])
-    order = torch.from_numpy(stream(0, "columns").permutation(len(train)))
-    leaning = reliance(predictor, train.take(order[: rows_to_shuffle(len(columns))]), edges)
+    assert isinstance(train.store, TypedColumns)
+    order = stream(0, "columns").permutation(len(train))
+    leaning = reliance(predictor, train.store.take(train.x[order[: rows_to_shuffle(len(columns))]]))
     rows = train.take(order[: max(LEAST_COMPARED_ROWS, COMPARED_CELLS // len(columns))])
-    domains = Grouper(dataset.fields, dataset.domain_fields).metadata_to_group(rows.metadata).numpy()
-    shares = domain_shares(sparse.csr_matrix(sparse_if_wide(rows)), domains, edges)
+    domains = dataset.domains.metadata_to_group(rows.metadata)
+    shares = domain_shares(sparse.csr_matrix(matrix_of(rows, "sparse")), domains, train.store.layout.input_edges)
     found = zip(columns, leaning.tolist(), shares.tolist(), strict=True)
     listed = [{"column": it["column"], "reliance": a, "domain_share": b} for it, a, b in found]
     return sorted(listed, key=lambda it: -it["reliance"])

@@ -11,8 +11,8 @@ from scipy import special, stats
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import listing
-from shiftzoo.data.encoding.categories import nameable
-from shiftzoo.data.encoding.signals import PROJECTED, UNSEEN
+from shiftzoo.data.encoding.categories import UNSEEN, nameable
+from shiftzoo.data.encoding.signals import PROJECTED
 from shiftzoo.data.encoding.summaries import Summary, independent_share, magnitudes, quantiles_of, shares_at
 from shiftzoo.data.io.dates import written
 

@@ -16,6 +16,7 @@ from shiftzoo.data.encoding.features import Fitted, is_tabular, n_inputs
 from shiftzoo.data.encoding.tokens import Tokens
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.io.images import Images
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.display import MOST_GROUPS_SHOWN, column_text, table
 from shiftzoo.training.inputs import SMALL_SIDE, with_images_fitted
 
@@ -31,7 +32,7 @@ def inspection(config: Config, dataset: Dataset) -> str:
     blocks += ["Missing numbers are filled in from the rest of their row, by EM."] * (config.impute == "em")
     groupers = list(dataset.groupings)
     if dataset.domain_fields not in (grouper.groupby_fields for grouper in groupers):
-        groupers.insert(0, Grouper(dataset.fields, dataset.domain_fields))
+        groupers.insert(0, dataset.domains)
     blocks.append(table(["group", *dataset.splits], (row for it in groupers for row in _counts(dataset, it))))
     if differences := list(_differences(dataset)):
         blocks.append(table(["domain", "told from the others (AUROC)", "differs most in"], differences))
@@ -67,8 +68,8 @@ def _image_text(config: Config, fitted: Fitted) -> str:
 
 
 def _counts(dataset: Dataset, grouper: Grouper) -> list[list[str]]:
-    counts = torch.stack([grouper.counts(rows.metadata) for rows in dataset.splits.values()], dim=1)
-    present = counts.any(1).nonzero().flatten().tolist() if grouper.groupby_fields else []
+    counts = np.stack([grouper.counts(rows.metadata) for rows in dataset.splits.values()], axis=1)
+    present = np.flatnonzero(counts.any(1)).tolist() if grouper.groupby_fields else []
     rows = [[grouper.group_str(g), *(f"{n:,}" for n in counts[g].tolist())] for g in present[:MOST_GROUPS_SHOWN]]
     return rows + [[f"({len(present) - len(rows):,} more groups)"]] * (len(present) > len(rows))
 
@@ -77,13 +78,13 @@ def _differences(dataset: Dataset) -> Iterator[list[str]]:
     from sklearn.linear_model import RidgeClassifier
     from sklearn.model_selection import StratifiedKFold, cross_val_score
 
-    domains = Grouper(dataset.fields, dataset.domain_fields)
+    domains = dataset.domains
     share = min(1, MOST_ROWS / sum(map(len, dataset.splits.values())))
     samples = [
-        rows.take(torch.from_numpy(stream(0, "inspect").permutation(len(rows))[: max(1, round(share * len(rows)))]))
+        rows.take(stream(0, "inspect").permutation(len(rows))[: max(1, round(share * len(rows)))])
         for rows in dataset.splits.values()
     ]
-    g = torch.cat([domains.metadata_to_group(rows.metadata) for rows in samples]).numpy()
+    g = np.concatenate([domains.metadata_to_group(rows.metadata) for rows in samples])
     x = np.concatenate([_summaries(rows) for rows in samples])
     varied = np.sort(np.argsort(-x.std(0), kind="stable")[:MOST_INPUTS])
     x, sizes = x[:, varied], np.bincount(g)
@@ -111,4 +112,4 @@ def _summaries(rows: Rows) -> Floats:
     def flat(x: torch.Tensor) -> torch.Tensor:
         return (F.adaptive_avg_pool2d(x, 8) if x.ndim == 4 else x).reshape(len(x), -1).double()
 
-    return torch.cat([torch.cat(list(map(flat, leaves(batch.x))), 1) for batch in rows.batches(64)]).numpy()
+    return torch.cat([torch.cat(list(map(flat, leaves(batch.x))), 1) for batch in tensors_of(rows).batches(64)]).numpy()

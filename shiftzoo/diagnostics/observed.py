@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import LABEL, Rows
 from shiftzoo.data.digests import row_digests
-from shiftzoo.data.encoding.signals import UNSEEN, as_written, blocks_of, is_matrix, is_table, signal_of
+from shiftzoo.data.encoding.categories import UNSEEN
+from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.encoding.signals import blocks_of, signal_of
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.column import Mask
 from shiftzoo.data.io.table import Piece, Table, match
@@ -22,7 +23,6 @@ from shiftzoo.diagnostics.roles import Roles, column_in, labels_in, times_in, we
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.features import featurizer_of
 from shiftzoo.predictors.levels import levels_in
 
 MOST_SAMPLED, FEWEST_SAMPLED, MOST_CELLS = 30_000, 2_000, 5_000_000
@@ -76,14 +76,14 @@ def observe(
     rng, parts, unseen = stream(0, "sample"), defaultdict[str, list[Any]](list), defaultdict[str, Counter[str]](Counter)
     n_done, first, samplers = 0, None, []
     for chunk in chunks:
-        x, store = predictor.encoder.read(chunk.inputs, report_unseen)
+        as_read = predictor.encoder.read(chunk.inputs, report_unseen)
         y, is_labelled = labels_in(chunk.table, len(chunk), roles, predictor)
-        rows = predictor.encoder.rows_of(x, store)
+        rows = predictor.encoder.for_model(as_read)
         parts["values"].append(predictor.predict_encoded(rows, chunk.table).values)
         parts["y"].append(y)
         parts["is_labelled"].append(is_labelled)
         parts["weights"].append(weights_in(chunk.table, len(chunk), roles))
-        parts["digests"].append(row_digests(x, store, y))
+        parts["digests"].append(row_digests(as_read, y))
         parts["columns"] += _slim(chunk.table, [*roles.fields, roles.time, roles.unit])
 
         if first is None:
@@ -94,7 +94,7 @@ def observe(
         wanted = np.flatnonzero(samplers[0].wants(each[0]) | samplers[1].wants(each[1]))
         if len(wanted):
             some = chunk if len(wanted) == len(chunk) else chunk.take(wanted)
-            signals = signals_of(predictor, rows.take(torch.from_numpy(wanted)), some.table, summaries)
+            signals = signals_of(predictor, rows.take(wanted), summaries)
             _count_unseen(unseen, some.table, summaries or [], signals)
             for sampler, own in zip(samplers, each, strict=True):
                 sampler.add(own[wanted], Sample(n_done + wanted, signals))
@@ -122,15 +122,12 @@ def observe(
     )
 
 
-def signals_of(predictor: Predictor, rows: Rows, table: Table | None, summaries: list[Summary] | None) -> Signals:
-    """The signals of encoded `rows`. `table` has the same rows as they were written, if the model takes a table."""
+def signals_of(predictor: Predictor, rows: Rows, summaries: list[Summary] | None) -> Signals:
+    """The signal of each of the summarized columns, for encoded `rows`."""
     if summaries is None:
         return []
-    blocks, signals = blocks_of(predictor.dataset, rows, featurizer_of(predictor)), []
-    for (fitted, block), summary in zip(blocks, summaries, strict=True):
-        signal = signal_of(fitted, block, summary.get("projection"))
-        signals.append(as_written(table, fitted, signal) if table and is_table(predictor.dataset) else signal)
-    return signals
+    blocks = zip(blocks_of(predictor.dataset, rows, predictor.features), summaries, strict=True)
+    return [signal_of(fitted, block, summary.get("projection")) for (fitted, block), summary in blocks]
 
 
 class _Sampler:

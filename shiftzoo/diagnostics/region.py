@@ -10,7 +10,7 @@ from scipy import stats
 
 from shiftzoo.core.arrays import Floats, Ints, binary_unit
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.encoding.signals import UNSEEN
+from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.summaries import Summary, independent_share
 from shiftzoo.data.io.column import Mask
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import stats
 
 from shiftzoo.core.arrays import Floats, Ints
@@ -14,7 +13,7 @@ from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.digests import row_digests
-from shiftzoo.data.encoding.signals import is_matrix
+from shiftzoo.data.encoding.inputs import is_matrix
 from shiftzoo.data.io.column import Mask
 from shiftzoo.diagnostics.chunks import Chunk
 from shiftzoo.diagnostics.observed import Signals, signals_of
@@ -22,7 +21,6 @@ from shiftzoo.diagnostics.roles import Roles, labels_in, weights_in
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.features import featurizer_of
 from shiftzoo.predictors.reference import Reference, summaries_of
 
 MOST_TRAINING_ROWS, COMMON_REPEATS = 20_000, 0.1
@@ -52,7 +50,7 @@ def read_source(
     kept, parts, learned, sought, n_done = [], [], [], held_out_keys, 0
     for chunk in chunks:
         y, is_labelled = labels_in(chunk.table, len(chunk), roles, predictor)
-        digests = row_digests(*predictor.encoder.read(chunk.inputs, report_unseen=False), y)
+        digests = row_digests(predictor.encoder.read(chunk.inputs, report_unseen=False), y)
         assert digests is not None
         keys = n_done + np.arange(len(chunk)) if reference.by_position else digests
         is_training, is_first = is_labelled & np.isin(keys, reference.training_keys), np.zeros(len(keys), bool)
@@ -71,22 +69,22 @@ def read_source(
     if n_found < n_wanted and not isinstance(calibrated_part(predictor), AdaptedPredictor):  # which had two files
         warn(f"--source has {n_found:,} of the {n_wanted:,} rows that the model learned from. Only those are used.")
     whole = Chunk.joined(kept)
-    rows = predictor.encoder.rows_of(*predictor.encoder.read(whole.inputs, report_unseen=False))
+    rows = predictor.encoder.encode(whole.inputs, report_unseen=False)
     train, is_found, order = (
-        rows.take(torch.from_numpy(is_drawn.nonzero()[0])),
+        rows.take(is_drawn.nonzero()[0]),
         np.isin(held_out_keys, keys),
         keys.argsort(),
     )
     at = order[keys[order].searchsorted(held_out_keys[is_found])]
     held_out = reference.held_out.take(is_found) if reference.held_out and is_found.any() else None
     if reference.by_position:
-        fresh = rows.take(torch.from_numpy(at))
+        fresh = rows.take(at)
         if held_out is not None and not _agrees(predictor, held_out, fresh, y[at], whole, at):
             raise _not_the_source(predictor, roles)
         summaries = _summaries(predictor, train, fresh)
         digests = np.sort(np.concatenate(learned))
         reference = dataclasses.replace(reference, training_keys=digests, summaries=summaries, by_position=False)
-    signals = [it[at] for it in signals_of(predictor, rows, whole.table, reference.summaries)]
+    signals = [it[at] for it in signals_of(predictor, rows, reference.summaries)]
     return Source(train, y[is_drawn], weights[is_drawn], held_out, signals), reference
 
 
@@ -123,7 +121,7 @@ def _summaries(predictor: Predictor, train: Rows, fresh: Rows) -> list[dict[str,
     """Those that a run would have stored."""
     ungrouped, config = dataclasses.replace(predictor.dataset, domain_fields=[]), predictor.config
     is_alike = len(fresh) >= 30 and not (is_matrix(train) or config.val_domains or config.time)
-    return summaries_of(ungrouped, train, fresh if is_alike else None, featurizer_of(predictor))
+    return summaries_of(ungrouped, train, fresh if is_alike else None, predictor.features)
 
 
 def _not_the_source(predictor: Predictor, roles: Roles) -> UserError:

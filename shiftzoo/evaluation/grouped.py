@@ -17,7 +17,7 @@ class Grouped:
     def __init__(self, dataset: Dataset, rows: Rows, grouper: Grouper) -> None:
         self.grouper, self._dataset, self._readout = grouper, dataset, readout_of(dataset)
         self.y, self.weights = self._readout.labels(rows), dataset.weights_of(rows)
-        self.g, self.names = grouper.metadata_to_group(rows.metadata).numpy(), grouper.column_names()
+        self.g, self.names = grouper.metadata_to_group(rows.metadata), grouper.column_names()
 
     def inputs(self, predictions: Floats) -> ScoreInputs:
         """What metrics are computed from, given predictions with a first axis of runs."""
@@ -28,5 +28,5 @@ class Grouped:
     @cached_property
     def _train_sizes(self) -> Floats:
         train = self._dataset.splits["train"]
-        g = self.grouper.metadata_to_group(train.metadata).numpy()
+        g = self.grouper.metadata_to_group(train.metadata)
         return np.bincount(g, self._dataset.weights_of(train), len(self.names)).astype(np.float64)

@@ -154,7 +154,7 @@ class Headline:
             merits = self._worst([of_tally(thresholds.tally_at(cuts, values[:, 1], it)) for it in groupings])
             tried = np.stack([cuts, 1 - cuts], 1)
         else:
-            shares = np.bincount(rows.y.numpy(), dataset.weights_of(rows), values.shape[1])
+            shares = np.bincount(rows.y, dataset.weights_of(rows), values.shape[1])
             tried = thresholds.class_weights(shares.astype(np.float64))
             scorers = (self.scorer(replace(dataset, decision_weights=it), rows) for it in tried.tolist())
             merits = np.concatenate([scorer(values[None]) for scorer in scorers])

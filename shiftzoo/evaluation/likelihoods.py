@@ -11,8 +11,7 @@ from torch.nn import functional as F
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import UNKNOWN
 from shiftzoo.evaluation.losses import Metric
-
-_LEAST_VARIANCE = 1e-6
+from shiftzoo.evaluation.readouts import LEAST_VARIANCE
 
 
 class GaussianLoss(Metric):
@@ -23,7 +22,7 @@ class GaussianLoss(Metric):
     @staticmethod
     def variance(y_pred: Tensor) -> Tensor:
         """Each row's predicted variance: the softplus of its second output, kept above 0."""
-        return F.softplus(y_pred[:, 1]) + _LEAST_VARIANCE
+        return F.softplus(y_pred[:, 1]) + LEAST_VARIANCE
 
     def rows(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
         variance = self.variance(y_pred)

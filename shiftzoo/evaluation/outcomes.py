@@ -35,9 +35,9 @@ class Outcomes:
     def of(cls, dataset: Dataset, rows: Rows, values: Floats) -> "Outcomes":
         """From a model's `values` for some `rows` of `dataset`."""
         readout, weights = readout_of(dataset), dataset.weights_of(rows)
-        columns = zip(dataset.fields.items(), rows.metadata.numpy().T, strict=True)
+        columns = zip(dataset.fields.items(), rows.metadata.T, strict=True)
         fields = {name: (codes, names) for (name, names), codes in columns if name != LABEL}
-        units = None if dataset.units is None else dataset.units[rows.ids.numpy()]
+        units = None if dataset.units is None else dataset.units[rows.ids]
         weights = np.ones(len(rows)) if weights is None else weights
         return cls(readout, values, readout.labels(rows), weights, fields, units)
 

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.data.dataset import Dataset, Rows
@@ -32,9 +30,10 @@ class Predictions:
     """More columns, such as a density."""
 
     @classmethod
-    def from_outputs(cls, dataset: Dataset, outputs: Tensor) -> "Predictions":
+    def from_outputs(cls, dataset: Dataset, outputs: Floats) -> "Predictions":
         """From logits, or from values on the scale of the standardized target."""
-        return cls(predictions_of(dataset, outputs), readout_of(dataset))
+        readout = readout_of(dataset)
+        return cls(readout.link(outputs), readout)
 
     @property
     def decisions(self) -> Any:
@@ -66,7 +65,7 @@ class Scorer:
         self._asked = [it.columns(dataset, rows, name) for name, it in headlines.items() if it is not None]
 
     def __call__(self, predictions: Floats) -> list[dict[str, float]]:
-        """For each run, from `predictions_of` with a first axis of runs."""
+        """For each run, from `Predictions.values` with a first axis of runs."""
         columns, *others = (score_columns(grouped.inputs(predictions)) for grouped in self._groupings)
         for more in others:
             for name in (name for name in more if name.endswith("_wg")):
@@ -77,32 +76,14 @@ class Scorer:
         return list(map(self._dataset.rescore, by_run(columns))) if self._dataset.rescore else by_run(columns)
 
 
-def score(dataset: Dataset, rows: Rows, outputs: Tensor, asked: Asked = ()) -> dict[str, float]:
-    """The columns of an eval file, from a network's outputs for `rows`."""
-    return Predictions.from_outputs(dataset, outputs).scores(dataset, rows, asked)
-
-
-def predictions_of(dataset: Dataset, outputs: Tensor) -> Floats:
-    """Probabilities, or the target in its own units."""
-    return readout_of(dataset).predictions(outputs)
-
-
-def decisions(dataset: Dataset, outputs: Tensor) -> Tensor:
-    """Each row's class or labels, or its target in its own units."""
-    return decided(dataset, predictions_of(dataset, outputs))
-
-
-def decided(dataset: Dataset, predictions: Floats) -> Tensor:
-    """`decisions`, from the result of `predictions_of`."""
-    return torch.from_numpy(readout_of(dataset).decided(predictions))
-
-
 def blank_scores(dataset: Dataset, asked: Asked = ()) -> dict[str, float]:
     """The validation scores of a model that knows nothing. They show which columns exist, and which are undefined."""
     known = dataset.once(_blanks)
     if (key := tuple(asked)) not in known:
         val = dataset.splits["val"]
-        known[key] = score(dataset, val, torch.zeros(len(val), dataset.n_outputs), asked)
+        known[key] = Predictions.from_outputs(dataset, np.zeros((len(val), dataset.n_outputs))).scores(
+            dataset, val, asked
+        )
     return dict(known[key])
 
 

@@ -1,44 +1,27 @@
-"""What a network's outputs mean for each kind of target: their loss, their predictions, and the scores of those."""
+"""What a model's outputs mean for each kind of target: their predictions, and the decisions that follow."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from scipy import special
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset, Rows, TargetScale
-from shiftzoo.evaluation import likelihoods
-from shiftzoo.evaluation.losses import AbsoluteError, Accuracy, CrossEntropy, Metric, SquaredError
 from shiftzoo.evaluation.metrics.inputs import ScoreInputs
-from shiftzoo.evaluation.scores import score_columns
 
-FEW_CLASSES = 4
-"""Up to this many, a softmax is quicker with the classes along the first axis."""
-
+LEAST_VARIANCE = 1e-6
+"""Of a Gaussian, on the scale of the standardized target."""
 Columns = dict[str, Any]
 
 
 class Readout(ABC):
-    """One kind of target: the loss to train with, and the way from a network's outputs to predictions and scores."""
+    """One kind of target: the way from a model's outputs to predictions, decisions and a file's columns."""
 
     @abstractmethod
-    def loss(self) -> tuple[str, Metric]:
-        """The training loss's name for `--loss_function`, and the loss."""
-
-    @abstractmethod
-    def metrics(self) -> dict[str, Metric]:
-        """The torch metrics that `--algo_log_metric` chooses from, by name, the default first."""
-
-    @abstractmethod
-    def link(self, outputs: Tensor) -> Tensor:
+    def link(self, outputs: Floats) -> Floats:
         """Turn outputs (rows x outputs) into probabilities, or into values in the target's own units."""
-
-    def predictions(self, outputs: Tensor) -> Floats:
-        """The result of `link`, computed in float64, as an array."""
-        return self.link(outputs.double()).numpy()
 
     @abstractmethod
     def decided(self, predictions: Floats) -> Any:
@@ -46,23 +29,11 @@ class Readout(ABC):
 
     def labels(self, rows: Rows) -> Any:
         """The labels of `rows` as an array: class indices, yes/no labels, or values in the target's own units."""
-        return rows.y.numpy()
+        return rows.y
 
     @abstractmethod
     def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
-        """What metrics are computed from, without the rows' weights. The arguments are those of `scores`."""
-
-    def scores(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Ints) -> Columns:
-        """The columns of an eval file, each with a value for each run.
-
-        Args:
-            predictions: from `predictions`, with a first axis of runs.
-            y: from `labels`.
-            g: each row's group.
-            names: each group's name in a column's name.
-            train_counts: each group's number of training rows.
-        """
-        return score_columns(self.inputs(predictions, y, g, names, train_counts))
+        """What metrics are computed from, without the rows' weights. `ScoreInputs` explains the arguments."""
 
     def label_columns(self, y: Any) -> Columns:
         """The columns of a prediction file that hold the labels `y`."""
@@ -82,21 +53,8 @@ class Classes(Readout):
     def __init__(self, names: list[str], decision_weights: Sequence[float] | None = None) -> None:
         self.names, self.decision_weights = np.array(names, dtype=object), decision_weights
 
-    def loss(self) -> tuple[str, Metric]:
-        return "cross_entropy", CrossEntropy()
-
-    def metrics(self) -> dict[str, Metric]:
-        return {"accuracy": Accuracy()}
-
-    def link(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(1)
-
-    def predictions(self, outputs: Tensor) -> Floats:
-        if outputs.shape[1] > FEW_CLASSES:
-            return super().predictions(outputs)
-        by_class = outputs.T.contiguous().double()  # along a short last axis, torch's softmax takes ten times as long
-        odds = by_class.sub(by_class.amax(0)).exp_()
-        return np.ascontiguousarray(odds.div_(odds.sum(0)).numpy().T)
+    def link(self, outputs: Floats) -> Floats:
+        return softmax(outputs)
 
     def decided(self, predictions: Floats) -> Any:
         weighted = predictions if self.decision_weights is None else predictions * np.array(self.decision_weights)
@@ -119,14 +77,8 @@ class Labels(Readout):
     def __init__(self, names: list[str]) -> None:
         self.names = names
 
-    def loss(self) -> tuple[str, Metric]:
-        return "multitask_bce", likelihoods.LabelsLoss()
-
-    def metrics(self) -> dict[str, Metric]:
-        return {"accuracy": likelihoods.LabelsAccuracy()}
-
-    def link(self, outputs: Tensor) -> Tensor:
-        return outputs.sigmoid()
+    def link(self, outputs: Floats) -> Floats:
+        return np.asarray(special.expit(outputs))
 
     def decided(self, predictions: Floats) -> Any:
         return (predictions > 0.5).astype("int16")
@@ -147,20 +99,14 @@ class Number(Readout):
     def __init__(self, scale: TargetScale) -> None:
         self.scale = scale
 
-    def loss(self) -> tuple[str, Metric]:
-        return "mse", SquaredError()
-
-    def metrics(self) -> dict[str, Metric]:
-        return {"mse": SquaredError("mse", self.scale.std), "mae": AbsoluteError("mae", self.scale.std)}
-
-    def link(self, outputs: Tensor) -> Tensor:
+    def link(self, outputs: Floats) -> Floats:
         return outputs.reshape(-1) * self.scale.std + self.scale.mean
 
     def decided(self, predictions: Floats) -> Any:
         return predictions
 
     def labels(self, rows: Rows) -> Any:
-        return self.scale.values[rows.ids.numpy()]
+        return self.scale.values[rows.ids]
 
     def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
         return ScoreInputs("regression", self.decided(predictions), y, g, names, train_counts)
@@ -173,15 +119,8 @@ class Distribution(Number):
     """A number with a likelihood, whose mean is the prediction."""
 
     @abstractmethod
-    def normalized_mean(self, outputs: Tensor) -> Tensor:
-        """Each row's predicted mean, on the scale of the normalized target."""
-
-    @abstractmethod
     def negative_log_likelihood(self, predictions: Floats, y: Floats) -> Floats:
         """The negative log-likelihood of each row, in the target's own units."""
-
-    def metrics(self) -> dict[str, Metric]:
-        return {name: likelihoods.OfMean(metric, self.normalized_mean) for name, metric in super().metrics().items()}
 
     def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
         with np.errstate(all="ignore"):
@@ -192,15 +131,9 @@ class Distribution(Number):
 class Gaussian(Distribution):
     """A prediction is a mean and a standard deviation."""
 
-    def loss(self) -> tuple[str, Metric]:
-        return "gaussian", likelihoods.GaussianLoss()
-
-    def normalized_mean(self, outputs: Tensor) -> Tensor:
-        return outputs[:, 0]
-
-    def link(self, outputs: Tensor) -> Tensor:
-        std = likelihoods.GaussianLoss.variance(outputs).sqrt() * self.scale.std
-        return torch.stack([super().link(outputs[:, 0]), std], 1)
+    def link(self, outputs: Floats) -> Floats:
+        std = np.sqrt(np.logaddexp(0, outputs[:, 1]) + LEAST_VARIANCE) * self.scale.std
+        return np.stack([super().link(outputs[:, 0]), std], 1)
 
     def decided(self, predictions: Floats) -> Any:
         return np.ascontiguousarray(predictions[..., 0])
@@ -216,18 +149,18 @@ class Gaussian(Distribution):
 class Poisson(Distribution):
     """A count. A prediction is its rate."""
 
-    def loss(self) -> tuple[str, likelihoods.PoissonLoss]:
-        return "poisson", likelihoods.PoissonLoss(self.scale.mean, self.scale.std)
-
-    def normalized_mean(self, outputs: Tensor) -> Tensor:
-        return (self.link(outputs) - self.scale.mean) / self.scale.std
-
-    def link(self, outputs: Tensor) -> Tensor:
-        return self.loss()[1].rate(outputs)
+    def link(self, outputs: Floats) -> Floats:
+        return self.scale.mean * np.exp(outputs[:, 0])
 
     def negative_log_likelihood(self, predictions: Floats, y: Floats) -> Floats:
-        rates, counts = torch.from_numpy(predictions), torch.from_numpy(y)
-        return (rates - counts.xlogy(rates) + (counts + 1).lgamma()).numpy()
+        return np.asarray(predictions - special.xlogy(y, predictions) + special.gammaln(y + 1))
+
+
+def softmax(logits: Floats) -> Floats:
+    """The probabilities for logits of rows x classes."""
+    by_class = np.ascontiguousarray(logits.T)  # along a short last axis, a sum or a maximum takes ten times as long
+    odds = np.exp(by_class - by_class.max(0))
+    return np.ascontiguousarray((odds / odds.sum(0)).T)
 
 
 def readout_of(dataset: Dataset) -> Readout:

@@ -12,7 +12,8 @@ from shiftzoo.predictors.base import Predictor
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup
-from shiftzoo.runs.settings import Settings, with_defaults
+from shiftzoo.runs.settings import Settings
+from shiftzoo.training.settings import with_defaults
 
 S = TypeVar("S", bound=Setup)
 Summary = dict[str, Any]

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
-import torch
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError
@@ -20,11 +19,11 @@ from shiftzoo.predictors.table import as_logits
 from shiftzoo.runs import display
 from shiftzoo.runs.checkpoint import checkpoint_bytes
 from shiftzoo.runs.console import Console
-from shiftzoo.runs.eval_only import evaluate_saved
 from shiftzoo.runs.files import json_bytes, json_if_whole
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import make_record
 from shiftzoo.runs.settings import ONE_CALL, lasting_settings
+from shiftzoo.training.eval_only import evaluate_saved
 
 
 class Blend(Constant):
@@ -38,7 +37,7 @@ class Blend(Constant):
         schema = describe(setup.source, setup.dataset)
         for split in schema["splits"].keys() - {"train", "val"}:  # so that test labels leave no trace
             combinations, counts = schema["splits"][split]
-            schema["splits"] = schema["splits"] | {split: [combinations[:1] * 0, counts.sum(0, keepdim=True)]}
+            schema["splits"] = schema["splits"] | {split: [combinations[:1] * 0, counts.sum(0, keepdims=True)]}
         return BlendPredictor.of(lasting_settings(self.config), schema, members)
 
     def write(
@@ -64,7 +63,7 @@ class Blend(Constant):
         dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.take(order)})
         console.note(display.settings_text(setup) + "\n")
         setup = dataclasses.replace(setup, dataset=dataset)
-        val_outputs = torch.from_numpy(outputs)[order]
+        val_outputs = outputs[order]
         with folder.replacement() as new:
             summary = write_run(setup, predictor, self.title, new, console, record, val_outputs, found)
             if kept := folder.keep_exports(new):

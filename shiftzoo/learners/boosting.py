@@ -6,29 +6,13 @@ from statistics import median
 
 from shiftzoo.core.hparams import Choice, LogUniform, hparam
 from shiftzoo.learners import anchor_boosting
+from shiftzoo.learners.arrays import Arrays
 from shiftzoo.learners.base import Summary
 from shiftzoo.learners.best_round import train_to_best_round
-from shiftzoo.learners.table import Arrays, TableLearner
+from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors.base import State
-from shiftzoo.predictors.boosting import BoostingPredictor
+from shiftzoo.predictors.boosting import BoostingPredictor, leaf_parameters
 from shiftzoo.runs.settings import Settings
-
-
-def leaf_parameters(n_rows: int, min_samples_leaf: int) -> dict[str, int]:
-    """LightGBM's parameters for the size of a leaf, and for splits on categories, in a table of `n_rows` rows.
-
-    A split takes one of few categories, if those can fill a leaf each, or else up to 8 of many. That and `cat_l2` keep
-    many categories from overfitting. `cat_smooth` cannot: LightGBM never splits off a category with fewer rows than it.
-    """
-    leaf_size = min(min_samples_leaf, max(1, n_rows // 20))
-    return {
-        "min_data_in_leaf": leaf_size,
-        "min_data_per_group": leaf_size,
-        "max_cat_to_onehot": min(32, max(4, n_rows // (2 * leaf_size))),
-        "max_cat_threshold": 8,
-        "cat_smooth": 3,
-        "cat_l2": 50,
-    }
 
 
 class Boosting(TableLearner):

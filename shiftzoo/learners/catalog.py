@@ -8,7 +8,8 @@ from shiftzoo.core.settings import Supplied
 from shiftzoo.learners.base import Learner
 from shiftzoo.learners.estimator import estimator_learner
 from shiftzoo.learners.network import NetworkLearner
-from shiftzoo.runs.settings import Settings, canonical
+from shiftzoo.runs.settings import Settings
+from shiftzoo.training.settings import canonical
 
 
 def learner_class(settings: Settings) -> type[Learner[Any]]:

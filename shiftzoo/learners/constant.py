@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from shiftzoo.learners.table import Arrays, TableLearner
+from shiftzoo.learners.arrays import Arrays
+from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.linear import LinearPredictor
 from shiftzoo.predictors.table import as_logits

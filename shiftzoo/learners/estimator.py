@@ -15,10 +15,11 @@ from torch import nn
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
-from shiftzoo.core.randomness import seeded
+from shiftzoo.core.seeding import seeded
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.learners.table import Arrays, TableLearner
+from shiftzoo.learners.arrays import Arrays
+from shiftzoo.learners.table import TableLearner
 from shiftzoo.models.own import OFFERED, imported
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.estimator import EstimatorPredictor

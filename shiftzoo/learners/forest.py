@@ -9,7 +9,8 @@ from shiftzoo.core.hparams import Choice, hparam, override
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.encoding.category_means import category_means
-from shiftzoo.learners.table import Arrays, TableLearner
+from shiftzoo.learners.arrays import Arrays
+from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.forest import ForestPredictor
 

@@ -18,9 +18,10 @@ from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.hparams import REFERENCE_STEPS, LogUniform
 from shiftzoo.core.model_names import origin
-from shiftzoo.core.randomness import derive, seeded, stream
+from shiftzoo.core.randomness import derive, stream
+from shiftzoo.core.seeding import seeded
+from shiftzoo.core.tensors import load_weights
 from shiftzoo.data.dataset import Dataset, Rows
-from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.learners.base import Learner, StackedRun, Summary, for_fitting
 from shiftzoo.learners.network_stack import train_stacks
@@ -28,20 +29,20 @@ from shiftzoo.models.hardware import repeatable
 from shiftzoo.predictors.algorithm import algorithm_predictions
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.runs import display
-from shiftzoo.runs.checkpoint import load_weights
 from shiftzoo.runs.console import Console
-from shiftzoo.runs.eval_only import evaluate_saved
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import make_record
-from shiftzoo.runs.settings import Settings, overlay, with_defaults
+from shiftzoo.runs.settings import Settings
 from shiftzoo.training import outputs
 from shiftzoo.training.adapting import reported_outputs
 from shiftzoo.training.compiled import repays
 from shiftzoo.training.convergence import small_data_defaults
+from shiftzoo.training.eval_only import evaluate_saved
 from shiftzoo.training.experiment import Experiment, build_experiment
 from shiftzoo.training.profile import profile_text
 from shiftzoo.training.protocols import PROTOCOLS, counts_steps_as_published, protocol_settings
+from shiftzoo.training.settings import overlay, with_defaults
 from shiftzoo.training.stacked.limits import most_runs
 from shiftzoo.training.trainer import Trainer
 
@@ -80,7 +81,7 @@ class NetworkLearner(Learner[Experiment]):
     def short_list(cls, dataset: Dataset) -> list[str]:
         """docs/leaderboard.md says how validation scores chose these."""
         classifies = dataset.task == "classification"
-        if (Grouper(dataset.fields, dataset.domain_fields).counts(dataset.splits["train"].metadata) > 0).sum() < 2:
+        if (dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum() < 2:
             return ["EMA", "ChiSquareDRO", "EIIL", *["LfF"] * classifies]
         return ["groupDRO", "ReWeight", "CRT", *["LISA"] * classifies, "deepCORAL", "EMA"]
 

@@ -7,8 +7,9 @@ import numpy as np
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import warn
 from shiftzoo.core.hparams import LogUniform, hparam
+from shiftzoo.learners.arrays import Arrays
 from shiftzoo.learners.least_squares import least_squares
-from shiftzoo.learners.table import Arrays, TableLearner
+from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.linear import LinearPredictor
 

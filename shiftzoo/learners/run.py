@@ -15,11 +15,12 @@ from shiftzoo.learners.catalog import learner_for
 from shiftzoo.runs import display
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.record import Setup, check_continuation, continued_settings
+from shiftzoo.runs.record import Setup
 from shiftzoo.runs.settings import ADAPTED, Settings
 from shiftzoo.runs.sources import refuse_inputs_among_outputs
 from shiftzoo.runs.wandb_logs import copying_to_wandb
 from shiftzoo.training import distributed
+from shiftzoo.training.continuing import check_continuation, continued_settings
 
 
 def run(

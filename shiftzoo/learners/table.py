@@ -9,24 +9,23 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from threadpoolctl import ThreadpoolController
-from torch import Tensor
 
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.assembly import check_needs, loss_and_metric, settle_metrics
 from shiftzoo.config import SETTINGS, Config
 from shiftzoo.core import hparams
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, Ints, as_arrays
 from shiftzoo.core.errors import RunFailed, UserError, listing, warn
 from shiftzoo.core.model_names import BUILT_IN, LEARNERS, learners
 from shiftzoo.core.randomness import derive, stream
 from shiftzoo.core.settings import Supplied
+from shiftzoo.core.threads import available_threads
 from shiftzoo.data.dataset import Dataset, Rows
-from shiftzoo.data.encoding.codes import Codes
 from shiftzoo.data.encoding.features import is_tabular
-from shiftzoo.data.grouper import Grouper
-from shiftzoo.evaluation.predictions import Predictions, Scorer, blank_scores, predictions_of
+from shiftzoo.data.encoding.inputs import categories_of, matrix_of
+from shiftzoo.evaluation.predictions import Predictions, Scorer, blank_scores
+from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.learners import repeats
 from shiftzoo.learners.arrays import Arrays as Arrays
 from shiftzoo.learners.base import Learner, Summary, for_fitting
@@ -39,11 +38,11 @@ from shiftzoo.predictors.table import ROWS_AT_ONCE, TablePredictor, with_all_cla
 from shiftzoo.runs import display
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.console import Console
-from shiftzoo.runs.defaults import defaults_for
-from shiftzoo.runs.eval_only import evaluate_saved
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import evaluated_splits, make_record
 from shiftzoo.runs.settings import ONE_CALL, Settings, lasting_settings
+from shiftzoo.training.defaults import defaults_for
+from shiftzoo.training.eval_only import evaluate_saved
 from shiftzoo.training.inputs import fitted_to_model
 
 MOST_CELLS, FEW_CELLS = 200_000_000, 1_000_000
@@ -140,14 +139,12 @@ class TableLearner(Learner[TableSetup]):
         if (n_cells := self._n_cells(dataset)) > MOST_CELLS:
             raise UserError(f"The encoded table would have over {MOST_CELLS:,} cells. Use --frac, or a network.")
         if (classes := fitted_classes(dataset)) is not None and (
-            len(classes) < 2 or not torch.isin(dataset.splits["val"].y, classes).any()
+            len(classes) < 2 or not np.isin(dataset.splits["val"].y, classes).any()
         ):
             raise UserError("The training rows need two classes, and one that validation rows have. Change the splits.")
         grouper = check_needs(config, dataset)
         settle_metrics(config, dataset)
-        config.fill_in(
-            device="cpu", n_threads=config.n_threads or (torch.get_num_threads() if n_cells > FEW_CELLS else 1)
-        )
+        config.fill_in(device="cpu", n_threads=config.n_threads or (available_threads() if n_cells > FEW_CELLS else 1))
         setup = TableSetup(
             config, dataset, source, evaluated_splits(config, dataset), grouper, loss_and_metric(config, dataset)
         )
@@ -165,9 +162,7 @@ class TableLearner(Learner[TableSetup]):
     def evaluate(self, setup: TableSetup, folder: RunFolder, console: Console) -> Summary:
         def predict(state: State, rows: Rows) -> Predictions:
             encoding = load_checkpoint(folder.schema).get("encoding", "dense")  # that of the run, which may be older
-            return Predictions.from_outputs(
-                setup.dataset, self._predictor(setup, state, encoding=encoding).outputs(rows)
-            )
+            return self._predictor(setup, state, encoding=encoding).predict_encoded(rows)
 
         return evaluate_saved(setup, folder, console, predict)
 
@@ -182,7 +177,7 @@ class TableLearner(Learner[TableSetup]):
 
     @classmethod
     def short_list(cls, dataset: Dataset) -> list[str]:
-        if (Grouper(dataset.fields, dataset.domain_fields).counts(dataset.splits["train"].metadata) > 0).sum() < 2:
+        if (dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum() < 2:
             return ["JTT"] * (dataset.task == "classification")
         return ["groupDRO", *(name for name, tasks in cls.solves.items() if dataset.task in tasks)]
 
@@ -213,23 +208,23 @@ class TableLearner(Learner[TableSetup]):
         return {"hparams": fixed} if fixed else {}
 
     def _fit(self, setup: TableSetup) -> Predictor:
-        classes, codes = fitted_classes(setup.dataset), self._codes(setup.dataset)
+        classes, form = fitted_classes(setup.dataset), self.predictor.encoding
 
         def arrays(split: str) -> Arrays:
             rows = setup.dataset.splits[split]
             groups = setup.grouper.metadata_to_group(rows.metadata)
             weights = row_weights(self.config, groups, split == "train")
             weights = weights if (own := setup.dataset.weights_of(rows)) is None else weights * own
-            kept = weights > 0 if classes is None else (weights > 0) & torch.isin(rows.y, classes).numpy()
-            rows = rows if kept.all() else rows.take(torch.from_numpy(kept.nonzero()[0]))
-            x, y = self.predictor.inputs(rows, codes), rows.y
-            y, n_classes = (y.ravel(), None) if classes is None else (torch.searchsorted(classes, y), len(classes))
-            weights, categories = weights[kept] / weights[kept].mean(), codes.categories if codes else {}
+            kept = weights > 0 if classes is None else (weights > 0) & np.isin(rows.y, classes)
+            rows = rows if kept.all() else rows.take(kept)
+            x, y = matrix_of(rows, form), rows.y
+            y, n_classes = (y.ravel(), None) if classes is None else (np.searchsorted(classes, y), len(classes))
+            weights, categories = weights[kept] / weights[kept].mean(), categories_of(rows) if form == "codes" else {}
             score = _val_score(setup, rows, classes) if split == "val" else None
-            return Arrays(x, y.numpy(), weights, n_classes, categories, groups.numpy()[kept], score)
+            return Arrays(x, y, weights, n_classes, categories, groups[kept], score)
 
         def outputs_of(state: State, rows: Arrays) -> Floats:
-            forward = self._predictor(setup, state, frozen=None).forward  # `x` holds any featurizer's outputs already
+            forward = self._predictor(setup, state).forward
             pieces = (rows.x[start : start + ROWS_AT_ONCE] for start in range(0, len(rows.y), ROWS_AT_ONCE))
             return np.concatenate([forward(x.astype(np.float64)) for x in pieces])
 
@@ -254,16 +249,13 @@ class TableLearner(Learner[TableSetup]):
     def _n_cells(self, dataset: Dataset) -> int:
         """Of the training inputs as the model holds them, judged by the first rows."""
         train = dataset.splits["train"]
-        first = train.take(torch.arange(min(len(train), 100)))
-        return int(len(train) * self.predictor.inputs(first, self._codes(dataset)).size // len(first))
-
-    def _codes(self, dataset: Dataset) -> Codes | None:
-        return Codes.of(dataset) if self.predictor.encoding == "codes" else None
+        first = train.take(slice(100))
+        return int(len(train) * matrix_of(first, self.predictor.encoding).size // len(first))
 
     def _predictor(self, setup: TableSetup, state: State, **changes: Any) -> TablePredictor:
         own = {"fitted_classes": fitted_classes(setup.dataset), "encoding": self.predictor.encoding}
         schema = describe(setup.source, setup.dataset) | own | changes
-        return self.predictor(lasting_settings(self.config), schema, state)
+        return self.predictor(lasting_settings(self.config), schema, as_arrays(state))
 
     def _refuse_idle_settings(self) -> None:
         usual = Config().settings() | defaults_for(self.settings)
@@ -281,16 +273,15 @@ class TableLearner(Learner[TableSetup]):
                     warn(f"--{name} {fault}")
 
 
-def fitted_classes(dataset: Dataset) -> Tensor | None:
+def fitted_classes(dataset: Dataset) -> Ints | None:
     """Those of the training rows alone, so that a class which only test rows have cannot change the fit."""
     if dataset.task != "classification":
         return None
     weights = dataset.weights_of(train := dataset.splits["train"])
-    classes: Tensor = (train.y if weights is None else train.y[torch.from_numpy(weights > 0)]).unique()
-    return classes
+    return np.unique(train.y if weights is None else train.y[weights > 0])
 
 
-def _val_score(setup: TableSetup, rows: Rows, classes: Tensor | None) -> Callable[[Floats], float] | None:
+def _val_score(setup: TableSetup, rows: Rows, classes: Ints | None) -> Callable[[Floats], float] | None:
     """The `Arrays.score` of the validation `rows`, for a model of these `classes`. An undefined score is the worst."""
     dataset, metric = setup.dataset, str(setup.config.val_metric)
     if metric in _CHOSEN_BY_LOSS:
@@ -299,13 +290,11 @@ def _val_score(setup: TableSetup, rows: Rows, classes: Tensor | None) -> Callabl
     scorer = Scorer(dataset, rows, [metric]) if metric in blank_scores(dataset, [metric]) else None
 
     def score(own_outputs: Floats) -> float:
-        outputs = with_all_classes(torch.from_numpy(own_outputs), classes, dataset.n_outputs)
+        outputs = with_all_classes(own_outputs, classes, dataset.n_outputs)
         if scorer is not None:
-            value = scorer(predictions_of(dataset, outputs)[None])[0][metric]
+            value = scorer(readout_of(dataset).link(outputs)[None])[0][metric]
         else:
-            log = setup.new_log()
-            log.append({"g": setup.grouper.metadata_to_group(rows.metadata), "y_true": rows.y, "y_pred": outputs}, [])
-            value = log.row([])[metric]
+            value = setup.logged_row(rows, outputs)[metric]
         return -math.inf if math.isnan(value) else sign * value
 
     return score

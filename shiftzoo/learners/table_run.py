@@ -3,18 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from shiftzoo.algorithms.base.group_log import GroupLog
 from shiftzoo.config import Config
+from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, suggestion
-from shiftzoo.data.dataset import Dataset
+from shiftzoo.core.tensors import as_tensors
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.losses import Metric
 from shiftzoo.evaluation.predictions import Predictions, blank_scores
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.features import featurizer_of
 from shiftzoo.predictors.reference import held_out_split, keeps_reference, reference_of
 from shiftzoo.runs import display
 from shiftzoo.runs.checkpoint import checkpoint_bytes
@@ -42,6 +40,15 @@ class TableSetup:
         """An empty log for one split."""
         return GroupLog(self.logged, self.grouper.n_groups, not self.config.no_group_logging)
 
+    def logged_row(self, rows: Rows, outputs: Floats) -> dict[str, float]:
+        """The row of an algo file for these `outputs`."""
+        log, results = (
+            self.new_log(),
+            {"g": self.grouper.metadata_to_group(rows.metadata), "y_true": rows.y, "y_pred": outputs},
+        )
+        log.append(as_tensors(results), [])
+        return log.row([])
+
 
 def check_val_metric(setup: TableSetup) -> None:
     """Refuse a `val_metric` that the run will not log."""
@@ -59,7 +66,7 @@ def write_run(
     folder: RunFolder,
     console: Console,
     record: dict[str, Any],
-    val_outputs: Tensor | None = None,
+    val_outputs: Floats | None = None,
     found: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Replace the folder's run by that of `predictor`, whose learner has this `title`, and return the summary.
@@ -83,11 +90,11 @@ def write_run(
         if config.save_pred:
             write_predictions(folder.path / f"{split}_pred.csv", dataset, dataset.splits[split], predictions)
     if config.keep_history:
-        save_history(folder, setup, [history], outputs.__getitem__)
+        save_history(folder, setup, [history], lambda split: predictor.predictions_from(outputs[split]))
     predictor.save(folder)
     if keeps_reference(setup):
         values = predictor.predictions_from(outputs[held_out_split(setup)]).values
-        reference_of(setup, values, featurizer_of(predictor)).save(folder)
+        reference_of(setup, values, predictor.features).save(folder)
     summary = make_summary(config, "completed", console.warnings) | {"best_epoch": 0, "best_step": 0, "splits": scores}
     summary |= {"learner": title, "options": config.model_kwargs, "found": found or predictor.state.get("found", {})}
     folder.write(folder.summary, json_bytes(summary))
@@ -107,14 +114,13 @@ def history_of(setup: TableSetup, predictor: Predictor) -> list[dict[str, Any]]:
 
 
 def _scored(
-    setup: TableSetup, split: str, outputs: Tensor, predictions: Predictions, history: dict[str, Any]
+    setup: TableSetup, split: str, outputs: Floats, predictions: Predictions, history: dict[str, Any]
 ) -> tuple[dict[str, float], dict[str, float]]:
     """A split's rows of the eval and the algo file. What a study needs of them is added to `history`."""
-    rows, log = setup.dataset.splits[split], setup.new_log()
-    log.append({"g": setup.grouper.metadata_to_group(rows.metadata), "y_true": rows.y, "y_pred": outputs}, [])
-    scores, losses = predictions.scores(setup.dataset, rows, [setup.config.val_metric]), log.row([])
+    rows = setup.dataset.splits[split]
+    scores, losses = predictions.scores(setup.dataset, rows, [setup.config.val_metric]), setup.logged_row(rows, outputs)
     if split in JUDGED_SPLITS:
         history[split] = overall(losses | scores, setup.config)
     if split == "test":
-        history[split] = torch.from_numpy(predictions.decisions)
+        history[split] = predictions.decisions
     return scores, losses

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.adapter import adapter_named
 from shiftzoo.algorithms.erm import ERM
 from shiftzoo.config import Config
 from shiftzoo.core import hparams
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.samplers import equal_subsample
@@ -55,18 +54,18 @@ def _acting(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in FOR_NETWORKS}
 
 
-def row_weights(config: Config, g: Tensor, may_leave_out: bool) -> Floats:
+def row_weights(config: Config, g: Ints, may_leave_out: bool) -> Floats:
     """The weight of each row, given the rows' groups `g`. A row that subsampling leaves out has 0.
 
     Where rows may not be left out, groups get equal weight instead.
     """
-    kept = torch.arange(len(g))
+    kept = np.arange(len(g))
     if config.subsample_groups and may_leave_out:
-        kept = torch.from_numpy(equal_subsample(g.numpy(), stream(config.seed, "subsample")))
-    sizes = g.bincount().double()
-    by_group = vars(algorithms()[config.algorithm]).get("weight_by_size", ERM.weight_by_size)(sizes, config.hparams)
-    if config.uniform_over_groups or config.subsample_groups:
-        by_group = by_group / g[kept].bincount()
+        kept = equal_subsample(g, stream(config.seed, "subsample"))
+    weight_by_size = vars(algorithms()[config.algorithm]).get("weight_by_size", ERM.weight_by_size)
+    by_group = weight_by_size(torch.from_numpy(np.bincount(g)).double(), config.hparams).numpy()
     weights = np.zeros(len(g))
-    weights[kept.numpy()] = by_group[g[kept]].numpy()
+    weights[kept] = by_group[g[kept]]
+    if config.uniform_over_groups or config.subsample_groups:
+        weights[kept] /= np.bincount(g[kept])[g[kept]]
     return weights

@@ -1,24 +1,19 @@
 """A model whose outputs were adjusted to the labels of a new domain."""
 
-import math
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.codes import sparse_if_wide
-from shiftzoo.data.encoding.signals import is_matrix
+from shiftzoo.data.encoding.inputs import is_matrix, matrix_of
 from shiftzoo.data.io.table import Table
+from shiftzoo.evaluation.readouts import softmax
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.blend import BlendPredictor, mixed
 from shiftzoo.predictors.boosting import BoostingPredictor
-from shiftzoo.predictors.features import featurizer_of
 from shiftzoo.predictors.wrapper import WrapperPredictor
-from shiftzoo.runs.checkpoint import converted
 
 LEAST_SHARE, MOST_LOGIT = 1e-3, 8.0
 """Outputs are bounded before they are adjusted: all classes' floors add up to the first, and labels' logits stay within
@@ -41,49 +36,50 @@ class Terms:
         self.model, self.rows, self._groups, self.task = model, rows, groups, model.dataset.task
 
     @cached_property
-    def outputs(self) -> Tensor:
+    def outputs(self) -> Floats:
         """The model's own."""
         if isinstance(self.model, BlendPredictor):
             return mixed(self.task, self.model.weights, self._of_members)
-        return self.model.outputs(self.rows, self._groups).double()
+        return self.model.outputs(self.rows, self._groups)
 
     @cached_property
-    def _of_members(self) -> list[Tensor]:
+    def _of_members(self) -> list[Floats]:
         members = self.model.members if isinstance(self.model, BlendPredictor) else []
-        return [it.outputs(self.rows, self._groups).double() for it in members]
+        return [member.outputs(self.rows, self._groups) for member in members]
 
     @cached_property
     def bounded(self) -> Floats:
         """Terms x rows x outputs: the model's, and then its members'. A Gaussian's spread is left out."""
-        each = torch.stack([self.outputs, *self._of_members])
+        each = np.stack([self.outputs, *self._of_members])
         if self.task == "classification":
-            return each.log_softmax(2).clamp(min=math.log(LEAST_SHARE / each.shape[2])).numpy()
-        return (each.clamp(-MOST_LOGIT, MOST_LOGIT) if self.task == "multilabel" else each[..., :1]).numpy()
+            probabilities: Floats = np.stack(list(map(softmax, each)))
+            return np.log(np.maximum(probabilities, LEAST_SHARE / each.shape[2]))
+        return each.clip(-MOST_LOGIT, MOST_LOGIT) if self.task == "multilabel" else each[..., :1]
 
     @cached_property
     def inputs(self) -> Any:
         """The encoded inputs, or for images and tokens the network's features."""
         if is_matrix(self.rows):
-            return sparse_if_wide(self.rows)
-        return featurizer_of(self.model)(self.rows).double().numpy()
+            return matrix_of(self.rows, "sparse")
+        return self.model.features(self.rows).astype(np.float64)
 
-    def adjusted(self, adjustment: Adjustment) -> Tensor:
+    def adjusted(self, adjustment: Adjustment) -> Floats:
         """The outputs after `adjustment`."""
         if "factors" not in adjustment:
             return self.outputs
         values = np.tensordot(factors := adjustment["factors"], self.bounded[: len(factors)], 1) + adjustment["bias"]
         if adjustment["coefficients"] is not None:
             values += self.inputs @ adjustment["coefficients"].T
-        outputs = torch.cat([torch.from_numpy(values), self.outputs[:, values.shape[1] :]], 1)
+        outputs = np.hstack([values, self.outputs[:, values.shape[1] :]])
         if (trees := adjustment["trees"]) is None:
             return outputs
-        of_trees = trees_of(self.model, trees).outputs(self.rows) + torch.from_numpy(trees["bias"])
+        of_trees = trees_of(self.model, trees).outputs(self.rows) + trees["bias"]
         return mixed(self.task, [0.5, 0.5], [outputs, of_trees])
 
 
 def trees_of(model: Predictor, state: State) -> BoostingPredictor:
     """Boosted trees with this `state`, which take the same encoded rows as `model`."""
-    classes = None if model.classes is None else torch.arange(len(model.classes))
+    classes = None if model.classes is None else np.arange(len(model.classes))
     return BoostingPredictor.like(model, state, fitted_classes=classes, encoding="codes")
 
 
@@ -94,15 +90,15 @@ class AdaptedPredictor(WrapperPredictor):
     each of the held-out rows in the run's reference.
     """
 
-    @cached_property
+    @property
     def adjustments(self) -> list[Adjustment]:
-        """The one that predicts, and then each fold's, with NumPy arrays."""
-        return list(converted([self.state["adjustment"], *self.state["folds"]], Tensor, Tensor.numpy))
+        """The one that predicts, and then each fold's."""
+        return [self.state["adjustment"], *self.state["folds"]]
 
-    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
         return Terms(self.inner, rows, groups).adjusted(self.adjustments[0])
 
-    def outputs_with_folds(self, rows: Rows, groups: Table | None = None) -> list[Tensor]:
+    def outputs_with_folds(self, rows: Rows, groups: Table | None = None) -> list[Floats]:
         """The outputs under each of `adjustments`."""
         return list(map(Terms(self.inner, rows, groups).adjusted, self.adjustments))
 

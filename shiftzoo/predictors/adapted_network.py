@@ -3,11 +3,12 @@
 import copy
 from functools import cached_property
 
-from torch import Tensor
-
 from shiftzoo.algorithms.composition.new_domain import network_outputs
+from shiftzoo.core.arrays import Floats
+from shiftzoo.core.tensors import as_tensors
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.io.table import Table
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.models.networks import Model
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
@@ -23,11 +24,11 @@ class AdaptedNetworkPredictor(WrapperPredictor):
         original = network_of(self.inner)
         assert original is not None
         model = copy.deepcopy(original)
-        model.load_state_dict(original.state_dict() | self.state["weights"])
+        model.load_state_dict(original.state_dict() | as_tensors(self.state["weights"]))
         return model
 
-    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
-        return network_outputs(self.model, rows, self.config.eval_batch_size)
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
+        return network_outputs(self.model, tensors_of(rows), self.config.eval_batch_size).double().numpy()
 
     def use_float64(self) -> None:
         super().use_float64()

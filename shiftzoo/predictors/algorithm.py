@@ -4,6 +4,7 @@ import dataclasses
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,17 +12,20 @@ from torch import Tensor, nn
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.base.inference import outputs_on
-from shiftzoo.algorithms.composition.assembly import build_algorithm, check_needs, with_likelihood
+from shiftzoo.algorithms.composition.assembly import build_algorithm, check_needs
+from shiftzoo.core.arrays import Floats, Ints, input_type
 from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
 from shiftzoo.core.pytree import Tree
+from shiftzoo.core.tensors import load_weights
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table, match
+from shiftzoo.data.tensor_rows import TensorRows, tensors_of
+from shiftzoo.evaluation.heads import predictions_of
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.probes import Probes, probe_rows
 from shiftzoo.predictors.schema import Schema, empty_dataset
-from shiftzoo.runs.checkpoint import load_weights
 
 
 class AlgorithmPredictor(NetworkPredictor):
@@ -30,13 +34,13 @@ class AlgorithmPredictor(NetworkPredictor):
     def _build(self) -> nn.Module:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ShiftzooWarning)  # the run gave them already
-            sizes = with_likelihood(self.config, stand_in(self.schema))
+            sizes = stand_in(self.schema).with_likelihood(self.config.loss_function)
             self.algorithm, _ = build_algorithm(self.config, sizes, check_needs(self.config, sizes))
         load_weights(self.algorithm, self.state, Path("The run"))
         self.model = self.algorithm.model
         return self.algorithm
 
-    def _forward(self, rows: Rows, groups: Table | None) -> Tensor:
+    def _forward(self, rows: TensorRows, groups: Table | None) -> Tensor:
         rows = unlabelled(self.algorithm, rows)
         parts = list(self._placed(rows, groups))
         outputs = torch.cat([outputs_on(self.algorithm, rows.take(part)) for part in parts])
@@ -45,10 +49,10 @@ class AlgorithmPredictor(NetworkPredictor):
     def _probed(self) -> Tensor:
         return probed(self.algorithm, self.schema["blank"])
 
-    def predictions_from(self, outputs: Tensor) -> Predictions:
-        return algorithm_predictions(self.algorithm, self.dataset, outputs)
+    def predictions_from(self, outputs: Floats) -> Predictions:
+        return algorithm_predictions(self.algorithm, self.dataset, torch.from_numpy(outputs))
 
-    def _placed(self, rows: Rows, table: Table | None) -> Iterator[Tensor]:
+    def _placed(self, rows: TensorRows, table: Table | None) -> Iterator[Tensor]:
         """Fill in the groups that `table` names, and give the rows that may share batches.
 
         A method that adapts to a domain must not mix a new one with the known domain whose index it borrows.
@@ -74,33 +78,38 @@ class AlgorithmPredictor(NetworkPredictor):
 def algorithm_predictions(algorithm: GroupAlgorithm, dataset: Dataset, outputs: Tensor) -> Predictions:
     """What an algorithm's `outputs` mean, with any columns that it adds."""
     own = {name: values.numpy() for name, values in algorithm.row_scores(outputs.double()).items()}
-    return dataclasses.replace(Predictions.from_outputs(dataset, outputs), extra=own)
+    return dataclasses.replace(predictions_of(dataset, outputs), extra=own)
 
 
 def probed(algorithm: GroupAlgorithm, blank: Tree) -> Tensor:
     """The algorithm's outputs for the probes that are shaped like `blank`."""
-    return outputs_on(algorithm, unlabelled(algorithm, probe_rows(blank)))
+    return outputs_on(algorithm, unlabelled(algorithm, tensors_of(probe_rows(blank))))
 
 
-def unlabelled(algorithm: GroupAlgorithm, rows: Rows) -> Rows:
+def unlabelled(algorithm: GroupAlgorithm, rows: TensorRows) -> TensorRows:
     """`rows` with zeros where `process_batch` expects a label and groups."""
     like = algorithm.context.train
     y, metadata = (part.new_zeros(len(rows), *part.shape[1:]) for part in (like.y, like.metadata))
-    return Rows(rows.x, y, metadata, rows.ids, rows.store)
+    return TensorRows(rows.x, y, metadata, rows.ids, rows.store)
 
 
 def stand_in(schema: Schema) -> Dataset:
     """A dataset with the run's groups and their sizes, which an algorithm's constructor may ask for."""
     n_rows, empty = 0, empty_dataset(schema)
 
-    def rows_of(combinations: Tensor, counts: Tensor) -> Rows:
+    def rows_of(combinations: Ints, counts: Ints) -> Rows:
         nonlocal n_rows
-        metadata = combinations.repeat_interleave(counts, dim=0)
-        ids, n_rows = n_rows + torch.arange(len(metadata)), n_rows + len(metadata)
+        metadata = combinations.repeat(counts, 0)
+        ids, n_rows = n_rows + np.arange(len(metadata)), n_rows + len(metadata)
+        y: Any
         if empty.label_names:
-            y = metadata.new_zeros(len(ids), len(empty.label_names))
+            y = np.zeros((len(ids), len(empty.label_names)), np.int64)
         else:
-            y = torch.zeros(len(ids), 1) if schema["target"] else metadata[:, list(empty.fields).index(LABEL)]
+            y = (
+                np.zeros((len(ids), 1), input_type())
+                if schema["target"]
+                else metadata[:, list(empty.fields).index(LABEL)]
+            )
         return Rows(ids, y, metadata, ids, Probes(schema["blank"]))
 
     parts = {part: {name: rows_of(*tally) for name, tally in schema[part].items()} for part in ("splits", "unlabeled")}

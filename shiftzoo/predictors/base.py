@@ -1,21 +1,23 @@
 """`Predictor`: a trained model that takes raw rows."""
 
+import importlib.util
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from torch import Tensor
+import numpy as np
 
-from shiftzoo.algorithms.base.registry import algorithms
-from shiftzoo.algorithms.composition.assembly import with_likelihood
 from shiftzoo.config import Config
+from shiftzoo.core.arrays import Floats, as_arrays
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import import_folder
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.dataset import LABEL, Rows
 from shiftzoo.data.io.table import Table
 from shiftzoo.evaluation.predictions import Predictions
-from shiftzoo.models.hardware import choose_device
 from shiftzoo.predictors.encoder import Encoder
 from shiftzoo.predictors.schema import Schema, empty_dataset
 from shiftzoo.runs.checkpoint import load_checkpoint
@@ -37,7 +39,7 @@ class Predictor(ABC):
     Args:
         settings: The run's settings.
         schema: What `schema.describe` says of its data.
-        state: What was learned: tensors, numbers and text, in dicts and lists. It is saved without pickling.
+        state: What was learned: arrays, numbers and text, in dicts and lists. It is saved without pickling.
         device: Where a network is to run.
         model: A network, or a function that makes one, if the run's came from Python.
     """
@@ -55,16 +57,19 @@ class Predictor(ABC):
         self._arguments = settings, schema, state, device, model
         supplied = Supplied(model=model, weights_follow=True)
         self.config = Config(**settings | _FOR_TRAINING, device=device, supplied=supplied)
-        self.dataset = with_likelihood(self.config, empty_dataset(schema))
+        self.dataset = empty_dataset(schema).with_likelihood(self.config.loss_function)
         """The classes, the groups and the target's scale. It has no rows."""
-        self.config.fill_in(device=str(choose_device(device)))
-        self.encoder = Encoder(self.config, schema, self.dataset.n_outputs)
 
     @classmethod
     def like(cls, other: "Predictor", state: State, **changes: Any) -> Self:
         """One with this `state`, and the settings, device and schema of `other`, but for `changes` to the schema."""
         settings, schema, _, device, model = other._arguments
         return cls(settings, schema | changes, state, device, model)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """What turns raw rows into the inputs of `outputs`."""
+        return Encoder(self.config, self.schema, self.dataset.n_outputs)
 
     def predict(self, data: Any, groups: Table | None = None) -> Predictions:
         """The predictions for a `Table`, a torch Dataset or arrays. `groups` has the domains of the latter two."""
@@ -75,12 +80,16 @@ class Predictor(ABC):
         return self.predictions_from(self.outputs(rows, groups))
 
     @abstractmethod
-    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
         """For encoded rows: logits, or values on the scale of the standardized target. Rows x outputs."""
 
-    def predictions_from(self, outputs: Tensor) -> Predictions:
+    def predictions_from(self, outputs: Floats) -> Predictions:
         """What `outputs` mean."""
         return Predictions.from_outputs(self.dataset, outputs)
+
+    def features(self, rows: Rows) -> Floats:
+        """Rows x the numbers by which encoded rows are compared and adapted to, if they are no matrix themselves."""
+        return np.asarray(rows.x).reshape(len(rows), -1)
 
     def use_float64(self) -> None:  # noqa: B027
         """Compute in float64 where possible, so that a row's result does not depend on the rows beside it."""
@@ -106,20 +115,36 @@ class Predictor(ABC):
         schema = upgraded_schema(load_checkpoint(folder.schema), record)
         if folder.stored_config() != record:
             raise UserError(f"Another run has just changed {path}. Try again.")
-        return restore(schema["kind"], stored_settings(record, folder.config), schema, state, device, model)
+        settings = stored_settings(record, folder.config)
+        return predictor_class(schema["kind"], settings["plugin"])(settings, schema, state, device, model)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (self.kind, *self._arguments)
 
 
-def restore(kind: str, settings: Settings, schema: Schema, *others: Any) -> Predictor:
-    """The predictor of the class named `kind`, from its constructor's arguments. Pickles name this function."""
-    for path in (path for path in settings["plugin"] if not Path(path).is_file()):
-        raise UserError(f"The run needs its plugin {path}. Put it back, or give its new path in the run's config.json.")
-    algorithms(settings["plugin"])
+def predictor_class(kind: str, plugins: Sequence[str]) -> type[Predictor]:
+    """The class named `kind`. It imports only that class's file, unless the run has `plugins`."""
+    for path in plugins:
+        if not Path(path).is_file():
+            raise UserError(
+                f"The run needs its plugin {path}. Put it back, or give its new path in the run's config.json."
+            )
+    if plugins:
+        from shiftzoo.algorithms.base.registry import algorithms
+
+        algorithms(plugins)
+    module = re.sub(r"(?<=.)(?=[A-Z])", "_", kind.removesuffix("Predictor")).lower()
+    if module.isidentifier() and importlib.util.find_spec(f"{__package__}.{module}"):
+        importlib.import_module(f"{__package__}.{module}")
     for package in ("shiftzoo.predictors", "shiftzoo.learners"):
         if kind not in _KINDS:
             import_folder(package)
     if kind not in _KINDS:
         raise UserError(f"The run's model is '{kind}', which is not defined here. Define or import it first.")
-    return _KINDS[kind](settings, upgraded_schema(schema, settings), *others)
+    return _KINDS[kind]
+
+
+def restore(kind: str, settings: Settings, schema: Schema, state: State, *others: Any) -> Predictor:
+    """The predictor of the class named `kind`, from its constructor's arguments. Pickles name this function."""
+    schema = upgraded_schema(as_arrays(schema), settings)
+    return predictor_class(kind, settings["plugin"])(settings, schema, as_arrays(state), *others)

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-import torch
-from torch import Tensor
+import numpy as np
+from scipy import special
 
+from shiftzoo.core.arrays import Floats
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.io.table import Table
-from shiftzoo.predictors.base import Predictor, State, restore
+from shiftzoo.evaluation.readouts import softmax
+from shiftzoo.predictors.base import Predictor, State, predictor_class
 from shiftzoo.predictors.schema import Schema
-from shiftzoo.predictors.table import LEAST_PROBABILITY
+from shiftzoo.predictors.table import as_logits
 from shiftzoo.runs.settings import Settings
 
 
@@ -27,8 +29,10 @@ class BlendPredictor(Predictor):
         super().__init__(settings, schema, state, device, model)
         self.weights: list[float] = [it["weight"] for it in state["members"]]
         self.members = [
-            restore(it["kind"], settings | it["settings"], schema | it["schema"], it["state"], device)
-            for it in state["members"]
+            predictor_class(member["kind"], settings["plugin"])(
+                settings | member["settings"], schema | member["schema"], member["state"], device
+            )
+            for member in state["members"]
         ]
 
     @classmethod
@@ -43,21 +47,18 @@ class BlendPredictor(Predictor):
         listed = [{"name": name, "weight": weight, **stored(member)} for name, (weight, member) in members.items()]
         return cls(settings, schema, {"members": listed})
 
-    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
-        return mixed(self.dataset.task, self.weights, (it.outputs(rows, groups).double() for it in self.members))
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
+        return mixed(self.dataset.task, self.weights, (member.outputs(rows, groups) for member in self.members))
 
     def use_float64(self) -> None:
         for member in self.members:
             member.use_float64()
 
 
-def mixed(task: str, weights: Sequence[float], outputs: Iterable[Tensor]) -> Tensor:
+def mixed(task: str, weights: Sequence[float], outputs: Iterable[Floats]) -> Floats:
     """The outputs that stand for the weighted mean of what several `outputs` predict."""
-    mean = torch.zeros((), dtype=torch.float64)
-    for weight, own in zip(weights, outputs, strict=True):
-        mean = mean + weight * (
-            own if task == "regression" else own.sigmoid() if task == "multilabel" else own.softmax(1)
-        )
-    if task == "regression":
-        return mean
-    return mean.logit(LEAST_PROBABILITY) if task == "multilabel" else mean.clamp(min=LEAST_PROBABILITY).log()
+    link: Any = {"classification": softmax, "multilabel": special.expit}.get(task, np.asarray)
+    mean = np.asarray(sum(weight * link(own) for weight, own in zip(weights, outputs, strict=True)))
+    if task == "multilabel":
+        return as_logits(mean) - as_logits(1 - mean)
+    return as_logits(mean) if task == "classification" else mean

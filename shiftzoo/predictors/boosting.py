@@ -21,9 +21,26 @@ class BoostingPredictor(TablePredictor):
         return lightgbm.Booster(model_str=self.learned["model"])
 
     def _shares_pieces(self) -> bool:
-        return self.codes is not None and self.config.n_threads == 1
+        return self.form == "codes" and self.config.n_threads == 1
 
     def forward(self, x: Floats) -> Floats:
         scores = self._booster.predict(x, raw_score=True, num_threads=self.config.n_threads).reshape(len(x), -1)
         # Of two classes, LightGBM gives only the second one's logit.
         return np.pad(scores, ((0, 0), (1, 0))) if self.classes and scores.shape[1] == 1 else np.asarray(scores)
+
+
+def leaf_parameters(n_rows: int, min_samples_leaf: int) -> dict[str, int]:
+    """LightGBM's parameters for the size of a leaf, and for splits on categories, in a table of `n_rows` rows.
+
+    A split takes one of few categories, if those can fill a leaf each, or else up to 8 of many. That and `cat_l2` keep
+    many categories from overfitting. `cat_smooth` cannot: LightGBM never splits off a category with fewer rows than it.
+    """
+    leaf_size = min(min_samples_leaf, max(1, n_rows // 20))
+    return {
+        "min_data_in_leaf": leaf_size,
+        "min_data_per_group": leaf_size,
+        "max_cat_to_onehot": min(32, max(4, n_rows // (2 * leaf_size))),
+        "max_cat_threshold": 8,
+        "cat_smooth": 3,
+        "cat_l2": 50,
+    }

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
@@ -62,7 +61,7 @@ class ConformalPredictor(WrapperPredictor):
             )
         self = cls.around(predictor, coverage=coverage, by=by and field)
         is_adapted = isinstance(model, AdaptedPredictor)
-        folds = model.state["fold_of"].numpy() if is_adapted else np.zeros(len(held_out), np.int64)
+        folds = model.state["fold_of"] if is_adapted else np.zeros(len(held_out), np.int64)
         every, domain_fields = Calibration(scores_of(held_out), folds, coverage), predictor.dataset.domain_fields
         domains, names = held_out.groups([it for it in domain_fields if it in held_out.fields and not is_adapted])
 
@@ -86,7 +85,7 @@ class ConformalPredictor(WrapperPredictor):
         self.sentence = " ".join(self._sentences(model, worst, len(names), independent_share(held_out.units) == 1))
         return self
 
-    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
         return self.inner.outputs(rows, groups)
 
     def predict_encoded(self, rows: Rows, groups: Table | None = None) -> Predictions:

@@ -1,23 +1,23 @@
 """From raw rows to a model's inputs, as in its training."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.pytree import Tree, leaves, tree_map
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.datasets.arrays import Items, as_inputs
+from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
 from shiftzoo.data.encoding.images import resized
 from shiftzoo.data.encoding.inputs import read_inputs
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.data.store import Store
-from shiftzoo.predictors.frozen_features import FrozenFeatures
-from shiftzoo.predictors.probes import expect_same
 from shiftzoo.predictors.schema import Schema
+
+if TYPE_CHECKING:
+    from shiftzoo.predictors.frozen_features import FrozenFeatures
 
 
 class Encoder:
@@ -27,34 +27,36 @@ class Encoder:
         self.config, self.schema, self.columns = config, schema, schema["preprocessing"]
         self.blank: Tree = (schema["frozen"] or schema)["blank"]
         """A batch of no rows, shaped like the inputs before any frozen featurizer."""
-        self.frozen = FrozenFeatures(config, self.blank, n_outputs) if schema["frozen"] else None
-        if self.frozen is not None:
-            expect_same(self.frozen.of_probes(), schema["frozen"]["probed"], f"The frozen {self.frozen.name}")
+        self.frozen: FrozenFeatures | None = None
+        if schema["frozen"]:
+            from shiftzoo.predictors import frozen_features
 
-    def encode(self, data: Any) -> Rows:
-        """The inputs for a `Table`, a torch Dataset or arrays."""
-        return self.rows_of(*self.read(data))
+            self.frozen = frozen_features.FrozenFeatures(config, self.blank, n_outputs)
+            self.frozen.check(schema["frozen"]["probed"])
 
-    def read(self, data: Any, report_unseen: bool = True) -> tuple[Tree, Store | None]:
-        """The first half of `encode`: the arguments of `rows_of`. `report_unseen` warns of values unlike training's."""
+    def encode(self, data: Any, report_unseen: bool = True) -> Rows:
+        """The inputs for a `Table`, a torch Dataset or arrays. `report_unseen` warns of values unlike training's."""
+        return self.for_model(self.read(data, report_unseen))
+
+    def read(self, data: Any, report_unseen: bool = True) -> Rows:
+        """The first half of `encode`: the rows as a dataset holds them."""
         if isinstance(data, Table):
-            return self._table(data, report_unseen)
-        if isinstance(data, torch.utils.data.Dataset):
+            return Rows.of_inputs(np.arange(len(data)), self._table(data, report_unseen))
+        if is_torch_dataset(data):
             store = Items.of(data)
-            self._check_shapes(store.read(torch.arange(1)))
-            return torch.arange(len(store.contents)), store
-        return self._array(data), None
+            self._check_shapes(store.read(np.arange(1)))
+            return Rows.of_inputs(np.arange(len(store.contents)), store)
+        return Rows.of_inputs(self._array(data))
 
-    def rows_of(self, x: Tree, store: Store | None) -> Rows:
-        """The inputs for rows that have been read: `x` holds those, or their positions in `store`."""
-        ids = torch.arange(len(next(leaves(x))))
-        rows = resized(self.config, Rows(x, None, ids.unsqueeze(1), ids, store), self.columns)
+    def for_model(self, rows: Rows) -> Rows:
+        """The second half of `encode`: images get their size, and a frozen featurizer gives its features."""
+        rows = resized(self.config, rows, self.columns)
         if self.frozen is None:
             return rows
         mean, scale = self.schema["frozen"]["mean"], self.schema["frozen"]["scale"]
         return dataclasses.replace(rows, x=(self.frozen.of(rows) - mean) / scale, store=None)
 
-    def _table(self, table: Table, report_unseen: bool) -> tuple[Tensor, Store | None]:
+    def _table(self, table: Table, report_unseen: bool) -> Store:
         if not self.columns:
             raise UserError("This run was trained on arrays, not on named columns. Give it an array, or a .npy file.")
         if lacking := [it["column"] for it in self.columns if match(it["column"], table.names) is None]:
@@ -79,10 +81,10 @@ class Encoder:
             )
 
 
-def _typed_like(inputs: Tensor, blank: Tensor, were_bytes: bool) -> Tensor:
+def _typed_like(inputs: Any, blank: Any, were_bytes: bool) -> Any:
     """Bytes are pixels, which a batch divides by 255, so it matters that they are bytes in both places or neither."""
     if not were_bytes:
-        return inputs.to(blank.dtype)
-    if inputs.dtype != torch.uint8 and not 0 <= inputs.min() <= inputs.max() <= 1:
+        return inputs.astype(blank.dtype, copy=False)
+    if inputs.dtype != np.uint8 and not 0 <= inputs.min() <= inputs.max() <= 1:
         raise UserError("The model was trained on pixels. Give them as uint8, or as floats from 0 to 1.")
     return inputs

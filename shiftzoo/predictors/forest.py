@@ -38,7 +38,7 @@ class ForestPredictor(TablePredictor):
         return total / len(roots) if self.classes is None else as_logits(total / len(roots))
 
     def _shares_pieces(self) -> bool:
-        return self.codes is not None
+        return self.form == "codes"
 
     def _leaves(self, both: Floats, roots: Ints) -> Ints:
         """Trees x rows: where each row ends. `both` has each input twice, with gaps as -inf and as inf."""

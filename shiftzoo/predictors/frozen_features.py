@@ -7,24 +7,25 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from tqdm import tqdm
 
 from shiftzoo.config import Config
+from shiftzoo.core.arrays import Floats, input_type
 from shiftzoo.core.model_names import first_model, origin
 from shiftzoo.core.pytree import Tree, leaves, tree_map
-from shiftzoo.core.randomness import seeded
+from shiftzoo.core.seeding import seeded
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.datasets.arrays import tensor_digest
-from shiftzoo.data.encoding.features import WideRows
 from shiftzoo.data.encoding.tokens import Tokens
 from shiftzoo.data.io.cache import Cache
 from shiftzoo.data.io.hub import at_revision, hub_file
 from shiftzoo.data.store import digest
+from shiftzoo.data.tensor_rows import WideRows, tensors_of
 from shiftzoo.models.catalog import frozen_featurizer, frozen_options
 from shiftzoo.models.hardware import choose_device
 from shiftzoo.models.pretrained import pinned
-from shiftzoo.predictors.probes import probe_rows, probes_like
+from shiftzoo.predictors.probes import expect_same, probe_rows, probes_like
 
 ROWS_AT_ONCE = 32
 
@@ -54,7 +55,9 @@ class FrozenFeatures:
         files = sorted(Path(name).iterdir()) if Path(name).is_dir() else []
         return f"{folder} {[(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]}"
 
-    def of(self, rows: Rows) -> Tensor:
+    def of(self, inputs: Rows) -> Floats:
+        """Rows x features."""
+        rows = tensors_of(inputs)
         options = frozen_options(self.config) | self.config.image_statistics
         shapes = [tuple(leaf.shape) for leaf in leaves(self.blank)]
         cache = Cache(
@@ -79,12 +82,15 @@ class FrozenFeatures:
             found = {keys[row]: z.numpy().tobytes() for row, z in zip(some, features.float().cpu(), strict=True)}
             cache.put(found)
             known |= found
-        features = torch.from_numpy(np.stack([np.frombuffer(known[key], np.float32) for key in keys]))
-        return features.to(torch.get_default_dtype())
+        return np.stack([np.frombuffer(known[key], np.float32) for key in keys], dtype=input_type())
 
-    def of_probes(self) -> Tensor:
+    def of_probes(self) -> Floats:
         """The features of the probes."""
         return self.of(probe_rows(self.blank))
+
+    def check(self, probed: Floats) -> None:
+        """Refuse a featurizer whose features of the probes are not those that were stored."""
+        expect_same(self.of_probes(), probed, f"The frozen {self.name}")
 
 
 def _identity_of_own(network: nn.Module, blank: Tree, device: torch.device) -> str:

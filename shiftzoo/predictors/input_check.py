@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.features import REACH
-from shiftzoo.data.encoding.signals import PROJECTED, UNSEEN, as_written, blocks_of, is_table, signal_of
+from shiftzoo.data.encoding.signals import PROJECTED, blocks_of, is_table, signal_of
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.encoding.usability import Fault, fault_of, presence, share_outside
 from shiftzoo.data.io.table import Table
@@ -44,7 +42,7 @@ class _File:
     """One in `step` of a file's rows: those of its first chunk as an `example`, and the `signals` of each chunk's."""
 
     step: int
-    example: Table
+    example: Rows
     signals: list[dict[str, Floats]] = field(default_factory=list)
 
 
@@ -64,9 +62,9 @@ class InputCheck:
         if self._summaries and (len(chunk) >= MANY_ROWS or source in self._files):
             step = self._files[source].step if source in self._files else max(1, len(chunk) // SAMPLED_ROWS)
             positions = np.sort(stream(0, "input check").permutation(len(chunk))[::step])
-            sample = chunk.take(positions)
+            sample = rows.take(positions)
             file = self._files.setdefault(source, _File(step, sample))
-            file.signals.append(self._signals(sample, rows.take(torch.from_numpy(positions))))
+            file.signals.append(self._signals(sample))
         return self._predictor.predict_encoded(rows, chunk)
 
     def conclude(self) -> None:
@@ -78,25 +76,19 @@ class InputCheck:
             if faults:
                 self._report(source, faults, self._matter(faults, file.example))
 
-    def _signals(self, table: Table, rows: Rows) -> dict[str, Floats]:
-        signals = {}
-        for fitted, block in blocks_of(self._predictor.dataset, rows, lambda rows: rows.x):
-            signal = presence(block) if fitted["kind"] in PROJECTED else signal_of(fitted, block, None)
-            if fitted["kind"] == "category":
-                may_hide = (signal == UNSEEN).any()
-            else:  # the encoding clips a far value and fills in a gap
-                may_hide = ((np.abs(signal) >= REACH) | (signal == 0)).any() or self._predictor.config.impute == "em"
-            signals[fitted["column"]] = as_written(table, fitted, signal) if may_hide else signal
-        return signals
+    def _signals(self, rows: Rows) -> dict[str, Floats]:
+        return {
+            fitted["column"]: presence(block) if fitted["kind"] in PROJECTED else signal_of(fitted, block, None)
+            for fitted, block in blocks_of(self._predictor.dataset, rows, self._predictor.features)
+        }
 
-    def _matter(self, faults: list[Fault], example: Table) -> bool:
+    def _matter(self, faults: list[Fault], example: Rows) -> bool:
         """Only numbers and categories can be made up, so any other column is taken to matter."""
-        names, encoder = {fault.column for fault in faults}, self._predictor.encoder
+        names = {fault.column for fault in faults}
         kinds = {summary["kind"] for summary in self._summaries if summary["column"] in names}
         if kinds - {"number", "category"}:
             return True
-        rows = encoder.rows_of(*encoder.read(example, report_unseen=False))
-        return disturbance(self._predictor, self._summaries, rows, names) >= LEANED_ON
+        return disturbance(self._predictor, self._summaries, example, names) >= LEANED_ON
 
     def _report(self, source: str, faults: list[Fault], matter: bool) -> None:
         found = f"In nearly all rows of {source}, {'; '.join(map(_cause, faults[:5]))}"

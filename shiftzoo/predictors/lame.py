@@ -1,12 +1,14 @@
 """A model whose outputs LAME corrects."""
 
-from torch import Tensor
+import torch
 
 from shiftzoo.algorithms.composition.new_domain import NewDomain
 from shiftzoo.algorithms.test_time.lame import LAME
+from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import warn
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.io.table import Table
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.readouts import Classes, readout_of
 from shiftzoo.predictors.adapted_network import network_of
 from shiftzoo.predictors.wrapper import WrapperPredictor
@@ -20,11 +22,12 @@ class LamePredictor(WrapperPredictor):
     model's predictions.
     """
 
-    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
         readout = readout_of(self.dataset)
         assert isinstance(readout, Classes)
-        domain = NewDomain(rows, self.inner.outputs(rows, groups), readout, self.config.seed, network_of(self.inner))
+        outputs = torch.from_numpy(self.inner.outputs(rows, groups))
+        domain = NewDomain(tensors_of(rows), outputs, readout, self.config.seed, network_of(self.inner))
         result = LAME(self.state["hparams"])(domain)
         if result.undone:
             warn(f"These rows have the unadapted predictions. {' '.join(result.sentences)}")
-        return result.outputs
+        return result.outputs.double().numpy()

@@ -1,5 +1,6 @@
 """A network that predicts by itself, whichever algorithm trained it."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
@@ -8,23 +9,30 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shiftzoo.core.pytree import Tree
-from shiftzoo.core.randomness import seeded
+from shiftzoo.config import Config
+from shiftzoo.core.arrays import Floats
+from shiftzoo.core.pytree import Tree, leaves
+from shiftzoo.core.seeding import seeded
+from shiftzoo.core.tensors import load_weights
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.features import WideRows, is_sparse, is_tabular
+from shiftzoo.data.encoding.features import is_sparse, is_tabular
+from shiftzoo.data.indexed import indexed_if_wide
 from shiftzoo.data.io.table import Table
+from shiftzoo.data.tensor_rows import TensorRows, tensors_of
+from shiftzoo.evaluation.heads import predictions_of
+from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.models.catalog import build_model
+from shiftzoo.models.hardware import choose_device
 from shiftzoo.models.networks import Model
 from shiftzoo.models.tabm import TabM
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.probes import expect_same, probe_rows, probes_like
 from shiftzoo.predictors.schema import Schema
-from shiftzoo.predictors.sparse_layer import sparse_outputs
-from shiftzoo.runs.checkpoint import load_weights
 from shiftzoo.runs.settings import Settings
 
+MOST_RAW_INPUTS = 4096
 MANY_ROWS = 4096
-"""From so many rows on, the networks for tables take shortcuts that change only the rounding."""
+"""From so many rows on, TabM predicts member by member, which changes only the rounding."""
 
 
 class NetworkPredictor(Predictor):
@@ -36,10 +44,11 @@ class NetworkPredictor(Predictor):
         self, settings: Settings, schema: Schema, state: State, device: str = "cpu", model: Any = None
     ) -> None:
         super().__init__(settings, schema, state, device, model)
+        self.config = dataclasses.replace(self.config, device=str(choose_device(device)))
         self._in_float64 = False
         with seeded(0, torch.device("cpu")):
             self._module = self._build().eval()
-        expect_same(self._probed(), schema["probed"], "The algorithm or its network")
+        expect_same(self._probed().numpy(), schema["probed"], "The algorithm or its network")
 
     def _build(self) -> nn.Module:
         """Set `model`, and return the module that holds every weight."""
@@ -49,7 +58,7 @@ class NetworkPredictor(Predictor):
         return self.model.to(self.config.device)
 
     def _probed(self) -> Tensor:
-        return self._forward(probe_rows(self.schema["blank"]), None)
+        return self._forward(tensors_of(probe_rows(self.schema["blank"])), None)
 
     def use_float64(self) -> None:
         is_dense = {is_tabular(it) and not is_sparse(it) for it in self.encoder.columns} == {True}
@@ -57,17 +66,46 @@ class NetworkPredictor(Predictor):
             self._module.double()
             self._in_float64 = True
 
-    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
-        return self._forward(dataclasses.replace(rows, x=rows.x.double()) if self._in_float64 else rows, groups)
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
+        tensors = tensors_of(rows)
+        if self._in_float64:
+            tensors = dataclasses.replace(tensors, x=tensors.x.double())
+        return self._forward(tensors, groups).double().numpy()
+
+    def predictions_from(self, outputs: Floats) -> Predictions:
+        return predictions_of(self.dataset, torch.from_numpy(outputs))
+
+    def features(self, rows: Rows) -> Floats:
+        return network_features(self.model, self.config, rows)
 
     @torch.no_grad()
-    def _forward(self, rows: Rows, groups: Table | None) -> Tensor:
+    def _forward(self, rows: TensorRows, groups: Table | None) -> Tensor:
         device, size, model = torch.device(self.config.device), self.config.eval_batch_size, self.model.eval()
         forward: Callable[[Tree], Tensor] = model
-        if len(rows) >= MANY_ROWS:
-            if isinstance(rows.store, WideRows):
-                if (outputs := sparse_outputs(model, rows.store, rows.x.split(MANY_ROWS))) is not None:
-                    return outputs
-            elif type(model) is TabM and rows.store is None and device.type == "cpu":
-                forward, size = model.member_by_member, MANY_ROWS
+        if device.type == "cpu" and model.takes_indexed:
+            rows = indexed_if_wide(rows)
+        elif device.type == "cpu" and len(rows) >= MANY_ROWS and type(model) is TabM and rows.store is None:
+            forward, size = model.member_by_member, MANY_ROWS
         return torch.cat([forward(batch.to(device).x).cpu() for batch in rows.batches(size)])
+
+
+@torch.no_grad()
+def network_features(model: Model, config: Config, rows: Rows) -> Floats:
+    """The inputs of the model's classifier. If those need more than a row's inputs, some of the latter stand in."""
+
+    def flat(tree: Tree) -> Tensor:
+        return torch.cat([leaf.reshape(len(leaf), -1).float().cpu() for leaf in leaves(tree)], 1)
+
+    def of_network(x: Tree) -> Tensor:
+        return flat(model.eval().featurizer(x) if model.separable else model.eval().features_and_outputs(x)[0])
+
+    def of_inputs(x: Tree) -> Tensor:
+        inputs = flat(x)
+        return inputs[:, :: 1 + inputs.shape[1] // MOST_RAW_INPUTS]
+
+    device, tensors, function = torch.device(config.device), tensors_of(rows), of_inputs
+    # Only a trial shows whether an algorithm, such as ARM or a user's, feeds its network more than a row's inputs.
+    with contextlib.suppress(Exception):
+        if not model.informed and len(of_network(tensors.batch(torch.zeros(2, dtype=torch.long)).to(device).x)) == 2:
+            function = of_network
+    return torch.cat([function(batch.to(device).x) for batch in tensors.batches(config.eval_batch_size)]).numpy()

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from shiftzoo.config import Config
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats, Ints, as_arrays
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.digests import row_digests
 from shiftzoo.data.encoding.features import Fitted
-from shiftzoo.data.encoding.signals import PROJECTED, Featurizer, blocks_of, fit_projection, is_matrix, signal_of
+from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.encoding.signals import PROJECTED, Featurizer, blocks_of, fit_projection, signal_of
 from shiftzoo.data.encoding.summaries import Summary, summarize
+from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.encoding.usability import extremes_of_domains, presence
-from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.splits import SOURCE_SPLITS
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import readout_of
-from shiftzoo.runs.checkpoint import converted, load_checkpoint
+from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup
 
@@ -51,13 +51,15 @@ class Reference:
         state = dict(vars(self))
         if self.held_out is not None:
             state["held_out"] = {name: it for name, it in vars(self.held_out).items() if name != "readout"}
-        folder.save(folder.reference, converted(state, np.ndarray, torch.tensor))
+        folder.save(folder.reference, as_arrays(state))
 
     @classmethod
     def load(cls, folder: RunFolder, dataset: Dataset) -> "Reference":
         """The one that `save` wrote. `dataset` is its predictor's."""
-        state = converted(load_checkpoint(folder.reference), torch.Tensor, torch.Tensor.numpy)
-        return cls(**state | {"held_out": state["held_out"] and Outcomes(readout_of(dataset), **state["held_out"])})
+        state = load_checkpoint(folder.reference)
+        if state["held_out"] is not None:
+            state["held_out"] = Outcomes(readout_of(dataset), **state["held_out"])
+        return cls(**state)
 
 
 def held_out_split(setup: Setup) -> str:
@@ -83,11 +85,11 @@ def reference_of(setup: Setup, values: Floats, featurizer: Featurizer) -> Refere
     held_out = None if trains_on_val(setup.config) else Outcomes.of(dataset, rows, values).take(kept)
 
     # An algorithm may have taken some of val's rows to train on.
-    taken = np.setdiff1d(source.splits["val"].ids.numpy(), dataset.splits["val"].ids.numpy())
-    digests, trained_on = _digests_by_id(source), np.union1d(train.ids.numpy(), taken)
+    taken = np.setdiff1d(source.splits["val"].ids, dataset.splits["val"].ids)
+    digests, trained_on = _digests_by_id(source), np.union1d(train.ids, taken)
     return Reference(
         held_out,
-        None if digests is None else digests[rows.ids.numpy()[kept]],
+        None if digests is None else digests[rows.ids[kept]],
         None if digests is None else np.sort(digests[trained_on]),
         summaries_of(dataset, train, _fresh_rows(setup), featurizer),
         None if dataset.times is None else float(dataset.times[trained_on].max()),
@@ -100,17 +102,18 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
     Projections are fitted to some of those rows, and summarized on others: on `fresh` ones if there are any, since a
     network's features of its training rows are not like those of other rows.
     """
-    width = max(1, len(dataset.preprocessing), np.prod(getattr(train.x, "shape", ())[1:], dtype=int))
+    inputs = train.store.values if isinstance(train.store, TypedColumns) else train.x
+    width = max(1, len(dataset.preprocessing), np.prod(getattr(inputs, "shape", ())[1:], dtype=int))
     most = np.clip(MOST_CELLS // width, 2 * MOST_PROJECTED, MOST_SUMMARIZED) if is_matrix(train) else MOST_PROJECTED
-    rows = train.take(torch.from_numpy(stream(0, "summaries").permutation(len(train))[:most]))
+    rows = train.take(stream(0, "summaries").permutation(len(train))[:most])
     blocks, others = blocks_of(dataset, rows, featurizer), None
     if fresh is not None and any(fitted["kind"] in PROJECTED for fitted, _ in blocks):
-        fresh = fresh.take(torch.from_numpy(_some(len(fresh), MOST_PROJECTED)))
+        fresh = fresh.take(_some(len(fresh), MOST_PROJECTED))
         others = blocks_of(dataset, fresh, featurizer)
-    domains = Grouper(dataset.fields, dataset.domain_fields).metadata_to_group(rows.metadata).numpy()
+    domains = dataset.domains.metadata_to_group(rows.metadata)
 
     def units(some: Rows, start: int = 0) -> Ints | None:
-        return None if dataset.units is None else dataset.units[some.ids.numpy()[start:]]
+        return None if dataset.units is None else dataset.units[some.ids[start:]]
 
     def summary(position: int, fitted: Fitted, block: Any) -> Summary:
         if fitted["kind"] not in PROJECTED:
@@ -130,7 +133,7 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
 def _fresh_rows(setup: Setup) -> Rows | None:
     """Rows like the training rows that were not trained on, if there are enough."""
     splits, config = setup.dataset.splits, setup.config
-    rows, grouper = splits.get("id_val", splits["val"]), Grouper(setup.dataset.fields, setup.dataset.domain_fields)
+    rows, grouper = splits.get("id_val", splits["val"]), setup.dataset.domains
     is_shifted = (grouper.counts(rows.metadata) > 0) & (grouper.counts(splits["train"].metadata) == 0)
     return None if len(rows) < 30 or is_shifted.any() or config.fold == 0 else rows
 
@@ -139,9 +142,9 @@ def _digests_by_id(source: Dataset) -> Ints | None:
     splits = [rows for name, rows in source.splits.items() if name in SOURCE_SPLITS]
     by_id = np.zeros(1 + max(int(rows.ids.max()) for rows in splits), np.int64)
     for rows in splits:
-        if (digests := row_digests(rows.x, rows.store, readout_of(source).labels(rows))) is None:
+        if (digests := row_digests(rows, readout_of(source).labels(rows))) is None:
             return None
-        by_id[rows.ids.numpy()] = digests
+        by_id[rows.ids] = digests
     return by_id
 
 

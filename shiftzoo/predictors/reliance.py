@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
-import torch
-from scipy import sparse
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.codes import sparse_if_wide
-from shiftzoo.data.encoding.features import WideRows, n_inputs
+from shiftzoo.data.encoding.features import n_inputs
+from shiftzoo.data.encoding.signals import PLAIN_NUMBER, is_table
 from shiftzoo.data.encoding.summaries import Summary, quantiles_of
+from shiftzoo.data.encoding.typed import Layout, TypedColumns
 from shiftzoo.predictors.base import Predictor
 
 SHUFFLED_ROWS, MOST_ROWS, LEAST_ROWS = 20_000, 500, 20
@@ -25,12 +23,17 @@ def rows_to_shuffle(n_columns: int) -> int:
     return int(np.clip(SHUFFLED_ROWS // n_columns, LEAST_ROWS, MOST_ROWS))
 
 
-def reliance(predictor: Predictor, rows: Rows, edges: Ints) -> Floats:
+def reliance(predictor: Predictor, table: TypedColumns) -> Floats:
     """How far the predictions move when each column's values go to other rows, as shares that add up to 1.
 
-    `rows` are in random order, and `edges` says where each column's inputs start and stop. No label is read.
+    The rows of `table` are in random order. No label is read.
     """
-    return _reliance(predictor, sparse.csc_matrix(sparse_if_wide(rows), dtype=np.float32), rows, edges)
+    n_rows, columns = len(table.values), np.arange(len(table.layout.columns))
+    others, usual, moves = table.take(np.roll(np.arange(n_rows), 1)), _values(predictor, [table]), []
+    for some in np.array_split(columns, math.ceil(len(columns) * n_rows / 5000)):
+        shuffled = [table.with_columns_of(others, columns == column) for column in some]
+        moves += np.sqrt(((_values(predictor, shuffled) - usual) ** 2).mean(1)).tolist()
+    return np.asarray(np.array(moves) / (sum(moves) or 1))
 
 
 def stored_reliance(predictor: Predictor, summaries: list[Summary], example: Rows) -> dict[str, float]:
@@ -40,11 +43,9 @@ def stored_reliance(predictor: Predictor, summaries: list[Summary], example: Row
     """
     if len(summaries) == 1:
         return {summaries[0]["column"]: 1.0}
-    x, rows, edges = _made_up(predictor, summaries, example)
-    columns = predictor.dataset.preprocessing or summaries
-    return {
-        it["column"]: share for it, share in zip(columns, _reliance(predictor, x, rows, edges).tolist(), strict=True)
-    }
+    made_up, _ = _made_up(summaries, example)
+    names = [fitted["column"] for fitted in made_up.layout.columns]
+    return dict(zip(names, reliance(predictor, made_up).tolist(), strict=True))
 
 
 def disturbance(predictor: Predictor, summaries: list[Summary], example: Rows, names: Collection[str]) -> float:
@@ -52,58 +53,37 @@ def disturbance(predictor: Predictor, summaries: list[Summary], example: Rows, n
 
     It is in standard deviations of those predictions.
     """
-    x, rows, edges = _made_up(predictor, summaries, example, MOST_ROWS // 2)
-    is_named = np.repeat([fitted["column"] in names for fitted in predictor.dataset.preprocessing], np.diff(edges))
-    own = sparse.csc_matrix(sparse_if_wide(rows), dtype=np.float32)
-    changed = (x.multiply(~is_named) + own.multiply(is_named)).astype(np.float32)
-    usual, moved = _values(predictor, [x, changed], rows).reshape(2, len(rows), -1)
+    made_up, real = _made_up(summaries, example, MOST_ROWS // 2)
+    changed = made_up.with_columns_of(real, np.array([fitted["column"] in names for fitted in real.layout.columns]))
+    usual, moved = _values(predictor, [made_up, changed]).reshape(2, len(real.values), -1)
     return float(np.sqrt(((moved - usual) ** 2).mean() / (usual.var(0).mean() + 1e-12 * (usual**2).mean() + 1e-300)))
 
 
-def _made_up(
-    predictor: Predictor, summaries: list[Summary], example: Rows, n_rows: int | None = None
-) -> tuple[Any, Rows, Ints]:
-    """Made-up inputs in a SciPy matrix, as many of the `example` rows, and the edges of each column's inputs."""
-    columns = predictor.dataset.preprocessing or summaries
-    widths = list(map(n_inputs, columns)) if predictor.dataset.preprocessing else [1] * len(columns)
-    rng, edges, by_name = stream(0, "reliance"), np.cumsum([0, *widths]), {it["column"]: it for it in summaries}
-    n = n_rows or rows_to_shuffle(len(columns))
-    rows = example.take(torch.from_numpy(rng.integers(len(example), size=n)))
-    x = sparse.csc_matrix(sparse_if_wide(rows), dtype=np.float32)
-
-    def drawn(summary: Summary, block: Any) -> Any:
-        values, places, shares = np.ones(n), np.zeros(n, int), summary.get("shares", np.zeros(0))
+def _made_up(summaries: list[Summary], example: Rows, n_rows: int | None = None) -> tuple[TypedColumns, TypedColumns]:
+    """Made-up rows, and as many of the `example` rows."""
+    table, positions = example.store, example.x
+    if not isinstance(table, TypedColumns):
+        plain = [{"column": summary["column"], **PLAIN_NUMBER, "limits": [-np.inf, np.inf]} for summary in summaries]
+        table, positions = TypedColumns(Layout(plain), example.x, None), np.arange(len(example))
+    rng, by_name = stream(0, "reliance"), {summary["column"]: summary for summary in summaries}
+    n_rows = n_rows or rows_to_shuffle(len(table.layout.columns))
+    real = table.take(positions[rng.integers(len(positions), size=n_rows)])
+    made_up = real.take(np.arange(n_rows))
+    for i, fitted in enumerate(table.layout.columns):
+        summary, values = by_name.get(fitted["column"], {}), made_up.column(i)
         if summary.get("kind") == "category":
-            places = rng.choice(block.shape[1], n, p=shares / shares.sum() if shares.any() else None)
-        elif summary.get("kind") != "number":
-            return block
-        elif summary.get("distribution", np.zeros(0)).size:
-            values = quantiles_of(summary["distribution"], rng.uniform(0.01, 0.99, n))
-        else:
-            values = rng.normal(size=n)
-        return sparse.csc_matrix((values, (np.arange(n), places)), block.shape, np.float32)
-
-    blocks = [drawn(by_name.get(it["column"], {}), x[:, edges[i] : edges[i + 1]]) for i, it in enumerate(columns)]
-    return sparse.hstack(blocks, "csc"), rows, edges
+            shares = summary.get("shares", np.zeros(0))
+            values[:, 0] = rng.choice(n_inputs(fitted), n_rows, p=shares / shares.sum() if shares.any() else None)
+        elif summary.get("kind") == "number":
+            quantiles, values[:, 1:] = summary.get("distribution", np.zeros(0)), 0
+            values[:, 0] = (
+                quantiles_of(quantiles, rng.uniform(0.01, 0.99, n_rows)) if quantiles.size else rng.normal(size=n_rows)
+            )
+    return made_up, real
 
 
-def _reliance(predictor: Predictor, x: Any, rows: Rows, edges: Ints) -> Floats:
-    """For the inputs `x`, in a SciPy matrix."""
-    others = x[np.roll(np.arange(len(rows)), 1)]
-    usual, moves = _values(predictor, [x], rows), []
-    for some in np.array_split(np.arange(len(edges) - 1), math.ceil(len(edges) * len(rows) / 5000)):
-        shuffled = [
-            sparse.hstack([x[:, : edges[i]], others[:, edges[i] : edges[i + 1]], x[:, edges[i + 1] :]]) for i in some
-        ]
-        moves += np.sqrt(((_values(predictor, shuffled, rows) - usual) ** 2).mean(1)).tolist()
-    return np.asarray(np.array(moves) / (sum(moves) or 1))
-
-
-def _values(predictor: Predictor, matrices: list[Any], like: Rows) -> Floats:
-    """A row of predictions for each matrix of inputs, which the predictor gets in the form of the rows `like`."""
-    joined = sparse.vstack(matrices, "csr")
-    n_dense = like.store.dense.shape[1] if isinstance(like.store, WideRows) else joined.shape[1]
-    ids, dense = torch.arange(joined.shape[0]), torch.from_numpy(joined[:, :n_dense].toarray())
-    store = WideRows(dense, joined[:, n_dense:]) if like.store else None
-    outputs = predictor.outputs(Rows(ids if store else dense, None, ids.unsqueeze(1), ids, store))
-    return np.asarray(predictor.predictions_from(outputs).values.reshape(len(matrices), -1))
+def _values(predictor: Predictor, tables: list[TypedColumns]) -> Floats:
+    """A row of predictions for each of `tables`."""
+    table = TypedColumns.stacked(tables)
+    inputs = (np.arange(len(table.values)), table) if is_table(predictor.dataset) else (table.values,)
+    return predictor.predict_encoded(Rows.of_inputs(*inputs)).values.reshape(len(tables), -1)

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
+from shiftzoo.core.arrays import Ints
 from shiftzoo.core.pytree import leaves
 from shiftzoo.data.dataset import Dataset, Rows, TargetScale
-from shiftzoo.predictors.probes import blank_of
 
 Schema = dict[str, Any]
 
@@ -32,8 +30,8 @@ def describe(source: Dataset, encoded: Dataset) -> Schema:
         "unit_column": source.unit_column,
         "decision_weights": encoded.decision_weights,
         "frozen": encoded.frozen,
-        "blank": blank_of(encoded.splits["train"]),
-        "bytes": [leaf.dtype == torch.uint8 for leaf in leaves(source.splits["train"].x)],
+        "blank": encoded.splits["train"].blank(),
+        "bytes": [leaf.dtype == np.uint8 for leaf in leaves(source.splits["train"].x)],
     }
 
 
@@ -48,12 +46,12 @@ def empty_dataset(schema: Schema) -> Dataset:
     return Dataset({}, target_scale=scale, **description)  # type: ignore[arg-type]
 
 
-def _tallies(dataset: Dataset) -> dict[str, dict[str, list[Tensor]]]:
-    def tally(rows: Rows) -> list[Tensor]:
+def _tallies(dataset: Dataset) -> dict[str, dict[str, list[Ints]]]:
+    def tally(rows: Rows) -> list[Ints]:
         if rows.metadata.shape[1] == 0:
-            return [rows.metadata[:1], torch.tensor([len(rows)])]
-        counts = pd.DataFrame(rows.metadata.numpy()).value_counts().sort_index()
-        return [torch.tensor(counts.index.to_frame().to_numpy()).contiguous(), torch.tensor(counts.to_numpy())]
+            return [rows.metadata[:1], np.array([len(rows)])]
+        counts = pd.DataFrame(rows.metadata).value_counts().sort_index()
+        return [counts.index.to_frame().to_numpy(copy=True), counts.to_numpy(copy=True)]
 
     parts = {"splits": dataset.splits, "unlabeled": dataset.unlabeled}
     return {part: {name: tally(rows) for name, rows in splits.items()} for part, splits in parts.items()}

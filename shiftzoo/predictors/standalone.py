@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from shiftzoo.core.errors import UserError
-from shiftzoo.evaluation.readouts import readout_of
+from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.evaluation.heads import link
 from shiftzoo.predictors.algorithm import AlgorithmPredictor
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
@@ -22,8 +23,8 @@ class Features(nn.Module):
         self.frozen = None
         if predictor.encoder.frozen is not None and (frozen := predictor.dataset.frozen) is not None:
             self.frozen = predictor.encoder.frozen.network
-            self.register_buffer("mean", frozen["mean"])
-            self.register_buffer("scale", frozen["scale"])
+            self.register_buffer("mean", torch.tensor(frozen["mean"]))
+            self.register_buffer("scale", torch.tensor(frozen["scale"]))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs if self.frozen is None else (self.frozen(inputs) - self.mean) / self.scale
@@ -34,10 +35,10 @@ class Standalone(Features):
 
     def __init__(self, predictor: NetworkPredictor) -> None:
         super().__init__(predictor)
-        self.model, self.readout = plain_network(predictor), readout_of(predictor.dataset)
+        self.model, self.dataset = plain_network(predictor), predictor.dataset
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.readout.link(self.model(super().forward(inputs)))
+        return link(self.dataset, self.model(super().forward(inputs)))
 
 
 def plain_network(predictor: NetworkPredictor) -> nn.Module:
@@ -46,10 +47,13 @@ def plain_network(predictor: NetworkPredictor) -> nn.Module:
         raise UserError(
             "The network takes y or metadata, and an export takes the inputs alone. Use `shiftzoo predict`."
         )
-    rows, link = probe_rows(predictor.schema["blank"], 4), readout_of(predictor.dataset).link
+    rows = probe_rows(predictor.schema["blank"], 4)
     by_domain = isinstance(predictor, AlgorithmPredictor) and predictor.algorithm.needs.whole_groups
     with torch.no_grad():
-        if by_domain or not is_close(link(predictor.model.eval()(rows.x)), link(predictor.outputs(rows))):
+        if by_domain or not is_close(
+            link(predictor.dataset, predictor.model.eval()(tensors_of(rows).x)),
+            torch.from_numpy(predictor.predict_encoded(rows).values),
+        ):
             name = predictor.config.algorithm
             raise UserError(f"{name} predicts with more than its network. Use `shiftzoo predict`.")
     return predictor.model

@@ -1,22 +1,17 @@
 """The base of predictors whose model takes a matrix of numbers."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import RunFailed
 from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.codes import Codes, sparse_if_wide
+from shiftzoo.data.encoding.inputs import Form, matrix_of
 from shiftzoo.data.io.table import Table
 from shiftzoo.predictors.base import Predictor, State
-from shiftzoo.predictors.schema import Schema
-from shiftzoo.runs.checkpoint import converted
-from shiftzoo.runs.settings import Settings
 
 ROWS_AT_ONCE = 2048
 LEAST_PROBABILITY = 1e-12
@@ -25,43 +20,35 @@ LEAST_PROBABILITY = 1e-12
 class TablePredictor(Predictor):
     """A subclass defines `forward`, which reads what was learned from `self.learned`."""
 
-    encoding: ClassVar[Literal["dense", "sparse", "codes"]] = "dense"
-    """The form of `x`, here and in its learner.
+    encoding: ClassVar[Form] = "dense"
+    """The form of `x`, here and in its learner: dense, sparse or codes."""
 
-    dense:   standardized numbers, one-hot categories and flags for missing values, with no NaN.
-    sparse:  the same in float64, as a SciPy matrix in CSR form if the table has text or very many categories.
-    codes:   for trees: numbers with NaN for gaps, and then one code for each category column. See `Codes`.
-    """
+    @property
+    def learned(self) -> State:
+        """What the learner's `fit_arrays` returned."""
+        return self.state
 
-    def __init__(
-        self, settings: Settings, schema: Schema, state: State, device: str = "cpu", model: Any = None
-    ) -> None:
-        super().__init__(settings, schema, converted(state, np.ndarray, torch.tensor), device, model)
-        self.learned: State = converted(self.state, Tensor, Tensor.numpy)
-        """What the learner's `fit_arrays` returned, with NumPy arrays."""
-        # Trees of earlier releases were fitted to the dense form, and their schemas name none.
-        self.codes = Codes.of(self.dataset) if schema.get("encoding") == "codes" else None
-        """How the encoded inputs become `x`, if they are not `x` themselves."""
+    @property
+    def form(self) -> Form:
+        """The form of `x` that this model was fitted to."""
+        is_dense = self.encoding == "codes" and self.schema.get("encoding") != "codes"
+        return "dense" if is_dense else self.encoding
 
     @abstractmethod
     def forward(self, x: Floats) -> Floats:
         """For rows x inputs: logits, rows x classes; or for regression rows x 1, on the scale of the fitted `y`."""
 
-    @classmethod
-    def inputs(cls, rows: Rows, codes: Codes | None) -> Any:
-        """The matrix `x` of encoded rows."""
-        if cls.encoding == "sparse":
-            return sparse_if_wide(rows)
-        return codes.read(rows) if codes else rows.batch(torch.arange(len(rows))).x.numpy()
+    def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
+        def of_piece(start: int) -> Floats:
+            x = matrix_of(rows.take(slice(start, start + ROWS_AT_ONCE)), self.form)
+            return np.asarray(self.forward(x.astype(np.float64)), np.float64)
 
-    def outputs(self, rows: Rows, groups: Table | None = None) -> Tensor:
-        pieces = map(rows.take, torch.arange(len(rows)).split(ROWS_AT_ONCE))
-        parts = map_in_threads(self._forward_rows, pieces, threads_for(len(rows)) if self._shares_pieces() else 1)
-        outputs = torch.cat([torch.as_tensor(part).double() for part in parts])
+        n_threads = threads_for(len(rows)) if self._shares_pieces() else 1
+        outputs = np.concatenate(map_in_threads(of_piece, range(0, len(rows), ROWS_AT_ONCE), n_threads))
         classes, name = self.schema["fitted_classes"], f"{type(self).__name__}.forward"
         if outputs.shape != (shape := (len(rows), 1 if classes is None else len(classes))):
-            raise RunFailed(f"{name} should give the shape {shape}, and gave {tuple(outputs.shape)}.")
-        if not outputs.isfinite().all():
+            raise RunFailed(f"{name} should give the shape {shape}, and gave {outputs.shape}.")
+        if not np.isfinite(outputs).all():
             raise RunFailed(f"{name} gave outputs that are not finite. For probabilities, use as_logits.")
         return with_all_classes(outputs, classes, self.dataset.n_outputs)
 
@@ -69,17 +56,14 @@ class TablePredictor(Predictor):
         """Whether several threads may each run `forward` on a piece of a long input."""
         return False
 
-    def _forward_rows(self, rows: Rows) -> Floats:
-        """`forward` for a piece of encoded rows."""
-        return self.forward(self.inputs(rows, self.codes).astype(np.float64))
 
-
-def with_all_classes(outputs: Tensor, classes: Tensor | None, n_classes: int) -> Tensor:
+def with_all_classes(outputs: Floats, classes: Ints | None, n_classes: int) -> Floats:
     """The logits of the fitted `classes` among those of all. The others have next to no probability."""
-    if classes is None:
+    if classes is None or len(classes) == n_classes:
         return outputs
-    unlikely = outputs.amax(1, keepdim=True) - 100
-    return unlikely.repeat(1, n_classes).index_copy(1, classes, outputs)
+    logits = np.repeat(outputs.max(1, keepdims=True) - 100, n_classes, 1)
+    logits[:, classes] = outputs
+    return logits
 
 
 def as_logits(probabilities: Floats) -> Floats:

@@ -3,7 +3,9 @@
 from functools import cached_property
 from typing import Any, Self
 
-from shiftzoo.predictors.base import Predictor, restore
+from shiftzoo.core.arrays import Floats
+from shiftzoo.data.dataset import Rows
+from shiftzoo.predictors.base import Predictor, predictor_class
 
 
 class WrapperPredictor(Predictor):
@@ -20,7 +22,11 @@ class WrapperPredictor(Predictor):
     def inner(self) -> Predictor:
         """The predictor inside."""
         settings, schema, _, device, model = self._arguments
-        return restore(self.state["inner"]["kind"], settings, schema, self.state["inner"]["state"], device, model)
+        kind = predictor_class(self.state["inner"]["kind"], settings["plugin"])
+        return kind(settings, schema, self.state["inner"]["state"], device, model)
+
+    def features(self, rows: Rows) -> Floats:
+        return self.inner.features(rows)
 
     def use_float64(self) -> None:
         self.inner.use_float64()

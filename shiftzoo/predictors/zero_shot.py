@@ -11,7 +11,7 @@ class ZeroShotPredictor(TablePredictor):
 
     def forward(self, x: Floats) -> Floats:
         frozen, projection = self.schema["frozen"], self.learned["projection"]
-        z = x * frozen["scale"].item() + frozen["mean"].numpy()  # as the tower gave them, before standardizing
+        z = x * frozen["scale"].item() + frozen["mean"]  # as the tower gave them, before standardizing
         z = z if projection is None else z @ projection.T
         outputs: Floats = z / np.linalg.norm(z, axis=1, keepdims=True) @ self.learned["weight"].T
         return outputs

@@ -1,8 +1,5 @@
 """The page's pictures, each as SVG in a data URL."""
 
-import base64
-import io
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,15 +10,8 @@ from matplotlib.figure import Figure
 
 from shiftzoo.report.analysis import REFERENCE, Comparison
 from shiftzoo.report.evidence import Evidence
+from shiftzoo.report.svg import STYLE, svg_url
 
-STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "shiftzoo",
-    "text.parse_math": False,
-    "font.size": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 _COLOURS = {"better": "#0072b2", "worse": "#d55e00", "": "#666666"}
 _PLACE = ["algorithm", "test_domain", "trial", "score"]
 
@@ -51,21 +41,6 @@ def parts_chart(names: list[str], series: dict[str, list[float | None]], metric:
         axes.grid(axis="y", color="#eeeeee")
         figure.legend(loc="outside right upper", frameon=False)
         return svg_url(figure)
-
-
-def data_url(media_type: str, contents: bytes) -> str:
-    """An address that holds a file's contents, so that the page needs no other file."""
-    return f"data:{media_type};base64,{base64.b64encode(contents).decode()}"
-
-
-def svg_url(figure: Figure) -> str:
-    """The figure as SVG in a data URL."""
-    file = io.BytesIO()
-    with warnings.catch_warnings():
-        # Text stays text in the SVG, so the browser draws the letters that matplotlib's own font lacks.
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
-    return data_url("image/svg+xml", file.getvalue())
 
 
 def _differences(summary: pd.DataFrame, scale: int, unit: str) -> str | None:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from shiftzoo.diagnostics.drift import LARGE_DISTANCE
-from shiftzoo.report.charts import STYLE, svg_url
+from shiftzoo.report.svg import STYLE, svg_url
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"
 MOST_LINES, MOST_CLASSES = 30, 15

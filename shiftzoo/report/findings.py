@@ -9,8 +9,8 @@ from PIL import Image
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import from_csv_cell
-from shiftzoo.report.charts import data_url
 from shiftzoo.report.evidence import Evidence
+from shiftzoo.report.svg import data_url
 from shiftzoo.report.tables import TextTable
 from shiftzoo.runs.ownership import OwnedFolder
 

@@ -93,7 +93,7 @@ def _add(evidence: Evidence, chooser: Chooser, method: str, domain: str) -> bool
             continue
         metric = chooser.metric.removeprefix("test ")
         curve = [(entry["epoch"], entry["val"].get(metric, np.nan)) for entry in history]
-        epoch, predictions = history[chosen]["epoch"], history[chosen]["test"].numpy()
+        epoch, predictions = history[chosen]["epoch"], history[chosen]["test"]
         run = RunFolder(folder / job.path)
         result = Result(method, domain, job.seed, job.trial, epoch, predictions, curve, run.path)
         evidence.results.append(

@@ -3,14 +3,10 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from shiftzoo.core.errors import listing
 from shiftzoo.core.text import printable
-from shiftzoo.report.analysis import REFERENCE, Comparison
-from shiftzoo.report.evidence import Evidence
 from shiftzoo.runs.files import spreadsheet_bytes
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -85,73 +81,6 @@ def figure(value: float | None) -> str:
 def signed_figure(value: float) -> str:
     """A change as text, like `figure` but always with its sign."""
     return "+" * (value > 0) + figure(value)
-
-
-def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
-    """Each method's average and worst-group score and its differences from ERM, all with intervals."""
-    percent = comparison.summary["metric"].iloc[0].startswith("acc")
-
-    def interval(value: float, low: float, high: float, signed: bool) -> str:
-        ends = "" if math.isnan(low) else f" ({number(low, percent, signed)} to {number(high, percent, signed)})"
-        return number(value, percent, signed) + ends
-
-    rows = []
-    for method in evidence.methods:
-        cells = [method + " (group-balanced ERM)" * (method == "ReSample")]
-        cells[0] += " (some runs failed)" * (method in evidence.unreliable)
-        cells[0] += " (adaptation)" * (method in evidence.adapting)
-        cells[0] += " (predicts one class)" * (evidence.only_answer(method) is not None)
-        for it in comparison.summary[comparison.summary["algorithm"] == method].to_dict("records"):
-            gain = interval(it["difference"], it["difference_low"], it["difference_high"], signed=True)
-            finding = it["finding"] or "unsure" * (it["difference_low"] > 0 or it["difference_high"] < 0)
-            cells.append(interval(it["value"], it["low"], it["high"], signed=False))
-            cells.append("" if method == REFERENCE else f"{gain} {finding}".strip())
-        rows.append(cells)
-    what = "Test accuracy in percent" if percent else "Test mean squared error (lower is better)"
-    over = f", as the mean over {len(evidence.truths)} held-out domains" * (len(evidence.truths) > 1)
-    weights = "The average counts every test row alike."
-    if len(evidence.truths) > 1:
-        weights = "Each domain counts alike, whatever its size; within a domain, the average counts its rows alike."
-    caption = (
-        f"{what} on {evidence.title}{over}, with 95% intervals over seeds and test rows; the settings are held fixed. "
-        f"Settings, and a network's epoch, were chosen by {evidence.chosen_by}. {weights} A "
-        "difference is marked better or worse only if it holds after correcting for the number of comparisons."
-    )
-    caption += f" ERM trains the {evidence.model}." * bool(evidence.model)
-    if small := evidence.small_domains():
-        names = listing(f"{name or 'the test split'} ({size:,} row{'s' * (size > 1)})" for name, size in small.items())
-        share = f", yet {len(small) / len(evidence.truths):.0%} of each figure" * (len(evidence.truths) > len(small))
-        caption += f" Too small to judge by{share}: {names}."
-    if any(cell.endswith("unsure") for row in rows for cell in row):
-        caption += " An unsure one has an interval that misses zero, which among this many can be chance."
-    caption += " Each domain has its own worst group." * (len(evidence.truths) > 1)
-    seeds = comparison.results.groupby(["test_domain", "algorithm"])["seed"].agg(frozenset)
-    uneven = bool((seeds.groupby("test_domain").nunique() > 1).any())
-    caption += " The methods' seeds differ, so a difference uses only runs that pair up with ERM's." * uneven
-    caption += " With one seed there is no interval." * bool((comparison.summary["n_seeds"] == 1).any())
-    if comparison.summary["value"].isna().any():
-        caption += " A dash means that no setting completed in some domain."
-    return TextTable(caption, ["method", "average", "against ERM", "worst group", "against ERM"], rows)
-
-
-def sweep_tables(results: pd.DataFrame) -> list[TextTable]:
-    """A table of methods by domains for each rule and dataset in the `results` of a DomainBed sweep."""
-
-    def cell(values: "pd.Series[Any]") -> str:
-        known = values.dropna()
-        error = f" ± {number(float(known.sem()), percent=True)}" if len(known) > 1 else ""  # type: ignore[arg-type]
-        return number(float(known.mean()), percent=True) + error
-
-    tables = []
-    for (rule, dataset), part in results.groupby(["selection", "dataset"], sort=False):
-        domains, rows = part["test_domain"].unique().tolist(), []
-        for algorithm, runs in part.groupby("algorithm"):
-            wide = runs.pivot(index="seed", columns="test_domain", values="value").reindex(columns=domains)
-            average = number(float(wide.mean().mean(skipna=False)), percent=True)
-            rows.append([str(algorithm), *(cell(wide[domain]) for domain in domains), average])
-        caption = f"{dataset}, chosen by {rule}. Accuracy in percent ± the standard error over seeds (by n - 1)."
-        tables.append(TextTable(caption, ["method", *domains, "Avg"], rows))
-    return tables
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:

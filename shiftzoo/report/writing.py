@@ -29,7 +29,8 @@ from shiftzoo.report.reading import (
     sorted_warnings,
     what_was_tested,
 )
-from shiftzoo.report.tables import TextTable, as_csv, booktabs_document, main_table, markdown_line, number, sweep_tables
+from shiftzoo.report.study_tables import main_table, sweep_tables
+from shiftzoo.report.tables import TextTable, as_csv, booktabs_document, markdown_line, number
 from shiftzoo.report.templates import rendered
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.display import table

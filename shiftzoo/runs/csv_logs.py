@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 
+from shiftzoo.core.arrays import as_array
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.text import csv_cell, from_csv_cell
 from shiftzoo.data.splits import SPLITS
@@ -96,10 +97,10 @@ class HeldLogs(CsvLogs):
 
     def mark(self) -> Any:
         self._format()
-        return {name: torch.frombuffer(bytearray(text), dtype=torch.uint8) for name, text in self._held.items()}
+        return {name: np.frombuffer(bytes(text), np.uint8) for name, text in self._held.items()}
 
     def rewind(self, marks: Any) -> None:
-        self._rows, self._held = [], {name: bytearray(text.numpy()) for name, text in marks.items()}
+        self._rows, self._held = [], {name: bytearray(as_array(text)) for name, text in marks.items()}
         self._headers = {name: _header(text) for name, text in self._held.items()}
 
     def flush(self) -> None:

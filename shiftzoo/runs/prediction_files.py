@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -23,10 +24,10 @@ def write_predictions(
     path: Path, dataset: Dataset, rows: Rows, predictions: Predictions, row_ids: Ints | None = None
 ) -> None:
     """Write each of `rows` with its id, or that in `row_ids`; its group, its label, its prediction and any weight."""
-    readout, ids = readout_of(dataset), rows.ids.numpy()
-    columns = {
+    readout, ids = readout_of(dataset), rows.ids
+    columns: dict[str, Any] = {
         "row_id": ids if row_ids is None else row_ids,
-        "group": dataset.cells.metadata_to_group(rows.metadata).numpy(),
+        "group": dataset.cells.metadata_to_group(rows.metadata),
     }
     columns |= readout.label_columns(readout.labels(rows)) | predictions.columns()
     if dataset.weights is not None:

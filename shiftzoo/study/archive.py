@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-import torch
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.store import digest
@@ -67,7 +66,7 @@ class Archive:
         group, place = divmod((row := self._find(job))["position"], RUNS_IN_A_GROUP)
         with pyarrow.parquet.ParquetFile(row["file"]) as file:
             contents = file.read_row_group(group, ["predictions"])["predictions"][place].as_py()
-        predictions = torch.from_numpy(np.load(io.BytesIO(contents), allow_pickle=False))
+        predictions = np.load(io.BytesIO(contents), allow_pickle=False)
         return [entry | {"test": test} for entry, test in zip(self.scores(job), predictions, strict=True)]
 
     def add_part(self, runs: Sequence[Kept]) -> None:
@@ -118,7 +117,7 @@ def _stored(path: Path) -> Iterator[Row]:
 
 
 def _row(job: Job, outcome: dict[str, Any], history: History) -> Row:
-    np.save(predictions := io.BytesIO(), np.array([entry["test"].numpy() for entry in history]))
+    np.save(predictions := io.BytesIO(), np.array([entry["test"] for entry in history]))
     scores = json.dumps([{name: it for name, it in entry.items() if name != "test"} for entry in history])
     return dict(
         zip(_SCHEMA.names, (job.path.as_posix(), json.dumps(outcome), scores, predictions.getvalue()), strict=True)

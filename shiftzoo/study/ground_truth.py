@@ -5,11 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import UNKNOWN, Dataset
-from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.runs.checkpoint import checkpoint_bytes, load_checkpoint
 from shiftzoo.runs.ownership import OwnedFolder
@@ -76,25 +74,21 @@ class GroundTruth:
         test, groups = dataset.splits["test"], []
         names: list[str] = []
         for grouper in dataset.groupings:
-            present, g = grouper.metadata_to_group(test.metadata).unique(return_inverse=True)
-            groups.append(g.numpy() + len(names))
+            present, g = np.unique(grouper.metadata_to_group(test.metadata), return_inverse=True)
+            groups.append(g + len(names))
             names += map(grouper.group_str, present.tolist())
-        ids, y = test.ids.numpy(), readout_of(dataset).labels(test)
-        grouper = Grouper(dataset.fields, dataset.domain_fields)
-        present, domains = grouper.metadata_to_group(test.metadata).unique(return_inverse=True)
+        ids, y = test.ids, readout_of(dataset).labels(test)
+        grouper = dataset.domains
+        present, domains = np.unique(grouper.metadata_to_group(test.metadata), return_inverse=True)
         domain_names = [", ".join(grouper.values_of(domain).values()) for domain in present.tolist()]
         units = ids if dataset.units is None else dataset.units[ids]
-        return cls(y, np.stack(groups), names, units, dataset.weights_of(test), domains.numpy(), domain_names)
+        return cls(y, np.stack(groups), names, units, dataset.weights_of(test), domains, domain_names)
 
     def save(self, path: Path) -> None:
         """Write it to `path` as a checkpoint."""
-        known = {name: it for name, it in vars(self).items() if it is not None}
-        state = {name: it if isinstance(it, list) else torch.from_numpy(it) for name, it in known.items()}
-        OwnedFolder(path.parent, "study").write(path, checkpoint_bytes(state))
+        OwnedFolder(path.parent, "study").write(path, checkpoint_bytes(vars(self)))
 
     @classmethod
     def load(cls, path: Path) -> "GroundTruth":
         """Read what `save` wrote."""
-        state = load_checkpoint(path)
-        known: dict[str, Any] = {name: it if isinstance(it, list) else it.numpy() for name, it in state.items()}
-        return cls(**known)
+        return cls(**load_checkpoint(path))

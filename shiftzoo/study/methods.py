@@ -14,9 +14,10 @@ from shiftzoo.core.model_names import learners
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.learners.catalog import learner_class, learner_for
 from shiftzoo.models.catalog import model_name
-from shiftzoo.runs.settings import Settings, with_defaults
+from shiftzoo.runs.settings import Settings
 from shiftzoo.study.design import common_settings, method_settings
 from shiftzoo.training.protocols import PROTOCOLS
+from shiftzoo.training.settings import with_defaults
 
 Methods = dict[str, Settings]
 Model = str | Settings

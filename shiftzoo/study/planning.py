@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from shiftzoo.algorithms.base.registry import algorithms, meant_by, warn_if_unused
-from shiftzoo.algorithms.composition.assembly import settle_metrics, with_likelihood
+from shiftzoo.algorithms.composition.assembly import settle_metrics
 from shiftzoo.config import NOT_FOR_STUDIES, Config, checked
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import convert
@@ -17,7 +17,7 @@ from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.data.datasets.tables import FILE
 from shiftzoo.data.folds import folds_of, pooled
 from shiftzoo.learners.catalog import learner_for
-from shiftzoo.runs.settings import Settings, canonical, overlay, read_toml, with_defaults
+from shiftzoo.runs.settings import Settings
 from shiftzoo.runs.wandb_logs import check_wandb
 from shiftzoo.study.changes import digests, imported_digests
 from shiftzoo.study.design import FRESH, WHOLE, Design, common_settings
@@ -26,6 +26,7 @@ from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 from shiftzoo.study.methods import Model, comparison_methods, titled
 from shiftzoo.study.selection import RULES
 from shiftzoo.study.work import load_split
+from shiftzoo.training.settings import canonical, overlay, read_toml, with_defaults
 
 MOST_DOMAINS_IN_TURN, MOST_RUNS = 30, 200_000
 _MAY_CHANGE = (
@@ -99,7 +100,7 @@ def plan(
             f"These domains have under {FEW_TEST_ROWS} rows, yet count as much as any other: {listing(small)}. "
             "To judge by the others alone, name those in --test_domains."
         )
-    settle_metrics(config, with_likelihood(config, dataset))
+    settle_metrics(config, dataset.with_likelihood(config.loss_function))
     fingerprints = {domain: data.fingerprint() for domain, data in datasets.items()}
     _check_data(fingerprints, earlier, folder)
     n_folds = earlier.n_folds if earlier else {}

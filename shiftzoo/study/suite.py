@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from shiftzoo.config import Config
@@ -26,11 +27,12 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import json_bytes, read_json
 from shiftzoo.runs.migrations import upgraded_suite
 from shiftzoo.runs.ownership import OwnedFolder
-from shiftzoo.runs.settings import Settings, canonical, with_defaults
+from shiftzoo.runs.settings import Settings
 from shiftzoo.study.design import FRESH, common_settings, slug
 from shiftzoo.study.driver import REPORT_FILES, run_study
 from shiftzoo.study.planning import check_unchanged, continued, refuse_unless_empty, study_settings
 from shiftzoo.study.work import load_split
+from shiftzoo.training.settings import canonical, with_defaults
 
 FILE = "suite.json"
 DOMAINBED_TRIALS = 3
@@ -214,7 +216,7 @@ def _loaded(settings: Settings, frame: pd.DataFrame | None) -> tuple[Dataset, li
     if len(dataset.domain_fields) != 1 or len(names := dataset.fields[dataset.domain_fields[0]]) < 2:
         raise UserError(f"{Path(settings['dataset']).name} has no domains to take in turn. Name them with --domain.")
     codes = dataset.splits["train"].metadata[:, list(dataset.fields).index(dataset.domain_fields[0])]
-    return dataset, names, [names[code] for code in codes.unique().tolist()]
+    return dataset, names, [names[code] for code in np.unique(codes).tolist()]
 
 
 def _sources(settings: Settings, frame: pd.DataFrame | None) -> list[str]:

@@ -33,10 +33,11 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import is_out_of_space
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
-from shiftzoo.runs.settings import Settings, overlay, with_defaults
+from shiftzoo.runs.settings import Settings
 from shiftzoo.study.archive import Archive, Kept
 from shiftzoo.study.design import FRESH, NO_FOLD, REFIT, Design, Job, Task, common_settings, method_settings
 from shiftzoo.study.outcomes import HISTORY_ALONE, record, recording, unfinished
+from shiftzoo.training.settings import overlay, with_defaults
 from shiftzoo.training.stacked.merging import Unstackable
 from shiftzoo.training.trainer import Interrupted
 

@@ -1,5 +1,6 @@
 """A run's test-time method. It acts on the test split alone, so training and selection go as they would without it."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,6 +9,7 @@ from shiftzoo.algorithms.composition.new_domain import NewDomain, SourceRows
 from shiftzoo.core.errors import warn
 from shiftzoo.data.dataset import LABEL, Rows
 from shiftzoo.data.grouper import Grouper
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.readouts import Classes, readout_of
 from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.wide_tables import for_network
@@ -24,12 +26,14 @@ def adapted(experiment: Experiment, rows: Rows, outputs: Tensor) -> tuple[Tensor
     readout, val, source = readout_of(dataset), dataset.splits["val"], None
     assert isinstance(readout, Classes)
     if adapter.needs.source_rows:
-        source = SourceRows(outputs_on(algorithm, val), val.y, experiment.val_weights)
+        source = SourceRows(outputs_on(algorithm, tensors_of(val)), tensors_of(val).y, experiment.val_weights)
     domains = Grouper(dataset.fields, [field for field in dataset.domain_fields if field != LABEL])
     g, results, undone = domains.metadata_to_group(rows.metadata), outputs.clone(), []
-    for group in g.unique().tolist():
-        own = torch.nonzero(g == group).flatten()
-        domain = NewDomain(rows.take(own), outputs[own], readout, experiment.config.seed, algorithm.model, source)
+    for group in np.unique(g).tolist():
+        own = torch.from_numpy(np.flatnonzero(g == group))
+        domain = NewDomain(
+            tensors_of(rows).take(own), outputs[own], readout, experiment.config.seed, algorithm.model, source
+        )
         result = adapter(domain)
         results[own] = result.outputs.to(results.dtype)
         if result.undone:
@@ -40,7 +44,9 @@ def adapted(experiment: Experiment, rows: Rows, outputs: Tensor) -> tuple[Tensor
 
 def reported_outputs(experiment: Experiment, rows: Rows) -> Tensor:
     """The outputs for a split's `rows` that the run reports, with a warning wherever an adaptation was undone."""
-    outputs, undone = adapted(experiment, rows, outputs_on(experiment.algorithm, for_network(experiment, rows)))
+    outputs, undone = adapted(
+        experiment, rows, outputs_on(experiment.algorithm, for_network(experiment.algorithm, tensors_of(rows)))
+    )
     for sentence in undone:
         warn(sentence)
     return outputs

@@ -13,7 +13,7 @@ from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.errors import warn
 from shiftzoo.core.pytree import leaves, tree_map
 from shiftzoo.data.batch import Batch
-from shiftzoo.data.encoding.features import WideRows
+from shiftzoo.data.tensor_rows import WideRows
 from shiftzoo.models.hardware import can_compile, is_small_and_dense
 from shiftzoo.models.precision import stop_compiling
 from shiftzoo.optim import traceable

@@ -12,8 +12,8 @@ from shiftzoo.config import Config
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import warn
 from shiftzoo.data.dataset import LABEL, Dataset
-from shiftzoo.runs.defaults import defaults_for
 from shiftzoo.runs.settings import Settings
+from shiftzoo.training.defaults import defaults_for
 from shiftzoo.training.protocols import PROTOCOLS, protocol_settings
 
 LEAST_STEPS, MOST_EPOCHS = 300, 100
@@ -61,7 +61,7 @@ def warn_if_still_learning(config: Config, log: Path) -> None:
 
 def warn_if_one_class(config: Config, dataset: Dataset, decisions: Ints) -> None:
     """`decisions` are those for the validation rows."""
-    if dataset.task == "classification" and len(np.unique(decisions)) == 1 < len(dataset.splits["val"].y.unique()):
+    if dataset.task == "classification" and len(np.unique(decisions)) == 1 < len(np.unique(dataset.splits["val"].y)):
         balance = ", or pass --algorithm ReSample --val_metric acc_wg" * (config.val_metric == "acc_avg")
         warn(
             f"The model predicts only one class, '{dataset.fields[LABEL][int(decisions[0])]}', for every validation "

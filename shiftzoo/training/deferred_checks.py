@@ -13,7 +13,7 @@ import torch
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.base.registry import is_ours
 from shiftzoo.core.model_names import origin
-from shiftzoo.runs.checkpoint import copied
+from shiftzoo.core.tensors import copied
 
 FEWEST_STEPS = 20
 """Between rows of the log. With fewer, copying the state costs more than waiting does."""

@@ -20,7 +20,8 @@ from torch import distributed as dist
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core import process_group
 from shiftzoo.core.errors import RunFailed, UserError
-from shiftzoo.core.randomness import derive, seeded
+from shiftzoo.core.randomness import derive
+from shiftzoo.core.seeding import seeded
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.datasets.catalog import load_dataset
@@ -28,10 +29,11 @@ from shiftzoo.models.hardware import repeatable
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.settings import Settings, with_defaults
+from shiftzoo.runs.settings import Settings
 from shiftzoo.training import outputs
 from shiftzoo.training.experiment import Experiment, build_experiment
 from shiftzoo.training.interrupts import Interrupts
+from shiftzoo.training.settings import with_defaults
 from shiftzoo.training.trainer import Diverged, Interrupted, Trainer
 
 ROUNDING = 1e-3

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.composition.adapter import Adapter, adapter_of
-from shiftzoo.algorithms.composition.assembly import build_algorithm, check_needs, with_likelihood
+from shiftzoo.algorithms.composition.assembly import build_algorithm, check_needs
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.data.dataset import LABEL, Dataset
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.models.hardware import can_compile, check_precision, choose_device, choose_threads
 from shiftzoo.optim.schedulers import SCHEDULERS
 from shiftzoo.runs.record import evaluated_splits
@@ -51,7 +52,7 @@ class Experiment:
 
 def build_experiment(config: Config, source: Dataset) -> Experiment:
     """Build the run on the dataset `source`, and fill in the settings of `config` that follow from the data."""
-    grouper, source = check_needs(config, source), with_likelihood(config, source)
+    grouper, source = check_needs(config, source), source.with_likelihood(config.loss_function)
     device = choose_device(config.device)
     config.fill_in(device=str(device))
     check_precision(config.precision, device)
@@ -80,7 +81,7 @@ def _checked_adapter(experiment: Experiment) -> Adapter | None:
         return None
     adapter = kind(recipe_of(config.settings()).hparams)
     adapter.check(experiment.algorithm.model, config)
-    adapter.check_source(dataset.splits["val"].y, experiment.val_weights, dataset.fields[LABEL])
+    adapter.check_source(tensors_of(dataset.splits["val"]).y, experiment.val_weights, dataset.fields[LABEL])
     if "test" not in experiment.splits:
         warn(f"{kind.name} acts on the test split, and this run scores none. For new rows, use `shiftzoo adapt`.")
     return adapter

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from shiftzoo.algorithms import Picture
 from shiftzoo.core.errors import UserError
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.files import spreadsheet_bytes
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training.experiment import Experiment
@@ -21,7 +22,7 @@ def write_tables(folder: RunFolder, experiment: Experiment) -> None:
     """Write each table that the algorithm found, and the hardest rows if they were monitored."""
     algorithm, tables = experiment.algorithm, experiment.algorithm.findings()
     for split in (split for split in experiment.splits if split not in ("train", "val")):
-        for name, more in algorithm.findings_on(split, experiment.dataset.splits[split]).items():
+        for name, more in algorithm.findings_on(split, tensors_of(experiment.dataset.splits[split])).items():
             tables[name] = {key: [*values, *more.get(key, ())] for key, values in tables[name].items()}
     if experiment.config.monitor_rows:
         tables["hardest"] = hardest_rows(folder.path, experiment.dataset)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import numpy as np
+import torch
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
@@ -18,7 +19,6 @@ from shiftzoo.data.io.images import Images
 from shiftzoo.models.image_statistics import listed_statistics, processor_statistics
 from shiftzoo.models.pretrained import USUAL_SIDE, pinned, usual_side
 from shiftzoo.predictors.frozen_features import FrozenFeatures
-from shiftzoo.predictors.probes import blank_of
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.files import read_json
 from shiftzoo.runs.folder import RunFolder
@@ -99,8 +99,8 @@ def _tokenized_by(model: str, dataset: Dataset) -> Dataset:
 
 def _record_statistics(config: Config, model: str, dataset: Dataset) -> None:
     """Fill in how the model's images are normalized: as for the first weights, or else as its processor does it."""
-    blank, earlier = blank_of(dataset.splits["train"]), _source_of_weights(config)
-    if not isinstance(blank, Tensor) or blank.ndim != 4:
+    blank, earlier = dataset.splits["train"].blank(), _source_of_weights(config)
+    if not isinstance(blank, np.ndarray) or blank.ndim != 4:
         return
     try:
         image_processing(model)
@@ -135,16 +135,16 @@ def _source_of_weights(config: Config) -> RunFolder | None:
 
 
 def _with_frozen_features(config: Config, dataset: Dataset) -> Dataset:
-    blank = blank_of(dataset.splits["train"])
+    blank = dataset.splits["train"].blank()
     features = FrozenFeatures(config, blank, dataset.n_outputs)
     dataset = dataset.with_rows(lambda rows: dataclasses.replace(rows, x=features.of(rows), store=None))
-    train = dataset.splits["train"].x
+    train = torch.from_numpy(dataset.splits["train"].x)
     # One scale for all, since a feature that hardly varies in training may vary a lot in a new domain.
-    mean, scale = train.mean(0), train.var(0, correction=0).mean().sqrt().clamp(min=1e-12)
+    mean, scale = train.mean(0).numpy(), train.var(0, correction=0).mean().sqrt().clamp(min=1e-12).numpy()
     earlier = None if config.by_first_rules else _source_of_weights(config)
     stored = load_checkpoint(earlier.schema)["frozen"] if earlier and earlier.schema.is_file() else None
     if stored and stored["mean"].shape == mean.shape:
-        mean, scale = stored["mean"].to(mean), stored["scale"].to(scale)
+        mean, scale = stored["mean"].astype(mean.dtype), stored["scale"].astype(scale.dtype)
     dataset = dataset.with_rows(lambda rows: dataclasses.replace(rows, x=(rows.x - mean) / scale))
     frozen = {"mean": mean, "scale": scale, "blank": blank, "probed": features.of_probes()}
     return dataclasses.replace(dataset, frozen=frozen)

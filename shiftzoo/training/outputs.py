@@ -1,9 +1,11 @@
 """What a run writes besides its logs: when it begins, and when it completes or fails."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,12 +14,13 @@ from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.algorithms.base.registry import is_ours
 from shiftzoo.algorithms.composition.build_context import is_adaptation
 from shiftzoo.core import process_group
+from shiftzoo.core.arrays import as_arrays
 from shiftzoo.core.errors import RunFailed, UserError
 from shiftzoo.core.model_names import origin
-from shiftzoo.evaluation.predictions import predictions_of
+from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.evaluation.heads import predictions_of
 from shiftzoo.predictors.algorithm import AlgorithmPredictor, algorithm_predictions, probed
-from shiftzoo.predictors.features import featurizer_for
-from shiftzoo.predictors.network import NetworkPredictor
+from shiftzoo.predictors.network import NetworkPredictor, network_features
 from shiftzoo.predictors.probes import probe_rows
 from shiftzoo.predictors.reference import held_out_split, keeps_reference, reference_of
 from shiftzoo.predictors.schema import Schema, describe
@@ -79,7 +82,12 @@ def finish(trainer: Trainer) -> dict[str, Any]:
     findings.write_tables(folder, trainer.experiment)
     algorithm.load_state_dict(best.weights)
     if config.keep_history:
-        save_history(folder, trainer.experiment, trainer.history, lambda it: outputs_on(algorithm, dataset.splits[it]))
+        save_history(
+            folder,
+            trainer.experiment,
+            trainer.history,
+            lambda it: predictions_of(dataset, outputs_on(algorithm, tensors_of(dataset.splits[it]))),
+        )
     folder.save(folder.schema, schema_of(trainer.experiment))
     findings.write_pictures(folder, trainer.experiment)
     held_out = None
@@ -120,22 +128,22 @@ def _save_reference(trainer: Trainer, outputs: Tensor | None) -> None:
     """`outputs` are those for the held-out rows, if they have been computed."""
     experiment, algorithm = trainer.experiment, trainer.algorithm
     if outputs is None:
-        outputs = outputs_on(algorithm, trainer.dataset.splits[held_out_split(experiment)])
-    featurizer = featurizer_for(algorithm.model, trainer.config)
-    reference_of(experiment, predictions_of(trainer.dataset, outputs), featurizer).save(trainer.folder)
+        outputs = outputs_on(algorithm, tensors_of(trainer.dataset.splits[held_out_split(experiment)]))
+    featurizer = functools.partial(network_features, algorithm.model, trainer.config)
+    reference_of(experiment, predictions_of(trainer.dataset, outputs).values, featurizer).save(trainer.folder)
 
 
 def _summary(trainer: Trainer, status: str) -> dict[str, Any]:
     at, algorithm = trainer.at, trainer.algorithm
     stopped_early = at.stopped_early or (trainer.done and at.step < algorithm.n_train_steps)
     progress = {"steps": at.step, "skipped_steps": algorithm.skips.total, "stopped_early": stopped_early}
-    return make_summary(trainer.config, status, trainer.console.warnings) | progress
+    return make_summary(trainer.config, status, trainer.console.warnings, is_adaptation(trainer.config)) | progress
 
 
 def schema_of(experiment: Experiment) -> Schema:
     """What a predictor needs besides the weights, and its kind. Call it with the best weights loaded."""
     algorithm, schema = experiment.algorithm, describe(experiment.source, experiment.dataset)
-    schema["probed"] = probed(algorithm, schema["blank"])
+    schema["probed"] = probed(algorithm, schema["blank"]).numpy()
     is_plain = experiment.config.save_best and _predicts_with_network_alone(algorithm, schema)
     return schema | {"kind": (NetworkPredictor if is_plain else AlgorithmPredictor).kind}
 
@@ -145,10 +153,10 @@ def _predicts_with_network_alone(algorithm: GroupAlgorithm, schema: Schema) -> b
     config, parts = algorithm.config, [part for part in algorithm.modules() if isinstance(part, GroupAlgorithm)]
     if origin(config.model) == "own" or not all(is_ours(type(part)) for part in parts):
         return False
-    if algorithm.needs.whole_groups or algorithm.row_scores(schema["probed"]):
+    if algorithm.needs.whole_groups or algorithm.row_scores(torch.from_numpy(schema["probed"])):
         return False
     try:
-        plain = NetworkPredictor(lasting_settings(config), schema, algorithm.state_dict(), config.device)
+        plain = NetworkPredictor(lasting_settings(config), schema, as_arrays(algorithm.state_dict()), config.device)
     except UserError:  # the algorithm has changed the network
         return False
-    return torch.allclose(plain.outputs(probe_rows(schema["blank"])), schema["probed"], atol=1e-6)
+    return np.allclose(plain.outputs(probe_rows(schema["blank"])), schema["probed"], atol=1e-6)

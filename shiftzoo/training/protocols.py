@@ -17,7 +17,6 @@ from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.data.domainbed import seed_hash
 from shiftzoo.data.encoding.tokens import Tokens
-from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.io.images import Images
 from shiftzoo.data.samplers import AUTOMATIC_GROUPS_PER_BATCH
 from shiftzoo.runs.settings import Settings
@@ -152,7 +151,7 @@ def _value(setting: Searched, seed: int | None) -> Any:
 def _from_every_domain(given: Settings, config: Config, dataset: Dataset, per_domain: int) -> Settings:
     """Batches with equally many rows of each source domain, for the methods that train on domains or on no groups."""
     needs = recipe_of(given).needs()
-    n_domains = int((Grouper(dataset.fields, dataset.domain_fields).counts(dataset.splits["train"].metadata) > 0).sum())
+    n_domains = int((dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum())
     found: Settings = {"batch_size": per_domain * n_domains}
     if needs.groups in ("classes", "attributes") or needs.sampler == "subsampled" or config.infer_groups:
         return found

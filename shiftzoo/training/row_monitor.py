@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.runs.csv_logs import ROW_LOSSES, CsvLogs
 from shiftzoo.training.experiment import Experiment
@@ -19,7 +19,7 @@ LINES_AT_ONCE = 1_000_000
 
 def log_row_losses(logs: CsvLogs, experiment: Experiment, epoch: int, outputs: Tensor) -> None:
     """Log each training row's loss in `epoch`, from the `outputs` on the whole training split."""
-    train = experiment.dataset.splits["train"]
+    train = tensors_of(experiment.dataset.splits["train"])
     g = experiment.dataset.cells.metadata_to_group(train.metadata)
     losses = experiment.algorithm.loss.rows(outputs, train.y)
     lines = zip([epoch] * len(train), train.ids.tolist(), g.tolist(), losses.tolist(), strict=True)
@@ -38,11 +38,11 @@ def hardest_rows(folder: Path, dataset: Dataset) -> dict[str, list[Any]]:
         for chunk in chunks:
             losses = chunk["loss"].to_numpy().reshape(-1, len(train))
             n_epochs, total = n_epochs + len(losses), total + losses.sum(0)
-    rows = pd.DataFrame({"g": dataset.cells.metadata_to_group(train.metadata).numpy(), "total": total})
+    rows = pd.DataFrame({"g": dataset.cells.metadata_to_group(train.metadata), "total": total})
     ranked = rows.sort_values(["g", "total"], ascending=[True, False], kind="stable")
     rows = ranked.groupby("g").head(HARDEST_IN_A_GROUP)
     places, readout = rows.index.to_numpy().copy(), readout_of(dataset)
-    hardest = train.take(torch.from_numpy(places))
+    hardest = train.take(places)
     columns = {"row_id": hardest.ids} | readout.label_columns(readout.labels(hardest))
     columns |= {"mean_loss": total[places] / n_epochs, "last_loss": losses[-1, places]}
     groups = list(map(dataset.cells.group_str, rows["g"]))

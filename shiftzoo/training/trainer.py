@@ -12,12 +12,13 @@ from torch import Tensor
 from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.errors import RunFailed, UserError, warn
-from shiftzoo.core.randomness import global_state, set_global_state
+from shiftzoo.core.seeding import global_state, set_global_state
+from shiftzoo.core.tensors import as_tensors, copied, load_weights
 from shiftzoo.core.text import csv_cell
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.loader import TrainLoader
 from shiftzoo.data.prefetch import batches_for
-from shiftzoo.runs.checkpoint import copied, load_weights
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.display import evaluation_line
@@ -96,7 +97,7 @@ class Trainer:
         self.callbacks = list(self.config.supplied.callbacks)
         if self.config.tensorboard:
             self.callbacks.append(TensorBoard(folder.path / "tensorboard"))
-        train = self.dataset.splits["train"]
+        train = tensors_of(self.dataset.splits["train"])
         sample = train.take(torch.arange(0, len(train), 1 + len(train) // ROWS_FOR_STARTING_LOSS))
         self.watch = LossWatch(self.algorithm.loss.mean(outputs_on(self.algorithm, sample), sample.y).item())
 
@@ -125,7 +126,7 @@ class Trainer:
         at, algorithm, loader = self.at, self.algorithm, self.algorithm.train_loader()
         stage = algorithm.stage
         if type(loader) is TrainLoader and not (loader.view or loader.strong_view):
-            loader = dataclasses.replace(loader, rows=for_network(self.experiment, loader.rows))
+            loader = dataclasses.replace(loader, rows=for_network(algorithm, loader.rows))
         for batch in batches_for(algorithm.device, loader, at.epoch, at.batch):
             self._lap("making batches")
             self._unchecked.before_step()
@@ -195,7 +196,7 @@ class Trainer:
             self._lap("evaluation")
         if config.monitor_rows and (ends_epoch or self.done or at.step >= algorithm.n_train_steps):
             kept = self._train_outputs if evaluating else None
-            outputs = outputs_on(algorithm, self.dataset.splits["train"]) if kept is None else kept
+            outputs = outputs_on(algorithm, tensors_of(self.dataset.splits["train"])) if kept is None else kept
             log_row_losses(self.logs, self.experiment, at.epoch, outputs)
         if ends_epoch:
             algorithm.step_schedulers(is_epoch=True)
@@ -266,7 +267,9 @@ class Trainer:
 
     def _measure(self, split: str) -> SplitResult:
         logged = split != "train"
-        outputs = outputs_on(self.algorithm, for_network(self.experiment, self.dataset.splits[split]), logged=logged)
+        outputs = outputs_on(
+            self.algorithm, for_network(self.algorithm, tensors_of(self.dataset.splits[split])), logged=logged
+        )
         if split == "test":
             outputs, self._undone = adapted(self.experiment, self.dataset.splits[split], outputs)
         if self.config.monitor_rows and split == "train":
@@ -310,9 +313,9 @@ class Trainer:
 
     def restore(self, state: dict[str, Any]) -> None:
         """Go back to what `state` gave, and cut the logs back to that point."""
-        self._restore_in_memory(state)
         self.logs.rewind(state["logs"])
-        self.history = state.get("history", [])
+        self.history, state = state.get("history", []), as_tensors(state)
+        self._restore_in_memory(state)
         self.best, self.watch = Best(**state["best"]), LossWatch(**state["watch"])
 
     def _state_in_memory(self) -> dict[str, Any]:

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.tensors import as_tensors, load_weights
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.encoding.earlier import stored_columns
 from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.data.io.table import folded
 from shiftzoo.models.networks import Model, OneLogit
-from shiftzoo.runs.checkpoint import load_checkpoint, load_weights
+from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
 
 Weights = dict[str, Tensor]
@@ -25,7 +26,7 @@ class Transfer:
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         scale = dataset.target_scale
-        self._config, self._columns, self._frozen = config, dataset.preprocessing, dataset.frozen
+        self._config, self._columns, self._frozen = config, dataset.preprocessing, as_tensors(dataset.frozen)
         self._outputs = dataset.label_names or dataset.fields.get(LABEL)
         self._scale = None if scale is None else (scale.mean, scale.std)
 
@@ -37,14 +38,14 @@ class Transfer:
         if not path.is_file():
             raise UserError(f"There is no {path} to take weights from. Give a run's folder or one of its checkpoints.")
         state = load_checkpoint(path)
-        weights = _under("model.", state.get("algorithm", state))
+        weights = as_tensors(_under("model.", state.get("algorithm", state)))
         if not weights:
             raise UserError(f"{path} holds no network's weights. Give the folder of a run that trained a network.")
         if not self._config.by_first_rules:
             self._check_columns(path)
             if folder.schema.is_file():
                 schema = load_checkpoint(folder.schema)
-                weights = self._for_our_features(model, weights, schema["frozen"])
+                weights = self._for_our_features(model, weights, as_tensors(schema["frozen"]))
                 weights = weights if featurizer_only else self._for_our_outputs(model, weights, schema, folder, path)
             elif not featurizer_only:
                 warn(f"{path} is not in a completed run's folder, so its outputs are taken to mean what this run's do.")

@@ -22,11 +22,14 @@ from shiftzoo.algorithms import SingleModelAlgorithm
 from shiftzoo.algorithms.alignment.distances import coral, features_and_groups
 from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.conformance.bench import snapshot, steps
+from shiftzoo.core.arrays import as_arrays
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.batch import Batch
+from shiftzoo.data.dataset import Rows
 from shiftzoo.data.datasets.catalog import load_dataset
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.losses import CrossEntropy, Metric, SquaredError
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.training.settings import with_defaults
 
 FIVE = ["ERM", "groupDRO", "IRM", "deepCORAL", "DANN"]
 
@@ -158,9 +161,9 @@ def test_inputs_and_targets_may_be_nested():
             return CrossEntropy().rows(y_pred, y_true["label"]) * y_true["weight"][0]
 
     dataset = toy_dataset()
-    for split, rows in dataset.splits.items():
-        dataset.splits[split] = type(rows)(
-            {"a": rows.x[:, :2], "b": [rows.x[:, 2], (rows.x[:, 3:],)]}, rows.y, rows.metadata, rows.ids
+    for split, rows in dataset.with_rows(tensors_of).splits.items():
+        dataset.splits[split] = Rows(
+            *as_arrays([{"a": rows.x[:, :2], "b": [rows.x[:, 2], (rows.x[:, 3:],)]}, rows.y, rows.metadata, rows.ids])
         )
     nested, plain = build("ERM", dataset), build("ERM")
     nested.loss, nested.log.metrics = TwoTargets(), [TwoTargets()]
@@ -193,7 +196,7 @@ def test_evaluating_twice_with_augmentation_and_batchnorm():
     noisy = {"model": "cnn", "model_kwargs": {"batch_norm": True, "dropout": 0.5}}
     algorithm = build("groupDRO", digits, additional_train_transform="randaugment", **noisy)
     algorithm.update(next(algorithm.train_loader().epoch(0)))
-    before, train = snapshot(algorithm), digits.splits["train"]
+    before, train = snapshot(algorithm), tensors_of(digits.splits["train"])
     first, second = (outputs_on(algorithm, train, logged=True) for _ in range(2))
     assert torch.equal(first, second)
     assert torch.equal(first, algorithm.model.eval()(train.x / 255))

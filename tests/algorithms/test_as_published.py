@@ -15,11 +15,11 @@ from shiftzoo.algorithms.composition.new_domain import NewDomain, network_output
 from shiftzoo.algorithms.test_time.norm_layers import scales_and_shifts
 from shiftzoo.conformance.bench import as_images, blobs
 from shiftzoo.core import hparams
-from shiftzoo.data.dataset import Rows
 from shiftzoo.data.datasets.catalog import load_dataset
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.models import pretrained
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.training.settings import with_defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 TABLE = {"dataset": "patients.csv", "target": "ill", "domain": "site", "test_domains": ["D"]}
@@ -76,7 +76,7 @@ def moved_by_sar(featurizer, side):
     torch.manual_seed(0)
     x, ids = torch.rand(8, 3, side, side), torch.arange(8)
     width = featurizer.eval()(x).shape[1]
-    model, rows = Model(featurizer, torch.nn.Linear(width, 3), width).eval(), Rows(x, None, ids[:, None], ids)
+    model, rows = Model(featurizer, torch.nn.Linear(width, 3), width).eval(), TensorRows(x, None, ids[:, None], ids)
     for weight in scales_and_shifts(model).values():
         weight.detach().add_(0.1)  # timm starts the last scale of a residual branch at 0, which stops its gradients
     domain = NewDomain(rows, network_outputs(model, rows, 8), None, 0, model)

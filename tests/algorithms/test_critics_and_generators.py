@@ -23,11 +23,12 @@ from shiftzoo.algorithms.generative.diva import gaussian_kl
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.datasets.catalog import load_dataset
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.training.settings import with_defaults
 
 
 def digits(split):
-    return load_dataset(with_defaults({"dataset": "rotated_digits"})).splits[split].spread_out(9999)
+    return tensors_of(load_dataset(with_defaults({"dataset": "rotated_digits"})).splits[split]).spread_out(9999)
 
 
 def passing_on():

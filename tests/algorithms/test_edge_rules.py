@@ -211,7 +211,7 @@ def test_cutmix_weights_the_labels_by_the_pixels_kept():
     dataset = toy_dataset()
     for split, rows in dataset.splits.items():
         dataset.splits[split] = type(rows)(
-            rows.y.float().view(-1, 1, 1, 1).repeat(1, 1, 8, 8), rows.y, rows.metadata, rows.ids
+            np.tile(np.float32(rows.y).reshape(-1, 1, 1, 1), (1, 1, 8, 8)), rows.y, rows.metadata, rows.ids
         )
     lisa, seen = build("LISA", dataset, hparams={"method": "cutmix", "p_same_label": 0}), []
     lisa.model.register_forward_hook(lambda _, inputs, outputs: seen.append((inputs[0], outputs.detach())))

@@ -2,17 +2,20 @@
 
 import tomllib
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 from helpers import ROOT, flat, read_rows
+from shiftzoo.core.tensors import as_tensors
 from shiftzoo.data.datasets import digits
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.io.mnist import load_mnist
-from shiftzoo.runs.settings import gather, with_defaults
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.settings import gather, with_defaults
 
 FOLDER = ROOT / "examples" / "irm_paper"
 
@@ -43,7 +46,7 @@ def penalty(method, network, environments):
 def test_the_steps_are_those_of_a_plain_loop(method, l2, monkeypatch):
     generator = torch.Generator().manual_seed(0)
     images = torch.randint(256, (140, 8, 8), generator=generator).byte()
-    monkeypatch.setattr(digits, "load_mnist", lambda config: (images, torch.arange(140) % 10))
+    monkeypatch.setattr(digits, "load_mnist", lambda config: (images.numpy(), np.arange(140) % 10))
     penalized = "hparams" in tomllib.loads((FOLDER / f"{method}.toml").read_text())
     config = with_defaults(
         gather({"device": "cpu", "hparams": {"anneal_steps": 2} if penalized else {}}, FOLDER / f"{method}.toml")
@@ -74,8 +77,8 @@ def test_the_steps_are_those_of_a_plain_loop(method, l2, monkeypatch):
 
 def test_the_data_is_the_papers(real_data):
     config = with_defaults({"dataset": "irm_mnist", "root_dir": str(real_data)})
-    dataset, (images, labels) = load_dataset(config), load_mnist(config)
-    train, test = dataset.splits["train"], dataset.splits["test"]
+    dataset, (images, labels) = load_dataset(config), as_tensors(load_mnist(config))
+    train, test = tensors_of(dataset.splits["train"]), tensors_of(dataset.splits["test"])
     assert (train.ids.tolist(), test.ids.tolist()) == (list(range(50_000)), list(range(50_000, 60_000)))
     assert torch.equal(test.x.sum(1), images[50_000:60_000, ::2, ::2])
     assert train.metadata[:, 0].bincount().tolist() == [25_000, 25_000]

@@ -19,7 +19,8 @@ from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.encoding import imputing, mixture
 from shiftzoo.data.encoding.features import missing_flags, n_inputs
 from shiftzoo.data.encoding.mixture import Mixture, iterate
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.training.settings import with_defaults
 
 
 def clusters(n=300, seed=0):
@@ -135,7 +136,11 @@ def test_imputing_fills_in_from_the_rest_of_the_row_also_in_predict(train, comma
     settings = {"dataset": "sites.csv", "target": "ill", "domain": "site", "split_column": "part"}
     plain, filled = (load_dataset(with_defaults(settings | {"impute": way})) for way in ("mean", "em"))
     ((column, flag),) = missing_flags(filled.preprocessing).items()
-    before, after, site = plain.splits["test"].x, filled.splits["test"].x, filled.splits["test"].metadata[:, 0]
+    before, after, site = (
+        tensors_of(plain.splits["test"]).x,
+        tensors_of(filled.splits["test"]).x,
+        tensors_of(filled.splits["test"]).metadata[:, 0],
+    )
     gaps = after[:, flag] > 0
     assert gaps.any()
     assert torch.equal(before[~gaps], after[~gaps])
@@ -158,12 +163,17 @@ def test_imputing_beats_column_means_on_heart_disease(real_data, record_property
 
 def masked_errors(dataset):
     """The mean squared error on a fifth of the known numbers of the rows outside training, standardized."""
-    train, x = dataset.splits["train"].x.clone(), torch.cat([dataset.splits[it].x for it in ("val", "id_test", "test")])
+    train, x = (
+        tensors_of(dataset.splits["train"]).x.clone(),
+        torch.cat([tensors_of(dataset.splits[it]).x for it in ("val", "id_test", "test")]),
+    )
     for rows, (column, flag) in itertools.product((train, x), missing_flags(dataset.preprocessing).items()):
         rows[rows[:, flag] > 0, column], rows[:, flag] = torch.nan, torch.nan
     is_number = torch.tensor([it["kind"] == "number" for it in dataset.preprocessing for _ in range(n_inputs(it))])
     hidden = (torch.rand(x.shape, generator=torch.Generator().manual_seed(0)) < 0.2) & is_number & ~x.isnan()
-    guesses = imputing.filled(x.masked_fill(hidden, torch.nan), imputing.fit(train))
+    first, *others = dataset.preprocessing
+    columns = [first | {"imputing": imputing.fit(train.numpy(), dataset.preprocessing)}, *others]
+    guesses = torch.from_numpy(imputing.guesses(x.masked_fill(hidden, torch.nan).numpy(), columns))
     return {"em": (guesses - x)[hidden].square().mean().item(), "mean": x[hidden].square().mean().item()}
 
 

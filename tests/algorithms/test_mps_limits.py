@@ -46,7 +46,7 @@ def test_eqrm_takes_the_normal_quantile_on_the_cpu():
 def test_diva_shrinks_images_of_any_size_as_adaptive_pooling_does(float64):
     dataset = toy_dataset(16)
     for split, rows in dataset.splits.items():
-        dataset.splits[split] = type(rows)(torch.rand(len(rows), 1, 48, 48), rows.y, rows.metadata, rows.ids)
+        dataset.splits[split] = type(rows)(torch.rand(len(rows), 1, 48, 48).numpy(), rows.y, rows.metadata, rows.ids)
     with LikeMPS():
         diva = build("DIVA", dataset, model="mlp")
         diva.update(first_rows(diva, 8))

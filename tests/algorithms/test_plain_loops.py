@@ -15,6 +15,7 @@ from scipy import optimize, stats
 from torch.nn import functional as F
 
 from helpers import build, flat
+from shiftzoo.core.arrays import as_arrays
 from shiftzoo.data.dataset import Dataset
 
 pytestmark = [
@@ -34,9 +35,7 @@ def started(name, n_domains, **hparams):
     y = torch.tensor(rng.choice(N_CLASSES, len(g), p=[0.4, 0.3, 0.2, 0.1]))
     *rows, val = torch.arange(len(g)).split([sum(it) for it in sizes])
     dataset = Dataset.from_rows(
-        torch.tensor(rng.normal(size=(len(g), 3))) + g[:, None] / 2,
-        y,
-        torch.stack([g, y], 1),
+        *as_arrays([torch.tensor(rng.normal(size=(len(g), 3))) + g[:, None] / 2, y, torch.stack([g, y], 1)]),
         {"train": torch.cat(rows).numpy(), "val": val.numpy()},
         fields={"domain": list("ABCDE"[:n_domains]), "y": list("abcd")},
         domain_fields=["domain"],

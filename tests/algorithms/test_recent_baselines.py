@@ -15,6 +15,7 @@ from shiftzoo.algorithms.styles.fact import amplitude_mix
 from shiftzoo.conformance.bench import as_images, blobs, steps, trained
 from shiftzoo.core.draws import Draws
 from shiftzoo.core.errors import UserError
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.losses import CrossEntropy
 
 pytestmark = [
@@ -173,7 +174,7 @@ def test_cnc_draws_its_sets_from_a_subsample():
 
 
 def test_the_probe_is_scikit_learns_logistic_regression_on_standardized_features():
-    rows, weights = blobs().splits["train"], np.arange(96) % 3.0
+    rows, weights = tensors_of(blobs().splits["train"]), np.arange(96) % 3.0
     z = 5 + 3 * rows.x
     scaled = ((z - z.mean()) / z.std(correction=0)).numpy()
     for strength, weight, bias in list(probes(z, rows.y, weights, CrossEntropy(), 3))[5:8]:

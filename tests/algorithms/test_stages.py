@@ -120,7 +120,7 @@ def test_methods_without_groups_never_read_them(name):
     name, *combine = name.split()
     relabelled = toy_dataset()
     for rows in relabelled.splits.values():
-        rows.metadata[:, 0] = (rows.ids % 7 == 0).long()
+        rows.metadata[:, 0] = rows.ids % 7 == 0
     hparams = {"steps": 20} if name == "EIIL" else {}
     first, second = (
         trained(build(name, dataset, n_steps=20, hparams=hparams, combine=combine)) for dataset in (None, relabelled)

@@ -21,6 +21,7 @@ from shiftzoo.conformance.bench import SHORT, Bench, blobs, trained
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.encoding.labels import read_labels
 from shiftzoo.data.io.files import frame_table
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.likelihoods import LabelsLoss
 from shiftzoo.optim.averaging import LossValley
 
@@ -208,7 +209,7 @@ def several_labels():
     data = blobs()
 
     def relabelled(rows):
-        return type(rows)(rows.x, torch.stack([rows.y % 2, rows.y - 1], 1), rows.metadata[:, :1], rows.ids)
+        return type(rows)(rows.x, np.stack([rows.y % 2, rows.y - 1], 1), rows.metadata[:, :1], rows.ids)
 
     splits = data.with_rows(relabelled).splits
     return type(data)(splits, {"domain": list("ABCD")}, ["domain"], ["domain"], label_names=["a", "b"])
@@ -244,7 +245,7 @@ def test_every_algorithm_trains_on_each_of_these_or_refuses_for_its_known_reason
                 bench.experiment(settings, dataset=dataset)
             continue
         algorithm = bench.experiment(settings, dataset=dataset).algorithm
-        assert outputs_on(trained(algorithm), dataset.splits["val"], logged=True).isfinite().all()
+        assert outputs_on(trained(algorithm), tensors_of(dataset.splits["val"]), logged=True).isfinite().all()
         assert algorithm.skips.total == 0
 
 
@@ -280,7 +281,7 @@ def test_an_algorithm_can_take_gradients_in_order_to_predict():
 
 @pytest.mark.parametrize("name", ["ARM", "MTL"])
 def test_a_support_set_is_unlabeled_rows_of_the_same_domain_whatever_the_batch_size(name):
-    val, seen = toy_dataset().splits["val"], []
+    val, seen = tensors_of(toy_dataset().splits["val"]), []
 
     def outputs(size, support):
         algorithm = build(name, eval_batch_size=size, hparams={"support_size": support})

@@ -10,14 +10,13 @@ import torch
 from scipy.special import expit
 from torch import nn
 
-from helpers import TEST_TIME, patient_rows, read_json, read_rows, same_tensors, write_patients
+from helpers import TEST_TIME, load_tensors, patient_rows, read_json, read_rows, same_tensors, write_patients
 from shiftzoo.algorithms import BBSE, EATA, LAME, SAR, T3A, Config, LabelShiftEM, Model, Norm, Tent
 from shiftzoo.algorithms.composition.collapse import collapse
 from shiftzoo.algorithms.composition.new_domain import NewDomain, SourceRows, network_outputs
 from shiftzoo.core.errors import UserError
-from shiftzoo.data.dataset import Rows
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.evaluation.readouts import Classes
-from shiftzoo.runs.checkpoint import load_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 NORMED = "--n_epochs 2 --model_kwargs batch_norm=true width=8"
@@ -27,7 +26,7 @@ def domain_of(x=None, model=None, p=None, source=None):
     """From inputs and a network, or from probabilities."""
     x = torch.as_tensor(p if x is None else x, dtype=torch.float64)
     ids = torch.arange(len(x))
-    rows = Rows(x, None, ids.unsqueeze(1), ids)
+    rows = TensorRows(x, None, ids.unsqueeze(1), ids)
     outputs = network_outputs(model, rows, 1000) if p is None else torch.tensor(p, dtype=torch.float64).log()
     return NewDomain(rows, outputs, Classes(list("abc")[: outputs.shape[1]]), 0, model, source)
 
@@ -310,7 +309,7 @@ def test_it_changes_the_test_predictions_and_nothing_else(base, name, patients, 
     plain = train(f"{patients} {NORMED} {base}", "plain")
     summary = train(f"{patients} {NORMED} {base} --combine {name}")
     assert (plain["adaptation"], summary["adaptation"]) == (False, True)
-    assert same_tensors(*(load_checkpoint(Path(run, "best.safetensors")) for run in ("plain", "run")))
+    assert same_tensors(*(load_tensors(Path(run, "best.safetensors")) for run in ("plain", "run")))
     for file in ("train_algo.csv", "val_eval.csv", "val_pred.csv", "id_test_pred.csv"):
         assert read_rows(f"plain/{file}") == read_rows(f"run/{file}")
     assert probabilities("plain") != probabilities("run")

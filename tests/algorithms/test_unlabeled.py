@@ -10,8 +10,9 @@ from helpers import last_weights, patient_rows, read_json, read_rows, same_tenso
 from shiftzoo.conformance.bench import steps
 from shiftzoo.data.augment import ImageViews, boxes
 from shiftzoo.data.datasets.catalog import load_dataset
-from shiftzoo.runs.settings import canonical, with_defaults
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.settings import canonical, with_defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
@@ -76,7 +77,7 @@ def test_wilds_flags_for_these_methods(patients, train):
 
 def test_the_student_gets_the_teachers_label_for_each_row(on_patients):
     experiment = on_patients("NoisyStudent", unlabeled_split="test", n_steps=100, lr=0.01)
-    algorithm, test = experiment.algorithm, experiment.dataset.splits["test"]
+    algorithm, test = experiment.algorithm, tensors_of(experiment.dataset.splits["test"])
     for batch in steps(algorithm):
         if algorithm.stage != "teacher":
             break
@@ -120,7 +121,10 @@ def test_a_box_is_clipped_at_the_edge():
 
 def test_fixmatch_has_two_views_of_the_same_rows(on_patients):
     experiment = on_patients("FixMatch", unlabeled_split="test")
-    unlabeled, test = next(experiment.algorithm.train_loader().epoch(0)).unlabeled, experiment.dataset.splits["test"]
+    unlabeled, test = (
+        next(experiment.algorithm.train_loader().epoch(0)).unlabeled,
+        tensors_of(experiment.dataset.splits["test"]),
+    )
     plain = test.x[test.positions(unlabeled.ids)]
     assert 0 < (unlabeled.x != plain).float().mean() < 0.1 < (unlabeled.x_strong != plain).float().mean() < 0.5
 

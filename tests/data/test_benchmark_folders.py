@@ -15,7 +15,8 @@ from helpers import read_json, write_images, write_patients
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.datasets.catalog import DATASETS, load_dataset
 from shiftzoo.data.datasets.subpopbench import LAYOUTS
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.training.settings import with_defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
@@ -65,7 +66,7 @@ def test_each_of_subpopbenchs_folders_opens_with_its_own_splits_and_each_row_has
     assert sizes(dataset) == {"train": 8, "val": 8, "test": 8} | ({"id_test": 8} if name in splits else {})
     assert dataset.splits["test"].ids[0] == (24 if name in splits else 16)
     assert dataset.cell_fields == ["a", "y"]
-    x, y, metadata = next(dataset.splits["test"].batches(8))
+    x, y, metadata = next(tensors_of(dataset.splits["test"]).batches(8))
     assert metadata.tolist() == [[i // 2 % 2, i % 2] for i in range(8)]
     assert any((column > column.mean()).tolist() == y.bool().tolist() for column in x.flatten(1).T[:20])
 
@@ -102,7 +103,7 @@ def test_tableshifts_cache_opens_and_its_rows_of_the_test_domains_never_train(tr
     dataset = loaded("acsincome")
     assert sizes(dataset) == {"train": 60, "val": 60, "id_test": 60, "test": 30, "oracle_val": 30}
     assert [it["column"] for it in dataset.preprocessing] == ["AGEP", "SEX_1"]
-    assert loaded("acsincome", fold=0).splits["train"].metadata[:, 0].unique().tolist() == [1, 2]
+    assert tensors_of(loaded("acsincome", fold=0).splits["train"]).metadata[:, 0].unique().tolist() == [1, 2]
     assert train("--dataset tableshift_acsincome --root_dir data --model ridge")["splits"]["test"]["acc_avg"] > 0.9
     command("train --resume --log_dir run")
     (cache / "train/1/train_00001.csv").unlink()
@@ -124,7 +125,7 @@ def test_spawrious_has_domainbeds_backgrounds():
 
     def corgis(variant):
         dataset = loaded(f"Spawrious{variant}", dataset_kwargs={"per_class": 10})
-        assert dataset.splits["test"].metadata[:, 0].unique().tolist() == [0]
+        assert tensors_of(dataset.splits["test"]).metadata[:, 0].unique().tolist() == [0]
         assert len({file.path for file in dataset.splits["test"].store.files}) == sum(sizes(dataset).values())
         rows = [row for it in dataset.splits.values() for row in it.metadata.tolist() if row[2] == 1]
         return Counter((domain, dataset.fields["background"][background]) for domain, background, _ in rows)

@@ -13,7 +13,8 @@ from shiftzoo.data.datasets import uci
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.datasets.digits import rotate
 from shiftzoo.data.io import mnist
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.training.settings import with_defaults
 
 
 def load(name, root_dir=".", **settings):
@@ -36,13 +37,13 @@ def sizes(dataset):
 
 def test_colour_gives_the_label_away_in_training_only():
     dataset = load("colored_digits")
-    agreement = {split: (rows.metadata[:, 1] == rows.y).double().mean() for split, rows in dataset.splits.items()}
+    agreement = {split: (rows.metadata[:, 1] == rows.y).mean() for split, rows in dataset.splits.items()}
     assert agreement["train"] == pytest.approx(0.95, abs=0.02)
     assert [agreement["val"], agreement["test"]] == pytest.approx([0.5, 0.5], abs=0.08)
-    train = dataset.splits["train"]
+    train = tensors_of(dataset.splits["train"])
     assert torch.equal(train.x.sum((2, 3)).argmax(1), train.metadata[:, 1])
     assert train.metadata[:, 0].unique().tolist() == [0, 1, 2]
-    assert sorted(torch.cat([rows.ids for rows in dataset.splits.values()]).tolist()) == list(range(1797))
+    assert sorted(np.concatenate([rows.ids for rows in dataset.splits.values()]).tolist()) == list(range(1797))
 
 
 def test_the_seed_leaves_the_data_alone():
@@ -110,7 +111,7 @@ def write_mnist():
 
 def test_mnist_files():
     write_mnist()
-    test = load_homemade("colored_mnist", dataset_kwargs={"label_noise": 0}).splits["test"]
+    test = tensors_of(load_homemade("colored_mnist", dataset_kwargs={"label_noise": 0}).splits["test"])
     assert test.y.tolist() == (test.ids % 10 >= 5).tolist()
     assert test.batch(torch.arange(3)).x.sum((1, 2, 3)).tolist() == [36] * 3
     test = load_homemade("rotated_mnist").splits["test"]

@@ -21,6 +21,7 @@ from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.datasets.tables import targeted
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table
+from shiftzoo.data.tensor_rows import tensors_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
@@ -75,7 +76,7 @@ CATEGORIES = {
 def test_declared_categories_of_numbers_are_categories(kind, saved_as):
     dataset = load(clinic(shop=CATEGORIES[kind]), saved_as)
     assert fitted(dataset, "shop").get("categories") == ["3", "17", "40"]
-    train = dataset.splits["train"]
+    train = tensors_of(dataset.splits["train"])
     assert train.x[:, 1:].tolist() == np.eye(3)[train.ids % 3].tolist()
 
 
@@ -112,11 +113,13 @@ def test_half_floats_are_widened_for_older_arrows():
 @pytest.mark.parametrize("cells", [list(VECTORS), VECTORS.tolist()], ids=["arrays", "lists"])
 def test_vectors_are_as_many_numeric_inputs(cells, saved_as):
     apart = load(clinic(**{f"v{i}": VECTORS[:, i] for i in range(4)}))
-    torch.testing.assert_close(load(clinic(v=cells), saved_as).splits["val"].x, apart.splits["val"].x)
+    torch.testing.assert_close(
+        tensors_of(load(clinic(v=cells), saved_as).splits["val"]).x, tensors_of(apart.splits["val"]).x
+    )
 
 
 def test_a_missing_vector_is_flagged_and_an_odd_one_is_named():
-    train = load(clinic(v=[None if i % 5 == 0 else it for i, it in enumerate(VECTORS)])).splits["train"]
+    train = tensors_of(load(clinic(v=[None if i % 5 == 0 else it for i, it in enumerate(VECTORS)])).splits["train"])
     assert train.x[:, 5].tolist() == (train.ids % 5 == 0).tolist()
     assert not train.x[train.ids % 5 == 0, 1:5].any()
     with pytest.raises(UserError, match=r"row 7: .* is not a vector of 4 numbers"):
@@ -278,7 +281,7 @@ def test_a_regression_target_of_one_value_is_pointed_out():
 def test_the_time_that_splits_keeps_its_seasons_and_loses_its_running_time():
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(5 * ROW, unit="D")
     frame = clinic(day=days)[["day", "ill"]]
-    test = load(frame, domain=None, time="day").splits["test"]
+    test = tensors_of(load(frame, domain=None, time="day").splits["test"])
     since = (days - pd.Timestamp("1970-01-01")).days.to_numpy()[test.ids]
     waves = [wave(2 * np.pi * since / period) for period in (365.2425, 7) for wave in (np.sin, np.cos)]
     np.testing.assert_allclose(test.x, np.stack(waves, 1), atol=1e-6)

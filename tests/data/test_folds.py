@@ -13,7 +13,8 @@ from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.datasets.tables import targeted
 from shiftzoo.data.folds import folds_of
 from shiftzoo.data.io.files import frame_table
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.training.settings import with_defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
@@ -89,9 +90,9 @@ def test_a_folds_target_is_scaled_by_its_training_rows_and_test_rows_stay_out():
     frame = table(site=list("ABCD") * 50)
     frame["target"] += 100 * (frame.site == "B")
     _, dataset = load(frame, domain="site", test_domains=["D"], fold=2)
-    sites = {name: set(frame.site[rows.ids.numpy()]) for name, rows in dataset.splits.items()}
+    sites = {name: set(frame.site[rows.ids]) for name, rows in dataset.splits.items()}
     assert sites == {"train": {"A", "C"}, "val": {"A", "C"}, "ood_val": {"B"}, "test": {"D"}}
-    train = frame.target[dataset.splits["train"].ids.numpy()]
+    train = frame.target[dataset.splits["train"].ids]
     expected = (frame.target[frame.site == "B"] - train.mean()) / train.std(ddof=0)
     np.testing.assert_allclose(dataset.splits["ood_val"].y.ravel(), expected, rtol=1e-5)
     with pytest.raises(UserError, match="this data makes 3 folds"):
@@ -115,13 +116,13 @@ def test_far_values_are_clipped_and_training_values_never():
     frame = table(302, site=["A"] * 300 + ["B"] * 2).assign(x=x)
     _, dataset = load(frame, domain="site", test_domains=["B"])
     expected = (x[:300] - x[:300].mean()) / x[:300].std()
-    np.testing.assert_allclose(dataset.splits["train"].x.ravel(), expected, atol=1e-5)
-    assert dataset.splits["test"].x.ravel().tolist() == pytest.approx([expected.max(), -8])
+    np.testing.assert_allclose(tensors_of(dataset.splits["train"]).x.ravel(), expected, atol=1e-5)
+    assert tensors_of(dataset.splits["test"]).x.ravel().tolist() == pytest.approx([expected.max(), -8])
 
 
 def test_a_few_huge_values_do_not_flatten_the_rest():
     x = np.where(np.arange(200) % 50 == 0, 123456789, np.linspace(0, 1, 200))
-    inputs = load(table().assign(x=x))[1].splits["train"].x.ravel().numpy()
+    inputs = tensors_of(load(table().assign(x=x))[1].splits["train"]).x.ravel().numpy()
     assert inputs[x < 2].std() == pytest.approx(1, abs=1e-5)
     assert set(inputs[x > 2]) == {8}
 

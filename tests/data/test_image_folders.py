@@ -14,7 +14,7 @@ from PIL import Image
 from helpers import read_json, read_rows
 from shiftzoo.core.errors import ShiftzooWarning, UserError
 from shiftzoo.data.datasets.catalog import load_dataset
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.training.settings import with_defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore:These groups have under")
 SITES, SPLITS, PETS = ["A", "B", "C"], ["train", "val", "test"], ["cat", "dog"]

@@ -15,13 +15,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from helpers import assert_same_predictions, read_json, read_rows, write_image_model, write_patients
+from helpers import assert_same_predictions, load_tensors, read_json, read_rows, write_image_model, write_patients
 from shiftzoo.cli.main import main
 from shiftzoo.core.errors import ShiftzooWarning, UserError
 from shiftzoo.data.datasets.catalog import load_dataset
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.checkpoint import checkpoint_bytes, load_checkpoint
-from shiftzoo.runs.settings import with_defaults
 from shiftzoo.training.inputs import fitted_to_model
+from shiftzoo.training.settings import with_defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore:These groups have under")
 SCANS = "--dataset scans --test_domains B --target_resolution 8 --batch_size 8 --device cpu --n_threads 1"
@@ -53,7 +54,7 @@ def write(contents_of, suffix, n=4, root="scans"):
 def fitted(size=(6, 8), root="scans", **flags):
     config = with_defaults({"dataset": root, "test_domains": ["B"], "target_resolution": list(size), **flags})
     dataset = fitted_to_model(config, load_dataset(config))
-    return config, dataset.splits["test"].batch(torch.arange(1)).x[0].permute(1, 2, 0).numpy()
+    return config, tensors_of(dataset.splits["test"]).batch(torch.arange(1)).x[0].permute(1, 2, 0).numpy()
 
 
 def noise(low, high, bands, dtype="uint16"):
@@ -201,12 +202,12 @@ def test_frozen_features_follow_the_range_and_their_scale_comes_with_the_weights
     flags = f"{SCANS} --model tiny_dino --freeze_featurizer --n_steps 1"
     train(flags)
     train(f"{flags} --pixel_range 0 4095", "wide")
-    means = [load_checkpoint(Path(run, "schema.safetensors"))["frozen"]["mean"] for run in ("run", "wide")]
+    means = [load_tensors(Path(run, "schema.safetensors"))["frozen"]["mean"] for run in ("run", "wide")]
     assert (means[0] - means[1]).abs().max() > 0.01
 
     write(lambda *_: png(noise(1050, 1100, 1)), "png", root="later")
     train(f"{flags} --dataset later --pretrained_model_path wide", "tuned")
-    assert torch.equal(load_checkpoint(Path("tuned/schema.safetensors"))["frozen"]["mean"], means[1])
+    assert torch.equal(load_tensors(Path("tuned/schema.safetensors"))["frozen"]["mean"], means[1])
 
 
 def test_a_run_stored_without_a_range_keeps_its_8_bit_reading(train, command):

@@ -34,7 +34,7 @@ REVIEWS = "--dataset reviews.csv --target mood --domain shop --test_domains C --
 
 def pixels(image, name="a.png", size=(2, 4), zoom=None, **options):
     image.save(name, **options)
-    return images.image_files([Path(name)]).resized(size, zoom).read(torch.tensor([0]))[0]
+    return torch.from_numpy(images.image_files([Path(name)]).resized(size, zoom).read(np.array([0]))[0])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import patient_rows
+from helpers import inputs_of, patient_rows
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.datasets.catalog import load_dataset
@@ -146,7 +146,7 @@ def test_one_file_for_each_domain_each_with_its_own_habits(location):
     several = load_dataset(Config(dataset=first, more_files=more, target="ill", test_domains=["007"]))
     single = load(text(rows=sorted(ROWS, key=lambda row: row["site"])))
     assert several.fields["file"] == single.fields["site"]
-    assert all(rows.x.equal(single.splits[split].x) for split, rows in several.splits.items())
+    assert all(inputs_of(rows).equal(inputs_of(single.splits[split])) for split, rows in several.splits.items())
 
 
 def column(values, contents=None, **settings):

@@ -10,6 +10,7 @@ from helpers import patient_rows, read_rows, write_patients
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.datasets.catalog import load_dataset
+from shiftzoo.data.tensor_rows import tensors_of
 
 
 def load(rows, **settings):
@@ -32,23 +33,23 @@ def test_preprocessing_is_fitted_on_training_rows_only():
     ]
     other = load(rows)
     assert other.preprocessing == plain.preprocessing
-    assert torch.equal(other.splits["train"].x, plain.splits["train"].x)
+    assert torch.equal(tensors_of(other.splits["train"]).x, tensors_of(plain.splits["train"]).x)
 
     ages = torch.tensor([float(rows[i]["age"]) for i in trained_on])
     expected = [float((99 - ages.mean()) / ages.std(correction=0)), 0, 0, 0]
-    assert other.splits["test"].x[0].tolist() == pytest.approx(expected, rel=1e-5)
+    assert tensors_of(other.splits["test"]).x[0].tolist() == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_missing_number_becomes_the_mean_and_a_flag():
     dataset = load(changed("age", lambda i, row: ["", "NA", "?"][i % 3] if i % 5 == 0 else row["age"]))
-    test = dataset.splits["test"]
+    test = tensors_of(dataset.splits["test"])
     assert test.x[:, 1].tolist() == (test.ids % 5 == 0).tolist()
     assert not test.x[test.ids % 5 == 0, 0].any()
 
 
 def test_a_column_that_is_constant_in_training_has_no_effect():
     dataset = load(changed("age", lambda i, row: "77" if row["site"] == "D" else "0.1"))
-    assert not dataset.splits["test"].x[:, 0].any()
+    assert not tensors_of(dataset.splits["test"]).x[:, 0].any()
 
 
 def test_domains_keep_their_names():
@@ -64,7 +65,7 @@ def test_the_task_follows_the_target():
 
 def test_a_regression_target_is_normalized_on_training_rows():
     dataset = load(changed("ill", lambda i, row: 1000 + i))
-    y = dataset.splits["train"].y
+    y = tensors_of(dataset.splits["train"]).y
     assert (y.mean().item(), y.std(correction=0).item()) == pytest.approx((0, 1), abs=1e-5)
     assert dataset.target_scale.values[7] == 1007
 
@@ -105,7 +106,7 @@ def test_labels_that_differ_only_in_spelling_are_one_unless_asked(column, usual,
 
 
 def inputs_of(dataset, split="train"):
-    rows = dataset.splits[split]
+    rows = tensors_of(dataset.splits[split])
     return rows.batch(torch.arange(len(rows))).x
 
 
@@ -114,8 +115,8 @@ def test_thousands_of_categories_stay_sparse_and_each_has_its_input():
     dataset = load(rows)
     train, (fitted,) = dataset.splits["train"], dataset.preprocessing
     assert len(fitted["categories"]) > 2900
-    assert train.x.shape == (len(train),)
-    batch = train.batch(torch.arange(500))
+    assert train.store.layout.n_sparse == train.store.layout.n_inputs
+    batch = tensors_of(train).batch(torch.arange(500))
     names = [fitted["categories"][row.argmax()] if row.any() else None for row in batch.x]
     assert (
         sum(name == f"s{i // 12}" for name, i in zip(names, batch.ids.tolist(), strict=True))
@@ -146,7 +147,7 @@ def test_a_date_gives_its_time_and_its_place_in_the_week():
             for i, row in enumerate(patient_rows())
         ]
     )
-    x, ids = inputs_of(dataset), dataset.splits["train"].ids
+    x, ids = inputs_of(dataset), tensors_of(dataset.splits["train"]).ids
     assert dataset.preprocessing[0]["cycles"] == ["week"]
     torch.testing.assert_close(x[:, 0], (ids - ids.float().mean()) / ids.float().std(correction=0))
     assert (
@@ -173,7 +174,7 @@ def test_a_split_by_time():
     dataset = load(rows, time="day", test_domains=None, domain=None)
     assert [dataset.splits[name].ids.tolist() for name in ("test", "val")] == [list(range(36)), list(range(36, 72))]
     assert dataset.fields["period"][0] == "from 2020-01-01"
-    assert dataset.splits["train"].metadata[:, 0].unique().tolist() == [0, 1, 2, 3]
+    assert tensors_of(dataset.splits["train"]).metadata[:, 0].unique().tolist() == [0, 1, 2, 3]
     assert [(it["kind"], it["cycles"]) for it in dataset.preprocessing if it["column"] == "day"] == [
         ("season", ["week"])
     ]
@@ -230,7 +231,7 @@ def test_settings_that_cannot_be_met(settings, words):
 
 def test_a_measurement_can_be_cut_into_domains():
     dataset = load(patient_rows(), domain="age", domain_bands=4, test_domains=None)
-    sizes = torch.bincount(torch.cat([rows.metadata[:, 0] for rows in dataset.splits.values()]))
+    sizes = np.bincount(np.concatenate([rows.metadata[:, 0] for rows in dataset.splits.values()]))
     assert sizes.tolist() == pytest.approx([60] * 4, abs=2)
 
 

@@ -22,7 +22,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.datasets.wilds_defaults import SETS, UNSERVED
 from shiftzoo.data.datasets.wilds_sets import _as_wilds_expects, _opened
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.training.settings import with_defaults
 
 N = 120
 I = np.arange(N)  # noqa: E741

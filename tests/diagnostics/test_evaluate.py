@@ -16,6 +16,7 @@ from sklearn import metrics
 import shiftzoo
 from helpers import ROOT, clinic, write_images, write_reviews
 from shiftzoo.cli.main import main
+from shiftzoo.data.dataset import Rows
 from shiftzoo.data.digests import row_digests
 from shiftzoo.diagnostics import observed
 from shiftzoo.predictors import new_rows
@@ -252,7 +253,7 @@ def test_a_run_holds_no_row_and_no_trace_of_test_labels():
     assert Path("run/reference.safetensors").read_bytes() == Path("other/reference.safetensors").read_bytes()
     dose = next(it for it in load_checkpoint(Path("run/reference.safetensors"))["summaries"] if it["column"] == "dose")
     assert dose["distribution"].shape == (3, 51)
-    assert (dose["distribution"].diff() > 0).all()
+    assert (np.diff(dose["distribution"]) > 0).all()
 
 
 def test_the_digests_rule_never_changes():
@@ -267,14 +268,14 @@ def test_the_digests_rule_never_changes():
             for factor, it in zip(factors, values, strict=True)
         )
 
-    found = row_digests(torch.tensor([[1.5, -2.0, -0.0]]), None, np.array([3]))
+    found = row_digests(Rows.of_inputs(np.float32([[1.5, -2.0, -0.0]])), np.array([3]))
     assert int(found[0]) % 2**64 == (part(b"inputs 0", [1.5, -2, 0]) + part(b"labels", [3])) % 2**64
 
 
 @given(st.lists(st.tuples(*[st.sampled_from([-2.0, -1.0, 0.0, 0.5, 1.0, 2.0])] * 3, st.integers(0, 2)), min_size=1))
 def test_rows_share_a_digest_only_if_they_are_equal(rows):
     table = np.array(rows)
-    digests = row_digests(torch.tensor(table[:, :3]), None, table[:, 3].astype(int)).tolist()
+    digests = row_digests(Rows.of_inputs(table[:, :3]), table[:, 3].astype(int)).tolist()
     assert len(set(digests)) == len(set(rows)) == len(set(zip(digests, rows, strict=True)))
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from shiftzoo import UserError
+from shiftzoo.core.arrays import as_arrays
 from shiftzoo.data.dataset import Dataset, TargetScale
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.metrics import metric
@@ -90,13 +91,15 @@ def make(seed, n_classes, weighted, n=90):
             TargetScale(y, 0, 1),
         )
     about = {"fields": fields, "domain_fields": ["site"], "cell_fields": list(fields), "target_scale": scale}
-    tensors = torch.zeros(n, 1), torch.from_numpy(y), torch.from_numpy(metadata)
-    dataset = Dataset.from_rows(*tensors, {"train": np.arange(n), "val": rng.permutation(n)}, weights=weights, **about)
+    tensors = torch.zeros(n, 1), y, metadata
+    dataset = Dataset.from_rows(
+        *as_arrays(list(tensors)), {"train": np.arange(n), "val": rng.permutation(n)}, weights=weights, **about
+    )
     return dataset, dataset.splits["val"], values[:, dataset.splits["val"].ids]
 
 
 def expected(name, dataset, rows, values, chosen):
-    y, weights = rows.y.numpy(), dataset.weights_of(rows)
+    y, weights = rows.y, dataset.weights_of(rows)
     kept = chosen if weights is None else chosen & (weights > 0)
     if len(np.unique(y[kept])) < 1 + (name in OF_BOTH_CLASSES):
         return math.nan
@@ -109,7 +112,7 @@ def expected(name, dataset, rows, values, chosen):
 def test_every_metric_matches_scikit_learn_overall_by_group_and_in_the_logs(name, seed, n_classes, weighted):
     dataset, rows, values = make(seed, n_classes * (name not in OF_NUMBERS), weighted)
     average, worst = (Headline.named(name, dataset.task, it) for it in (False, True))
-    site, y = rows.metadata[:, 0].numpy(), rows.y.numpy()
+    site, y = rows.metadata[:, 0], rows.y
     groups = {f"site = {SITES[k]}": site == k for k in range(5)}
     if name in OF_CELLS:
         cells = {f"{it}, y = {'pqr'[k]}": own & (y == k) for it, own in groups.items() for k in range(n_classes)}
@@ -132,10 +135,10 @@ def test_a_whole_weight_counts_as_that_many_copies_in_every_column(task):
     rng = np.random.default_rng(1)
     if task == "multilabel":
         y = np.c_[rng.integers(2, size=len(rows)), rng.integers(-1, 2, (len(rows), 2))]
-        rows, dataset = replace(rows, y=torch.from_numpy(y)), replace(dataset, label_names=["k", "l", "m"])
+        rows, dataset = replace(rows, y=y), replace(dataset, label_names=["k", "l", "m"])
     copies = rng.integers(4, size=len(rows)) * (np.arange(len(rows)) % 5 != 4)
     again = np.repeat(np.arange(len(rows)), copies[rows.ids])
-    copied = rows.take(torch.from_numpy(again))
+    copied = rows.take(again)
     weighted = Scorer(replace(dataset, weights=copies / 7), rows, list(REFERENCES))(values)[1]
     repeated = Scorer(replace(dataset, splits={"train": copied}), copied, list(REFERENCES))(values[:, again])[1]
     counts = {name: it for name, it in Scorer(dataset, rows)(values)[1].items() if name.startswith("count")}
@@ -150,7 +153,7 @@ def test_a_whole_weight_counts_as_that_many_copies_in_every_column(task):
 def test_rows_without_any_weight_have_no_score():
     for n_classes in (0, 2):
         dataset, rows, values = make(0, n_classes, True)
-        chosen = (rows.metadata[:, 0] == 4).nonzero()[:, 0]
+        chosen = np.flatnonzero(rows.metadata[:, 0] == 4)
         (scores, _) = Scorer(dataset, rows.take(chosen), list(REFERENCES))(values[:, chosen])
         assert all(math.isnan(it) for name, it in scores.items() if not name.startswith("count"))
 

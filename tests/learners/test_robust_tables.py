@@ -8,9 +8,11 @@ import torch
 from scipy.optimize import approx_fprime
 
 from helpers import build
+from shiftzoo.core.arrays import as_arrays
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.data.dataset import Dataset, TargetScale
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.learners.anchor_boosting import AnchorLoss
 from shiftzoo.learners.arrays import Arrays
 from shiftzoo.learners.catalog import learner_for
@@ -28,7 +30,7 @@ def dataset_of(x, y, site, **more):
     else:
         y, metadata, fields = torch.tensor(y), np.c_[site, y], fields | {"y": list("abc"[: y.max() + 1])}
     description = {"fields": fields, "domain_fields": ["site"], "cell_fields": list(fields)}
-    return Dataset.from_rows(x, y, torch.tensor(metadata), SPLITS, **description, **more)
+    return Dataset.from_rows(*as_arrays([x, y, metadata]), SPLITS, **description, **more)
 
 
 def confounded(n_classes=None, **more):
@@ -47,7 +49,7 @@ def learner(model, algorithm="ERM", **settings):
 
 
 def outputs(model, dataset, algorithm="ERM", **settings):
-    return learner(model, algorithm, **settings).fit(dataset).outputs(dataset.splits["test"])
+    return torch.from_numpy(learner(model, algorithm, **settings).fit(dataset).outputs(dataset.splits["test"]))
 
 
 @pytest.mark.parametrize("most_direct", [0, 10])
@@ -56,13 +58,13 @@ def test_anchor_regression_is_least_squares_on_the_transformed_rows(gamma, most_
     monkeypatch.setattr("shiftzoo.learners.least_squares.MOST_DIRECT", most_direct)
     counts = np.random.default_rng(1).integers(3, size=1200)
     dataset = confounded(weights=counts.astype(float))
-    train = dataset.splits["train"].take(torch.arange(600).repeat_interleave(torch.tensor(counts[:600])))
+    train = dataset.splits["train"].take(np.arange(600).repeat(counts[:600]))
     both, anchors = np.c_[train.x, train.y].astype(float), np.eye(3)[train.metadata[:, 0]]
     moved = both - both.mean(0)
     moved += (gamma**0.5 - 1) * anchors @ np.linalg.lstsq(anchors, moved)[0]
     x, y, l2 = moved[:, :2], moved[:, 2], 5 * counts[:600][counts[:600] > 0].mean()
     slopes = np.linalg.solve(x.T @ x + l2 * np.eye(2), x.T @ y)
-    expected = (dataset.splits["test"].x.numpy() - both.mean(0)[:2]) @ slopes + both.mean(0)[2]
+    expected = (dataset.splits["test"].x - both.mean(0)[:2]) @ slopes + both.mean(0)[2]
     ours = outputs("ridge", dataset, "Anchor", hparams={"gamma": gamma}, model_kwargs={"l2": 5})
     np.testing.assert_allclose(ours.ravel(), expected, atol=1e-6)
 
@@ -77,7 +79,7 @@ def test_anchors_are_the_plain_model_at_one_and_help_under_a_stronger_shift(mode
     one, thirty = (outputs(model, dataset, "Anchor", hparams={"gamma": it}, model_kwargs=options) for it in (1, 30))
     np.testing.assert_allclose(one, plain, atol=1e-4)
     loss = torch.nn.functional.cross_entropy if n_classes else torch.nn.functional.mse_loss
-    assert loss(thirty, dataset.splits["test"].y) < 0.7 * loss(plain, dataset.splits["test"].y)
+    assert loss(thirty, tensors_of(dataset.splits["test"]).y) < 0.7 * loss(plain, tensors_of(dataset.splits["test"]).y)
 
 
 @pytest.mark.parametrize("n_classes", [None, 2, 3])
@@ -129,7 +131,7 @@ def test_jtt_finds_mistakes_for_a_forest_that_has_none_on_its_own_rows(monkeypat
 def test_group_dro_keeps_the_round_whose_worst_group_is_best():
     site = np.arange(1200) % 3
     dataset = dataset_of(np.zeros((1200, 1)), np.array([0.0, 1.0, 5.0])[site], site)
-    targets, q, rounds = dataset.splits["train"].y[:3, 0].double().numpy(), np.ones(3) / 3, []
+    targets, q, rounds = dataset.splits["train"].y[:3, 0].astype(float), np.ones(3) / 3, []
     for _ in range(8):
         errors = (q @ targets - targets) ** 2
         rounds.append((errors.max(), q @ targets, 3 * q))

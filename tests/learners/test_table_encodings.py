@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 from sklearn import ensemble, linear_model
 
-from helpers import read_json
+from helpers import inputs_of, read_json
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.encoding.category_means import category_means
-from shiftzoo.data.encoding.codes import Codes, sparse_if_wide
+from shiftzoo.data.encoding.inputs import categories_of, matrix_of
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.predictors.boosting import BoostingPredictor
 from shiftzoo.predictors.forest import with_category_values
@@ -39,41 +39,41 @@ def prepared(model, target="value", **settings):
 
 
 def dense(rows):
-    return next(rows.batches(len(rows))).x.double().numpy()
+    return inputs_of(rows).double().numpy()
 
 
 def test_trees_get_gaps_words_and_codes(frame):
     _, dataset = prepared("boosting")
-    rows, codes = dataset.splits["test"], Codes.of(dataset)
-    raw, seen = frame.iloc[rows.ids.numpy()], frame.iloc[dataset.splits["train"].ids.numpy()]
+    rows = dataset.splits["test"]
+    raw, seen = frame.iloc[rows.ids], frame.iloc[dataset.splits["train"].ids]
     expected = [(raw.dose - seen.dose.mean()) / seen.dose.std(ddof=0)]
     expected += [raw.note.str.contains(word) for word in ("calm", "day", "long", "night")]
     expected += [raw[it].map({key: i for i, key in enumerate(sorted(set(seen[it])))}) for it in ("ward", "shop")]
-    np.testing.assert_allclose(codes.read(rows), np.array(expected, float).T, atol=1e-6)
-    assert codes.categories == {5: 3, 6: 40}
-    assert np.isnan(codes.read(rows)[:, 5:]).sum() == 10
+    np.testing.assert_allclose(matrix_of(rows, "codes"), np.array(expected, float).T, atol=1e-6)
+    assert categories_of(rows) == {5: 3, 6: 40}
+    assert np.isnan(matrix_of(rows, "codes")[:, 5:]).sum() == 10
 
 
 def test_imputed_numbers_stay_imputed(frame):
     _, dataset = prepared("boosting", impute="em")
     rows = dataset.splits["train"]
-    np.testing.assert_array_equal(Codes.of(dataset).read(rows)[:, :2], dense(rows)[:, :2])
+    np.testing.assert_array_equal(matrix_of(rows, "codes")[:, :2], dense(rows)[:, :2])
 
 
 @pytest.mark.parametrize("target", ["value", "kind"])
 def test_the_linear_model_on_sparse_inputs_is_that_on_dense_ones(frame, target, monkeypatch):
-    monkeypatch.setattr("shiftzoo.data.encoding.codes.ROWS_AT_ONCE", 100)
+    monkeypatch.setattr("shiftzoo.data.encoding.typed.CELLS_AT_ONCE", 100)
     learner, dataset = prepared("ridge", target)
     train, test = dataset.splits["train"], dataset.splits["test"]
-    assert sparse.issparse(sparse_if_wide(train))
-    np.testing.assert_array_equal(sparse_if_wide(train).toarray(), dense(train))
+    assert sparse.issparse(matrix_of(train, "sparse"))
+    np.testing.assert_array_equal(matrix_of(train, "sparse").toarray(), dense(train))
     ours = learner.fit(dataset).outputs(test)
     if target == "value":
-        theirs = linear_model.Ridge().fit(dense(train), train.y.double().ravel()).predict(dense(test))
+        theirs = linear_model.Ridge().fit(dense(train), train.y.astype(float).ravel()).predict(dense(test))
         np.testing.assert_allclose(ours.ravel(), theirs, atol=1e-5)
     else:
         theirs = linear_model.LogisticRegression().fit(dense(train), train.y).predict_proba(dense(test))
-        np.testing.assert_allclose(ours.softmax(1), theirs, atol=1e-5)
+        np.testing.assert_allclose(special.softmax(ours, 1), theirs, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -84,10 +84,10 @@ def test_stored_trees_send_gaps_where_scikit_learn_does(frame, model, kind, monk
     monkeypatch.setattr(kind, "fit", lambda self, *rows: grown.append(self) or fit(self, *rows))
     learner, dataset = prepared(model, "kind", model_kwargs={"n_estimators": 8})
     predictor, test = learner.fit(dataset), dataset.splits["test"]
-    x = with_category_values(predictor.codes.read(test), predictor.learned["category_values"])
+    x = with_category_values(matrix_of(test, "codes"), predictor.learned["category_values"])
     assert np.isnan(x).any()
-    np.testing.assert_allclose(predictor.outputs(test).softmax(1), grown[0].predict_proba(x), atol=1e-6)
-    assert (predictor.outputs(test).argmax(1) == test.y).double().mean() > 0.6
+    np.testing.assert_allclose(special.softmax(predictor.outputs(test), 1), grown[0].predict_proba(x), atol=1e-6)
+    assert (predictor.outputs(test).argmax(1) == test.y).mean() > 0.6
 
 
 def test_a_categorys_mean_is_shrunk_and_does_not_give_away_a_rows_target():

@@ -53,16 +53,14 @@ def matrix(n_classes, seed=0, n=200, absent=None):
     if n_classes is None:
         scale = TargetScale.fit(10 + 3 * signal, splits["train"])
         description = {"fields": {"site": ["A"]}, "domain_fields": ["site"], "cell_fields": ["site"]}
-        metadata = torch.zeros(len(x), 1, dtype=torch.long)
-        dataset = Dataset.from_rows(
-            torch.tensor(x), scale.normalized(), metadata, splits, target_scale=scale, **description
-        )
+        metadata = np.zeros((len(x), 1), int)
+        dataset = Dataset.from_rows(x, scale.normalized(), metadata, splits, target_scale=scale, **description)
         return dataset, x, scale.values, splits
     y = np.digitize(signal, np.quantile(signal, np.linspace(0, 1, n_classes + 2)[2:-1]))
     splits["train"] = splits["train"][y[:n] != absent]
     description = {"fields": {"y": list("abcde"[:n_classes])}, "domain_fields": [], "cell_fields": ["y"]}
     return (
-        Dataset.from_rows(torch.tensor(x), torch.tensor(y), torch.tensor(y)[:, None], splits, **description),
+        Dataset.from_rows(x, y, y[:, None], splits, **description),
         x,
         y,
         splits,
@@ -136,7 +134,7 @@ def test_stored_arrays_give_scikit_learns_predictions(task, seed):
     ):
         ours = fitted(name, dataset, model_kwargs=options, seed=seed).predict(x).values
         # A tie between two splits can turn on the rounding of the target, so both get the same numbers.
-        theirs.fit(x[rows].astype(float), dataset.splits["train"].y.numpy().ravel(), np.ones(len(rows)))
+        theirs.fit(x[rows].astype(float), dataset.splits["train"].y.ravel(), np.ones(len(rows)))
         if n_classes is None:
             np.testing.assert_allclose(ours, theirs.predict(x) * y[rows].std() + y[rows].mean(), atol=1e-5)
         else:

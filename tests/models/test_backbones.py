@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import assert_same_predictions, read_json, read_rows, write_images
+from helpers import assert_same_predictions, load_tensors, read_json, read_rows, write_images
 from shiftzoo.models import pretrained
-from shiftzoo.runs.checkpoint import load_checkpoint
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 IMAGES = SIZES | {"image_size": 32, "patch_size": 8}
@@ -108,7 +107,7 @@ def test_a_run_stored_without_a_pooling_keeps_its_tokens(flags, train, command):
 
     if flags:  # the cache holds the stored run's features, which a new one must not get
         train(f"{PICTURES} {flags}", "new")
-        then, now = (load_checkpoint(Path(run, "schema.safetensors"))["frozen"] for run in ("run", "new"))
+        then, now = (load_tensors(Path(run, "schema.safetensors"))["frozen"] for run in ("run", "new"))
         assert (then["mean"] - now["mean"]).abs().max() > 0.1
         command("predict new pictures/night --output newer.csv")
         assert_same_predictions("newer.csv", "new", atol=1e-5)

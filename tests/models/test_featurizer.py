@@ -8,7 +8,7 @@ import torch
 import shiftzoo
 from helpers import read_json, write_image_model, write_images, write_reviews, write_text_model
 from shiftzoo.data.io.files import frame_table
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.training.settings import with_defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 TEXT = "--dataset reviews.csv --target mood --domain shop --test_domains C --text review"
@@ -47,7 +47,7 @@ def test_the_inputs_are_the_networks_own_features(train):
     predictor = shiftzoo.load_run("run")._predictor
     x = predictor.encoder.encode(frame_table(pd.DataFrame({"review": texts}), predictor.config)).x
     frozen = predictor.schema["frozen"]
-    torch.testing.assert_close(x * frozen["scale"] + frozen["mean"], expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(torch.from_numpy(x * frozen["scale"] + frozen["mean"]), expected, atol=1e-5, rtol=0)
 
 
 def test_with_the_same_head_it_is_freeze_featurizer(train):

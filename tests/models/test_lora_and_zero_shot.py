@@ -13,7 +13,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.optim.averaging import lora_layers, set_weights, weights_of
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.training.settings import with_defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 PICTURES = "--dataset pictures --test_domains night"
@@ -112,7 +112,7 @@ def test_a_zero_shot_head_gives_the_probabilities_of_the_whole_model(family, tra
     write_images(per_class=6)
     model, tokenizer = write_towers(family)
     test = load_dataset(with_defaults({"dataset": "pictures", "test_domains": ["night"]})).splits["test"]
-    x = test.store.resized([16], None).read(test.x)
+    x = torch.from_numpy(test.store.resized([16], None).read(test.x))
     texts = [f"this is a photo of {name}." for name in ("green", "red")]
     tokens = tokenizer(texts, padding="max_length", max_length=12, return_tensors="pt")["input_ids"]
     expected = model(input_ids=tokens, pixel_values=x).logits_per_image.softmax(1).detach()

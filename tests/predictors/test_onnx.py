@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import shiftzoo
+from helpers import inputs_of
 from shiftzoo.core.errors import ShiftzooWarning
 from shiftzoo.core.extras import require
 from shiftzoo.data.io.files import frame_table
@@ -124,7 +125,7 @@ def test_a_network_takes_every_column_or_else_its_encoded_inputs():
     predictor = trained("mlp", frame=table().rename(columns={"age": "inputs"}))
     session, expected = session_of(as_onnx(predictor)), predictor.predict(frame_table(frame)).values
     columns = raw(frame.rename(columns={"inputs": "inputs_"}))
-    encoded = next(predictor.encoder.encode(frame_table(frame)).batches(len(frame))).x.numpy()
+    encoded = inputs_of(predictor.encoder.encode(frame_table(frame))).numpy()
     for given in (columns, {session.get_inputs()[0].name: encoded}):
         (found,) = session.run(None, given)
         np.testing.assert_allclose(found, expected, rtol=1e-4)

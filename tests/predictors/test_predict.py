@@ -12,6 +12,7 @@ from safetensors import safe_open
 import shiftzoo
 from helpers import (
     assert_same_predictions,
+    inputs_of,
     patient_rows,
     read_rows,
     write_image_model,
@@ -27,7 +28,7 @@ from shiftzoo.data.io import layout
 from shiftzoo.predictors import new_rows
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.export import as_onnx
-from shiftzoo.runs.settings import gather, with_defaults
+from shiftzoo.training.settings import gather, with_defaults
 
 HELD_OUT = [row for row in patient_rows() if row["site"] == "D"]
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
@@ -129,7 +130,7 @@ class Adjusted(ERM):
 def inputs_of_test_rows():
     config = with_defaults(gather({}, Path("run/config.json")))
     rows = resized(config, load_dataset(config).splits["test"])
-    return rows.batch(torch.arange(len(rows))).x
+    return inputs_of(rows)
 
 
 def test_an_array_for_a_run_on_arrays(train, command):

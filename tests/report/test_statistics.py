@@ -13,7 +13,8 @@ from helpers import ROOT
 from shiftzoo.report.analysis import analyse
 from shiftzoo.report.evidence import Evidence, Result
 from shiftzoo.report.statistics import N_RESAMPLES, Resampler, estimate, holm
-from shiftzoo.report.tables import TextTable, main_table
+from shiftzoo.report.study_tables import main_table
+from shiftzoo.report.tables import TextTable
 from shiftzoo.study.ground_truth import GroundTruth
 
 

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from helpers import load_tensors
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, checkpoint_bytes, load_checkpoint
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=3)
@@ -32,7 +33,7 @@ def test_a_checkpoint_gives_back_what_was_saved(tmp_path_factory, state):
         "empty": torch.zeros(0, 2, dtype=torch.bfloat16),
     }
     path.write_bytes(checkpoint_bytes({"state": state, **tensors}))
-    loaded = load_checkpoint(path)
+    loaded = load_tensors(path)
     assert loaded.pop("state") == state
     torch.testing.assert_close(loaded, tensors)
 

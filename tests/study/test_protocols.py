@@ -21,7 +21,7 @@ from shiftzoo.data.augment import ImageViews
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.domainbed import out_rows, seed_hash
 from shiftzoo.learners.catalog import learner_for
-from shiftzoo.runs.settings import with_defaults
+from shiftzoo.training.settings import with_defaults
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning"),
@@ -226,9 +226,9 @@ def test_wild_times_fixed_protocol():
     options = write_years()
     dataset = loaded(dataset="years.csv", target="y", time="day", protocol="eval_fix", test_from="2003")
     assert {name: len(rows) for name, rows in dataset.splits.items()} == {"train": 108, "val": 12, "test": 120}
-    assert dataset.splits["val"].metadata[:, 0].bincount().tolist() == [4, 4, 4]
+    assert np.bincount(dataset.splits["val"].metadata[:, 0]).tolist() == [4, 4, 4]
     by_share = loaded(dataset="years.csv", target="y", time="day", protocol="eval_fix", test_share=0.25)
-    assert by_share.splits["test"].metadata[:, 0].bincount().tolist() == [0, 0, 0, 0, 40, 40]
+    assert np.bincount(by_share.splits["test"].metadata[:, 0]).tolist() == [0, 0, 0, 0, 40, 40]
     with pytest.raises(shiftzoo.UserError, match="whole years"):
         loaded(dataset="years.csv", target="y", time="day", protocol="eval_fix", test_from="2003-06-10")
     shiftzoo.compare("years.csv", protocol="eval_fix", test_from="2003", **options)

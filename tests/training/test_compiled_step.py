@@ -8,8 +8,8 @@ import torch
 
 from helpers import ROOT, STACKABLE, assert_same_run, build, first_rows, last_weights, poisoned, read_json
 from shiftzoo.conformance.bench import SHORT, Bench, training_noise
+from shiftzoo.core.tensors import copied
 from shiftzoo.models.hardware import can_compile
-from shiftzoo.runs.checkpoint import copied
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training import compiled

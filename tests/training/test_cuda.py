@@ -20,7 +20,7 @@ from helpers import (
 )
 from shiftzoo.conformance.bench import SHORT, Bench
 from shiftzoo.core import process_group
-from shiftzoo.core.randomness import seeded
+from shiftzoo.core.seeding import seeded
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training import trainer

@@ -15,6 +15,7 @@ from helpers import (
     assert_same_run,
     csv_files,
     last_weights,
+    load_tensors,
     patient_rows,
     read_json,
     read_rows,
@@ -23,7 +24,6 @@ from helpers import (
 )
 from shiftzoo.algorithms import ERM
 from shiftzoo.cli.main import main
-from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
 
 
@@ -152,7 +152,7 @@ def test_best_epoch_and_patience(scores, best, n_rows, patients, train):
     )
     assert train(f"{patients} {flags} --save_step 1")["best_epoch"] == best
     assert len(read_rows("run/val_eval.csv")) == n_rows
-    assert same_tensors(*(load_checkpoint(Path(f"run/{name}.safetensors")) for name in ("best", f"epoch_{best}")))
+    assert same_tensors(*(load_tensors(Path(f"run/{name}.safetensors")) for name in ("best", f"epoch_{best}")))
 
 
 def test_a_run_counted_in_steps(patients, train):

@@ -9,27 +9,30 @@ from scipy import sparse
 
 from helpers import STACKABLE, assert_same_predictions, patient_rows, read_rows, write_patients
 from shiftzoo.conformance.bench import SHORT, Bench, blobs
-from shiftzoo.data.encoding.features import WideRows
-from shiftzoo.data.encoding.indexed import IndexedRows, linear
+from shiftzoo.data import indexed, tensor_rows
+from shiftzoo.data.dataset import Rows
+from shiftzoo.data.indexed import IndexedRows, linear
+from shiftzoo.data.tensor_rows import WideRows, tensors_of
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.training import wide_tables
 from shiftzoo.training.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
 
-def test_a_row_with_fewer_categories_gets_nothing_from_the_filling():
-    wide = WideRows(torch.tensor([[1.0], [2.0], [3.0]]), sparse.csr_matrix([[1, 0, 1], [0, 0, 0], [0, 1, 0]]))
+def test_a_row_with_fewer_categories_gets_nothing_from_the_filling(monkeypatch):
+    monkeypatch.setattr(indexed, "LEAST_ZEROS", 1)
+    wide = WideRows(np.float32([[1], [2], [3]]), sparse.csr_matrix([[1, 0, 1], [0, 0, 0], [0, 1, 0]]))
     layer = torch.nn.Linear(4, 1)
     layer.weight.data, layer.bias.data = torch.tensor([[1.0, 10, 100, 1000]]), torch.tensor([0.5])
-    assert linear(IndexedRows.of(wide).read(torch.tensor([2, 0, 1])), layer).tolist() == [[103.5], [1011.5], [2.5]]
+    rows = indexed.indexed_if_wide(tensors_of(Rows.of_inputs(np.arange(3), wide)))
+    assert linear(rows.batch(torch.tensor([2, 0, 1])).x, layer).tolist() == [[103.5], [1011.5], [2.5]]
 
 
 def wide_blobs():
     dataset = blobs()
     n = 1 + max(int(rows.ids.max()) for rows in dataset.splits.values())
-    dense = torch.zeros(n, dataset.splits["train"].x.shape[1])
+    dense = np.zeros((n, dataset.splits["train"].x.shape[1]))
     for rows in dataset.splits.values():
         dense[rows.ids] = rows.x
     store = WideRows(dense, sparse.csr_matrix((np.ones(n), (np.arange(n), np.arange(n) % 7)), shape=(n, 500)))
@@ -41,7 +44,7 @@ def test_a_method_trains_as_on_the_spelled_out_rows(name, float64, monkeypatch, 
     states, read, calls = [], IndexedRows.read, []
     monkeypatch.setattr(IndexedRows, "read", lambda *arguments: calls.append(least) or read(*arguments))
     for least in (500, 501):
-        monkeypatch.setattr(wide_tables, "LEAST_ZEROS", least)
+        monkeypatch.setattr(indexed, "LEAST_ZEROS", least)
         experiment = Bench({"algorithm": name}).experiment(SHORT, {"device": "cpu"}, dataset=wide_blobs())
         Trainer(experiment, RunFolder(tmp_path / str(least)), Console(quiet=True)).train()
         states.append(experiment.algorithm.state_dict())
@@ -51,7 +54,8 @@ def test_a_method_trains_as_on_the_spelled_out_rows(name, float64, monkeypatch, 
 
 
 def test_the_saved_model_predicts_what_the_run_reported(patients, train, command, monkeypatch):
-    monkeypatch.setattr(wide_tables, "LEAST_ZEROS", 20)
+    monkeypatch.setattr(indexed, "LEAST_ZEROS", 20)
+    monkeypatch.setattr(tensor_rows, "MOST_CELLS_JOINED", 0)
     write_patients("patients.csv", [row | {"bed": f"b{i % 37}"} for i, row in enumerate(patient_rows(600))])
     read, calls = IndexedRows.read, []
     monkeypatch.setattr(IndexedRows, "read", lambda *arguments: calls.append(1) or read(*arguments))

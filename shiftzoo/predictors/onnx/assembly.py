@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import onnx
-from torch import Tensor
 
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.encoding.features import is_tabular
@@ -13,7 +12,7 @@ from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.onnx import models
 from shiftzoo.predictors.onnx.checking import Session, check_columns, check_inputs, check_network
-from shiftzoo.predictors.onnx.encoding import Encoded, encode, input_type
+from shiftzoo.predictors.onnx.encoding import Encoded, element_type, encode
 from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value
 from shiftzoo.predictors.onnx.networks import traced
 from shiftzoo.predictors.probes import probes_like
@@ -24,7 +23,7 @@ RESERVED = ("inputs", "probabilities", "prediction")
 
 def checked_model(predictor: Predictor) -> onnx.ModelProto:
     """The predictor as an ONNX model, which gives the same predictions under onnxruntime."""
-    if not isinstance(predictor.encoder.blank, Tensor):
+    if not isinstance(predictor.encoder.blank, np.ndarray):
         raise UserError("This run's inputs are several tensors, and the ONNX export takes one. Use safetensors.")
     columns = predictor.encoder.columns or []
     is_table = bool(columns) and is_tabular(columns[0])
@@ -67,7 +66,7 @@ def _from_columns(predictor: Predictor) -> onnx.ModelProto:
 
 def _from_inputs(predictor: Predictor) -> onnx.ModelProto:
     graph, blank, x = Graph(), predictor.encoder.blank, "inputs"
-    graph.input(x, onnx.helper.np_dtype_to_tensor_dtype(blank.numpy().dtype), blank.shape[1:])
+    graph.input(x, onnx.helper.np_dtype_to_tensor_dtype(blank.dtype), blank.shape[1:])
     probes = [(probes_like(blank, 5),) * 2]
     if predictor.encoder.frozen is not None:
         # It is checked apart, since its last digits may send a row down another branch of a tree.
@@ -100,7 +99,7 @@ def _network_from_either(predictor: NetworkPredictor, network: Standalone) -> on
 
 def _declare_columns(graph: Graph, predictor: Predictor, names: dict[str, str], optional: bool) -> None:
     for fitted in predictor.encoder.columns:
-        graph.input(names[fitted["column"]], *input_type(fitted), optional)
+        graph.input(names[fitted["column"]], *element_type(fitted), optional)
     graph.model.metadata_props.add(key="shiftzoo.columns", value=json.dumps(names))
 
 

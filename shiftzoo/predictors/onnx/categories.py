@@ -17,9 +17,9 @@ from onnx import TensorProto
 
 from shiftzoo.config import Config
 from shiftzoo.core.values import is_number
-from shiftzoo.data.encoding import features
-from shiftzoo.data.encoding.categories import TRUTHS, TYPOGRAPHIC
+from shiftzoo.data.encoding.categories import TRUTHS, TYPOGRAPHIC, category_codes
 from shiftzoo.data.encoding.features import Fitted
+from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.table import MISSING
 from shiftzoo.predictors.onnx.graph import Graph, Value
@@ -80,9 +80,8 @@ def _spellings(fitted: Fitted, config: Config) -> dict[str, int]:
 def _positions(values: list[Any], fitted: Fitted, config: Config) -> dict[str, int]:
     table = frame_table(pd.DataFrame({fitted["column"]: values}), config)
     with warnings.catch_warnings(action="ignore"):
-        dense, store = features.encode(table, [{key: value for key, value in fitted.items() if key != "imputing"}])
-    rows, positions = (store.rest if isinstance(store, features.WideRows) else dense.numpy()).nonzero()
-    return {str(values[row]): int(found) for row, found in zip(rows, positions, strict=True)}
+        codes = category_codes(Column(table, table.names[0]), fitted, report_unseen=False)
+    return {str(value): int(code) for value, code in zip(values, codes, strict=True) if code >= 0}
 
 
 def _normalized(text: str, match_case: bool) -> str:

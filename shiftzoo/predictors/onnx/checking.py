@@ -53,9 +53,8 @@ def check_network(session: Session, network: nn.Module, predictor: Predictor) ->
 
 def check_inputs(session: Session, predictor: Predictor, inputs: Tensor, features: Tensor) -> None:
     """Compare the session on `inputs` with the predictor on the `features` that those become."""
-    ids = torch.arange(len(features))
-    outputs = predictor.outputs(Rows(features, None, ids.unsqueeze(1), ids))
-    session.checked({"inputs": inputs.numpy()}, torch.from_numpy(predictor.predictions_from(outputs).values))
+    expected = predictor.predict_encoded(Rows.of_inputs(features.numpy())).values
+    session.checked({"inputs": inputs.numpy()}, torch.from_numpy(expected))
 
 
 def check_columns(session: Session, predictor: Predictor, names: dict[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""From raw columns to a model's inputs, step for step as in `data/encoding/features.py`."""
+"""From raw columns to a model's inputs, step for step as in `data/encoding/features.py` and `typed.py`."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,12 +9,17 @@ import numpy as np
 from shiftzoo.config import Config
 from shiftzoo.core.values import is_number
 from shiftzoo.data.encoding import imputing
-from shiftzoo.data.encoding.features import CYCLES, Fitted, codes_for_gaps, flag_positions, is_sparse, n_inputs
+from shiftzoo.data.encoding.features import (
+    CYCLES,
+    FARTHEST,
+    Fitted,
+    codes_for_gaps,
+    flag_positions,
+    is_sparse,
+    n_inputs,
+)
 from shiftzoo.predictors.onnx import categories
 from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value
-
-FARTHEST = 1e4
-"""In standard deviations, for a column that has no `limits`."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Encoded:
         return graph("Concat", *filter(None, [self.dense]), *blocks, axis=1)
 
 
-def input_type(fitted: Fitted) -> tuple[int, list[int]]:
+def element_type(fitted: Fitted) -> tuple[int, list[int]]:
     """The type of a raw column's elements, and the shape of one row."""
     if fitted["kind"] == "category":
         return STRING, []
@@ -131,7 +136,7 @@ def _waves(graph: Graph, days: Value, fitted: Fitted) -> list[Value]:
 
 
 def _guesses(graph: Graph, dense: Value, n_dense: int, columns: list[Fitted]) -> Value:
-    """`--impute em`: each input's expected value given the rest of its row, as in `Mixture.expected`."""
+    """`--impute em`: each input's expected value given the rest of its row, as in `imputing.guesses`."""
     weights, means, variances = (np.array(columns[0]["imputing"][name]) for name in ("weights", "means", "variances"))
     is_flag = np.isin(np.arange(n_dense), flag_positions(columns))
     unseen = graph("Or", graph("IsNaN", dense), is_flag)

@@ -77,7 +77,7 @@ def _adapted(graph: Graph, predictor: AdaptedPredictor, x: Encoded, name: str) -
     ]
     if (coefficients := adjustment["coefficients"]) is None:
         adjusted = graph("Add", graph("Sum", *parts), adjustment["bias"])
-    elif model.schema["blank"].ndim == 2 and model.schema["blank"].is_floating_point():
+    elif model.schema["blank"].ndim == 2 and model.schema["blank"].dtype.kind == "f":
         adjusted = graph("Sum", *parts, _linear(graph, x, coefficients, adjustment["bias"]))
     else:
         raise UserError("An adaptation on a network's features cannot be exported. Use `shiftzoo predict`.")
@@ -112,6 +112,6 @@ def _for_all_classes(graph: Graph, predictor: TablePredictor, logits: Value) -> 
     if classes is None or len(classes) == n_classes:
         return logits
     sources = np.full(n_classes, len(classes))
-    sources[classes.numpy()] = np.arange(len(classes))
+    sources[classes] = np.arange(len(classes))
     unlikely = graph("Sub", graph("ReduceMax", logits, [1]), 100.0)
     return graph("Gather", graph("Concat", logits, unlikely, axis=1), sources, axis=1)

@@ -7,14 +7,15 @@ import warnings
 
 import onnx
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from shiftzoo.core.errors import RunFailed
+from shiftzoo.core.pytree import Tree
 from shiftzoo.predictors.onnx.graph import OPSET, check_size
 from shiftzoo.predictors.probes import probes_like
 
 
-def traced(network: nn.Module, blank: Tensor, output: str = "outputs", opset: int | None = OPSET) -> onnx.ModelProto:
+def traced(network: nn.Module, blank: Tree, output: str = "outputs", opset: int | None = OPSET) -> onnx.ModelProto:
     """A model from `inputs`, any number of rows shaped like `blank`, to `output`. `opset` None leaves it to torch."""
     check_size(sum(it.nbytes for it in (*network.parameters(), *network.buffers())), "Use --format safetensors.")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -7,6 +7,8 @@ import lightgbm
 import numpy as np
 
 from shiftzoo.core.arrays import Floats
+from shiftzoo.data.encoding.signals import is_table
+from shiftzoo.data.encoding.typed import Layout
 from shiftzoo.predictors.boosting import BoostingPredictor
 from shiftzoo.predictors.forest import ForestPredictor
 from shiftzoo.predictors.onnx.encoding import Encoded
@@ -77,16 +79,17 @@ def boosting(graph: Graph, predictor: BoostingPredictor, x: Encoded) -> Value:
 
 
 def _inputs(graph: Graph, predictor: TablePredictor, x: Encoded, values: list[Floats] | None = None) -> Value:
-    """What `Codes.read` gives, as doubles. With `values`, those stand for each column's codes, the last for NaN."""
-    if (codes := predictor.codes) is None:
+    """What `TypedColumns.for_trees` gives, as doubles. Any `values` stand for each column's codes, and NaN."""
+    if predictor.form != "codes" or not is_table(predictor.dataset):
         return graph("Cast", x.matrix(graph), to=DOUBLE)
-    blocks = []
-    if len(codes.kept):
+    layout, blocks = Layout(predictor.dataset.preprocessing), []
+    kept, flags = layout.tree_numbers
+    if len(kept):
         dense = graph("Cast", x.dense, to=DOUBLE)
-        is_flagged = graph("Equal", graph("Gather", dense, codes.flags, axis=1), 1.0)
-        gaps = graph("And", is_flagged, codes.flags >= 0)
-        blocks.append(graph("Where", gaps, np.nan, graph("Gather", dense, codes.kept, axis=1)))
-    values = values or [np.append(np.arange(stop - start), np.nan) for start, stop in codes.spans]
+        is_flagged = graph("Equal", graph("Gather", dense, layout.places[flags.clip(min=0)], axis=1), 1.0)
+        gaps = graph("And", is_flagged, flags >= 0)
+        blocks.append(graph("Where", gaps, np.nan, graph("Gather", dense, layout.places[kept], axis=1)))
+    values = values or [np.append(np.arange(size), np.nan) for size in layout.tree_categories.values()]
     for numbers, positions in zip(values, x.positions, strict=True):
         blocks.append(graph("Gather", numbers.astype(float)[:, None], positions))
     return graph("Concat", *blocks, axis=1)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from shiftzoo.core.errors import RunFailed, warn
 from shiftzoo.data.encoding.suspects import GIVEN_AWAY
@@ -102,5 +101,5 @@ def _sorted_out(design: Design, study: Path) -> tuple[dict[str, Job], dict[str, 
 def _predictions(plan: Plan, study: Path, jobs: list[Job], split: str) -> OutOfFold:
     """Those of each job's folds for their rows of `split`, which is val or ood_val."""
     stored = ([load_checkpoint(RunFolder(study / it.path).history) for it in plan.design.folds_of(job)] for job in jobs)
-    values = np.stack([torch.cat([it[split] for it in histories]).numpy() for histories in stored])
+    values = np.stack([np.concatenate([it[split] for it in histories]) for histories in stored])
     return OutOfFold.of(plan.dataset, plan.folds, split, values)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import Dataset, Rows
@@ -37,7 +36,7 @@ class OutOfFold:
         """The `values` for each fold's rows of `split`, which is val or ood_val, one fold after another."""
         positions = [fold.val if split == "val" else fold.held_out for fold in folds.each]
         train = dataset.splits["train"]
-        rows = Rows(train.ids, train.y, train.metadata, train.ids).take(torch.from_numpy(np.concatenate(positions)))
+        rows = Rows(train.ids, train.y, train.metadata, train.ids).take(np.concatenate(positions))
         numbers = np.repeat(np.arange(len(positions)), list(map(len, positions)))
         return cls(dataset, rows, numbers, values, folds.kind != "rows")
 
@@ -48,7 +47,7 @@ class OutOfFold:
     def take(self, mask: Any) -> "OutOfFold":
         """The same for some of the rows."""
         index = np.flatnonzero(mask)
-        rows = self.rows.take(torch.from_numpy(index))
+        rows = self.rows.take(index)
         return dataclasses.replace(self, rows=rows, folds=self.folds[index], values=self.values[:, index])
 
 

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.folds import Folds
-from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.study.fit.blending import Choice, OutOfFold
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
@@ -67,8 +65,8 @@ def by_fold(held_out: OutOfFold, choices: Sequence[Choice], judged: bool) -> Flo
 def _parts(held_out: OutOfFold, folds: Folds) -> tuple[str, dict[str, Ints], list[str]]:
     """What is scored on its own, domain or fold; the positions of each one's rows; and the domains too small to be."""
     if folds.kind == "domains":
-        grouper = Grouper(held_out.dataset.fields, held_out.dataset.domain_fields)
-        domains = grouper.metadata_to_group(held_out.rows.metadata).numpy()
+        grouper = held_out.dataset.domains
+        domains = grouper.metadata_to_group(held_out.rows.metadata)
         every = {", ".join(grouper.values_of(it).values()): np.flatnonzero(domains == it) for it in np.unique(domains)}
         large = {name: rows for name, rows in every.items() if len(rows) >= FEW_TEST_ROWS}
         if len(large) > 1 and sum(map(len, large.values())) >= 0.8 * len(domains):
@@ -77,7 +75,7 @@ def _parts(held_out: OutOfFold, folds: Folds) -> tuple[str, dict[str, Ints], lis
 
 
 def _groups_are_within_folds(held_out: OutOfFold) -> bool:
-    groups = (it.metadata_to_group(held_out.rows.metadata).numpy() for it in held_out.dataset.groupings)
+    groups = (it.metadata_to_group(held_out.rows.metadata) for it in held_out.dataset.groupings)
     return all(len(np.unique([g, held_out.folds], axis=1).T) == len(np.unique(g)) for g in groups)
 
 
@@ -92,7 +90,7 @@ def _group_scores(held_out: OutOfFold, values: Floats, headline: Headline) -> di
 
 def _scores(source: OutOfFold, values: Floats, parts: list[Ints], headline: Headline) -> Floats:
     """Models x parts."""
-    scorers = (headline.scorer(source.dataset, source.rows.take(torch.from_numpy(it))) for it in parts)
+    scorers = (headline.scorer(source.dataset, source.rows.take(it)) for it in parts)
     return np.stack([scorer(values[:, it]) for scorer, it in zip(scorers, parts, strict=True)], 1)
 
 

@@ -5,13 +5,11 @@ import shlex
 from typing import Any
 
 import numpy as np
-import torch
-from scipy import sparse
 
 from shiftzoo.core.errors import listing
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.data.encoding.features import WideRows, n_inputs
 from shiftzoo.data.encoding.suspects import GIVEN_AWAY
+from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.folds import with_fold
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.study.design import common_settings, method_settings
@@ -54,14 +52,9 @@ def _score_without(plan: Plan) -> float:
 
 
 def _blanked(dataset: Dataset) -> Dataset:
-    """`dataset` with zeros for all the inputs of its giveaways."""
-    columns = dataset.preprocessing
-    kept = np.repeat([fitted["column"] not in dataset.giveaways for fitted in columns], list(map(n_inputs, columns)))
-    store = dataset.splits["train"].store
-    if not isinstance(store, WideRows):
-        return dataset.with_rows(lambda rows: dataclasses.replace(rows, x=rows.x * torch.from_numpy(kept)))
-    width = store.dense.shape[1]
-    rest = sparse.csr_matrix(store.rest.multiply(kept[width:]))
-    rest.eliminate_zeros()
-    blank = WideRows(store.dense * torch.from_numpy(kept[:width]), rest)
+    """`dataset` with the same value in every row of its giveaways."""
+    table = dataset.splits["train"].store
+    assert isinstance(table, TypedColumns)
+    is_giveaway = np.array([fitted["column"] in dataset.giveaways for fitted in dataset.preprocessing])
+    blank = table.with_columns_of(table.take(np.zeros(len(table.values), np.int64)), is_giveaway)
     return dataset.with_rows(lambda rows: dataclasses.replace(rows, store=blank))

@@ -14,12 +14,13 @@ from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
 from shiftzoo.data.folds import Folds, folds_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.learners.catalog import learner_for
-from shiftzoo.runs.settings import Settings, canonical
+from shiftzoo.runs.settings import Settings
 from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
 from shiftzoo.study.fit.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, candidates, usual_models
 from shiftzoo.study.goal import WORST_GROUP, checked_goal
 from shiftzoo.study.methods import Methods, Model, adapter_in, check_same_models, revisions_of, titled, usable
 from shiftzoo.study.planning import check_inputs, study_settings
+from shiftzoo.training.settings import canonical
 
 NOT_FOR_FIT = {
     **dict.fromkeys(["val_domains", "val_from", "val_at_random"], "its folds choose the validation rows"),

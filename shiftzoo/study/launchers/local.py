@@ -13,6 +13,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from pathlib import Path
 from typing import IO, Any
 
+import joblib
 import loky
 import torch
 
@@ -68,10 +69,7 @@ class Processes(InProcess):
         self._shared = self.data
         if isinstance(self.data, tuple) and sys.platform == "linux":
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            try:
-                torch.save(self.data, self._file)
-            except RuntimeError as error:  # torch raises this while it handles the OSError of a full disk
-                raise error.__context__ or error from None
+            joblib.dump(self.data, self._file)
             self._file.flush()
             self._shared = Path(f"/proc/{os.getpid()}/fd/{self._file.fileno()}")
 
@@ -117,7 +115,7 @@ class Processes(InProcess):
 def _start_worker(parent_pipe: Any, shared: Data | Path | None) -> None:
     """Set up a worker, which is to exit when its parent does."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    receive(torch.load(shared, mmap=True, weights_only=False) if isinstance(shared, Path) else shared)
+    receive(joblib.load(shared, mmap_mode="c") if isinstance(shared, Path) else shared)
     gc.freeze()  # so that no collection searches through all of torch again
 
     def watch() -> None:

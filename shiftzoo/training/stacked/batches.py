@@ -7,7 +7,7 @@ import torch
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.core.pytree import tree_map
-from shiftzoo.data.encoding.features import WideRows
+from shiftzoo.data.tensor_rows import WideRows
 from shiftzoo.training.forward import Parts, parts_of
 
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from shiftzoo.core.draws import Draws
-from shiftzoo.core.randomness import derive, seeded, set_torch_state, torch_state
+from shiftzoo.core.randomness import derive
+from shiftzoo.core.seeding import seeded, set_torch_state, torch_state
 from shiftzoo.training.stacked.merging import Unstackable
 
 

@@ -16,9 +16,9 @@ from shiftzoo.algorithms.base.inference import evaluation_batches
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.errors import listing
 from shiftzoo.core.pytree import tree_map
-from shiftzoo.core.randomness import set_torch_state
+from shiftzoo.core.seeding import set_torch_state
 from shiftzoo.data.batch import Batch
-from shiftzoo.data.dataset import Rows
+from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.optim.stacked import StackedOptimizer
 from shiftzoo.training.forward import Parts, batch_of, forward_pass
 from shiftzoo.training.stacked.layout import put_rows_last
@@ -95,7 +95,7 @@ class Stack:
             self.optimizer.read_rates()
 
     @torch.no_grad()
-    def outputs_on(self, rows: Rows, *, logged: bool) -> Tensor:
+    def outputs_on(self, rows: TensorRows, *, logged: bool) -> Tensor:
         """Every run's outputs on `rows`, as runs x rows x outputs. With `logged`, they also go into the log."""
         stand_in, batches = self.stand_in, evaluation_batches(self.runs[0], rows)
         stand_in.set_extra_state(self.t)

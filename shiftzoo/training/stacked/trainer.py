@@ -8,7 +8,9 @@ from typing import Any, cast
 import torch
 
 from shiftzoo.algorithms import SingleModelAlgorithm
-from shiftzoo.core.randomness import seeded
+from shiftzoo.core.seeding import seeded
+from shiftzoo.core.tensors import as_tensors
+from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.models.hardware import repeatable
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, checkpoint_bytes, load_checkpoint
 from shiftzoo.runs.console import Console
@@ -126,7 +128,7 @@ class StackTrainer:
 
     def _measure(self, split: str) -> list[SplitResult]:
         first, logged = self.members[0], split != "train"
-        outputs: torch.Tensor = self.stack.outputs_on(first.dataset.splits[split], logged=logged)
+        outputs: torch.Tensor = self.stack.outputs_on(tensors_of(first.dataset.splits[split]), logged=logged)
         return first.measurer(split, outputs, self.stack.take_log() if logged else None)
 
     def _save(self) -> None:
@@ -146,5 +148,5 @@ class StackTrainer:
             return
         for member, own in zip(self.members, state["members"], strict=True):
             member.restore(own)
-        self.stack.load_state_dict(state["stack"])
+        self.stack.load_state_dict(as_tensors(state["stack"]))
         self.epoch, self.batch = state["at"]

@@ -1,5 +1,6 @@
 """Wide rows with each category as its position, for a first layer that looks its weights up."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,8 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shiftzoo.data.encoding.features import WideRows
+from shiftzoo.core.arrays import Ints
 from shiftzoo.data.store import Store
+from shiftzoo.data.tensor_rows import TensorRows, WideRows
+
+LEAST_ZEROS = 500
+"""For each sparse input that is not 0. With fewer, the dense product is as quick."""
 
 
 class Indexed(NamedTuple):
@@ -28,17 +33,25 @@ class IndexedRows(Store):
 
     rows: Indexed
 
-    @classmethod
-    def of(cls, wide: WideRows) -> "IndexedRows":
-        """It shares the dense inputs."""
-        counts = np.diff(wide.rest.indptr)
-        is_filled = np.arange(counts.max()) < counts[:, None]
-        columns, values = np.zeros(is_filled.shape, np.int64), np.zeros(is_filled.shape, wide.dense.numpy().dtype)
-        columns[is_filled], values[is_filled] = wide.dense.shape[1] + wide.rest.indices, wide.rest.data
-        return cls(Indexed(wide.dense, torch.from_numpy(columns), torch.from_numpy(values)))
+    def read(self, positions: Ints) -> Indexed:
+        return Indexed(*(part.index_select(0, torch.from_numpy(positions)) for part in self.rows))
 
-    def read(self, positions: Tensor) -> Indexed:
-        return Indexed(*(part.index_select(0, positions) for part in self.rows))
+
+def indexed_if_wide(rows: TensorRows) -> TensorRows:
+    """The same `rows`, whose batches are `Indexed` if they are so sparse that this is quicker."""
+    wide = rows.store
+    if not isinstance(wide, WideRows):
+        return rows
+    if wide.indexed is None:
+        counts = np.diff(wide.rest.indptr)
+        wide.indexed = wide
+        if 0 < LEAST_ZEROS * counts.max() <= wide.rest.shape[1]:
+            is_filled = np.arange(counts.max()) < counts[:, None]
+            columns = np.zeros(is_filled.shape, np.int64)
+            columns[is_filled] = wide.dense.shape[1] + wide.rest.indices
+            parts = wide.dense, columns, is_filled.astype(wide.dense.dtype)
+            wide.indexed = IndexedRows(Indexed(*map(torch.from_numpy, parts)))
+    return dataclasses.replace(rows, store=wide.indexed)
 
 
 def linear(x: Indexed, layer: torch.nn.Linear) -> Tensor:

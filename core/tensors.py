@@ -1,0 +1,67 @@
+"""Trees and nested states of tensors."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from shiftzoo.core.arrays import map_arrays, memory_key
+from shiftzoo.core.errors import UserError, listing
+from shiftzoo.core.pytree import Tree, tree_map
+
+T = TypeVar("T")
+
+
+def as_tensors(state: Any) -> Any:
+    """A nested state with tensors in place of its arrays, whose memory they share."""
+    return map_arrays(torch.as_tensor, state)
+
+
+def take(tree: Tree, rows: Tensor) -> Tree:
+    """`tree` with each tensor cut to the positions `rows`."""
+    if not isinstance(tree, Tensor):
+        return tree_map(lambda leaf: take(leaf, rows), tree)
+    return tree.index_select(
+        0, rows if rows.is_cpu and tree.is_cpu else rows.to(tree.device, non_blocking=tree.is_cuda)
+    )
+
+
+def concatenate(trees: Sequence[Tree]) -> Tree:
+    """Join trees of one structure along their rows."""
+    return tree_map(lambda *parts: torch.cat(parts), *trees)
+
+
+def copied(state: T, copies: dict[Any, Tensor] | None = None) -> T:
+    """A deep copy of a nested state. Unlike `deepcopy` it is quick, and of a view it takes only what is in view.
+
+    `copies` holds the tensors copied so far, so that one which occurs twice is copied once.
+    """
+    copies = {} if copies is None else copies
+    found: Any
+    if isinstance(state, Tensor):
+        if (place := memory_key(state)) not in copies:
+            copies[place] = state.detach().clone()
+        found = copies[place]
+    elif isinstance(state, dict):
+        found = copy.copy(state)  # which keeps the versions of a state_dict's modules
+        found.update({key: copied(item, copies) for key, item in state.items()})
+    elif isinstance(state, list):
+        found = [copied(item, copies) for item in state]
+    else:
+        found = copy.deepcopy(state)
+    return cast(T, found)
+
+
+def load_weights(network: nn.Module, weights: Mapping[str, Any], source: Path) -> None:
+    """Load the state dict `weights` into `network`, or say why those from the file `source` do not fit."""
+    try:
+        network.load_state_dict(as_tensors(weights))
+    except RuntimeError as error:
+        faults = listing((line.strip().rstrip(". ")[:150] for line in str(error).splitlines()[1:]), most=2)
+        raise UserError(
+            f"{source} holds the weights of another architecture: {faults}. "
+            "Use the --model, --model_kwargs and data that it was trained with."
+        ) from None

@@ -1,0 +1,191 @@
+"""A table's input columns with their types, from which each kind of model takes the matrix that suits it.
+
+The encoded inputs of a network or a linear model are, column by column: standardized numbers with their flags and
+waves, and a 1 or a 0 for each category or word. The sparse columns come last.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from shiftzoo.core.arrays import Floats, Ints, input_type
+from shiftzoo.core.errors import UserError, listing
+from shiftzoo.core.threads import map_in_threads, threads_for
+from shiftzoo.data.encoding import imputing
+from shiftzoo.data.encoding.categories import category_codes, word_indicators
+from shiftzoo.data.encoding.features import FARTHEST, Fitted, is_sparse, measured, missing_flags, n_inputs
+from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.table import Table
+from shiftzoo.data.store import Store, digest
+
+MAX_INPUTS = 200_000
+CELLS_AT_ONCE = 200_000
+
+
+class Layout:
+    """Where each of the fitted `columns` lies among the typed values, and among the encoded inputs."""
+
+    def __init__(self, columns: list[Fitted]) -> None:
+        self.columns = columns
+        self.input_edges = np.cumsum([0, *map(n_inputs, columns)])
+        self.n_inputs = int(self.input_edges[-1])
+        if self.n_inputs > MAX_INPUTS:
+            widest = listing(fitted["column"] for fitted in sorted(columns, key=n_inputs, reverse=True)[:3])
+            raise UserError(
+                f"The columns make {self.n_inputs:,} inputs, and the limit is {MAX_INPUTS:,}. Use --drop on {widest}."
+            )
+        self.n_sparse = sum(map(n_inputs, filter(is_sparse, columns)))
+        self.n_dense = self.n_inputs - self.n_sparse
+        widths = [{"category": 1, "text": 0}.get(fitted["kind"], n_inputs(fitted)) for fitted in columns]
+        self.edges = np.cumsum([0, *widths])
+        self.column_of = np.repeat(np.arange(len(columns)), widths)
+        """For each typed value, the column that it belongs to."""
+        self.places = np.arange(self.edges[-1]) + (self.input_edges - self.edges)[self.column_of]
+        """For each typed value, its encoded input; for a code, that of its first category."""
+        kinds = np.array([fitted["kind"] for fitted in columns])
+        self.numbers = np.flatnonzero(kinds[self.column_of] != "category")
+        self.codes = self.edges[[i for i, fitted in enumerate(columns) if fitted.get("categories")]]
+        self.words = np.flatnonzero(np.repeat(kinds == "text", np.diff(self.input_edges))) - self.n_dense
+        """Which of the sparse inputs are words."""
+        self.limits = np.full((2, self.edges[-1]), [[-np.inf], [np.inf]], input_type())
+        for start, fitted in zip(self.edges, columns, strict=False):
+            if "mean" in fitted:
+                limits = fitted.get("limits", (-FARTHEST, FARTHEST))
+                self.limits[:, start : start + np.size(fitted["mean"])] = np.reshape(limits, (2, -1))
+
+    @cached_property
+    def tree_numbers(self) -> tuple[Ints, Ints]:
+        """The typed values that trees take as numbers, and for each the flag that makes it a gap, or -1.
+
+        Trees need no flag to see a gap. They keep the flags only if `--impute` has filled the gaps.
+        """
+        flags = {} if "imputing" in self.columns[0] else missing_flags(self.columns)
+        kept = self.numbers[~np.isin(self.places[self.numbers], list(flags.values()))]
+        return kept, np.array(
+            [flags[p] - p + i if p in flags else -1 for i, p in zip(kept, self.places[kept], strict=True)], np.int64
+        )
+
+    @property
+    def tree_categories(self) -> dict[int, int]:
+        """Which of the trees' inputs are codes, each with its number of categories."""
+        sizes = np.diff(self.input_edges)[self.column_of[self.codes]].tolist()
+        return dict(enumerate(sizes, len(self.tree_numbers[0]) + len(self.words)))
+
+
+@dataclass
+class TypedColumns(Store):
+    """The input columns of a table's rows. `read` gives their encoded inputs as one dense matrix."""
+
+    layout: Layout
+    values: Floats
+    """For a column of numbers, dates or vectors what `measured` gives, and for one of categories its code."""
+    words: Any
+    """A SciPy matrix of rows x the sparse inputs, with the words of any texts. None if there are none."""
+
+    @classmethod
+    def of(cls, table: Table, columns: list[Fitted], report_unseen: bool = False) -> "TypedColumns":
+        """Read the fitted `columns` of `table`. `report_unseen` warns of values unlike those of training."""
+        layout = Layout(columns)
+        values = np.empty((len(table), layout.edges[-1]), input_type())
+
+        def read(i: int) -> Any:
+            """Fill in the values of column `i`, or return its words."""
+            fitted, span = columns[i], slice(*layout.edges[i : i + 2])
+            column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
+            if fitted["kind"] == "text":
+                return word_indicators(column, fitted["words"])
+            if fitted["kind"] == "category":
+                values[:, span] = category_codes(column, fitted, report_unseen)[:, None]
+            else:
+                values[:, span] = measured(column, fitted, report_unseen, "imputing" in columns[0])
+            return None
+
+        texts = [
+            words for words in map_in_threads(read, range(len(columns)), threads_for(len(table))) if words is not None
+        ]
+        if not texts:
+            return cls(layout, values, None)
+        words = sparse.hstack(texts, "csr")
+        placed = sparse.csr_matrix(
+            (words.data, layout.words[words.indices], words.indptr), (len(table), layout.n_sparse)
+        )
+        return cls(layout, values, placed)
+
+    @classmethod
+    def stacked(cls, parts: Sequence["TypedColumns"]) -> "TypedColumns":
+        """The rows of all `parts`, which have one layout."""
+        words = None if parts[0].words is None else sparse.vstack([part.words for part in parts], "csr")
+        return cls(parts[0].layout, np.concatenate([part.values for part in parts]), words)
+
+    def take(self, positions: Ints) -> "TypedColumns":
+        """A copy of the rows at `positions`."""
+        words = None if self.words is None else self.words[positions]
+        return TypedColumns(self.layout, self.values.take(positions, 0), words)
+
+    def column(self, i: int) -> Any:
+        """The typed values of the column at position `i`, or its words."""
+        if self.layout.columns[i]["kind"] == "text":
+            return self.words[:, slice(*self.layout.input_edges[i : i + 2] - self.layout.n_dense)]
+        return self.values[:, slice(*self.layout.edges[i : i + 2])]
+
+    def with_columns_of(self, other: "TypedColumns", chosen: Any) -> "TypedColumns":
+        """These rows, with the columns under the mask `chosen` taken from the rows `other`."""
+        layout, words = self.layout, self.words
+        if words is not None:
+            is_chosen = np.repeat(chosen, np.diff(layout.input_edges))[layout.n_dense :]
+            words = sparse.csr_matrix(words.multiply(~is_chosen) + other.words.multiply(is_chosen))
+        return TypedColumns(layout, np.where(chosen[layout.column_of], other.values, self.values), words)
+
+    def read(self, positions: Ints) -> Floats:
+        x = np.empty((len(positions), self.layout.n_inputs), self.values.dtype)
+        start, width = 0, self.layout.n_dense
+        for dense, rest in self.pieces(positions):
+            x[start : start + len(dense), :width], x[start : start + len(dense), width:] = dense, rest.toarray()
+            start += len(dense)
+        return x
+
+    def matrices(self, positions: Ints) -> tuple[Floats, Any]:
+        """The encoded inputs at `positions`: the dense ones in an array, and the others in a SciPy matrix."""
+        dense, rest = zip(*self.pieces(positions), strict=True)
+        return np.concatenate(dense), sparse.vstack(rest, "csr")
+
+    def pieces(self, positions: Ints, fill_gaps: bool = True) -> Iterator[tuple[Floats, Any]]:
+        """What `matrices` gives, for a few rows at a time. Without `fill_gaps`, a missing number stays NaN."""
+        layout, size = self.layout, max(256, CELLS_AT_ONCE // (1 + self.layout.n_dense))
+        for start in range(0, len(positions), size):
+            some = self.take(positions[start : start + size])
+            dense = np.zeros((len(some.values), layout.n_dense), self.values.dtype)
+            dense[:, layout.places[layout.numbers]] = some.values.clip(*layout.limits).take(layout.numbers, 1)
+            codes = some.values.take(layout.codes, 1)
+            rows, columns = np.nonzero(codes >= 0)
+            ones = layout.places[layout.codes][columns] + codes[rows, columns].astype(np.int64)
+            is_dense = ones < layout.n_dense
+            dense[rows[is_dense], ones[is_dense]] = 1
+            entries = np.ones((~is_dense).sum(), np.float32), (rows[~is_dense], ones[~is_dense] - layout.n_dense)
+            rest = sparse.csr_matrix(entries, (len(dense), layout.n_sparse))
+            if fill_gaps:
+                guesses = imputing.guesses(dense, layout.columns) if "imputing" in layout.columns[0] else 0
+                np.copyto(dense, guesses, where=np.isnan(dense))
+            yield dense, rest if some.words is None else rest + some.words
+
+    def for_trees(self, positions: Ints) -> Floats:
+        """The numbers with NaN for a gap, then the words, and then a code for each category column, or NaN."""
+        layout, some = self.layout, self.take(positions)
+        kept, flags = layout.tree_numbers
+        if "imputing" in layout.columns[0]:
+            numbers = self.matrices(positions)[0].take(layout.places[kept], 1)
+        else:
+            numbers = some.values.take(kept, 1).clip(*layout.limits[:, kept])
+            is_flagged = (flags >= 0) & (some.values.take(flags, 1) == 1)
+            numbers[np.isnan(numbers) & ~is_flagged] = 0
+        words = [] if some.words is None else [some.words[:, layout.words].toarray()]
+        codes = some.values.take(layout.codes, 1)
+        return np.hstack([numbers, *words, np.where(codes >= 0, codes, np.nan)], dtype=np.float32)
+
+    def fingerprint(self) -> str:
+        dense, rest = self.matrices(np.arange(len(self.values)))
+        return "".join(digest(part.ravel().data) for part in (dense, rest.indices, rest.indptr))
