@@ -25,9 +25,10 @@ from shiftzoo.core.errors import ShiftzooWarning
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.models.hardware import repeatable
-from shiftzoo.runs.console import Console
+from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import with_defaults
 
 BATCH = 32
@@ -81,7 +82,9 @@ def main() -> None:
     config = with_defaults(settings | {"batch_size": BATCH, "n_epochs": args.epochs})
     dataset = load_dataset(config)
     with tempfile.TemporaryDirectory() as folder, repeatable(torch.get_num_threads()):
-        trainer = EpochByEpoch(build_experiment(config, dataset), RunFolder(Path(folder)), Console(quiet=True))
+        trainer = EpochByEpoch(
+            build_experiment(config, dataset), Observer(folder=RunFolder(Path(folder)), logs=CsvLogs(Path(folder)))
+        )
         loops = {f"plain, {n} workers": plain_loop(dataset, args.size, n) for n in args.workers}
         times: dict[str, list[float]] = {name: [] for name in [*loops, "ours"]}
         for _ in range(args.epochs):

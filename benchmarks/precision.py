@@ -26,11 +26,12 @@ from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.models.hardware import repeatable
-from shiftzoo.runs.console import Console
+from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.display import table
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training.callbacks import Callback
 from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import with_defaults
 
 
@@ -54,7 +55,7 @@ def loop_of(variant: str, settings: dict[str, Any], dataset: Dataset, folder: Pa
     experiment = build_experiment(config, dataset)
     model = experiment.algorithm.model
     if variant != "plain":
-        return EpochByEpoch(experiment, RunFolder(folder), Console(quiet=True)).one_epoch, model
+        return EpochByEpoch(experiment, Observer(folder=RunFolder(folder), logs=CsvLogs(folder))).one_epoch, model
     x, y, _ = next(tensors_of(dataset.splits["train"]).batches(10**9)).to(experiment.algorithm.device)
     return plain_epoch(model, x, y, config.batch_size, clip=False), model
 

@@ -25,10 +25,11 @@ from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import ShiftzooWarning
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.runs.console import Console
+from shiftzoo.runs.csv_logs import CsvLogs, HeldLogs
 from shiftzoo.runs.display import table
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training.experiment import Experiment, build_experiment
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import with_defaults
 from shiftzoo.training.stacked.trainer import Member, StackTrainer
 
@@ -63,8 +64,13 @@ def seconds(train: Callable[[], None], device: str) -> float:
 def one_round(settings: dict[str, Any], n_runs: int, dataset: Dataset) -> tuple[float, float]:
     """Microseconds for one step of one run, alone and stacked."""
     with tempfile.TemporaryDirectory() as folder:
-        single = StepsOnly(experiment(settings, 0, dataset), RunFolder(Path(folder)), Console(quiet=True))
-        members = [StepsOnlyMember(experiment(settings, seed, dataset), Console(quiet=True)) for seed in range(n_runs)]
+        single = StepsOnly(
+            experiment(settings, 0, dataset), Observer(folder=RunFolder(Path(folder)), logs=CsvLogs(Path(folder)))
+        )
+        members = [
+            StepsOnlyMember(experiment(settings, seed, dataset), Observer(logs=HeldLogs(Path(folder))))
+            for seed in range(n_runs)
+        ]
         stack = StepsOnlyStack(members, experiment(settings, 0, dataset))
         alone, stacked = seconds(single.train, settings["device"]), seconds(stack.train, settings["device"])
     assert all(member.ending == "completed" for member in members)

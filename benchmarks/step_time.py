@@ -26,10 +26,11 @@ from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.core.errors import ShiftzooWarning, UserError
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.tensor_rows import tensors_of
-from shiftzoo.runs.console import Console
+from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.display import table
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import with_defaults
 
 STEPS, BATCH = 200, 128
@@ -49,7 +50,7 @@ def plain_loop(dataset: Dataset) -> Loop:
 def our_loop(name: str, dataset: Dataset, folder: Path, compiled: bool) -> Loop:
     settings = {"batch_size": BATCH, "n_steps": STEPS, "max_grad_norm": 1.0, "val_metric": "acc_avg", "device": "cpu"}
     config = with_defaults({"algorithm": name, "model_kwargs": {"width": 128}, "compile": compiled, **settings})
-    trainer = StepsOnly(build_experiment(config, dataset), RunFolder(folder), Console(quiet=True))
+    trainer = StepsOnly(build_experiment(config, dataset), Observer(folder=RunFolder(folder), logs=CsvLogs(folder)))
     if compiled:
         start = time.perf_counter()
         trainer._update(next(trainer.algorithm.train_loader().epoch(0)))

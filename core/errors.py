@@ -17,6 +17,10 @@ class RunFailed(RuntimeError):
     """A run could not be finished, for a reason that the message gives in full."""
 
 
+class Interrupted(RunFailed):
+    """A run was stopped from outside, and can be resumed."""
+
+
 class ShiftzooWarning(UserWarning):
     """Something that does not stop a run but changes how to read its result."""
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from shiftzoo.core.errors import RunFailed, UserError
+from shiftzoo.core.errors import Interrupted, UserError
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ _GLOO_GROUPS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 """By the default process group that each was made for."""
 
 
-class LostContact(RunFailed):
+class LostContact(Interrupted):
     """Another process of the run has ended, so a collective operation failed."""
 
 

@@ -85,7 +85,3 @@ class CommonSettings:
     def judges_columns(self) -> bool:
         """Whether ids, codes for gaps, time zones and centuries are worked out from a table's values."""
         return self.rules_version >= 3
-
-    def fill_in(self, **values: Any) -> None:
-        """Record values that follow from the data or the machine, while a run is being set up."""
-        vars(self).update(values)

@@ -12,7 +12,6 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints, as_arrays, input_type
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import Tree, leaves, tree_map
-from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.store import Store
 
@@ -135,6 +134,8 @@ class Dataset:
     decision_weights: list[float] | None = None
     """If set, a row's class is the one whose probability times this is greatest, and not simply the likeliest."""
     times_are_dates: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Those that reading the data has decided, such as the `domain` of a table in several files."""
     _worked_out: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
@@ -212,17 +213,14 @@ class Dataset:
     @cached_property
     def _fingerprint(self) -> str:
         """Runs store it, so the rule must never change. A table without sparse columns counts as its dense matrix."""
-        digest, store = (
-            hashlib.sha256(json.dumps([self.fields, list(self.splits)]).encode()),
-            self.splits["train"].store,
-        )
-        is_dense_table = isinstance(store, TypedColumns) and not store.layout.n_sparse
+        digest = hashlib.sha256(json.dumps([self.fields, list(self.splits)]).encode())
+        store = self.splits["train"].store
         for rows in self.splits.values():
-            x = store.read(rows.x) if store and is_dense_table else rows.x
+            x = store.read(rows.x) if store and store.is_dense else rows.x
             for leaf in leaves([x, rows.y, rows.metadata, rows.ids]):
                 digest.update(f"torch.{leaf.dtype}{leaf.shape}".encode())
                 digest.update(np.ascontiguousarray(leaf).data)
-        if store is not None and not is_dense_table:
+        if store is not None and not store.is_dense:
             digest.update(store.fingerprint().encode())
         if self.target_scale is not None:
             digest.update(np.ascontiguousarray(self.target_scale.values).data)

@@ -13,6 +13,11 @@ class Store(ABC):
     reads_ahead = False
     """Whether another thread may read from it during a step."""
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether a dataset's fingerprint takes it for the one matrix that `read` gives."""
+        return False
+
     @abstractmethod
     def read(self, positions: Ints) -> Tree:
         """The inputs at `positions`, as one batch of arrays or tensors."""

@@ -15,7 +15,10 @@ from shiftzoo.core.tensors import as_tensors
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.checkpoint import load_checkpoint
+from shiftzoo.runs.csv_logs import CsvLogs
+from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import canonical, with_defaults
 
 ROOT = Path(__file__).parent.parent
@@ -186,3 +189,8 @@ def load_tensors(path):
 def inputs_of(rows):
     """What a network gets of all the rows, as one tensor."""
     return tensors_of(rows).batch(torch.arange(len(rows))).x
+
+
+def observer_in(folder, kind=CsvLogs):
+    """For a trainer whose logs and checkpoints are to go into `folder`."""
+    return Observer(folder=RunFolder(Path(folder)), logs=kind(Path(folder)))

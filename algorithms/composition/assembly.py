@@ -1,13 +1,15 @@
 """Building a run's algorithm from its settings and its data. Whatever does not fit together is refused here."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from shiftzoo.algorithms import GroupAlgorithm, Grouper, Needs
 from shiftzoo.algorithms.base.inference import live_batch_norms
-from shiftzoo.algorithms.composition.build_context import WeightLoader, build_context, halve_val
+from shiftzoo.algorithms.composition.build_context import WeightLoader, build_context, halve_val, with_input_settings
 from shiftzoo.algorithms.composition.combination import flat_hparams, layer_of, recipe_of, trained_part
 from shiftzoo.algorithms.composition.weighting import check_weights
 from shiftzoo.algorithms.composition.wrapper import Layer
@@ -35,36 +37,41 @@ _UNDEFINED_BY_ROWS_ALONE = ("acc", "accuracy", "adj_acc_avg", "auroc", "mae", "m
 
 
 def build_algorithm(
-    config: Config, dataset: Dataset, grouper: Grouper, load_weights: WeightLoader | None = None
-) -> tuple[GroupAlgorithm, Dataset]:
-    """The algorithm, and `dataset` less any validation rows that it trains on. `grouper` is from `check_needs`.
+    config: Config, dataset: Dataset, load_weights: WeightLoader | None = None
+) -> tuple[Config, Dataset, GroupAlgorithm]:
+    """`config` with all that follows from the data, `dataset` less any validation rows trained on, and the algorithm.
 
-    Also fills in the settings of `config` that follow from the data.
+    `config` is from `with_training_groups`.
     """
     recipe = recipe_of(config.settings())
     needs, infers_groups = recipe.needs(), layer_of(trained_part(recipe).kind) is Layer.GROUPS
     dataset, held_out = halve_val(config, dataset, not infers_groups) if needs.held_out else (dataset, None)
-    settle_metrics(config, dataset)
-
+    config = with_input_settings(with_metrics(config, dataset), dataset, needs)
+    grouper = training_grouper(config, dataset)
     context = build_context(config, dataset, needs, held_out, load_weights)
     if context.unlabeled is not None:
         Sampler.of_unlabeled(config).check(int((grouper.counts(context.unlabeled.metadata) > 0).sum()), "unlabeled")
     n_steps = config.n_steps or context.steps_per_epoch * (config.n_epochs or 1)
     recipe = recipe.resolved(n_steps, config.lr, config.hparam_defaults == "small")
-    config.fill_in(context=context, hparams=flat_hparams(recipe, config.algorithm))
+    config = replace(config, context=context, hparams=flat_hparams(recipe, config.algorithm))
     with seeded(derive(config.seed, "weights"), torch.device(config.device)):
         model = context.new_model()
         _check_model(config, model, needs)
         if isinstance(model.classifier, OneLogit) and dataset.task != "classification":
             raise UserError("--model_kwargs one_logit is for two classes. Leave it out.")
-        loss, metric = loss_and_metric(config, dataset, model)
+        config, loss, metric = loss_and_metric(config, dataset, model)
         algorithm = trained_part(recipe).build(config, model, grouper, loss, metric, n_steps)
     check_metrics(config, dataset, algorithm)
-    return algorithm, dataset
+    return config, dataset, algorithm
 
 
-def check_needs(config: Config, source: Dataset) -> Grouper:
-    """Refuse an algorithm that the data does not suit, without building a network. Returns its training groups."""
+def training_grouper(config: Config, dataset: Dataset) -> Grouper:
+    """The groups that the algorithm trains on, and that the algo files report."""
+    return Grouper(dataset.fields, config.groupby_fields or [])
+
+
+def with_training_groups(config: Config, source: Dataset) -> Config:
+    """`config` with its `groupby_fields`. Refuses an algorithm that the data does not suit. Builds no network."""
     recipe = recipe_of(config.settings())
     needs = recipe.needs()
     for task in ("classification", "regression"):
@@ -75,17 +82,17 @@ def check_needs(config: Config, source: Dataset) -> Grouper:
         raise UserError(f"With these settings {config.algorithm} cannot be shared among processes. Run it in one.")
     if source.weights is not None:
         check_weights(recipe)
-    return _training_grouper(config, source, needs)
+    return _with_groupby_fields(config, source, needs)
 
 
-def _training_grouper(config: Config, dataset: Dataset, needs: Needs) -> Grouper:
+def _with_groupby_fields(config: Config, dataset: Dataset, needs: Needs) -> Config:
     reported = {field for grouper in dataset.groupings for field in grouper.groupby_fields}
     unseen = set(config.groupby_fields or []) - reported - {LABEL, *dataset.domain_fields}
     if config.groupby_fields is None:
         cells = dataset.training_fields or dataset.cell_fields
         attributes = [field for field in cells if field != LABEL]
         usual = {"domains": dataset.domain_fields, "attributes": attributes, "classes": [LABEL]}
-        config.fill_in(groupby_fields=usual.get(str(needs.groups), cells))
+        config = replace(config, groupby_fields=usual.get(str(needs.groups), cells))
     elif unseen and dataset.training_fields is None and dataset.preprocessing:
         warn(
             f"Training groups by {listing(sorted(unseen))}, but the scores and the worst group do not. "
@@ -112,21 +119,22 @@ def _training_grouper(config: Config, dataset: Dataset, needs: Needs) -> Grouper
     seen = [rows.metadata for split, rows in splits.items() if split in ("train", config.unlabeled_split)]
     if needs.groups and np.count_nonzero(sum(map(grouper.counts, seen))) == 1:
         warn(f"The training rows hold only one group, so {config.algorithm} has no groups to compare.")
-    return grouper
+    return config
 
 
-def loss_and_metric(config: Config, dataset: Dataset, model: Model | None = None) -> tuple[Metric, Metric]:
-    """The loss, and the metric of the `_algo.csv` files. Also fills in their names."""
+def loss_and_metric(config: Config, dataset: Dataset, model: Model | None = None) -> tuple[Config, Metric, Metric]:
+    """`config` with the names of the loss and of the metric of the `_algo.csv` files, and those two."""
     own_loss = ("model", OwnLoss(model)) if model is not None and config.loss_function == "model" else None
     losses = dict([own_loss or loss_of(dataset)])
+    names: dict[str, Any] = {}
     chosen = []
     for setting, choices in (("loss_function", losses), ("algo_log_metric", log_metrics_of(dataset))):
         name = getattr(config, setting) or next(iter(choices))
         if name not in choices:
             raise UserError(f"--{setting} {name} does not suit {dataset.task}. Use {listing(choices)}, or set --task.")
-        config.fill_in(**{setting: name})
+        names[setting] = name
         chosen.append(choices[name])
-    return chosen[0], chosen[1]
+    return replace(config, **names), chosen[0], chosen[1]
 
 
 def _check_model(config: Config, model: Model, needs: Needs) -> None:
@@ -145,8 +153,8 @@ def _check_model(config: Config, model: Model, needs: Needs) -> None:
         )
 
 
-def settle_metrics(config: Config, dataset: Dataset) -> None:
-    """Fill in which scores choose the epoch and drive the schedule, and which way each is better."""
+def with_metrics(config: Config, dataset: Dataset) -> Config:
+    """`config` with the scores that choose the epoch and drive the schedule, and which way each is better."""
     of_classes, of_numbers = _USUAL_METRICS.get(config.protocol or "", ("acc_avg", "mse_avg"))
     metric = config.val_metric or (of_numbers if dataset.task == "regression" else of_classes)
     scores = blank_scores(dataset, [metric])
@@ -156,9 +164,9 @@ def settle_metrics(config: Config, dataset: Dataset) -> None:
             return not headline.higher_is_better
         return lower_is_better(name) if name in scores else not name.startswith("acc")
 
-    config.fill_in(val_metric=metric)
+    config = replace(config, val_metric=metric)
     if config.val_metric_decreasing is None:
-        config.fill_in(val_metric_decreasing=decreasing(metric))
+        config = replace(config, val_metric_decreasing=decreasing(metric))
     elif config.val_metric_decreasing != decreasing(metric) and metric in scores:
         warn(f"With this --val_metric_decreasing, the epoch with the worst {metric} counts as the best.")
     if metric in scores:
@@ -169,7 +177,10 @@ def settle_metrics(config: Config, dataset: Dataset) -> None:
     if config.scheduler is not None and SCHEDULERS[config.scheduler].interval == "metric":
         followed = config.scheduler_metric_name or metric
         mode = "min" if decreasing(followed) else "max"
-        config.fill_in(scheduler_metric_name=followed, scheduler_kwargs={"mode": mode} | config.scheduler_kwargs)
+        config = replace(
+            config, scheduler_metric_name=followed, scheduler_kwargs={"mode": mode} | config.scheduler_kwargs
+        )
+    return config
 
 
 def _check_defined(metric: str, of_constant: float, dataset: Dataset) -> None:

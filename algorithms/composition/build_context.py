@@ -48,10 +48,30 @@ def halve_val(config: Config, dataset: Dataset, by_cell: bool) -> tuple[Dataset,
     return dataclasses.replace(dataset, splits=dataset.splits | {"val": val.take(kept)}), val.take(held_out)
 
 
+def with_input_settings(config: Config, dataset: Dataset, needs: Needs) -> Config:
+    """`config` with the unlabeled split and the augmentation that the algorithm and the data call for."""
+    if config.unlabeled_split is None and needs.unlabeled == "required":
+        config = dataclasses.replace(config, unlabeled_split="train")
+        warn(
+            f"With no --unlabeled_split, {config.algorithm} takes the training rows' own inputs as its unlabeled rows. "
+            "To adapt to the test inputs, pass --unlabeled_split test."
+        )
+    store, blank = dataset.splits["train"].store, dataset.splits["train"].blank()
+    if not (isinstance(blank, np.ndarray) and blank.dtype.kind == "f" and blank.ndim == 4):
+        return config
+    mirrors = config.mirror_images
+    if mirrors is None and isinstance(store, Images):
+        # In the user's own images, left and right may be what tells the classes apart.
+        mirrors = config.dataset in DATASETS or config.protocol == "domainbed" or config.rules_version < 3
+    weak = "weak" if isinstance(store, Images) and store.augmented else None
+    transform = config.additional_train_transform or ("randaugment" if needs.augments_images else weak)
+    return dataclasses.replace(config, mirror_images=mirrors, additional_train_transform=transform)
+
+
 def build_context(
     config: Config, dataset: Dataset, needs: Needs, held_out: Rows | None, load_weights: WeightLoader | None = None
 ) -> Context:
-    """The `Context` of a run on `dataset`. Also fills in the settings about unlabeled rows and views."""
+    """The `Context` of a run on `dataset`. `config` is from `with_input_settings`."""
     train, unlabeled = tensors_of(dataset.splits["train"]), _unlabeled(config, dataset, needs)
     example, y, metadata = train.batch(torch.arange(1))
     about = AboutRows(y, without_label(metadata, dataset.fields), dataset.fields)
@@ -100,12 +120,6 @@ def is_adaptation(config: Config) -> bool:
 
 
 def _unlabeled(config: Config, dataset: Dataset, needs: Needs) -> Rows | None:
-    if config.unlabeled_split is None and needs.unlabeled == "required":
-        config.fill_in(unlabeled_split="train")
-        warn(
-            f"With no --unlabeled_split, {config.algorithm} takes the training rows' own inputs as its unlabeled rows. "
-            "To adapt to the test inputs, pass --unlabeled_split test."
-        )
     if (split := config.unlabeled_split) is None:
         for name in ("unlabeled_batch_size", "unlabeled_n_groups_per_batch"):
             if getattr(config, name) is not None:
@@ -125,16 +139,8 @@ def _unlabeled(config: Config, dataset: Dataset, needs: Needs) -> Rows | None:
 def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Views | None:
     views: Views | None = None
     if isinstance(example, Tensor) and example.is_floating_point() and example.ndim == 4:
-        store = dataset.splits["train"].store
-        mirrors = config.mirror_images
-        if mirrors is None and isinstance(store, Images):
-            # In the user's own images, left and right may be what tells the classes apart.
-            mirrors = config.dataset in DATASETS or config.protocol == "domainbed" or config.rules_version < 3
-            config.fill_in(mirror_images=mirrors)
-        views = ImageViews(config.randaugment_n, crops=isinstance(store, Images), mirrors=bool(mirrors))
-        weak = "weak" if isinstance(store, Images) and store.augmented else None
-        usual = "randaugment" if needs.augments_images else weak
-        config.fill_in(additional_train_transform=config.additional_train_transform or usual)
+        crops = isinstance(dataset.splits["train"].store, Images)
+        views = ImageViews(config.randaugment_n, crops=crops, mirrors=bool(config.mirror_images))
     elif isinstance(example, Tensor) and example.ndim == 2:
         widths = list(map(n_inputs, _encoded_columns(dataset))) or [1] * example.shape[1]
         views = TableViews(np.repeat(np.arange(len(widths)), widths))

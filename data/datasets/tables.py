@@ -50,10 +50,11 @@ def file_dataset(config: DataSettings) -> Dataset:
     by_file = FILE if match(FILE, table.names) is None else f"source {FILE}"
     # The files of a partitioned table are its writer's own affair, and may have any names.
     if len(paths) > 1 and (config.domain == by_file or (config.domain is None and not any(partitions))):
-        config.fill_in(domain=by_file)
         stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
         stems = stems if len(set(stems)) == len(stems) else [f"{path.parent.name}/{path.name}" for path in paths]
         table.put(by_file, np.repeat(stems, [len(part) for part in tables]))
+        dataset = targeted(dataclasses.replace(config, domain=by_file), table)
+        return dataclasses.replace(dataset, settings={"domain": by_file})
     return targeted(config, table)
 
 

@@ -43,10 +43,10 @@ def tableshift(task: str, config: DataSettings, *, folder: str | None = None) ->
         raise UserError(f"{cache} has no files such as train/train_00000.csv. Cache the task as CSV or Parquet.")
     table = Table.stacked(tables)
     table.put(_SPLIT_COLUMN, splits)
-    config.fill_in(domain=config.domain or domain)
-    drop = [*config.drop, *[domain] * (domain not in (None, config.domain))]
-    config = dataclasses.replace(config, split_column=_SPLIT_COLUMN, drop=drop)
-    return table_dataset(config, table, target, is_benchmark=True)
+    drop = [*config.drop, *[domain] * (domain is not None and config.domain not in (None, domain))]
+    config = dataclasses.replace(config, domain=config.domain or domain, split_column=_SPLIT_COLUMN, drop=drop)
+    dataset = table_dataset(config, table, target, is_benchmark=True)
+    return dataclasses.replace(dataset, settings={"domain": config.domain})
 
 
 def _cache(root: Path, start: str) -> Path:

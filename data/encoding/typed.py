@@ -121,6 +121,10 @@ class TypedColumns(Store):
         words = None if parts[0].words is None else sparse.vstack([part.words for part in parts], "csr")
         return cls(parts[0].layout, np.concatenate([part.values for part in parts]), words)
 
+    @property
+    def is_dense(self) -> bool:
+        return not self.layout.n_sparse
+
     def take(self, positions: Ints) -> "TypedColumns":
         """A copy of the rows at `positions`."""
         words = None if self.words is None else self.words[positions]

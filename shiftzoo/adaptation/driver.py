@@ -14,17 +14,12 @@ from shiftzoo.diagnostics.chunks import Chunk
 from shiftzoo.diagnostics.inquiry import Inquiry
 from shiftzoo.diagnostics.observed import observe
 from shiftzoo.diagnostics.roles import labels_in
-from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.predictors.adapted import calibrated_part
 from shiftzoo.predictors.reference import Reference
-from shiftzoo.runs.checkpoint import checkpoint_bytes
 from shiftzoo.runs.console import Console
-from shiftzoo.runs.csv_logs import CsvLogs
-from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.prediction_files import write_groups, write_predictions
-from shiftzoo.runs.record import make_summary
 from shiftzoo.runs.settings import ADAPTED
+from shiftzoo.training.run_writer import RunWriter
 
 MOST_LABELS, MOST_UNLABELLED = 20_000, 100_000
 
@@ -62,18 +57,19 @@ def adapt(
     else:
         roles = dataclasses.replace(inquiry.roles, true_values=None)  # the rows with a code for a gap are gone already
         new = observe(model, [whole], roles, reference.summaries, report_unseen=True)
-        adapted = adapted_with_labels(model, reference, new, whole.table, source, seed)
-        adapted.found.update(n_rows=n_rows, had_source=source is not None)
+        adapted = adapted_with_labels(model, reference, new, whole.table, ids, source, seed)
+        adapted.summary["found"].update(n_rows=n_rows, had_source=source is not None)
 
-    checkpoint_bytes(adapted.predictor.state)  # so that a state which cannot be saved leaves no half of a run
     with folder.locked():
         _check_destination(folder, inquiry, overwrite)
         origin = {"run": str(inquiry.run.absolute()), "input": inquiry.name, "algorithm": algorithm, "seed": seed}
         record = (RunFolder(inquiry.run).stored_config() or {}) | {"log_dir": str(folder.path), ADAPTED: origin}
         with folder.replacement() as target:
-            target.begin(Config(), ["val"], record | {"save_best": True, "keep_history": False})
+            writer = RunWriter(target, console, {}, record | {"save_best": True, "keep_history": False})
+            if "val" in adapted.summary["splits"]:
+                writer.log("val_eval.csv", {"epoch": 0, **adapted.summary["splits"]["val"]})
             try:
-                summary = _write(adapted, ids, target, console)
+                summary = writer.write(lambda: adapted)
             except BaseException:
                 target.clear()
                 raise
@@ -118,22 +114,3 @@ def _gathered(inquiry: Inquiry, chunks: Iterable[Chunk], needs_labels: bool) -> 
             "--algorithm, such as BBSE or Tent."
         )
     return np.concatenate(ids), Chunk.joined(kept), n_rows
-
-
-def _write(adapted: Adapted, ids: Any, folder: RunFolder, console: Console) -> dict[str, Any]:
-    predictor, dataset, held_out = adapted.predictor, adapted.dataset, adapted.reference.held_out
-    folder.save(folder.schema, predictor.schema | {"kind": predictor.kind})
-    folder.save(folder.best, predictor.state)
-    adapted.reference.save(folder)
-    scores = {}
-    if dataset is not None and held_out is not None:
-        rows, predictions = dataset.splits["val"], Predictions(held_out.values, held_out.readout)
-        scores["val"] = predictions.scores(dataset, rows, [predictor.settings["val_metric"]])
-        CsvLogs(folder.path).write("val_eval.csv", {"epoch": 0, **scores["val"]})
-        write_predictions(folder.path / "val_pred.csv", dataset, rows, predictions, ids)
-        write_groups(folder.groups, dataset, dataset.cells)
-    summary = make_summary(predictor.config, "completed", console.warnings) | {"best_epoch": 0, "best_step": 0}
-    summary |= {"val_metric": predictor.settings["val_metric"], "adaptation": True, "learner": ADAPTED}
-    console.write_to(folder.log)
-    folder.write(folder.summary, json_bytes(summary := summary | {"splits": scores, "found": adapted.found}))
-    return summary

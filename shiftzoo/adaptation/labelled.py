@@ -1,7 +1,7 @@
 """Adapting a predictor with labels: the checks, the choice, its threshold, and the gain to expect."""
 
 import dataclasses
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from shiftzoo.adaptation.adjustments import ALONE, Labelled
 from shiftzoo.adaptation.choice import Choice, choose
-from shiftzoo.core.arrays import as_arrays
+from shiftzoo.config import Config
+from shiftzoo.core.arrays import Ints, as_arrays
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.encoding.summaries import summarize
@@ -21,29 +22,59 @@ from shiftzoo.diagnostics.observed import Observed
 from shiftzoo.diagnostics.source import Source, trained_on
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.predictors.adapted import AdaptedPredictor, Terms
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
+from shiftzoo.runs.record import Setup
+from shiftzoo.runs.settings import ADAPTED
+from shiftzoo.training.fit_result import FitResult
 
 LEAST_LABELS, LEAST_UNITS, N_RESAMPLES = 20, 5, 400
 
 
-@dataclass(frozen=True)
-class Adapted:
-    """What an adapted run is written from."""
+class Adapted(FitResult):
+    """An adapted predictor. With labels, `dataset` has their rows as its val split, predicted out of fold."""
 
-    predictor: Predictor
-    reference: Reference
-    found: dict[str, Any]
-    dataset: Dataset | None = None
-    """The labelled rows as its val split, without their inputs."""
+    def __init__(
+        self, predictor: Predictor, reference: Reference, found: dict[str, Any], dataset: Dataset | None = None
+    ) -> None:
+        splits, dataset = ([], predictor.dataset) if dataset is None else (["val"], dataset)
+        config = Config(algorithm=predictor.config.algorithm, val_metric=predictor.settings["val_metric"])
+        summary = {
+            "adaptation": True,
+            "best_epoch": 0,
+            "best_step": 0,
+            "splits": {},
+            "learner": ADAPTED,
+            "found": found,
+        }
+        super().__init__(Setup(config, dataset, dataset, splits, dataset.cells), predictor, summary, [])
+        self._reference = reference
+        if splits and reference.held_out is not None:
+            self.known["val"] = Predictions(reference.held_out.values, reference.held_out.readout)
+            self.summary["splits"]["val"] = self.known["val"].scores(
+                dataset, dataset.splits["val"], [config.val_metric]
+            )
+
+    def reference(self) -> Reference:
+        return self._reference
+
+    def closing_lines(self, folder: Path) -> list[str]:
+        return []
 
 
 def adapted_with_labels(
-    model: Predictor, reference: Reference, new: Observed, table: Table | None, source: Source | None, seed: int
+    model: Predictor,
+    reference: Reference,
+    new: Observed,
+    table: Table | None,
+    ids: Ints,
+    source: Source | None,
+    seed: int,
 ) -> Adapted:
-    """`new` has the labelled rows alone, as one chunk, and `table` their columns."""
+    """`new` has the labelled rows alone, as one chunk, `table` their columns, and `ids` their row numbers."""
     before, headline = new.outcomes, headline_of(model)
     _check(model, reference, new, table)
     weights = before.weights / before.weights.mean()
@@ -52,7 +83,7 @@ def adapted_with_labels(
     with threadpool_limits(1):  # the many small fits only lose by more
         choice = choose(Labelled(terms, before.y, weights, source), before, seed)
 
-    dataset, after = _dataset_of(model.dataset, new), dataclasses.replace(before, values=choice.values)
+    dataset, after = _dataset_of(model.dataset, new, ids), dataclasses.replace(before, values=choice.values)
     judged = after
     if headline.needs_threshold and model.dataset.task == "classification":  # the old one suited the old probabilities
         judged, tuned = _with_thresholds(dataset, after, choice, headline)
@@ -110,13 +141,13 @@ def _lacks_keys(reference: Reference) -> bool:
     return reference.by_position or reference.training_keys is None or reference.lacks_keys
 
 
-def _dataset_of(trained: Dataset, new: Observed) -> Dataset:
+def _dataset_of(trained: Dataset, new: Observed, ids: Ints) -> Dataset:
     rows = new.outcomes
     fields = {**rows.fields, **({LABEL: (rows.y, trained.fields[LABEL])} if trained.task == "classification" else {})}
     metadata = np.array([codes for codes, _ in fields.values()], np.int64).reshape(len(fields), len(rows)).T
-    scale = trained.target_scale and dataclasses.replace(trained.target_scale, values=rows.y)
-    ids = np.arange(len(rows))
-    split = Rows(ids, rows.y if scale is None else scale.normalized(), metadata, ids)
+    position_of_id = np.searchsorted(ids, np.arange(ids[-1] + 1))
+    scale = trained.target_scale and dataclasses.replace(trained.target_scale, values=rows.y[position_of_id])
+    split = Rows(ids, rows.y if scale is None else scale.normalized()[ids], metadata, ids)
     *more, cells = new.groupings or [[]]
     return dataclasses.replace(
         trained,
@@ -126,7 +157,7 @@ def _dataset_of(trained: Dataset, new: Observed) -> Dataset:
         cell_fields=cells,
         more_groupings=more,
         target_scale=scale,
-        weights=None if (rows.weights == 1).all() else rows.weights,
+        weights=None if (rows.weights == 1).all() else rows.weights[position_of_id],
     )
 
 

@@ -62,8 +62,7 @@ def _loader(function: Callable[..., Any], title: str) -> Callable[..., Dataset]:
         # Labels and groups that come as values get columns, whose names a stored run has already.
         roles = {it: getattr(config, it) for it in ("drop", "categorical", "text", "image", "labels")}
         finish = loader_of(data, y, groups, roles)
-        config.fill_in(**roles)
-        return finish(config)
+        return dataclasses.replace(finish(dataclasses.replace(config, **roles)), settings=roles)
 
     hints, signature = typing.get_type_hints(function, include_extras=True), inspect.signature(function)
     typed = [it.replace(annotation=hints.get(it.name, Any)) for it in signature.parameters.values()]

@@ -23,7 +23,7 @@ from shiftzoo.diagnostics.inquiry import Inquiry
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
 from shiftzoo.predictors.input_check import InputCheck, training_summaries
-from shiftzoo.predictors.new_rows import predictions_for
+from shiftzoo.predictors.new_rows import predictions_for, reading_for
 from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
 from shiftzoo.predictors.wrapper import WrapperPredictor
 from shiftzoo.report.adaptation_words import adaptation_text
@@ -255,8 +255,7 @@ class Run:
         if isinstance(data, str | os.PathLike):
             return pd.concat(predictions_for(predictor, Path(data), config, check, keep), ignore_index=True)
         if isinstance(data, pd.DataFrame):
-            config.fill_in(missing_values=config.missing_values + predictor.config.missing_values)
-            table = frame_table(data, config)
+            table = frame_table(data, reading_for(predictor, config))
             copied = data.iloc[:, [table.names.index(table.find(name, "keep")) for name in keep]]
             frame = check.predict(table).to_frame()
             check.conclude()

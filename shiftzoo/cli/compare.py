@@ -39,7 +39,7 @@ def main(argv: list[str]) -> int:
     own.add_argument("--selection", metavar="RULE", help=SELECTION_HELP)
     help = "delete the runs of these methods and train them again, as after a change to your plugin"
     own.add_argument("--retrain", nargs="+", action="extend", default=[], metavar="NAME", help=help)
-    help = "with winners, the search's runs are kept only as rows of one table (default: all)"
+    help = "all gives each run of the search a folder, and not only a row of one table (default: winners)"
     own.add_argument("--keep_runs", metavar="all|winners", help=help)
     add_worker_flags(own)
     help = "train small runs of one shape together, which is faster (default: true)"

@@ -1,12 +1,10 @@
 """The small problems that the checks train on, and ways to drive an algorithm over them."""
 
 import dataclasses
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,10 +20,9 @@ from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import LABEL, Dataset, Rows, TargetScale
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.io.images import Images
-from shiftzoo.runs.console import Console
-from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import Settings
 from shiftzoo.training.experiment import Experiment, build_experiment
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import overlay, with_defaults
 from shiftzoo.training.trainer import Trainer
 
@@ -174,31 +171,17 @@ def trained(algorithm: GroupAlgorithm, between: Callable[[], object] = lambda: N
     return algorithm
 
 
-@contextmanager
-def scratch_folder() -> Iterator[RunFolder]:
-    """A temporary run folder, which is deleted after the block."""
-    with tempfile.TemporaryDirectory() as path:
-        yield RunFolder(Path(path))
-
-
-class TrainerWithoutResume(Trainer):
-    """A trainer that writes no checkpoint to resume from."""
-
-    def _save(self) -> None:
-        pass
-
-
 def best_scores(experiment: Experiment, enough: Mapping[str, float] | None = None) -> dict[str, float]:
     """Train the run, and return the validation scores of its best epoch. It ends once those reach `enough`."""
 
-    class UntilEnough(TrainerWithoutResume):
+    class UntilEnough(Trainer):
         def _evaluate(self) -> None:
             super()._evaluate()
             if enough and self.best.splits and all(self.best.splits["val"][it] >= enough[it] for it in enough):
                 self._stop()
 
-    with scratch_folder() as folder, training_noise(experiment.algorithm):
-        trainer = UntilEnough(experiment, folder, Console(quiet=True))
+    with training_noise(experiment.algorithm):
+        trainer = UntilEnough(experiment, Observer())
         trainer.train()
     if not trainer.best.splits:
         raise Failure("No evaluation of the run could be chosen as the best.")

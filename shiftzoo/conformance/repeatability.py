@@ -1,6 +1,8 @@
 """Checks that a result depends on the seed and the data alone."""
 
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,19 +15,19 @@ from shiftzoo.conformance.bench import (
     Failure,
     differences,
     relabelled,
-    scratch_folder,
     snapshot,
     trained,
     training_noise,
 )
 from shiftzoo.core.arrays import as_arrays
-from shiftzoo.core.errors import listing
+from shiftzoo.core.errors import Interrupted, listing
 from shiftzoo.core.seeding import seeded
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.tensor_rows import tensors_of
-from shiftzoo.runs.checkpoint import load_checkpoint
-from shiftzoo.runs.console import Console
-from shiftzoo.training.trainer import Interrupted, Trainer
+from shiftzoo.runs.csv_logs import HeldLogs
+from shiftzoo.runs.folder import RunFolder
+from shiftzoo.training.observer import Observer
+from shiftzoo.training.trainer import Trainer
 
 
 def seed_repeats(bench: Bench) -> None:
@@ -90,21 +92,20 @@ class _Stopping(Trainer):
 def resume_is_exact(bench: Bench) -> None:
     """Check that a run that is stopped and resumed after every step has the state and CSVs of an unbroken one."""
     settings = SHORT, NOISY, {"checkpoint_every": 1, "log_every": 3, "save_best": False}
-    with scratch_folder() as whole, scratch_folder() as broken:
-        unbroken = Trainer(bench.experiment(*settings, {"checkpoint_every": None}), whole, Console(quiet=True))
+    with tempfile.TemporaryDirectory() as scratch:
+        whole, broken = HeldLogs(Path(scratch)), HeldLogs(Path(scratch))
+        unbroken = Trainer(bench.experiment(*settings), Observer(logs=whole))
         with training_noise(unbroken.algorithm):
             unbroken.train()
         while True:
-            resumed = _Stopping(bench.experiment(*settings), broken, Console(quiet=True))
+            resumed = _Stopping(bench.experiment(*settings), Observer(folder=RunFolder(Path(scratch)), logs=broken))
             with training_noise(resumed.algorithm), suppress(Interrupted):
-                if broken.last.exists():
-                    resumed.restore(load_checkpoint(broken.last))
+                if checkpoint := resumed.observer.on_first_step():
+                    resumed.restore(checkpoint)
                 resumed.train()
                 break
-        changed = differences(snapshot(unbroken.algorithm), snapshot(resumed.algorithm))
-        for path in whole.path.glob("*.csv"):
-            if path.read_bytes() != (broken.path / path.name).read_bytes():
-                changed.append(path.name)
+    changed = differences(snapshot(unbroken.algorithm), snapshot(resumed.algorithm))
+    changed += [name for name, text in whole.held.items() if text != broken.held.get(name)]
     if changed:
         raise Failure(
             f"A run that is resumed after every step differs from an unbroken one in {listing(changed, 3)}. Keep all "

@@ -20,7 +20,7 @@ from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.diagnostics.roles import Roles
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.new_rows import chunks_in
+from shiftzoo.predictors.new_rows import chunks_in, reading_for
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,7 @@ def chunks_of(
             raise UserError("y and groups go with data in memory. For a file, name its columns with target and domain.")
         chunks: Iterable[Chunk] = _on_disk(predictor, Path(data).expanduser(), roles, reading)
     else:
-        reading.fill_in(missing_values=[*reading.missing_values, *predictor.config.missing_values])
-        chunks = [_in_memory(as_pandas(data), roles, reading, as_pandas(y), as_pandas(groups))]
+        chunks = [_in_memory(as_pandas(data), roles, reading_for(predictor, reading), as_pandas(y), as_pandas(groups))]
     for chunk in chunks:
         roles.check(chunk.table)
         yield chunk

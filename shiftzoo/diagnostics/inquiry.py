@@ -59,7 +59,7 @@ class Inquiry:
 
     def chunks(self) -> Iterator[Chunk]:
         """The new rows."""
-        return chunks_of(self.predictor, self.data, self.roles, dataclasses.replace(self.reading), self.y, self.groups)
+        return chunks_of(self.predictor, self.data, self.roles, self.reading, self.y, self.groups)
 
     def source_and_reference(self) -> tuple[Source | None, Reference]:
         """The run's own rows, if `source` is given, and its reference."""

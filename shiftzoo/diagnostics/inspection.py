@@ -1,6 +1,7 @@
 """A dataset described for people: its columns, its groups, and how far its domains differ."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -25,8 +26,9 @@ MOST_ROWS, MOST_DOMAINS, MOST_INPUTS, LEAST_ROWS = 2000, 12, 2000, 10
 
 def inspection(config: Config, dataset: Dataset) -> str:
     """The text that `shiftzoo inspect` prints for `dataset`."""
+    config = replace(config, **dataset.settings)
     if isinstance(dataset.splits["train"].store, Images):
-        dataset = with_images_fitted(config, dataset, config.target_resolution or [SMALL_SIDE])
+        config, dataset = with_images_fitted(config, dataset, config.target_resolution or [SMALL_SIDE])
     sizes = ", ".join(f"{split} {len(rows):,}" for split, rows in dataset.splits.items())
     blocks = [f"{config.dataset}\nRows: {sizes}", table(["column", "read as"], _columns(config, dataset))]
     blocks += ["Missing numbers are filled in from the rest of their row, by EM."] * (config.impute == "em")

@@ -2,17 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from shiftzoo.config import Config
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.predictors.base import Predictor
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup
 from shiftzoo.runs.settings import Settings
+from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import with_defaults
 
 S = TypeVar("S", bound=Setup)
@@ -21,48 +23,49 @@ Summary = dict[str, Any]
 
 @dataclass(frozen=True)
 class StackedRun:
-    """What became of the learner at `position` among some that were to be trained as one."""
+    """What became of the learner at `position` among some that were to be fitted as one."""
 
     position: int
-    alone_because: str | None = None
-    """Why it has to be trained by itself instead."""
+    fitted: Callable[[], FitResult] | None = None
+    """Gives its result, or raises `RunFailed`. It is None if the learner has to be fitted by itself instead."""
+    alone_because: str = ""
     n_others: int = 0
-    write: Callable[[], None] | None = None
-    """Writes its folder, and raises `RunFailed` if it failed."""
-    history: list[dict[str, Any]] | None = None
-    """Its evaluations, if it completed."""
 
 
 class Learner(ABC, Generic[S]):
     """A recipe for a predictor. A new model for tables subclasses `TableLearner`, which has most of these methods.
 
     Args:
-        settings: Those that the user chose. `config` has them with the defaults.
+        settings: Those that the user chose. `config` has them with the defaults that do not depend on the data.
         supplied: Data, a network or callbacks that were handed over as objects.
     """
 
     title: ClassVar[str] = ""
     """The name of its row in a comparison, if the algorithm's name will not do."""
     stacks: ClassVar[bool] = False
-    """Whether it defines `train_stacked`. If not, the runs of a task are trained one after another."""
+    """Whether it defines `fit_stacked`. If not, the runs of a task are fitted one after another."""
 
     def __init__(self, settings: Settings, supplied: Supplied | None = None) -> None:
-        self.settings, self.config = settings, with_defaults(settings)
-        self.config.fill_in(supplied=supplied or Supplied())
+        self.settings, self.config = settings, with_defaults(settings, supplied)
 
-    @abstractmethod
-    def fit(self, dataset: Dataset) -> Predictor:
-        """Learn from the training rows, guided by the validation rows. The other splits play no part."""
+    def fit(self, data: Dataset | S, observer: Observer | None = None) -> FitResult:
+        """Learn from the training rows, guided by the validation rows. The other splits are only scored.
 
-    # A run: `fit`, with logs, predictions and a folder that outlasts it.
+        Args:
+            data: A dataset, or what `prepare` has made of one.
+            observer: Takes the messages, logs and checkpoints. Without one, nothing is printed or written.
+        """
+        setup, observer = self.prepare(data) if isinstance(data, Dataset) else data, observer or Observer()
+        observer.on_setup(setup)
+        return self._fit(setup, observer)
 
     @abstractmethod
     def prepare(self, dataset: Dataset) -> S:
-        """Refuse whatever does not suit `dataset`, and fill in the settings that follow from it. Writes nothing."""
+        """Refuse whatever does not suit `dataset`, and resolve the settings that follow from it."""
 
     @abstractmethod
-    def train(self, setup: S, folder: RunFolder, console: Console, record: dict[str, Any] | None) -> Summary:
-        """Fit, and write the run's folder. `record` is the `config.json` of a run that is resumed."""
+    def _fit(self, setup: S, observer: Observer) -> FitResult:
+        """The work of `fit`."""
 
     @abstractmethod
     def evaluate(self, setup: S, folder: RunFolder, console: Console) -> Summary:
@@ -72,7 +75,7 @@ class Learner(ABC, Generic[S]):
         """Whether a completed run with this `summary` leaves nothing to resume."""
         return True
 
-    # A study.
+    # What a study asks.
 
     @classmethod
     def applicable(cls, settings: Settings) -> Settings:
@@ -94,18 +97,21 @@ class Learner(ABC, Generic[S]):
         """Whether preparing it loads weights, which may mean a download."""
         return self.config.featurizer is not None
 
-    def check(self, dataset: Dataset, load_weights: bool = True) -> None:
-        """Raise `UserError` if it does not suit `dataset`. Without `load_weights`, some faults may not show."""
-        if load_weights or not self.is_pretrained:
-            self.prepare(dataset)
+    @property
+    def ignores_seed(self) -> bool:
+        """Whether every seed gives the same model, so that a search needs only one fit for all of them."""
+        return False
+
+    def check(self, dataset: Dataset, load_weights: bool = True) -> Config:
+        """Raise `UserError` if it does not suit `dataset`, or else return its settings there.
+
+        Without `load_weights`, some faults may not show.
+        """
+        return self.prepare(dataset).config if load_weights or not self.is_pretrained else self.config
 
     @abstractmethod
     def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:
         """The settings of one trial of a random search. Trial 0 has the defaults, and what the user set stays."""
-
-    def history_alone(self, dataset: Dataset) -> list[dict[str, Any]] | None:
-        """Fit, and return what the run's history would hold, without a folder. None if it needs one to resume from."""
-        return None
 
     def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:
         """What makes it need no validation rows, such as a fixed length, given the `summaries` of its runs on folds.
@@ -119,13 +125,13 @@ class Learner(ABC, Generic[S]):
         return 1
 
     @classmethod
-    def train_stacked(
-        cls, learners: Sequence[Self], dataset: Dataset, checkpoints: Path, due: Sequence[bool]
+    def fit_stacked(
+        cls,
+        learners: Sequence[Self],
+        dataset: Dataset,
+        observers: Sequence[Observer],
+        checkpoints: Path,
+        due: Sequence[bool],
     ) -> Iterator[StackedRun]:
-        """Train several as one, with `checkpoints` as a folder to resume from. Those not `due` are written already."""
+        """Fit several as one, with `checkpoints` as a folder to resume from. Those not `due` need no result."""
         return iter(())
-
-
-def for_fitting(dataset: Dataset) -> Dataset:
-    """`dataset` with its training and validation rows alone."""
-    return replace(dataset, splits={name: dataset.splits[name] for name in ("train", "val")})

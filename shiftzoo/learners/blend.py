@@ -6,17 +6,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.learners.base import Summary
 from shiftzoo.learners.constant import Constant
-from shiftzoo.learners.table_run import TableSetup, write_run
+from shiftzoo.learners.table_scores import TableSetup, scored
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.blend import BlendPredictor
 from shiftzoo.predictors.schema import describe
 from shiftzoo.predictors.table import as_logits
-from shiftzoo.runs import display
 from shiftzoo.runs.checkpoint import checkpoint_bytes
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import json_bytes, json_if_whole
@@ -24,6 +24,9 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import make_record
 from shiftzoo.runs.settings import ONE_CALL, lasting_settings
 from shiftzoo.training.eval_only import evaluate_saved
+from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.observer import Observer
+from shiftzoo.training.run_writer import RunWriter
 
 
 class Blend(Constant):
@@ -38,7 +41,7 @@ class Blend(Constant):
         for split in schema["splits"].keys() - {"train", "val"}:  # so that test labels leave no trace
             combinations, counts = schema["splits"][split]
             schema["splits"] = schema["splits"] | {split: [combinations[:1] * 0, counts.sum(0, keepdims=True)]}
-        return BlendPredictor.of(lasting_settings(self.config), schema, members)
+        return BlendPredictor.of(lasting_settings(setup.config), schema, members)
 
     def write(
         self,
@@ -61,11 +64,13 @@ class Blend(Constant):
         order, scale = val.ids.argsort(), setup.dataset.target_scale
         outputs = as_logits(out_of_fold) if scale is None else (out_of_fold[:, np.newaxis] - scale.mean) / scale.std
         dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.take(order)})
-        console.note(display.settings_text(setup) + "\n")
         setup = dataclasses.replace(setup, dataset=dataset)
-        val_outputs = outputs[order]
         with folder.replacement() as new:
-            summary = write_run(setup, predictor, self.title, new, console, record, val_outputs, found)
+            writer = RunWriter(new, console, self.settings, quiet=True)
+            writer.on_setup(setup)
+            fitted = scored(setup, predictor, self.title, writer, outputs[order])
+            fitted.summary["found"] = found
+            summary = writer.write(lambda: fitted)
             if kept := folder.keep_exports(new):
                 console.say(f"The export of the earlier model moves to {kept}.")
         console.write_to(folder.log)
@@ -78,13 +83,10 @@ class Blend(Constant):
         setup = dataclasses.replace(setup, dataset=dataset, splits=[it for it in setup.splits if it != "val"])
         return evaluate_saved(setup, folder, console, lambda _, rows: predictor.predict_encoded(rows))
 
-    def check(self, dataset: Dataset, load_weights: bool = True) -> None:
+    def check(self, dataset: Dataset, load_weights: bool = True) -> Config:
         _refuse()
 
-    def fit(self, dataset: Dataset) -> Predictor:
-        _refuse()
-
-    def train(self, setup: TableSetup, folder: RunFolder, console: Console, record: dict[str, Any] | None) -> Summary:
+    def fit(self, data: Dataset | TableSetup, observer: Observer | None = None) -> FitResult:
         _refuse()
 
     @classmethod

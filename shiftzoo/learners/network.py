@@ -4,46 +4,43 @@ import functools
 import math
 import statistics
 import sys
-import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 
-from shiftzoo.algorithms.composition.assembly import check_needs
+from shiftzoo.algorithms.composition.assembly import with_training_groups
 from shiftzoo.algorithms.composition.build_context import steps_per_epoch
 from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
-from shiftzoo.core.errors import UserError
+from shiftzoo.config import Config
 from shiftzoo.core.hparams import REFERENCE_STEPS, LogUniform
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.randomness import derive, stream
-from shiftzoo.core.seeding import seeded
 from shiftzoo.core.tensors import load_weights
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.evaluation.predictions import Predictions
-from shiftzoo.learners.base import Learner, StackedRun, Summary, for_fitting
-from shiftzoo.learners.network_stack import train_stacks
+from shiftzoo.learners.base import Learner, StackedRun, Summary
 from shiftzoo.models.hardware import repeatable
 from shiftzoo.predictors.algorithm import algorithm_predictions
-from shiftzoo.predictors.base import Predictor
-from shiftzoo.runs import display
 from shiftzoo.runs.console import Console
-from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.record import make_record
 from shiftzoo.runs.settings import Settings
-from shiftzoo.training import outputs
 from shiftzoo.training.adapting import reported_outputs
 from shiftzoo.training.compiled import repays
 from shiftzoo.training.convergence import small_data_defaults
 from shiftzoo.training.eval_only import evaluate_saved
 from shiftzoo.training.experiment import Experiment, build_experiment
-from shiftzoo.training.profile import profile_text
+from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.fitted_network import FittedNetwork, training_context
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.protocols import PROTOCOLS, counts_steps_as_published, protocol_settings
 from shiftzoo.training.settings import overlay, with_defaults
-from shiftzoo.training.stacked.limits import most_runs
+from shiftzoo.training.stacked.limits import FEWEST_RUNS, most_runs, shape_of, why_cannot_stack
+from shiftzoo.training.stacked.merging import Unstackable
+from shiftzoo.training.stacked.trainer import Member, StackTrainer
 from shiftzoo.training.trainer import Trainer
 
 
@@ -52,27 +49,39 @@ class NetworkLearner(Learner[Experiment]):
 
     stacks = True
 
-    def fit(self, dataset: Dataset) -> Predictor:
-        with tempfile.TemporaryDirectory() as scratch:
-            self.train(self.prepare(for_fitting(dataset)), RunFolder(Path(scratch)), Console(quiet=True), None)
-            return Predictor.load(Path(scratch), self.config.device, self.config.supplied.model)
-
     def prepare(self, dataset: Dataset) -> Experiment:
-        self._suited = small_data_defaults(self.settings, self.config, dataset)
-        self.config.fill_in(**self._suited)
-        return build_experiment(self.config, dataset)
+        experiment = self._experiment(dataset)
+        if self.config.supplied.record is None and "compile" not in self.settings and repays(experiment.algorithm):
+            experiment.config = replace(experiment.config, compile=True)
+        return experiment
 
-    def train(self, setup: Experiment, folder: RunFolder, console: Console, record: dict[str, Any] | None) -> Summary:
-        if record is None and "compile" not in self.settings and repays(setup.algorithm):
-            self.config.fill_in(compile=True)
-        leader = self.config.supplied.leader
-        new_trainer = functools.partial(leader.trainer, self.settings | self._suited) if leader else Trainer
-        with _repeatable(setup):
-            trainer = new_trainer(setup, folder, console)
-            return _start(trainer, make_record(setup, self.settings)) if record is None else _resume(trainer, record)
+    def _experiment(self, dataset: Dataset) -> Experiment:
+        suited = small_data_defaults(self.settings, self.config, dataset)
+        return build_experiment(replace(self.config, **suited), dataset)
+
+    def _fit(self, setup: Experiment, observer: Observer) -> FitResult:
+        watch, device = observer.console.stopwatch, setup.algorithm.device
+        with training_context(setup):
+            if (leader := self.config.supplied.leader) is None:
+                trainer = Trainer(setup, observer)
+            else:
+                given = self.settings | small_data_defaults(self.settings, self.config, setup.source)
+                trainer = leader.trainer(given, setup, observer)
+            if checkpoint := observer.on_first_step():
+                trainer.restore(checkpoint)
+            if setup.config.profile and device.type != "cpu":
+                watch.wait = functools.partial(torch.accelerator.synchronize, device)
+            watch.lap("building the model")
+            trainer.train()
+        return FittedNetwork(trainer)
 
     def evaluate(self, setup: Experiment, folder: RunFolder, console: Console) -> Summary:
-        return evaluate_run(setup, folder, console)
+        def predict(weights: dict[str, Any], rows: Rows) -> Predictions:
+            load_weights(setup.algorithm, weights, folder.path)
+            return algorithm_predictions(setup.algorithm, setup.dataset, reported_outputs(setup, rows))
+
+        with training_context(setup):
+            return evaluate_saved(setup, folder, console, predict)
 
     def is_finished(self, setup: Experiment, summary: Summary) -> bool:
         return bool(summary["steps"] >= setup.algorithm.n_train_steps or summary["stopped_early"])
@@ -90,8 +99,10 @@ class NetworkLearner(Learner[Experiment]):
         is_ours = origin(self.config.model) == "built-in" and self.config.pretrained_model_path is None
         return super().is_pretrained or not is_ours
 
-    def check(self, dataset: Dataset, load_weights: bool = True) -> None:
-        (build_experiment if load_weights or not self.is_pretrained else check_needs)(self.config, dataset)
+    def check(self, dataset: Dataset, load_weights: bool = True) -> Config:
+        if load_weights or not self.is_pretrained:
+            return build_experiment(self.config, dataset).config
+        return with_training_groups(self.config, dataset)
 
     def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:
         """All methods get the same rates. What the user or the algorithm's class has set is not drawn."""
@@ -129,77 +140,31 @@ class NetworkLearner(Learner[Experiment]):
         return most_runs(build_experiment(self.config, dataset), on_gpu)
 
     @classmethod
-    def train_stacked(
-        cls, learners: Sequence[Self], dataset: Dataset, checkpoints: Path, due: Sequence[bool]
+    def fit_stacked(
+        cls,
+        learners: Sequence[Self],
+        dataset: Dataset,
+        observers: Sequence[Observer],
+        checkpoints: Path,
+        due: Sequence[bool],
     ) -> Iterator[StackedRun]:
-        return train_stacks(learners, dataset, checkpoints, due)
-
-
-def evaluate_run(experiment: Experiment, folder: RunFolder, console: Console) -> Summary:
-    """Score the saved weights of the run in `folder` with the algorithm of `experiment`."""
-
-    def predict(weights: dict[str, Any], rows: Rows) -> Predictions:
-        load_weights(algorithm := experiment.algorithm, weights, folder.path)
-        return algorithm_predictions(algorithm, experiment.dataset, reported_outputs(experiment, rows))
-
-    with _repeatable(experiment):
-        return evaluate_saved(experiment, folder, console, predict)
-
-
-@contextmanager
-def _repeatable(experiment: Experiment) -> Iterator[None]:
-    config = experiment.config
-    with repeatable(config.n_threads or 1), seeded(derive(config.seed, "training"), experiment.algorithm.device):
-        yield
-
-
-def _start(trainer: Trainer, record: dict[str, Any]) -> Summary:
-    outputs.begin(trainer, record)
-    trainer.console.note(display.settings_text(trainer.experiment))
-    try:
-        return _train(trainer)
-    except UserError:
-        if trainer.at.step <= 1:  # such as a plugin's mistake: leave nothing in the way of the next attempt
-            trainer.folder.clear()
-        raise
-
-
-def _resume(trainer: Trainer, record: dict[str, Any]) -> Summary:
-    experiment, folder, console = trainer.experiment, trainer.folder, trainer.console
-    n_epochs = experiment.config.n_epochs
-    kept = [folder.config] if n_epochs == record["n_epochs"] else []
-    needed = folder.needed_by(experiment.config, experiment.splits)
-    folder.check_free(path for path in needed if path not in kept)
-    if (state := folder.latest_checkpoint(record.get("checkpoint_seconds", 0) > 0)) is None:
-        if folder.stored_summary().get("status") == "completed":
-            raise UserError(f"{folder.last} was not kept, so the run cannot be made longer. Start a new one.")
-        trainer.logs.rewind({})
-        console.say("The run was stopped before its first checkpoint, so it starts from the beginning.")
-    else:
-        trainer.restore(state)
-        console.say(f"Resuming after step {trainer.at.step}.")
-    if n_epochs != record["n_epochs"]:
-        folder.write(folder.config, json_bytes(record | {"n_epochs": n_epochs}))
-    folder.remove(folder.owned("report"))  # it describes the run as it was
-    return _train(trainer)
-
-
-def _train(trainer: Trainer) -> Summary:
-    watch = trainer.console.stopwatch
-    try:
-        trainer.console.note("")
-        outputs.introduce(trainer)
-        outputs.note_running(trainer)
-        trainer.console.say(display.introduction(trainer.experiment))
-        if trainer.config.profile and (device := trainer.algorithm.device).type != "cpu":
-            watch.wait = functools.partial(torch.accelerator.synchronize, device)
-        watch.lap("building the model")
-        trainer.train()
-        summary = outputs.finish(trainer)
-        watch.lap("final predictions and files")
-        if trainer.config.profile:
-            trainer.console.say(f"\n{profile_text(watch, trainer.config, trainer.algorithm.device)}")
-        return summary
-    except Exception as error:
-        outputs.note_failure(trainer, error)
-        raise
+        """There is a stack for each shape among them. May raise `Unstackable`."""
+        shapes: dict[str, dict[int, Member]] = defaultdict(dict)
+        for position, (learner, observer) in enumerate(zip(learners, observers, strict=True)):
+            with observer.console.showing_warnings():
+                experiment = learner._experiment(dataset)
+                if reason := why_cannot_stack(experiment):
+                    raise Unstackable(reason)
+                observer.on_setup(experiment)
+                with repeatable(experiment.config.n_threads or 1):
+                    shapes[shape_of(experiment)][position] = Member(experiment, observer)
+        for number, members in enumerate(shapes.values()):
+            if len(members) < FEWEST_RUNS:
+                yield from (StackedRun(position, None, "too few other runs have its shape") for position in members)
+            elif positions := [position for position in members if due[position]]:
+                spare = learners[next(iter(members))]._experiment(dataset)
+                StackTrainer(list(members.values()), spare, checkpoints / f"{number}.safetensors").train()
+                for position in positions:
+                    member = members[position]
+                    fitted = None if member.ending == "alone" else member.fitted
+                    yield StackedRun(position, fitted, member.reason, len(members) - 1)

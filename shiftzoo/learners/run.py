@@ -21,6 +21,8 @@ from shiftzoo.runs.sources import refuse_inputs_among_outputs
 from shiftzoo.runs.wandb_logs import copying_to_wandb
 from shiftzoo.training import distributed
 from shiftzoo.training.continuing import check_continuation, continued_settings
+from shiftzoo.training.profile import profile_text
+from shiftzoo.training.run_writer import RunWriter
 
 
 def run(
@@ -105,8 +107,19 @@ def _to_resume(folder: RunFolder, given: Settings) -> RunFolder:
 def _start(learner: Learner[Any], setup: Setup, folder: RunFolder, console: Console) -> dict[str, Any]:
     if setup.config.resume:
         console.say(f"There is no run in {folder.path} to resume, so this one starts from the beginning.")
+    return _train(learner, setup, folder, console, None)
+
+
+def _train(
+    learner: Learner[Any], setup: Setup, folder: RunFolder, console: Console, record: dict[str, Any] | None
+) -> dict[str, Any]:
     with copying_to_wandb(setup.config, console):
-        return learner.train(setup, folder, console, None)
+        writer = RunWriter(folder, console, learner.settings, record)
+        summary = writer.write(lambda: learner.fit(setup, writer))
+    if setup.config.profile:
+        console.stopwatch.lap("final predictions and files")
+        console.say(f"\n{profile_text(console.stopwatch, setup.config, torch.device(setup.config.device))}")
+    return summary
 
 
 def _continue(
@@ -128,8 +141,7 @@ def _continue(
     if summary.get("status") != "completed" or not learner.is_finished(setup, summary):
         if folder.is_finished() and folder.last.exists() and folder.path == folder.final_path:
             return _extend(learner, setup, folder, console, record)
-        with copying_to_wandb(setup.config, console):
-            return learner.train(setup, folder, console, record)
+        return _train(learner, setup, folder, console, record)
     console.say(f"The run in {folder.final_path} is already complete.")
     console.say(display.group_table(setup.dataset, summary["splits"]))
     return summary
@@ -140,12 +152,12 @@ def _extend(
 ) -> dict[str, Any]:
     """Make a finished run longer. A copy of it is trained on, so that a failure does not cost the run."""
     folder.check_free(folder.needed_by(setup.config, setup.splits))
-    with folder.replacement() as new, copying_to_wandb(setup.config, console):
+    with folder.replacement() as new:
         if kept := folder.keep_exports(new):
             console.say(f"The export of the earlier model moves to {kept}.")
         folder.copy_into(new)
         try:
-            summary = learner.train(setup, new, console, record)
+            summary = _train(learner, setup, new, console, record)
         except UserError as error:  # such as an edited log, which the user must restore in the run itself
             if not new.is_finished():
                 raise

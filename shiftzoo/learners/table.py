@@ -1,18 +1,25 @@
 """The base of learners that fit a model to a matrix of numbers in one call, as scikit-learn's do."""
 
+import copy
 import functools
 import inspect
 import math
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from shiftzoo.algorithms.base.registry import algorithms
-from shiftzoo.algorithms.composition.assembly import check_needs, loss_and_metric, settle_metrics
+from shiftzoo.algorithms.composition.assembly import (
+    loss_and_metric,
+    training_grouper,
+    with_metrics,
+    with_training_groups,
+)
 from shiftzoo.config import SETTINGS, Config
 from shiftzoo.core import hparams
 from shiftzoo.core.arrays import Floats, Ints, as_arrays
@@ -26,24 +33,24 @@ from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.data.encoding.inputs import categories_of, matrix_of
 from shiftzoo.evaluation.predictions import Predictions, Scorer, blank_scores
 from shiftzoo.evaluation.readouts import readout_of
-from shiftzoo.learners import repeats
 from shiftzoo.learners.arrays import Arrays as Arrays
-from shiftzoo.learners.base import Learner, Summary, for_fitting
+from shiftzoo.learners.base import Learner, Summary
 from shiftzoo.learners.rounds import Rounds, fixed_hparams
-from shiftzoo.learners.table_run import TableSetup, check_val_metric, history_of, write_run
-from shiftzoo.learners.weights import check_algorithm, drawn_hparams, row_weights
+from shiftzoo.learners.table_scores import TableSetup, check_val_metric, scored
+from shiftzoo.learners.weights import algorithm_hparams, drawn_hparams, row_weights
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.schema import describe
 from shiftzoo.predictors.table import ROWS_AT_ONCE, TablePredictor, with_all_classes
-from shiftzoo.runs import display
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.record import evaluated_splits, make_record
+from shiftzoo.runs.record import evaluated_splits
 from shiftzoo.runs.settings import ONE_CALL, Settings, lasting_settings
 from shiftzoo.training.defaults import defaults_for
 from shiftzoo.training.eval_only import evaluate_saved
+from shiftzoo.training.fit_result import FitResult
 from shiftzoo.training.inputs import fitted_to_model
+from shiftzoo.training.observer import Observer
 
 MOST_CELLS, FEW_CELLS = 200_000_000, 1_000_000
 """Of the training inputs, as the model holds them. With few, one thread is quickest."""
@@ -108,8 +115,8 @@ class TableLearner(Learner[TableSetup]):
     def __init__(self, settings: Settings, supplied: Supplied | None = None) -> None:
         super().__init__(settings, supplied)
         usual = "published" if self.config.method_protocol else "small"
-        self.config.fill_in(hparam_defaults=settings.get("hparam_defaults") or usual)
-        check_algorithm(self.config, list(self.solves))
+        self.config = replace(self.config, hparam_defaults=settings.get("hparam_defaults") or usual)
+        self.config = replace(self.config, hparams=algorithm_hparams(self.config, list(self.solves)))
         self._refuse_idle_settings()
         vars(self).update(self.config.model_kwargs)
 
@@ -120,12 +127,10 @@ class TableLearner(Learner[TableSetup]):
         The options are attributes of `self`. `self.config` has the `seed` and `n_threads`.
         """
 
-    def fit(self, dataset: Dataset) -> Predictor:
-        return self._fit(self.prepare(for_fitting(dataset)))
-
     def prepare(self, dataset: Dataset) -> TableSetup:
-        config, source = self.config, dataset
-        dataset = fitted_to_model(config, source) if config.featurizer else source
+        config, source = replace(self.config, **dataset.settings), dataset
+        if config.featurizer:
+            config, dataset = fitted_to_model(config, source)
         train = dataset.splits["train"]
         if not _is_table(dataset) and (train.store or getattr(train.x, "ndim", 0) != 2):
             raise UserError(
@@ -142,22 +147,13 @@ class TableLearner(Learner[TableSetup]):
             len(classes) < 2 or not np.isin(dataset.splits["val"].y, classes).any()
         ):
             raise UserError("The training rows need two classes, and one that validation rows have. Change the splits.")
-        grouper = check_needs(config, dataset)
-        settle_metrics(config, dataset)
-        config.fill_in(device="cpu", n_threads=config.n_threads or (available_threads() if n_cells > FEW_CELLS else 1))
-        setup = TableSetup(
-            config, dataset, source, evaluated_splits(config, dataset), grouper, loss_and_metric(config, dataset)
-        )
+        config = with_metrics(with_training_groups(config, dataset), dataset)
+        n_threads = config.n_threads or (available_threads() if n_cells > FEW_CELLS else 1)
+        config, loss, metric = loss_and_metric(replace(config, device="cpu", n_threads=n_threads), dataset)
+        splits, grouper = evaluated_splits(config, dataset), training_grouper(config, dataset)
+        setup = TableSetup(config, dataset, source, splits, grouper, (loss, metric))
         check_val_metric(setup)
         return setup
-
-    def train(self, setup: TableSetup, folder: RunFolder, console: Console, record: dict[str, Any] | None) -> Summary:
-        folder.check_free(folder.needed_by(self.config, setup.splits))
-        console.note(display.settings_text(setup) + "\n")
-        console.say(display.introduction(setup))
-        return write_run(
-            setup, self._fit(setup), self.title, folder, console, record or make_record(setup, self.settings)
-        )
 
     def evaluate(self, setup: TableSetup, folder: RunFolder, console: Console) -> Summary:
         def predict(state: State, rows: Rows) -> Predictions:
@@ -181,6 +177,10 @@ class TableLearner(Learner[TableSetup]):
             return ["JTT"] * (dataset.task == "classification")
         return ["groupDRO", *(name for name, tasks in cls.solves.items() if dataset.task in tasks)]
 
+    @property
+    def ignores_seed(self) -> bool:
+        return not (self.uses_seed or self.config.algorithm != "ERM" or self.config.subsample_groups)
+
     def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:
         rng, specs = stream(seed, "search", self.title, trial), hparams.declared(type(self))
         drawn = {name: spec.search.draw(rng) for name, spec in specs.items() if spec.search and trial}
@@ -200,14 +200,16 @@ class TableLearner(Learner[TableSetup]):
             return TINY_RUNS_IN_A_TASK
         return 1 if self.uses_seed else SEEDLESS_RUNS_IN_A_TASK
 
-    def history_alone(self, dataset: Dataset) -> list[dict[str, Any]] | None:
-        return history_of(setup := self.prepare(dataset), self._fit(setup))
-
     def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:
         fixed = fixed_hparams(self.config.hparams, [summary.get("found", {}) for summary in summaries])
         return {"hparams": fixed} if fixed else {}
 
-    def _fit(self, setup: TableSetup) -> Predictor:
+    def _fit(self, setup: TableSetup, observer: Observer) -> FitResult:
+        learner = copy.copy(self)
+        learner.config = setup.config  # which `fit_arrays` reads
+        return scored(setup, learner._fitted_predictor(setup), self.title, observer)
+
+    def _fitted_predictor(self, setup: TableSetup) -> Predictor:
         classes, form = fitted_classes(setup.dataset), self.predictor.encoding
 
         def arrays(split: str) -> Arrays:
@@ -228,23 +230,16 @@ class TableLearner(Learner[TableSetup]):
             pieces = (rows.x[start : start + ROWS_AT_ONCE] for start in range(0, len(rows.y), ROWS_AT_ONCE))
             return np.concatenate([forward(x.astype(np.float64)) for x in pieces])
 
-        def fit() -> State:
-            import sklearn  # noqa: F401  (the limit reaches only the libraries that are loaded)
-
-            with _thread_pools(len(sys.modules)).limit(limits=self.config.n_threads):
-                rounds = Rounds(self.config, setup.grouper.n_groups, self.fit_arrays, outputs_of)
-                return rounds.fit(train, arrays("val"))
+        import sklearn  # noqa: F401  (the limit on threads reaches only the libraries that are loaded)
 
         train = arrays("train")
-        predictor = self._predictor(setup, repeats.once(self._what_decides_the_fit(), fit))
+        with _thread_pools(len(sys.modules)).limit(limits=self.config.n_threads):
+            state = Rounds(self.config, setup.grouper.n_groups, self.fit_arrays, outputs_of).fit(train, arrays("val"))
+        predictor = self._predictor(setup, state)
         outputs = np.asarray(predictor.forward(train.x[:20].astype(np.float64)))
         if train.n_classes and outputs.min() >= 0 and np.allclose(outputs.sum(-1), 1):
             raise RunFailed(f"{type(predictor).__name__}.forward gives probabilities. Return as_logits(them) instead.")
         return predictor
-
-    def _what_decides_the_fit(self) -> str:
-        is_random = self.uses_seed or self.config.algorithm != "ERM" or self.config.subsample_groups
-        return repr(lasting_settings(self.config) | ({} if is_random else {"seed": None}))
 
     def _n_cells(self, dataset: Dataset) -> int:
         """Of the training inputs as the model holds them, judged by the first rows."""
@@ -255,7 +250,7 @@ class TableLearner(Learner[TableSetup]):
     def _predictor(self, setup: TableSetup, state: State, **changes: Any) -> TablePredictor:
         own = {"fitted_classes": fitted_classes(setup.dataset), "encoding": self.predictor.encoding}
         schema = describe(setup.source, setup.dataset) | own | changes
-        return self.predictor(lasting_settings(self.config), schema, as_arrays(state))
+        return self.predictor(lasting_settings(setup.config), schema, as_arrays(state))
 
     def _refuse_idle_settings(self) -> None:
         usual = Config().settings() | defaults_for(self.settings)

@@ -22,8 +22,8 @@ FOR_NETWORKS = {"first_stage_fraction"}
 """Hyperparameters that share out a network's steps."""
 
 
-def check_algorithm(config: Config, solved: Sequence[str] = ()) -> None:
-    """Refuse a method that is neither row weights nor `solved` by the model, and fill in its hyperparameters."""
+def algorithm_hparams(config: Config, solved: Sequence[str] = ()) -> dict[str, Any]:
+    """The algorithm's hyperparameters. It is refused unless it is row weights, or is `solved` by the model."""
     known = algorithms()
     usable = [name for name in known if HOOKS & vars(known[name]).keys() or name in solved]
     for name in (config.algorithm, *config.combine, config.infer_groups):
@@ -40,7 +40,7 @@ def check_algorithm(config: Config, solved: Sequence[str] = ()) -> None:
     for name in FOR_NETWORKS & config.hparams.keys():
         raise UserError(f"The hyperparameter '{name}' acts only on a network. Leave it out.")
     values = hparams.resolve(known[config.algorithm], config.hparams, 1, 1.0, config.hparam_defaults == "small")
-    config.fill_in(hparams=_acting(values))
+    return _acting(values)
 
 
 def drawn_hparams(config: Config, chosen: Mapping[str, Any], seed: int) -> dict[str, Any]:

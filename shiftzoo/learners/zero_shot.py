@@ -7,7 +7,7 @@ from shiftzoo.data.io.hub import at_revision
 from shiftzoo.data.io.images import Images
 from shiftzoo.learners.arrays import Arrays
 from shiftzoo.learners.table import TableLearner, fitted_classes
-from shiftzoo.learners.table_run import TableSetup
+from shiftzoo.learners.table_scores import TableSetup
 from shiftzoo.models.zero_shot import zero_shot_head
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.zero_shot import ZeroShotPredictor

@@ -52,8 +52,8 @@ class Terms:
         """Terms x rows x outputs: the model's, and then its members'. A Gaussian's spread is left out."""
         each = np.stack([self.outputs, *self._of_members])
         if self.task == "classification":
-            probabilities: Floats = np.stack(list(map(softmax, each)))
-            return np.log(np.maximum(probabilities, LEAST_SHARE / each.shape[2]))
+            logs: Floats = np.log(np.maximum(np.stack(list(map(softmax, each))), LEAST_SHARE / each.shape[2]))
+            return logs
         return each.clip(-MOST_LOGIT, MOST_LOGIT) if self.task == "multilabel" else each[..., :1]
 
     @cached_property

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.base.inference import outputs_on
-from shiftzoo.algorithms.composition.assembly import build_algorithm, check_needs
+from shiftzoo.algorithms.composition.assembly import build_algorithm, with_training_groups
 from shiftzoo.core.arrays import Floats, Ints, input_type
 from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
 from shiftzoo.core.pytree import Tree
@@ -35,7 +35,7 @@ class AlgorithmPredictor(NetworkPredictor):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ShiftzooWarning)  # the run gave them already
             sizes = stand_in(self.schema).with_likelihood(self.config.loss_function)
-            self.algorithm, _ = build_algorithm(self.config, sizes, check_needs(self.config, sizes))
+            self.config, _, self.algorithm = build_algorithm(with_training_groups(self.config, sizes), sizes)
         load_weights(self.algorithm, self.state, Path("The run"))
         self.model = self.algorithm.model
         return self.algorithm

@@ -99,12 +99,6 @@ class Predictor(ABC):
         """The names of the classes, in the order of their probabilities."""
         return self.dataset.fields[LABEL] if self.dataset.task == "classification" else None
 
-    def save(self, folder: RunFolder) -> None:
-        """Write the schema, and the state unless the run keeps none. The settings are in the run's `config.json`."""
-        folder.save(folder.schema, self.schema | {"kind": self.kind})
-        if self.config.save_best:
-            folder.save(folder.best, self.state)
-
     @staticmethod
     def load(path: Path, device: str = "auto", model: Any = None) -> "Predictor":
         """The predictor of the completed run in the folder `path`."""
@@ -117,6 +111,10 @@ class Predictor(ABC):
             raise UserError(f"Another run has just changed {path}. Try again.")
         settings = stored_settings(record, folder.config)
         return predictor_class(schema["kind"], settings["plugin"])(settings, schema, state, device, model)
+
+    def arguments(self) -> list[Any]:
+        """Those of `restore` that build it again, as plain data."""
+        return [self.kind, self.settings, self.schema, self.state]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (self.kind, *self._arguments)

@@ -1,5 +1,6 @@
 """Predicting for a file or a folder, a chunk at a time."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -43,6 +44,11 @@ def predictions_for(
     check.conclude()
 
 
+def reading_for(predictor: Predictor, reading: Config) -> Config:
+    """`reading`, with the spellings of a gap that the predictor was trained with."""
+    return dataclasses.replace(reading, missing_values=[*reading.missing_values, *predictor.config.missing_values])
+
+
 def chunks_in(
     predictor: Predictor, path: Path, reading: Config, every_row: bool = False
 ) -> tuple[Iterator[Any], list[str]]:
@@ -52,7 +58,7 @@ def chunks_in(
     """
     if not path.exists() and not table_files(str(path)):
         raise UserError(f"There is no {path}. Give a table, a text file, an image or a folder.")
-    reading.fill_in(missing_values=[*reading.missing_values, *predictor.config.missing_values])
+    reading = reading_for(predictor, reading)
     if path.suffix == ".npy":
         return _array_chunks(path), []
     first, *others = predictor.dataset.preprocessing or [{"kind": None}]

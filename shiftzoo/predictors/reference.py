@@ -72,11 +72,6 @@ def trains_on_val(config: Config) -> bool:
     return config.fold == 0 and config.model != "blend"
 
 
-def keeps_reference(setup: Setup) -> bool:
-    """The many runs of a study do without."""
-    return setup.config.save_best and not setup.config.keep_history
-
-
 def reference_of(setup: Setup, values: Floats, featurizer: Featurizer) -> Reference:
     """That of a finished run, given its `Predictions.values` for the `held_out_split`."""
     dataset, source, split = setup.dataset, setup.source, held_out_split(setup)

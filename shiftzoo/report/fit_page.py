@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.core.errors import listing
-from shiftzoo.core.model_names import FROM_PYTHON
+from shiftzoo.core.model_names import FROM_PYTHON, learners
 from shiftzoo.report.charts import parts_chart
 from shiftzoo.report.reading import sorted_warnings
 from shiftzoo.report.tables import TextTable, figure
-from shiftzoo.runs.folder import STUDY
 from shiftzoo.study.fit.estimate import MOST_FOR_RANGE
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 
@@ -36,7 +35,7 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
         "verdict": _verdict(found),
         **sorted_warnings(summary.get("warnings", [])),
         "cautions": [
-            *_limits(found, folder),
+            *_limits(found),
             *_test_scores(found, summary),
             *_decisions(found, summary),
             *_gaps(found),
@@ -72,7 +71,7 @@ def _verdict(found: Found) -> str:
     )
 
 
-def _limits(found: Found, folder: Path) -> Iterator[str]:
+def _limits(found: Found) -> Iterator[str]:
     """Reasons to trust the verdict less."""
     if found["folds"]["kind"] == "rows":
         yield f"These were {found['folds']['sentence']} With --domain or --time, whole domains are held out."
@@ -84,10 +83,9 @@ def _limits(found: Found, folder: Path) -> Iterator[str]:
     ours, sign = found["blend"]["expected"], 1 if found["higher_is_better"] else -1
     for name in found["references"]:
         if None not in (ours, theirs := found["candidates"][name]["expected"]) and sign * ours <= sign * theirs:
-            run = folder / STUDY / found["candidates"][name]["run"]
             yield (
                 f"On the folds, the blend does not beat the {name}. So few folds can rank close models by chance. "
-                f"To use the {name} alone, predict with {run}."
+                f"To use the {name} alone, run `shiftzoo train` with --model {learners().name_of(name)}."
             )
     if (worst := next(iter(_worst_first(found)), None)) and (n := found["group_sizes"][worst]) < FEW_TEST_ROWS:
         yield f"The worst group, [{worst}], has only {n} rows, so its score is mostly chance."

@@ -68,7 +68,7 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
     if crossed := [it["model"] for it in others if "algorithm" in it or it["model"] not in learners()]:
         options["models"] = [design.settings.get("model", Config.model), *dict.fromkeys(crossed)]
     options |= {} if design.stack else {"stack": "false"}
-    options |= {} if design.keep_runs == "all" else {"keep_runs": design.keep_runs}
+    options |= {} if design.keep_runs == "winners" else {"keep_runs": design.keep_runs}
     options |= {"selection": rule} | ({"goal": chooser.goal} if design.goal else {})
     evidence.repeat = command("compare", design.settings | options | {"log_dir": "NEW_FOLDER"})
     return evidence

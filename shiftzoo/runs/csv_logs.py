@@ -20,7 +20,6 @@ from shiftzoo.runs.ownership import OwnedFolder
 
 ROW_LOSSES = "train_rows.csv"
 LOG_NAMES = [*(f"{split}_{kind}.csv" for split in SPLITS for kind in ("algo", "eval")), ROW_LOSSES]
-MOST_ROWS_HELD = 256
 
 Marks = dict[str, tuple[int, int]]
 """For each file, its length and checksum."""
@@ -80,39 +79,25 @@ class CsvLogs:
 class HeldLogs(CsvLogs):
     """Logs that are kept in memory until `flush`. Their marks are their whole contents."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self._held: dict[str, bytearray] = {}
-        self._rows: list[tuple[str, Mapping[str, Any]]] = []
-        """Not yet turned into text, which a run that keeps no logs never needs."""
-
-    def write(self, name: str, row: Mapping[str, Any]) -> None:
-        self._rows.append((name, row))
-        if len(self._rows) >= MOST_ROWS_HELD:
-            self._format()
+    def __init__(self, folder: Path, on_row: Callable[[str, Mapping[str, Any]], None] | None = None) -> None:
+        super().__init__(folder, on_row)
+        self.held: dict[str, bytearray] = {}
 
     def write_lines(self, name: str, header: Iterable[str], lines: Iterable[Iterable[Any]]) -> None:
-        text = self._held.setdefault(name, bytearray())
+        text = self.held.setdefault(name, bytearray())
         text += _text(None if text else header, lines)
 
     def mark(self) -> Any:
-        self._format()
-        return {name: np.frombuffer(bytes(text), np.uint8) for name, text in self._held.items()}
+        return {name: np.frombuffer(bytes(text), np.uint8) for name, text in self.held.items()}
 
     def rewind(self, marks: Any) -> None:
-        self._rows, self._held = [], {name: bytearray(as_array(text)) for name, text in marks.items()}
-        self._headers = {name: _header(text) for name, text in self._held.items()}
+        self.held = {name: bytearray(as_array(text)) for name, text in marks.items()}
+        self._headers = {name: _header(text) for name, text in self.held.items()}
 
     def flush(self) -> None:
         """Write each log to its file, from the beginning."""
-        self._format()
-        for name, text in self._held.items():
+        for name, text in self.held.items():
             self._owner.append(self._folder / name, bytes(text), anew=True)
-
-    def _format(self) -> None:
-        for name, row in self._rows:
-            super().write(name, row)
-        self._rows.clear()
 
 
 def _header(contents: bytes | bytearray) -> list[str]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from shiftzoo.core.arrays import Ints
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.predictions import Predictions
@@ -20,13 +19,11 @@ FEW_ROWS = 1000
 """Below it, setting up Arrow takes longer than Python takes to write the same bytes."""
 
 
-def write_predictions(
-    path: Path, dataset: Dataset, rows: Rows, predictions: Predictions, row_ids: Ints | None = None
-) -> None:
-    """Write each of `rows` with its id, or that in `row_ids`; its group, its label, its prediction and any weight."""
+def write_predictions(path: Path, dataset: Dataset, rows: Rows, predictions: Predictions) -> None:
+    """Write each of `rows` with its id, its group, its label, its prediction and any weight."""
     readout, ids = readout_of(dataset), rows.ids
     columns: dict[str, Any] = {
-        "row_id": ids if row_ids is None else row_ids,
+        "row_id": ids,
         "group": dataset.cells.metadata_to_group(rows.metadata),
     }
     columns |= readout.label_columns(readout.labels(rows)) | predictions.columns()

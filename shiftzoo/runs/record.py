@@ -5,17 +5,16 @@ import hashlib
 import importlib.metadata
 import platform
 import sys
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import shiftzoo
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, suggestion
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.evaluation.predictions import Predictions
+from shiftzoo.data.grouper import Grouper
 from shiftzoo.runs.checkpoint import FORMAT
-from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import Settings, defaulted
 
 JUDGED_SPLITS = ("val", "ood_val", "oracle_val")
@@ -23,38 +22,24 @@ JUDGED_SPLITS = ("val", "ood_val", "oracle_val")
 _version_of = functools.cache(importlib.metadata.version)
 
 
-class Setup(Protocol):
-    """A run that is ready to start, with every setting filled in."""
+@dataclass
+class Setup:
+    """A fit that is ready to start. Its `config` has every setting, those that follow from the data too."""
 
     config: Config
     dataset: Dataset
-    """As the model takes it."""
+    """As the model takes it, and as it is evaluated."""
     source: Dataset
-    """As it was loaded."""
+    """As it was loaded, before any features were computed or validation rows went to the algorithm."""
     splits: list[str]
     """Those that are evaluated."""
+    grouper: Grouper
+    """The groups that it trains on."""
 
     @property
     def depends_on_length(self) -> bool:
         """Whether a longer run would have gone differently from the start."""
-
-
-def make_summary(config: Config, status: str, warnings: list[str], adaptation: bool = False) -> dict[str, Any]:
-    """The contents of `summary.json`, before any step is taken."""
-    return {
-        "format": FORMAT,
-        "status": status,
-        "algorithm": config.algorithm,
-        "adaptation": adaptation,
-        "val_metric": config.val_metric,
-        "best_epoch": None,
-        "best_step": None,
-        "steps": 0,
-        "skipped_steps": 0,
-        "stopped_early": False,
-        "warnings": warnings,
-        "splits": {},
-    }
+        return False
 
 
 def make_record(experiment: Setup, given: Settings) -> dict[str, Any]:
@@ -91,13 +76,3 @@ def evaluated_splits(config: Config, dataset: Dataset) -> list[str]:
 def overall(columns: dict[str, float], config: Config) -> dict[str, float]:
     """Of an evaluation's `columns`, those that a run's history keeps: the ones that are not for a single group."""
     return {name: value for name, value in columns.items() if ":" not in name or name == config.val_metric}
-
-
-def save_history(
-    folder: RunFolder, setup: Setup, history: list[dict[str, Any]], predict: Callable[[str], Predictions]
-) -> None:
-    """Write a run's `history`. The run of a fold adds its final predictions for val and ood_val, for a blend."""
-    state: dict[str, Any] = {"history": history}
-    for split in (it for it in setup.splits if setup.config.fold and it in ("val", "ood_val")):
-        state[split] = predict(split).values
-    folder.save(folder.history, state)

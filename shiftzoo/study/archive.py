@@ -1,20 +1,23 @@
-"""`histories.parquet`: with `--keep_runs winners`, all that is kept of the search's runs, a row for each.
+"""`histories.parquet`: a study's trials, a row for each.
 
-run          the path that its folder had, within the study's
-outcome      its `outcome.json`
+run          the path that its folder would have, within the study's
+outcome      what its `outcome.json` would hold
 history      a JSON list with the epoch and the validation scores of each evaluation
 predictions  its test predictions at each evaluation, as a NumPy file of evaluations x rows
+results      in the study of a fit, a checkpoint of what the blend needs: a fold's predictions, or a refit's predictor
 
 While the search goes on, each task writes its rows to a part of its own, in a folder beside those of its runs.
 """
 
+import contextlib
 import functools
 import io
 import itertools
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,19 +25,35 @@ import pyarrow.parquet
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.store import digest
+from shiftzoo.runs.checkpoint import checkpoint_bytes, read_checkpoint
 from shiftzoo.runs.files import sole_writer
 from shiftzoo.runs.ownership import RECORD, OwnedFolder
 from shiftzoo.study.design import Job
+from shiftzoo.training.fit_result import History
 
 FILE, PARTS = "histories.parquet", "histories"
 RUNS_IN_A_GROUP = 32
 """Reading one run's predictions reads those of its whole row group."""
-_SCHEMA = pa.schema({"run": pa.string(), "outcome": pa.string(), "history": pa.string(), "predictions": pa.binary()})
+_SCHEMA = pa.schema(
+    {
+        "run": pa.string(),
+        "outcome": pa.string(),
+        "history": pa.string(),
+        "predictions": pa.binary(),
+        "results": pa.large_binary(),
+    }
+)
 
-History = list[dict[str, Any]]
 Row = dict[str, Any]
-Kept = tuple[Job, dict[str, Any], History]
-"""A job with its outcome and its history."""
+
+
+class Trial(NamedTuple):
+    """A job that has completed, as it becomes a row."""
+
+    job: Job
+    outcome: dict[str, Any]
+    history: History
+    results: dict[str, Any] | None = None
 
 
 class Archive:
@@ -62,30 +81,38 @@ class Archive:
         return list(json.loads(self._find(job)["history"]))
 
     def history(self, job: Job) -> History:
-        """The run's history, as its own file had it."""
-        group, place = divmod((row := self._find(job))["position"], RUNS_IN_A_GROUP)
-        with pyarrow.parquet.ParquetFile(row["file"]) as file:
-            contents = file.read_row_group(group, ["predictions"])["predictions"][place].as_py()
-        predictions = np.load(io.BytesIO(contents), allow_pickle=False)
+        """The run's history, as its own file would have it."""
+        predictions = np.load(io.BytesIO(self._cell(job, "predictions")), allow_pickle=False)
         return [entry | {"test": test} for entry, test in zip(self.scores(job), predictions, strict=True)]
 
-    def add_part(self, runs: Sequence[Kept]) -> None:
-        """Store runs of one method and split. Workers may do this at the same time."""
-        rows = list(itertools.starmap(_row, runs))
+    def results(self, job: Job) -> dict[str, Any]:
+        """The `results` of a fit's trial."""
+        return read_checkpoint(self._cell(job, "results"), self.path)
+
+    def _cell(self, job: Job, column: str) -> bytes:
+        group, place = divmod((row := self._find(job))["position"], RUNS_IN_A_GROUP)
+        with pyarrow.parquet.ParquetFile(row["file"]) as file:
+            return bytes(file.read_row_group(group, [column])[column][place].as_py())
+
+    def add_part(self, trials: Sequence[Trial]) -> None:
+        """Store trials of one method and split. Workers may do this at the same time."""
+        rows = list(map(_row, trials))
         name = digest(repr([(row["run"], row["outcome"], row["history"]) for row in rows]).encode())[:16]
-        parts = self.folder / runs[0][0].path.parent / PARTS
+        parts = self.folder / trials[0].job.path.parent / PARTS
         with sole_writer(parts / RECORD, wait=True):  # on a network's disk, appends to one file can undo each other
             _write(parts / f"{name}.parquet", iter(rows))
 
-    def rewrite(self, keep: Callable[[Path], bool], new: Iterable[Kept] = ()) -> None:
+    def rewrite(self, keep: Callable[[Path], bool], new: Iterable[Trial] = ()) -> None:
         """Replace the table by those of its and its parts' runs whose paths are to be kept, and by `new` ones."""
         parts = sorted(self.folder.glob(f"runs/*/*/{PARTS}/*.parquet"))
         own = _stored(self.path) if self._rows else iter(())
         added = (row for part in parts for row in _stored(part) if row["run"] not in self._rows)
         kept = (row for row in itertools.chain(own, added) if keep(Path(row["run"])))
-        _write(self.path, itertools.chain(kept, itertools.starmap(_row, new)))
+        _write(self.path, itertools.chain(kept, map(_row, new)))
         for folder in {part.parent for part in parts}:
             OwnedFolder(folder).remove_tree()
+            with contextlib.suppress(OSError):  # the folders above it go too, if that leaves them empty
+                os.removedirs(folder.parent)
 
     def has_parts(self) -> bool:
         """Whether some runs have yet to join the table."""
@@ -116,12 +143,17 @@ def _stored(path: Path) -> Iterator[Row]:
             yield from batch.to_pylist()
 
 
-def _row(job: Job, outcome: dict[str, Any], history: History) -> Row:
-    np.save(predictions := io.BytesIO(), np.array([entry["test"] for entry in history]))
-    scores = json.dumps([{name: it for name, it in entry.items() if name != "test"} for entry in history])
-    return dict(
-        zip(_SCHEMA.names, (job.path.as_posix(), json.dumps(outcome), scores, predictions.getvalue()), strict=True)
-    )
+def _row(trial: Trial) -> Row:
+    predictions = io.BytesIO()
+    np.save(predictions, np.array([entry.get("test", ()) for entry in trial.history]))
+    scores = [{name: value for name, value in entry.items() if name != "test"} for entry in trial.history]
+    return {
+        "run": trial.job.path.as_posix(),
+        "outcome": json.dumps(trial.outcome),
+        "history": json.dumps(scores),
+        "predictions": predictions.getvalue(),
+        "results": trial.results and checkpoint_bytes(trial.results),
+    }
 
 
 @functools.lru_cache(maxsize=2)

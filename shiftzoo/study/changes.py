@@ -12,7 +12,7 @@ from shiftzoo.runs.settings import Settings
 from shiftzoo.study.archive import Archive
 from shiftzoo.study.design import Design, slug
 from shiftzoo.study.tasks import stored_stacks
-from shiftzoo.study.work import checkpoints_of
+from shiftzoo.study.work import checkpoint_folders
 
 
 def digests(files: Iterable[str | Path]) -> dict[str, str]:
@@ -52,7 +52,8 @@ def discard_runs(folder: Path, methods: Collection[str]) -> None:
         archive.rewrite(keep=lambda run: not any(map(run.is_relative_to, gone)))
     for task in stored_stacks(folder) if methods else ():
         if task[0].method in methods:
-            OwnedFolder(checkpoints_of(folder, task)).remove_all()
+            for checkpoints in checkpoint_folders(folder, task):
+                OwnedFolder(checkpoints).remove_all()
 
 
 def _has_results(folder: Path, method: str) -> bool:

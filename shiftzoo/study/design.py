@@ -94,9 +94,16 @@ class Design:
         """The number of fresh seeds for each winner."""
         return self.n_seeds if self.n_reruns is None else self.n_reruns
 
-    def keeps_history_alone(self, job: Job) -> bool:
-        """Whether it is known before the job runs that its folder will not be kept."""
-        return self.keep_runs == "winners" and self.n_fresh > 0 and job.seed < FRESH
+    @property
+    def asks_for_files(self) -> bool:
+        """Whether the user's settings ask every run for logs or weights, which only a run's folder can take."""
+        return any(
+            self.settings.get(name) for name in ("tensorboard", "use_wandb", "monitor_rows", "save_step", "save_last")
+        )
+
+    def gets_folder(self, job: Job) -> bool:
+        """Whether the job is written as a run. Without fresh seeds every job is, since any may be the winner."""
+        return self.keep_runs == "all" or job.seed >= FRESH or not self.n_fresh or self.asks_for_files
 
     def goal_under(self, rule: str) -> str:
         """The goal that `rule` serves: its own, or else the user's, or else that of `val_metric`."""

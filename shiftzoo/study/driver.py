@@ -71,7 +71,8 @@ def run_study(
         )
     workers = launcher_for(design, launcher, launcher_kwargs or {}, n_workers)
     workers.data = frame
-    keep_runs = convert(keep_runs or (earlier.keep_runs if earlier else "all"), str, "--keep_runs", ("all", "winners"))
+    usual = earlier.keep_runs if earlier else "all" if design.asks_for_files else "winners"
+    keep_runs = convert(keep_runs or usual, str, "--keep_runs", ("all", "winners"))
     design = dataclasses.replace(design, keep_runs=keep_runs, warnings=warnings)
     stale = methods_to_retrain(earlier, design, folder, retrain) if earlier else []
     left = set(unfinished(folder, design.search()) if (folder / "runs").exists() else design.search())

@@ -119,10 +119,9 @@ def usable(
                 if settings.get("unlabeled_split") and recipe.needs().unlabeled != "no":
                     method["unlabeled_split"] = settings["unlabeled_split"]
             with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):
-                learner = learner_for(method_settings(common, method))
-                learner.check(dataset, load_weights)
+                config = learner_for(method_settings(common, method)).check(dataset, load_weights)
             # A method keeps the settings that its runs began with, even if they name no revision.
-            if revisions := earlier.get(name, vars(learner.config)).get("revisions"):
+            if revisions := earlier.get(name, vars(config)).get("revisions"):
                 method = method | {"revisions": revisions}
             methods[name] = method
         except UserError as error:

@@ -1,4 +1,4 @@
-"""`outcome.json`: how each job of a study ended."""
+"""How each job of a study ended, and what it gave: from its row of the archive, or else from its folder."""
 
 import functools
 import linecache
@@ -9,14 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.core.errors import RunFailed, UserError, warn
+from shiftzoo.core.errors import Interrupted, RunFailed, UserError, warn
+from shiftzoo.predictors.base import Predictor
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, load_checkpoint
 from shiftzoo.runs.files import is_out_of_space, json_bytes, json_if_whole
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
-from shiftzoo.study.archive import Archive, History
-from shiftzoo.study.design import Job, slug
-from shiftzoo.training.trainer import Interrupted
+from shiftzoo.study.archive import Archive, Trial
+from shiftzoo.study.design import REFIT, Job, slug
+from shiftzoo.training.fit_result import FitResult, History
+from shiftzoo.training.run_writer import fold_predictions
 
 HISTORY_ALONE = "history_alone"
 """Marks the outcome of a run of which nothing but the history is kept."""
@@ -48,12 +50,35 @@ def history_of(folder: Path, job: Job) -> History:
     return list(load_checkpoint(RunFolder(folder / job.path).history)["history"])
 
 
+def results_of(folder: Path, job: Job) -> dict[str, Any]:
+    """For a completed job of a fit, what `blend_inputs` gave."""
+    if job in (archive := Archive(folder)):
+        return archive.results(job)
+    run = RunFolder(folder / job.path)
+    if job.fold == REFIT:
+        return {"summary": run.stored_summary(), "predictor": Predictor.load(run.path, "cpu").arguments()}
+    n_rows = int(load_checkpoint(run.schema)["splits"]["train"][1].sum())
+    return load_checkpoint(run.history) | {"summary": run.stored_summary(), "n_rows": n_rows}
+
+
+def blend_inputs(fitted: FitResult, job: Job, warnings: list[str]) -> dict[str, Any]:
+    """What a fit needs of one of its trials: a refit's predictor, or a fold's predictions and its size."""
+    summary = {
+        "best_epoch": fitted.summary["best_epoch"],
+        "found": fitted.summary.get("found", {}),
+        "warnings": warnings,
+    }
+    if job.fold == REFIT:
+        return {"summary": summary, "predictor": fitted.predictor.arguments()}
+    return fold_predictions(fitted) | {"summary": summary, "n_rows": len(fitted.setup.source.splits["train"])}
+
+
 def archive_runs(folder: Path, jobs: Iterable[Job]) -> None:
     """Move those of `jobs` that have completed into the study's table, and delete their folders' files."""
     jobs, archive = [job for job in jobs if (folder / job.path).exists()], Archive(folder)
     done = [job for job in jobs if outcome_of(folder, job)["status"] == "completed"]
     if (new := [job for job in done if job not in archive]) or archive.has_parts():
-        whole = ((job, outcome_of(folder, job) | {HISTORY_ALONE: True}, history_of(folder, job)) for job in new)
+        whole = (Trial(job, outcome_of(folder, job) | {HISTORY_ALONE: True}, history_of(folder, job)) for job in new)
         archive.rewrite(lambda run: True, whole)
     for job in done:
         OwnedFolder(folder / job.path).remove_tree()

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from shiftzoo.algorithms.base.registry import algorithms, meant_by, warn_if_unused
-from shiftzoo.algorithms.composition.assembly import settle_metrics
+from shiftzoo.algorithms.composition.assembly import with_metrics
 from shiftzoo.config import NOT_FOR_STUDIES, Config, checked
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import convert
@@ -100,7 +100,7 @@ def plan(
             f"These domains have under {FEW_TEST_ROWS} rows, yet count as much as any other: {listing(small)}. "
             "To judge by the others alone, name those in --test_domains."
         )
-    settle_metrics(config, dataset.with_likelihood(config.loss_function))
+    config = with_metrics(config, dataset.with_likelihood(config.loss_function))
     fingerprints = {domain: data.fingerprint() for domain, data in datasets.items()}
     _check_data(fingerprints, earlier, folder)
     n_folds = earlier.n_folds if earlier else {}

@@ -1,8 +1,6 @@
 """Giving a small dataset enough steps, and saying when a run has not had enough."""
 
-import csv
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,11 +42,9 @@ def small_data_defaults(given: Settings, config: Config, dataset: Dataset) -> Se
     return found
 
 
-def warn_if_still_learning(config: Config, log: Path) -> None:
-    """`log` is val_algo.csv. Only the last stage counts."""
-    with log.open(newline="", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-    losses = np.array([float(row.get("loss_avg", "nan")) for row in rows if row.get("stage") == rows[-1].get("stage")])
+def warn_if_still_learning(config: Config, val_losses: list[float]) -> None:
+    """Warn if the validation loss of the last stage was still falling at its end."""
+    losses = np.array(val_losses)
     if len(losses) < 4 or not np.isfinite(losses).all() or losses.argmin() != len(losses) - 1:
         return
     late = np.interp(0.75 * (len(losses) - 1), np.arange(len(losses)), losses)

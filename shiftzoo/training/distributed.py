@@ -9,7 +9,7 @@ import math
 import os
 import signal
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,21 +20,17 @@ from torch import distributed as dist
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core import process_group
 from shiftzoo.core.errors import RunFailed, UserError
-from shiftzoo.core.randomness import derive
-from shiftzoo.core.seeding import seeded
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.datasets.catalog import load_dataset
-from shiftzoo.models.hardware import repeatable
 from shiftzoo.runs.console import Console
-from shiftzoo.runs.csv_logs import CsvLogs
-from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import Settings
-from shiftzoo.training import outputs
 from shiftzoo.training.experiment import Experiment, build_experiment
-from shiftzoo.training.interrupts import Interrupts
+from shiftzoo.training.fitted_network import FittedNetwork, training_context
+from shiftzoo.training.interrupts import Interrupts, Signalled
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import with_defaults
-from shiftzoo.training.trainer import Diverged, Interrupted, Trainer
+from shiftzoo.training.trainer import Diverged, Trainer
 
 ROUNDING = 1e-3
 
@@ -66,7 +62,7 @@ class End:
     failure: tuple[str, int] | None = None
 
 
-_EVERYWHERE = Diverged, Interrupted, process_group.Unshareable
+_EVERYWHERE = Diverged, Signalled, process_group.Unshareable
 """What all the processes raise at the same step."""
 
 
@@ -111,9 +107,9 @@ class Leader:
     def __init__(self) -> None:
         self._trainer: _LeadingTrainer | None = None
 
-    def trainer(self, given: Settings, experiment: Experiment, folder: RunFolder, console: Console) -> Trainer:
+    def trainer(self, given: Settings, experiment: Experiment, observer: Observer) -> Trainer:
         """A Trainer for `experiment`, which starts the followers on the settings `given` when it trains."""
-        self._trainer = _LeadingTrainer(experiment, folder, console)
+        self._trainer = _LeadingTrainer(experiment, observer)
         self._trainer.order = Start(given, experiment.source.fingerprint(), None, experiment.config.supplied.record)
         return self._trainer
 
@@ -150,24 +146,22 @@ def _message(value: Start | End | None) -> Any:
 
 
 def _train_along(order: Start, device: str, console: Console, supplied: Supplied) -> None:
-    config = with_defaults(order.given | {"device": device, "tensorboard": False})
-    config.fill_in(supplied=replace(supplied, record=order.record))
+    config = with_defaults(order.given | {"device": device}, replace(supplied, record=order.record))
     dataset = load_dataset(config)
     if dataset.fingerprint() != order.fingerprint:
         raise UserError(
             f"Process {dist.get_rank()} reads other data than process 0. Give every machine the same files."
         )
     experiment = build_experiment(config, dataset)
-    with repeatable(config.n_threads or 1), seeded(derive(config.seed, "training"), experiment.algorithm.device):
-        trainer = _Follower(experiment, RunFolder(Path(str(config.log_dir))), console)
-        trainer.logs = _NoLogs(trainer.folder.path)
+    with training_context(experiment):
+        trainer = _SharedTrainer(experiment, Observer(console))
         if order.checkpoint is not None:
             trainer.restore(order.checkpoint)
         trainer.train()
-        if trainer.best.epoch is not None:
-            experiment.algorithm.load_state_dict(trainer.best.weights)
-            for _ in outputs.final_outputs(trainer):
-                pass
+    if trainer.best.epoch is not None and config.save_pred:
+        fitted = FittedNetwork(trainer)
+        for split in experiment.splits:
+            fitted.predictions(split)
 
 
 class _AgreedInterrupts(Interrupts):
@@ -228,19 +222,3 @@ class _LeadingTrainer(_SharedTrainer):
         _message(self.order)
         self.order.checkpoint = None
         super().train()
-
-
-class _Follower(_SharedTrainer):
-    def _save(self) -> None:
-        pass
-
-    def _keep_epoch(self) -> None:
-        pass
-
-
-class _NoLogs(CsvLogs):
-    def write_lines(self, name: str, header: Iterable[str], lines: Iterable[Iterable[Any]]) -> None:
-        pass
-
-    def rewind(self, marks: Any) -> None:
-        pass

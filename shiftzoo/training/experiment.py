@@ -1,13 +1,13 @@
 """Putting a run together from its settings. Whatever can be refused is refused here, before a file is written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.composition.adapter import Adapter, adapter_of
-from shiftzoo.algorithms.composition.assembly import build_algorithm, check_needs
+from shiftzoo.algorithms.composition.assembly import build_algorithm, with_training_groups
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, warn
@@ -15,24 +15,17 @@ from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.models.hardware import can_compile, check_precision, choose_device, choose_threads
 from shiftzoo.optim.schedulers import SCHEDULERS
-from shiftzoo.runs.record import evaluated_splits
+from shiftzoo.runs.record import Setup, evaluated_splits
 from shiftzoo.training.compiled import can_compile_whole
 from shiftzoo.training.inputs import fitted_to_model
 from shiftzoo.training.transfer import Transfer
 
 
 @dataclass
-class Experiment:
+class Experiment(Setup):
     """A network and its algorithm, built and ready to train."""
 
-    config: Config
-    dataset: Dataset
-    """As it is evaluated."""
     algorithm: GroupAlgorithm
-    splits: list[str]
-    """Those that are evaluated."""
-    source: Dataset
-    """As it was loaded, before any features were computed or validation rows went to the algorithm."""
     adapter: Adapter | None = None
     """The test-time method, which `adapting.py` applies."""
 
@@ -51,22 +44,22 @@ class Experiment:
 
 
 def build_experiment(config: Config, source: Dataset) -> Experiment:
-    """Build the run on the dataset `source`, and fill in the settings of `config` that follow from the data."""
-    grouper, source = check_needs(config, source), source.with_likelihood(config.loss_function)
+    """Build the run that `config` describes on the dataset `source`."""
+    config, source = with_training_groups(config, source), source.with_likelihood(config.loss_function)
     device = choose_device(config.device)
-    config.fill_in(device=str(device))
+    config = replace(config, **source.settings, device=str(device))
     check_precision(config.precision, device)
     if config.compile and not can_compile(device):
         warn("--compile needs a C++ compiler, and none was found, so nothing is compiled. Install one, or set CXX.")
-    dataset = source if config.supplied.weights_follow else fitted_to_model(config, source)
-    algorithm, dataset = build_algorithm(config, dataset, grouper, Transfer(config, dataset).load)
-    config.fill_in(n_threads=config.n_threads or choose_threads(algorithm))
+    config, dataset = fitted_to_model(config, source)
+    config, dataset, algorithm = build_algorithm(config, dataset, Transfer(config, dataset).load)
+    config = replace(config, n_threads=config.n_threads or choose_threads(algorithm))
     algorithm.steppers  # noqa: B018  (building them checks their options)
     if config.compile and can_compile(device) and not (can_compile_whole(algorithm) or _learns_features(algorithm)):
         raise UserError(
             f"Here --compile could act on a featurizer alone, which --model {config.model} lacks. Leave that flag out."
         )
-    experiment = Experiment(config, dataset, algorithm, evaluated_splits(config, dataset), source)
+    experiment = Experiment(config, dataset, source, evaluated_splits(config, dataset), algorithm.grouper, algorithm)
     experiment.adapter = _checked_adapter(experiment)
     return experiment
 

@@ -1,47 +1,38 @@
 """The `found_*` files: what an algorithm, or the monitor of rows, has to show once training is over."""
 
 import io
-from pathlib import Path
 
 import torch
 from torch.nn import functional as F
 
 from shiftzoo.algorithms import Picture
-from shiftzoo.core.errors import UserError
+from shiftzoo.algorithms.base.algorithm import Tables
+from shiftzoo.algorithms.group_algorithm import GroupAlgorithm
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.files import spreadsheet_bytes
-from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training.experiment import Experiment
-from shiftzoo.training.row_monitor import hardest_rows
 
 TILE = 64
 """Smaller images are enlarged to about this many pixels a side."""
 
 
-def write_tables(folder: RunFolder, experiment: Experiment) -> None:
-    """Write each table that the algorithm found, and the hardest rows if they were monitored."""
+def found_tables(experiment: Experiment) -> Tables:
+    """The tables that the algorithm found, with its rows for the test splits."""
     algorithm, tables = experiment.algorithm, experiment.algorithm.findings()
     for split in (split for split in experiment.splits if split not in ("train", "val")):
         for name, more in algorithm.findings_on(split, tensors_of(experiment.dataset.splits[split])).items():
             tables[name] = {key: [*values, *more.get(key, ())] for key, values in tables[name].items()}
-    if experiment.config.monitor_rows:
-        tables["hardest"] = hardest_rows(folder.path, experiment.dataset)
-    for name, columns in tables.items():
-        _write(folder, folder.finding(name), spreadsheet_bytes([columns, *zip(*columns.values(), strict=True)]))
+    return tables
 
 
 @torch.no_grad()
-def write_pictures(folder: RunFolder, experiment: Experiment) -> None:
-    """Write each of the algorithm's pictures as a PNG file."""
-    for name, picture in experiment.algorithm.eval().pictures().items():
-        _write(folder, folder.finding(name).with_suffix(".png"), as_png(picture))
-
-
-def _write(folder: RunFolder, path: Path, contents: bytes) -> None:
-    """These names are known only now, so a clash could not be refused before training."""
-    if folder.in_the_way([path]):
-        raise UserError(f"shiftzoo did not write {path}, and would replace it. Move it away, then add --resume.")
-    folder.write(path, contents)
+def found_files(algorithm: GroupAlgorithm, tables: Tables) -> dict[str, bytes]:
+    """The contents of a CSV file for each of `tables`, and of a PNG file for each of the algorithm's pictures."""
+    files = {
+        f"found_{name}.csv": spreadsheet_bytes([columns, *zip(*columns.values(), strict=True)])
+        for name, columns in tables.items()
+    }
+    return files | {f"found_{name}.png": as_png(picture) for name, picture in algorithm.eval().pictures().items()}
 
 
 def as_png(picture: Picture) -> bytes:

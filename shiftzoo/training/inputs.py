@@ -1,7 +1,7 @@
 """Fitting a dataset's inputs to the network: the size and range of images, or the features of a frozen featurizer."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,8 @@ from shiftzoo.runs.folder import RunFolder
 SMALL_SIDE = 64
 
 
-def fitted_to_model(config: Config, dataset: Dataset) -> Dataset:
-    """Also fills in `target_resolution`, `pixel_range`, and the revision and options of a pretrained model."""
+def fitted_to_model(config: Config, dataset: Dataset) -> tuple[Config, Dataset]:
+    """`dataset` as the model takes it; and `config` with the images' size and range, and a pretrained model's facts."""
     store, first = dataset.splits["train"].store, first_model(config)
     for name in ("target_resolution", "resize_scale", "pixel_range", "mirror_images", "max_token_length"):
         kind = Tokens if name == "max_token_length" else Images
@@ -38,27 +38,27 @@ def fitted_to_model(config: Config, dataset: Dataset) -> Dataset:
             raise UserError(f"--{name} acts only on {what}. Leave it out.")
     is_new = config.supplied.record is None
     if is_new:
-        _pin_revision(config)
+        config = replace(config, revisions=_pinned_revisions(config))
     source = at_revision(first, config.revisions)
     if isinstance(store, Tokens) and store.model != source:
         dataset = _tokenized_by(source, dataset)
     if isinstance(store, Images):
         side = {"built-in": SMALL_SIDE, "own": USUAL_SIDE}.get(origin(first))
-        dataset = with_images_fitted(config, dataset, config.target_resolution or [side or usual_side(source)])
+        config, dataset = with_images_fitted(config, dataset, config.target_resolution or [side or usual_side(source)])
     if is_new and origin(first) == "hub" and not isinstance(store, Tokens):
-        _record_statistics(config, source, dataset)
+        config = replace(config, image_statistics=_statistics(config, source, dataset) | config.image_statistics)
     elif config.image_statistics and is_new:
         raise UserError("--image_statistics acts only on a Hugging Face model of images. Leave it out.")
     if origin(config.model) == "hub" and not config.by_first_rules:
-        config.fill_in(model_kwargs=_hub_options(config, isinstance(store, Tokens)) | config.model_kwargs)
-    return _with_frozen_features(config, dataset) if config.featurizer or config.freeze_featurizer else dataset
+        config = replace(config, model_kwargs=_hub_options(config, isinstance(store, Tokens)) | config.model_kwargs)
+    return config, _with_frozen_features(config, dataset) if config.featurizer or config.freeze_featurizer else dataset
 
 
-def with_images_fitted(config: Config, dataset: Dataset, size: Sequence[int]) -> Dataset:
-    """A dataset of images at this size, with the bands and range of its training images. Fills in both settings."""
+def with_images_fitted(config: Config, dataset: Dataset, size: Sequence[int]) -> tuple[Config, Dataset]:
+    """The settings and the dataset for images of this size, with the bands and the range of its training images."""
     if len(size) > 2:
         raise UserError("--target_resolution takes a height and a width, or one number for both.")
-    config.fill_in(target_resolution=[size[0], size[-1]])
+    config = replace(config, target_resolution=[size[0], size[-1]])
     if (given := config.pixel_range) is not None and (len(given) != 2 or given[0] >= given[1]):
         raise UserError("--pixel_range takes the value that is black and then a greater one that is white.")
     train, (column,) = dataset.splits["train"], dataset.preprocessing
@@ -72,17 +72,17 @@ def with_images_fitted(config: Config, dataset: Dataset, size: Sequence[int]) ->
             earlier = _source_of_weights(config)
             if inherited := earlier and read_json(earlier.config).get("pixel_range"):
                 warn_if_clipped(files, inherited)
-            config.fill_in(pixel_range=inherited or fit_range(config, files))
-    dataset = dataclasses.replace(dataset, preprocessing=[column])
-    return dataset.with_rows(lambda rows: resized(config, rows, [column]))
+            config = replace(config, pixel_range=inherited or fit_range(config, files))
+    dataset = replace(dataset, preprocessing=[column])
+    return config, dataset.with_rows(lambda rows: resized(config, rows, [column]))
 
 
-def _pin_revision(config: Config) -> None:
-    """Fill in the commit of the pretrained model: the one asked for, that of the first weights, or the current one."""
+def _pinned_revisions(config: Config) -> dict[str, str]:
+    """With the commit of the pretrained model: the one asked for, that of the first weights, or the current one."""
     name, earlier = first_model(config), _source_of_weights(config)
     inherited = read_json(earlier.config).get("revisions", {}) if earlier else {}
     pretrained = bool(config.featurizer) or config.model_kwargs.get("pretrained", True)
-    config.fill_in(revisions=config.revisions | pinned(name, inherited | config.revisions, pretrained))
+    return config.revisions | pinned(name, inherited | config.revisions, pretrained)
 
 
 def _tokenized_by(model: str, dataset: Dataset) -> Dataset:
@@ -91,28 +91,24 @@ def _tokenized_by(model: str, dataset: Dataset) -> Dataset:
 
     def change(rows: Rows) -> Rows:
         assert isinstance(rows.store, Tokens)
-        store = stores.setdefault(id(rows.store), dataclasses.replace(rows.store, model=model))
-        return dataclasses.replace(rows, store=store)
+        store = stores.setdefault(id(rows.store), replace(rows.store, model=model))
+        return replace(rows, store=store)
 
     return dataset.with_rows(change)
 
 
-def _record_statistics(config: Config, model: str, dataset: Dataset) -> None:
-    """Fill in how the model's images are normalized: as for the first weights, or else as its processor does it."""
+def _statistics(config: Config, model: str, dataset: Dataset) -> dict[str, Any]:
+    """How the model's images are normalized: as for the first weights, or else as its processor does it."""
     blank, earlier = dataset.splits["train"].blank(), _source_of_weights(config)
     if not isinstance(blank, np.ndarray) or blank.ndim != 4:
-        return
+        return {}
     try:
         image_processing(model)
     except UserError:  # it may be a model of text, which building it reports more clearly
-        return
+        return {}
     if earlier is not None:
-        usual = read_json(earlier.config).get("image_statistics", {})
-    elif config.rules_version >= 3:
-        usual = processor_statistics(model, blank.shape[1])
-    else:
-        usual = listed_statistics(model)
-    config.fill_in(image_statistics=usual | config.image_statistics)
+        return dict(read_json(earlier.config).get("image_statistics", {}))
+    return processor_statistics(model, blank.shape[1]) if config.rules_version >= 3 else listed_statistics(model)
 
 
 def _hub_options(config: Config, reads_text: bool) -> dict[str, Any]:
@@ -137,7 +133,7 @@ def _source_of_weights(config: Config) -> RunFolder | None:
 def _with_frozen_features(config: Config, dataset: Dataset) -> Dataset:
     blank = dataset.splits["train"].blank()
     features = FrozenFeatures(config, blank, dataset.n_outputs)
-    dataset = dataset.with_rows(lambda rows: dataclasses.replace(rows, x=features.of(rows), store=None))
+    dataset = dataset.with_rows(lambda rows: replace(rows, x=features.of(rows), store=None))
     train = torch.from_numpy(dataset.splits["train"].x)
     # One scale for all, since a feature that hardly varies in training may vary a lot in a new domain.
     mean, scale = train.mean(0).numpy(), train.var(0, correction=0).mean().sqrt().clamp(min=1e-12).numpy()
@@ -145,6 +141,6 @@ def _with_frozen_features(config: Config, dataset: Dataset) -> Dataset:
     stored = load_checkpoint(earlier.schema)["frozen"] if earlier and earlier.schema.is_file() else None
     if stored and stored["mean"].shape == mean.shape:
         mean, scale = stored["mean"].astype(mean.dtype), stored["scale"].astype(scale.dtype)
-    dataset = dataset.with_rows(lambda rows: dataclasses.replace(rows, x=(rows.x - mean) / scale))
+    dataset = dataset.with_rows(lambda rows: replace(rows, x=(rows.x - mean) / scale))
     frozen = {"mean": mean, "scale": scale, "blank": blank, "probed": features.of_probes()}
-    return dataclasses.replace(dataset, frozen=frozen)
+    return replace(dataset, frozen=frozen)

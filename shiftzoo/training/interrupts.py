@@ -8,8 +8,14 @@ import time
 from types import FrameType
 from typing import Any, Self
 
+from shiftzoo.core.errors import Interrupted
+
 GRACE_SECONDS = 5.0
 """How long after the save a repeated signal is still ignored, so that the run can record how it ended."""
+
+
+class Signalled(Interrupted):
+    """A signal stopped the run, after it had saved."""
 
 
 class Interrupts:

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from shiftzoo.algorithms.base.registry import algorithms, meant_by, warn_if_unus
 from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.config import Config, checked
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.settings import Supplied
 from shiftzoo.data.datasets.catalog import dataset_options, located
 from shiftzoo.models.catalog import checked_options, model_name
 from shiftzoo.optim.optimizers import optimizer_options
@@ -101,13 +103,17 @@ def canonical(settings: Settings) -> Settings:
     return settings
 
 
-def with_defaults(given: Settings) -> Config:
+def with_defaults(given: Settings, supplied: Supplied | None = None) -> Config:
     """A config with every default that does not depend on the data."""
     given = canonical(given)
     config = Config(**canonical(Config().settings() | _merged(defaults_for(given), given)))
     _refuse_conflicts(config)
-    config.fill_in(dataset_kwargs=dataset_options(config))
-    config.fill_in(model_kwargs=checked_options(config))
+    config = replace(
+        config,
+        dataset_kwargs=dataset_options(config),
+        model_kwargs=checked_options(config),
+        supplied=supplied or Supplied(),
+    )
     optimizer_options(config.optimizer, config.optimizer_kwargs)
     if config.scheduler is not None:
         scheduler_options(config.scheduler, config.scheduler_kwargs)

@@ -4,12 +4,14 @@ import dataclasses
 import math
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from shiftzoo.algorithms.base.inference import outputs_on
+from shiftzoo.algorithms.composition.build_context import is_adaptation
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.errors import RunFailed, UserError, warn
 from shiftzoo.core.seeding import global_state, set_global_state
@@ -19,10 +21,7 @@ from shiftzoo.data.batch import Batch
 from shiftzoo.data.loader import TrainLoader
 from shiftzoo.data.prefetch import batches_for
 from shiftzoo.data.tensor_rows import tensors_of
-from shiftzoo.runs.console import Console
-from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.display import evaluation_line
-from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import JUDGED_SPLITS, overall
 from shiftzoo.training.adapting import adapted
 from shiftzoo.training.callbacks import Progress, TensorBoard
@@ -30,7 +29,9 @@ from shiftzoo.training.compiled import CompiledStep, can_compile_whole
 from shiftzoo.training.deferred_checks import DeferredChecks
 from shiftzoo.training.divergence import LossWatch, too_many_skips
 from shiftzoo.training.experiment import Experiment
-from shiftzoo.training.interrupts import Interrupts
+from shiftzoo.training.fit_result import History
+from shiftzoo.training.interrupts import Interrupts, Signalled
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.row_monitor import log_row_losses
 from shiftzoo.training.split_evaluation import SplitEvaluator, SplitResult
 from shiftzoo.training.wide_tables import for_network
@@ -40,10 +41,6 @@ ROWS_FOR_STARTING_LOSS = 256
 
 class Diverged(RunFailed):
     """The loss blew up, or too many steps had to be skipped."""
-
-
-class Interrupted(RunFailed):
-    """A signal stopped the run, after it had saved."""
 
 
 @dataclass
@@ -79,15 +76,17 @@ class Best:
 
 
 class Trainer:
-    """Trains `experiment`, writes its logs and checkpoints into `folder`, and keeps its `best` evaluation."""
+    """Trains `experiment` and keeps its `best` evaluation. Its logs and checkpoints go to `observer`."""
 
-    def __init__(self, experiment: Experiment, folder: RunFolder, console: Console) -> None:
-        self.experiment, self.folder, self.console = experiment, folder, console
+    def __init__(self, experiment: Experiment, observer: Observer) -> None:
+        self.experiment, self.observer, self.console = experiment, observer, observer.console
         self.config, self.dataset, self.algorithm = experiment.config, experiment.dataset, experiment.algorithm
-        self.logs = CsvLogs(folder.path, console.on_row)
+        observer.progress = self.progress
         self.at, self.best = Position(), Best()
-        self.history: list[dict[str, Any]] = []
-        self.measurer, self._lap = SplitEvaluator(experiment), console.stopwatch.lap
+        self.history: History = []
+        self.val_losses: list[float] = []
+        """At each evaluation of the current stage."""
+        self.measurer, self._lap = SplitEvaluator(experiment), self.console.stopwatch.lap
         self._saved_at, self.interrupts = time.monotonic(), Interrupts()
         self._train_outputs: Tensor | None = None
         self._undone: list[str] = []
@@ -95,8 +94,8 @@ class Trainer:
             CompiledStep(self.algorithm) if self.config.compile and can_compile_whole(self.algorithm) else None
         )
         self.callbacks = list(self.config.supplied.callbacks)
-        if self.config.tensorboard:
-            self.callbacks.append(TensorBoard(folder.path / "tensorboard"))
+        if self.config.tensorboard and observer.folder is not None:
+            self.callbacks.append(TensorBoard(observer.folder.path / "tensorboard"))
         train = tensors_of(self.dataset.splits["train"])
         sample = train.take(torch.arange(0, len(train), 1 + len(train) // ROWS_FOR_STARTING_LOSS))
         self.watch = LossWatch(self.algorithm.loss.mean(outputs_on(self.algorithm, sample), sample.y).item())
@@ -107,8 +106,18 @@ class Trainer:
         spent = self.at.step >= self.algorithm.n_train_steps and not self.algorithm.stage_over
         return self.at.stopped_early or self.algorithm.finished or spent
 
+    def progress(self) -> dict[str, Any]:
+        """What `summary.json` says of how far training went."""
+        at, algorithm = self.at, self.algorithm
+        return {
+            "adaptation": is_adaptation(self.config),
+            "steps": at.step,
+            "skipped_steps": algorithm.skips.total,
+            "stopped_early": at.stopped_early or (self.done and at.step < algorithm.n_train_steps),
+        }
+
     def train(self) -> None:
-        """Train from the current position until the run is done. Raises Diverged or Interrupted if it cannot be."""
+        """Train from the current position until the run is done. Raises Diverged or Signalled if it cannot be."""
         progress = self.console.progress_bar(self.at.step, self.algorithm.n_train_steps, self.config.progress_bar)
         self._unchecked = DeferredChecks(self.algorithm, self._state_in_memory, self._restore_in_memory)
         with self.interrupts as interrupts, progress:
@@ -122,7 +131,7 @@ class Trainer:
             warn(sentence)
 
     def _go_through_epoch(self, interrupts: Interrupts, progress: Any) -> None:
-        """Or as far as the run or its stage goes."""
+        """Train to the end of the epoch, or of the run or its stage if that comes sooner."""
         at, algorithm, loader = self.at, self.algorithm, self.algorithm.train_loader()
         stage = algorithm.stage
         if type(loader) is TrainLoader and not (loader.view or loader.strong_view):
@@ -175,7 +184,7 @@ class Trainer:
 
     def _call(self, hook: str, *arguments: Any) -> None:
         for callback in self.callbacks:
-            progress = Progress(self.algorithm, self.folder.final_path, self.at.epoch, self.at.step, self._stop)
+            progress = Progress(self.algorithm, Path(str(self.config.log_dir)), self.at.epoch, self.at.step, self._stop)
             getattr(callback, hook)(progress, *arguments)
 
     def _stop(self) -> None:
@@ -188,21 +197,26 @@ class Trainer:
         evaluating = done or stage_over or self.evaluates_at(at.step, ends_epoch)
         if fault or evaluating or ends_epoch or self.logs_at(at.batch):
             row = {"epoch": at.epoch, "batch": at.batch, **self._take_log(), **self._stage()}
-            self.logs.write("train_algo.csv", row)
+            self.observer.log("train_algo.csv", row)
         self._lap("the training log")
         self._fail_if(fault)
         if evaluating:
             self._evaluate()
             self._lap("evaluation")
-        if config.monitor_rows and (ends_epoch or self.done or at.step >= algorithm.n_train_steps):
+        if (
+            config.monitor_rows
+            and self.observer.logs
+            and (ends_epoch or self.done or at.step >= algorithm.n_train_steps)
+        ):
             kept = self._train_outputs if evaluating else None
             outputs = outputs_on(algorithm, tensors_of(self.dataset.splits["train"])) if kept is None else kept
-            log_row_losses(self.logs, self.experiment, at.epoch, outputs)
+            log_row_losses(self.observer.logs, self.experiment, at.epoch, outputs)
         if ends_epoch:
             algorithm.step_schedulers(is_epoch=True)
             self._keep_epoch()
         if stage_over:
             algorithm.advance()
+            self.val_losses = []
             self._lap("work between stages")
             if algorithm.finished:  # the last stage takes no steps
                 self._fail_if(too_many_skips(algorithm.skips, at.step, at_end=True))
@@ -221,11 +235,12 @@ class Trainer:
             self._lap("checkpoints")
         if signal and not self.done:
             advice = "add --resume in place of --overwrite" if config.overwrite else "add --resume"
-            raise Interrupted(f"Stopped by {signal} and saved after step {at.step}. To continue, {advice}.")
+            raise Signalled(f"Stopped by {signal} and saved after step {at.step}. To continue, {advice}.")
 
     def _keep_epoch(self) -> None:
-        if self.config.save_step and (self.at.epoch + 1) % self.config.save_step == 0:
-            self.folder.save(self.folder.epoch_weights(self.at.epoch), self.algorithm.state_dict())
+        folder = self.observer.folder
+        if folder is not None and self.config.save_step and (self.at.epoch + 1) % self.config.save_step == 0:
+            folder.save(folder.epoch_weights(self.at.epoch), self.algorithm.state_dict())
 
     def _stage(self) -> dict[str, Any]:
         return {} if self.algorithm.stage is None else {"stage": csv_cell(self.algorithm.stage)}
@@ -238,16 +253,17 @@ class Trainer:
         for split in self.experiment.splits:
             found = self._measure(split)
             columns[split] = scores[split] = found.scores
-            self.logs.write(f"{split}_eval.csv", {"epoch": at.epoch, **scores[split], **place})
+            self.observer.log(f"{split}_eval.csv", {"epoch": at.epoch, **scores[split], **place})
             if found.decisions is not None:
                 kept[split] = found.decisions
             if found.log is None:
                 train_loss = found.loss
             else:
                 row = {"epoch": at.epoch, "batch": found.n_batches, **found.log, **place}
-                self.logs.write(f"{split}_algo.csv", row)
+                self.observer.log(f"{split}_algo.csv", row)
                 columns[split] = found.log | found.scores
 
+        self.val_losses.append(columns["val"].get("loss_avg", math.nan))
         self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
         if config.keep_history and self.watch.far_since is None and self.algorithm.selectable:
             judged = {split: overall(it, config) for split, it in columns.items() if split in JUDGED_SPLITS}
@@ -302,19 +318,26 @@ class Trainer:
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
-        self.folder.save(self.folder.last, self.state(), keep_old_as=self.folder.previous)
+        if (folder := self.observer.folder) is None:
+            return
+        folder.save(folder.last, self.state(), keep_old_as=folder.previous)
         if self.config.save_best and self.best.step == self.at.step:
-            self.folder.save(self.folder.best, self.best.weights)
+            folder.save(folder.best, self.best.weights)
 
     def state(self) -> dict[str, Any]:
         """Everything that a checkpoint needs to continue the run exactly."""
-        found = {"logs": self.logs.mark(), "best": vars(self.best), "watch": vars(self.watch), "history": self.history}
-        return self._state_in_memory() | found
+        return self._state_in_memory() | {
+            "logs": self.observer.logs.mark() if self.observer.logs else {},
+            "best": vars(self.best),
+            "watch": vars(self.watch),
+            "history": self.history,
+            "val_losses": self.val_losses,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Go back to what `state` gave, and cut the logs back to that point."""
-        self.logs.rewind(state["logs"])
-        self.history, state = state.get("history", []), as_tensors(state)
+        """Go back to what `state` gave. The observer cuts its own logs back to that point."""
+        self.history, self.val_losses = state.get("history", []), state.get("val_losses", [])
+        state = as_tensors(state)
         self._restore_in_memory(state)
         self.best, self.watch = Best(**state["best"]), LossWatch(**state["watch"])
 
@@ -328,7 +351,7 @@ class Trainer:
         }
 
     def _restore_in_memory(self, state: dict[str, Any]) -> None:
-        load_weights(self.algorithm, state["algorithm"], self.folder.last)
+        load_weights(self.algorithm, state["algorithm"], Path(str(self.config.log_dir), "last.safetensors"))
         self.algorithm.load_training_state(state["training"])
         set_global_state(state["random"], self.algorithm.device)
         self.at = Position(**state["at"])

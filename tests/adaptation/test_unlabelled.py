@@ -93,7 +93,9 @@ def test_the_result_saves_and_loads_and_leaves_the_original(name, runs, tmp_path
     np.testing.assert_array_equal(predicted(predictor, new), before)
 
     shutil.copytree(runs / "mlp", tmp_path / "new")
-    adapted.save(RunFolder(tmp_path / "new"))
+    folder = RunFolder(tmp_path / "new")
+    folder.save(folder.best, adapted.state)
+    folder.save(folder.schema, adapted.schema | {"kind": adapted.kind})
     loaded = Predictor.load(tmp_path / "new", "cpu")
     np.testing.assert_array_equal(predicted(loaded, new), after)
     np.testing.assert_array_equal(predicted(pickle.loads(pickle.dumps(adapted)), new), after)

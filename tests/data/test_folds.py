@@ -1,5 +1,7 @@
 """Folds hold out whole domains or later rows, and nothing of them reaches the rows that are trained on."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,7 +28,7 @@ def table(n=200, **columns):
 
 def load(frame, **settings):
     config = with_defaults({"dataset": FROM_PYTHON, "target": "target", "test_share": 0, "fold": 0} | settings)
-    config.fill_in(supplied=Supplied(lambda config: targeted(config, frame_table(frame, config))))
+    config = replace(config, supplied=Supplied(lambda config: targeted(config, frame_table(frame, config))))
     return config, load_dataset(config)
 
 

@@ -53,7 +53,7 @@ def write(contents_of, suffix, n=4, root="scans"):
 
 def fitted(size=(6, 8), root="scans", **flags):
     config = with_defaults({"dataset": root, "test_domains": ["B"], "target_resolution": list(size), **flags})
-    dataset = fitted_to_model(config, load_dataset(config))
+    config, dataset = fitted_to_model(config, load_dataset(config))
     return config, tensors_of(dataset.splits["test"]).batch(torch.arange(1)).x[0].permute(1, 2, 0).numpy()
 
 

@@ -155,7 +155,7 @@ def test_a_resumed_run_keeps_its_columns(patients, train, refused):
 
 
 STUDY = {"target": "ill", "domain": "site", "test_domains": ["D"], "device": "cpu", "n_epochs": 3, "log_dir": "study"}
-STUDY |= {"algorithms": ["ERM"], "n_trials": 3, "n_seeds": 1, "quiet": True}
+STUDY |= {"algorithms": ["ERM"], "n_trials": 3, "n_seeds": 1, "quiet": True, "keep_runs": "all"}
 
 
 def test_a_stack_is_scored_and_the_study_chooses_by_it(patients):

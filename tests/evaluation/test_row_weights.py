@@ -8,7 +8,6 @@ import pytest
 from sklearn.metrics import accuracy_score
 
 import shiftzoo
-from helpers import read_json
 from shiftzoo.algorithms import Needs
 from shiftzoo.algorithms.composition.build_context import build_context
 from shiftzoo.config import Config
@@ -106,4 +105,4 @@ def test_a_stacked_study_trains_and_reports_by_the_weights(frame):
     assert list(results["acc_wg"]) == pytest.approx(averages)
     assert results["acc"]["site = d, y = 0"].isna().all()
     assert "have no weight, and so no score: (site = d, y = 0)" in Path("study/report.html").read_text()
-    assert any("stacked_with" in read_json(path) for path in Path("study").glob("runs/**/outcome.json"))
+    assert pd.read_parquet("study/histories.parquet")["outcome"].str.contains("stacked_with").any()

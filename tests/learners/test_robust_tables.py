@@ -49,7 +49,9 @@ def learner(model, algorithm="ERM", **settings):
 
 
 def outputs(model, dataset, algorithm="ERM", **settings):
-    return torch.from_numpy(learner(model, algorithm, **settings).fit(dataset).outputs(dataset.splits["test"]))
+    return torch.from_numpy(
+        learner(model, algorithm, **settings).fit(dataset).predictor.outputs(dataset.splits["test"])
+    )
 
 
 @pytest.mark.parametrize("most_direct", [0, 10])
@@ -137,7 +139,7 @@ def test_group_dro_keeps_the_round_whose_worst_group_is_best():
         rounds.append((errors.max(), q @ targets, 3 * q))
         q = q * np.exp(0.4 * errors) / (q @ np.exp(0.4 * errors))
     worst, mean, weights = min(rounds, key=lambda it: it[0])
-    predictor = learner("constant", "groupDRO", hparams={"eta": 0.002}).fit(dataset)
+    predictor = learner("constant", "groupDRO", hparams={"eta": 0.002}).fit(dataset).predictor
     assert worst < 0.8 * rounds[0][0]
     assert predictor.learned["bias"] == pytest.approx([mean])
     assert predictor.state["found"]["group_weights"] == pytest.approx([*weights, 0])
@@ -152,11 +154,11 @@ def test_fixed_group_weights_act_on_a_network_too():
 @pytest.mark.parametrize("algorithm", ["ERM", "JTT", "groupDRO", "Anchor"])
 def test_a_refit_repeats_the_fit_without_its_validation_rows(algorithm):
     dataset, first = confounded(2), learner("boosting", algorithm, model_kwargs={"max_leaf_nodes": 3})
-    predictor, test, val = first.fit(dataset), dataset.splits["test"], dataset.splits["val"]
+    predictor, test, val = first.fit(dataset).predictor, dataset.splits["test"], dataset.splits["val"]
     settings = first.settings | first.refit_settings([{"found": predictor.state["found"]}], 1.0)
     spoilt = dataclasses.replace(val, x=-val.x, y=1 - val.y)
     other = dataclasses.replace(dataset, splits=dataset.splits | {"val": spoilt, "ood_val": spoilt})
-    refits = [learner_for(settings).fit(it).outputs(test) for it in (dataset, other)]
+    refits = [learner_for(settings).fit(it).predictor.outputs(test) for it in (dataset, other)]
     np.testing.assert_array_equal(*refits)
     if algorithm != "JTT":  # whose first fits had lengths of their own
         np.testing.assert_allclose(refits[0], predictor.outputs(test), atol=1e-6)

@@ -67,7 +67,7 @@ def test_the_linear_model_on_sparse_inputs_is_that_on_dense_ones(frame, target, 
     train, test = dataset.splits["train"], dataset.splits["test"]
     assert sparse.issparse(matrix_of(train, "sparse"))
     np.testing.assert_array_equal(matrix_of(train, "sparse").toarray(), dense(train))
-    ours = learner.fit(dataset).outputs(test)
+    ours = learner.fit(dataset).predictor.outputs(test)
     if target == "value":
         theirs = linear_model.Ridge().fit(dense(train), train.y.astype(float).ravel()).predict(dense(test))
         np.testing.assert_allclose(ours.ravel(), theirs, atol=1e-5)
@@ -83,7 +83,7 @@ def test_stored_trees_send_gaps_where_scikit_learn_does(frame, model, kind, monk
     grown, fit = [], kind.fit
     monkeypatch.setattr(kind, "fit", lambda self, *rows: grown.append(self) or fit(self, *rows))
     learner, dataset = prepared(model, "kind", model_kwargs={"n_estimators": 8})
-    predictor, test = learner.fit(dataset), dataset.splits["test"]
+    predictor, test = learner.fit(dataset).predictor, dataset.splits["test"]
     x = with_category_values(matrix_of(test, "codes"), predictor.learned["category_values"])
     assert np.isnan(x).any()
     np.testing.assert_allclose(special.softmax(predictor.outputs(test), 1), grown[0].predict_proba(x), atol=1e-6)
@@ -105,7 +105,7 @@ def test_trees_that_were_fitted_to_one_hot_inputs_still_get_them(frame, monkeypa
     learner, dataset = prepared("boosting")
     with monkeypatch.context() as earlier:
         earlier.setattr(BoostingPredictor, "encoding", "dense")
-        old = learner.fit(dataset)
+        old = learner.fit(dataset).predictor
         expected = old.outputs(dataset.splits["test"])
     schema = {key: it for key, it in old.schema.items() if key != "encoding"}
     loaded = BoostingPredictor(old._arguments[0], schema, old.state)

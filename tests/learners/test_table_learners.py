@@ -68,7 +68,7 @@ def matrix(n_classes, seed=0, n=200, absent=None):
 
 
 def fitted(model, dataset, **settings):
-    return learner_for({"dataset": FROM_PYTHON, "model": model, **settings}).fit(dataset)
+    return learner_for({"dataset": FROM_PYTHON, "model": model, **settings}).fit(dataset).predictor
 
 
 @pytest.mark.parametrize("target", ["ill", "age"])
@@ -237,7 +237,7 @@ def test_an_estimator_takes_any_model_and_is_pickled():
 
 
 def test_a_comparison_can_be_of_algorithms_on_boosting(command):
-    small = "--n_trials 2 --n_seeds 1 --n_workers 0"
+    small = "--n_trials 2 --n_seeds 1 --n_workers 0 --keep_runs all"
     command(f"compare {DATA} --target ill --model boosting --model_kwargs max_leaf_nodes=3 {small}")
     methods = {row["algorithm"] for row in read_rows("study/results.csv")}
     assert methods == {"ERM", "ReSample", "groupDRO", "Anchor", "constant", "linear model", "random forest"}
@@ -331,3 +331,13 @@ def test_a_report_of_runs_names_their_models_only_if_they_differ(train, command)
         train(f"{DATA} --target ill --model {model} --algorithm {algorithm}", f"runs/{model}_{algorithm}")
         command("report runs")
         assert {row["algorithm"] for row in read_rows("runs/results.csv")} == methods
+
+
+@pytest.mark.parametrize("model", ["ridge", "mlp"])
+def test_a_learner_that_has_no_observer_writes_and_prints_nothing(model, capsys):
+    dataset, x, _, _ = matrix(2)
+    before = set(Path().rglob("*"))
+    predictor = fitted(model, dataset, **({"n_epochs": 2} if model == "mlp" else {}))
+    assert predictor.predict(x).values.shape == (len(x), 2)
+    assert set(Path().rglob("*")) == before
+    assert capsys.readouterr() == ("", "")

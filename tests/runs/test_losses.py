@@ -24,7 +24,7 @@ from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors import new_rows
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study import driver as study_driver
-from shiftzoo.study.archive import Archive
+from shiftzoo.study.archive import Archive, Trial
 from shiftzoo.study.design import Job
 from shiftzoo.study.fit import driver as fit_driver
 
@@ -197,14 +197,14 @@ def test_a_full_disk_is_named_when_it_cannot_take_the_workers_copy_of_the_rows(c
 
 
 def test_a_member_that_meets_a_full_disk_makes_no_poorer_blend(command, monkeypatch):
-    usual, before = TableLearner.train, contents("fitted")
+    usual, before = TableLearner._fit, contents("fitted")
 
     def train(self, *arguments):
         if self.config.model == "ridge":
             raise OSError(errno.ENOSPC, "No space left on device")
         return usual(self, *arguments)
 
-    monkeypatch.setattr(TableLearner, "train", train)
+    monkeypatch.setattr(TableLearner, "_fit", train)
     assert "free some space" in command(f"{FIT} --log_dir fitted --overwrite", status=1)
     assert contents("fitted") == before
 
@@ -424,7 +424,7 @@ def test_workers_add_to_the_list_of_a_studys_parts_in_turn(monkeypatch):
 
     monkeypatch.setattr(OwnedFolder, "_record", slowly)
     jobs = [Job("C", "", "ERM", trial, 0) for trial in range(3)]
-    parts = [[(job, {"status": "completed"}, [{"test": torch.zeros(2)}])] for job in jobs]
+    parts = [[Trial(job, {"status": "completed"}, [{"test": torch.zeros(2)}])] for job in jobs]
     threads = [threading.Thread(target=Archive(Path("study")).add_part, args=[part]) for part in parts]
     for thread in threads:
         thread.start()
@@ -444,8 +444,10 @@ def test_a_comparison_stores_no_copy_of_a_frame(options, monkeypatch):
     rows, before = pd.read_csv("rows.csv"), set(Path().rglob("*"))
     frame = rows.assign(email=[f"person{number}@example.org" for number in range(len(rows))])
     found = shiftzoo.compare(frame, drop=["email"], quiet=True, **STUDY, **options)
-    for path in set(Path().rglob("*")) - before:
-        assert path.is_dir() or not (b"example.org" in path.read_bytes() or path.read_bytes().startswith(b"PAR1")), path
+    for path in (path for path in set(Path().rglob("*")) - before if path.is_file()):
+        contents = pd.read_parquet(path).to_csv().encode() if path.name == "histories.parquet" else path.read_bytes()
+        assert b"example.org" not in contents, path
+        assert not contents.startswith(b"PAR1"), path
     from_file = shiftzoo.compare("rows.csv", log_dir="other", quiet=True, **STUDY | options | {"n_workers": 0})
     assert found.results["value"].equals(from_file.results["value"])
     with pytest.raises(shiftzoo.UserError, match="data differs"):

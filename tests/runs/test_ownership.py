@@ -183,7 +183,7 @@ def test_overwrite_replaces_our_earlier_outputs(command):
 
 @pytest.mark.parametrize("recorded", [True, False])
 def test_a_studys_damaged_files_are_named_and_made_again(recorded, command):
-    command(f"{COMPARE} --n_seeds 4")
+    command(f"{COMPARE} --n_seeds 4 --keep_runs all")
     results = Path("study/results.csv").read_bytes()
     if not recorded:
         without_records("study")

@@ -49,7 +49,7 @@ def unbroken(tmp_path_factory):
         patched.chdir(home)
         patched.setenv("SHIFTZOO_CACHE", str(home / "cache"))
         write_patients("patients.csv")
-        assert main([*STUDY.split(), *HERE.split()]) == 0
+        assert main([*STUDY.split(), *HERE.split(), "--keep_runs", "all"]) == 0
     return home / "study", printed.getvalue()
 
 
@@ -144,7 +144,7 @@ def test_shuffled_test_labels_change_no_choice_but_the_oracles(patients, command
 
 @pytest.mark.usefixtures("no_baselines")
 def test_leave_one_out_takes_the_epoch_that_is_best_over_the_domains_left_out(patients, command):
-    study = "--algorithms ERM --n_trials 1 --n_seeds 1 --selection leave_one_out"
+    study = "--algorithms ERM --n_trials 1 --n_seeds 1 --selection leave_one_out --keep_runs all"
     command(f"compare {DATA} --n_epochs 6 --test_domains D {study} {HERE}")
     logs = [read_rows(Path("study", Job("D", left, "ERM", 0, 0).path, "val_eval.csv")) for left in "ABC"]
     best = np.mean([[float(row["acc_avg"]) for row in log] for log in logs], axis=0).argmax()
@@ -154,13 +154,19 @@ def test_leave_one_out_takes_the_epoch_that_is_best_over_the_domains_left_out(pa
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_killed_at_random_moments_and_in_workers_it_gives_the_same_results(unbroken, patients, command):
+    def n_stored():
+        """Of the search's tasks, and of the winners' runs."""
+        return len(
+            [*Path("study").glob("runs/*/*/histories/*.parquet"), *Path("study").glob("runs/*/*/*/outcome.json")]
+        )
+
     words, rng = [sys.executable, "-m", "shiftzoo", *STUDY.split(), "--n_workers", "2"], random.Random(0)
     for kill in (os.kill, os.killpg):
-        n_done = len(stamps()) + rng.randint(3, 12)
+        n_done = n_stored() + rng.randint(3, 6)
         study = subprocess.Popen(
             words, env=os.environ | {"PYTHONPATH": str(ROOT)}, start_new_session=True, stderr=subprocess.DEVNULL
         )
-        while len(list(Path("study").glob("runs/*/*/*/outcome.json"))) < n_done and study.poll() is None:
+        while n_stored() < n_done and study.poll() is None:
             time.sleep(0.01)
         time.sleep(rng.uniform(0, 0.03))
         kill(study.pid, signal.SIGKILL)
@@ -242,7 +248,7 @@ def test_bad_flags_are_refused_before_any_run(flags, words, patients, command):
 
 def test_the_plan_keeps_every_flag(patients, command):
     Path("s.toml").write_text("n_steps = 7\n[hparams]\nirm_lambda = 5.0\n")
-    small = f"--n_trials 1 --n_seeds 1 --n_epochs 1 --val_metric loss_avg --val_domains a {HERE}"
+    small = f"--n_trials 1 --n_seeds 1 --n_epochs 1 --val_metric loss_avg --val_domains a --keep_runs all {HERE}"
     data = "compare --dataset patients.csv --target ill --domain site"
     command(f"{data} {small} --algorithms IRM groupDRO --config s.toml --hparams group_dro_step_size=0.25")
     design = Design.load(Path("study"))

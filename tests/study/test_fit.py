@@ -23,11 +23,15 @@ from helpers import (
 )
 from shiftzoo.core.errors import ShiftzooWarning
 from shiftzoo.core.extras import require
+from shiftzoo.data.io.files import frame_table
+from shiftzoo.learners.base import Learner
 from shiftzoo.learners.boosting import Boosting
-from shiftzoo.runs.checkpoint import load_checkpoint
-from shiftzoo.study.design import slug
+from shiftzoo.predictors.base import restore
+from shiftzoo.study.design import Design, Job
+from shiftzoo.study.fit.assembly import refit_jobs
 from shiftzoo.study.fit.blending import greedy_weights
 from shiftzoo.study.fit.candidates import FEATURIZERS
+from shiftzoo.study.outcomes import results_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 DATA = "--dataset patients.csv --target ill --domain site"
@@ -68,12 +72,11 @@ def test_the_model_is_an_ordinary_run_of_members_fitted_to_all_rows(frame, comma
     assert sum(it["weight"] for it in candidates.values()) == pytest.approx(1)
 
     new, expected = frame[frame.site == "D"].drop(columns="ill"), 0
-    for path in Path("model/study/runs").glob("*/*_refit/*"):
-        member = shiftzoo.load_run(path)
-        assert load_checkpoint(path / "schema.safetensors")["splits"]["train"][1].sum() == 180
-        name = next(it for it in candidates if path.parts[-3] == slug(it))
-        assert Path("model/study", candidates[name]["run"]) == path
-        expected = expected + candidates[name]["weight"] * member.predict(new).prob_yes
+    for name, job in refit_jobs(Design.load(Path("model/study"))).items():
+        member = restore(*results_of(Path("model/study"), job)["predictor"])
+        assert member.schema["splits"]["train"][1].sum() == 180
+        expected = expected + candidates[name]["weight"] * member.predict(frame_table(new, member.config)).values[:, 1]
+    assert len([path for path in Path("model").rglob("*") if path.is_file()]) < 30
     command("train --eval_only --log_dir model")
     assert "already complete" in said(FIT)
     again, first = (read_json(f"{it}/summary.json")["splits"] for it in ("model/eval_only_best", "model"))
@@ -114,10 +117,12 @@ def test_workers_and_an_interruption_leave_the_same_model(frame, monkeypatch):
         patched.setattr(Boosting, "refit_settings", stop)
         with pytest.raises(KeyboardInterrupt):
             fit(frame, **flags)
-    done = {path: path.stat().st_mtime_ns for path in Path("model").rglob("outcome.json")}
+    done = sum(len(pd.read_parquet(path)) for path in Path("model").rglob("*.parquet"))
+    usual, fits = Learner.fit, []
+    monkeypatch.setattr(Learner, "fit", lambda *arguments: fits.append(1) or usual(*arguments))
     fit(frame, **flags)
-    assert len(done) == 4
-    assert done == {path: path.stat().st_mtime_ns for path in done}
+    assert done == 4
+    assert len(fits) == len(pd.read_parquet("model/study/histories.parquet")) - done
     assert stored() == stored("workers")
 
 
@@ -126,8 +131,8 @@ def test_the_constants_estimate_is_what_the_other_domains_give(frame):
     run = fit(frame, target="age", domain="site", metric="mae")
     parts = []
     for site in "ABCD":
-        (path,) = Path("model/study/runs").glob(f"constant*/*_fold{'ABCD'.index(site) + 1}/*")
-        mean = load_checkpoint(path / "schema.safetensors")["target"][0]
+        job = Job("", "", "constant", 0, 0, "ABCD".index(site) + 1)
+        (mean,) = set(results_of(Path("model/study"), job)["ood_val"])
         assert mean == pytest.approx(frame.age[frame.site != site].mean(), abs=1)
         parts.append((frame.age[frame.site == site] - mean).abs().mean())
     constant = run.summary["found"]["candidates"]["constant"]
@@ -254,7 +259,7 @@ def test_other_work_in_the_folder_is_safe(command, train):
     write_patients("patients.csv", patient_rows(200))
     assert "or pass --overwrite" in command(FIT, status=2)
     assert "belongs to `shiftzoo fit`" in command("compare --log_dir model/study", status=2)
-    mine = next(Path("model/study/runs").iterdir()) / "notes.txt"
+    mine = Path("model/study/notes.txt")
     mine.write_text("mine")
     command(f"{FIT} {LINEAR} --overwrite")
     assert (mine.read_text(), found()["n_rows"]) == ("mine", 200)
@@ -273,7 +278,7 @@ def test_the_estimators(frame):
 
 def test_a_comparison_crosses_models_with_algorithms_and_chooses_by_folds(command, no_baselines):
     small = "--test_domains D --n_trials 2 --n_seeds 1 --n_epochs 2 --n_workers 0 --selection domain_folds"
-    command(f"compare {DATA} --models linear ridge --algorithms IRM ReWeight {small} --n_folds 2")
+    command(f"compare {DATA} --models linear ridge --algorithms IRM ReWeight {small} --n_folds 2 --keep_runs all")
     methods = ["ERM", "ReSample", "IRM", "ReWeight", "linear model", "linear model+ReWeight"]
     assert list(read_json("study/study.json")["methods"]) == methods
     assert "linear model+IRM was left out" in Path("study/report.html").read_text()

@@ -29,8 +29,8 @@ def kept(folder="few"):
 
 def test_reports_other_rules_and_extending_give_what_whole_folders_give(patients, said):
     flags = f"{HERE} {patients} --algorithms LISA ridge --n_epochs 3 --lr 0.02 --n_trials 2 --n_seeds 2"
-    said(f"{flags} --log_dir all")
-    said(f"{flags} --log_dir few --keep_runs winners")
+    said(f"{flags} --log_dir all --keep_runs all")
+    said(f"{flags} --log_dir few")
     assert results("few") == results("all")
     assert kept() == {"seed500", "seed501"}
     assert len(pd.read_parquet("few/histories.parquet")) == 4 * 2 * 2
@@ -53,7 +53,7 @@ def test_reports_other_rules_and_extending_give_what_whole_folders_give(patients
 
 
 def test_where_the_searchs_own_winner_counts_its_folder_stays(patients, said):
-    flags = "--protocol domainbed --algorithms ERM --n_steps 3 --n_trials 3 --n_seeds 1 --keep_runs winners"
+    flags = "--protocol domainbed --algorithms ERM --n_steps 3 --n_trials 3 --n_seeds 1"
     said(f"{HERE} {patients} {flags}")
     (run,) = Path("study").glob("*/*/runs/*/*/*")
     assert (
@@ -64,7 +64,7 @@ def test_where_the_searchs_own_winner_counts_its_folder_stays(patients, said):
 
 def test_a_search_that_was_stopped_keeps_what_its_tasks_had_finished(patients, said, monkeypatch):
     flags = f"{HERE} {patients} --algorithms ERM ridge --n_epochs 1 --n_trials 2 --n_seeds 2"
-    said(f"{flags} --log_dir all")
+    said(f"{flags} --log_dir all --keep_runs all")
     fit, fits = Ridge.fit_arrays, []
 
     def once_only(*arguments):
@@ -75,7 +75,7 @@ def test_a_search_that_was_stopped_keeps_what_its_tasks_had_finished(patients, s
 
     with monkeypatch.context() as patched:
         patched.setattr(Ridge, "fit_arrays", once_only)
-        said(f"{flags} --log_dir few --keep_runs winners", 1)
+        said(f"{flags} --log_dir few", 1)
     assert len(list(Path("few").glob("runs/*/*/histories/*.parquet"))) == 3
     assert "12 in the search, of which 10 are done" in said(f"{HERE} --log_dir few")
     assert results("few") == results("all")
@@ -92,12 +92,12 @@ def test_a_long_task_stores_its_runs_as_it_goes(patients, said, monkeypatch):
 
     monkeypatch.setattr(Ridge, "fit_arrays", counting)
     monkeypatch.setattr("shiftzoo.study.work.UNSTORED_SECONDS", 0)
-    said(f"{HERE} {patients} --algorithms ERM ridge --n_epochs 1 --n_trials 3 --n_seeds 2 --keep_runs winners")
+    said(f"{HERE} {patients} --algorithms ERM ridge --n_epochs 1 --n_trials 3 --n_seeds 2")
     assert n_parts[:3] == [0, 2, 4]
 
 
 def test_a_history_that_an_earlier_release_left_in_a_folder_is_kept(patients, said):
-    said(f"{HERE} {patients} --algorithms ERM ridge --n_epochs 1 --n_trials 2 --n_seeds 1")
+    said(f"{HERE} {patients} --algorithms ERM ridge --n_epochs 1 --n_trials 2 --n_seeds 1 --keep_runs all")
     run = RunFolder(next(Path("study/runs").glob("linear*/*/trial0_seed0")))
     run.remove(set(run.files()) - {run.history})
     outcome = json.dumps(read_json(run.path / "outcome.json") | {"history_alone": True})

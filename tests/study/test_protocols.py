@@ -183,7 +183,7 @@ def test_each_of_domainbeds_trials_has_its_own_winner_and_the_table_follows_from
 
 
 def test_subpopbench_searches_on_one_seed_and_reruns_the_winner():
-    options = QUICK | {"n_trials": 2, "n_seeds": 2, "n_steps": 4, "frac": 0.3}
+    options = QUICK | {"n_trials": 2, "n_seeds": 2, "n_steps": 4, "frac": 0.3, "keep_runs": "all"}
     comparison = shiftzoo.compare("colored_digits", protocol="subpopbench", **options)
     runs = sorted(Path("study").glob("*/runs/ERM*/*/*"), key=lambda run: run.name.partition("_")[2])
     assert [run.name.partition("_seed")[2] for run in runs] == ["0", "0", "500", "501"]

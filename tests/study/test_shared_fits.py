@@ -1,7 +1,8 @@
-"""Runs that would get the same model share one fit, and nothing else shows it."""
+"""Trials of a search that would get the same model share one fit, and nothing else shows it."""
 
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from helpers import read_json
@@ -21,10 +22,14 @@ def counted(monkeypatch, kind):
 
 
 def predictions(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).glob("runs/*/*/*/test_eval.csv")}
+    """Of the learners of tables: each trial's history and predictions, and each winner's test scores."""
+    trials = pd.read_parquet(f"{folder}/histories.parquet").set_index("run")
+    found = {Path(run): (row.history, row.predictions) for run, row in trials.iterrows()}
+    found |= {path.relative_to(folder): path.read_bytes() for path in Path(folder).glob("runs/*/*/*/test_eval.csv")}
+    return {path: contents for path, contents in found.items() if path.parts[1].islower()}
 
 
-@pytest.mark.parametrize(("more", "n_linear"), [("", 2 + 1), ("--subsample_groups", 2 * 3 + 3)])
+@pytest.mark.parametrize(("more", "n_linear"), [("", 2 + 3), ("--subsample_groups", 2 * 3 + 3)])
 def test_seeds_share_a_fit_only_if_it_draws_nothing(more, n_linear, patients, said, monkeypatch):
     linear, forests = counted(monkeypatch, ridge.Ridge), counted(monkeypatch, Forest)
     monkeypatch.setattr(ridge, "MOST_ITERATIONS", 1)
@@ -36,9 +41,5 @@ def test_seeds_share_a_fit_only_if_it_draws_nothing(more, n_linear, patients, sa
     if not more:
         said(f"{flags} --log_dir alone --stack false")
         assert len(linear) == n_linear + 2 * 3 + 3
-        of_tables = [
-            {path: it for path, it in predictions(folder).items() if path.parts[1].islower()}
-            for folder in ("shared", "alone")
-        ]
-        assert len(of_tables[0]) == 18
-        assert of_tables[0] == of_tables[1]
+        assert len(predictions("shared")) == 18
+        assert predictions("shared") == predictions("alone")

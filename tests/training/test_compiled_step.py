@@ -6,12 +6,10 @@ import pandas as pd
 import pytest
 import torch
 
-from helpers import ROOT, STACKABLE, assert_same_run, build, first_rows, last_weights, poisoned, read_json
+from helpers import ROOT, STACKABLE, assert_same_run, build, first_rows, last_weights, observer_in, poisoned, read_json
 from shiftzoo.conformance.bench import SHORT, Bench, training_noise
 from shiftzoo.core.tensors import copied
 from shiftzoo.models.hardware import can_compile
-from shiftzoo.runs.console import Console
-from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training import compiled
 from shiftzoo.training.trainer import Trainer
 
@@ -34,13 +32,15 @@ def assert_as_plain(name, settings):
         common = {"max_grad_norm": 0.7, "log_every": 3, "weight_decay": 0.01, "lr": 0.01, "device": "cpu"}
         experiment = Bench({"algorithm": name}).experiment(SHORT, common, settings, own)
         Path(str(place)).mkdir()
-        trainers.append(Trainer(experiment, RunFolder(Path(str(place))), Console(quiet=True)))
+        trainers.append(Trainer(experiment, observer_in(str(place))))
         with training_noise(experiment.algorithm):
             trainers[-1].train()
     close = {"rtol": 1e-8, "atol": 1e-8}
     torch.testing.assert_close(*(it.algorithm.state_dict() for it in trainers), **close)
     torch.testing.assert_close(*(it.algorithm.optimizer.state_dict()["state"] for it in trainers), **close)
-    pd.testing.assert_frame_equal(*(pd.read_csv(it.folder.path / "train_algo.csv") for it in trainers), **close)
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(it.observer.folder.path / "train_algo.csv") for it in trainers), **close
+    )
 
 
 @pytest.mark.parametrize("name", STACKABLE)

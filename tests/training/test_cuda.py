@@ -13,6 +13,7 @@ from helpers import (
     STACKABLE,
     assert_same_predictions,
     assert_same_run,
+    observer_in,
     read_json,
     read_rows,
     write_images,
@@ -21,8 +22,6 @@ from helpers import (
 from shiftzoo.conformance.bench import SHORT, Bench
 from shiftzoo.core import process_group
 from shiftzoo.core.seeding import seeded
-from shiftzoo.runs.console import Console
-from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training import trainer
 from shiftzoo.training.trainer import Trainer
 
@@ -47,7 +46,7 @@ def test_every_algorithm_trains_to_the_cpus_weights(name, float64, cpu_noise, tm
     for device in ("cpu", "cuda"):
         experiment = Bench({"algorithm": name}).experiment(SHORT, {"device": device})
         with seeded(0, experiment.algorithm.device):
-            Trainer(experiment, RunFolder(tmp_path), Console(quiet=True)).train()
+            Trainer(experiment, observer_in(tmp_path)).train()
         states.append(experiment.algorithm.model.state_dict())
     assert all(value.is_cuda for value in states[1].values())
     torch.testing.assert_close(*states, check_device=False, atol=1e-6, rtol=1e-6)
@@ -75,7 +74,7 @@ def test_no_step_waits_for_the_gpu(name, tmp_path, monkeypatch):
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(experiment.algorithm, "update", strict_update)
-    Trainer(experiment, RunFolder(tmp_path), Console(quiet=True)).train()
+    Trainer(experiment, observer_in(tmp_path)).train()
     assert len(steps) == 40
 
 

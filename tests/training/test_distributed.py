@@ -23,7 +23,8 @@ from shiftzoo.core import process_group
 from shiftzoo.data.encoding.mixture import Mixture
 from shiftzoo.models.hardware import choose_device
 from shiftzoo.models.sharing import share_rows
-from shiftzoo.training import interrupts, outputs
+from shiftzoo.training import interrupts
+from shiftzoo.training.run_writer import RunWriter
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and names the loopback interface")
 
@@ -240,8 +241,8 @@ def test_a_signal_that_torchrun_repeats_waits_for_the_save(number, monkeypatch):
                 signal.raise_signal(number)
             return super().objective(results)
 
-    note = outputs.note_failure
-    monkeypatch.setattr(outputs, "note_failure", lambda *arguments: (signal.raise_signal(number), note(*arguments)))
+    note = RunWriter._note_failure
+    monkeypatch.setattr(RunWriter, "_note_failure", lambda *arguments: (signal.raise_signal(number), note(*arguments)))
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
     leader, _ = on_ranks(lambda rank: run(f"{DIGITS} --algorithm Signalled", "run"))
     assert read_json("run/summary.json")["status"] == "interrupted"

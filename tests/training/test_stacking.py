@@ -4,6 +4,7 @@ import math
 import os
 import random
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -13,22 +14,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from helpers import BUILT_IN, STACKABLE, read_json, read_rows
+from helpers import BUILT_IN, STACKABLE, observer_in, read_json, read_rows
 from shiftzoo.algorithms import ERM, hparam
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.conformance.bench import NOISY, SHORT, Bench, blobs, training_noise
 from shiftzoo.core import hparams
+from shiftzoo.core.errors import Interrupted
 from shiftzoo.optim.stacked import StackedOptimizer
-from shiftzoo.runs.console import Console
-from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.csv_logs import HeldLogs
 from shiftzoo.study import outcomes as study_outcomes
 from shiftzoo.study.design import Job
 from shiftzoo.study.tasks import broken_up, tasks_for
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.stacked.limits import most_runs, why_cannot_stack
 from shiftzoo.training.stacked.merging import Unstackable
 from shiftzoo.training.stacked.stack import Stack
 from shiftzoo.training.stacked.trainer import Member, StackTrainer
-from shiftzoo.training.trainer import Diverged, Interrupted, Trainer
+from shiftzoo.training.trainer import Diverged, Trainer
 from shiftzoo.training.usual_step import why_class_cannot_stack
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
@@ -49,25 +51,25 @@ def runs_of(name, *settings, dataset=None, rates=(1e-3, 3e-3, 1e-2)):
 
 
 def stacked(build, checkpoint=None):
-    members = [Member(build(place), Console(quiet=True)) for place in range(3)]
+    members = [Member(build(place), observer_in(f"stacked{place}", HeldLogs)) for place in range(3)]
     StackTrainer(members, build(0), checkpoint).train()
     return members
 
 
 def assert_as_alone(member, experiment):
-    alone = Trainer(experiment, RunFolder(Path(f"{member.folder.path}_alone")), Console(quiet=True))
-    for folder in (alone.folder, member.folder):
+    alone = Trainer(experiment, observer_in(f"{member.observer.folder.path}_alone"))
+    for folder in (alone.observer.folder, member.observer.folder):
         folder.path.mkdir()
     with training_noise(experiment.algorithm):
         alone.train()
-    member.logs.flush()
+    member.observer.logs.flush()
     assert (member.ending, member.at, member.best.step) == ("completed", alone.at, alone.best.step)
     close = {"rtol": 1e-8, "atol": 1e-8}
     torch.testing.assert_close(member.best.weights, alone.best.weights, **close)
     if not alone.at.stopped_early:
         torch.testing.assert_close(member.algorithm.state_dict(), alone.algorithm.state_dict(), **close)
     for name in ("train_algo.csv", "train_eval.csv", "val_algo.csv", "val_eval.csv"):
-        pd.testing.assert_frame_equal(*(pd.read_csv(it.folder.path / name) for it in (member, alone)), **close)
+        pd.testing.assert_frame_equal(*(pd.read_csv(it.observer.folder.path / name) for it in (member, alone)), **close)
 
 
 def assert_all_as_alone(build):
@@ -111,7 +113,7 @@ def test_runs_that_diverge_leave_their_neighbour_as_it_was(float64):
     assert_as_alone(sound, build(1))
     assert overflowing.ending in ("alone", "failed")
     with pytest.raises(Diverged) as alone:
-        Trainer(build(2), RunFolder(Path()), Console(quiet=True)).train()
+        Trainer(build(2), Observer()).train()
     assert (far.ending, far.reason) == ("failed", str(alone.value))
 
 
@@ -130,7 +132,11 @@ def test_an_interrupted_stack_resumes_to_the_same_bits(monkeypatch):
     with pytest.raises(Interrupted):
         stacked(build, Path("stack.safetensors"))
     for ours, theirs in zip(stacked(build, Path("stack.safetensors")), unbroken, strict=True):
-        for part in (lambda it: it.algorithm.state_dict(), lambda it: it.logs.mark(), lambda it: it.best.weights):
+        for part in (
+            lambda it: it.algorithm.state_dict(),
+            lambda it: it.observer.logs.mark(),
+            lambda it: it.best.weights,
+        ):
             torch.testing.assert_close(part(ours), part(theirs), rtol=0, atol=0)
         assert ours.console.unwritten == theirs.console.unwritten
     assert steps == list(range(12))
@@ -228,7 +234,7 @@ def test_nor_anybodys_optimizer_or_clipping():
     class Mine(Plugin):
         def __init__(self, *arguments):
             super().__init__(*arguments)
-            self.config.fill_in(max_grad_norm=self.strength)
+            self.config = replace(self.config, max_grad_norm=self.strength)
             if self.config.optimizer == "SGD":
                 self.optimizer = Signs(self.parameters())
             if self.config.optimizer == "AdamW":
@@ -305,7 +311,7 @@ def test_a_resumed_study_keeps_its_stacks(n_jobs, most, seed, tmp_path_factory):
     assert broken_up(folder, tasks[0]) == tasks_for(folder, list(tasks[0]), {"ERM": most}) == [(it,) for it in tasks[0]]
 
 
-STUDY = "--n_trials 2 --n_seeds 2 --n_epochs 2 --n_workers 0"
+STUDY = "--n_trials 2 --n_seeds 2 --n_epochs 2 --n_workers 0 --keep_runs all"
 
 
 def outcomes(folder, method):

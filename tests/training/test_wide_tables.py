@@ -7,14 +7,12 @@ import pytest
 import torch
 from scipy import sparse
 
-from helpers import STACKABLE, assert_same_predictions, patient_rows, read_rows, write_patients
+from helpers import STACKABLE, assert_same_predictions, observer_in, patient_rows, read_rows, write_patients
 from shiftzoo.conformance.bench import SHORT, Bench, blobs
 from shiftzoo.data import indexed, tensor_rows
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.indexed import IndexedRows, linear
 from shiftzoo.data.tensor_rows import WideRows, tensors_of
-from shiftzoo.runs.console import Console
-from shiftzoo.runs.folder import RunFolder
 from shiftzoo.training.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
@@ -46,7 +44,7 @@ def test_a_method_trains_as_on_the_spelled_out_rows(name, float64, monkeypatch, 
     for least in (500, 501):
         monkeypatch.setattr(indexed, "LEAST_ZEROS", least)
         experiment = Bench({"algorithm": name}).experiment(SHORT, {"device": "cpu"}, dataset=wide_blobs())
-        Trainer(experiment, RunFolder(tmp_path / str(least)), Console(quiet=True)).train()
+        Trainer(experiment, observer_in(tmp_path / str(least))).train()
         states.append(experiment.algorithm.state_dict())
     torch.testing.assert_close(*states, rtol=1e-8, atol=1e-8)
     assert 501 not in calls

@@ -10,8 +10,7 @@ from shiftzoo.core.errors import RunFailed, warn
 from shiftzoo.data.encoding.suspects import GIVEN_AWAY
 from shiftzoo.diagnostics.columns import column_report
 from shiftzoo.learners.blend import Blend
-from shiftzoo.predictors.base import Predictor
-from shiftzoo.runs.checkpoint import load_checkpoint
+from shiftzoo.predictors.base import restore
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.study.design import REFIT, WHOLE, Design, Job
@@ -21,7 +20,7 @@ from shiftzoo.study.fit.estimate import by_fold, estimates
 from shiftzoo.study.fit.giveaways import giveaway_finding
 from shiftzoo.study.fit.planning import Plan
 from shiftzoo.study.methods import titled
-from shiftzoo.study.outcomes import outcome_of
+from shiftzoo.study.outcomes import outcome_of, results_of
 
 
 def refit_jobs(design: Design) -> dict[str, Job]:
@@ -39,7 +38,8 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     jobs, failed, unfinished = _sorted_out(plan.design, study)
     if reason := failed.get(next(iter(plan.design.methods))):
         raise RunFailed(f"Not even the constant could be fitted. {reason}")
-    held_out, in_domain = (_predictions(plan, study, list(jobs.values()), split) for split in ("ood_val", "val"))
+    of_folds = [[results_of(study, fold) for fold in plan.design.folds_of(job)] for job in jobs.values()]
+    held_out, in_domain = (OutOfFold.of(plan.dataset, plan.folds, split, of_folds) for split in ("ood_val", "val"))
     headline, names = plan.headline, list(jobs)
 
     choice = choose(held_out, headline)
@@ -49,8 +49,12 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     learner = Blend(plan.blend_settings | {"log_dir": str(folder.final_path), "overwrite": overwrite})
     weights = choice.weights.tolist()
     setup = learner.prepare(dataclasses.replace(plan.dataset, decision_weights=choice.decision_weights))
-    members = {name: (it, study / jobs[name].path) for name, it in zip(names, weights, strict=True) if it}
-    predictor = learner.blend(setup, {name: (it, Predictor.load(path, "cpu")) for name, (it, path) in members.items()})
+    members = {
+        name: (weight, results_of(study, jobs[name])) for name, weight in zip(names, weights, strict=True) if weight
+    }
+    predictor = learner.blend(
+        setup, {name: (weight, restore(*own["predictor"])) for name, (weight, own) in members.items()}
+    )
     found: dict[str, Any] = {
         "metric": headline.title,
         "higher_is_better": headline.higher_is_better,
@@ -59,8 +63,7 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
         **reading,
         "blend": of_blend,
         "candidates": {
-            name: {"weight": it, "run": Path(jobs[name].path).as_posix(), **own}
-            for name, it, own in zip(names, weights, of_members, strict=True)
+            name: {"weight": weight, **own} for name, weight, own in zip(names, weights, of_members, strict=True)
         },
         "references": [name for name in titled(REFERENCES) if name in jobs],
         "classes": predictor.classes,
@@ -73,8 +76,8 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     }
     for name, reason in failed.items():
         warn(f"{name} failed, and is not in the blend. {reason}")
-    for name, (_, path) in members.items():
-        for message in RunFolder(path).stored_summary().get("warnings", []):
+    for name, (_, results) in members.items():
+        for message in results["summary"].get("warnings", []):
             warn(f"{name}: {message}")
     if plan.dataset.giveaways and np.isfinite(of_blend["expected"]):
         found["giveaways"] = giveaway_finding(plan, of_blend["expected"])
@@ -96,10 +99,3 @@ def _sorted_out(design: Design, study: Path) -> tuple[dict[str, Job], dict[str, 
         else:
             unfinished.append(name)
     return finished, failed, unfinished
-
-
-def _predictions(plan: Plan, study: Path, jobs: list[Job], split: str) -> OutOfFold:
-    """Those of each job's folds for their rows of `split`, which is val or ood_val."""
-    stored = ([load_checkpoint(RunFolder(study / it.path).history) for it in plan.design.folds_of(job)] for job in jobs)
-    values = np.stack([np.concatenate([it[split] for it in histories]) for histories in stored])
-    return OutOfFold.of(plan.dataset, plan.folds, split, values)

@@ -32,8 +32,9 @@ class OutOfFold:
     """Whether the folds are domains or times, and not random rows."""
 
     @classmethod
-    def of(cls, dataset: Dataset, folds: Folds, split: str, values: Floats) -> "OutOfFold":
-        """The `values` for each fold's rows of `split`, which is val or ood_val, one fold after another."""
+    def of(cls, dataset: Dataset, folds: Folds, split: str, results: list[list[dict[str, Any]]]) -> "OutOfFold":
+        """For the rows of `split`, val or ood_val, one fold after another. `results` is by candidate and by fold."""
+        values = np.stack([np.concatenate([fold[split] for fold in candidate]) for candidate in results])
         positions = [fold.val if split == "val" else fold.held_out for fold in folds.each]
         train = dataset.splits["train"]
         rows = Rows(train.ids, train.y, train.metadata, train.ids).take(np.concatenate(positions))

@@ -15,6 +15,7 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import Settings
 from shiftzoo.runs.sources import refuse_inputs_among_outputs
+from shiftzoo.study.archive import Archive
 from shiftzoo.study.design import Design, Job
 from shiftzoo.study.driver import launcher_for, run_jobs
 from shiftzoo.study.fit.assembly import assemble, refit_jobs
@@ -68,7 +69,7 @@ def run_fit(
         n_workers = 1 if n_workers is None and launcher == "local" and n_cells > CELLS_FOR_ONE_WORKER else n_workers
         workers = launcher_for(plan.design, launcher, launcher_kwargs or {}, n_workers)
         if config.dataset == FROM_PYTHON or any(map(is_tabular, plan.dataset.preprocessing)):
-            workers.data = plan.dataset, config.domain
+            workers.data = plan.dataset
         console.say(_description(plan))
         if dry_run:
             return folder.path
@@ -97,6 +98,8 @@ def _fit(
             _search(pool, candidates[: len(REFERENCES)], console)
             workers.deadline = deadline - CLOSING_SECONDS - len(plan.dataset.splits["train"]) / ROWS_PER_SECOND
             _search(pool, candidates[len(REFERENCES) :], console)
+    if (archive := Archive(folder.study)).has_parts():
+        archive.rewrite(keep=lambda run: True)
     assemble(plan, folder.study, folder, console, overwrite)
 
 

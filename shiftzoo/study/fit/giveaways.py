@@ -1,6 +1,7 @@
 """The score that a fit would have without the columns that give its target away."""
 
 import dataclasses
+import itertools
 import shlex
 from typing import Any
 
@@ -17,6 +18,7 @@ from shiftzoo.study.fit.blending import OutOfFold, cross_fitted
 from shiftzoo.study.fit.candidates import candidates
 from shiftzoo.study.fit.estimate import estimates
 from shiftzoo.study.fit.planning import Plan
+from shiftzoo.training.run_writer import fold_predictions
 
 
 def giveaway_finding(plan: Plan, expected: float) -> dict[str, Any]:
@@ -34,19 +36,15 @@ def _score_without(plan: Plan) -> float:
     """That of a blend of the quick models, on the fit's own folds."""
     dataset, settings = _blanked(plan.dataset), plan.design.settings
     methods = candidates(settings, {"gradient boosting": {"model": "boosting"}}, [], plan.headline, dataset)
-    values: dict[str, list[list[Any]]] = {"ood_val": [], "val": []}
-    for number in range(1, len(plan.folds.each) + 1):
-        learners = [
-            learner_for(method_settings(common_settings(settings), method) | {"fold": number})
-            for method in methods.values()
-        ]
-        fold = with_fold(learners[0].config, dataset)
-        predictors = [learner.fit(fold) for learner in learners]
-        for split, by_fold in values.items():
-            by_fold.append([model.predict_encoded(fold.splits[split]).values for model in predictors])
-    held_out, in_domain = (
-        OutOfFold.of(dataset, plan.folds, split, np.concatenate(by_fold, axis=1)) for split, by_fold in values.items()
-    )
+    results: list[list[dict[str, Any]]] = [[] for _ in methods]
+    for number, (method, own) in itertools.product(
+        range(1, len(plan.folds.each) + 1), zip(methods.values(), results, strict=True)
+    ):
+        learner = learner_for(
+            method_settings(common_settings(settings), method) | {"fold": number, "eval_splits": ["ood_val"]}
+        )
+        own.append(fold_predictions(learner.fit(with_fold(learner.config, dataset))))
+    held_out, in_domain = (OutOfFold.of(dataset, plan.folds, split, results) for split in ("ood_val", "val"))
     (figures,), _ = estimates(held_out, in_domain, plan.folds, [cross_fitted(held_out, plan.headline)], plan.headline)
     return float(figures["expected"])
 

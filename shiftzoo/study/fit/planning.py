@@ -81,8 +81,9 @@ def plan_fit(
         blend |= {"revisions": revisions}
     fingerprints = {WHOLE: dataset.fingerprint()}
     plugins = check_inputs(settings, fingerprints, earlier, folder)
-    folds = folds_of(learner_for(blend).config, dataset)
-    learner_for(blend).prepare(dataset)  # which refuses what the end would
+    learner = learner_for(blend)
+    folds = folds_of(learner.config, dataset)
+    learner.prepare(dataset)  # which refuses what the end would
 
     kept, named = earlier.methods if earlier else {}, _named_models(given, models)
     before = {title: method for title, method in kept.items() if "algorithm" not in method}
@@ -113,6 +114,7 @@ def plan_fit(
         val_metric_decreasing=not headline.higher_is_better,
         n_folds={WHOLE: len(folds.each)},
         refits=True,
+        keep_runs="winners",
     )
     return Plan(design, blend, dataset, folds, headline)
 
@@ -160,6 +162,4 @@ def _for_all_rows(settings: Settings) -> Settings:
 def _read(settings: Settings, supplied: Supplied) -> tuple[Settings, Dataset]:
     """The settings of the blend's run, and its dataset."""
     blend = canonical(method_settings(common_settings(settings), {"model": "blend"}) | {"fold": REFIT})
-    config = learner_for(blend, supplied).config
-    dataset = load_dataset(config)
-    return blend | ({"domain": config.domain} if config.domain else {}), dataset
+    return blend, load_dataset(learner_for(blend, supplied).config)

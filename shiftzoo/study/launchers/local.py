@@ -17,6 +17,7 @@ import joblib
 import loky
 import torch
 
+from shiftzoo.data.dataset import Dataset
 from shiftzoo.study import fork_server
 from shiftzoo.study.design import Design, Task
 from shiftzoo.study.launchers.base import Ending, Launcher, on_device
@@ -67,7 +68,7 @@ class Processes(InProcess):
         """
         super().open(design, folder)
         self._shared = self.data
-        if isinstance(self.data, tuple) and sys.platform == "linux":
+        if isinstance(self.data, Dataset) and sys.platform == "linux":
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             joblib.dump(self.data, self._file)
             self._file.flush()

@@ -13,26 +13,23 @@ from shiftzoo.core.tensors import as_tensors
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.models.hardware import repeatable
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, checkpoint_bytes, load_checkpoint
-from shiftzoo.runs.console import Console
-from shiftzoo.runs.csv_logs import HeldLogs
-from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.training.experiment import Experiment
-from shiftzoo.training.interrupts import Interrupts
+from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.fitted_network import FittedNetwork
+from shiftzoo.training.interrupts import Interrupts, Signalled
+from shiftzoo.training.observer import Observer
 from shiftzoo.training.split_evaluation import SplitResult
 from shiftzoo.training.stacked.batches import StackedLoader
 from shiftzoo.training.stacked.stack import Stack
-from shiftzoo.training.trainer import Diverged, Interrupted, Trainer
+from shiftzoo.training.trainer import Diverged, Trainer
 
 
 class Member(Trainer):
     """The Trainer of one run in a stack, which does its arithmetic. It touches no file until the stack has ended."""
 
-    logs: HeldLogs
-
-    def __init__(self, experiment: Experiment, console: Console) -> None:
-        super().__init__(experiment, RunFolder(Path(str(experiment.config.log_dir))), console)
-        self.logs = HeldLogs(self.folder.path)
+    def __init__(self, experiment: Experiment, observer: Observer) -> None:
+        super().__init__(experiment, observer)
         self.ending: str | None = None
         """One of completed and failed, or alone if it has to be trained again by itself."""
         self.reason = ""
@@ -53,11 +50,19 @@ class Member(Trainer):
         else:
             self.ending = "completed" if self.done else None
 
+    def fitted(self) -> FitResult:
+        """The result of a run that has not left the stack. Raises Diverged if it failed."""
+        if self.ending == "failed":
+            raise Diverged(self.reason)
+        return FittedNetwork(self)
+
     def state(self) -> dict[str, Any]:
         return super().state() | {"ending": [self.ending, self.reason], "said": self.console.unwritten}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
+        if self.observer.logs is not None:
+            self.observer.logs.rewind(state["logs"])
         (self.ending, self.reason), self.console.unwritten = state["ending"], state["said"]
 
     def _take_log(self) -> dict[str, Any]:
@@ -81,7 +86,7 @@ class StackTrainer:
         self._spare, self.epoch, self.batch = spare, 0, 0
 
     def train(self) -> None:
-        """Train until every member has an `ending`. After Ctrl-C or SIGTERM, save and raise Interrupted."""
+        """Train until every member has an `ending`. After Ctrl-C or SIGTERM, save and raise Signalled."""
         runs = [cast(SingleModelAlgorithm, member.algorithm) for member in self.members]
         with repeatable(self.config.n_threads or 1), seeded(0, runs[0].device), Interrupts() as interrupts:
             loader = StackedLoader(runs)
@@ -100,10 +105,10 @@ class StackTrainer:
                         self._save()
                         saved_at = time.monotonic()
                     if interrupts.received:
-                        raise Interrupted(f"Stopped by {interrupts.received}, after step {self.stack.t}.")
+                        raise Signalled(f"Stopped by {interrupts.received}, after step {self.stack.t}.")
         if interrupts.received:
             self._save()
-            raise Interrupted(f"Stopped by {interrupts.received}, after step {self.stack.t}.")
+            raise Signalled(f"Stopped by {interrupts.received}, after step {self.stack.t}.")
 
     def _going(self) -> bool:
         return any(member.ending is None for member in self.members)

@@ -1,0 +1,53 @@
+"""`FitResult`: what `Learner.fit` returns."""
+
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.evaluation.predictions import Predictions
+from shiftzoo.predictors.base import Predictor, State
+from shiftzoo.predictors.reference import Reference, held_out_split, reference_of
+from shiftzoo.predictors.schema import Schema
+from shiftzoo.runs import display
+from shiftzoo.runs.record import Setup
+
+History = list[dict[str, Any]]
+
+
+class FitResult:
+    """A predictor with the record of its fit. Whatever only a run's folder needs is computed when it is asked for.
+
+    Attributes:
+        history: With `keep_history`, each evaluation's epoch, validation scores and test decisions.
+        summary: Its entries for `summary.json`, such as the scores under `splits` and what it `found`.
+        known: The predictions so far, by split. Those of rows that it trained on may be out of fold.
+    """
+
+    def __init__(self, setup: Setup, predictor: Predictor, summary: dict[str, Any], history: History) -> None:
+        self.setup, self.predictor, self.summary, self.history = setup, predictor, summary, history
+        self.known: dict[str, Predictions] = {}
+
+    def predictions(self, split: str) -> Predictions:
+        """Those for one of the dataset's splits."""
+        if split not in self.known:
+            self.known[split] = self._predict(split)
+        return self.known[split]
+
+    def _predict(self, split: str) -> Predictions:
+        return self.predictor.predict_encoded(self.setup.dataset.splits[split])
+
+    def schema_and_state(self) -> tuple[Schema, State]:
+        """What the predictor is stored as."""
+        return self.predictor.schema | {"kind": self.predictor.kind}, self.predictor.state
+
+    def reference(self) -> Reference:
+        """What `evaluate` and `adapt` need to know of its data."""
+        return reference_of(self.setup, self.predictions(held_out_split(self.setup)).values, self.predictor.features)
+
+    def findings(self) -> dict[str, bytes]:
+        """The contents of the run's `found_*` files, by name."""
+        return {}
+
+    def closing_lines(self, folder: Path) -> list[str]:
+        """What is said once its run is written to `folder`."""
+        table = display.group_table(self.setup.dataset, self.summary["splits"])
+        return [f"\n{table}", f"\nLogs, predictions and the model are in {folder}"]
