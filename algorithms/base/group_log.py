@@ -13,8 +13,8 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import tree_map
 from shiftzoo.evaluation.losses import Metric
-from shiftzoo.evaluation.metrics.inputs import means_by, sums_by
-from shiftzoo.evaluation.scores import by_run
+from shiftzoo.evaluation.metrics.base import by_run
+from shiftzoo.evaluation.metrics.inputs import ratio, sums_by
 
 PER_GROUP = "group_"
 """A logged field whose name starts with this holds a value for each group."""
@@ -103,7 +103,8 @@ class GroupLog:
 
     def _row_means(self, name: str, by_row: Tensor, g: Ints) -> dict[str, Floats]:
         values = by_row.detach().cpu().double().numpy().reshape(g.shape)
-        return self._by_group(name, means_by(values, g, self.n_groups)[0]) | {f"{name}_avg": values.sum(1) / g.shape[1]}
+        means = ratio(sums_by(values, g, self.n_groups), sums_by(None, g, self.n_groups))
+        return self._by_group(name, means) | {f"{name}_avg": values.mean(1)}
 
     def _field_mean(self, field: str, batches: list[dict[str, Any]]) -> dict[str, Floats]:
         n_runs, sizes = self.n_runs or 1, np.array([batch["g"].shape[-1] for batch in batches])

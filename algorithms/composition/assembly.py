@@ -23,17 +23,14 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.heads import log_metrics_of, loss_of
 from shiftzoo.evaluation.likelihoods import OwnLoss
 from shiftzoo.evaluation.losses import Metric
-from shiftzoo.evaluation.metrics.base import metric_of
+from shiftzoo.evaluation.metrics.base import lower_is_better, metric_of
 from shiftzoo.evaluation.predictions import blank_scores
 from shiftzoo.evaluation.readouts import readout_of
-from shiftzoo.evaluation.scores import lower_is_better
 from shiftzoo.models.networks import Model, OneLogit
 from shiftzoo.optim.schedulers import SCHEDULERS
 
 _USUAL_METRICS = {"domainbed": ("group_mean_acc", "mse_avg"), "subpopbench": ("acc_wg", "mse_wg")}
 """What each protocol selects by, for classes and for numbers."""
-_UNDEFINED_BY_ROWS_ALONE = ("acc", "accuracy", "adj_acc_avg", "auroc", "mae", "mse")
-"""Built-in metrics that are NaN for every model if they are for a constant one. Others, such as r, need not be."""
 
 
 def build_algorithm(
@@ -185,15 +182,16 @@ def with_metrics(config: Config, dataset: Dataset) -> Config:
 
 def _check_defined(metric: str, of_constant: float, dataset: Dataset) -> None:
     """Refuse a score that no model has on the validation rows, and name the groups that its worst passes over."""
-    headline, owner, val = Headline.of_column(metric, dataset.task), metric_of(metric), dataset.splits["val"]
-    if not ((headline and headline.undefined_by_rows_alone) or (owner and owner.name in _UNDEFINED_BY_ROWS_ALONE)):
-        return
+    headline, val = Headline.of_column(metric, dataset.task), dataset.splits["val"]
+    owner = headline.score if headline else metric_of(metric)
+    if owner is None or not owner.is_built_in or owner.name == "r":
+        return  # it may be undefined for a constant model alone
     if math.isnan(of_constant):
         groups = listing(map(dataset.cells.group_str, np.flatnonzero(dataset.cells.counts(val.metadata)).tolist()))
         raise UserError(f"{metric} is undefined on the val split, which holds {groups}. Choose another --val_metric.")
     if headline and headline.worst_group:
         scores = headline.by_group(dataset, val, readout_of(dataset).link(np.zeros((len(val), dataset.n_outputs))))
-        if undefined := [f"({group})" for group, score in scores.items() if math.isnan(score)]:
+        if undefined := [f"({group})" for group, (score, _) in scores.items() if math.isnan(score)]:
             warn(f"{metric} passes over the validation groups in which it is undefined: {listing(undefined)}.")
 
 

@@ -14,7 +14,6 @@ from shiftzoo.data.encoding.categories import LEAST_ROWS
 from shiftzoo.data.io import images
 from shiftzoo.data.io.column import Column, mostly_numbers, share_of_dates
 from shiftzoo.data.io.table import Table
-from shiftzoo.data.io.text_bytes import starts_with_letter
 from shiftzoo.data.settings import DataSettings
 
 LEAST_CODES = 3
@@ -99,9 +98,8 @@ def _is_padded(sample: list[str]) -> bool:
 
 
 def _codes(column: Column, rows: Ints) -> list[str]:
-    if not len(rows := rows[starts_with_letter(column.cells)[rows]]):
-        return []
     cells = column.cells.take(rows)
+    cells = cells.filter(pc.greater_equal(cells, "A"))  # which leaves out the numbers
     return sorted(cells.filter(pc.match_substring_regex(cells, _CODE)).unique().to_pylist())
 
 

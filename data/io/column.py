@@ -18,14 +18,13 @@ from shiftzoo.data.io import dates, numbers, vectors
 from shiftzoo.data.io.calendars import Calendar, this_year
 from shiftzoo.data.io.dates import Parts
 from shiftzoo.data.io.table import POINT, FileConventions, Piece, Table, cell_text, folded, with_nulls
-from shiftzoo.data.io.text_bytes import all_between, ends_in_digit
 
 Mask = NDArray[np.bool_]
 _FEW_VALUES = 20
 _HEAD_ROWS = 200
 """The rows of the other columns that are consulted about a file's conventions."""
 _INFINITY_WORDS = ("inf", "Inf", "INF", "infinity", "Infinity", "INFINITY", "\u221e")
-_INFINITIES = frozenset(sign + word for sign in ("", "+", "-", "\u2212") for word in _INFINITY_WORDS)
+_INFINITIES = pa.array(sign + word for sign in ("", "+", "-", "\u2212") for word in _INFINITY_WORDS)
 
 
 class Column:
@@ -309,16 +308,7 @@ def _with_mark(cells: Any, mark: str) -> Floats:
 
 
 def _with_points_as(cells: Any, mark: str) -> Any:
-    return cells if all_between(cells, "\0", "\x7f") else pc.replace_substring(cells, POINT, mark)
-
-
-def _spelled_as(cells: Any, spellings: frozenset[str], *, any_case: bool) -> Mask:
-    """A mask of the cells that are among `spellings`. Numbers are not looked up unless a spelling could be one."""
-    asked = ~ends_in_digit(cells) | any(text[-1:].isdigit() for text in spellings)
-    some = cells if asked.all() else cells.filter(asked)
-    found = np.zeros(len(cells), np.bool_)
-    found[asked] = np.asarray(pc.is_in(pc.utf8_lower(some) if any_case else some, pa.array(spellings, pa.string())))
-    return found
+    return cells if pc.all(pc.string_is_ascii(cells)).as_py() else pc.replace_substring(cells, POINT, mark)
 
 
 def _has_numbers(cells: Any) -> bool:
@@ -333,7 +323,7 @@ def _as_text(cells: Any) -> Any:
 
 def _gaps(cells: Any, spellings: frozenset[str]) -> Mask:
     if cells.type == pa.string():
-        return _spelled_as(cells, spellings, any_case=True)
+        return np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array(spellings, pa.string())))
     if not _has_numbers(cells):
         return np.asarray(cells.is_null())
     marks = [float(text) for text in spellings if is_number(text)]
@@ -342,7 +332,7 @@ def _gaps(cells: Any, spellings: frozenset[str]) -> Mask:
 
 def _infinite(cells: Any) -> Mask:
     if cells.type == pa.string():
-        return _spelled_as(cells, _INFINITIES, any_case=False)
+        return np.asarray(pc.is_in(cells, _INFINITIES))
     if pa.types.is_floating(cells.type):
         return np.asarray(pc.is_inf(cells).fill_null(False))
     return np.zeros(len(cells), np.bool_)

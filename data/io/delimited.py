@@ -1,6 +1,6 @@
 """The records of a text file whose values are separated by commas, semicolons, tabs or bars.
 
-`csv` parses them, and Arrow the long stretches of regular rows.
+`csv` parses them. A long stretch in which each line is one row goes to Arrow, which gives the same five times as fast.
 `csv`'s `Sniffer` is not used, since it takes decimal commas and commas in prose for the separator.
 """
 
@@ -13,14 +13,18 @@ import re
 import zlib
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 import chardet
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from shiftzoo.core.errors import UserError, warn
-from shiftzoo.data.io import regular
+from shiftzoo.data.io.table import tidy
 
 Record = tuple[int, list[str]]
 """A line's number and its cells."""
@@ -33,7 +37,7 @@ _NOT_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\xbf]{2}|[\x80-\xf
 """Bytes that Windows-1252 would garble: letters in UTF-8, or a word of another script."""
 _BLOCK_BYTES = 1 << 22
 _SAMPLE_LINES = 300
-_LINES_AT_ONCE = 2000
+CHARACTERS_AT_ONCE = 1_000_000
 _LONGEST_CELL = 1 << 26
 
 
@@ -74,18 +78,31 @@ def _undecodable(path: Path, encoding: str) -> UserError:
     )
 
 
-def lines_of(path: Path, encoding: str) -> Iterator[str]:
-    """The file's lines, with their line ends and without NUL characters."""
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[IO[str]]:
     try:
         with io.TextIOWrapper(open_bytes(path), encoding, newline="") as file:
-            for line in file:
-                yield line.replace("\0", "")
+            yield file
     except UnicodeError:
         raise _undecodable(path, encoding) from None
 
 
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    """The file's lines, with their line ends and without NUL characters."""
+    with _opened(path, encoding) as file:
+        for line in file:
+            yield line.replace("\0", "")
+
+
 DAMAGE = (OSError, EOFError, zlib.error)
 """What reading a missing, forbidden or cut-off file raises."""
+
+
+class Stretch(NamedTuple):
+    """Many records, one on each of the `lines`, as Arrow columns of trimmed text."""
+
+    lines: range
+    columns: list[Any]
 
 
 @dataclass(frozen=True)
@@ -114,49 +131,61 @@ class Dialect:
                 f"{path}, line {line}: {error}. Look there for a stray or unclosed quotation mark."
             ) from None
 
+    def is_regular(self, text: str) -> bool:
+        """Whether all quotation marks in these lines enclose whole cells, none of which spans lines."""
+        if not self.quoted or '"' not in text:
+            return True
+        separator = f"\\x{{{ord(self.separator):x}}}"
+        cell = rf'(?:[^"{separator}\r\n]*|"(?:[^"\r\n]|"")*")'
+        return bool(pc.match_substring_regex(text, rf"^{cell}(?:[{separator}\r\n]{cell})*$").as_py())
 
-class TextRecords(Iterator[Record]):
-    """A text file's records, one by one. A reader may `peek` at the coming rows as columns, and then `skip` them."""
-
-    def __init__(self, path: Path, encoding: str, dialect: Dialect) -> None:
-        self._path, self._dialect, self._lines = path, dialect, lines_of(path, encoding)
-        self._ahead: deque[str] = deque()
-        self._failure: Exception | None = None
-        self._next_line = 1
-        self._records = dialect.records(self._counted_lines(), path)
-
-    def __next__(self) -> Record:
-        return next(self._records)
-
-    def peek(self, n_lines: int, width: int) -> list[Any] | None:
-        """The trimmed columns of the next `n_lines`, if there are so many and all are regular rows of `width` cells."""
-        if self._dialect.spaces_after_quotes or self._dialect.separator not in SEPARATORS:
+    def stretch(self, text: str, start: int) -> Stretch | None:
+        """The lines in `text`, numbered from `start`, or None unless each is a regular row of the same width."""
+        if self.spaces_after_quotes or self.separator not in SEPARATORS or "\0" in text or not self.is_regular(text):
             return None
+        _, first = next(self.records(io.StringIO(text, newline=""), Path()))
+        names, contents = list(map(str, range(len(first)))), f"\n{text}".encode()  # or Arrow would drop a leading BOM
         try:
-            self._ahead.extend(itertools.islice(self._lines, max(0, n_lines - len(self._ahead))))
-        except (UserError, *DAMAGE) as error:  # raised in its turn, after any fault of an earlier line
-            self._failure = error
-        lines = list(itertools.islice(self._ahead, n_lines))
-        if len(lines) < n_lines:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(contents),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=len(contents)),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, quote_char='"' if self.quoted else False),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            )
+        except pa.ArrowInvalid:
             return None
-        return regular.columns_of(lines, self._dialect.separator, self._dialect.quoted, width)
-
-    def skip(self, n_lines: int) -> range:
-        """Pass over so many of the lines that `peek` gave, and return their numbers."""
-        self._ahead = deque(itertools.islice(self._ahead, n_lines, None))
-        self._next_line += n_lines
-        self._records = self._dialect.records(self._counted_lines(), self._path, start=self._next_line)
-        return range(self._next_line - n_lines, self._next_line)
-
-    def _counted_lines(self) -> Iterator[str]:
-        while (line := self._ahead.popleft() if self._ahead else next(self._lines, None)) is not None:
-            self._next_line += 1
-            yield line
-        if self._failure is not None:
-            raise self._failure
+        if not names or not len(table) == text.count("\n") >= text.count("\r") == text.count("\r\n"):
+            return None
+        return Stretch(range(start, start + len(table)), [tidy(column.combine_chunks()) for column in table.columns])
 
 
-def delimited_records(path: Path, encoding: str | None, separator: str | None) -> tuple[Iterator[Record], str]:
+def _records(path: Path, encoding: str, dialect: Dialect) -> Iterator[Record | Stretch]:
+    """The first lines, in which the header is sought, come as records."""
+    with _opened(path, encoding) as file:
+        start = 1
+        while text := file.read(CHARACTERS_AT_ONCE if start > _SAMPLE_LINES else 0) + file.readline():
+            if start > _SAMPLE_LINES and (stretch := dialect.stretch(text, start)):
+                yield stretch
+                start = stretch.lines.stop
+                continue
+            waiting, numbers = deque(io.StringIO(text, newline="")), itertools.count(start)
+            for record in dialect.records(_lines_from(waiting, file, numbers), path, start=start):
+                yield record
+                if not waiting:
+                    break
+            start = next(numbers)
+
+
+def _lines_from(waiting: deque[str], file: IO[str], counter: Iterator[int]) -> Iterator[str]:
+    """The `waiting` lines, and then those of `file`, into which a quoted cell may go on. `counter` counts them."""
+    while line := waiting.popleft() if waiting else file.readline():
+        next(counter)
+        yield line.replace("\0", "")
+
+
+def delimited_records(
+    path: Path, encoding: str | None, separator: str | None
+) -> tuple[Iterator[Record | Stretch], str]:
     """A text file's records, and its separator. An `encoding` or `separator` of None is inferred."""
     encoding = encoding_of(path, encoding)
     sample = list(itertools.islice(lines_of(path, encoding), _SAMPLE_LINES))
@@ -165,7 +194,7 @@ def delimited_records(path: Path, encoding: str | None, separator: str | None) -
     separator = given or (announced[1] if announced else _likeliest(sample, path))
     if len(separator) != 1 or separator in '"\r\n':
         raise UserError(f"--separator takes one character, or the word tab, but got '{separator}'.")
-    records = TextRecords(path, encoding, _dialect(path, encoding, separator))
+    records = _records(path, encoding, _dialect(path, encoding, separator))
     if announced:
         next(records)
     return records, separator
@@ -195,30 +224,18 @@ def _likeliest(sample: list[str], path: Path) -> str:
 def _dialect(path: Path, encoding: str, separator: str) -> Dialect:
     """The first way of reading quotation marks under which the whole file makes sense."""
     plain, bare = Dialect(separator), Dialect(separator, quoted=False)
-    if _is_regular(path, encoding, separator) or not any('"' in line for line in lines_of(path, encoding)):
-        return plain
+    with _opened(path, encoding) as file:
+        if all(map(plain.is_regular, iter(lambda: file.read(CHARACTERS_AT_ONCE) + file.readline(), ""))):
+            return plain
     for dialect in (plain, replace(plain, spaces_after_quotes=True)):
         try:
             n_records = sum(any(map(str.strip, cells)) for _, cells in dialect.records(lines_of(path, encoding), path))
         except UserError:
             continue
-        lines = (line for line in lines_of(path, encoding) if line.replace(separator, "").strip(' "\t\r\n'))
+        lines = (line for line in lines_of(path, encoding) if line.replace(separator, "").replace('"', "").strip())
         widths = Counter(line.count(separator) for line in lines)
         if len(widths) == 1 and 0 not in widths and widths.total() > n_records:
             warn(f"Every line of {path} is a whole row, so its quotation marks are read as part of the text.")
             return bare
         return dialect
     return bare if separator == "\t" else plain
-
-
-def _is_regular(path: Path, encoding: str, separator: str) -> bool:
-    """Whether the file can be decoded, and no line leaves a doubt about its quotation marks."""
-    lines = lines_of(path, encoding)
-    blocks = iter(lambda: list(itertools.islice(lines, _LINES_AT_ONCE)), [])
-    try:
-        with io.TextIOWrapper(open_bytes(path), encoding, newline="") as file:
-            if not any('"' in text for text in iter(lambda: file.read(_BLOCK_BYTES), "")):
-                return True
-        return separator in SEPARATORS and all(regular.are_rows(block, separator) for block in blocks)
-    except (UnicodeError, UserError, *DAMAGE):
-        return False

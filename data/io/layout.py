@@ -14,7 +14,7 @@ from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import is_number
 from shiftzoo.data.io import numbers
 from shiftzoo.data.io.column import share_of_dates, share_of_numbers
-from shiftzoo.data.io.delimited import Record, TextRecords
+from shiftzoo.data.io.delimited import Record, Stretch
 from shiftzoo.data.io.table import POINT, Piece, check_width, folded, tidy
 
 CELLS_AT_ONCE = 500_000
@@ -25,7 +25,11 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
 
 
 def pieces(
-    records: Iterator[Record], source: str, names: Sequence[str], header_line: int | None, every_row: bool = False
+    records: Iterator[Record | Stretch],
+    source: str,
+    names: Sequence[str],
+    header_line: int | None,
+    every_row: bool = False,
 ) -> Iterator[Piece]:
     """The rows under the header, some thousands at a time. `names` is for a file that has no header.
 
@@ -33,6 +37,9 @@ def pieces(
     """
     ahead, sample = [], []
     for record in records:
+        if isinstance(record, Stretch):
+            records = itertools.chain([record], records)
+            break
         ahead.append(record)
         if _n_filled(record[1]):
             sample.append(record)
@@ -51,42 +58,54 @@ def pieces(
     kept = _column_names(names, top, source)
     width = len(kept)
 
-    def as_rows(found: Iterable[Record]) -> Iterator[Record]:
-        for line, cells in found:
-            if any(map(str.strip, cells)):
-                yield line, cells
-            elif every_row and (width == 1 or len(cells) >= width):  # a blank line is a gap only in a lone column
-                yield line, [""] * width
-
-    first_rows = list(as_rows(record for record in ahead if not start or record[0] > sample[start - 1][0]))
-    rows = _without_footer(itertools.chain(first_rows, as_rows(records)), source, width, sample[start:], every_row)
-    found = _in_pieces(rows, records, source, kept, len(names), len(first_rows))
+    below = (record for record in ahead if not start or record[0] > sample[start - 1][0])
+    rows = _rows(itertools.chain(below, records), width, every_row)
+    found = _in_pieces(_without_footer(rows, source, width, sample[start:], every_row), source, kept)
     always_filled = any(all(len(cells) > i and cells[i].strip() for cells in top) for i in range(width))
     return _without_empty_end(found) if every_row and width > 2 and always_filled else found
 
 
-def _in_pieces(
-    rows: Iterator[Record], records: Iterator[Record], source: str, names: list[str], n_cells: int, n_read: int
-) -> Iterator[Piece]:
-    """Cut `rows` into pieces. They come from `records`, of which `n_read` rows have been read already."""
-    width = len(names)
-    size = max(1, CELLS_AT_ONCE // n_cells)
-    for n_done in itertools.count(0, size):
-        # `rows` has read so many records ahead. Arrow may take the rest of the piece, from the lines after them.
-        n_ahead = max(n_read - n_done, _FOOTER_RECORDS if n_done else 0)
-        lines, rest = _regular_rows(records, size - n_ahead, n_cells, width)
-        if not (chunk := list(itertools.islice(rows, size - len(lines)))):
-            return
-        for line, cells in chunk:
-            if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-                raise UserError(
-                    f"{source}, line {line}: {len(cells)} values, but there are {width} columns. Give every line one "
-                    "value for each column and quote values that hold the separator, or pass --separator."
-                )
-        columns = (tidy(pa.array(column, pa.string())) for column in zip(*(cells for _, cells in chunk), strict=False))
-        whole = map(pa.concat_arrays, zip(columns, rest, strict=False)) if lines else columns
-        line_numbers = np.concatenate([[line for line, _ in chunk], np.arange(lines.start, lines.stop)])
-        yield Piece(dict(zip(names, whole, strict=False)), line_numbers)
+def _rows(records: Iterable[Record | Stretch], width: int, every_row: bool) -> Iterator[Record | Stretch]:
+    """Without blank lines. A stretch on which no rule here bears stays whole, but for its possible footer."""
+    for record in records:
+        if isinstance(record, Stretch):
+            lines, columns = record
+            n_kept = max(0, len(lines) - _FOOTER_RECORDS) if _is_ordinary(columns, width) else 0
+            if n_kept:
+                yield Stretch(lines[:n_kept], [column[:n_kept] for column in columns])
+            rest = map(list, zip(*(column[n_kept:].to_pylist() for column in columns), strict=True))
+            yield from _rows(zip(lines[n_kept:], rest, strict=True), width, every_row)
+        elif any(map(str.strip, record[1])):
+            yield record
+        elif every_row and (width == 1 or len(record[1]) >= width):  # a blank line is a gap only in a lone column
+            yield record[0], [""] * width
+
+
+def _in_pieces(rows: Iterator[Record | Stretch], source: str, names: list[str]) -> Iterator[Piece]:
+    """The same rows as columns. Each stretch ends a piece."""
+    waiting: list[Record] = []
+
+    def piece() -> Piece:
+        columns = (tidy(pa.array([cells[k] for _, cells in waiting], pa.string())) for k in range(len(names)))
+        return Piece(dict(zip(names, columns, strict=True)), np.array([line for line, _ in waiting], np.int64))
+
+    for row in rows:
+        if isinstance(row, Stretch):
+            yield Piece.joined([piece(), Piece(dict(zip(names, row.columns, strict=False)), np.array(row.lines))])
+            waiting = []
+            continue
+        line, cells = row
+        if len(cells) < len(names) or _n_filled(cells[len(names) :]):
+            raise UserError(
+                f"{source}, line {line}: {len(cells)} values, but there are {len(names)} columns. Give every line one "
+                "value for each column and quote values that hold the separator, or pass --separator."
+            )
+        waiting.append(row)
+        if len(waiting) * len(names) >= CELLS_AT_ONCE:
+            yield piece()
+            waiting = []
+    if waiting:
+        yield piece()
 
 
 def _without_empty_end(found: Iterator[Piece]) -> Iterator[Piece]:
@@ -105,22 +124,10 @@ def _without_empty_end(found: Iterator[Piece]) -> Iterator[Piece]:
             waiting.append(piece.take(np.arange(end, n_rows)))
 
 
-def _regular_rows(records: Iterator[Record], n_rows: int, n_cells: int, width: int) -> tuple[range, list[Any]]:
-    """Take the next `n_rows` from `records`, as line numbers and columns, or else take none.
-
-    They are taken only if no rule of this module bears on them: none is empty, has a value past `width`, or is a
-    total, and enough rows follow to rule out a footer.
-    """
-    if not isinstance(records, TextRecords) or n_rows < 1:
-        return range(0), []
-    columns = records.peek(n_rows + _FOOTER_RECORDS, n_cells)
-    if columns is None or any(pc.any(pc.not_equal(extra, "")).as_py() for extra in columns[width:]):
-        return range(0), []
-    return (records.skip(n_rows), [it[:n_rows] for it in columns]) if _all_ordinary(columns) else (range(0), [])
-
-
-def _all_ordinary(columns: list[Any]) -> bool:
-    """Whether every row has a value, and none begins with the word for a total."""
+def _is_ordinary(columns: list[Any], width: int) -> bool:
+    """Whether every row has a value and none past `width`, and none begins with the word for a total."""
+    if len(columns) < width or any(pc.any(pc.not_equal(extra, "")).as_py() for extra in columns[width:]):
+        return False
     unfilled = pa.array(np.arange(len(columns[0])))
     for column in columns:
         cells = column.take(unfilled)
@@ -133,7 +140,7 @@ def _all_ordinary(columns: list[Any]) -> bool:
 
 
 def _n_filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def _header_position(sample: list[Record], source: str, header_line: int | None) -> int:
@@ -176,16 +183,19 @@ def _column_names(header: Sequence[str], rows: list[list[str]], source: str) -> 
 
 
 def _without_footer(
-    records: Iterator[Record], source: str, width: int, top: list[Record], every_row: bool
-) -> Iterator[Record]:
+    records: Iterator[Record | Stretch], source: str, width: int, top: list[Record], every_row: bool
+) -> Iterator[Record | Stretch]:
     """`records` without the totals and notes at their end. `top` has the first of them that are not empty."""
     last: deque[Record] = deque()
     seen_total = False
     for record in records:
-        last.append(record)
-        if len(last) > _FOOTER_RECORDS:
+        while len(last) >= (1 if isinstance(record, Stretch) else _FOOTER_RECORDS):
             seen_total = seen_total or _is_total(last[0][1])
             yield last.popleft()
+        if isinstance(record, Stretch):
+            yield record
+        else:
+            last.append(record)
     rows = list(last)
     for position in reversed(range(1, len(rows))):
         line, cells = rows[position]

@@ -73,7 +73,7 @@ class Piece:
 
         def column(name: str) -> Any:
             parts = [it.cells[name] if name in it.cells else pa.repeat("", len(it.lines)) for it in pieces]
-            return pa.chunked_array(parts)
+            return pa.chunked_array([chunk for part in parts for chunk in getattr(part, "chunks", [part])])
 
         names = dict.fromkeys(name for piece in pieces for name in piece.cells)
         lines = np.concatenate([piece.lines for piece in pieces])

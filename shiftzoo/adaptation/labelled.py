@@ -17,10 +17,10 @@ from shiftzoo.data.encoding.summaries import summarize
 from shiftzoo.data.io.table import Table
 from shiftzoo.diagnostics.drift import drift_of
 from shiftzoo.diagnostics.evaluation import headline_of
-from shiftzoo.diagnostics.intervals import resampled_scores
 from shiftzoo.diagnostics.observed import Observed
 from shiftzoo.diagnostics.source import Source, trained_on
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.intervals import resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
@@ -31,7 +31,7 @@ from shiftzoo.runs.record import Setup
 from shiftzoo.runs.settings import ADAPTED
 from shiftzoo.training.fit_result import FitResult
 
-LEAST_LABELS, LEAST_UNITS, N_RESAMPLES = 20, 5, 400
+LEAST_LABELS, LEAST_UNITS = 20, 5
 
 
 class Adapted(FitResult):
@@ -183,7 +183,7 @@ def _with_thresholds(
 def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]:
     """The metric on both, and the 95% interval of the improvement, by resampling the rows or their units."""
     sign, whole = 1 if metric.higher_is_better else -1, np.zeros(len(before), np.int64)
-    then, now = (resampled_scores(it, metric, whole, 1, N_RESAMPLES) for it in (before, after))
+    then, now = (resampled_scores(it, metric, whole, 1) for it in (before, after))
     gains = sign * (now - then)
     low, high = np.nanquantile(gains, [0.025, 0.975]).tolist() if np.isfinite(gains).any() else (np.nan, np.nan)
     scores = before.score(metric), after.score(metric)
@@ -194,7 +194,7 @@ def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]
 def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:
     """Those of which the model got some rows right, and now gets none."""
     then, now = (set(it.y[it.readout.decided(it.values) == it.y].tolist()) for it in (before, after))
-    return [str(getattr(before.readout, "names", [])[k]) for k in sorted(then - now)]
+    return [str(before.readout.names[k]) for k in sorted(then - now)]
 
 
 def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:

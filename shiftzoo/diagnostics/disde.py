@@ -14,8 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
+from shiftzoo.evaluation.intervals import Bootstrap
 
-N_FOLDS, N_RESAMPLES, MOST_ROWS = 4, 400, 5000
+N_FOLDS, MOST_ROWS = 4, 5000
 LEAST_ROWS, LEAST_OVERLAP = 30, 0.05
 TERMS = ("leaving_inputs", "relation", "new_inputs")
 
@@ -65,17 +66,15 @@ def decompose(source: Side, new: Side, is_category: list[bool], most_rows: int =
 
     def means(k: int) -> list[Floats]:
         """One side's plain and shared mean loss: as they are, and then in each resample of its units."""
-        counts = np.vstack([np.ones(units[k].max() + 1), rng.exponential(size=(N_RESAMPLES, units[k].max() + 1))])
-        sums = (
-            [np.bincount(units[k], it * own) for own in (sides[k].losses, 1)]
-            for it in (weights[k], weights[k] * shared[k])
-        )
-        return [counts @ of_losses / (counts @ of_weights) for of_losses, of_weights in sums]
+        bootstrap = Bootstrap(units[k], seed=k)
+        return [bootstrap.means(sides[k].losses, own)[:, 0] for own in (weights[k], weights[k] * shared[k])]
 
     (before, before_shared), (now, now_shared) = means(0), means(1)
     terms = dict(zip(TERMS, (before_shared - before, now_shared - before_shared, now - now_shared), strict=True))
     terms |= {"total": now - before, "inputs": terms["leaving_inputs"] + terms["new_inputs"]}
-    return found | {name: [float(it[0]), *np.quantile(it[1:], [0.025, 0.975]).tolist()] for name, it in terms.items()}
+    return found | {
+        name: [float(it[0]), *np.nanquantile(it[1:], [0.025, 0.975]).tolist()] for name, it in terms.items()
+    }
 
 
 def domain_logits(x: Floats, is_category: list[bool], is_new: Any, folds: Ints) -> Floats:

@@ -25,7 +25,7 @@ def errors_of(rows: Outcomes) -> dict[str, Any]:
             "edges": edges.tolist(),
         }
         return {"residuals": found, "calibration": calibration(decided, rows.y, weights, "the target")}
-    names = list(getattr(rows.readout, "names", ()))
+    names = list(rows.readout.names)
     if rows.y.ndim == 2:
         known = rows.y >= 0
         tables = {

@@ -9,6 +9,7 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints, binary_unit
 from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.metrics.inputs import ratio
 from shiftzoo.evaluation.outcomes import Outcomes
 
 MOST_ROWS, MOST_CELLS = 100_000, 4_000_000
@@ -130,4 +131,4 @@ def _with_prediction(rows: Outcomes, inputs: Floats | None) -> Floats:
 
 
 def _means(values: Floats, rows: Outcomes, g: Ints, n_groups: int) -> Floats:
-    return np.asarray(rows.inputs(g, n_groups).group_means(values[None])[0][0])
+    return ratio(np.bincount(g, values * rows.weights, n_groups), np.bincount(g, rows.weights, n_groups))

@@ -16,11 +16,11 @@ from shiftzoo.diagnostics.drift import drift_of
 from shiftzoo.diagnostics.errors import errors_of
 from shiftzoo.diagnostics.estimates import LEAST_HELD_OUT, MEASURED_ERRORS, Estimator, estimated_metric
 from shiftzoo.diagnostics.inquiry import Inquiry
-from shiftzoo.diagnostics.intervals import with_intervals
 from shiftzoo.diagnostics.observed import Sample, observe
 from shiftzoo.diagnostics.periods import periods_of
 from shiftzoo.diagnostics.source import trained_on
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.intervals import with_intervals
 from shiftzoo.evaluation.outcomes import Levels
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
@@ -129,7 +129,7 @@ class Evaluation:
                 yield {"metric": metric.title, "score": score, "low": low, "high": high, "held_out": before}
 
     def _groups(self) -> Iterator[Found]:
-        by_class = self.metric.is_defined_on_one_class and len(self.labelled)
+        by_class = not self.metric.score.needs_classes and len(self.labelled)
         for fields in dict.fromkeys(tuple(it for it in each if by_class or it != LABEL) for each in self.new.groupings):
             g, names = self.rows.groups(fields)
             if LABEL in fields:  # a row with no label is in none of these groups

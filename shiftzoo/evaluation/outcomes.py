@@ -1,7 +1,7 @@
 """`Outcomes`: what a model predicted for some rows, beside what was true of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class Outcomes:
 
     def groups(self, by: Sequence[str]) -> Levels:
         """The combinations of the fields `by` that occur, named as in `hospital = va, y = 1`. The class is `y`."""
-        classes = {LABEL: (self.y, list(getattr(self.readout, "names", ())))}
+        classes = {LABEL: (self.y, list(self.readout.names))}
         return combinations({name: {**classes, **self.fields}[name] for name in by}, len(self))
 
     def score(self, headline: Headline) -> float:
@@ -61,14 +61,11 @@ class Outcomes:
 
     def scores(self, headline: Headline, g: Ints, n_groups: int) -> Floats:
         """The metric in each group, given each row's in `g`."""
-        return np.asarray(headline.in_groups(self.inputs(g, n_groups))[0])
+        return np.asarray(headline.score.in_groups(self.inputs(g, n_groups))[0])
 
-    def inputs(self, g: Ints | None = None, n_groups: int = 1) -> ScoreInputs:
+    def inputs(self, g: Ints, n_groups: int) -> ScoreInputs:
         """What metrics are computed from."""
-        g, names = np.zeros(len(self), np.int64) if g is None else g, list(map(str, range(n_groups)))
-        return replace(
-            self.readout.inputs(self.values[None], self.y, g, names, np.ones(n_groups)), weights=self.weights
-        )
+        return self.readout.inputs(self.values[None], self.y, g, list(map(str, range(n_groups))), self.weights)
 
 
 def combinations(fields: Mapping[str, Levels], n_rows: int) -> Levels:

@@ -9,10 +9,9 @@ import pandas as pd
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.data.dataset import Dataset, Rows
-from shiftzoo.evaluation.grouped import Grouped
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.readouts import Readout, readout_of
-from shiftzoo.evaluation.scores import by_run, lower_is_better, score_columns
+from shiftzoo.evaluation.metrics.base import by_run, lower_is_better, score_columns
+from shiftzoo.evaluation.readouts import Grouped, Readout, readout_of
 
 Asked = Sequence[str | None]
 """The columns that a run's settings name, such as its `val_metric`."""

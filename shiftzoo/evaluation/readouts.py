@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import special
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset, Rows, TargetScale
+from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.metrics.inputs import ScoreInputs
 
 LEAST_VARIANCE = 1e-6
@@ -18,6 +20,10 @@ Columns = dict[str, Any]
 
 class Readout(ABC):
     """One kind of target: the way from a model's outputs to predictions, decisions and a file's columns."""
+
+    task: str
+    names: Any = ()
+    """Of the classes or labels."""
 
     @abstractmethod
     def link(self, outputs: Floats) -> Floats:
@@ -31,9 +37,9 @@ class Readout(ABC):
         """The labels of `rows` as an array: class indices, yes/no labels, or values in the target's own units."""
         return rows.y
 
-    @abstractmethod
-    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
-        """What metrics are computed from, without the rows' weights. `ScoreInputs` explains the arguments."""
+    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], weights: Floats | None) -> ScoreInputs:
+        """What metrics are computed from. `ScoreInputs` explains the arguments."""
+        return ScoreInputs(self.task, predictions, y, g, names, np.ones(len(names)), list(self.names), weights=weights)
 
     def label_columns(self, y: Any) -> Columns:
         """The columns of a prediction file that hold the labels `y`."""
@@ -50,6 +56,8 @@ class Classes(Readout):
     A row's class is the likeliest, or the one whose probability times its entry of `decision_weights` is greatest.
     """
 
+    task = "classification"
+
     def __init__(self, names: list[str], decision_weights: Sequence[float] | None = None) -> None:
         self.names, self.decision_weights = np.array(names, dtype=object), decision_weights
 
@@ -60,9 +68,8 @@ class Classes(Readout):
         weighted = predictions if self.decision_weights is None else predictions * np.array(self.decision_weights)
         return weighted.argmax(-1).astype("int16")
 
-    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
-        decide = None if self.decision_weights is None else self.decided
-        return ScoreInputs("classification", predictions, y, g, names, train_counts, list(self.names), decide=decide)
+    def inputs(self, *arguments: Any) -> ScoreInputs:
+        return replace(super().inputs(*arguments), decide=None if self.decision_weights is None else self.decided)
 
     def label_columns(self, y: Any) -> Columns:
         return {"label": self.names[y]}
@@ -74,6 +81,8 @@ class Classes(Readout):
 class Labels(Readout):
     """Several yes/no labels, with gaps. Outputs are logits, and predictions are each label's probability of yes."""
 
+    task = "multilabel"
+
     def __init__(self, names: list[str]) -> None:
         self.names = names
 
@@ -82,9 +91,6 @@ class Labels(Readout):
 
     def decided(self, predictions: Floats) -> Any:
         return (predictions > 0.5).astype("int16")
-
-    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
-        return ScoreInputs("multilabel", predictions, y, g, names, train_counts, self.names)
 
     def label_columns(self, y: Any) -> Columns:
         return _each("label", self.names, np.where(y == UNKNOWN, "", y.astype(object)))
@@ -95,6 +101,8 @@ class Labels(Readout):
 
 class Number(Readout):
     """A numeric target. The output is the target normalized by `scale`, and the prediction is in its own units."""
+
+    task = "regression"
 
     def __init__(self, scale: TargetScale) -> None:
         self.scale = scale
@@ -108,9 +116,6 @@ class Number(Readout):
     def labels(self, rows: Rows) -> Any:
         return self.scale.values[rows.ids]
 
-    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
-        return ScoreInputs("regression", self.decided(predictions), y, g, names, train_counts)
-
     def prediction_columns(self, predictions: Floats) -> Columns:
         return {"prediction": predictions}
 
@@ -122,10 +127,10 @@ class Distribution(Number):
     def negative_log_likelihood(self, predictions: Floats, y: Floats) -> Floats:
         """The negative log-likelihood of each row, in the target's own units."""
 
-    def inputs(self, predictions: Floats, y: Any, g: Ints, names: Sequence[str], train_counts: Any) -> ScoreInputs:
+    def inputs(self, predictions: Floats, y: Any, *others: Any) -> ScoreInputs:
         with np.errstate(all="ignore"):
             nll = self.negative_log_likelihood(predictions, y)
-        return ScoreInputs("regression", self.decided(predictions), y, g, names, train_counts, nll=nll)
+        return replace(super().inputs(self.decided(predictions), y, *others), nll=nll)
 
 
 class Gaussian(Distribution):
@@ -174,3 +179,19 @@ def readout_of(dataset: Dataset) -> Readout:
 
 def _each(prefix: str, names: Any, values: Any) -> Columns:
     return {f"{prefix}_{name}": values[:, k] for k, name in enumerate(names)}
+
+
+class Grouped:
+    """Some `rows` of a dataset in one grouping, ready to be scored: their labels `y`, groups `g` and `weights`."""
+
+    def __init__(self, dataset: Dataset, rows: Rows, grouper: Grouper) -> None:
+        self.grouper, self._readout, train = grouper, readout_of(dataset), dataset.splits["train"]
+        self.y, self.weights = self._readout.labels(rows), dataset.weights_of(rows)
+        self.g, self.names = grouper.metadata_to_group(rows.metadata), grouper.column_names()
+        g = grouper.metadata_to_group(train.metadata)
+        self._train_counts = np.bincount(g, dataset.weights_of(train), len(self.names)).astype(np.float64)
+
+    def inputs(self, predictions: Floats) -> ScoreInputs:
+        """What metrics are computed from, given predictions with a first axis of runs."""
+        inputs = self._readout.inputs(predictions, self.y, self.g, self.names, self.weights)
+        return replace(inputs, train_counts=self._train_counts)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.evaluation.grouped import Grouped
-from shiftzoo.evaluation.measures import Tally
+from shiftzoo.evaluation.metrics.inputs import Tally
+from shiftzoo.evaluation.readouts import Grouped
 
 MOST_CELLS = 1_000_000
 """Every threshold is tried while there are no more thresholds times groups than this."""

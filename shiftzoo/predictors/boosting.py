@@ -1,6 +1,8 @@
 """Boosted trees, as LightGBM stores them."""
 
-from functools import cached_property
+import functools
+import importlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,9 @@ class BoostingPredictor(TablePredictor):
 
     encoding = "codes"
 
-    @cached_property
-    def _booster(self) -> Any:
-        import lightgbm
-
-        return lightgbm.Booster(model_str=self.learned["model"])
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._booster = _lightgbm().Booster(model_str=self.learned["model"])
 
     def _shares_pieces(self) -> bool:
         return self.form == "codes" and self.config.n_threads == 1
@@ -27,6 +27,22 @@ class BoostingPredictor(TablePredictor):
         scores = self._booster.predict(x, raw_score=True, num_threads=self.config.n_threads).reshape(len(x), -1)
         # Of two classes, LightGBM gives only the second one's logit.
         return np.pad(scores, ((0, 0), (1, 0))) if self.classes and scores.shape[1] == 1 else np.asarray(scores)
+
+
+@functools.cache
+def _lightgbm() -> Any:
+    """LightGBM. Unless scikit-learn is loaded already, it is a private copy that does without it.
+
+    LightGBM imports scikit-learn if it can, which would be over half the time of a `shiftzoo predict`.
+    """
+    if "sklearn" in sys.modules or "lightgbm" in sys.modules:
+        return importlib.import_module("lightgbm")
+    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    try:
+        return importlib.import_module("lightgbm")
+    finally:
+        for name in [name for name in sys.modules if name.partition(".")[0] in ("sklearn", "lightgbm")]:
+            del sys.modules[name]
 
 
 def leaf_parameters(n_rows: int, min_samples_leaf: int) -> dict[str, int]:

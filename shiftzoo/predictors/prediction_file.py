@@ -7,19 +7,21 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import from_csv_cell
-from shiftzoo.core.values import is_number
 from shiftzoo.data.io.files import table_files
 from shiftzoo.data.io.table import Table
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.new_rows import chunks_in
-from shiftzoo.runs.csv_rows import frame_bytes
+from shiftzoo.runs.csv_text import csv_bytes, csv_of_columns
 from shiftzoo.runs.destination import OutputKind, check_destination, writing_output
-from shiftzoo.runs.files import beginning, spreadsheet_bytes
+from shiftzoo.runs.files import beginning
 
 _FIGURE_COLUMN = re.compile(r"(?s)std|lower|upper|energy|(prob|in_set)_.*")
 
@@ -38,9 +40,9 @@ def write_predictions_file(
     first, n_rows = next(frames), 0
     matches = functools.partial(_holds_predictions, columns=list(first.columns), input_columns=input_columns)
     with writing_output(output, OutputKind("a table of predictions", matches), overwrite) as file:
-        file.write(spreadsheet_bytes([first.columns]))
+        file.write(csv_bytes([first.columns]))
         for frame in itertools.chain([first], frames):
-            file.write(frame_bytes(frame))
+            file.write(csv_of_columns(column for _, column in frame.items()))
             n_rows += len(frame)
     return n_rows
 
@@ -57,16 +59,22 @@ def _holds_predictions(path: Path, columns: Sequence[str], input_columns: Callab
         return False
     try:
         with path.open(newline="", encoding="utf-8") as file:
-            rows = csv.reader(file)
-            header = [from_csv_cell(name) for name in next(rows)]
-            if header[:1] != ["row_id"] or not (header == columns or _are_ours(header[1:], columns, input_columns)):
+            header = [from_csv_cell(name) for name in next(csv.reader(file))]
+        if header[:1] != ["row_id"] or not (header == columns or _are_ours(header[1:], columns, input_columns)):
+            return False
+        figures = [i for i, name in enumerate(header) if name not in columns and _FIGURE_COLUMN.fullmatch(name)]
+        types = {str(i): pa.float64() for i in (0, *figures)}
+        names, n_rows = list(map(str, range(len(header)))), 0
+        for batch in pyarrow.csv.open_csv(
+            path,
+            pyarrow.csv.ReadOptions(column_names=names, skip_rows_after_names=1),
+            pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
+        ):
+            if not np.array_equal(batch[0], np.arange(n_rows, n_rows := n_rows + len(batch))):
                 return False
-            figures = [i for i, name in enumerate(header) if name not in columns and _FIGURE_COLUMN.fullmatch(name)]
-            for number, row in enumerate(rows):
-                if len(row) != len(header) or row[0] != str(number) or not all(is_number(row[i]) for i in figures):
-                    return False
-            return True
-    except (csv.Error, UnicodeDecodeError):
+        return True
+    except (csv.Error, UnicodeDecodeError, pa.ArrowInvalid):
         return False
 
 

@@ -11,56 +11,39 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.core.randomness import stream
+from shiftzoo.evaluation.intervals import Bootstrap
 from shiftzoo.study.ground_truth import GroundTruth
 
-N_RESAMPLES = 400
-MOST_BLOCKS = 2000
 LEVEL = 0.05
 
 
 class Resampler:
     """Draws the units of one test split again, the same way for every method. Rows of no weight take no part."""
 
-    def __init__(self, truth: GroundTruth, seed: int = 0) -> None:
-        rng, self.truth = stream(seed, "resamples"), truth
-        self._counted = truth.row_weights > 0
-        self._groups, self._row_weights = truth.groups[:, self._counted], truth.row_weights[self._counted]
-        _, units = np.unique(truth.units[self._counted], return_inverse=True)
-        self.n_units = int(units.max()) + 1
-        n_blocks = min(self.n_units, MOST_BLOCKS)  # random blocks of units vary as the units do
-        self._blocks = (rng.permutation(self.n_units) % n_blocks)[units]
-        drawn = rng.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), N_RESAMPLES)
-        self._weights = np.vstack([np.ones(n_blocks), drawn])
-        self._counts = self._sums(np.ones(len(units)))
-        pairs = np.unique(self._groups * self.n_units + units)
-        self.group_units = np.bincount(pairs // self.n_units, minlength=len(truth.group_names))
-        self._worth = np.ones(len(self._counts[0]))
-        if truth.weights is not None:  # Kish's effective size, as a share of the rows
-            squares, n_rows = self._sums(self._row_weights)[0], self._sums(1 / self._row_weights)[0]
-            self._worth = self._counts[0] ** 2 / np.where(n_rows > 0, squares * n_rows, 1)
+    def __init__(self, truth: GroundTruth) -> None:
+        self.truth, self._counted = truth, truth.row_weights > 0
+        self._weights, self._units = truth.row_weights[self._counted], truth.units[self._counted]
+        self._groups = np.vstack([np.zeros_like(self._units), truth.groups[:, self._counted] + 1])
+        """Group 0 has all rows."""
+        self._bootstrap = Bootstrap(self._units)
 
-    def sizes(self, group: int) -> tuple[float, float]:
+    def sizes(self, group: int) -> list[float]:
         """How many independent rows of equal weight the split is worth, and how many one of its groups is."""
-        return max(1, self.n_units * self._worth[0]), max(1, self.group_units[group] * self._worth[1 + group])
+        sizes = []
+        for rows in ((self._groups == k).any(0) for k in (0, group + 1)):
+            worth = self._weights[rows].mean() ** 2 / (self._weights[rows] ** 2).mean()  # Kish's, for each row
+            sizes.append(max(1, len(np.unique(self._units[rows])) * worth))
+        return sizes
 
     def scores(self, predictions: object) -> tuple[Floats, Floats, Floats]:
         """The average and the worst group's score, for the real rows and then for each resample; and each group's."""
-        sums = self._sums(self.truth.row_scores(predictions)[self._counted])
-        means = sums / np.where(self._counts > 0, self._counts, np.nan)
+        scores, n_groups = self.truth.row_scores(predictions)[self._counted], len(self.truth.group_names)
+        means = self._bootstrap.means(scores, self._weights, self._groups, 1 + n_groups)
         worst = (np.nanmin if self.truth.classifies else np.nanmax)(means[:, 1:], axis=1)
         return means[:, 0], worst, means[0, 1:]
-
-    def _sums(self, values: Floats) -> Floats:
-        """Weighted, as resamples x (all rows, then each group)."""
-        columns = np.vstack([np.zeros_like(self._blocks), self._groups + 1])
-        places = columns.ravel(), np.tile(self._blocks, len(columns))
-        shape = len(self.truth.group_names) + 1, self._weights.shape[1]
-        weighted = np.tile(values * self._row_weights, len(columns))
-        return np.asarray(sparse.csr_matrix((weighted, places), shape) @ self._weights.T).T
 
 
 @dataclass(frozen=True)

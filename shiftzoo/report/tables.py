@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from shiftzoo.core.text import printable
-from shiftzoo.runs.files import spreadsheet_bytes
+from shiftzoo.runs.csv_text import csv_bytes
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"} | {mark: f"${mark}$" for mark in "<>|"} | {"[": "{[}", "]": "{]}"}
@@ -85,7 +85,7 @@ def signed_figure(value: float) -> str:
 
 def as_csv(frame: pd.DataFrame) -> bytes:
     """The contents of a CSV file of `frame`, without its index."""
-    return spreadsheet_bytes([frame.columns, *frame.itertuples(index=False, name=None)])
+    return csv_bytes([frame.columns, *frame.itertuples(index=False, name=None)])
 
 
 def markdown_line(text: str) -> str:

@@ -13,9 +13,9 @@ import numpy as np
 
 from shiftzoo.core.arrays import as_array
 from shiftzoo.core.errors import UserError, listing, warn
-from shiftzoo.core.text import csv_cell, from_csv_cell
+from shiftzoo.core.text import from_csv_cell
 from shiftzoo.data.splits import SPLITS
-from shiftzoo.runs.files import csv_bytes
+from shiftzoo.runs.csv_text import csv_bytes
 from shiftzoo.runs.ownership import OwnedFolder
 
 ROW_LOSSES = "train_rows.csv"
@@ -105,4 +105,4 @@ def _header(contents: bytes | bytearray) -> list[str]:
 
 
 def _text(header: Iterable[str] | None, lines: Iterable[Iterable[Any]]) -> bytes:
-    return csv_bytes(lines if header is None else [map(csv_cell, header), *lines])
+    return csv_bytes(lines if header is None else [header, *lines])

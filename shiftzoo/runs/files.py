@@ -3,13 +3,11 @@
 These functions replace whatever is there. Files of a run, a study or a report go through an `OwnedFolder` instead.
 """
 
-import csv
 import errno
-import io
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,7 +15,6 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.text import csv_cell
 
 PARTIAL = ".partial"
 
@@ -69,18 +66,6 @@ def write_atomically(path: Path, contents: bytes, keep_old_as: Path | None = Non
     """Replace `path` by `contents`. The old file may move to `keep_old_as`."""
     with replacing(path, keep_old_as) as file:
         file.write(contents)
-
-
-def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
-    """`rows` as the lines of a CSV file in UTF-8."""
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
-
-
-def spreadsheet_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
-    """Like `csv_bytes`, with any text that a spreadsheet would run as a formula made harmless."""
-    return csv_bytes([csv_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
 
 
 def json_bytes(contents: dict[str, Any]) -> bytes:

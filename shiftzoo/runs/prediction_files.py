@@ -4,19 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
-from shiftzoo.runs.csv_rows import frame_bytes
-from shiftzoo.runs.files import csv_bytes, spreadsheet_bytes
+from shiftzoo.runs.csv_text import csv_bytes, csv_of_columns
 from shiftzoo.runs.ownership import OwnedFolder
 
 CELLS_AT_ONCE = 500_000
-FEW_ROWS = 1000
-"""Below it, setting up Arrow takes longer than Python takes to write the same bytes."""
 
 
 def write_predictions(path: Path, dataset: Dataset, rows: Rows, predictions: Predictions) -> None:
@@ -33,16 +28,12 @@ def write_predictions(path: Path, dataset: Dataset, rows: Rows, predictions: Pre
     with OwnedFolder(path.parent).writing(path) as file:
         file.write(csv_bytes([columns]))
         for start in range(0, len(ids), size):
-            chunk = {name: values[start : start + size] for name, values in columns.items()}
-            if len(ids) < FEW_ROWS:
-                file.write(spreadsheet_bytes(zip(*(values.tolist() for values in chunk.values()), strict=True)))
-            else:
-                file.write(frame_bytes(pd.DataFrame(chunk, copy=False)))
+            file.write(csv_of_columns(values[start : start + size] for values in columns.values()))
 
 
 def write_groups(path: Path, dataset: Dataset, grouper: Grouper) -> None:
     """Write each group's name and sizes. `grouper` has the groups that were trained on."""
-    OwnedFolder(path.parent).write(path, spreadsheet_bytes(_group_rows(dataset, grouper)))
+    OwnedFolder(path.parent).write(path, csv_bytes(_group_rows(dataset, grouper)))
 
 
 def _group_rows(dataset: Dataset, trained_on: Grouper) -> Iterator[list[object]]:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.data.dataset import UNKNOWN, Dataset
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.evaluation.metrics.inputs import share_right
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.runs.checkpoint import checkpoint_bytes, load_checkpoint
 from shiftzoo.runs.ownership import OwnedFolder
@@ -45,10 +46,7 @@ class GroundTruth:
 
     def row_scores(self, predictions: Any) -> Floats:
         """1 where a row is right, the share of its known labels that are, or its squared error."""
-        predictions = np.asarray(predictions)
-        if self.y.ndim == 2:
-            return np.asarray((predictions == self.y).sum(1) / (self.y != UNKNOWN).sum(1))
-        return np.asarray(predictions == self.y if self.classifies else (predictions - self.y) ** 2, dtype=np.float64)
+        return share_right(predictions, self.y) if self.classifies else np.asarray((predictions - self.y) ** 2)
 
     def merit(self, predictions: Any, worst_group: bool = False) -> float:
         """The score of all rows, or of the worst group, signed so that higher is better."""

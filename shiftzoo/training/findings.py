@@ -9,7 +9,7 @@ from shiftzoo.algorithms import Picture
 from shiftzoo.algorithms.base.algorithm import Tables
 from shiftzoo.algorithms.group_algorithm import GroupAlgorithm
 from shiftzoo.data.tensor_rows import tensors_of
-from shiftzoo.runs.files import spreadsheet_bytes
+from shiftzoo.runs.csv_text import csv_bytes
 from shiftzoo.training.experiment import Experiment
 
 TILE = 64
@@ -29,7 +29,7 @@ def found_tables(experiment: Experiment) -> Tables:
 def found_files(algorithm: GroupAlgorithm, tables: Tables) -> dict[str, bytes]:
     """The contents of a CSV file for each of `tables`, and of a PNG file for each of the algorithm's pictures."""
     files = {
-        f"found_{name}.csv": spreadsheet_bytes([columns, *zip(*columns.values(), strict=True)])
+        f"found_{name}.csv": csv_bytes([columns, *zip(*columns.values(), strict=True)])
         for name, columns in tables.items()
     }
     return files | {f"found_{name}.png": as_png(picture) for name, picture in algorithm.eval().pictures().items()}

@@ -4,13 +4,13 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from shiftzoo.algorithms.base.inference import evaluation_batches
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.heads import predictions_of
-from shiftzoo.evaluation.metrics.inputs import mean_of_rows
 from shiftzoo.evaluation.predictions import Scorer
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.training.experiment import Experiment
@@ -52,7 +52,7 @@ class SplitEvaluator:
             y = torch.cat([tensors_of(dataset.splits[split]).y] * n_runs)
             by_row = self._experiment.algorithm.loss.rows(flat, y).view(n_runs, -1)
             weights = dataset.weights_of(dataset.splits[split])
-            losses = (by_row.mean(1) if weights is None else mean_of_rows(by_row.numpy(force=True), weights)).tolist()
+            losses = (by_row.mean(1) if weights is None else np.average(by_row.numpy(force=True), 1, weights)).tolist()
         if split == "test" and self._experiment.config.keep_history:
             decisions = list(readout_of(dataset).decided(predictions))
         rows = zip(self._scorer(split)(predictions), logs or nothing, losses, decisions, strict=True)

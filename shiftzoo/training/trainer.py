@@ -16,7 +16,6 @@ from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.errors import RunFailed, UserError, warn
 from shiftzoo.core.seeding import global_state, set_global_state
 from shiftzoo.core.tensors import as_tensors, copied, load_weights
-from shiftzoo.core.text import csv_cell
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.loader import TrainLoader
 from shiftzoo.data.prefetch import batches_for
@@ -243,7 +242,7 @@ class Trainer:
             folder.save(folder.epoch_weights(self.at.epoch), self.algorithm.state_dict())
 
     def _stage(self) -> dict[str, Any]:
-        return {} if self.algorithm.stage is None else {"stage": csv_cell(self.algorithm.stage)}
+        return {} if self.algorithm.stage is None else {"stage": self.algorithm.stage}
 
     def _evaluate(self) -> None:
         at, config = self.at, self.config

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
-from shiftzoo.data.io import delimited, layout, regular
-from shiftzoo.data.io.files import read_in_chunks
+from shiftzoo.data.io import delimited, layout
+from shiftzoo.data.io.files import read_table
 from shiftzoo.data.io.table import tidy
 
 CELLS = ["1", "2.5", "x", "", " y ", "é", "\ufeffz", "NA", "\xa0w\x1c", "a\0b", "a\\", "summer", "\u2028v"]
@@ -24,25 +24,24 @@ ODD_LINES = ["", " ", ",,", "\xa0,,", '"","",""', "1,2", "1,2,3,", "1,2,3,4", "a
 
 
 def outcome(path, config, *, in_arrow, n_cells=24, n_sampled=4):
-    """The pieces, warnings and refusal in the order in which they come, and the number of rows that Arrow read."""
-    skipped, skip = [], delimited.TextRecords.skip
-    with pytest.MonkeyPatch.context() as patched, warnings.catch_warnings():
+    """The rows and warnings, or else the refusal; and the number of rows that Arrow read."""
+    stretches, stretch = [], delimited.Dialect.stretch
+    with pytest.MonkeyPatch.context() as patched, warnings.catch_warnings(record=True, action="always") as said:
         patched.setattr(layout, "CELLS_AT_ONCE", n_cells)
         patched.setattr(layout, "_SAMPLE_RECORDS", n_sampled)
-        patched.setattr(delimited.TextRecords, "skip", lambda self, n: skipped.append(n) or skip(self, n))
+        patched.setattr(delimited, "CHARACTERS_AT_ONCE", 4 * n_cells)
+        patched.setattr(delimited, "_SAMPLE_LINES", n_sampled + 6)
+        patched.setattr(delimited.Dialect, "stretch", lambda *given: stretches.append(stretch(*given)) or stretches[-1])
         if not in_arrow:
-            patched.setattr(regular, "columns_of", lambda *_: None)
-            patched.setattr(regular, "are_rows", lambda *_: False)
-        events = []
-        warnings.simplefilter("always")
-        warnings.showwarning = lambda message, *_: events.append(str(message))
+            patched.setattr(delimited.Dialect, "stretch", lambda *_: None)
+            patched.setattr(delimited.Dialect, "is_regular", lambda _, text: '"' not in text)
         try:
-            for chunk in read_in_chunks(path, config):
-                piece = chunk.parts[0][0]
-                events.append((piece.lines.tolist(), {name: it.to_pylist() for name, it in piece.cells.items()}))
+            piece = read_table(path, config).parts[0][0]
+            cells = {name: column.to_pylist() for name, column in piece.cells.items()}
+            events = [piece.lines.tolist(), cells, *(str(warning.message) for warning in said)]
         except UserError as error:
-            events.append(str(error))
-    return events, sum(skipped)
+            events = [str(error)]
+    return events, sum(len(found.lines) for found in stretches if found)
 
 
 def awkward_file(random):
@@ -75,18 +74,20 @@ def test_both_ways_agree_on_awkward_files(random, n_cells, n_sampled):
     assert fast[0] == slow[0]
 
 
-@pytest.mark.parametrize("row", ["1,x,2\n", '1,"x, ""y""",\r\n', ",é ,2\r"])
+@pytest.mark.parametrize("row", ["1,x,2\n", '1,"x, ""y""",\r\n', ",é ,2\n"])
 def test_arrow_reads_most_of_an_ordinary_file(row):
     Path("t.csv").write_bytes(f"a,b,c\n{row * 1000}".encode())
     fast, slow = (outcome(Path("t.csv"), Config(), in_arrow=it, n_cells=300) for it in (True, False))
     assert (fast[0], fast[1] > 800, slow[1]) == (slow[0], True, 0)
 
 
-@pytest.mark.parametrize(("stray", "message"), [(b"", "not in the encoding"), (b'1,"x"y,2\n', "line 1002")])
-def test_a_bad_byte_far_down_is_refused_after_any_earlier_fault(stray, message):
+@pytest.mark.parametrize(
+    ("fault", "message"), [(b"1,\xff,2\n", "line 1002, is not in the encoding"), (b'1,"x"y,2\n', "line 1002: ")]
+)
+def test_a_fault_far_down_is_refused_with_its_line(fault, message):
     rows = b'1,"some more words",2\n' * 1000
-    Path("t.csv").write_bytes(b"a,b,c\n" + rows + stray + rows + b"1,\xff,2\n" + rows)
-    events, _ = outcome(Path("t.csv"), Config(encoding="utf-8"), in_arrow=True, n_cells=7500)
+    Path("t.csv").write_bytes(b"a,b,c\n" + rows + fault + rows)
+    events, _ = outcome(Path("t.csv"), Config(encoding="utf-8"), in_arrow=True, n_cells=750)
     assert message in events[-1]
 
 

@@ -9,11 +9,12 @@ from scipy import stats
 import peer_cases
 from helpers import read_json
 from shiftzoo.data.dataset import TargetScale
-from shiftzoo.diagnostics import estimates, intervals
+from shiftzoo.diagnostics import estimates
 from shiftzoo.diagnostics.disde import Side, decompose
 from shiftzoo.diagnostics.errors import errors_of
 from shiftzoo.diagnostics.periods import periods_of
 from shiftzoo.diagnostics.region import failing_region
+from shiftzoo.evaluation import intervals
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Classes, Number

@@ -121,7 +121,8 @@ def test_every_metric_matches_scikit_learn_overall_by_group_and_in_the_logs(name
     overall = expected(name, dataset, rows, values[1], site >= 0)
     least = (np.nanmin if worst.higher_is_better else np.nanmax)(list(by_group.values()))
 
-    assert average.by_group(dataset, rows, values[1]) == pytest.approx(by_group, nan_ok=True)
+    scores = {name: score for name, (score, _) in average.by_group(dataset, rows, values[1]).items()}
+    assert scores == pytest.approx(by_group, nan_ok=True)
     logged = Scorer(dataset, rows, [worst.column])(values)[1]
     for headline, score in ((average, overall), (worst, least)):
         assert [headline.scorer(dataset, rows)(values)[1], logged[headline.column]] == pytest.approx([score] * 2)
@@ -191,7 +192,7 @@ def test_names(name, task, column, title, judges_decisions):
     ("arguments", "message"),
     [
         (("aurok", "classification"), "Did you mean 'auroc'"),
-        (("f1", "regression"), "f1 does not suit regression. Use mse, rmse, mae"),
+        (("f1", "regression"), "f1 does not suit regression. Use mse, rmse, r, r2, mae"),
         (("acc_wg", "classification", False), "acc_wg is a score in the worst group"),
         (("mse_avg", "regression", True), "mse_avg is a score on average"),
     ],

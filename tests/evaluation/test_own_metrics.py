@@ -16,9 +16,8 @@ from helpers import ROOT, read_json, read_rows
 from shiftzoo import UserError
 from shiftzoo.evaluation import metrics
 from shiftzoo.evaluation.metrics import metric
-from shiftzoo.evaluation.metrics.base import METRICS
+from shiftzoo.evaluation.metrics.base import METRICS, by_run, lower_is_better, score_columns
 from shiftzoo.evaluation.metrics.inputs import ScoreInputs
-from shiftzoo.evaluation.scores import by_run, lower_is_better, score_columns
 
 (BRIER,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "adding-a-metric.md").read_text(), re.DOTALL)
 
@@ -68,9 +67,10 @@ def test_the_manuals_metric_is_logged_and_chooses_the_epoch(patients, train):
 def test_a_file_in_the_folder_is_found(tmp_path, monkeypatch):
     Path("dropped_in.py").write_text(BRIER)
     monkeypatch.setattr(metrics, "__path__", [*metrics.__path__, str(tmp_path)])
-    assert not lower_is_better("brier")
+    assert METRICS["brier"].is_built_in
     metrics.__loader__.exec_module(metrics)
     del sys.modules["shiftzoo.evaluation.metrics.dropped_in"], metrics.dropped_in
+    assert not METRICS["brier"].is_built_in
     assert lower_is_better("brier")
 
 

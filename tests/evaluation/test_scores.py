@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from shiftzoo.evaluation.metrics.base import metric_of
+from shiftzoo.evaluation.metrics.base import by_run, lower_is_better, metric_of, score_columns
 from shiftzoo.evaluation.metrics.inputs import ScoreInputs
-from shiftzoo.evaluation.scores import by_run, lower_is_better, score_columns
 
 
 def classification_scores(p, y, g, names, train_counts):

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from helpers import ROOT
+from shiftzoo.evaluation.intervals import N_RESAMPLES
 from shiftzoo.report.analysis import analyse
 from shiftzoo.report.evidence import Evidence, Result
-from shiftzoo.report.statistics import N_RESAMPLES, Resampler, estimate, holm
+from shiftzoo.report.statistics import Resampler, estimate, holm
 from shiftzoo.report.study_tables import main_table
 from shiftzoo.report.tables import TextTable
 from shiftzoo.study.ground_truth import GroundTruth

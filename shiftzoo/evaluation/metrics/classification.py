@@ -1,99 +1,178 @@
-"""The built-in metrics of classes and of yes/no labels, in the order of their columns."""
+"""The built-in metrics of classes and of yes/no labels, in the order of their columns.
+
+With two classes the positive one is the second. With more, F1, AUROC and average precision are the mean over the
+classes that a group has, each against the rest. With several labels they are the mean over those.
+"""
 
 import functools
 import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.evaluation.metrics.base import metric
-from shiftzoo.evaluation.metrics.inputs import ScoreInputs, across, group_columns, mean_of_rows, roc_area, sums_by
+from shiftzoo.evaluation.metrics.base import METRICS, Function, built_in, metric
+from shiftzoo.evaluation.metrics.inputs import ScoreInputs, Tally, mean_of_defined, ratio, sums_by
+from shiftzoo.evaluation.metrics.ranking import average_precisions, roc_areas
 
+CLASSES, CLASSES_OR_LABELS = ["classification"], ["classification", "multilabel"]
 CALIBRATION_BINS = 15
-_EDGES = np.linspace(0, 1, CALIBRATION_BINS + 1)
+LEAST_PROBABILITY = np.finfo(np.float64).eps
 
-_fraction = functools.partial(metric, higher_is_better=True, range=(0, 1), raw=True)
-
-
-@_fraction(tasks=["classification", "multilabel"], by_group=True)
-def acc(split: ScoreInputs) -> dict[str, Floats]:
-    """Accuracy over all rows, in each group with its size, and in the worst group."""
-    by_group, counts = split.group_accuracy
-    columns = group_columns("acc", by_group, split.group_names, counts)
-    worst = across(by_group.compress(split.filled, 1), np.min)
-    return {"acc_avg": mean_of_rows(split.correct, split.weights), **columns, "acc_wg": worst}
+of_whole_split = functools.partial(metric, higher_is_better=True, range=(0, 1), raw=True)
 
 
-@_fraction(tasks=["classification", "multilabel"])
+def _accuracy(tally: Tally) -> Floats:
+    return ratio(tally.hits.sum(2), tally.true.sum(2))
+
+
+def _mean_recall(tally: Tally) -> Floats:
+    return mean_of_defined(tally.recalls())
+
+
+def _least_recall(tally: Tally) -> Floats:
+    return np.asarray(np.fmin.reduce(tally.recalls(), 2))
+
+
+def _class_f1s(tally: Tally) -> Floats:
+    return ratio(2 * tally.recalls() * tally.true, tally.true + tally.decided)
+
+
+def _mean_f1(tally: Tally) -> Floats:
+    return mean_of_defined(_class_f1s(tally))
+
+
+def _f1(tally: Tally) -> Floats:
+    return _class_f1s(tally)[..., 1] if tally.true.shape[2] == 2 else _mean_f1(tally)
+
+
+@built_in("accuracy", "acc", CLASSES_OR_LABELS, by_group=True, ending="_avg", of_tally=_accuracy)
+def accuracy(split: ScoreInputs) -> Floats:
+    """The share of rows that are right. With several labels, a row counts by the share of its known ones."""
+    return split.accuracies
+
+
+@of_whole_split(tasks=CLASSES_OR_LABELS)
 def group_mean_acc(split: ScoreInputs) -> Floats:
     """The mean of the groups' accuracies, each group that has rows counting alike."""
-    return across(split.group_accuracy[0].compress(split.filled, 1), np.mean)
+    return _mean_accuracy(split, (np.bincount(split.g, split.weights, len(split.group_names)) > 0) * 1)
 
 
-@_fraction(tasks=["classification", "multilabel"])
+@of_whole_split(tasks=CLASSES_OR_LABELS)
 def adj_acc_avg(split: ScoreInputs) -> Floats:
     """The mean of the groups' accuracies, weighted by their sizes in training."""
-    (by_group, _), sizes = split.group_accuracy, split.train_counts
-    return np.asarray((by_group.compress(sizes > 0, 1) * sizes[sizes > 0]).sum(1) / sizes.sum())
+    return _mean_accuracy(split, split.train_counts)
 
 
-@_fraction(tasks=["classification"])
-def balanced_acc(split: ScoreInputs) -> Floats:
+def _mean_accuracy(split: ScoreInputs, weights: Any) -> Floats:
+    by_group = METRICS["acc"].in_groups(split).compress(weights > 0, 1)
+    return ratio((by_group * weights[weights > 0]).sum(1), weights.sum())
+
+
+def _of_tally(title: str, stem: str, aliases: str, of_tally: Function) -> Callable[[Function], Function]:
+    return built_in(title, stem, CLASSES, aliases=aliases, needs_classes=True, of_tally=of_tally)
+
+
+@_of_tally("balanced accuracy", "balanced_acc", "bacc", _mean_recall)
+def balanced_accuracy(split: ScoreInputs) -> Floats:
     """The mean recall of the classes that occur among the labels."""
-    return across(split.recall, np.mean)
+    return _mean_recall(split.tally)
 
 
-@_fraction(tasks=["classification"])
+@_of_tally("worst-class accuracy", "worst_class_acc", "worst_class_accuracy", _least_recall)
 def worst_class_acc(split: ScoreInputs) -> Floats:
     """The least recall of the classes that occur among the labels."""
-    return across(split.recall, np.min)
+    return _least_recall(split.tally)
 
 
-@_fraction(tasks=["classification"])
+@_of_tally("macro F1", "macro_f1", "f1_macro", _mean_f1)
 def macro_f1(split: ScoreInputs) -> Floats:
     """The mean F1 of the classes that occur among the labels."""
-    decided, n_true = split.decisions, np.bincount(split.y, split.weights)
-    weights = None if split.weights is None else np.broadcast_to(split.weights, decided.shape)
-    n_decided = sums_by(weights, decided, split.predictions.shape[2]).take(np.flatnonzero(n_true), 1)
-    return across(2 * split.recall * n_true[n_true > 0] / (n_true[n_true > 0] + n_decided), np.mean)
+    return _mean_f1(split.tally)
 
 
-@_fraction(tasks=["classification", "multilabel"])
+@built_in("F1", "f1", CLASSES_OR_LABELS, needs_classes=True, is_logged=False, of_tally=_f1)
+def f1(split: ScoreInputs) -> Floats:
+    """The F1 of the positive class."""
+    if split.task == "classification":
+        return _f1(split.tally)
+    return mean_of_defined(np.stack([_f1(label.tally) for label in _labels(split)], 2))
+
+
+@built_in("AUROC", "auroc", CLASSES_OR_LABELS, needs_classes=True, aliases="auc roc_auc auc_roc")
 def auroc(split: ScoreInputs) -> Floats:
-    """The area under the ROC curve: the mean over classes, each against the rest, or over the labels that have one."""
+    """The area under the ROC curve."""
+    return _of_ranking(roc_areas, split)
+
+
+@built_in(
+    "average precision",
+    "average_precision",
+    CLASSES_OR_LABELS,
+    needs_classes=True,
+    is_logged=False,
+    aliases="ap auprc pr_auc aucpr",
+)
+def average_precision(split: ScoreInputs) -> Floats:
+    """The mean precision at the positive rows' scores."""
+    return _of_ranking(average_precisions, split)
+
+
+def _of_ranking(area: Function, split: ScoreInputs) -> Floats:
     if split.task == "multilabel":
-        area = np.mean(list(split.label_areas.values()), 0) if split.label_areas else math.nan
+        areas = [_of_ranking(area, label) for label in _labels(split)]
     else:
-        classes = np.flatnonzero(np.bincount(split.y, split.weights))
-        positive = [1] if split.predictions.shape[2] == 2 else classes
-        areas = [
-            roc_area(split.predictions[:, :, k], split.y == k, split.weights) for k in positive if len(classes) > 1
-        ]
-        area = np.stack(areas, 1).mean(1) if areas else math.nan
-    return np.where(np.isnan(split.correct.sum(1)), math.nan, area)
+        positives = [1] if split.predictions.shape[2] == 2 else np.unique(split.y)
+        n_groups = len(split.group_names)
+        areas = [area(split.predictions[..., k], split.y == k, split.weights, split.g, n_groups) for k in positives]
+    return mean_of_defined(np.stack(areas, 2))
 
 
-@_fraction(tasks=["classification"], higher_is_better=False)
+def _labels(split: ScoreInputs) -> Iterator[ScoreInputs]:
+    """Each yes/no label as a classification, in which the rows that lack it have no weight."""
+    for k, y in enumerate(split.y.T):
+        yes, weights = split.predictions[..., k], split.weights if y.min() >= 0 else split.row_weights * (y >= 0)
+        both = np.stack([1 - yes, yes], 2)
+        yield replace(split, task="classification", predictions=both, y=(y == 1) * 1, weights=weights)
+
+
+@of_whole_split(tasks=CLASSES, higher_is_better=False)
 def ece(split: ScoreInputs) -> Floats:
-    """The expected calibration error of the top class, in bins of equal width."""
-    (likeliest, confidence), weights = split.top_class, split.row_weights
-    gaps = sums_by((confidence - (likeliest == split.y)) * weights, _EDGES.searchsorted(confidence), len(_EDGES) + 1)
-    return np.asarray(np.abs(gaps).sum(1) / (weights.sum() or math.nan))
+    """The expected calibration error of the likeliest class, in bins of equal width."""
+    likeliest = split.decisions if split.decide is None else split.predictions.argmax(2)
+    confidence = split.predictions.take(
+        np.arange(0, split.predictions.size, split.predictions.shape[2]).reshape(likeliest.shape) + likeliest
+    )
+    bins = np.linspace(0, 1, CALIBRATION_BINS + 1).searchsorted(confidence)
+    gaps = sums_by(split.weighted(confidence - (likeliest == split.y)), bins, CALIBRATION_BINS + 2)
+    return ratio(np.abs(gaps).sum(1), split.row_weights.sum())
 
 
-@metric(tasks=["classification", "multilabel"], higher_is_better=False, range=(0, math.inf), raw=True)
+@built_in("log loss", "log_loss", CLASSES_OR_LABELS, (0, math.inf), aliases="cross_entropy")
 def log_loss(split: ScoreInputs) -> Floats:
     """The mean negative log-probability of the label. With several labels, a row has the mean of its known ones."""
-    return mean_of_rows(split.surprise, split.weights)
+    p, y = split.predictions, split.y
+    if split.task == "multilabel":
+        return split.group_means(split.mean_of_known(-np.log(np.where(y == 1, p, 1 - p).clip(LEAST_PROBABILITY))))
+    of_label = p.reshape(len(p), -1).take(np.arange(len(y)) * p.shape[2] + y, 1)
+    return split.group_means(-np.log(of_label.clip(LEAST_PROBABILITY)))
 
 
-@_fraction(tasks=["multilabel"])
-def accuracy(split: ScoreInputs) -> dict[str, Floats]:
+@built_in("Brier score", "brier", CLASSES_OR_LABELS, (0, 2), is_logged=False, aliases="brier_score_loss")
+def brier(split: ScoreInputs) -> Floats:
+    """As in scikit-learn: from 0 to 1 for two classes, and the sum over the classes, up to 2, for more."""
+    p, y = split.predictions, split.y
+    if split.task == "multilabel":
+        return split.group_means(split.mean_of_known((p - y) ** 2))
+    return split.group_means((p[..., 1] - y) ** 2 if p.shape[2] == 2 else ((p - np.eye(p.shape[2])[y]) ** 2).sum(2))
+
+
+@of_whole_split(tasks=["multilabel"])
+def each_label(split: ScoreInputs) -> dict[str, Floats]:
     """`accuracy:{label}` and `auroc:{label}` for each yes/no label, over the rows in which it is known."""
-    columns, undefined = {}, np.full(len(split.predictions), math.nan)
-    for k, label in enumerate(split.classes):
-        rows = np.flatnonzero((split.y[:, k] >= 0) & (split.row_weights > 0))
-        right, weights = split.correct_labels[:, rows, k], None if split.weights is None else split.weights[rows]
-        columns[f"accuracy:{label}"] = np.average(right, 1, weights) if len(rows) else undefined
-        columns[f"auroc:{label}"] = split.label_areas.get(k, undefined)
+    columns: dict[str, Floats] = {}
+    for name, label in zip(split.classes, _labels(split.whole), strict=True):
+        columns |= {f"{score.name}:{name}": score.overall(label) for score in (METRICS["acc"], METRICS["auroc"])}
     return columns

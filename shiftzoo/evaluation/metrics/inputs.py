@@ -1,17 +1,30 @@
 """What metrics are computed from, and the arithmetic that they share."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.evaluation.metrics.ranking import roc_areas
 
-_LEAST_PROBABILITY = np.finfo(np.float64).eps
+WHOLE_SPLIT = "the whole split"
+
+
+class Tally(NamedTuple):
+    """The weight of the rows that have each class, that are given it, and both. Each is runs x groups x classes."""
+
+    true: Floats
+    decided: Floats
+    hits: Floats
+
+    def recalls(self) -> Floats:
+        """Each class's recall. It is NaN for a class that a group lacks, and in a group of one class."""
+        has_two = (self.true > 0).sum(2, keepdims=True) > 1
+        return ratio(self.hits, self.true * has_two)
 
 
 @dataclass
@@ -54,77 +67,77 @@ class ScoreInputs:
         return np.ones(len(self.g)) if self.weights is None else self.weights
 
     @cached_property
-    def filled(self) -> Any:
-        """Whether each group has a row that counts."""
-        return np.bincount(self.g, self.weights, len(self.group_names)) > 0
-
-    def group_means(self, values: Floats) -> tuple[Floats, Floats]:
-        """Each group's weighted mean of `values` (runs x rows) and its number of rows, each runs x groups."""
-        return means_by(values, self.g, len(self.group_names), self.weights)
-
-    @cached_property
-    def top_class(self) -> tuple[Ints, Floats]:
-        """The likeliest class and its probability, each runs x rows. A NaN counts as the likeliest."""
-        predicted, flat = self.predictions.argmax(2), self.predictions.reshape(-1, self.predictions.shape[2])
-        return predicted, flat[np.arange(len(flat)), predicted.ravel()].reshape(predicted.shape)
+    def whole(self) -> "ScoreInputs":
+        """The same rows as one group. It shares what has been worked out for each row."""
+        whole = copy.copy(self)
+        whole.g, whole.group_names, whole.train_counts = np.zeros_like(self.g), [WHOLE_SPLIT], np.ones(1)
+        vars(whole).pop("tally", None)
+        vars(whole).pop("accuracies", None)
+        return whole
 
     @cached_property
-    def decisions(self) -> Ints:
-        """The class that is decided on, runs x rows."""
-        return self.top_class[0] if self.decide is None else self.decide(self.predictions)
+    def is_finite(self) -> Any:
+        """Whether all of a run's predictions are finite, for each run."""
+        return np.isfinite(self.predictions).reshape(len(self.predictions), -1).all(1)
 
     @cached_property
-    def correct(self) -> Floats:
-        """Runs x rows: 1 or 0, or the share of a row's known labels that are right. NaN without a prediction."""
-        if self.task == "multilabel":
-            return self.mean_of_known(self.correct_labels)
-        return np.where(np.isfinite(self.top_class[1]), self.decisions == self.y, math.nan)
+    def decisions(self) -> Any:
+        """The class that is decided on, runs x rows; or each yes/no label, at a threshold of 0.5."""
+        if self.decide is not None:
+            return self.decide(self.predictions)
+        return self.predictions > 0.5 if self.task == "multilabel" else self.predictions.argmax(2)
 
     @cached_property
-    def surprise(self) -> Floats:
-        """Runs x rows: the negative log-probability of the label, or its mean over a row's known labels."""
-        p, y = self.predictions, self.y
-        if self.task == "multilabel":
-            return self.mean_of_known(-np.log(np.maximum(np.where(y == 1, p, 1 - p), _LEAST_PROBABILITY)))
-        of_label = p.reshape(len(p), -1).take(np.arange(len(y)) * p.shape[2] + y, 1)
-        return np.asarray(-np.log(np.maximum(of_label, _LEAST_PROBABILITY)))
+    def right(self) -> Floats:
+        """`share_right` for each run and row."""
+        return share_right(self.decisions, self.y)
 
     @cached_property
-    def correct_labels(self) -> Floats:
-        """Runs x rows x labels: whether each yes/no label is right, at a threshold of 0.5."""
-        return np.where(np.isfinite(self.predictions), (self.predictions > 0.5) == self.y, math.nan)
+    def accuracies(self) -> Floats:
+        """Runs x groups."""
+        return self.group_means(self.right)
 
     @cached_property
-    def group_accuracy(self) -> tuple[Floats, Floats]:
-        """Each group's accuracy and its number of rows, each runs x groups."""
-        return self.group_means(self.correct)
+    def tally(self) -> Tally:
+        """That of the decided classes."""
+        n_groups, n_classes, weights = len(self.group_names), self.predictions.shape[2], self.row_weights
 
-    @cached_property
-    def recall(self) -> Floats:
-        """The recall of the classes that occur among the labels, runs x those classes."""
-        recall, _ = means_by(self.correct, self.y, self.predictions.shape[2], self.weights)
-        return recall.compress(np.bincount(self.y, self.weights) > 0, 1)
+        def sums(values: Floats, classes: Ints) -> Floats:
+            return sums_by(values, self.g * n_classes + classes, n_groups * n_classes).reshape(-1, n_groups, n_classes)
 
-    @cached_property
-    def label_areas(self) -> dict[int, Floats]:
-        """Each run's area under the ROC curve, by the index of the label, for those that have both a yes and a no."""
-        areas = {}
-        for k, y in enumerate(self.y.T):
-            known = (y >= 0) & (self.row_weights > 0)
-            if (y[known] == 0).any() and (y[known] == 1).any():
-                weights = None if self.weights is None else self.weights[known]
-                areas[k] = roc_area(self.predictions[:, known, k], y[known] == 1, weights)
-        return areas
+        decided = sums(np.broadcast_to(weights, self.decisions.shape), self.decisions)
+        return Tally(sums(weights[None], self.y), decided, sums(self.weighted(self.right), self.y))
+
+    def weighted(self, values: Floats) -> Floats:
+        """`values` times the rows' weights."""
+        return values if self.weights is None else values * self.weights
+
+    def group_means(self, values: Floats) -> Floats:
+        """Each group's weighted mean, from runs x rows to runs x groups. It is NaN for a group with no weight."""
+        if self.group_names == [WHOLE_SPLIT]:  # a sum in pairs rounds less than the running sums below
+            return ratio(self.weighted(values).sum(1, keepdims=True), self.row_weights.sum())
+        n_groups = len(self.group_names)
+        return ratio(sums_by(self.weighted(values), self.g, n_groups), np.bincount(self.g, self.weights, n_groups))
 
     def mean_of_known(self, values: Floats) -> Floats:
         """From runs x rows x labels to runs x rows, leaving out the labels that are gaps."""
         known = self.y >= 0
-        return np.asarray((values * known).sum(2) / known.sum(1))
+        return ratio((values * known).sum(2), known.sum(1))
 
 
-def mean_of_rows(values: Floats, weights: Floats | None) -> Floats:
-    """Each run's weighted mean, from runs x rows. NaN if no row has any weight."""
-    return np.asarray(values.mean(1) if weights is None else (values * weights).sum(1) / (weights.sum() or math.nan))
+def share_right(decisions: Any, y: Any) -> Floats:
+    """For each row: 1 if its class is right and otherwise 0, or the share of its known labels that are right."""
+    return ratio((decisions == y).sum(-1), (y >= 0).sum(1)) if y.ndim == 2 else (decisions == y).astype(np.float64)
+
+
+def ratio(a: Any, b: Any) -> Floats:
+    """`a / b`, and NaN where `b` is not positive."""
+    return np.asarray(a / np.where(b > 0, b, math.nan))
+
+
+def mean_of_defined(values: Floats) -> Floats:
+    """The mean along the last axis of the values that are not NaN."""
+    return ratio(np.nansum(values, -1), (~np.isnan(values)).sum(-1))
 
 
 def sums_by(values: Floats | None, g: Ints, n_groups: int) -> Floats:
@@ -135,46 +148,4 @@ def sums_by(values: Floats | None, g: Ints, n_groups: int) -> Floats:
     n_runs = len(g if values is None else values)
     slots = g if n_runs == 1 else g + n_groups * np.arange(n_runs)[:, None]
     sums: Any = np.bincount(slots.ravel(), None if values is None else values.ravel(), n_runs * n_groups)
-    table: Floats = sums.reshape(n_runs, n_groups)
-    return table
-
-
-def means_by(values: Floats, g: Ints, n_groups: int, weights: Floats | None = None) -> tuple[Floats, Floats]:
-    """The mean of `values` in each group, NaN for one with no weight, and its number of rows. See `sums_by`."""
-    counts = sums_by(None, g, n_groups) if g.ndim == 2 else sums_by(None, g[None], n_groups).repeat(len(values), 0)
-    totals = counts
-    if weights is not None:
-        values, totals = (
-            values * weights,
-            sums_by(np.broadcast_to(weights, g.shape).reshape(-1, len(weights)), g, n_groups),
-        )
-    return sums_by(values, g, n_groups) / np.where(totals > 0, totals, math.nan), counts
-
-
-def across(values: Floats, reduce: Callable[..., Any]) -> Floats:
-    """`reduce` over the groups or classes of `values` (runs x those), or NaN if there are none."""
-    return np.asarray(reduce(values, 1)) if values.shape[1] else np.full(len(values), math.nan)
-
-
-def roc_area(scores: Floats, is_positive: Any, weights: Floats | None = None) -> Floats:
-    """For each run in `scores` (runs x rows), the chance that a positive row outscores a negative. Ties count half."""
-    if weights is not None:
-        return roc_areas(scores, is_positive, weights, np.zeros(len(weights), int), 1)[:, 0]
-    positives, negatives = (np.sort(scores.compress(rows, 1)) for rows in (is_positive, ~is_positive))
-    beaten = [
-        (others.searchsorted(own, "left") + others.searchsorted(own, "right")).sum()
-        for own, others in zip(positives, negatives, strict=True)
-    ]
-    return np.asarray(np.array(beaten) / positives.shape[1] / (2 * negatives.shape[1]))
-
-
-def group_columns(
-    name: str, values: Floats, group_names: Sequence[str], counts: Floats | None = None
-) -> dict[str, Floats]:
-    """A column `{name}_{group}` for each group, from runs x groups. With `counts`, `count_{group}` follows each."""
-    columns = {}
-    for k, group in enumerate(group_names):
-        columns[f"{name}_{group}"] = values[:, k]
-        if counts is not None:
-            columns[f"count_{group}"] = counts[:, k]
-    return columns
+    return np.asarray(sums.reshape(n_runs, n_groups))

@@ -1,48 +1,54 @@
 """How well scores rank the positive rows above the others, in many groups at once and with row weights."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
-
-Curve = Callable[[Floats, Floats, Floats, Floats], Floats]
-"""Takes the weights of the positive and the negative rows at each threshold, and then of those at or above it."""
+from shiftzoo.evaluation.metrics.inputs import ratio, sums_by
 
 
-def roc_steps(positive: Floats, negative: Floats, hits: Floats, false_alarms: Floats) -> Floats:
+def roc_areas(scores: Floats, is_positive: Any, weights: Floats | None, g: Ints, n_groups: int) -> Floats:
+    """The area under the ROC curve, as runs x groups, from `scores` of runs x rows. NaN without both classes."""
+    if weights is None and n_groups == 1:  # as for every epoch's logs, where sorting values is four times as quick
+        of_positives, of_negatives = (np.sort(scores.compress(rows, 1)) for rows in (is_positive, ~is_positive))
+        beaten = [
+            [(others.searchsorted(own, "left") + others.searchsorted(own, "right")).sum() / 2]
+            for own, others in zip(of_positives, of_negatives, strict=True)
+        ]
+        return ratio(ratio(np.array(beaten), is_positive.sum()), (~is_positive).sum())
+    sums, positives, negatives = _summed(_pairs_won, scores, is_positive, weights, g, n_groups)
+    return ratio(sums, positives * negatives)
+
+
+def average_precisions(scores: Floats, is_positive: Any, weights: Floats | None, g: Ints, n_groups: int) -> Floats:
+    """The mean precision at the positive rows' scores. Shapes are as in `roc_areas`."""
+    sums, positives, negatives = _summed(_precisions, scores, is_positive, weights, g, n_groups)
+    return ratio(sums, positives * (negatives > 0))
+
+
+def _pairs_won(positive: Floats, negative: Floats, hits: Floats, false_alarms: Floats) -> Floats:
     """The pairs that each threshold's negative rows lose to a positive row. Ties count half."""
     return negative * (hits - positive / 2)
 
 
-def precision_steps(positive: Floats, negative: Floats, hits: Floats, false_alarms: Floats) -> Floats:
+def _precisions(positive: Floats, negative: Floats, hits: Floats, false_alarms: Floats) -> Floats:
     """The precision at each threshold, times the positive rows that it adds."""
     return positive * hits / np.where(positive > 0, hits + false_alarms, 1)
 
 
-def roc_areas(scores: Floats, is_positive: Any, weights: Floats, g: Ints, n_groups: int) -> Floats:
-    """The area under the ROC curve, as runs x groups, from `scores` of runs x rows. NaN without both classes."""
-    sums, positives, negatives = _summed(roc_steps, scores, is_positive, weights, g, n_groups)
-    return sums / (positives * negatives)
-
-
-def average_precisions(scores: Floats, is_positive: Any, weights: Floats, g: Ints, n_groups: int) -> Floats:
-    """The mean precision at the positive rows' scores. Shapes are as in `roc_areas`."""
-    sums, positives, _ = _summed(precision_steps, scores, is_positive, weights, g, n_groups)
-    return sums / positives
-
-
 def _summed(
-    curve: Curve, scores: Floats, is_positive: Any, weights: Floats, g: Ints, n_groups: int
+    curve: Callable[..., Floats], scores: Floats, is_positive: Any, weights: Floats | None, g: Ints, n_groups: int
 ) -> tuple[Floats, Floats, Floats]:
-    """The sum of `curve` in each run and group, and the weights of each group's positive and negative rows."""
-    # One running sum passes through all groups, so each gets a mean weight of 1, or a light one would be rounded away.
-    sizes, totals = np.bincount(g, minlength=n_groups), np.bincount(g, weights, n_groups)
-    weights = weights * (sizes / np.where(totals > 0, totals, 1))[g]
-    sides = np.stack([weights * is_positive, weights * ~is_positive])
-    positives, negatives = (np.bincount(g, side, n_groups).astype(np.float64) for side in sides)
+    """The sum of `curve` in each run and group, and the weights of each group's positive and negative rows.
+
+    `curve` takes the weights of the positive and the negative rows at each threshold, and then of those at or above it.
+    """
+    sides = np.stack([is_positive, ~is_positive]).astype(np.float64)
+    if weights is not None:
+        # One running sum passes through all groups. Each gets a mean weight of 1, lest a light one be rounded away.
+        sides *= weights * np.nan_to_num(ratio(np.bincount(g), np.bincount(g, weights)))[g]
     keys, sums = g.astype(np.min_scalar_type(n_groups)), []  # NumPy sorts short integers by radix
     for run in scores:
         order = np.argsort(-run)
@@ -51,7 +57,7 @@ def _summed(
         starts = np.flatnonzero(np.r_[True, (ranked[1:] != ranked[:-1]) | (groups[1:] != groups[:-1])])
         at, groups = np.add.reduceat(sides.take(order, 1), starts, 1), groups[starts]
         running = at.cumsum(1)
-        first = np.maximum.accumulate(np.arange(len(groups)) * np.r_[True, groups[1:] != groups[:-1]])
-        above = np.maximum(running - (running - at).take(first, 1), at)
+        above = np.maximum(running - (running - at).take(groups.searchsorted(groups), 1), at)
         sums.append(np.bincount(groups, curve(*at, *above), n_groups))
-    return np.stack(sums), np.where((positives > 0) & (negatives > 0), positives, math.nan), negatives
+    positives, negatives = sums_by(sides, g, n_groups)
+    return np.stack(sums), positives, negatives

@@ -1,76 +1,63 @@
 """The built-in metrics of a numeric target, in its own units and in the order of their columns."""
 
-import functools
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.evaluation.metrics.base import metric
-from shiftzoo.evaluation.metrics.inputs import ScoreInputs, across, group_columns, mean_of_rows, means_by, sums_by
+from shiftzoo.core.arrays import Floats
+from shiftzoo.core.errors import UserError
+from shiftzoo.evaluation.metrics.base import built_in
+from shiftzoo.evaluation.metrics.inputs import ScoreInputs, ratio, sums_by
 
-_of_numbers = functools.partial(metric, tasks=["regression"], by_group=True, raw=True)
-
-
-@_of_numbers(higher_is_better=False, range=(0, math.inf))
-def mse(split: ScoreInputs) -> dict[str, Floats]:
-    """The mean squared error over all rows, in each group with its size, and in the worst group."""
-    return _columns_of("mse", (split.predictions - split.y) ** 2, split, with_counts=True)
+NUMBERS, ERRORS = ["regression"], (0, math.inf)
 
 
-@_of_numbers(higher_is_better=True, range=(-1, 1))
-def r(split: ScoreInputs) -> dict[str, Floats]:
-    """Pearson's r over all rows, in each group, and in the worst of the groups that have one."""
-    by_group = correlations(split, split.g, len(split.group_names))
-    overall = correlations(split, np.zeros_like(split.g), 1)[:, 0]
-    return {"r_all": overall, **group_columns("r", by_group, split.group_names), "r_wg": np.fmin.reduce(by_group, 1)}
+@built_in("MSE", "mse", NUMBERS, ERRORS, by_group=True, ending="_avg", aliases="mean_squared_error")
+def mse(split: ScoreInputs) -> Floats:
+    """The mean squared error."""
+    return split.group_means((split.predictions - split.y) ** 2)
 
 
-@_of_numbers(higher_is_better=False, range=(0, math.inf))
-def mae(split: ScoreInputs) -> dict[str, Floats]:
-    """The mean absolute error over all rows, in each group, and in the worst group."""
-    return _columns_of("mae", np.abs(split.predictions - split.y), split)
+@built_in("RMSE", "rmse", NUMBERS, ERRORS, is_logged=False, aliases="root_mean_squared_error")
+def rmse(split: ScoreInputs) -> Any:
+    """The root of the mean squared error."""
+    return np.sqrt(mse(split))
 
 
-@_of_numbers(higher_is_better=False, range=(-math.inf, math.inf))
-def nll(split: ScoreInputs) -> dict[str, Floats]:
-    """The mean negative log-likelihood, overall and by group. Only a Gaussian or Poisson loss has these columns."""
-    with np.errstate(all="ignore"):
-        return {} if split.nll is None else _columns_of("nll", split.nll, split)
+@built_in("Pearson's r", "r", NUMBERS, (-1, 1), by_group=True, ending="_all", aliases="pearson")
+def r(split: ScoreInputs) -> Floats:
+    """The correlation of predictions and labels. It is undefined where either is constant."""
+    a, b = (_centred(values, split) * np.sqrt(split.row_weights) for values in (split.predictions, split.y[None]))
+    ab, aa, bb = (sums_by(products, split.g, len(split.group_names)) for products in (a * b, a * a, b * b))
+    return ratio(ab, np.sqrt(aa) * np.sqrt(bb)).clip(-1, 1)
 
 
-def error_columns(
-    name: str,
-    errors: Floats,
-    g: Ints,
-    group_names: Sequence[str],
-    with_counts: bool = False,
-    weights: Floats | None = None,
-) -> dict[str, Floats]:
-    """The mean of `errors` (runs x rows) as `{name}_avg`, that of each group, and the largest as `{name}_wg`."""
-    means, counts = means_by(errors, g, len(group_names), weights)
-    by_group = group_columns(name, means, group_names, counts if with_counts else None)
-    worst = across(means[:, np.bincount(g, weights, len(group_names)) > 0], np.max)
-    return {f"{name}_avg": mean_of_rows(errors, weights), **by_group, f"{name}_wg": worst}
+@built_in("R squared", "r2", NUMBERS, (-math.inf, 1), is_logged=False, aliases="r_squared")
+def r2(split: ScoreInputs) -> Floats:
+    """1 less the squared error over that of each group's own mean. It is undefined where the target is constant."""
+    return 1 - ratio(mse(split), split.group_means(_centred(split.y[None], split) ** 2))
 
 
-def _columns_of(name: str, errors: Floats, split: ScoreInputs, with_counts: bool = False) -> dict[str, Floats]:
-    return error_columns(name, errors, split.g, split.group_names, with_counts, split.weights)
+@built_in("MAE", "mae", NUMBERS, ERRORS, by_group=True, ending="_avg", aliases="mean_absolute_error")
+def mae(split: ScoreInputs) -> Floats:
+    """The mean absolute error."""
+    return split.group_means(np.abs(split.predictions - split.y))
 
 
-def centred(values: Floats, g: Ints, n_groups: int, weights: Floats | None) -> Floats:
-    """`values` (runs x rows) less the mean of their group. A constant group is exactly 0."""
-    # Subtracting one of the group's own values first leaves no rounding error in a constant group.
-    anchors, counted = np.zeros((len(values), n_groups)), slice(None) if weights is None else weights > 0
+@built_in("nll", "nll", NUMBERS, (-math.inf, math.inf), by_group=True, ending="_avg")
+def nll(split: ScoreInputs) -> Floats:
+    """The mean negative log-likelihood. Only a Gaussian or Poisson loss has one."""
+    if split.nll is None:
+        raise UserError("The metric nll gives no score over all rows for this model. Choose another.")
+    return split.group_means(split.nll)
+
+
+def _centred(values: Floats, split: ScoreInputs) -> Any:
+    """`values` (runs x rows) less the mean of their group."""
+    g, n_groups, counted = split.g, len(split.group_names), split.row_weights > 0
+    anchors = np.zeros((len(values), n_groups))
     anchors[:, g[counted]] = values[:, counted]
-    shifted = values - anchors[:, g]
-    return shifted - means_by(shifted, g, n_groups, weights)[0][:, g]
-
-
-def correlations(split: ScoreInputs, g: Ints, n_groups: int) -> Floats:
-    """Pearson's r in each of the groups `g`, as runs x groups. NaN where labels or predictions are constant."""
-    roots = np.sqrt(split.row_weights)
-    a, b = (centred(values, g, n_groups, split.weights) * roots for values in (split.predictions, split.y[None]))
-    spread = np.sqrt(sums_by(a * a, g, n_groups)) * np.sqrt(sums_by(b * b, g, n_groups))
-    return np.clip(sums_by(a * b, g, n_groups) / np.where(spread > 0, spread, math.nan), -1, 1)
+    shifted = values - anchors[:, g]  # so that a constant group is exactly 0
+    means = ratio(sums_by(shifted * split.row_weights, g, n_groups), np.bincount(g, split.weights, n_groups))
+    return shifted - means[:, g]

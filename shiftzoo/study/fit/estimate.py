@@ -1,7 +1,7 @@
 """The score to expect in a new domain. Each fold is judged under the weights and threshold that the others chose."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.folds import Folds
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.metrics.inputs import mean_of_defined
 from shiftzoo.study.fit.blending import Choice, OutOfFold
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 
@@ -29,10 +30,14 @@ def estimates(
     unit, parts, too_small = _parts(held_out, folds)
     scores = _scores(held_out, values, list(parts.values()), headline)
     is_of_worst = headline.worst_group and _groups_are_within_folds(held_out)
-    expected = (np.fmin if headline.higher_is_better else np.fmax).reduce(scores, 1) if is_of_worst else _mean(scores)
+    expected = (
+        (np.fmin if headline.higher_is_better else np.fmax).reduce(scores, 1)
+        if is_of_worst
+        else mean_of_defined(scores)
+    )
 
     own_values = np.stack([by_fold(in_domain, it, judged=True) for it in choices])
-    familiar = _mean(_scores(in_domain, own_values, list(map(np.flatnonzero, in_domain.masks())), headline))
+    familiar = mean_of_defined(_scores(in_domain, own_values, list(map(np.flatnonzero, in_domain.masks())), headline))
 
     figures = []
     for of_parts, value, usual in zip(scores, expected.tolist(), familiar.tolist(), strict=True):
@@ -41,14 +46,14 @@ def estimates(
         low, high = np.quantile(defined, ends).tolist() if len(defined) else (math.nan, math.nan)
         figures.append({"expected": value, "low": low, "high": high, "in_domain": usual, "parts": of_parts.tolist()})
 
-    groups = _group_scores(held_out, values[0], headline) if headline.worst_group else {}
+    groups, sizes = _group_scores(held_out, values[0], headline) if headline.worst_group else ({}, {})
     counted = groups or dict(zip(parts, scores[0], strict=True))
     return figures, {
         "unit": unit,
         "parts": {name: len(rows) for name, rows in parts.items()},
         "is_of_worst": is_of_worst,
         "groups": groups,
-        "group_sizes": headline.group_sizes(held_out.dataset, held_out.rows) if groups else {},
+        "group_sizes": sizes,
         "undefined": [name for name, score in counted.items() if math.isnan(score)],
         "too_small": too_small,
     }
@@ -79,20 +84,17 @@ def _groups_are_within_folds(held_out: OutOfFold) -> bool:
     return all(len(np.unique([g, held_out.folds], axis=1).T) == len(np.unique(g)) for g in groups)
 
 
-def _group_scores(held_out: OutOfFold, values: Floats, headline: Headline) -> dict[str, float]:
-    """Each group's mean over the folds, since one fold's predictions cannot be ranked among another's."""
-    scores = defaultdict(list)
+def _group_scores(held_out: OutOfFold, values: Floats, headline: Headline) -> tuple[dict[str, float], dict[str, int]]:
+    """Each group's mean over the folds, since one fold's predictions cannot be ranked among another's; and its size."""
+    scores, sizes = defaultdict(list), Counter[str]()
     for mask in held_out.masks():
-        for name, score in headline.by_group(held_out.dataset, held_out.take(mask).rows, values[mask]).items():
+        for name, (score, size) in headline.by_group(held_out.dataset, held_out.take(mask).rows, values[mask]).items():
             scores[name].append(score)
-    return {name: float(_mean(np.array([own]))[0]) for name, own in scores.items()}
+            sizes[name] += size
+    return {name: float(mean_of_defined(np.array(own))) for name, own in scores.items()}, sizes
 
 
 def _scores(source: OutOfFold, values: Floats, parts: list[Ints], headline: Headline) -> Floats:
     """Models x parts."""
     scorers = (headline.scorer(source.dataset, source.rows.take(it)) for it in parts)
     return np.stack([scorer(values[:, it]) for scorer, it in zip(scorers, parts, strict=True)], 1)
-
-
-def _mean(scores: Floats) -> Floats:
-    return np.asarray(np.ma.masked_invalid(scores).mean(1).filled(math.nan))

@@ -3,16 +3,41 @@
 import warnings
 
 import numpy as np
+from scipy import sparse
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.metrics.inputs import ratio
 from shiftzoo.evaluation.outcomes import Outcomes
 
 MANY_UNITS, N_BATCHES = 2000, 20
-MOST_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLED_ROWS = 400, 30, 4_000_000
+N_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLED_ROWS = 400, 30, 4_000_000
 LEAST_UNITS, CELLS_AT_ONCE = 5, 200_000
 Z, T_OF_BATCHES = 1.959964, 2.093024
+
+
+class Bootstrap:
+    """Draws the `units` of some rows again and again. The same units and `seed` always get the same resamples."""
+
+    def __init__(self, units: Ints, seed: int = 0, n_resamples: int = N_RESAMPLES) -> None:
+        rng, units = stream(seed, "resamples"), np.unique(units, return_inverse=True)[1]
+        self.n_units = int(units.max()) + 1
+        n_blocks = min(self.n_units, MANY_UNITS)  # random blocks of units vary as the units do
+        self.blocks = (rng.permutation(self.n_units) % n_blocks)[units]
+        self.counts = rng.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), n_resamples)
+        """How often each resample has each block."""
+
+    def means(self, values: Floats, weights: Floats, g: Ints | None = None, n_groups: int = 1) -> Floats:
+        """Each group's weighted mean: a row for the rows as they are, and then one for each resample.
+
+        `g` has each row's group, or several such rows where groups overlap.
+        """
+        g = np.atleast_2d(np.zeros_like(self.blocks) if g is None else g)
+        places, shape = (g.ravel(), np.tile(self.blocks, len(g))), (n_groups, self.counts.shape[1])
+        counts = np.vstack([np.ones(shape[1]), self.counts]).T
+        sums = (sparse.csr_matrix((np.tile(it, len(g)), places), shape) @ counts for it in (values * weights, weights))
+        return ratio(*sums).T
 
 
 def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
@@ -22,9 +47,9 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
     many, dealt into batches whose scores give the standard error.
     """
     scores = rows.scores(metric, g, n_groups)
-    if metric.metric == "accuracy" and metric.best and rows.units is None and rows.y.ndim == 1:
+    if metric.score.stem == "acc" and rows.units is None and rows.y.ndim == 1:
         totals, squares = (np.bincount(g, rows.weights**power, n_groups) for power in (1, 2))
-        return np.vstack([scores, wilson(scores, totals**2 / np.where(squares > 0, squares, np.nan))])
+        return np.vstack([scores, wilson(scores, ratio(totals**2, squares))])
 
     rng, units = stream(0, "intervals"), np.arange(len(rows)) if rows.units is None else rows.units
     n_units = np.bincount(g if rows.units is None else np.unique(units * n_groups + g) % n_groups, minlength=n_groups)
@@ -36,28 +61,27 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
         ends = np.where(is_large, [scores - margins, scores + margins], ends)
     is_left = np.isnan(ends[0]) & ~np.isnan(scores) & (n_units >= LEAST_UNITS)
     if len(left := np.flatnonzero(is_left[g])):
-        n_resamples = int(np.clip(MOST_RESAMPLED_ROWS // len(left), FEWEST_RESAMPLES, MOST_RESAMPLES))
+        n_resamples = int(np.clip(MOST_RESAMPLED_ROWS // len(left), FEWEST_RESAMPLES, N_RESAMPLES))
         resampled = resampled_scores(rows.take(left), metric, g[left], n_groups, n_resamples)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of the groups that are not left
-            if n_resamples == MOST_RESAMPLES:
+            if n_resamples == N_RESAMPLES:
                 found = np.nanquantile(resampled, [0.025, 0.975], axis=0)
             else:
                 found = scores + np.outer([-Z, Z], np.nanstd(resampled, 0, ddof=1))
         # Where every resample gives the same score, they say nothing of what other rows would.
         ends = np.where(is_left & (found[0] < found[1]), found, ends)
-    if (best := metric.best) is not None:
-        ends = ends.clip(max=best) if metric.higher_is_better else ends.clip(min=best)
-    return np.vstack([scores, ends])
+    return np.vstack([scores, ends.clip(*metric.score.range)])
 
 
-def resampled_scores(rows: Outcomes, metric: Headline, g: Ints, n_groups: int, n_resamples: int) -> Floats:
-    """Resamples x groups, by the Poisson bootstrap of whole units. The same rows always get the same resamples."""
-    rng, n, found = stream(0, "resamples"), len(rows), []
-    units = np.arange(n) if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
+def resampled_scores(
+    rows: Outcomes, metric: Headline, g: Ints, n_groups: int, n_resamples: int = N_RESAMPLES
+) -> Floats:
+    """The metric in each resample and group."""
+    bootstrap, found = Bootstrap(np.arange(len(rows)) if rows.units is None else rows.units, 0, n_resamples), []
     n_cells = n_resamples * max(rows.values.size, n_groups * rows.values[0].size)
-    for some in np.array_split(range(n_resamples), min(n_resamples, 1 + n_cells // CELLS_AT_ONCE)):
-        counts = rng.poisson(size=(len(some), units.max() + 1))[:, units]
-        resample, drawn = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), n)
+    for some in np.array_split(bootstrap.counts, min(n_resamples, 1 + n_cells // CELLS_AT_ONCE)):
+        counts = some[:, bootstrap.blocks]
+        resample, drawn = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), len(rows))
         found.append(rows.take(drawn).scores(metric, resample * n_groups + g[drawn], len(some) * n_groups))
     return np.concatenate(found).reshape(n_resamples, n_groups)
 

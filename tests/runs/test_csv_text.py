@@ -1,18 +1,23 @@
-"""Writing a frame column by column gives the bytes that `csv` writes row by row."""
+"""By rows or by columns, the writer gives the bytes that `csv` writes."""
+
+import csv
+import io
 
 import numpy as np
 import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftzoo.runs.csv_rows import frame_bytes
-from shiftzoo.runs.files import spreadsheet_bytes
+from shiftzoo.core.text import csv_cell
+from shiftzoo.runs.csv_text import csv_bytes, csv_of_columns
 
 TEXT = st.text("a1é-+=@'\",. \t\r\n\xa0", max_size=4)
 
 
 def assert_same_bytes(frame):
-    assert frame_bytes(frame) == spreadsheet_bytes(frame.itertuples(index=False, name=None))
+    rows, text = list(frame.itertuples(index=False, name=None)), io.StringIO()
+    csv.writer(text).writerows([csv_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    assert csv_of_columns(column for _, column in frame.items()) == csv_bytes(rows) == text.getvalue().encode()
 
 
 @given(st.lists(st.tuples(st.integers(-9, 2**60), st.floats(), st.booleans(), TEXT, st.none() | TEXT | st.floats())))
