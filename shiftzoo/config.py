@@ -1,7 +1,7 @@
 """All the sections of settings as one flat `Config`, which is what flags, settings files and `config.json` hold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from typing import Any
 
 from shiftzoo.core.errors import UserError, suggestion
@@ -94,14 +94,27 @@ OF_MODEL_AND_DATA = ["model", "model_kwargs", *OF_DATA]
 """What the conformance checks take from the user."""
 
 
-def checked(given: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
+def checked(
+    given: Mapping[str, Any], source: str | None = None, declared: Mapping[str, Field[Any]] = SETTINGS
+) -> dict[str, Any]:
     """Settings from the command line, or from the file `source`, converted to their types."""
     values = {}
     for spelling, value in given.items():
         name = spelling.replace("-", "_")
-        if name not in SETTINGS:
+        if name not in declared:
             where = f" in {source}" if source else ""
-            raise UserError(f"Unknown setting '{spelling}'{where}. {suggestion(name, SETTINGS)}")
+            raise UserError(f"Unknown setting '{spelling}'{where}. {suggestion(name, declared)}")
         label = f"'{spelling}' in {source}" if source else f"--{name}"
-        values[name] = convert(value, SETTINGS[name].type, label, SETTINGS[name].metadata["valid"])
+        values[name] = convert(value, declared[name].type, label, declared[name].metadata["valid"])
     return values
+
+
+NOT_FOR_FIT = {
+    **dict.fromkeys(["val_domains", "val_from", "val_at_random"], "its folds choose the validation rows"),
+    **dict.fromkeys(["loss_function", "labels"], "it predicts one class or one number"),
+    **dict.fromkeys(["unlabeled_split", "pretrained_model_path"], "its models learn from the labelled rows alone"),
+    **dict.fromkeys(["protocol", "horizon"], "it has a way of its own to choose a model"),
+    "val_metric_decreasing": "a metric has its own direction",
+    "save_best": "it always keeps the model",
+}
+"""The settings that `fit` refuses, each with the reason."""

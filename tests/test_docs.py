@@ -16,7 +16,6 @@ import shiftzoo
 from helpers import ROOT, patient_rows
 from shiftzoo.algorithms import ERM
 from shiftzoo.cli import train, wilds_flags
-from shiftzoo.cli.flags import parse_flags
 from shiftzoo.cli.main import main
 from shiftzoo.config import SETTINGS, checked
 from shiftzoo.data.datasets.catalog import DATASETS
@@ -67,7 +66,7 @@ def test_the_commands_run(page, frame, capsys):
     for name, *words in commands(page):
         if NOT_HERE.search(" ".join(words)):
             if name in ("train", "compare"):
-                flags, _ = parse_flags(train.build_parser(), words)
+                flags, _ = train.build_parser().flags_and_others(words)
                 assert checked({flag: value for flag, value in flags.items() if flag != "config"})
             continue
         shorter = "" if "boosting" in words else SHORTER.get(name, "")

@@ -154,7 +154,7 @@ class Dialect:
             )
         except pa.ArrowInvalid:
             return None
-        if not names or not len(table) == text.count("\n") >= text.count("\r") == text.count("\r\n"):
+        if not names or len(table) != text.count("\n") or re.search(r"\r(?!\n)", text):
             return None
         return Stretch(range(start, start + len(table)), [tidy(column.combine_chunks()) for column in table.columns])
 

@@ -14,6 +14,7 @@ from shiftzoo.diagnostics.chunks import Chunk
 from shiftzoo.diagnostics.inquiry import Inquiry
 from shiftzoo.diagnostics.observed import observe
 from shiftzoo.diagnostics.roles import labels_in
+from shiftzoo.options import AdaptOptions
 from shiftzoo.predictors.adapted import calibrated_part
 from shiftzoo.predictors.reference import Reference
 from shiftzoo.runs.console import Console
@@ -24,32 +25,24 @@ from shiftzoo.training.run_writer import RunWriter
 MOST_LABELS, MOST_UNLABELLED = 20_000, 100_000
 
 
-def adapt(
-    inquiry: Inquiry,
-    log_dir: Path,
-    console: Console,
-    algorithm: str | None = None,
-    hparams: dict[str, Any] | None = None,
-    seed: int = 0,
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    """Write the adapted run into `log_dir`, and return its summary. An `algorithm` is one that needs no labels."""
-    folder = RunFolder(log_dir.expanduser())
-    if hparams and not algorithm:
+def adapt(inquiry: Inquiry, options: AdaptOptions, console: Console) -> dict[str, Any]:
+    """Write the adapted run that `options` ask for, and return its summary."""
+    folder, algorithm = RunFolder(Path(str(options.log_dir)).expanduser()), options.algorithm
+    if options.hparams and not algorithm:
         raise UserError("--hparams needs --algorithm, which says whose they are.")
     if algorithm:  # only these methods need the zoo, and torch
         from shiftzoo.adaptation.unlabelled import adapted_without_labels, method_named
 
         algorithm = method_named(algorithm).name
-    if algorithm and inquiry.source is not None:
+    if algorithm and options.source is not None:
         raise UserError(f"{algorithm} adapts to the new rows alone. Leave out --source.")
-    _check_destination(folder, inquiry, overwrite)
+    _check_destination(folder, inquiry, options.overwrite)
     ids, whole, n_rows = _gathered(inquiry, inquiry.chunks(), needs_labels=not algorithm)
     model, (source, reference) = inquiry.predictor, inquiry.source_and_reference()
     if algorithm:
         held_out = reference.held_out if calibrated_part(model) is model else None
         predictor, found = adapted_without_labels(
-            model, held_out, model.encoder.encode(whole.inputs), algorithm, hparams or {}
+            model, held_out, model.encoder.encode(whole.inputs), algorithm, options.hparams
         )
         if reference.by_position:  # its rows are known by the files of the other folder
             reference = Reference(reference.held_out, None, None, reference.summaries)
@@ -57,12 +50,17 @@ def adapt(
     else:
         roles = dataclasses.replace(inquiry.roles, true_values=None)  # the rows with a code for a gap are gone already
         new = observe(model, [whole], roles, reference.summaries, report_unseen=True)
-        adapted = adapted_with_labels(model, reference, new, whole.table, ids, source, seed)
+        adapted = adapted_with_labels(model, reference, new, whole.table, ids, source, options.seed)
         adapted.summary["found"].update(n_rows=n_rows, had_source=source is not None)
 
     with folder.locked():
-        _check_destination(folder, inquiry, overwrite)
-        origin = {"run": str(inquiry.run.absolute()), "input": inquiry.name, "algorithm": algorithm, "seed": seed}
+        _check_destination(folder, inquiry, options.overwrite)
+        origin = {
+            "run": str(inquiry.run.absolute()),
+            "input": inquiry.name,
+            "algorithm": algorithm,
+            "seed": options.seed,
+        }
         record = (RunFolder(inquiry.run).stored_config() or {}) | {"log_dir": str(folder.path), ADAPTED: origin}
         with folder.replacement() as target:
             writer = RunWriter(target, console, {}, record | {"save_best": True, "keep_history": False})
@@ -86,7 +84,7 @@ def _check_destination(folder: RunFolder, inquiry: Inquiry, overwrite: bool) -> 
         folder.check_unused("adapt")
     if any(
         isinstance(it, str | Path) and Path(it).resolve() == folder.path.resolve()
-        for it in (inquiry.data, inquiry.source)
+        for it in (inquiry.data, inquiry.options.source)
     ):
         raise UserError(f"The run's files would be read as data in {folder.path}. Choose another --log_dir.")
     folder.check_free(folder.needed_by(Config(), ["val"]))

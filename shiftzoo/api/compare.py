@@ -1,7 +1,6 @@
 """`shiftzoo.compare`."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.learners.estimator import is_estimator, settings_for
+from shiftzoo.options import StudyOptions
 from shiftzoo.report.analysis import Comparison
 from shiftzoo.report.writing import report
 from shiftzoo.runs.console import Console
@@ -22,28 +22,8 @@ from shiftzoo.study.methods import Model
 from shiftzoo.study.planning import gather_for_study
 
 
-def compare(
-    data: Any = None,
-    *,
-    algorithms: Iterable[str | type[GroupAlgorithm]] = (),
-    models: Sequence[Any] = (),
-    n_trials: int | None = None,
-    n_seeds: int | None = None,
-    selection: str | None = None,
-    goal: str | None = None,
-    n_workers: int | None = None,
-    launcher: str = "local",
-    launcher_kwargs: Mapping[str, Any] | None = None,
-    stack: bool | None = None,
-    datasets: Sequence[str | os.PathLike[str]] = (),
-    single_source: bool = False,
-    retrain: Iterable[str | type[GroupAlgorithm]] = (),
-    keep_runs: str | None = None,
-    dry_run: bool = False,
-    quiet: bool = False,
-    **settings: Any,
-) -> Comparison:
-    """Run a study, write its report, and return its verdict and tables. Settings are keywords, named as the flags are.
+def compare(data: Any = None, *, quiet: bool = False, **settings: Any) -> Comparison:
+    """Run a study, write its report, and return its verdict and tables. Every flag of `shiftzoo compare` is a keyword.
 
     The rows of a DataFrame are not stored, so pass it again to continue. A class that is not in a plugin file runs
     in this process. With `datasets`, `single_source` or a `protocol`, `results` has each test domain's score, and
@@ -55,21 +35,14 @@ def compare(
     if is_estimator(settings.get("model")):
         own = settings_for(settings["model"])
         settings |= own | {"model_kwargs": own["model_kwargs"] | settings.get("model_kwargs", {})}
+    settings |= {name: names_of(settings.get(name, ())) for name in ("algorithms", "retrain")}
+    settings |= {"models": models_of(settings.get("models", ())), "datasets": plain(settings.get("datasets"))}
+    options = StudyOptions.take(settings)
     given = gather_for_study(plain(settings))
     if frame is not None:
         given["dataset"], frame = _as_in_study(frame, Path(given.get("log_dir") or "study").expanduser())
-    options: dict[str, Any] = {
-        "names": names_of(algorithms),
-        "models": models_of(models),
-        "n_trials": n_trials,
-        "n_seeds": n_seeds,
-    }
-    options |= {"selection": selection, "goal": goal, "stack": stack, "retrain": names_of(retrain)}
-    options |= {"keep_runs": keep_runs, "dry_run": dry_run, "frame": frame}
-    workers = {"n_workers": n_workers, "launcher": launcher, "launcher_kwargs": launcher_kwargs}
-    several = plain([datasets] if isinstance(datasets, str | os.PathLike) else datasets)
-    folder = suite.run_comparison(given, console := Console(quiet), several, single_source, **options, **workers)
-    if dry_run:
+    folder = suite.run_comparison(given, options, console := Console(quiet), frame)
+    if options.dry_run:
         return Comparison("", pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), pd.DataFrame())
     return report(folder, console)
 

@@ -1,9 +1,7 @@
 """`shiftzoo.fit`."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.api.compare import models_of, names_of
 from shiftzoo.api.run import Run
 from shiftzoo.api.train import loader_of, plain, with_paths
@@ -12,30 +10,14 @@ from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.io.frames import as_pandas
+from shiftzoo.options import FitOptions
 from shiftzoo.report.writing import report
 from shiftzoo.runs.console import Console
 from shiftzoo.study.fit.driver import run_fit
 from shiftzoo.study.planning import gather_for_study
 
 
-def fit(
-    data: Any = None,
-    y: Any = None,
-    *,
-    groups: Any = None,
-    metric: str | None = None,
-    goal: str | None = None,
-    time_limit: float | None = None,
-    models: Sequence[Any] = (),
-    algorithms: Iterable[str | type[GroupAlgorithm]] = (),
-    n_trials: int | None = None,
-    n_workers: int | None = None,
-    launcher: str = "local",
-    launcher_kwargs: Mapping[str, Any] | None = None,
-    dry_run: bool = False,
-    quiet: bool = False,
-    **settings: Any,
-) -> Run:
+def fit(data: Any = None, y: Any = None, *, groups: Any = None, quiet: bool = False, **settings: Any) -> Run:
     """Fit the best model for a domain that is not in the data, write its folder and its page, and return it.
 
     Every flag of `shiftzoo fit` is a keyword. `summary["found"]` of the result has the page's figures.
@@ -54,13 +36,16 @@ def fit(
         raise UserError("y and groups go with data in memory. For a file, name its columns with target and domain.")
     if settings.pop("selection", "domain_folds") != "domain_folds":
         raise UserError("`fit` always selects by domain_folds. For folds of random rows, pass folds_of='rows'.")
-    names = names_of(algorithms) + names_of([settings.pop("algorithm")] if "algorithm" in settings else [])
-    kinds = models_of([] if isinstance(settings.get("model", ""), str) else settings.pop("model")) + models_of(models)
+    names, models = names_of(settings.get("algorithms", ())), models_of(settings.get("models", ()))
+    if "algorithm" in settings:
+        names += names_of([settings.pop("algorithm")])
+    if not isinstance(settings.get("model", ""), str):
+        models = models_of(settings.pop("model")) + models
+    options = FitOptions.take(settings := settings | {"algorithms": names, "models": models})
     given, console = gather_for_study(plain(settings)), Console(quiet)
-    workers = n_workers, launcher, launcher_kwargs, dry_run
     with PROCESS_LOCK:
-        folder = run_fit(given, console, kinds, names, metric, goal, n_trials, time_limit, *workers, supplied=supplied)
-    if not dry_run:
+        folder = run_fit(given, options, console, supplied)
+    if not options.dry_run:
         report(folder, console)
     for message in console.warnings * quiet:
         warn(message)

@@ -1,10 +1,10 @@
 """A run on disk, from Python."""
 
+import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from json import loads
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,8 @@ from shiftzoo.core.text import from_csv_cell
 from shiftzoo.core.values import convert
 from shiftzoo.data.io.files import OPTIONS, frame_table
 from shiftzoo.data.io.frames import as_pandas
-from shiftzoo.diagnostics.evaluation import Evaluation
 from shiftzoo.diagnostics.inquiry import Inquiry
+from shiftzoo.options import AdaptOptions, EvaluateOptions, RowOptions
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
 from shiftzoo.predictors.input_check import InputCheck, training_summaries
@@ -27,8 +27,7 @@ from shiftzoo.predictors.new_rows import predictions_for, reading_for
 from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
 from shiftzoo.predictors.wrapper import WrapperPredictor
 from shiftzoo.report.adaptation_words import adaptation_text
-from shiftzoo.report.evaluation_files import check_can_judge_drift, check_output, fail_if_drifted, write_evaluation
-from shiftzoo.report.evaluation_words import with_verdict
+from shiftzoo.report.evaluation_files import evaluate, fail_if_drifted
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
@@ -38,7 +37,6 @@ from shiftzoo.runs.tidy_logs import tidy_logs
 _EXACT_FLOATS: dict[str, Any] = (
     {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 )
-_ROLES = ("source", "source_y", "target", "domain", "time", "report_by", "true_values")
 
 
 class Run:
@@ -146,77 +144,44 @@ class Run:
             frame.attrs["coverage"] = predictor.sentence
         return frame
 
-    def evaluate(
-        self,
-        data: Any,
-        y: Any = None,
-        *,
-        groups: Any = None,
-        metric: str | None = None,
-        output: str | os.PathLike[str] | None = None,
-        overwrite: bool = True,
-        json: bool = False,
-        fail_on_drift: bool = False,
-        **options: Any,
-    ) -> dict[str, Any]:
+    def evaluate(self, data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> dict[str, Any]:
         """What `shiftzoo evaluate --json` gives for these rows. `verdict` has its sentences, and `drifted` the columns.
 
-        data:    as for `predict`. Its labels are in the target's column, or in `y`.
-        output:  where to write the page, or with `json` the JSON, if a file is wanted. It replaces an earlier one
-                 that nobody has edited, unless `overwrite` is false.
-        options: the other flags of the command. `source_y` has the labels of a source that is an array.
+        Every flag of the command is a keyword. A file is written only if `output` names one, and it replaces an earlier
+        one that nobody has edited, unless `overwrite` is false. With `fail_on_drift`, drift raises `RunFailed`.
 
-        With `fail_on_drift`, a column that has drifted raises `RunFailed`.
+        Args:
+            data: As for `predict`. Its labels are in the target's column, or in `y`.
+            y: The labels of an array. `source_y` has those of a `source` that is one.
+            groups: The domains of an array.
         """
-        path = None if output is None else Path(output).expanduser()
-        if path is not None:
-            check_output(path, json, overwrite)
-        console = Console(quiet=True)
-        with PROCESS_LOCK, console.showing_warnings():
-            found = Evaluation(self._inquiry("evaluate", data, y, groups, options), metric).found()
-        found = with_verdict(found | {"warnings": console.warnings})
-        if fail_on_drift:
-            check_can_judge_drift(found)
-        if path is not None:
-            write_evaluation(path, found, overwrite)
+        options, console = EvaluateOptions.take(flags := _with_text(flags, overwrite=True)), Console(quiet=True)
+        with PROCESS_LOCK:
+            found = evaluate(lambda: self._inquiry("evaluate", data, y, groups, options, flags), options, console)
         for message in console.warnings:
             warn(message)
-        if fail_on_drift:
+        if options.fail_on_drift:
             fail_if_drifted(found)
-        return dict(loads(json_bytes(found)))
+        return dict(json.loads(json_bytes(found)))
 
     def adapt(
-        self,
-        data: Any,
-        y: Any = None,
-        *,
-        log_dir: str | os.PathLike[str],
-        groups: Any = None,
-        algorithm: str | None = None,
-        hparams: dict[str, Any] | None = None,
-        seed: int = 0,
-        overwrite: bool = False,
-        quiet: bool = False,
-        **options: Any,
+        self, data: Any, y: Any = None, *, log_dir: Any, groups: Any = None, quiet: bool = False, **flags: Any
     ) -> "Run":
         """Write a run that is adapted to these rows, and return it. Its `summary["found"]` has the gain to expect.
 
-        The arguments are those of `evaluate`, and the flags of `shiftzoo adapt`.
+        The arguments are as for `evaluate`, and every flag of `shiftzoo adapt` is a keyword.
         """
-        console, folder = Console(quiet), Path(log_dir).expanduser()
+        options, console = AdaptOptions.take(flags := _with_text(flags | {"log_dir": log_dir})), Console(quiet)
         with PROCESS_LOCK, console.showing_warnings():
-            inquiry = self._inquiry("adapt", data, y, groups, options)
-            summary = adapt(inquiry, folder, console, algorithm, hparams, seed, overwrite)
+            summary = adapt(self._inquiry("adapt", data, y, groups, options, flags), options, console)
         console.say(adaptation_text(summary["found"]))
         for message in console.warnings * quiet:
             warn(message)
-        return Run(folder, self._model, self._device)
+        return Run(Path(log_dir).expanduser(), self._model, self._device)
 
-    def _inquiry(self, method: str, data: Any, y: Any, groups: Any, options: dict[str, Any]) -> Inquiry:
-        own = {name: options.pop(name) for name in _ROLES if name in options}
-        own |= {name: convert(own.get(name) or [], list[str], name) for name in ("report_by", "true_values")}
-        predictor = self._predictor_on(options.pop("device", None))
-        return Inquiry(self.path, predictor, data, _reading(method, options, _ROLES), y, groups, **own)
+    def _inquiry(self, method: str, data: Any, y: Any, groups: Any, own: RowOptions, flags: dict[str, Any]) -> Inquiry:
+        predictor, source_y = self._predictor_on(flags.pop("device", None)), flags.pop("source_y", None)
+        return Inquiry(self.path, predictor, data, _reading(method, flags, vars(own)), own, y, groups, source_y)
 
     def export(
         self, path: str | os.PathLike[str] | None = None, *, format: str | None = None, overwrite: bool = False
@@ -266,7 +231,12 @@ class Run:
         return predictor.predict(data, domains).to_frame()
 
 
-def _reading(method: str, options: dict[str, Any], others: tuple[str, ...] = ()) -> Config:
+def _with_text(flags: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    """`flags` over `defaults`, with text in place of paths."""
+    return defaults | {name: os.fspath(it) if isinstance(it, os.PathLike) else it for name, it in flags.items()}
+
+
+def _reading(method: str, options: dict[str, Any], others: Iterable[str] = ()) -> Config:
     if unknown := options.keys() - set(OPTIONS):
         raise UserError(f"{method} has no option '{unknown.pop()}'. It takes {', '.join([*others, *OPTIONS])}.")
     return Config(**checked(options))

@@ -1,5 +1,6 @@
 """`shiftzoo list`."""
 
+import argparse
 import inspect
 import json
 import shutil
@@ -8,7 +9,7 @@ from typing import Any
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.description import describe
 from shiftzoo.cli.catalogue import catalogue
-from shiftzoo.cli.parser import Parser
+from shiftzoo.cli.flags import Parser
 from shiftzoo.core import hparams
 from shiftzoo.core.model_names import learners
 from shiftzoo.core.registry import Registry
@@ -21,14 +22,16 @@ from shiftzoo.runs.display import table
 
 def main(argv: list[str]) -> int:
     """Print the listing that `argv` asks for, and return the exit status."""
-    parser = Parser(prog="shiftzoo list", description="Show what there is, or the details of one entry.")
+    parser = Parser(
+        "list [algorithms|datasets|models] [NAME] [flags]", "Show what there is, or the details of one entry."
+    )
     parser.add_argument("kind", nargs="?", default="algorithms", choices=["algorithms", "datasets", "models"])
     parser.add_argument("name", nargs="?", help="show this entry in full")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print a list of objects")
     form.add_argument("--markdown", action="store_true", help="print the catalogue of algorithms")
     parser.add_argument("--plugin", nargs="+", action="extend", default=[], metavar="FILE", help="more of them")
-    args = parser.parse_args(argv)
+    args = argparse.Namespace(**parser.flags(argv))
     if args.markdown and args.kind != "algorithms":
         parser.error("--markdown is for algorithms only")
 

@@ -9,8 +9,7 @@ import sys
 from collections.abc import Sequence
 
 import shiftzoo
-from shiftzoo.cli.parser import Parser
-from shiftzoo.core.errors import RunFailed, UserError
+from shiftzoo.core.errors import RunFailed, UserError, suggestion
 from shiftzoo.core.text import printable
 
 COMMANDS = {
@@ -69,11 +68,12 @@ def _dispatch(argv: list[str]) -> int:
     if argv and argv[0] in COMMANDS:
         status: int = importlib.import_module(f"shiftzoo.cli.{COMMANDS[argv[0]][0]}").main(argv[1:])
         return status
-    parser = Parser(prog="shiftzoo", description=shiftzoo.__doc__)
-    parser.add_argument("--version", action="version", version=f"shiftzoo {shiftzoo.__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, (_, help) in COMMANDS.items():
-        commands.add_parser(name, help=help)
-    parser.parse_args(argv)
-    parser.print_help()
+    if argv[:1] == ["--version"]:
+        print(f"shiftzoo {shiftzoo.__version__}")
+    elif argv and argv[0] not in ("-h", "--help", "--help-all"):
+        raise UserError(f"'{argv[0]}' is not a command. {suggestion(argv[0], COMMANDS)}")
+    else:
+        print(f"usage: shiftzoo COMMAND [flags]\n\n{shiftzoo.__doc__}\n")
+        print("\n".join(f"  {name:10}{help}" for name, (_, help) in COMMANDS.items()))
+        print("\n`shiftzoo COMMAND --help` shows a command's flags, and `shiftzoo --version` the version.")
     return 0

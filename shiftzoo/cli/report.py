@@ -2,26 +2,25 @@
 
 from pathlib import Path
 
-from shiftzoo.cli.compare import GOAL_HELP, SELECTION_HELP
-from shiftzoo.cli.parser import Parser
+from shiftzoo.cli.flags import Parser
+from shiftzoo.options import ReportOptions
 
 
 def main(argv: list[str]) -> int:
     """Write the report that `argv` asks for, and return the exit status."""
-    parser = Parser(prog="shiftzoo report", description="Make tables and a page from runs on disk, without training.")
-    parser.add_argument(
-        "folder", type=Path, metavar="DIR", help="a study, a run, a folder of runs, or a DomainBed sweep"
+    description = "Make tables and a page from runs on disk, without training."
+    parser = Parser(
+        "report DIR [flags]", description, {"DIR": "a study, a run, a folder of runs, or a DomainBed sweep"}
     )
-    parser.add_argument("--output", type=Path, metavar="DIR", help="where the files go; otherwise into the same folder")
-    parser.add_argument("--selection", metavar="RULE", help=SELECTION_HELP.replace(" (the default)", ""))
-    parser.add_argument("--goal", metavar="GOAL", help=GOAL_HELP)
-    args = parser.parse_args(argv)
+    parser.add_options(ReportOptions)
+    flags = parser.flags(argv)
+    options = ReportOptions.take(flags)
 
-    # Imported late, so that --help does not wait for torch.
+    # Imported late, so that --help is quick.
     from shiftzoo.report.writing import report
     from shiftzoo.runs.console import Console
 
     console = Console()
     with console.showing_warnings():
-        report(args.folder, console, args.output, args.selection, args.goal)
+        report(flags["dir"], console, Path(options.output) if options.output else None, options.selection, options.goal)
     return 0

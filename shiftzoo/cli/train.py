@@ -2,32 +2,33 @@
 
 from typing import Any
 
-from shiftzoo.cli.flags import add_config_flag, add_setting_flags, parse_flags
-from shiftzoo.cli.parser import Parser
+from shiftzoo.cli.flags import Parser
 from shiftzoo.config import SETTINGS
 from shiftzoo.core.errors import UserError, nearest
 from shiftzoo.runs.stopwatch import Stopwatch
+
+MAIN = """algorithm hparams plugin dataset download target domain test_domains groupby_fields model n_epochs batch_size
+lr weight_decay val_metric seed device log_dir resume overwrite"""
 
 
 def build_parser() -> Parser:
     """The parser of `shiftzoo train`, with a flag for every setting."""
     parser = Parser(
-        prog="shiftzoo train",
-        usage="shiftzoo train [--algorithm NAME] [--dataset NAME_OR_PATH] [flags]",
-        description="Train one algorithm on one dataset, evaluate every split, and write per-group logs. "
-        "A dataset or an algorithm may have its own defaults; a run's config.json shows what it used.",
+        "train [--algorithm NAME] [--dataset NAME_OR_PATH] [flags]",
+        "Train one algorithm on one dataset, evaluate every split, and write per-group logs. A dataset or an algorithm "
+        "may have its own defaults; a run's config.json shows what it used.",
     )
-    add_config_flag(parser)
-    add_setting_flags(parser)
+    parser.add_settings(SETTINGS, MAIN.split())
+    parser.add_config()
     return parser
 
 
 def main(argv: list[str]) -> int:
     """Train the run that `argv` describes, and return the exit status."""
     stopwatch = Stopwatch()
-    flags, others = parse_flags(build_parser(), argv)
+    flags, others = build_parser().flags_and_others(argv)
 
-    # Imported late, so that --help does not wait for torch.
+    # Imported late, so that --help is quick.
     from shiftzoo.learners.run import run
     from shiftzoo.runs.console import Console
     from shiftzoo.training.distributed import LeaderFailed, n_processes
@@ -58,5 +59,5 @@ def _hparam_pairs(others: dict[str, list[str]], flags: dict[str, Any]) -> list[s
     for name in others:
         if name not in names:
             guess = nearest(name, [*SETTINGS, *sorted(names)])
-            raise UserError(f"Unknown flag --{name}. " + (f"Did you mean --{guess}?" if guess else "See --help."))
+            raise UserError(f"Unknown flag --{name}. " + (f"Did you mean --{guess}?" if guess else "See --help-all."))
     return [f"{name}={' '.join(values) or 'true'}" for name, values in others.items()]

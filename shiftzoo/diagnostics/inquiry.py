@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from shiftzoo.data.io.files import OPTIONS
 from shiftzoo.diagnostics.chunks import Chunk, chunks_of
 from shiftzoo.diagnostics.roles import Roles
 from shiftzoo.diagnostics.source import Source, read_source
+from shiftzoo.options import RowOptions
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
 from shiftzoo.predictors.stored_reference import stored_reference
@@ -21,26 +22,21 @@ from shiftzoo.predictors.stored_reference import stored_reference
 
 @dataclass(frozen=True)
 class Inquiry:
-    """`data` and `source` are paths, DataFrames, arrays or torch Datasets. The others are as their flags."""
+    """`data` and the source are paths, DataFrames, arrays or torch Datasets. `y` and `groups` go with the latter."""
 
     run: Path
     predictor: Predictor
     data: Any
     reading: Config
+    options: RowOptions
     y: Any = None
     groups: Any = None
-    source: Any = None
     source_y: Any = None
-    target: str | None = None
-    domain: str | None = None
-    time: str | None = None
-    report_by: Sequence[str] = ()
-    true_values: Sequence[str] = ()
 
     @property
     def roles(self) -> Roles:
         """Those of the new rows' columns."""
-        return Roles.of(self.predictor, self.target, self.domain, self.time, self.report_by, self.true_values)
+        return Roles.of(self.predictor, self.options)
 
     @property
     def name(self) -> str:
@@ -50,7 +46,7 @@ class Inquiry:
     @property
     def source_name(self) -> str | None:
         """The source's path, if it has one."""
-        return os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else None
+        return os.fspath(self.options.source) if isinstance(self.options.source, str | os.PathLike) else None
 
     @property
     def is_of_image_folder(self) -> bool:
@@ -64,13 +60,13 @@ class Inquiry:
     def source_and_reference(self) -> tuple[Source | None, Reference]:
         """The run's own rows, if `source` is given, and its reference."""
         reference, config = stored_reference(self.run, self.predictor), self.predictor.config
-        if self.source is None:
+        if self.options.source is None:
             if self.source_y is not None:
                 raise UserError("source_y has the labels of source. Give that too, or leave it out.")
             return None, reference
         # The source is read as it was in training, unless that was not from a file of the user's.
         as_trained = Config(**{name: getattr(config if config.has_target else self.reading, name) for name in OPTIONS})
-        roles = Roles.of(self.predictor, None if config.has_target else self.target)
+        roles = Roles.of(self.predictor, RowOptions(target=None if config.has_target else self.options.target))
         roles = dataclasses.replace(roles, true_values=None)
-        chunks = chunks_of(self.predictor, self.source, roles, as_trained, self.source_y)
+        chunks = chunks_of(self.predictor, self.options.source, roles, as_trained, self.source_y)
         return read_source(self.predictor, reference, chunks, roles)

@@ -1,6 +1,5 @@
 """Which columns of new rows hold their labels, their groups and their time, and reading those."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +15,7 @@ from shiftzoo.data.encoding.labels import yes_or_no
 from shiftzoo.data.encoding.weights import read_weights
 from shiftzoo.data.io.column import Column, Mask, level_key
 from shiftzoo.data.io.table import Table, match
+from shiftzoo.options import RowOptions
 from shiftzoo.predictors.base import Predictor
 
 
@@ -36,21 +36,14 @@ class Roles:
     """The labels such as -999 that are known to be real, or None if all are."""
 
     @classmethod
-    def of(
-        cls,
-        predictor: Predictor,
-        target: str | None = None,
-        domain: str | None = None,
-        time: str | None = None,
-        report_by: Sequence[str] = (),
-        true_values: Sequence[str] = (),
-    ) -> "Roles":
+    def of(cls, predictor: Predictor, options: RowOptions) -> "Roles":
         """As in the predictor's training, but for those that are given."""
         config, dataset = predictor.config, predictor.dataset
+        target, domain, time = options.target, options.domain, options.time
         if target and dataset.label_names:
             raise UserError(f"This run predicts the columns {listing(dataset.label_names)}. Leave out --target.")
         trained = next((it for it in dataset.domain_fields if config.domain or not config.time), "domain")
-        asked = [item.split(",") for item in report_by]
+        asked = [item.split(",") for item in options.report_by]
         if dataset.task != "classification" and any(LABEL in fields for fields in asked):
             raise UserError("--report_by names y, but this target has no classes. Leave y out.")
         usual = [[domain or it if it == trained else it for it in each.groupby_fields] for each in dataset.groupings]
@@ -64,7 +57,7 @@ class Roles:
             dataset.unit_column,
             groupings,
             named | {"report_by": [it for fields in asked for it in fields if it != LABEL]},
-            [*true_values, *config.true_values],
+            [*options.true_values, *config.true_values],
         )
 
     @property

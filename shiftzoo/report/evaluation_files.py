@@ -2,10 +2,16 @@
 
 import re
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from shiftzoo.core.errors import RunFailed, UserError, listing
+from shiftzoo.diagnostics.evaluation import Evaluation
+from shiftzoo.diagnostics.inquiry import Inquiry
+from shiftzoo.options import EvaluateOptions
+from shiftzoo.report.evaluation_words import with_verdict
+from shiftzoo.runs.console import Console
 from shiftzoo.runs.destination import OutputKind, check_destination, check_kind, writing_output
 from shiftzoo.runs.files import beginning, json_bytes
 
@@ -26,27 +32,24 @@ def evaluation_html(found: dict[str, Any]) -> bytes:
     return _sealed(evaluation_page(found, _BLANK).encode(errors="replace"))
 
 
-def check_output(path: Path, as_json: bool, overwrite: bool) -> None:
-    """Refuse a path that an evaluation may not be written to."""
-    if path.suffix.lower() not in ((".json",) if as_json else (".html", ".htm")):
-        raise UserError(f"{path.name} would mislead. End the name in .html, or with --json in .json.")
-    check_destination(path, overwrite)
-    check_kind(path, _KIND)
-
-
-def write_evaluation(path: Path, found: dict[str, Any], overwrite: bool) -> None:
-    """Write `found` as JSON or as a page, whichever the name of `path` says."""
-    contents = evaluation_json(found) if path.suffix.lower() == ".json" else evaluation_html(found)
-    with writing_output(path, _KIND, overwrite) as file:
-        file.write(contents)
-
-
-def check_can_judge_drift(found: dict[str, Any]) -> None:
-    """Refuse `--fail_on_drift` for an evaluation that could not look for drift."""
-    if not found["drift"]:
+def evaluate(inquiry: Callable[[], Inquiry], options: EvaluateOptions, console: Console) -> dict[str, Any]:
+    """The findings with their verdict, which are also written to the `output` of `options`, if there is one."""
+    path = None if options.output is None else Path(options.output).expanduser()
+    if path is not None:
+        if path.suffix.lower() not in ((".json",) if options.json else (".html", ".htm")):
+            raise UserError(f"{path.name} would mislead. End the name in .html, or with --json in .json.")
+        check_destination(path, options.overwrite)
+        check_kind(path, _KIND)
+    with console.showing_warnings():
+        found = with_verdict(Evaluation(inquiry(), options.metric).found() | {"warnings": console.warnings})
+    if options.fail_on_drift and not found["drift"]:
         raise UserError(
             "--fail_on_drift cannot judge: the run has no summary of its inputs. Pass --source with its data."
         )
+    if path is not None:
+        with writing_output(path, _KIND, options.overwrite) as file:
+            file.write(evaluation_json(found) if options.json else evaluation_html(found))
+    return found
 
 
 def fail_if_drifted(found: dict[str, Any]) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON, learners
-from shiftzoo.core.values import convert
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.report.advice import command, recommend
 from shiftzoo.report.evidence import Evidence, Result
@@ -29,7 +28,7 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
     design = Design.load(folder)
     if design.refits:
         raise UserError(f"{folder} holds the runs behind a model of `shiftzoo fit`. Give the folder above it.")
-    rule = convert(selection or design.selection, str, "--selection", tuple(RULES))
+    rule = selection or design.selection
     check_rule(design, rule)
     check_goal(goal, rule, design.settings.get("val_metric"))
     design = dataclasses.replace(design, goal=goal or design.goal)

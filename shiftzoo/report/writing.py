@@ -39,7 +39,6 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import ADAPTED
 from shiftzoo.study import suite
-from shiftzoo.study.goal import checked_goal
 
 
 def report(
@@ -51,7 +50,7 @@ def report(
     is_study, output = (folder / "study.json").exists(), output or folder
     owner = OwnedFolder(output, "report" if output.resolve() == folder.resolve() else "copy of a report", "--output")
     if (folder / suite.FILE).exists():
-        return _report_suite(folder, owner, console, selection, checked_goal(goal))
+        return _report_suite(folder, owner, console, selection, goal)
     if selection is not None and not is_study:
         raise UserError("--selection applies only to a study of `shiftzoo compare`. Leave it out.")
     run = RunFolder(folder)
@@ -79,7 +78,6 @@ def report(
         _write(owner, console, sweep_tables(results), {"results": results}, sweep_page, folders)
         return Comparison("", pd.DataFrame(), results, pd.DataFrame(), pd.DataFrame())
 
-    goal = checked_goal(goal)
     evidence = study_evidence(folder, selection, goal) if is_study else runs_evidence(folder, goal)
     comparison = analyse(evidence)
     if advice := evidence.recommendation:

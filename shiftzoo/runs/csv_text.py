@@ -7,22 +7,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shiftzoo.core.text import csv_cell
 
 
 def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
     """`rows` as lines of CSV in UTF-8."""
-    return _joined(map(_field, row) for row in rows)
+    return "".join((",".join(map(_field, row)) or '""') + "\r\n" for row in rows).encode()
 
 
 def csv_of_columns(columns: Iterable[Any]) -> bytes:
-    """The same for the rows of these arrays."""
-    return _joined(zip(*map(_fields, map(np.asarray, columns)), strict=True))
-
-
-def _joined(rows: Iterable[Iterable[str]]) -> bytes:
-    return "".join([(line or '""') + "\r\n" for line in map(",".join, rows)]).encode()
+    """The same for the rows of two or more arrays. Arrow formats their numbers and joins their cells."""
+    lines = pc.binary_join_element_wise(*map(_fields, map(np.asarray, columns)), pa.scalar(",", pa.large_string()))
+    return "\r\n".join([*lines.to_numpy(zero_copy_only=False), ""]).encode()
 
 
 def _field(cell: Any) -> str:
@@ -35,12 +33,13 @@ def _quoted(text: str) -> str:
     return '"{}"'.format(text.replace('"', '""')) if re.search('[",\r\n]', text) else text
 
 
-def _fields(column: Any) -> Iterable[str]:
-    """Arrow writes a float four times as fast as Python, and in the same way unless it is whole or extreme."""
+def _fields(column: Any) -> Any:
+    if column.dtype.kind in "iu":
+        return pa.array(column).cast(pa.large_string())
     if column.dtype.kind != "f":
-        return map(_field if column.dtype == object else str, column.tolist())
+        return pa.array(map(_field, column.tolist()), pa.large_string())
     values = column.astype(np.float64)
-    texts: list[str] = pa.array(values).cast(pa.string()).to_numpy(zero_copy_only=False).tolist()
-    for row in np.flatnonzero(~((np.abs(values) >= 1e-4) & (np.abs(values) < 1e9) & (values != np.floor(values)))):
-        texts[row] = str(values.item(row))
-    return texts
+    # Outside this range, and for whole numbers, Arrow's notation is not Python's.
+    is_odd = ~((np.abs(values) >= 1e-4) & (np.abs(values) < 1e9) & (values != np.floor(values)))
+    odd = pa.array(map(str, values[is_odd].tolist()), pa.large_string())
+    return pc.replace_with_mask(pa.array(values).cast(pa.large_string()), pa.array(is_odd), odd)

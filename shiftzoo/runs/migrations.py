@@ -47,7 +47,8 @@ def upgraded_suite(contents: Mapping[str, Any]) -> dict[str, Any]:
     suite, settings = dict(contents), dict(contents["settings"])
     if (version := suite.pop("rules_version", 2)) != RULES_VERSION:
         settings.setdefault("rules_version", version)
-    return suite | {"settings": settings}
+    options = {"algorithms" if name == "names" else name: value for name, value in suite["options"].items()}
+    return suite | {"settings": settings, "options": options}
 
 
 def register_pickled_names(restore: Callable[..., Any]) -> None:

@@ -5,7 +5,7 @@ import importlib.metadata
 import itertools
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ from tqdm import tqdm
 from shiftzoo.algorithms.base.registry import PACKAGE, algorithms
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.model_names import FROM_PYTHON
-from shiftzoo.core.values import convert
 from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.learners.catalog import learner_class
+from shiftzoo.options import StudyOptions, WorkerOptions
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings
@@ -27,7 +27,6 @@ from shiftzoo.study.design import WHOLE, Design, Job, truth_path
 from shiftzoo.study.goal import GOALS, WORST_GROUP
 from shiftzoo.study.ground_truth import GroundTruth
 from shiftzoo.study.launchers import InProcess, Launcher, choose_launcher
-from shiftzoo.study.methods import Model
 from shiftzoo.study.outcomes import archive_runs, discard_damaged, discard_earlier_baselines, unfinished
 from shiftzoo.study.planning import check_unchanged, plan, stored_design
 from shiftzoo.study.pool import Pool
@@ -39,46 +38,25 @@ REPORT_FILES = ("report.html", "results.md", "results.tex", "results.csv", "summ
 """What follows a study into its folder."""
 
 
-def run_study(
-    given: Settings,
-    console: Console,
-    names: Sequence[str] = (),
-    n_trials: int | None = None,
-    n_seeds: int | None = None,
-    selection: str | None = None,
-    n_workers: int | None = None,
-    dry_run: bool = False,
-    launcher: str = "local",
-    launcher_kwargs: Mapping[str, Any] | None = None,
-    stack: bool | None = None,
-    goal: str | None = None,
-    models: Sequence[Model] = (),
-    retrain: Sequence[str] = (),
-    keep_runs: str | None = None,
-    frame: pd.DataFrame | None = None,
-) -> Path:
-    """Plan a study from the settings `given` and the methods `names`, run what is left of it, and return its folder.
+def run_study(given: Settings, options: StudyOptions, console: Console, frame: pd.DataFrame | None = None) -> Path:
+    """Plan a study from the settings `given`, run what is left of it, and return its folder.
 
-    The other arguments are the flags of `shiftzoo compare`. One that is None takes the stored study's value, or else
-    its default. A `frame` has the rows, in place of a file.
+    An option that is None takes the stored study's value, or else its default. A `frame` has the rows, if no file does.
     """
     folder = Path(given.get("log_dir") or "study").expanduser().absolute()
     settings = {name: value for name, value in given.items() if name not in ("log_dir", "resume")}  # it always resumes
     earlier = stored_design(folder, refits=False)
     with console.showing_warnings() as warnings:
-        design, datasets = plan(
-            settings, names, n_trials, n_seeds, selection, folder, stack, goal, dry_run, models, frame
-        )
-    workers = launcher_for(design, launcher, launcher_kwargs or {}, n_workers)
+        design, datasets = plan(settings, options, earlier, folder, frame)
+    workers = launcher_for(design, options)
     workers.data = frame
     usual = earlier.keep_runs if earlier else "all" if design.asks_for_files else "winners"
-    keep_runs = convert(keep_runs or usual, str, "--keep_runs", ("all", "winners"))
-    design = dataclasses.replace(design, keep_runs=keep_runs, warnings=warnings)
-    stale = methods_to_retrain(earlier, design, folder, retrain) if earlier else []
+    design = dataclasses.replace(design, keep_runs=options.keep_runs or usual, warnings=warnings)
+    stale = methods_to_retrain(earlier, design, folder, options.retrain) if earlier else []
     left = set(unfinished(folder, design.search()) if (folder / "runs").exists() else design.search())
     search = [job for job in design.search() if job in left or job.method in stale]
     console.say(_description(design, len(search)))
-    if dry_run:
+    if options.dry_run:
         return folder
 
     owner = OwnedFolder(folder, "study")
@@ -88,7 +66,7 @@ def run_study(
         check_unchanged(earlier, stored_design(folder, refits=False), folder)
         if earlier is None:  # a launcher adds files, and those alone would make the folder seem someone else's
             design.save(folder)
-        with Pool(design, folder, n_workers, workers) as pool, console.showing_warnings():
+        with Pool(design, folder, workers) as pool, console.showing_warnings():
             discard_runs(folder, stale)  # only now, so that a launcher which refuses costs no run
             design.save(folder)
             for domain, dataset in datasets.items():
@@ -132,12 +110,12 @@ def chooser_for(design: Design, folder: Path, rule: str) -> Chooser:
     return Chooser(design, folder, rule, lambda domain, predictions: truths[domain].merit(predictions, worst))
 
 
-def launcher_for(design: Design, name: str, options: Mapping[str, Any], n_workers: int | None) -> Launcher:
-    """The launcher that `--launcher name` asks for, or this process if no other could run the design's methods."""
-    device = design.settings.get("device", "auto")
+def launcher_for(design: Design, options: WorkerOptions) -> Launcher:
+    """The launcher that `options` ask for, or this process if no other could run the design's methods."""
+    name, device = options.launcher, design.settings.get("device", "auto")
     if name != "local" and design.settings.get("dataset") == FROM_PYTHON:
         raise UserError(f"The workers of {name} read the data themselves. Save it to a file, and give its path.")
-    launcher = choose_launcher(name, options, n_workers, device)
+    launcher = choose_launcher(name, options.launcher_kwargs, options.n_workers, device)
     if not _defined_here(design):
         return launcher
     if not isinstance(launcher, InProcess):

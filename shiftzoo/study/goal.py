@@ -1,16 +1,10 @@
 """What a comparison is after: the best average, or the best worst group. It governs selection, verdict and advice."""
 
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.values import convert
 
 AVERAGE, WORST_GROUP = "average", "worst_group"
 GOALS = {AVERAGE: "on average", WORST_GROUP: "in the worst group"}
 """Each goal, and how a sentence says where a method does well."""
-
-
-def checked_goal(goal: str | None) -> str | None:
-    """The value of `--goal` in its official spelling, or None if none was given."""
-    return None if goal is None else str(convert(goal, str, "--goal", tuple(GOALS)))
 
 
 def goal_of(name: str) -> str:

@@ -11,20 +11,19 @@ from shiftzoo.algorithms.base.registry import algorithms, meant_by, warn_if_unus
 from shiftzoo.algorithms.composition.assembly import with_metrics
 from shiftzoo.config import NOT_FOR_STUDIES, Config, checked
 from shiftzoo.core.errors import UserError, listing, warn
-from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.data.datasets.tables import FILE
 from shiftzoo.data.folds import folds_of, pooled
 from shiftzoo.learners.catalog import learner_for
+from shiftzoo.options import StudyOptions
 from shiftzoo.runs.settings import Settings
 from shiftzoo.runs.wandb_logs import check_wandb
 from shiftzoo.study.changes import digests, imported_digests
-from shiftzoo.study.design import FRESH, WHOLE, Design, common_settings
-from shiftzoo.study.goal import check_goal, checked_goal
+from shiftzoo.study.design import WHOLE, Design, common_settings
+from shiftzoo.study.goal import check_goal
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
-from shiftzoo.study.methods import Model, comparison_methods, titled
-from shiftzoo.study.selection import RULES
+from shiftzoo.study.methods import comparison_methods, titled
 from shiftzoo.study.work import load_split
 from shiftzoo.training.settings import canonical, overlay, read_toml, with_defaults
 
@@ -52,19 +51,13 @@ def gather_for_study(flags: dict[str, Any]) -> Settings:
 
 def plan(
     given: Settings,
-    names: Sequence[str],
-    n_trials: int | None,
-    n_seeds: int | None,
-    selection: str | None,
+    options: StudyOptions,
+    earlier: Design | None,
     folder: Path,
-    stack: bool | None = None,
-    goal: str | None = None,
-    dry_run: bool = False,
-    models: Sequence[Model] = (),
-    frame: pd.DataFrame | None = None,
+    frame: pd.DataFrame | None,
 ) -> tuple[Design, dict[str, Dataset]]:
-    """The design, which extends any that is in `folder`, and the data as it is split for each held-out domain."""
-    earlier = stored_design(folder, refits=False)
+    """The design, which extends the `earlier` one in `folder`, and the data as it is split for each held-out domain."""
+    names, models, dry_run = options.algorithms, options.models, options.dry_run
     algorithms(given.get("plugin", ()))
     first_model = next(iter(titled(models).values())) if models and earlier is None and "model" not in given else {}
     settings = study_settings(first_model | given, earlier, folder)
@@ -72,9 +65,9 @@ def plan(
     names = ["+".join(meant_by(part, settings.get("plugin", ())) for part in name.split("+")) for name in names]
     if earlier is None and not names:
         warn_if_unused(settings.get("plugin", ()), "--algorithms")
-    n_trials, n_seeds, n_reruns = _budget(settings.get("protocol"), n_trials, n_seeds, earlier)
-    selection = convert(_first(selection, earlier and earlier.selection, "val"), str, "--selection", tuple(RULES))
-    check_goal(goal := checked_goal(goal), selection, settings.get("val_metric"))
+    n_trials, n_seeds, n_reruns = _budget(settings.get("protocol"), options, earlier)
+    selection = options.selection or (earlier.selection if earlier else "val")
+    check_goal(options.goal, selection, settings.get("val_metric"))
 
     check_wandb(config := with_defaults(common))
     # The domains' names come from a first reading, with a split that cannot clash with what the user asked for.
@@ -127,11 +120,11 @@ def plan(
         n_trials=n_trials,
         n_seeds=n_seeds,
         selection=selection,
-        stack=convert(_first(stack, earlier and earlier.stack, True), bool, "--stack"),
+        stack=(earlier is None or earlier.stack) if options.stack is None else options.stack,
         task=dataset.task,
         val_metric=str(config.val_metric),
         val_metric_decreasing=bool(config.val_metric_decreasing),
-        goal=goal or (earlier.goal if earlier else None),
+        goal=options.goal or (earlier.goal if earlier else None),
         n_folds=n_folds,
         n_reruns=n_reruns,
     )
@@ -140,14 +133,12 @@ def plan(
     return design, datasets
 
 
-def _budget(
-    protocol: str | None, n_trials: int | None, n_seeds: int | None, earlier: Design | None
-) -> tuple[int, int, int | None]:
+def _budget(protocol: str | None, options: StudyOptions, earlier: Design | None) -> tuple[int, int, int | None]:
     """The design's `n_trials`, `n_seeds` and `n_reruns`. Both benchmarks search on one seed."""
-    usual_trials, usual_seeds = {"domainbed": (20, 1), "subpopbench": (16, 3)}.get(protocol or "", (5, 3))
-    trials = convert(_first(n_trials, earlier and earlier.n_trials, usual_trials), int, "--n_trials", "[1, 10000]")
-    stored_seeds = earlier and (earlier.n_reruns or earlier.n_seeds)
-    seeds = convert(_first(n_seeds, stored_seeds, usual_seeds), int, "--n_seeds", f"[1, {FRESH}]")
+    trials, seeds = {"domainbed": (20, 1), "subpopbench": (16, 3)}.get(protocol or "", (5, 3))
+    if earlier is not None:
+        trials, seeds = earlier.n_trials, earlier.n_reruns or earlier.n_seeds
+    trials, seeds = options.n_trials or trials, options.n_seeds or seeds
     _check_size(trials * seeds)
     return (trials, 1, seeds) if protocol == "subpopbench" else (trials, seeds, 0 if protocol == "domainbed" else None)
 
@@ -238,10 +229,6 @@ def check_rule(design: Design, rule: str) -> None:
         raise UserError(f"--selection {rule} needs three or more domains that are held out in turn. Choose another.")
     if rule == "leave_one_out" and design.settings.get("val_domains"):
         raise UserError("--selection leave_one_out chooses the validation domains itself. Leave out --val_domains.")
-
-
-def _first(*values: Any) -> Any:
-    return next(value for value in values if value is not None)
 
 
 def continued(earlier: Settings, settings: Settings, folder: Path, start_again: str) -> Settings:

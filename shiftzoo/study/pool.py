@@ -7,7 +7,7 @@ from typing import Self
 
 from shiftzoo.core.errors import warn
 from shiftzoo.study.design import Design, Job, Task
-from shiftzoo.study.launchers import Launcher, choose_launcher
+from shiftzoo.study.launchers import Launcher
 from shiftzoo.study.launchers.base import Ending
 from shiftzoo.study.outcomes import record, unfinished
 from shiftzoo.study.tasks import broken_up
@@ -15,11 +15,10 @@ from shiftzoo.study.work import saved_at
 
 
 class Pool:
-    """Runs the tasks of `design` through `launcher`, or else on `n_workers` local workers. Use it in a `with`."""
+    """Runs the tasks of `design` through `launcher`. Use it in a `with`."""
 
-    def __init__(self, design: Design, folder: Path, n_workers: int | None, launcher: Launcher | None = None) -> None:
-        self.design, self.folder = design, folder
-        self.launcher = launcher or choose_launcher("local", {}, n_workers, design.settings.get("device", "auto"))
+    def __init__(self, design: Design, folder: Path, launcher: Launcher) -> None:
+        self.design, self.folder, self.launcher = design, folder, launcher
 
     def __enter__(self) -> Self:
         try:
@@ -31,10 +30,6 @@ class Pool:
 
     def __exit__(self, error: object, *_: object) -> None:
         self.launcher.close(failed=error is not None or self.launcher.seconds_left == 0)
-
-    def run(self, jobs: Iterable[Job], after_each: Callable[[], object]) -> None:
-        """Run each job as a task of its own, and call `after_each` as each one ends."""
-        self.run_tasks([(job,) for job in jobs], after_each)
 
     def run_tasks(
         self, tasks: Iterable[Task], after_each: Callable[[], object], then: Callable[[], list[Job]] = list

@@ -18,17 +18,17 @@ from shiftzoo.config import Config
 from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.settings import RULES_VERSION
-from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.learners.catalog import learner_class
+from shiftzoo.options import StudyOptions
 from shiftzoo.runs.checkpoint import FORMAT, check_format
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import json_bytes, read_json
 from shiftzoo.runs.migrations import upgraded_suite
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings
-from shiftzoo.study.design import FRESH, common_settings, slug
+from shiftzoo.study.design import common_settings, slug
 from shiftzoo.study.driver import REPORT_FILES, run_study
 from shiftzoo.study.planning import check_unchanged, continued, refuse_unless_empty, study_settings
 from shiftzoo.study.work import load_split
@@ -36,7 +36,7 @@ from shiftzoo.training.settings import canonical, with_defaults
 
 FILE = "suite.json"
 DOMAINBED_TRIALS = 3
-_OF_ONE_CALL = ("n_workers", "launcher", "launcher_kwargs", "dry_run", "retrain", "frame")
+_OF_EVERY_PART = ("algorithms", "models", "n_trials", "n_seeds", "selection", "goal", "stack", "keep_runs")
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Suite:
     datasets: list[Settings]
     single_source: bool
     options: dict[str, Any]
-    """The keywords of `run_study` that every part gets."""
+    """Those of the `StudyOptions` that every part gets."""
     parts: list[Part]
 
     @classmethod
@@ -91,13 +91,9 @@ class Suite:
             raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore it.") from None
 
 
-def run_comparison(
-    given: Settings, console: Console, datasets: Sequence[str] = (), single_source: bool = False, **options: Any
-) -> Path:
-    """Run what is left of a study or a suite, whichever is asked for, and return its folder.
-
-    `options` are the keywords of `run_study`.
-    """
+def run_comparison(given: Settings, options: StudyOptions, console: Console, frame: pd.DataFrame | None = None) -> Path:
+    """Run what is left of a study or a suite, whichever is asked for, and return its folder."""
+    datasets, single_source = options.datasets, options.single_source
     folder, given = Path(given.get("log_dir") or "study").expanduser().absolute(), dict(given)
     if given.get("more_files") and "more_files" not in find_dataset(*_named(given)).accepts:  # --dataset PACS VLCS
         datasets = [given.pop("dataset"), *given.pop("more_files"), *datasets]
@@ -105,18 +101,16 @@ def run_comparison(
         raise UserError(f"{folder} holds a study of one dataset, which cannot gain parts. Choose another --log_dir.")
     is_new = not (folder / "study.json").exists() and bool(datasets or single_source or given.get("protocol"))
     if not (is_new or (folder / FILE).exists()):
-        return run_study(given, console, **options)
-
-    of_call = {name: options.pop(name) for name in _OF_ONE_CALL if name in options}
+        return run_study(given, options, console, frame)
     earlier = _stored(folder)
     with console.showing_warnings():
-        suite = _planned(given, datasets, single_source, options, earlier, folder, of_call.get("frame"))
+        suite = _planned(given, datasets, options, earlier, folder, frame)
     # Whatever a dataset refuses is refused before any of them trains.
     for _, (first, *others) in itertools.groupby(suite.parts, lambda part: part.dataset):
-        shown = console if of_call.get("dry_run") else Console(quiet=True)
+        shown = console if options.dry_run else Console(quiet=True)
         shown.say(f"\n{first}" + f", and {len(others)} more like it" * bool(others))
-        _run_part(suite, first, folder, shown, of_call | {"dry_run": True})
-    if of_call.get("dry_run"):
+        _run_part(suite, first, folder, dataclasses.replace(options, dry_run=True), shown, frame)
+    if options.dry_run:
         return folder
     owner = OwnedFolder(folder, "study")
     owner.check_free(folder / name for name in (FILE, *REPORT_FILES))
@@ -126,7 +120,7 @@ def run_comparison(
         owner.write(folder / FILE, json_bytes(versions | dataclasses.asdict(suite)))
         for number, part in enumerate(suite.parts, start=1):
             console.say(f"\nPart {number} of {len(suite.parts)}: {part}")
-            _run_part(suite, part, folder, console, of_call)
+            _run_part(suite, part, folder, options, console, frame)
     return folder
 
 
@@ -136,10 +130,14 @@ def _named(given: Settings) -> tuple[str, bool]:
     return settings.get("dataset", Config.dataset), bool(given.get("target") or given.get("labels"))
 
 
-def _run_part(suite: Suite, part: Part, folder: Path, console: Console, of_call: dict[str, Any]) -> None:
-    options: dict[str, Any] = suite.options | ({} if part.repeat is None else {"n_seeds": 1})
-    options["names"] = options["names"] or part.short_list
-    run_study(suite.settings | part.settings | {"log_dir": str(folder / part.path)}, console, **options, **of_call)
+def _run_part(
+    suite: Suite, part: Part, folder: Path, options: StudyOptions, console: Console, frame: pd.DataFrame | None
+) -> None:
+    own: dict[str, Any] = suite.options | {"algorithms": suite.options["algorithms"] or part.short_list}
+    if part.repeat is not None:
+        own["n_seeds"] = 1
+    settings = suite.settings | part.settings | {"log_dir": str(folder / part.path)}
+    run_study(settings, dataclasses.replace(options, **own), console, frame)
 
 
 def _stored(folder: Path) -> Suite | None:
@@ -153,8 +151,7 @@ def _stored(folder: Path) -> Suite | None:
 def _planned(
     given: Settings,
     names: Sequence[str],
-    single_source: bool,
-    options: dict[str, Any],
+    options: StudyOptions,
     earlier: Suite | None,
     folder: Path,
     frame: pd.DataFrame | None,
@@ -168,7 +165,7 @@ def _planned(
     others = {name: it for name, it in given.items() if name not in ("dataset", "log_dir", "resume")}
     settings = study_settings(others, None, folder)
     if earlier is not None:
-        if single_source and not earlier.single_source:
+        if options.single_source and not earlier.single_source:
             raise UserError(f"The comparison in {folder} is not one of single sources. Choose another --log_dir.")
         settings = continued(earlier.settings, settings, folder, "choose another --log_dir")
     of_place = {name: settings[name] for name in settings.keys() & {"root_dir", "protocol", "plugin"}}
@@ -179,9 +176,9 @@ def _planned(
         raise UserError(f"Two of the datasets have one name: {listing(titles)}. Rename a file or a folder.")
 
     stored = earlier.options if earlier else {}
-    options = stored | {name: it for name, it in options.items() if it is not None}
-    options |= {name: _joined(stored.get(name, []), options.get(name, [])) for name in ("names", "models")}
-    suite = Suite(settings, datasets, single_source or bool(earlier and earlier.single_source), options, [])
+    shared = stored | {name: it for name, it in vars(options).items() if name in _OF_EVERY_PART and it is not None}
+    shared |= {name: _joined(stored.get(name, []), shared[name]) for name in ("algorithms", "models")}
+    suite = Suite(settings, datasets, options.single_source or bool(earlier and earlier.single_source), shared, [])
     return dataclasses.replace(suite, parts=[part for own in datasets for part in _parts(suite, own, frame)])
 
 
@@ -203,7 +200,7 @@ def _parts(suite: Suite, own: Settings, frame: pd.DataFrame | None) -> Iterator[
     if protocol != "domainbed":
         yield from parts
         return
-    n_repeats = convert(suite.options.get("n_seeds", DOMAINBED_TRIALS), int, "--n_seeds", f"[1, {FRESH}]")
+    n_repeats = suite.options.get("n_seeds", DOMAINBED_TRIALS)
     for part, repeat in itertools.product(parts, range(n_repeats)):
         seeds = {name: settings.get(name, 0) + repeat for name in ("seed", "split_seed")}
         yield dataclasses.replace(part, settings=part.settings | seeds, repeat=repeat)

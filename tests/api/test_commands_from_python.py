@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -9,20 +10,20 @@ import pytest
 
 import shiftzoo
 from helpers import clinic, read_json
-from shiftzoo.cli.main import main
+from shiftzoo.cli.main import COMMANDS, main
 from shiftzoo.config import SETTINGS
 from shiftzoo.data.io.files import OPTIONS
+from shiftzoo.options import AdaptOptions, EvaluateOptions, FitOptions, StudyOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
-ROLES = ["source", "target", "domain", "time", "report_by", "true_values", "device"]
 TWINS = {
     "train": (shiftzoo.train, SETTINGS),
-    "fit": (shiftzoo.fit, [*SETTINGS, "config", "selection"]),
-    "compare": (shiftzoo.compare, [*SETTINGS, "config"]),
+    "fit": (shiftzoo.fit, [*SETTINGS, *vars(FitOptions()), "config", "selection"]),
+    "compare": (shiftzoo.compare, [*SETTINGS, *vars(StudyOptions()), "config"]),
     "check": (shiftzoo.check, SETTINGS),
     "predict": (shiftzoo.Run.predict, OPTIONS),
-    "evaluate": (shiftzoo.Run.evaluate, [*OPTIONS, *ROLES]),
-    "adapt": (shiftzoo.Run.adapt, [*OPTIONS, *ROLES]),
+    "evaluate": (shiftzoo.Run.evaluate, [*OPTIONS, *vars(EvaluateOptions()), "device"]),
+    "adapt": (shiftzoo.Run.adapt, [*OPTIONS, *vars(AdaptOptions()), "device"]),
     "export": (shiftzoo.Run.export, ["output"]),
 }
 """Each command's twin, and the flags that it takes through `**keywords`. `export` calls its output `path`."""
@@ -52,7 +53,7 @@ def test_every_flag_is_a_keyword(name, monkeypatch):
     with pytest.raises(SystemExit):
         main([name])
     twin, others = TWINS[name]
-    assert flags - {*inspect.signature(twin).parameters, *others} == {"help"}
+    assert flags - {*inspect.signature(twin).parameters, *others} == {"help", "help_all"}
 
 
 @pytest.mark.usefixtures("no_baselines")
@@ -100,3 +101,20 @@ def test_export_takes_its_commands_flags(run, command):
         assert {path: path.read_bytes() for path in Path("run/export").glob("[!.]*")} == ours
     with pytest.raises(shiftzoo.UserError, match="exists"):
         run.export("run/export/model.safetensors")
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_fits_a_screen_and_help_all_has_the_rest(name, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    texts = []
+    for flag in ("--help", "--help-all"):
+        with pytest.raises(SystemExit):
+            main([name, flag])
+        texts.append(capsys.readouterr().out)
+    assert len(texts[0].splitlines()) <= 35
+    assert set(re.findall(r"--\w+", texts[0])) <= set(re.findall(r"--\w+", texts[1]))
+    if name == "train":
+        assert all(f"--{setting} " in texts[1] for setting in SETTINGS)
+    if name == "fit":
+        assert re.search(r"--test_share X .*\(default: 0\)", texts[1])
+        assert "--val_domains" not in texts[1]

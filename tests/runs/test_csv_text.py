@@ -24,7 +24,7 @@ def assert_same_bytes(frame):
 def test_any_cells(rows):
     frame = pd.DataFrame(rows, columns=["id", "value", "flag", "text", "id"])
     assert_same_bytes(frame)
-    assert_same_bytes(frame[["text"]])
+    assert_same_bytes(frame[["text", "text"]])
 
 
 def test_floats_of_every_size_and_precision():

@@ -196,8 +196,8 @@ def test_a_run_that_keeps_saving_outlives_any_number_of_time_limits(saves, n_tri
             return [(self._task, Ending.DIED if len(tries) < 5 else Ending.DONE)]
 
     finished = []
-    with Pool(stored_design(), tmp_path, 0, Limited(0, "cpu", {})) as pool:
-        pool.run([job], lambda: finished.append(job))
+    with Pool(stored_design(), tmp_path, Limited(0, "cpu", {})) as pool:
+        pool.run_tasks([(job,)], lambda: finished.append(job))
     assert (len(tries), outcome_of(tmp_path, job)["status"], finished) == (n_tries, status, [job])
 
 

@@ -91,10 +91,15 @@ def greedy_weights(values: Floats, loss: Callable[[Floats], Floats]) -> Floats:
     counts, total, rounds = np.zeros(len(values)), np.zeros(values.shape[1:]), []
     for n in range(1, N_ROUNDS + 1):
         losses = loss((total + values) / n)
-        counts[best := losses.argmin()] += 1
+        counts[best := _first_least(losses)] += 1
         total += values[best]
         rounds.append((losses[best], counts / n))
-    return min(rounds, key=lambda it: it[0])[1]
+    return rounds[_first_least(np.array([least for least, _ in rounds]))][1]
+
+
+def _first_least(losses: Floats) -> int:
+    """Ranks tie often, and rounding must not choose among ties."""
+    return int(np.isclose(losses, losses.min(), rtol=1e-12, atol=0).argmax())
 
 
 def _loss(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]:

@@ -1,16 +1,15 @@
 """A fit from start to end: the folds of each candidate, its refit, and the blend of them all."""
 
+import dataclasses
 import time
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.settings import Supplied
-from shiftzoo.core.values import convert
 from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.learners.catalog import learner_for
+from shiftzoo.options import FitOptions
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import Settings
@@ -22,7 +21,6 @@ from shiftzoo.study.fit.assembly import assemble, refit_jobs
 from shiftzoo.study.fit.candidates import REFERENCES
 from shiftzoo.study.fit.planning import Plan, plan_fit
 from shiftzoo.study.launchers import Launcher
-from shiftzoo.study.methods import Model
 from shiftzoo.study.outcomes import discard_damaged, outcome_of, unfinished
 from shiftzoo.study.planning import check_unchanged, stored_design
 from shiftzoo.study.pool import Pool
@@ -35,45 +33,34 @@ CLOSING_SECONDS, ROWS_PER_SECOND = 3.0, 20_000
 
 def run_fit(
     given: Settings,
+    options: FitOptions,
     console: Console,
-    models: Sequence[Model] = (),
-    algorithms: Sequence[str] = (),
-    metric: str | None = None,
-    goal: str | None = None,
-    n_trials: int | None = None,
-    time_limit: float | None = None,
-    n_workers: int | None = None,
-    launcher: str = "local",
-    launcher_kwargs: Mapping[str, Any] | None = None,
-    dry_run: bool = False,
     supplied: Supplied | None = None,
     started: float | None = None,
 ) -> Path:
     """Fit the model that the settings `given` ask for, or what is left of it, and return its folder.
 
-    The other arguments are the flags of `shiftzoo fit`. The time limit counts from the `time.monotonic()` `started`.
+    The time limit counts from the `time.monotonic()` `started`.
     """
     started = started or time.monotonic()
-    time_limit = convert(time_limit, float | None, "--time_limit", "(0, inf)")
     folder, overwrite = RunFolder(Path(given.get("log_dir") or "model").expanduser().absolute()), given.get("overwrite")
     settings = {name: value for name, value in given.items() if name not in ("log_dir", "resume", "overwrite")}
     with console.showing_warnings():
         earlier = _stored(folder, bool(overwrite))
-        plan = plan_fit(
-            settings, models, algorithms, metric, goal, n_trials, earlier, folder.study, supplied or Supplied()
-        )
+        plan = plan_fit(settings, options, earlier, folder.study, supplied or Supplied())
         config = learner_for(plan.blend_settings).config
         refuse_inputs_among_outputs(folder, config)
         folder.check_free([*folder.needed_by(config, list(plan.dataset.splits)), folder.path / "report.html"])
         n_cells = len(plan.dataset.splits["train"]) * len(plan.dataset.preprocessing)
-        n_workers = 1 if n_workers is None and launcher == "local" and n_cells > CELLS_FOR_ONE_WORKER else n_workers
-        workers = launcher_for(plan.design, launcher, launcher_kwargs or {}, n_workers)
+        if options.n_workers is None and options.launcher == "local" and n_cells > CELLS_FOR_ONE_WORKER:
+            options = dataclasses.replace(options, n_workers=1)
+        workers = launcher_for(plan.design, options)
         if config.dataset == FROM_PYTHON or any(map(is_tabular, plan.dataset.preprocessing)):
             workers.data = plan.dataset
         console.say(_description(plan))
-        if dry_run:
+        if options.dry_run:
             return folder.path
-        deadline = None if time_limit is None else started + time_limit
+        deadline = None if options.time_limit is None else started + options.time_limit
         with folder.locked():
             check_unchanged(earlier, _stored(folder, bool(overwrite)), folder.path)
             if overwrite:
@@ -90,7 +77,7 @@ def _fit(
 ) -> None:
     """Run what is left of the plan's study in `folder`, and write the blend there."""
     plan.design.save(folder.study)
-    with Pool(plan.design, folder.study, None, workers) as pool:
+    with Pool(plan.design, folder.study, workers) as pool:
         candidates = list(refit_jobs(plan.design).values())
         if deadline is None:
             _search(pool, candidates[::-1], console)  # the slowest first, so that no worker idles at the end

@@ -4,32 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shiftzoo.config import Config
+from shiftzoo.config import NOT_FOR_FIT, Config
 from shiftzoo.core.errors import UserError, listing, suggestion
 from shiftzoo.core.model_names import learners, origin
 from shiftzoo.core.settings import Supplied
-from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
 from shiftzoo.data.folds import Folds, folds_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.learners.catalog import learner_for
+from shiftzoo.options import FitOptions
 from shiftzoo.runs.settings import Settings
 from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
 from shiftzoo.study.fit.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, candidates, usual_models
-from shiftzoo.study.goal import WORST_GROUP, checked_goal
+from shiftzoo.study.goal import WORST_GROUP
 from shiftzoo.study.methods import Methods, Model, adapter_in, check_same_models, revisions_of, titled, usable
 from shiftzoo.study.planning import check_inputs, study_settings
 from shiftzoo.training.settings import canonical
-
-NOT_FOR_FIT = {
-    **dict.fromkeys(["val_domains", "val_from", "val_at_random"], "its folds choose the validation rows"),
-    **dict.fromkeys(["loss_function", "labels"], "it predicts one class or one number"),
-    **dict.fromkeys(["unlabeled_split", "pretrained_model_path"], "its models learn from the labelled rows alone"),
-    **dict.fromkeys(["protocol", "horizon"], "it has a way of its own to choose a model"),
-    "val_metric_decreasing": "a metric has its own direction",
-    "save_best": "it always keeps the model",
-}
 
 
 @dataclass(frozen=True)
@@ -47,25 +38,21 @@ class Plan:
 
 def plan_fit(
     given: Settings,
-    models: Sequence[Model],
-    algorithms: Sequence[str],
-    metric: str | None,
-    goal: str | None,
-    n_trials: int | None,
+    options: FitOptions,
     earlier: Design | None,
     folder: Path,
     supplied: Supplied,
 ) -> Plan:
-    """The plan, which extends the `earlier` design in `folder`. The arguments are the flags of `shiftzoo fit`."""
+    """The plan, which extends the `earlier` design in `folder`."""
     given = _with_featurizer(given)
-    for name in given.keys() & NOT_FOR_FIT.keys():
+    if name := next(filter(NOT_FOR_FIT.get, given), None):
         raise UserError(f"--{name} is not a setting of `fit`, since {NOT_FOR_FIT[name]}. Leave it out, or use `train`.")
-    if metric and given.get("val_metric"):
+    if options.metric and given.get("val_metric"):
         raise UserError("--metric and --val_metric both name the score that matters. Keep one.")
     if given.get("model_kwargs") and "model" not in given:
         raise UserError("--model_kwargs needs --model, which says whose options they are.")
-    n_trials = convert(n_trials, int | None, "--n_trials", "[1, 100]") or (earlier.n_trials if earlier else 1)
-    metric, goal = metric or given.pop("val_metric", None), checked_goal(goal)
+    n_trials = options.n_trials or (earlier.n_trials if earlier else 1)
+    metric, algorithms = options.metric or given.pop("val_metric", None), options.algorithms
     settings = study_settings(given, earlier, folder)
     settings = settings if earlier else _for_all_rows(settings) | settings
 
@@ -73,7 +60,7 @@ def plan_fit(
     kinds = {it["kind"] for it in dataset.preprocessing}
     if "featurizer" not in settings and len(kinds) == 1 and (featurizer := FEATURIZERS.get(kinds.pop())):
         blend, dataset = _read(settings := settings | {"featurizer": featurizer}, supplied)
-    headline = _headline(metric, goal, earlier, dataset.task)
+    headline = _headline(metric, options.goal, earlier, dataset.task)
     if headline.worst_group and not any(it.groupby_fields for it in dataset.groupings):
         raise UserError("The goal is the worst group, and this data has none. Name them with --domain or --report_by.")
     blend |= {"val_metric": headline.column}
@@ -85,7 +72,7 @@ def plan_fit(
     folds = folds_of(learner.config, dataset)
     learner.prepare(dataset)  # which refuses what the end would
 
-    kept, named = earlier.methods if earlier else {}, _named_models(given, models)
+    kept, named = earlier.methods if earlier else {}, _named_models(given, options.models)
     before = {title: method for title, method in kept.items() if "algorithm" not in method}
     usual, passed_over = (named or before, {}) if named or before else usual_models(dataset)
     passed_over = earlier.left_out if earlier else passed_over

@@ -17,7 +17,6 @@ _LAUNCHERS: dict[str, type[Launcher]] = {"local": Processes, "ray": RayCluster, 
 
 def choose_launcher(name: str, options: Mapping[str, Any], n_workers: int | None, device: str) -> Launcher:
     """The launcher for `--launcher name`, with `options` from `--launcher_kwargs` checked. It starts nothing yet."""
-    name = convert(name, str, "--launcher", tuple(_LAUNCHERS))
     if n_workers is not None:
         n_workers = convert(n_workers, int, "--n_workers", "[0, inf)" if name == "local" else "[1, inf)")
     if name == "local" and options:
