@@ -132,4 +132,6 @@ class GroupAlgorithm(Algorithm, register=False):
         found: dict[str, Any] = {f"steppers.{name}": stepper for name, stepper in self.steppers.items()}
         wrapped = [stepper.optimizer for stepper in found.values()]
         kinds = torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler
-        return found | {name: it for name, it in vars(self).items() if isinstance(it, kinds) and it not in wrapped}
+        return found | {
+            name: value for name, value in vars(self).items() if isinstance(value, kinds) and value not in wrapped
+        }

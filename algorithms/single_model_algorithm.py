@@ -63,7 +63,9 @@ class SingleModelAlgorithm(GradientAlgorithm, register=False):
 
     def _scales_loss(self) -> bool:
         """Whether fp16's loss scaling covers the step, which it does unless a subclass takes its own gradients."""
-        return all(getattr(type(self), it) is getattr(SingleModelAlgorithm, it) for it in ("backward", "_update"))
+        return all(
+            getattr(type(self), method) is getattr(SingleModelAlgorithm, method) for method in ("backward", "_update")
+        )
 
     def _update(self, results: Results) -> None:
         """Backward, clip to `max_grad_norm`, step, and step the schedulers."""

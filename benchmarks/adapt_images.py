@@ -25,9 +25,8 @@ from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.adapter import Adaptation
 from shiftzoo.algorithms.composition.new_domain import NewDomain, SourceRows
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.datasets.digits import rotate
+from shiftzoo.data.datasets.digits import load_mnist, rotate
 from shiftzoo.data.io.files import frame_table
-from shiftzoo.data.io.mnist import load_mnist
 from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.readouts import readout_of

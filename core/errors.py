@@ -53,3 +53,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     known = list(known)
     guess = nearest(name, known)
     return (f"Did you mean '{guess}'? " if guess else "") + f"Choices: {listing(known)}."
+
+
+def counted(n: int, noun: str) -> str:
+    """Such as `1 row` or `1,200 rows`."""
+    return f"{n:,} {noun}" if n == 1 else f"{n:,} {noun}s"

@@ -123,8 +123,9 @@ def keyword_options(function: Callable[..., Any], given: Mapping[str, Any], flag
     A parameter annotated as `Annotated[int, "[1, inf)"]` is held to that range.
     """
     signature = inspect.signature(function)
-    parameters = {name: it for name, it in signature.parameters.items() if it.kind is it.KEYWORD_ONLY}
-    for name in given.keys() - parameters.keys():
+    parameters = {name: own for name, own in signature.parameters.items() if own.kind is own.KEYWORD_ONLY}
+    if refused := given.keys() - parameters.keys():
+        name = min(refused)
         raise UserError(f"{flag}: {owner} has no option '{name}'. {suggestion(name, parameters)}")
     options = {}
     for name, parameter in parameters.items():

@@ -42,7 +42,9 @@ def _of_matrix(values: Any, purpose: str) -> Any:
     factors, pieces = _factors(flat.shape[1], purpose), np.array_split(flat, 1 + flat.size // CELLS_AT_ONCE)
     # Adding 0 turns -0.0 into 0.0.
     with np.errstate(over="ignore"):  # a label beyond float32 counts as infinity
-        return np.concatenate([(it.astype(np.float32) + np.float32(0)).view(np.uint32) @ factors for it in pieces])
+        return np.concatenate(
+            [(piece.astype(np.float32) + np.float32(0)).view(np.uint32) @ factors for piece in pieces]
+        )
 
 
 def _factors(n: int, purpose: str) -> Any:

@@ -66,7 +66,7 @@ def with_fold(config: DataSettings, dataset: Dataset) -> Dataset:
         raise UserError(f"--fold is {config.fold}, and this data makes {len(folds)} folds. Choose one of those.")
     fold, rows = folds[config.fold - 1], dataset.splits["train"]
     parts = {"train": fold.train, "val": fold.val, "ood_val": fold.held_out}
-    return _with_source(dataset, {name: rows.take(it) for name, it in parts.items()})
+    return _with_source(dataset, {name: rows.take(value) for name, value in parts.items()})
 
 
 def folds_of(config: DataSettings, dataset: Dataset) -> Folds:

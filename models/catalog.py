@@ -68,8 +68,9 @@ def checked_options(config: ModelSettings) -> dict[str, Any]:
     if kind == "own":
         return head | given
     options = keyword_options(pretrained.backbone, given, "--model_kwargs", config.model)
-    for name in (name for name, needed in _ACTS_ONLY_WITH.items() if name in given and not options[needed]):
-        raise UserError(f"--model_kwargs {name} acts only with {_ACTS_ONLY_WITH[name]}. Add that, or leave it out.")
+    for name, needed in _ACTS_ONLY_WITH.items():
+        if name in given and not options[needed]:
+            raise UserError(f"--model_kwargs {name} acts only with {_ACTS_ONLY_WITH[name]}. Add that, or leave it out.")
     if options["zero_shot"] and (options["pooling"] == "tokens" or not options["pretrained"]):
         raise UserError("--model_kwargs zero_shot needs the pretrained weights and pooling. Leave those as they are.")
     options = {name: value for name, value in options.items() if name in given or name not in _ONLY_IF_GIVEN}

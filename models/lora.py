@@ -22,11 +22,12 @@ QUERY_AND_VALUE = ("q_proj", "v_proj", "query", "value", "q_lin", "v_lin", "q", 
 def add_lora(network: nn.Module, rank: int, alpha: float | None, dropout: float, layers: Sequence[str]) -> None:
     """Freeze `network`, and give an update to the layers whose names end in one of `layers`, or else to attention."""
     peft = require("peft", "pretrained", "--model_kwargs lora_rank")
-    names = [name for name, it in network.named_modules() if isinstance(it, nn.Linear | nn.Conv2d)]
+    names = [name for name, module in network.named_modules() if isinstance(module, nn.Linear | nn.Conv2d)]
     endings = dict.fromkeys(name.rpartition(".")[2] for name in names)
     matches = {end: [name for name in names if f".{name}".endswith(f".{end}")] for end in layers or QUERY_AND_VALUE}
-    for end in (end for end in layers if not matches[end]):
-        raise UserError(f"--model_kwargs lora_layers: the network has no layer '{end}'. {suggestion(end, endings)}")
+    for end in layers:
+        if not matches[end]:
+            raise UserError(f"--model_kwargs lora_layers: the network has no layer '{end}'. {suggestion(end, endings)}")
     if not (chosen := [name for found in matches.values() for name in found]):
         raise UserError(
             "LoRA finds no attention in this network. Name its layers with --model_kwargs lora_layers=A,B. "
@@ -59,7 +60,7 @@ def check_updates_train(featurizer: nn.Module, example: Tree) -> None:
 
 def merged(network: nn.Module) -> nn.Module:
     """`network`, or if it has updates, a copy in which each is added to its layer. That loads without peft."""
-    names = [name for name, it in network.named_modules() if hasattr(it, "lora_B")]
+    names = [name for name, module in network.named_modules() if hasattr(module, "lora_B")]
     network = copy.deepcopy(network) if names else network
     for name in names:
         layer: Any = network.get_submodule(name)

@@ -155,7 +155,7 @@ def _mlp(
 ) -> tuple[nn.Module, int]:
     """`xavier` and `one_logit` affect the classifier too, so `build_model` acts on them."""
     layers = hidden_layers([count_inputs(example), *[width] * depth], dropout=dropout, batch_norm=batch_norm)
-    return nn.Sequential(FlattenInputs(), *[TrainingRange(count_inputs(example))] * clip, *layers), width
+    return nn.Sequential(FlattenInputs(), *([TrainingRange(count_inputs(example))] if clip else []), *layers), width
 
 
 def _cnn(

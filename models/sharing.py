@@ -68,9 +68,11 @@ class _HandOut(Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         # The processes' rows may have gone through different weights, so all are summed, each with a count of its uses.
-        parts = [ctx.like.expand(shape) if it is None else it for it, shape in zip(grads, ctx.shapes, strict=True)]
-        uses = ctx.like.new_tensor([it is not None for it in grads])
-        flat = _Sum.apply(torch.cat([*(it.reshape(-1) for it in parts), uses]))
+        parts = [
+            ctx.like.expand(shape) if grad is None else grad for grad, shape in zip(grads, ctx.shapes, strict=True)
+        ]
+        uses = ctx.like.new_tensor([grad is not None for grad in grads])
+        flat = _Sum.apply(torch.cat([*(part.reshape(-1) for part in parts), uses]))
         *sums, uses = flat.split([*(shape.numel() for shape in ctx.shapes), len(grads)])
         totals = zip(sums, ctx.shapes, uses.tolist(), strict=True)
         return tuple(total.view(shape) if n_uses else None for total, shape, n_uses in totals)
@@ -104,7 +106,7 @@ def _shared(plain: Callable[..., Any]) -> Callable[..., Any]:
         if process_group.size() == 1 or len(first) < process_group.size():
             return plain(module, x)
         rows = process_group.share_of(len(first))
-        normalizes = any(isinstance(it, nn.modules.batchnorm._BatchNorm) for it in module.modules())
+        normalizes = any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in module.modules())
         with (
             _weights_handed_out(module) as weights,
             _own_noise(first.device),

@@ -32,15 +32,15 @@ class Stages:
     def __init__(self, featurizer: nn.Module, example: Tree) -> None:
         self._names: dict[nn.Module, str] = {module: name for name, module in featurizer.named_modules() if name}
         self._shapes, self._calls = _traced(featurizer, example)
-        self._channels_last = any(getattr(it, "output_fmt", None) == "NHWC" for it in featurizer.modules())
-        self._has_tokens = not any(isinstance(it, nn.Conv1d) for it in featurizer.modules())
+        self._channels_last = any(getattr(module, "output_fmt", None) == "NHWC" for module in featurizer.modules())
+        self._has_tokens = not any(isinstance(module, nn.Conv1d) for module in featurizer.modules())
         order = list(self._calls)
-        blocks = sorted((it for it in self._blocks(featurizer) if self._calls[it] == 1), key=order.index)
+        blocks = sorted((block for block in self._blocks(featurizer) if self._calls[block] == 1), key=order.index)
         maps = [block for block in blocks if self._n_positions(block) > 1 or _convolves(block)]
         self.stages = self._by_resolution(maps) if maps else _hidden_layers(blocks)
         """The last block of each stage."""
         first_stage = maps[: maps.index(self.stages[0])] if maps else []
-        self.stem = first_stage[:1] + [it for it in first_stage[1:] if isinstance(it, nn.MaxPool2d)]
+        self.stem = first_stage[:1] + [layer for layer in first_stage[1:] if isinstance(layer, nn.MaxPool2d)]
         """The first convolution, and any max-pooling before the first stage's end."""
 
     def named(self, names: Sequence[str], user: str) -> list[nn.Module]:
@@ -48,9 +48,10 @@ class Stages:
         known = {f"stage{i + 1}": [block] for i, block in enumerate(self.stages)}
         known |= {"stem": self.stem} if self.stem else {}
         known |= {name: [module] for module, name in self._names.items() if module in self._shapes}
-        known |= {name.removeprefix("network."): it for name, it in known.items() if name.startswith("network.")}
-        for name in (name for name in names if name not in known):
-            raise UserError(f"{user}'s layers: the featurizer runs no layer '{name}'. {suggestion(name, known)}")
+        known |= {name.removeprefix("network."): value for name, value in known.items() if name.startswith("network.")}
+        for name in names:
+            if name not in known:
+                raise UserError(f"{user}'s layers: the featurizer runs no layer '{name}'. {suggestion(name, known)}")
         return list(dict.fromkeys(module for name in names for module in known[name]))
 
     def name_of(self, layer: nn.Module) -> str:
@@ -103,7 +104,7 @@ class Stages:
 
 
 def _convolves(block: nn.Module) -> bool:
-    return any(isinstance(it, nn.Conv2d) for child in block.children() for it in child.modules())
+    return any(isinstance(module, nn.Conv2d) for child in block.children() for module in child.modules())
 
 
 def _is_repetition(module: nn.Module) -> bool:

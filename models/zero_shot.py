@@ -48,11 +48,13 @@ def zero_shot_head(
         raise UserError("A zero-shot head is made from the names of classes, and this target has none. Leave it out.")
     if class_names and len(class_names) != len(classes):
         raise UserError(f"--model_kwargs class_names needs a name for each class, in this order: {listing(classes)}.")
-    for prompt in (prompt for prompt in prompts if "{}" not in prompt):
-        raise UserError(f"The prompt '{prompt}' has no {{}} for the class. Add one; a comma begins another prompt.")
-    words = tuple(it.replace("_", " ").lower() for it in class_names or classes)
-    for word in (word for word, count in Counter(words).items() if count > 1):
-        raise UserError(f"Two classes read as '{word}'. Tell them apart with --model_kwargs class_names=A,B.")
+    for prompt in prompts:
+        if "{}" not in prompt:
+            raise UserError(f"The prompt '{prompt}' has no {{}} for the class. Add one; a comma begins another prompt.")
+    words = tuple(name.replace("_", " ").lower() for name in class_names or classes)
+    for word, count in Counter(words).items():
+        if count > 1:
+            raise UserError(f"Two classes read as '{word}'. Tell them apart with --model_kwargs class_names=A,B.")
     return _head(name, words, tuple(prompts or [PROMPT]))
 
 

@@ -19,7 +19,7 @@ class LossScale:
     def backward(self, objective: Tensor, parameters: Iterable[Tensor]) -> None:
         """Backpropagate the scaled objective, and unscale the gradients. `parameters` must have none beforehand."""
         (objective * self.factor).backward()
-        torch._foreach_div_([it.grad for it in parameters if it.grad is not None], self.factor)
+        torch._foreach_div_([parameter.grad for parameter in parameters if parameter.grad is not None], self.factor)
 
     def update(self, overflowed: bool) -> None:
         """Adjust the factor after a step."""

@@ -29,8 +29,8 @@ class StackedOptimizer:
 
         A run whose norm is not finite gets weights that are not finite. The other runs are not affected.
         """
-        torch._foreach_copy_([it for group in self._groups for it in group.gradients], list(gradients))
-        norms: Tensor = reduce(torch.hypot, (torch.linalg.vector_norm(it.gradient, dim=1) for it in self._groups))
+        torch._foreach_copy_([gradient for group in self._groups for gradient in group.gradients], list(gradients))
+        norms: Tensor = reduce(torch.hypot, (torch.linalg.vector_norm(group.gradient, dim=1) for group in self._groups))
         for group in self._groups:
             if max_norm is not None:
                 group.gradient.mul_((max_norm / norms).clamp(max=1).unsqueeze(1))
@@ -67,7 +67,9 @@ class _Group:
         self._optimizers, self._number = optimizers, number
         optimizer, groups = optimizers[0], self._groups()
         self._is_sgd = isinstance(optimizer, SGD)
-        self._options, *others = ({name: it for name, it in group.items() if name not in _OWN} for group in groups)
+        self._options, *others = (
+            {name: value for name, value in group.items() if name not in _OWN} for group in groups
+        )
         if any(other != self._options for other in others) or self._options["maximize"]:
             raise ValueError("their optimizers differ in more than their rates")
         self._decoupled = isinstance(optimizer, AdamW) or self._options.get("decoupled_weight_decay", False)
@@ -85,14 +87,14 @@ class _Group:
         for run, group in enumerate(groups):
             for own, stacked in zip(group["params"], self.parameters, strict=True):
                 own.data = stacked[run].copy_(own.detach())
-        self.parameters = [it.detach().requires_grad_() for it in self.parameters]
+        self.parameters = [parameter.detach().requires_grad_() for parameter in self.parameters]
 
         moments = ["first"] if self._is_sgd else ["first", "second"]
         if self._options.get("amsgrad"):
             moments.append("largest")
         self.state = {name: torch.zeros_like(self.weights) for name in moments}
         self.state["steps"] = torch.zeros(len(groups), dtype=torch.float32, device=self.weights.device)
-        self._rows = {name: it.unbind() for name, it in self.state.items()}
+        self._rows = {name: value.unbind() for name, value in self.state.items()}
         self._rows |= {"change": self._change.unbind(), "gradient": self.gradient.unbind()}
         self._rates: list[list[float]] = []
         self.read_rates()

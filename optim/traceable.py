@@ -14,7 +14,7 @@ ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 def can_trace(stepper: Stepper) -> bool:
     """Whether `step` does what this stepper would."""
     groups = stepper.optimizer.param_groups
-    return fused.is_plain_adam(stepper.optimizer) and not any(it["amsgrad"] or it["maximize"] for it in groups)
+    return fused.is_plain_adam(stepper.optimizer) and not any(group["amsgrad"] or group["maximize"] for group in groups)
 
 
 def state_of(stepper: Stepper) -> list[Tensor]:
@@ -30,7 +30,7 @@ def step(
 
     `rates` holds the learning rate of each parameter group.
     """
-    norm = torch.stack([it.square().sum().double() for it in gradients]).sum().sqrt()
+    norm = torch.stack([gradient.square().sum().double() for gradient in gradients]).sum().sqrt()
     taken = norm <= (stepper.skip_grad_norm or torch.finfo(norm.dtype).max)
     scale = 1.0 if stepper.max_grad_norm is None else (stepper.max_grad_norm / norm).clamp(max=1)
     optimizer = stepper.optimizer

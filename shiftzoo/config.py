@@ -82,14 +82,14 @@ class Config(
         return {name: getattr(self, name) for name in SETTINGS}
 
 
-SETTINGS = {it.name: it for it in fields(Config) if it.metadata}
+SETTINGS = {field.name: field for field in fields(Config) if field.metadata}
 NOT_FOR_STUDIES = (
     "algorithm combine infer_groups resume overwrite eval_only eval_epoch evaluate_all_splits eval_splits "
     "choose_epoch keep_history checkpoint_seconds progress_bar profile distributed fold"
 ).split()
 """What a comparison decides for its runs."""
 _DATA_SECTIONS = ("data", "reading a table", "images and text", "splits")
-OF_DATA = [name for name, it in SETTINGS.items() if it.metadata["section"] in _DATA_SECTIONS and name != "protocol"]
+OF_DATA = [name for name, own in SETTINGS.items() if own.metadata["section"] in _DATA_SECTIONS and name != "protocol"]
 OF_MODEL_AND_DATA = ["model", "model_kwargs", *OF_DATA]
 """What the conformance checks take from the user."""
 

@@ -19,7 +19,7 @@ from shiftzoo.cli import train, wilds_flags
 from shiftzoo.cli.main import main
 from shiftzoo.config import SETTINGS, checked
 from shiftzoo.data.datasets.catalog import DATASETS
-from shiftzoo.study.fit import candidates
+from shiftzoo.fitting import candidates
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 WALK = "deployment.md"

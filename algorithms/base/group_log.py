@@ -84,7 +84,9 @@ class GroupLog:
         def joined(*parts: Tensor) -> Tensor:
             return (torch.cat(parts, axis) if len(parts) > 1 else parts[0]).flatten(0, axis)
 
-        g, y_true, y_pred = (tree_map(joined, *(it[key] for it in self.batches)) for key in ("g", "y_true", "y_pred"))
+        g, y_true, y_pred = (
+            tree_map(joined, *(batch[key] for batch in self.batches)) for key in ("g", "y_true", "y_pred")
+        )
         g = g.cpu().numpy().reshape(n_runs, -1)
         for metric in self.metrics:
             columns |= self._row_means(metric.name, metric.rows(y_pred, y_true), g)

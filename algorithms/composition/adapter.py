@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,6 @@ from shiftzoo.algorithms.base.needs import Needs
 from shiftzoo.algorithms.base.recipe import Recipe
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.base.registry import register as register_algorithm
-from shiftzoo.algorithms.composition.collapse import collapse
 from shiftzoo.algorithms.composition.new_domain import NewDomain
 from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
 from shiftzoo.config import Config
@@ -20,9 +20,12 @@ from shiftzoo.core import hparams
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import derive
 from shiftzoo.core.seeding import seeded
+from shiftzoo.evaluation.readouts import Classes
 from shiftzoo.models.networks import Model
 
 FEWEST_ROWS = 10
+LEAST_SHARE = 0.9
+SHRINKAGE = 10
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,8 @@ class Adapter:
         if fault := collapse(domain.outputs, result.outputs, domain.readout):
             return Adaptation(domain.outputs, sentences=[f"{self.name} was undone, since {fault}."], undone=True)
         old, new = (
-            domain.readout.decided(domain.readout.link(it.double().numpy())) for it in (domain.outputs, result.outputs)
+            domain.readout.decided(domain.readout.link(outputs.double().numpy()))
+            for outputs in (domain.outputs, result.outputs)
         )
         changed = f"The predicted class changes for {(old != new).sum():,} of {len(domain):,} rows."
         return dataclasses.replace(result, sentences=[*result.sentences, changed])
@@ -134,3 +138,24 @@ def adapter_named(name: str) -> type[Adapter] | None:
 def adapter_of(config: Config) -> type[Adapter] | None:
     """The test-time method that a run's settings name, if any."""
     return next(filter(None, map(adapter_named, [config.algorithm, *config.combine])), None)
+
+
+def collapse(before: Tensor, after: Tensor, readout: Classes) -> str | None:
+    """A clause that says how the logits `after` adaptation have collapsed, or None if they have not.
+
+    They have if one class holds `LEAST_SHARE` of the rows or of the probability, and what is left for the others has
+    shrunk `SHRINKAGE` times. So a class that was always that common is no collapse.
+    """
+    if not after.isfinite().all():
+        return "its outputs were not finite"
+    probabilities = [readout.link(outputs.double().numpy()) for outputs in (before, after)]
+    shares = {
+        "rows": [np.bincount(readout.decided(p), minlength=p.shape[1]) / len(p) for p in probabilities],
+        "probability": [p.mean(0) for p in probabilities],
+    }
+    for unit, (old, new) in shares.items():
+        top = new.argmax()
+        if new[top] >= LEAST_SHARE and new[top] > old[top] + 1e-6 and SHRINKAGE * (1 - new[top]) <= 1 - old[top]:
+            name = readout.names[top]
+            return f"it collapsed to the class '{name}', which went from {old[top]:.1%} to {new[top]:.1%} of the {unit}"
+    return None

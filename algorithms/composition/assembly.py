@@ -9,9 +9,9 @@ import torch
 
 from shiftzoo.algorithms import GroupAlgorithm, Grouper, Needs
 from shiftzoo.algorithms.base.inference import live_batch_norms
+from shiftzoo.algorithms.base.recipe import Recipe
 from shiftzoo.algorithms.composition.build_context import WeightLoader, build_context, halve_val, with_input_settings
 from shiftzoo.algorithms.composition.combination import flat_hparams, layer_of, recipe_of, trained_part
-from shiftzoo.algorithms.composition.weighting import check_weights
 from shiftzoo.algorithms.composition.wrapper import Layer
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
@@ -31,6 +31,7 @@ from shiftzoo.optim.schedulers import SCHEDULERS
 
 _USUAL_METRICS = {"domainbed": ("group_mean_acc", "mse_avg"), "subpopbench": ("acc_wg", "mse_wg")}
 """What each protocol selects by, for classes and for numbers."""
+_PARTLY = dict.fromkeys(["EIIL", "EM", "XRM"], "infers its groups") | {"SWAD": "chooses the steps to average"}
 
 
 def build_algorithm(
@@ -203,3 +204,15 @@ def check_metrics(config: Config, dataset: Dataset, algorithm: GroupAlgorithm) -
         if (name := getattr(config, setting)) not in (None, *columns):
             overall = [column for column in columns if ":" not in column]
             raise UserError(f"--{setting} '{name}' is not a column of the logs. {suggestion(name, overall)}")
+
+
+def check_weights(recipe: Recipe) -> None:
+    """Refuse a method that would fit its model to unweighted rows, and warn of one that only decides by them."""
+    for layer in recipe.layers():
+        name = layer.kind.name
+        if name == "AFR":
+            raise UserError("AFR fits its classifier with weights of its own, and would ignore --weight. Use JTT.")
+        if name == "DFR" and layer.hparams.get("solver") == "exact":
+            raise UserError("DFR's exact solver would ignore --weight. Use --hparams solver=steps.")
+        if name in _PARTLY:
+            warn(f"{name} trains by --weight, but {_PARTLY[name]} with all rows counting alike.")

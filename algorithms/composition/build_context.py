@@ -105,7 +105,7 @@ def _known_weights(dataset: Dataset, held_out: Rows | None) -> Floats | None:
 
 
 def _encoded_columns(dataset: Dataset) -> list[Fitted]:
-    return [it for it in dataset.preprocessing if is_tabular(it) and not dataset.frozen]
+    return [fitted for fitted in dataset.preprocessing if is_tabular(fitted) and not dataset.frozen]
 
 
 def steps_per_epoch(config: Config, dataset: Dataset) -> int:
@@ -191,7 +191,7 @@ def _new_model(
         assert load_weights is not None
         load_weights(model, location, config.load_featurizer_only and not source)
     if not config.supplied.weights_follow:
-        for layer in (it for it in model.modules() if isinstance(it, TrainingRange)):
+        for layer in (module for module in model.modules() if isinstance(module, TrainingRange)):
             layer.low, layer.high = (end.to(layer.low).clone() for end in input_range())
         # A user's own network may call view(), which fails on another layout.
         convolves = any(isinstance(module, torch.nn.Conv2d) for module in model.modules())

@@ -19,7 +19,7 @@ from shiftzoo.optim.optimizers import build_optimizer
 def call(method: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
     """Call a guest's method with as many of `arguments` as it takes. Before WILDS 2, each took only the first."""
     parameters = inspect.signature(method).parameters.values()
-    takes_all = any(it.kind is it.VAR_POSITIONAL for it in parameters)
+    takes_all = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
     return method(*(arguments if takes_all else arguments[: len(parameters)]))
 
 

@@ -53,10 +53,18 @@ class Hosted(SingleModelAlgorithm, register=False):
         offered["group_ids_to_domains"] = ((domains.cumsum(0) - 1) * domains).to(self.device)
         if "model" in taken:
             offered["model"] = self.network_for(config, self.context.n_outputs, False)
-        named = {name: it for name, it in list(taken.items())[1:] if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)}
-        for name in (name for name, it in named.items() if name not in offered and it.default is it.empty):
-            raise UserError(f"{self.name}'s constructor takes '{name}', and a run gives only {listing(offered)}.")
-        wanted = [*named, *(usual if any(it.kind is it.VAR_KEYWORD for it in taken.values()) else ())]
+        named = {
+            name: parameter
+            for name, parameter in list(taken.items())[1:]
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        }
+        for name, value in named.items():
+            if name not in offered and value.default is value.empty:
+                raise UserError(f"{self.name}'s constructor takes '{name}', and a run gives only {listing(offered)}.")
+        wanted = [
+            *named,
+            *(usual if any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()) else ()),
+        ]
         try:
             return self.guest_class(**{name: offered[name] for name in wanted if name in offered})
         except AssertionError as error:  # how WILDS's files check their settings
@@ -109,8 +117,8 @@ class Hosted(SingleModelAlgorithm, register=False):
             self.steppers["model"].take_over_from(old)
 
     def _optimizers(self) -> dict[str, Any]:
-        others = {name: it for name, it in vars(self.guest).items() if isinstance(it, Optimizer | LRScheduler)}
-        return super()._optimizers() | {f"guest.{name}": it for name, it in others.items() if name != "optimizer"}
+        others = {name: value for name, value in vars(self.guest).items() if isinstance(value, Optimizer | LRScheduler)}
+        return super()._optimizers() | {f"guest.{name}": value for name, value in others.items() if name != "optimizer"}
 
     # The guest's state.
 

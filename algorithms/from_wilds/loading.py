@@ -54,14 +54,18 @@ def is_written_for_wilds(path: Path) -> bool:
     while files:
         seen.add(file := files.pop())
         for node in ast.walk(ast.parse(file.read_bytes(), file)):
-            names = [it.name for it in node.names] if isinstance(node, ast.Import) else []
+            names = [name.name for name in node.names] if isinstance(node, ast.Import) else []
             if isinstance(node, ast.ImportFrom):
-                package = ".".join(filter(None, ["algorithms" * (node.level > 0), node.module]))
-                names = [package, *(f"{package}.{it.name}" for it in node.names)]
+                package = ".".join(filter(None, ["algorithms" if node.level > 0 else "", node.module]))
+                names = [package, *(f"{package}.{name.name}" for name in node.names)]
             if any(name in STAND_INS and name.startswith("algorithms.") for name in names):
                 return True
             beside = (path.parent / f"{name.removeprefix('algorithms.')}.py" for name in names)
-            files += [it for it in beside if it.is_file() and it not in seen and it.stem not in sys.stdlib_module_names]
+            files += [
+                path
+                for path in beside
+                if path.is_file() and path not in seen and path.stem not in sys.stdlib_module_names
+            ]
     return False
 
 
@@ -69,7 +73,9 @@ def load(module: ModuleType, path: Path) -> None:
     """Run the file `path` in `module`, and register a host for each algorithm that it defines."""
     importer = _Importer(module.__name__, path)
     importer.execute(module, path, "algorithms")
-    for guest in [it for it in vars(module).values() if isinstance(it, type) and it.__module__ == module.__name__]:
+    for guest in [
+        kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == module.__name__
+    ]:
         if issubclass(guest, bases.SingleModelAlgorithm) and not guest.__name__.startswith("_"):
             _register(guest, importer.source_of(guest))
 
@@ -79,7 +85,7 @@ class _Importer:
 
     def __init__(self, plugin: str, path: Path) -> None:
         self._plugin, self._folder = plugin, path.parent
-        self._roots = [path.parent, *[path.parent.parent] * (path.parent.name == "algorithms")]
+        self._roots = [path.parent, *([path.parent.parent] if path.parent.name == "algorithms" else [])]
         self._modules: dict[str, ModuleType] = {}
         self._users: dict[str, ModuleType] = {}
         self._trees: dict[str, tuple[ModuleType, ast.Module]] = {}
@@ -134,7 +140,9 @@ class _Importer:
             return self._module(inner)
         theirs = self._users_module(name)
         if item == "__all__":
-            return getattr(theirs, item, [it for it in [*ours, *dir(theirs)] if not it.startswith("_")])
+            return getattr(
+                theirs, item, [attribute for attribute in [*ours, *dir(theirs)] if not attribute.startswith("_")]
+            )
         if hasattr(theirs, item):
             return getattr(theirs, item)
         if item in ours:
@@ -155,7 +163,8 @@ class _Importer:
     def _location(self, name: str) -> Path | None:
         """The user's file for a module, or for a package without one, its folder."""
         stems = [root.joinpath(*name.split(".")) for root in self._roots]
-        stems += [self._folder / name.removeprefix("algorithms.")] * name.startswith("algorithms.")
+        if name.startswith("algorithms."):
+            stems.append(self._folder / name.removeprefix("algorithms."))
         files = [file for stem in stems for file in (Path(f"{stem}.py"), stem / "__init__.py") if file.is_file()]
         found = files or [stem for stem in stems if any(stem.glob("*.py"))]
         return found[0] if found and name and name.partition(".")[0] != "wilds" else None
@@ -174,5 +183,5 @@ def _register(guest: type[bases.SingleModelAlgorithm], source: list[ast.AST]) ->
     body["defaults"] = getattr(guest, "defaults", None) or getattr(namesake_of(guest), "defaults", {})
     for flag, spec in (hparams_read_in(source) | hparams.declared(guest)).items():
         is_taken = flag in {"guest", "draws", "training", *dir(host), *typing.get_type_hints(Hosted)}
-        body[flag + "_" * is_taken] = dataclasses.replace(spec, aliases=(flag,) * is_taken)
+        body[flag + ("_" if is_taken else "")] = dataclasses.replace(spec, aliases=(flag,) * is_taken)
     type(guest.__name__, (host,), body)

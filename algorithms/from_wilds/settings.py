@@ -65,8 +65,8 @@ def guest_config(host: Any) -> GuestConfig:
     values = {name: getattr(config, name) for name in _OF_THE_RUN} | _ALWAYS
     values["distinct_groups"] = config.train_loader == "group" and config.distinct_groups is not False
     values["n_epochs"] = config.n_epochs or math.ceil(host.n_train_steps / host.context.steps_per_epoch)
-    own = {next(iter(it.aliases), name): getattr(host, name) for name, it in hparams.declared(type(host)).items()}
-    values |= {name: it for name, it in own.items() if it != UNSET}
+    own = {next(iter(spec.aliases), name): getattr(host, name) for name, spec in hparams.declared(type(host)).items()}
+    values |= {name: value for name, value in own.items() if value != UNSET}
     values["_unset"] = [name for name in own if name not in values]
     # A function, since copying the config must not copy the host.
     return GuestConfig(**values | {"device": host.device, "host": lambda: host})
@@ -103,7 +103,7 @@ def needs_of(guest: type, source: Sequence[ast.AST]) -> Needs:
 
 def namesake_of(guest: type) -> Any:
     """Our class for the algorithm of WILDS that has the name of `guest` or of one of its bases. ERM does not count."""
-    names = [it.__name__ for it in guest.__mro__ if it.__name__ in algorithms()]
+    names = [base.__name__ for base in guest.__mro__ if base.__name__ in algorithms()]
     kinds = [algorithms()[name] for name in names if algorithms().name_of(name) in _OF_ALGORITHMS.keys() - {"ERM"}]
     return next(filter(is_ours, kinds), None)
 
@@ -114,14 +114,17 @@ def _read(source: Sequence[ast.AST]) -> Iterator[str]:
     holders = {"config"}
     for node in nodes:
         if isinstance(node, ast.Assign):
-            targets, values = (getattr(it, "elts", [it]) for it in (node.targets[0], node.value))
+            targets, values = (getattr(side, "elts", [side]) for side in (node.targets[0], node.value))
             pairs = zip(map(ast.unparse, targets), map(ast.unparse, values), strict=False)
             holders |= {target for target, value in pairs if value == "config" or value.endswith("copy(config)")}
     functions = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
     for call in (node for node in nodes if isinstance(node, ast.Call)):
         if function := functions.get(ast.unparse(call.func).rpartition(".")[2]):
-            names = [it.arg for it in function.args.args if it.arg != "self"]
-            passed = [*zip(names, call.args, strict=False), *((it.arg or "", it.value) for it in call.keywords)]
+            names = [arg.arg for arg in function.args.args if arg.arg != "self"]
+            passed = [
+                *zip(names, call.args, strict=False),
+                *((keyword.arg or "", keyword.value) for keyword in call.keywords),
+            ]
             holders |= {name for name, value in passed if ast.unparse(value) in holders}
     for node in nodes:
         match node:

@@ -15,7 +15,9 @@ _NOT_STATE = {*vars(nn.Module()), "is_training", "logged_fields", "log_dict", "o
 
 def attributes_of(guest: nn.Module) -> dict[str, Any]:
     """Copies of its tensors, arrays and numbers, alone or in containers, and of those of its schedules."""
-    owners = {"": guest} | {f"{i}.": it for i, it in enumerate(vars(guest)["schedulers"]) if it is not None}
+    owners = {"": guest} | {
+        f"{i}.": scheduler for i, scheduler in enumerate(vars(guest)["schedulers"]) if scheduler is not None
+    }
     return {
         prefix + name: _stored(value)
         for prefix, owner in owners.items()

@@ -22,7 +22,9 @@ class Player:
     """
 
     def __init__(self, *networks: nn.Module | dict[str, Any], turns: int = 1, **settings: Any) -> None:
-        self.groups = [{"params": it.parameters()} if isinstance(it, nn.Module) else it for it in networks]
+        self.groups = [
+            {"params": network.parameters()} if isinstance(network, nn.Module) else network for network in networks
+        ]
         self.turns, self.settings = turns, checked(settings, "a Player")
 
 

@@ -11,7 +11,7 @@ from shiftzoo.algorithms.test_time.norm_layers import (
     measure_statistics,
     scales_and_shifts,
 )
-from shiftzoo.core.errors import UserError
+from shiftzoo.core.errors import UserError, counted
 
 MOMENTUM = 0.9
 
@@ -49,6 +49,6 @@ class EntropyDescent(NetworkAdapter, register=False):
         with batch_statistics(model):
             n_steps = self.descend(model, theta, domain)
         size = sum(weight.numel() for weight in theta)
-        steps = f"moved {size:,} scales and shifts, in {n_steps:,} step{'s' * (n_steps > 1)}"
+        steps = f"moved {size:,} scales and shifts, in {counted(n_steps, 'step')}"
         sentence = f"{self.name} {steps if n_steps else 'left the scales and shifts as they were'}."
         return [sentence, *measure_statistics(model, domain.batches(self.adapt_batch_size))]

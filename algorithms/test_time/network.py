@@ -44,7 +44,7 @@ class NetworkAdapter(Adapter, register=False):
                 "Use BBSE or LabelShiftEM."
             )
         sentences, before = self.change(model, domain), domain.model.state_dict()
-        changed = {key: it.cpu() for key, it in model.state_dict().items() if _differs(it, before[key])}
+        changed = {key: value.cpu() for key, value in model.state_dict().items() if _differs(value, before[key])}
         return Adaptation(network_outputs(model, domain.rows, self.adapt_batch_size), changed, sentences)
 
 

@@ -61,4 +61,6 @@ def measure_statistics(network: nn.Module, batches: Iterable[Tree]) -> list[str]
             for layer in layers:
                 layer.momentum = size / n_rows
             network(x)
-    return [f"The network's BatchNorm layers ({len(layers)}) now use the new rows' means and variances."] * bool(layers)
+    return (
+        [f"The network's BatchNorm layers ({len(layers)}) now use the new rows' means and variances."] if layers else []
+    )

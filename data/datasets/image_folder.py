@@ -22,7 +22,9 @@ def image_folder(config: DataSettings, folder: Path) -> Dataset:
     if not folder.is_dir():
         raise UserError(f"There is no folder {folder}. Put the images there as domain/class/file, or set --root_dir.")
     found, strays = images_under(folder)
-    places = [tuple(unicodedata.normalize("NFC", it) for it in path.relative_to(folder).parts[:-1]) for path in found]
+    places = [
+        tuple(unicodedata.normalize("NFC", part) for part in path.relative_to(folder).parts[:-1]) for path in found
+    ]
     levels = _levels(config, folder, places)
     strays += [path for path, place in zip(found, places, strict=True) if len(place) < len(levels)]
     paths = [path for path, place in zip(found, places, strict=True) if len(place) >= len(levels)]

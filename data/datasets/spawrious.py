@@ -46,7 +46,7 @@ def spawrious(variant: str, config: DataSettings, *, per_class: Annotated[int, "
         described += [(DOMAINS[domain], background, breed)] * len(found[:count])
     fields = {"domain": DOMAINS, "background": sorted({it[1] for it in described}), LABEL: sorted(BREEDS)}
     metadata = np.array(
-        [[names.index(it) for names, it in zip(fields.values(), row, strict=True)] for row in described]
+        [[names.index(cell) for names, cell in zip(fields.values(), row, strict=True)] for row in described]
     )
     return Dataset.from_rows(
         np.arange(len(paths)),

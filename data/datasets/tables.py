@@ -45,7 +45,9 @@ def file_dataset(config: DataSettings) -> Dataset:
         raise UserError(f"--dataset names a file twice: {listing(paths)}. Keep one.")
     root = common_root([config.dataset, *config.more_files])
     partitions = [{} if config.by_first_rules else partition_values(path, root) for path in paths]
-    tables = [with_partition(read_table(path, config), it) for path, it in zip(paths, partitions, strict=True)]
+    tables = [
+        with_partition(read_table(path, config), partition) for path, partition in zip(paths, partitions, strict=True)
+    ]
     table = Table.stacked(tables)
     by_file = FILE if match(FILE, table.names) is None else f"source {FILE}"
     # The files of a partitioned table are its writer's own affair, and may have any names.
@@ -159,7 +161,10 @@ def _dataset(
     domains, domain_names = next(iter(codes.values()), np.zeros(len(table), np.int64)), next(iter(fields.values()), [])
 
     groupings = [item.split(",") if match(item, table.names) is None else [item] for item in config.report_by]
-    for flag, wanted in (("groupby_fields", config.groupby_fields or []), *(("report_by", it) for it in groupings)):
+    for flag, wanted in (
+        ("groupby_fields", config.groupby_fields or []),
+        *(("report_by", grouper) for grouper in groupings),
+    ):
         if LABEL in wanted and LABEL in table.names and LABEL not in targets:
             warn(f"In --{flag}, y means the target, not the column called y. To group by that column, rename it.")
         for name in (name for name in wanted if name not in (LABEL, *fields)):

@@ -43,7 +43,7 @@ def tableshift(task: str, config: DataSettings, *, folder: str | None = None) ->
         raise UserError(f"{cache} has no files such as train/train_00000.csv. Cache the task as CSV or Parquet.")
     table = Table.stacked(tables)
     table.put(_SPLIT_COLUMN, splits)
-    drop = [*config.drop, *[domain] * (domain is not None and config.domain not in (None, domain))]
+    drop = [*config.drop, *([domain] if domain is not None and config.domain not in (None, domain) else [])]
     config = dataclasses.replace(config, domain=config.domain or domain, split_column=_SPLIT_COLUMN, drop=drop)
     dataset = table_dataset(config, table, target, is_benchmark=True)
     return dataclasses.replace(dataset, settings={"domain": config.domain})

@@ -82,7 +82,7 @@ def heart_disease(config: DataSettings) -> Dataset:
     kinds = dict.fromkeys(["cp", "restecg"], "category")
     dataset = table_dataset(config, table.without("slope", "ca", "thal"), "num", kinds=kinds, is_benchmark=True)
     zero = {"also_missing": [0]}
-    fitted = [it | zero if it["column"] in ("chol", "trestbps") else it for it in dataset.preprocessing]
+    fitted = [fitted | zero if fitted["column"] in ("chol", "trestbps") else fitted for fitted in dataset.preprocessing]
     return dataclasses.replace(dataset, preprocessing=fitted)
 
 

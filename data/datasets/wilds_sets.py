@@ -98,18 +98,22 @@ def _metadata(config: DataSettings, sources: list[Any]) -> tuple[dict[str, list[
     has_classes = sources[0].is_classification
     names = [field for field in sources[0].metadata_fields if has_classes or field != LABEL]
     arrays = [
-        it.metadata_array[:, [it.metadata_fields.index(field) for field in names]].long().numpy() for it in sources
+        source.metadata_array[:, [source.metadata_fields.index(field) for field in names]].long().numpy()
+        for source in sources
     ]
     if has_classes and len(arrays) > 1:
         arrays[1][:, names.index(LABEL)] = 0
     fields, counted = {}, arrays
     if config.dataset == "amazon" and not config.by_first_rules:
         # Its one file also holds the unlabeled splits, whose users are numbered after the others.
-        in_use = [sources[0].split_dict.values(), *([it.split_dict[config.unlabeled_split]] for it in sources[1:])]
-        masks = [np.isin(it.split_array, list(splits)) for it, splits in zip(sources, in_use, strict=True)]
+        in_use = [
+            sources[0].split_dict.values(),
+            *([source.split_dict[config.unlabeled_split]] for source in sources[1:]),
+        ]
+        masks = [np.isin(source.split_array, list(splits)) for source, splits in zip(sources, in_use, strict=True)]
         counted = [array[mask] for array, mask in zip(arrays, masks, strict=True)]
     for field, largest in zip(names, np.concatenate(counted).max(0).tolist(), strict=True):
-        known = max(((it.metadata_map or {}).get(field, []) for it in sources), key=len)
+        known = max(((source.metadata_map or {}).get(field, []) for source in sources), key=len)
         size = int(sources[0].n_classes) if field == LABEL else largest + 1
         fields[field] = [str(known[i] if i < len(known) else i).strip() for i in range(size)]
     return fields, [array.clip(min=0) for array in arrays]

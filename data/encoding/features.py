@@ -104,7 +104,7 @@ def without_extremes(values: Floats) -> Floats:
 
 def _limits(values: Any, mean: Any, std: Any) -> list[Any]:
     """The least and the greatest standardized value that a model gets, for each column of `values`."""
-    low, high = (np.ma.filled((it - mean) / np.where(std, std, np.inf), 0) for it in (values.min(0), values.max(0)))
+    low, high = (np.ma.filled((end - mean) / np.where(std, std, np.inf), 0) for end in (values.min(0), values.max(0)))
     return [np.minimum(low, -REACH).tolist(), np.maximum(high, REACH).tolist()]
 
 
@@ -171,7 +171,7 @@ def _fit_vectors(column: Column, train: Ints, clips: bool) -> Fitted:
     width = 1 + int(np.bincount(column.vector_lengths[train])[1:].argmax())
     seen = np.ma.masked_invalid(column.vectors(width)[train])
     varies = (seen.max(0) > seen.min(0)).filled(False)
-    mean, std = (np.where(varies, it.filled(0), 0).tolist() for it in (seen.mean(0), seen.std(0)))
+    mean, std = (np.where(varies, moment.filled(0), 0).tolist() for moment in (seen.mean(0), seen.std(0)))
     limits = {"limits": _limits(seen, mean, std)} if clips else {}
     return {"mean": mean, "std": std, "flag_missing": bool(np.ma.getmaskarray(seen).all(1).any()), **limits}
 

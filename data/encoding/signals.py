@@ -45,7 +45,7 @@ def blocks_of(dataset: Dataset, rows: Rows, featurizer: Featurizer) -> list[tupl
     x = rows.x if is_matrix(rows) else featurizer(rows)
     if is_matrix(rows) and not dataset.frozen and x.shape[1] <= MOST_MATRIX_COLUMNS:
         return [({"column": f"input {i}", **PLAIN_NUMBER}, x[:, i : i + 1]) for i in range(x.shape[1])]
-    name = ", ".join(it["column"] for it in dataset.preprocessing if it["column"] != "file")
+    name = ", ".join(fitted["column"] for fitted in dataset.preprocessing if fitted["column"] != "file")
     return [({"column": f"features of {name}" if name else "features", "kind": "features"}, x)]
 
 
@@ -68,7 +68,9 @@ def fit_projection(block: Any) -> dict[str, Any]:
 def signal_of(fitted: Fitted, block: Any, projection: dict[str, Any] | None) -> Any:
     """The column's signal in float32, from its block. It has one axis, or for the `PROJECTED` kinds two."""
     if projection is not None:
-        block, centre, basis = (it.astype(np.float64) for it in (block, projection["centre"], projection["basis"]))
+        block, centre, basis = (
+            array.astype(np.float64) for array in (block, projection["centre"], projection["basis"])
+        )
         along = block @ basis - centre @ basis
         away = np.sqrt(np.maximum(_squared_distances(block, centre) - (along**2).sum(1), 0))
         # Rounded, so that equal rows stay equal whatever the rows beside them did to the last digits.

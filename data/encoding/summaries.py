@@ -38,7 +38,9 @@ def summarize(fitted: Fitted, signal: Any, projection: dict[str, Any] | None, un
     if fitted["kind"] == "category":
         codes, width = values.astype(np.int64) - UNSEEN, 1 + len(fitted["categories"])
         own = np.arange(len(codes)) if units is None else units[is_present]
-        counts, n_units = (np.bincount(it, minlength=width) for it in (codes, np.unique(own * width + codes) % width))
+        counts, n_units = (
+            np.bincount(counted, minlength=width) for counted in (codes, np.unique(own * width + codes) % width)
+        )
         # By Good and Turing, a fresh row is unseen as often as one of these would be, had its own unit been left out.
         is_barely_kept = (counts == fitted.get("least_rows", 2)) & bool(fitted.get("n_rare"))
         is_rare = (n_units == 1) | (np.arange(width) == 0) | is_barely_kept

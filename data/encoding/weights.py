@@ -12,6 +12,9 @@ def read_weights(column: Column, splits: Mapping[str, Ints]) -> Floats:
     column.refuse(column.missing | column.infinite, "is no weight", "Give every row a finite one, or remove the row.")
     weights = column.numbers()
     column.refuse(weights < 0, "is a negative weight", "Give 0 for a row that is not to count.")
-    for name in (name for name, rows in splits.items() if not weights[rows].any()):
-        raise UserError(f"Every row of the {name} split has 0 in '{column.name}'. Check --weight, or split otherwise.")
+    for name, rows in splits.items():
+        if not weights[rows].any():
+            raise UserError(
+                f"Every row of the {name} split has 0 in '{column.name}'. Check --weight, or split otherwise."
+            )
     return weights

@@ -31,7 +31,9 @@ def common_root(locations: Iterable[str]) -> Path:
 
 def partition_values(file: Path, root: Path) -> dict[str, str]:
     """The columns that the folders between `root` and `file` name, each with its value."""
-    folders = [it for it in reversed(file.absolute().parents) if root in it.parents and is_partition(it)]
+    folders = [
+        parent for parent in reversed(file.absolute().parents) if root in parent.parents and is_partition(parent)
+    ]
     pairs = (folder.name.split("=", 1) for folder in folders)
     return {unquote(name): "" if value == _NULL else unquote(value).strip() for name, value in pairs}
 

@@ -72,12 +72,14 @@ class Piece:
         """Pieces of one file, one under another. A column that a piece lacks is empty in its rows."""
 
         def column(name: str) -> Any:
-            parts = [it.cells[name] if name in it.cells else pa.repeat("", len(it.lines)) for it in pieces]
+            parts = [piece.cells[name] if name in piece.cells else pa.repeat("", len(piece.lines)) for piece in pieces]
             return pa.chunked_array([chunk for part in parts for chunk in getattr(part, "chunks", [part])])
 
         names = dict.fromkeys(name for piece in pieces for name in piece.cells)
         lines = np.concatenate([piece.lines for piece in pieces])
-        durations = {name: pa.chunked_array([it.durations[name] for it in pieces]) for name in pieces[0].durations}
+        durations = {
+            name: pa.chunked_array([piece.durations[name] for piece in pieces]) for name in pieces[0].durations
+        }
         return cls({name: column(name) for name in names}, lines, pieces[0].declared, durations)
 
     def take(self, rows: Ints) -> "Piece":

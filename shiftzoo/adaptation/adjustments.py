@@ -10,7 +10,7 @@ from scipy import optimize, sparse, special
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.encoding.inputs import categories_of, is_matrix, matrix_of
-from shiftzoo.diagnostics.source import Source
+from shiftzoo.monitoring.source import Source
 from shiftzoo.predictors.adapted import Adjustment, Terms
 from shiftzoo.predictors.boosting import leaf_parameters
 
@@ -52,7 +52,7 @@ def linear(rows: Labelled, at: Ints, with_members: bool = False, with_inputs: bo
     This is a generalized linear model whose offset is the model's own outputs.
     """
     own, *members = rows.terms.bounded[:, at]
-    terms = np.stack([SLOPE_PRIOR * own, *(MEMBER_PRIOR * (it - own) for it in members * with_members)])
+    terms = np.stack([SLOPE_PRIOR * own, *(MEMBER_PRIOR * (member - own) for member in members * with_members)])
     term_means = terms.mean(1)
     terms = terms - term_means[:, None]
     x, used, units = _standardized(rows.terms.inputs[at] if with_inputs else np.zeros((len(at), 0)))

@@ -10,9 +10,9 @@ import numpy as np
 from shiftzoo.adaptation.adjustments import ALONE, RECALIBRATE, Labelled, candidates
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
-from shiftzoo.diagnostics.errors import row_losses
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.monitoring.errors import row_losses
 from shiftzoo.predictors.adapted import Adjustment
 
 FEW_ROWS = 300
@@ -22,7 +22,7 @@ MARGIN = 1.0
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenAdjustment:
     """The chosen `adjustment`, and what the same procedure gave without each fold's labels."""
 
     adjustment: Adjustment
@@ -35,7 +35,7 @@ class Choice:
     """Each candidate's, out of fold: the Brier score, or the mean squared error."""
 
 
-def choose(rows: Labelled, before: Outcomes, seed: int) -> Choice:
+def choose(rows: Labelled, before: Outcomes, seed: int) -> ChosenAdjustment:
     """`before` has the model's own predictions for the same rows."""
     fitters, units = candidates(rows), np.arange(len(before)) if before.units is None else before.units
     units = np.unique(units, return_inverse=True)[1]
@@ -67,8 +67,8 @@ def choose(rows: Labelled, before: Outcomes, seed: int) -> Choice:
         values[folds == k] = own[folds == k]
         by_fold.append(adjustment)
     losses = losses_without()
-    means = {name: float(it.sum() / len(before)) for name, it in losses.items()}
-    return Choice(fitted(_best(losses), frozenset())[0], by_fold, folds, values, means)
+    means = {name: float(value.sum() / len(before)) for name, value in losses.items()}
+    return ChosenAdjustment(fitted(_best(losses), frozenset())[0], by_fold, folds, values, means)
 
 
 def _best(losses: dict[str, Floats]) -> str:

@@ -10,10 +10,10 @@ import numpy as np
 from shiftzoo.adaptation.labelled import LEAST_LABELS, Adapted, adapted_with_labels
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing
-from shiftzoo.diagnostics.chunks import Chunk
-from shiftzoo.diagnostics.inquiry import Inquiry
-from shiftzoo.diagnostics.observed import observe
-from shiftzoo.diagnostics.roles import labels_in
+from shiftzoo.monitoring.chunks import Chunk
+from shiftzoo.monitoring.inquiry import Inquiry
+from shiftzoo.monitoring.observed import observe
+from shiftzoo.monitoring.roles import labels_in
 from shiftzoo.options import AdaptOptions
 from shiftzoo.predictors.adapted import calibrated_part
 from shiftzoo.predictors.reference import Reference
@@ -83,8 +83,8 @@ def _check_destination(folder: RunFolder, inquiry: Inquiry, overwrite: bool) -> 
     if not (overwrite or was_cut_short):
         folder.check_unused("adapt")
     if any(
-        isinstance(it, str | Path) and Path(it).resolve() == folder.path.resolve()
-        for it in (inquiry.data, inquiry.options.source)
+        isinstance(data, str | Path) and Path(data).resolve() == folder.path.resolve()
+        for data in (inquiry.data, inquiry.options.source)
     ):
         raise UserError(f"The run's files would be read as data in {folder.path}. Choose another --log_dir.")
     folder.check_free(folder.needed_by(Config(), ["val"]))
@@ -101,9 +101,9 @@ def _gathered(inquiry: Inquiry, chunks: Iterable[Chunk], needs_labels: bool) -> 
         ids.append(n_rows + wanted)
         n_rows += len(chunk)
         if sum(map(len, ids)) > (most := MOST_LABELS if needs_labels else MOST_UNLABELLED):
-            fix = ", or add them to the training data and fit again" * needs_labels
+            fix = ", or add them to the training data and fit again" if needs_labels else ""
             raise UserError(
-                f"Adapting takes up to {most:,} {'labelled ' * needs_labels}rows. Give a random sample{fix}."
+                f"Adapting takes up to {most:,} {'labelled ' if needs_labels else ''}rows. Give a random sample{fix}."
             )
     if not kept:
         raise UserError(

@@ -8,22 +8,22 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from shiftzoo.adaptation.adjustments import ALONE, Labelled
-from shiftzoo.adaptation.choice import Choice, choose
+from shiftzoo.adaptation.choice import ChosenAdjustment, choose
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Ints, as_arrays
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.encoding.summaries import summarize
 from shiftzoo.data.io.table import Table
-from shiftzoo.diagnostics.drift import drift_of
-from shiftzoo.diagnostics.evaluation import headline_of
-from shiftzoo.diagnostics.observed import Observed
-from shiftzoo.diagnostics.source import Source, trained_on
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
+from shiftzoo.monitoring.drift import drift_of
+from shiftzoo.monitoring.driver import headline_of
+from shiftzoo.monitoring.observed import Observed
+from shiftzoo.monitoring.source import Source, trained_on
 from shiftzoo.predictors.adapted import AdaptedPredictor, Terms
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
@@ -102,7 +102,7 @@ def adapted_with_labels(
         "n_folds": len(choice.by_fold),
         "loss": squared.title,
         "candidates": {name: loss**0.5 if task == "regression" else loss for name, loss in choice.losses.items()},
-        "gains": list({it["metric"]: it for it in gains}.values()) if is_changed else [],
+        "gains": list({gain["metric"]: gain for gain in gains}.values()) if is_changed else [],
         "decision_weights": dataset.decision_weights,
         "lost_classes": _lost_classes(before, after) if is_changed and task == "classification" else [],
     }
@@ -127,13 +127,17 @@ def _check(model: Predictor, reference: Reference, new: Observed, table: Table |
             "at random."
         )
     if new.digests is not None and (known := np.flatnonzero(trained_on(reference, new.digests))).size:
-        places = listing((table.where(it) if table else f"row {it}" for it in known.tolist()), 5)
+        places = listing((table.where(row) if table else f"row {row}" for row in known.tolist()), 5)
         raise UserError(
             f"{len(known):,} of the {len(new.outcomes):,} labelled rows are ones that the model learned from, so they "
             f"would flatter it: {places}. Remove them, and give only rows of the new domain."
         )
     if _lacks_keys(reference):
-        fix = " To have that checked, pass --source." * (reference.by_position and reference.training_keys is not None)
+        fix = (
+            " To have that checked, pass --source."
+            if reference.by_position and reference.training_keys is not None
+            else ""
+        )
         warn(f"This run cannot tell whether it was trained on any of these rows.{fix}")
 
 
@@ -162,7 +166,7 @@ def _dataset_of(trained: Dataset, new: Observed, ids: Ints) -> Dataset:
 
 
 def _with_thresholds(
-    dataset: Dataset, after: Outcomes, choice: Choice, headline: Headline
+    dataset: Dataset, after: Outcomes, choice: ChosenAdjustment, headline: Headline
 ) -> tuple[Outcomes, list[float] | None]:
     """`after` with each fold's threshold worked in, which was tuned on the other folds; and that of all rows."""
 
@@ -183,7 +187,7 @@ def _with_thresholds(
 def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]:
     """The metric on both, and the 95% interval of the improvement, by resampling the rows or their units."""
     sign, whole = 1 if metric.higher_is_better else -1, np.zeros(len(before), np.int64)
-    then, now = (resampled_scores(it, metric, whole, 1) for it in (before, after))
+    then, now = (resampled_scores(outcomes, metric, whole, 1) for outcomes in (before, after))
     gains = sign * (now - then)
     low, high = np.nanquantile(gains, [0.025, 0.975]).tolist() if np.isfinite(gains).any() else (np.nan, np.nan)
     scores = before.score(metric), after.score(metric)
@@ -193,7 +197,10 @@ def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]
 
 def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:
     """Those of which the model got some rows right, and now gets none."""
-    then, now = (set(it.y[it.readout.decided(it.values) == it.y].tolist()) for it in (before, after))
+    then, now = (
+        set(outcomes.y[outcomes.readout.decided(outcomes.values) == outcomes.y].tolist())
+        for outcomes in (before, after)
+    )
     return [str(before.readout.names[k]) for k in sorted(then - now)]
 
 
@@ -201,10 +208,11 @@ def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Refe
     """A column that has drifted in the labelled rows is from now on set against those. The others keep their power."""
     summaries, units = earlier.summaries, new.outcomes.take(new.sample.positions).units
     if summaries:
-        drifted = {it["column"] for it in drift_of(summaries, new.sample.signals, units, {}, set()) if it["drifted"]}
+        columns = drift_of(summaries, new.sample.signals, units, {}, set())
+        drifted = {drift.column for drift in columns if drift.drifted}
         summaries = [
-            summarize(it, signal, it.get("projection"), units) if it["column"] in drifted else it
-            for it, signal in zip(summaries, new.sample.signals, strict=True)
+            summarize(summary, signal, summary.get("projection"), units) if summary["column"] in drifted else summary
+            for summary, signal in zip(summaries, new.sample.signals, strict=True)
         ]
     keys = new.digests
     if keys is not None and earlier.training_keys is not None and not earlier.by_position:

@@ -69,7 +69,9 @@ def adapted_without_labels(
 
 def method_named(name: str) -> type[Adapter]:
     """The class of the test-time method `name`. Any other name raises `UserError`."""
-    usable = {it: kind for it in algorithms() if (kind := adapter_named(it)) and _can_be_stored(kind)}
+    usable = {
+        algorithm: kind for algorithm in algorithms() if (kind := adapter_named(algorithm)) and _can_be_stored(kind)
+    }
     if name.casefold() == "em":
         return LabelShiftEM
     if (kind := adapter_named(name)) is None or kind.name not in usable:

@@ -49,15 +49,18 @@ def compare(data: Any = None, *, quiet: bool = False, **settings: Any) -> Compar
 
 def names_of(methods: Iterable[str | type[GroupAlgorithm]]) -> list[str]:
     """The names of some algorithms or models, or of a single one."""
-    return [it if isinstance(it, str) else it.name for it in ([methods] if isinstance(methods, str) else methods)]
+    return [
+        method if isinstance(method, str) else method.name
+        for method in ([methods] if isinstance(methods, str) else methods)
+    ]
 
 
 def models_of(models: Any) -> list[Model]:
     """Some names and scikit-learn estimators, or a single one, as a study takes them."""
     listed = list(models) if isinstance(models, list | tuple) else [models]
-    for model in (it for it in listed if not (isinstance(it, str) or is_estimator(it))):
+    if others := [model for model in listed if not (isinstance(model, str) or is_estimator(model))]:
         raise UserError(
-            f"A model here is a name or a scikit-learn estimator, not a {type(model).__name__}. Put a network's "
+            f"A model here is a name or a scikit-learn estimator, not a {type(others[0]).__name__}. Put a network's "
             "function in a file, and name it as file.py:function."
         )
     return [model if isinstance(model, str) else settings_for(model) for model in listed]

@@ -43,7 +43,7 @@ def dataset(name: str | None = None, **defaults: Any) -> Callable[[F], F]:
             "summary": summary,
             "defaults": checked(plain(defaults), f"the dataset {title}"),
         }
-        accepts = tuple(it for it in find_dataset(FROM_PYTHON).accepts if it != "more_files")
+        accepts = tuple(accept for accept in find_dataset(FROM_PYTHON).accepts if accept != "more_files")
         DATASETS.add(title, dataclasses.replace(find_dataset(FROM_PYTHON), accepts=accepts, **own))
         return function
 
@@ -60,13 +60,15 @@ def _loader(function: Callable[..., Any], title: str) -> Callable[..., Dataset]:
             raise UserError(f"The dataset {title} must return a DataFrame, a torch Dataset, (x, y) or (x, y, groups).")
         data, y, groups = map(as_pandas, (*(found if isinstance(found, tuple) else [found]), None, None)[:3])
         # Labels and groups that come as values get columns, whose names a stored run has already.
-        roles = {it: getattr(config, it) for it in ("drop", "categorical", "text", "image", "labels")}
+        roles = {role: getattr(config, role) for role in ("drop", "categorical", "text", "image", "labels")}
         finish = loader_of(data, y, groups, roles)
         return dataclasses.replace(finish(dataclasses.replace(config, **roles)), settings=roles)
 
     hints, signature = typing.get_type_hints(function, include_extras=True), inspect.signature(function)
-    typed = [it.replace(annotation=hints.get(it.name, Any)) for it in signature.parameters.values()]
-    if sum(it.kind is not it.KEYWORD_ONLY for it in typed) != 1:
+    typed = [
+        parameter.replace(annotation=hints.get(parameter.name, Any)) for parameter in signature.parameters.values()
+    ]
+    if sum(parameter.kind is not parameter.KEYWORD_ONLY for parameter in typed) != 1:
         raise UserError(f"A dataset takes the folder and then only keywords: def {title}(root_dir, *, option=1).")
     vars(load)["__signature__"] = signature.replace(parameters=typed)
     load.__module__, load.__qualname__ = function.__module__, function.__qualname__

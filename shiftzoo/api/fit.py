@@ -5,15 +5,15 @@ from typing import Any
 from shiftzoo.api.compare import models_of, names_of
 from shiftzoo.api.run import Run
 from shiftzoo.api.train import loader_of, plain, with_paths
-from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.io.frames import as_pandas
+from shiftzoo.fitting.driver import run_fit
 from shiftzoo.options import FitOptions
 from shiftzoo.report.writing import report
 from shiftzoo.runs.console import Console
-from shiftzoo.study.fit.driver import run_fit
 from shiftzoo.study.planning import gather_for_study
 
 
@@ -47,6 +47,5 @@ def fit(data: Any = None, y: Any = None, *, groups: Any = None, quiet: bool = Fa
         folder = run_fit(given, options, console, supplied)
     if not options.dry_run:
         report(folder, console)
-    for message in console.warnings * quiet:
-        warn(message)
+    console.raise_unshown()
     return Run(folder)

@@ -12,13 +12,13 @@ import pandas as pd
 
 from shiftzoo.adaptation.driver import adapt
 from shiftzoo.config import Config, checked
-from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.core.text import from_csv_cell
 from shiftzoo.core.values import convert
 from shiftzoo.data.io.files import OPTIONS, frame_table
 from shiftzoo.data.io.frames import as_pandas
-from shiftzoo.diagnostics.inquiry import Inquiry
+from shiftzoo.monitoring.inquiry import Inquiry
 from shiftzoo.options import AdaptOptions, EvaluateOptions, RowOptions
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
@@ -27,7 +27,7 @@ from shiftzoo.predictors.new_rows import predictions_for, reading_for
 from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
 from shiftzoo.predictors.wrapper import WrapperPredictor
 from shiftzoo.report.adaptation_words import adaptation_text
-from shiftzoo.report.evaluation_files import evaluate, fail_if_drifted
+from shiftzoo.report.monitoring_files import evaluate, fail_if_drifted
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
@@ -73,7 +73,7 @@ class Run:
         if not (path := self.path / f"{split}_pred.csv").exists():
             raise UserError(f"There is no {path}. Name a split that the run evaluated, and train with save_pred.")
         classifies = any(name.startswith("prob_") for name in pd.read_csv(path, nrows=0).columns)
-        names: Any = dict.fromkeys(["label", "prediction"] * classifies, from_csv_cell)
+        names: Any = dict.fromkeys(["label", "prediction"] if classifies else [], from_csv_cell)
         return self._typed(pd.read_csv(path, converters=names, **_EXACT_FLOATS), ["label", "prediction"])
 
     @cached_property
@@ -158,8 +158,7 @@ class Run:
         options, console = EvaluateOptions.take(flags := _with_text(flags, overwrite=True)), Console(quiet=True)
         with PROCESS_LOCK:
             found = evaluate(lambda: self._inquiry("evaluate", data, y, groups, options, flags), options, console)
-        for message in console.warnings:
-            warn(message)
+        console.raise_unshown()
         if options.fail_on_drift:
             fail_if_drifted(found)
         return dict(json.loads(json_bytes(found)))
@@ -175,8 +174,7 @@ class Run:
         with PROCESS_LOCK, console.showing_warnings():
             summary = adapt(self._inquiry("adapt", data, y, groups, options, flags), options, console)
         console.say(adaptation_text(summary["found"]))
-        for message in console.warnings * quiet:
-            warn(message)
+        console.raise_unshown()
         return Run(Path(log_dir).expanduser(), self._model, self._device)
 
     def _inquiry(self, method: str, data: Any, y: Any, groups: Any, own: RowOptions, flags: dict[str, Any]) -> Inquiry:
@@ -233,7 +231,9 @@ class Run:
 
 def _with_text(flags: dict[str, Any], **defaults: Any) -> dict[str, Any]:
     """`flags` over `defaults`, with text in place of paths."""
-    return defaults | {name: os.fspath(it) if isinstance(it, os.PathLike) else it for name, it in flags.items()}
+    return defaults | {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in flags.items()
+    }
 
 
 def _reading(method: str, options: dict[str, Any], others: Iterable[str] = ()) -> Config:

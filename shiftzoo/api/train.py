@@ -14,7 +14,7 @@ from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.api.run import Run
 from shiftzoo.config import SETTINGS, Config, checked
 from shiftzoo.core.arrays import as_array
-from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.errors import UserError
 from shiftzoo.core.hparams import spellings
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.randomness import PROCESS_LOCK
@@ -82,8 +82,7 @@ def train(
         with console.showing_warnings():
             given = gather(with_hparams(plain(settings)), None if config is None else Path(config))
         run(given, console, Supplied(load, own_model, callbacks))
-        for message in console.warnings * quiet:
-            warn(message)
+        console.raise_unshown()
     assert console.folder is not None
     return Run(console.folder, own_model, given.get("device", "auto"))
 
@@ -153,7 +152,7 @@ def loader_of(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Calla
         if values is not None:
             if settings.get(setting) is not None:
                 raise UserError(f"The {setting} is given twice, as values and as a column. Keep one.")
-            clashes = [len(str(it)) for it in frame.columns if str(it).lower().startswith(name)]
+            clashes = [len(str(column)) for column in frame.columns if str(column).lower().startswith(name)]
             settings[setting] = name + "_" * max(clashes, default=0)
             frame[settings[setting]] = _column(values, len(frame), name)
     if is_frame:

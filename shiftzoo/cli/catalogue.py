@@ -52,7 +52,10 @@ def _section(entry: dict[str, Any]) -> Iterator[str]:
     }
     yield "\n".join(f"- {name}: {_text(value)}" for name, value in facts.items() if value)
     if entry["hparams"]:
-        rows = ([f"`{it['name']}`", it["default"], it["valid"], it["search"], it["help"]] for it in entry["hparams"])
+        rows = (
+            [f"`{hparam['name']}`", hparam["default"], hparam["valid"], hparam["search"], hparam["help"]]
+            for hparam in entry["hparams"]
+        )
         yield _table(["Hyperparameter", "Default", "Valid", "Search", "Meaning"], rows)
 
 

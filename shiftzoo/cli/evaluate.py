@@ -23,9 +23,9 @@ def main(argv: list[str]) -> int:
     run, data, options = flags.pop("run"), flags.pop("input"), EvaluateOptions.take(flags)
 
     # Imported late, so that --help is quick.
-    from shiftzoo.diagnostics.inquiry import Inquiry
+    from shiftzoo.monitoring.inquiry import Inquiry
     from shiftzoo.predictors.base import Predictor
-    from shiftzoo.report.evaluation_files import evaluate, evaluation_json, fail_if_drifted
+    from shiftzoo.report.monitoring_files import evaluate, evaluation_json, fail_if_drifted
     from shiftzoo.runs.console import Console
 
     reading, console = Config(**checked(flags)), Console()

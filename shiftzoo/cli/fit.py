@@ -45,9 +45,9 @@ def main(argv: list[str]) -> int:
     start_workers_early(options := FitOptions.take(flags))
 
     # Imported late, so that --help is quick.
+    from shiftzoo.fitting.driver import run_fit
     from shiftzoo.report.writing import report
     from shiftzoo.runs.console import Console
-    from shiftzoo.study.fit.driver import run_fit
     from shiftzoo.study.planning import gather_for_study
 
     folder = run_fit(gather_for_study(flags), options, console := Console(), started=started)

@@ -19,7 +19,7 @@ def main(argv: list[str]) -> int:
 
     # Imported late, so that --help is quick.
     from shiftzoo.data.datasets.catalog import load_dataset
-    from shiftzoo.diagnostics.inspection import inspection
+    from shiftzoo.report.inspection import inspection
     from shiftzoo.runs.console import Console
     from shiftzoo.training.settings import gather, with_defaults
 

@@ -76,7 +76,9 @@ def _details(kind: str, entry: Any) -> dict[str, Any]:
         options = {name: spec.default for name, spec in hparams.declared(entry).items()}
         return {"summary": summary_of(entry), "options": options}
     parameters = inspect.signature(entry.load if kind == "datasets" else entry.featurizer).parameters.values()
-    options = {it.name: it.default for it in parameters if it.kind is it.KEYWORD_ONLY}
+    options = {
+        parameter.name: parameter.default for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY
+    }
     return {"summary": entry.summary, "options": options} | ({"defaults": entry.defaults} if kind == "datasets" else {})
 
 

@@ -110,7 +110,7 @@ class Bench:
             rng, whole = np.random.default_rng(0), self._users_data
             sizes = {"train": n_train, "val": 96}
             kept = {name: rng.permutation(len(whole.splits[name]))[:size] for name, size in sizes.items()}
-            splits = {name: whole.splits[name].take(it) for name, it in kept.items()}
+            splits = {name: whole.splits[name].take(rows) for name, rows in kept.items()}
             return dataclasses.replace(whole, splits=splits)
         needs = recipe_of(self.method).needs()
         dataset = blobs(n_train, needs.regression if regression is None else regression)
@@ -141,7 +141,9 @@ class Bench:
 
     def with_erm(self) -> "Bench":
         """The same model and data, for ERM."""
-        shared = {name: it for name, it in self.method.items() if name not in ("combine", "infer_groups", "hparams")}
+        shared = {
+            name: value for name, value in self.method.items() if name not in ("combine", "infer_groups", "hparams")
+        }
         return Bench(shared | {"algorithm": "ERM", "model": self.model})
 
 

@@ -60,7 +60,9 @@ def _outputs(bench: Bench, settings: dict[str, Any], n_steps: int) -> Tensor:
 
 def _statements(kind: type) -> Iterator[tuple[Line, str]]:
     """Where each simple statement is in the methods of the class and of the user's bases, and in which method."""
-    for base in (it for it in kind.__mro__ if it is kind or not (is_ours(it) or it.__module__.startswith("torch."))):
+    for base in (
+        base for base in kind.__mro__ if base is kind or not (is_ours(base) or base.__module__.startswith("torch."))
+    ):
         for name, member in vars(base).items():
             function = inspect.unwrap(getattr(member, "__func__", member))
             if not inspect.isfunction(function) or name.startswith(_NOT_FOR_TRAINING):

@@ -21,7 +21,7 @@ from shiftzoo.core.errors import RunFailed, ShiftzooWarning, UserError, suggesti
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.seeding import seeded
 from shiftzoo.models.hardware import repeatable
-from shiftzoo.training.settings import METHOD, as_meant, canonical, with_defaults
+from shiftzoo.training.settings import METHOD, canonical, preferring_plugins, with_defaults
 
 CHECKS: dict[str, Callable[[Bench], str | None]] = {
     "learns": learning.learns,
@@ -104,7 +104,7 @@ def check(
         algorithm = algorithm.name
     plugins = [plugin] if isinstance(plugin, str | Path) else plugin
     method = {"algorithm": algorithm, "plugin": list(map(str, plugins)), "hparams": hparams or {}}
-    method |= {name: str(it) if isinstance(it, Path) else it for name, it in settings.items()}
+    method |= {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
     return Report(list(outcomes(method | {"combine": _names(combine), "infer_groups": infer_groups}, _names(only))))
 
 
@@ -116,9 +116,10 @@ def outcomes(method: Mapping[str, Any], names: list[str]) -> Iterator[Outcome]:
     for name in names:
         if name not in CHECKS:
             raise UserError(f"There is no check '{name}'. {suggestion(name, CHECKS)}")
-    for name in (given := checked(method)).keys() - {*METHOD, "hparams", *OF_MODEL_AND_DATA}:
+    if refused := (given := checked(method)).keys() - {*METHOD, "hparams", *OF_MODEL_AND_DATA}:
+        name = min(refused)
         raise UserError(f"The checks choose {name} themselves. Leave it out.")
-    bench = Bench(canonical(as_meant(given)))
+    bench = Bench(canonical(preferring_plugins(given)))
     # Bad settings are the caller's error, not the algorithm's.
     with_defaults(bench.method)
     if origin(bench.model) == "learner":

@@ -64,7 +64,10 @@ class Calibration:
 
     def sets(self, probabilities: Floats) -> Any:
         """For each probability, whether its class is in its row's set. A set can be empty."""
-        n_lower = sum(np.sort(self.scores[self.folds == k]).searchsorted(1 - it) for k, it in enumerate(probabilities))
+        n_lower = sum(
+            np.sort(self.scores[self.folds == k]).searchsorted(1 - probability)
+            for k, probability in enumerate(probabilities)
+        )
         return n_lower < rank_for(len(self.scores), self.coverage)
 
     def intervals(self, readout: Readout, values: Floats) -> tuple[Floats, Floats]:

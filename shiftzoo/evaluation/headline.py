@@ -96,7 +96,7 @@ class Headline:
             cells = Grouped(dataset, rows, dataset.cells)
             return lambda values: score.overall(cells.inputs(values))
         groupings = self._groupings(dataset, rows)
-        return lambda values: score.worst(np.hstack([score.in_groups(it.inputs(values)) for it in groupings]))
+        return lambda values: score.worst(np.hstack([score.in_groups(grouper.inputs(values)) for grouper in groupings]))
 
     def by_group(self, dataset: Dataset, rows: Rows, values: Floats) -> dict[str, tuple[float, int]]:
         """One run's score in each group that has rows, with their number, by the group's name."""
@@ -118,15 +118,15 @@ class Headline:
             return None
         if values.shape[1] == 2:
             groupings = self._groupings(dataset, rows, self.worst_group)
-            cuts = thresholds.thresholds_for(values[:, 1], sum(len(it.names) for it in groupings))
+            cuts = thresholds.thresholds_for(values[:, 1], sum(len(grouper.names) for grouper in groupings))
             merits = self.score.worst(
-                np.hstack([of_tally(thresholds.tally_at(cuts, values[:, 1], it)) for it in groupings])
+                np.hstack([of_tally(thresholds.tally_at(cuts, values[:, 1], grouper)) for grouper in groupings])
             )
             tried = np.stack([cuts, 1 - cuts], 1)
         else:
             shares = np.bincount(rows.y, dataset.weights_of(rows), values.shape[1])
             tried = thresholds.class_weights(shares.astype(np.float64))
-            scorers = (self.scorer(replace(dataset, decision_weights=it), rows) for it in tried.tolist())
+            scorers = (self.scorer(replace(dataset, decision_weights=weights), rows) for weights in tried.tolist())
             merits = np.concatenate([scorer(values[None]) for scorer in scorers])
         best = thresholds.middle_of_best(merits)
         return None if best is None else list(tried[best].tolist())
@@ -168,7 +168,9 @@ def _parsed(name: str) -> tuple[Score | None, str]:
 
 def _named(name: str) -> Score | None:
     """The metric that has this name or alias. Case, punctuation and a last word "score" do not matter."""
-    known = {_plain(own): it for it in METRICS.values() for own in (it.name, it.stem, *it.aliases.split())}
+    known = {
+        _plain(own): score for score in METRICS.values() for own in (score.name, score.stem, *score.aliases.split())
+    }
     return METRICS.get(name) or known.get(_plain(name))
 
 

@@ -36,7 +36,10 @@ class Bootstrap:
         g = np.atleast_2d(np.zeros_like(self.blocks) if g is None else g)
         places, shape = (g.ravel(), np.tile(self.blocks, len(g))), (n_groups, self.counts.shape[1])
         counts = np.vstack([np.ones(shape[1]), self.counts]).T
-        sums = (sparse.csr_matrix((np.tile(it, len(g)), places), shape) @ counts for it in (values * weights, weights))
+        sums = (
+            sparse.csr_matrix((np.tile(summed, len(g)), places), shape) @ counts
+            for summed in (values * weights, weights)
+        )
         return ratio(*sums).T
 
 

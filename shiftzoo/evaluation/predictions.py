@@ -59,9 +59,9 @@ class Scorer:
     """
 
     def __init__(self, dataset: Dataset, rows: Rows, asked: Asked = ()) -> None:
-        self._dataset, self._groupings = dataset, [Grouped(dataset, rows, it) for it in dataset.groupings]
+        self._dataset, self._groupings = dataset, [Grouped(dataset, rows, grouper) for grouper in dataset.groupings]
         headlines = {name: Headline.of_column(name, dataset.task) for name in asked if name}
-        self._asked = [it.columns(dataset, rows, name) for name, it in headlines.items() if it is not None]
+        self._asked = [own.columns(dataset, rows, name) for name, own in headlines.items() if own is not None]
 
     def __call__(self, predictions: Floats) -> list[dict[str, float]]:
         """For each run, from `Predictions.values` with a first axis of runs."""

@@ -41,4 +41,6 @@ class Arrays:
     def group_means(self, values: Floats) -> Floats:
         """For `values`, rows x anything: in each row, the weighted mean of its group."""
         sizes = np.bincount(self.groups, self.weights)[self.groups]
-        return np.stack([np.bincount(self.groups, self.weights * it)[self.groups] / sizes for it in values.T], axis=1)
+        return np.stack(
+            [np.bincount(self.groups, self.weights * column)[self.groups] / sizes for column in values.T], axis=1
+        )

@@ -57,7 +57,7 @@ class Blend(Constant):
         record, earlier = make_record(setup, self.settings), json_if_whole(folder.summary)
         is_whole = folder.best.exists() and folder.best.read_bytes() == checkpoint_bytes(predictor.state)
         may_stay = is_whole and not self.config.overwrite
-        then, now = (_lasting(it) for it in (folder.stored_config() or {}, record))
+        then, now = (_lasting(settings) for settings in (folder.stored_config() or {}, record))
         if then == now and json_bytes(earlier.get("found", {})) == json_bytes(found) and may_stay:
             console.say(f"The model in {folder.path} is already complete.")  # so its exports stay
             return earlier
@@ -80,7 +80,7 @@ class Blend(Constant):
         """Without val, whose predictions came from the models of the folds."""
         predictor = Predictor.load(folder.path, "cpu")
         dataset = dataclasses.replace(setup.dataset, decision_weights=predictor.dataset.decision_weights)
-        setup = dataclasses.replace(setup, dataset=dataset, splits=[it for it in setup.splits if it != "val"])
+        setup = dataclasses.replace(setup, dataset=dataset, splits=[split for split in setup.splits if split != "val"])
         return evaluate_saved(setup, folder, console, lambda _, rows: predictor.predict_encoded(rows))
 
     def check(self, dataset: Dataset, load_weights: bool = True) -> Config:

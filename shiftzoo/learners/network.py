@@ -29,7 +29,7 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import Settings
 from shiftzoo.training.adapting import reported_outputs
-from shiftzoo.training.compiled import repays
+from shiftzoo.training.compiled import is_worth_compiling
 from shiftzoo.training.convergence import small_data_defaults
 from shiftzoo.training.eval_only import evaluate_saved
 from shiftzoo.training.experiment import Experiment, build_experiment
@@ -51,7 +51,11 @@ class NetworkLearner(Learner[Experiment]):
 
     def prepare(self, dataset: Dataset) -> Experiment:
         experiment = self._experiment(dataset)
-        if self.config.supplied.record is None and "compile" not in self.settings and repays(experiment.algorithm):
+        if (
+            self.config.supplied.record is None
+            and "compile" not in self.settings
+            and is_worth_compiling(experiment.algorithm)
+        ):
             experiment.config = replace(experiment.config, compile=True)
         return experiment
 
@@ -91,8 +95,8 @@ class NetworkLearner(Learner[Experiment]):
         """docs/leaderboard.md says how validation scores chose these."""
         classifies = dataset.task == "classification"
         if (dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum() < 2:
-            return ["EMA", "ChiSquareDRO", "EIIL", *["LfF"] * classifies]
-        return ["groupDRO", "ReWeight", "CRT", *["LISA"] * classifies, "deepCORAL", "EMA"]
+            return ["EMA", "ChiSquareDRO", "EIIL", *(["LfF"] if classifies else [])]
+        return ["groupDRO", "ReWeight", "CRT", *(["LISA"] if classifies else []), "deepCORAL", "EMA"]
 
     @property
     def is_pretrained(self) -> bool:
@@ -132,7 +136,7 @@ class NetworkLearner(Learner[Experiment]):
 
     def refit_settings(self, summaries: Sequence[Summary], growth: float) -> Settings:
         """The folds' best number of steps grows with the root of the rows, and every row is seen."""
-        n_epochs = statistics.median(it["best_epoch"] + 1 for it in summaries) / math.sqrt(growth)
+        n_epochs = statistics.median(summary["best_epoch"] + 1 for summary in summaries) / math.sqrt(growth)
         length = {"n_epochs": max(1, round(n_epochs))} if self.config.n_epochs else {}
         return length | {"choose_epoch": "last", "patience": None, "eval_every": sys.maxsize}
 

@@ -44,7 +44,7 @@ class Rounds:
         half = np.empty(len(train.y), np.int64)
         half[shuffled[train.y[shuffled].argsort(kind="stable")]] = np.arange(len(half)) % 2
         alone = np.bincount(train.y)[train.y] == 1  # both fits need every class
-        first, second = (self.fit_once(train.weighted((half == it) | alone), val) for it in (0, 1))
+        first, second = (self.fit_once(train.weighted((half == axis) | alone), val) for axis in (0, 1))
         wrong = np.where(half == 0, self._errors(second, train), self._errors(first, train))
 
         def weighted(rows: Arrays, wrong: Floats) -> Arrays:

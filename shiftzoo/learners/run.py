@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.dataset import Dataset
@@ -14,15 +15,26 @@ from shiftzoo.learners.base import Learner
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.runs import display
 from shiftzoo.runs.console import Console
+from shiftzoo.runs.display import table
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup
 from shiftzoo.runs.settings import ADAPTED, Settings
 from shiftzoo.runs.sources import refuse_inputs_among_outputs
+from shiftzoo.runs.stopwatch import Stopwatch
 from shiftzoo.runs.wandb_logs import copying_to_wandb
 from shiftzoo.training import distributed
 from shiftzoo.training.continuing import check_continuation, continued_settings
-from shiftzoo.training.profile import profile_text
 from shiftzoo.training.run_writer import RunWriter
+
+_ADVICE = {
+    "starting and importing": "`shiftzoo compare` and `shiftzoo.train` pay that once for many runs.",
+    "reading the data": "A Parquet file reads faster than text, and --frac 0.1 suits a quick trial.",
+    "making batches": "Try a lower --target_resolution, less augmentation, or --freeze_featurizer.",
+    "the training log": "Try a higher --log_every, or --no_group_logging.",
+    "evaluation": "Evaluate less often with --eval_every, or fewer splits with --eval_splits.",
+    "checkpoints": "Try --checkpoint_seconds 60.",
+    "final predictions and files": "--save_pred false leaves the predictions out.",
+}
 
 
 def run(
@@ -165,3 +177,16 @@ def _extend(
             raise UserError(str(error).replace(str(new.path), str(folder.path))) from None
     console.write_to(folder.log)
     return summary
+
+
+def profile_text(stopwatch: Stopwatch, config: Config, device: torch.device) -> str:
+    """A table of where the run's time went, and advice on the largest part."""
+    parts, total = stopwatch.nanoseconds.most_common(), stopwatch.nanoseconds.total()
+    rows = [[name, f"{time / 1e9:.2f}", f"{time / total:.0%}"] for name, time in parts]
+    largest = parts[0][0]
+    advice = _ADVICE.get(largest, "")
+    if largest == "training steps":
+        lower = " or --precision bf16" if device.type == "cuda" and config.precision == "fp32" else ""
+        advice = f"Try a higher --batch_size{lower}."
+    closing = f"The most went to {largest}. {advice}".strip()
+    return f"{table(['where the time went', 'seconds', 'share'], rows)}\n\n{closing}"

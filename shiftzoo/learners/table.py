@@ -60,7 +60,7 @@ TINY_CELLS, TINY_RUNS_IN_A_TASK, SEEDLESS_RUNS_IN_A_TASK = 50_000, 64, 6
 """A tiny table's fit costs about as much as starting a task. Six runs are two draws with the default three seeds."""
 _NETWORK_SECTIONS = ("model", "images and text", "batches", "optimization", "hardware")
 FOR_NETWORKS = {
-    *(name for name, it in SETTINGS.items() if it.metadata["section"] in _NETWORK_SECTIONS),
+    *(name for name, own in SETTINGS.items() if own.metadata["section"] in _NETWORK_SECTIONS),
     *"patience choose_epoch eval_every eval_epoch log_every monitor_rows save_step tensorboard".split(),
     *"checkpoint_every checkpoint_seconds".split(),
 } - {"model", "model_kwargs", "seed", "uniform_over_groups", "subsample_groups", "n_threads"}
@@ -174,7 +174,7 @@ class TableLearner(Learner[TableSetup]):
     @classmethod
     def short_list(cls, dataset: Dataset) -> list[str]:
         if (dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum() < 2:
-            return ["JTT"] * (dataset.task == "classification")
+            return ["JTT"] if dataset.task == "classification" else []
         return ["groupDRO", *(name for name, tasks in cls.solves.items() if dataset.task in tasks)]
 
     @property
@@ -254,7 +254,7 @@ class TableLearner(Learner[TableSetup]):
 
     def _refuse_idle_settings(self) -> None:
         usual = Config().settings() | defaults_for(self.settings)
-        options = f" It takes --model_kwargs {listing(self.config.model_kwargs)}." * bool(self.config.model_kwargs)
+        options = f" It takes --model_kwargs {listing(self.config.model_kwargs)}." if self.config.model_kwargs else ""
         fault = f"acts only on a network, and --model {self.name} is none. Leave it out.{options}"
         if self.config.supplied.callbacks:
             raise UserError(f"A callback {fault}")

@@ -37,7 +37,8 @@ def algorithm_hparams(config: Config, solved: Sequence[str] = ()) -> dict[str, A
                 f"{name} needs the gradients of a network, and --model {config.model} is none. With it, use "
                 f"{', '.join(usable[:-1])} or {usable[-1]}. For {name}, use a network such as --model mlp."
             )
-    for name in FOR_NETWORKS & config.hparams.keys():
+    if refused := FOR_NETWORKS & config.hparams.keys():
+        name = min(refused)
         raise UserError(f"The hyperparameter '{name}' acts only on a network. Leave it out.")
     values = hparams.resolve(known[config.algorithm], config.hparams, 1, 1.0, config.hparam_defaults == "small")
     return _acting(values)

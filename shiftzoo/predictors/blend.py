@@ -27,7 +27,7 @@ class BlendPredictor(Predictor):
         self, settings: Settings, schema: Schema, state: State, device: str = "cpu", model: Any = None
     ) -> None:
         super().__init__(settings, schema, state, device, model)
-        self.weights: list[float] = [it["weight"] for it in state["members"]]
+        self.weights: list[float] = [member["weight"] for member in state["members"]]
         self.members = [
             predictor_class(member["kind"], settings["plugin"])(
                 settings | member["settings"], schema | member["schema"], member["state"], device
@@ -40,8 +40,10 @@ class BlendPredictor(Predictor):
         """The blend with these `settings` and `schema` of `members`, each a weight and a predictor, by name."""
 
         def stored(member: Predictor) -> State:
-            own = {name: it for name, it in member.settings.items() if it != settings[name] and name != "plugin"}
-            more = {name: it for name, it in member.schema.items() if name not in schema}
+            own = {
+                name: value for name, value in member.settings.items() if value != settings[name] and name != "plugin"
+            }
+            more = {name: value for name, value in member.schema.items() if name not in schema}
             return {"kind": member.kind, "settings": own, "schema": more, "state": member.state}
 
         listed = [{"name": name, "weight": weight, **stored(member)} for name, (weight, member) in members.items()]

@@ -53,7 +53,7 @@ class ConformalPredictor(WrapperPredictor):
                 f"--coverage {coverage:g} needs {least_rows(coverage):,} held-out labels, and this run has "
                 f"{len(held_out):,}. Ask for less, or give it more with `shiftzoo adapt`."
             )
-        known = [*held_out.fields, *[LABEL] * (predictor.classes is not None)]
+        known = [*held_out.fields, *([LABEL] if predictor.classes is not None else [])]
         if by is not None and (field := match(by, known)) is None:
             raise UserError(
                 f"--coverage_by: the run's held-out rows are not grouped by '{by}'. {suggestion(by, known)} For "
@@ -63,7 +63,9 @@ class ConformalPredictor(WrapperPredictor):
         is_adapted = isinstance(model, AdaptedPredictor)
         folds = model.state["fold_of"] if is_adapted else np.zeros(len(held_out), np.int64)
         every, domain_fields = Calibration(scores_of(held_out), folds, coverage), predictor.dataset.domain_fields
-        domains, names = held_out.groups([it for it in domain_fields if it in held_out.fields and not is_adapted])
+        domains, names = held_out.groups(
+            [field for field in domain_fields if field in held_out.fields and not is_adapted]
+        )
 
         def chosen(rows: Any) -> tuple[Calibration, str | None]:
             """Of these rows, those to calibrate on, and their domain if they are one's."""
@@ -95,7 +97,7 @@ class ConformalPredictor(WrapperPredictor):
         else:
             by_fold = [outputs := model.outputs(rows, groups)]
         predictions = self.inner.predictions_from(outputs if model is self.inner else self.outputs(rows, groups))
-        values, readout = np.stack([model.predictions_from(it).values for it in by_fold]), predictions.readout
+        values, readout = np.stack([model.predictions_from(fold).values for fold in by_fold]), predictions.readout
 
         if self.dataset.task == "regression":
             ends = np.empty((2, len(rows)))
@@ -106,7 +108,9 @@ class ConformalPredictor(WrapperPredictor):
             )
         else:
             names = self.dataset.label_names or self.dataset.fields[LABEL]
-            columns = {f"in_set_{name}": it for name, it in zip(names, self._sets(values, groups).T, strict=True)}
+            columns = {
+                f"in_set_{name}": column for name, column in zip(names, self._sets(values, groups).T, strict=True)
+            }
         return dataclasses.replace(predictions, extra={**predictions.extra, **columns})
 
     def _sets(self, probabilities: Floats, table: Table | None) -> Any:
@@ -128,7 +132,7 @@ class ConformalPredictor(WrapperPredictor):
             raise UserError(f"--coverage_by needs each row's {by}. Give it as a column, or as groups.")
         codes, texts = levels_in(Column(table, table.find(by, "--coverage_by")), self)
         least, case = least_rows(self.state["coverage"]), self.config.match_case
-        usable = {level_key(name, case): it for name, it in self._by_group.items() if len(it.scores) >= least}
+        usable = {level_key(name, case): value for name, value in self._by_group.items() if len(value.scores) >= least}
         keys, present = [level_key(text, case) for text in texts], np.unique(codes).tolist()
         if lacking := [texts[k] for k in present if keys[k] not in usable]:
             warn(f"These groups have under {least} labels in the run, so all of its rows serve: {listing(lacking)}.")
@@ -147,16 +151,16 @@ class ConformalPredictor(WrapperPredictor):
             else:
                 yield f"That is no guarantee, since the rows of one {self.dataset.unit_column} are not independent."
         else:
-            yield (
-                f"{opening} the worst source domain, [{worst}], with {n:,} held-out rows."
-                if worst
-                else (f"{opening} all {n:,} held-out source rows{', as no large domain is worse' * (n_domains > 1)}.")
-            )
+            if worst:
+                yield f"{opening} the worst source domain, [{worst}], with {n:,} held-out rows."
+            else:
+                reason = ", as no large domain is worse" if n_domains > 1 else ""
+                yield f"{opening} all {n:,} held-out source rows{reason}."
             yield "That is no guarantee in a new domain. For one, give `shiftzoo adapt` some of its labels."
         if by is not None:
             yield f"Each {'class' if by == LABEL else by} is calibrated on its own rows."
         if by == LABEL and (
-            few := [name for name, it in self._by_group.items() if len(it.scores) < least_rows(coverage)]
+            few := [name for name, value in self._by_group.items() if len(value.scores) < least_rows(coverage)]
         ):
             yield f"These classes have too few labels, and so are in every set: {listing(few)}."
         if model is not self.inner:

@@ -59,15 +59,15 @@ class Encoder:
     def _table(self, table: Table, report_unseen: bool) -> Store:
         if not self.columns:
             raise UserError("This run was trained on arrays, not on named columns. Give it an array, or a .npy file.")
-        if lacking := [it["column"] for it in self.columns if match(it["column"], table.names) is None]:
-            used = {match(it["column"], table.names) for it in self.columns}
+        if lacking := [column["column"] for column in self.columns if match(column["column"], table.names) is None]:
+            used = {match(column["column"], table.names) for column in self.columns}
             names = sorted(table.names, key=used.__contains__)  # a renamed one is among the others
             raise UserError(f"The model needs the columns {listing(lacking)}, and these rows have {listing(names)}.")
         return read_inputs(self.config, table, self.columns, new=report_unseen)
 
     def _array(self, array: Any) -> Tree:
         if self.columns:
-            names = listing(it["column"] for it in self.columns)
+            names = listing(column["column"] for column in self.columns)
             raise UserError(f"This run was trained on a table or on files. Give it a table with the columns {names}.")
         self._check_shapes(x := as_inputs(array))
         were_bytes = iter(self.schema["bytes"])

@@ -99,5 +99,7 @@ def _identity_of_own(network: nn.Module, blank: Tree, device: torch.device) -> s
         lambda leaf: (20 * leaf - 10 if leaf.is_floating_point() else leaf).to(device), probes_like(blank)
     )
     tensors = [tensor.cpu().double() for tensor in (network(signed), *network.state_dict().values())]
-    files = {Path(code.co_filename) for it in network.modules() if (code := getattr(it.forward, "__code__", None))}
+    files = {
+        Path(code.co_filename) for module in network.modules() if (code := getattr(module.forward, "__code__", None))
+    }
     return tensor_digest(tensors) + "".join(sorted(digest(file.read_bytes()) for file in files if file.is_file()))

@@ -16,7 +16,7 @@ def levels_in(column: Column, predictor: Predictor) -> Levels:
     config = predictor.config
     if config.domain_bands and config.domain and match(config.domain, [column.name]):
         names, values = predictor.dataset.fields[config.domain], column.numbers()
-        bands = np.searchsorted([float(it.removeprefix("from ")) for it in names[1:]], values, "right")
+        bands = np.searchsorted([float(name.removeprefix("from ")) for name in names[1:]], values, "right")
         return np.where(np.isnan(values), len(names), bands), [*names, "(missing)"]
     if len(column.distinct[1]) > MOST_LEVELS:
         raise UserError(f"Column '{column.name}' has over {MOST_LEVELS:,} values, so it forms no groups. Name another.")

@@ -53,7 +53,7 @@ class NetworkPredictor(Predictor):
     def _build(self) -> nn.Module:
         """Set `model`, and return the module that holds every weight."""
         self.model = build_model(self.config, probes_like(self.schema["blank"], 1), self.dataset.n_outputs)
-        weights = {key.removeprefix("model."): it for key, it in self.state.items() if key.startswith("model.")}
+        weights = {key.removeprefix("model."): value for key, value in self.state.items() if key.startswith("model.")}
         load_weights(self.model, weights, Path("The run"))
         return self.model.to(self.config.device)
 
@@ -61,7 +61,7 @@ class NetworkPredictor(Predictor):
         return self._forward(tensors_of(probe_rows(self.schema["blank"])), None)
 
     def use_float64(self) -> None:
-        is_dense = {is_tabular(it) and not is_sparse(it) for it in self.encoder.columns} == {True}
+        is_dense = {is_tabular(column) and not is_sparse(column) for column in self.encoder.columns} == {True}
         if self.encoder.frozen is None and is_dense and not self.config.device.startswith("mps"):
             self._module.double()
             self._in_float64 = True

@@ -80,7 +80,7 @@ def _gathered(chunks: Iterator[Table]) -> Iterator[Table]:
     for chunk in chunks:
         piece, habits = chunk.parts[0]
         waiting.append(piece)
-        n_rows = sum(len(it.lines) for it in waiting)
+        n_rows = sum(len(queued.lines) for queued in waiting)
         if n_rows >= ROWS_AT_ONCE or n_rows * len(piece.cells) >= 100 * ROWS_AT_ONCE:
             yield Table([(Piece.joined(waiting), habits)])
             waiting = []

@@ -50,7 +50,7 @@ class Reference:
         """Write it into a run's folder."""
         state = dict(vars(self))
         if self.held_out is not None:
-            state["held_out"] = {name: it for name, it in vars(self.held_out).items() if name != "readout"}
+            state["held_out"] = {name: value for name, value in vars(self.held_out).items() if name != "readout"}
         folder.save(folder.reference, as_arrays(state))
 
     @classmethod
@@ -122,7 +122,7 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
         extremes = extremes_of_domains(fitted, presence(block), domains)
         return summarize(fitted, signal_of(fitted, rest, projection), projection, own) | {"extremes": extremes}
 
-    return [summary(position, *it) for position, it in enumerate(blocks)]
+    return [summary(position, *block) for position, block in enumerate(blocks)]
 
 
 def _fresh_rows(setup: Setup) -> Rows | None:

@@ -15,8 +15,10 @@ def adaptation_text(found: dict[str, Any]) -> str:
         warning = (
             "No label was read, so nothing shows that this helps. Check it with `shiftzoo evaluate` on labelled rows."
         )
-        return "\n".join([*found["sentences"], *[warning] * (not found["undone"])])
-    rows = [[name, figure(loss), "chosen" * (name == found["method"])] for name, loss in found["candidates"].items()]
+        return "\n".join([*found["sentences"], *([warning] if not found["undone"] else [])])
+    rows = [
+        [name, figure(loss), "chosen" if name == found["method"] else ""] for name, loss in found["candidates"].items()
+    ]
     return "\n".join([table(["adaptation", f"{found['loss']}, out of fold", " "], rows), "", *_sentences(found)])
 
 
@@ -26,11 +28,11 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
         yield f"The {n:,} labels show no clear gain, so the model is left alone. They now calibrate --coverage."
     else:
         yield f"The {n:,} labels chose to {found['method']}. On rows that had no part in that choice, expect:"
-    for it in found["gains"]:
-        gain, low, high = (signed_figure(it[name]) for name in ("gain", "low", "high"))
-        scores = f"{figure(it['after'])} in place of {figure(it['before'])}"
-        yield f"  {it['metric']} {scores}: a gain of {gain} (95% interval {low} to {high})"
-    if worse := [it["metric"] for it in found["gains"] if it["high"] < 0]:
+    for result in found["gains"]:
+        gain, low, high = (signed_figure(result[name]) for name in ("gain", "low", "high"))
+        scores = f"{figure(result['after'])} in place of {figure(result['before'])}"
+        yield f"  {result['metric']} {scores}: a gain of {gain} (95% interval {low} to {high})"
+    if worse := [result["metric"] for result in found["gains"] if result["high"] < 0]:
         yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
     if (weights := found["decision_weights"]) and len(weights) == 2 and found["method"] != ALONE:
         yield f"The threshold for the second class is now {weights[0]:.3g}."

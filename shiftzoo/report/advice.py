@@ -27,10 +27,12 @@ def recommend(chooser: Chooser) -> Recommendation | None:
     design, scores = chooser.design, {}
     # No validation score has seen a test-time method at work.
     for method in (name for name, settings in design.methods.items() if not adapter_in(settings)):
-        by_domain = [{it.trial: it.score for it in chooser.trials(method, domain)} for domain in design.domains]
+        by_domain = [
+            {trial.trial: trial.score for trial in chooser.trials(method, domain)} for domain in design.domains
+        ]
         for trial in range(design.n_trials):
-            if all(trial in it for it in by_domain):
-                scores[method, trial] = float(np.mean([it[trial] for it in by_domain]))
+            if all(trial in of_domain for of_domain in by_domain):
+                scores[method, trial] = float(np.mean([of_domain[trial] for of_domain in by_domain]))
     ranked = sorted(scores, key=lambda key: -scores[key])
     if not ranked:
         return None
@@ -56,7 +58,7 @@ def set_against_test_rows(advice: Recommendation, comparison: Comparison, eviden
     if advice.method not in winners and winners:
         advice.sentence += (
             f" The test rows disagree: they show {listing(winners)} to beat ERM {where}"
-            + f", and do not show that of {advice.method}" * (advice.method != REFERENCE)
+            + (f", and do not show that of {advice.method}" if advice.method != REFERENCE else "")
             + ". The validation rows may be too few, or unlike the test rows."
         )
     if findings[advice.method] == "worse":
@@ -103,7 +105,7 @@ def _training_command(chooser: Chooser, method: str, trial: int) -> str:
 def _on_all_rows(settings: dict[str, Any], held_out: bool) -> dict[str, Any]:
     """These settings, less whatever keeps rows from training for being of a domain, a time or a named split."""
     keeping_out = ("train_domains", "val_domains", "val_from", "test_from", "horizon", "frac")
-    kept = {name: it for name, it in settings.items() if name not in keeping_out}
+    kept = {name: value for name, value in settings.items() if name not in keeping_out}
     if column := kept.pop("split_column", None):
         kept["drop"] = [*kept.get("drop", []), column]
     if kept.get("time"):
@@ -122,6 +124,6 @@ def command(name: str, settings: dict[str, Any]) -> str:
 
     words = ["shiftzoo", name]
     for flag, value in settings.items():
-        values = [f"{key}={text(it)}" for key, it in value.items()] if isinstance(value, dict) else value
+        values = [f"{key}={text(item)}" for key, item in value.items()] if isinstance(value, dict) else value
         words += [f"--{flag}", *map(text, values if isinstance(values, list) else [values])]
     return shlex.join(words)

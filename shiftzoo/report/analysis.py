@@ -42,17 +42,17 @@ def analyse(evidence: Evidence) -> Comparison:
     scores: dict[tuple[str, str, str], dict[int, Floats]] = defaultdict(dict)
     least: dict[tuple[str, str, str], float] = defaultdict(float)  # an accuracy is unsure by at least one unit's share
     rows = []
-    for it in evidence.results:
-        resampler = resamplers[it.domain]
-        average, worst, by_group = resampler.scores(it.predictions)
+    for result in evidence.results:
+        resampler = resamplers[result.domain]
+        average, worst, by_group = resampler.scores(result.predictions)
         sizes = resampler.sizes(int(np.nan_to_num(by_group, nan=np.inf).argmin()))
         named = [(metrics[0], "all", average[0]), (metrics[1], "worst", worst[0])]
-        named += [(base, *pair) for pair in zip(evidence.truths[it.domain].group_names, by_group, strict=True)]
+        named += [(base, *pair) for pair in zip(evidence.truths[result.domain].group_names, by_group, strict=True)]
         for metric, group, value in named:
-            rows.append([it.method, it.domain, it.seed, metric, value, group, it.trial, it.epoch])
+            rows.append([result.method, result.domain, result.seed, metric, value, group, result.trial, result.epoch])
         for metric, values, size in zip(metrics, (average, worst), sizes, strict=True):
-            key = it.method, metric, it.domain
-            scores[key][it.seed], least[key] = values, max(least[key], classifies / size)
+            key = result.method, metric, result.domain
+            scores[key][result.seed], least[key] = values, max(least[key], classifies / size)
     columns = ["algorithm", "test_domain", "seed", "metric", "value", "group", "trial", "epoch"]
     results = pd.DataFrame(rows, columns=columns).assign(selection=evidence.selection)
 
@@ -97,7 +97,7 @@ def _verdict(summary: pd.DataFrame, evidence: Evidence) -> str:
         sentence = "there is no verdict, as a run of ERM's chosen settings failed"
     elif better.empty:
         elsewhere = (summary["finding"] == "better").any()
-        sentence = f"nothing here reliably beats ERM {f'{where} ' * int(elsewhere)}{scope}"
+        sentence = "nothing here reliably beats ERM " + (f"{where} {scope}" if elsewhere else scope)
     else:
         ranked = better.sort_values("difference", key=abs, ascending=False)
         names, gain = ranked["algorithm"].tolist(), abs(ranked["difference"].iloc[0])

@@ -76,7 +76,7 @@ def _curves(evidence: Evidence) -> str:
     figure = Figure((9.5, 4.2), layout="constrained")
     axes = figure.subplots()
     for i, method in enumerate(evidence.methods):
-        points = [point for it in evidence.results if it.method == method for point in it.curve]
+        points = [point for result in evidence.results if result.method == method for point in result.curve]
         mean = pd.DataFrame(points, columns=["epoch", "score"], dtype=float).groupby("epoch")["score"].mean()
         if len(mean):
             axes.plot(mean, marker="osD^v<>P"[i % 8], markersize=3 if len(mean) > 1 else 8, label=method)

@@ -89,11 +89,11 @@ def _training_domains(records: list[Record], domain: int) -> Iterator[Choice]:
 
 
 def _leave_one_out(records: list[Record], domain: int) -> Iterator[Choice]:
-    pairs = {(it["step"], frozenset(it["args"]["test_envs"])): it for it in records}
+    pairs = {(record["step"], frozenset(record["args"]["test_envs"])): record for record in records}
     for record in _alone(records):
         partners = {i: pairs.get((record["step"], frozenset([domain, i]))) for i in _others(record, domain)}
         if all(partners.values()):
-            yield mean(it[f"env{i}_in_acc"] for i, it in partners.items() if it), record[f"env{domain}_in_acc"]
+            yield mean(value[f"env{i}_in_acc"] for i, value in partners.items() if value), record[f"env{domain}_in_acc"]
 
 
 def _oracle(records: list[Record], domain: int) -> Iterator[Choice]:

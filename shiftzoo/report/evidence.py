@@ -92,8 +92,8 @@ class Evidence:
 
     def only_answer(self, method: str) -> str | None:
         """If each of the method's runs predicts a single class for all its test rows, words that name it."""
-        answers = [np.unique(it.predictions) for it in self.results if it.method == method]
-        if self.task == "regression" or not answers or any(len(it) > 1 for it in answers):
+        answers = [np.unique(result.predictions) for result in self.results if result.method == method]
+        if self.task == "regression" or not answers or any(len(answer) > 1 for answer in answers):
             return None
         truths = self.truths.values()
         if any(truth.y.ndim > 1 for truth in truths) or all(len(np.unique(truth.y)) == 1 for truth in truths):
@@ -103,7 +103,9 @@ class Evidence:
 
     def small_domains(self) -> dict[str, int]:
         """Those with too few independent test rows to judge by, and how many rows each has."""
-        return {name: len(it.y) for name, it in self.truths.items() if len(np.unique(it.units)) < FEW_TEST_ROWS}
+        return {
+            name: len(truth.y) for name, truth in self.truths.items() if len(np.unique(truth.units)) < FEW_TEST_ROWS
+        }
 
     def read_classes(self, run: RunFolder) -> None:
         """Their names only adorn a sentence, so a run that cannot give them is passed over."""
@@ -130,7 +132,9 @@ class Evidence:
 def _inputs_seen(settings: dict[str, Any]) -> str:
     """The splits besides train whose inputs a run with these settings saw, in words."""
     split = settings.get("unlabeled_split")
-    seen = [str(split)] * is_adaptation(Config(unlabeled_split=split)) + ["test"] * bool(adapter_in(settings))
+    seen = [str(split)] if is_adaptation(Config(unlabeled_split=split)) else []
+    if adapter_in(settings):
+        seen.append("test")
     return " and ".join(dict.fromkeys(seen))
 
 

@@ -36,14 +36,14 @@ class Findings:
 def findings_of(evidence: Evidence) -> list[Findings]:
     """The findings of each method's first run, for the methods that have any."""
     found = []
-    for result in reversed({it.method: it for it in reversed(evidence.results)}.values()):
+    for result in reversed({result.method: result for result in reversed(evidence.results)}.values()):
         if (folder := result.folder) is None:
             continue
         paths = {caption: folder / f"found_{name}.csv" for name, caption in _CAPTIONS.items()}
         ours = [path for path in sorted(folder.glob("found_*")) if OwnedFolder(folder).part_of(path)]
         tables = [_table(path, caption) for caption, path in paths.items() if path in ours]
         if (pictures := [_picture(path) for path in ours if path.suffix == ".png"]) or tables:
-            title = f"{result.method}, seed {result.seed}" + f", without {result.domain}" * bool(result.domain)
+            title = f"{result.method}, seed {result.seed}" + (f", without {result.domain}" if result.domain else "")
             found.append(Findings(title, tables, pictures))
     return found
 
@@ -58,7 +58,7 @@ def _table(path: Path, caption: str) -> TextTable:
         ]
     except (OSError, ValueError, csv.Error):
         raise _damaged(path) from None
-    more = f" {len(lines) - len(rows):,} more lines are in {path.name}." * (len(lines) > len(rows))
+    more = f" {len(lines) - len(rows):,} more lines are in {path.name}." if len(lines) > len(rows) else ""
     return TextTable(caption + more, header, rows)
 
 

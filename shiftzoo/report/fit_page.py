@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from shiftzoo.core.errors import listing
+from shiftzoo.core.errors import counted, listing
 from shiftzoo.core.model_names import FROM_PYTHON, learners
+from shiftzoo.fitting.estimate import MOST_FOR_RANGE
 from shiftzoo.report.charts import parts_chart
 from shiftzoo.report.reading import sorted_warnings
 from shiftzoo.report.tables import TextTable, figure
-from shiftzoo.study.fit.estimate import MOST_FOR_RANGE
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 
 MOST_COLUMNS, MOST_CHARTED = 15, 40
@@ -27,9 +27,9 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
     """The variables of the page's template."""
     found = summary["found"]
     shown = {"blend": found["blend"]} | {name: found["candidates"][name] for name in found["references"]}
-    series = {name: it["parts"] for name, it in shown.items()}
+    series = {name: model["parts"] for name, model in shown.items()}
     sizes = found["parts"].items()
-    parts = [[name, f"{n:,}", *(figure(it[i]) for it in series.values())] for i, (name, n) in enumerate(sizes)]
+    parts = [[name, f"{n:,}", *(figure(own[i]) for own in series.values())] for i, (name, n) in enumerate(sizes)]
     return {
         "title": "your data" if config["dataset"] == FROM_PYTHON else Path(config["dataset"]).name,
         "verdict": _verdict(found),
@@ -61,13 +61,13 @@ def _verdict(found: Found) -> str:
         return f"The {metric} is undefined in every {unit}, so there is no estimate. Choose another --metric."
     where = {"domains": "in a new domain", "time": "in the time to come", "rows": "on new rows like these"}[kind]
     n = _n_scored(found)
-    among = f"{'the middle 80% of ' * (n > MOST_FOR_RANGE)}the {n} {unit}{'s' * (n > 1)}"
+    among = f"the middle 80% of the {n} {unit}s" if n > MOST_FOR_RANGE else f"the {counted(n, unit)}"
     others = [f"the {name} gets {figure(found['candidates'][name]['expected'])}" for name in found["references"]]
     subject = f"among the {unit}s held out" if found["is_of_worst"] else f"to expect {where}"
     return str(
         f"The {metric} {subject} is {figure(blend['expected'])}, with a range of {_range(blend)} over {among}."
-        + f" On rows like those that it trained on, it is {figure(blend['in_domain'])}." * (kind != "rows")
-        + f" For scale, {' and '.join(others)}." * bool(others)
+        + (f" On rows like those that it trained on, it is {figure(blend['in_domain'])}." if kind != "rows" else "")
+        + (f" For scale, {' and '.join(others)}." if others else "")
     )
 
 
@@ -79,7 +79,7 @@ def _limits(found: Found) -> Iterator[str]:
         n = _n_scored(found)
         odds = f" Even one like these has a {2 / (n + 1):.0%} chance to lie outside that range."
         has_odds = found["unit"] == "domain" and 1 < n <= MOST_FOR_RANGE
-        yield "A new domain or period can differ in ways that these do not." + odds * has_odds
+        yield "A new domain or period can differ in ways that these do not." + (odds if has_odds else "")
     ours, sign = found["blend"]["expected"], 1 if found["higher_is_better"] else -1
     for name in found["references"]:
         if None not in (ours, theirs := found["candidates"][name]["expected"]) and sign * ours <= sign * theirs:
@@ -92,9 +92,9 @@ def _limits(found: Found) -> Iterator[str]:
     if (weight := found["candidates"]["constant"]["weight"]) >= 0.5:
         said = f"The blend is {weight:.0%} the constant, since the models did little better"
         advice = f" in [{_least_gain(found)}]. If that is unlike any to come, leave it out of the data, and fit again"
-        yield said + advice * (found["folds"]["kind"] != "rows" and not found["worst_group"]) + "."
-    leaned_on = (it for it in found["columns"] if it["reliance"] > LEANED_ON)
-    if risky := [it["column"] for it in leaned_on if (it["domain_share"] or 0) > DIFFERS]:
+        yield f"{said}." if found["folds"]["kind"] == "rows" or found["worst_group"] else f"{said}{advice}."
+    leaned_on = (column for column in found["columns"] if column["reliance"] > LEANED_ON)
+    if risky := [column["column"] for column in leaned_on if (column["domain_share"] or 0) > DIFFERS]:
         yield f"It leans on columns that differ much between domains, so check them in a new one: {listing(risky)}."
 
 
@@ -113,7 +113,7 @@ def _decisions(found: Found, summary: dict[str, Any]) -> Iterator[str]:
     if (weights := found["decision_weights"]) and len(weights) == 2:
         yield f"It predicts '{found['classes'][1]}' where the probability of that is over {weights[0]:.3g}."
     elif weights:
-        factors = listing(f"{it:.3g} for '{name}'" for name, it in zip(found["classes"], weights, strict=True))
+        factors = listing(f"{weight:.3g} for '{name}'" for name, weight in zip(found["classes"], weights, strict=True))
         yield f"It predicts the class whose probability is greatest once multiplied by: {factors}."
 
 
@@ -155,7 +155,7 @@ def _worst_first(found: Found) -> list[str]:
 
 def _least_gain(found: Found) -> str:
     """The domain or fold in which the best of the models gains least over the constant."""
-    scores = np.array([it["parts"] for it in found["candidates"].values()], float)
+    scores = np.array([candidate["parts"] for candidate in found["candidates"].values()], float)
     constant, others = scores[0], scores[1:] if len(scores) > 1 else scores
     gains = np.fmax.reduce(others - constant if found["higher_is_better"] else 1 - others / (constant + 1e-12))
     return str(list(found["parts"])[np.nan_to_num(gains, nan=np.inf).argmin()])
@@ -163,13 +163,18 @@ def _least_gain(found: Found) -> str:
 
 def _columns(found: Found) -> TextTable | None:
     rows = [
-        [it["column"], f"{it['reliance']:.0%}", "-" if it["domain_share"] is None else f"{it['domain_share']:.0%}"]
-        for it in found["columns"]
+        [
+            column["column"],
+            f"{column['reliance']:.0%}",
+            "-" if column["domain_share"] is None else f"{column['domain_share']:.0%}",
+        ]
+        for column in found["columns"]
     ]
     caption = (
         "Reliance is how far the predictions move when a column is shuffled, as its share among all columns. Beside it "
         "is the share of the column's variance that lies between the domains. Where both are high, the model may have "
-        "learned the domain." + f" {len(rows) - MOST_COLUMNS:,} more are in summary.json." * (len(rows) > MOST_COLUMNS)
+        "learned the domain."
+        + (f" {len(rows) - MOST_COLUMNS:,} more are in summary.json." if len(rows) > MOST_COLUMNS else "")
     )
     return TextTable(caption, ["column", "reliance", "differs between domains"], rows[:MOST_COLUMNS]) if rows else None
 

@@ -33,11 +33,11 @@ def runs_evidence(folder: Path, goal: str | None = None) -> Evidence:
     settings: dict[tuple[str, str], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     first: dict[str, Run] = {}
     failed: set[tuple[str, str]] = set()
-    paths = sorted(it.parent for it in folder.rglob("config.json") if RunFolder(it.parent).part_of(it) == "run")
+    paths = sorted(file.parent for file in folder.rglob("config.json") if RunFolder(file.parent).part_of(file) == "run")
     paths = [path for path in paths if not {NEW, WHOLE, MOVING} & set(path.parts)]
     unknown: dict[str, Any] = {"status": "running", "reason": "It has no summary.json."}
     summaries = {path: RunFolder(path).stored_summary() or unknown for path in paths}
-    is_mixed = len({it.get("learner") for it in summaries.values() if it["status"] == "completed"}) > 1
+    is_mixed = len({summary.get("learner") for summary in summaries.values() if summary["status"] == "completed"}) > 1
     for path, summary in summaries.items():
         config = read_json(path / "config.json")
         evidence.settings.append(config)
@@ -51,7 +51,7 @@ def runs_evidence(folder: Path, goal: str | None = None) -> Evidence:
         domain = ", ".join(config["test_domains"] or ())
         config = Config().settings() | config  # for those that an earlier version did not have
         domain = f"all but {', '.join(config['train_domains'])}" if config["train_domains"] else domain
-        fixed = {name: config[name] for name, it in SETTINGS.items() if name != "seed" and not it.metadata["free"]}
+        fixed = {name: config[name] for name, own in SETTINGS.items() if name != "seed" and not own.metadata["free"]}
         key = json.dumps(fixed, sort_keys=True)
         if summary["status"] != "completed" or not (path / "test_pred.csv").exists():
             reason = summary.get("reason") or "It has no test_pred.csv."
@@ -73,7 +73,7 @@ def runs_evidence(folder: Path, goal: str | None = None) -> Evidence:
         found = [path.name for path in RunFolder(folder).files() if path.name.startswith("found_")]
         raise UserError(
             f"{folder} holds no study, no DomainBed sweep and no completed run with test predictions."
-            + f" What the run found is in {listing(sorted(found))}." * bool(found)
+            + (f" What the run found is in {listing(sorted(found))}." if found else "")
         )
 
     for (method, domain), trials in settings.items():
@@ -129,7 +129,7 @@ def _read(path: Path) -> tuple[GroundTruth, Any]:
     def values(frame: pd.DataFrame, part: str) -> Any:
         if labels := schema.get("label_names"):
             return frame[[f"{part}_{name}" for name in labels]].replace("", str(UNKNOWN)).to_numpy().astype(int)
-        return np.array([float(it) if schema["target"] else classes[from_csv_cell(it)] for it in frame[part]])
+        return np.array([float(cell) if schema["target"] else classes[from_csv_cell(cell)] for cell in frame[part]])
 
     try:
         frame = pd.read_csv(path / "test_pred.csv", dtype=str, keep_default_na=False)

@@ -18,7 +18,7 @@ from shiftzoo.study.design import Design, Job, common_settings, method_settings,
 from shiftzoo.study.driver import chooser_for
 from shiftzoo.study.goal import check_goal
 from shiftzoo.study.ground_truth import GroundTruth
-from shiftzoo.study.outcomes import HISTORY_ALONE, outcome_of
+from shiftzoo.study.outcomes import ROW_ONLY, outcome_of
 from shiftzoo.study.planning import check_rule
 from shiftzoo.study.selection import RULES, Chooser
 
@@ -51,7 +51,7 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
             "adds the rest."
         )
     for method in design.methods:
-        if any(undone := [it.undone for it in evidence.results if it.method == method]):
+        if any(undone := [result.undone for result in evidence.results if result.method == method]):
             evidence.notes.append(
                 f"In {sum(undone)} of the {len(undone)} runs of {method}, the adaptation collapsed to one class or had "
                 "too few rows, so the unadapted predictions count there."
@@ -61,10 +61,10 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
     evidence.notes += [f"{name} was left out. {why}" for name, why in design.left_out.items()]
     honest = chooser_for(design, folder, "val") if rule == "oracle" else chooser
     evidence.recommendation = recommend(honest)
-    names = [name for name, it in design.methods.items() if "model" not in it]
+    names = [name for name, method in design.methods.items() if "model" not in method]
     options = {"algorithms": names, "n_trials": design.n_trials, "n_seeds": design.n_reruns or design.n_seeds}
-    others = [it for it in design.methods.values() if "model" in it]
-    if crossed := [it["model"] for it in others if "algorithm" in it or it["model"] not in learners()]:
+    others = [method for method in design.methods.values() if "model" in method]
+    if crossed := [other["model"] for other in others if "algorithm" in other or other["model"] not in learners()]:
         options["models"] = [design.settings.get("model", Config.model), *dict.fromkeys(crossed)]
     options |= {} if design.stack else {"stack": "false"}
     options |= {} if design.keep_runs == "winners" else {"keep_runs": design.keep_runs}
@@ -98,11 +98,12 @@ def _add(evidence: Evidence, chooser: Chooser, method: str, domain: str) -> bool
         evidence.results.append(
             dataclasses.replace(result, undone="undone" in history[chosen], val=history[chosen]["val"])
         )
-        if outcome_of(folder, job).get(HISTORY_ALONE):
+        if outcome_of(folder, job).get(ROW_ONLY):
             evidence.describe(method, *_without_its_folder(chooser.design, method))
         elif (config := run.stored_config()) is None:
             note = f"An earlier release fitted {method} with scikit-learn, so a new fit may differ."
-            evidence.notes += [note] * (note not in evidence.notes)
+            if note not in evidence.notes:
+                evidence.notes.append(note)
         else:
             summary = json_if_whole(run.summary)
             evidence.describe(method, config, summary)

@@ -39,7 +39,7 @@ class SuiteEvidence:
 
     def joined(self, table: str) -> pd.DataFrame:
         """The `trials` or the `failures` of all parts."""
-        return pd.DataFrame([{"part": name} | row for name, it in self.parts.items() for row in getattr(it, table)])
+        return pd.DataFrame([{"part": name} | row for name, part in self.parts.items() for row in getattr(part, table)])
 
 
 def suite_evidence(folder: Path, selection: str | None, goal: str | None) -> SuiteEvidence:
@@ -74,7 +74,7 @@ def _scores(part: Part, design: Design, evidence: Evidence) -> Iterator[tuple[st
     """The test domain, method, seed, metric and value of each score that the design calls for."""
     protocol, nan = design.settings.get("protocol"), float("nan")
     average, worst = (goal_metric(goal, evidence.task) for goal in (AVERAGE, WORST_GROUP))
-    results = {(it.domain, it.method, it.seed % FRESH): it for it in evidence.results}
+    results = {(result.domain, result.method, result.seed % FRESH): result for result in evidence.results}
     for domain, truth in evidence.truths.items():
         by_domain = domain == WHOLE and (protocol in ("domainbed", "eval_fix") or "train_domains" in design.settings)
         for method in design.methods:

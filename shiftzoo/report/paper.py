@@ -68,7 +68,7 @@ def _grids(dataset: str, evidence: SuiteEvidence) -> Iterator[Grid]:
         return
     parts = [part for part in parts if part.dataset == dataset]
     classifies = rows["metric"].iloc[0].startswith("acc")
-    goal = next(evidence.parts[str(it)].goal for it in parts if str(it) in evidence.parts)
+    goal = next(evidence.parts[str(part)].goal for part in parts if str(part) in evidence.parts)
     seeds = [part.repeat for part in parts if part.repeat is not None] or rows["seed"]
     index = pd.MultiIndex.from_product([rows["algorithm"].unique(), sorted(set(seeds))], names=["algorithm", "seed"])
 
@@ -94,7 +94,8 @@ def _grids(dataset: str, evidence: SuiteEvidence) -> Iterator[Grid]:
             cuts.append(pd.DataFrame({"In distribution": held_out, **later}))
         first = rows["test_domain"].iloc[0]
         title = f"{dataset}, tested from {first} on, each time counting alike"
-        title += f", as the mean over {len(cuts)} cuts" * (len(cuts) > 1)
+        if len(cuts) > 1:
+            title += f", as the mean over {len(cuts)} cuts"
         yield Grid(title, sum(cuts[1:], cuts[0]) / len(cuts), classifies, "Later, mean")
     elif (rows["test_domain"] == WHOLE).all():
         scores = wide(rows, "metric").set_axis(["Average", "Worst group"], axis=1)
@@ -112,8 +113,12 @@ def _table(grid: Grid, evidence: SuiteEvidence) -> TextTable:
         mean = [] if grid.headline else [_mean(average[str(method)], grid.classifies, cells)]
         rows.append([_label(str(method), evidence), *cells, *mean])
     what = "accuracy in percent" if grid.classifies else "mean squared error"
-    caption = f"{grid.title}. Test {what}{' in the worst group' * grid.of_worst_groups}. {_legend(rows, evidence)}"
-    return TextTable(caption, ["Algorithm", *map(str, grid.scores.columns), *["Avg"] * (not grid.headline)], rows)
+    caption = (
+        f"{grid.title}. Test {what}{' in the worst group' if grid.of_worst_groups else ''}. {_legend(rows, evidence)}"
+    )
+    return TextTable(
+        caption, ["Algorithm", *map(str, grid.scores.columns), *(["Avg"] if not grid.headline else [])], rows
+    )
 
 
 def _across(grids: dict[str, Grid], means: pd.DataFrame, has_mean: bool, evidence: SuiteEvidence) -> TextTable:
@@ -126,12 +131,19 @@ def _across(grids: dict[str, Grid], means: pd.DataFrame, has_mean: bool, evidenc
                 cells.append(MISSING)
             else:
                 cells.append(_cell(grid.by_seed().loc[[str(method)]], grid.classifies, evidence, mean))
-        rows.append([_label(str(method), evidence), *cells, *[_mean(own.mean(skipna=False), True, cells)] * has_mean])
+        rows.append(
+            [_label(str(method), evidence), *cells, *([_mean(own.mean(skipna=False), True, cells)] if has_mean else [])]
+        )
     worst = [name for name, grid in grids.items() if grid.of_worst_groups or grid.headline == "Worst group"]
     errors = [name for name, grid in grids.items() if not grid.classifies]
-    caption = "All datasets. Test accuracy in percent" + f"; mean squared error for {', '.join(errors)}" * bool(errors)
-    caption += f"; in the worst group for {', '.join(worst)}" * bool(worst)
-    return TextTable(f"{caption}. {_legend(rows, evidence)}", ["Algorithm", *means.columns, *["Avg"] * has_mean], rows)
+    caption = "All datasets. Test accuracy in percent"
+    if errors:
+        caption += f"; mean squared error for {', '.join(errors)}"
+    if worst:
+        caption += f"; in the worst group for {', '.join(worst)}"
+    return TextTable(
+        f"{caption}. {_legend(rows, evidence)}", ["Algorithm", *means.columns, *(["Avg"] if has_mean else [])], rows
+    )
 
 
 def _cell(values: "pd.Series[float]", percent: bool, evidence: SuiteEvidence, mean: float | None = None) -> str:
@@ -141,15 +153,17 @@ def _cell(values: "pd.Series[float]", percent: bool, evidence: SuiteEvidence, me
     text = number(known.mean() if mean is None else mean, percent)
     if len(known) > 1:
         text += f" ± {number(known.std(ddof=int(not _divides_by_n(evidence))) / len(known) ** 0.5, percent)}"
-    return text + INCOMPLETE * (len(known) < len(values))
+    return text + INCOMPLETE if len(known) < len(values) else text
 
 
 def _mean(value: float, percent: bool, cells: list[str]) -> str:
-    return MISSING if math.isnan(value) else number(value, percent) + INCOMPLETE * (INCOMPLETE in "".join(cells))
+    if math.isnan(value):
+        return MISSING
+    return number(value, percent) + (INCOMPLETE if INCOMPLETE in "".join(cells) else "")
 
 
 def _label(method: str, evidence: SuiteEvidence) -> str:
-    return method + " (adaptation)" * any(method in part.adapting for part in evidence.parts.values())
+    return method + (" (adaptation)" if any(method in part.adapting for part in evidence.parts.values()) else "")
 
 
 def _divides_by_n(evidence: SuiteEvidence) -> bool:
@@ -163,5 +177,6 @@ def _legend(rows: list[list[str]], evidence: SuiteEvidence) -> str:
     if any("±" in cell for cell in cells):
         over = "repeats, with the variance divided by n as in DomainBed" if _divides_by_n(evidence) else "seeds"
         text += f" ± is the standard error over {over}."
-    text += f" {MISSING} has no result." * (MISSING in cells)
-    return text + f" {INCOMPLETE} lacks some of its runs." * any(cell.endswith(INCOMPLETE) for cell in cells)
+    if MISSING in cells:
+        text += f" {MISSING} has no result."
+    return text + (f" {INCOMPLETE} lacks some of its runs." if any(cell.endswith(INCOMPLETE) for cell in cells) else "")

@@ -31,7 +31,7 @@ def what_was_tested(evidence: Evidence) -> str:
     names = listing(f"{domain or 'the test split'} ({size})" for domain, size in sizes.items())
     return (
         "A domain is where rows come from, such as a hospital or a year. The models were trained on the other domains "
-        f"and tested on {names}{', each in turn' * (len(sizes) > 1)}."
+        f"and tested on {names}{', each in turn' if len(sizes) > 1 else ''}."
     )
 
 
@@ -54,7 +54,7 @@ def cautions(comparison: Comparison, evidence: Evidence) -> list[str]:
     others = summary[(summary["algorithm"] != REFERENCE) & summary["p"].notna()]
     if len(others) and not (others["finding"] == "better").any():
         hopes = others["difference_high"] if classifies else -others["difference_low"]
-        average, worst = (max(hopes[others["metric"] == goal_metric(it, evidence.task)].max(), 0) for it in GOALS)
+        average, worst = (max(hopes[others["metric"] == goal_metric(goal, evidence.task)].max(), 0) for goal in GOALS)
         unit = " points" if classifies else " in MSE"
         said.append(
             f"That does not make the methods equal: the intervals leave room for gains of up to "
@@ -72,7 +72,7 @@ def cautions(comparison: Comparison, evidence: Evidence) -> list[str]:
     if len(own):
         means = own.groupby(["test_domain", "group"])["value"].mean().dropna()
         place = int(means.argmin() if classifies else means.argmax())
-        (domain, name), score = means.index[place], number(means.iloc[place], classifies) + "%" * classifies
+        (domain, name), score = means.index[place], number(means.iloc[place], classifies) + ("%" if classifies else "")
         truth = evidence.truths[domain]
         size = int((truth.groups == truth.group_names.index(name)).sum())
         said.append(
@@ -81,7 +81,9 @@ def cautions(comparison: Comparison, evidence: Evidence) -> list[str]:
         )
     if classifies and all(truth.y.ndim == 1 for truth in evidence.truths.values()):
         whose = "each domain's" if len(evidence.truths) > 1 else "the test rows'"
-        share = np.mean([np.bincount(it.y, it.weights).max() / it.row_weights.sum() for it in evidence.truths.values()])
+        share = np.mean(
+            [np.bincount(truth.y, truth.weights).max() / truth.row_weights.sum() for truth in evidence.truths.values()]
+        )
         said.append(f"For scale, always answering {whose} commonest class would average {number(float(share), True)}%.")
     return said
 
@@ -93,7 +95,7 @@ def failure_lines(evidence: Evidence) -> list[str]:
         methods[failure["reason"]].append(failure["algorithm"])
     ranked = sorted(methods.items(), key=lambda item: -len(item[1]))
     lines = [f"  {len(its):,} of {listing(dict.fromkeys(its))}: {reason}" for reason, its in ranked[:MOST_REASONS]]
-    return [f"{len(evidence.failures):,} runs failed or are missing; the page lists them all.", *lines] * bool(lines)
+    return [f"{len(evidence.failures):,} runs failed or are missing; the page lists them all.", *lines] if lines else []
 
 
 def methods_table(evidence: Evidence) -> TextTable:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from shiftzoo.core.errors import listing
+from shiftzoo.core.errors import counted, listing
 from shiftzoo.report.analysis import REFERENCE, Comparison
 from shiftzoo.report.evidence import Evidence
 from shiftzoo.report.tables import TextTable, number
@@ -21,18 +21,21 @@ def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
 
     rows = []
     for method in evidence.methods:
-        cells = [method + " (group-balanced ERM)" * (method == "ReSample")]
-        cells[0] += " (some runs failed)" * (method in evidence.unreliable)
-        cells[0] += " (adaptation)" * (method in evidence.adapting)
-        cells[0] += " (predicts one class)" * (evidence.only_answer(method) is not None)
+        cells = [method + (" (group-balanced ERM)" if method == "ReSample" else "")]
+        if method in evidence.unreliable:
+            cells[0] += " (some runs failed)"
+        if method in evidence.adapting:
+            cells[0] += " (adaptation)"
+        if evidence.only_answer(method) is not None:
+            cells[0] += " (predicts one class)"
         for it in comparison.summary[comparison.summary["algorithm"] == method].to_dict("records"):
             gain = interval(it["difference"], it["difference_low"], it["difference_high"], signed=True)
-            finding = it["finding"] or "unsure" * (it["difference_low"] > 0 or it["difference_high"] < 0)
+            finding = it["finding"] or ("unsure" if it["difference_low"] > 0 or it["difference_high"] < 0 else "")
             cells.append(interval(it["value"], it["low"], it["high"], signed=False))
             cells.append("" if method == REFERENCE else f"{gain} {finding}".strip())
         rows.append(cells)
     what = "Test accuracy in percent" if percent else "Test mean squared error (lower is better)"
-    over = f", as the mean over {len(evidence.truths)} held-out domains" * (len(evidence.truths) > 1)
+    over = f", as the mean over {len(evidence.truths)} held-out domains" if len(evidence.truths) > 1 else ""
     weights = "The average counts every test row alike."
     if len(evidence.truths) > 1:
         weights = "Each domain counts alike, whatever its size; within a domain, the average counts its rows alike."
@@ -41,18 +44,24 @@ def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
         f"Settings, and a network's epoch, were chosen by {evidence.chosen_by}. {weights} A "
         "difference is marked better or worse only if it holds after correcting for the number of comparisons."
     )
-    caption += f" ERM trains the {evidence.model}." * bool(evidence.model)
+    if evidence.model:
+        caption += f" ERM trains the {evidence.model}."
     if small := evidence.small_domains():
-        names = listing(f"{name or 'the test split'} ({size:,} row{'s' * (size > 1)})" for name, size in small.items())
-        share = f", yet {len(small) / len(evidence.truths):.0%} of each figure" * (len(evidence.truths) > len(small))
+        names = listing(f"{name or 'the test split'} ({counted(size, 'row')})" for name, size in small.items())
+        share = (
+            f", yet {len(small) / len(evidence.truths):.0%} of each figure" if len(evidence.truths) > len(small) else ""
+        )
         caption += f" Too small to judge by{share}: {names}."
     if any(cell.endswith("unsure") for row in rows for cell in row):
         caption += " An unsure one has an interval that misses zero, which among this many can be chance."
-    caption += " Each domain has its own worst group." * (len(evidence.truths) > 1)
+    if len(evidence.truths) > 1:
+        caption += " Each domain has its own worst group."
     seeds = comparison.results.groupby(["test_domain", "algorithm"])["seed"].agg(frozenset)
     uneven = bool((seeds.groupby("test_domain").nunique() > 1).any())
-    caption += " The methods' seeds differ, so a difference uses only runs that pair up with ERM's." * uneven
-    caption += " With one seed there is no interval." * bool((comparison.summary["n_seeds"] == 1).any())
+    if uneven:
+        caption += " The methods' seeds differ, so a difference uses only runs that pair up with ERM's."
+    if (comparison.summary["n_seeds"] == 1).any():
+        caption += " With one seed there is no interval."
     if comparison.summary["value"].isna().any():
         caption += " A dash means that no setting completed in some domain."
     return TextTable(caption, ["method", "average", "against ERM", "worst group", "against ERM"], rows)

@@ -54,7 +54,7 @@ def booktabs_document(tables: list[TextTable]) -> str:
         lines += [rf"\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}", r"\toprule"]
         lines += [" & ".join(rf"\textbf{{{escaped(name)}}}" for name in table.header) + r" \\", r"\midrule"]
         lines += [" & ".join(map(escaped, row)) + r" \\" for row in table.rows]
-        lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}", *[r"\clearpage"] * (count % 10 == 0)]
+        lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}", *([r"\clearpage"] if count % 10 == 0 else [])]
     return "\n".join([*lines, "", r"\end{document}", ""])
 
 
@@ -65,7 +65,7 @@ def escaped(text: str) -> str:
 
 def number(value: float, percent: bool, signed: bool = False) -> str:
     """`value` as text, times 100 if `percent`, and with its sign if `signed`. NaN is a dash."""
-    sign = "+" * signed
+    sign = "+" if signed else ""
     return "-" if math.isnan(value) else f"{100 * value:{sign}.1f}" if percent else f"{value:{sign}.4g}"
 
 
@@ -80,7 +80,7 @@ def figure(value: float | None) -> str:
 
 def signed_figure(value: float) -> str:
     """A change as text, like `figure` but always with its sign."""
-    return "+" * (value > 0) + figure(value)
+    return ("+" if value > 0 else "") + figure(value)
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:

@@ -89,7 +89,7 @@ def report(
         **sorted_warnings(evidence.warnings),
         "goal": goal_sentences(comparison, evidence),
         "evidence": evidence,
-        "oracle": " Chosen by the oracle." * (evidence.selection == "oracle"),
+        "oracle": " Chosen by the oracle." if evidence.selection == "oracle" else "",
         "charts": all_charts(comparison, evidence),
         "heat": _heat_map(comparison, evidence),
         "failures": TextTable(
@@ -160,13 +160,13 @@ def _write(
     notes = [markdown_line(without_folders(note, folders)) for note in page.get("notes", ())]
     texts = {
         "report.html": rendered("report.html.jinja", page | {"tables": tables}, folders),
-        "results.md": "\n".join([*map(markdown_line, opening), *(it.markdown() for it in tables), *notes]),
-        "results.tex": latex or "\n".join(it.latex() for it in tables),
+        "results.md": "\n".join([*map(markdown_line, opening), *(table.markdown() for table in tables), *notes]),
+        "results.tex": latex or "\n".join(table.latex() for table in tables),
     }
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     files |= {f"{name}.csv": as_csv(frame) for name, frame in frames.items()}
-    for it in tables:
-        console.say(f"\n{it.caption}\n\n{table(it.header, it.rows)}")
+    for counted in tables:
+        console.say(f"\n{counted.caption}\n\n{table(counted.header, counted.rows)}")
     console.say("\n".join(closing or ()))
     _save(output, console, files)
 

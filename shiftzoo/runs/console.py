@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from shiftzoo.core.errors import ShiftzooWarning
+from shiftzoo.core.errors import ShiftzooWarning, warn
 from shiftzoo.core.text import printable
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.stopwatch import Stopwatch
@@ -51,6 +51,12 @@ class Console:
             tqdm.write(printable(text), stream)
             stream.flush()
         self.note(text)
+
+    def raise_unshown(self) -> None:
+        """If it is quiet, raise the warnings that it kept as Python's own."""
+        if self.quiet:
+            for message in self.warnings:
+                warn(message)
 
     def progress_bar(self, done: int, total: int, wanted: bool | None) -> "tqdm[Any]":
         """A bar at `done` of `total` steps. If `wanted` is None, it is shown only on a terminal."""

@@ -70,7 +70,7 @@ def introduction(experiment: Setup) -> str:
 def settings_text(experiment: Setup) -> str:
     """Every setting, and how each column is read, a line each."""
     lines = [f"{name.replace('_', ' ').capitalize()}: {value}" for name, value in experiment.config.settings().items()]
-    lines += [f"Column {it['column']}: {column_text(it)}" for it in experiment.dataset.preprocessing]
+    lines += [f"Column {fitted['column']}: {column_text(fitted)}" for fitted in experiment.dataset.preprocessing]
     return "\n".join(lines)
 
 
@@ -86,7 +86,7 @@ def column_text(fitted: Mapping[str, Any]) -> str:
         case "text":
             return f"text, as which of {len(fitted['words']):,} words it holds"
         case "vector":
-            return f"vectors of {len(fitted['mean']):,} numbers{', some missing' * fitted['flag_missing']}"
+            return f"vectors of {len(fitted['mean']):,} numbers{', some missing' if fitted['flag_missing'] else ''}"
         case "season":
             return f"dates, as their place in the {listing(fitted['cycles'])}"
         case "image" | "tokens":
@@ -96,7 +96,7 @@ def column_text(fitted: Mapping[str, Any]) -> str:
     centre = f"{fitted['mean']:.4g}" if fitted["kind"] == "number" else written(fitted["mean"])
     notes = (
         {",": "decimal comma", "dmy": "day first", "mdy": "month first"}.get(fitted["habit"]),
-        "some missing" * fitted["flag_missing"],
+        "some missing" if fitted["flag_missing"] else "",
         *(f"{code_text(code, fitted['kind'])} is a gap" for code in fitted.get("also_missing", ())),
     )
     spread = f"spread {fitted['std']:.4g} {'days' if fitted['kind'] == 'date' else fitted.get('unit', '')}".rstrip()
@@ -113,7 +113,9 @@ def evaluation_line(dataset: Dataset, scores: Scores, train_loss: float) -> str:
 def group_table(dataset: Dataset, scores: Scores) -> str:
     """Each group's score and size in each split, with the worst group marked."""
     metric = _metric(dataset)
-    names = {name: it.group_str(g) for it in dataset.groupings for g, name in enumerate(it.column_names())}
+    names = {
+        name: grouper.group_str(g) for grouper in dataset.groupings for g, name in enumerate(grouper.column_names())
+    }
 
     worst = {
         title: next((name for name in names if split[f"{metric}_{name}"] == split[f"{metric}_wg"]), None)
@@ -132,7 +134,9 @@ def group_table(dataset: Dataset, scores: Scores) -> str:
     if (hidden := len(rows) - MOST_GROUPS_SHOWN) > 0:
         rows = sorted(rows, key=lambda row: [not text.endswith("worst") for text in row[:0:-1]])[:MOST_GROUPS_SHOWN]
         rows.append([f"({hidden} more groups are in the _eval.csv files)"])
-    averages = (f"{_number(it[f'{metric}_avg'])} ({len(dataset.splits[split]):,})" for split, it in scores.items())
+    averages = (
+        f"{_number(value[f'{metric}_avg'])} ({len(dataset.splits[split]):,})" for split, value in scores.items()
+    )
     rows.append(["average", *averages])
     rows.append(["worst group", *(_number(split[f"{metric}_wg"]) for split in scores.values())])
     return table(["group", *(f"{split} {metric} (rows)" for split in scores)], rows)

@@ -131,11 +131,12 @@ class RunFolder(OwnedFolder):
 
     def needed_by(self, config: Config, splits: Sequence[str] = ("train", "val")) -> list[Path]:
         """The paths that a run with these settings writes, as far as they are known before it trains."""
-        kinds = ["algo", "eval", *["pred"] * config.save_pred]
+        kinds = ["algo", "eval", *(["pred"] if config.save_pred else [])]
         paths = [self.config, self.summary, self.groups, self.log, self.schema, self.best, self.last, self.previous]
         paths += [self.path / f"{split}_{kind}.csv" for split in splits for kind in kinds]
-        paths += [self.history] if config.keep_history else [self.reference] * config.save_best
-        paths += [self.path / ROW_LOSSES, self.finding("hardest")] * config.monitor_rows
+        paths += [self.history] if config.keep_history else ([self.reference] if config.save_best else [])
+        if config.monitor_rows:
+            paths += [self.path / ROW_LOSSES, self.finding("hardest")]
         saved = (path for path in self.path.glob("epoch_*") if re.fullmatch(r"epoch_\d+\.safetensors", path.name))
         return [*paths, *saved] if config.save_step else paths
 

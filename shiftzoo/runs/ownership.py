@@ -57,12 +57,12 @@ class OwnedFolder:
 
     def owned(self, *parts: Part) -> list[Path]:
         """Our files of these parts, in the order in which they were first written."""
-        entries = (it for it in self._entries() if it.part in parts)
-        return list(dict.fromkeys(path for it in entries if it.describes(path := self.path / it.name)))
+        entries = (entry for entry in self._entries() if entry.part in parts)
+        return list(dict.fromkeys(path for entry in entries if entry.describes(path := self.path / entry.name)))
 
     def part_of(self, path: Path) -> str | None:
         """What we wrote this file for, even if it has been edited since. None if we did not write it."""
-        return next((it.part for it in self._entries() if it.name == path.name), None)
+        return next((entry.part for entry in self._entries() if entry.name == path.name), None)
 
     def owns(self, path: Path) -> bool:
         """Whether the file at `path` is one that we wrote."""
@@ -81,7 +81,7 @@ class OwnedFolder:
                 f"Cannot write to {self.path}, which is not a folder. Move it, or choose another {self.flag}."
             )
         if foreign := self.in_the_way(paths):
-            names = listing(it.name + " (changed since)" * bool(self.part_of(it)) for it in foreign)
+            names = listing(path.name + (" (changed since)" if self.part_of(path) else "") for path in foreign)
             raise UserError(
                 f"{self.path} holds files that shiftzoo did not write, and would replace: {names}. "
                 f"Move them away, or choose another {self.flag}."
@@ -98,7 +98,7 @@ class OwnedFolder:
             file.flush()
             self.check_free(targets)  # again, since a long file takes a while
             versions = [(path, partial_of(path)), *([(keep_old_as, path)] if keep_old_as and path.exists() else [])]
-            self._record([_entry(it.name, self.part, source) for it, source in versions], sync=True)
+            self._record([_entry(version.name, self.part, source) for version, source in versions], sync=True)
 
     def write(self, path: Path, contents: bytes, keep_old_as: Path | None = None) -> None:
         """Replace `path` by `contents` atomically. The old file may move to `keep_old_as`."""
@@ -141,12 +141,12 @@ class OwnedFolder:
     def remove(self, paths: Iterable[Path]) -> None:
         """Delete those of these files that are ours."""
         entries, paths = self._entries(), list(paths)
-        kept = [it for it in entries if self.path / it.name not in paths]
+        kept = [entry for entry in entries if self.path / entry.name not in paths]
         if len(kept) == len(entries):
             return
         self._record([])  # a folder with no record is known only by the files that are about to go
         for path in paths:
-            if any(it.name == path.name and it.describes(path) for it in entries):
+            if any(entry.name == path.name and entry.describes(path) for entry in entries):
                 path.unlink()
                 partial_of(path).unlink(missing_ok=True)
                 self._appending.discard(path)
@@ -157,7 +157,7 @@ class OwnedFolder:
 
     def remove_all(self) -> None:
         """Delete all our files, and the folder if that leaves it empty."""
-        self.remove(self.path / it.name for it in self._entries())
+        self.remove(self.path / entry.name for entry in self._entries())
         if not beginning(self.path / RECORD, 1):  # a full disk may have left it empty
             (self.path / RECORD).unlink(missing_ok=True)
         with contextlib.suppress(OSError):

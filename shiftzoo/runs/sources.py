@@ -21,7 +21,7 @@ def source_files(config: Config) -> list[Path]:
 
 def refuse_inputs_among_outputs(folder: RunFolder, config: Config) -> None:
     """Refuse a run that would delete one of its inputs, or whose logs would become part of its data."""
-    ours = {path.resolve() for it in (folder, *folder.subfolders()) for path in it.owned("run", "report", "export")}
+    ours = {path.resolve() for part in (folder, *folder.subfolders()) for path in part.owned("run", "report", "export")}
     for path in source_files(config):
         in_study = folder.holds_study() and path.resolve().is_relative_to(folder.study.resolve())
         if path.resolve() in ours or (in_study and RunFolder(path.parent).owns(path)):

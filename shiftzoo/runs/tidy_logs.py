@@ -27,7 +27,7 @@ def tidy_logs(folder: Path, kind: str) -> pd.DataFrame:
     if (run := RunFolder(folder)).holds_run():  # WILDS's folder has no record, and may have any splits
         recorded = (folder / RECORD).exists()
         paths = [path for path in paths if (run.part_of(path) if recorded else path.name in LOG_NAMES)]
-    records = [it for path in paths for it in _records(path, path.name.removesuffix(f"_{kind}.csv"), names)]
+    records = [record for path in paths for record in _records(path, path.name.removesuffix(f"_{kind}.csv"), names)]
     frame = pd.DataFrame(records, columns=COLUMNS)
     return frame.drop(columns=[name for name in _PLACE[1:] if frame[name].isna().all()])
 

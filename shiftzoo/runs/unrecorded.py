@@ -84,7 +84,7 @@ def _expected(folder: Path) -> Iterator[tuple[Patterns, str, bool]]:
             yield patterns, part, folder.name == "tensorboard"
     for names, (patterns, depth) in _BELOW_A_STUDY.items():
         if re.fullmatch(names, folder.name) and any(
-            it.joinpath("study.json").exists() for it in folder.absolute().parents[depth : depth + 1]
+            parent.joinpath("study.json").exists() for parent in folder.absolute().parents[depth : depth + 1]
         ):
             yield patterns, "study", False
 

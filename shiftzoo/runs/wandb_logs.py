@@ -20,7 +20,8 @@ def check_wandb(config: Config) -> None:
             warn("--wandb_kwargs and --wandb_api_key_path do nothing without --use_wandb.")
         return
     known = inspect.signature(require("wandb", "wandb", "--use_wandb").init).parameters
-    for name in config.wandb_kwargs.keys() - known.keys():
+    if refused := config.wandb_kwargs.keys() - known.keys():
+        name = min(refused)
         raise UserError(f"--wandb_kwargs: wandb.init has no option '{name}'. {suggestion(name, known)}")
     if (path := config.wandb_api_key_path) and not Path(path).is_file():
         raise UserError(f"--wandb_api_key_path: there is no file {path}. Give one that holds the key.")
@@ -37,7 +38,9 @@ def copying_to_wandb(config: Config, console: Console) -> Iterator[None]:
     if config.wandb_api_key_path:
         os.environ["WANDB_API_KEY"] = Path(config.wandb_api_key_path).read_text("utf-8-sig").strip()
     # wandb takes only text for a name, a group and so on, and a flag reads 7 as a number.
-    options = {name: str(it) if type(it) in (int, float) else it for name, it in config.wandb_kwargs.items()}
+    options = {
+        name: str(value) if type(value) in (int, float) else value for name, value in config.wandb_kwargs.items()
+    }
     options |= {"tags": [options["tags"]]} if isinstance(options.get("tags"), str) else {}
     try:
         run = wandb.init(**{"config": config.settings(), "reinit": "create_new"} | options)

@@ -28,12 +28,13 @@ def imported_digests(plugins: Iterable[str]) -> dict[str, dict[str, str]]:
 def methods_to_retrain(earlier: Design, design: Design, folder: Path, asked: Sequence[str]) -> list[str]:
     """Those `asked` for, and those that have changed and have no result to lose. Other changes are refused."""
     spellings = {name.casefold(): name for name in earlier.methods}
-    spellings |= {name.removesuffix("_plugin"): it for name, it in spellings.items() if name.endswith("_plugin")}
-    for name in (name for name in asked if name.casefold() not in spellings):
-        raise UserError(f"--retrain: the study has no method '{name}'. {suggestion(name, earlier.methods)}")
+    spellings |= {name.removesuffix("_plugin"): value for name, value in spellings.items() if name.endswith("_plugin")}
+    for name in asked:
+        if name.casefold() not in spellings:
+            raise UserError(f"--retrain: the study has no method '{name}'. {suggestion(name, earlier.methods)}")
     stale = [spellings[name.casefold()] for name in asked]
     for cause, methods in _changes(earlier, design).items():
-        trained = [it for it in methods if it not in stale and _has_results(folder, it)]
+        trained = [method for method in methods if method not in stale and _has_results(folder, method)]
         if trained:
             raise UserError(
                 f"{cause} has changed since the study began, so old and new runs would mix. Restore it, or replace "

@@ -166,14 +166,16 @@ class Design:
 
 def common_settings(settings: dict[str, Any], domain: str = WHOLE, val_domain: str = "") -> dict[str, Any]:
     """With these domains held out, and without the settings that go only to the methods that can use them."""
-    held_out = {flag: [it] for flag, it in (("test_domains", domain), ("val_domains", val_domain)) if it}
+    held_out = {flag: [name] for flag, name in (("test_domains", domain), ("val_domains", val_domain)) if name}
     return {name: value for name, value in settings.items() if name not in ("hparams", "unlabeled_split")} | held_out
 
 
 def method_settings(common: dict[str, Any], method: dict[str, Any]) -> dict[str, Any]:
     """The settings of one method. One that has a model of its own takes only those of `common` that act on it."""
     if "model" in method:
-        common = {name: it for name, it in learner_class(method).applicable(common).items() if name != "model_kwargs"}
+        common = {
+            name: value for name, value in learner_class(method).applicable(common).items() if name != "model_kwargs"
+        }
     return common | method
 
 

@@ -60,7 +60,7 @@ def run_study(given: Settings, options: StudyOptions, console: Console, frame: p
         return folder
 
     owner = OwnedFolder(folder, "study")
-    own_files = ["study.json", "stacks.json", *REPORT_FILES, *[archive.FILE] * (design.keep_runs == "winners")]
+    own_files = ["study.json", "stacks.json", *REPORT_FILES, *([archive.FILE] if design.keep_runs == "winners" else [])]
     owner.check_free(folder / name for name in own_files)
     with owner.locked():
         check_unchanged(earlier, stored_design(folder, refits=False), folder)
@@ -127,13 +127,17 @@ def launcher_for(design: Design, options: WorkerOptions) -> Launcher:
 
 def _defined_here(design: Design) -> bool:
     """Whether a method or the dataset is code that only this process has, such as one from a notebook."""
-    names = [name for it in design.methods.values() for name in (it.get("algorithm", "ERM"), *it.get("combine", ()))]
+    names = [
+        name
+        for method in design.methods.values()
+        for name in (method.get("algorithm", "ERM"), *method.get("combine", ()))
+    ]
     classes: list[Any] = [algorithms()[name] for name in names]
     classes += map(learner_class, [design.settings, *design.methods.values()])
     classes += [DATASETS[name].load] if (name := design.settings.get("dataset", "")) in DATASETS else []
     installed = [point.module for point in importlib.metadata.entry_points(group=PACKAGE)]
-    modules = [getattr(it, "func", it).__module__ for it in classes]  # a loader may be a partial
-    return not all(it.startswith(("shiftzoo.", "shiftzoo_plugin_")) or it in installed for it in modules)
+    modules = [getattr(kind, "func", kind).__module__ for kind in classes]  # a loader may be a partial
+    return not all(module.startswith(("shiftzoo.", "shiftzoo_plugin_")) or module in installed for module in modules)
 
 
 def run_jobs(
@@ -159,7 +163,9 @@ def run_jobs(
             bar.update()
             if not shown and (n := next(done)) % -(-total // N_PROGRESS_LINES) == 0 and n < total:
                 left = tqdm.format_interval((time.monotonic() - start) / n * (total - n))
-                console.say(f"{title}: {n:,} of {total:,} runs" + f", about {left} left" * (not n_more), stderr=True)
+                console.say(
+                    f"{title}: {n:,} of {total:,} runs" + (f", about {left} left" if not n_more else ""), stderr=True
+                )
 
         pool.run_tasks(tasks_for(pool.folder, jobs, sizes), after_each, then)
 
@@ -174,6 +180,6 @@ def _description(design: Design, n_left: int) -> str:
         f"Goal: the best score {GOALS[design.goal_under(design.selection)]}",
         f"Chosen by {RULES[design.selection]}, from {design.n_trials} x {design.n_seeds} runs (settings x seeds)",
         f"Runs: {n_search:,} in the search, of which {n_search - n_left:,} are done"
-        + f"; then {n_fresh:,} of the winners on fresh seeds" * (n_fresh > 0),
+        + (f"; then {n_fresh:,} of the winners on fresh seeds" if n_fresh > 0 else ""),
     ]
     return "\n".join(lines)

@@ -63,7 +63,9 @@ class GroundTruth:
         """The accuracy or the mean squared error in each domain that has test rows of some weight."""
         assert self.domains is not None
         weights = self.row_weights
-        sums, sizes = (np.bincount(self.domains, it) for it in (self.row_scores(predictions) * weights, weights))
+        sums, sizes = (
+            np.bincount(self.domains, summed) for summed in (self.row_scores(predictions) * weights, weights)
+        )
         return {name: float(sums[i] / sizes[i]) for i, name in enumerate(self.domain_names or ()) if sizes[i]}
 
     @classmethod

@@ -47,7 +47,9 @@ def titled(models: Iterable[Model]) -> Methods:
         own = {"model": model_name(model)} if isinstance(model, str) else model
         title = learner_class(own).title or Path(own["model"]).name
         if own not in found.values():
-            found[next(it for it in (title, *(f"{title} {n + 2}" for n in range(len(found)))) if it not in found)] = own
+            found[
+                next(name for name in (title, *(f"{title} {n + 2}" for n in range(len(found)))) if name not in found)
+            ] = own
     return found
 
 
@@ -68,7 +70,7 @@ def comparison_methods(
     """The methods of `--algorithms names --models models` after any `earlier` ones, and why some do not apply."""
     everything = "all" in map(str.lower, names)
     named = [name for name in names if name.lower() != "all" and not is_model(name)]
-    known = [name for name, it in (earlier or {}).items() if "model" not in it]
+    known = [name for name, value in (earlier or {}).items() if "model" not in value]
     trained = [name for name in algorithms() if not adapter_named(name)]  # the others see the test inputs
 
     def algorithms_for(model: Settings) -> list[str]:
@@ -77,18 +79,20 @@ def comparison_methods(
 
     first = with_defaults(common_settings(settings)).model
     own = {"model": first}, {"model": first, "model_kwargs": settings.get("model_kwargs")}
-    balanced = ["ReSample"] * (settings.get("protocol") != "domainbed")  # whose ERM balances the domains already
+    balanced = ["ReSample"] if settings.get("protocol") != "domainbed" else []  # whose ERM balances the domains already
     wanted = dict(map(parsed, ["ERM", *balanced, *algorithms_for(settings)]))
     others = {title: model for title, model in titled(models).items() if model not in own}
     for title, model in others.items():
         wanted |= crossed(title, model, algorithms_for(model))
-    kept = {name: it for name, it in (earlier or {}).items() if "model" in it}
+    kept = {name: value for name, value in (earlier or {}).items() if "model" in value}
     asked = titled(name for name in names if is_model(name)) | others
     check_same_models(asked, kept)
     # A study that is continued keeps its baselines, and gains others only by name.
     unasked = earlier is None and settings.get("protocol") not in PROTOCOLS  # a published table has networks alone
     baselines = _baselines(dataset) if everything or unasked else {}
-    wanted |= {name: it for name, it in (kept | asked | baselines).items() if it != {"model": settings.get("model")}}
+    wanted |= {
+        name: value for name, value in (kept | asked | baselines).items() if value != {"model": settings.get("model")}
+    }
 
     return usable(settings, wanted, {"ERM", *known, *kept, *asked}, named, domain, dataset, earlier or {}, load_weights)
 
@@ -115,7 +119,7 @@ def usable(
         try:
             if "algorithm" in method:
                 recipe = recipe_of(method)
-                method = method | {"hparams": {key: it for key, it in fixed.items() if _knows(recipe, key)}}
+                method = method | {"hparams": {key: value for key, value in fixed.items() if _knows(recipe, key)}}
                 if settings.get("unlabeled_split") and recipe.needs().unlabeled != "no":
                     method["unlabeled_split"] = settings["unlabeled_split"]
             with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):
@@ -129,7 +133,8 @@ def usable(
                 raise
             left_out[name] = str(error)
     _check_tried(named, methods, left_out)
-    for key in fixed.keys() - {key for method in methods.values() for key in method.get("hparams", ())}:
+    if refused := fixed.keys() - {key for method in methods.values() for key in method.get("hparams", ())}:
+        key = min(refused)
         raise UserError(f"No method of this comparison has the hyperparameter '{key}'. Check its spelling.")
     if settings.get("unlabeled_split") and not any("unlabeled_split" in method for method in methods.values()):
         raise UserError("No method of this comparison uses unlabeled rows. Leave out --unlabeled_split.")
@@ -150,7 +155,7 @@ def check_same_models(wanted: Methods, earlier: Methods) -> None:
 
 def _check_tried(named: Iterable[str], methods: Methods, left_out: Mapping[str, str]) -> None:
     for name, method in map(parsed, named):
-        if name != "ERM" and not any(method.items() <= it.items() for it in methods.values()):
+        if name != "ERM" and not any(method.items() <= other.items() for other in methods.values()):
             raise UserError(next(why for other, why in left_out.items() if f"+{other}".endswith(f"+{name}")))
 
 
@@ -160,7 +165,7 @@ def _baselines(dataset: Dataset) -> Methods:
 
 def _knows(recipe: Recipe, key: str) -> bool:
     owner, _, name = key.rpartition(".")
-    kinds = [it.kind for it in recipe.layers()]
+    kinds = [layer.kind for layer in recipe.layers()]
     if owner:
         kinds = [kind for kind in kinds if owner in algorithms() and algorithms()[owner] is kind]
     return any(name in hparams.spellings(kind) for kind in kinds)

@@ -20,7 +20,7 @@ from shiftzoo.study.design import REFIT, Job, slug
 from shiftzoo.training.fit_result import FitResult, History
 from shiftzoo.training.run_writer import fold_predictions
 
-HISTORY_ALONE = "history_alone"
+ROW_ONLY = "history_alone"
 """Marks the outcome of a run of which nothing but the history is kept."""
 FINAL = ("completed", "failed")
 """A run that failed would fail again. One that crashed is tried again by the next call."""
@@ -37,7 +37,7 @@ def outcome_of(folder: Path, job: Job) -> dict[str, Any]:
     if "status" not in outcome:
         return _damaged(path)
     if outcome["status"] == "completed":
-        for path in (run.history, *[run.config] * run.config.exists()):
+        for path in (run.history, *([run.config] if run.config.exists() else [])):
             if not (path.exists() and _is_whole(path.absolute(), (it := path.stat()).st_size, it.st_mtime_ns)):
                 return _damaged(path)
     return outcome
@@ -78,7 +78,7 @@ def archive_runs(folder: Path, jobs: Iterable[Job]) -> None:
     jobs, archive = [job for job in jobs if (folder / job.path).exists()], Archive(folder)
     done = [job for job in jobs if outcome_of(folder, job)["status"] == "completed"]
     if (new := [job for job in done if job not in archive]) or archive.has_parts():
-        whole = (Trial(job, outcome_of(folder, job) | {HISTORY_ALONE: True}, history_of(folder, job)) for job in new)
+        whole = (Trial(job, outcome_of(folder, job) | {ROW_ONLY: True}, history_of(folder, job)) for job in new)
         archive.rewrite(lambda run: True, whole)
     for job in done:
         OwnedFolder(folder / job.path).remove_tree()
@@ -108,7 +108,7 @@ def discard_earlier_baselines(folder: Path, jobs: Iterable[Job]) -> bool:
         path for method in {job.method for job in jobs} for path in folder.glob(f"runs/{slug(method)}/*/*/history.*")
     )
     earlier = [run for path in histories if not (run := RunFolder(path.parent)).config.exists()]
-    earlier = [run for run in earlier if not json_if_whole(run.path / "outcome.json").get(HISTORY_ALONE)]
+    earlier = [run for run in earlier if not json_if_whole(run.path / "outcome.json").get(ROW_ONLY)]
     for run in earlier:
         run.remove([*run.owned("study"), *run.files()])
     if earlier:
@@ -139,7 +139,7 @@ def recording(folder: Path, job: Job, details: dict[str, Any]) -> Iterator[None]
             raise
         record(folder, job, "crashed", reason=_described(error), **details)
     else:
-        if not details.get(HISTORY_ALONE):
+        if not details.get(ROW_ONLY):
             record(folder, job, "completed", **details)
 
 

@@ -82,7 +82,7 @@ def plan(
         domains = [domain for domain in earlier.domains if domain != WHOLE]
     else:
         domains = _held_out(config, in_turn, by_column=settings.get("domain") not in (None, FILE))
-    datasets = {it: load_split(with_defaults(common | {"test_domains": [it]}), frame) for it in domains}
+    datasets = {domain: load_split(with_defaults(common | {"test_domains": [domain]}), frame) for domain in domains}
     datasets = datasets or {WHOLE: load_split(config, frame) if replaced else dataset}
     domains, dataset = list(datasets), next(iter(datasets.values()))
     if "test" not in dataset.splits and domains == [WHOLE]:
@@ -111,7 +111,7 @@ def plan(
     design = Design(
         settings=settings,
         methods=methods,
-        left_out={it: why for it, why in left_out.items() if it not in methods},
+        left_out={name: why for name, why in left_out.items() if name not in methods},
         domains=domains,
         all_domains=in_turn,
         fingerprints=fingerprints,
@@ -167,7 +167,8 @@ def refuse_unless_empty(folder: Path) -> None:
 
 def study_settings(given: Settings, earlier: Design | None, folder: Path) -> Settings:
     """The settings of all runs: those `given`, which must agree with those of the `earlier` design in `folder`."""
-    for name in given.keys() & set(NOT_FOR_STUDIES):
+    if refused := given.keys() & set(NOT_FOR_STUDIES):
+        name = min(refused)
         fix = "Name methods in --algorithms, such as groupDRO+SWAD." if name in NOT_FOR_STUDIES[:3] else "Leave it out."
         raise UserError(f"--{name} is not a setting of a comparison. {fix}")
     fixed = given.get("hparams", {})
@@ -186,7 +187,7 @@ def check_inputs(
     """Refuse data or plugins that are not those of the `earlier` design. Returns the digest of each plugin."""
     _check_data(fingerprints, earlier, folder)
     plugins = digests(settings.get("plugin", ()))
-    if earlier and (changed := [path for path, it in earlier.plugins.items() if plugins.get(path) != it]):
+    if earlier and (changed := [path for path, then in earlier.plugins.items() if plugins.get(path) != then]):
         raise UserError(
             f"{changed[0]} has changed since the study began, so old and new runs would mix. Restore it, or "
             f"{_start_again(earlier)}."
@@ -200,7 +201,7 @@ def _check_data(fingerprints: dict[str, str], earlier: Design | None, folder: Pa
 
 
 def _start_again(earlier: Design) -> str:
-    return "choose another --log_dir" + ", or pass --overwrite" * earlier.refits
+    return "choose another --log_dir" + (", or pass --overwrite" if earlier.refits else "")
 
 
 def _count_folds(config: Config, dataset: Dataset) -> int:
@@ -252,7 +253,7 @@ def continued(earlier: Settings, settings: Settings, folder: Path, start_again: 
 def _spelt(names: Sequence[str] | None, every: list[str]) -> list[str]:
     """As the data spells them. An unknown name stays, for the splitting to refuse."""
     known = {name.lower(): name for name in every} | {name: name for name in every}
-    return list(dict.fromkeys(known.get(it) or known.get(it.lower(), it) for it in names or ()))
+    return list(dict.fromkeys(known.get(name) or known.get(name.lower(), name) for name in names or ()))
 
 
 def _held_out(config: Config, in_turn: list[str], by_column: bool) -> list[str]:

@@ -56,7 +56,7 @@ class Pool:
                         again.append(task)
                     elif len(task) > 1:
                         warn(f"Two workers died on a task of {task[0].method}, so its runs are trained one by one.")
-                        again += [it for it in broken_up(self.folder, task) if unfinished(self.folder, it)]
+                        again += [single for single in broken_up(self.folder, task) if unfinished(self.folder, single)]
                     elif unfinished(self.folder, task):
                         reason = "Its worker died twice, perhaps for lack of memory or time."
                         record(self.folder, task[0], "crashed", reason=reason)

@@ -120,7 +120,7 @@ class Chooser:
                 found.append(Winner(trial, float(np.mean([curve.max() for curve in curves[0]])), None))
                 continue
             places = np.linspace(0, 1, len(curves[0][0]))
-            aligned = [it[np.round(places * (len(it) - 1)).astype(int)] for seeds in curves[1:] for it in seeds]
+            aligned = [seed[np.round(places * (len(seed) - 1)).astype(int)] for seeds in curves[1:] for seed in seeds]
             mean = np.mean(aligned, 0)
             found.append(Winner(trial, float(mean.max()), float(places[mean.argmax()])))
         return [winner for winner in found if math.isfinite(winner.score)]

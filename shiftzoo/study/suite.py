@@ -59,12 +59,14 @@ class Part:
     @property
     def path(self) -> Path:
         """Its folder, relative to the suite's."""
-        named = [f"from_{slug(it)}" for it in (self.source, self.cut) if it]
-        return Path(slug(self.dataset), *named, *[f"repeat{self.repeat}"] * (self.repeat is not None))
+        named = [f"from_{slug(name)}" for name in (self.source, self.cut) if name]
+        return Path(slug(self.dataset), *named, *([f"repeat{self.repeat}"] if self.repeat is not None else []))
 
     def __str__(self) -> str:
-        words = [f"trained on {self.source}"] * bool(self.source) + [f"tested from {self.cut}"] * bool(self.cut)
-        return ", ".join([self.dataset, *words, *[f"repeat {self.repeat}"] * (self.repeat is not None)])
+        facts = {"trained on": self.source, "tested from": self.cut, "repeat": self.repeat}
+        return ", ".join(
+            [self.dataset, *(f"{words} {fact}" for words, fact in facts.items() if fact not in ("", None))]
+        )
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def run_comparison(given: Settings, options: StudyOptions, console: Console, fra
     # Whatever a dataset refuses is refused before any of them trains.
     for _, (first, *others) in itertools.groupby(suite.parts, lambda part: part.dataset):
         shown = console if options.dry_run else Console(quiet=True)
-        shown.say(f"\n{first}" + f", and {len(others)} more like it" * bool(others))
+        shown.say(f"\n{first}" + (f", and {len(others)} more like it" if others else ""))
         _run_part(suite, first, folder, dataclasses.replace(options, dry_run=True), shown, frame)
     if options.dry_run:
         return folder
@@ -126,7 +128,7 @@ def run_comparison(given: Settings, options: StudyOptions, console: Console, fra
 
 def _named(given: Settings) -> tuple[str, bool]:
     """The arguments of `find_dataset`."""
-    settings = canonical({name: it for name, it in given.items() if name != "hparams"})
+    settings = canonical({name: value for name, value in given.items() if name != "hparams"})
     return settings.get("dataset", Config.dataset), bool(given.get("target") or given.get("labels"))
 
 
@@ -161,8 +163,8 @@ def _planned(
         raise UserError(f"The comparison in {folder} is of files, so a DataFrame cannot join it. Save it to a file.")
     if names and ("dataset" in given or given.get("more_files")):
         raise UserError("--dataset and --datasets both name the data. Keep one.")
-    names = [given["dataset"]] if "dataset" in given else names or [Config.dataset] * (earlier is None)
-    others = {name: it for name, it in given.items() if name not in ("dataset", "log_dir", "resume")}
+    names = [given["dataset"]] if "dataset" in given else names or ([Config.dataset] if earlier is None else [])
+    others = {name: value for name, value in given.items() if name not in ("dataset", "log_dir", "resume")}
     settings = study_settings(others, None, folder)
     if earlier is not None:
         if options.single_source and not earlier.single_source:
@@ -172,11 +174,13 @@ def _planned(
     found = [canonical(of_place | {"dataset": name}) for name in names]
     found = [{name: it[name] for name in it.keys() & {"dataset", "root_dir"}} for it in found]
     datasets = _joined(earlier.datasets if earlier else [], found)
-    if len(set(titles := [Path(it["dataset"]).name for it in datasets])) < len(titles):
+    if len(set(titles := [Path(dataset["dataset"]).name for dataset in datasets])) < len(titles):
         raise UserError(f"Two of the datasets have one name: {listing(titles)}. Rename a file or a folder.")
 
     stored = earlier.options if earlier else {}
-    shared = stored | {name: it for name, it in vars(options).items() if name in _OF_EVERY_PART and it is not None}
+    shared = stored | {
+        name: value for name, value in vars(options).items() if name in _OF_EVERY_PART and value is not None
+    }
     shared |= {name: _joined(stored.get(name, []), shared[name]) for name in ("algorithms", "models")}
     suite = Suite(settings, datasets, options.single_source or bool(earlier and earlier.single_source), shared, [])
     return dataclasses.replace(suite, parts=[part for own in datasets for part in _parts(suite, own, frame)])
@@ -194,7 +198,10 @@ def _parts(suite: Suite, own: Settings, frame: pd.DataFrame | None) -> Iterator[
     if suite.single_source:
         if "train_domains" in settings or protocol in ("eval_fix", "eval_stream"):
             raise UserError("--single_source chooses the domains to train on, so it does not go with these settings.")
-        parts = [Part(parts[0].dataset, own | {"train_domains": [it]}, source=it) for it in _sources(settings, frame)]
+        parts = [
+            Part(parts[0].dataset, own | {"train_domains": [source]}, source=source)
+            for source in _sources(settings, frame)
+        ]
     elif protocol == "eval_stream":
         parts = _cuts(settings, Part(parts[0].dataset, own | {"protocol": "eval_fix"}), frame)
     if protocol != "domainbed":

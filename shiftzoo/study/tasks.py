@@ -36,7 +36,7 @@ def tasks_for(folder: Path, jobs: Sequence[Job], sizes: Mapping[str, int]) -> li
     """For unfinished `jobs`, in their order, so that a worker seldom has to read another split."""
     stacks = _stored(folder / "stacks.json")
     places = {job: place for place, job in enumerate(jobs)}
-    tasks = [it for it in stacks if sizes.get(it[0].method, 1) > 1 and places.keys() & it]
+    tasks = [stack for stack in stacks if sizes.get(stack[0].method, 1) > 1 and places.keys() & stack]
     planned = {job for task in tasks for job in task}
     alike: dict[tuple[str, str, int, str], list[Job]] = defaultdict(list)
     for job in (job for job in jobs if job not in planned):
@@ -55,7 +55,7 @@ def broken_up(folder: Path, task: Task) -> list[Task]:
     """Its jobs singly, now and whenever the study is resumed."""
     singles: list[Task] = [(job,) for job in task]
     if task in (stacks := _stored(folder / "stacks.json")):
-        _store(folder, [it for it in stacks if it != task] + singles)
+        _store(folder, [stack for stack in stacks if stack != task] + singles)
     return singles
 
 

@@ -33,7 +33,7 @@ from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings
 from shiftzoo.study.archive import Archive, Trial
 from shiftzoo.study.design import FRESH, NO_FOLD, REFIT, Design, Job, Task, common_settings, method_settings
-from shiftzoo.study.outcomes import HISTORY_ALONE, blend_inputs, record, recording, results_of, unfinished
+from shiftzoo.study.outcomes import ROW_ONLY, blend_inputs, record, recording, results_of, unfinished
 from shiftzoo.training.fit_result import FitResult
 from shiftzoo.training.observer import Observer
 from shiftzoo.training.run_writer import RunWriter
@@ -105,7 +105,7 @@ class _Worker:
                 run(given | {"log_dir": str(own.path), start: True}, Console(quiet=True), dataset=dataset)
                 return
             if (same := self._of_any_seed.get(repr(details["settings"]))) is not None:
-                details[HISTORY_ALONE] = True
+                details[ROW_ONLY] = True
                 self.rows.append(same._replace(job=job))
                 return
             learner, observer = learner_for(given), Observer(folder=own)
@@ -166,7 +166,7 @@ class _Worker:
         with console.showing_warnings():
             fitted = fit()
             results = blend_inputs(fitted, job, console.warnings) if self.design.refits else None
-        details[HISTORY_ALONE] = True
+        details[ROW_ONLY] = True
         self.rows.append(Trial(job, {"status": "completed", **details}, fitted.history, results))
 
 

@@ -35,7 +35,7 @@ def can_compile_whole(algorithm: GroupAlgorithm) -> bool:
     return usual and on_cpu and not config.supplied.callbacks and traceable.can_trace(algorithm.steppers["model"])
 
 
-def repays(algorithm: GroupAlgorithm) -> bool:
+def is_worth_compiling(algorithm: GroupAlgorithm) -> bool:
     """Whether to compile unasked."""
     is_long = algorithm.n_train_steps >= STEPS_TO_REPAY and not algorithm.config.patience
     is_narrow = not isinstance(algorithm.context.train.store, WideRows)  # compiling would multiply all the zeros
@@ -51,7 +51,7 @@ class CompiledStep:
     def __init__(self, algorithm: GroupAlgorithm) -> None:
         self.algorithm, self._stepper = cast(SingleModelAlgorithm, algorithm), algorithm.steppers["model"]
         stop_compiling(algorithm)
-        self._weights = [it.detach() for it in self._stepper.parameters]
+        self._weights = [parameter.detach() for parameter in self._stepper.parameters]
         self._n_rows: int | None = min(algorithm.config.batch_size, len(algorithm.context.train))
         self._function: Function | None = None
         self._t, self._rates = np.zeros((), np.int64), np.zeros(len(self._stepper.optimizer.param_groups))
@@ -95,19 +95,22 @@ class CompiledStep:
         from torch.fx.experimental.proxy_tensor import make_fx
 
         algorithm, lender = self.algorithm, _Lender(self.algorithm)
-        name_of: dict[Tensor, str] = {it: name for name, it in lender.named_parameters()}
-        names = [name_of[it] for it in self._stepper.parameters]
+        name_of: dict[Tensor, str] = {parameter: name for name, parameter in lender.named_parameters()}
+        names = [name_of[parameter] for parameter in self._stepper.parameters]
 
         def step(*flat: Tensor) -> list[Tensor]:
             given = iter(flat)
             weights, state, buffers, (algorithm._step.t, rates), parts = tree_map(lambda _: next(given), inputs)
-            trained = [it.detach().requires_grad_() for it in weights]
+            trained = [weight.detach().requires_grad_() for weight in weights]
             with algorithm._state.lent(buffers):
                 results = torch.func.functional_call(lender, dict(zip(names, trained, strict=True)), (parts,))
             gradients = torch.autograd.grad(results["objective"], trained)
             self._names = list(results)
             norm = traceable.step(self._stepper, weights, gradients, state, rates)
-            return [norm, *(it.detach().clone() for it in results.values())]  # a view of an input is slow to return
+            return [
+                norm,
+                *(result.detach().clone() for result in results.values()),
+            ]  # a view of an input is slow to return
 
         t = algorithm.t
         try:

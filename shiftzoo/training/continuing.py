@@ -51,7 +51,7 @@ def check_continuation(folder: RunFolder, record: dict[str, Any], experiment: Se
         )
     now = versions_of(config) | {"device": config.device, "n_threads": config.n_threads}
     then = record["versions"] | {"device": record["device"], "n_threads": record["n_threads"]}
-    now, then = ({"processes": "1"} | it for it in (now, then))
+    now, then = ({"processes": "1"} | versions for versions in (now, then))
     if changed := [name for name in now if now[name] != then.get(name)]:
         warn(f"Changed since the run began: {', '.join(changed)}. The numbers may differ from an unbroken run's.")
 

@@ -22,13 +22,13 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     entry = find_dataset(given.get("dataset", Config.dataset), bool(given.get("target") or given.get("labels")))
     own = dict(entry.defaults)
     if featurizer:  # a dataset's own model reads images or text
-        own = {name: it for name, it in own.items() if name not in ("model", "model_kwargs")}
+        own = {name: value for name, value in own.items() if name not in ("model", "model_kwargs")}
     if protocol in ("domainbed", "subpopbench"):
         own.pop("val_metric", None)
         if own.get("model") == "resnet50" or (own.get("model") == "cnn" and "folder_levels" in entry.accepts):
             own["model"] = "resnet50.tv_in1k"  # torchvision's first weights, as in the published tables
     elif protocol:
-        own = {name: it for name, it in own.items() if name != "domain"} | {"val_share": 0.1}
+        own = {name: value for name, value in own.items() if name != "domain"} | {"val_share": 0.1}
     if "model" in own:
         own["model"] = model_name(own["model"])
     for name in ("model", "optimizer", "scheduler"):
@@ -37,8 +37,10 @@ def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
     model = given.get("model", own.get("model", Config.model))
     if frozen:  # a dataset's settings for training are those of its whole network
         of_training = "optimization", "batches"
-        own = {name: it for name, it in own.items() if SETTINGS[name].metadata["section"] not in of_training}
-        own["model_kwargs"] = {name: it for name, it in own.get("model_kwargs", {}).items() if name != "pretrained"}
+        own = {name: value for name, value in own.items() if SETTINGS[name].metadata["section"] not in of_training}
+        own["model_kwargs"] = {
+            name: value for name, value in own.get("model_kwargs", {}).items() if name != "pretrained"
+        }
     defaults = recipe.defaults() | model_defaults(model, freezes, "lora_rank" in given.get("model_kwargs", {})) | own
     is_small = frozen or origin(model) == "built-in"
     defaults["hparam_defaults"] = "small" if is_small and not of_methods else "published"

@@ -26,9 +26,13 @@ def pays(algorithm: GroupAlgorithm) -> bool:
     if algorithm.device.type != "cuda" or not known or config.precision == "fp16" or config.skip_grad_norm:
         return False
     intervals = config.log_every, config.eval_every, config.checkpoint_every, algorithm.context.steps_per_epoch
-    n_bytes = sum(it.nbytes for it in algorithm.parameters())
+    n_bytes = sum(parameter.nbytes for parameter in algorithm.parameters())
     roomy = 4 * n_bytes < torch.cuda.get_device_properties(algorithm.device).total_memory / 20
-    return bool(roomy) and min(it for it in intervals if it) >= FEWEST_STEPS and not config.supplied.callbacks
+    return (
+        bool(roomy)
+        and min(interval for interval in intervals if interval) >= FEWEST_STEPS
+        and not config.supplied.callbacks
+    )
 
 
 class DeferredChecks:

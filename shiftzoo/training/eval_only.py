@@ -28,7 +28,9 @@ def evaluate_saved(
     predictions = {split: predict(weights, dataset.splits[split]) for split in setup.splits}
 
     output = folder.evaluation("best" if config.eval_epoch is None else f"epoch_{epoch}")
-    tables = [f"{split}_{kind}.csv" for split in setup.splits for kind in ("eval", *["pred"] * config.save_pred)]
+    tables = [
+        f"{split}_{kind}.csv" for split in setup.splits for kind in ("eval", *(["pred"] if config.save_pred else []))
+    ]
     results = RunFolder(output)
     results.check_free(output / name for name in (*tables, results.summary.name))
     asked = config.val_metric, config.scheduler_metric_name

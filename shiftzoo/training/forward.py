@@ -33,7 +33,7 @@ def forward_pass(algorithm: SingleModelAlgorithm, batch: Batch, step: Any) -> Re
     results["objective"] = algorithm.objective(results)
     kept = {name: results.get(name) for name in ("g", "y_true", "y_pred", *algorithm.logged_fields)}
     return {
-        name: torch.full((), float(it), dtype=torch.float64) if np.isscalar(it) else it  # type: ignore[arg-type]
-        for name, it in kept.items()
-        if it is not None
+        name: torch.full((), float(value), dtype=torch.float64) if np.isscalar(value) else value  # type: ignore[arg-type]
+        for name, value in kept.items()
+        if value is not None
     }

@@ -112,8 +112,8 @@ def protocol_settings(given: Settings, config: Config, dataset: Dataset, trial: 
         regime["batch_size"] = _whole_numbers(40, 30, 60)
     seed = seed_hash(trial, config.split_seed) if config.protocol == "domainbed" else seed_hash(trial)
     found = {
-        name: it if not isinstance(it, Searched) else _value(it, seed_hash(seed, name) if trial else None)
-        for name, it in regime.items()
+        name: value if not isinstance(value, Searched) else _value(value, seed_hash(seed, name) if trial else None)
+        for name, value in regime.items()
     }
 
     options = {"dropout": found.pop("resnet_dropout", found.pop("last_layer_dropout", 0.0))}
@@ -126,7 +126,7 @@ def protocol_settings(given: Settings, config: Config, dataset: Dataset, trial: 
         found |= _from_every_domain(given, config, dataset, found["batch_size"])
 
     chosen = given.keys() | {name for layer in recipe.layers() for name in layer.kind.defaults}
-    found = {name: it for name, it in found.items() if name not in chosen and _GOES_WITH.get(name) not in chosen}
+    found = {name: value for name, value in found.items() if name not in chosen and _GOES_WITH.get(name) not in chosen}
     if "optimizer" in found and "optimizer_kwargs" in given:
         found["optimizer_kwargs"] = regime["optimizer_kwargs"] | given["optimizer_kwargs"]
     if kind != "small" and origin(config.model) in ("timm", "hub"):

@@ -46,4 +46,4 @@ def hardest_rows(folder: Path, dataset: Dataset) -> dict[str, list[Any]]:
     columns = {"row_id": hardest.ids} | readout.label_columns(readout.labels(hardest))
     columns |= {"mean_loss": total[places] / n_epochs, "last_loss": losses[-1, places]}
     groups = list(map(dataset.cells.group_str, rows["g"]))
-    return {"group": groups} | {name: it.tolist() for name, it in columns.items()}
+    return {"group": groups} | {name: value.tolist() for name, value in columns.items()}

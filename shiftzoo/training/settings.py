@@ -30,16 +30,16 @@ def gather(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
     if file is None:
         if not flags.keys() & {"algorithm", "combine", "infer_groups", "resume", "eval_only"}:
             warn_if_unused(flags.get("plugin", ()), "--algorithm")
-        return as_meant(flags)
+        return preferring_plugins(flags)
     contents = read_json(file) if file.suffix == ".json" else read_toml(file)
     if not contents:
         raise UserError(f"--config {file} holds no settings. Write some in it, or leave the flag out.")
     if "data_fingerprint" not in contents:
         lower = checked(contents, str(file))
         plugins = (lower | flags).get("plugin", ())
-        return overlay(as_meant(lower, plugins), as_meant(flags, plugins))
+        return overlay(preferring_plugins(lower, plugins), preferring_plugins(flags, plugins))
     stored = stored_settings(contents, file, strict=True)
-    flags = as_meant(flags, stored.get("plugin", ()))
+    flags = preferring_plugins(flags, stored.get("plugin", ()))
     if flags.get("resume") or flags.get("eval_only"):
         stored["log_dir"] = str(file.parent)
     if any(name != "seed" and decides_the_result(name) and value != stored.get(name) for name, value in flags.items()):
@@ -48,7 +48,7 @@ def gather(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
     return overlay(stored, flags)
 
 
-def as_meant(typed: Settings, plugins: Iterable[str] = ()) -> Settings:
+def preferring_plugins(typed: Settings, plugins: Iterable[str] = ()) -> Settings:
     """Settings that a user typed, with the algorithm of that name from their plugins if it has a built-in namesake."""
     if "algorithm" not in typed:
         return typed

@@ -18,7 +18,6 @@ from shiftzoo.core.seeding import global_state, set_global_state
 from shiftzoo.core.tensors import as_tensors, copied, load_weights
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.loader import TrainLoader
-from shiftzoo.data.prefetch import batches_for
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.display import evaluation_line
 from shiftzoo.runs.record import JUDGED_SPLITS, overall
@@ -31,6 +30,7 @@ from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.fit_result import History
 from shiftzoo.training.interrupts import Interrupts, Signalled
 from shiftzoo.training.observer import Observer
+from shiftzoo.training.prefetch import batches_for
 from shiftzoo.training.row_monitor import log_row_losses
 from shiftzoo.training.split_evaluation import SplitEvaluator, SplitResult
 from shiftzoo.training.wide_tables import for_network
@@ -265,7 +265,7 @@ class Trainer:
         self.val_losses.append(columns["val"].get("loss_avg", math.nan))
         self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
         if config.keep_history and self.watch.far_since is None and self.algorithm.selectable:
-            judged = {split: overall(it, config) for split, it in columns.items() if split in JUDGED_SPLITS}
+            judged = {split: overall(row, config) for split, row in columns.items() if split in JUDGED_SPLITS}
             undone = {"undone": True} if self._undone else {}
             self.history.append({"epoch": at.epoch, **judged, **kept, **undone})
         improved = self._select(columns["val"][str(config.val_metric)], scores)
@@ -277,7 +277,7 @@ class Trainer:
                 self.algorithm.observe(followed)
         self._call("on_evaluation_end", {split: dict(columns[split]) for split in ("train", "val")})
         when = f"Epoch [{at.epoch}]" + "".join(f" {name} {value}" for name, value in place.items())
-        mark = "   best" * (improved and config.choose_epoch == "best")
+        mark = "   best" if improved and config.choose_epoch == "best" else ""
         self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{mark}")
 
     def _measure(self, split: str) -> SplitResult:

@@ -58,7 +58,9 @@ class Transfer:
         if not self._columns or not is_tabular(self._columns[0]):
             return
         theirs = stored_columns(str(path)) or []
-        if [it | {"imputing": None} for it in self._columns] != [it | {"imputing": None} for it in theirs]:
+        if [column | {"imputing": None} for column in self._columns] != [
+            fitted | {"imputing": None} for fitted in theirs
+        ]:
             warn(
                 f"The weights in {path} do not bring this table's encoding, so they may meet other units. "
                 "A run's preprocessing comes with its weights if --pretrained_model_path names the run's folder."
@@ -123,14 +125,14 @@ def _reordered(model: Model, weights: Weights, theirs: Sequence[str], ours: Sequ
         return weights
     if isinstance(model.classifier, OneLogit) and len(theirs) == 2 and sources:
         sign = 1 if all(new == old for new, old in sources.items()) else -1
-        return {key: sign * it if key.startswith("classifier.") else it for key, it in weights.items()}
+        return {key: sign * value if key.startswith("classifier.") else value for key, value in weights.items()}
     if not sources or not _is_linear(model, weights) or len(weights["classifier.weight"]) != len(theirs):
         if len(theirs) == len(ours):  # otherwise loading refuses them
             warn(f"The outputs {listing(theirs, 5)} of {path} are taken for {listing(ours, 5)}, in that order.")
         return weights
     if new := [name for i, name in enumerate(ours) if i not in sources]:
         warn(f"{path} has no output for {listing(new, 5)}, which start from random weights.")
-    head = {f"classifier.{key}": it.clone() for key, it in model.classifier.state_dict().items()}
+    head = {f"classifier.{key}": value.clone() for key, value in model.classifier.state_dict().items()}
     for key in head.keys() & weights.keys():
         head[key][list(sources)] = weights[key][list(sources.values())].to(head[key].dtype)
     return weights | head

@@ -12,8 +12,8 @@ from scipy import special
 import shiftzoo
 from helpers import ROOT, clinic, read_json, write_images
 from shiftzoo.adaptation import choice, driver
+from shiftzoo.fitting import blending
 from shiftzoo.predictors.reference import Reference
-from shiftzoo.study.fit import blending
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 

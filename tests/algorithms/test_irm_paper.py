@@ -12,7 +12,7 @@ from helpers import ROOT, flat, read_rows
 from shiftzoo.core.tensors import as_tensors
 from shiftzoo.data.datasets import digits
 from shiftzoo.data.datasets.catalog import load_dataset
-from shiftzoo.data.io.mnist import load_mnist
+from shiftzoo.data.datasets.digits import load_mnist
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.training.experiment import build_experiment
 from shiftzoo.training.settings import gather, with_defaults

@@ -11,7 +11,7 @@ from sklearn.linear_model import Lasso
 from torch import nn
 
 from helpers import build, first_rows, flat
-from shiftzoo.algorithms.retraining.sparse_fit import sparse_linear_fit
+from shiftzoo.algorithms.retraining.dfr import sparse_linear_fit
 from shiftzoo.conformance.bench import steps, trained
 from shiftzoo.core.errors import UserError
 from shiftzoo.evaluation.losses import CrossEntropy, SquaredError

@@ -12,7 +12,7 @@ from torch import nn
 
 from helpers import TEST_TIME, load_tensors, patient_rows, read_json, read_rows, same_tensors, write_patients
 from shiftzoo.algorithms import BBSE, EATA, LAME, SAR, T3A, Config, LabelShiftEM, Model, Norm, Tent
-from shiftzoo.algorithms.composition.collapse import collapse
+from shiftzoo.algorithms.composition.adapter import collapse
 from shiftzoo.algorithms.composition.new_domain import NewDomain, SourceRows, network_outputs
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.tensor_rows import TensorRows

@@ -9,10 +9,9 @@ import pytest
 import torch
 
 from shiftzoo.core.errors import UserError
-from shiftzoo.data.datasets import uci
+from shiftzoo.data.datasets import digits, uci
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.datasets.digits import rotate
-from shiftzoo.data.io import mnist
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.training.settings import with_defaults
 
@@ -134,7 +133,7 @@ def test_the_pinned_hashes_are_those_of_the_real_files(real_data):
         *uci.ADULT_FILES,
         uci.BIKE_FILE,
         *uci.SENTIMENT_FILES.values(),
-        *mnist.FILES,
+        *digits.MNIST_FILES,
     ]:
         assert source.matches((real_data / source.folder / source.name).read_bytes()), source.name
 

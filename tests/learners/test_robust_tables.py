@@ -57,7 +57,7 @@ def outputs(model, dataset, algorithm="ERM", **settings):
 @pytest.mark.parametrize("most_direct", [0, 10])
 @pytest.mark.parametrize("gamma", [1, 7])
 def test_anchor_regression_is_least_squares_on_the_transformed_rows(gamma, most_direct, monkeypatch):
-    monkeypatch.setattr("shiftzoo.learners.least_squares.MOST_DIRECT", most_direct)
+    monkeypatch.setattr("shiftzoo.learners.ridge.MOST_DIRECT", most_direct)
     counts = np.random.default_rng(1).integers(3, size=1200)
     dataset = confounded(weights=counts.astype(float))
     train = dataset.splits["train"].take(np.arange(600).repeat(counts[:600]))

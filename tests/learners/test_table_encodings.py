@@ -8,9 +8,9 @@ from sklearn import ensemble, linear_model
 
 from helpers import inputs_of, read_json
 from shiftzoo.data.datasets.catalog import load_dataset
-from shiftzoo.data.encoding.category_means import category_means
 from shiftzoo.data.encoding.inputs import categories_of, matrix_of
 from shiftzoo.learners.catalog import learner_for
+from shiftzoo.learners.forest import category_means
 from shiftzoo.predictors.boosting import BoostingPredictor
 from shiftzoo.predictors.forest import with_category_values
 

@@ -20,13 +20,13 @@ import torch
 import shiftzoo
 from helpers import clinic, read_json, read_rows
 from shiftzoo.cli.main import main
+from shiftzoo.fitting import driver as fit_driver
 from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors import new_rows
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study import driver as study_driver
 from shiftzoo.study.archive import Archive, Trial
 from shiftzoo.study.design import Job
-from shiftzoo.study.fit import driver as fit_driver
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 DATA = "--dataset rows.csv --target ill --domain site"

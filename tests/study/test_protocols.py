@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import shiftzoo
 from helpers import ROOT, patient_rows, read_json, read_rows, write_images, write_patients, write_reviews
-from shiftzoo.data import color
+from shiftzoo.data import augment
 from shiftzoo.data.augment import ImageViews
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.domainbed import out_rows, seed_hash
@@ -114,11 +114,11 @@ def test_the_changes_of_colour_are_torchvisions():
 
     x = torch.rand(3, 3, 6, 6, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     x[0, :, 0] = 0.5
-    for change in color.CHANGES:
+    for change in augment.CHANGES:
         for amount in (-0.3, 0.2):
-            theirs = getattr(functional, f"adjust_{change.__name__}")(x, amount + (change is not color.hue))
+            theirs = getattr(functional, f"adjust_{change.__name__}")(x, amount + (change is not augment.hue))
             torch.testing.assert_close(change(x, torch.tensor(amount).to(x)).clamp(0, 1), theirs, atol=1e-6, rtol=0)
-    views = color.jittered(x[1:2].repeat(2000, 1, 1, 1), np.random.default_rng(0))
+    views = augment.jittered(x[1:2].repeat(2000, 1, 1, 1), np.random.default_rng(0))
     assert (views[:, 0] == views[:, 1]).all((1, 2)).double().mean() == pytest.approx(0.1, abs=0.02)
 
 

@@ -85,7 +85,9 @@ def _network_from_either(predictor: NetworkPredictor, network: Standalone) -> on
 
     def encoded() -> Value:
         # onnxruntime's message about an input that was not given quotes the node's name.
-        raw = {key: graph("OptionalGetElement", it, name=f"needs the column {it}") for key, it in names.items()}
+        raw = {
+            key: graph("OptionalGetElement", value, name=f"needs the column {value}") for key, value in names.items()
+        }
         return encode(graph, predictor.encoder.columns, raw, predictor.config).matrix(graph)
 
     x = graph.either(graph("OptionalHasElement", "inputs"), lambda: graph("OptionalGetElement", "inputs"), encoded)

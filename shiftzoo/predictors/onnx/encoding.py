@@ -102,7 +102,7 @@ def _dates(graph: Graph, days: Value, fitted: Fitted) -> Value:
         scaled, gaps = _standardized(graph, days, [fitted])
         time = [scaled, gaps, *_own_flags(graph, days, fitted)] if fitted["flag_missing"] else [scaled]
         days = graph("Where", graph("Equal", gaps, np.float32(1)), np.nan, days)
-    return graph("Concat", *time, *(graph("Cast", it, to=FLOAT) for it in _waves(graph, days, fitted)), axis=1)
+    return graph("Concat", *time, *(graph("Cast", wave, to=FLOAT) for wave in _waves(graph, days, fitted)), axis=1)
 
 
 def _own_flags(graph: Graph, values: Value, fitted: Fitted) -> list[Value]:
@@ -118,10 +118,10 @@ def _standardized(graph: Graph, values: Value, columns: list[Fitted], marks: Seq
         gaps = graph("Or", gaps, graph("Equal", values, by_column))
     mean, std = (np.hstack([fitted[name] for fitted in columns], dtype=float) for name in ("mean", "std"))
     limits = zip(*(fitted.get("limits", (-FARTHEST, FARTHEST)) for fitted in columns), strict=True)
-    low, high = (np.hstack(it, dtype=float) for it in limits)
+    low, high = (np.hstack(limit, dtype=float) for limit in limits)
     scaled = graph("Div", graph("Sub", values, mean), np.where(std, std, np.inf))
     scaled = graph("Where", gaps, np.nan, graph("Min", graph("Max", scaled, low), high))
-    return [graph("Cast", it, to=FLOAT) for it in (scaled, gaps)]
+    return [graph("Cast", value, to=FLOAT) for value in (scaled, gaps)]
 
 
 def _waves(graph: Graph, days: Value, fitted: Fitted) -> list[Value]:

@@ -47,10 +47,11 @@ class Graph:
 
     def several(self, n_outputs: int, operator: str, *inputs: Any, **attributes: Any) -> list[Value]:
         """Add a node, and give its outputs."""
-        names = [it if isinstance(it, str) else self.constant(it) for it in inputs]
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         outputs = [next(self._names) for _ in range(n_outputs)]
         attributes = {
-            key: numpy_helper.from_array(it) if isinstance(it, np.ndarray) else it for key, it in attributes.items()
+            key: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            for key, value in attributes.items()
         }
         self._nodes.append(helper.make_node(operator, names, outputs, **attributes))
         return outputs

@@ -73,7 +73,8 @@ def _adapted(graph: Graph, predictor: AdaptedPredictor, x: Encoded, name: str) -
         return graph("Clip", term, -MOST_LOGIT, MOST_LOGIT) if task == "multilabel" else term
 
     parts = [
-        graph("Mul", bounded(it), factor) for factor, it in zip(adjustment["factors"], [own, *members], strict=False)
+        graph("Mul", bounded(member), factor)
+        for factor, member in zip(adjustment["factors"], [own, *members], strict=False)
     ]
     if (coefficients := adjustment["coefficients"]) is None:
         adjusted = graph("Add", graph("Sum", *parts), adjustment["bias"])
@@ -88,7 +89,9 @@ def _adapted(graph: Graph, predictor: AdaptedPredictor, x: Encoded, name: str) -
 
 
 def _mixed(graph: Graph, task: str, weights: list[float], each: list[Value]) -> Value:
-    mean = graph("Sum", *(graph("Mul", link(graph, task, it), float(w)) for w, it in zip(weights, each, strict=True)))
+    mean = graph(
+        "Sum", *(graph("Mul", link(graph, task, name), float(w)) for w, name in zip(weights, each, strict=True))
+    )
     if task == "regression":
         return mean
     logits = graph("Log", graph("Max", mean, LEAST_PROBABILITY))

@@ -17,7 +17,9 @@ from shiftzoo.predictors.probes import probes_like
 
 def traced(network: nn.Module, blank: Tree, output: str = "outputs", opset: int | None = OPSET) -> onnx.ModelProto:
     """A model from `inputs`, any number of rows shaped like `blank`, to `output`. `opset` None leaves it to torch."""
-    check_size(sum(it.nbytes for it in (*network.parameters(), *network.buffers())), "Use --format safetensors.")
+    check_size(
+        sum(tensor.nbytes for tensor in (*network.parameters(), *network.buffers())), "Use --format safetensors."
+    )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         try:

@@ -103,7 +103,7 @@ class Slurm(Launcher):
                 queued, self._asked_at = self._queued(), time.monotonic()
                 if self._may_have_strays and queued and (strays := queued - self._job_ids):
                     self._ask("scancel", *strays)
-            ended = [it for share in list(self._shares) for it in self._newly_ended(share, queued)]
+            ended = [ending for share in list(self._shares) for ending in self._newly_ended(share, queued)]
             if ended or self.seconds_left == 0:
                 return ended
             time.sleep(POLL_SECONDS)
@@ -152,7 +152,10 @@ class Slurm(Launcher):
                     "there is no such file, the job was cancelled or its node cannot see --log_dir."
                 )
             first, *others = share.tasks[n_done:]
-            ended += [(first, Ending.DIED if n_bytes else Ending.RETURNED), *((it, Ending.RETURNED) for it in others)]
+            ended += [
+                (first, Ending.DIED if n_bytes else Ending.RETURNED),
+                *((other, Ending.RETURNED) for other in others),
+            ]
         self._shares.remove(share)
         self._paused = False
         return ended

@@ -23,7 +23,7 @@ class StackedLoader:
         self._places = torch.tensor([list(by_seed).index(run.config.seed) for run in runs])
         self._device, first = runs[0].device, self._loaders[0]
         plain = first.view is None and first.unlabeled is None and isinstance(first.rows.store, WideRows | None)
-        self._rows = first.rows if plain and all(it.rows is first.rows for it in self._loaders) else None
+        self._rows = first.rows if plain and all(loader.rows is first.rows for loader in self._loaders) else None
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[Parts, bool]]:
         """Yield the stacked batches of `epoch` from position `start`, each with whether it is the epoch's last."""

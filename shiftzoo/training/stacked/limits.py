@@ -56,7 +56,7 @@ def shape_of(experiment: Experiment) -> str:
         [
             {name: None if name in numbers else value for name, value in algorithm.hparam_values.items()},
             algorithm.needs,
-            [(name, it.shape) for name, it in (*algorithm.named_parameters(), *algorithm.named_buffers())],
+            [(name, tensor.shape) for name, tensor in (*algorithm.named_parameters(), *algorithm.named_buffers())],
         ]
     )
 
@@ -64,16 +64,16 @@ def shape_of(experiment: Experiment) -> str:
 def most_runs(experiment: Experiment, on_gpu: bool) -> int:
     """How many runs like this one a stack may hold, or 1 if they should be trained alone."""
     config, dataset, algorithm = experiment.config, experiment.dataset, experiment.algorithm
-    n_weights = sum(it.numel() for it in algorithm.parameters())
+    n_weights = sum(parameter.numel() for parameter in algorithm.parameters())
     size = min(config.batch_size, len(dataset.splits["train"]))
     if why_cannot_stack(experiment) or n_weights * size > MOST_PRODUCTS[on_gpu]:
         return 1
     products, activations = _cost_of_a_row(experiment)
-    convolves = any(isinstance(it, nn.Conv2d) for it in algorithm.modules())
+    convolves = any(isinstance(module, nn.Conv2d) for module in algorithm.modules())
     if products * size > MOST_PRODUCTS[on_gpu] or (convolves and not on_gpu):
         return 1
     rows = dataset.splits.values()
-    own_data = 0 if dataset is experiment.source else sum(leaf.nbytes for it in rows for leaf in leaves(it.x))
+    own_data = 0 if dataset is experiment.source else sum(leaf.nbytes for row in rows for leaf in leaves(row.x))
     n_bytes = (
         4 * (8 * n_weights + 3 * activations * size + 32 * size**2)  # some penalties compare all pairs of rows
         + max(map(len, rows)) * (96 + 24 * dataset.n_outputs)

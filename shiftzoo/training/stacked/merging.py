@@ -70,14 +70,14 @@ class Merged:
         self._slots: list[Slot] = []
         self.values: list[Tensor] = []
         """Each with a first axis of runs."""
-        self._own = {it.untyped_storage().data_ptr() for it in (*stand_in.parameters(), *stand_in.buffers())}
+        self._own = {tensor.untyped_storage().data_ptr() for tensor in (*stand_in.parameters(), *stand_in.buffers())}
         self._modules = list(stand_in.modules())
         for module, *theirs in zip(self._modules, *(run.modules() for run in runs), strict=True):
             self._merge_module(module, theirs)
         self._merge(stand_in.hparam_values, [run.hparam_values for run in runs], list(stand_in.hparam_values))
         buffers = {id(module._buffers) for module in self._modules}
         lent = zip(self._slots, self.values, strict=True)
-        self._constant = [it for (owner, _), it in lent if id(owner) not in buffers]
+        self._constant = [tensor for (owner, _), tensor in lent if id(owner) not in buffers]
 
     def lend(self, values: Sequence[Tensor]) -> None:
         """Inside `vmap`, give the stand-in one run's share of `values`."""
@@ -106,15 +106,19 @@ class Merged:
 
     def _merge_module(self, module: nn.Module, theirs: Sequence[nn.Module]) -> None:
         for name in _HOOKS:
-            own, *others = (list(vars(it)[name].values()) for it in (module, *theirs))
+            own, *others = (list(vars(other)[name].values()) for other in (module, *theirs))
             if (own or any(others)) and not all(self._same(own, other) for other in others):
                 raise Unstackable("its networks have hooks of their own")
-        if any(type(it) is not type(module) or set(_attributes(it)) != set(_attributes(module)) for it in theirs):
+        if any(
+            type(other) is not type(module) or set(_attributes(other)) != set(_attributes(module)) for other in theirs
+        ):
             raise Unstackable("the runs' networks differ")
         for kind in ("_parameters", "_buffers"):
             for name, tensor in vars(module)[kind].items():
                 if tensor is not None:
-                    self._add(vars(module)[kind], name, self._viewed(tensor, [vars(it)[kind][name] for it in theirs]))
+                    self._add(
+                        vars(module)[kind], name, self._viewed(tensor, [vars(other)[kind][name] for other in theirs])
+                    )
         self._merge(vars(module), list(map(vars, theirs)), list(_attributes(module)))
 
     def _viewed(self, tensor: Tensor, theirs: Sequence[Tensor]) -> Tensor:
@@ -122,14 +126,14 @@ class Merged:
         if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
             raise Unstackable("its parameters have hooks")
         if id(tensor) not in self._known:
-            self._known[id(tensor)] = torch.stack([it.detach() for it in theirs])
+            self._known[id(tensor)] = torch.stack([other.detach() for other in theirs])
             for own, row in zip(theirs, self._known[id(tensor)], strict=True):
                 own.data = row
         return self._known[id(tensor)]
 
     def _merge(self, owner: dict[str, Any], theirs: Sequence[dict[str, Any]], names: Sequence[str]) -> None:
         for name in names:
-            values = [it[name] for it in theirs]
+            values = [other[name] for other in theirs]
             if all(self._same(owner[name], value) for value in values):
                 continue
             if all(isinstance(it, int | float) and not isinstance(it, bool) for it in values):
@@ -143,11 +147,11 @@ class Merged:
 
     def _guarded(self, own: Any, theirs: Sequence[Any], name: str) -> Any:
         """Settings and the context stay readable, but for the fields that differ."""
-        if not dataclasses.is_dataclass(own) or any(type(it) is not type(own) for it in theirs):
+        if not dataclasses.is_dataclass(own) or any(type(other) is not type(own) for other in theirs):
             return _Differs(name)
         guarded = copy.copy(own)
         for field, value in vars(own).items():
-            values = [vars(it).get(field) for it in theirs]
+            values = [vars(other).get(field) for other in theirs]
             if not all(self._same(value, it) for it in values):
                 vars(guarded)[field] = self._guarded(value, values, f"{name}.{field}")
         return guarded

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from shiftzoo.algorithms import SingleModelAlgorithm
 from shiftzoo.algorithms.base.inference import evaluation_batches
@@ -19,9 +20,9 @@ from shiftzoo.core.pytree import tree_map
 from shiftzoo.core.seeding import set_torch_state
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.tensor_rows import TensorRows
+from shiftzoo.evaluation.losses import CrossEntropy
 from shiftzoo.optim.stacked import StackedOptimizer
 from shiftzoo.training.forward import Parts, batch_of, forward_pass
-from shiftzoo.training.stacked.layout import put_rows_last
 from shiftzoo.training.stacked.merging import Merged, NoValueChecks, Unstackable
 from shiftzoo.training.stacked.noise import Noise
 from shiftzoo.training.usual_step import is_built_in
@@ -46,7 +47,7 @@ class Stack:
         self.refused = torch.zeros(len(runs), dtype=torch.bool, device=stand_in.device)
         """Runs that have met a step which they would skip alone. From there on their numbers mean nothing."""
         self._steppers = [run.steppers["model"] for run in runs]
-        if len({(it.max_grad_norm, it.skip_grad_norm, it.interval) for it in self._steppers}) > 1:
+        if len({(stepper.max_grad_norm, stepper.skip_grad_norm, stepper.interval) for stepper in self._steppers}) > 1:
             raise Unstackable("the runs differ in their clipping or their kind of schedule")
         self._switches: dict[int, list[int]] = {}
         for place, run in enumerate(runs):
@@ -84,7 +85,7 @@ class Stack:
         if expected is not None:
             self._check_outside_state()
             self._compare("objective", expected[:1], [results["objective"][checked]])
-            self._compare("gradient", expected[1:], [it[checked] for it in gradients])
+            self._compare("gradient", expected[1:], [gradient[checked] for gradient in gradients])
         norms = self.optimizer.step(gradients, self._steppers[0].max_grad_norm)
         self.refused |= ~(norms <= (self._steppers[0].skip_grad_norm or torch.finfo(norms.dtype).max))
         self.stand_in.update_log(results)
@@ -191,4 +192,33 @@ class Stack:
 
 
 def _plain(state: Any) -> list[Any]:
-    return [it.tobytes() if isinstance(it, np.ndarray) else it for it in state]
+    return [tensor.tobytes() if isinstance(tensor, np.ndarray) else tensor for tensor in state]
+
+
+def put_rows_last(stand_in: SingleModelAlgorithm) -> None:
+    """Give `stand_in` a cross-entropy and linear layers that use this layout.
+
+    Only for built-in algorithms: a user's might call `view`, or use labels that torch's loss ignores.
+    """
+    if type(stand_in.loss) is CrossEntropy:
+        stand_in.loss = _CrossEntropy()
+    # A penalty on the features sends back a gradient in the usual layout, and mixing the two is slowest of all.
+    for layer in stand_in.model.modules() if not stand_in.needs.features and stand_in.device.type == "cpu" else ():
+        if type(layer) is nn.Linear and layer.bias is not None:
+            vars(layer)["forward"] = functools.partial(_linear, layer)
+
+
+def _linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    if x.ndim != 2:
+        return F.linear(x, layer.weight, layer.bias)
+    return layer.weight.mm(x.T).add_(layer.bias.unsqueeze(1)).T
+
+
+class _CrossEntropy(CrossEntropy):
+    def rows(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
+        if y_true.is_floating_point():
+            return super().rows(y_pred, y_true)
+        return -y_pred.T.log_softmax(0).gather(0, y_true.unsqueeze(0)).squeeze(0)
+
+    def mean(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
+        return self.rows(y_pred, y_true).mean()

@@ -125,7 +125,9 @@ class StackTrainer:
             if member.ending is None and refused:
                 member.ending, member.reason = "alone", "one of its steps has to be skipped"
             elif member.ending is None:
-                member.catch_up(self, ends_epoch, logs[place], {split: it[place] for split, it in measured.items()})
+                member.catch_up(
+                    self, ends_epoch, logs[place], {split: value[place] for split, value in measured.items()}
+                )
         stack.optimizer.read_rates()
         if ends_epoch:
             self.epoch, self.batch = self.epoch + 1, 0
@@ -138,7 +140,7 @@ class StackTrainer:
 
     def _save(self) -> None:
         if self.checkpoint is not None:
-            state = {"members": [it.state() for it in self.members], "stack": self.stack.state_dict()}
+            state = {"members": [member.state() for member in self.members], "stack": self.stack.state_dict()}
             contents = checkpoint_bytes(state | {"at": [self.epoch, self.batch]})
             OwnedFolder(self.checkpoint.parent, "study").write(self.checkpoint, contents)
 

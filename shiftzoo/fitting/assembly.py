@@ -1,0 +1,101 @@
+"""From the finished runs of a fit's study to the run that holds their blend."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shiftzoo.core.errors import RunFailed, warn
+from shiftzoo.data.encoding.suspects import GIVEN_AWAY
+from shiftzoo.fitting.blending import OutOfFold, choose, cross_fitted
+from shiftzoo.fitting.candidates import REFERENCES
+from shiftzoo.fitting.columns import column_report
+from shiftzoo.fitting.estimate import by_fold, estimates
+from shiftzoo.fitting.giveaways import giveaway_finding
+from shiftzoo.fitting.planning import Plan
+from shiftzoo.learners.blend import Blend
+from shiftzoo.predictors.base import restore
+from shiftzoo.runs.console import Console
+from shiftzoo.runs.folder import RunFolder
+from shiftzoo.study.design import REFIT, WHOLE, Design, Job
+from shiftzoo.study.methods import titled
+from shiftzoo.study.outcomes import outcome_of, results_of
+
+
+def refit_jobs(design: Design) -> dict[str, Job]:
+    """Each candidate's last job, by its name. A candidate is a trial of a method; the constant has only one."""
+    return {
+        method + (f" (trial {trial})" if trial else ""): Job(WHOLE, "", method, trial, 0, REFIT)
+        for trial in range(design.n_trials)
+        for method, settings in design.methods.items()
+        if not trial or settings["model"] != "constant"
+    }
+
+
+def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overwrite: bool) -> dict[str, Any]:
+    """Blend the candidates that have finished in `study`, write the run into `folder`, and return its summary."""
+    jobs, failed, unfinished = _sorted_out(plan.design, study)
+    if reason := failed.get(next(iter(plan.design.methods))):
+        raise RunFailed(f"Not even the constant could be fitted. {reason}")
+    of_folds = [[results_of(study, fold) for fold in plan.design.folds_of(job)] for job in jobs.values()]
+    held_out, in_domain = (OutOfFold.of(plan.dataset, plan.folds, split, of_folds) for split in ("ood_val", "val"))
+    headline, names = plan.headline, list(jobs)
+
+    choice = choose(held_out, headline)
+    nested = [cross_fitted(held_out, headline, weights) for weights in (None, *np.eye(len(names)))]
+    (of_blend, *of_members), reading = estimates(held_out, in_domain, plan.folds, nested, headline)
+
+    learner = Blend(plan.blend_settings | {"log_dir": str(folder.final_path), "overwrite": overwrite})
+    weights = choice.weights.tolist()
+    setup = learner.prepare(dataclasses.replace(plan.dataset, decision_weights=choice.decision_weights))
+    members = {
+        name: (weight, results_of(study, jobs[name])) for name, weight in zip(names, weights, strict=True) if weight
+    }
+    predictor = learner.blend(
+        setup, {name: (weight, restore(*own["predictor"])) for name, (weight, own) in members.items()}
+    )
+    found: dict[str, Any] = {
+        "metric": headline.title,
+        "higher_is_better": headline.higher_is_better,
+        "worst_group": headline.worst_group,
+        "folds": {"kind": plan.folds.kind, "sentence": plan.folds.sentence()},
+        **reading,
+        "blend": of_blend,
+        "candidates": {
+            name: {"weight": weight, **own} for name, weight, own in zip(names, weights, of_members, strict=True)
+        },
+        "references": [name for name in titled(REFERENCES) if name in jobs],
+        "classes": predictor.classes,
+        "decision_weights": choice.decision_weights,
+        "failed": failed,
+        "unfinished": unfinished,
+        "left_out": plan.design.left_out,
+        "columns": column_report(predictor, setup.dataset),
+        "n_rows": len(plan.dataset.splits["train"]),
+    }
+    for name, reason in failed.items():
+        warn(f"{name} failed, and is not in the blend. {reason}")
+    for name, (_, results) in members.items():
+        for message in results["summary"].get("warnings", []):
+            warn(f"{name}: {message}")
+    if plan.dataset.giveaways and np.isfinite(of_blend["expected"]):
+        found["giveaways"] = giveaway_finding(plan, of_blend["expected"])
+        others = [message for message in console.warnings if not message.startswith(GIVEN_AWAY)]
+        console.warnings[:] = [found["giveaways"]["sentence"], *others]
+    out_of_fold = by_fold(held_out, nested[0], judged=False)
+    return learner.write(setup, predictor, folder, console, held_out.rows, out_of_fold, found)
+
+
+def _sorted_out(design: Design, study: Path) -> tuple[dict[str, Job], dict[str, str], list[str]]:
+    """The candidates whose runs all completed, why others failed, and those that time ran out for."""
+    finished, failed, unfinished = {}, {}, []
+    for name, job in refit_jobs(design).items():
+        faults = [it for run in (*design.folds_of(job), job) if (it := outcome_of(study, run))["status"] != "completed"]
+        if not faults:
+            finished[name] = job
+        elif reason := next((fault["reason"] for fault in faults if fault["status"] != "missing"), None):
+            failed[name] = reason
+        else:
+            unfinished.append(name)
+    return finished, failed, unfinished

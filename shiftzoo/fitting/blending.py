@@ -1,0 +1,140 @@
+"""Choosing a blend's weights from its candidates' predictions on held-out folds, and judging it on other folds."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.data.folds import Folds
+from shiftzoo.evaluation.headline import Headline
+
+N_ROUNDS = 20
+PRIOR_ROWS = 50
+"""A fold's error is drawn toward that of all folds as if by this many rows, so that a tiny one cannot decide."""
+_OF_RANKS = ("auroc", "average_precision")
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """Each candidate's predictions for rows that it did not train on."""
+
+    dataset: Dataset
+    rows: Rows
+    folds: Ints
+    """Each row's fold, from 0."""
+    values: Floats
+    """Candidates x rows, and x classes for probabilities. The first candidate is the constant."""
+    is_shifted: bool
+    """Whether the folds are domains or times, and not random rows."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, folds: Folds, split: str, results: list[list[dict[str, Any]]]) -> "OutOfFold":
+        """For the rows of `split`, val or ood_val, one fold after another. `results` is by candidate and by fold."""
+        values = np.stack([np.concatenate([fold[split] for fold in candidate]) for candidate in results])
+        positions = [fold.val if split == "val" else fold.held_out for fold in folds.each]
+        train = dataset.splits["train"]
+        rows = Rows(train.ids, train.y, train.metadata, train.ids).take(np.concatenate(positions))
+        numbers = np.repeat(np.arange(len(positions)), list(map(len, positions)))
+        return cls(dataset, rows, numbers, values, folds.kind != "rows")
+
+    def masks(self) -> list[Any]:
+        """For each fold, which rows are in it."""
+        return [self.folds == k for k in np.unique(self.folds)]
+
+    def take(self, mask: Any) -> "OutOfFold":
+        """The same for some of the rows."""
+        index = np.flatnonzero(mask)
+        rows = self.rows.take(index)
+        return dataclasses.replace(self, rows=rows, folds=self.folds[index], values=self.values[:, index])
+
+
+@dataclass(frozen=True)
+class BlendWeights:
+    """A weight for each candidate, and the `decision_weights` of the classes if the metric needs a threshold."""
+
+    weights: Floats
+    decision_weights: list[float] | None
+
+    def blended(self, values: Floats) -> Floats:
+        """The weighted mean of the candidates' `values`."""
+        return np.tensordot(self.weights, values, 1)
+
+    def judged(self, values: Floats) -> Floats:
+        """The same, tilted so that the likeliest class is the one decided on."""
+        if self.decision_weights is None:
+            return self.blended(values)
+        tilted = self.blended(values) * self.decision_weights
+        return np.asarray(tilted / tilted.sum(1, keepdims=True))
+
+
+def choose(held_out: OutOfFold, headline: Headline, weights: Floats | None = None) -> BlendWeights:
+    """The blend for these rows, or with `weights` only its threshold."""
+    choice = BlendWeights(
+        greedy_weights(held_out.values, _loss(held_out, headline)) if weights is None else weights, None
+    )
+    tuned = headline.tuned_decision_weights(held_out.dataset, held_out.rows, choice.blended(held_out.values))
+    return dataclasses.replace(choice, decision_weights=tuned)
+
+
+def cross_fitted(held_out: OutOfFold, headline: Headline, weights: Floats | None = None) -> list[BlendWeights]:
+    """For each fold, what `choose` gives on the other folds. So the fold can judge it."""
+    return [choose(held_out.take(~mask), headline, weights) for mask in held_out.masks()]
+
+
+def greedy_weights(values: Floats, loss: Callable[[Floats], Floats]) -> Floats:
+    """Greedy ensemble selection (Caruana et al. 2004): again and again, add the candidate that helps the mean most.
+
+    `loss` takes values with a first axis of candidates. The result is each candidate's share in the best round.
+    """
+    counts, total, rounds = np.zeros(len(values)), np.zeros(values.shape[1:]), []
+    for n in range(1, N_ROUNDS + 1):
+        losses = loss((total + values) / n)
+        counts[best := _first_least(losses)] += 1
+        total += values[best]
+        rounds.append((losses[best], counts / n))
+    return rounds[_first_least(np.array([least for least, _ in rounds]))][1]
+
+
+def _first_least(losses: Floats) -> int:
+    """Ranks tie often, and rounding must not choose among ties."""
+    return int(np.isclose(losses, losses.min(), rtol=1e-12, atol=0).argmax())
+
+
+def _loss(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]:
+    """What the weights minimize: the headline, or the Brier score in place of one that counts decisions and jumps."""
+    task, squared = held_out.dataset.task, "brier" if held_out.values.ndim == 3 else "mse"
+    # Ranks and thresholds gain nothing by the constant. It would only drown them in the folds' different base rates.
+    is_barred = (np.arange(len(held_out.values)) == 0) & (headline.metric in _OF_RANKS or headline.needs_threshold)
+    if headline.judges_decisions or headline.metric == "r2":
+        headline = Headline.named(squared, task, headline.worst_group)
+    loss = _criterion(held_out, headline)
+    if np.isnan(loss(held_out.values)).all():
+        loss = _criterion(held_out, Headline.named(squared, task))
+    return lambda values: np.where(is_barred, np.inf, np.nan_to_num(loss(values), nan=np.finfo(float).max))
+
+
+def _criterion(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]:
+    """Under a shift, the error over the constant's in the fold where that is greatest. Otherwise the plain error."""
+    by_worst_fold = held_out.is_shifted and not headline.worst_group and headline.best is not None
+    sign = -1 if headline.higher_is_better else 1
+    if not by_worst_fold and headline.metric not in _OF_RANKS:  # ranks mean nothing across the folds' models
+        scorer = headline.scorer(held_out.dataset, held_out.rows)
+        return lambda values: sign * scorer(values)
+
+    masks = held_out.masks()
+    scorers = [headline.scorer(held_out.dataset, held_out.take(mask).rows) for mask in masks]
+    sizes = np.array([[mask.sum()] for mask in masks])
+
+    def errors(values: Floats) -> Any:
+        scores = np.ma.masked_invalid([scorer(values[:, mask]) for scorer, mask in zip(scorers, masks, strict=True)])
+        own = np.abs(scores - (headline.best or 0))
+        return (sizes * own + PRIOR_ROWS * np.ma.average(own, 0, sizes.ravel())) / (sizes + PRIOR_ROWS)
+
+    if not by_worst_fold:
+        return lambda values: np.asarray(errors(values).mean(0).filled(np.nan))
+    of_constant = errors(held_out.values[:1])
+    return lambda values: np.asarray((errors(values) / of_constant).max(0).filled(np.nan))

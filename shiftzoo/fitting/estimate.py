@@ -1,0 +1,107 @@
+"""The score to expect in a new domain. Each fold is judged under the weights and threshold that the others chose."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.data.folds import Folds
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.metrics.inputs import mean_of_defined
+from shiftzoo.fitting.blending import BlendWeights, OutOfFold
+from shiftzoo.study.ground_truth import FEW_TEST_ROWS
+
+MOST_FOR_RANGE = 10
+"""Of more parts than this, the spread is that of the middle 80%."""
+
+
+def estimates(
+    held_out: OutOfFold,
+    in_domain: OutOfFold,
+    folds: Folds,
+    choices: Sequence[Sequence[BlendWeights]],
+    headline: Headline,
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """The figures of each model, which is given as its choice for each fold; and how to read them, for the first.
+
+    The expected score is the mean over the domains or folds where it is defined. If the goal is the worst group, and
+    no group spans two folds, it is the worst of them.
+    """
+    values = np.stack([by_fold(held_out, choice, judged=True) for choice in choices])
+    unit, parts, too_small = _parts(held_out, folds)
+    scores = _scores(held_out, values, list(parts.values()), headline)
+    is_of_worst = headline.worst_group and _groups_are_within_folds(held_out)
+    expected = (
+        (np.fmin if headline.higher_is_better else np.fmax).reduce(scores, 1)
+        if is_of_worst
+        else mean_of_defined(scores)
+    )
+
+    own_values = np.stack([by_fold(in_domain, choice, judged=True) for choice in choices])
+    familiar = mean_of_defined(_scores(in_domain, own_values, list(map(np.flatnonzero, in_domain.masks())), headline))
+
+    figures = []
+    for of_parts, value, usual in zip(scores, expected.tolist(), familiar.tolist(), strict=True):
+        defined = of_parts[~np.isnan(of_parts)]
+        ends = [0, 1] if len(defined) <= MOST_FOR_RANGE else [0.1, 0.9]
+        low, high = np.quantile(defined, ends).tolist() if len(defined) else (math.nan, math.nan)
+        figures.append({"expected": value, "low": low, "high": high, "in_domain": usual, "parts": of_parts.tolist()})
+
+    groups, sizes = _group_scores(held_out, values[0], headline) if headline.worst_group else ({}, {})
+    counted = groups or dict(zip(parts, scores[0], strict=True))
+    return figures, {
+        "unit": unit,
+        "parts": {name: len(rows) for name, rows in parts.items()},
+        "is_of_worst": is_of_worst,
+        "groups": groups,
+        "group_sizes": sizes,
+        "undefined": [name for name, score in counted.items() if math.isnan(score)],
+        "too_small": too_small,
+    }
+
+
+def by_fold(held_out: OutOfFold, choices: Sequence[BlendWeights], judged: bool) -> Floats:
+    """Each row's prediction under the choice for its fold. If `judged`, with the threshold worked in."""
+    values = np.empty(held_out.values.shape[1:])
+    for mask, choice in zip(held_out.masks(), choices, strict=True):
+        values[mask] = (choice.judged if judged else choice.blended)(held_out.values[:, mask])
+    return values
+
+
+def _parts(held_out: OutOfFold, folds: Folds) -> tuple[str, dict[str, Ints], list[str]]:
+    """What is scored on its own, domain or fold; the positions of each one's rows; and the domains too small to be."""
+    if folds.kind == "domains":
+        grouper = held_out.dataset.domains
+        domains = grouper.metadata_to_group(held_out.rows.metadata)
+        every = {
+            ", ".join(grouper.values_of(domain).values()): np.flatnonzero(domains == domain)
+            for domain in np.unique(domains)
+        }
+        large = {name: rows for name, rows in every.items() if len(rows) >= FEW_TEST_ROWS}
+        if len(large) > 1 and sum(map(len, large.values())) >= 0.8 * len(domains):
+            return "domain", large, [name for name in every if name not in large]
+    return "fold", {fold.name: np.flatnonzero(held_out.folds == k) for k, fold in enumerate(folds.each)}, []
+
+
+def _groups_are_within_folds(held_out: OutOfFold) -> bool:
+    groups = (grouper.metadata_to_group(held_out.rows.metadata) for grouper in held_out.dataset.groupings)
+    return all(len(np.unique([g, held_out.folds], axis=1).T) == len(np.unique(g)) for g in groups)
+
+
+def _group_scores(held_out: OutOfFold, values: Floats, headline: Headline) -> tuple[dict[str, float], dict[str, int]]:
+    """Each group's mean over the folds, since one fold's predictions cannot be ranked among another's; and its size."""
+    scores, sizes = defaultdict(list), Counter[str]()
+    for mask in held_out.masks():
+        for name, (score, size) in headline.by_group(held_out.dataset, held_out.take(mask).rows, values[mask]).items():
+            scores[name].append(score)
+            sizes[name] += size
+    return {name: float(mean_of_defined(np.array(own))) for name, own in scores.items()}, sizes
+
+
+def _scores(source: OutOfFold, values: Floats, parts: list[Ints], headline: Headline) -> Floats:
+    """Models x parts."""
+    scorers = (headline.scorer(source.dataset, source.rows.take(part)) for part in parts)
+    return np.stack([scorer(values[:, part]) for scorer, part in zip(scorers, parts, strict=True)], 1)

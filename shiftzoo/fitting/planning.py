@@ -1,0 +1,154 @@
+"""From what the user asked of `fit` to its design. Whatever can be refused is refused here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shiftzoo.config import NOT_FOR_FIT, Config
+from shiftzoo.core.errors import UserError, listing, suggestion
+from shiftzoo.core.model_names import learners, origin
+from shiftzoo.core.settings import Supplied
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
+from shiftzoo.data.folds import Folds, folds_of
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.fitting.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, candidates, usual_models
+from shiftzoo.learners.catalog import learner_for
+from shiftzoo.options import FitOptions
+from shiftzoo.runs.settings import Settings
+from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
+from shiftzoo.study.goal import WORST_GROUP
+from shiftzoo.study.methods import Methods, Model, adapter_in, check_same_models, revisions_of, titled, usable
+from shiftzoo.study.planning import check_inputs, study_settings
+from shiftzoo.training.settings import canonical
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A design, with what was read to make it."""
+
+    design: Design
+    blend_settings: Settings
+    """Those of the run that is to hold the blend."""
+    dataset: Dataset
+    """With every row but the test rows in train."""
+    folds: Folds
+    headline: Headline
+
+
+def plan_fit(
+    given: Settings,
+    options: FitOptions,
+    earlier: Design | None,
+    folder: Path,
+    supplied: Supplied,
+) -> Plan:
+    """The plan, which extends the `earlier` design in `folder`."""
+    given = _with_featurizer(given)
+    if name := next(filter(NOT_FOR_FIT.get, given), None):
+        raise UserError(f"--{name} is not a setting of `fit`, since {NOT_FOR_FIT[name]}. Leave it out, or use `train`.")
+    if options.metric and given.get("val_metric"):
+        raise UserError("--metric and --val_metric both name the score that matters. Keep one.")
+    if given.get("model_kwargs") and "model" not in given:
+        raise UserError("--model_kwargs needs --model, which says whose options they are.")
+    n_trials = options.n_trials or (earlier.n_trials if earlier else 1)
+    metric, algorithms = options.metric or given.pop("val_metric", None), options.algorithms
+    settings = study_settings(given, earlier, folder)
+    settings = settings if earlier else _for_all_rows(settings) | settings
+
+    blend, dataset = _read(settings, supplied)
+    kinds = {fitted["kind"] for fitted in dataset.preprocessing}
+    if "featurizer" not in settings and len(kinds) == 1 and (featurizer := FEATURIZERS.get(kinds.pop())):
+        blend, dataset = _read(settings := settings | {"featurizer": featurizer}, supplied)
+    headline = _headline(metric, options.goal, earlier, dataset.task)
+    if headline.worst_group and not any(grouper.groupby_fields for grouper in dataset.groupings):
+        raise UserError("The goal is the worst group, and this data has none. Name them with --domain or --report_by.")
+    blend |= {"val_metric": headline.column}
+    if earlier and (revisions := revisions_of(earlier.methods)):
+        blend |= {"revisions": revisions}
+    fingerprints = {WHOLE: dataset.fingerprint()}
+    plugins = check_inputs(settings, fingerprints, earlier, folder)
+    learner = learner_for(blend)
+    folds = folds_of(learner.config, dataset)
+    learner.prepare(dataset)  # which refuses what the end would
+
+    kept, named = earlier.methods if earlier else {}, _named_models(given, options.models)
+    before = {title: method for title, method in kept.items() if "algorithm" not in method}
+    usual, passed_over = (named or before, {}) if named or before else usual_models(dataset)
+    passed_over = earlier.left_out if earlier else passed_over
+    wanted = candidates(settings, usual, algorithms, headline, dataset)
+    if name := next(filter(None, map(adapter_in, wanted.values())), None):
+        raise UserError(f"{name} adapts to new rows, and `fit` has none. Leave it out, and use `shiftzoo adapt` after.")
+    check_same_models({title: wanted[title] for title in named}, kept)
+    required = {*kept, *titled(REFERENCES), *named}
+    methods, left_out = usable(settings, kept | wanted | kept, required, algorithms, WHOLE, dataset, kept)
+    acting = {name for method in methods.values() for name in method_settings(settings, method)}
+    if refused := given.keys() - acting - {"model_kwargs", "hparams"}:
+        name = min(refused)
+        raise UserError(f"--{name} acts on none of the models {listing(methods)}. Leave it out, or add a network.")
+    design = Design(
+        settings=settings,
+        methods=methods,
+        left_out={name: why for name, why in (passed_over | left_out).items() if name not in methods},
+        domains=[WHOLE],
+        all_domains=[],
+        fingerprints=fingerprints,
+        plugins=plugins,
+        n_trials=n_trials,
+        n_seeds=1,
+        selection="domain_folds",
+        task=dataset.task,
+        val_metric=headline.column,
+        val_metric_decreasing=not headline.higher_is_better,
+        n_folds={WHOLE: len(folds.each)},
+        refits=True,
+        keep_runs="winners",
+    )
+    return Plan(design, blend, dataset, folds, headline)
+
+
+def _headline(metric: str | None, goal: str | None, earlier: Design | None, task: str) -> Headline:
+    """What is not stated again stays as it was in the `earlier` design."""
+    stored = Headline.named(earlier.val_metric if earlier else None, task)
+    if goal is None and stored.worst_group and not (metric or "").endswith(("_avg", "_all")):
+        goal = WORST_GROUP
+    return Headline.named(metric or stored.metric, task, None if goal is None else goal == WORST_GROUP)
+
+
+def _named_models(given: Settings, models: Sequence[Model]) -> Methods:
+    """Those of `--model` and `--models`."""
+    own = canonical({name: given[name] for name in ("model", "model_kwargs") if name in given})
+    named, known = titled([own, *models] if own else models), sorted({*learners(), "mlp", "tabm"} - {"blend"})
+    if pretrained := [method["model"] for method in named.values() if origin(method["model"]) in ("timm", "hub")]:
+        model = pretrained[0]
+        raise UserError(
+            f"`fit` trains small models, and '{model}' is not one of `shiftzoo list models`. "
+            f"{suggestion(model, known)} If it is a pretrained network, pass --featurizer {model} to train them on "
+            "its features."
+        )
+    return named
+
+
+def _with_featurizer(given: Settings) -> Settings:
+    """`--model NAME --freeze_featurizer` is another way to write `--featurizer NAME`."""
+    given = dict(given)
+    if given.pop("freeze_featurizer", False):
+        if "model" not in given or given.get("featurizer"):
+            raise UserError(
+                "For `fit`, name the pretrained network with --featurizer, and leave out --freeze_featurizer."
+            )
+        given["featurizer"] = given.pop("model")
+    return given
+
+
+def _for_all_rows(settings: Settings) -> Settings:
+    """The defaults under which only the rows that the user holds out are kept from the model."""
+    entry = find_dataset(settings.get("dataset", Config.dataset), bool(settings.get("target")))
+    usual = {"test_share": 0.0, "val_at_random": bool(settings.get("time"))}
+    return {name: value for name, value in usual.items() if name in entry.accepts} | {"fold_rows": FOLD_ROWS}
+
+
+def _read(settings: Settings, supplied: Supplied) -> tuple[Settings, Dataset]:
+    """The settings of the blend's run, and its dataset."""
+    blend = canonical(method_settings(common_settings(settings), {"model": "blend"}) | {"fold": REFIT})
+    return blend, load_dataset(learner_for(blend, supplied).config)

@@ -1,0 +1,131 @@
+"""`--source`: finding a run's own rows again in the data that it was trained on. Test rows are passed over."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.dataset import Rows
+from shiftzoo.data.digests import row_digests
+from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.io.column import Mask
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.monitoring.chunks import Chunk
+from shiftzoo.monitoring.observed import Signals, signals_of
+from shiftzoo.monitoring.roles import Roles, labels_in, weights_in
+from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.reference import Reference, summaries_of
+
+MOST_TRAINING_ROWS, COMMON_REPEATS = 20_000, 0.1
+
+
+@dataclass(frozen=True)
+class Source:
+    """A sample of a run's training rows, and its held-out rows with their signals."""
+
+    train: Rows
+    """Encoded, without labels."""
+    y: Any
+    weights: Floats
+    held_out: Outcomes | None
+    signals: Signals
+    """Of the rows of `held_out`."""
+
+
+def read_source(
+    predictor: Predictor, reference: Reference, chunks: Iterable[Chunk], roles: Roles
+) -> tuple[Source, Reference]:
+    """The run's rows among `chunks`; and `reference`, with what those add to one that was not stored whole."""
+    if reference.training_keys is None:
+        raise UserError("This run does not record which rows it learned from, so --source is of no use. Leave it out.")
+    rng, share = stream(0, "source"), MOST_TRAINING_ROWS / len(reference.training_keys)
+    held_out_keys = np.zeros(0, np.int64) if reference.held_out_keys is None else reference.held_out_keys
+    kept, parts, learned, sought, n_done = [], [], [], held_out_keys, 0
+    for chunk in chunks:
+        y, is_labelled = labels_in(chunk.table, len(chunk), roles, predictor)
+        digests = row_digests(predictor.encoder.read(chunk.inputs, report_unseen=False), y)
+        assert digests is not None
+        keys = n_done + np.arange(len(chunk)) if reference.by_position else digests
+        is_training, is_first = is_labelled & np.isin(keys, reference.training_keys), np.zeros(len(keys), bool)
+        is_first[np.unique(keys, return_index=True)[1]] = True
+        is_drawn = is_training & (rng.random(len(keys)) < share)
+        if len(wanted := np.flatnonzero(is_drawn | (is_first & is_labelled & np.isin(keys, sought)))):
+            kept.append(chunk.take(wanted))
+            parts.append([values[wanted] for values in (keys, is_drawn, y, weights_in(chunk.table, len(chunk), roles))])
+        learned.append(digests[is_training])
+        sought, n_done = np.setdiff1d(sought, keys[wanted]), n_done + len(chunk)
+
+    keys, is_drawn, y, weights = map(np.concatenate, zip(*parts, strict=True)) if parts else [np.zeros(0, bool)] * 4
+    n_found, n_wanted = sum(map(len, learned)), len(reference.training_keys)
+    if not is_drawn.any() or (reference.by_position and n_found < n_wanted):
+        raise _not_the_source(predictor, roles)
+    if n_found < n_wanted and not isinstance(calibrated_part(predictor), AdaptedPredictor):  # which had two files
+        warn(f"--source has {n_found:,} of the {n_wanted:,} rows that the model learned from. Only those are used.")
+    whole = Chunk.joined(kept)
+    rows = predictor.encoder.encode(whole.inputs, report_unseen=False)
+    train, is_found, order = (
+        rows.take(is_drawn.nonzero()[0]),
+        np.isin(held_out_keys, keys),
+        keys.argsort(),
+    )
+    at = order[keys[order].searchsorted(held_out_keys[is_found])]
+    held_out = reference.held_out.take(is_found) if reference.held_out and is_found.any() else None
+    if reference.by_position:
+        fresh = rows.take(at)
+        if held_out is not None and not _agrees(predictor, held_out, fresh, y[at], whole, at):
+            raise _not_the_source(predictor, roles)
+        summaries = _summaries(predictor, train, fresh)
+        digests = np.sort(np.concatenate(learned))
+        reference = dataclasses.replace(reference, training_keys=digests, summaries=summaries, by_position=False)
+    signals = [signal[at] for signal in signals_of(predictor, rows, reference.summaries)]
+    return Source(train, y[is_drawn], weights[is_drawn], held_out, signals), reference
+
+
+def trained_on(reference: Reference, digests: Ints) -> Mask:
+    """Which of these labelled rows the model learned from, as far as the run can tell.
+
+    Different cases can have equal rows. So none counts unless more are equal to training rows than chance explains;
+    and where such repeats are common in training, unless these could all have been copied from there.
+    """
+    if reference.by_position or reference.training_keys is None:
+        return np.zeros(len(digests), bool)
+    keys, counts = np.unique(reference.training_keys, return_counts=True)
+    is_equal, n_single = np.isin(digests, keys), np.isin(digests, keys[counts == 1]).sum()
+    # By Good and Turing, a fresh row equals one that occurs once about as often as a training row has just one twin.
+    chance = min(1, 2 * (2 * (counts == 2).sum() + (counts > 1).any()) / counts.sum())
+    is_beyond_chance = n_single > len(digests) // 1000 and stats.binom.sf(n_single - 1, len(digests), chance) < 1e-3
+    if is_beyond_chance and counts[counts > 1].sum() > COMMON_REPEATS * counts.sum():
+        own, uses = np.unique(digests, return_counts=True)
+        is_beyond_chance = is_equal.all() and (uses <= counts[keys.searchsorted(own)]).all()
+    return np.asarray(is_equal & is_beyond_chance)
+
+
+def _agrees(predictor: Predictor, held_out: Outcomes, rows: Rows, y: Any, whole: Chunk, at: Ints) -> bool:
+    """Whether the rows at the stored positions have the stored labels, and get the stored predictions."""
+    if not np.allclose(held_out.y, y):
+        return False
+    if predictor.config.model == "blend":  # its held-out predictions are those of other models
+        return True
+    values = predictor.predict_encoded(rows, whole.table and whole.table.take(np.sort(at))).values
+    return bool(np.median(np.abs(values - held_out.values)) <= 0.02 * held_out.values.std() + 1e-6)
+
+
+def _summaries(predictor: Predictor, train: Rows, fresh: Rows) -> list[dict[str, Any]]:
+    """Those that a run would have stored."""
+    ungrouped, config = dataclasses.replace(predictor.dataset, domain_fields=[]), predictor.config
+    is_alike = len(fresh) >= 30 and not (is_matrix(train) or config.val_domains or config.time)
+    return summaries_of(ungrouped, train, fresh if is_alike else None, predictor.features)
+
+
+def _not_the_source(predictor: Predictor, roles: Roles) -> UserError:
+    return UserError(
+        "--source does not hold the rows that the model learned from. Give the data that it was trained on "
+        f"({predictor.config.dataset}) unchanged, with the labels in {listing(roles.targets)}."
+    )

@@ -1,0 +1,58 @@
+"""A column's drift as `shiftzoo evaluate` gives it, with each change in words."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from shiftzoo.core.errors import listing
+from shiftzoo.data.encoding.summaries import Summary
+from shiftzoo.data.io.dates import written
+from shiftzoo.monitoring.drift import FAR_OUT, Change, ColumnDrift, Factor, Outside, Quantiles, Share, Tail, Unseen
+
+
+def described(drift: ColumnDrift) -> dict[str, Any]:
+    """An entry of `drift` in the evaluation's JSON."""
+    changes = [
+        {"kind": own.kind, "size": own.size, "is_clear": bool(own.is_clear), "text": _text(own, drift.summary)}
+        for own in drift.changes
+    ]
+    facts = {name: getattr(drift, name) for name in ("column", "size", "drifted", "is_expected")}
+    return facts | {"changes": changes, "reliance": drift.reliance}
+
+
+def _text(change: Change, summary: Summary) -> str:
+    def shown(values: Sequence[float]) -> str:
+        texts = [_written(summary, value) for value in values]
+        return texts[0] if len(texts) == 1 else f"{texts[1]} (quartiles {texts[0]} and {texts[2]})"
+
+    match change.facts:
+        case Share(now, before, None):
+            return f"{_percent(now)} missing, against {_percent(before)}"
+        case Share(now, before, str(category)):
+            return f"{now:.0%} are '{category[:40]}', against {before:.0%}"
+        case Unseen(share, names):
+            quoted = listing((f"'{name[:40]}'" for name in names), 3)
+            return f"{_percent(share)} have values that training lacked: {quoted or 'rare ones'}"
+        case Quantiles(new, old):
+            return f"{'mean' if len(new) == 1 else 'median'} {shown(new)}, against {shown(old)}"
+        case Tail(now, before, bound, inclusive):
+            return f"{now:.0%} are {'at least' if inclusive else 'over'} {shown([bound])}, against {before:.0%}"
+        case Outside(share, (low, high)):
+            return f"{_percent(share)} lie well outside training's range of {shown([low])} to {shown([high])}"
+        case Outside(share):
+            return f"{_percent(share)} lie over {FAR_OUT} standard deviations from training's mean"
+        case Factor(factor):
+            return f"about {float(f'{factor:.2g}'):g} times what it was, as if in another unit"
+    return "they are unlike those of the training rows" if change.is_clear else "no clear change"
+
+
+def _written(summary: Summary, standardized: float) -> str:
+    value = float(standardized) * summary["std"] + summary["mean"]
+    if summary["kind"] == "date":
+        return written(value + 1e-3)
+    value = round(value, 3 - math.floor(math.log10(summary["std"]))) + 0.0
+    return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.4g}"
+
+
+def _percent(share: float) -> str:
+    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"

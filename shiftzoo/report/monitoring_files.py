@@ -1,0 +1,71 @@
+"""An evaluation as a page or a JSON file. Each holds its own checksum, so that only an unedited one is replaced."""
+
+import re
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from shiftzoo.core.errors import RunFailed, UserError, listing
+from shiftzoo.monitoring.driver import Evaluation
+from shiftzoo.monitoring.inquiry import Inquiry
+from shiftzoo.options import EvaluateOptions
+from shiftzoo.report.monitoring_words import with_verdict
+from shiftzoo.runs.console import Console
+from shiftzoo.runs.destination import OutputKind, check_destination, check_kind, writing_output
+from shiftzoo.runs.files import beginning, json_bytes
+
+_BLANK = "shiftzoo evaluation 00000000"
+_SEAL = re.compile(rb"shiftzoo evaluation [0-9a-f]{8}")
+_MOST_BYTES = 1 << 28
+
+
+def evaluation_json(found: dict[str, Any]) -> bytes:
+    """`found` as JSON."""
+    return _sealed(json_bytes({"written_by": _BLANK} | found))
+
+
+def evaluation_html(found: dict[str, Any]) -> bytes:
+    """`found` as a page that needs no other file."""
+    from shiftzoo.report.monitoring_page import evaluation_page  # late, since JSON needs no matplotlib
+
+    return _sealed(evaluation_page(found, _BLANK).encode(errors="replace"))
+
+
+def evaluate(inquiry: Callable[[], Inquiry], options: EvaluateOptions, console: Console) -> dict[str, Any]:
+    """The findings with their verdict, which are also written to the `output` of `options`, if there is one."""
+    path = None if options.output is None else Path(options.output).expanduser()
+    if path is not None:
+        if path.suffix.lower() not in ((".json",) if options.json else (".html", ".htm")):
+            raise UserError(f"{path.name} would mislead. End the name in .html, or with --json in .json.")
+        check_destination(path, options.overwrite)
+        check_kind(path, _KIND)
+    with console.showing_warnings():
+        found = with_verdict(Evaluation(inquiry(), options.metric).found() | {"warnings": console.warnings})
+    if options.fail_on_drift and not found["drift"]:
+        raise UserError(
+            "--fail_on_drift cannot judge: the run has no summary of its inputs. Pass --source with its data."
+        )
+    if path is not None:
+        with writing_output(path, _KIND, options.overwrite) as file:
+            file.write(evaluation_json(found) if options.json else evaluation_html(found))
+    return found
+
+
+def fail_if_drifted(found: dict[str, Any]) -> None:
+    """Raise RunFailed with the names of any columns that have drifted."""
+    if found["drifted"]:
+        raise RunFailed(f"Drift in: {listing(found['drifted'], len(found['drifted']))}")
+
+
+def _is_unedited(path: Path) -> bool:
+    contents = beginning(path, _MOST_BYTES)
+    return _SEAL.search(contents) is not None and _sealed(contents) == contents
+
+
+_KIND = OutputKind("an evaluation", _is_unedited)
+
+
+def _sealed(contents: bytes) -> bytes:
+    blank = _SEAL.sub(_BLANK.encode(), contents, count=1)
+    return blank.replace(_BLANK.encode(), f"{_BLANK[:-8]}{zlib.crc32(blank):08x}".encode(), 1)
