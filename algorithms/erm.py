@@ -1,7 +1,3 @@
-from collections.abc import Mapping
-from typing import Any
-
-import torch
 from torch import Tensor
 
 from shiftzoo.algorithms.group_algorithm import Results
@@ -20,11 +16,6 @@ class ERM(SingleModelAlgorithm):
 
     paper = "Vapnik 1998"
     stackable = True
-
-    @staticmethod
-    def weight_by_size(sizes: Tensor, hparams: Mapping[str, Any]) -> Tensor:
-        """Each group's weight, from its size. A class that defines this itself also trains models without gradients."""
-        return torch.ones_like(sizes)
 
     def objective(self, results: Results) -> Tensor:
         return self.mean_loss(results)

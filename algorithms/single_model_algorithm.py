@@ -16,21 +16,50 @@ from shiftzoo.optim.stepper import Stepper
 
 
 class SingleModelAlgorithm(GradientAlgorithm, register=False):
-    """An algorithm that minimizes one objective with one optimizer. A subclass need only define `objective`:
+    """An algorithm that minimizes one objective with one optimizer. A subclass need only define `objective`.
 
-        class SmallLogits(SingleModelAlgorithm):
-            def objective(self, results):
-                return self.mean_loss(results) + 0.1 * results["y_pred"].square().mean()
+    Each training step makes these calls, and a subclass may override any of them:
 
-    `update(batch)` makes these calls, and a subclass may override any of them:
-
-        results = process_batch(batch)    the forward pass; `Results` in group_algorithm.py lists the keys
-        _update(results)                  backward, clip, step, step the schedulers
+        results = process_batch(batch)    the forward pass
+        _update(results)                  backward, clip, step, and step the schedulers
             backward(results)             leaves the gradient in the parameters
                 objective(results)        the scalar to minimize
 
-    `evaluate(batch)` calls `process_batch` and `objective` alone. Helpers for an objective, such as `group_losses`,
-    `annealed` and `remember`, are in stepping/gradient_algorithm.py. `GroupAlgorithm` explains the constructor.
+    Evaluation calls `process_batch` and `objective` alone. An `_update` that steps `self.optimizer` itself must also do
+    its own clipping. The members below are the whole contract. The other methods serve the training loop.
+
+    A subclass declares:
+        hparam(...): Each hyperparameter, which becomes an attribute
+        needs: A `Needs`: its groups, its sampler, and what it requires of the data and the model
+        logged_fields: Keys of `results` to log. One that starts with `group_` holds a value for each group.
+        defaults: Its own defaults for settings of the run, such as `{"lr": 0.01}`
+        resets_at: The hyperparameters that name a step at which the optimizer's moments are cleared
+        stackable: False forbids training its runs as a stack. True has `check` test that this works.
+        __post_init__(): Adds its buffers and networks, after calling the base class's
+
+    An objective can use:
+        model, loss, grouper, config: The network, the loss of each row, the groups and the run's settings
+        mean_loss(results): The batch's mean loss. `row_losses` gives each row's.
+        group_losses(results): Each group's mean loss, and a mask of the groups that are present
+        t, annealed(before, after, at): The number of accepted steps, and a value that changes at step `at`
+        remember(buffer, value): Writes to a buffer in training, and does nothing in evaluation
+        draws: Seeded random choices, such as `draws.permutation("order", n)`
+        side_pass(): A context for an extra forward pass, which leaves BatchNorm's statistics alone
+        freeze(network): Keeps a network from training, and in evaluation mode
+        context: The training and validation rows, their counts and `new_model()`. It has no way to the test rows.
+
+    It may also override:
+        row_scores(outputs): More columns for the prediction files
+        findings(), pictures(): Tables and pictures for the run's folder
+
+    Example:
+        >>> import shiftzoo
+        >>> from shiftzoo.algorithms import SingleModelAlgorithm
+        >>> class SmallLogits(SingleModelAlgorithm):
+        ...     def objective(self, results):
+        ...         return self.mean_loss(results) + 0.1 * results["y_pred"].square().mean()
+        >>> shiftzoo.train("colored_digits", algorithm=SmallLogits, n_epochs=1, quiet=True).summary["algorithm"]
+        'SmallLogits'
     """
 
     after_backward: Callable[[Results], None] | None = None

@@ -98,7 +98,7 @@ def main() -> None:
         print(f"{name}: {', '.join(f'{it:.1f}' for it in seconds)} s")
     quickest = min((times[name] for name in loops), key=statistics.median)
     ratio = statistics.median(ours / plain for ours, plain in zip(times["ours"], quickest, strict=True))
-    print(f"Ratio {ratio:.2f}; the target is 0.9.")
+    print(f"Ratio {ratio:.2f}.")
 
 
 if __name__ == "__main__":

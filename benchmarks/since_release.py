@@ -2,7 +2,7 @@
 
     python benchmarks/since_release.py COMMIT --root_dir DATA [--work heart adult table fit] [--rounds 2]
 
-heart: a study of 4 methods x 4 hospitals x 20 draws x 3 seeds. Only this checkout gets `--keep_runs winners`.
+heart: a study of 4 methods x 4 hospitals x 20 draws x 3 seeds.
 adult: the default comparison.
 table: one epoch on the CSV file of table_size.py, with a million rows.
 fit: `shiftzoo fit` on each task in DATA/real_shifts, the folder of real_shifts.py.
@@ -31,7 +31,6 @@ WORK = {
     "table": f"train {FLAGS}",
     "fit": "fit --target target --domain domain",
 }
-ONLY_NOW = {"heart": ["--keep_runs", "winners"]}
 
 Scores = dict[tuple[str, str], list[float]]
 """By method and metric: the value, and the ends of its interval."""
@@ -58,7 +57,9 @@ def measured(code: Path, words: list[str], folder: Path) -> tuple[float, str, Sc
         sizes = [path.stat().st_size for path in Path(log_dir).rglob("*") if path.is_file()]
         summary = Path(log_dir, "summary.csv")
         rows = csv.DictReader(summary.read_text().splitlines() if summary.exists() else [])
-        scores = {(it["algorithm"], it["metric"]): [float(it[key]) for key in ("value", "low", "high")] for it in rows}
+        scores = {
+            (row["algorithm"], row["metric"]): [float(row[key]) for key in ("value", "low", "high")] for row in rows
+        }
     memory = f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB, " * (words[0] == "train")
     return seconds, f"{seconds:.1f} s, {memory}{len(sizes):,} files of {sum(sizes) / 1e6:.0f} MB", scores
 
@@ -93,7 +94,7 @@ def main() -> None:
         for work in args.work * args.rounds:
             for name, words in commands(work, args.root_dir.absolute()).items():
                 before = measured(folder / "earlier", words, folder)
-                now = measured(ROOT, [*words, *ONLY_NOW.get(work, [])], folder)
+                now = measured(ROOT, words, folder)
                 print(
                     f"{name}: {before[0] / now[0]:.2f} times as fast. Before: {before[1]}. Now: {now[1]}.", flush=True
                 )

@@ -33,7 +33,7 @@ from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import with_defaults
 from shiftzoo.training.stacked.trainer import Member, StackTrainer
 
-STEPS, BATCH, TARGET = 200, 64, 4
+STEPS, BATCH = 200, 64
 
 
 class StepsOnlyMember(Member):
@@ -98,12 +98,12 @@ def main() -> None:
         settings |= {"device": args.device, "precision": args.precision}
         _, *pairs = (one_round(settings, n_runs, dataset) for _ in range(1 + args.rounds))  # the first warms up
         gains = [alone / stacked for alone, stacked in pairs]
-        gain, medians = statistics.median(gains), [f"{statistics.median(it):,.0f}" for it in zip(*pairs, strict=True)]
-        verdict = f"{TARGET} {'met' if gain >= TARGET else 'MISSED'}" if (width, n_runs) == (64, 32) else ""
+        gain = statistics.median(gains)
+        medians = [f"{statistics.median(side):,.0f}" for side in zip(*pairs, strict=True)]
         spread = f"{min(gains):.1f} to {max(gains):.1f}"
-        rows.append([name, str(width), str(n_runs), *medians, f"{gain:.1f}", spread, verdict])
+        rows.append([name, str(width), str(n_runs), *medians, f"{gain:.1f}", spread])
     print(f"{hardware(args.device)}, {args.rounds} rounds")
-    print(table(["algorithm", "width", "runs", "us alone", "us stacked", "gain", "range", "target"], rows))
+    print(table(["algorithm", "width", "runs", "us alone", "us stacked", "gain", "range"], rows))
 
 
 if __name__ == "__main__":

@@ -34,8 +34,8 @@ from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import with_defaults
 
 STEPS, BATCH = 200, 128
-TARGETS = {"ERM": 0.75, "groupDRO": 0.85, "IRM": 0.95, "deepCORAL": 1.8, "MMD": 5, "ANDMask": 2.5, "VREx": 1.1}
-COMPILED_TARGETS = {"ERM": 0.55, "groupDRO": 0.6, "IRM": 0.65}
+COMPILED = ["ERM", "groupDRO", "IRM"]
+"""The methods that --compile times, unless others are named."""
 
 Loop = Callable[[], int]
 """Trains, and returns the number of steps that it took."""
@@ -75,8 +75,7 @@ def main() -> None:
     torch.manual_seed(0)
     dataset = make_dataset(STEPS * BATCH, 100)
 
-    targets = COMPILED_TARGETS if args.compile else TARGETS
-    names = [algorithms().name_of(name) for name in args.algorithms or (targets if args.compile else algorithms())]
+    names = [algorithms().name_of(name) for name in args.algorithms or (COMPILED if args.compile else algorithms())]
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
     with tempfile.TemporaryDirectory() as folder:
         microseconds_a_step(plain_loop(dataset))  # to warm up
@@ -94,12 +93,11 @@ def main() -> None:
     rows = []
     for name, pairs in times.items():
         ratios = [ours / plain for ours, plain in pairs]
-        ratio, target = statistics.median(ratios), targets.get(name)
-        verdict = "" if target is None else f"{target} {'met' if ratio <= target else 'MISSED'}"
+        ratio = statistics.median(ratios)
         medians = [f"{statistics.median(side):,.0f}" for side in zip(*pairs, strict=True)]
-        rows.append([name, *medians, f"{ratio:.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}", verdict])
+        rows.append([name, *medians, f"{ratio:.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"])
     print(f"{hardware()}, {args.rounds} rounds")
-    print(table(["algorithm", "us a step", "plain loop", "ratio", "range", "target"], rows))
+    print(table(["algorithm", "us a step", "plain loop", "ratio", "range"], rows))
 
 
 if __name__ == "__main__":

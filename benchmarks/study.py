@@ -15,6 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 METHODS = ["--algorithms", "ERM", "groupDRO", "IRM", "deepCORAL", "--n_seeds", "3"]
 IMPORTS = (
     "import shiftzoo.report.writing, sklearn.ensemble, sklearn.linear_model, lightgbm, matplotlib.backends.backend_svg"
@@ -36,16 +38,17 @@ def study(root_dir: str, *flags: str) -> tuple[float, float, int]:
     with tempfile.TemporaryDirectory() as folder:
         data = ["--dataset", "heart_disease", "--root_dir", root_dir, "--log_dir", folder]
         seconds, peak = measured("-m", "shiftzoo", "compare", *data, *flags)
-        return seconds, peak, len(list(Path(folder).rglob("outcome.json")))
+        n_searched = pq.read_metadata(Path(folder, "histories.parquet")).num_rows
+        return seconds, peak, n_searched + len(list(Path(folder).rglob("outcome.json")))
 
 
 def speed(args: argparse.Namespace) -> None:
     flags = [*METHODS, "--n_trials", "20", "--device", args.device, *args.more]
     for _ in range(args.rounds):
-        stacked, alone = (study(args.root_dir, *flags, "--stack", it) for it in ("true", "false"))
+        stacked, alone = (study(args.root_dir, *flags, "--stack", stack) for stack in ("true", "false"))
         print(
-            f"{stacked[2]:,} runs: {stacked[0]:.0f} s stacked (target 120), {alone[0]:.0f} s not, "
-            f"{alone[0] / stacked[0]:.1f} times faster (target 4)",
+            f"{stacked[2]:,} runs: {stacked[0]:.0f} s stacked, {alone[0]:.0f} s not, "
+            f"{alone[0] / stacked[0]:.1f} times faster",
             flush=True,
         )
 
@@ -57,7 +60,7 @@ def growth(args: argparse.Namespace) -> None:
     for seconds, peak, n_runs in (small, large):
         print(f"{n_runs:,} runs: {seconds:.0f} s, {peak - imports:.0f} MB above the imports' {imports:.0f}")
     memory = (large[1] - imports) / (small[1] - imports)
-    print(f"Memory {memory:.2f} times (target 1.25), time {large[0] / small[0]:.1f} times (target 11)")
+    print(f"Memory {memory:.2f} times, time {large[0] / small[0]:.1f} times")
 
 
 def main() -> None:

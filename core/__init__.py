@@ -1,4 +1,4 @@
-"""What every other package builds on: errors, settings, losses, scores, group statistics and randomness."""
+"""What every other package builds on: errors, registries, settings, group statistics and randomness."""
 
 if __name__ != "shiftzoo.core":
     raise ImportError("This folder is part of shiftzoo: import it as `shiftzoo.core`.")

@@ -10,11 +10,27 @@ HELD_WARNINGS: ContextVar[list[str] | None] = ContextVar("held_warnings", defaul
 
 
 class UserError(ValueError):
-    """Bad input. The message names the cause and the fix, and the command line prints it without a traceback."""
+    """Bad input. The message names the cause and the fix, and the command line prints it without a traceback.
+
+    Example:
+        >>> import shiftzoo
+        >>> shiftzoo.train("colored_digits", lr=-1)
+        Traceback (most recent call last):
+        shiftzoo.core.errors.UserError: ...
+    """
 
 
 class RunFailed(RuntimeError):
-    """A run could not be finished, for a reason that the message gives in full."""
+    """A run could not be finished, as when it diverged. The message gives the reason.
+
+    Example:
+        >>> import shiftzoo
+        >>> try:
+        ...     shiftzoo.train("colored_digits", optimizer="SGD", lr=1e30, quiet=True)
+        ... except shiftzoo.RunFailed as error:
+        ...     print(error)
+        The run diverged in epoch 0, ...
+    """
 
 
 class Interrupted(RunFailed):

@@ -2,6 +2,13 @@
 
 Shapes never depend on which groups are present and nothing branches on a tensor's value, so an objective built from
 these has no loop over groups, never waits for a GPU, and runs under `torch.func.vmap`.
+
+Example:
+    >>> import torch
+    >>> from shiftzoo.core.groups import group_mean, masked_mean
+    >>> means, counts = group_mean(torch.tensor([1.0, 3.0, 8.0]), g=torch.tensor([0, 0, 2]), n_groups=3)
+    >>> means, masked_mean(means, counts > 0)
+    (tensor([2., 0., 8.]), tensor(5.))
 """
 
 import torch

@@ -26,7 +26,13 @@ class Search(Protocol):
 
 @dataclass(frozen=True)
 class Uniform:
-    """A search range, uniform from `low` to `high`."""
+    """A search range, uniform from `low` to `high`.
+
+    Example:
+        >>> from shiftzoo.core.hparams import Uniform
+        >>> print(Uniform(0, 0.5))
+        uniform 0 to 0.5
+    """
 
     low: float
     high: float
@@ -39,7 +45,13 @@ class Uniform:
 
 
 class LogUniform(Uniform):
-    """A search range from `low` to `high`, uniform in the logarithm."""
+    """A search range from `low` to `high`, uniform in the logarithm.
+
+    Example:
+        >>> from shiftzoo.core.hparams import LogUniform
+        >>> print(LogUniform(0.01, 1))
+        log-uniform 0.01 to 1
+    """
 
     def draw(self, rng: np.random.Generator) -> float:
         return math.exp(rng.uniform(math.log(self.low), math.log(self.high)))
@@ -62,7 +74,13 @@ class OneMinus:
 
 
 class Choice:
-    """A search among a few options, all equally likely."""
+    """A search among a few options, all equally likely.
+
+    Example:
+        >>> from shiftzoo.core.hparams import Choice
+        >>> print(Choice(5, 15, 45))
+        one of 5, 15, 45
+    """
 
     def __init__(self, *options: Any) -> None:
         self.options = options
@@ -115,17 +133,31 @@ def hparam(
     small: Any = None,
     protocols: Mapping[str, T] | None = None,
 ) -> T:
-    """Declare a hyperparameter of the type of `default`. None makes it an optional float, and a list one of names.
+    """Declare a hyperparameter in the body of an algorithm or a learner. An instance has its value as an attribute.
 
-    valid:   an interval such as "(0, 1]", or a tuple of choices.
-    search:  what a random search draws from; without it the value is not searched.
-    unit:    "steps" if default and search assume a run of 5,000 steps, "lr" if they are ratios to the learning
-             rate. They are then scaled to the run. A value that the user sets is never scaled.
-    aliases: other libraries' names for it, which work in `--hparams` and as flags.
-    only_if: the values that other hyperparameters must have for this one to act, such as {"mode": "hard"}.
-    optional: whether it can be set to none.
-    small:   `override(default, search)`, for networks that are small and start from random weights.
-    protocols: its default under each `--protocol` whose benchmark has another, such as {"domainbed": 1.0}.
+    Args:
+        default: Its value and its type. None makes it an optional float, and a list makes it a list of names.
+        help: One line on what it does
+        valid: An interval such as "(0, 1]", or a tuple of choices
+        search: What a random search draws it from: a `Uniform`, a `LogUniform` or a `Choice`. Without one it is fixed.
+        unit: "steps" if the default and the search assume a run of 5,000 steps, or "lr" if they are ratios to the
+            learning rate. They are then scaled to the run. A value that the user sets is never scaled.
+        aliases: Other libraries' names for it, which work in `--hparams` and as flags
+        only_if: The values that other hyperparameters must have for this one to act, such as {"mode": "hard"}
+        optional: Whether it can be set to none
+        small: An `override` for networks that are small and start from random weights
+        protocols: Its default under each `--protocol` whose benchmark has another, such as {"domainbed": 1.0}
+
+    Example:
+        >>> import shiftzoo
+        >>> from shiftzoo.algorithms import ERM, LogUniform, hparam
+        >>> class Shrunk(ERM):
+        ...     strength = hparam(0.1, "weight of the penalty", valid="[0, inf)", search=LogUniform(0.01, 1))
+        ...
+        ...     def objective(self, results):
+        ...         return self.mean_loss(results) + self.strength * results["y_pred"].square().mean()
+        >>> shiftzoo.train("colored_digits", algorithm=Shrunk, n_epochs=1, quiet=True).config["hparams"]
+        {'strength': 0.1}
     """
     kind: Any = float | None if default is None else list[str] if isinstance(default, list) else type(default)
     kind = kind | None if optional else kind
@@ -152,7 +184,18 @@ class Override:
 def override(
     default: T, search: Search | None = None, small: Any = None, protocols: Mapping[str, T] | None = None
 ) -> T:
-    """In a subclass, a new default and a new search range (or none) for an inherited hyperparameter."""
+    """In a subclass, give an inherited hyperparameter a new default and a new search range.
+
+    A plain value, such as `eta = 0.1`, also sets a new default, but no search draws it.
+
+    Example:
+        >>> import shiftzoo
+        >>> from shiftzoo.algorithms import GroupDRO, LogUniform, override
+        >>> class BoldDRO(GroupDRO):
+        ...     eta = override(0.1, LogUniform(0.03, 0.3))
+        >>> shiftzoo.train("colored_digits", algorithm=BoldDRO, n_epochs=1, quiet=True).config["hparams"]["eta"]
+        0.1
+    """
     return cast(T, Override(default, search, small, protocols or {}))
 
 

@@ -1,4 +1,12 @@
-"""Weak and strong views of a batch of inputs. Each row gets its own changes."""
+"""Weak and strong views of a batch of inputs. Each row gets its own changes.
+
+Views:
+    weak, for images: A shift of up to an eighth. For files, a crop to 70% or more, mirrored half the time with
+        `--mirror_images`.
+    strong, for images: The weak view, `--randaugment_n` of RandAugment's operations (but not equalization) at random
+        strengths, and a grey patch
+    for tables: 5% of the values come from other rows of the batch in the weak view, and 30% in the strong one.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Folds that look like deployment: whole domains, or the rows that come later, are held out in turn."""
+"""Folds that look like deployment: whole domains, or the rows that come later, are held out in turn.
+
+Domains whose names are neighbours share a fold, since days or postcodes are most like those next to them. A subject is
+never on both sides of a fold, so where subjects span domains or times, each fold holds out some subjects too. A fold
+that would leave one class to train on is not held out. Rows of weight 0 are in no fold.
+"""
 
 import dataclasses
 from dataclasses import dataclass

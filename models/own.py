@@ -1,4 +1,19 @@
-"""The user's own network, as a featurizer and a classifier."""
+"""The user's own network, as a featurizer and a classifier.
+
+A function that builds it gets `--model_kwargs`, and those of these arguments that it names: `n_inputs`, `n_outputs`,
+`example` (a batch of one row) and `metadata_fields` (the metadata's columns, each with its values' names). A network
+with `n_outputs` logits is split before its last linear layer. One of another width gets a new linear layer, and a pair
+of modules is taken as the featurizer and the classifier.
+
+Attributes that the network, or the first of a pair, may have:
+    needs_y = True: It is called as `forward(x, y)`, with None outside training. It is not split before its last layer.
+    needs_metadata = True: It also gets `metadata=`, each row's field values as indices, with zeros in the label's
+        column. `predict` then needs those columns.
+    loss(y_pred, y_true): The loss under `--loss_function model`. It gives one number for each row, and may use no
+        trained weights. A regression's `y_true` is standardized, and a gap in `--labels` is -1.
+
+A network with `needs_y` or `needs_metadata` cannot be frozen, exported or given unlabeled rows.
+"""
 
 import copy
 import functools

@@ -1,4 +1,13 @@
-"""Featurizers from timm and Hugging Face."""
+"""Featurizers from timm and Hugging Face.
+
+An image's features from a Hugging Face model are its pooled output, as in CLIP, SigLIP and BEiT. For ViT and DeiT, or
+with `pooling=tokens`, they are its class token, or else the mean of its last states. Position embeddings are
+interpolated to the image's size. A text's features are the mean of its tokens' last states.
+
+Weights whose names hold a word of `no_decay` have no weight decay. With AdamW and a BERT or GPT model, the default is
+`bias,LayerNorm.weight`, as in WILDS. Methods that group the weights themselves, such as DANN and MIRO, decay them all.
+A checkpoint that lacks a weight on which the features depend is refused.
+"""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -179,19 +188,22 @@ def backbone(
         statistics: Those that a run records for a Hugging Face model's images. If they are empty, it has those listed
             in the processor's file. By default they are the processor's own.
         is_stored: Whether a stored run is opened, which goes on with whatever weights it was trained with.
+
+    Options:
         pretrained: False starts from random weights.
-        dropout: The rate of dropout on the features.
-        freeze_batch_norm: Whether BatchNorm keeps its statistics in training.
-        normalize: See `ImageBackbone.normalizing`.
-        pooling: See `HubImageBackbone`.
-        no_decay: Weights whose names hold any of these are exempt from weight decay.
-        lora_rank: With a rank, the network is frozen but for updates of that rank. See lora.py.
-        lora_alpha: Over the rank, it scales the updates. By default it is the rank.
-        lora_dropout: The rate of dropout on the updates' inputs.
-        lora_layers: How the names of the layers that get an update end. By default, attention's query and value.
-        zero_shot: Whether the classifier starts from the classes' names, which the caller sees to. See zero_shot.py.
-        prompts: The texts that describe a class, each with {} for its name.
-        class_names: The names to use in those, in place of the data's.
+        dropout: The rate of dropout on the features
+        freeze_batch_norm: Whether BatchNorm keeps its statistics in training
+        normalize: How images are normalized: `as_trained`, `each` by itself, or `no`
+        pooling: `tokens` takes a Hugging Face image model's class token or mean token, in place of its pooled output.
+        no_decay: Weights whose names hold any of these words have no weight decay.
+        lora_rank: With a rank, the network is frozen but for updates of that rank.
+        lora_alpha: The updates are scaled by this over the rank. By default it is the rank.
+        lora_dropout: The rate of dropout on the updates' inputs
+        lora_layers: How the names of the layers that get an update end. By default they are attention's query and
+            value.
+        zero_shot: Whether the classifier starts from the names of the classes
+        prompts: The texts that describe a class, each with {} for its name. Their embeddings are averaged.
+        class_names: The names to use in those, in the order of the classes
     """
     if zero_shot:
         check_reads_text(name)

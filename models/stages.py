@@ -1,9 +1,4 @@
-"""Naming places inside any featurizer: `stem`, `stage1` to `stage4`, or a submodule's own name.
-
-One forward pass shows the network's blocks in the order in which they run. A stage of a convolutional network is a run
-of blocks at one resolution, and the last four count, so a ResNet's are `layer1` to `layer4`. A transformer keeps one
-resolution, so its stages are the quarters of its blocks. Those of an MLP are its hidden layers.
-"""
+"""Naming places inside any featurizer: `stem`, `stage1` to `stage4`, or a submodule's own name."""
 
 import itertools
 import math
@@ -27,7 +22,21 @@ def activation_of(output: Any) -> Any:
 
 
 class Stages:
-    """The places in `featurizer`, as a pass over the batch `example` shows them."""
+    """Finds the layers of any featurizer by the names `stem` and `stage1` to `stage4`, or by a submodule's own name.
+
+    It traces one pass over the batch `example`. The stages of a convolutional network are the ends of its last four
+    runs of blocks at one resolution, which in a ResNet are `layer1` to `layer4`, and its stem is the first convolution
+    with any max-pooling after it. A transformer's are the ends of the quarters of its blocks, and its stem is the
+    embedding. An MLP's stages are its hidden layers.
+
+    Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from shiftzoo.models.stages import Stages
+        >>> featurizer = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU())
+        >>> Stages(featurizer, torch.zeros(2, 4)).named(["stage2"], "MyMethod") == [featurizer[3]]
+        True
+    """
 
     def __init__(self, featurizer: nn.Module, example: Tree) -> None:
         self._names: dict[nn.Module, str] = {module: name for name, module in featurizer.named_modules() if name}

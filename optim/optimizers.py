@@ -31,7 +31,7 @@ def _adam(
     return {"betas": tuple(betas), "eps": eps, "amsgrad": amsgrad}
 
 
-_OPTIMIZERS: dict[str, tuple[Callable[..., Optimizer], Callable[..., dict[str, Any]]]] = {
+OPTIMIZERS: dict[str, tuple[Callable[..., Optimizer], Callable[..., dict[str, Any]]]] = {
     "SGD": (torch.optim.SGD, _sgd),
     "Adam": (fused.Adam, _adam),
     "AdamW": (fused.AdamW, _adam),
@@ -40,7 +40,7 @@ _OPTIMIZERS: dict[str, tuple[Callable[..., Optimizer], Callable[..., dict[str, A
 
 def optimizer_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The `--optimizer_kwargs` that were `given`, checked and converted for the optimizer `name`."""
-    return keyword_options(_OPTIMIZERS[name][1], given, "--optimizer_kwargs", name)
+    return keyword_options(OPTIMIZERS[name][1], given, "--optimizer_kwargs", name)
 
 
 def build_optimizer(config: OptimizationSettings, groups: list[dict[str, Any]]) -> Optimizer:
@@ -51,7 +51,7 @@ def build_optimizer(config: OptimizationSettings, groups: list[dict[str, Any]]) 
         raise UserError(
             "This algorithm trains a part of the network by itself, and that has no weights. Choose another."
         )
-    kind, arguments = _OPTIMIZERS[config.optimizer]
+    kind, arguments = OPTIMIZERS[config.optimizer]
     options = arguments(**optimizer_options(config.optimizer, config.optimizer_kwargs))
     # For a small network the fused kernel is several times faster than the default loop over tensors. Fused SGD
     # cannot start the momentum of one parameter later than the others', so SGD takes the batched loop.

@@ -72,7 +72,14 @@ class Config(
     DataSettings,
     AlgorithmSettings,
 ):
-    """Every setting of a run. It is each of its sections, so it can be passed wherever one is asked for."""
+    """Every setting of a run, flat and read-only. An algorithm has it as `self.config`, with a field for each flag.
+
+    Example:
+        >>> from shiftzoo.config import Config
+        >>> config = Config(lr=0.01)
+        >>> config.lr, config.batch_size
+        (0.01, 64)
+    """
 
     context: Any = field(default=None, repr=False, compare=False)
     """The run's `shiftzoo.algorithms.Context`. It is not a setting, and is never saved."""

@@ -1,6 +1,7 @@
 import csv
 import itertools
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -194,3 +195,10 @@ def inputs_of(rows):
 def observer_in(folder, kind=CsvLogs):
     """For a trainer whose logs and checkpoints are to go into `folder`."""
     return Observer(folder=RunFolder(Path(folder)), logs=kind(Path(folder)))
+
+
+def manual_example(page, word):
+    """The one block of Python on a page of the manual that holds `word`."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    (block,) = [block for block in blocks if word in block]
+    return block

@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,15 +14,16 @@ import pandas as pd
 import pytest
 
 import shiftzoo
-from helpers import ROOT, patient_rows
+from helpers import ROOT, manual_example, patient_rows
 from shiftzoo.algorithms import ERM
 from shiftzoo.cli import train, wilds_flags
-from shiftzoo.cli.main import main
+from shiftzoo.cli.main import COMMANDS, main
 from shiftzoo.config import SETTINGS, checked
 from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.fitting import candidates
 
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path.relative_to(ROOT / "docs").as_posix(): path for path in sorted((ROOT / "docs").rglob("*.md"))}
+PAGES["README.md"] = ROOT / "README.md"
 WALK = "deployment.md"
 SHORTER = {
     "fit": "--models boosting --n_workers 0",
@@ -61,7 +63,7 @@ def frame():
 @pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != WALK])
 def test_the_commands_run(page, frame, capsys):
-    if page == "adding-an-algorithm.md":
+    if page in ("README.md", "adding-an-algorithm.md"):
         Path("worst_group.py").write_text(blocks(page, "python")[0])
     for name, *words in commands(page):
         if NOT_HERE.search(" ".join(words)):
@@ -87,11 +89,37 @@ def test_the_walk_through_runs_as_written_and_prints_what_it_shows(real_data, mo
 
 
 def test_the_dataset_plugin_trains(frame, train):
-    Path("wards.py").write_text(*blocks("data.md", "python"))
+    Path("wards.py").write_text(*blocks("your-data.md", "python"))
     try:
         assert train("--plugin wards.py --dataset wards --root_dir . --dataset_kwargs min_age=40")["best_epoch"] < 20
     finally:
         DATASETS.remove("wards")
+
+
+def test_the_architecture_pages_method_learns(patients, train):
+    Path("mine.py").write_text(manual_example("architecture.md", "SingleModelAlgorithm"))
+    assert train(f"{patients} --plugin mine.py --algorithm SmallLogits")["splits"]["test"]["acc_avg"] > 0.7
+
+
+@pytest.fixture
+def reference():
+    return runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+
+
+def test_the_reference_is_up_to_date(reference):
+    for name, text in reference["pages"]().items():
+        assert PAGES[f"reference/{name}"].read_text() == text, "Run python docs/make_reference.py"
+
+
+def test_each_public_name_has_an_example_that_runs(reference):
+    public = reference["public_objects"]()
+    assert {f"shiftzoo.{name}" for name in shiftzoo.__all__} <= public.keys()
+    shown_with_the_learner = {"shiftzoo.learners.table.Arrays", "shiftzoo.predictors.table.TablePredictor"}
+    assert {name for name, thing in public.items() if ">>> " not in thing.__doc__} == shown_with_the_learner
+    # In a process of their own, since they register a metric, a learner and a dataset.
+    Path("examples.txt").write_text(PAGES["reference/python.md"].read_text().replace("\n```", "\n\n```"))
+    ran = subprocess.run([sys.executable, "-m", "doctest", "-o", "ELLIPSIS", "examples.txt"], capture_output=True)
+    assert ran.returncode == 0, ran.stdout.decode()
 
 
 def test_the_settings_file_trains(train):
@@ -110,19 +138,18 @@ def test_the_python_runs(frame, monkeypatch):
     monkeypatch.setattr(shiftzoo, "fit", functools.partial(shiftzoo.fit, n_workers=0))
     x = frame[["age", "dose"]].to_numpy(float)
     names = {"frame": frame, "X": x, "y": frame["outcome"], "sites": frame["hospital"], "MyMethod": MyMethod}
-    exec("\n".join(["import shiftzoo", *blocks("python.md", "python")]), names)
+    exec("\n".join(blocks("python.md", "python")), names)
     assert names["run"].summary["algorithm"] == "VREx"
     assert "MyMethod" in set(names["comparison"].summary["algorithm"])
     assert names["model"].score(x, frame["outcome"]) > 0.7
 
 
-def test_every_flag_that_is_named_exists():
-    own = "".join(
-        path.read_text() for folder in ("shiftzoo/cli", "benchmarks") for path in (ROOT / folder).glob("*.py")
-    )
+def test_every_flag_that_is_named_exists(reference):
+    own = "".join(path.read_text() for path in (ROOT / "benchmarks").glob("*.py"))
+    flags = [flag for command in COMMANDS for flag in reference["flags_of"](reference["parser_of"](command))]
     of_others = {"nproc_per_node", "nnodes", "node_rank", "master_addr", "basetemp", "help"}
     of_others |= {"data_dir", "output_dir", "test_envs", "n_hparams", "holdout_fraction", "steps"}
-    known = {*SETTINGS, *wilds_flags.ALL, *re.findall(r'"--(\w+)"', own), *of_others}
+    known = {*SETTINGS, *flags, *wilds_flags.ALL, *re.findall(r'"--(\w+)"', own), *of_others}
     named = {
         (page, flag) for page, path in PAGES.items() for flag in re.findall(r"(?<![\w-])--([a-z]\w+)", path.read_text())
     }

@@ -26,6 +26,8 @@ class ADRMX(Adversarial):
     Differences: DomainBed takes positions within a class for positions in the batch, and so remixes unrelated rows.
     The main classifier is the run's own, as for every method; DomainBed's is an MLP like the other two heads.
 
+    Logs: `invariant_loss`, `domain_head_loss`, `remix_loss` and `contrast_loss` are its terms.
+
     Paper: ADRMX: Additive Disentanglement of Domain Features with Remix Loss, https://arxiv.org/abs/2308.06624
     """
 

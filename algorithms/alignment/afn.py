@@ -18,6 +18,8 @@ class AFN(SingleModelAlgorithm):
 
     Differences: without an unlabeled batch, as in evaluation, that term is dropped, where WILDS raises an error.
 
+    Logs: `feature_norm_penalty` is the unweighted penalty.
+
     Paper: Larger Norm More Transferable: An Adaptive Feature Norm Approach for Unsupervised Domain Adaptation, https://arxiv.org/abs/1811.07456
     """
 

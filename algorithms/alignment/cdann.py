@@ -21,6 +21,8 @@ class CDANN(Adversarial):
     Differences: the mean is over the classes in the batch; DomainBed divides by the largest label + 1. Like it, and
     unlike the paper, there is one discriminator for all classes.
 
+    Logs: `domain_classification_loss` is the discriminator's loss.
+
     Paper: Deep Domain Generalization via Conditional Invariant Adversarial Networks, https://openaccess.thecvf.com/content_ECCV_2018/papers/Ya_Li_Deep_Domain_Generalization_ECCV_2018_paper.pdf
     """
 

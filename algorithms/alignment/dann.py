@@ -30,6 +30,9 @@ class DANN(StabilizedCritic, Adversarial):
     scratch gives up the task. WILDS trains the featurizer at a tenth of the other rates, which suits a pretrained one;
     here all three start at `--lr`. Like the peers, and unlike the paper, this does not ramp the weight up.
 
+    Logs: `domain_classification_loss` is the discriminator's loss, and `matching_loss` the unweighted feature-matching
+    loss.
+
     Paper: Domain-Adversarial Training of Neural Networks, https://arxiv.org/abs/1505.07818
     """
 

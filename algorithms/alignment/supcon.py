@@ -27,6 +27,8 @@ class SupCon(SingleModelAlgorithm):
     Differences: the paper's positives are a class's rows from anywhere, and its classifier is trained afterwards.
     Keys of a row's own class and domain are left out here. The queue and the momentum are those of He et al. 2020.
 
+    Logs: `contrast_loss_group:G` and `contrast_loss_avg` are the contrastive loss.
+
     Paper: Supervised Contrastive Learning, https://arxiv.org/abs/2004.11362
     """
 

@@ -17,6 +17,8 @@ class URM(MultiModelAlgorithm):
 
     where lambda is `penalty_weight`. The noise is uniform on [-1, 1] for tanh, and on [0, 1] for ReLU.
 
+    Logs: `discriminator_loss` is what the discriminator minimizes.
+
     Paper: Uniformly Distributed Feature Representations for Fair and Robust Learning, https://openreview.net/forum?id=PgLbS5yp8n
     """
 

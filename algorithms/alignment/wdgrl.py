@@ -26,6 +26,9 @@ class WDGRL(StabilizedCritic):
 
     Differences: the paper has one source and one target, and so one score.
 
+    Logs: `distance_group:G` is a domain's part of W, `slope_penalty` the critic's penalty, and `matching_loss` the
+    unweighted feature-matching loss.
+
     Paper: Wasserstein Distance Guided Representation Learning for Domain Adaptation, https://arxiv.org/abs/1707.01217
     """
 

@@ -32,6 +32,9 @@ class DiWA(StagedAlgorithm):
     `probe` is set, which suits a pretrained one. BatchNorm's statistics are measured again for the average; the
     authors take the first member's.
 
+    Logs: `found_members.csv` has each member's `lr`, `weight_decay`, `dropout` and `val_score`, and whether it was
+    `averaged`.
+
     Paper: Diverse Weight Averaging for Out-of-Distribution Generalization, https://arxiv.org/abs/2205.09739
     """
 

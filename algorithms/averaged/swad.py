@@ -25,6 +25,8 @@ class SWAD(Averaging):
 
     Differences: every segment counts once. The authors' queues count the early ones up to three times.
 
+    Logs: `found_segments.csv` has each segment's `last_step` and `val_loss`, and whether it was `averaged`.
+
     Paper: SWAD: Domain Generalization by Seeking Flat Minima, https://arxiv.org/abs/2102.08604
     """
 

@@ -1,4 +1,26 @@
-"""The rows of `{split}_algo.csv`. A step only sets its outputs aside; the arithmetic waits until a row is due."""
+"""The log of what an algorithm saw, by training group.
+
+`train_algo.csv` gets a row every `--log_every` steps, at the end of an epoch and before each evaluation. The other
+splits get one for each evaluation. Values are unweighted means over the rows since the line before, skipped steps
+included. A group with no rows is `nan`, and so is a column that does not apply to a stage or a split.
+
+Objectives and penalties are computed batch by batch, so on the other splits they depend on `--eval_batch_size`. There
+the objective leaves out whatever needs unlabeled rows, mixed rows, gradients or several steps. The catalogue explains
+the columns that only some algorithms have.
+
+Columns:
+    epoch, batch: The epoch counts from 0, and the batch from 1
+    loss_group:G, loss_avg: The task's loss, in group G and overall. For regression it is on the standardized target.
+    acc_group:G, acc_avg: Accuracy. For regression it is `mse_` or `mae_` (`--algo_log_metric`), in the target's units.
+    objective: What the algorithm minimizes
+    penalty: The algorithm's penalty, before it is weighted
+    classification_loss: The task's loss, where the objective has other terms
+    count_group:G, count: The number of rows
+    stopping_loss: For a method with an adversary, the sum of the losses that are not the adversary's
+    *_inferred:G, acc_wg_inferred: The per-group columns by inferred group, and the worst accuracy. They are `nan` for
+        test rows.
+    step, stage: As in the eval files. `train_algo.csv` has no `step`.
+"""
 
 import functools
 import math
@@ -21,13 +43,22 @@ PER_GROUP = "group_"
 
 
 class ByRow(str):
-    """A logged field that holds a value for each row. Like the loss, it gets a column for each group and a mean."""
+    """A logged field that holds a value for each row. Like the loss, it gets a column for each group and a mean.
+
+    Example:
+        >>> from shiftzoo.algorithms import JEM, ByRow
+        >>> [field for field in JEM.logged_fields if isinstance(field, ByRow)]
+        ['energy']
+    """
 
     __slots__ = ()
 
 
 class GroupLog:
-    """Keeps batches' outputs, and averages `metrics` and logged fields over them, by group too if `by_group`."""
+    """Keeps batches' outputs, and averages `metrics` and logged fields over them, by group too if `by_group`.
+
+    A step only sets its outputs aside. The arithmetic waits until a row is due.
+    """
 
     def __init__(self, metrics: Sequence[Metric], n_groups: int, by_group: bool) -> None:
         self.metrics, self.n_groups, self.by_group = metrics, n_groups, by_group

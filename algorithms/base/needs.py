@@ -24,7 +24,13 @@ PLAIN_SAMPLER: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Needs:
-    """What an algorithm requires of a run. Declare it in the class body: `needs = Needs(groups="domains")`."""
+    """What an algorithm requires of a run. The run supplies it, or is refused before it trains.
+
+    Example:
+        >>> from shiftzoo.algorithms import IRM
+        >>> IRM.needs.groups, IRM.needs.sampler
+        ('domains', 'groups')
+    """
 
     groups: Literal["domains", "cells", "attributes", "classes"] | None = None
     """The grouping that it trains on; attributes are the cells without the label. With none it is logged by cells."""
@@ -33,7 +39,9 @@ class Needs:
     features: bool = False
     """Whether it acts on learned features, which a linear model lacks."""
     classification: bool = False
+    """Whether the target must be classes."""
     unlabeled: Literal["no", "optional", "required"] = "no"
+    """Whether its training batches come with unlabeled rows, whose outputs and features are then in `results`."""
     views: Literal["same", "strong", "both"] = "same"
     """Unlabeled rows are augmented like the others; or strongly; or weakly, with a strong view in `x_strong`."""
     augments_images: bool = False
@@ -55,6 +63,7 @@ class Needs:
     images: bool = False
     """Whether its inputs must be images."""
     regression: bool = False
+    """Whether the target must be a number."""
 
     def __post_init__(self) -> None:
         convert(self.groups, str | None, "Needs(groups=...)", ("domains", "cells", "attributes", "classes"))

@@ -1,4 +1,9 @@
-"""The base of methods that adapt a trained model to a domain's inputs, without labels."""
+"""The base of methods that adapt a trained model to a domain's inputs, without labels.
+
+An adaptation has collapsed if its outputs are not finite, or if one class ends with 90% or more of the rows or of the
+mean probability while the share of the others has shrunk tenfold. It is then undone. A true shift that extreme is
+undone too, and harm short of collapse is not detected.
+"""
 
 import dataclasses
 from collections.abc import Mapping

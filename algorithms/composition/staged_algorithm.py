@@ -33,11 +33,27 @@ class Stage:
 
 
 class StagedAlgorithm(Wrapper, register=False):
-    """An algorithm that runs others in turn. Implement `stages`.
+    """An algorithm that runs others in turn. Implement `stages`, which returns a `Stage` for each.
 
-    Each stage is an ordinary algorithm, with its own step count, optimizers and schedules. In `prepare` and `build`,
-    `self.model` is the network that the stage before has left. Only the last stage's evaluations can be chosen as the
-    best.
+    Each stage is an ordinary algorithm, with its own step count, optimizers and schedules. `self.build(recipe, model,
+    n_steps, **settings)` makes one from a `Recipe`, which is a class with its hyperparameters. `self.model` is the
+    network that the stage before has left. Loading a checkpoint builds a stage again, so work between stages belongs in
+    the stage's `prepare`, which runs once. Only the last stage's evaluations can be chosen as the best.
+
+    Example:
+        >>> import shiftzoo
+        >>> from shiftzoo.algorithms import ERM, GroupDRO, Needs, Recipe, Stage, StagedAlgorithm
+        >>> class WarmDRO(StagedAlgorithm):
+        ...     needs = Needs(groups="cells")
+        ...
+        ...     def stages(self):
+        ...         half, dro = self.n_train_steps // 2, Recipe(GroupDRO, {"eta": 0.1})
+        ...         return [
+        ...             Stage("warm", half, lambda n_steps: self.build(Recipe(ERM), self.model, n_steps)),
+        ...             Stage("dro", self.n_train_steps - half, lambda n_steps: self.build(dro, self.model, n_steps)),
+        ...         ]
+        >>> shiftzoo.train("colored_digits", algorithm=WarmDRO, n_epochs=2, quiet=True).summary["best_epoch"]
+        1
     """
 
     depends_on_length = True

@@ -21,6 +21,9 @@ class EIIL(InferredGroups):
 
     Differences: it works for any number of classes and for regression; the authors' code is for two classes.
 
+    Logs: `found_groups.csv` has each training and validation row's `environment` and `inferred_group`, and
+    `found_environments.csv` describes each environment.
+
     Paper: Environment Inference for Invariant Learning, https://arxiv.org/abs/2010.07249
     """
 

@@ -36,6 +36,10 @@ class EM(InferredGroups):
     Differences: the E-step looks at every component to find the best, so truncating sharpens the groups but saves no
     time. An M-step that lowers the free energy is rolled back, and ends the fit.
 
+    Logs: `found_groups.csv` has each training and validation row's `environment` and `inferred_group`, and
+    `found_environments.csv` describes each environment. `found_free_energy.csv` has a row's mean free energy for each
+    split and iteration.
+
     Paper: k-means as a variational EM approximation of Gaussian mixture models, https://arxiv.org/abs/1704.04812
     """
 

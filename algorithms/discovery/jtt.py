@@ -1,6 +1,3 @@
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -41,6 +38,8 @@ class JTT(TwoStages):
     mistakes once and repeats those rows. With a model that is no network, such as a forest, each half of the rows is
     judged by a fit to the other half.
 
+    Logs: `upweighted_share` is the share of rows that the first model misses.
+
     Paper: Just Train Twice: Improving Group Robustness without Training Group Information, http://proceedings.mlr.press/v139/liu21f.html
     """
 
@@ -56,11 +55,6 @@ class JTT(TwoStages):
         aliases=("jtt_lambda",),
         small=override(3.0, LogUniform(1.5, 10)),
     )
-
-    @staticmethod
-    def weight_by_mistake(wrong: Tensor, hparams: Mapping[str, Any]) -> Tensor:
-        """For a model without gradients: each row's weight, from whether a first fit gets it `wrong`."""
-        return torch.where(wrong, hparams["upweight"], 1.0)
 
     def stages(self) -> list[Stage]:
         first, second = self.lengths(self.hparam_values, self.n_train_steps)

@@ -20,6 +20,8 @@ class LfF(SingleModelAlgorithm):
     Differences: like SubpopBench, and unlike the authors, it does not smooth the losses, and normalizes them
     by class only with `normalize`. Without that, the main model can end up fitting the biased one's mistakes alone.
 
+    Logs: `biased_loss` is what the biased model minimizes.
+
     Paper: Learning from Failure: Training Debiased Classifier from Biased Classifier, https://proceedings.neurips.cc/paper/2020/file/eddc3427c5d77843c2253f1e799fe933-Paper.pdf
     """
 

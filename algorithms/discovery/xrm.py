@@ -69,6 +69,9 @@ class XRM(InferredGroups):
     Differences: the twins are the run's network, where the authors' are linear heads on pretrained features. Their
     batch size is not searched.
 
+    Logs: `flipped_share` is the share of rows whose label it has changed. `found_groups.csv` has each training and
+    validation row's `environment` and `inferred_group`, and `found_environments.csv` describes each environment.
+
     Paper: Discovering environments with XRM, https://arxiv.org/abs/2309.16748
     """
 

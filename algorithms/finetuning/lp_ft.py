@@ -27,6 +27,8 @@ class LPFT(Wrapper):
 
     Differences: the authors fine-tune with BatchNorm frozen, which is `--model_kwargs freeze_batch_norm=true`.
 
+    Logs: `found_probe.csv` has the `C` that was kept.
+
     Paper: Fine-Tuning can Distort Pretrained Features and Underperform Out-of-Distribution,
     https://arxiv.org/abs/2202.10054
     """

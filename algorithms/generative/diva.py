@@ -33,6 +33,9 @@ class DIVA(GenerativeAlgorithm):
     and 2,000 for MNIST become 4.5 and 2.5. The decoder is a perceptron with Gaussian noise, for images at up to 32
     pixels a side. Each prior is a learned mean and variance.
 
+    Logs: `reconstruction_loss`, `class_kl`, `domain_kl`, `rest_kl` and `domain_loss` are the unweighted terms, by
+    group. `unlabeled_loss` is the unlabeled rows' part. Its pictures are `found_*.png`.
+
     Paper: DIVA: Domain Invariant Variational Autoencoders, https://arxiv.org/abs/1905.10427
     """
 

@@ -31,6 +31,9 @@ class JEM(GenerativeAlgorithm):
     for vectors within five spreads of it. A penalty on the square of E takes the place of the authors' restarts
     after a divergence.
 
+    Logs: `energy_group:G` is the mean energy, and `energy_loss` the loss that trains it. Predictions gain `energy`,
+    which is higher for an unfamiliar input. Its pictures are `found_*.png`.
+
     Paper: Your Classifier is Secretly an Energy Based Model and You Should Treat it Like One, https://arxiv.org/abs/1912.03263
     """
 

@@ -41,6 +41,8 @@ class IB_ERM(Bottleneck):
 
     Differences: a domain with one row in the batch is left out of V, where DomainBed gives NaN.
 
+    Logs: `feature_variance` is the unweighted bottleneck term.
+
     Paper: Invariance Principle Meets Information Bottleneck for Out-of-Distribution Generalization,
     https://arxiv.org/abs/2106.06607
     """
@@ -61,6 +63,8 @@ class IB_IRM(Bottleneck, IRM):
     With R_e, lambda and w as in IRM, and gamma and V as in IB_ERM, it minimizes
 
         mean_e R_e + lambda mean_e (dR_e/dw at w = 1)^2 + gamma V
+
+    Logs: `feature_variance` is the unweighted bottleneck term.
 
     Paper: Invariance Principle Meets Information Bottleneck for Out-of-Distribution Generalization,
     https://arxiv.org/abs/2106.06607

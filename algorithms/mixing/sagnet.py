@@ -23,6 +23,8 @@ class SagNet(MultiModelAlgorithm):
     Differences: the last two steps share a forward pass, as the featurizer does not change between them. Like
     DomainBed, and unlike the paper, this uses the pooled features rather than a convolutional map.
 
+    Logs: `style_loss` and `adversarial_loss` are those of the second and third steps.
+
     Paper: Reducing Domain Gap by Reducing Style Bias, https://arxiv.org/abs/1910.11645
     """
 

@@ -17,6 +17,8 @@ class SAM(PerturbedGradient):
     Differences: only the first pass updates BatchNorm's statistics, where SWAD's version updates them twice.
     Accumulated batches are each perturbed by their own gradient, as the paper's shards are.
 
+    Logs: `perturbed_objective` is the objective at the worst weights nearby.
+
     Paper: Sharpness-Aware Minimization for Efficiently Improving Generalization, https://arxiv.org/abs/2010.01412
     """
 

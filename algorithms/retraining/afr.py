@@ -76,6 +76,8 @@ class AFR(Retraining):
     Differences: `gamma` defaults to the authors' value for CelebA; for Waterbirds they use 10. The second stage has a
     share of the run's steps, where theirs has 500 or 1,000. The search ranges are ours.
 
+    Logs: `anchor_distance` is how far the classifier has moved.
+
     Paper: Simple and Fast Group Robustness by Automatic Feature Reweighting, https://arxiv.org/abs/2306.11074
     """
 

@@ -46,6 +46,9 @@ class DFR(Retraining):
     selects on the same rows, which inflates its validation scores. The weight defaults to 0.01; SubpopBench's 0.1
     leaves too little of a small network's classifier.
 
+    Logs: `l1_norm` is the size of the classifier. The run's `val` files cover the half of the validation rows that it
+    did not train on.
+
     Paper: Last Layer Re-Training is Sufficient for Robustness to Spurious Correlations, https://arxiv.org/abs/2204.02937
     """
 

@@ -18,7 +18,6 @@ class ReSample(ERM):
     paper = "Japkowicz 2000; Idrissi et al. 2022"
     needs = Needs(groups="cells", sampler="balanced")
     stackable = True
-    weight_by_size = staticmethod(ERM.weight_by_size)
 
 
 class RWY(ERM):
@@ -34,7 +33,6 @@ class RWY(ERM):
     paper = "Idrissi et al. 2022"
     needs = Needs(groups="classes", sampler="balanced", classification=True)
     stackable = True
-    weight_by_size = staticmethod(ERM.weight_by_size)
 
 
 class SUBG(ERM):
@@ -52,7 +50,6 @@ class SUBG(ERM):
     paper = "Idrissi et al. 2022"
     needs = Needs(groups="cells", sampler="subsampled")
     stackable = True
-    weight_by_size = staticmethod(ERM.weight_by_size)
 
 
 class SUBY(ERM):
@@ -68,4 +65,3 @@ class SUBY(ERM):
     paper = "Idrissi et al. 2022"
     needs = Needs(groups="classes", sampler="subsampled", classification=True)
     stackable = True
-    weight_by_size = staticmethod(ERM.weight_by_size)

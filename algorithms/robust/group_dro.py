@@ -9,8 +9,6 @@ from shiftzoo.algorithms import LogUniform, Needs, Results, SingleModelAlgorithm
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.hparams import HParam
 
-STEPS_IN_A_FIT = 200
-
 
 class GroupDRO(SingleModelAlgorithm):
     """Weight each group by how badly it has been doing.
@@ -24,6 +22,8 @@ class GroupDRO(SingleModelAlgorithm):
     Differences: q is kept as logarithms, so it neither overflows nor sticks at 0; it is part of the checkpoint; and
     groups with no training rows get no weight. Accumulated batches share a step's `eta`. A model that is no network
     is fitted 8 times, each counting as 200 steps, with R_e its error on the validation rows; the best fit is kept.
+
+    Logs: `weight_group:G` is q_e.
 
     Paper: Distributionally Robust Neural Networks for Group Shifts, https://arxiv.org/abs/1911.08731
     """
@@ -54,12 +54,6 @@ class GroupDRO(SingleModelAlgorithm):
     @classmethod
     def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
         return dataclasses.replace(cls.needs, groups=hparams["grouping"])
-
-    @staticmethod
-    def weight_by_error(q: Tensor, errors: Tensor, sizes: Tensor, hparams: Mapping[str, Any]) -> Tensor:
-        """For a model without gradients: the groups' next weights, from their `errors` after a fit with `q`."""
-        errors = errors + hparams["adjustment"] * sizes.rsqrt()
-        return torch.softmax(q.log() + STEPS_IN_A_FIT * hparams["eta"] * errors, 0)
 
     def __post_init__(self) -> None:
         super().__post_init__()

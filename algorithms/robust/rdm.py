@@ -22,6 +22,8 @@ class RDM(BurnIn):
 
     Differences: DomainBed raises an error on domains of unequal size, and gives NaN on a single one.
 
+    Logs: `variance` is the unweighted second penalty.
+
     Paper: Domain Generalisation via Risk Distribution Matching, https://arxiv.org/abs/2310.18598
     """
 

@@ -17,6 +17,8 @@ class FixMatch(ConfidentLabels):
     Differences: as in WILDS, labeled images are augmented strongly, the threshold is 0.7 rather than 0.95, and
     there is no moving average of the weights; `--combine EMA` adds the paper's.
 
+    Logs: `consistency_loss` is the unlabeled rows' loss, and `pseudolabels_kept_frac` the share above the threshold.
+
     Paper: FixMatch: Simplifying Semi-Supervised Learning with Consistency and Confidence, https://arxiv.org/abs/2001.07685
     """
 

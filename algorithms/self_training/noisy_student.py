@@ -44,6 +44,8 @@ class NoisyStudent(StagedAlgorithm):
     Differences: as in WILDS, and unlike the paper, there is no confidence filter, class balancing, stochastic depth
     or larger student. WILDS needs a separate run for the teacher and for each round.
 
+    Logs: `consistency_loss` is the unlabeled rows' loss.
+
     Paper: Self-training with Noisy Student improves ImageNet classification, https://arxiv.org/abs/1911.04252
     """
 

@@ -15,6 +15,8 @@ class PseudoLabel(ConfidentLabels):
 
     Differences: the threshold is WILDS's addition to the paper.
 
+    Logs: `consistency_loss` is the unlabeled rows' loss, and `pseudolabels_kept_frac` the share above the threshold.
+
     Paper: Lee, Pseudo-Label: The Simple and Efficient Semi-Supervised Learning Method for Deep Neural Networks, 2013
     """
 

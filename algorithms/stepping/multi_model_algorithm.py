@@ -19,6 +19,12 @@ class Player:
 
     A network may be a module or one of torch's parameter groups. `settings` replace the run's for this player alone:
     `lr`, `weight_decay`, `optimizer`, `max_grad_norm`, `scheduler` and so on.
+
+    Example:
+        >>> from torch import nn
+        >>> from shiftzoo.algorithms import Player
+        >>> Player(nn.Linear(64, 3), turns=2, lr=0.01).settings
+        {'lr': 0.01}
     """
 
     def __init__(self, *networks: nn.Module | dict[str, Any], turns: int = 1, **settings: Any) -> None:
@@ -31,8 +37,22 @@ class Player:
 class MultiModelAlgorithm(GradientAlgorithm, register=False):
     """An algorithm whose networks take turns to step, such as a model and its adversary.
 
-    Implement `players`, and an `objective` that returns the loss of the player named by `turn`. For several steps on
-    one batch, override `play` and call `minimize` for each.
+    Implement `players`, and an `objective` that returns the loss of the player named by `self.turn`. Each `Player` has
+    its own optimizer, clipping and schedule, and each turn takes one batch. For several steps on one batch, override
+    `play(results)` and call `self.minimize(loss, "player")` for each. `stopping_losses` names the logged losses that
+    are not an adversary's. Their sum is the column `stopping_loss`, for `--val_metric`.
+
+    Example:
+        >>> import shiftzoo
+        >>> from shiftzoo.algorithms import MultiModelAlgorithm, Player
+        >>> class Alternating(MultiModelAlgorithm):
+        ...     def players(self):
+        ...         return {"body": Player(self.model.featurizer), "head": Player(self.model.classifier, lr=0.01)}
+        ...
+        ...     def objective(self, results):
+        ...         return self.mean_loss(results)
+        >>> shiftzoo.train("colored_digits", algorithm=Alternating, n_epochs=1, quiet=True).summary["status"]
+        'completed'
     """
 
     def players(self) -> Mapping[str, Player]:

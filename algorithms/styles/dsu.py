@@ -18,6 +18,8 @@ class DSU(Restyling):
 
     Differences: in an MLP, a hidden layer counts as one channel.
 
+    Logs: `found_layers.csv` lists the layers that were restyled.
+
     Paper: Uncertainty Modeling for Out-of-Distribution Generalization, https://arxiv.org/abs/2202.03958
     """
 

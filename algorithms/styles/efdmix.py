@@ -18,6 +18,8 @@ class EFDMix(Restyling):
 
     Differences: in an MLP, a hidden layer counts as one channel.
 
+    Logs: `found_layers.csv` lists the layers that were restyled.
+
     Paper: Exact Feature Distribution Matching for Arbitrary Style Transfer and Domain Generalization,
     https://arxiv.org/abs/2203.07740
     """

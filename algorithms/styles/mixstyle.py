@@ -18,6 +18,8 @@ class MixStyle(Restyling):
     Differences: partners come from any domain, which is the paper's random shuffle. In an MLP, a hidden layer counts
     as one channel.
 
+    Logs: `found_layers.csv` lists the layers that were restyled.
+
     Paper: Domain Generalization with MixStyle, https://arxiv.org/abs/2104.02008
     """
 

@@ -1,4 +1,13 @@
-"""Shifts made from handwritten digits: scikit-learn's 1,797 small ones, and MNIST."""
+"""Shifts made from handwritten digits: scikit-learn's 1,797 small ones, and MNIST.
+
+Datasets:
+    colored_digits: The colour equals the label in 98%, 95% and 92% of the three training domains' rows, and in half of
+        the others. One label in ten is flipped, so no model can expect more than 90%. Without that noise, ERM outgrows
+        much of the shortcut.
+    colored_mnist: DomainBed's form, which flips one label in four
+    irm_mnist: The IRM paper's form: every second pixel of MNIST's training file, with 50,000 images to train and 10,000
+        to test. The paper has no validation rows. Here they are MNIST's test file, coloured like the training domains.
+"""
 
 import gzip
 import math

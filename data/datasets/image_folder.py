@@ -1,4 +1,10 @@
-"""A folder of images, whose levels name the classes, and perhaps domains and splits."""
+"""A folder of images, whose levels name the classes, and perhaps domains and splits.
+
+With folders for splits, every image of a domain in `--test_domains` is a test row, and the other domains' test folders
+are `id_test`. Validation folders work alike. Without one, `--val_share` of the training images serve. Without a test
+folder, test rows are taken from them only if `--test_share` is changed. In `train/cat/1.png`, which has no domains,
+`--test_domains test --val_domains val` makes domains of the top folders.
+"""
 
 import unicodedata
 from collections.abc import Sequence

@@ -1,6 +1,8 @@
 """Spawrious: four breeds of dog, whose backgrounds give the breed away in training only (Lynch et al. 2023).
 
 The images lie in `{0,1}/background/breed/` in `--root_dir`. The domains are those that DomainBed makes of them.
+
+Files are taken in the order of their names, where DomainBed takes them as the disk lists them.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,12 @@
-"""Four tables from the UCI Machine Learning Repository."""
+"""Four tables from the UCI Machine Learning Repository.
+
+Datasets:
+    heart_disease: A cholesterol or blood pressure of 0 is a gap. `slope`, `ca` and `thal` are left out, since they are
+        mostly missing outside Cleveland.
+    adult: The sampling weight `fnlwgt` is left out. The test rows are those of `adult.test`.
+    bike_sharing: `casual` and `registered` add up to the target, so they are left out, as are the row id, the date and
+        the month.
+"""
 
 import dataclasses
 import re

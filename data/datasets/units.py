@@ -1,6 +1,15 @@
 """Finding the rows of a table that must share a split: those of one subject, or the copies of one row.
 
 Were they parted, a model would be scored on what it has seen, and fresh subjects would not bear that score out.
+
+Kinds:
+    subject: An id that recurs, even one in `--drop`, or a column whose few rows for each value agree in other inputs
+        such as sex. Of two ids that cross, such as patients and doctors, the finer is kept together.
+    panel: An input such as `year` has up to 50 values, and a unit such as a country has one row for nearly each. The
+        unit stays an input.
+    copies: At least 5% of the rows repeat another, chance does not explain that, and their targets agree.
+
+A split that the user chooses stands, and a warning says how many subjects it parts.
 """
 
 import shlex

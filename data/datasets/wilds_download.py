@@ -2,6 +2,8 @@
 
 WILDS alone prints a failure and goes on, takes a broken archive for a whole one the next time, unpacks over whatever
 its folder holds, and deletes an archive that the user put there.
+
+Here a download is unpacked only into an empty folder, and an `archive.tar.gz` of the user's is used and kept.
 """
 
 import contextlib

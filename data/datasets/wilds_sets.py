@@ -1,4 +1,16 @@
-"""WILDS's datasets, read by the `wilds` package and scored with its columns."""
+"""WILDS's datasets, read by the `wilds` package and scored with its columns.
+
+Differences from WILDS's own pipeline:
+
+- Image networks and their weights are timm's. Texts are pooled by their mean token, not the first.
+- `rxrx1` is augmented by crops and mirroring instead of rotations, and `poverty` is not augmented.
+- `waterbirds` is cropped without being stretched to a square first.
+- Methods that compare domains leave `y` out of the groups. For `domainnet` they compare domains, not categories.
+- `acc_wg` of `civilcomments` passes over empty groups.
+- `amazon` has columns only for the users of the splits in use. Its `extra_unlabeled` has too many users, and is
+  refused.
+- With another `--split_scheme` of `amazon` or `yelp`, the user must set `--val_metric`.
+"""
 
 import contextlib
 import dataclasses

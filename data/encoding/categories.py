@@ -1,4 +1,11 @@
-"""Columns of categories and of words, of which a model knows those that training had."""
+"""Columns of categories and of words, of which a model knows those that training had.
+
+A category that training lacked is all zeros. So is one with fewer than 3 rows, in a column of more than 10 categories.
+
+An empty cell is a gap. If a column has none, the commonest of its other marks, such as `NA` or `?`, is the gap, and
+words such as `None` are categories. In a column that is declared categorical, only nulls are gaps. Where training had
+`None` and no gap, a gap in new rows counts as `None`, since pandas reads that word as a gap.
+"""
 
 import re
 import unicodedata

@@ -1,4 +1,14 @@
-"""How a column becomes a model's inputs. Whatever is fitted sees training rows only, and is kept as plain data."""
+"""How a column becomes a model's inputs. Whatever is fitted sees training rows only, and is kept as plain data.
+
+Kinds:
+    number: Standardized, and clipped at 8 standard deviations or at the furthest in training. A gap becomes the mean,
+        with a flag if any training row has a gap. Durations are seconds.
+    vector: An input for each element, standardized
+    date: The standardized time, and its place in the day, week and year if training spans one. A time with a zone is
+        moved to the clock of the training rows.
+    category: An input for each of the 20,000 commonest values
+    text: Which of the 5,000 commonest words it holds, of those that occur in two rows or more
+"""
 
 import dataclasses
 import shlex

@@ -1,4 +1,8 @@
-"""Values that stand in for a gap, such as -999 among temperatures or 1900-01-01 among dates of admission."""
+"""Values that stand in for a gap, such as -999 among temperatures or 1900-01-01 among dates of admission.
+
+Such a code lies far beyond all other values. Each kind of gap gets a flag of its own, so a code that meant something is
+still learned. In the labels given to `evaluate` and `adapt`, a code must also lie apart from the targets of training.
+"""
 
 import re
 from collections.abc import Callable, Sequence

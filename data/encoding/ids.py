@@ -1,6 +1,12 @@
 """Telling the columns that name a row or a subject, such as a patient, from those that describe one.
 
 An id is no input: a model would learn it by heart, and a stored model would list its values.
+
+A column is an id if its name says so (`patient_id`, `MRN`, `email`), if nearly every row has a code to itself, or if
+its numbers count the rows. A column such as a shop or a zip code is a category instead: it has fewer than 10 values, or
+a typical value has more than 50 rows, or more rows than the column has values. Three kinds are ids even so: e-mail
+addresses, columns named after individuals (`patient`, `machine_id`), and columns whose name ends in "id" and whose rows
+for each value share their target.
 """
 
 import re

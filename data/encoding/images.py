@@ -1,4 +1,9 @@
-"""The bands and the range of a run's images: found from the training images, and applied to all others."""
+"""The bands and the range of a run's images: found from the training images, and applied to all others.
+
+An 8-bit image runs from 0 to 255. In a deeper one, the least value of the training images is black and their greatest
+is white, in all bands alike. Extremes of a few images that would leave the others blank, such as a faulty pixel, do not
+count. Values outside the range are clipped, and NaN is black.
+"""
 
 import dataclasses
 from collections import Counter

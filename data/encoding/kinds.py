@@ -1,4 +1,8 @@
-"""What a column holds: by the type that its file or frame declares, and otherwise by its training rows."""
+"""What a column holds: by the type that its file or frame declares, and otherwise by its training rows.
+
+A declared categorical column is categories even if they are numbers. So is a declared column of text that holds only
+digits, unless its values hardly recur or no input column has a numeric type.
+"""
 
 import re
 import shlex

@@ -1,4 +1,10 @@
-"""A table's target: which rows have one, and whether it is classes or a number."""
+"""A table's target: which rows have one, and whether it is classes or a number.
+
+It is classes if it is text, codes or declared categories, has two values, or has up to 10 whole numbers. Numbers that
+may be either need `--task`: 11 to 20 whole numbers, or more that count from 0 or 1 and are about equally common. Among
+classes, marks such as `?`, `NA` and `#N/A` are gaps. But `none` is a class, and so is `NA` or `-` beside codes such as
+`EU` or `+`.
+"""
 
 import re
 from collections.abc import Sequence

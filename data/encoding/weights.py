@@ -1,4 +1,9 @@
-"""`--weight`: how much each row counts."""
+"""`--weight`: how much each row counts.
+
+A network's batches are drawn in proportion to the weights, and a group's or class's size is its weight. Unlabeled rows
+count alike. AFR and DFR's exact solver refuse weights. EIIL, EM and XRM infer their groups without them, SWAD picks its
+steps without them, and each warns of that.
+"""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,8 @@
-"""What a column of dates leaves unsaid: the century of a two-digit year, and the clock that its times are read on."""
+"""What a column of dates leaves unsaid: the century of a two-digit year, and the clock that its times are read on.
+
+Two-digit years lie in the last hundred, unless they run on from the present into the future. In new rows they follow
+the training rows, and four-digit years which show that the other century was meant are refused.
+"""
 
 import datetime
 import zoneinfo

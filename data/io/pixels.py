@@ -1,4 +1,9 @@
-"""Decoding one image: as an 8-bit picture, or as the values and bands that its file holds."""
+"""Decoding one image: as an 8-bit picture, or as the values and bands that its file holds.
+
+All of a TIFF's samples, pages and channels are bands. A fourth band that is marked as alpha counts as transparency only
+if it is mostly opaque or clear. In an array without names for its axes, the image is the square pair of axes, or else
+the bands are the shorter of the first and last.
+"""
 
 import io
 from collections.abc import Callable

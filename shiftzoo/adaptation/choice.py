@@ -1,4 +1,10 @@
-"""Choosing an adjustment by cross-validation, and cross-validating that choice in turn."""
+"""Choosing an adjustment by cross-validation, and cross-validating that choice in turn.
+
+Adjustments are judged by the Brier score or the squared error in 10 folds of the labels, or in 5 with `--source` or
+over 300 labels. The best is taken only if it beats leaving the model alone by a standard error. Where recalibration
+passes that test, a richer adjustment must beat recalibration by a standard error. The whole choice is then repeated
+without each fold in turn, which gives every label a prediction that it had no part in.
+"""
 
 import functools
 import math

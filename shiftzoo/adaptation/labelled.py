@@ -1,4 +1,8 @@
-"""Adapting a predictor with labels: the checks, the choice, its threshold, and the gain to expect."""
+"""Adapting a predictor with labels: the checks, the choice, its threshold, and the gain to expect.
+
+Rows that the model learned from are refused, but for as many as chance explains where different cases can have equal
+rows. A run without `reference.safetensors` can tell only with `--source`, and warns otherwise.
+"""
 
 import dataclasses
 from pathlib import Path

@@ -23,11 +23,25 @@ from shiftzoo.study.planning import gather_for_study
 
 
 def compare(data: Any = None, *, quiet: bool = False, **settings: Any) -> Comparison:
-    """Run a study, write its report, and return its verdict and tables. Every flag of `shiftzoo compare` is a keyword.
+    """Tune and test several methods alike, write the study's report, and return its verdict and tables.
 
-    The rows of a DataFrame are not stored, so pass it again to continue. A class that is not in a plugin file runs
-    in this process. With `datasets`, `single_source` or a `protocol`, `results` has each test domain's score, and
-    `summary` each method's figure on each dataset. A `dry_run` prints the plan, and its tables are empty.
+    The result has the `verdict`, and the DataFrames `summary`, `results`, `trials` and `failures`. With `datasets`,
+    `single_source` or a `protocol`, `results` has each test domain's score, and `summary` each method's figure on each
+    dataset. After a `dry_run` they are empty.
+
+    Args:
+        data: A dataset's name, a path or a list of paths, or a DataFrame. A DataFrame is not stored, so pass it again
+            to continue the study.
+        quiet: Whether to print nothing
+        settings: Any flag of `shiftzoo compare`. `algorithms` may hold classes. If one is not from a plugin file, the
+            whole study runs in this process.
+
+    Example:
+        >>> import shiftzoo
+        >>> budget = {"n_trials": 1, "n_seeds": 2, "n_epochs": 1, "n_workers": 0}
+        >>> comparison = shiftzoo.compare("colored_digits", algorithms=["groupDRO"], quiet=True, **budget)
+        >>> sorted(set(comparison.summary["algorithm"]))
+        ['ERM', 'ReSample', 'groupDRO']
     """
     frame, settings = with_paths(as_pandas(data), settings)
     if frame is not None and not isinstance(frame, pd.DataFrame):

@@ -23,11 +23,20 @@ def dataset(name: str | None = None, **defaults: Any) -> Callable[[F], F]:
     """Register a function as a dataset, so that `--dataset NAME` calls it.
 
     The function takes the `--root_dir` as a `Path`, and its own `--dataset_kwargs` as keyword-only arguments. It
-    returns what `shiftzoo.train` takes: a DataFrame, a torch Dataset, `(x, y)` or `(x, y, groups)`.
+    returns a DataFrame, a torch Dataset, `(x, y)` or `(x, y, groups)`.
 
     Args:
-        name: By default that of the function.
-        defaults: Its defaults for any settings, such as `target="ill"`, `domain="site"` or `n_epochs=20`.
+        name: By default that of the function
+        defaults: Its defaults for any settings, such as `target="ill"`, `domain="site"` or `n_epochs=20`
+
+    Example:
+        >>> import shiftzoo
+        >>> from sklearn.datasets import load_iris
+        >>> @shiftzoo.dataset(n_epochs=2)
+        ... def flowers(root_dir):
+        ...     return load_iris(return_X_y=True)
+        >>> shiftzoo.train("flowers", quiet=True).config["n_epochs"]
+        2
     """
     if callable(name):
         raise UserError("Write @shiftzoo.dataset(...) with its brackets, and with defaults such as target= in them.")

@@ -110,12 +110,7 @@ class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 class _ShiftEstimator(_Estimator):
-    """Trains on the rows given to `fit`, less 15% that choose the epoch.
-
-    A DataFrame, of any library, is preprocessed as a file would be: it may hold categories, dates, text and gaps.
-    `settings` takes any other keyword of `shiftzoo.train`. Without a length, a run is 20 epochs or 300 steps,
-    whichever is longer.
-    """
+    """Fits by `shiftzoo.train`. `ShiftClassifier` documents the arguments."""
 
     def __init__(
         self,
@@ -164,11 +159,7 @@ class _ShiftEstimator(_Estimator):
 
 
 class _AutoEstimator(_Estimator):
-    """`shiftzoo.fit` on the rows given to `fit`, whose `groups` are their domains.
-
-    The arguments are its keywords, and `settings` takes any other, such as `time`, `weight` or a `log_dir` that keeps
-    the model's folder and page. `found_` has the page's figures. By default it works in this process.
-    """
+    """Fits by `shiftzoo.fit`. `AutoShiftClassifier` documents the arguments."""
 
     def __init__(
         self,
@@ -207,18 +198,58 @@ class _AutoEstimator(_Estimator):
 
 
 class ShiftClassifier(_Classifier, _ShiftEstimator):
-    __doc__ = f"A classifier trained by any algorithm of the zoo.\n\n    {_ShiftEstimator.__doc__}"
+    """A scikit-learn classifier that any algorithm of the zoo trains.
+
+    `fit(X, y, groups)` sets 15% of the rows aside to choose the epoch. A DataFrame is preprocessed as a file would be,
+    so it may hold categories, dates, text and gaps. Unless you set a length, it trains for 20 epochs or 300 steps,
+    whichever is longer. The arguments are keywords of `shiftzoo.train`, and `settings` takes any other. `logs_` holds
+    the logs.
+
+    Example:
+        >>> from shiftzoo import ShiftClassifier
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> ShiftClassifier("groupDRO").fit(X, y, groups=["a", "b"] * 75).score(X, y) > 0.9
+        True
+    """
 
 
 class ShiftRegressor(_Regressor, _ShiftEstimator):
-    __doc__ = (
-        f"A regressor trained by any algorithm of the zoo that allows regression.\n\n    {_ShiftEstimator.__doc__}"
-    )
+    """A scikit-learn regressor with the arguments of `ShiftClassifier`, for the algorithms that allow regression.
+
+    Example:
+        >>> from shiftzoo import ShiftRegressor
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> sizes, width = X[:, :3], X[:, 3]
+        >>> ShiftRegressor("VREx").fit(sizes, width, groups=["a", "b"] * 75).score(sizes, width) > 0.8
+        True
+    """
 
 
 class AutoShiftClassifier(_Classifier, _AutoEstimator):
-    __doc__ = f"The best classifier for a domain that is not in the data.\n\n    {_AutoEstimator.__doc__}"
+    """A scikit-learn classifier for a domain that is not in the data: `shiftzoo.fit`, with `groups` as the domains.
+
+    The arguments are keywords of `shiftzoo.fit`, and `settings` takes any other, such as `time` or `weight`. It works
+    in this process and leaves no folder, unless `settings` names a `log_dir`. `found_` has the figures of the page.
+
+    Example:
+        >>> from shiftzoo import AutoShiftClassifier
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> AutoShiftClassifier(models=["boosting"]).fit(X, y, groups=["a", "b"] * 75).score(X, y) > 0.9
+        True
+    """
 
 
 class AutoShiftRegressor(_Regressor, _AutoEstimator):
-    __doc__ = f"The best regressor for a domain that is not in the data.\n\n    {_AutoEstimator.__doc__}"
+    """A scikit-learn regressor with the arguments of `AutoShiftClassifier`.
+
+    Example:
+        >>> from shiftzoo import AutoShiftRegressor
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> sizes, width = X[:, :3], X[:, 3]
+        >>> AutoShiftRegressor(models=["boosting"]).fit(sizes, width, groups=["a", "b"] * 75).score(sizes, width) > 0.9
+        True
+    """

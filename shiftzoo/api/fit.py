@@ -18,14 +18,25 @@ from shiftzoo.study.planning import gather_for_study
 
 
 def fit(data: Any = None, y: Any = None, *, groups: Any = None, quiet: bool = False, **settings: Any) -> Run:
-    """Fit the best model for a domain that is not in the data, write its folder and its page, and return it.
+    """Fit the best model for a domain that is not in the data, write its folder and its page, and return it as a `Run`.
 
-    Every flag of `shiftzoo fit` is a keyword. `summary["found"]` of the result has the page's figures.
+    The run's `summary["found"]` has the figures of the page. Rows in memory are not stored, so Ray and Slurm need a
+    path.
 
-    data:   a dataset's name, path or paths, a DataFrame of any library, or a matrix. Its rows are not stored.
-    y:      each row's target, unless `target` names a column.
-    groups: each row's domain, unless `domain` names a column.
-    models: names, or scikit-learn estimators of your own.
+    Args:
+        data: A dataset's name, a path or a list of paths, a DataFrame of any library, or a matrix
+        y: Each row's target, unless `target` names a column
+        groups: Each row's domain, unless `domain` names a column
+        quiet: Whether to print nothing
+        settings: Any flag of `shiftzoo fit`. `models` may hold scikit-learn estimators as well as names.
+
+    Example:
+        >>> import shiftzoo
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> run = shiftzoo.fit(X, y, groups=["a", "b", "c"] * 50, models=["boosting"], n_workers=0, quiet=True)
+        >>> run.predict(X[[0, -1]])["prediction"].tolist()
+        [0, 2]
     """
     supplied = Supplied()
     data, settings = with_paths(data, settings)

@@ -40,7 +40,18 @@ _EXACT_FLOATS: dict[str, Any] = (
 
 
 class Run:
-    """What `train` and `load_run` give. A WILDS log folder has `logs` and `algo_logs` only."""
+    """A trained model with its logs, as `train`, `fit` and `load_run` return it.
+
+    Example:
+        >>> import pandas as pd
+        >>> import shiftzoo
+        >>> rows = pd.DataFrame({"dose": [1.5, 2.5, 7.5, 8.5, 8.5] * 40, "cured": ["n", "n", "y", "y", "n"] * 40})
+        >>> run = shiftzoo.train(rows, target="cured", model="ridge", quiet=True)
+        >>> run.predict(pd.DataFrame({"dose": [2, 8]}))["prediction"].tolist()
+        ['n', 'y']
+        >>> run.evaluate(rows)["score"]
+        0.8
+    """
 
     def __init__(self, path: Path, model: Any = None, device: str = "auto") -> None:
         self.path, self._model, self._device = path.absolute(), model, device
@@ -117,12 +128,18 @@ class Run:
         device: str | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
-        """The prediction and probabilities for a DataFrame, an array, a torch Dataset, or a path.
+        """Each row's prediction and probabilities. Classes are text, unless all are whole numbers or booleans.
 
-        `groups` gives an array's domains to a method that adapts to them. `reading` is as for a table in `train`.
-        With `coverage`, it adds intervals or sets, and the frame's `attrs["coverage"]` says how they are calibrated.
-        `keep` names columns to copy over, and `output` a CSV file to write as `shiftzoo predict` does.
-        A table is refused if columns that the model leans on are unusable in nearly all its rows, unless `force`.
+        Args:
+            data: A DataFrame, an array, a torch Dataset or a path
+            groups: The domains of an array, for a method that adapts to them
+            coverage: Add intervals or sets that hold this share of the truths. The frame's `attrs["coverage"]` says how
+                they are calibrated.
+            coverage_by: Calibrate each group of this column apart
+            keep: Columns to copy over
+            output: A CSV file to write as well, which `overwrite` lets it replace
+            force: Predict even if columns that the model leans on are unusable
+            reading: The flags for reading a table, such as `separator`
         """
         data, config = as_pandas(data), _reading("predict", reading)
         source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
@@ -243,7 +260,19 @@ def _reading(method: str, options: dict[str, Any], others: Iterable[str] = ()) -
 
 
 def load_run(path: str | os.PathLike[str], *, model: Any = None, device: str = "auto") -> Run:
-    """Open a run's folder, or a WILDS log folder. `model` is needed to predict if the network came from Python."""
+    """Open a run's folder as a `Run`. A WILDS log folder opens too, and has `logs` and `algo_logs` only.
+
+    Args:
+        path: The folder
+        model: The network, or the function that builds it, if it came from Python. A run stores no code.
+        device: Where a network is to predict
+
+    Example:
+        >>> import shiftzoo
+        >>> _ = shiftzoo.train("colored_digits", n_epochs=1, log_dir="digits", quiet=True)
+        >>> shiftzoo.load_run("digits").config["algorithm"]
+        'ERM'
+    """
     folder = Path(path).expanduser()
     run = RunFolder(folder)
     run.recover()

@@ -46,16 +46,29 @@ def train(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train one algorithm, write the run's folder, and return it. Every flag of `shiftzoo train` is a keyword.
+    """Train one algorithm, write the run's folder, and return it as a `Run`.
 
-    data:   a dataset's name, path or paths; a DataFrame of pandas, polars or another library; an array, or a tuple or
-            dict of them; or a torch Dataset whose items are (x, y) or (x, y, group). A DataFrame is preprocessed like
-            a file. The others are used as they are.
-    y:      each row's target, unless `target` names a column. With `labels`, a column for each, NaN being a gap.
-    groups: each row's domain, unless `domain` names a column.
-    model:  a name; an `nn.Module`, which is copied; a function that builds one; or a scikit-learn estimator.
+    Calls from several threads take turns, since they share the random generators. To resume, call it again with the
+    same data, the same `log_dir` and `resume=True`.
 
-    Calls from several threads take turns, since they share the random generators.
+    Args:
+        data: A dataset's name, a path or a list of paths; a DataFrame of pandas, polars or any other library that
+            narwhals reads; an array, or a tuple or dict of arrays; or a torch Dataset of `(x, y)` or `(x, y, group)`. A
+            DataFrame is preprocessed like a file, and the others reach the network as they are.
+        y: Each row's target, unless `target` names a column. With `labels` it has a column for each, and NaN is a gap.
+        groups: Each row's domain, unless `domain` names a column
+        model: A name, an `nn.Module`, a function that builds one, or a scikit-learn estimator
+        algorithm: A name or a class
+        callbacks: Instances of `Callback`
+        config: A TOML file of settings, or a run's `config.json`
+        quiet: Whether to print nothing
+        settings: Any flag of `shiftzoo train`
+
+    Example:
+        >>> import shiftzoo
+        >>> run = shiftzoo.train("colored_digits", algorithm="groupDRO", n_epochs=2, quiet=True)
+        >>> run.summary["status"], sorted(run.summary["splits"])
+        ('completed', ['test', 'train', 'val'])
     """
     callbacks = tuple(callbacks)
     if not all(isinstance(callback, Callback) for callback in callbacks):

@@ -8,7 +8,7 @@ from typing import Any
 INTRODUCTION = """\
 # Catalogue of algorithms
 
-`shiftzoo list algorithms --markdown` writes this page from the code. [Choosing a method](choosing.md) says where to
+`shiftzoo list algorithms --markdown` writes this page from the code. [Choosing a method](../choosing.md) says where to
 start. "The peers" are WILDS, DomainBed and SubpopBench. Their learning rates and batch sizes are not taken over:
 those are settings of the run, the same for every method.
 
@@ -17,10 +17,10 @@ those are settings of the run, the same for every method.
 | domains, cells, attributes, classes | The groups that it trains on; attributes are the cells without the label |
 | features | A model with a learned featurizer, so not `linear` |
 | classification | No regression |
-| unlabeled rows | See [unlabeled rows](combining.md#unlabeled-rows) |
+| unlabeled rows | See [unlabeled rows](../choosing.md#unlabeled-rows) |
 | half of val | It trains on half of the validation rows |
 | domains at test time | A prediction depends on the other rows of its domain |
-| BatchNorm, normalization layers | The model must have them, for a [test-time method](test-time.md) to adapt |
+| BatchNorm, normalization layers | The model must have them, for a test-time method to adapt |
 | held-out source rows | It reads the model's predictions for validation rows, and their labels |
 
 A search range has the unit of its default."""

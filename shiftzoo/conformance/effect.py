@@ -21,7 +21,7 @@ from shiftzoo.core.errors import listing
 
 LONGER = 200
 """Steps, for a method that acts only once the model has learned something, as one that waits for confidence does."""
-_NOT_FOR_TRAINING = ("weight_by_", "findings", "pictures", "row_scores", "base_steps", "why_cannot_wrap")
+_NOT_FOR_TRAINING = ("findings", "pictures", "row_scores", "base_steps", "why_cannot_wrap")
 """How the names begin of the methods that only a report or another kind of model calls."""
 
 Line = tuple[str, int]

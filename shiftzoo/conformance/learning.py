@@ -39,7 +39,7 @@ def _like_the_first(rows: Tensor) -> Tensor:
 
 
 def learns(bench: Bench) -> str:
-    """Check that it reaches `LEAST_ACCURACY` on an easy classification, or on the user's own task lowers the loss."""
+    """Check that it reaches an accuracy of 85% on an easy task, or on the user's own task lowers the loss."""
     if not bench.is_easy:
         return _lowers_the_loss(bench)
     if recipe_of(bench.method).needs().regression:
@@ -85,7 +85,7 @@ def regression_works_or_is_refused(bench: Bench) -> str:
 
 
 def degenerate_batches_stay_finite(bench: Bench) -> None:
-    """Check that the objective, gradient and outputs stay finite on each kind of `DEGENERATE` batch."""
+    """Check that it stays finite on batches of one row, one domain, one class, or one row of each domain."""
     for kind, rows_of in DEGENERATE.items():
         algorithm = bench.short()
         for batch in steps(algorithm):

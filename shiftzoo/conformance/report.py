@@ -97,6 +97,11 @@ def check(
 
     Raises:
         UserError: If a name or a setting is unknown or invalid.
+
+    Example:
+        >>> import shiftzoo
+        >>> shiftzoo.check("IRM", only=["seed"])
+        ok    seed
     """
     if not isinstance(algorithm, str):
         if algorithm.name not in algorithms() or algorithms()[algorithm.name] is not algorithm:

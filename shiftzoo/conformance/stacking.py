@@ -19,7 +19,7 @@ N_RUNS = 3
 
 
 def vmap_claim_is_true(bench: Bench) -> str:
-    """Check that `N_RUNS` runs of a `stackable` method end with the same weights stacked as alone, in float64."""
+    """Check that the runs of a `stackable` method end with the same weights stacked as alone, in float64."""
     recipe = recipe_of(bench.method)
     if not recipe.kind.stackable:
         return "not claimed"

@@ -3,6 +3,9 @@
 Each calibration row has a score, which says how badly a model that never saw it predicted it. With one such model this
 is split conformal prediction (LAC, or absolute residuals). With one for each fold it is cross-conformal prediction for
 classes (Vovk 2015), and CV+ for numbers (Barber et al. 2021).
+
+A row's score is 1 less the probability of its class, or its absolute residual, which for a Gaussian model is in
+predicted standard deviations. With `--labels` it is that of the row's least likely yes. Row weights play no part.
 """
 
 import math

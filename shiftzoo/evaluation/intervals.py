@@ -1,4 +1,8 @@
-"""95% intervals for scores in groups of rows. They allow for the draw of the rows, with the model held fixed."""
+"""95% intervals for scores in groups of rows. They allow for the draw of the rows, with the model held fixed.
+
+Accuracy gets Wilson's interval. Other scores get theirs from resampled rows or `--keep_together` units, or from 20
+batches in a group of 2,000 rows or more.
+"""
 
 import warnings
 

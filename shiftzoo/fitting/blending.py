@@ -1,4 +1,13 @@
-"""Choosing a blend's weights from its candidates' predictions on held-out folds, and judging it on other folds."""
+"""Choosing a blend's weights from its candidates' predictions on held-out folds, and judging it on other folds.
+
+The weights come from 20 rounds of greedy ensemble selection, of which the best round counts. They minimize the error
+over the constant's, in the fold where that ratio is greatest. A fold's error is first drawn toward that of all folds,
+as if by 50 rows, so that a tiny fold cannot decide. With random folds, a worst-group goal or a user's metric, the score
+of all held-out rows is minimized instead.
+
+The Brier score stands in for a metric that counts decisions, and the squared error for R squared. The constant gets no
+weight where the metric goes by ranks or by a tuned threshold.
+"""
 
 import dataclasses
 from collections.abc import Callable

@@ -1,4 +1,12 @@
-"""What `fit` tries, and the settings that it gives each model unless the user has chosen others."""
+"""What `fit` tries, and the settings that it gives each model unless the user has chosen others.
+
+Besides the constant and the linear model, it tries a linear model with `l2_per_row=0.1`, boosting with 8 leaves, extra
+trees, and TabM for up to 40 epochs. TabM is left out where the folds' rows times the one-hot inputs pass 20 million. A
+worst-group goal adds ReWeight for the linear models and the extra trees, and groupDRO for boosting and an MLP.
+
+On a fold, 15% of the training domains' rows decide when a model stops. Its fit to all rows then has a fixed length: the
+folds' median, times the square root of the growth in rows.
+"""
 
 from collections.abc import Sequence
 

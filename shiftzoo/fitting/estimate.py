@@ -1,4 +1,10 @@
-"""The score to expect in a new domain. Each fold is judged under the weights and threshold that the others chose."""
+"""The score to expect in a new domain. Each fold is judged under the weights and threshold that the others chose.
+
+The figure is the mean over the domains of 20 rows or more. For a worst-group goal it is the worst, unless groups span
+folds. With time, random folds or many tiny domains, the folds take the place of domains. Its spread is their range, or
+of more than ten the middle 80%. The other folds' models have trained on a fold, so its labels can still sway the
+weights that it is judged under.
+"""
 
 import math
 from collections import Counter, defaultdict

@@ -1,4 +1,8 @@
-"""The score that a fit would have without the columns that give its target away."""
+"""The score that a fit would have without the columns that give its target away.
+
+Such a column's value, or whether it is missing, removes 98% of the target's uncertainty. The score is that of boosting
+and the linear models on the same folds.
+"""
 
 import dataclasses
 import itertools

@@ -11,7 +11,7 @@ from shiftzoo.core.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Arrays:
-    """The rows of one split."""
+    """The rows of one split, as `TableLearner.fit_arrays` gets them."""
 
     x: Any
     """Rows x inputs, in the predictor's `encoding`. By default standardized and one-hot, with no NaN."""

@@ -1,6 +1,14 @@
 """Any scikit-learn estimator or Pipeline of the user's, as a learner.
 
 `--model module:callable` names a class or a function that makes it from `--model_kwargs`, or the estimator itself.
+
+It is cloned, and gets standardized numbers and one-hot categories, and for regression a standardized target. A
+classifier needs `predict_proba`. An unset `random_state` becomes the run's seed. With `--weight`, or an algorithm that
+weights rows, its `fit` must take `sample_weight`.
+
+The run stores it with skops (the extra `sklearn`), so predicting needs neither the user's file nor pickle. Load it with
+the version of scikit-learn that fitted it. Only scikit-learn's and LightGBM's parts are ever loaded, so an estimator
+that holds a user's class or function is refused.
 """
 
 import base64

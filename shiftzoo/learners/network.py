@@ -92,7 +92,7 @@ class NetworkLearner(Learner[Experiment]):
 
     @classmethod
     def short_list(cls, dataset: Dataset) -> list[str]:
-        """docs/leaderboard.md says how validation scores chose these."""
+        """The best of several families by their validation scores in docs/reference/leaderboard.md."""
         classifies = dataset.task == "classification"
         if (dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum() < 2:
             return ["EMA", "ChiSquareDRO", "EIIL", *(["LfF"] if classifies else [])]

@@ -1,13 +1,12 @@
-"""The algorithms that fit a model more than once, and weight the rows by how the fits before did."""
+"""JTT and groupDRO for a model without gradients: it is fitted again, with weights from how the last fit did."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
+from scipy.special import softmax
 
-from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError
@@ -15,7 +14,7 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.learners.arrays import Arrays
 from shiftzoo.predictors.base import State
 
-N_ROUNDS, LEAST_WEIGHT = 8, 1e-6
+N_ROUNDS, STEPS_IN_A_FIT, LEAST_WEIGHT = 8, 200, 1e-6
 
 
 @dataclass(frozen=True)
@@ -31,24 +30,23 @@ class Rounds:
 
     def fit(self, train: Arrays, val: Arrays) -> State:
         """The model that the algorithm ends with."""
-        hooks = vars(algorithms()[self.config.algorithm])
-        if "weight_by_mistake" in hooks:
-            return self._after_mistakes(hooks["weight_by_mistake"], train, val)
-        if "weight_by_error" in hooks:
-            return self._for_worst_group(hooks["weight_by_error"], train, val)
+        if self.config.algorithm == "JTT":
+            return self._jtt(train, val)
+        if self.config.algorithm == "groupDRO":
+            return self._group_dro(train, val)
         return self.fit_once(train, val)
 
-    def _after_mistakes(self, weight_by_mistake: Any, train: Arrays, val: Arrays) -> State:
+    def _jtt(self, train: Arrays, val: Arrays) -> State:
         """Each half of the rows is judged by a fit to the other, since a forest makes few mistakes on its own rows."""
         shuffled = stream(self.config.seed, "halves").permutation(len(train.y))
         half = np.empty(len(train.y), np.int64)
         half[shuffled[train.y[shuffled].argsort(kind="stable")]] = np.arange(len(half)) % 2
         alone = np.bincount(train.y)[train.y] == 1  # both fits need every class
-        first, second = (self.fit_once(train.weighted((half == axis) | alone), val) for axis in (0, 1))
+        first, second = (self.fit_once(train.weighted((half == side) | alone), val) for side in (0, 1))
         wrong = np.where(half == 0, self._errors(second, train), self._errors(first, train))
 
         def weighted(rows: Arrays, wrong: Floats) -> Arrays:
-            return rows.weighted(weight_by_mistake(torch.from_numpy(wrong > 0), self.config.hparams).double().numpy())
+            return rows.weighted(np.where(wrong, self.config.hparams["upweight"], 1.0))
 
         return self.fit_once(weighted(train, wrong), weighted(val, self._errors(first, val)))
 
@@ -57,7 +55,7 @@ class Rounds:
         outputs = self.outputs(state, rows)
         return np.asarray(outputs.argmax(1) != rows.y if rows.n_classes else (outputs[:, 0] - rows.y) ** 2, float)
 
-    def _for_worst_group(self, weight_by_error: Any, train: Arrays, val: Arrays) -> State:
+    def _group_dro(self, train: Arrays, val: Arrays) -> State:
         """The round with the best `val.score`, or else the least worst-group error. With `eta` 0 there is one."""
         hparams, sizes = self.config.hparams, np.bincount(train.groups, minlength=self.n_groups)
         q = np.array(hparams.get("weights") or [1.0] * self.n_groups)
@@ -83,7 +81,8 @@ class Rounds:
             if not best or merit > best_merit:
                 found = state.get("found", {}) | {"group_weights": (q * (sizes > 0)).tolist()}
                 best, best_merit = state | {"found": found}, merit
-            raised = weight_by_error(*map(torch.from_numpy, (q[judged], errors, sizes[judged])), hparams).numpy()
+            errors += hparams["adjustment"] / np.sqrt(sizes[judged])
+            raised = softmax(np.log(q[judged]) + STEPS_IN_A_FIT * hparams["eta"] * errors)
             q[judged] = np.maximum(raised * judged.sum(), LEAST_WEIGHT)  # a group with no validation rows stays at 1
         return best
 
@@ -95,5 +94,5 @@ def fixed_hparams(hparams: Mapping[str, Any], found: Sequence[Mapping[str, Any]]
     """
     if not found or "group_weights" not in found[0]:
         return {}
-    weights = np.ma.masked_equal([it["group_weights"] for it in found], 0).mean(0).filled(1)
+    weights = np.ma.masked_equal([run["group_weights"] for run in found], 0).mean(0).filled(1)
     return {**hparams, "eta": 0.0, "adjustment": 0.0, "weights": weights.tolist()}

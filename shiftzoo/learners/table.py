@@ -66,7 +66,7 @@ FOR_NETWORKS = {
 } - {"model", "model_kwargs", "seed", "uniform_over_groups", "subsample_groups", "n_threads"}
 FOR_FEATURIZERS = {"target_resolution", "resize_scale", "pixel_range", "folder_levels", "max_token_length", "device"}
 """Those of `FOR_NETWORKS` that act on a `--featurizer`."""
-_TRUE_ANYWAY = [
+_IMPLIED_SETTINGS = [
     ("device", "cpu"),
     ("distributed", False),
     ("mirror_images", True),
@@ -78,10 +78,42 @@ _CHOSEN_BY_LOSS = ("acc_avg", "mse_avg", "loss_avg", "log_loss")
 
 
 class TableLearner(Learner[TableSetup]):
-    """A subclass sets `predictor`, declares its options with `hparam`, and defines `fit_arrays`.
+    """A model for tables. A subclass sets `predictor`, declares its options with `hparam`, and defines `fit_arrays`.
 
     Defining it is enough: `--model NAME` trains it, `--model_kwargs` sets its options, and comparisons on tables
-    include it. The first paragraph of its docstring describes it in listings.
+    include it. `fit_arrays(train, val)` gets two `Arrays`, and returns NumPy arrays, numbers and text, in dicts and
+    lists. Nothing is pickled, so take the arrays out of a fitted estimator.
+
+    - Use the rows' `weights`, which are how `--weight`, ReWeight, JTT and groupDRO act. The last two call `fit_arrays`
+      several times, so leave `x` as it is.
+    - Use `val` only to stop or to choose. Return what you chose under `"found"`, which goes into `summary.json`, and
+      extend `refit_settings` so that a refit on all rows needs no `val`. `boosting.py` shows how.
+    - Draw randomness from `self.config.seed`, and use at most `self.config.n_threads` threads.
+    - The classes are those of the training rows. Any other class gets next to no probability.
+
+    A subclass may set:
+        name, title: Its name for `--model`, which is otherwise the class's in lower case, and its name in reports
+        tasks: `["classification"]` keeps it from regression.
+        uses_seed: False lets a search fit once for all the seeds of a setting.
+
+    Example:
+        >>> import numpy as np
+        >>> import shiftzoo
+        >>> from sklearn.datasets import load_iris
+        >>> from shiftzoo.learners.table import TableLearner
+        >>> from shiftzoo.predictors.table import TablePredictor
+        >>> class NearestCentre(TablePredictor):
+        ...     def forward(self, x):
+        ...         return -((x[:, None] - self.learned["centres"]) ** 2).sum(2)
+        >>> class Centres(TableLearner):
+        ...     predictor, tasks = NearestCentre, ["classification"]
+        ...
+        ...     def fit_arrays(self, train, val):
+        ...         members = np.eye(train.n_classes)[train.y].T * train.weights
+        ...         return {"centres": members @ train.x / members.sum(1, keepdims=True)}
+        >>> run = shiftzoo.train(*load_iris(return_X_y=True), model="centres", quiet=True)
+        >>> run.summary["splits"]["test"]["acc_avg"] > 0.8
+        True
     """
 
     name: ClassVar[str]
@@ -261,7 +293,7 @@ class TableLearner(Learner[TableSetup]):
         is_stored = self.settings.keys() >= FOR_NETWORKS - set(ONE_CALL)  # a config.json lists every setting
         acting = self.applicable(self.settings)
         for name, value in self.settings.items():
-            if name not in acting and (name, value) not in _TRUE_ANYWAY:
+            if name not in acting and (name, value) not in _IMPLIED_SETTINGS:
                 if value != usual[name]:
                     raise UserError(f"--{name} {fault}")
                 if not is_stored and not SETTINGS[name].metadata["free"]:

@@ -8,7 +8,7 @@ import torch
 
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.adapter import adapter_named
-from shiftzoo.algorithms.erm import ERM
+from shiftzoo.algorithms.reweighting.reweight import ReWeight
 from shiftzoo.config import Config
 from shiftzoo.core import hparams
 from shiftzoo.core.arrays import Floats, Ints
@@ -16,8 +16,8 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.samplers import equal_subsample
 
-HOOKS = {"weight_by_size", "weight_by_mistake", "weight_by_error"}
-"""An algorithm that defines one of these itself can train any model that takes row weights. See also rounds.py."""
+WITHOUT_GRADIENTS = "ERM ReSample RWY SUBG SUBY ReWeight SqrtReWeight CBLoss JTT groupDRO".split()
+"""The algorithms that can train any model which takes row weights. rounds.py has the last two."""
 FOR_NETWORKS = {"first_stage_fraction"}
 """Hyperparameters that share out a network's steps."""
 
@@ -25,7 +25,7 @@ FOR_NETWORKS = {"first_stage_fraction"}
 def algorithm_hparams(config: Config, solved: Sequence[str] = ()) -> dict[str, Any]:
     """The algorithm's hyperparameters. It is refused unless it is row weights, or is `solved` by the model."""
     known = algorithms()
-    usable = [name for name in known if HOOKS & vars(known[name]).keys() or name in solved]
+    usable = [name for name in known if name in WITHOUT_GRADIENTS or name in solved]
     for name in (config.algorithm, *config.combine, config.infer_groups):
         if name is not None and adapter_named(name):
             raise UserError(
@@ -63,10 +63,10 @@ def row_weights(config: Config, g: Ints, may_leave_out: bool) -> Floats:
     kept = np.arange(len(g))
     if config.subsample_groups and may_leave_out:
         kept = equal_subsample(g, stream(config.seed, "subsample"))
-    weight_by_size = vars(algorithms()[config.algorithm]).get("weight_by_size", ERM.weight_by_size)
-    by_group = weight_by_size(torch.from_numpy(np.bincount(g)).double(), config.hparams).numpy()
-    weights = np.zeros(len(g))
-    weights[kept] = by_group[g[kept]]
+    weights, algorithm = np.zeros(len(g)), algorithms()[config.algorithm]
+    weights[kept] = 1
+    if issubclass(algorithm, ReWeight):
+        weights *= algorithm.weight_by_size(torch.from_numpy(np.bincount(g)).double(), config.hparams).numpy()[g]
     if config.uniform_over_groups or config.subsample_groups:
         weights[kept] /= np.bincount(g[kept])[g[kept]]
     return weights

@@ -2,6 +2,11 @@
 
 The source and the new rows are both weighted to stand for the inputs that they share. What is left between their
 losses there is a changed relation of inputs and label. The rest of the change is due to the inputs.
+
+A cross-fitted classifier gives the weights, from up to 5,000 rows of each side and the 100 columns that the model leans
+on most. The loss is the metric's own if that is a mean over rows, and otherwise the Brier score or the squared error. A
+cause that no column records counts as a changed relation, and so does part of a change in the classes' shares. The
+split is withheld if either side has under 30 rows like the other's. Its intervals hold the classifier fixed.
 """
 
 import warnings

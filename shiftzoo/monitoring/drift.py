@@ -1,4 +1,18 @@
-"""Whether a column of new rows differs from the training rows'. A change must be both large and beyond chance."""
+"""Whether a column of new rows differs from the training rows'. A change must be both large and beyond chance.
+
+Up to 30,000 new rows are sampled, or 2,000 for a network's features. The tests of chance share a level of 1%, and count
+a `--keep_together` unit as one row. Dates, the domain and time columns, and a category that only names the domain are
+expected to be new, so only their gaps count.
+
+Changes:
+    a number's distribution: The Kolmogorov-Smirnov distance, which is large from 0.2
+    the categories' shares: The total variation distance, large from 0.2
+    another unit: Four quantiles of the absolute values all moved by about one factor of 1.5 or more, or all values are
+        ten times training's greatest
+    unseen categories, gaps, numbers far outside training's range: The change in their share of the rows, large from 0.1
+    images, text and vectors: The greatest distance along the training features' eight main directions, or away from
+        those, large from 0.2
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,9 @@
-"""`shiftzoo evaluate`: everything that can be said of a run on some new rows, as plain data."""
+"""`shiftzoo evaluate`: everything that can be said of a run on some new rows, as plain data.
+
+With a time column, every figure is also given for each of up to 24 periods. `--fail_on_drift` then judges the last
+period as well as all rows together, and if that has under 50 rows also the last few. Times that the model was trained
+on are not among those.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

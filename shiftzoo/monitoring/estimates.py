@@ -1,4 +1,14 @@
-"""Estimating a score without labels. No estimate can see a changed relation between the inputs and the label."""
+"""Estimating a score without labels. No estimate can see a changed relation between the inputs and the label.
+
+Methods:
+    DoC, for accuracy: The held-out accuracy, plus the change in the mean probability of the decision
+    CBPE, for other scores of classes: The probabilities are calibrated on the held-out rows, and stand in for the
+        labels.
+    DLE, for RMSE and MAE: Boosted trees predict each row's error from its prediction, and with `--source` from its
+        inputs too.
+
+Other metrics of numbers get an estimate of the RMSE, and `--labels` one of the accuracy.
+"""
 
 import dataclasses
 from collections.abc import Callable

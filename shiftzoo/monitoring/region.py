@@ -1,4 +1,8 @@
-"""The region in which a model fails, as a rule that a person can read. It is found on half of the rows only."""
+"""The region in which a model fails, as a rule that a person can read. It is found on half of the rows only.
+
+The rule has up to three conditions, and is shown only if the other half confirms it at the 1% level. With `--source`
+the region is where the loss most exceeds that of like source rows, and otherwise where the loss is greatest.
+"""
 
 import math
 from collections.abc import Callable, Iterator

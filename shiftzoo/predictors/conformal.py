@@ -1,4 +1,9 @@
-"""`--coverage`: a predictor that adds a set of classes, or an interval, to each of another's predictions."""
+"""`--coverage`: a predictor that adds a set of classes, or an interval, to each of another's predictions.
+
+An adapted run is calibrated on its labels, of which intervals take up to 1,000. Any other run is calibrated on its
+held-out rows in the worst source domain of 20 rows or more, or on all of them if that is no worse. With
+`--coverage_by`, a group with too few labels gets the bound of all rows, and such a class is in every set.
+"""
 
 import dataclasses
 import math

@@ -1,4 +1,15 @@
-"""Refusing new rows whose predictions would mean nothing, because inputs that the model leans on are unusable."""
+"""Refusing new rows whose predictions would mean nothing, because inputs that the model leans on are unusable.
+
+A file of 30 rows or more is refused for a column if all of these hold:
+
+- In 90% of its rows the column is missing, has values that training lacked, or seems to be in another unit: it lies
+  outside the bulk of the training values, and has the opposite sign, or at least twice or at most half their size.
+- None of the domains that the model trained on differed from the others in that way.
+- In rows like those of training, such columns would move the predictions by 0.3 of their standard deviation or more. A
+  column of dates, text or vectors is always taken to matter.
+
+A run without `reference.safetensors` only warns, and so do the scikit-learn estimators.
+"""
 
 import shlex
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""How much a model leans on each column of a table: how far its predictions move when the column is shuffled."""
+"""How much a model leans on each column of a table: how far its predictions move when the column is shuffled.
+
+For drift it is measured on made-up rows drawn from the summaries, so a column that is now stuck keeps its rank.
+"""
 
 import math
 from collections.abc import Collection

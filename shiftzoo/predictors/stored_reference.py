@@ -1,4 +1,8 @@
-"""A run's `Reference`: the one that it stored, or as much of one as its other files allow."""
+"""A run's `Reference`: the one that it stored, or as much of one as its other files allow.
+
+Without `reference.safetensors`, the held-out rows come from `val_pred.csv`, and drift is judged by the columns' means,
+gaps and new categories alone. `--source` gives all the rest, and must then have its rows in the order of training.
+"""
 
 from pathlib import Path
 from typing import Any

@@ -18,7 +18,17 @@ LEAST_PROBABILITY = 1e-12
 
 
 class TablePredictor(Predictor):
-    """A subclass defines `forward`, which reads what was learned from `self.learned`."""
+    """Applies what a `TableLearner` fitted. A subclass defines `forward`, which reads that from `self.learned`.
+
+    `forward(x)` gets a float64 array of up to 2,048 rows. It gives logits of rows x classes, or for regression rows x 1
+    on the scale of the learner's `y`. A run stores the class's name and its plugin's absolute path, and needs both to
+    predict. `TableLearner` has an example.
+
+    Values of `encoding`, which sets the form of `x` here and in the learner:
+        "dense": The default: standardized numbers and one-hot categories, with no NaN
+        "codes": For trees: NaN for a gap, and one code for each category column, at the positions in `train.categories`
+        "sparse": As dense, but a SciPy matrix if the table is wide
+    """
 
     encoding: ClassVar[Form] = "dense"
     """The form of `x`, here and in its learner: dense, sparse or codes."""
@@ -67,5 +77,12 @@ def with_all_classes(outputs: Floats, classes: Ints | None, n_classes: int) -> F
 
 
 def as_logits(probabilities: Floats) -> Floats:
-    """Their logarithms, finite even for a probability of 0."""
+    """The logarithms of some probabilities, finite even for a probability of 0.
+
+    Example:
+        >>> import numpy as np
+        >>> from shiftzoo.predictors.table import as_logits
+        >>> as_logits(np.array([[1.0, 0.0]])).round()
+        array([[  0., -28.]])
+    """
     return np.log(np.maximum(probabilities, LEAST_PROBABILITY))

@@ -1,1 +1,1 @@
-"""Turning runs on disk into statistics, tables and a page."""
+"""Everything that people read: verdicts, tables, charts and pages, made from what the commands found."""

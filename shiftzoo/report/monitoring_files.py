@@ -1,4 +1,18 @@
-"""An evaluation as a page or a JSON file. Each holds its own checksum, so that only an unedited one is replaced."""
+"""An evaluation as a page or as JSON. Each file holds its own checksum, so that only an unedited one is replaced.
+
+Keys:
+    verdict, notes, warnings: The sentences that are printed
+    run, input, source: The paths as you gave them
+    metric, rows, labelled, score, low, high, estimate: The figures for all rows. An undefined number is `null`.
+    held_out, estimator, other_scores: The score to compare with, the estimate's method and its measured errors, and
+        more metrics
+    groups, periods: Lists with the same figures for each. A period also has the keys below.
+    confusion, residuals, calibration: With labels, the shape of the errors
+    why: `total`, `inputs` and `relation`, each with its interval, or else `withheld`. `inputs` is the sum of
+        `leaving_inputs` and `new_inputs`.
+    region: The `rule` of the failing region, its `share` of the rows, and the loss `inside`, `outside` and `in_source`
+    drift, drifted: Each column's `size`, `reliance` and `changes`, and the names that `--fail_on_drift` gives
+"""
 
 import re
 import zlib

@@ -1,4 +1,10 @@
-"""A file that the user names for predictions, an evaluation or an export. It replaces only one of its own kind."""
+"""A file that the user names for predictions, an evaluation or an export. It replaces only one of its own kind.
+
+`--overwrite` replaces an empty file, or an earlier output. Predictions count as such if their rows are numbered from 0
+and every column is one that `predict` writes, so a changed cell is not noticed. An evaluation must have its checksum,
+and an export shiftzoo's description. An output that is an input, or part of a run, a study or a report, is refused, and
+so is a second command that writes to the same file at the same time.
+"""
 
 import contextlib
 import os

@@ -57,7 +57,7 @@ def _trusted_parts(contents: bytes) -> list[str]:
     if foreign := [name for name in names if not _is_trusted(name)]:
         raise UserError(
             f"The estimator holds {listing(foreign)}, and loading a model never runs code from elsewhere. Build it "
-            "from scikit-learn's or LightGBM's own estimators, or write a learner (docs/adding-a-learner.md)."
+            "from scikit-learn's or LightGBM's own estimators, or write a learner (docs/architecture.md)."
         )
     return names
 

@@ -1,6 +1,18 @@
 """Upgrading what earlier releases stored, as it is read. The files themselves are never changed.
 
-A stored run or study keeps its `rules_version`, so that continuing it reads and splits the data as it did at first.
+A stored run or study keeps its `rules_version`, so that it goes on reading and splitting its data as it did at first.
+The manual describes version 3. Under version 2:
+
+- Ids are inputs, and subjects are kept together only by `--keep_together`.
+- Codes such as -999 are values in the inputs and the training targets. Among categories, `None` is a gap.
+- Time zones are ignored, and two-digit years are 1950 to 2049.
+- A target of up to 20 whole numbers is classes.
+- All image files are mirrored, and faulty pixels count in their range. A Hugging Face model's images are normalized by
+  the figures in its processor's file.
+- A protocol leaves the methods' defaults as they are.
+
+A run without the setting has version 1. That is like version 2, but it reads columns by their looks and images as 8-bit
+RGB, and does not lengthen runs on small data.
 """
 
 import sys

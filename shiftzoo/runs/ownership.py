@@ -3,6 +3,10 @@
 A name proves nothing, so the folder keeps a record, with a line of JSON for each file that we write. The line is added
 before the file appears, and says how the file begins. A file that someone has put in the place of ours is thus not
 ours, while one of ours that was cut short still is. People edit tables and pages, so those must also be unchanged.
+
+A command that needs the name of someone else's file is refused. `--overwrite` removes a run with its report,
+evaluations, TensorBoard logs and `export/`, and a fit with its `study/`. When a fit is extended or a run made longer,
+the exports of the earlier model move to `earlier_exports/`.
 """
 
 import contextlib

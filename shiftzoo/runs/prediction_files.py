@@ -1,4 +1,26 @@
-"""`{split}_pred.csv`, and `groups.csv`, which says what its groups are."""
+"""Each row's prediction at the best epoch, from which every score can be recomputed, and the groups that it refers to.
+
+In the run of a `fit`, `val_pred.csv` has the held-out predictions of the folds. In an adapted run it has those of the
+labelled rows.
+
+Columns of {split}_pred.csv:
+    row_id: The row's position in the data, from 0, not counting the header or empty lines
+    group: The index of its cell
+    label, prediction: Class names, or values in the target's units
+    prob_CLASS: Each class's probability
+    weight: With `--weight`, the row's weight
+    std: With a Gaussian loss, the predicted standard deviation
+    label_LABEL, prediction_LABEL, prob_LABEL: With `--labels`, each label's truth, its decision and the probability of
+        1
+
+Columns of groups.csv:
+    group: The index. The first field varies fastest.
+    used_in: `eval` for the cells, `algo` for the training groups, or `both`. Further `--report_by` groupings are `eval
+        2` and so on.
+    name: The group's name in the columns of the eval files
+    FIELD: The group's value of each field
+    n_SPLIT: Its number of rows in each split
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

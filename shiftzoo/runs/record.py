@@ -1,4 +1,17 @@
-"""`config.json` and `summary.json`, and what they hold."""
+"""The record of a run: its settings in `config.json`, and its outcome in `summary.json`.
+
+Keys of summary.json:
+    status: `running` (also after a kill), `interrupted`, `failed` or `completed`
+    reason: Why it failed or was interrupted
+    algorithm, val_metric: As in `config.json`
+    adaptation: Whether training saw unlabeled rows from another split, or the run was adapted
+    best_epoch, best_step: The evaluation that was chosen, or `null` unless the run completed
+    splits: For each split, its eval columns at the best epoch, with `null` for `nan`
+    steps, skipped_steps, stopped_early: How far training went
+    warnings: What the last call warned of
+    found: After `fit`, the figures of its page. After `adapt`, the `method`, the losses of the `candidates`, and the
+        `gains`.
+"""
 
 import functools
 import hashlib

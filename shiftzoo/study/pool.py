@@ -1,4 +1,7 @@
-"""Seeing tasks through a launcher. A worker that dies costs at most one run."""
+"""Seeing tasks through a launcher. A worker that dies costs at most one run.
+
+Its place is taken by another, and a run is given up once it has lost two workers without saving in between.
+"""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable

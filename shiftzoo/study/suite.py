@@ -1,6 +1,16 @@
-"""A comparison of several parts: datasets, DomainBed's trials, single sources, or the cuts of a stream of times.
+"""A comparison of several parts: datasets, DomainBed's repeats, single sources, or the cuts of a stream of times.
 
-Each part is an ordinary study in a folder of its own, and `suite.json` lists them.
+Each part is an ordinary study in a subfolder. In the tables, a cell is the mean over seeds and its standard error,
+which does not count the luck of the test rows. `X` has no result, and `†` lacks some of its runs. Data with a test
+split of its own gets the columns Average and Worst group. Squared errors get no mean over datasets.
+
+Files:
+    results.tex, results.md, report.html: Methods by held-out domains for each dataset, and then methods by datasets.
+        The LaTeX is a whole document, and needs `booktabs` and `graphicx`.
+    results.csv: Every score, in the columns `dataset`, `source`, `cut`, `test_domain`, `algorithm`, `seed`, `metric`,
+        `value` and `selection`
+    summary.csv: Each method's figure on each dataset
+    suite.json: The parts, and what was asked for
 """
 
 import dataclasses

@@ -1,1 +1,1 @@
-"""One run: from settings to a folder of results."""
+"""Training a network, alone or in a stack, and writing any learner's result as a run's folder."""

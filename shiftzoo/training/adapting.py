@@ -1,4 +1,8 @@
-"""A run's test-time method. It acts on the test split alone, so training and selection go as they would without it."""
+"""A run's test-time method. It acts on the test split alone, so training and selection go as they would without it.
+
+`test_eval.csv`, `test_pred.csv` and the summary have the adapted results, and `test_algo.csv` the unadapted ones. The
+saved model is the unadapted one. A test domain of under 10 rows is left unadapted, with a warning.
+"""
 
 import numpy as np
 import torch

@@ -23,7 +23,19 @@ class Progress:
 
 
 class Callback:
-    """Override any of these. A resumed run calls them from where it continues."""
+    """Your code, called as a network trains. Override any of the hooks, and pass an instance to `train`.
+
+    Each hook gets a `progress` with the `algorithm`, the run's `folder`, the `epoch`, the `step` and `stop()`. A
+    resumed run calls the hooks from where it continues.
+
+    Example:
+        >>> import shiftzoo
+        >>> class StopAtOnce(shiftzoo.Callback):
+        ...     def on_evaluation_end(self, progress, scores):
+        ...         progress.stop()
+        >>> shiftzoo.train("colored_digits", callbacks=[StopAtOnce()], quiet=True).summary["best_epoch"]
+        0
+    """
 
     def on_fit_start(self, progress: Progress) -> None:
         """Called before the first step."""

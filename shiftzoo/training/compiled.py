@@ -1,4 +1,10 @@
-"""A whole training step as one compiled function: forward pass, gradient, clipping and optimizer."""
+"""A whole training step as one compiled function: forward pass, gradient, clipping and optimizer.
+
+It serves a built-in method that stacks, with a built-in network and Adam or AdamW, in float32 on a CPU, without
+accumulation or callbacks. A trace keeps only tensor operations, so a user's code is never traced whole. A dense network
+of under 200,000 weights is compiled unasked from 150,000 steps, unless `--patience` may end the run or the table is
+very wide. That length is extrapolated from the time that compiling takes.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence

@@ -1,4 +1,8 @@
-"""Giving a small dataset enough steps, and saying when a run has not had enough."""
+"""Giving a small dataset enough steps, and saying when a run has not had enough.
+
+A run on small data gets enough epochs for 300 steps, up to 100. `--model linear` then also gets a rate of at least 6 /
+steps. A run warns if a tenth of the whole fall in its validation loss came in the last quarter.
+"""
 
 import math
 from typing import Any

@@ -2,6 +2,11 @@
 
 All go through the same loop on the same batches, and share the featurizer's work (models/sharing.py). The leader,
 process 0, prepares the run first and alone, tells the followers what to train, and is the only one that writes.
+
+Followers wait for the leader for up to two hours. A process group that the user has set up is used, with a gloo group
+beside it if it takes no CPU tensors. A network may send rows through different weights, but must call its BatchNorm
+layers alike in every process. Activation checkpointing needs `use_reentrant=False`, and no BatchNorm inside. An
+objective that differs between the processes stops the run.
 """
 
 import contextlib

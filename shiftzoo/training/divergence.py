@@ -1,4 +1,9 @@
-"""Telling when a run has diverged. Only training rows are consulted."""
+"""Telling when a run has diverged. Only training rows are consulted.
+
+A run fails if its loss is not finite at an evaluation. It also fails if that loss is over 10 times its starting value
+(taken as at least 1) at the last evaluation, or for 3 evaluations and 50 steps in a row. Such an evaluation is never
+chosen as the best.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,6 +1,21 @@
 """How DomainBed and SubpopBench train a network, and how they search. Whatever the user sets comes first.
 
 A search draws the very values that theirs does: each from a generator seeded by a hash of the draw and the name.
+
+Differences from DomainBed:
+
+- Validation images are not augmented, and training images are cropped after they are resized, not before.
+- A domain's rows are drawn in shuffled passes, not with replacement.
+- A method's own hyperparameters are drawn by our generator, so their values differ. RDM's ranges are the same for every
+  dataset. SANDMask's `tau` is 0.5, since DomainBed's 1 masks every gradient.
+- The MNIST datasets are dealt to their domains by another generator, and the network is our `cnn`.
+
+Differences from SubpopBench:
+
+- Waterbirds' images are not stretched to a square before the crop.
+- A text's features are the mean of its tokens, and the text optimizer decays the weights but not the biases.
+- The MLP's size is not searched.
+- With `attributes_from=test`, the draw is chosen by the worst class. SubpopBench's sweep still uses the true groups.
 """
 
 from collections.abc import Callable

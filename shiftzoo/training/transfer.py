@@ -1,4 +1,8 @@
-"""Taking a network's first weights from another run, whose classes or target may differ from this one's."""
+"""Taking a network's first weights from another run, whose classes or target may differ from this one's.
+
+Outputs are matched by the names of the classes or labels, and a new class starts from random weights. A numeric target
+of the same name is at first predicted as that run predicted it, though a Gaussian's `std` follows the new spread.
+"""
 
 import math
 from collections.abc import Sequence

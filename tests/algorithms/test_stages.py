@@ -41,7 +41,7 @@ def test_every_algorithm_runs_by_name_and_its_saved_weights_give_its_scores(name
 
 def test_the_catalogue_is_up_to_date(capsys):
     assert main(["list", "algorithms", "--markdown"]) == 0
-    assert capsys.readouterr().out == (ROOT / "docs" / "algorithms.md").read_text()
+    assert capsys.readouterr().out == (ROOT / "docs" / "reference" / "algorithms.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -12,14 +12,14 @@ import pytest
 from sklearn import metrics as sklearn
 
 import shiftzoo
-from helpers import ROOT, read_json, read_rows
+from helpers import manual_example, read_json, read_rows
 from shiftzoo import UserError
 from shiftzoo.evaluation import metrics
 from shiftzoo.evaluation.metrics import metric
 from shiftzoo.evaluation.metrics.base import METRICS, by_run, lower_is_better, score_columns
 from shiftzoo.evaluation.metrics.inputs import ScoreInputs
 
-(BRIER,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "adding-a-metric.md").read_text(), re.DOTALL)
+BRIER = manual_example("architecture.md", "@metric")
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import pickle
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +20,7 @@ from helpers import (
     ROOT,
     assert_same_predictions,
     csv_files,
+    manual_example,
     patient_rows,
     read_json,
     read_rows,
@@ -34,7 +34,7 @@ from shiftzoo.runs.checkpoint import load_checkpoint
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 MODELS = ["constant", "ridge", "forest", "boosting"]
 DATA = "--dataset patients.csv --domain site --test_domains D"
-PLUGIN = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "adding-a-learner.md").read_text(), re.DOTALL)[1]
+PLUGIN = manual_example("architecture.md", "TableLearner")
 
 
 @pytest.fixture(autouse=True)

@@ -30,16 +30,31 @@ def metric(
 ) -> Callable[[Function], Function]:
     """A decorator that makes a function a column of `{split}_eval.csv`, under the function's name.
 
-    The function takes one run's `y_true` and `y_pred`, laid out as in `ScoreInputs` without the axis of runs. It gives
-    one number, or NaN where the metric is undefined. To be used with `--weight`, it also takes `sample_weight=None`.
+    The function takes NumPy arrays `y_true` and `y_pred` of at least one row, and gives one number. For classes they
+    are indices, and probabilities of rows x classes. For `--labels` both are rows x labels, with -1 for a gap in
+    `y_true`. For regression they are in the target's own units. To be used with `--weight`, it also takes
+    `sample_weight=None`.
+
+    Return NaN where the metric is undefined, as in a cell of one class. A NaN never wins an epoch. A
+    `ZeroDivisionError` counts as NaN. Any other exception, or a value outside `range`, stops the run. A resumed run's
+    logs keep the columns that they began with.
 
     Args:
-        higher_is_better: the direction, for `--val_metric` and for the worst group.
-        range: the least and the greatest value, which may be infinite.
-        tasks: some of classification, multilabel and regression. Other runs do not have the column.
-        by_group: whether to add `{name}_{group}` for each group, and `{name}_wg` for the worst of them.
-        raw: the function takes the `ScoreInputs` of a whole stack of runs instead. It gives a value for each run, or a
-            dict of such columns, and they are not checked.
+        higher_is_better: The direction, for `--val_metric` and for the worst group
+        range: The least and the greatest value, which may be infinite
+        tasks: Some of classification, multilabel and regression. Other runs do not have the column.
+        by_group: Whether to add `{name}_{cell}` for each cell, and `{name}_wg` for the worst of them
+        raw: Whether the function takes the `ScoreInputs` of a whole stack of runs instead. It then gives a value for
+            each run, or a dict of such columns, and they are not checked.
+
+    Example:
+        >>> import shiftzoo
+        >>> from shiftzoo.evaluation.metrics import metric
+        >>> @metric(higher_is_better=True, range=(0, 1), tasks=["classification"])
+        ... def confidence(y_true, y_pred):
+        ...     return y_pred.max(1).mean()
+        >>> shiftzoo.train("colored_digits", n_epochs=1, quiet=True).summary["splits"]["val"]["confidence"] >= 0.5
+        True
     """
     higher_is_better = convert(higher_is_better, bool, "higher_is_better")
     tasks = convert(tasks, list[str], "tasks", TASKS)
@@ -122,8 +137,8 @@ class Score:
 
     def columns(self, split: ScoreInputs) -> dict[str, Floats]:
         """Its columns in the eval files by name, each with a value for each run."""
-        of_groups = self.group_columns([split]) if self.by_group else {}
-        return {self.stem + self.ending: self.overall(split)} | of_groups
+        columns = {self.stem + self.ending: self.overall(split)}
+        return columns | self.group_columns([split]) if self.by_group else columns
 
     def group_columns(self, groupings: Sequence[ScoreInputs]) -> dict[str, Floats]:
         """A column for each group, and one for the worst. Accuracy and MSE have each group's size beside them."""

@@ -1,8 +1,4 @@
-"""The built-in metrics of classes and of yes/no labels, in the order of their columns.
-
-With two classes the positive one is the second. With more, F1, AUROC and average precision are the mean over the
-classes that a group has, each against the rest. With several labels they are the mean over those.
-"""
+"""The built-in metrics of classes and of yes/no labels, in the order of their columns."""
 
 import functools
 import math
@@ -62,7 +58,7 @@ def group_mean_acc(split: ScoreInputs) -> Floats:
 
 @of_whole_split(tasks=CLASSES_OR_LABELS)
 def adj_acc_avg(split: ScoreInputs) -> Floats:
-    """The mean of the groups' accuracies, weighted by their sizes in training."""
+    """The mean of the groups' accuracies, weighted by their sizes in training. All those groups must have rows."""
     return _mean_accuracy(split, split.train_counts)
 
 
@@ -140,7 +136,7 @@ def _labels(split: ScoreInputs) -> Iterator[ScoreInputs]:
 
 @of_whole_split(tasks=CLASSES, higher_is_better=False)
 def ece(split: ScoreInputs) -> Floats:
-    """The expected calibration error of the likeliest class, in bins of equal width."""
+    """The expected calibration error of the likeliest class, in 15 bins of equal width."""
     likeliest = split.decisions if split.decide is None else split.predictions.argmax(2)
     confidence = split.predictions.take(
         np.arange(0, split.predictions.size, split.predictions.shape[2]).reshape(likeliest.shape) + likeliest
@@ -162,7 +158,7 @@ def log_loss(split: ScoreInputs) -> Floats:
 
 @built_in("Brier score", "brier", CLASSES_OR_LABELS, (0, 2), is_logged=False, aliases="brier_score_loss")
 def brier(split: ScoreInputs) -> Floats:
-    """As in scikit-learn: from 0 to 1 for two classes, and the sum over the classes, up to 2, for more."""
+    """The squared error of the positive class's probability. With more than two classes, the sum over them."""
     p, y = split.predictions, split.y
     if split.task == "multilabel":
         return split.group_means(split.mean_of_known((p - y) ** 2))

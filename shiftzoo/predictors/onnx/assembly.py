@@ -1,4 +1,26 @@
-"""A whole ONNX model: its inputs, the encoding, the predictor and its outputs."""
+"""A whole ONNX model: its inputs, the encoding, the predictor and its outputs.
+
+The export of a table's model has an input for each raw column, under the column's name and with a value for each row:
+`session.run(None, {"age": np.array([61.0]), "ward": np.array(["East"])})`. A column called `inputs`, `probabilities` or
+`prediction` gets an underscore after its name. The metadata key `shiftzoo.columns` maps each column to its input, and
+`shiftzoo` holds the classes and the preprocessing.
+
+Kinds of column:
+    numbers: Doubles, with durations in seconds. A gap is NaN, infinity, or a code that `predict` reads as a gap.
+    dates: Doubles: days since 1970, with the time as a fraction, on the clock of any `time_zone` in the metadata
+    vectors: Doubles, rows x width
+    categories: Strings, even if they are numbers or true and false. They match in the spellings that `predict` takes. A
+        gap is the empty string, or a word such as `NA`.
+
+A model of images, pretrained text or arrays takes one tensor, `inputs`: RGB from 0 to 1, token ids padded with -1, or
+the array. A lone network on a table takes either every column or the encoded rows as `inputs`, so its inputs are
+optional. ONNX cannot split sentences into words, so with such a column a network takes only `inputs`, and other models
+are refused.
+
+The first output is `probabilities`, or for regression `prediction` in the target's units. A Gaussian model gives the
+mean and the `std`. Any classifier but a lone network also gives `prediction`, the name of the class. An export gives no
+warnings, and does not refuse unusable inputs.
+"""
 
 import json
 

@@ -1,4 +1,10 @@
-"""Workers as Slurm jobs, through submitit. Each is given a share of the tasks, and reads the data once."""
+"""Workers as Slurm jobs, through submitit. Each is given a share of the tasks, and reads the data once.
+
+When a job meets its time limit, the rest of its share is submitted again. If the controller does not answer, `sbatch`
+is tried 7 times within a minute, and a job that a failed try has queued is cancelled. If Slurm takes only some of the
+jobs, the rest are submitted when one ends. Ctrl-C and SIGTERM cancel the jobs. After a kill they carry on, and the next
+call cancels those that are left. Their scripts and output are in the study's `slurm/`.
+"""
 
 import os
 import re

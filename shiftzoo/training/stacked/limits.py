@@ -2,6 +2,12 @@
 
 The answer follows from the run alone, never from a clock or from the memory that happens to be free. Stacking changes
 the rounding, so a choice that varied would make a study's results vary.
+
+A stack holds 3 to 64 runs, within an estimated 0.5 GB on a CPU and 4 GB on a GPU. On a CPU, a network gains nothing if
+it has a convolution or over 3 million multiplications in a batch's forward pass. The limit of 2 billion on a GPU is
+extrapolated from networks of up to 270 million. Runs are not stacked on MPS, or with accumulated gradients, `fp16`,
+`--compile`, a support set, or a flag that asks for more logs or checkpoints. A run that has to skip a step leaves its
+stack, and starts again alone.
 """
 
 from typing import Any
