@@ -60,7 +60,7 @@ def measured(code: Path, words: list[str], folder: Path) -> tuple[float, str, Sc
         scores = {
             (row["algorithm"], row["metric"]): [float(row[key]) for key in ("value", "low", "high")] for row in rows
         }
-    memory = f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB, " * (words[0] == "train")
+    memory = f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB, " if words[0] == "train" else ""
     return seconds, f"{seconds:.1f} s, {memory}{len(sizes):,} files of {sum(sizes) / 1e6:.0f} MB", scores
 
 

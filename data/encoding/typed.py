@@ -4,6 +4,7 @@ The encoded inputs of a network or a linear model are, column by column: standar
 waves, and a 1 or a 0 for each category or word. The sparse columns come last.
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -145,36 +146,45 @@ class TypedColumns(Store):
         return TypedColumns(layout, np.where(chosen[layout.column_of], other.values, self.values), words)
 
     def read(self, positions: Ints) -> Floats:
-        x = np.empty((len(positions), self.layout.n_inputs), self.values.dtype)
-        start, width = 0, self.layout.n_dense
-        for dense, rest in self.pieces(positions):
-            x[start : start + len(dense), :width], x[start : start + len(dense), width:] = dense, rest.toarray()
-            start += len(dense)
-        return x
+        if not len(positions):
+            return np.empty((0, self.layout.n_inputs), self.values.dtype)
+        dense, rest = self.matrices(positions)
+        return np.hstack([dense, rest.toarray()], dtype=dense.dtype) if self.layout.n_sparse else dense
 
     def matrices(self, positions: Ints) -> tuple[Floats, Any]:
         """The encoded inputs at `positions`: the dense ones in an array, and the others in a SciPy matrix."""
-        dense, rest = zip(*self.pieces(positions), strict=True)
-        return np.concatenate(dense), sparse.vstack(rest, "csr")
+        dense = np.empty((len(positions), self.layout.n_dense), self.values.dtype)
+
+        def encode(span: slice) -> Any:
+            dense[span], rest = self._encoded(positions[span])
+            return rest
+
+        parts = map_in_threads(encode, self._spans(len(positions)), threads_for(len(positions)))
+        return dense, sparse.vstack(parts, "csr")
 
     def pieces(self, positions: Ints, fill_gaps: bool = True) -> Iterator[tuple[Floats, Any]]:
         """What `matrices` gives, for a few rows at a time. Without `fill_gaps`, a missing number stays NaN."""
-        layout, size = self.layout, max(256, CELLS_AT_ONCE // (1 + self.layout.n_dense))
-        for start in range(0, len(positions), size):
-            some = self.take(positions[start : start + size])
-            dense = np.zeros((len(some.values), layout.n_dense), self.values.dtype)
-            dense[:, layout.places[layout.numbers]] = some.values.clip(*layout.limits).take(layout.numbers, 1)
-            codes = some.values.take(layout.codes, 1)
-            rows, columns = np.nonzero(codes >= 0)
-            ones = layout.places[layout.codes][columns] + codes[rows, columns].astype(np.int64)
-            is_dense = ones < layout.n_dense
-            dense[rows[is_dense], ones[is_dense]] = 1
-            entries = np.ones((~is_dense).sum(), np.float32), (rows[~is_dense], ones[~is_dense] - layout.n_dense)
-            rest = sparse.csr_matrix(entries, (len(dense), layout.n_sparse))
-            if fill_gaps:
-                guesses = imputing.guesses(dense, layout.columns) if "imputing" in layout.columns[0] else 0
-                np.copyto(dense, guesses, where=np.isnan(dense))
-            yield dense, rest if some.words is None else rest + some.words
+        return (self._encoded(positions[span], fill_gaps) for span in self._spans(len(positions)))
+
+    def _spans(self, n_rows: int) -> list[slice]:
+        size = max(256, CELLS_AT_ONCE // (1 + self.layout.n_dense))
+        return [slice(start, start + size) for start in range(0, n_rows, size)]
+
+    def _encoded(self, positions: Ints, fill_gaps: bool = True) -> tuple[Floats, Any]:
+        layout, some = self.layout, self.take(positions)
+        dense = np.zeros((len(positions), layout.n_dense), self.values.dtype)
+        dense[:, layout.places[layout.numbers]] = some.values.clip(*layout.limits).take(layout.numbers, 1)
+        codes = some.values.take(layout.codes, 1)
+        rows, columns = np.nonzero(codes >= 0)
+        ones = layout.places[layout.codes][columns] + codes[rows, columns].astype(np.int64)
+        is_dense = ones < layout.n_dense
+        dense[rows[is_dense], ones[is_dense]] = 1
+        entries = np.ones((~is_dense).sum(), np.float32), (rows[~is_dense], ones[~is_dense] - layout.n_dense)
+        rest = sparse.csr_matrix(entries, (len(dense), layout.n_sparse))
+        if fill_gaps:
+            guesses = imputing.guesses(dense, layout.columns) if "imputing" in layout.columns[0] else 0
+            np.copyto(dense, guesses, where=np.isnan(dense))
+        return dense, rest if some.words is None else rest + some.words
 
     def for_trees(self, positions: Ints) -> Floats:
         """The numbers with NaN for a gap, then the words, and then a code for each category column, or NaN."""
@@ -191,5 +201,9 @@ class TypedColumns(Store):
         return np.hstack([numbers, *words, np.where(codes >= 0, codes, np.nan)], dtype=np.float32)
 
     def fingerprint(self) -> str:
-        dense, rest = self.matrices(np.arange(len(self.values)))
-        return "".join(digest(part.ravel().data) for part in (dense, rest.indices, rest.indptr))
+        of_dense, parts = hashlib.sha256(), []
+        for dense, rest in self.pieces(np.arange(len(self.values))):
+            of_dense.update(dense.data)
+            parts.append(rest)
+        rest = sparse.vstack(parts, "csr")
+        return of_dense.hexdigest() + digest(rest.indices.data) + digest(rest.indptr.data)

@@ -46,33 +46,40 @@ class Column:
         return pa.chunked_array([chunk for part in parts for chunk in getattr(part, "chunks", [part])], pa.string())
 
     @cached_property
-    def _unique(self) -> Any:
-        return self.cells.unique()
+    def _encoded(self) -> Any:
+        return self.cells.dictionary_encode().combine_chunks()
 
     @cached_property
     def codes(self) -> Ints:
         """Each row's position among the distinct texts."""
-        return np.asarray(pc.index_in(self.cells, self._unique), dtype=np.int64)
+        return np.asarray(self._encoded.indices, dtype=np.int64)
 
     @cached_property
     def distinct(self) -> tuple[Ints, list[str]]:
         """The `codes`, and the texts that they stand for."""
-        return self.codes, self._unique.to_pylist()
+        return self.codes, self._encoded.dictionary.to_pylist()
 
     @cached_property
     def missing(self) -> Mask:
         """A mask of the cells that are empty, or spell a missing value such as `NA`."""
-        return np.concatenate([_gaps(piece.cells[self.name], file.missing) for piece, file in self.table.parts])
+        return self._mask("missing", lambda cells, file: _gaps(cells, file.missing))
 
     @property
     def named_missing(self) -> Mask:
         """A mask of the cells that are null, or that `--missing_values` names."""
-        return np.concatenate([_gaps(piece.cells[self.name], file.named_missing) for piece, file in self.table.parts])
+        return self._mask("named", lambda cells, file: _gaps(cells, file.named_missing))
 
     @cached_property
     def infinite(self) -> Mask:
         """A mask of the cells that are plus or minus infinity."""
-        return np.concatenate([_infinite(piece.cells[self.name]) for piece, _ in self.table.parts])
+        return self._mask("infinite", lambda cells, file: _infinite(cells))
+
+    def _mask(self, kind: str, find: Callable[[Any, FileConventions], Mask]) -> Mask:
+        """What `find` marks in each piece. The pieces keep it, since a column is read several times."""
+        for piece, file in self.table.parts:
+            if kind not in (masks := piece.masks.setdefault(self.name, {})):
+                masks[kind] = find(piece.cells[self.name], file)
+        return np.concatenate([piece.masks[self.name][kind] for piece, _ in self.table.parts])
 
     @property
     def declared(self) -> str | None:
@@ -302,9 +309,10 @@ def in_order(texts: set[str]) -> list[str]:
 
 
 def _with_mark(cells: Any, mark: str) -> Floats:
+    if (values := numbers.parse_plain(cells, mark)) is not None:
+        return values
     cells = _with_points_as(cells, mark)
-    values = numbers.parse_plain(cells, mark)
-    return numbers.parse_formatted(cells, numbers.strip_symbols(cells), mark) if values is None else values
+    return numbers.parse_formatted(cells, numbers.strip_symbols(cells), mark)
 
 
 def _with_points_as(cells: Any, mark: str) -> Any:
@@ -323,7 +331,9 @@ def _as_text(cells: Any) -> Any:
 
 def _gaps(cells: Any, spellings: frozenset[str]) -> Mask:
     if cells.type == pa.string():
-        return np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array(spellings, pa.string())))
+        has_accents = any(letter.isalpha() and not letter.isascii() for text in spellings for letter in text)
+        lowered = pc.utf8_lower(cells) if has_accents else pc.ascii_lower(cells)  # which is far quicker
+        return np.asarray(pc.is_in(lowered, pa.array(spellings, pa.string())))
     if not _has_numbers(cells):
         return np.asarray(cells.is_null())
     marks = [float(text) for text in spellings if is_number(text)]

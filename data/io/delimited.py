@@ -1,6 +1,6 @@
 """The records of a text file whose values are separated by commas, semicolons, tabs or bars.
 
-`csv` parses them. A long stretch in which each line is one row goes to Arrow, which gives the same five times as fast.
+`csv` parses them. A long stretch in which each line is one row goes to Arrow, which is about three times as fast.
 `csv`'s `Sniffer` is not used, since it takes decimal commas and commas in prose for the separator.
 """
 
