@@ -96,7 +96,7 @@ def pacs(root: Path, folder: Path) -> Iterator[tuple[str, list[Scores]]]:
     print(f"Accuracy on held-out photos: {run.summary['splits']['val']['acc_avg']:.1%}", flush=True)
     predictor, methods = Predictor.load(run.path, "cpu"), [name for name in METHODS if name not in ("EATA", "SAR")]
     for domain in domains:
-        paths, column = sorted((data / domain).glob("*/*")), predictor.dataset.preprocessing[0]["column"]
+        paths, column = sorted((data / domain).glob("*/*")), predictor.dataset.preprocessing[0].column
         rows = predictor.encoder.encode(frame_table(pd.DataFrame({column: map(str, paths)})))
         y = np.array([predictor.classes.index(path.parent.name) for path in paths])
         yield f"PACS, {domain}", [scores(run, predictor, rows, y, methods)]

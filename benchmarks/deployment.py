@@ -73,10 +73,13 @@ def adapt(args: argparse.Namespace) -> None:
         model, boosting = shiftzoo.load_run(args.models / name), task.error(task.boosting())
         with tempfile.TemporaryDirectory() as folder:
             source = task.folder / "source.csv" if args.source else None
-            adapted = model.adapt(new[: args.labels], log_dir=folder, source=source, seed=args.seed, quiet=True)
+            labelled, adapted, method = new[: args.labels], model, "nothing: the labels have one class"
+            if labelled["target"].nunique() > 1:
+                adapted = model.adapt(labelled, log_dir=folder, source=source, seed=args.seed, quiet=True)
+                method = adapted.summary["found"]["method"]
             before, after = (np.divide(judged(it, task, new), [boosting, 1, 1]) for it in (model, adapted))
             table.append([*before, *after, after[0] / before[0]])
-            print_row(name, *(f"{it:.3f}" for it in table[-1]), adapted.summary["found"]["method"])
+            print_row(name, *(f"{it:.3f}" for it in table[-1]), method)
     is_ratio = np.array([1, 0, 0, 1, 0, 0, 1], bool)
     print_row(
         "**Mean**", *(f"{it:.3f}" for it in np.where(is_ratio, np.exp(np.log(table).mean(0)), np.mean(table, 0))), ""

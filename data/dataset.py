@@ -12,6 +12,7 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints, as_arrays, input_type
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import Tree, leaves, tree_map
+from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.store import Store
 
@@ -106,7 +107,7 @@ class Dataset:
     """The groups on which robustness is judged."""
     target_scale: TargetScale | None = None
     """Set for regression."""
-    preprocessing: list[dict[str, Any]] = field(default_factory=list)
+    preprocessing: list[Encoding] = field(default_factory=list)
     """For a table, how each column became inputs."""
     more_groupings: list[list[str]] = field(default_factory=list)
     """The fields of further groups to report, which may overlap the cells."""

@@ -18,10 +18,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, tmp_path_factory, monkeypatch):
+def isolated(tmp_path, monkeypatch):
     """Each test has its own working folder and cache, and the algorithms that it defines are forgotten afterwards."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("SHIFTZOO_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("SHIFTZOO_CACHE", f"{tmp_path}-cache")
     registry = algorithms()
     before = {name: registry[name] for name in registry}
     yield

@@ -18,9 +18,10 @@ from shiftzoo.core.model_names import origin
 from shiftzoo.core.pytree import Tree
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.augment import ImageViews, TableViews, Views
+from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.dataset import LABEL, Dataset, Rows, without_label
 from shiftzoo.data.datasets.catalog import DATASETS
-from shiftzoo.data.encoding.features import Fitted, input_names, is_tabular, missing_flags, n_inputs
+from shiftzoo.data.encoding.features import missing_flags
 from shiftzoo.data.io.images import Images
 from shiftzoo.data.samplers import batch_edges, stratified_share
 from shiftzoo.data.tensor_rows import TensorRows, tensors_of
@@ -90,7 +91,7 @@ def build_context(
         unlabeled=None if unlabeled is None else tensors_of(unlabeled),
         views=_views(config, dataset, needs, example),
         val_score=_val_score(config, dataset, weights),
-        input_names=[name for column in columns for name in input_names(column)],
+        input_names=[name for column in columns for name in column.input_names],
         missing_flags=missing_flags(columns),
         weights=weights,
     )
@@ -104,8 +105,8 @@ def _known_weights(dataset: Dataset, held_out: Rows | None) -> Floats | None:
     return np.where(np.isin(np.arange(len(dataset.weights)), seen), dataset.weights, np.nan)
 
 
-def _encoded_columns(dataset: Dataset) -> list[Fitted]:
-    return [fitted for fitted in dataset.preprocessing if is_tabular(fitted) and not dataset.frozen]
+def _encoded_columns(dataset: Dataset) -> list[Encoding]:
+    return [fitted for fitted in dataset.preprocessing if fitted.is_tabular and not dataset.frozen]
 
 
 def steps_per_epoch(config: Config, dataset: Dataset) -> int:
@@ -142,7 +143,7 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
         crops = isinstance(dataset.splits["train"].store, Images)
         views = ImageViews(config.randaugment_n, crops=crops, mirrors=bool(config.mirror_images))
     elif isinstance(example, Tensor) and example.ndim == 2:
-        widths = list(map(n_inputs, _encoded_columns(dataset))) or [1] * example.shape[1]
+        widths = [fitted.n_inputs for fitted in _encoded_columns(dataset)] or [1] * example.shape[1]
         views = TableViews(np.repeat(np.arange(len(widths)), widths))
 
     if needs.images and not isinstance(views, ImageViews):

@@ -14,13 +14,12 @@ import numpy as np
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.data.column_encoding import ImageColumn
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.datasets.folder_levels import Folders, infer_levels, split_named, split_within, usual_depth
 from shiftzoo.data.io.images import image_files, images_under
 from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.splits import declared_splits, split_rows
-
-IMAGE_COLUMN = {"column": "file", "kind": "image"}
 
 
 def image_folder(config: DataSettings, folder: Path) -> Dataset:
@@ -69,7 +68,7 @@ def image_folder(config: DataSettings, folder: Path) -> Dataset:
         fields=fields,
         domain_fields=domain_fields,
         cell_fields=domain_fields or [LABEL],
-        preprocessing=[{**IMAGE_COLUMN, "levels": levels}],
+        preprocessing=[ImageColumn(levels=levels)],
     )
 
 

@@ -12,8 +12,8 @@ from typing import Annotated
 import numpy as np
 
 from shiftzoo.core.errors import UserError
+from shiftzoo.data.column_encoding import ImageColumn
 from shiftzoo.data.dataset import LABEL, Dataset
-from shiftzoo.data.datasets.image_folder import IMAGE_COLUMN
 from shiftzoo.data.io.images import image_files, images_under
 from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.splits import split_rows
@@ -59,7 +59,7 @@ def spawrious(variant: str, config: DataSettings, *, per_class: Annotated[int, "
         fields=fields,
         domain_fields=["domain"],
         cell_fields=["background", LABEL],
-        preprocessing=[dict(IMAGE_COLUMN)],
+        preprocessing=[ImageColumn()],
     )
 
 

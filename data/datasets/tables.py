@@ -15,9 +15,9 @@ from shiftzoo.data.datasets import table_splits
 from shiftzoo.data.datasets.units import Units, find_units, warn_of_shared_units
 from shiftzoo.data.encoding import imputing
 from shiftzoo.data.encoding.earlier import stored_columns
-from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.data.encoding.inputs import NO_INPUTS, fit_inputs, read_inputs
 from shiftzoo.data.encoding.labels import read_labels
+from shiftzoo.data.encoding.measurements import Numbers
 from shiftzoo.data.encoding.suspects import find_giveaways, giveaway_warning
 from shiftzoo.data.encoding.target import read_target, rows_with_target
 from shiftzoo.data.encoding.typed import TypedColumns
@@ -222,15 +222,15 @@ def _dataset(
                 giveaways += own
     for name in (name for k, name in enumerate(labels) if len(set(values[splits["train"], k]) - {UNKNOWN}) < 2):
         warn(f"The training rows do not have both answers for the label '{name}', so the model cannot learn it.")
-    if config.impute == "em" and not any("mean" in column for column in fitted):
+    if config.impute == "em" and not any(isinstance(column, Numbers) for column in fitted):
         raise UserError("--impute em fills in numbers, and no input column holds any. Leave it out.")
-    is_lent = config.pretrained_model_path is not None and all(map(is_tabular, fitted))
+    is_lent = config.pretrained_model_path is not None and all(column.is_tabular for column in fitted)
     n_rows = len(table)
     x, store = ready or (np.arange(n_rows), read_inputs(config, table, fitted, new=is_lent))
     table.clear()  # its text takes more memory than the inputs
-    if config.impute == "em" and isinstance(store, TypedColumns) and "imputing" not in fitted[0]:
+    if config.impute == "em" and isinstance(store, TypedColumns) and not fitted[0].imputing:
         dense = np.concatenate([dense for dense, _ in store.pieces(splits["train"], fill_gaps=False)])
-        fitted[0]["imputing"] = imputing.fit(dense, fitted)
+        fitted[0] = dataclasses.replace(fitted[0], imputing=imputing.fit(dense, fitted))
 
     scale = None if classes or labels else TargetScale.fit(values.astype(np.float64), splits["train"])
     cell_fields, *more = groupings or [[*domain_fields, LABEL] if classes else domain_fields]
@@ -272,8 +272,8 @@ def _refuse_conflicts(config: DataSettings, has_fixed_test: bool) -> None:
 
 def _lent(config: DataSettings, table: Table) -> set[str]:
     """The table's columns that the weights of `--pretrained_model_path` take."""
-    columns = stored_columns(config.pretrained_model_path) if config.pretrained_model_path else None
-    return {name for fitted in columns or () if (name := match(fitted["column"], table.names))}
+    columns = stored_columns(config.pretrained_model_path) if config.pretrained_model_path else []
+    return {name for fitted in columns if (name := match(fitted.column, table.names))}
 
 
 def _input_names(table: Table, used: set[str]) -> list[str]:

@@ -18,6 +18,7 @@ import pandas as pd
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.tables import table_dataset
+from shiftzoo.data.encoding.measurements import Numbers
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.download import Source, locate
 from shiftzoo.data.io.files import frame_table, read_table
@@ -89,8 +90,12 @@ def heart_disease(config: DataSettings) -> Dataset:
     # Outside Cleveland these three are mostly missing, so they would tell the hospital more than the diagnosis.
     kinds = dict.fromkeys(["cp", "restecg"], "category")
     dataset = table_dataset(config, table.without("slope", "ca", "thal"), "num", kinds=kinds, is_benchmark=True)
-    zero = {"also_missing": [0]}
-    fitted = [fitted | zero if fitted["column"] in ("chol", "trestbps") else fitted for fitted in dataset.preprocessing]
+    fitted = [
+        dataclasses.replace(column, also_missing=[0])
+        if isinstance(column, Numbers) and column.column in ("chol", "trestbps")
+        else column
+        for column in dataset.preprocessing
+    ]
     return dataclasses.replace(dataset, preprocessing=fitted)
 
 

@@ -31,12 +31,11 @@ from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, suggestion
 from shiftzoo.core.extras import require
 from shiftzoo.core.pytree import Tree
+from shiftzoo.data.column_encoding import Encoding, ImageColumn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows, TargetScale
 from shiftzoo.data.datasets import wilds_scores
-from shiftzoo.data.datasets.image_folder import IMAGE_COLUMN
 from shiftzoo.data.datasets.wilds_defaults import SETS
 from shiftzoo.data.datasets.wilds_download import careful_downloads
-from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.encoding.inputs import fit_inputs, read_inputs
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.images import Images
@@ -68,7 +67,7 @@ def wilds_dataset(config: DataSettings, **options: Any) -> Dataset:
     fields, metadata = _metadata(config, [source, extra] if extra else [source])
     splits = finished(config, {split: _rows_of(source, split) for split in source.split_dict})
 
-    fitted: list[Fitted] = []
+    fitted: list[Encoding] = []
     x, store = _inputs(config, source, options, fitted, splits["train"])
     y, scale = source.y_array.numpy(), None
     if not source.is_classification:
@@ -132,7 +131,7 @@ def _metadata(config: DataSettings, sources: list[Any]) -> tuple[dict[str, list[
 
 
 def _inputs(
-    config: DataSettings, source: Any, options: dict[str, Any], fitted: list[Fitted], train: Ints
+    config: DataSettings, source: Any, options: dict[str, Any], fitted: list[Encoding], train: Ints
 ) -> tuple[Tree, Store | None]:
     """Fills in `fitted` if it is empty."""
     if SETS[config.dataset].inputs == "text":
@@ -152,7 +151,7 @@ def _inputs(
                 f"An image of {config.dataset} cannot be read ({error}). Fetch the dataset again."
             ) from None
 
-    fitted[:] = [IMAGE_COLUMN]
+    fitted[:] = [ImageColumn()]
     return np.arange(len(source)), Images(opened, contents)
 
 

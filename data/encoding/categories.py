@@ -5,19 +5,24 @@ A category that training lacked is all zeros. So is one with fewer than 3 rows, 
 An empty cell is a gap. If a column has none, the commonest of its other marks, such as `NA` or `?`, is the gap, and
 words such as `None` are categories. In a column that is declared categorical, only nulls are gaps. Where training had
 `None` and no gap, a gap in new rows counts as `None`, since pandas reads that word as a gap.
+
+Only the 20,000 commonest categories get an input, and the 5,000 commonest words that occur in two rows or more.
 """
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import listing, warn
+from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.io.column import Column, all_whole, in_order, without_zeros
 from shiftzoo.data.io.table import folded
 from shiftzoo.data.settings import DataSettings
@@ -37,33 +42,109 @@ TYPOGRAPHIC = {"\u2019": "'", "\u2013": "-"}
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_]+")
 
 
-def fit_categories(column: Column, train: Ints, config: DataSettings) -> dict[str, Any]:
-    """The `categories` of the rows `train`, of which '' is the gap, and how their spellings are matched."""
-    whole = all_whole(column.cells.take(train).unique().to_pylist())
-    words = _words_that_are_no_gaps(column, train, config.match_case) if config.judges_columns else set()
-    keys = _keys(column, config.match_case, whole, words, plain=config.judges_columns)
-    counts = np.bincount(column.distinct[0][train]).tolist()
-    uses: Counter[str] = Counter()
-    spellings = {}
-    for text, key, count in zip(column.distinct[1], keys, counts, strict=False):
-        if count:
-            uses[key] += count
-            spellings[text] = key
-    many, least = (MANY_CATEGORIES, LEAST_ROWS) if config.judges_columns else (FEW_CATEGORIES, 2)
-    known = set(_commonest(uses, least if len(uses) > many else 1, MOST_CATEGORIES))
-    fitted = {"categories": in_order(known), "n_rare": len(uses) - len(known), "match_case": config.match_case}
-    fitted["whole"] = whole
-    if config.judges_columns:
-        fitted["least_rows"] = least
-    if spellings := {text: key for text, key in sorted(spellings.items()) if text != key and key in known}:
-        fitted["spellings"] = spellings
-    return fitted
+@dataclass(frozen=True, kw_only=True)
+class Categories(Encoding):
+    """An input for each category."""
+
+    kind = "category"
+
+    categories: list[str]
+    """Of these, '' is the gap."""
+    n_rare: int
+    """How many more the training rows had, each with fewer than `least_rows`."""
+    least_rows: int = 2
+    match_case: bool
+    whole: bool
+    """Whether 1.0 is the category 1."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    """The training rows' other ways to write the categories."""
+
+    @classmethod
+    def fit(cls, column: Column, train: Ints, config: DataSettings) -> Self:
+        """The categories of the rows `train`."""
+        whole = all_whole(column.cells.take(train).unique().to_pylist())
+        words = _words_that_are_no_gaps(column, train, config.match_case) if config.judges_columns else set()
+        keys = _keys(column, config.match_case, whole, words, plain=config.judges_columns)
+        counts = np.bincount(column.distinct[0][train]).tolist()
+        uses: Counter[str] = Counter()
+        spellings = {}
+        for text, key, count in zip(column.distinct[1], keys, counts, strict=False):
+            if count:
+                uses[key] += count
+                spellings[text] = key
+        many, least = (MANY_CATEGORIES, LEAST_ROWS) if config.judges_columns else (FEW_CATEGORIES, 2)
+        known = set(_commonest(uses, least if len(uses) > many else 1, MOST_CATEGORIES))
+        return cls(
+            column=column.name,
+            categories=in_order(known),
+            n_rare=len(uses) - len(known),
+            least_rows=least,
+            match_case=config.match_case,
+            whole=whole,
+            spellings={text: key for text, key in sorted(spellings.items()) if text != key and key in known},
+        )
+
+    @cached_property
+    def input_names(self) -> list[str]:
+        return [f"{self.column} = {category or '(missing)'}" for category in self.categories]
+
+    @property
+    def is_sparse(self) -> bool:
+        return len(self.categories) > FEW_CATEGORIES
+
+    def codes(self, column: Column, report_unseen: bool) -> Floats:
+        """Each row's position among the categories; or else `UNSEEN`, or NaN for a gap that is no category."""
+        known, position = self.categories, _positions(self.categories)
+        for truths in TRUTHS if len(set(known) - {""}) == 2 else ():
+            position |= {other: position[key] for key in set(known) & truths for other in truths if other not in known}
+        # pandas reads `None` as a gap. Where training had that word and no gap, a gap stands for it.
+        if "" not in position and len(answers := [key for key in known if key.casefold() in _ANSWERS]) == 1:
+            position[""] = position[answers[0]]
+        keys = _keys(column, self.match_case, self.whole, position)
+        of_texts = np.array([position.get(key, UNSEEN if key else np.nan) for key in keys], np.float64)
+        codes, texts = column.distinct
+        is_known = of_texts >= 0
+        if report_unseen and known and (share := 1 - is_known[codes].mean()) > (0.5 if self.n_rare else 0):
+            each = zip(texts, is_known, np.bincount(codes).tolist(), strict=True)
+            uses = Counter({text or "(missing)": n_rows for text, found, n_rows in each if not found})
+            values = listing(nameable(uses, len(known)), 3) or "rare ones"
+            advice = "" if list(uses) == ["(missing)"] else ", so check their spelling"
+            warn(
+                f"Column '{column.name}' has values that training lacked, in {share:.0%} of rows: {values}. They "
+                f"count as none of its categories{advice}."
+            )
+        return of_texts[codes]
 
 
-def fit_words(column: Column, train: Ints) -> dict[str, Any]:
-    """The commonest `words` of the rows `train`."""
-    uses = Counter(word for text in column.cells.take(train).to_pylist() for word in _words(text))
-    return {"words": sorted(_commonest(uses, 2, MOST_WORDS))}
+@dataclass(frozen=True, kw_only=True)
+class Words(Encoding):
+    """An input for each word, which is 1 if the text holds it."""
+
+    kind = "text"
+
+    words: list[str]
+
+    @classmethod
+    def fit(cls, column: Column, train: Ints, config: DataSettings) -> Self:
+        """The commonest words of the rows `train`."""
+        uses = Counter(word for text in column.cells.take(train).to_pylist() for word in _words(text))
+        return cls(column=column.name, words=sorted(_commonest(uses, 2, MOST_WORDS)))
+
+    @cached_property
+    def input_names(self) -> list[str]:
+        return [f"{self.column} has '{word}'" for word in self.words]
+
+    @property
+    def is_sparse(self) -> bool:
+        return True
+
+    def indicators(self, column: Column) -> Any:
+        """A SciPy matrix of rows x words, with 1 for each word that a row holds."""
+        (codes, texts), position = column.distinct, _positions(self.words)
+        found = [sorted({position[word] for word in _words(text) if word in position}) for text in texts]
+        indices = np.array([index for some in found for index in some], np.int64)
+        layout = np.ones(len(indices), np.float32), indices, np.cumsum([0, *map(len, found)])
+        return sparse.csr_matrix(layout, shape=(len(texts), len(self.words)))[codes]
 
 
 def _words_that_are_no_gaps(column: Column, train: Ints, match_case: bool) -> set[str]:
@@ -113,39 +194,6 @@ def nameable(unseen: Counter[str], n_known: int) -> list[str]:
     """Those of a column's `unseen` values that a message may name, the commonest first. Messages are stored too."""
     least = LEAST_ROWS if len(unseen) + n_known > MANY_CATEGORIES else 1
     return [text for text, n_rows in unseen.most_common() if n_rows >= least]
-
-
-def category_codes(column: Column, fitted: Mapping[str, Any], report_unseen: bool) -> Floats:
-    """Each row's position among the categories; or else `UNSEEN`, or NaN for a gap that is no category."""
-    known, position = fitted["categories"], _positions(fitted["categories"])
-    for truths in TRUTHS if len(set(known) - {""}) == 2 else ():
-        position |= {other: position[key] for key in set(known) & truths for other in truths if other not in known}
-    # pandas reads `None` as a gap. Where training had that word and no gap, a gap stands for it.
-    if "" not in position and len(answers := [key for key in known if key.casefold() in _ANSWERS]) == 1:
-        position[""] = position[answers[0]]
-    keys = _keys(column, fitted["match_case"], fitted["whole"], position)
-    of_texts = np.array([position.get(key, UNSEEN if key else np.nan) for key in keys], np.float64)
-    codes, texts = column.distinct
-    is_known = of_texts >= 0
-    if report_unseen and known and (share := 1 - is_known[codes].mean()) > (0.5 if fitted["n_rare"] else 0):
-        each = zip(texts, is_known, np.bincount(codes).tolist(), strict=True)
-        uses = Counter({text or "(missing)": n_rows for text, found, n_rows in each if not found})
-        values = listing(nameable(uses, len(known)), 3) or "rare ones"
-        advice = "" if list(uses) == ["(missing)"] else ", so check their spelling"
-        warn(
-            f"Column '{column.name}' has values that training lacked, in {share:.0%} of rows: {values}. They count as "
-            f"none of its categories{advice}."
-        )
-    return of_texts[codes]
-
-
-def word_indicators(column: Column, words: list[str]) -> Any:
-    """A SciPy matrix of rows x `words`, with 1 for each word that a row holds."""
-    (codes, texts), position = column.distinct, _positions(words)
-    found = [sorted({position[word] for word in _words(text) if word in position}) for text in texts]
-    indices = np.array([index for some in found for index in some], np.int64)
-    layout = np.ones(len(indices), np.float32), indices, np.cumsum([0, *map(len, found)])
-    return sparse.csr_matrix(layout, shape=(len(texts), len(words)))[codes]
 
 
 def _positions(known: list[str]) -> dict[str, int]:

@@ -1,26 +1,27 @@
 """The encoding of an earlier run: the one that is resumed or evaluated, or the one that lends its weights."""
 
-import copy
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shiftzoo.core.errors import UserError, listing, warn
-from shiftzoo.data.encoding.features import Fitted, is_tabular
+from shiftzoo.data.column_encoding import Encoding
+from shiftzoo.data.encoding.features import from_records
+from shiftzoo.data.encoding.measurements import Season
 from shiftzoo.data.io.table import match
 from shiftzoo.data.settings import DataSettings
 
 
 def earlier_columns(
     config: DataSettings, names: Sequence[str], time: str | None, given: Mapping[str, str]
-) -> list[Fitted] | None:
+) -> list[Encoding] | None:
     """The fitted columns to use for the inputs `names`, or None if they are to be fitted anew.
 
     `time` is the column of `--time`, and `given` has the kinds that flags ask for.
     """
     if (record := config.supplied.record) is not None and "preprocessing" in record:
-        columns = copy.deepcopy(record["preprocessing"])
-        if not columns or not is_tabular(columns[0]):
+        columns = from_records(record["preprocessing"])
+        if not columns or not columns[0].is_tabular:
             return None
         lacking, extra = _differences(columns, names, time)
         if odd := lacking + ([] if config.pretrained_model_path else extra):
@@ -28,11 +29,12 @@ def earlier_columns(
                 f"The data differs from what the run was trained on, in the columns {listing(odd)}. "
                 "Restore that data, or choose another --log_dir for a new run."
             )
-        return list(columns)
+        return columns
     if config.pretrained_model_path is None or config.by_first_rules:
         return None
     source = config.pretrained_model_path
-    if not (columns := stored_columns(source)) or not is_tabular(columns[0]):
+    columns = stored_columns(source)
+    if not columns or not columns[0].is_tabular:
         return None
     lacking, extra = _differences(columns, names, time)
     if lacking:
@@ -40,7 +42,7 @@ def earlier_columns(
             f"The weights in {source} take the columns {listing(lacking)}, which are not among this table's inputs. "
             "Give them under those names and in no other role, or leave out --pretrained_model_path."
         )
-    kinds = {fitted["column"]: fitted["kind"] for fitted in columns}
+    kinds = {fitted.column: fitted.kind for fitted in columns}
     if clashes := [name for name, kind in kinds.items() if given.get(match(name, given) or "", kind) != kind]:
         raise UserError(
             f"The weights in {source} read {listing(clashes)} in another way than --categorical or --text asks. "
@@ -51,26 +53,25 @@ def earlier_columns(
     return columns
 
 
-def stored_columns(location: str) -> list[Fitted] | None:
-    """The fitted columns of the run whose folder or checkpoint this is, or None if there is no run."""
+def stored_columns(location: str) -> list[Encoding]:
+    """The fitted columns of the run whose folder or checkpoint this is. There are none if there is no run."""
     path = Path(location).expanduser()
     if not (file := (path if path.is_dir() else path.parent) / "config.json").is_file():
-        return None
+        return []
     try:
-        columns: list[Fitted] | None = json.loads(file.read_bytes()).get("preprocessing")
-    except (OSError, ValueError, AttributeError):
+        return from_records(json.loads(file.read_bytes()).get("preprocessing", []))
+    except (OSError, ValueError, AttributeError, KeyError, TypeError):
         raise UserError(f"{file} is damaged, so the weights' preprocessing is unknown. Restore it.") from None
-    return columns
 
 
-def _differences(columns: list[Fitted], names: Sequence[str], time: str | None) -> tuple[list[str], list[str]]:
+def _differences(columns: list[Encoding], names: Sequence[str], time: str | None) -> tuple[list[str], list[str]]:
     """The fitted columns that are not among the inputs, and the inputs that were not fitted."""
     offered = [*names, time] if time else list(names)
     exact = set(offered)
-    found = [fitted["column"] if fitted["column"] in exact else match(fitted["column"], offered) for fitted in columns]
+    found = [fitted.column if fitted.column in exact else match(fitted.column, offered) for fitted in columns]
     lacking = [
-        fitted["column"]
+        fitted.column
         for fitted, name in zip(columns, found, strict=True)
-        if name is None or (name == time and fitted["kind"] != "season")
+        if name is None or (name == time and not isinstance(fitted, Season))
     ]
     return lacking, sorted(set(names) - set(found))

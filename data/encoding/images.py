@@ -5,16 +5,15 @@ is white, in all bands alike. Extremes of a few images that would leave the othe
 count. Values outside the range are clipped, and NaN is black.
 """
 
-import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.data.column_encoding import Encoding, ImageColumn
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.io.images import ImageFile, Images, refuse_faults
 from shiftzoo.data.settings import DataSettings
 
@@ -22,13 +21,11 @@ LEAST_CONTRAST = 0.05
 """The share of the range below which an image looks blank."""
 
 
-def fit_images(train: Sequence[ImageFile]) -> dict[str, Any]:
-    """The training images' commonest number of `bands`, and the `extent` of the values of those over 8 bits."""
+def fit_images(column: ImageColumn, train: Sequence[ImageFile]) -> ImageColumn:
+    """`column` with the bands and the extent of these training images."""
     extents = np.array([file.extent for file in train if file.extent])
-    return {
-        "bands": Counter([file.bands for file in train] or [3]).most_common(1)[0][0],
-        "extent": [float(extents.min()), float(extents.max())] if len(extents) else None,
-    }
+    bands = Counter([file.bands for file in train] or [3]).most_common(1)[0][0]
+    return replace(column, bands=bands, extent=[float(extents.min()), float(extents.max())] if len(extents) else None)
 
 
 def fit_range(config: DataSettings, train: Sequence[ImageFile]) -> list[float] | None:
@@ -57,7 +54,7 @@ def fit_range(config: DataSettings, train: Sequence[ImageFile]) -> list[float] |
 
 
 def encoded(
-    rows: Rows, size: Sequence[int], zoom: float | None, pixel_range: Sequence[float] | None, fitted: Mapping[str, Any]
+    rows: Rows, size: Sequence[int], zoom: float | None, pixel_range: Sequence[float] | None, fitted: ImageColumn
 ) -> Rows:
     """`rows` with their images read as a run reads them. `fitted` is what `fit_images` gave for that run.
 
@@ -65,19 +62,19 @@ def encoded(
     """
     assert isinstance(rows.store, Images)
     files, store = rows.store.files_at(rows.x), rows.store.resized(size, zoom, pixel_range)
-    if "bands" not in fitted and pixel_range is None:
+    if fitted.bands is None and pixel_range is None:
         refuse_faults({file.path: file.picture_fault for file in files})
-        return dataclasses.replace(rows, store=dataclasses.replace(store, files=()))
+        return replace(rows, store=replace(store, files=()))
     refuse_faults({file.path: file.fault for file in files})
-    _refuse_other_bands(files, fitted.get("bands", 3))
+    _refuse_other_bands(files, fitted.bands or 3)
     deep = [file for file in files if file.extent]
     if pixel_range is None:
         _check_without_range(deep)
-    elif fitted.get("extent"):
-        warn_if_clipped(deep, fitted["extent"])
+    elif fitted.extent:
+        warn_if_clipped(deep, fitted.extent)
     if gaps := [file.path for file in deep if file.has_nan]:
         warn(f"Pixels that are NaN count as black, in {len(gaps):,} images: {listing(gaps, 3)}.")
-    return dataclasses.replace(rows, store=store)
+    return replace(rows, store=store)
 
 
 def warn_if_clipped(files: Sequence[ImageFile], usual: Sequence[float]) -> None:
@@ -122,9 +119,9 @@ def _check_without_range(deep: Sequence[ImageFile]) -> None:
         )
 
 
-def resized(config: DataSettings, rows: Rows, columns: Sequence[Fitted] = ()) -> Rows:
+def resized(config: DataSettings, rows: Rows, columns: Sequence[Encoding] = ()) -> Rows:
     """`rows` with any images as the run's network takes them. `columns` is the run's preprocessing."""
     if not isinstance(rows.store, Images) or config.target_resolution is None:
         return rows
-    column = columns[0] if columns else {}
+    column = next((fitted for fitted in columns if isinstance(fitted, ImageColumn)), ImageColumn())
     return encoded(rows, config.target_resolution, config.resize_scale, config.pixel_range, column)

@@ -7,7 +7,8 @@ from scipy import special
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.encoding.features import Fitted, flag_positions
+from shiftzoo.data.column_encoding import Encoding
+from shiftzoo.data.encoding.features import flag_positions
 
 MOST_ROWS, ROWS_PER_COMPONENT = 10_000, 30
 N_COMPONENTS, N_KEPT = 16, 4
@@ -15,7 +16,7 @@ VARIANCE_FLOOR = 0.3
 """Of standardized values. With a lower one, components form around the repeated values of a single column."""
 
 
-def fit(dense: Floats, columns: list[Fitted]) -> dict[str, Any]:
+def fit(dense: Floats, columns: list[Encoding]) -> dict[str, Any]:
     """The parameters of a mixture fitted to the dense inputs of `columns`, with NaN for gaps, as plain lists."""
     import torch
 
@@ -29,9 +30,9 @@ def fit(dense: Floats, columns: list[Fitted]) -> dict[str, Any]:
     return {name: getattr(last.mixture, name).round(decimals=6).tolist() for name in ("weights", "means", "variances")}
 
 
-def guesses(dense: Floats, columns: list[Fitted]) -> Floats:
+def guesses(dense: Floats, columns: list[Encoding]) -> Floats:
     """Each input's expected value given the rest of its row, under the mixture that is stored in `columns[0]`."""
-    weights, means, variances = (np.array(columns[0]["imputing"][name]) for name in ("weights", "means", "variances"))
+    weights, means, variances = mixture_of(columns)
     x = _without_flags(dense, columns).astype(np.float64)
     values, constants = np.nan_to_num(x), means**2 / variances + np.log(2 * np.pi * variances)
     distances = values**2 @ (1 / variances).T - 2 * values @ (means / variances).T + ~np.isnan(x) @ constants.T
@@ -41,6 +42,12 @@ def guesses(dense: Floats, columns: list[Fitted]) -> Floats:
     return np.asarray(special.softmax(joint, 1) @ means).round(4)
 
 
-def _without_flags(dense: Floats, columns: list[Fitted]) -> Floats:
+def mixture_of(columns: list[Encoding]) -> list[Floats]:
+    """The weights, the means and the variances that `fit` found."""
+    assert columns[0].imputing is not None
+    return [np.array(columns[0].imputing[name]) for name in ("weights", "means", "variances")]
+
+
+def _without_flags(dense: Floats, columns: list[Encoding]) -> Floats:
     """That a value is missing must not steer the guess: training has no value for such rows to learn from."""
     return np.where(np.isin(np.arange(dense.shape[1]), flag_positions(columns)), np.nan, dense)

@@ -12,10 +12,10 @@ from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.model_names import first_model, learners, origin
 from shiftzoo.core.threads import map_in_threads, threads_for
+from shiftzoo.data.column_encoding import Encoding, ImageColumn, TokenColumn
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding import features
 from shiftzoo.data.encoding.earlier import earlier_columns
-from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.encoding.kinds import kinds_of
 from shiftzoo.data.encoding.tokens import DEFAULT_LENGTH, Tokens
 from shiftzoo.data.encoding.typed import TypedColumns
@@ -43,7 +43,7 @@ def fit_inputs(
     declared: Mapping[str, str],
     train: Ints,
     time: str | None = None,
-) -> list[Fitted]:
+) -> list[Encoding]:
     """How each column becomes inputs: as in a run that is continued or lends its weights, or else fitted to `train`.
 
     They are in the order of their names, so that the order of a file's columns makes no difference. `time` is a column
@@ -59,7 +59,7 @@ def fit_inputs(
     if len(pictures) > 1:
         raise UserError(f"The columns {listing(pictures)} all name images. Choose one with --image.")
     if pictures:
-        return _alone(pictures, names, "image")
+        return _alone(pictures, names, ImageColumn)
     if origin(model := first_model(config)) in ("hub", "timm"):
         texts = [name for name in texts if name in declared] or texts or (names if len(names) == 1 else [])
         if not texts or origin(model) == "timm":
@@ -73,34 +73,35 @@ def fit_inputs(
                 f"{suggestion(config.model, ['linear', 'mlp', *learners()])} Your own needs --plugin, and a pretrained "
                 "network a column named with --text or --image."
             )
-        return _alone(texts, names, "tokens")
+        return _alone(texts, names, TokenColumn)
 
-    def fit(name: str) -> Fitted:
+    def fit(name: str) -> Encoding:
         return features.fit(Column(table, name), kinds[name], train, config)
 
     fitted = map_in_threads(fit, names, threads_for(len(table)))
     if time and not config.by_first_rules:
-        fitted += filter(features.n_inputs, [features.fit(Column(table, time), "season", train, config)])
+        season = features.fit(Column(table, time), "season", train, config)
+        fitted += [season] if season.n_inputs else []
     if not fitted:
         raise UserError(NO_INPUTS)
-    if not any(map(features.n_inputs, fitted)):
+    if not any(encoding.n_inputs for encoding in fitted):
         raise UserError(f"No value of {listing(names)} recurs enough in training, so there is nothing to learn from.")
-    return sorted(fitted, key=features.is_sparse)
+    return sorted(fitted, key=lambda encoding: encoding.is_sparse)
 
 
-def _alone(chosen: list[str], names: Sequence[str], kind: str) -> list[Fitted]:
+def _alone(chosen: list[str], names: Sequence[str], kind: type[Encoding]) -> list[Encoding]:
     if others := [name for name in names if name not in chosen]:
         warn(f"The network reads only {listing(chosen)}. These columns are not inputs: {listing(others)}.")
-    return [{"column": name, "kind": kind} for name in chosen]
+    return [kind(column=name) for name in chosen]
 
 
-def read_inputs(config: DataSettings, table: Table, columns: list[Fitted], new: bool = False) -> Store:
+def read_inputs(config: DataSettings, table: Table, columns: list[Encoding], new: bool = False) -> Store:
     """The inputs of every row. `new` rows are ones that a trained model is given."""
-    if features.is_tabular(columns[0]):
+    if columns[0].is_tabular:
         _count_durations(table, columns)
         return TypedColumns.of(table, columns, report_unseen=new)
-    cells = [Column(table, table.find(fitted["column"], "The model's inputs")) for fitted in columns]
-    if columns[0]["kind"] == "tokens":
+    cells = [Column(table, table.find(fitted.column, "The model's inputs")) for fitted in columns]
+    if isinstance(columns[0], TokenColumn):
         texts = ["\n".join(row) for row in zip(*(column.cells.to_pylist() for column in cells), strict=True)]
         model = at_revision(first_model(config), config.revisions)
         return Tokens(texts, model, config.max_token_length or DEFAULT_LENGTH)
@@ -111,11 +112,11 @@ def read_inputs(config: DataSettings, table: Table, columns: list[Fitted], new: 
     return images.image_files(paths)
 
 
-def _count_durations(table: Table, columns: list[Fitted]) -> None:
+def _count_durations(table: Table, columns: list[Encoding]) -> None:
     """Durations are read in seconds only by a column that was fitted to seconds."""
     if not any(piece.durations for piece, _ in table.parts):
         return
-    without_unit = [match(fitted["column"], table.names) or "" for fitted in columns if "unit" not in fitted]
+    without_unit = [match(fitted.column, table.names) or "" for fitted in columns if fitted.unit is None]
     if bare := table.count_durations(without_unit):
         warn(
             f"The run does not record a unit for {listing(bare)}, so these durations are counted in the unit of their "

@@ -12,14 +12,13 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
+from shiftzoo.data.column_encoding import Encoding, Record
 from shiftzoo.data.dataset import Dataset, Rows
-from shiftzoo.data.encoding.features import Fitted, is_tabular, n_inputs
 from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.encoding.measurements import Numbers, Season, Vectors
 from shiftzoo.data.encoding.typed import TypedColumns
 
 PROJECTED = ("vector", "text", "features")
-PLAIN_NUMBER = {"kind": "number", "mean": 0.0, "std": 1.0, "flag_missing": False, "cycles": []}
-"""How a column of an array is taken."""
 N_DIRECTIONS, MOST_MATRIX_COLUMNS = 8, 100
 
 Featurizer = Callable[[Rows], Floats]
@@ -28,30 +27,32 @@ Featurizer = Callable[[Rows], Floats]
 
 def is_table(dataset: Dataset) -> bool:
     """Whether the model takes a table's columns, and not a network's features of them."""
-    return bool(dataset.preprocessing) and is_tabular(dataset.preprocessing[0]) and not dataset.frozen
+    return bool(dataset.preprocessing) and dataset.preprocessing[0].is_tabular and not dataset.frozen
 
 
-def blocks_of(dataset: Dataset, rows: Rows, featurizer: Featurizer) -> list[tuple[Fitted, Any]]:
+def blocks_of(dataset: Dataset, rows: Rows, featurizer: Featurizer) -> list[tuple[Record, Any]]:
     """Each column that has a signal, with its typed values for `rows`: an array or a SciPy matrix."""
     if isinstance(rows.store, TypedColumns):
         table, blocks = rows.store.take(rows.x), []
         for i, fitted in enumerate(dataset.preprocessing):
             block = table.column(i)
-            if fitted["kind"] == "vector":
+            if isinstance(fitted, Vectors):
                 block = np.nan_to_num(block.clip(*table.layout.limits[:, table.layout.column_of == i]))
             if has_signal(fitted):
-                blocks.append((fitted, block))
+                blocks.append((fitted.record(), block))
         return blocks
     x = rows.x if is_matrix(rows) else featurizer(rows)
     if is_matrix(rows) and not dataset.frozen and x.shape[1] <= MOST_MATRIX_COLUMNS:
-        return [({"column": f"input {i}", **PLAIN_NUMBER}, x[:, i : i + 1]) for i in range(x.shape[1])]
-    name = ", ".join(fitted["column"] for fitted in dataset.preprocessing if fitted["column"] != "file")
+        return [(Numbers(column=f"input {i}", std=1.0).record(), x[:, i : i + 1]) for i in range(x.shape[1])]
+    name = ", ".join(fitted.column for fitted in dataset.preprocessing if fitted.column != "file")
     return [({"column": f"features of {name}" if name else "features", "kind": "features"}, x)]
 
 
-def has_signal(fitted: Fitted) -> bool:
+def has_signal(fitted: Encoding) -> bool:
     """False for a column that was constant in training and so never reaches the model, and for a season."""
-    return fitted["kind"] != "season" and n_inputs(fitted) > 0 and bool(np.any(fitted.get("std", True)))
+    if isinstance(fitted, Numbers):
+        return bool(np.any(fitted.std))
+    return not isinstance(fitted, Season) and fitted.n_inputs > 0
 
 
 def fit_projection(block: Any) -> dict[str, Any]:
@@ -65,7 +66,7 @@ def fit_projection(block: Any) -> dict[str, Any]:
     return {"centre": centre.astype(np.float32), "basis": basis.astype(np.float32), "scale": scale}
 
 
-def signal_of(fitted: Fitted, block: Any, projection: dict[str, Any] | None) -> Any:
+def signal_of(fitted: Record, block: Any, projection: dict[str, Any] | None) -> Any:
     """The column's signal in float32, from its block. It has one axis, or for the `PROJECTED` kinds two."""
     if projection is not None:
         block, centre, basis = (

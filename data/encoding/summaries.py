@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.core.arrays import Ints
+from shiftzoo.data.column_encoding import Record
 from shiftzoo.data.encoding.categories import UNSEEN
-from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.encoding.signals import PROJECTED
 
 N_QUANTILES = 51
@@ -26,7 +26,7 @@ None if there were some.
 """
 
 
-def summarize(fitted: Fitted, signal: Any, projection: dict[str, Any] | None, units: Ints | None = None) -> Summary:
+def summarize(fitted: Record, signal: Any, projection: dict[str, Any] | None, units: Ints | None = None) -> Summary:
     """The summary of a column's `signal`, given any `units` of its rows. `fitted` may be an earlier summary of it."""
     worth = independent_share(units)
     summary: Summary = {"column": fitted["column"], "kind": fitted["kind"], "n": max(1, round(worth * len(signal)))}
@@ -42,7 +42,7 @@ def summarize(fitted: Fitted, signal: Any, projection: dict[str, Any] | None, un
             np.bincount(counted, minlength=width) for counted in (codes, np.unique(own * width + codes) % width)
         )
         # By Good and Turing, a fresh row is unseen as often as one of these would be, had its own unit been left out.
-        is_barely_kept = (counts == fitted.get("least_rows", 2)) & bool(fitted.get("n_rare"))
+        is_barely_kept = (counts == fitted.get("least_rows")) & bool(fitted.get("n_rare"))
         is_rare = (n_units == 1) | (np.arange(width) == 0) | is_barely_kept
         return summary | {"shares": counts[1:] / max(len(values), 1), "unseen": counts[is_rare].sum() / len(signal)}
     sizes = magnitudes(values, fitted)
@@ -76,7 +76,7 @@ def quantiles_of(distribution: Any, levels: Any) -> Any:
     return distribution[0, distribution[2].searchsorted(levels).clip(max=distribution.shape[1] - 1)]
 
 
-def magnitudes(values: Any, fitted: Fitted) -> Any:
+def magnitudes(values: Any, fitted: Record) -> Any:
     """The distance from 0, in standard deviations, of those standardized `values` that do not stand for 0."""
     sizes = np.abs(values - np.float32(-fitted["mean"] / fitted["std"]))
     return sizes[sizes > 0]

@@ -7,7 +7,8 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import listing, warn
 from shiftzoo.core.randomness import one_of_each, stream
-from shiftzoo.data.encoding.features import Fitted, values_of, without_extremes
+from shiftzoo.data.column_encoding import Encoding
+from shiftzoo.data.encoding.measurements import Numbers, without_extremes
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table
 
@@ -21,7 +22,7 @@ GIVEN_AWAY = "The target can be read almost exactly from"
 
 
 def find_giveaways(
-    table: Table, columns: list[Fitted], train: Ints, target: Ints | Floats, units: Ints | None
+    table: Table, columns: list[Encoding], train: Ints, target: Ints | Floats, units: Ints | None
 ) -> list[str]:
     """The input columns from which `target` can be read in the rows `train`, by their values or by their gaps.
 
@@ -36,18 +37,18 @@ def find_giveaways(
     if y.min() == y.max():
         return []
     for fitted in columns:
-        name, kind = fitted["column"], fitted["kind"]
-        column = Column(some, table.find(name, "The model's inputs"), fitted.get("habit"))
+        name, kind = fitted.column, fitted.kind
+        column = Column(some, table.find(name, "The model's inputs"), fitted.habit)
         if kind == "category" and _told_by_neighbours(column.codes, y, same_only=True):
             found.append(name)
-        elif kind in ("number", "date"):
-            raw = values_of(column, fitted)
-            values, gaps = np.nan_to_num((raw - fitted["mean"]) / (fitted["std"] or 1)), np.isnan(raw)
-            if kind == "number" and fitted["std"]:
+        elif isinstance(fitted, Numbers) and kind != "vector":
+            raw = fitted.values(column)
+            values, gaps = np.nan_to_num((raw - fitted.mean) / (fitted.std or 1)), np.isnan(raw)
+            if kind == "number" and fitted.std:
                 measured[name] = values
                 _warn_of_extremes(name, raw[~gaps])
                 _warn_of_serial_dates(name, raw[~gaps])
-            if (fitted["std"] and _told_by_neighbours(values, y)) or (gaps.any() and _told_by_neighbours(1 * gaps, y)):
+            if (fitted.std and _told_by_neighbours(values, y)) or (gaps.any() and _told_by_neighbours(1 * gaps, y)):
                 found.append(name)
     if not found and y.dtype.kind == "f":
         found = _summands(measured, y.astype(np.float64))

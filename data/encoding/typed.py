@@ -16,9 +16,11 @@ from scipy import sparse
 from shiftzoo.core.arrays import Floats, Ints, input_type
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.threads import map_in_threads, threads_for
+from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.encoding import imputing
-from shiftzoo.data.encoding.categories import category_codes, word_indicators
-from shiftzoo.data.encoding.features import FARTHEST, Fitted, is_sparse, measured, missing_flags, n_inputs
+from shiftzoo.data.encoding.categories import Categories, Words
+from shiftzoo.data.encoding.features import missing_flags
+from shiftzoo.data.encoding.measurements import FARTHEST, Numbers, Season
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table
 from shiftzoo.data.store import Store, digest
@@ -30,33 +32,33 @@ CELLS_AT_ONCE = 200_000
 class Layout:
     """Where each of the fitted `columns` lies among the typed values, and among the encoded inputs."""
 
-    def __init__(self, columns: list[Fitted]) -> None:
+    def __init__(self, columns: list[Encoding]) -> None:
         self.columns = columns
-        self.input_edges = np.cumsum([0, *map(n_inputs, columns)])
+        self.input_edges = np.cumsum([0, *(fitted.n_inputs for fitted in columns)])
         self.n_inputs = int(self.input_edges[-1])
         if self.n_inputs > MAX_INPUTS:
-            widest = listing(fitted["column"] for fitted in sorted(columns, key=n_inputs, reverse=True)[:3])
+            widest = listing(columns[i].column for i in np.argsort(-np.diff(self.input_edges), kind="stable")[:3])
             raise UserError(
                 f"The columns make {self.n_inputs:,} inputs, and the limit is {MAX_INPUTS:,}. Use --drop on {widest}."
             )
-        self.n_sparse = sum(map(n_inputs, filter(is_sparse, columns)))
+        self.n_sparse = sum(fitted.n_inputs for fitted in columns if fitted.is_sparse)
         self.n_dense = self.n_inputs - self.n_sparse
-        widths = [{"category": 1, "text": 0}.get(fitted["kind"], n_inputs(fitted)) for fitted in columns]
+        widths = [{"category": 1, "text": 0}.get(fitted.kind, fitted.n_inputs) for fitted in columns]
         self.edges = np.cumsum([0, *widths])
         self.column_of = np.repeat(np.arange(len(columns)), widths)
         """For each typed value, the column that it belongs to."""
         self.places = np.arange(self.edges[-1]) + (self.input_edges - self.edges)[self.column_of]
         """For each typed value, its encoded input; for a code, that of its first category."""
-        kinds = np.array([fitted["kind"] for fitted in columns])
+        kinds = np.array([fitted.kind for fitted in columns])
         self.numbers = np.flatnonzero(kinds[self.column_of] != "category")
-        self.codes = self.edges[[i for i, fitted in enumerate(columns) if fitted.get("categories")]]
+        self.codes = self.edges[np.flatnonzero((kinds == "category") & (np.diff(self.input_edges) > 0))]
         self.words = np.flatnonzero(np.repeat(kinds == "text", np.diff(self.input_edges))) - self.n_dense
         """Which of the sparse inputs are words."""
         self.limits = np.full((2, self.edges[-1]), [[-np.inf], [np.inf]], input_type())
         for start, fitted in zip(self.edges, columns, strict=False):
-            if "mean" in fitted:
-                limits = fitted.get("limits", (-FARTHEST, FARTHEST))
-                self.limits[:, start : start + np.size(fitted["mean"])] = np.reshape(limits, (2, -1))
+            if isinstance(fitted, Numbers):
+                limits = fitted.limits or (-FARTHEST, FARTHEST)
+                self.limits[:, start : start + np.size(fitted.mean)] = np.reshape(limits, (2, -1))
 
     @cached_property
     def tree_numbers(self) -> tuple[Ints, Ints]:
@@ -64,7 +66,7 @@ class Layout:
 
         Trees need no flag to see a gap. They keep the flags only if `--impute` has filled the gaps.
         """
-        flags = {} if "imputing" in self.columns[0] else missing_flags(self.columns)
+        flags = {} if self.columns[0].imputing else missing_flags(self.columns)
         kept = self.numbers[~np.isin(self.places[self.numbers], list(flags.values()))]
         return kept, np.array(
             [flags[p] - p + i if p in flags else -1 for i, p in zip(kept, self.places[kept], strict=True)], np.int64
@@ -83,12 +85,12 @@ class TypedColumns(Store):
 
     layout: Layout
     values: Floats
-    """For a column of numbers, dates or vectors what `measured` gives, and for one of categories its code."""
+    """For a column of numbers, dates or vectors its inputs, and for one of categories its code."""
     words: Any
     """A SciPy matrix of rows x the sparse inputs, with the words of any texts. None if there are none."""
 
     @classmethod
-    def of(cls, table: Table, columns: list[Fitted], report_unseen: bool = False) -> "TypedColumns":
+    def of(cls, table: Table, columns: list[Encoding], report_unseen: bool = False) -> "TypedColumns":
         """Read the fitted `columns` of `table`. `report_unseen` warns of values unlike those of training."""
         layout = Layout(columns)
         values = np.empty((len(table), layout.edges[-1]), input_type())
@@ -96,13 +98,13 @@ class TypedColumns(Store):
         def read(i: int) -> Any:
             """Fill in the values of column `i`, or return its words."""
             fitted, span = columns[i], slice(*layout.edges[i : i + 2])
-            column = Column(table, table.find(fitted["column"], "The model's inputs"), fitted.get("habit"))
-            if fitted["kind"] == "text":
-                return word_indicators(column, fitted["words"])
-            if fitted["kind"] == "category":
-                values[:, span] = category_codes(column, fitted, report_unseen)[:, None]
-            else:
-                values[:, span] = measured(column, fitted, report_unseen, "imputing" in columns[0])
+            column = Column(table, table.find(fitted.column, "The model's inputs"), fitted.habit)
+            if isinstance(fitted, Words):
+                return fitted.indicators(column)
+            if isinstance(fitted, Categories):
+                values[:, span] = fitted.codes(column, report_unseen)[:, None]
+            elif isinstance(fitted, Numbers | Season):
+                values[:, span] = fitted.inputs(column, report_unseen, bool(columns[0].imputing))
             return None
 
         texts = [
@@ -133,7 +135,7 @@ class TypedColumns(Store):
 
     def column(self, i: int) -> Any:
         """The typed values of the column at position `i`, or its words."""
-        if self.layout.columns[i]["kind"] == "text":
+        if isinstance(self.layout.columns[i], Words):
             return self.words[:, slice(*self.layout.input_edges[i : i + 2] - self.layout.n_dense)]
         return self.values[:, slice(*self.layout.edges[i : i + 2])]
 
@@ -182,7 +184,7 @@ class TypedColumns(Store):
         entries = np.ones((~is_dense).sum(), np.float32), (rows[~is_dense], ones[~is_dense] - layout.n_dense)
         rest = sparse.csr_matrix(entries, (len(dense), layout.n_sparse))
         if fill_gaps:
-            guesses = imputing.guesses(dense, layout.columns) if "imputing" in layout.columns[0] else 0
+            guesses = imputing.guesses(dense, layout.columns) if layout.columns[0].imputing else 0
             np.copyto(dense, guesses, where=np.isnan(dense))
         return dense, rest if some.words is None else rest + some.words
 
@@ -190,7 +192,7 @@ class TypedColumns(Store):
         """The numbers with NaN for a gap, then the words, and then a code for each category column, or NaN."""
         layout, some = self.layout, self.take(positions)
         kept, flags = layout.tree_numbers
-        if "imputing" in layout.columns[0]:
+        if layout.columns[0].imputing:
             numbers = self.matrices(positions)[0].take(layout.places[kept], 1)
         else:
             numbers = some.values.take(kept, 1).clip(*layout.limits[:, kept])

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.data.column_encoding import Record
 from shiftzoo.data.encoding.categories import UNSEEN
-from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.encoding.ids import is_named_as_time
 from shiftzoo.data.encoding.summaries import Summary, magnitudes, quantiles_of
 
@@ -36,7 +36,7 @@ def presence(block: Any) -> Floats:
     return np.where(np.asarray((block != 0).sum(1)).ravel() > 0, 0.0, np.nan)
 
 
-def extremes_of_domains(fitted: Fitted, signal: Floats, domains: Ints) -> dict[str, float]:
+def extremes_of_domains(fitted: Record, signal: Floats, domains: Ints) -> dict[str, float]:
     """How unlike the other domains a training domain can be in this column.
 
     `gaps` is the greatest share of gaps, and `unseen` that of categories which no other domain has. `factor` is the
@@ -97,7 +97,7 @@ def share_outside(summary: Summary, signal: Floats) -> float:
     return float(((signal < least - 1e-4) | (signal > most + 1e-4)).mean())
 
 
-def _median_size(values: Floats, fitted: Fitted) -> float:
+def _median_size(values: Floats, fitted: Record) -> float:
     """The median distance from 0 of the values that are not 0. It is next to nothing if all are."""
     sizes = magnitudes(values, fitted)
     return float(np.median(sizes)) if len(sizes) else 1e-9

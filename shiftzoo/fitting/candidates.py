@@ -11,7 +11,6 @@ folds' median, times the square root of the growth in rows.
 from collections.abc import Sequence
 
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.data.encoding import features
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.runs.settings import Settings
 from shiftzoo.study.methods import Methods, crossed, titled
@@ -37,7 +36,7 @@ FEATURIZERS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/
 def usual_models(dataset: Dataset) -> tuple[Methods, dict[str, str]]:
     """The models that are tried unless the user names some, and why one is left out."""
     train = dataset.splits["train"]
-    n_inputs = sum(map(features.n_inputs, filter(features.is_tabular, dataset.preprocessing)))
+    n_inputs = sum(fitted.n_inputs for fitted in dataset.preprocessing)
     if min(len(train), FOLD_ROWS) * n_inputs <= MOST_NETWORK_CELLS:
         return USUAL_MODELS, {}
     why = f"On {n_inputs:,} inputs it would take far longer than the others. To have it anyway, name it in --models."

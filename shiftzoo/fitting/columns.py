@@ -29,8 +29,8 @@ def column_report(predictor: Predictor, dataset: Dataset) -> list[dict[str, Any]
     domains = dataset.domains.metadata_to_group(rows.metadata)
     shares = domain_shares(sparse.csr_matrix(matrix_of(rows, "sparse")), domains, train.store.layout.input_edges)
     found = zip(columns, leaning.tolist(), shares.tolist(), strict=True)
-    listed = [{"column": it["column"], "reliance": a, "domain_share": b} for it, a, b in found]
-    return sorted(listed, key=lambda it: -it["reliance"])
+    listed = [{"column": fitted.column, "reliance": relied, "domain_share": share} for fitted, relied, share in found]
+    return sorted(listed, key=lambda column: -column["reliance"])
 
 
 def domain_shares(x: Any, domains: Ints, edges: Ints) -> Floats:

@@ -7,7 +7,6 @@ from pathlib import Path
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.settings import Supplied
-from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.fitting.assembly import assemble, refit_jobs
 from shiftzoo.fitting.candidates import REFERENCES
 from shiftzoo.fitting.planning import Plan, plan_fit
@@ -55,7 +54,7 @@ def run_fit(
         if options.n_workers is None and options.launcher == "local" and n_cells > CELLS_FOR_ONE_WORKER:
             options = dataclasses.replace(options, n_workers=1)
         workers = launcher_for(plan.design, options)
-        if config.dataset == FROM_PYTHON or any(map(is_tabular, plan.dataset.preprocessing)):
+        if config.dataset == FROM_PYTHON or any(fitted.is_tabular for fitted in plan.dataset.preprocessing):
             workers.data = plan.dataset
         console.say(_description(plan))
         if options.dry_run:

@@ -57,6 +57,6 @@ def _blanked(dataset: Dataset) -> Dataset:
     """`dataset` with the same value in every row of its giveaways."""
     table = dataset.splits["train"].store
     assert isinstance(table, TypedColumns)
-    is_giveaway = np.array([fitted["column"] in dataset.giveaways for fitted in dataset.preprocessing])
+    is_giveaway = np.array([fitted.column in dataset.giveaways for fitted in dataset.preprocessing])
     blank = table.with_columns_of(table.take(np.zeros(len(table.values), np.int64)), is_giveaway)
     return dataset.with_rows(lambda rows: dataclasses.replace(rows, store=blank))

@@ -57,7 +57,7 @@ def plan_fit(
     settings = settings if earlier else _for_all_rows(settings) | settings
 
     blend, dataset = _read(settings, supplied)
-    kinds = {fitted["kind"] for fitted in dataset.preprocessing}
+    kinds = {fitted.kind for fitted in dataset.preprocessing}
     if "featurizer" not in settings and len(kinds) == 1 and (featurizer := FEATURIZERS.get(kinds.pop())):
         blend, dataset = _read(settings := settings | {"featurizer": featurizer}, supplied)
     headline = _headline(metric, options.goal, earlier, dataset.task)

@@ -29,7 +29,6 @@ from shiftzoo.core.randomness import derive, stream
 from shiftzoo.core.settings import Supplied
 from shiftzoo.core.threads import available_threads
 from shiftzoo.data.dataset import Dataset, Rows
-from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.data.encoding.inputs import categories_of, matrix_of
 from shiftzoo.evaluation.predictions import Predictions, Scorer, blank_scores
 from shiftzoo.evaluation.readouts import readout_of
@@ -334,4 +333,4 @@ def _thread_pools(n_modules: int) -> ThreadpoolController:
 
 
 def _is_table(dataset: Dataset) -> bool:
-    return bool(dataset.preprocessing) and is_tabular(dataset.preprocessing[0])
+    return bool(dataset.preprocessing) and dataset.preprocessing[0].is_tabular

@@ -52,8 +52,7 @@ class Inquiry:
     def is_of_image_folder(self) -> bool:
         """Whether the new rows are the images in a folder."""
         return (
-            any(fitted["kind"] == "image" for fitted in self.predictor.dataset.preprocessing)
-            and Path(self.name).is_dir()
+            any(fitted.kind == "image" for fitted in self.predictor.dataset.preprocessing) and Path(self.name).is_dir()
         )
 
     def chunks(self) -> Iterator[Chunk]:

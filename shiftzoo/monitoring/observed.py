@@ -104,9 +104,7 @@ def observe(
     table = Table(parts["columns"]) if parts["columns"] else None
     columns = {name: column_in(table, name) for name in roles.fields}
     fields = {name: levels_in(column, predictor) for name, column in columns.items() if column is not None}
-    habit = next(
-        (fitted.get("habit") for fitted in predictor.dataset.preprocessing if fitted["column"] == roles.time), None
-    )
+    habit = next((fitted.habit for fitted in predictor.dataset.preprocessing if fitted.column == roles.time), None)
     unit, (times, are_dates) = column_in(table, roles.unit), times_in(column_in(table, roles.time, habit))
     values, y, weights, is_labelled = (
         np.concatenate(parts[name]) for name in ("values", "y", "weights", "is_labelled")

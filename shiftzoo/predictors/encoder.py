@@ -8,6 +8,7 @@ import numpy as np
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.pytree import Tree, leaves, tree_map
+from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
 from shiftzoo.data.encoding.images import resized
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 class Encoder:
     """Applies the encoding in a run's `schema`, and its frozen featurizer if it has one."""
 
-    def __init__(self, config: Config, schema: Schema, n_outputs: int) -> None:
-        self.config, self.schema, self.columns = config, schema, schema["preprocessing"]
+    def __init__(self, config: Config, schema: Schema, columns: list[Encoding], n_outputs: int) -> None:
+        self.config, self.schema, self.columns = config, schema, columns
         self.blank: Tree = (schema["frozen"] or schema)["blank"]
         """A batch of no rows, shaped like the inputs before any frozen featurizer."""
         self.frozen: FrozenFeatures | None = None
@@ -59,15 +60,15 @@ class Encoder:
     def _table(self, table: Table, report_unseen: bool) -> Store:
         if not self.columns:
             raise UserError("This run was trained on arrays, not on named columns. Give it an array, or a .npy file.")
-        if lacking := [column["column"] for column in self.columns if match(column["column"], table.names) is None]:
-            used = {match(column["column"], table.names) for column in self.columns}
+        if lacking := [column.column for column in self.columns if match(column.column, table.names) is None]:
+            used = {match(column.column, table.names) for column in self.columns}
             names = sorted(table.names, key=used.__contains__)  # a renamed one is among the others
             raise UserError(f"The model needs the columns {listing(lacking)}, and these rows have {listing(names)}.")
         return read_inputs(self.config, table, self.columns, new=report_unseen)
 
     def _array(self, array: Any) -> Tree:
         if self.columns:
-            names = listing(column["column"] for column in self.columns)
+            names = listing(column.column for column in self.columns)
             raise UserError(f"This run was trained on a table or on files. Give it a table with the columns {names}.")
         self._check_shapes(x := as_inputs(array))
         were_bytes = iter(self.schema["bytes"])

@@ -56,7 +56,7 @@ def write_export(
 def description(predictor: Predictor) -> dict[str, str]:
     """What a reader needs to make the inputs and to name the outputs."""
     config = predictor.config
-    facts = {"classes": predictor.classes, "preprocessing": predictor.dataset.preprocessing}
+    facts = {"classes": predictor.classes, "preprocessing": predictor.schema["preprocessing"]}
     facts |= {"labels": labels} if (labels := predictor.dataset.label_names) else {}
     names = (
         "algorithm",
@@ -70,7 +70,7 @@ def description(predictor: Predictor) -> dict[str, str]:
         "max_token_length",
     )
     if (scale := predictor.dataset.target_scale) is not None:
-        facts |= {"target": {"mean": scale.mean, "std": scale.std}}  # type: ignore[dict-item]
+        facts |= {"target": {"mean": scale.mean, "std": scale.std}}
     settings = {name: getattr(config, name) for name in names}
     escaped_folders = [json.dumps(folder)[1:-1] for folder in folders_in(settings)]
     return {"shiftzoo": without_folders(json.dumps(facts | settings), escaped_folders)}

@@ -15,7 +15,6 @@ from shiftzoo.core.pytree import Tree, leaves
 from shiftzoo.core.seeding import seeded
 from shiftzoo.core.tensors import load_weights
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.features import is_sparse, is_tabular
 from shiftzoo.data.indexed import indexed_if_wide
 from shiftzoo.data.io.table import Table
 from shiftzoo.data.tensor_rows import TensorRows, tensors_of
@@ -61,7 +60,7 @@ class NetworkPredictor(Predictor):
         return self._forward(tensors_of(probe_rows(self.schema["blank"])), None)
 
     def use_float64(self) -> None:
-        is_dense = {is_tabular(column) and not is_sparse(column) for column in self.encoder.columns} == {True}
+        is_dense = {column.is_tabular and not column.is_sparse for column in self.encoder.columns} == {True}
         if self.encoder.frozen is None and is_dense and not self.config.device.startswith("mps"):
             self._module.double()
             self._in_float64 = True

@@ -61,12 +61,13 @@ def chunks_in(
     reading = reading_for(predictor, reading)
     if path.suffix == ".npy":
         return _array_chunks(path), []
-    first, *others = predictor.dataset.preprocessing or [{"kind": None}]
+    columns = predictor.dataset.preprocessing
+    kinds, names = [fitted.kind for fitted in columns], [fitted.column for fitted in columns]
     tables = [] if path.suffix.lower() in SUFFIXES else table_files(str(path))
-    if first["kind"] == "image" and (path.is_dir() or not tables):
-        return _image_chunks(path, first["column"]), [first["column"]]
-    if first["kind"] in ("text", "tokens") and not others and path.name.lower().endswith((".txt", ".txt.gz")):
-        return _line_chunks(path, first["column"], reading), [first["column"]]
+    if kinds == ["image"] and (path.is_dir() or not tables):
+        return _image_chunks(path, names[0]), names
+    if kinds in (["text"], ["tokens"]) and path.name.lower().endswith((".txt", ".txt.gz")):
+        return _line_chunks(path, names[0], reading), names
     if not tables:
         raise UserError(f"{path} is not a table and holds none. This run needs one.")
     root = common_root([str(path)])

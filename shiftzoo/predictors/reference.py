@@ -9,9 +9,9 @@ import pandas as pd
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats, Ints, as_arrays
 from shiftzoo.core.randomness import stream
+from shiftzoo.data.column_encoding import Record
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.digests import row_digests
-from shiftzoo.data.encoding.features import Fitted
 from shiftzoo.data.encoding.inputs import is_matrix
 from shiftzoo.data.encoding.signals import PROJECTED, Featurizer, blocks_of, fit_projection, signal_of
 from shiftzoo.data.encoding.summaries import Summary, summarize
@@ -110,7 +110,7 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
     def units(some: Rows, start: int = 0) -> Ints | None:
         return None if dataset.units is None else dataset.units[some.ids[start:]]
 
-    def summary(position: int, fitted: Fitted, block: Any) -> Summary:
+    def summary(position: int, fitted: Record, block: Any) -> Summary:
         if fitted["kind"] not in PROJECTED:
             signal = signal_of(fitted, block, None)
             names_domain = fitted["kind"] == "category" and _is_one_to_one(signal, domains)

@@ -10,9 +10,10 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
+from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.features import n_inputs
-from shiftzoo.data.encoding.signals import PLAIN_NUMBER, is_table
+from shiftzoo.data.encoding.measurements import Numbers
+from shiftzoo.data.encoding.signals import is_table
 from shiftzoo.data.encoding.summaries import Summary, quantiles_of
 from shiftzoo.data.encoding.typed import Layout, TypedColumns
 from shiftzoo.predictors.base import Predictor
@@ -47,7 +48,7 @@ def stored_reliance(predictor: Predictor, summaries: list[Summary], example: Row
     if len(summaries) == 1:
         return {summaries[0]["column"]: 1.0}
     made_up, _ = _made_up(summaries, example)
-    names = [fitted["column"] for fitted in made_up.layout.columns]
+    names = [fitted.column for fitted in made_up.layout.columns]
     return dict(zip(names, reliance(predictor, made_up).tolist(), strict=True))
 
 
@@ -57,7 +58,7 @@ def disturbance(predictor: Predictor, summaries: list[Summary], example: Rows, n
     It is in standard deviations of those predictions.
     """
     made_up, real = _made_up(summaries, example, MOST_ROWS // 2)
-    changed = made_up.with_columns_of(real, np.array([fitted["column"] in names for fitted in real.layout.columns]))
+    changed = made_up.with_columns_of(real, np.array([fitted.column in names for fitted in real.layout.columns]))
     usual, moved = _values(predictor, [made_up, changed]).reshape(2, len(real.values), -1)
     return float(np.sqrt(((moved - usual) ** 2).mean() / (usual.var(0).mean() + 1e-12 * (usual**2).mean() + 1e-300)))
 
@@ -66,17 +67,19 @@ def _made_up(summaries: list[Summary], example: Rows, n_rows: int | None = None)
     """Made-up rows, and as many of the `example` rows."""
     table, positions = example.store, example.x
     if not isinstance(table, TypedColumns):
-        plain = [{"column": summary["column"], **PLAIN_NUMBER, "limits": [-np.inf, np.inf]} for summary in summaries]
+        plain: list[Encoding] = [
+            Numbers(column=summary["column"], std=1.0, limits=[-np.inf, np.inf]) for summary in summaries
+        ]
         table, positions = TypedColumns(Layout(plain), example.x, None), np.arange(len(example))
     rng, by_name = stream(0, "reliance"), {summary["column"]: summary for summary in summaries}
     n_rows = n_rows or rows_to_shuffle(len(table.layout.columns))
     real = table.take(positions[rng.integers(len(positions), size=n_rows)])
     made_up = real.take(np.arange(n_rows))
     for i, fitted in enumerate(table.layout.columns):
-        summary, values = by_name.get(fitted["column"], {}), made_up.column(i)
+        summary, values = by_name.get(fitted.column, {}), made_up.column(i)
         if summary.get("kind") == "category":
             shares = summary.get("shares", np.zeros(0))
-            values[:, 0] = rng.choice(n_inputs(fitted), n_rows, p=shares / shares.sum() if shares.any() else None)
+            values[:, 0] = rng.choice(fitted.n_inputs, n_rows, p=shares / shares.sum() if shares.any() else None)
         elif summary.get("kind") == "number":
             quantiles, values[:, 1:] = summary.get("distribution", np.zeros(0)), 0
             values[:, 0] = (

@@ -12,10 +12,11 @@ import pandas as pd
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.pytree import leaves
 from shiftzoo.data.dataset import Dataset, Rows, TargetScale
+from shiftzoo.data.encoding.features import from_records
 
 Schema = dict[str, Any]
 
-_DESCRIPTION = ("fields", "domain_fields", "cell_fields", "more_groupings", "training_fields", "preprocessing")
+_DESCRIPTION = ("fields", "domain_fields", "cell_fields", "more_groupings", "training_fields")
 
 
 def describe(source: Dataset, encoded: Dataset) -> Schema:
@@ -23,7 +24,7 @@ def describe(source: Dataset, encoded: Dataset) -> Schema:
     scale = source.target_scale
     return {name: getattr(source, name) for name in _DESCRIPTION} | {
         **source.once(_tallies),
-        "preprocessing": encoded.preprocessing,
+        "preprocessing": [fitted.record() for fitted in encoded.preprocessing],
         "target": scale and [scale.mean, scale.std],
         "target_extent": scale and list(scale.extent),
         "label_names": source.label_names,
@@ -43,7 +44,7 @@ def empty_dataset(schema: Schema) -> Dataset:
         scale = TargetScale(np.zeros(0), mean, std, extent=tuple(schema["target_extent"]))
     optional = ("label_names", "frozen", "decision_weights", "unit_column")
     description = {name: schema.get(name) for name in (*_DESCRIPTION, *optional)}
-    return Dataset({}, target_scale=scale, **description)  # type: ignore[arg-type]
+    return Dataset({}, target_scale=scale, preprocessing=from_records(schema["preprocessing"]), **description)  # type: ignore[arg-type]
 
 
 def _tallies(dataset: Dataset) -> dict[str, dict[str, list[Ints]]]:

@@ -76,7 +76,8 @@ def _rough_summaries(predictor: Predictor) -> list[Summary] | None:
     if not is_table(predictor.dataset):
         return None
     n, summaries = int(predictor.schema["splits"]["train"][1].sum()), []
-    for fitted in filter(has_signal, predictor.dataset.preprocessing):
+    for encoding in filter(has_signal, predictor.dataset.preprocessing):
+        fitted = encoding.record()
         had_gaps = fitted.get("flag_missing") or "" in fitted.get("categories", ())
         known = {name: fitted[name] for name in ("column", "kind", "mean", "std", "categories") if name in fitted}
         unseen = min(1, 4 * fitted.get("n_rare", 0) / n)  # fresh rows have the values that were left out, and others

@@ -12,8 +12,8 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import listing
 from shiftzoo.core.pytree import leaves
 from shiftzoo.core.randomness import stream
+from shiftzoo.data.column_encoding import ImageColumn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
-from shiftzoo.data.encoding.features import Fitted, is_tabular, n_inputs
 from shiftzoo.data.encoding.tokens import Tokens
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.io.images import Images
@@ -59,13 +59,13 @@ def _columns(config: Config, dataset: Dataset) -> Iterator[list[str]]:
     if dataset.unit_column:
         yield [dataset.unit_column, "kept together"]
     for fitted in dataset.preprocessing:
-        yield [fitted["column"], _image_text(config, fitted) if fitted["kind"] == "image" else column_text(fitted)]
+        yield [fitted.column, _image_text(config, fitted) if isinstance(fitted, ImageColumn) else column_text(fitted)]
 
 
-def _image_text(config: Config, fitted: Fitted) -> str:
-    notes = ["images" + (f" with {fitted['bands']} bands" if fitted["bands"] != 3 else "")]
-    if levels := fitted.get("levels"):
-        notes.append(f"in folders of {'/'.join(levels)}")
+def _image_text(config: Config, fitted: ImageColumn) -> str:
+    notes = ["images" + (f" with {fitted.bands} bands" if fitted.bands != 3 else "")]
+    if fitted.levels:
+        notes.append(f"in folders of {'/'.join(fitted.levels)}")
     black, white = config.pixel_range or (0, 255)
     return ", ".join([*notes, f"pixel range {black:.10g} to {white:.10g}"])
 
@@ -92,10 +92,9 @@ def _differences(dataset: Dataset) -> Iterator[list[str]]:
     varied = np.sort(np.argsort(-x.std(0), kind="stable")[:MOST_INPUTS])
     x, sizes = x[:, varied], np.bincount(g)
     x = (x - x.mean(0)) / x.std(0).clip(min=1e-9)
-    tabular = [fitted for fitted in dataset.preprocessing if is_tabular(fitted)]
-    names = (
-        np.repeat([fitted["column"] for fitted in tabular], list(map(n_inputs, tabular)))[varied] if tabular else None
-    )
+    tabular = [fitted for fitted in dataset.preprocessing if fitted.is_tabular]
+    owners = [fitted.column for fitted in tabular for _ in fitted.input_names]
+    names = np.array(owners)[varied] if tabular else None
     largest: Ints = np.sort(np.argsort(-sizes, kind="stable")[:MOST_DOMAINS])
     for domain in (domain for domain in largest if LEAST_ROWS <= sizes[domain] <= len(g) - LEAST_ROWS):
         folds = StratifiedKFold(3, shuffle=True, random_state=0)

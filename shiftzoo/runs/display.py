@@ -7,8 +7,10 @@ from typing import Any
 
 from shiftzoo.core.errors import listing
 from shiftzoo.core.text import printable
+from shiftzoo.data.column_encoding import Encoding, ImageColumn
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.data.encoding.features import code_text
+from shiftzoo.data.encoding.categories import Categories, Words
+from shiftzoo.data.encoding.measurements import Dates, Numbers, Season, Vectors
 from shiftzoo.data.io.dates import written
 from shiftzoo.runs.record import Setup
 
@@ -70,37 +72,41 @@ def introduction(experiment: Setup) -> str:
 def settings_text(experiment: Setup) -> str:
     """Every setting, and how each column is read, a line each."""
     lines = [f"{name.replace('_', ' ').capitalize()}: {value}" for name, value in experiment.config.settings().items()]
-    lines += [f"Column {fitted['column']}: {column_text(fitted)}" for fitted in experiment.dataset.preprocessing]
+    lines += [f"Column {fitted.column}: {column_text(fitted)}" for fitted in experiment.dataset.preprocessing]
     return "\n".join(lines)
 
 
-def column_text(fitted: Mapping[str, Any]) -> str:
+def column_text(fitted: Encoding) -> str:
     """Words for how a column becomes inputs."""
-    match fitted["kind"]:
-        case "category" if not fitted["categories"]:
+    match fitted:
+        case Categories(categories=[]):
             return "unused, since no value recurs enough in training"
-        case "category":
-            shown = listing((name or "(missing)" for name in fitted["categories"]), 5)
-            rare = f"; {fitted['n_rare']:,} rare ones are left out" if fitted["n_rare"] else ""
-            return f"{len(fitted['categories']):,} categories: {shown}{rare}"
-        case "text":
-            return f"text, as which of {len(fitted['words']):,} words it holds"
-        case "vector":
-            return f"vectors of {len(fitted['mean']):,} numbers{', some missing' if fitted['flag_missing'] else ''}"
-        case "season":
-            return f"dates, as their place in the {listing(fitted['cycles'])}"
-        case "image" | "tokens":
-            return "images" if fitted["kind"] == "image" else "text, for the model's tokenizer"
-    if not fitted["std"]:
-        return f"{fitted['kind']}s, constant or missing in training and so unused"
-    centre = f"{fitted['mean']:.4g}" if fitted["kind"] == "number" else written(fitted["mean"])
+        case Categories():
+            shown = listing((name or "(missing)" for name in fitted.categories), 5)
+            rare = f"; {fitted.n_rare:,} rare ones are left out" if fitted.n_rare else ""
+            return f"{len(fitted.categories):,} categories: {shown}{rare}"
+        case Words():
+            return f"text, as which of {len(fitted.words):,} words it holds"
+        case Vectors():
+            return f"vectors of {len(fitted.mean):,} numbers{', some missing' if fitted.flag_missing else ''}"
+        case Season():
+            return f"dates, as their place in the {listing(fitted.cycles)}"
+        case Numbers(std=0):
+            return f"{fitted.kind}s, constant or missing in training and so unused"
+        case Numbers():
+            return _numbers_text(fitted)
+    return "images" if isinstance(fitted, ImageColumn) else "text, for the model's tokenizer"
+
+
+def _numbers_text(fitted: Numbers) -> str:
+    centre, unit = (written(fitted.mean), "days") if isinstance(fitted, Dates) else (f"{fitted.mean:.4g}", fitted.unit)
     notes = (
-        {",": "decimal comma", "dmy": "day first", "mdy": "month first"}.get(fitted["habit"]),
-        "some missing" if fitted["flag_missing"] else "",
-        *(f"{code_text(code, fitted['kind'])} is a gap" for code in fitted.get("also_missing", ())),
+        f"{fitted.kind}s with mean {centre} and spread {fitted.std:.4g} {unit or ''}".rstrip(),
+        {",": "decimal comma", "dmy": "day first", "mdy": "month first"}.get(fitted.habit or ""),
+        "some missing" if fitted.flag_missing else "",
+        *(f"{fitted.code_text(code)} is a gap" for code in fitted.also_missing),
     )
-    spread = f"spread {fitted['std']:.4g} {'days' if fitted['kind'] == 'date' else fitted.get('unit', '')}".rstrip()
-    return ", ".join(filter(None, [f"{fitted['kind']}s with mean {centre} and {spread}", *notes]))
+    return ", ".join(filter(None, notes))
 
 
 def evaluation_line(dataset: Dataset, scores: Scores, train_loss: float) -> str:

@@ -62,7 +62,7 @@ def make_record(experiment: Setup, given: Settings) -> dict[str, Any]:
         **experiment.config.settings(),
         "versions": versions_of(experiment.config),
         "data_fingerprint": experiment.source.fingerprint(),
-        "preprocessing": experiment.dataset.preprocessing,
+        "preprocessing": [fitted.record() for fitted in experiment.dataset.preprocessing],
         "defaults": defaulted(experiment.config, given),
     }
 

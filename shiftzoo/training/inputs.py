@@ -11,6 +11,7 @@ import torch
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import first_model, origin
+from shiftzoo.data.column_encoding import ImageColumn
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.images import fit_images, fit_range, resized, warn_if_clipped
 from shiftzoo.data.encoding.tokens import Tokens
@@ -63,12 +64,13 @@ def with_images_fitted(config: Config, dataset: Dataset, size: Sequence[int]) ->
         raise UserError("--pixel_range takes the value that is black and then a greater one that is white.")
     train, (column,) = dataset.splits["train"], dataset.preprocessing
     assert isinstance(train.store, Images)
+    assert isinstance(column, ImageColumn)
     if given is not None and not any(file.extent for file in train.store.files):
         raise UserError("--pixel_range acts only on image files with more than 8 bits. Leave it out.")
     if not config.by_first_rules:
         files = train.store.files_at(train.x)
-        column = column | fit_images(files)
-        if given is None and column["extent"]:
+        column = fit_images(column, files)
+        if given is None and column.extent:
             earlier = _source_of_weights(config)
             if inherited := earlier and read_json(earlier.config).get("pixel_range"):
                 warn_if_clipped(files, inherited)

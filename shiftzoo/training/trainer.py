@@ -119,17 +119,17 @@ class Trainer:
         """Train from the current position until the run is done. Raises Diverged or Signalled if it cannot be."""
         progress = self.console.progress_bar(self.at.step, self.algorithm.n_train_steps, self.config.progress_bar)
         self._unchecked = DeferredChecks(self.algorithm, self._state_in_memory, self._restore_in_memory)
-        with self.interrupts as interrupts, progress:
+        with self.interrupts, progress:
             self._call("on_fit_start")
             while not self.done:
                 if self.at.batch == 0:
                     self._call("on_epoch_start")
-                self._go_through_epoch(interrupts, progress)
+                self._go_through_epoch(progress)
             self._call("on_fit_end")
         for sentence in self.best.undone:
             warn(sentence)
 
-    def _go_through_epoch(self, interrupts: Interrupts, progress: Any) -> None:
+    def _go_through_epoch(self, progress: Any) -> None:
         """Train to the end of the epoch, or of the run or its stage if that comes sooner."""
         at, algorithm, loader = self.at, self.algorithm, self.algorithm.train_loader()
         stage = algorithm.stage
@@ -143,10 +143,10 @@ class Trainer:
             at.batch += 1
             if batch.ends_epoch or at.batch % self.config.gradient_accumulation_steps == 0:
                 at.step += 1
-                if self._anything_due(batch.ends_epoch, interrupts):
+                if self._anything_due(batch.ends_epoch):
                     if not self._unchecked.hold():
                         return
-                    self._after_step(batch.ends_epoch, interrupts)
+                    self._after_step(batch.ends_epoch)
                     if self.done or algorithm.stage != stage:
                         return
                 progress.update(at.step - progress.n)
@@ -160,14 +160,14 @@ class Trainer:
             cause = str(error).strip().partition("\n")[0][:200]
             raise UserError(f"The first step failed under --compile ({cause}). Leave that flag out.") from error
 
-    def _anything_due(self, ends_epoch: bool, interrupts: Interrupts) -> bool:
-        at, config, algorithm = self.at, self.config, self.algorithm
+    def _anything_due(self, ends_epoch: bool) -> bool:
+        at, algorithm = self.at, self.algorithm
         return bool(
             ends_epoch
             or self.logs_at(at.batch)
             or self.evaluates_at(at.step, ends_epoch)
-            or (config.checkpoint_every and at.step % config.checkpoint_every == 0)
-            or interrupts.received
+            or self._checkpoints_at(at.step)
+            or self.interrupts.received
             or algorithm.skips.in_a_row
             or algorithm.stage_over
             or self.done
@@ -189,52 +189,63 @@ class Trainer:
     def _stop(self) -> None:
         self.at.stopped_early = True
 
-    def _after_step(self, ends_epoch: bool, interrupts: Interrupts) -> None:
-        at, config, algorithm = self.at, self.config, self.algorithm
+    def _after_step(self, ends_epoch: bool) -> None:
+        """Do what is due, in the order on which resuming relies: log, evaluate, move on, and only then save."""
+        at, algorithm = self.at, self.algorithm
         done, stage_over = self.done, algorithm.stage_over
         fault = too_many_skips(algorithm.skips, at.step, at_end=done)
         evaluating = done or stage_over or self.evaluates_at(at.step, ends_epoch)
         if fault or evaluating or ends_epoch or self.logs_at(at.batch):
-            row = {"epoch": at.epoch, "batch": at.batch, **self._take_log(), **self._stage()}
-            self.observer.log("train_algo.csv", row)
-        self._lap("the training log")
+            self._log_training()
         self._fail_if(fault)
         if evaluating:
             self._evaluate()
-            self._lap("evaluation")
-        if (
-            config.monitor_rows
-            and self.observer.logs
-            and (ends_epoch or self.done or at.step >= algorithm.n_train_steps)
-        ):
-            kept = self._train_outputs if evaluating else None
-            outputs = outputs_on(algorithm, tensors_of(self.dataset.splits["train"])) if kept is None else kept
-            log_row_losses(self.observer.logs, self.experiment, at.epoch, outputs)
+        if self.config.monitor_rows and (ends_epoch or self.done or at.step >= algorithm.n_train_steps):
+            self._log_row_losses(self._train_outputs if evaluating else None)
         if ends_epoch:
             algorithm.step_schedulers(is_epoch=True)
             self._keep_epoch()
         if stage_over:
-            algorithm.advance()
-            self.val_losses = []
-            self._lap("work between stages")
-            if algorithm.finished:  # the last stage takes no steps
-                self._fail_if(too_many_skips(algorithm.skips, at.step, at_end=True))
-                self._evaluate()
-                self._lap("evaluation")
-                self._keep_epoch()
+            self._next_stage()
         if ends_epoch or self.done:
             self._call("on_epoch_end")
         if ends_epoch:
             at.epoch, at.batch = at.epoch + 1, 0
-        signal = interrupts.received
-        due = evaluating or ends_epoch or (config.checkpoint_every and at.step % config.checkpoint_every == 0)
+        self._save_if_due(evaluating or ends_epoch or self._checkpoints_at(at.step))
+
+    def _log_training(self) -> None:
+        row = {"epoch": self.at.epoch, "batch": self.at.batch, **self._take_log(), **self._stage()}
+        self.observer.log("train_algo.csv", row)
+        self._lap("the training log")
+
+    def _log_row_losses(self, outputs: Tensor | None) -> None:
+        if self.observer.logs:
+            if outputs is None:
+                outputs = outputs_on(self.algorithm, tensors_of(self.dataset.splits["train"]))
+            log_row_losses(self.observer.logs, self.experiment, self.at.epoch, outputs)
+
+    def _next_stage(self) -> None:
+        self.algorithm.advance()
+        self.val_losses = []
+        self._lap("work between stages")
+        if self.algorithm.finished:  # the last stage takes no steps
+            self._fail_if(too_many_skips(self.algorithm.skips, self.at.step, at_end=True))
+            self._evaluate()
+            self._keep_epoch()
+
+    def _checkpoints_at(self, step: int) -> bool:
+        return self.config.checkpoint_every is not None and step % self.config.checkpoint_every == 0
+
+    def _save_if_due(self, due: bool) -> None:
+        """A signal always saves, and then ends the run."""
+        config, signal = self.config, self.interrupts.received
         recent = time.monotonic() - self._saved_at < config.checkpoint_seconds and not (self.done and config.save_last)
         if signal or (due and not recent):
             self._save()
             self._lap("checkpoints")
         if signal and not self.done:
             advice = "add --resume in place of --overwrite" if config.overwrite else "add --resume"
-            raise Signalled(f"Stopped by {signal} and saved after step {at.step}. To continue, {advice}.")
+            raise Signalled(f"Stopped by {signal} and saved after step {self.at.step}. To continue, {advice}.")
 
     def _keep_epoch(self) -> None:
         folder = self.observer.folder
@@ -279,6 +290,7 @@ class Trainer:
         when = f"Epoch [{at.epoch}]" + "".join(f" {name} {value}" for name, value in place.items())
         mark = "   best" if improved and config.choose_epoch == "best" else ""
         self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{mark}")
+        self._lap("evaluation")
 
     def _measure(self, split: str) -> SplitResult:
         logged = split != "train"

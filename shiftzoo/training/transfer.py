@@ -6,6 +6,7 @@ of the same name is at first predicted as that run predicted it, though a Gaussi
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.tensors import as_tensors, load_weights
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.encoding.earlier import stored_columns
-from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.data.io.table import folded
 from shiftzoo.models.networks import Model, OneLogit
 from shiftzoo.runs.checkpoint import load_checkpoint
@@ -59,12 +59,10 @@ class Transfer:
             load_weights(model, weights, path)
 
     def _check_columns(self, path: Path) -> None:
-        if not self._columns or not is_tabular(self._columns[0]):
+        if not self._columns or not self._columns[0].is_tabular:
             return
-        theirs = stored_columns(str(path)) or []
-        if [column | {"imputing": None} for column in self._columns] != [
-            fitted | {"imputing": None} for fitted in theirs
-        ]:
+        ours = [replace(fitted, imputing=None) for fitted in self._columns]
+        if ours != [replace(fitted, imputing=None) for fitted in stored_columns(str(path))]:
             warn(
                 f"The weights in {path} do not bring this table's encoding, so they may meet other units. "
                 "A run's preprocessing comes with its weights if --pretrained_model_path names the run's folder."

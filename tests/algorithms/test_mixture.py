@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ import shiftzoo
 from helpers import assert_same_predictions, csv_files, last_weights, read_rows, same_tensors
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.encoding import imputing, mixture
-from shiftzoo.data.encoding.features import missing_flags, n_inputs
+from shiftzoo.data.encoding.features import missing_flags
 from shiftzoo.data.encoding.mixture import Mixture, iterate
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.training.settings import with_defaults
@@ -169,10 +170,10 @@ def masked_errors(dataset):
     )
     for rows, (column, flag) in itertools.product((train, x), missing_flags(dataset.preprocessing).items()):
         rows[rows[:, flag] > 0, column], rows[:, flag] = torch.nan, torch.nan
-    is_number = torch.tensor([it["kind"] == "number" for it in dataset.preprocessing for _ in range(n_inputs(it))])
+    is_number = torch.tensor([it.kind == "number" for it in dataset.preprocessing for _ in range(it.n_inputs)])
     hidden = (torch.rand(x.shape, generator=torch.Generator().manual_seed(0)) < 0.2) & is_number & ~x.isnan()
     first, *others = dataset.preprocessing
-    columns = [first | {"imputing": imputing.fit(train.numpy(), dataset.preprocessing)}, *others]
+    columns = [replace(first, imputing=imputing.fit(train.numpy(), dataset.preprocessing)), *others]
     guesses = torch.from_numpy(imputing.guesses(x.masked_fill(hidden, torch.nan).numpy(), columns))
     return {"em": (guesses - x)[hidden].square().mean().item(), "mean": x[hidden].square().mean().item()}
 

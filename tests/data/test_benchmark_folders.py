@@ -102,7 +102,7 @@ def test_tableshifts_cache_opens_and_its_rows_of_the_test_domains_never_train(tr
     cache = write_tableshift()
     dataset = loaded("acsincome")
     assert sizes(dataset) == {"train": 60, "val": 60, "id_test": 60, "test": 30, "oracle_val": 30}
-    assert [it["column"] for it in dataset.preprocessing] == ["AGEP", "SEX_1"]
+    assert [it.column for it in dataset.preprocessing] == ["AGEP", "SEX_1"]
     assert tensors_of(loaded("acsincome", fold=0).splits["train"]).metadata[:, 0].unique().tolist() == [1, 2]
     assert train("--dataset tableshift_acsincome --root_dir data --model ridge")["splits"]["test"]["acc_avg"] > 0.9
     command("train --resume --log_dir run")

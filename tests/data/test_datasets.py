@@ -62,9 +62,9 @@ def test_heart_disease_files():
     dataset = load_homemade("heart_disease", test_domains=["hungarian"])
     assert dataset.splits["test"].ids.tolist() == list(range(10, 20))
     assert dataset.splits["test"].y.tolist() == [0, 1, 1, 1, 1] * 2
-    (cholesterol,) = [fit for fit in dataset.preprocessing if fit["column"] == "chol"]
-    assert cholesterol["flag_missing"]
-    assert cholesterol["mean"] > 200
+    (cholesterol,) = [fit for fit in dataset.preprocessing if fit.column == "chol"]
+    assert cholesterol.flag_missing
+    assert cholesterol.mean > 200
 
 
 def test_adult_files():
@@ -87,7 +87,7 @@ def test_bike_sharing_leaves_out_what_leaks():
     rows = [f"{i},2011-01-01,{1 + i % 4},0,{i % 24},0.{i},{i},{i},{2 * i}" for i in range(40)]
     write("bike_sharing/hour.csv", "\n".join(["instant,dteday,season,yr,hr,temp,casual,registered,cnt", *rows]))
     dataset = load_homemade("bike_sharing")
-    assert [fit["column"] for fit in dataset.preprocessing] == ["hr", "temp", "yr"]
+    assert [fit.column for fit in dataset.preprocessing] == ["hr", "temp", "yr"]
     assert dataset.task == "regression"
 
 
@@ -97,7 +97,7 @@ def test_sentences_keep_their_quotes_and_odd_line_breaks():
         write(f"sentiment_sentences/{source.name}", "".join(lines))
     dataset = load_homemade("sentiment_sentences")
     assert dataset.splits["test"].y.tolist() == [0, 1] * 5
-    assert dataset.preprocessing[0]["words"] == ["dull", "fine", "it", "so", "was"]
+    assert dataset.preprocessing[0].words == ["dull", "fine", "it", "so", "was"]
 
 
 def write_mnist():

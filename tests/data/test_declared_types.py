@@ -53,7 +53,7 @@ def load(frame, saved_as=None, **settings):
 
 
 def fitted(dataset, name):
-    (found,) = [it for it in dataset.preprocessing if it["column"] == name]
+    (found,) = [it for it in dataset.preprocessing if it.column == name]
     return found
 
 
@@ -75,15 +75,15 @@ CATEGORIES = {
 @pytest.mark.parametrize("kind", CATEGORIES)
 def test_declared_categories_of_numbers_are_categories(kind, saved_as):
     dataset = load(clinic(shop=CATEGORIES[kind]), saved_as)
-    assert fitted(dataset, "shop").get("categories") == ["3", "17", "40"]
+    assert fitted(dataset, "shop").categories == ["3", "17", "40"]
     train = tensors_of(dataset.splits["train"])
     assert train.x[:, 1:].tolist() == np.eye(3)[train.ids % 3].tolist()
 
 
 def test_text_declares_nothing_where_something_else_explains_it():
     with pytest.warns(match="--categorical shop"):
-        assert fitted(load(clinic(shop=SHOPS).astype(str)), "shop")["mean"] == pytest.approx(20, abs=1)
-    assert fitted(load(clinic(shop=np.where(ROW % 7, SHOPS.astype(str), "?"))), "shop")["kind"] == "number"
+        assert fitted(load(clinic(shop=SHOPS).astype(str)), "shop").mean == pytest.approx(20, abs=1)
+    assert fitted(load(clinic(shop=np.where(ROW % 7, SHOPS.astype(str), "?"))), "shop").kind == "number"
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_infinite_inputs_are_missing_and_counted(saved_as):
 def test_several_codes_with_a_letter_make_numbers_categories():
     codes = np.array([*map(str, range(400, 436)), "250.83", "V57", "E909", "V58.6"])[ROW % 40]
     dataset = load(clinic(diag=codes), "csv", test_share=0, fold=0)  # so that each code has rows enough to be kept
-    assert set(fitted(dataset, "diag")["categories"]) == {code.lower() for code in codes}
+    assert set(fitted(dataset, "diag").categories) == {code.lower() for code in codes}
     assert set(load(clinic(ill=codes), "csv").fields["y"]) == set(codes)
     with pytest.raises(UserError, match="'l2' is not a number"):
         load(clinic(diag=np.where(ROW % 40 == 9, "l2", ROW.astype(str))), "csv")
@@ -203,7 +203,7 @@ def test_several_codes_with_a_letter_make_numbers_categories():
 
 def test_the_diagnoses_of_a_real_table_are_categories(real_data):
     config = Config(dataset=str(real_data / "real_shifts/diabetes/source.csv"), target="target", domain="domain")
-    assert {"250.83", "428", "v57"} < set(fitted(load_dataset(config), "diag_1")["categories"])
+    assert {"250.83", "428", "v57"} < set(fitted(load_dataset(config), "diag_1").categories)
 
 
 def test_numbered_splits_are_train_val_and_test(train, refused):

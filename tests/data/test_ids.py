@@ -32,7 +32,7 @@ def load(frame, **settings):
 
 
 def inputs(dataset):
-    return {fitted["column"] for fitted in dataset.preprocessing}
+    return {fitted.column for fitted in dataset.preprocessing}
 
 
 def n_parted(dataset, units):

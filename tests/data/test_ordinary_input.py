@@ -212,7 +212,7 @@ def test_a_price_that_looks_like_a_code_stays_a_number(tiers, real):
 
 def test_a_code_far_beyond_such_prices_is_a_gap():
     (fitted,) = load(pd.DataFrame({"price": np.array([9.99, 19.99, 49.99, 9999])[ROW % 4], "y": NOISE})).preprocessing
-    assert fitted["also_missing"] == [9999]
+    assert fitted.also_missing == [9999]
 
 
 def test_a_placeholder_among_dates_is_a_gap():
@@ -237,7 +237,7 @@ def test_a_placeholder_among_dates_is_a_gap():
 )
 def test_values_among_their_like_are_no_codes(values):
     (fitted,) = load(pd.DataFrame({"x": values, "y": NOISE})).preprocessing
-    assert not fitted["flag_missing"]
+    assert not fitted.flag_missing
 
 
 def test_a_code_among_the_targets_is_refused_until_the_user_says_what_it_is():

@@ -126,7 +126,7 @@ def test_a_variant_gives_what_the_clean_file_gives(variant, monkeypatch):
     clean = load(text())
     monkeypatch.setattr(layout, "CELLS_AT_ONCE", 100)
     assert clean.fields["site"] == ["007", "D", "Köln", "NA"]
-    assert [fitted["kind"] for fitted in clean.preprocessing] == ["number", "number", "date", "category"]
+    assert [fitted.kind for fitted in clean.preprocessing] == ["number", "number", "date", "category"]
     assert load(VARIANTS[variant]()).fingerprint() == clean.fingerprint()
 
 

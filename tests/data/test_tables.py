@@ -114,10 +114,10 @@ def test_thousands_of_categories_stay_sparse_and_each_has_its_input():
     rows = [{"site": "ABCD"[i % 4], "shop": f"s{i // 12}", "ill": i % 3 == 0} for i in range(36_000)]
     dataset = load(rows)
     train, (fitted,) = dataset.splits["train"], dataset.preprocessing
-    assert len(fitted["categories"]) > 2900
+    assert len(fitted.categories) > 2900
     assert train.store.layout.n_sparse == train.store.layout.n_inputs
     batch = tensors_of(train).batch(torch.arange(500))
-    names = [fitted["categories"][row.argmax()] if row.any() else None for row in batch.x]
+    names = [fitted.categories[row.argmax()] if row.any() else None for row in batch.x]
     assert (
         sum(name == f"s{i // 12}" for name, i in zip(names, batch.ids.tolist(), strict=True))
         == 500 - names.count(None)
@@ -128,16 +128,14 @@ def test_thousands_of_categories_stay_sparse_and_each_has_its_input():
 def test_a_scale_that_ends_in_a_word_is_categories_and_a_rare_slip_is_not():
     counts = ["0", "1", "2", "3+"]
     assert load(changed("ill", lambda i, row: counts[i // 4 % 4])).fields["y"] == counts
-    assert load(changed("age", lambda i, row: counts[i // 4 % 4])).preprocessing[0]["categories"] == counts
+    assert load(changed("age", lambda i, row: counts[i // 4 % 4])).preprocessing[0].categories == counts
     with pytest.raises(UserError, match="'l' is not a number"):
         load(changed("age", lambda i, row: "l" if i == 1 else i % 3))
 
 
 def test_codes_with_leading_zeros_are_categories():
-    (fitted,) = [
-        it for it in load(changed("ward", lambda i, row: f"0{i % 3}10")).preprocessing if it["column"] == "ward"
-    ]
-    assert fitted["categories"] == ["0010", "0110", "0210"]
+    (fitted,) = [it for it in load(changed("ward", lambda i, row: f"0{i % 3}10")).preprocessing if it.column == "ward"]
+    assert fitted.categories == ["0010", "0110", "0210"]
 
 
 def test_a_date_gives_its_time_and_its_place_in_the_week():
@@ -148,7 +146,7 @@ def test_a_date_gives_its_time_and_its_place_in_the_week():
         ]
     )
     x, ids = inputs_of(dataset), tensors_of(dataset.splits["train"]).ids
-    assert dataset.preprocessing[0]["cycles"] == ["week"]
+    assert dataset.preprocessing[0].cycles == ["week"]
     torch.testing.assert_close(x[:, 0], (ids - ids.float().mean()) / ids.float().std(correction=0))
     assert (
         len(x[:, 1:].round(decimals=4).unique(dim=0))
@@ -175,9 +173,7 @@ def test_a_split_by_time():
     assert [dataset.splits[name].ids.tolist() for name in ("test", "val")] == [list(range(36)), list(range(36, 72))]
     assert dataset.fields["period"][0] == "from 2020-01-01"
     assert tensors_of(dataset.splits["train"]).metadata[:, 0].unique().tolist() == [0, 1, 2, 3]
-    assert [(it["kind"], it["cycles"]) for it in dataset.preprocessing if it["column"] == "day"] == [
-        ("season", ["week"])
-    ]
+    assert [(it.kind, it.cycles) for it in dataset.preprocessing if it.column == "day"] == [("season", ["week"])]
     chosen = load(rows, time="day", test_domains=None, val_from="2020-07-01", test_from="1 Aug 2020")
     assert len(chosen.splits["val"]) == 31
 
@@ -281,7 +277,7 @@ def test_honest_columns_get_none_and_a_sum_is_found(recwarn):
 def test_codes_that_differ_in_their_zeros_stay_apart():
     codes = ["250.0", "250.00", "401.9", "V45.81"]
     assert load(changed("ill", lambda i, row: codes[i // 4 % 4])).fields["y"] == codes
-    assert load(changed("ward", lambda i, row: codes[i // 4 % 4])).preprocessing[-1]["categories"] == [
+    assert load(changed("ward", lambda i, row: codes[i // 4 % 4])).preprocessing[-1].categories == [
         it.lower() for it in codes
     ]
 

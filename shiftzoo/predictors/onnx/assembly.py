@@ -28,7 +28,6 @@ import numpy as np
 import onnx
 
 from shiftzoo.core.errors import UserError, listing, warn
-from shiftzoo.data.encoding.features import is_tabular
 from shiftzoo.evaluation.readouts import Distribution, readout_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
@@ -48,8 +47,8 @@ def checked_model(predictor: Predictor) -> onnx.ModelProto:
     if not isinstance(predictor.encoder.blank, np.ndarray):
         raise UserError("This run's inputs are several tensors, and the ONNX export takes one. Use safetensors.")
     columns = predictor.encoder.columns or []
-    is_table = bool(columns) and is_tabular(columns[0])
-    words = [fitted["column"] for fitted in columns if fitted["kind"] == "text"]
+    is_table = bool(columns) and columns[0].is_tabular
+    words = [fitted.column for fitted in columns if fitted.kind == "text"]
     fault = f"ONNX cannot split the text of {listing(words)} into words"
     if not isinstance(predictor, NetworkPredictor):
         if words:
@@ -67,7 +66,7 @@ def checked_model(predictor: Predictor) -> onnx.ModelProto:
 
 def input_names(predictor: Predictor) -> dict[str, str]:
     """For each column, the name of its input: its own, with an underscore after one that the model needs itself."""
-    names = {fitted["column"]: fitted["column"] for fitted in predictor.encoder.columns}
+    names = {fitted.column: fitted.column for fitted in predictor.encoder.columns}
     for column in names.keys() & set(RESERVED):
         while names[column] in names:
             names[column] += "_"
@@ -123,7 +122,7 @@ def _network_from_either(predictor: NetworkPredictor, network: Standalone) -> on
 
 def _declare_columns(graph: Graph, predictor: Predictor, names: dict[str, str], optional: bool) -> None:
     for fitted in predictor.encoder.columns:
-        graph.input(names[fitted["column"]], *element_type(fitted), optional)
+        graph.input(names[fitted.column], *element_type(fitted), optional)
     graph.model.metadata_props.add(key="shiftzoo.columns", value=json.dumps(names))
 
 

@@ -17,8 +17,7 @@ from onnx import TensorProto
 
 from shiftzoo.config import Config
 from shiftzoo.core.values import is_number
-from shiftzoo.data.encoding.categories import TRUTHS, TYPOGRAPHIC, category_codes
-from shiftzoo.data.encoding.features import Fitted
+from shiftzoo.data.encoding.categories import TRUTHS, TYPOGRAPHIC, Categories
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.table import MISSING
@@ -29,10 +28,10 @@ BITS = 8
 _SPACE = r"[\s\pZ\x0b\x1c-\x1f\x85]"
 
 
-def position(graph: Graph, texts: Value, fitted: Fitted, config: Config) -> Value:
+def position(graph: Graph, texts: Value, fitted: Categories, config: Config) -> Value:
     """For each row, its category's position; or the number of categories, if it is none of them."""
     distinct, _, inverse = graph.several(3, "Unique", texts)
-    none, known = len(fitted["categories"]), list(_patterns(fitted, config).items())
+    none, known = len(fitted.categories), list(_patterns(fitted, config).items())
     found = []
     for start in range(0, len(known), 2**BITS - 1):
         patterns, positions = zip(*known[start : start + 2**BITS - 1], strict=True)
@@ -46,9 +45,9 @@ def position(graph: Graph, texts: Value, fitted: Fitted, config: Config) -> Valu
     return graph("Gather", graph("Min", *found), inverse)
 
 
-def _patterns(fitted: Fitted, config: Config) -> dict[str, int]:
+def _patterns(fitted: Categories, config: Config) -> dict[str, int]:
     """Regular expressions of which a text matches at most one, each with the position that `predict` gives it."""
-    match_case = fitted["match_case"]
+    match_case = fitted.match_case
     known = {_normalized(text, match_case): found for text, found in _spellings(fitted, config).items()}
     patterns = {}
     for text, found in known.items():
@@ -59,16 +58,16 @@ def _patterns(fitted: Fitted, config: Config) -> dict[str, int]:
     return patterns
 
 
-def _spellings(fitted: Fitted, config: Config) -> dict[str, int]:
+def _spellings(fitted: Categories, config: Config) -> dict[str, int]:
     """The ways to write the categories, but for case and spacing, each with the position that `predict` gives it."""
-    texts = {*fitted["categories"], *fitted.get("spellings", ()), *MISSING, *config.missing_values}
+    texts = {*fitted.categories, *fitted.spellings, *MISSING, *config.missing_values}
     texts = texts.union(*TRUTHS, (text.lstrip("0") for text in texts))
     numbers = sorted(filter(is_number, texts))
     texts |= {f"{number}{zeros}" for number in numbers for zeros in (".0", ".00", ",0", ",00")}
     for mark, plain in TYPOGRAPHIC.items():
         texts |= {text.replace(plain, mark) for text in texts} | {text.replace(mark, plain) for text in texts}
     texts |= {f"{text}." for text in texts}
-    if fitted["match_case"]:  # a gap is one in any case
+    if fitted.match_case:  # a gap is one in any case
         texts |= {case(text) for text in MISSING for case in (str.upper, str.title)} | {"NaN", "NaT"}
     known: dict[str, int] = {}
     # A DataFrame's floats and truth values are written as `str` writes them.
@@ -77,10 +76,10 @@ def _spellings(fitted: Fitted, config: Config) -> dict[str, int]:
     return known
 
 
-def _positions(values: list[Any], fitted: Fitted, config: Config) -> dict[str, int]:
-    table = frame_table(pd.DataFrame({fitted["column"]: values}), config)
+def _positions(values: list[Any], fitted: Categories, config: Config) -> dict[str, int]:
+    table = frame_table(pd.DataFrame({fitted.column: values}), config)
     with warnings.catch_warnings(action="ignore"):
-        codes = category_codes(Column(table, table.names[0]), fitted, report_unseen=False)
+        codes = fitted.codes(Column(table, table.names[0]), report_unseen=False)
     return {str(value): int(code) for value, code in zip(values, codes, strict=True) if code >= 0}
 
 

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from shiftzoo.core.errors import RunFailed
 from shiftzoo.core.extras import require
+from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.features import Fitted, codes_for_gaps
+from shiftzoo.data.encoding.categories import Categories
+from shiftzoo.data.encoding.measurements import Numbers
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.probes import probes_like
@@ -60,32 +62,32 @@ def check_inputs(session: Session, predictor: Predictor, inputs: Tensor, feature
 def check_columns(session: Session, predictor: Predictor, names: dict[str, str]) -> None:
     """Compare the session with `predict` on made-up raw rows. `names` has each column's input."""
     rng, columns = np.random.default_rng(0), predictor.encoder.columns
-    raw = {fitted["column"]: _made_up(fitted, rng) for fitted in columns}
-    frame = pd.DataFrame({fitted["column"]: _as_cells(fitted, raw[fitted["column"]]) for fitted in columns})
+    raw = {fitted.column: _made_up(fitted, rng) for fitted in columns}
+    frame = pd.DataFrame({fitted.column: _as_cells(fitted, raw[fitted.column]) for fitted in columns})
     with warnings.catch_warnings(action="ignore"):
         expected = torch.from_numpy(predictor.predict(frame_table(frame, predictor.config)).values)
     session.checked({names[column]: values for column, values in raw.items()}, expected)
 
 
-def _made_up(fitted: Fitted, rng: np.random.Generator) -> Any:
+def _made_up(fitted: Encoding, rng: np.random.Generator) -> Any:
     """Values like those of training, and some gaps."""
-    if fitted["kind"] == "category":
-        known = [*fitted["categories"], *fitted.get("spellings", ())]
+    if isinstance(fitted, Categories):
+        known = [*fitted.categories, *fitted.spellings]
         texts = rng.choice(np.array([*known, "", "unseen"], object), N_ROWS)
         texts[::4] = [f"\t{text}\xa0" for text in texts[::4]]
         return texts
-    mean, std = np.array(fitted.get("mean", 20_000)), np.array(fitted.get("std", 365))
+    mean, std = np.array([fitted.mean, fitted.std] if isinstance(fitted, Numbers) else [20_000, 365])
     values = mean + std * rng.normal(size=(N_ROWS, *mean.shape))
-    if fitted["kind"] in ("date", "season"):
+    if fitted.kind in ("date", "season"):
         values = values.clip(-100_000, 100_000).round() + rng.integers(8, size=N_ROWS) / 8
     values[rng.random(N_ROWS) < 0.1] = np.nan
-    if fitted["kind"] == "number":
-        codes = codes_for_gaps(fitted)
+    if type(fitted) is Numbers:
+        codes = fitted.codes_for_gaps()
         values[: len(codes)] = codes
     return values
 
 
-def _as_cells(fitted: Fitted, values: Any) -> Any:
-    if fitted["kind"] == "vector":
+def _as_cells(fitted: Encoding, values: Any) -> Any:
+    if fitted.kind == "vector":
         return [None if np.isnan(row).all() else row for row in values]
-    return pd.to_datetime(values * 86_400, unit="s") if fitted["kind"] in ("date", "season") else values
+    return pd.to_datetime(values * 86_400, unit="s") if fitted.kind in ("date", "season") else values

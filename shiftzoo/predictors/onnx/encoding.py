@@ -1,4 +1,4 @@
-"""From raw columns to a model's inputs, step for step as in `data/encoding/features.py` and `typed.py`."""
+"""From raw columns to a model's inputs, step for step as in `data/encoding/measurements.py` and `typed.py`."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,16 +8,11 @@ import numpy as np
 
 from shiftzoo.config import Config
 from shiftzoo.core.values import is_number
+from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.encoding import imputing
-from shiftzoo.data.encoding.features import (
-    CYCLES,
-    FARTHEST,
-    Fitted,
-    codes_for_gaps,
-    flag_positions,
-    is_sparse,
-    n_inputs,
-)
+from shiftzoo.data.encoding.categories import Categories
+from shiftzoo.data.encoding.features import flag_positions
+from shiftzoo.data.encoding.measurements import CYCLES, FARTHEST, Dates, Numbers, Season, Vectors
 from shiftzoo.predictors.onnx import categories
 from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value
 
@@ -40,37 +35,38 @@ class Encoded:
         return graph("Concat", *filter(None, [self.dense]), *blocks, axis=1)
 
 
-def element_type(fitted: Fitted) -> tuple[int, list[int]]:
+def element_type(fitted: Encoding) -> tuple[int, list[int]]:
     """The type of a raw column's elements, and the shape of one row."""
-    if fitted["kind"] == "category":
+    if isinstance(fitted, Categories):
         return STRING, []
-    return DOUBLE, [len(fitted["mean"])] if fitted["kind"] == "vector" else []
+    return DOUBLE, [len(fitted.mean)] if isinstance(fitted, Vectors) else []
 
 
-def encode(graph: Graph, columns: list[Fitted], raw: dict[str, Value], config: Config) -> Encoded:
+def encode(graph: Graph, columns: list[Encoding], raw: dict[str, Value], config: Config) -> Encoded:
     """The inputs for the `raw` values of each of the `columns`, by its name."""
     blocks, sparse, positions = [], [], []
     # Numbers that stand side by side are encoded together, so that a wide table does not make a graph slow to load.
-    for _, run in itertools.groupby(columns, lambda fitted: (fitted["kind"], fitted.get("flagged", []))):
-        alike = list(run)
-        if alike[0]["kind"] == "number":
-            blocks.append(_numbers(graph, [raw[fitted["column"]] for fitted in alike], alike, config))
-            continue
-        for fitted in filter(n_inputs, alike):
-            values, width = raw[fitted["column"]], n_inputs(fitted)
-            if fitted["kind"] != "category":
-                blocks.append((_vectors if fitted["kind"] == "vector" else _dates)(graph, values, fitted))
-                continue
-            positions.append(categories.position(graph, values, fitted, config))
-            if is_sparse(fitted):
-                sparse.append((positions[-1], width))
-            else:
-                blocks.append(_one_hot(graph, positions[-1], width))
+    for _, run in itertools.groupby(columns, lambda fitted: (fitted.kind, getattr(fitted, "flagged", []))):
+        alike = [fitted for fitted in run if fitted.n_inputs]
+        if numbers := [fitted for fitted in alike if type(fitted) is Numbers]:
+            blocks.append(_numbers(graph, [raw[fitted.column] for fitted in numbers], numbers, config))
+        for fitted in alike:
+            values = raw[fitted.column]
+            if isinstance(fitted, Vectors):
+                blocks.append(_vectors(graph, values, fitted))
+            elif isinstance(fitted, Dates | Season):
+                blocks.append(_dates(graph, values, fitted))
+            elif isinstance(fitted, Categories):
+                positions.append(categories.position(graph, values, fitted, config))
+                if fitted.is_sparse:
+                    sparse.append((positions[-1], fitted.n_inputs))
+                else:
+                    blocks.append(_one_hot(graph, positions[-1], fitted.n_inputs))
     if not blocks:
         return Encoded(None, 0, sparse, positions)
     dense = graph("Concat", *blocks, axis=1)
-    n_dense = sum(n_inputs(fitted) for fitted in columns if not is_sparse(fitted))
-    guesses = _guesses(graph, dense, n_dense, columns) if "imputing" in columns[0] else np.float32(0)
+    n_dense = sum(fitted.n_inputs for fitted in columns if not fitted.is_sparse)
+    guesses = _guesses(graph, dense, n_dense, columns) if columns[0].imputing else np.float32(0)
     return Encoded(graph("Where", graph("IsNaN", dense), guesses, dense), n_dense, sparse, positions)
 
 
@@ -79,54 +75,54 @@ def _one_hot(graph: Graph, positions: Value, n_categories: int) -> Value:
     return graph("Cast", is_it, to=FLOAT)
 
 
-def _numbers(graph: Graph, raw: list[Value], columns: list[Fitted], config: Config) -> Value:
+def _numbers(graph: Graph, raw: list[Value], columns: list[Numbers], config: Config) -> Value:
     axis = graph.constant([1])
-    values = graph("Concat", *(graph("Unsqueeze", it, axis) for it in raw), axis=1)
+    values = graph("Concat", *(graph("Unsqueeze", column, axis) for column in raw), axis=1)
     marks = [float(text) for text in config.missing_values if is_number(text)]
     both = graph(
         "Concat", *_standardized(graph, values, columns, marks), *_own_flags(graph, values, columns[0]), axis=1
     )
-    order = [i + len(columns) * k for i, fitted in enumerate(columns) for k in range(n_inputs(fitted))]
+    order = [i + len(columns) * k for i, fitted in enumerate(columns) for k in range(fitted.n_inputs)]
     return graph("Gather", both, order, axis=1)
 
 
-def _vectors(graph: Graph, values: Value, fitted: Fitted) -> Value:
+def _vectors(graph: Graph, values: Value, fitted: Vectors) -> Value:
     scaled, gaps = _standardized(graph, values, [fitted])
-    return graph("Concat", scaled, graph("ReduceMin", gaps, [1]), axis=1) if fitted["flag_missing"] else scaled
+    return graph("Concat", scaled, graph("ReduceMin", gaps, [1]), axis=1) if fitted.flag_missing else scaled
 
 
-def _dates(graph: Graph, days: Value, fitted: Fitted) -> Value:
+def _dates(graph: Graph, days: Value, fitted: Dates | Season) -> Value:
     days = graph("Unsqueeze", days, [1])
     time = []
-    if fitted["kind"] == "date":
+    if isinstance(fitted, Dates):
         scaled, gaps = _standardized(graph, days, [fitted])
-        time = [scaled, gaps, *_own_flags(graph, days, fitted)] if fitted["flag_missing"] else [scaled]
+        time = [scaled, gaps, *_own_flags(graph, days, fitted)] if fitted.flag_missing else [scaled]
         days = graph("Where", graph("Equal", gaps, np.float32(1)), np.nan, days)
     return graph("Concat", *time, *(graph("Cast", wave, to=FLOAT) for wave in _waves(graph, days, fitted)), axis=1)
 
 
-def _own_flags(graph: Graph, values: Value, fitted: Fitted) -> list[Value]:
-    return [graph("Cast", graph("Equal", values, float(code)), to=FLOAT) for code in fitted.get("flagged", ())]
+def _own_flags(graph: Graph, values: Value, fitted: Numbers) -> list[Value]:
+    return [graph("Cast", graph("Equal", values, float(code)), to=FLOAT) for code in fitted.flagged]
 
 
-def _standardized(graph: Graph, values: Value, columns: list[Fitted], marks: Sequence[float] = ()) -> list[Value]:
+def _standardized(graph: Graph, values: Value, columns: list[Numbers], marks: Sequence[float] = ()) -> list[Value]:
     """As floats: the standardized values with NaN for a gap, and 1 where there is one. `marks` count as gaps."""
     gaps = graph("Or", graph("IsNaN", values), graph("IsInf", values))
-    codes = [{*marks, *codes_for_gaps(fitted)} for fitted in columns]
+    codes = [{*marks, *fitted.codes_for_gaps()} for fitted in columns]
     for code in sorted(set().union(*codes)):  # NaN equals nothing, so it stands for the columns that lack the code
         by_column = np.array([code if code in own else np.nan for own in codes], float)
         gaps = graph("Or", gaps, graph("Equal", values, by_column))
-    mean, std = (np.hstack([fitted[name] for fitted in columns], dtype=float) for name in ("mean", "std"))
-    limits = zip(*(fitted.get("limits", (-FARTHEST, FARTHEST)) for fitted in columns), strict=True)
+    mean, std = (np.hstack([getattr(fitted, name) for fitted in columns], dtype=float) for name in ("mean", "std"))
+    limits = zip(*(fitted.limits or (-FARTHEST, FARTHEST) for fitted in columns), strict=True)
     low, high = (np.hstack(limit, dtype=float) for limit in limits)
     scaled = graph("Div", graph("Sub", values, mean), np.where(std, std, np.inf))
     scaled = graph("Where", gaps, np.nan, graph("Min", graph("Max", scaled, low), high))
     return [graph("Cast", value, to=FLOAT) for value in (scaled, gaps)]
 
 
-def _waves(graph: Graph, days: Value, fitted: Fitted) -> list[Value]:
+def _waves(graph: Graph, days: Value, fitted: Dates | Season) -> list[Value]:
     waves = []
-    for name in fitted.get("cycles", ()):
+    for name in fitted.cycles:
         angle = graph("Div", graph("Mul", days, 2 * np.pi), CYCLES[name])
         sine = graph("Sin", angle)
         # onnxruntime 1.20 has no Cos for doubles. Unlike a shifted sine, this keeps the digits of a cosine near 0.
@@ -135,9 +131,9 @@ def _waves(graph: Graph, days: Value, fitted: Fitted) -> list[Value]:
     return waves
 
 
-def _guesses(graph: Graph, dense: Value, n_dense: int, columns: list[Fitted]) -> Value:
+def _guesses(graph: Graph, dense: Value, n_dense: int, columns: list[Encoding]) -> Value:
     """`--impute em`: each input's expected value given the rest of its row, as in `imputing.guesses`."""
-    weights, means, variances = (np.array(columns[0]["imputing"][name]) for name in ("weights", "means", "variances"))
+    weights, means, variances = imputing.mixture_of(columns)
     is_flag = np.isin(np.arange(n_dense), flag_positions(columns))
     unseen = graph("Or", graph("IsNaN", dense), is_flag)
     x, seen = graph("Where", unseen, 0.0, graph("Cast", dense, to=DOUBLE)), graph("Where", unseen, 0.0, 1.0)

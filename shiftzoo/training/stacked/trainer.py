@@ -44,7 +44,7 @@ class Member(Trainer):
         self.at.batch, self.at.step, self._log, self._measured = stack.batch, stack.stack.t, log, measured
         self.algorithm.set_extra_state(self.at.step)
         try:
-            self._after_step(ends_epoch, Interrupts())
+            self._after_step(ends_epoch)
         except Diverged as error:
             self.ending, self.reason = "failed", str(error)
         else:
