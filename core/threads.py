@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
@@ -52,7 +52,7 @@ def map_in_threads(function: Callable[[T], R], items: Iterable[T], n_threads: in
     return results
 
 
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
+def one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """The same items, none of which may be None. A thread makes each one while the one before it is in use."""
 
     def following(held: list[str]) -> T | None:

@@ -141,7 +141,7 @@ class Numbers(Encoding):
 
     def _matrix(self, column: Column) -> tuple[Floats, Any]:
         """Rows x values, and a mask of the rows that are infinite."""
-        return self._as_written(column)[:, None], column.infinite & ~column.missing
+        return self._as_written(column)[:, None], column.infinite
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from shiftzoo.core.arrays import Floats, Ints, input_type
 from shiftzoo.core.errors import UserError, listing
-from shiftzoo.core.threads import map_in_threads, threads_for
+from shiftzoo.core.threads import map_in_threads, one_ahead, threads_for
 from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.encoding import imputing
 from shiftzoo.data.encoding.categories import Categories, Words
@@ -204,7 +204,7 @@ class TypedColumns(Store):
 
     def fingerprint(self) -> str:
         of_dense, parts = hashlib.sha256(), []
-        for dense, rest in self.pieces(np.arange(len(self.values))):
+        for dense, rest in one_ahead(self.pieces(np.arange(len(self.values)))):
             of_dense.update(dense.data)
             parts.append(rest)
         rest = sparse.vstack(parts, "csr")

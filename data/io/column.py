@@ -23,8 +23,8 @@ Mask = NDArray[np.bool_]
 _FEW_VALUES = 20
 _HEAD_ROWS = 200
 """The rows of the other columns that are consulted about a file's conventions."""
-_INFINITY_WORDS = ("inf", "Inf", "INF", "infinity", "Infinity", "INFINITY", "\u221e")
-_INFINITIES = pa.array(sign + word for sign in ("", "+", "-", "\u2212") for word in _INFINITY_WORDS)
+_INFINITIES = [sign + word for sign in ("", "+", "-", "\u2212") for word in ("inf", "infinity", "\u221e")]
+_GAP, _INFINITE = 1, 2
 
 
 class Column:
@@ -62,24 +62,26 @@ class Column:
     @cached_property
     def missing(self) -> Mask:
         """A mask of the cells that are empty, or spell a missing value such as `NA`."""
-        return self._mask("missing", lambda cells, file: _gaps(cells, file.missing))
+        return np.asarray(self._marks == _GAP)
 
     @property
     def named_missing(self) -> Mask:
         """A mask of the cells that are null, or that `--missing_values` names."""
-        return self._mask("named", lambda cells, file: _gaps(cells, file.named_missing))
+        marks = [_marks_of(piece.cells[self.name], file.named_missing) for piece, file in self.table.parts]
+        return np.asarray(np.concatenate(marks) == _GAP)
 
     @cached_property
     def infinite(self) -> Mask:
-        """A mask of the cells that are plus or minus infinity."""
-        return self._mask("infinite", lambda cells, file: _infinite(cells))
+        """A mask of the cells that are plus or minus infinity, and not `missing`."""
+        return np.asarray(self._marks == _INFINITE)
 
-    def _mask(self, kind: str, find: Callable[[Any, FileConventions], Mask]) -> Mask:
-        """What `find` marks in each piece. The pieces keep it, since a column is read several times."""
+    @cached_property
+    def _marks(self) -> Any:
+        """The pieces keep these, since a column is read several times."""
         for piece, file in self.table.parts:
-            if kind not in (masks := piece.masks.setdefault(self.name, {})):
-                masks[kind] = find(piece.cells[self.name], file)
-        return np.concatenate([piece.masks[self.name][kind] for piece, _ in self.table.parts])
+            if self.name not in piece.marks:
+                piece.marks[self.name] = _marks_of(piece.cells[self.name], file.missing)
+        return np.concatenate([piece.marks[self.name] for piece, _ in self.table.parts])
 
     @property
     def declared(self) -> str | None:
@@ -329,23 +331,19 @@ def _as_text(cells: Any) -> Any:
     return cells.cast(pa.string()).fill_null("")
 
 
-def _gaps(cells: Any, spellings: frozenset[str]) -> Mask:
+def _marks_of(cells: Any, spellings: frozenset[str]) -> Any:
+    """For each cell: `_GAP` if it is null or one of the `spellings`, `_INFINITE` if it is infinite, and otherwise 0."""
     if cells.type == pa.string():
         has_accents = any(letter.isalpha() and not letter.isascii() for text in spellings for letter in text)
         lowered = pc.utf8_lower(cells) if has_accents else pc.ascii_lower(cells)  # which is far quicker
-        return np.asarray(pc.is_in(lowered, pa.array(spellings, pa.string())))
-    if not _has_numbers(cells):
-        return np.asarray(cells.is_null())
-    marks = [float(text) for text in spellings if is_number(text)]
-    return np.asarray(np.asarray(cells.is_null(nan_is_null=True)) | np.isin(numbers.to_floats(cells), marks))
-
-
-def _infinite(cells: Any) -> Mask:
-    if cells.type == pa.string():
-        return np.asarray(pc.is_in(cells, _INFINITIES))
-    if pa.types.is_floating(cells.type):
-        return np.asarray(pc.is_inf(cells).fill_null(False))
-    return np.zeros(len(cells), np.bool_)
+        found = pc.index_in(lowered, pa.array([*spellings, *_INFINITIES])).fill_null(-1)
+        return np.array([_GAP] * len(spellings) + [_INFINITE] * len(_INFINITIES) + [0], np.int8)[np.asarray(found)]
+    marks = np.zeros(len(cells), np.int8)
+    if _has_numbers(cells):
+        marks[np.isinf(cells.to_numpy(zero_copy_only=False))] = _INFINITE
+        marks[np.isin(numbers.to_floats(cells), [float(text) for text in spellings if is_number(text)])] = _GAP
+    marks[np.asarray(cells.is_null(nan_is_null=True))] = _GAP
+    return marks
 
 
 def _heads(piece: Piece, share_of_kind: Callable[[list[str]], float]) -> list[Any]:

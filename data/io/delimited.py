@@ -13,7 +13,7 @@ import re
 import zlib
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
@@ -24,6 +24,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.threads import one_ahead
 from shiftzoo.data.io.table import tidy
 
 Record = tuple[int, list[str]]
@@ -139,11 +140,13 @@ class Dialect:
         cell = rf'(?:[^"{separator}\r\n]*|"(?:[^"\r\n]|"")*")'
         return bool(pc.match_substring_regex(text, rf"^{cell}(?:[{separator}\r\n]{cell})*$").as_py())
 
-    def stretch(self, text: str, start: int) -> Stretch | None:
-        """The lines in `text`, numbered from `start`, or None unless each is a regular row of the same width."""
+    def arrow_table(self, text: str) -> Any:
+        """The lines in `text` as a table of text, or None unless each is a regular row of the same width."""
         if self.spaces_after_quotes or self.separator not in SEPARATORS or "\0" in text or not self.is_regular(text):
             return None
-        _, first = next(self.records(io.StringIO(text, newline=""), Path()))
+        if re.search(r"\r(?!\n)", text):
+            return None
+        _, first = next(self.records([text[: text.find("\n") + 1]], Path()))
         names, contents = list(map(str, range(len(first)))), f"\n{text}".encode()  # or Arrow would drop a leading BOM
         try:
             table = pyarrow.csv.read_csv(
@@ -154,33 +157,42 @@ class Dialect:
             )
         except pa.ArrowInvalid:
             return None
-        if not names or len(table) != text.count("\n") or re.search(r"\r(?!\n)", text):
-            return None
-        return Stretch(range(start, start + len(table)), [tidy(column.combine_chunks()) for column in table.columns])
+        return table if names and len(table) == text.count("\n") else None
 
 
 def _records(path: Path, encoding: str, dialect: Dialect) -> Iterator[Record | Stretch]:
-    """The first lines, in which the header is sought, come as records."""
-    with _opened(path, encoding) as file:
+    with closing(one_ahead(_blocks(path, encoding, dialect))) as blocks:
         start = 1
-        while text := file.read(CHARACTERS_AT_ONCE if start > _SAMPLE_LINES else 0) + file.readline():
-            if start > _SAMPLE_LINES and (stretch := dialect.stretch(text, start)):
-                yield stretch
-                start = stretch.lines.stop
+        for text, table in blocks:
+            if table is not None:
+                lines = range(start, start + len(table))
+                yield Stretch(lines, [tidy(column.combine_chunks()) for column in table.columns])
+                start = lines.stop
                 continue
             waiting, numbers = deque(io.StringIO(text, newline="")), itertools.count(start)
-            for record in dialect.records(_lines_from(waiting, file, numbers), path, start=start):
+            for record in dialect.records(_lines_from(waiting, blocks, numbers), path, start=start):
                 yield record
                 if not waiting:
                     break
             start = next(numbers)
 
 
-def _lines_from(waiting: deque[str], file: IO[str], counter: Iterator[int]) -> Iterator[str]:
-    """The `waiting` lines, and then those of `file`, into which a quoted cell may go on. `counter` counts them."""
-    while line := waiting.popleft() if waiting else file.readline():
+def _blocks(path: Path, encoding: str, dialect: Dialect) -> Iterator[tuple[str, Any]]:
+    """Whole lines of the file, each time with their `arrow_table`. The first, which hold the header, get none."""
+    with _opened(path, encoding) as file:
+        yield "".join(itertools.islice(file, _SAMPLE_LINES)), None
+        while text := file.read(CHARACTERS_AT_ONCE) + file.readline():
+            yield text, dialect.arrow_table(text)
+
+
+def _lines_from(waiting: deque[str], blocks: Iterator[tuple[str, Any]], counter: Iterator[int]) -> Iterator[str]:
+    """The `waiting` lines, and those of further `blocks` if a quoted cell goes on there. `counter` counts them."""
+    while waiting:
         next(counter)
-        yield line.replace("\0", "")
+        yield waiting.popleft().replace("\0", "")
+        if not waiting:
+            text, _ = next(blocks, ("", None))
+            waiting.extend(io.StringIO(text, newline=""))
 
 
 def delimited_records(

@@ -66,8 +66,8 @@ class Piece:
     """Where the source has types: category, text, vector or duration."""
     durations: dict[str, Any] = field(default_factory=dict)
     """The columns of durations, each in its own unit."""
-    masks: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By column, the masks that `Column` has found, such as that of its gaps."""
+    marks: dict[str, Any] = field(default_factory=dict)
+    """By column, the gaps and infinities that `Column` has found."""
 
     @classmethod
     def joined(cls, pieces: list["Piece"]) -> "Piece":
@@ -152,7 +152,7 @@ class Table:
         cells, start = pa.array(values, pa.string()), 0
         for piece, _ in self.parts:
             piece.cells[name], start = cells[start : start + len(piece.lines)], start + len(piece.lines)
-            piece.masks.pop(name, None)
+            piece.marks.pop(name, None)
 
     def take(self, rows: Ints) -> "Table":
         """A table of the ascending positions `rows`, of which there must be one or more."""
@@ -184,7 +184,7 @@ class Table:
         """Remove these columns, in place, and return the table."""
         for piece, _ in self.parts:
             piece.cells = {name: cells for name, cells in piece.cells.items() if name not in names}
-            piece.masks = {}
+            piece.marks = {}
         return self
 
     def clear(self) -> None:

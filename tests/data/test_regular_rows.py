@@ -25,15 +25,17 @@ ODD_LINES = ["", " ", ",,", "\xa0,,", '"","",""', "1,2", "1,2,3,", "1,2,3,4", "a
 
 def outcome(path, config, *, in_arrow, n_cells=24, n_sampled=4):
     """The rows and warnings, or else the refusal; and the number of rows that Arrow read."""
-    stretches, stretch = [], delimited.Dialect.stretch
+    stretches, stretch = [], delimited.Dialect.arrow_table
     with pytest.MonkeyPatch.context() as patched, warnings.catch_warnings(record=True, action="always") as said:
         patched.setattr(layout, "CELLS_AT_ONCE", n_cells)
         patched.setattr(layout, "_SAMPLE_RECORDS", n_sampled)
         patched.setattr(delimited, "CHARACTERS_AT_ONCE", 4 * n_cells)
         patched.setattr(delimited, "_SAMPLE_LINES", n_sampled + 6)
-        patched.setattr(delimited.Dialect, "stretch", lambda *given: stretches.append(stretch(*given)) or stretches[-1])
+        patched.setattr(
+            delimited.Dialect, "arrow_table", lambda *given: stretches.append(stretch(*given)) or stretches[-1]
+        )
         if not in_arrow:
-            patched.setattr(delimited.Dialect, "stretch", lambda *_: None)
+            patched.setattr(delimited.Dialect, "arrow_table", lambda *_: None)
             patched.setattr(delimited.Dialect, "is_regular", lambda _, text: '"' not in text)
         try:
             piece = read_table(path, config).parts[0][0]
@@ -41,7 +43,7 @@ def outcome(path, config, *, in_arrow, n_cells=24, n_sampled=4):
             events = [piece.lines.tolist(), cells, *(str(warning.message) for warning in said)]
         except UserError as error:
             events = [str(error)]
-    return events, sum(len(found.lines) for found in stretches if found)
+    return events, sum(len(found) for found in stretches if found)
 
 
 def awkward_file(random):
