@@ -41,6 +41,7 @@ class SingleModelAlgorithm(GradientAlgorithm, register=False):
         model, loss, grouper, config: The network, the loss of each row, the groups and the run's settings
         mean_loss(results): The batch's mean loss. `row_losses` gives each row's.
         group_losses(results): Each group's mean loss, and a mask of the groups that are present
+        loss.compute_group_wise(...): The same in WILDS's form, with the groups' sizes and the worst loss
         t, annealed(before, after, at): The number of accepted steps, and a value that changes at step `at`
         remember(buffer, value): Writes to a buffer in training, and does nothing in evaluation
         draws: Seeded random choices, such as `draws.permutation("order", n)`

@@ -169,6 +169,8 @@ def finished(config: DataSettings, splits: dict[str, Ints]) -> dict[str, Ints]:
         if len(kept[name]) == 0:
             what = "values of --keep_together" if config.keep_together else "rows"
             fix = "Raise --frac." if len(rows) else f"The training domains need at least 8 {what}."
+            if len(rows) == 0 and config.time:
+                fix += " A later --test_from gives them more."
             raise UserError(f"No rows are left for the {name} split. {fix}")
     return kept
 

@@ -86,6 +86,11 @@ class TrainingRange(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return x if self.training else x.maximum(self.low).minimum(self.high)
 
+    def widen(self, extra: int) -> None:
+        """Take `extra` more inputs, which have no bounds."""
+        self.low = nn.functional.pad(self.low, (0, extra), value=-math.inf)
+        self.high = nn.functional.pad(self.high, (0, extra), value=math.inf)
+
 
 class OneLogit(nn.Module):
     """A classifier for two classes that learns one logit. The first class's is 0, so the loss is the binary one."""

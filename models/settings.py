@@ -33,7 +33,7 @@ class HardwareSettings:
         "fp32", "hardware", "of the featurizer in training; all else stays in float32", ("fp32", "bf16", "fp16")
     )
     compile: bool = setting(
-        False, "hardware", "compile the whole step, or else the featurizer; very long runs do unasked"
+        False, "hardware", "compile the whole step, or else the featurizer; on by default from 150,000 steps"
     )
     distributed: bool | None = setting(
         None, "hardware", "share the run among torchrun's processes; on the command line, the default there", free=True

@@ -34,7 +34,7 @@ def check_reads_text(name: str) -> None:
     """Refuse a model that cannot embed the names of classes."""
     if origin(name) != "hub" or hub_json(name, "config.json").get("model_type") not in _KINDS:
         raise UserError(
-            f"A zero-shot head needs a SigLIP or CLIP model from Hugging Face, and {name} is none. "
+            f"A zero-shot head needs a SigLIP or CLIP model from Hugging Face, and {name} is neither. "
             "Use one, such as google/siglip-base-patch16-224."
         )
 

@@ -10,6 +10,7 @@ from helpers import read_json, write_patients
 from shiftzoo.algorithms.base.registry import _import_plugin, algorithms
 from shiftzoo.cli.main import main
 from shiftzoo.learners.table import TableLearner
+from shiftzoo.predictors.base import _KINDS
 
 # One thread keeps tests that run side by side quick, and makes it safe to fork.
 torch.set_num_threads(1)
@@ -19,12 +20,15 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """Each test has its own working folder and cache, and the algorithms that it defines are forgotten afterwards."""
+    """Each test has its own working folder and cache, and the classes that it defines are forgotten afterwards."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SHIFTZOO_CACHE", f"{tmp_path}-cache")
     registry = algorithms()
-    before = {name: registry[name] for name in registry}
+    before, kinds = {name: registry[name] for name in registry}, set(_KINDS)
     yield
+    for kind in [kind for kind in _KINDS if kind.startswith("own ") and kind not in kinds]:
+        if not _KINDS[kind].__module__.startswith("shiftzoo."):
+            del _KINDS[kind]
     for name in [name for name in registry if registry[name] is not before.get(name)]:
         registry.remove(name)
     for name in before.keys() - set(registry):

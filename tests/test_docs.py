@@ -9,12 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import shiftzoo
-from helpers import ROOT, manual_example, patient_rows
+from helpers import ROOT, manual_example
 from shiftzoo.algorithms import ERM
 from shiftzoo.cli import train, wilds_flags
 from shiftzoo.cli.main import COMMANDS, main
@@ -49,15 +48,9 @@ def commands(page):
 @pytest.fixture
 def frame():
     """The files that the manual speaks of."""
-    rows = pd.DataFrame(patient_rows())
-    rows["site"] = rows["site"].map({"A": "Leeds", "B": "Hull", "C": "York", "D": "Bath"})
-    rows = rows.rename(columns={"site": "hospital", "ill": "outcome"})
-    rows = rows.assign(stay=np.arange(240) % 7, fever=np.arange(240) % 3 == 0, cough=np.arange(240) % 5 == 0)
-    for name in ("patients.csv", "new_patients.csv"):
-        rows.to_csv(name, index=False)
-    rows.assign(dose=rows["dose"].astype(float) + 0.5)[:40].to_csv("labelled_patients.csv", index=False)
     shutil.copytree(ROOT / "examples", "examples")
-    return rows
+    runpy.run_path("examples/patients.py")
+    return pd.read_csv("patients.csv")
 
 
 @pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
@@ -86,6 +79,17 @@ def test_the_walk_through_runs_as_written_and_prints_what_it_shows(real_data, mo
     printed, *shown = (re.sub(r"[-+]?[\d.,]+|\s+", "", it) for it in (capsys.readouterr().out, *openings))
     assert len(shown) >= 4
     assert [text for text in shown if text not in printed] == []
+
+
+def test_no_two_pages_write_to_the_same_place():
+    usual = {"compare": "study", "fit": "model", "predict": "predictions.csv"}
+    pages_of = {}
+    for page in PAGES:
+        for name, *words in commands(page):
+            flag = "--output" if name == "predict" else "--log_dir"
+            if place := words[words.index(flag) + 1] if flag in words else usual.get(name):
+                pages_of.setdefault(place, set()).add(page)
+    assert {place: pages for place, pages in pages_of.items() if len(pages) > 1} == {}
 
 
 def test_the_dataset_plugin_trains(frame, train):
@@ -138,6 +142,7 @@ def test_the_python_runs(frame, monkeypatch):
     monkeypatch.setattr(shiftzoo, "fit", functools.partial(shiftzoo.fit, n_workers=0))
     x = frame[["age", "dose"]].to_numpy(float)
     names = {"frame": frame, "X": x, "y": frame["outcome"], "sites": frame["hospital"], "MyMethod": MyMethod}
+    names["new_frame"] = pd.read_csv("new_patients.csv")
     exec("\n".join(blocks("python.md", "python")), names)
     assert names["run"].summary["algorithm"] == "VREx"
     assert "MyMethod" in set(names["comparison"].summary["algorithm"])

@@ -5,7 +5,7 @@ from shiftzoo.algorithms import Results, hparam, override
 from shiftzoo.algorithms.adaptive.base import Adaptive
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.batch import Batch
-from shiftzoo.models.networks import perceptron
+from shiftzoo.models.networks import TrainingRange, perceptron
 from shiftzoo.models.pretrained import HubImageBackbone, ImageBackbone
 from shiftzoo.models.surgery import require_separable, widen
 
@@ -46,6 +46,9 @@ class ARM(Adaptive):
         if x.ndim == 2:
             self.context_network = perceptron([x.shape[1], width, width, x.shape[1]])
             widen(first_layer, x.shape[1])
+            for layer in self.model.modules():
+                if isinstance(layer, TrainingRange):
+                    layer.widen(x.shape[1])
         else:
             blocks = [*_conv_block(x.shape[1], width), *_conv_block(width, width)]
             self.context_network = nn.Sequential(*blocks, nn.Conv2d(width, 1, 5, padding=2))

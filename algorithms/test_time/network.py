@@ -29,7 +29,7 @@ class NetworkAdapter(Adapter, register=False):
         super().check(model, config)
         if model is None:
             raise UserError(
-                f"{self.name} changes a network, and this model ({config.model}) is none. "
+                f"{self.name} changes a network, and this model ({config.model}) is not one. "
                 "Use BBSE, LabelShiftEM or LAME, which suit every model."
             )
         self.check_network(model, config)

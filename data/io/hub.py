@@ -5,8 +5,10 @@ all of a model's files are of one revision, and a repeated run needs no network.
 """
 
 import contextlib
+import importlib
 import json
 import re
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -34,7 +36,8 @@ def commit_of(name: str, file: str = "config.json") -> str:
     if revision is not None and re.fullmatch(r"[0-9a-f]{40}", revision):
         return revision
     hub = require("huggingface_hub", "pretrained", f"--model {repository}")
-    main = Path(hub.constants.HF_HUB_CACHE, "--".join(["models", *repository.split("/")]), "refs", "main")
+    cache = importlib.import_module("huggingface_hub.constants").HF_HUB_CACHE  # the package alone does not import it
+    main = Path(cache, "--".join(["models", *repository.split("/")]), "refs", "main")
     if revision is None and main.is_file():
         return main.read_text().strip()
     try:
@@ -116,5 +119,6 @@ def image_processing(name: str) -> dict[str, Any]:
 
 def unavailable(name: str, error: Exception) -> UserError:
     """The error to raise when `error` kept the model `name` from loading."""
-    cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
-    return UserError(f"Cannot load --model {name}: {cause} Check the name and the connection, or give a local folder.")
+    cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+    cause = textwrap.shorten(cause, 200).rstrip(".")
+    return UserError(f"Cannot load --model {name}: {cause}. Check the name and the connection, or give a local folder.")

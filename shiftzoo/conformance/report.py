@@ -128,7 +128,7 @@ def outcomes(method: Mapping[str, Any], names: list[str]) -> Iterator[Outcome]:
     # Bad settings are the caller's error, not the algorithm's.
     with_defaults(bench.method)
     if origin(bench.model) == "learner":
-        raise UserError(f"The checks train a network, and --model {bench.model} is none. Choose another.")
+        raise UserError(f"The checks train a network, and --model {bench.model} is not one. Choose another.")
     if bench.method.keys() & set(OF_MODEL_AND_DATA):
         if not bench.has_users_data and (idle := bench.method.keys() & set(OF_DATA)):
             raise UserError(f"--{idle.pop()} acts only with --dataset. Add that, or leave it out.")

@@ -22,7 +22,7 @@ def vmap_claim_is_true(bench: Bench) -> str:
     """Check that the runs of a `stackable` method end with the same weights stacked as alone, in float64."""
     recipe = recipe_of(bench.method)
     if not recipe.kind.stackable:
-        return "not claimed"
+        return "not run; to have it run, set stackable = True in the class"
     if not bench.is_easy:
         return "checked only without --model and --dataset"
     _refuse(why_class_cannot_stack(recipe.kind))

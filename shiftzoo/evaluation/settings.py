@@ -9,7 +9,11 @@ from shiftzoo.core.settings import POSITIVE, setting
 class SelectionSettings:
     """What is evaluated and when, and which score picks the best epoch."""
 
-    val_metric: str | None = setting(None, "evaluation", "the column of val_eval.csv that picks the best epoch")
+    val_metric: str | None = setting(
+        None,
+        "evaluation",
+        "the column of val_eval.csv that picks the best epoch; otherwise the dataset's, acc_avg or mse_avg",
+    )
     val_metric_decreasing: bool | None = setting(None, "evaluation", "whether lower is better; it follows the metric")
     choose_epoch: str = setting("best", "evaluation", "the evaluation whose model is the result", ("best", "last"))
     patience: int | None = setting(None, "evaluation", "stop after this many evaluations with no new best", POSITIVE)

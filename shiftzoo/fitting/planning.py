@@ -16,10 +16,11 @@ from shiftzoo.fitting.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, cand
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.options import FitOptions
 from shiftzoo.runs.settings import Settings
+from shiftzoo.study.changes import edited_code, with_sources
 from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
 from shiftzoo.study.goal import WORST_GROUP
 from shiftzoo.study.methods import Methods, Model, adapter_in, check_same_models, revisions_of, titled, usable
-from shiftzoo.study.planning import check_inputs, study_settings
+from shiftzoo.study.planning import check_data, study_settings
 from shiftzoo.training.settings import canonical
 
 
@@ -67,7 +68,7 @@ def plan_fit(
     if earlier and (revisions := revisions_of(earlier.methods)):
         blend |= {"revisions": revisions}
     fingerprints = {WHOLE: dataset.fingerprint()}
-    plugins = check_inputs(settings, fingerprints, earlier, folder)
+    check_data(fingerprints, earlier, folder)
     learner = learner_for(blend)
     folds = folds_of(learner.config, dataset)
     learner.prepare(dataset)  # which refuses what the end would
@@ -93,7 +94,6 @@ def plan_fit(
         domains=[WHOLE],
         all_domains=[],
         fingerprints=fingerprints,
-        plugins=plugins,
         n_trials=n_trials,
         n_seeds=1,
         selection="domain_folds",
@@ -104,6 +104,12 @@ def plan_fit(
         refits=True,
         keep_runs="winners",
     )
+    design = with_sources(design)
+    if earlier and (edited := edited_code(earlier, design)):
+        raise UserError(
+            f"{min(edited)} has changed since the fit began, so old and new runs would mix. Restore it, or pass "
+            "--overwrite to start again."
+        )
     return Plan(design, blend, dataset, folds, headline)
 
 

@@ -286,7 +286,7 @@ class TableLearner(Learner[TableSetup]):
     def _refuse_idle_settings(self) -> None:
         usual = Config().settings() | defaults_for(self.settings)
         options = f" It takes --model_kwargs {listing(self.config.model_kwargs)}." if self.config.model_kwargs else ""
-        fault = f"acts only on a network, and --model {self.name} is none. Leave it out.{options}"
+        fault = f"acts only on a network, and --model {self.name} is not one. Leave it out.{options}"
         if self.config.supplied.callbacks:
             raise UserError(f"A callback {fault}")
         is_stored = self.settings.keys() >= FOR_NETWORKS - set(ONE_CALL)  # a config.json lists every setting

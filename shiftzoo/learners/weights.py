@@ -29,12 +29,12 @@ def algorithm_hparams(config: Config, solved: Sequence[str] = ()) -> dict[str, A
     for name in (config.algorithm, *config.combine, config.infer_groups):
         if name is not None and adapter_named(name):
             raise UserError(
-                f"In a run, {name} goes around a network, and --model {config.model} is none. Use --model mlp; or "
-                "train without it, and then use `shiftzoo adapt`, where BBSE, LabelShiftEM and LAME suit every model."
+                f"In a run, {name} goes around a network, and --model {config.model} is not one. Use --model mlp. "
+                "Or train without it and use `shiftzoo adapt`, where BBSE, LabelShiftEM and LAME suit every model."
             )
         if name is not None and name not in usable:
             raise UserError(
-                f"{name} needs the gradients of a network, and --model {config.model} is none. With it, use "
+                f"{name} needs the gradients of a network, and --model {config.model} is not one. With it, use "
                 f"{', '.join(usable[:-1])} or {usable[-1]}. For {name}, use a network such as --model mlp."
             )
     if refused := FOR_NETWORKS & config.hparams.keys():

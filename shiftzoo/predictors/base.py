@@ -48,6 +48,8 @@ class Predictor(ABC):
 
     def __init_subclass__(cls) -> None:
         cls.kind = cls.__name__ if cls.__module__.startswith("shiftzoo.predictors.") else f"own {cls.__name__}"
+        if _KINDS.get(cls.kind, cls).__module__ != cls.__module__:  # a run stores only the name
+            raise UserError(f"Two files define a predictor called {cls.__name__}. Rename the one that no run uses yet.")
         _KINDS[cls.kind] = cls
 
     def __init__(

@@ -81,7 +81,7 @@ def as_safetensors(predictor: Predictor) -> bytes:
     if isinstance(predictor, WrapperPredictor):
         raise UserError("safetensors holds a network's weights, and this run was adapted beyond those. Use onnx.")
     if not isinstance(predictor, NetworkPredictor):
-        raise UserError(f"safetensors holds a network's weights, and this is {predictor.config.model}. Use onnx.")
+        raise UserError(f"safetensors holds a network's weights, and {predictor.config.model} is no network. Use onnx.")
     weights = merged(Standalone(predictor)).state_dict()
     tensors = {name.removeprefix("model."): tensor.detach().clone().contiguous() for name, tensor in weights.items()}
     return safetensors.torch.save(tensors, description(predictor))

@@ -19,7 +19,7 @@ from shiftzoo.study.methods import adapter_in
 from shiftzoo.study.outcomes import outcome_of
 from shiftzoo.study.selection import Chooser
 
-_ALL_ROWS = "on the rows of every domain and period, but for a random share for validation"
+_ALL_ROWS = "on all your rows, but for a random share for validation"
 
 
 def recommend(chooser: Chooser) -> Recommendation | None:

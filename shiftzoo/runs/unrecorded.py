@@ -47,10 +47,15 @@ _BELOW_A_RUN = {
     "export": (_EXPORT, "export"),
 }
 """For each pattern of a folder's name, its files and their part."""
-_STUDY: Patterns = {r"study\.json": rb"", r"stacks\.json": rb'\{\s+"format": \d+,\s+"stacks"'}
+_STUDY: Patterns = {
+    r"study\.json": rb"",
+    r"histories\.parquet": rb"PAR1",
+    r"stacks\.json": rb'\{\s+"format": \d+,\s+"stacks"',
+}
 _BELOW_A_STUDY = {
     "test_labels": ({r".*[0-9a-f]{6}\.safetensors": _CHECKPOINT}, 0),
-    "[0-9a-f]{16}": ({r"\d+\.safetensors": _CHECKPOINT}, 1),  # a stack's checkpoints
+    "histories": ({r"[0-9a-f]{16}\.parquet": rb"PAR1"}, 3),
+    "[0-9a-f]{16}(-rows)?": ({r"\d+\.safetensors": _CHECKPOINT}, 1),  # a stack's checkpoints
     r"trial\d+_seed\d+": ({r"outcome\.json": rb'\{\s+"status"', r"history\.safetensors": _CHECKPOINT}, 3),
 }
 """For each pattern of a folder's name, its files, and how many folders lie between it and the study's."""

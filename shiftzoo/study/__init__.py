@@ -12,8 +12,9 @@ Files:
     test_labels/: Each held-out domain's labels, groups and units
     histories.parquet: A row for each run of the search: `run`, its `outcome`, its `history` of validation scores, and
         its test `predictions`
-    runs/METHOD/SPLIT/trialT_seedS/: A run's folder, for each winner on a fresh seed and each run that failed. With
-        `--keep_runs all` every run has one. Its `outcome.json` has the `status`, the `reason`, the `settings` that were
-        drawn, and `stacked_with` or `alone_because`.
+    runs/METHOD/SPLIT/trialT_seedS/: A run's folder, for each winner on a fresh seed, or with `--keep_runs all` for
+        every run. Its `outcome.json` has the `status`, the `reason` and the `settings` that were drawn. A run that was
+        planned in a stack also has `stacked_with` or `alone_because`. A run of the search that failed leaves only this
+        file.
     stacks.json, stacks/: Which runs share a stack, and the checkpoints of stacks under way
 """

@@ -91,7 +91,7 @@ class Archive:
 
     def _cell(self, job: Job, column: str) -> bytes:
         group, place = divmod((row := self._find(job))["position"], RUNS_IN_A_GROUP)
-        with pyarrow.parquet.ParquetFile(row["file"]) as file:
+        with pyarrow.parquet.ParquetFile(row["file"], page_checksum_verification=True) as file:
             return bytes(file.read_row_group(group, [column])[column][place].as_py())
 
     def add_part(self, trials: Sequence[Trial]) -> None:
@@ -137,8 +137,7 @@ def _write(path: Path, rows: Iterator[Row]) -> None:
 
 
 def _stored(path: Path) -> Iterator[Row]:
-    _check_whole(path)
-    with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
+    with _opened(path) as file:
         for batch in file.iter_batches(RUNS_IN_A_GROUP):
             yield from batch.to_pylist()
 
@@ -174,12 +173,21 @@ def _of_part(path: Path) -> dict[str, Row]:
 
 def _index(path: Path) -> dict[str, Row]:
     """Each run's row without its predictions, and with its file and position."""
-    _check_whole(path)
-    with pyarrow.parquet.ParquetFile(path) as file:
+    with _opened(path) as file:
         rows = file.read(_SCHEMA.names[:3], use_threads=False).to_pylist()
     return {row["run"]: row | {"file": path, "position": position} for position, row in enumerate(rows)}
 
 
-def _check_whole(path: Path) -> None:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """A copy of the study may have lost its record of our files, so the table's own checksums are verified too."""
+    damaged = UserError(f"{path} is damaged, or was edited. Restore it, or delete it to have its runs trained again.")
     if not OwnedFolder(path.parent, "study").owns(path):
-        raise UserError(f"{path} is damaged, or was edited. Restore it, or delete it to have its runs trained again.")
+        raise damaged
+    try:
+        with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
+            if file.schema_arrow.names[:4] != _SCHEMA.names[:4]:
+                raise damaged
+            yield file
+    except (pa.ArrowException, OSError):
+        raise damaged from None

@@ -1,5 +1,7 @@
 """Continuing a study after a method has changed. Its old runs and its new ones must never share a row."""
 
+import dataclasses
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
@@ -8,11 +10,13 @@ from shiftzoo.core.errors import UserError, listing, suggestion
 from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_class
 from shiftzoo.runs.ownership import OwnedFolder
-from shiftzoo.runs.settings import Settings
 from shiftzoo.study.archive import Archive
 from shiftzoo.study.design import Design, slug
 from shiftzoo.study.tasks import stored_stacks
 from shiftzoo.study.work import checkpoint_folders
+
+RELEASE = "release"
+"""Stands for the code that trains and selects, which changes when shiftzoo is upgraded."""
 
 
 def digests(files: Iterable[str | Path]) -> dict[str, str]:
@@ -20,9 +24,17 @@ def digests(files: Iterable[str | Path]) -> dict[str, str]:
     return {str(file): digest(Path(file).read_bytes()) for file in files}
 
 
-def imported_digests(plugins: Iterable[str]) -> dict[str, dict[str, str]]:
-    """For each plugin, those of the user's files that it imports."""
-    return {plugin: digests(files_imported_by(plugin)) for plugin in plugins}
+def with_sources(design: Design) -> Design:
+    """`design` with the digests of its code: its plugins, what they import, and the modules of its methods."""
+    package = Path(__file__).parents[1]
+    release = sorted([*package.glob("study/*.py"), *package.glob("training/*.py")])
+    sources = {RELEASE: digest(b"".join(file.read_bytes() for file in release))}
+    for module in sorted({module for method in design.methods for module in _modules(design, method)}):
+        if module.startswith("shiftzoo."):
+            sources[module] = digest(Path(str(sys.modules[module].__file__)).read_bytes())
+    plugins = design.settings.get("plugin", ())
+    imported = {plugin: digests(files_imported_by(plugin)) for plugin in plugins}
+    return dataclasses.replace(design, plugins=digests(plugins), imported=imported, sources=sources)
 
 
 def methods_to_retrain(earlier: Design, design: Design, folder: Path, asked: Sequence[str]) -> list[str]:
@@ -33,7 +45,11 @@ def methods_to_retrain(earlier: Design, design: Design, folder: Path, asked: Seq
         if name.casefold() not in spellings:
             raise UserError(f"--retrain: the study has no method '{name}'. {suggestion(name, earlier.methods)}")
     stale = [spellings[name.casefold()] for name in asked]
-    for cause, methods in _changes(earlier, design).items():
+    changes = edited_code(earlier, design)
+    for name, method in earlier.methods.items():
+        if method.get("hparams", {}) != design.methods[name].get("hparams", {}):
+            changes[f"What --hparams sets for {name}"] = [name]
+    for cause, methods in changes.items():
         trained = [method for method in methods if method not in stale and _has_results(folder, method)]
         if trained:
             raise UserError(
@@ -62,26 +78,33 @@ def _has_results(folder: Path, method: str) -> bool:
     return any((folder / runs).glob("*/*/history.*")) or Archive(folder).has_any_in(runs)
 
 
-def _changes(earlier: Design, design: Design) -> dict[str, list[str]]:
-    """Each file or setting that is not as it was, with the methods that it bears on."""
+def edited_code(earlier: Design, design: Design) -> dict[str, list[str]]:
+    """Each file or module that is not as it was, with the methods that it bears on. An upgrade is no edit."""
     found: dict[str, list[str]] = {}
     for plugin, then in earlier.plugins.items():
         before = {plugin: then} | earlier.imported.get(plugin, {})
-        for file in (it for it in before if not Path(it).is_file() or digests([it])[it] != before[it]):
-            found[file] = [*found.get(file, []), *_using(plugin, earlier)]
-    for name, method in earlier.methods.items():
-        if method.get("hparams", {}) != design.methods[name].get("hparams", {}):
-            found[f"What --hparams sets for {name}"] = [name]
+        for file in before:
+            if not Path(file).is_file() or digests([file])[file] != before[file]:
+                found[file] = [*found.get(file, []), *_using(plugin, earlier)]
+    if earlier.sources.get(RELEASE) == design.sources[RELEASE]:
+        for module, then in earlier.sources.items():
+            if design.sources.get(module, then) != then:
+                found[module] = [method for method in earlier.methods if module in _modules(earlier, method)]
     return found
 
 
 def _using(plugin: str, design: Design) -> list[str]:
     """The methods that the plugin defines; or all, if it may act in another way, as a metric or a model does."""
-
-    def is_defined_there(method: Settings) -> bool:
-        names = (method.get("algorithm", "ERM"), *method.get("combine", ()))
-        classes = [learner_class(design.settings | method), *(algorithms()[name] for name in names)]
-        return any(base.__module__ == module_of_plugin(plugin) for kind in classes for base in kind.__mro__)
-
-    own = [name for name, method in design.methods.items() if is_defined_there(method)]
+    own = [method for method in design.methods if module_of_plugin(plugin) in _modules(design, method)]
     return own if own and "val_metric" not in design.settings else list(design.methods)
+
+
+def _modules(design: Design, method: str) -> set[str]:
+    """Those that define the method's learner and algorithms, and their base classes."""
+    settings = design.methods[method]
+    names = (settings.get("algorithm", "ERM"), *settings.get("combine", ()))
+    classes = [
+        learner_class(design.settings | settings),
+        *(algorithms()[name] for name in names if name in algorithms()),
+    ]
+    return {base.__module__ for kind in classes for base in kind.__mro__}

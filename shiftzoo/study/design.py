@@ -65,8 +65,6 @@ class Design:
     """Those that are held out in turn."""
     all_domains: list[str]
     fingerprints: dict[str, str]
-    plugins: dict[str, str]
-    """The digest of each plugin file."""
     n_trials: int
     n_seeds: int
     selection: str
@@ -80,8 +78,12 @@ class Design:
     """For each held-out domain, the number of folds of the others, if the rule needs folds."""
     refits: bool = False
     """Whether it is the study of `shiftzoo fit`, in which a trial's folds are followed by its fit to all rows."""
+    plugins: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The digest of each plugin file."""
     imported: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     """For each plugin, the digests of the user's files that it imports."""
+    sources: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The digests of the modules of shiftzoo that define its methods, which may be files that the user dropped in."""
     keep_runs: str = "all"
     """With `winners`, the search's runs are kept only as rows of one table."""
     n_reruns: int | None = None

@@ -50,7 +50,8 @@ def run_study(given: Settings, options: StudyOptions, console: Console, frame: p
         design, datasets = plan(settings, options, earlier, folder, frame)
     workers = launcher_for(design, options)
     workers.data = frame
-    usual = earlier.keep_runs if earlier else "all" if design.asks_for_files else "winners"
+    wants_folders = design.asks_for_files or design.settings.get("save_pred") or design.settings.get("save_best")
+    usual = earlier.keep_runs if earlier else "all" if wants_folders else "winners"
     design = dataclasses.replace(design, keep_runs=options.keep_runs or usual, warnings=warnings)
     stale = methods_to_retrain(earlier, design, folder, options.retrain) if earlier else []
     left = set(unfinished(folder, design.search()) if (folder / "runs").exists() else design.search())

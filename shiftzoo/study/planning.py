@@ -19,7 +19,7 @@ from shiftzoo.learners.catalog import learner_for
 from shiftzoo.options import StudyOptions
 from shiftzoo.runs.settings import Settings
 from shiftzoo.runs.wandb_logs import check_wandb
-from shiftzoo.study.changes import digests, imported_digests
+from shiftzoo.study.changes import with_sources
 from shiftzoo.study.design import WHOLE, Design, common_settings
 from shiftzoo.study.goal import check_goal
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
@@ -95,7 +95,7 @@ def plan(
         )
     config = with_metrics(config, dataset.with_likelihood(config.loss_function))
     fingerprints = {domain: data.fingerprint() for domain, data in datasets.items()}
-    _check_data(fingerprints, earlier, folder)
+    check_data(fingerprints, earlier, folder)
     n_folds = earlier.n_folds if earlier else {}
     if selection == "domain_folds":
         n_folds = {domain: _count_folds(config, data) for domain, data in datasets.items()}
@@ -115,8 +115,6 @@ def plan(
         domains=domains,
         all_domains=in_turn,
         fingerprints=fingerprints,
-        plugins=digests(settings.get("plugin", ())),
-        imported=imported_digests(settings.get("plugin", ())),
         n_trials=n_trials,
         n_seeds=n_seeds,
         selection=selection,
@@ -130,7 +128,7 @@ def plan(
     )
     check_rule(design, design.selection)
     _check_size(design.n_runs())
-    return design, datasets
+    return with_sources(design), datasets
 
 
 def _budget(protocol: str | None, options: StudyOptions, earlier: Design | None) -> tuple[int, int, int | None]:
@@ -181,21 +179,7 @@ def study_settings(given: Settings, earlier: Design | None, folder: Path) -> Set
     return settings if earlier is None else continued(earlier.settings, settings, folder, _start_again(earlier))
 
 
-def check_inputs(
-    settings: Settings, fingerprints: dict[str, str], earlier: Design | None, folder: Path
-) -> dict[str, str]:
-    """Refuse data or plugins that are not those of the `earlier` design. Returns the digest of each plugin."""
-    _check_data(fingerprints, earlier, folder)
-    plugins = digests(settings.get("plugin", ()))
-    if earlier and (changed := [path for path, then in earlier.plugins.items() if plugins.get(path) != then]):
-        raise UserError(
-            f"{changed[0]} has changed since the study began, so old and new runs would mix. Restore it, or "
-            f"{_start_again(earlier)}."
-        )
-    return plugins
-
-
-def _check_data(fingerprints: dict[str, str], earlier: Design | None, folder: Path) -> None:
+def check_data(fingerprints: dict[str, str], earlier: Design | None, folder: Path) -> None:
     if earlier is not None and fingerprints != earlier.fingerprints:
         raise UserError(f"The data differs from that of the study in {folder}. Restore it, or {_start_again(earlier)}.")
 

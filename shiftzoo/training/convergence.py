@@ -62,7 +62,7 @@ def warn_if_still_learning(config: Config, val_losses: list[float]) -> None:
 def warn_if_one_class(config: Config, dataset: Dataset, decisions: Ints) -> None:
     """`decisions` are those for the validation rows."""
     if dataset.task == "classification" and len(np.unique(decisions)) == 1 < len(np.unique(dataset.splits["val"].y)):
-        balance = ", or pass --algorithm ReSample --val_metric acc_wg" if config.val_metric == "acc_avg" else ""
+        balance = ", or use the algorithm ReSample with --val_metric acc_wg" if config.val_metric == "acc_avg" else ""
         warn(
             f"The model predicts only one class, '{dataset.fields[LABEL][int(decisions[0])]}', for every validation "
             f"row. Train for longer{balance}."

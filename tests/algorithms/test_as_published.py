@@ -1,6 +1,8 @@
 """Methods on networks with dropout, BatchNorm and other libraries' names, and under the benchmarks' protocols."""
 
 import math
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -184,3 +186,17 @@ def test_what_a_subclass_sets_is_not_searched():
 @pytest.mark.parametrize("name", ["DANN", "CausIRL_MMD"])
 def test_a_built_in_method_with_a_default_of_its_own_is_still_searched(name):
     assert "penalty_weight" in hparams.draw(algorithms()[name], 1, 5000, 1e-3)
+
+
+def test_arm_widens_the_range_that_an_mlp_clips_to(patients, train):
+    summary = train(f"{patients} --algorithm ARM --model_kwargs clip=true --n_epochs 6 --lr 0.01")
+    assert summary["splits"]["test"]["acc_avg"] > 0.7
+
+
+def test_a_hub_models_commit_is_found_before_anything_else_has_used_the_hub(tmp_path, monkeypatch):
+    refs = tmp_path / "models--maker--net" / "refs"
+    refs.mkdir(parents=True)
+    (refs / "main").write_text("a" * 40)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    code = "from shiftzoo.data.io.hub import commit_of; print(commit_of('maker/net'))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "a" * 40

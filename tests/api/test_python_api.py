@@ -244,9 +244,11 @@ def test_an_estimator_with_its_defaults_takes_a_mixed_dataframe(patients):
     assert regressor.score(inputs, 100 * frame.dose + 5000) > 0.85
 
 
+WITH_OTHER_TESTS = ("worst_group", "heart_files", "patients")
+
+
 @pytest.mark.parametrize(
-    "script",
-    sorted(path.name for path in (ROOT / "examples").glob("*.py") if path.stem not in ("worst_group", "heart_files")),
+    "script", sorted(path.name for path in (ROOT / "examples").glob("*.py") if path.stem not in WITH_OTHER_TESTS)
 )
 def test_the_examples_run(script, capsys):
     runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")

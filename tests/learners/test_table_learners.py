@@ -197,7 +197,7 @@ def test_test_rows_play_no_part_in_a_fit(model):
         ("--combine SWAD", "SWAD needs the gradients of a network"),
         (
             "--lr 0.1",
-            "--lr acts only on a network, and --model boosting is none.",
+            "--lr acts only on a network, and --model boosting is not one.",
         ),
         ("--n_steps 5", "--n_steps acts only"),
         ("--choose_epoch last", "--choose_epoch acts only"),
@@ -341,3 +341,10 @@ def test_a_learner_that_has_no_observer_writes_and_prints_nothing(model, capsys)
     assert predictor.predict(x).values.shape == (len(x), 2)
     assert set(Path().rglob("*")) == before
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_predictor_cannot_take_the_name_of_another_files(patients, refused):
+    Path("first.py").write_text(PLUGIN)
+    Path("second.py").write_text(PLUGIN.replace("class Neighbours(", "class Others("))
+    message = refused(f"{DATA} --target ill --plugin first.py second.py --model neighbours")
+    assert "Two files define a predictor called NeighboursPredictor" in message

@@ -1,7 +1,9 @@
 """`--keep_runs winners` changes which files a study has, and none of its results."""
 
+import dataclasses
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +13,7 @@ from helpers import read_json, read_rows
 from shiftzoo.learners.ridge import Ridge
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.study.design import Design
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning"),
@@ -104,3 +107,35 @@ def test_a_history_that_an_earlier_release_left_in_a_folder_is_kept(patients, sa
     OwnedFolder(run.path, "study").write(run.path / "outcome.json", outcome.encode())
     assert not run.config.exists()
     assert "9 in the search, of which 6 are done" in said(f"{HERE} --log_dir study --n_trials 3 --keep_runs winners")
+
+
+def test_a_copy_without_its_hidden_files_reports_and_continues(patients, said):
+    flags = f"{HERE} {patients} --algorithms ERM --n_epochs 1 --n_seeds 2"
+    said(f"{flags} --n_trials 2")
+    shutil.copytree("study", "copy", ignore=shutil.ignore_patterns(".*"))
+    said("report copy")
+    assert results("copy") == results("study")
+    for folder in ("study", "copy"):
+        said(f"{flags} --n_trials 3 --log_dir {folder}")
+    assert results("copy") == results("study")
+
+    shutil.copytree("study", "cut", ignore=shutil.ignore_patterns(".*"))
+    Path("cut/histories.parquet").write_bytes(Path("study/histories.parquet").read_bytes()[:-100])
+    assert "histories.parquet is damaged" in said("report cut", 2)
+
+
+def test_asking_for_predictions_gives_every_run_its_folder(patients, said):
+    said(f"{HERE} {patients} --algorithms ERM --n_epochs 1 --n_seeds 1 --n_trials 2 --save_pred true")
+    assert len(list(Path("study").glob("runs/ERM*/*/trial*_seed0/test_pred.csv"))) == 2
+
+
+def test_an_edit_of_a_method_in_the_package_is_noticed_and_an_upgrade_is_not(patients, said, monkeypatch):
+    flags = f"{HERE} {patients} --algorithms IRM --n_epochs 1 --n_trials 1"
+    said(f"{flags} --n_seeds 1")
+    Path("edited.py").write_text("# Another IRM")
+    monkeypatch.setattr(sys.modules["shiftzoo.algorithms.invariant.irm"], "__file__", "edited.py")
+    assert "invariant.irm has changed since the study began" in said(f"{flags} --n_seeds 2", 2)
+
+    design = Design.load(Path("study"))
+    dataclasses.replace(design, sources=design.sources | {"release": "an earlier one"}).save(Path("study"))
+    said(f"{flags} --n_seeds 2")
