@@ -159,6 +159,7 @@ def _models() -> Iterator[str]:
     yield "## Models"
     networks = [[f"`{name}`", MODELS[name].summary, keywords(MODELS[name].featurizer)] for name in MODELS]
     yield table(["`--model`", "Network", "`--model_kwargs`"], networks)
+    yield _options_of(MODELS["mlp"].featurizer)
     for name in learners():
         yield from [f"### {name}", summary_of(learners()[name])]
         specs = declared(learners()[name])
@@ -166,7 +167,12 @@ def _models() -> Iterator[str]:
         if rows:
             yield table(["`--model_kwargs`", "Default", "Search", "Meaning"], rows)
     yield from ["### Pretrained networks", f"Their `--model_kwargs` are {keywords(backbone)}."]
-    yield from list(markdown(backbone.__doc__.replace("Options:", "`--model_kwargs`:")))[-1:]
+    yield _options_of(backbone)
+
+
+def _options_of(function: Any) -> str:
+    """The table of the section `Options:`, with which its docstring ends."""
+    return list(markdown(function.__doc__))[-1]
 
 
 # Files and columns.

@@ -158,7 +158,13 @@ def _mlp(
     one_logit: bool = False,
     clip: bool = False,
 ) -> tuple[nn.Module, int]:
-    """`xavier` and `one_logit` affect the classifier too, so `build_model` acts on them."""
+    """The hidden layers. `xavier` and `one_logit` affect the classifier too, so `build_model` acts on them.
+
+    Options:
+        xavier: Whether it starts from Xavier's weights and zero biases
+        one_logit: For two classes, whether the classifier has one output in place of two
+        clip: Whether each input is held to its range in training. `tabm` always does that.
+    """
     layers = hidden_layers([count_inputs(example), *[width] * depth], dropout=dropout, batch_norm=batch_norm)
     return nn.Sequential(FlattenInputs(), *([TrainingRange(count_inputs(example))] if clip else []), *layers), width
 

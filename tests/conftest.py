@@ -135,7 +135,7 @@ def pytest_collection_finish():
 
 
 def pytest_terminal_summary(terminalreporter):
-    """Show the figures that docs/results.md quotes."""
+    """Show the figures that some tests record."""
     for report in terminalreporter.stats.get("passed", []):
         for _, figures in report.user_properties:
             terminalreporter.write_line(f"{report.head_line}: {figures}")

@@ -252,6 +252,7 @@ def test_a_signal_that_torchrun_repeats_waits_for_the_save(number, monkeypatch):
 
 def test_a_second_ctrl_c_acts_at_once_and_sigterm_acts_again_after_the_save(monkeypatch):
     def signals(rank):
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
         with interrupts.Interrupts():
             signal.raise_signal(signal.SIGINT)
             with pytest.raises(KeyboardInterrupt):
