@@ -67,7 +67,12 @@ def checked_options(config: ModelSettings) -> dict[str, Any]:
             raise UserError(f"--model_kwargs {idle.pop()} does nothing with --freeze_featurizer. Leave it out.")
     if kind == "own":
         return head | given
-    options = keyword_options(pretrained.backbone, given, "--model_kwargs", config.model)
+    try:
+        options = keyword_options(pretrained.backbone, given, "--model_kwargs", config.model)
+    except UserError:
+        if kind == "timm":  # as is any name that is misspelt
+            pretrained.timm_knowing(config.model.partition("@")[0])
+        raise
     for name, needed in _ACTS_ONLY_WITH.items():
         if name in given and not options[needed]:
             raise UserError(f"--model_kwargs {name} acts only with {_ACTS_ONLY_WITH[name]}. Add that, or leave it out.")

@@ -296,7 +296,7 @@ def pinned(name: str, revisions: Mapping[str, str], pretrained: bool = True) -> 
         return {name: commit_of(at_revision(name, revisions))}
     if origin(name) != "timm" or not pretrained:
         return {}
-    source = _timm(name).get_pretrained_cfg(name)
+    source = timm_knowing(name).get_pretrained_cfg(name)
     if not source.hf_hub_id or source.file:
         return {}
     repository = f"{source.hf_hub_id}@{revisions[name]}" if name in revisions else source.hf_hub_id
@@ -307,7 +307,7 @@ def usual_side(name: str) -> int:
     """The height in pixels of the images that the model `name` was made for."""
     if origin(name) == "timm":
         name, _ = split_revision(name)
-        return int(_timm(name).get_pretrained_cfg(name).input_size[-1])
+        return int(timm_knowing(name).get_pretrained_cfg(name).input_size[-1])
     processing = image_processing(name)
     crop = processing.get("do_center_crop") is not False and processing.get("crop_size")
     size = crop or processing.get("size") or USUAL_SIDE
@@ -322,7 +322,8 @@ def _arguments_of(network: nn.Module) -> list[str]:
     return list(inspect.signature(network.forward).parameters)
 
 
-def _timm(name: str) -> Any:
+def timm_knowing(name: str) -> Any:
+    """The timm package. A `name` that it lacks is refused, with the nearest model's."""
     ours = [*BUILT_IN, *learners()]
     timm = require("timm", "pretrained", f"--model {name} is not one of {', '.join(ours)}. As a timm name, it")
     if not timm.is_model(name) or ("." in name and not timm.models.is_model_pretrained(name)):
@@ -331,7 +332,7 @@ def _timm(name: str) -> Any:
 
 
 def _from_timm(name: str, commit: str | None, shape: tuple[int, ...], pretrained: bool) -> Any:
-    timm = _timm(name)
+    timm = timm_knowing(name)
     source = timm.get_pretrained_cfg(name)
     options: dict[str, Any] = {"img_size": tuple(shape[1:])} if source.fixed_input_size else {}
     if commit is not None:

@@ -348,3 +348,9 @@ def test_a_predictor_cannot_take_the_name_of_another_files(patients, refused):
     Path("second.py").write_text(PLUGIN.replace("class Neighbours(", "class Others("))
     message = refused(f"{DATA} --target ill --plugin first.py second.py --model neighbours")
     assert "Two files define a predictor called NeighboursPredictor" in message
+
+
+def test_a_misspelt_model_is_named_before_its_options_are_judged(patients, refused):
+    message = refused(f"{DATA} --target ill --model boostin --model_kwargs max_leaf_nodes=4")
+    assert "Unknown model 'boostin'" in message
+    assert "boosting" in message
