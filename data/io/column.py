@@ -17,7 +17,7 @@ from shiftzoo.core.values import is_number
 from shiftzoo.data.io import dates, numbers, vectors
 from shiftzoo.data.io.calendars import Calendar, this_year
 from shiftzoo.data.io.dates import Parts
-from shiftzoo.data.io.table import POINT, FileConventions, Piece, Table, cell_text, folded, with_nulls
+from shiftzoo.data.io.table import POINT, FileConventions, Piece, Table, cell_text, folded, with_nulls, without_nulls
 
 Mask = NDArray[np.bool_]
 _FEW_VALUES = 20
@@ -328,12 +328,12 @@ def _has_numbers(cells: Any) -> bool:
 def _as_text(cells: Any) -> Any:
     if vectors.is_vector_type(cells.type):
         return pa.array(map(cell_text, cells.to_pylist()), pa.string())
-    return cells.cast(pa.string()).fill_null("")
+    return without_nulls(cells.cast(pa.string()))
 
 
 def _marks_of(cells: Any, spellings: frozenset[str]) -> Any:
     """For each cell: `_GAP` if it is null or one of the `spellings`, `_INFINITE` if it is infinite, and otherwise 0."""
-    if cells.type == pa.string():
+    if cells.type == pa.string() and spellings:
         has_accents = any(letter.isalpha() and not letter.isascii() for text in spellings for letter in text)
         lowered = pc.utf8_lower(cells) if has_accents else pc.ascii_lower(cells)  # which is far quicker
         found = pc.index_in(lowered, pa.array([*spellings, *_INFINITIES])).fill_null(-1)

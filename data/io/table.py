@@ -47,7 +47,12 @@ def check_width(n_columns: int, source: str) -> None:
 
 def tidy(cells: Any) -> Any:
     """An Arrow array of text with the spaces around each cell trimmed, and "" for nulls."""
-    return pc.utf8_trim_whitespace(cells.fill_null(""))
+    return pc.utf8_trim_whitespace(without_nulls(cells))
+
+
+def without_nulls(cells: Any) -> Any:
+    """An Arrow array of text with "" for nulls."""
+    return cells.fill_null("") if cells.null_count else cells
 
 
 def with_nulls(cells: Any, mask: Any) -> Any:
