@@ -183,5 +183,5 @@ def _register(guest: type[bases.SingleModelAlgorithm], source: list[ast.AST]) ->
     body["defaults"] = getattr(guest, "defaults", None) or getattr(namesake_of(guest), "defaults", {})
     for flag, spec in (hparams_read_in(source) | hparams.declared(guest)).items():
         is_taken = flag in {"guest", "draws", "training", *dir(host), *typing.get_type_hints(Hosted)}
-        body[flag + ("_" if is_taken else "")] = dataclasses.replace(spec, aliases=(flag,) * is_taken)
+        body[flag + ("_" if is_taken else "")] = dataclasses.replace(spec, aliases=(flag,) if is_taken else ())
     type(guest.__name__, (host,), body)

@@ -163,7 +163,7 @@ def _dataset(
     groupings = [item.split(",") if match(item, table.names) is None else [item] for item in config.report_by]
     for flag, wanted in (
         ("groupby_fields", config.groupby_fields or []),
-        *(("report_by", grouper) for grouper in groupings),
+        *(("report_by", grouping) for grouping in groupings),
     ):
         if LABEL in wanted and LABEL in table.names and LABEL not in targets:
             warn(f"In --{flag}, y means the target, not the column called y. To group by that column, rename it.")

@@ -225,7 +225,7 @@ class Column:
         )
 
     def _dates(self, calendar: Calendar, cells: Any, piece: Piece, conventions: FileConventions) -> Floats:
-        cells = cells.cast(pa.string()).fill_null("")
+        cells = without_nulls(cells.cast(pa.string()))
         texts = cells.unique()
         found = [dates.parse(text) for text in texts.to_pylist()]
         shown, matters = dates.infer_order(found)

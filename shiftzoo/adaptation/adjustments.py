@@ -56,10 +56,8 @@ def linear(rows: Labelled, at: Ints, with_members: bool = False, with_inputs: bo
     term_means = terms.mean(1)
     terms = terms - term_means[:, None]
     x, used, units = _standardized(rows.terms.inputs[at] if with_inputs else np.zeros((len(at), 0)))
-    centre, loss = (
-        np.asarray(x.mean(0)).ravel(),
-        _likelihood(rows.terms.model.dataset, own, rows.y[at], rows.weights[at]),
-    )
+    centre = np.asarray(x.mean(0)).ravel()
+    loss = _likelihood(rows.terms.model.dataset, own, rows.y[at], rows.weights[at])
 
     def parts(parameters: Floats) -> tuple[Floats, Floats, Floats]:
         table = parameters[len(terms) :].reshape(-1, own.shape[1])

@@ -41,18 +41,20 @@ class Parser(argparse.ArgumentParser):
 
     def add_options(self, kind: type[Options], more: Collection[str] = ()) -> None:
         """Add a flag for each of the command's own options. Only `--help-all` shows those named in `more`."""
+        defaults = kind()
         for field in fields(kind):
             shape = {"action": "store_true"} if field.type is bool else _shape(field)
-            self._add(self, field, _help(field, kind()), field.name not in more, shape)
+            self._add(self, field, _help(field, defaults), field.name not in more, shape)
 
     def add_settings(self, names: Iterable[str], main: Sequence[str] = (), **helps: str) -> None:
         """Add a flag for each of these settings. `--help` shows the `main` ones, and `helps` replace their own."""
+        defaults = Config()
         for name in dict.fromkeys([*main, *names]):
             field, section = SETTINGS[name], SETTINGS[name].metadata["section"]
             if section not in self._sections:
                 self._sections[section] = self.add_argument_group(section)
             group = self if name in main else self._sections[section]
-            self._add(group, field, helps.get(name) or _help(field, Config()), name in main, _shape(field))
+            self._add(group, field, helps.get(name) or _help(field, defaults), name in main, _shape(field))
 
     def add_config(self) -> None:
         """Add `--config`."""
@@ -68,11 +70,11 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
-    def flags(self, argv: list[str], hint: str = "") -> dict[str, Any]:
-        """The flags in `argv`, by name. `hint` follows the refusal of an unknown one."""
+    def flags(self, argv: list[str]) -> dict[str, Any]:
+        """The flags in `argv`, by name. An unknown one is refused."""
         flags, others = self.flags_and_others(argv)
         if others:
-            self.error(f"Unknown flag --{next(iter(others))}{hint}")
+            self.error(f"Unknown flag --{next(iter(others))}")
         return flags
 
     def flags_and_others(self, argv: list[str]) -> tuple[dict[str, Any], dict[str, list[str]]]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,14 +13,13 @@ from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.core.arrays import input_type
 from shiftzoo.core.model_names import origin
-from shiftzoo.core.randomness import derive
-from shiftzoo.core.seeding import seeded
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import LABEL, Dataset, Rows, TargetScale
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.io.images import Images
 from shiftzoo.runs.settings import Settings
 from shiftzoo.training.experiment import Experiment, build_experiment
+from shiftzoo.training.fitted_network import training_noise
 from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import overlay, with_defaults
 from shiftzoo.training.trainer import Trainer
@@ -145,13 +143,6 @@ class Bench:
             name: value for name, value in self.method.items() if name not in ("combine", "infer_groups", "hparams")
         }
         return Bench(shared | {"algorithm": "ERM", "model": self.model})
-
-
-@contextmanager
-def training_noise(algorithm: GroupAlgorithm) -> Iterator[None]:
-    """Within the block, torch's generators are seeded as they are for training the algorithm's run."""
-    with seeded(derive(algorithm.config.seed, "training"), algorithm.device):
-        yield
 
 
 def steps(algorithm: GroupAlgorithm) -> Iterator[Batch]:

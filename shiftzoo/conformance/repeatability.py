@@ -17,7 +17,6 @@ from shiftzoo.conformance.bench import (
     relabelled,
     snapshot,
     trained,
-    training_noise,
 )
 from shiftzoo.core.arrays import as_arrays
 from shiftzoo.core.errors import Interrupted, listing
@@ -26,6 +25,7 @@ from shiftzoo.data.dataset import Rows
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.runs.csv_logs import HeldLogs
 from shiftzoo.runs.folder import RunFolder
+from shiftzoo.training.fitted_network import training_noise
 from shiftzoo.training.observer import Observer
 from shiftzoo.training.trainer import Trainer
 

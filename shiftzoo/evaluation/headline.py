@@ -96,7 +96,7 @@ class Headline:
             cells = Grouped(dataset, rows, dataset.cells)
             return lambda values: score.overall(cells.inputs(values))
         groupings = self._groupings(dataset, rows)
-        return lambda values: score.worst(np.hstack([score.in_groups(grouper.inputs(values)) for grouper in groupings]))
+        return lambda values: score.worst(np.hstack([score.in_groups(grouped.inputs(values)) for grouped in groupings]))
 
     def by_group(self, dataset: Dataset, rows: Rows, values: Floats) -> dict[str, tuple[float, int]]:
         """One run's score in each group that has rows, with their number, by the group's name."""
@@ -118,9 +118,9 @@ class Headline:
             return None
         if values.shape[1] == 2:
             groupings = self._groupings(dataset, rows, self.worst_group)
-            cuts = thresholds.thresholds_for(values[:, 1], sum(len(grouper.names) for grouper in groupings))
+            cuts = thresholds.thresholds_for(values[:, 1], sum(len(grouped.names) for grouped in groupings))
             merits = self.score.worst(
-                np.hstack([of_tally(thresholds.tally_at(cuts, values[:, 1], grouper)) for grouper in groupings])
+                np.hstack([of_tally(thresholds.tally_at(cuts, values[:, 1], grouped)) for grouped in groupings])
             )
             tried = np.stack([cuts, 1 - cuts], 1)
         else:

@@ -40,11 +40,7 @@ def estimates(
     unit, parts, too_small = _parts(held_out, folds)
     scores = _scores(held_out, values, list(parts.values()), headline)
     is_of_worst = headline.worst_group and _groups_are_within_folds(held_out)
-    expected = (
-        (np.fmin if headline.higher_is_better else np.fmax).reduce(scores, 1)
-        if is_of_worst
-        else mean_of_defined(scores)
-    )
+    expected = headline.score.worst(scores) if is_of_worst else mean_of_defined(scores)
 
     own_values = np.stack([by_fold(in_domain, choice, judged=True) for choice in choices])
     familiar = mean_of_defined(_scores(in_domain, own_values, list(map(np.flatnonzero, in_domain.masks())), headline))

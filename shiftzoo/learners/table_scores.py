@@ -28,10 +28,8 @@ class TableSetup(Setup):
 
     def logged_row(self, rows: Rows, outputs: Floats) -> dict[str, float]:
         """The row of an algo file for these `outputs`."""
-        log, results = (
-            self.new_log(),
-            {"g": self.grouper.metadata_to_group(rows.metadata), "y_true": rows.y, "y_pred": outputs},
-        )
+        results = {"g": self.grouper.metadata_to_group(rows.metadata), "y_true": rows.y, "y_pred": outputs}
+        log = self.new_log()
         log.append(as_tensors(results), [])
         return log.row([])
 

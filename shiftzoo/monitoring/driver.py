@@ -243,6 +243,7 @@ class Evaluation:
         new, reference, summaries = self.new, self.reference, self.reference.summaries
         can_explain = len(self.labelled) > 0 and len(reference.held_out or ()) >= LEAST_ROWS
         is_adapted = isinstance(self.predictor, AdaptedPredictor)
+        is_rough = any("is_rough" in own for own in summaries or ())
         return Limits(
             targets=None if self.inquiry.is_of_image_folder else self.inquiry.roles.targets,
             n_without_time=0 if new.times is None else int(np.isnan(new.times).sum()),
@@ -250,11 +251,7 @@ class Evaluation:
             is_blind=self.is_blind,
             is_adapted=is_adapted,
             needs_source=can_explain and self.causes.source is None and (self.source is None or is_adapted),
-            summaries="none"
-            if summaries is None
-            else "rough"
-            if any("is_rough" in own for own in summaries)
-            else "whole",
+            summaries="none" if summaries is None else "rough" if is_rough else "whole",
         )
 
 

@@ -57,10 +57,8 @@ def failing_region(
 
     `summaries` has the columns that a rule may name, by their position among the `signals`. A unit stays in one half.
     """
-    rng, own = (
-        stream(0, "region"),
-        np.arange(len(excess)) if units is None else np.unique(units, return_inverse=True)[1],
-    )
+    rng = stream(0, "region")
+    own = np.arange(len(excess)) if units is None else np.unique(units, return_inverse=True)[1]
     is_second = (rng.permutation(own.max() + 1) % 2 == 1)[own]
     found_on, confirmed_on = rng.permutation(np.flatnonzero(~is_second))[:MOST_ROWS], np.flatnonzero(is_second)
     tried = [

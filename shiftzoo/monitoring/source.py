@@ -70,11 +70,9 @@ def read_source(
         warn(f"--source has {n_found:,} of the {n_wanted:,} rows that the model learned from. Only those are used.")
     whole = Chunk.joined(kept)
     rows = predictor.encoder.encode(whole.inputs, report_unseen=False)
-    train, is_found, order = (
-        rows.take(is_drawn.nonzero()[0]),
-        np.isin(held_out_keys, keys),
-        keys.argsort(),
-    )
+    train = rows.take(is_drawn.nonzero()[0])
+    is_found = np.isin(held_out_keys, keys)
+    order = keys.argsort()
     at = order[keys[order].searchsorted(held_out_keys[is_found])]
     held_out = reference.held_out.take(is_found) if reference.held_out and is_found.any() else None
     if reference.by_position:

@@ -58,10 +58,8 @@ def why_sentence(why: Found) -> str:
 def region_sentence(region: Found) -> str:
     """Where the model fails."""
     where = f"where {region['rule']}, which is {region['share']:.0%} of the rows"
-    there, elsewhere = (
-        f"The {region['loss']} there is {figure(region['inside'])}",
-        f"{figure(region['outside'])} elsewhere",
-    )
+    there = f"The {region['loss']} there is {figure(region['inside'])}"
+    elsewhere = f"{figure(region['outside'])} elsewhere"
     if region["in_source"] is None:
         return f"It fails most {where}. {there}, against {elsewhere}."
     return (

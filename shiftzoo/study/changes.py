@@ -12,6 +12,7 @@ from shiftzoo.learners.catalog import learner_class
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study.archive import Archive
 from shiftzoo.study.design import Design, slug
+from shiftzoo.study.methods import algorithms_in
 from shiftzoo.study.tasks import stored_stacks
 from shiftzoo.study.work import checkpoint_folders
 
@@ -102,9 +103,8 @@ def _using(plugin: str, design: Design) -> list[str]:
 def _modules(design: Design, method: str) -> set[str]:
     """Those that define the method's learner and algorithms, and their base classes."""
     settings = design.methods[method]
-    names = (settings.get("algorithm", "ERM"), *settings.get("combine", ()))
     classes = [
         learner_class(design.settings | settings),
-        *(algorithms()[name] for name in names if name in algorithms()),
+        *(algorithms()[name] for name in algorithms_in(settings) if name in algorithms()),
     ]
     return {base.__module__ for kind in classes for base in kind.__mro__}

@@ -27,6 +27,7 @@ from shiftzoo.study.design import WHOLE, Design, Job, truth_path
 from shiftzoo.study.goal import GOALS, WORST_GROUP
 from shiftzoo.study.ground_truth import GroundTruth
 from shiftzoo.study.launchers import InProcess, Launcher, choose_launcher
+from shiftzoo.study.methods import algorithms_in
 from shiftzoo.study.outcomes import archive_runs, discard_damaged, discard_earlier_baselines, unfinished
 from shiftzoo.study.planning import check_unchanged, plan, stored_design
 from shiftzoo.study.pool import Pool
@@ -128,11 +129,7 @@ def launcher_for(design: Design, options: WorkerOptions) -> Launcher:
 
 def _defined_here(design: Design) -> bool:
     """Whether a method or the dataset is code that only this process has, such as one from a notebook."""
-    names = [
-        name
-        for method in design.methods.values()
-        for name in (method.get("algorithm", "ERM"), *method.get("combine", ()))
-    ]
+    names = [name for method in design.methods.values() for name in algorithms_in(method)]
     classes: list[Any] = [algorithms()[name] for name in names]
     classes += map(learner_class, [design.settings, *design.methods.values()])
     classes += [DATASETS[name].load] if (name := design.settings.get("dataset", "")) in DATASETS else []

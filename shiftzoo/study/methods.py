@@ -30,9 +30,14 @@ def parsed(spelling: str) -> tuple[str, Settings]:
     return "+".join([first, *sorted(others)]), {"algorithm": first, "combine": sorted(others)}
 
 
+def algorithms_in(method: Settings) -> list[str]:
+    """The names of the algorithms that make `method`."""
+    return [method.get("algorithm", "ERM"), *method.get("combine", ())]
+
+
 def adapter_in(method: Settings) -> str | None:
     """The name of the test-time method that is a part of `method`, if any."""
-    return next(filter(adapter_named, [method.get("algorithm", "ERM"), *method.get("combine", ())]), None)
+    return next(filter(adapter_named, algorithms_in(method)), None)
 
 
 def is_model(spelling: str) -> bool:

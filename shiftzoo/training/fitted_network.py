@@ -45,10 +45,16 @@ TILE = 64
 
 
 @contextmanager
+def training_noise(algorithm: GroupAlgorithm) -> Iterator[None]:
+    """Within the block, torch's generators are seeded as they are for training the algorithm's run."""
+    with seeded(derive(algorithm.config.seed, "training"), algorithm.device):
+        yield
+
+
+@contextmanager
 def training_context(experiment: Experiment) -> Iterator[None]:
     """Within the block, torch has the run's threads, deterministic kernels and seeded generators."""
-    config = experiment.config
-    with repeatable(config.n_threads or 1), seeded(derive(config.seed, "training"), experiment.algorithm.device):
+    with repeatable(experiment.config.n_threads or 1), training_noise(experiment.algorithm):
         yield
 
 
@@ -113,12 +119,8 @@ class FittedNetwork(FitResult):
             return found_files(algorithm, tables)
 
     def closing_lines(self, folder: Path) -> list[str]:
-        config, dataset, best, n_steps = (
-            self.setup.config,
-            self.setup.dataset,
-            self._trainer.best,
-            self.summary["steps"],
-        )
+        config, dataset = self.setup.config, self.setup.dataset
+        best, n_steps = self._trainer.best, self.summary["steps"]
         if "val" in self.known:
             warn_if_one_class(config, dataset, self.known["val"].decisions)
         lines = []

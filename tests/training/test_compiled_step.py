@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from helpers import ROOT, STACKABLE, assert_same_run, build, first_rows, last_weights, observer_in, poisoned, read_json
-from shiftzoo.conformance.bench import SHORT, Bench, training_noise
+from shiftzoo.conformance.bench import SHORT, Bench
 from shiftzoo.core.tensors import copied
 from shiftzoo.models.hardware import can_compile
 from shiftzoo.training import compiled
+from shiftzoo.training.fitted_network import training_noise
 from shiftzoo.training.trainer import Trainer
 
 pytestmark = [

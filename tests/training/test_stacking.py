@@ -17,7 +17,7 @@ from torch import nn
 from helpers import BUILT_IN, STACKABLE, observer_in, read_json, read_rows
 from shiftzoo.algorithms import ERM, hparam
 from shiftzoo.algorithms.base.registry import algorithms
-from shiftzoo.conformance.bench import NOISY, SHORT, Bench, blobs, training_noise
+from shiftzoo.conformance.bench import NOISY, SHORT, Bench, blobs
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import Interrupted
 from shiftzoo.optim.stacked import StackedOptimizer
@@ -25,6 +25,7 @@ from shiftzoo.runs.csv_logs import HeldLogs
 from shiftzoo.study import outcomes as study_outcomes
 from shiftzoo.study.design import Job
 from shiftzoo.study.tasks import broken_up, tasks_for
+from shiftzoo.training.fitted_network import training_noise
 from shiftzoo.training.observer import Observer
 from shiftzoo.training.stacked.limits import most_runs, why_cannot_stack
 from shiftzoo.training.stacked.merging import Unstackable

@@ -192,7 +192,7 @@ class Stack:
 
 
 def _plain(state: Any) -> list[Any]:
-    return [tensor.tobytes() if isinstance(tensor, np.ndarray) else tensor for tensor in state]
+    return [part.tobytes() if isinstance(part, np.ndarray) else part for part in state]
 
 
 def put_rows_last(stand_in: SingleModelAlgorithm) -> None:
