@@ -23,10 +23,13 @@ def main(argv: list[str]) -> int:
     from shiftzoo.conformance.report import CHECKS, outcomes
     from shiftzoo.runs.console import Console
 
-    names, passed = method.pop("only") or list(CHECKS), 0
+    names = method.pop("only") or list(CHECKS)
+    statuses: list[str] = []
     with Console().showing_warnings():
         for outcome in outcomes(method, names):
             print(printable(str(outcome)), flush=True)
-            passed += outcome.passed
-    print(f"\n{method['algorithm']} passed {passed} of {len(names)} checks.")
-    return int(passed < len(names))
+            statuses.append(outcome.status)
+    n_skipped = statuses.count("skip")
+    skipped = f", and skipped {n_skipped}" if n_skipped else ""
+    print(f"\n{method['algorithm']} passed {statuses.count('ok')} of {len(names) - n_skipped} checks{skipped}.")
+    return int("FAIL" in statuses)

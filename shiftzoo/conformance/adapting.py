@@ -22,7 +22,7 @@ def learns(bench: Bench) -> str:
     """Check that on rows like the training rows it is not undone, and leaves an easy task solved."""
     experiment = _trained(bench, 60)
     test = experiment.dataset.splits["test"]
-    outputs, undone = adapted(experiment, test, outputs_on(experiment.algorithm, tensors_of(test)))
+    outputs, undone = _adapted(experiment)
     if undone and bench.is_easy:
         raise Failure(f"On an easy task with no shift: {undone[0]}")
     if (accuracy := np.mean(outputs.argmax(1).numpy() == test.y)) < learning.LEAST_ACCURACY and bench.is_easy:
@@ -35,7 +35,7 @@ def seed_repeats(bench: Bench) -> None:
     experiment, results = _trained(bench), []
     for seed in range(2):
         with seeded(seed, experiment.algorithm.device):
-            results.append(_outputs(experiment))
+            results.append(_adapted(experiment)[0])
     if not torch.equal(*results):
         raise Failure("Adapting twice to the same rows gave different outputs. Keep no state on the instance.")
 
@@ -44,7 +44,7 @@ def adapting_changes_nothing(bench: Bench) -> None:
     """Check that the run's own model stays as it was."""
     experiment = _trained(bench)
     before = snapshot(experiment.algorithm)
-    _outputs(experiment)
+    _adapted(experiment)
     if changed := differences(before, snapshot(experiment.algorithm)):
         raise Failure(f"Adapting changed {listing(changed, 3)} of the model in training. Adapt a copy.")
 
@@ -53,7 +53,7 @@ def predictions_ignore_labels(bench: Bench) -> None:
     """Check that the outputs stay the same when the test rows' labels change."""
     experiment = _trained(bench)
     other = relabelled(experiment.dataset.splits["test"], experiment.dataset.fields)
-    if not torch.equal(_outputs(experiment), _outputs(experiment, other)):
+    if not torch.equal(_adapted(experiment)[0], _adapted(experiment, other)[0]):
         raise Failure("Its outputs change with the labels of the test rows, so its scores are too good.")
 
 
@@ -62,14 +62,9 @@ def degenerate_domains_stay_finite(bench: Bench) -> None:
     experiment = _trained(bench)
     test = experiment.dataset.splits["test"]
     for kind, rows in {"one class": np.flatnonzero(test.y == 0), "one row": np.zeros(12, int)}.items():
-        changed = _with_test(experiment, some := test.take(rows))
-        if any("not finite" in it for it in adapted(changed, some, outputs_on(changed.algorithm, tensors_of(some)))[1]):
+        _, undone = _adapted(experiment, test.take(rows))
+        if any("not finite" in reason for reason in undone):
             raise Failure(f"On a domain of {kind}, its outputs are not finite. Mask or clamp before you divide.")
-
-
-def does_not_apply(bench: Bench) -> str:
-    """For a check of training steps."""
-    return "does not apply at test time"
 
 
 CHECKS: dict[str, Callable[[Bench], str | None]] = {
@@ -94,12 +89,10 @@ def _trained(bench: Bench, n_steps: int = SHORT["n_steps"]) -> Experiment:
     return experiment
 
 
-def _with_test(experiment: Experiment, test: Rows) -> Experiment:
-    dataset = dataclasses.replace(experiment.dataset, splits=experiment.dataset.splits | {"test": test})
-    return dataclasses.replace(experiment, dataset=dataset)
-
-
-def _outputs(experiment: Experiment, test: Rows | None = None) -> Tensor:
-    experiment = experiment if test is None else _with_test(experiment, test)
-    test = experiment.dataset.splits["test"]
-    return adapted(experiment, test, outputs_on(experiment.algorithm, tensors_of(test)))[0]
+def _adapted(experiment: Experiment, test: Rows | None = None) -> tuple[Tensor, list[str]]:
+    """The adapted outputs for `test`, by default the run's own test rows, and why any adaptation was undone."""
+    dataset = experiment.dataset
+    test = dataset.splits["test"] if test is None else test
+    dataset = dataclasses.replace(dataset, splits=dataset.splits | {"test": test})
+    outputs = outputs_on(experiment.algorithm, tensors_of(test))
+    return adapted(dataclasses.replace(experiment, dataset=dataset), test, outputs)

@@ -36,6 +36,10 @@ class Failure(Exception):
     """Raised by a check that fails. The message says what it found, and how to put it right."""
 
 
+class Skipped(Exception):
+    """Raised by a check that does not apply. The message says why."""
+
+
 def blobs(n_train: int = 96, regression: bool = False) -> Dataset:
     """An easy dataset of `n_train` training and 96 validation rows, alike in all four domains.
 

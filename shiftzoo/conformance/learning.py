@@ -13,7 +13,7 @@ from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.base.inference import live_batch_norms, outputs_on
 from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.config import Config
-from shiftzoo.conformance.bench import SHORT, Bench, Failure, best_scores, steps, trained
+from shiftzoo.conformance.bench import SHORT, Bench, Failure, Skipped, best_scores, steps, trained
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.groups import members_of
@@ -69,7 +69,7 @@ def _lowers_the_loss(bench: Bench) -> str:
 def regression_works_or_is_refused(bench: Bench) -> str:
     """Check that it either learns an easy regression, or refuses it before training."""
     if not bench.is_easy:
-        return "checked only without --model and --dataset"
+        raise Skipped("checked only without --model and --dataset")
     try:
         through_every_stage = bench.experiment(SHORT, dataset=bench.data(regression=True))
     except UserError:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -16,9 +16,9 @@ from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.adapter import adapter_named
 from shiftzoo.config import OF_DATA, OF_MODEL_AND_DATA, checked
 from shiftzoo.conformance import adapting, effect, learning, repeatability, stacking
-from shiftzoo.conformance.bench import Bench, Failure
+from shiftzoo.conformance.bench import Bench, Failure, Skipped
 from shiftzoo.core.errors import RunFailed, ShiftzooWarning, UserError, suggestion
-from shiftzoo.core.model_names import origin
+from shiftzoo.core.model_names import learners, origin
 from shiftzoo.core.seeding import seeded
 from shiftzoo.models.hardware import repeatable
 from shiftzoo.training.settings import METHOD, canonical, preferring_plugins, with_defaults
@@ -42,26 +42,26 @@ CHECKS: dict[str, Callable[[Bench], str | None]] = {
 
 @dataclass(frozen=True)
 class Outcome:
-    """The result of one check: its name, whether it passed, and what it measured or why it failed."""
+    """The result of one check: its name, its status, and what it measured or why it failed or was skipped."""
 
     check: str
-    passed: bool
+    status: Literal["ok", "FAIL", "skip"]
     detail: str
 
     def __str__(self) -> str:
-        return f"{'ok  ' if self.passed else 'FAIL'}  {self.check:<11} {self.detail}".rstrip()
+        return f"{self.status:<6}{self.check:<11} {self.detail}".rstrip()
 
 
 @dataclass(frozen=True)
 class Report:
-    """The outcomes of `check`. It is true if all passed, so that a test can `assert shiftzoo.check(MyAlgorithm)`."""
+    """The outcomes of `check`. It is true if none failed, so that a test can `assert shiftzoo.check(MyAlgorithm)`."""
 
     outcomes: list[Outcome]
 
     @property
     def failures(self) -> dict[str, str]:
         """The message of each check that failed, by the check's name."""
-        return {outcome.check: outcome.detail for outcome in self.outcomes if not outcome.passed}
+        return {outcome.check: outcome.detail for outcome in self.outcomes if outcome.status == "FAIL"}
 
     def __bool__(self) -> bool:
         return not self.failures
@@ -93,7 +93,7 @@ def check(
             one of ours, and the rows are synthetic.
 
     Returns:
-        A `Report`, which is true if every check passed, and prints a line for each.
+        A `Report`, which is true if no check failed, and prints a line for each.
 
     Raises:
         UserError: If a name or a setting is unknown or invalid.
@@ -107,8 +107,7 @@ def check(
         if algorithm.name not in algorithms() or algorithms()[algorithm.name] is not algorithm:
             raise UserError(f"{algorithm.name} is not registered. Check a subclass of it that is.")
         algorithm = algorithm.name
-    plugins = [plugin] if isinstance(plugin, str | Path) else plugin
-    method = {"algorithm": algorithm, "plugin": list(map(str, plugins)), "hparams": hparams or {}}
+    method = {"algorithm": algorithm, "plugin": _names(plugin), "hparams": hparams or {}}
     method |= {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
     return Report(list(outcomes(method | {"combine": _names(combine), "infer_groups": infer_groups}, _names(only))))
 
@@ -121,9 +120,12 @@ def outcomes(method: Mapping[str, Any], names: list[str]) -> Iterator[Outcome]:
     for name in names:
         if name not in CHECKS:
             raise UserError(f"There is no check '{name}'. {suggestion(name, CHECKS)}")
-    if refused := (given := checked(method)).keys() - {*METHOD, "hparams", *OF_MODEL_AND_DATA}:
-        name = min(refused)
-        raise UserError(f"The checks choose {name} themselves. Leave it out.")
+    given = checked(method)
+    if refused := given.keys() - {*METHOD, "hparams", *OF_MODEL_AND_DATA}:
+        raise UserError(f"The checks choose {min(refused)} themselves. Leave it out.")
+    name = given["algorithm"]
+    if name not in algorithms(given["plugin"]) and name in learners():
+        raise UserError(f"{name} is a model, and the checks are for algorithms. To try it, train with --model {name}.")
     bench = Bench(canonical(preferring_plugins(given)))
     # Bad settings are the caller's error, not the algorithm's.
     with_defaults(bench.method)
@@ -134,27 +136,34 @@ def outcomes(method: Mapping[str, Any], names: list[str]) -> Iterator[Outcome]:
             raise UserError(f"--{idle.pop()} acts only with --dataset. Add that, or leave it out.")
         with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):
             bench.with_erm().experiment(dataset=bench.data())
-    if not (first := _outcome("one step", learning.takes_a_step, bench)).passed:
+    first = _outcome("one step", learning.takes_a_step, bench)
+    if first.status == "FAIL":
         yield first  # every check would fail in the same way
         return
-    adapts = adapter_named(bench.method["algorithm"]) is not None
+    checks = adapting.CHECKS if adapter_named(bench.method["algorithm"]) else CHECKS
     for name in names:
-        yield _outcome(name, adapting.CHECKS.get(name, adapting.does_not_apply) if adapts else CHECKS[name], bench)
+        if name in checks:
+            yield _outcome(name, checks[name], bench)
+        else:
+            yield Outcome(name, "skip", "does not apply at test time")
 
 
 def _outcome(name: str, run: Callable[[Bench], str | None], bench: Bench) -> Outcome:
     with warnings.catch_warnings(), repeatable(n_threads=1), seeded(0, torch.device("cpu")):
         warnings.simplefilter("ignore", ShiftzooWarning)  # they are about these tiny runs
         try:
-            return Outcome(name, True, run(bench) or "")
+            return Outcome(name, "ok", run(bench) or "")
+        except Skipped as reason:
+            return Outcome(name, "skip", str(reason))
         except (Failure, UserError, RunFailed) as error:
-            return Outcome(name, False, str(error))
+            return Outcome(name, "FAIL", str(error))
         except Exception as error:
-            return Outcome(name, False, f"{type(error).__name__}{_where(error)}: {error}")
+            return Outcome(name, "FAIL", f"{type(error).__name__}{_where(error)}: {error}")
 
 
-def _names(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def _names(names: str | Path | Iterable[str | Path]) -> list[str]:
+    """One name or path, or several, as a list."""
+    return [str(names)] if isinstance(names, str | Path) else list(map(str, names))
 
 
 def _where(error: Exception) -> str:

@@ -6,7 +6,7 @@ import torch
 
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import Config
-from shiftzoo.conformance.bench import SHORT, Bench, Failure, trained
+from shiftzoo.conformance.bench import SHORT, Bench, Failure, Skipped, trained
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import listing
 from shiftzoo.core.seeding import seeded
@@ -22,9 +22,9 @@ def vmap_claim_is_true(bench: Bench) -> str:
     """Check that the runs of a `stackable` method end with the same weights stacked as alone, in float64."""
     recipe = recipe_of(bench.method)
     if not recipe.kind.stackable:
-        return "not run; to have it run, set stackable = True in the class"
+        raise Skipped("to have it run, set stackable = True in the class")
     if not bench.is_easy:
-        return "checked only without --model and --dataset"
+        raise Skipped("checked only without --model and --dataset")
     _refuse(why_class_cannot_stack(recipe.kind))
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
@@ -38,7 +38,7 @@ def vmap_claim_is_true(bench: Bench) -> str:
             for seed in (0, *range(N_RUNS), *range(N_RUNS))
         )
         if stand_in.needs.support:
-            return "runs alone, with a support set"
+            raise Skipped("it runs alone, with a support set")
         _refuse(why_instance_cannot_stack(stand_in))
         _train_stacked(stand_in, runs[:N_RUNS])
         for stacked, alone in zip(runs[:N_RUNS], runs[N_RUNS:], strict=True):

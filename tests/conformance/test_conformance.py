@@ -241,7 +241,14 @@ def test_a_sound_subclass_passes_and_may_refuse_regression():
 
 def test_the_command_checks_a_plugin(capsys):
     assert main(["check", "worstgroup", "--plugin", str(ROOT / "examples" / "worst_group.py")]) == 0
-    assert f"passed {len(CHECKS)} of {len(CHECKS)}" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "passed 12 of 12 checks, and skipped 1." in printed
+    assert "skip  vmap" in printed
+
+
+def test_a_model_is_not_taken_for_a_misspelt_algorithm():
+    with pytest.raises(shiftzoo.UserError, match="boosting is a model"):
+        shiftzoo.check("boosting")
 
 
 def test_the_command_names_the_line_of_a_crash(capsys):
