@@ -159,8 +159,11 @@ def hparam(
         >>> shiftzoo.train("colored_digits", algorithm=Shrunk, n_epochs=1, quiet=True).config["hparams"]
         {'strength': 0.1}
     """
-    kind: Any = float | None if default is None else list[str] if isinstance(default, list) else type(default)
-    kind = kind | None if optional else kind
+    kind: Any = list[str] if isinstance(default, list) else type(default)
+    if default is None:
+        kind = float | None
+    elif optional:
+        kind |= None
     return cast(T, HParam(default, help, kind, valid, search, unit, aliases, only_if or {}, small, protocols or {}))
 
 
@@ -270,7 +273,8 @@ def draw(
     """One trial of a random search. Each name has its own stream, so adding a hyperparameter moves no other."""
     specs, values = declared(owner), choose(owner, fixed or {})
     for name, spec in specs.items():
-        if (search := spec.for_network(small).search) is not None and name not in values and _acts(name, specs, values):
+        search = spec.for_network(small).search
+        if search is not None and name not in values and _acts(name, specs, values):
             value = search.draw(stream(seed, "search", name))
             values[name] = spec.for_run(int(value) if spec.kind is int else value, n_steps, lr)
     return values

@@ -57,13 +57,13 @@ def seed_torch(seed: int, device: torch.device) -> None:
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the process-wide generators, and put them back as they were afterwards. Other threads wait their turn."""
     with PROCESS_LOCK:
-        before = random.getstate(), np.random.get_state(), torch_state(device)
+        of_python, of_numpy, of_torch = random.getstate(), np.random.get_state(), torch_state(device)
         random.seed(seed)
         np.random.seed(seed % 2**32)
         seed_torch(seed, device)
         try:
             yield
         finally:
-            random.setstate(before[0])
-            np.random.set_state(before[1])
-            set_torch_state(before[2], device)
+            random.setstate(of_python)
+            np.random.set_state(of_numpy)
+            set_torch_state(of_torch, device)

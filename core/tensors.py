@@ -24,9 +24,9 @@ def take(tree: Tree, rows: Tensor) -> Tree:
     """`tree` with each tensor cut to the positions `rows`."""
     if not isinstance(tree, Tensor):
         return tree_map(lambda leaf: take(leaf, rows), tree)
-    return tree.index_select(
-        0, rows if rows.is_cpu and tree.is_cpu else rows.to(tree.device, non_blocking=tree.is_cuda)
-    )
+    if not (rows.is_cpu and tree.is_cpu):
+        rows = rows.to(tree.device, non_blocking=tree.is_cuda)
+    return tree.index_select(0, rows)
 
 
 def concatenate(trees: Sequence[Tree]) -> Tree:

@@ -1,24 +1,20 @@
 """`shiftzoo.compare`."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from shiftzoo.algorithms import GroupAlgorithm
-from shiftzoo.api.train import plain, with_paths
+from shiftzoo.api.arguments import models_of, names_of, plain, with_estimator, with_paths
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.data.io.frames import as_pandas
-from shiftzoo.learners.estimator import is_estimator, settings_for
 from shiftzoo.options import StudyOptions
 from shiftzoo.report.analysis import Comparison
 from shiftzoo.report.writing import report
 from shiftzoo.runs.console import Console
 from shiftzoo.study import suite
 from shiftzoo.study.design import Design
-from shiftzoo.study.methods import Model
 from shiftzoo.study.planning import gather_for_study
 
 
@@ -46,38 +42,18 @@ def compare(data: Any = None, *, quiet: bool = False, **settings: Any) -> Compar
     frame, settings = with_paths(as_pandas(data), settings)
     if frame is not None and not isinstance(frame, pd.DataFrame):
         raise UserError("compare takes a dataset's name, paths or a DataFrame. Put arrays into a DataFrame.")
-    if is_estimator(settings.get("model")):
-        own = settings_for(settings["model"])
-        settings |= own | {"model_kwargs": own["model_kwargs"] | settings.get("model_kwargs", {})}
+    settings = with_estimator(settings)
     settings |= {name: names_of(settings.get(name, ())) for name in ("algorithms", "retrain")}
     settings |= {"models": models_of(settings.get("models", ())), "datasets": plain(settings.get("datasets"))}
     options = StudyOptions.take(settings)
     given = gather_for_study(plain(settings))
     if frame is not None:
         given["dataset"], frame = _as_in_study(frame, Path(given.get("log_dir") or "study").expanduser())
-    folder = suite.run_comparison(given, options, console := Console(quiet), frame)
+    console = Console(quiet)
+    folder = suite.run_comparison(given, options, console, frame)
     if options.dry_run:
         return Comparison("", pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), pd.DataFrame())
     return report(folder, console)
-
-
-def names_of(methods: Iterable[str | type[GroupAlgorithm]]) -> list[str]:
-    """The names of some algorithms or models, or of a single one."""
-    return [
-        method if isinstance(method, str) else method.name
-        for method in ([methods] if isinstance(methods, str) else methods)
-    ]
-
-
-def models_of(models: Any) -> list[Model]:
-    """Some names and scikit-learn estimators, or a single one, as a study takes them."""
-    listed = list(models) if isinstance(models, list | tuple) else [models]
-    if others := [model for model in listed if not (isinstance(model, str) or is_estimator(model))]:
-        raise UserError(
-            f"A model here is a name or a scikit-learn estimator, not a {type(others[0]).__name__}. Put a network's "
-            "function in a file, and name it as file.py:function."
-        )
-    return [model if isinstance(model, str) else settings_for(model) for model in listed]
 
 
 def _as_in_study(frame: pd.DataFrame, folder: Path) -> tuple[str, pd.DataFrame]:

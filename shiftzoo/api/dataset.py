@@ -7,14 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shiftzoo.api.train import loader_of, plain
+from shiftzoo.api.arguments import loader_of, plain
 from shiftzoo.config import Config, checked
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.text import summary_of
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import DATASETS, find_dataset
-from shiftzoo.data.io.frames import as_pandas
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,14 +45,15 @@ def dataset(name: str | None = None, **defaults: Any) -> Callable[[F], F]:
         loader = _loader(function, title)
         if title in DATASETS and getattr(DATASETS[title].load, "__qualname__", None) == loader.__qualname__:
             DATASETS.remove(title)  # the same definition run again, as in a notebook
-        summary = summary_of(function) or "From a plugin"
-        own: dict[str, Any] = {
-            "load": loader,
-            "summary": summary,
-            "defaults": checked(plain(defaults), f"the dataset {title}"),
-        }
-        accepts = tuple(accept for accept in find_dataset(FROM_PYTHON).accepts if accept != "more_files")
-        DATASETS.add(title, dataclasses.replace(find_dataset(FROM_PYTHON), accepts=accepts, **own))
+        in_memory = find_dataset(FROM_PYTHON)
+        entry = dataclasses.replace(
+            in_memory,
+            load=loader,
+            summary=summary_of(function) or "From a plugin",
+            defaults=checked(plain(defaults), f"the dataset {title}"),
+            accepts=tuple(name for name in in_memory.accepts if name != "more_files"),
+        )
+        DATASETS.add(title, entry)
         return function
 
     return register
@@ -67,7 +67,7 @@ def _loader(function: Callable[..., Any], title: str) -> Callable[..., Dataset]:
             raise UserError(f"The dataset {title} cannot read its files: {error}. Check --root_dir.") from error
         if found is None or (isinstance(found, tuple) and len(found) not in (2, 3)):
             raise UserError(f"The dataset {title} must return a DataFrame, a torch Dataset, (x, y) or (x, y, groups).")
-        data, y, groups = map(as_pandas, (*(found if isinstance(found, tuple) else [found]), None, None)[:3])
+        data, y, groups = (*found, None)[:3] if isinstance(found, tuple) else (found, None, None)
         # Labels and groups that come as values get columns, whose names a stored run has already.
         roles = {role: getattr(config, role) for role in ("drop", "categorical", "text", "image", "labels")}
         finish = loader_of(data, y, groups, roles)

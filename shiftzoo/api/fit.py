@@ -2,14 +2,11 @@
 
 from typing import Any
 
-from shiftzoo.api.compare import models_of, names_of
+from shiftzoo.api.arguments import models_of, names_of, plain, with_data
 from shiftzoo.api.run import Run
-from shiftzoo.api.train import loader_of, plain, with_paths
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.core.settings import Supplied
-from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.fitting.driver import run_fit
 from shiftzoo.options import FitOptions
 from shiftzoo.report.writing import report
@@ -38,13 +35,7 @@ def fit(data: Any = None, y: Any = None, *, groups: Any = None, quiet: bool = Fa
         >>> run.predict(X[[0, -1]])["prediction"].tolist()
         [0, 2]
     """
-    supplied = Supplied()
-    data, settings = with_paths(data, settings)
-    if data is not None:
-        supplied = Supplied(loader_of(as_pandas(data), as_pandas(y), as_pandas(groups), settings))
-        settings["dataset"] = FROM_PYTHON
-    elif y is not None or groups is not None:
-        raise UserError("y and groups go with data in memory. For a file, name its columns with target and domain.")
+    load, settings = with_data(data, y, groups, settings)
     if settings.pop("selection", "domain_folds") != "domain_folds":
         raise UserError("`fit` always selects by domain_folds. For folds of random rows, pass folds_of='rows'.")
     names, models = names_of(settings.get("algorithms", ())), models_of(settings.get("models", ()))
@@ -52,10 +43,11 @@ def fit(data: Any = None, y: Any = None, *, groups: Any = None, quiet: bool = Fa
         names += names_of([settings.pop("algorithm")])
     if not isinstance(settings.get("model", ""), str):
         models = models_of(settings.pop("model")) + models
-    options = FitOptions.take(settings := settings | {"algorithms": names, "models": models})
+    settings |= {"algorithms": names, "models": models}
+    options = FitOptions.take(settings)
     given, console = gather_for_study(plain(settings)), Console(quiet)
     with PROCESS_LOCK:
-        folder = run_fit(given, options, console, supplied)
+        folder = run_fit(given, options, console, Supplied(load))
     if not options.dry_run:
         report(folder, console)
     console.raise_unshown()

@@ -81,7 +81,8 @@ class Run:
 
     def predictions(self, split: str = "test") -> pd.DataFrame:
         """The contents of `{split}_pred.csv`."""
-        if not (path := self.path / f"{split}_pred.csv").exists():
+        path = self.path / f"{split}_pred.csv"
+        if not path.exists():
             raise UserError(f"There is no {path}. Name a split that the run evaluated, and train with save_pred.")
         classifies = any(name.startswith("prob_") for name in pd.read_csv(path, nrows=0).columns)
         names: Any = dict.fromkeys(["label", "prediction"] if classifies else [], from_csv_cell)
@@ -97,14 +98,15 @@ class Run:
 
     def _predictor_on(self, device: str | None) -> Predictor:
         """The predictor on `device`, or on the device that the run was opened with."""
-        return (
-            self._predictor if device in (None, self._device) else Predictor.load(self.path, str(device), self._model)
-        )
+        if device is None or device == self._device:
+            return self._predictor
+        return Predictor.load(self.path, str(device), self._model)
 
     @property
     def model(self) -> Any:
         """The network at the best epoch, which takes inputs after preprocessing and any frozen featurizer."""
-        if isinstance(predictor := self._predictor, WrapperPredictor):
+        predictor = self._predictor
+        if isinstance(predictor, WrapperPredictor):
             raise UserError(
                 "An adapted run is more than its network. Use its `predict`, or the original run's `model`."
             )
@@ -144,15 +146,15 @@ class Run:
         data, config = as_pandas(data), _reading("predict", reading)
         source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
         path = None if output is None else Path(output).expanduser()
-        if path is not None:
+        if path:
             check_predictions_path(path, overwrite, source)
         predictor = with_coverage(self._predictor_on(device), self.path, coverage, coverage_by)
-        kept = convert(list(keep) if isinstance(keep, tuple) else keep, list[str], "keep")
+        kept = convert(keep, list[str], "keep")
         check = InputCheck(predictor, self._summaries, force)
         frame = self._predicted(predictor, source or data, as_pandas(groups), config, check, kept)
-        if path is not None and source is not None:
+        if path and source:
             write_predictions_file(path, iter([frame]), overwrite, lambda: columns_at(predictor, source, config))
-        elif path is not None:
+        elif path:
             numbered = frame.reset_index(drop=True).reset_index(names="row_id", allow_duplicates=True)
             names = [str(name) for name in getattr(data, "columns", ())]
             write_predictions_file(path, iter([numbered]), overwrite, lambda: names)
@@ -172,7 +174,8 @@ class Run:
             y: The labels of an array. `source_y` has those of a `source` that is one.
             groups: The domains of an array.
         """
-        options, console = EvaluateOptions.take(flags := _with_text(flags, overwrite=True)), Console(quiet=True)
+        flags = _with_text({"overwrite": True} | flags)
+        options, console = EvaluateOptions.take(flags), Console(quiet=True)
         with PROCESS_LOCK:
             found = evaluate(lambda: self._inquiry("evaluate", data, y, groups, options, flags), options, console)
         console.raise_unshown()
@@ -187,7 +190,8 @@ class Run:
 
         The arguments are as for `evaluate`, and every flag of `shiftzoo adapt` is a keyword.
         """
-        options, console = AdaptOptions.take(flags := _with_text(flags | {"log_dir": log_dir})), Console(quiet)
+        flags = _with_text(flags | {"log_dir": log_dir})
+        options, console = AdaptOptions.take(flags), Console(quiet)
         with PROCESS_LOCK, console.showing_warnings():
             summary = adapt(self._inquiry("adapt", data, y, groups, options, flags), options, console)
         console.say(adaptation_text(summary["found"]))
@@ -230,10 +234,10 @@ class Run:
     def _predicted(
         predictor: Predictor, data: Any, groups: Any, config: Config, check: InputCheck, keep: list[str]
     ) -> pd.DataFrame:
-        if groups is not None and isinstance(data, str | os.PathLike | pd.DataFrame):
+        if groups is not None and isinstance(data, Path | pd.DataFrame):
             raise UserError("A table names its domains in a column. Leave out groups.")
-        if isinstance(data, str | os.PathLike):
-            return pd.concat(predictions_for(predictor, Path(data), config, check, keep), ignore_index=True)
+        if isinstance(data, Path):
+            return pd.concat(predictions_for(predictor, data, config, check, keep), ignore_index=True)
         if isinstance(data, pd.DataFrame):
             table = frame_table(data, reading_for(predictor, config))
             copied = data.iloc[:, [table.names.index(table.find(name, "keep")) for name in keep]]
@@ -246,11 +250,9 @@ class Run:
         return predictor.predict(data, domains).to_frame()
 
 
-def _with_text(flags: dict[str, Any], **defaults: Any) -> dict[str, Any]:
-    """`flags` over `defaults`, with text in place of paths."""
-    return defaults | {
-        name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in flags.items()
-    }
+def _with_text(flags: dict[str, Any]) -> dict[str, Any]:
+    """`flags` with text in place of paths."""
+    return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in flags.items()}
 
 
 def _reading(method: str, options: dict[str, Any], others: Iterable[str] = ()) -> Config:

@@ -27,9 +27,6 @@ def main(argv: list[str]) -> int:
     run, data = flags.pop("run"), flags.pop("input")
     Run(run).adapt(data, **flags)
     coverage = [] if "algorithm" in flags else ["--coverage", "0.9"]
-    print(
-        printable(
-            f"\nTo use the new run: {shlex.join(['shiftzoo', 'predict', flags['log_dir'], 'NEW_ROWS', *coverage])}"
-        )
-    )
+    command = shlex.join(["shiftzoo", "predict", flags["log_dir"], "NEW_ROWS", *coverage])
+    print(printable(f"\nTo use the new run: {command}"))
     return 0

@@ -31,13 +31,14 @@ def main(argv: list[str]) -> int:
     parser.add_options(StudyOptions, more=["launcher", "launcher_kwargs", "datasets", "single_source", "stack"])
     parser.add_config()
     flags, others = parser.flags_and_others(argv)
-    if others.keys() & NOT_FOR_STUDIES[:3]:
+    if others.keys() & {"algorithm", "combine", "infer_groups"}:
         parser.error(f"Unknown flag --{next(iter(others))}. Did you mean --algorithms")
     if others:
         parser.error(f"Unknown flag --{next(iter(others))}. A method's own go in --hparams NAME=VALUE")
     if not convert(flags.pop("resume", True), bool, "--resume"):
         parser.error("A study always resumes. To start again, choose another --log_dir")
-    start_workers_early(options := StudyOptions.take(flags))
+    options = StudyOptions.take(flags)
+    start_workers_early(options)
 
     # Imported late, so that --help is quick.
     from shiftzoo.report.writing import report
@@ -45,7 +46,8 @@ def main(argv: list[str]) -> int:
     from shiftzoo.study.planning import gather_for_study
     from shiftzoo.study.suite import run_comparison
 
-    folder = run_comparison(gather_for_study(flags), options, console := Console())
+    console = Console()
+    folder = run_comparison(gather_for_study(flags), options, console)
     if not options.dry_run:
         report(folder, console)
     return 0

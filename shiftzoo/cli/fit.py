@@ -42,7 +42,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--selection", choices=["domain_folds"], help=argparse.SUPPRESS)
     flags = parser.flags(argv)
     del flags["selection"]
-    start_workers_early(options := FitOptions.take(flags))
+    options = FitOptions.take(flags)
+    start_workers_early(options)
 
     # Imported late, so that --help is quick.
     from shiftzoo.fitting.driver import run_fit
@@ -50,7 +51,8 @@ def main(argv: list[str]) -> int:
     from shiftzoo.runs.console import Console
     from shiftzoo.study.planning import gather_for_study
 
-    folder = run_fit(gather_for_study(flags), options, console := Console(), started=started)
+    console = Console()
+    folder = run_fit(gather_for_study(flags), options, console, started=started)
     if not options.dry_run:
         report(folder, console)
     return 0
