@@ -67,7 +67,8 @@ def with_fold(config: DataSettings, dataset: Dataset) -> Dataset:
     """The pooled `dataset`, split as `config.fold` asks. Its target's scale owes nothing to the held-out rows."""
     if not config.fold:
         return dataset
-    if config.fold > len(folds := folds_of(config, dataset).each):
+    folds = folds_of(config, dataset).each
+    if config.fold > len(folds):
         raise UserError(f"--fold is {config.fold}, and this data makes {len(folds)} folds. Choose one of those.")
     fold, rows = folds[config.fold - 1], dataset.splits["train"]
     parts = {"train": fold.train, "val": fold.val, "ood_val": fold.held_out}
@@ -106,11 +107,13 @@ def folds_of(config: DataSettings, dataset: Dataset) -> Folds:
             cuts = _by_time(dataset.times[ids], pool, config.n_folds, dataset.times_are_dates)
         else:
             cuts = _by_domain(domains, pool, config.n_folds, grouper)
-        if len(cuts) > 1 and len(folds := usable(cuts)) > 1:
+        folds = usable(cuts) if len(cuts) > 1 else []
+        if len(folds) > 1:
             return Folds("time" if by_time else "domains", folds, notes)
         cause = "too few times" if by_time else "too few usable domains" if len(cuts) > 1 else "one domain or none"
         notes.append(f"The data has {cause}, so the folds say nothing of a shift.")
-    if len(folds := usable(_at_random(config, pool, [classes, domains], units))) < 2:
+    folds = usable(_at_random(config, pool, [classes, domains], units))
+    if len(folds) < 2:
         raise UserError(f"{len(rows)} rows, or their classes or units, are too few to make folds. Add more data.")
     return Folds("rows", folds, notes, has_units=dataset.unit_column is not None)
 
@@ -127,7 +130,8 @@ def _of_own_units(config: DataSettings, held_out: Ints, pool: Ints, units: Ints)
 def _val_rows(config: DataSettings, rows: Ints, domains: Ints, classes: Ints, units: Ints | None) -> Ints:
     """A random share of `rows`, or none if they are too few. Every class keeps a row to train on."""
     units = np.arange(len(classes)) if units is None else units
-    if (n_units := len(np.unique(units[rows]))) < LEAST_ROWS:
+    n_units = len(np.unique(units[rows]))
+    if n_units < LEAST_ROWS:
         return rows[:0]
     parts = random_shares(config, rows, {"val": max(config.val_share, 2 / n_units)}, [domains, classes], units)
     val = parts["val"]
@@ -139,7 +143,7 @@ def _by_domain(domains: Ints, pool: Ints, n_folds: int, grouper: Grouper) -> lis
     present, codes, sizes = np.unique(domains[pool], return_inverse=True, return_counts=True)
     blocks, cuts = _blocks(sizes, n_folds), []
     for block in range(blocks.max() + 1):
-        name = listing((", ".join(grouper.values_of(it).values()) for it in present[blocks == block].tolist()), 3)
+        name = listing((", ".join(grouper.values_of(g).values()) for g in present[blocks == block].tolist()), 3)
         cuts.append((name, pool[blocks[codes] != block], pool[blocks[codes] == block]))
     return cuts
 
@@ -148,8 +152,11 @@ def _by_time(times: Floats, pool: Ints, n_folds: int, dated: bool) -> list[tuple
     """Each stretch of time but the first is held out from those before it."""
     _, codes, sizes = np.unique(times[pool], return_inverse=True, return_counts=True)
     blocks = _blocks(sizes, n_folds + 1)[codes]
-    cuts = [(pool[blocks < k], pool[blocks == k]) for k in range(1, blocks.max() + 1)]
-    return [(f"stretch {k}, {period_from(times[it].min(), dated)}", rest, it) for k, (rest, it) in enumerate(cuts, 2)]
+    cuts = []
+    for k in range(1, blocks.max() + 1):
+        held_out = pool[blocks == k]
+        cuts.append((f"stretch {k + 1}, {period_from(times[held_out].min(), dated)}", pool[blocks < k], held_out))
+    return cuts
 
 
 def _at_random(

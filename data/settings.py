@@ -82,7 +82,7 @@ class DataSettings(CommonSettings):
     )
     horizon: int | None = setting(None, "splits", "with Wild-Time's protocols, test on this many later times", POSITIVE)
     train_domains: list[str] | None = setting(None, "splits", "train on these domains alone, and test on the others")
-    test_domains: list[str] | None = setting(None, "splits", "the domains to hold out for testing")
+    test_domains: list[str] | None = setting(None, "splits", "the domains to hold out for testing; with no value, none")
     val_domains: list[str] | None = setting(
         None, "splits", "the domains to hold out for validation; otherwise a share of each training domain"
     )

@@ -208,7 +208,8 @@ def _dataset(
     warn_of_shared_units(found, {name: rows for name, rows in splits.items() if config.fold is None or name != "val"})
     weights = read_weights(roles["weight"], splits) if config.weight else None
 
-    fitted, giveaways = [], []
+    fitted = []
+    giveaways: list[str] = []
     if ready is None:
         time = roles["time"].name if is_dated else None
         time = None if time in dropped or with_role.count(time or "") > 1 else time
@@ -217,9 +218,9 @@ def _dataset(
         fitted = fit_inputs(config, table, names, declared, splits["train"], time)
         for column in values.T if labels else [values]:
             known = splits["train"][column[splits["train"]] != UNKNOWN] if labels else splits["train"]
-            if own := find_giveaways(table, fitted, known, column, units):
-                warn(giveaway_warning(own))
-                giveaways += own
+            giveaways += [name for name in find_giveaways(table, fitted, known, column, units) if name not in giveaways]
+    if giveaways:
+        warn(giveaway_warning(giveaways))
     for name in (name for k, name in enumerate(labels) if len(set(values[splits["train"], k]) - {UNKNOWN}) < 2):
         warn(f"The training rows do not have both answers for the label '{name}', so the model cannot learn it.")
     if config.impute == "em" and not any(isinstance(column, Numbers) for column in fitted):

@@ -17,8 +17,6 @@ NEARLY_ALL = 0.98
 """The share of the target's uncertainty that a column must remove."""
 SERIAL_DATES = 32_874, 51_136
 """The first days of 1990 and of 2040, as spreadsheets count them."""
-GIVEN_AWAY = "The target can be read almost exactly from"
-"""How the warning of a giveaway begins. It leads any report."""
 
 
 def find_giveaways(
@@ -58,7 +56,7 @@ def find_giveaways(
 def giveaway_warning(names: list[str]) -> str:
     """The sentence for columns that `find_giveaways` found."""
     return (
-        f"{GIVEN_AWAY} {listing(names)}. If that would not be known when you predict, "
+        f"The target can be read almost exactly from {listing(names)}. If that would not be known when you predict, "
         f"pass --drop {shlex.join(names[:12])}."
     )
 

@@ -28,6 +28,7 @@ from shiftzoo.predictors.prediction_file import check_predictions_path, columns_
 from shiftzoo.predictors.wrapper import WrapperPredictor
 from shiftzoo.report.adaptation_words import adaptation_text
 from shiftzoo.report.monitoring_files import evaluate, fail_if_drifted
+from shiftzoo.report.prediction_words import coverage_sentences, warn_or_refuse
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
@@ -150,8 +151,9 @@ class Run:
             check_predictions_path(path, overwrite, source)
         predictor = with_coverage(self._predictor_on(device), self.path, coverage, coverage_by)
         kept = convert(keep, list[str], "keep")
-        check = InputCheck(predictor, self._summaries, force)
+        check = InputCheck(predictor, self._summaries)
         frame = self._predicted(predictor, source or data, as_pandas(groups), config, check, kept)
+        warn_or_refuse(check.findings(), force)
         if path and source:
             write_predictions_file(path, iter([frame]), overwrite, lambda: columns_at(predictor, source, config))
         elif path:
@@ -160,7 +162,7 @@ class Run:
             write_predictions_file(path, iter([numbered]), overwrite, lambda: names)
         frame = self._typed(frame, ["prediction"])
         if isinstance(predictor, ConformalPredictor):
-            frame.attrs["coverage"] = predictor.sentence
+            frame.attrs["coverage"] = " ".join(coverage_sentences(predictor.basis))
         return frame
 
     def evaluate(self, data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> dict[str, Any]:
@@ -242,7 +244,6 @@ class Run:
             table = frame_table(data, reading_for(predictor, config))
             copied = data.iloc[:, [table.names.index(table.find(name, "keep")) for name in keep]]
             frame = check.predict(table).to_frame()
-            check.conclude()
             return pd.concat([copied.reset_index(drop=True), frame], axis=1).set_axis(data.index)
         if keep:
             raise UserError("Only a table has columns to keep. Leave out keep.")

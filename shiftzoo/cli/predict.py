@@ -1,6 +1,8 @@
 """`shiftzoo predict`."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from shiftzoo.cli.flags import READING, RUN_AND_INPUT, Parser
 from shiftzoo.config import Config, checked
@@ -22,16 +24,23 @@ def main(argv: list[str]) -> int:
     from shiftzoo.predictors.input_check import InputCheck, training_summaries
     from shiftzoo.predictors.new_rows import predictions_for
     from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
+    from shiftzoo.report.prediction_words import coverage_sentences, warn_or_refuse
     from shiftzoo.runs.console import Console
 
     output, reading, console = Path(options.output).expanduser(), Config(**checked(flags)), Console()
     check_predictions_path(output, options.overwrite, data)
     with console.showing_warnings():
         predictor = with_coverage(Predictor.load(run, reading.device), run, options.coverage, options.coverage_by)
-        check = InputCheck(predictor, training_summaries(run, predictor), options.force)
-        frames = predictions_for(predictor, data, reading, check, options.keep)
-        n_rows = write_predictions_file(output, frames, options.overwrite, lambda: columns_at(predictor, data, reading))
+        check = InputCheck(predictor, training_summaries(run, predictor))
+
+        def frames() -> Iterator[Any]:
+            yield from predictions_for(predictor, data, reading, check, options.keep)
+            warn_or_refuse(check.findings(), options.force)  # before the file is put in its place
+
+        n_rows = write_predictions_file(
+            output, frames(), options.overwrite, lambda: columns_at(predictor, data, reading)
+        )
     console.say(f"Wrote predictions for {n_rows:,} rows to {output}")
     if isinstance(predictor, ConformalPredictor):
-        console.say(predictor.sentence)
+        console.say(" ".join(coverage_sentences(predictor.basis)))
     return 0

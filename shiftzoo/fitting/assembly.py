@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.core.errors import RunFailed, warn
-from shiftzoo.data.encoding.suspects import GIVEN_AWAY
 from shiftzoo.fitting.blending import OutOfFold, choose, cross_fitted
 from shiftzoo.fitting.candidates import REFERENCES
 from shiftzoo.fitting.columns import column_report
 from shiftzoo.fitting.estimate import by_fold, estimates
-from shiftzoo.fitting.giveaways import giveaway_finding
+from shiftzoo.fitting.giveaways import score_without_giveaways
 from shiftzoo.fitting.planning import Plan
 from shiftzoo.learners.blend import Blend
 from shiftzoo.predictors.base import restore
@@ -80,9 +79,7 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
         for message in results["summary"].get("warnings", []):
             warn(f"{name}: {message}")
     if plan.dataset.giveaways and np.isfinite(of_blend["expected"]):
-        found["giveaways"] = giveaway_finding(plan, of_blend["expected"])
-        others = [message for message in console.warnings if not message.startswith(GIVEN_AWAY)]
-        console.warnings[:] = [found["giveaways"]["sentence"], *others]
+        found["without_giveaways"] = score_without_giveaways(plan)
     out_of_fold = by_fold(held_out, nested[0], judged=False)
     return learner.write(setup, predictor, folder, console, held_out.rows, out_of_fold, found)
 
@@ -91,7 +88,8 @@ def _sorted_out(design: Design, study: Path) -> tuple[dict[str, Job], dict[str, 
     """The candidates whose runs all completed, why others failed, and those that time ran out for."""
     finished, failed, unfinished = {}, {}, []
     for name, job in refit_jobs(design).items():
-        faults = [it for run in (*design.folds_of(job), job) if (it := outcome_of(study, run))["status"] != "completed"]
+        outcomes = (outcome_of(study, run) for run in (*design.folds_of(job), job))
+        faults = [outcome for outcome in outcomes if outcome["status"] != "completed"]
         if not faults:
             finished[name] = job
         elif reason := next((fault["reason"] for fault in faults if fault["status"] != "missing"), None):

@@ -82,11 +82,10 @@ class BlendWeights:
 
 def choose(held_out: OutOfFold, headline: Headline, weights: Floats | None = None) -> BlendWeights:
     """The blend for these rows, or with `weights` only its threshold."""
-    choice = BlendWeights(
-        greedy_weights(held_out.values, _loss(held_out, headline)) if weights is None else weights, None
-    )
-    tuned = headline.tuned_decision_weights(held_out.dataset, held_out.rows, choice.blended(held_out.values))
-    return dataclasses.replace(choice, decision_weights=tuned)
+    if weights is None:
+        weights = greedy_weights(held_out.values, _loss(held_out, headline))
+    blended = np.tensordot(weights, held_out.values, 1)
+    return BlendWeights(weights, headline.tuned_decision_weights(held_out.dataset, held_out.rows, blended))
 
 
 def cross_fitted(held_out: OutOfFold, headline: Headline, weights: Floats | None = None) -> list[BlendWeights]:
@@ -102,7 +101,8 @@ def greedy_weights(values: Floats, loss: Callable[[Floats], Floats]) -> Floats:
     counts, total, rounds = np.zeros(len(values)), np.zeros(values.shape[1:]), []
     for n in range(1, N_ROUNDS + 1):
         losses = loss((total + values) / n)
-        counts[best := _first_least(losses)] += 1
+        best = _first_least(losses)
+        counts[best] += 1
         total += values[best]
         rounds.append((losses[best], counts / n))
     return rounds[_first_least(np.array([least for least, _ in rounds]))][1]

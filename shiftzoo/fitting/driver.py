@@ -84,7 +84,8 @@ def _fit(
             _search(pool, candidates[: len(REFERENCES)], console)
             workers.deadline = deadline - CLOSING_SECONDS - len(plan.dataset.splits["train"]) / ROWS_PER_SECOND
             _search(pool, candidates[len(REFERENCES) :], console)
-    if (archive := Archive(folder.study)).has_parts():
+    archive = Archive(folder.study)
+    if archive.has_parts():
         archive.rewrite(keep=lambda run: True)
     assemble(plan, folder.study, folder, console, overwrite)
 

@@ -60,7 +60,8 @@ def plan_fit(
     blend, dataset = _read(settings, supplied)
     kinds = {fitted.kind for fitted in dataset.preprocessing}
     if "featurizer" not in settings and len(kinds) == 1 and (featurizer := FEATURIZERS.get(kinds.pop())):
-        blend, dataset = _read(settings := settings | {"featurizer": featurizer}, supplied)
+        settings = settings | {"featurizer": featurizer}
+        blend, dataset = _read(settings, supplied)
     headline = _headline(metric, options.goal, earlier, dataset.task)
     if headline.worst_group and not any(grouper.groupby_fields for grouper in dataset.groupings):
         raise UserError("The goal is the worst group, and this data has none. Name them with --domain or --report_by.")

@@ -60,7 +60,8 @@ class AlgorithmPredictor(NetworkPredictor):
         new = np.zeros(len(rows), dtype=np.int64)
         for position, (field, known) in enumerate(self.dataset.fields.items()):
             required = field != LABEL and getattr(self.algorithm.model.featurizer, "needs_metadata", False)
-            if table is None or field == LABEL or (name := match(field, table.names)) is None:
+            name = None if table is None or field == LABEL else match(field, table.names)
+            if table is None or name is None:
                 if required:
                     raise UserError(f"The network takes each row's {field}. Give it as a column, or as groups.")
                 continue
@@ -104,12 +105,10 @@ def stand_in(schema: Schema) -> Dataset:
         y: Any
         if empty.label_names:
             y = np.zeros((len(ids), len(empty.label_names)), np.int64)
+        elif schema["target"]:
+            y = np.zeros((len(ids), 1), input_type())
         else:
-            y = (
-                np.zeros((len(ids), 1), input_type())
-                if schema["target"]
-                else metadata[:, list(empty.fields).index(LABEL)]
-            )
+            y = metadata[:, list(empty.fields).index(LABEL)]
         return Rows(ids, y, metadata, ids, Probes(schema["blank"]))
 
     parts = {part: {name: rows_of(*tally) for name, tally in schema[part].items()} for part in ("splits", "unlabeled")}

@@ -71,7 +71,7 @@ class Predictor(ABC):
     @cached_property
     def encoder(self) -> Encoder:
         """What turns raw rows into the inputs of `outputs`."""
-        return Encoder(self.config, self.schema, self.dataset.preprocessing, self.dataset.n_outputs)
+        return Encoder(self.config, self.schema, self.dataset)
 
     def predict(self, data: Any, groups: Table | None = None) -> Predictions:
         """The predictions for a `Table`, a torch Dataset or arrays. `groups` has the domains of the latter two."""

@@ -6,10 +6,9 @@ held-out rows in the worst source domain of 20 rows or more, or on all of them i
 """
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,11 +33,32 @@ from shiftzoo.predictors.wrapper import WrapperPredictor
 LEAST_DOMAIN_ROWS, MOST_FOR_CV_PLUS = 20, 1000
 
 
-class ConformalPredictor(WrapperPredictor):
-    """Its state is the `coverage`, and the field `by` whose groups are calibrated apart. Get one from `calibrated`."""
+@dataclasses.dataclass(frozen=True)
+class Basis:
+    """What the sets or intervals are calibrated on."""
 
-    sentence: str
-    """What it is calibrated on, and whether the coverage is a guarantee."""
+    kind: Literal["sets", "intervals"]
+    coverage: float
+    n_rows: int
+    n_domains: int
+    worst_domain: str | None
+    """The source domain that the rows are from, unless they are from all."""
+    guarantee: float | None
+    """If the rows are labels of the new domain, the coverage that is proven for independent rows."""
+    repeated_unit: str | None
+    """The column of the subjects, if some have several rows."""
+    by: str | None
+    """The field whose groups are calibrated apart."""
+    too_small: list[str]
+    """Those of its groups that have too few rows for that."""
+    is_before_adapting: bool
+    """Whether the model has since been adapted without labels."""
+
+
+class ConformalPredictor(WrapperPredictor):
+    """It is calibrated anew for each call of `predict`, and is not stored. Get one from `calibrated`."""
+
+    basis: Basis
     _overall: Calibration
     _by_group: dict[str, Calibration]
 
@@ -53,43 +73,55 @@ class ConformalPredictor(WrapperPredictor):
                 "--coverage needs predictions for held-out rows, and this run has kept none. Give it labelled rows "
                 "with `shiftzoo adapt`, or train it again."
             )
-        if len(held_out) < least_rows(coverage):
+        least = least_rows(coverage)
+        if len(held_out) < least:
             raise UserError(
-                f"--coverage {coverage:g} needs {least_rows(coverage):,} held-out labels, and this run has "
+                f"--coverage {coverage:g} needs {least:,} held-out labels, and this run has "
                 f"{len(held_out):,}. Ask for less, or give it more with `shiftzoo adapt`."
             )
         known = [*held_out.fields, *([LABEL] if predictor.classes is not None else [])]
-        if by is not None and (field := match(by, known)) is None:
+        field = None if by is None else match(by, known)
+        if by is not None and field is None:
             raise UserError(
                 f"--coverage_by: the run's held-out rows are not grouped by '{by}'. {suggestion(by, known)} For "
                 "another column, train or adapt with --report_by."
             )
-        self = cls.around(predictor, coverage=coverage, by=by and field)
+        self = cls.around(predictor)
         is_adapted = isinstance(model, AdaptedPredictor)
+        is_regression = predictor.dataset.task == "regression"
         folds = model.state["fold_of"] if is_adapted else np.zeros(len(held_out), np.int64)
-        every, domain_fields = Calibration(scores_of(held_out), folds, coverage), predictor.dataset.domain_fields
-        domains, names = held_out.groups(
-            [field for field in domain_fields if field in held_out.fields and not is_adapted]
-        )
+        every = Calibration(scores_of(held_out), folds, coverage)
+        domain_fields = [] if is_adapted else predictor.dataset.domain_fields
+        domains, names = held_out.groups([name for name in domain_fields if name in held_out.fields])
 
         def chosen(rows: Any) -> tuple[Calibration, str | None]:
             """Of these rows, those to calibrate on, and their domain if they are one's."""
             if is_adapted:
-                most = MOST_FOR_CV_PLUS if predictor.dataset.task == "regression" else None
-                return every.take(
-                    stream(0, "calibration").permutation(rows)[: most and max(most, least_rows(coverage))]
-                ), None
+                most = max(MOST_FOR_CV_PLUS, least) if is_regression else None
+                return every.take(stream(0, "calibration").permutation(rows)[:most]), None
             sizes = np.bincount(domains[rows])
-            large = np.flatnonzero((sizes >= max(LEAST_DOMAIN_ROWS, least_rows(coverage))) & (len(names) > 1))
+            large = np.flatnonzero((sizes >= max(LEAST_DOMAIN_ROWS, least)) & (len(names) > 1))
             each = [*((every.take(rows[domains[rows] == k]), names[k]) for k in large), (every.take(rows), None)]
-            return max(each, key=lambda it: it[0].bound)
+            return max(each, key=lambda pair: pair[0].bound)
 
         self._overall, worst = chosen(np.arange(len(held_out)))
         self._by_group = {}
-        if by is not None:
-            codes, levels = (held_out.y, predictor.classes or []) if field == LABEL else held_out.fields[str(field)]
+        if field is not None:
+            codes, levels = (held_out.y, predictor.classes or []) if field == LABEL else held_out.fields[field]
             self._by_group = {name: chosen(np.flatnonzero(codes == k))[0] for k, name in enumerate(levels)}
-        self.sentence = " ".join(self._sentences(model, worst, len(names), independent_share(held_out.units) == 1))
+        n_rows, unit = len(self._overall.scores), predictor.dataset.unit_column or "subject"
+        self.basis = Basis(
+            "intervals" if is_regression else "sets",
+            coverage,
+            n_rows,
+            len(names),
+            worst,
+            guarantee=guarantee(coverage, n_rows, len(model.state["folds"])) if is_adapted else None,
+            repeated_unit=None if independent_share(held_out.units) == 1 else unit,
+            by=field,
+            too_small=[name for name, own in self._by_group.items() if len(own.scores) < least],
+            is_before_adapting=model is not predictor,
+        )
         return self
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
@@ -100,7 +132,8 @@ class ConformalPredictor(WrapperPredictor):
         if isinstance(model, AdaptedPredictor):
             outputs, *by_fold = model.outputs_with_folds(rows, groups)
         else:
-            by_fold = [outputs := model.outputs(rows, groups)]
+            outputs = model.outputs(rows, groups)
+            by_fold = [outputs]
         predictions = self.inner.predictions_from(outputs if model is self.inner else self.outputs(rows, groups))
         values, readout = np.stack([model.predictions_from(fold).values for fold in by_fold]), predictions.readout
 
@@ -108,9 +141,8 @@ class ConformalPredictor(WrapperPredictor):
             ends = np.empty((2, len(rows)))
             for calibration, some in self._parts(groups, len(rows)):
                 ends[:, some] = calibration.intervals(readout, values[:, some])
-            columns = dict(
-                zip(("lower", "upper"), ends.clip(min=0) if isinstance(readout, Poisson) else ends, strict=True)
-            )
+            lower, upper = ends.clip(min=0) if isinstance(readout, Poisson) else ends
+            columns = {"lower": lower, "upper": upper}
         else:
             names = self.dataset.label_names or self.dataset.fields[LABEL]
             columns = {
@@ -120,7 +152,7 @@ class ConformalPredictor(WrapperPredictor):
 
     def _sets(self, probabilities: Floats, table: Table | None) -> Any:
         sets = np.empty(probabilities.shape[1:], np.int16)
-        if self.state["by"] == LABEL:
+        if self.basis.by == LABEL:
             for k, calibration in enumerate(self._by_group.values()):
                 sets[:, k] = calibration.sets(probabilities[..., k])
         else:
@@ -130,46 +162,19 @@ class ConformalPredictor(WrapperPredictor):
 
     def _parts(self, table: Table | None, n_rows: int) -> Iterator[tuple[Calibration, Any]]:
         """Each calibration with the rows that it is for."""
-        if (by := self.state["by"]) is None:
+        by = self.basis.by
+        if by is None:
             yield self._overall, np.arange(n_rows)
             return
         if table is None:
             raise UserError(f"--coverage_by needs each row's {by}. Give it as a column, or as groups.")
         codes, texts = levels_in(Column(table, table.find(by, "--coverage_by")), self)
-        least, case = least_rows(self.state["coverage"]), self.config.match_case
+        least, case = least_rows(self.basis.coverage), self.config.match_case
         usable = {level_key(name, case): value for name, value in self._by_group.items() if len(value.scores) >= least}
         keys, present = [level_key(text, case) for text in texts], np.unique(codes).tolist()
         if lacking := [texts[k] for k in present if keys[k] not in usable]:
             warn(f"These groups have under {least} labels in the run, so all of its rows serve: {listing(lacking)}.")
         yield from ((usable.get(keys[k], self._overall), codes == k) for k in present)
-
-    def _sentences(self, model: Predictor, worst: str | None, n_domains: int, are_independent: bool) -> Iterator[str]:
-        coverage, by, n = self.state["coverage"], self.state["by"], len(self._overall.scores)
-        what = "intervals" if self.dataset.task == "regression" else "sets"
-        opening = f"The {100 * coverage:g}% {what} are calibrated on"
-        if isinstance(model, AdaptedPredictor):
-            proven = math.floor(100 * guarantee(coverage, n, len(model.state["folds"])))
-            yield f"{opening} {n:,} labels of the new domain, each predicted by an adaptation that did not see it."
-            yield f"For rows drawn like those, expect about {100 * coverage:g}%."
-            if are_independent:
-                yield f"The guarantee, which holds on average over all rows and for any model, is {proven}%."
-            else:
-                yield f"That is no guarantee, since the rows of one {self.dataset.unit_column} are not independent."
-        else:
-            if worst:
-                yield f"{opening} the worst source domain, [{worst}], with {n:,} held-out rows."
-            else:
-                reason = ", as no large domain is worse" if n_domains > 1 else ""
-                yield f"{opening} all {n:,} held-out source rows{reason}."
-            yield "That is no guarantee in a new domain. For one, give `shiftzoo adapt` some of its labels."
-        if by is not None:
-            yield f"Each {'class' if by == LABEL else by} is calibrated on its own rows."
-        if by == LABEL and (
-            few := [name for name, value in self._by_group.items() if len(value.scores) < least_rows(coverage)]
-        ):
-            yield f"These classes have too few labels, and so are in every set: {listing(few)}."
-        if model is not self.inner:
-            yield f"The {what} are those of the model before it was adapted without labels."
 
 
 def with_coverage(predictor: Predictor, run: Path, coverage: Any, by: str | None) -> Predictor:

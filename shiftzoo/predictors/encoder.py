@@ -8,8 +8,7 @@ import numpy as np
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.pytree import Tree, leaves, tree_map
-from shiftzoo.data.column_encoding import Encoding
-from shiftzoo.data.dataset import Rows
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
 from shiftzoo.data.encoding.images import resized
 from shiftzoo.data.encoding.inputs import read_inputs
@@ -24,15 +23,15 @@ if TYPE_CHECKING:
 class Encoder:
     """Applies the encoding in a run's `schema`, and its frozen featurizer if it has one."""
 
-    def __init__(self, config: Config, schema: Schema, columns: list[Encoding], n_outputs: int) -> None:
-        self.config, self.schema, self.columns = config, schema, columns
+    def __init__(self, config: Config, schema: Schema, dataset: Dataset) -> None:
+        self.config, self.schema, self.columns = config, schema, dataset.preprocessing
         self.blank: Tree = (schema["frozen"] or schema)["blank"]
         """A batch of no rows, shaped like the inputs before any frozen featurizer."""
         self.frozen: FrozenFeatures | None = None
         if schema["frozen"]:
             from shiftzoo.predictors import frozen_features
 
-            self.frozen = frozen_features.FrozenFeatures(config, self.blank, n_outputs)
+            self.frozen = frozen_features.FrozenFeatures(config, self.blank, dataset.n_outputs)
             self.frozen.check(schema["frozen"]["probed"])
 
     def encode(self, data: Any, report_unseen: bool = True) -> Rows:
@@ -70,7 +69,8 @@ class Encoder:
         if self.columns:
             names = listing(column.column for column in self.columns)
             raise UserError(f"This run was trained on a table or on files. Give it a table with the columns {names}.")
-        self._check_shapes(x := as_inputs(array))
+        x = as_inputs(array)
+        self._check_shapes(x)
         were_bytes = iter(self.schema["bytes"])
         return tree_map(lambda leaf, like: _typed_like(leaf, like, next(were_bytes)), x, self.blank)
 

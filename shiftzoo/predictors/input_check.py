@@ -1,4 +1,4 @@
-"""Refusing new rows whose predictions would mean nothing, because inputs that the model leans on are unusable.
+"""Finding new rows whose predictions would mean nothing, because inputs that the model leans on are unusable.
 
 A file of 30 rows or more is refused for a column if all of these hold:
 
@@ -11,14 +11,13 @@ A file of 30 rows or more is refused for a column if all of these hold:
 A run without `reference.safetensors` only warns, and so do the scikit-learn estimators.
 """
 
-import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.signals import PROJECTED, blocks_of, is_table, signal_of
@@ -48,6 +47,19 @@ def training_summaries(run: Path, predictor: Predictor) -> list[Summary]:
     return summaries if all("extremes" in summary for summary in summaries) else []
 
 
+@dataclass(frozen=True)
+class OddInputs:
+    """How the columns of the file `source` are unlike those of training."""
+
+    source: str
+    faults: list[Fault]
+    """The columns that are unusable."""
+    faults_matter: bool
+    """Whether the model leans on those."""
+    outside: dict[str, float]
+    """For each usable column that has many values outside the range of training, their share."""
+
+
 @dataclass
 class _File:
     """One in `step` of a file's rows: those of its first chunk as an `example`, and the `signals` of each chunk's."""
@@ -58,13 +70,13 @@ class _File:
 
 
 class InputCheck:
-    """Predicts chunks of new rows, and then judges each of their files. With `force` it warns and does not refuse.
+    """Predicts chunks of new rows, and then judges each of their files.
 
     It goes by the run's `training_summaries`, and passes whatever those cannot judge.
     """
 
-    def __init__(self, predictor: Predictor, summaries: list[Summary], force: bool = False) -> None:
-        self._predictor, self._summaries, self._force = predictor, summaries, force
+    def __init__(self, predictor: Predictor, summaries: list[Summary]) -> None:
+        self._predictor, self._summaries = predictor, summaries
         self._files: dict[str, _File] = {}
 
     def predict(self, chunk: Table) -> Predictions:
@@ -78,14 +90,18 @@ class InputCheck:
             file.signals.append(self._signals(sample))
         return self._predictor.predict_encoded(rows, chunk)
 
-    def conclude(self) -> None:
-        """Raise `UserError` if a file's rows are unusable."""
+    def findings(self) -> Iterator[OddInputs]:
+        """For each file that has been predicted."""
         for source, file in self._files.items():
-            signals = {name: np.concatenate([part[name] for part in file.signals]) for name in file.signals[0]}
-            faults = [fault for summary in self._summaries if (fault := fault_of(summary, signals[summary["column"]]))]
-            _warn_of_ranges(source, self._summaries, signals, faults)
-            if faults:
-                self._report(source, faults, self._matter(faults, file.example))
+            faults, outside = [], {}
+            for summary in self._summaries:
+                signal = np.concatenate([part[summary["column"]] for part in file.signals])
+                fault, share = fault_of(summary, signal), share_outside(summary, signal)
+                if fault:
+                    faults.append(fault)
+                elif share >= MANY_OUTSIDE:
+                    outside[summary["column"]] = share
+            yield OddInputs(source, faults, bool(faults) and self._matter(faults, file.example), outside)
 
     def _signals(self, rows: Rows) -> dict[str, Floats]:
         return {
@@ -100,36 +116,3 @@ class InputCheck:
         if kinds - {"number", "category"}:
             return True
         return disturbance(self._predictor, self._summaries, example, names) >= LEANED_ON
-
-    def _report(self, source: str, faults: list[Fault], matter: bool) -> None:
-        found = f"In nearly all rows of {source}, {'; '.join(map(_cause, faults[:5]))}"
-        if len(faults) > 5:
-            found += f"; and likewise {listing(fault.column for fault in faults[5:])}"
-        if not matter:
-            warn(f"{found}. The model leans little on that.")
-        elif self._force:
-            warn(f"{found}. The model leans on that, so expect large errors.")
-        else:
-            fix = "Mend the rows, or pass --force to predict anyway."
-            if [fault.kind for fault in faults] == ["unseen"]:
-                fix += f" If the values are truly new, fit again with --domain {shlex.quote(faults[0].column)}."
-            raise UserError(f"{found}. The model leans on that, and no domain of its training was like this. {fix}")
-
-
-def _warn_of_ranges(source: str, summaries: list[Summary], signals: dict[str, Floats], faults: list[Fault]) -> None:
-    """Name the columns that are usable, but of which many values are unlike any of training."""
-    faulty = {fault.column for fault in faults}
-    judged = (summary for summary in summaries if summary["column"] not in faulty)
-    shares = {summary["column"]: share_outside(summary, signals[summary["column"]]) for summary in judged}
-    if outside := [f"{name} in {share:.0%}" for name, share in shares.items() if share >= MANY_OUTSIDE]:
-        warn(f"Many rows of {source} lie outside the range of training: {listing(outside)}. Check the units.")
-
-
-def _cause(fault: Fault) -> str:
-    if fault.kind == "gaps":
-        return f"'{fault.column}' is missing, or holds nothing that the model knows"
-    if fault.kind == "unseen":
-        return f"'{fault.column}' has values that training lacked, as if they were spelt otherwise"
-    if 0 <= fault.factor < 1e-6:
-        return f"'{fault.column}' is 0, which it hardly was in training"
-    return f"'{fault.column}' is about {float(f'{fault.factor:.2g}'):g} times what it was, as if in another unit"

@@ -27,7 +27,7 @@ ROWS_AT_ONCE = 20_000
 def predictions_for(
     predictor: Predictor, path: Path, reading: Config, check: InputCheck, keep: Sequence[str] = ()
 ) -> Iterator[pd.DataFrame]:
-    """`reading` says how to read a table, and `keep` names columns of it to copy. After the last, `check` concludes."""
+    """`reading` says how to read a table, and `keep` names columns of it to copy."""
     chunks, made_up = chunks_in(predictor, path, reading, every_row=True)
     if keep and path.suffix == ".npy":
         raise UserError(f"{path} has no columns to keep. Leave out --keep.")
@@ -41,7 +41,6 @@ def predictions_for(
         frame.insert(0, "row_id", np.arange(n_done, n_done + len(frame)), allow_duplicates=True)
         n_done += len(frame)
         yield frame
-    check.conclude()
 
 
 def reading_for(predictor: Predictor, reading: Config) -> Config:
@@ -103,7 +102,8 @@ def _line_chunks(path: Path, column: str, reading: Config) -> Iterator[Table]:
     """Every line is a text, an empty one too, so that row_id counts lines."""
     try:
         lines = (line.strip() for line in lines_of(path, encoding_of(path, reading.encoding)))
-        if (first := next(lines, None)) is None:
+        first = next(lines, None)
+        if first is None:
             raise UserError(f"{path} is empty. Write one text on each line.")
         texts = itertools.chain([first], lines)
         while chunk := list(itertools.islice(texts, ROWS_AT_ONCE)):

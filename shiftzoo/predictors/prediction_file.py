@@ -71,8 +71,9 @@ def _holds_predictions(path: Path, columns: Sequence[str], input_columns: Callab
             pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
         ):
-            if not np.array_equal(batch[0], np.arange(n_rows, n_rows := n_rows + len(batch))):
+            if not np.array_equal(batch[0], np.arange(n_rows, n_rows + len(batch))):
                 return False
+            n_rows += len(batch)
         return True
     except (csv.Error, UnicodeDecodeError, pa.ArrowInvalid):
         return False

@@ -20,8 +20,8 @@ class Features(nn.Module):
 
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
-        self.frozen = None
-        if predictor.encoder.frozen is not None and (frozen := predictor.dataset.frozen) is not None:
+        self.frozen, frozen = None, predictor.schema["frozen"]
+        if predictor.encoder.frozen is not None:
             self.frozen = predictor.encoder.frozen.network
             self.register_buffer("mean", torch.tensor(frozen["mean"]))
             self.register_buffer("scale", torch.tensor(frozen["scale"]))

@@ -56,7 +56,8 @@ class TablePredictor(Predictor):
         n_threads = threads_for(len(rows)) if self._shares_pieces() else 1
         outputs = np.concatenate(map_in_threads(of_piece, range(0, len(rows), ROWS_AT_ONCE), n_threads))
         classes, name = self.schema["fitted_classes"], f"{type(self).__name__}.forward"
-        if outputs.shape != (shape := (len(rows), 1 if classes is None else len(classes))):
+        shape = len(rows), 1 if classes is None else len(classes)
+        if outputs.shape != shape:
             raise RunFailed(f"{name} should give the shape {shape}, and gave {outputs.shape}.")
         if not np.isfinite(outputs).all():
             raise RunFailed(f"{name} gave outputs that are not finite. For probabilities, use as_logits.")

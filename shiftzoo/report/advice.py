@@ -93,18 +93,19 @@ def _training_command(chooser: Chooser, method: str, trial: int) -> str:
     own = {name: value for name, value in own.items() if value not in ([], {})}
     settings = method_settings(common_settings(design.settings), own)
     if not _has_own_splits(design):
-        settings = _on_all_rows(settings, held_out=design.domains != [WHOLE] or "train_domains" in settings)
+        settings = _on_all_rows(settings)
         configs = map(json_if_whole, chooser.folder.glob("runs/*/*/*/config.json"))  # all read the folders alike
         columns = next(filter(None, configs), {}).get("preprocessing") or [{}]
-        if "split" in (levels := columns[0].get("levels", ())):
+        levels = columns[0].get("levels", ())
+        if "split" in levels:
             settings["folder_levels"] = ["other" if level == "split" else level for level in levels]
     settings |= {"val_metric": chooser.metric} if chooser.metric != design.val_metric else {}
     return command("train", settings).replace(shlex.quote(FROM_PYTHON), "YOUR_TABLE.parquet")
 
 
-def _on_all_rows(settings: dict[str, Any], held_out: bool) -> dict[str, Any]:
+def _on_all_rows(settings: dict[str, Any]) -> dict[str, Any]:
     """These settings, less whatever keeps rows from training for being of a domain, a time or a named split."""
-    keeping_out = ("train_domains", "val_domains", "val_from", "test_from", "horizon", "frac")
+    keeping_out = ("train_domains", "test_domains", "val_domains", "val_from", "test_from", "horizon", "frac")
     kept = {name: value for name, value in settings.items() if name not in keeping_out}
     if column := kept.pop("split_column", None):
         kept["drop"] = [*kept.get("drop", []), column]
@@ -112,8 +113,11 @@ def _on_all_rows(settings: dict[str, Any], held_out: bool) -> dict[str, Any]:
         kept["val_at_random"] = True
     if kept.get("unlabeled_split") in ("test", "id_test"):
         kept["unlabeled_split"] = "val"
-    kept |= {} if kept.get("protocol") == "domainbed" else {"test_share": 0}
-    return kept | ({"test_domains": []} if held_out else {})
+    if kept.get("protocol") != "domainbed":
+        kept["test_share"] = 0
+    if kept.get("dataset", "") in DATASETS and "test_domains" in DATASETS[kept["dataset"]].defaults:
+        kept["test_domains"] = []  # or it would hold one out unasked
+    return kept
 
 
 def command(name: str, settings: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from shiftzoo.algorithms.composition.build_context import is_adaptation
 from shiftzoo.config import Config
 from shiftzoo.data.dataset import LABEL
-from shiftzoo.data.encoding.suspects import GIVEN_AWAY
+from shiftzoo.data.encoding.suspects import giveaway_warning
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, load_checkpoint
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.study.goal import AVERAGE
@@ -76,6 +76,8 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Those of the data, and of the chosen runs."""
+    leading: list[str] = field(default_factory=list)
+    """Warnings that put every score in doubt, and so come before the verdict."""
     settings: list[dict[str, Any]] = field(default_factory=list)
     """Those that the runs were made with, whose paths a page must not show."""
     recommendation: Recommendation | None = None
@@ -115,10 +117,12 @@ class Evidence:
 
     def note_warnings(self, method: str, summary: dict[str, Any]) -> None:
         """Add the warnings of a chosen run of `method`. Of those that differ only in their figures, one is enough."""
-        known = {_FIGURES.sub("", message) for message in self.warnings}
+        if summary.get("giveaways"):
+            self.leading = list(dict.fromkeys([*self.leading, giveaway_warning(summary["giveaways"])]))
+        known = {_FIGURES.sub("", message) for message in (*self.leading, *self.warnings)}
         for message in summary.get("warnings", []):
             if not known & {_FIGURES.sub("", message), _FIGURES.sub("", f"{method}: {message}")}:
-                self.warnings.append(message if message.startswith(GIVEN_AWAY) else f"{method}: {message}")
+                self.warnings.append(f"{method}: {message}")
 
     def describe(self, method: str, settings: dict[str, Any], summary: dict[str, Any] | None = None) -> None:
         """Note a method's model, how it draws its batches and whether it adapts, from one of its runs."""

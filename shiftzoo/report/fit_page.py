@@ -10,9 +10,9 @@ import numpy as np
 
 from shiftzoo.core.errors import counted, listing
 from shiftzoo.core.model_names import FROM_PYTHON, learners
+from shiftzoo.data.encoding.suspects import giveaway_warning
 from shiftzoo.fitting.estimate import MOST_FOR_RANGE
 from shiftzoo.report.charts import parts_chart
-from shiftzoo.report.reading import sorted_warnings
 from shiftzoo.report.tables import TextTable, figure
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 
@@ -25,7 +25,7 @@ Found = dict[str, Any]
 
 def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
     """The variables of the page's template."""
-    found = summary["found"]
+    found, giveaways = summary["found"], summary.get("giveaways", [])
     shown = {"blend": found["blend"]} | {name: found["candidates"][name] for name in found["references"]}
     series = {name: model["parts"] for name, model in shown.items()}
     sizes = found["parts"].items()
@@ -33,7 +33,8 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
     return {
         "title": "your data" if config["dataset"] == FROM_PYTHON else Path(config["dataset"]).name,
         "verdict": _verdict(found),
-        **sorted_warnings(summary.get("warnings", [])),
+        "leading": [_given_away(found, giveaways)] if giveaways else [],
+        "warnings": [message for message in summary.get("warnings", []) if message != giveaway_warning(giveaways)],
         "cautions": [
             *_limits(found),
             *_test_scores(found, summary),
@@ -53,6 +54,15 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
             shlex.join(["shiftzoo", "export", str(folder), "--format", "onnx"]),
         ],
     }
+
+
+def _given_away(found: Found, columns: list[str]) -> str:
+    if found.get("without_giveaways") is None:
+        return giveaway_warning(columns)
+    return (
+        f"{giveaway_warning(columns)} The {found['metric']} is then about {found['without_giveaways']:.3g}, as "
+        f"boosting and the linear model get without it, and not {found['blend']['expected']:.3g}."
+    )
 
 
 def _verdict(found: Found) -> str:
@@ -82,14 +92,17 @@ def _limits(found: Found) -> Iterator[str]:
         yield "A new domain or period can differ in ways that these do not." + (odds if has_odds else "")
     ours, sign = found["blend"]["expected"], 1 if found["higher_is_better"] else -1
     for name in found["references"]:
-        if None not in (ours, theirs := found["candidates"][name]["expected"]) and sign * ours <= sign * theirs:
+        theirs = found["candidates"][name]["expected"]
+        if None not in (ours, theirs) and sign * ours <= sign * theirs:
             yield (
                 f"On the folds, the blend does not beat the {name}. So few folds can rank close models by chance. "
                 f"To use the {name} alone, run `shiftzoo train` with --model {learners().name_of(name)}."
             )
-    if (worst := next(iter(_worst_first(found)), None)) and (n := found["group_sizes"][worst]) < FEW_TEST_ROWS:
-        yield f"The worst group, [{worst}], has only {n} rows, so its score is mostly chance."
-    if (weight := found["candidates"]["constant"]["weight"]) >= 0.5:
+    worst = next(iter(_worst_first(found)), None)
+    if worst and found["group_sizes"][worst] < FEW_TEST_ROWS:
+        yield f"The worst group, [{worst}], has only {found['group_sizes'][worst]} rows, so its score is mostly chance."
+    weight = found["candidates"]["constant"]["weight"]
+    if weight >= 0.5:
         said = f"The blend is {weight:.0%} the constant, since the models did little better"
         advice = f" in [{_least_gain(found)}]. If that is unlike any to come, leave it out of the data, and fit again"
         yield f"{said}." if found["folds"]["kind"] == "rows" or found["worst_group"] else f"{said}{advice}."
@@ -110,7 +123,8 @@ def _decisions(found: Found, summary: dict[str, Any]) -> Iterator[str]:
         yield "The F1 is the mean of each class's."
     if summary["splits"]["train"].get("worst_class_acc") == 0:
         yield "It gets no training row of some class right. If that class matters, try --metric balanced_accuracy."
-    if (weights := found["decision_weights"]) and len(weights) == 2:
+    weights = found["decision_weights"]
+    if weights and len(weights) == 2:
         yield f"It predicts '{found['classes'][1]}' where the probability of that is over {weights[0]:.3g}."
     elif weights:
         factors = listing(f"{weight:.3g} for '{name}'" for name, weight in zip(found["classes"], weights, strict=True))
@@ -120,7 +134,7 @@ def _decisions(found: Found, summary: dict[str, Any]) -> Iterator[str]:
 def _gaps(found: Found) -> Iterator[str]:
     """What is not in the figures, or not in the blend."""
     if found["undefined"]:
-        yield f"The score is undefined, and so not counted, in: {listing(f'[{it}]' for it in found['undefined'])}."
+        yield f"The score is undefined, and so not counted, in: {listing(f'[{name}]' for name in found['undefined'])}."
     if small := found["too_small"]:
         yield f"These domains have under {FEW_TEST_ROWS} rows, and are not in the figures: {listing(small)}."
     yield from (f"{name} was left out. {why}" for name, why in found["left_out"].items())
@@ -129,9 +143,9 @@ def _gaps(found: Found) -> Iterator[str]:
 
 
 def _models(found: Found) -> TextTable:
-    def row(name: str, it: dict[str, Any]) -> list[str]:
-        weight = f"{it['weight']:.0%}" if "weight" in it else ""
-        return [name, weight, figure(it["expected"]), _range(it), figure(it["in_domain"])]
+    def row(name: str, model: dict[str, Any]) -> list[str]:
+        weight = f"{model['weight']:.0%}" if "weight" in model else ""
+        return [name, weight, figure(model["expected"]), _range(model), figure(model["in_domain"])]
 
     ranked = sorted(found["candidates"].items(), key=lambda item: -item[1]["weight"])
     caption = (

@@ -8,19 +8,12 @@ from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import learners
 from shiftzoo.core.text import summary_of
-from shiftzoo.data.encoding.suspects import GIVEN_AWAY
 from shiftzoo.report.analysis import REFERENCE, Comparison
 from shiftzoo.report.evidence import Evidence
 from shiftzoo.report.tables import TextTable, number
 from shiftzoo.study.goal import GOALS, goal_metric
 
 MOST_REASONS = 5
-
-
-def sorted_warnings(warnings: list[str]) -> dict[str, list[str]]:
-    """A page's `leading` warnings, which put its scores in doubt and so come before them, and its other `warnings`."""
-    leading = [message for message in warnings if message.startswith(GIVEN_AWAY)]
-    return {"leading": leading, "warnings": [message for message in warnings if message not in leading]}
 
 
 def what_was_tested(evidence: Evidence) -> str:

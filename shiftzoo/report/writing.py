@@ -26,7 +26,6 @@ from shiftzoo.report.reading import (
     failure_lines,
     goal_sentences,
     methods_table,
-    sorted_warnings,
     what_was_tested,
 )
 from shiftzoo.report.study_tables import main_table, sweep_tables
@@ -86,7 +85,8 @@ def report(
     page: dict[str, Any] = {
         "title": evidence.title,
         "verdict": comparison.verdict,
-        **sorted_warnings(evidence.warnings),
+        "leading": evidence.leading,
+        "warnings": [message for message in evidence.warnings if message not in evidence.leading],
         "goal": goal_sentences(comparison, evidence),
         "evidence": evidence,
         "oracle": " Chosen by the oracle." if evidence.selection == "oracle" else "",

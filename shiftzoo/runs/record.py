@@ -9,6 +9,7 @@ Keys of summary.json:
     splits: For each split, its eval columns at the best epoch, with `null` for `nan`
     steps, skipped_steps, stopped_early: How far training went
     warnings: What the last call warned of
+    giveaways: The input columns from which the target can be read almost exactly
     found: After `fit`, the figures of its page. After `adapt`, the `method`, the losses of the `candidates`, and the
         `gains`.
 """

@@ -162,6 +162,7 @@ class RunWriter(Observer):
             "skipped_steps": 0,
             "stopped_early": False,
             "warnings": self.console.warnings,
+            "giveaways": self.setup.source.giveaways,
             "splits": {},
             **self.progress(),
             **entries,

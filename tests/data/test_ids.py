@@ -15,6 +15,9 @@ from shiftzoo.data.folds import folds_of
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
 QUICK = {"target": "y", "models": ["boosting"], "n_workers": 0, "quiet": True}
+GIVEN_AWAY = (
+    "The target can be read almost exactly from hba1c. If that would not be known when you predict, pass --drop hba1c."
+)
 ROW = np.arange(600)
 
 
@@ -209,13 +212,29 @@ def test_a_column_that_gives_the_target_away_leads_everything(wide, said):
     frame.assign(**{"shop": [f"s{i % 40}" for i in ROW]} if wide else {}).to_csv("t.csv", index=False)
     printed = said("fit --dataset t.csv --target y --models boosting --n_workers 0")
     summary = json.loads(Path("model/summary.json").read_text())
-    finding = summary["found"]["giveaways"]
-    assert finding["columns"] == ["hba1c"]
-    assert finding["without"] == pytest.approx(0.5, abs=0.07)
-    assert summary["warnings"][0] == finding["sentence"]
-    assert f"{finding['without']:.3g}" in finding["sentence"]
-    assert f'<p class="verdict">{finding["sentence"]}' in Path("model/report.html").read_text()
-    assert printed.rindex(finding["sentence"]) < printed.index("to expect")
+    without, expected = summary["found"]["without_giveaways"], summary["found"]["blend"]["expected"]
+    assert summary["giveaways"] == ["hba1c"]
+    assert without == pytest.approx(0.5, abs=0.07)
+    assert summary["warnings"][0] == GIVEN_AWAY
+    sentence = (
+        f"{GIVEN_AWAY} The accuracy is then about {without:.3g}, as boosting and the linear model get without it, and "
+        f"not {expected:.3g}."
+    )
+    page = Path("model/report.html").read_text()
+    assert page.index(f'<p class="verdict">{sentence}') < page.index("to expect")
+    assert page.count(GIVEN_AWAY) == 1
+    assert printed.rindex(sentence) < printed.index("to expect")
+
+
+@pytest.mark.parametrize("command", ["train", "compare --algorithms ERM --n_trials 1 --n_seeds 1 --n_workers 0"])
+def test_such_a_column_leads_the_page_of_a_run_or_a_study(command, said):
+    sugar = np.random.default_rng(0).normal(6.5, 1, 600).round(2)
+    pd.DataFrame({"hba1c": sugar, "y": sugar > 6.5}).to_csv("t.csv", index=False)
+    said(f"{command} --dataset t.csv --target y --n_epochs 1 --log_dir out")
+    said("report out")
+    page = Path("out/report.html").read_text()
+    assert page.index(f'<p class="verdict">{GIVEN_AWAY}') == page.index('<p class="verdict">')
+    assert page.count(GIVEN_AWAY) == 1
 
 
 @pytest.mark.parametrize("kind", ["date", "number"])

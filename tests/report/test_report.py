@@ -120,3 +120,13 @@ def test_a_report_shows_samplers_a_balanced_erm_what_varied_and_what_is_missing(
     assert "A dash means that no setting completed" in page
     assert "no luck" in page
     assert {row["value"] for row in read_rows("study/summary.csv") if row["algorithm"] == "Broken"} == {"nan"}
+
+
+@pytest.mark.parametrize(("data", "clears"), [(DATA, False), ("--dataset rotated_digits --n_epochs 1", True)])
+def test_the_advised_command_holds_no_domain_out(patients, said, data, clears):
+    domain = "75" if clears else "A"
+    printed = said(f"compare {data} --test_domains {domain} --algorithms ERM --n_trials 1 --n_seeds 1 --n_workers 0")
+    (advice,) = [line for line in printed.splitlines() if line.startswith("shiftzoo train")]
+    assert ("--test_domains" in advice) == clears
+    said(f"{advice.removeprefix('shiftzoo ')} --log_dir advised")
+    assert shiftzoo.load_run("advised").summary["splits"].keys() == {"train", "val"}
