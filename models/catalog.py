@@ -1,6 +1,6 @@
 """From `--model` and its options to a network."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from shiftzoo.core.model_names import FROM_PYTHON, LEARNERS, first_model, full_n
 from shiftzoo.core.pytree import Tree
 from shiftzoo.core.values import keyword_options
 from shiftzoo.data.dataset import LABEL
-from shiftzoo.data.io.hub import at_revision
+from shiftzoo.data.io.hub import at_revision, split_revision
 from shiftzoo.models import networks, own, pretrained, tabm
 from shiftzoo.models.networks import MODELS, Model
 from shiftzoo.models.settings import ModelSettings
@@ -22,7 +22,6 @@ HEAD = {"width": 128, "depth": 1, "dropout": 0.2, "batch_norm": False}
 """The network that is trained on frozen features, and its defaults."""
 _FROZEN = {"n_epochs": 20, "optimizer": "AdamW", "weight_decay": 0.01}
 _FINE_TUNING = {"lr": 5e-5, "batch_size": 32, "eval_batch_size": 64, "n_epochs": 5}
-_LORA = {"lr": 5e-4}
 _ACTS_ONLY_WITH = {
     **dict.fromkeys(["lora_alpha", "lora_dropout", "lora_layers"], "lora_rank"),
     **dict.fromkeys(["prompts", "class_names"], "zero_shot"),
@@ -42,9 +41,12 @@ def model_defaults(name: str, frozen: bool, lora: bool = False) -> dict[str, Any
     """The settings of a run that suit this kind of network."""
     if name == "tabm":
         return dict(_TABM)
-    if lora and origin(name) in ("timm", "hub"):
-        return _FINE_TUNING | _LORA
-    return dict(_FROZEN if frozen else _FINE_TUNING if origin(name) in ("timm", "hub") else {})
+    is_pretrained = origin(name) in ("timm", "hub")
+    if lora and is_pretrained:
+        return _FINE_TUNING | {"lr": 5e-4}
+    if frozen:
+        return dict(_FROZEN)
+    return dict(_FINE_TUNING) if is_pretrained else {}
 
 
 def checked_options(config: ModelSettings) -> dict[str, Any]:
@@ -60,10 +62,10 @@ def checked_options(config: ModelSettings) -> dict[str, Any]:
         return networks.model_options(config.model, given)
     head = {}
     if config.freeze_featurizer:
-        head = networks.model_options("mlp", HEAD | {name: given[name] for name in HEAD.keys() & given})
-        head, given = {name: head[name] for name in HEAD}, _without(given, HEAD)
-        of_training = {"pretrained", "freeze_batch_norm", *_ONLY_IF_GIVEN} - {"pooling"}
-        if kind != "own" and (idle := given.keys() & of_training):
+        head = _only(networks.model_options("mlp", HEAD | _only(given, HEAD)), HEAD)
+        given = _without(given, HEAD)
+        idle = given.keys() & ({"pretrained", "freeze_batch_norm", *_ONLY_IF_GIVEN} - {"pooling"})
+        if idle and kind != "own":
             raise UserError(f"--model_kwargs {idle.pop()} does nothing with --freeze_featurizer. Leave it out.")
     if kind == "own":
         return head | given
@@ -71,15 +73,15 @@ def checked_options(config: ModelSettings) -> dict[str, Any]:
         options = keyword_options(pretrained.backbone, given, "--model_kwargs", config.model)
     except UserError:
         if kind == "timm":  # as is any name that is misspelt
-            pretrained.timm_knowing(config.model.partition("@")[0])
+            pretrained.timm_knowing(split_revision(config.model)[0])
         raise
     for name, needed in _ACTS_ONLY_WITH.items():
         if name in given and not options[needed]:
-            raise UserError(f"--model_kwargs {name} acts only with {_ACTS_ONLY_WITH[name]}. Add that, or leave it out.")
+            raise UserError(f"--model_kwargs {name} acts only with {needed}. Add that, or leave it out.")
     if options["zero_shot"] and (options["pooling"] == "tokens" or not options["pretrained"]):
         raise UserError("--model_kwargs zero_shot needs the pretrained weights and pooling. Leave those as they are.")
-    options = {name: value for name, value in options.items() if name in given or name not in _ONLY_IF_GIVEN}
-    return head | {name: options[name] for name in ("normalize", "pooling") if name in options} if head else options
+    options = _without(options, _ONLY_IF_GIVEN - given.keys())
+    return head | _only(options, ["normalize", "pooling"]) if head else options
 
 
 def _check_featurizer(config: ModelSettings, name: str) -> None:
@@ -99,20 +101,22 @@ def _check_featurizer(config: ModelSettings, name: str) -> None:
 def build_model(config: ModelSettings, example: Tree, n_outputs: int, about: own.AboutRows | None = None) -> Model:
     """The network that is trained."""
     if config.freeze_featurizer:
-        return networks.build_model("mlp", example, n_outputs, {name: config.model_kwargs[name] for name in HEAD})
+        return networks.build_model("mlp", example, n_outputs, _only(config.model_kwargs, HEAD))
     if config.model == "tabm":
         loss = config.loss_function or _usual_loss(about)
         return tabm.TabM(*tabm.members(example, **config.model_kwargs), n_outputs, loss)
     if origin(config.model) == "built-in":
         return networks.build_model(config.model, example, n_outputs, config.model_kwargs)
-    return _foreign(
+    return _outside_model(
         config, config.model, example, n_outputs, config.model_kwargs, config.supplied.weights_follow, about
     )
 
 
 def frozen_featurizer(config: ModelSettings, example: Tree, n_outputs: int) -> nn.Module:
     """The pretrained network of `--featurizer` or `--freeze_featurizer`, in evaluation mode."""
-    model = _foreign(config, first_model(config), example, n_outputs, frozen_options(config), weights_follow=False)
+    model = _outside_model(
+        config, first_model(config), example, n_outputs, frozen_options(config), weights_follow=False
+    )
     return model.featurizer.requires_grad_(False).eval()
 
 
@@ -123,7 +127,7 @@ def frozen_options(config: ModelSettings) -> dict[str, Any]:
     return {} if origin(config.featurizer) == "own" else {"pooling": "pooler"}
 
 
-def _foreign(
+def _outside_model(
     config: ModelSettings,
     name: str,
     example: Tree,
@@ -132,6 +136,7 @@ def _foreign(
     weights_follow: bool,
     about: own.AboutRows | None = None,
 ) -> Model:
+    """The network `name`, which is the user's own or a library's."""
     is_stored = config.supplied.weights_follow or config.supplied.record is not None
     if origin(name) == "own":
         network = own.own_network(name, config.supplied.model, example, n_outputs, options, about)
@@ -156,8 +161,14 @@ def _foreign(
 def _usual_loss(about: own.AboutRows | None) -> str:
     """That of the example's targets, for a run that has not yet settled its own."""
     assert about is not None
-    return "mse" if about.y.is_floating_point() else "multitask_bce" if about.y.ndim == 2 else "cross_entropy"
+    if about.y.is_floating_point():
+        return "mse"
+    return "multitask_bce" if about.y.ndim == 2 else "cross_entropy"
 
 
-def _without(options: Mapping[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:
+def _only(options: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: options[name] for name in names if name in options}
+
+
+def _without(options: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in names}

@@ -15,22 +15,23 @@ from shiftzoo.core.errors import UserError, warn
 
 def choose_device(name: str) -> torch.device:
     """The device that `--device` names. Under torchrun, `auto` and `cuda` mean this process's own GPU."""
-    name, n_gpus = name.casefold(), torch.cuda.device_count()
+    name, n_gpus, has_mps = name.casefold(), torch.cuda.device_count(), torch.backends.mps.is_available()
     if name.isdecimal() and n_gpus == 0:
         # WILDS's command lines carry `--device 0`, and fall back in the same way.
         warn(f"There is no CUDA device {name}, so the device is chosen automatically.")
         name = "auto"
     if name == "auto":
-        name = "cuda" if n_gpus else "mps" if torch.backends.mps.is_available() else "cpu"
+        name = "cuda" if n_gpus else "mps" if has_mps else "cpu"
     if name == "cpu":
         return torch.device("cpu")
     if name == "cuda" and n_gpus:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK") or 0) % n_gpus)
-    if name in ("mps", "mps:0") and torch.backends.mps.is_available():
+    if name in ("mps", "mps:0") and has_mps:
         return torch.device("mps", 0)
-    if (match := re.fullmatch(r"(?:cuda:)?([0-9]+)", name)) and int(match[1]) < n_gpus:
+    match = re.fullmatch(r"(?:cuda:)?([0-9]+)", name)
+    if match and int(match[1]) < n_gpus:
         return torch.device("cuda", int(match[1]))
-    available = ["auto", "cpu", "mps"] if torch.backends.mps.is_available() else ["auto", "cpu"]
+    available = ["auto", "cpu", "mps"] if has_mps else ["auto", "cpu"]
     available += [f"cuda:{i}" for i in range(n_gpus)]
     raise UserError(f"--device {name} is not available. Choices: {', '.join(available)}.")
 

@@ -28,7 +28,8 @@ def add_lora(network: nn.Module, rank: int, alpha: float | None, dropout: float,
     for end in layers:
         if not matches[end]:
             raise UserError(f"--model_kwargs lora_layers: the network has no layer '{end}'. {suggestion(end, endings)}")
-    if not (chosen := [name for found in matches.values() for name in found]):
+    chosen = [name for found in matches.values() for name in found]
+    if not chosen:
         raise UserError(
             "LoRA finds no attention in this network. Name its layers with --model_kwargs lora_layers=A,B. "
             + suggestion("", endings)
@@ -44,7 +45,7 @@ def add_lora(network: nn.Module, rank: int, alpha: float | None, dropout: float,
 
 def check_updates_train(featurizer: nn.Module, example: Tree) -> None:
     """Refuse updates that get no gradient. A layer that the features do not use at all may have one among others."""
-    layers: dict[str, Any] = {name: layer for name, layer in featurizer.named_modules() if hasattr(layer, "lora_B")}
+    layers = _updated_layers(featurizer)
     updates = {name: layer.lora_B["default"].weight for name, layer in layers.items()}
     bases = {name: layer.get_base_layer().weight for name, layer in layers.items()}
     acting = acting_weights(featurizer, example, [*updates.values(), *bases.values()])
@@ -60,10 +61,13 @@ def check_updates_train(featurizer: nn.Module, example: Tree) -> None:
 
 def merged(network: nn.Module) -> nn.Module:
     """`network`, or if it has updates, a copy in which each is added to its layer. That loads without peft."""
-    names = [name for name, module in network.named_modules() if hasattr(module, "lora_B")]
-    network = copy.deepcopy(network) if names else network
-    for name in names:
-        layer: Any = network.get_submodule(name)
+    if _updated_layers(network):
+        network = copy.deepcopy(network)
+    for name, layer in _updated_layers(network).items():
         layer.merge()
         network.set_submodule(name, layer.base_layer)
     return network
+
+
+def _updated_layers(network: nn.Module) -> dict[str, Any]:
+    return {name: layer for name, layer in network.named_modules() if hasattr(layer, "lora_B")}

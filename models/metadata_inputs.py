@@ -31,9 +31,8 @@ class MetadataNetwork(nn.Module):
     def __init__(self, network: nn.Module, n_fields: int) -> None:
         super().__init__()
         self.network, self.n_fields = network, n_fields
-        self.needs_y, self.needs_metadata = (
-            bool(getattr(network, need, False)) for need in ("needs_y", "needs_metadata")
-        )
+        self.needs_y = getattr(network, "needs_y", False)
+        self.needs_metadata = getattr(network, "needs_metadata", False)
 
     def forward(self, given: InputsWithMetadata) -> Any:
         if not isinstance(given, InputsWithMetadata):

@@ -165,8 +165,11 @@ def _mlp(
         one_logit: For two classes, whether the classifier has one output in place of two
         clip: Whether each input is held to its range in training. `tabm` always does that.
     """
-    layers = hidden_layers([count_inputs(example), *[width] * depth], dropout=dropout, batch_norm=batch_norm)
-    return nn.Sequential(FlattenInputs(), *([TrainingRange(count_inputs(example))] if clip else []), *layers), width
+    n_inputs = count_inputs(example)
+    layers = hidden_layers([n_inputs, *[width] * depth], dropout=dropout, batch_norm=batch_norm)
+    if clip:
+        layers.insert(0, TrainingRange(n_inputs))
+    return nn.Sequential(FlattenInputs(), *layers), width
 
 
 def _cnn(
@@ -175,15 +178,14 @@ def _cnn(
     if not isinstance(example, Tensor) or example.ndim != 4:
         raise UserError("--model cnn needs images, and this dataset's rows are not images. Use --model mlp or linear.")
     layers: OrderedDict[str, nn.Module] = OrderedDict()
-    height, breadth = example.shape[2:]
     for block, (c_in, c_out) in enumerate(pairwise([example.shape[1], channels, 2 * channels]), start=1):
         layers[f"conv{block}"] = nn.Conv2d(c_in, c_out, kernel_size=3, stride=2, padding=1)
         if batch_norm:
             layers[f"norm{block}"] = nn.BatchNorm2d(c_out)
         layers[f"relu{block}"] = nn.ReLU() if block == 1 else _ReLUBeforeFlatten()
-        height, breadth = math.ceil(height / 2), math.ceil(breadth / 2)
+    n_positions = math.prod(math.ceil(side / 4) for side in example.shape[2:])  # each block halves the sides
     layers["flatten"] = nn.Flatten()
-    layers["dense"] = nn.Sequential(*hidden_layers([2 * channels * height * breadth, width], dropout=dropout))
+    layers["dense"] = nn.Sequential(*hidden_layers([2 * channels * n_positions, width], dropout=dropout))
     return nn.Sequential(layers), width
 
 

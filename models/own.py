@@ -21,7 +21,7 @@ import importlib
 import inspect
 import runpy
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -106,7 +106,8 @@ def as_model(network: Any, example: Tree, n_outputs: int) -> Model:
     """
     if isinstance(network, tuple) and len(network) == 2:
         model = Model(*network, output_of(network[0], example).shape[1])
-        if (width := output_of(model, example).shape[1]) != n_outputs:
+        width = output_of(model, example).shape[1]
+        if width != n_outputs:
             raise UserError(f"The network gives {width} outputs, and this task has {n_outputs}. Change its last layer.")
         return model
     if not isinstance(network, nn.Module):
@@ -114,7 +115,8 @@ def as_model(network: Any, example: Tree, n_outputs: int) -> Model:
             f"--model gave a {type(network).__name__}. Return an nn.Module, or a featurizer and a classifier. "
             "From Python, pass a scikit-learn estimator itself."
         )
-    if (width := output_of(network, example).shape[1]) != n_outputs:
+    width = output_of(network, example).shape[1]
+    if width != n_outputs:
         return Model(network, nn.Linear(width, n_outputs), width)
     if isinstance(network, MetadataNetwork) and network.needs_y:  # in training, more may follow its last layer
         return Model(network, nn.Identity(), n_outputs)
@@ -124,11 +126,7 @@ def as_model(network: Any, example: Tree, n_outputs: int) -> Model:
 def refuse_probabilities(model: Model, example: Tree) -> None:
     """Refuse a network that ends in a softmax or a sigmoid, since the loss would apply a second one."""
     logits: list[Tensor] = []
-    layers = [module for module in model.modules() if isinstance(module, nn.Linear)]
-    hooks = [layer.register_forward_hook(lambda _, __, output: logits.append(output.clone())) for layer in layers]
-    outputs = output_of(model, example)
-    for hook in hooks:
-        hook.remove()
+    outputs = _watched(model, example, lambda layer, _, output: logits.append(output.clone()))
     if logits and logits[-1].shape == outputs.shape and not torch.equal(logits[-1], outputs):
         for name, probabilities in (("softmax", logits[-1].softmax(1)), ("sigmoid", logits[-1].sigmoid())):
             if torch.allclose(outputs, probabilities):
@@ -139,12 +137,8 @@ def refuse_probabilities(model: Model, example: Tree) -> None:
 
 def _without_last_layer(network: nn.Module, example: Tree) -> Model | None:
     """Split off the linear layer whose result is the network's output. If there is none, warn and give None."""
-    layers = {module: name for name, module in network.named_modules() if isinstance(module, nn.Linear)}
     calls: list[tuple[nn.Linear, Tensor]] = []
-    hooks = [layer.register_forward_hook(lambda layer, _, output: calls.append((layer, output))) for layer in layers]
-    outputs = output_of(network, example)
-    for hook in hooks:
-        hook.remove()
+    outputs = _watched(network, example, lambda layer, _, output: calls.append((layer, output)))
     if not calls or calls[-1][1] is not outputs or sum(layer is calls[-1][0] for layer, _ in calls) > 1:
         warn(
             "The network does not end in a linear layer, so its outputs serve as both its logits and its features. "
@@ -154,9 +148,17 @@ def _without_last_layer(network: nn.Module, example: Tree) -> Model | None:
     last = calls[-1][0]
     if last is network:
         return Model(nn.Identity(), last, last.in_features)
-    parent, _, name = layers[last].rpartition(".")
-    setattr(network.get_submodule(parent), name, nn.Identity())
+    network.set_submodule(next(name for name, layer in network.named_modules() if layer is last), nn.Identity())
     return Model(network, last, last.in_features)
+
+
+def _watched(network: nn.Module, example: Tree, hook: Callable[..., None]) -> Tensor:
+    """`output_of` the network, with the forward `hook` on each of its linear layers meanwhile."""
+    handles = [layer.register_forward_hook(hook) for layer in network.modules() if isinstance(layer, nn.Linear)]
+    outputs = output_of(network, example)
+    for handle in handles:
+        handle.remove()
+    return outputs
 
 
 def output_of(network: nn.Module, example: Tree) -> Tensor:
@@ -186,7 +188,8 @@ def imported(name: str) -> Any:
     """The object that `module:name` or `file.py:name` stands for."""
     where, _, attribute = name.rpartition(":")
     is_file = where.endswith(".py")
-    if (folder := str(Path(where).parent if is_file else Path.cwd())) not in sys.path:
+    folder = str(Path(where).parent if is_file else Path.cwd())
+    if folder not in sys.path:
         sys.path.append(folder)
     try:
         contents = (

@@ -27,7 +27,7 @@ def speed_up(featurizer: nn.Module, precision: str, channels_last: bool, compile
 def stop_compiling(network: nn.Module) -> None:
     """Undo that part of `speed_up` for the featurizers within `network`, whose whole step is to be compiled."""
     for module in network.modules():
-        if (forward := getattr(module.forward, "uncompiled", None)) is not None:
+        if forward := getattr(module.forward, "uncompiled", None):
             vars(module)["forward"] = types.MethodType(forward, module)
 
 

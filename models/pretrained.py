@@ -31,7 +31,7 @@ from shiftzoo.data.io.hub import (
     split_revision,
     unavailable,
 )
-from shiftzoo.models.image_statistics import Statistics, listed_statistics, processor_statistics
+from shiftzoo.models.image_statistics import Statistics, listed_statistics
 from shiftzoo.models.lora import add_lora, check_updates_train
 from shiftzoo.models.surgery import acting_weights
 from shiftzoo.models.zero_shot import check_reads_text
@@ -46,10 +46,11 @@ class Backbone(nn.Module):
 
     no_decay: Sequence[str] = ()
     """The weights whose names hold any of these are exempt from weight decay."""
+    freeze_batch_norm = False
 
-    def __init__(self, network: nn.Module, dropout: float, freeze_batch_norm: bool) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.network, self.dropout, self.freeze_batch_norm = network, nn.Dropout(dropout), freeze_batch_norm
+        self.network, self.dropout = network, nn.Dropout(0.0)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -110,8 +111,8 @@ class HubImageBackbone(ImageBackbone):
     how a run that records no pooling was trained.
     """
 
-    def __init__(self, network: Any, dropout: float, freeze_batch_norm: bool, pooling: str | None) -> None:
-        super().__init__(network, dropout, freeze_batch_norm)
+    def __init__(self, network: Any, pooling: str | None) -> None:
+        super().__init__(network)
         # ViT's and DeiT's pooler is a linear layer that their classifiers do not use, so checkpoints lack its weights.
         pooler = getattr(network, "pooler", None) or nn.Identity()
         self.pools = pooling == "pooler" and not any(isinstance(part, nn.Linear) for part in pooler.modules())
@@ -134,8 +135,10 @@ class HubImageBackbone(ImageBackbone):
         if self.pools and pooled is not None:
             return pooled.flatten(1)
         z: Tensor = outputs.last_hidden_state
+        if z.ndim == 4:
+            return z.mean((2, 3))
         has_class_token = any("cls_token" in name or "class_embedding" in name for name, _ in self.named_parameters())
-        return z.mean((2, 3)) if z.ndim == 4 else z[:, 0] if has_class_token else z.mean(1)
+        return z[:, 0] if has_class_token else z.mean(1)
 
 
 class EmbeddingBackbone(HubImageBackbone):
@@ -162,7 +165,7 @@ def backbone(
     name: str,
     example: Tree,
     weights_follow: bool,
-    statistics: Statistics | None = None,
+    statistics: Statistics = {},  # noqa: B006
     is_stored: bool = False,
     *,
     pretrained: bool = True,
@@ -185,8 +188,8 @@ def backbone(
         name: The model, as `--model` names it, perhaps with `@commit`.
         example: A batch of images or of token ids.
         weights_follow: Whether saved weights are about to be loaded, so that timm's need not be fetched.
-        statistics: Those that a run records for a Hugging Face model's images. If they are empty, it has those listed
-            in the processor's file. By default they are the processor's own.
+        statistics: Those that a run records for a Hugging Face model's images. For any that it lacks, it has those
+            listed in the processor's file.
         is_stored: Whether a stored run is opened, which goes on with whatever weights it was trained with.
 
     Options:
@@ -209,7 +212,7 @@ def backbone(
         check_reads_text(name)
     missing: dict[str, nn.Parameter] = {}
     if origin(name) == "timm":
-        featurizer = _timm_backbone(name, example, weights_follow, pretrained, dropout, freeze_batch_norm, normalize)
+        featurizer = _timm_backbone(name, example, weights_follow, pretrained, normalize)
     else:
         network, lacking = hub_model(name)
         if pretrained:  # of a pooler only a normalization is ever used, which starts as it is meant to
@@ -218,9 +221,10 @@ def backbone(
             }
         else:
             network = type(network)(network.config)
-        featurizer = _hub_backbone(name, network, example, dropout, freeze_batch_norm, pooling, zero_shot)
+        featurizer = _hub_backbone(name, network, example, pooling, zero_shot)
         if isinstance(featurizer, ImageBackbone):
             _normalize_as_processor(featurizer, name, example.shape[1], normalize, statistics)
+    featurizer.dropout.p, featurizer.freeze_batch_norm, featurizer.no_decay = dropout, freeze_batch_norm, no_decay
     if missing and not is_stored:
         acting = acting_weights(featurizer, example, list(missing.values()))
         if acting:
@@ -231,56 +235,60 @@ def backbone(
         add_lora(featurizer.network, lora_rank, lora_alpha, lora_dropout, lora_layers)
         if not is_stored:
             check_updates_train(featurizer, example)
-    featurizer.no_decay = no_decay
     return featurizer
 
 
-def _timm_backbone(
-    name: str, example: Tree, weights_follow: bool, pretrained: bool, dropout: float, freeze_bn: bool, normalize: str
-) -> Backbone:
+def _timm_backbone(name: str, example: Tree, weights_follow: bool, pretrained: bool, normalize: str) -> Backbone:
     name, commit = split_revision(name)
     if not (isinstance(example, Tensor) and example.ndim == 4):
         raise UserError(f"--model {name} is for images, and these rows are not images. Use --model mlp.")
-    network = _from_timm(name, commit, example.shape[1:], pretrained and not weights_follow)
-    if pretrained and example.shape[1] > 3:
+    timm, bands = timm_knowing(name), example.shape[1]
+    source = timm.get_pretrained_cfg(name)
+    options: dict[str, Any] = {"img_size": tuple(example.shape[2:])} if source.fixed_input_size else {}
+    if commit is not None:
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{source.hf_hub_id}@{commit}"}
+    try:
+        network = timm.create_model(name, pretrained and not weights_follow, num_classes=0, in_chans=bands, **options)
+    except Exception as error:  # the hub's errors, and timm's own if a model has no weights
+        raise unavailable(name, error) from None
+    if pretrained and bands > 3:
         warn(
-            f"The images have {example.shape[1]} bands, and {name} was pretrained on red, green and blue. "
+            f"The images have {bands} bands, and {name} was pretrained on red, green and blue. "
             "Its first layer's weights are repeated across the bands."
         )
-    statistics = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
-    return ImageBackbone(network, dropout, freeze_bn).normalizing(normalize, example.shape[1], *statistics)
+    mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
+    return ImageBackbone(network).normalizing(normalize, bands, mean, std)
 
 
-def _hub_backbone(
-    name: str, network: Any, example: Tree, dropout: float, freeze_bn: bool, pooling: str | None, embeds: bool
-) -> Backbone:
+def _hub_backbone(name: str, network: Any, example: Tree, pooling: str | None, embeds: bool) -> Backbone:
     is_image = isinstance(example, Tensor) and example.ndim == 4
     name, _ = split_revision(name)
     projection = getattr(network, "visual_projection", nn.Identity()).to(torch.get_default_dtype())
     network = getattr(network, "vision_model" if is_image else "text_model", network)
     network = (network.get_encoder() if network.config.is_encoder_decoder else network).to(torch.get_default_dtype())
     is_text = isinstance(example, Tensor) and example.dtype == torch.long
-    if not (is_image or is_text) or is_text != _reads_tokens(network):
+    reads_tokens = _arguments_of(network)[0] == "input_ids" and hasattr(network.config, "vocab_size")
+    if not (is_image or is_text) or is_text != reads_tokens:
         raise UserError(f"--model {name} does not read this kind of input. Choose a model that does.")
     if is_text and embeds:
         raise UserError("--model_kwargs zero_shot is for images, and these rows are text. Leave it out.")
     if is_text:
-        return TextBackbone(network, dropout, freeze_bn)
-    if (bands := example.shape[1]) != getattr(network.config, "num_channels", bands):
+        return TextBackbone(network)
+    bands = example.shape[1]
+    if bands != getattr(network.config, "num_channels", bands):
         raise UserError(
             f"The images have {bands} bands, and --model {name} takes {network.config.num_channels}. "
             "Use --model cnn or a timm model, which take any number."
         )
-    featurizer = (EmbeddingBackbone if embeds else HubImageBackbone)(network, dropout, freeze_bn, pooling)
-    if embeds:
-        featurizer.projection = projection
+    if not embeds:
+        return HubImageBackbone(network, pooling)
+    featurizer = EmbeddingBackbone(network, pooling)
+    featurizer.projection = projection
     return featurizer
 
 
-def _normalize_as_processor(
-    featurizer: ImageBackbone, name: str, bands: int, how: str, statistics: Statistics | None
-) -> None:
-    statistics = processor_statistics(name, bands) if statistics is None else listed_statistics(name) | statistics
+def _normalize_as_processor(featurizer: ImageBackbone, name: str, bands: int, how: str, statistics: Statistics) -> None:
+    statistics = listed_statistics(name) | statistics
     mean, std = (convert(statistics[key], list[float], f"--image_statistics {key}") for key in ("mean", "std"))
     order = convert(statistics.get("channels", []), list[int], "--image_statistics channels")
     if statistics.keys() - {"channels", "mean", "std"} or sorted(order) not in ([], list(range(bands))) or 0 in std:
@@ -311,11 +319,9 @@ def usual_side(name: str) -> int:
     processing = image_processing(name)
     crop = processing.get("do_center_crop") is not False and processing.get("crop_size")
     size = crop or processing.get("size") or USUAL_SIDE
-    return int(size.get("height") or size.get("shortest_edge") or USUAL_SIDE if isinstance(size, dict) else size)
-
-
-def _reads_tokens(network: Any) -> bool:
-    return _arguments_of(network)[0] == "input_ids" and hasattr(network.config, "vocab_size")
+    if isinstance(size, dict):
+        size = size.get("height") or size.get("shortest_edge") or USUAL_SIDE
+    return int(size)
 
 
 def _arguments_of(network: nn.Module) -> list[str]:
@@ -323,21 +329,11 @@ def _arguments_of(network: nn.Module) -> list[str]:
 
 
 def timm_knowing(name: str) -> Any:
-    """The timm package. A `name` that it lacks is refused, with the nearest model's."""
+    """The timm package. A `name` that it lacks or has retired is refused, with the nearest model's."""
     ours = [*BUILT_IN, *learners()]
     timm = require("timm", "pretrained", f"--model {name} is not one of {', '.join(ours)}. As a timm name, it")
     if not timm.is_model(name) or ("." in name and not timm.models.is_model_pretrained(name)):
         raise UserError(f"Unknown model '{name}'. {suggestion(name, [*ours, *timm.list_models()])}")
+    if successor := timm.models.get_deprecated_models().get(name):
+        raise UserError(f"timm has renamed {name}. Use {successor}.")
     return timm
-
-
-def _from_timm(name: str, commit: str | None, shape: tuple[int, ...], pretrained: bool) -> Any:
-    timm = timm_knowing(name)
-    source = timm.get_pretrained_cfg(name)
-    options: dict[str, Any] = {"img_size": tuple(shape[1:])} if source.fixed_input_size else {}
-    if commit is not None:
-        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{source.hf_hub_id}@{commit}"}
-    try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, in_chans=shape[0], **options)
-    except Exception as error:  # the hub's errors, and timm's own if a model has no weights
-        raise unavailable(name, error) from None

@@ -127,7 +127,8 @@ def _refuse_recomputing(features: Tree) -> None:
     waiting: list[Any] = [leaf.grad_fn for leaf in leaves(features)]
     seen = {None}
     while waiting:
-        if (node := waiting.pop()) not in seen:
+        node = waiting.pop()
+        if node not in seen:
             if node.name().startswith("CheckpointFunction"):
                 raise process_group.Unshareable(
                     "Among processes, activation checkpointing needs use_reentrant=False. Set that."

@@ -55,7 +55,8 @@ class Stages:
     def named(self, names: Sequence[str], user: str) -> list[nn.Module]:
         """The layers for `names`. One that is unknown, or gives no tensor, is an error that names the method `user`."""
         known = {f"stage{i + 1}": [block] for i, block in enumerate(self.stages)}
-        known |= {"stem": self.stem} if self.stem else {}
+        if self.stem:
+            known["stem"] = self.stem
         known |= {name: [module] for module, name in self._names.items() if module in self._shapes}
         known |= {name.removeprefix("network."): value for name, value in known.items() if name.startswith("network.")}
         for name in names:
@@ -99,7 +100,8 @@ class Stages:
     def _by_resolution(self, maps: list[nn.Module]) -> list[nn.Module]:
         def resolution(block: nn.Module) -> int:
             """Once small images have shrunk to one pixel, only the number of channels shows a new stage."""
-            return n if (n := self._n_positions(block)) > 1 else -self._shapes[block][1]
+            n_positions = self._n_positions(block)
+            return n_positions if n_positions > 1 else -self._shapes[block][1]
 
         runs = [list(run) for _, run in itertools.groupby(maps, resolution)]
         learning = [[block for block in run if any(block.children())] for run in runs]
@@ -133,7 +135,8 @@ def _traced(featurizer: nn.Module, example: Tree) -> tuple[dict[nn.Module, torch
     calls: Counter[nn.Module] = Counter()
 
     def note(module: nn.Module, inputs: Any, output: Any) -> None:
-        if isinstance(h := activation_of(output), Tensor) and h.is_floating_point() and h.ndim > 1:
+        h = activation_of(output)
+        if isinstance(h, Tensor) and h.is_floating_point() and h.ndim > 1:
             shapes[module] = h.shape
             calls[module] += 1
 

@@ -45,7 +45,8 @@ def acting_weights(network: nn.Module, example: Tree, weights: Sequence[nn.Param
 def reinitialize(network: nn.Module) -> None:
     """Draw fresh initial weights, in place, for every layer that has `reset_parameters`."""
     for module in network.modules():
-        if callable(reset := getattr(module, "reset_parameters", None)):
+        reset = getattr(module, "reset_parameters", None)
+        if callable(reset):
             reset()
 
 

@@ -9,7 +9,6 @@ defaults are smaller, for CPUs. Numbers are not embedded, and are held to their 
 """
 
 import math
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Annotated, NamedTuple
 
@@ -91,7 +90,7 @@ class TabM(Model):
         if self.training:
             return self._through(x, each[torch.randint(self.k, x.shape[:1], device=x.device)])
         z, outputs = self._through(x.unsqueeze(1), each)
-        return z.mean(1), _MEANS.get(self.loss_name, _mean_value)(outputs)
+        return z.mean(1), _mean_prediction(outputs, self.loss_name)
 
     def member_by_member(self, x: Tree) -> Tensor:
         """The outputs in evaluation, with each member run as a plain MLP. That is quicker for thousands of rows."""
@@ -104,7 +103,7 @@ class TabM(Model):
                 assert isinstance(layer, SharedLayer)
                 z = F.linear(z, layer.s[m, :, None] * layer.linear.weight * layer.r[m], layer.bias[m]).relu_()
             outputs.append(F.linear(z, weight, bias))
-        return _MEANS.get(self.loss_name, _mean_value)(torch.stack(outputs, 1))
+        return _mean_prediction(torch.stack(outputs, 1), self.loss_name)
 
     def _through(self, x: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
         z = self.featurizer(ForMembers(x, members))
@@ -120,30 +119,23 @@ def _unpacked(rows: object) -> ForMembers:
     return rows
 
 
-# From rows x members x outputs to the outputs that stand for the members' mean prediction.
-
-
-def _mean_value(outputs: Tensor) -> Tensor:
+def _mean_prediction(outputs: Tensor, loss: str) -> Tensor:
+    """From rows x members x outputs, the outputs that stand for the members' mean prediction under `loss`."""
+    if loss == "cross_entropy":
+        return _log_mean_exp(outputs.log_softmax(2))
+    if loss == "multitask_bce":
+        return _log_mean_exp(-F.softplus(-outputs)) - _log_mean_exp(-F.softplus(outputs))
+    if loss == "poisson":
+        return _log_mean_exp(outputs)
+    if loss == "gaussian":  # the mixture's mean and variance; the second output is the variance before a softplus
+        means, variances = outputs[..., 0], F.softplus(outputs[..., 1])
+        variance = (variances.mean(1) + means.var(1, correction=0)).clamp(min=1e-6)
+        return torch.stack([means.mean(1), variance + (-(-variance).expm1()).log()], 1)
     return outputs.mean(1)
 
 
 def _log_mean_exp(logs: Tensor) -> Tensor:
     return logs.logsumexp(1) - math.log(logs.shape[1])
-
-
-def _mean_gaussian(outputs: Tensor) -> Tensor:
-    """With the mixture's mean and variance. The second output is the variance before a softplus."""
-    means, variances = outputs[..., 0], F.softplus(outputs[..., 1])
-    variance = (variances.mean(1) + means.var(1, correction=0)).clamp(min=1e-6)
-    return torch.stack([means.mean(1), variance + (-(-variance).expm1()).log()], 1)
-
-
-_MEANS: dict[str, Callable[[Tensor], Tensor]] = {
-    "cross_entropy": lambda logits: _log_mean_exp(logits.log_softmax(2)),
-    "multitask_bce": lambda logits: _log_mean_exp(-F.softplus(-logits)) - _log_mean_exp(-F.softplus(logits)),
-    "poisson": _log_mean_exp,
-    "gaussian": _mean_gaussian,
-}
 
 
 def members(

@@ -104,7 +104,7 @@ def test_sar_leaves_the_last_three_of_twelve_blocks_and_the_final_norm_of_a_hugg
 )
 def test_sar_leaves_the_top_of_timms_networks(name, sizes, top):
     network = timm.create_model(name, num_classes=0, **sizes)
-    moved, every = moved_by_sar(pretrained.ImageBackbone(network, 0, False).normalizing("no", 3, [0.0], [1.0]), 64)
+    moved, every = moved_by_sar(pretrained.ImageBackbone(network).normalizing("no", 3, [0.0], [1.0]), 64)
     assert every - moved == {key for key in every if any(f"network.{part}." in key for part in top)}
 
 

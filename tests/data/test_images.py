@@ -159,7 +159,7 @@ def test_frozen_features_are_computed_once_and_found_by_content(train, command, 
 
     shutil.copytree("pictures", "moved")
     with monkeypatch.context() as patched:
-        patched.setattr(catalog, "_foreign", None)
+        patched.setattr(catalog, "_outside_model", None)
         train(f"{flags} --dataset moved", "again")
         assert_same_run("run", "again")
         train(f"{flags} --algorithm deepCORAL --split_seed 1", "other")

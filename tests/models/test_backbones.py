@@ -8,6 +8,7 @@ import torch
 
 from helpers import assert_same_predictions, load_tensors, read_json, read_rows, write_images
 from shiftzoo.models import pretrained
+from shiftzoo.models.image_statistics import processor_statistics
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 IMAGES = SIZES | {"image_size": 32, "patch_size": 8}
@@ -80,7 +81,7 @@ def test_the_image_settings_may_be_in_the_processors_file():
     settings = {"crop_size": {"height": 32, "width": 32}, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
     Path("tiny/processor_config.json").write_text(json.dumps({"image_processor": settings}))
     assert pretrained.usual_side("tiny") == 32
-    z = pretrained.backbone("tiny", batch(), False).eval()(batch())
+    z = pretrained.backbone("tiny", batch(), False, processor_statistics("tiny", 3)).eval()(batch())
     torch.testing.assert_close(z, network(4 * batch() - 2).pooler_output)
 
 

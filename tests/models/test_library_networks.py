@@ -289,3 +289,8 @@ def test_named_datasets_and_protocols_keep_their_mirroring(flags, mirrors, train
     write_images("data/PACS", per_class=5)
     train(f"{flags} --test_domains night --model cnn --target_resolution 8 --n_steps 1")
     assert Predictor.load(Path("run")).config.mirror_images is mirrors
+
+
+def test_a_name_that_timm_has_retired_is_refused_with_its_successor():
+    with pytest.raises(UserError, match=r"Use convnext_tiny\.fb_in22k_ft_in1k\."):
+        pretrained.usual_side("convnext_tiny_in22ft1k")
