@@ -80,8 +80,3 @@ class CommonSettings:
     def by_first_rules(self) -> bool:
         """Whether columns are read by their looks, images as 8-bit RGB, and the top folders as they come."""
         return self.rules_version == 1
-
-    @property
-    def judges_columns(self) -> bool:
-        """Whether ids, codes for gaps, time zones and centuries are worked out from a table's values."""
-        return self.rules_version >= 3

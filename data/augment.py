@@ -16,11 +16,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from shiftzoo.core.arrays import Ints
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.data.io.column import Mask
 
 View = Callable[[Tensor, np.random.Generator], Tensor]
 STRENGTH, GREY_CHANCE = 0.3, 0.1
-"""DomainBed's."""
+"""DomainBed's greatest change of a colour's quality, and its chance that an image turns grey."""
 
 
 @dataclass(frozen=True)
@@ -56,27 +57,22 @@ class ImageViews:
         """A shift by whole pixels of up to an eighth; or, with `crops`, a part with 70% of the area or more."""
         if self.crops:
             side = rng.uniform(0.7, 1, len(x)) ** 0.5
-            sign = rng.choice([-1, 1], len(x)) if self.mirrors else 1
-            entries = torch.from_numpy(np.stack([sign * side, side, *rng.uniform(side - 1, 1 - side, (2, len(x)))]))
-            return _warped(x, dict(zip([(0, 0), (1, 1), (0, 2), (1, 2)], entries.to(x.dtype), strict=True)))
-        shift = torch.from_numpy(rng.uniform(-0.25, 0.25, (2, len(x)))).to(x.dtype)
-        return _warped(x, {(0, 2): shift[0], (1, 2): shift[1]}, "nearest")
+            return self._cropped(x, np.stack([side, side]), rng, "zeros")
+        across, down = rng.uniform(-0.25, 0.25, (2, len(x)))
+        return _warped(x, {(0, 2): across, (1, 2): down}, "nearest")
 
     def jitter(self, x: Tensor, rng: np.random.Generator, crops: bool = False) -> Tensor:
         """DomainBed's view: mirrored at random, with other colours.
 
         With `crops` it is first cut to 70% of the area or more, with sides in a ratio of 3/4 to 4/3.
         """
-        width = height = np.ones(len(x))
+        sides = np.ones((2, len(x)))
         if crops:  # the first of ten tries that fits, or else the whole
             area, ratio = rng.uniform(0.7, 1, (10, len(x))), (4 / 3) ** rng.uniform(-1, 1, (10, len(x)))
             tries = np.sqrt([area * ratio * x.shape[2] / x.shape[3], area / ratio * x.shape[3] / x.shape[2]])
             fits = (tries <= 1).all(0)
-            width, height = np.where(fits.any(0), tries[:, fits.argmax(0), np.arange(len(x))], 1)
-        sign = rng.choice([-1, 1], len(x)) if self.mirrors else 1
-        shifts = rng.uniform(-1, 1, (2, len(x))) * (1 - np.stack([width, height]))
-        entries = torch.from_numpy(np.stack([sign * width, height, *shifts])).to(x.dtype)
-        x = _warped(x, dict(zip([(0, 0), (1, 1), (0, 2), (1, 2)], entries, strict=True)), padding="border")
+            sides = np.where(fits.any(0), tries[:, fits.argmax(0), np.arange(len(x))], 1)
+        x = self._cropped(x, sides, rng, "border")
         return jittered(x, rng) if x.shape[1] == 3 else x
 
     def strong(self, x: Tensor, rng: np.random.Generator) -> Tensor:
@@ -84,12 +80,18 @@ class ImageViews:
         x = self.weak(x, rng)
         for _ in range(self.n_operations):
             chosen = rng.integers(len(_OPERATIONS), size=len(x))
-            strengths = torch.from_numpy(rng.random((len(x), 1, 1, 1))).to(x.dtype)
+            strengths = x.new_tensor(rng.random((len(x), 1, 1, 1)))
             for operation in np.unique(chosen):
-                rows = torch.from_numpy(np.flatnonzero(chosen == operation))
+                rows = _positions(chosen == operation)
                 x[rows] = _OPERATIONS[operation](x[rows], strengths[rows])
         sides = torch.from_numpy(rng.uniform(0, 0.5, len(x)))
         return x.masked_fill(boxes(x, sides, torch.from_numpy(rng.random((len(x), 2)))), 0.5)
+
+    def _cropped(self, x: Tensor, sides: Floats, rng: np.random.Generator, padding: str) -> Tensor:
+        """A part of each image from a random place, at full size. `sides` has its shares of the width and height."""
+        sign = rng.choice([-1, 1], len(x)) if self.mirrors else 1
+        across, down = rng.uniform(sides - 1, 1 - sides)
+        return _warped(x, {(0, 0): sign * sides[0], (1, 1): sides[1], (0, 2): across, (1, 2): down}, padding=padding)
 
 
 Views = TableViews | ImageViews
@@ -108,13 +110,17 @@ def boxes(x: Tensor, sides: Tensor, centres: Tensor) -> Tensor:
     return mask
 
 
+def _positions(mask: Mask) -> Tensor:
+    return torch.from_numpy(np.flatnonzero(mask))
+
+
 def _warped(
-    x: Tensor, entries: dict[tuple[int, int], Tensor], mode: str = "bilinear", padding: str = "zeros"
+    x: Tensor, entries: dict[tuple[int, int], Tensor | Floats], mode: str = "bilinear", padding: str = "zeros"
 ) -> Tensor:
     """`entries` replace those of the identity in each row's 2 x 3 affine matrix."""
     matrices = torch.eye(2, 3, dtype=x.dtype).repeat(len(x), 1, 1)
     for (i, j), values in entries.items():
-        matrices[:, i, j] = values.flatten()
+        matrices[:, i, j] = torch.as_tensor(values).flatten()
     return F.grid_sample(
         x, F.affine_grid(matrices, list(x.shape), align_corners=False), mode, padding, align_corners=False
     )
@@ -158,12 +164,13 @@ _OPERATIONS: list[Callable[[Tensor, Tensor], Tensor]] = [
 
 def jittered(x: Tensor, rng: np.random.Generator) -> Tensor:
     """Each image with its own changes of brightness, contrast, saturation and hue, in its own order. Some turn grey."""
-    x, amounts = x.clone(), torch.from_numpy(rng.uniform(-STRENGTH, STRENGTH, (len(CHANGES), len(x), 1, 1, 1))).to(x)
+    x = x.clone()
+    amounts = x.new_tensor(rng.uniform(-STRENGTH, STRENGTH, (len(CHANGES), len(x), 1, 1, 1)))
     for turn in rng.random((len(CHANGES), len(x))).argsort(0):
         for number, change in enumerate(CHANGES):
-            rows = torch.from_numpy(np.flatnonzero(turn == number))
+            rows = _positions(turn == number)
             x[rows] = change(x[rows], amounts[number, rows]).clamp_(0, 1)
-    greyed = torch.from_numpy(np.flatnonzero(rng.random(len(x)) < GREY_CHANCE))
+    greyed = _positions(rng.random(len(x)) < GREY_CHANCE)
     x[greyed] = grey(x[greyed])
     return x
 

@@ -63,7 +63,7 @@ class Batch(tuple[Tree, Tree, Tensor]):
     def changed(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """A batch with `change` applied to every tensor, those of the unlabeled and the support rows too."""
         parts = {name: tree_map(change, value) for name, value in self.by_row().items()}
-        others = {name: it.changed(change) for name in ("unlabeled", "support") if (it := getattr(self, name))}
+        others = {name: extra.changed(change) for name, extra in vars(self).items() if isinstance(extra, Batch)}
         return self.replace(**parts, **others)
 
     def take(self, rows: Tensor) -> "Batch":
@@ -73,4 +73,4 @@ class Batch(tuple[Tree, Tree, Tensor]):
     def by_row(self) -> dict[str, Tree]:
         """By name, the parts that are present and have an entry for each labeled row."""
         names = ("x", "y", "metadata", "ids", "x_strong", "features")
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}

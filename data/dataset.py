@@ -156,7 +156,14 @@ class Dataset:
     @property
     def task(self) -> str:
         """classification, regression or multilabel."""
-        return "multilabel" if self.label_names else "classification" if self.target_scale is None else "regression"
+        if self.label_names:
+            return "multilabel"
+        return "classification" if self.target_scale is None else "regression"
+
+    @property
+    def has_tabular_columns(self) -> bool:
+        """Whether the inputs were made from a table's columns, and are no images, tokens or ready arrays."""
+        return any(column.is_tabular for column in self.preprocessing)
 
     @property
     def n_outputs(self) -> int:

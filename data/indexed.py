@@ -1,7 +1,6 @@
 """Wide rows with each category as its position, for a first layer that looks its weights up."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +50,7 @@ def indexed_if_wide(rows: TensorRows) -> TensorRows:
             columns[is_filled] = wide.dense.shape[1] + wide.rest.indices
             parts = wide.dense, columns, is_filled.astype(wide.dense.dtype)
             wide.indexed = IndexedRows(Indexed(*map(torch.from_numpy, parts)))
-    return dataclasses.replace(rows, store=wide.indexed)
+    return replace(rows, store=wide.indexed)
 
 
 def linear(x: Indexed, layer: torch.nn.Linear) -> Tensor:

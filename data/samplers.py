@@ -1,5 +1,6 @@
 """Which rows go into each training batch. An epoch's batches are a pure function of a generator."""
 
+import math
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -97,24 +98,22 @@ class Sampler:
 
 
 def _stable_argsort(g: Ints) -> Ints:
-    """NumPy sorts 16-bit numbers by radix, which is ten times as fast."""
-    return np.argsort(g.astype(np.uint16) if g.max() < 2**16 else g, kind="stable")
+    """NumPy sorts numbers of up to 16 bits by radix, which is ten times as fast."""
+    return g.astype(np.min_scalar_type(g.max())).argsort(kind="stable")
 
 
 def _draw(rows: Ints, count: int, rng: np.random.Generator, weights: Floats | None) -> Ints:
-    """`count` of `rows` in random order. With weights, each comes as often as its share says, rounded up or down."""
+    """`count` of `rows` in random order, none of them again before all have had a turn.
+
+    With weights, each comes as often as its share says, rounded up or down.
+    """
     if weights is None:
-        return _shuffled_passes(rows, count, rng)
+        passes = np.tile(rows, (math.ceil(count / len(rows)), 1))
+        return rng.permuted(passes, axis=1).ravel()[:count]
     rows = rng.permutation(rows[weights[rows] > 0])
     ends = weights[rows].cumsum()
     evenly_spaced = (rng.random() + np.arange(count)) / max(count, 1) * ends[-1]
     return rng.permutation(rows[ends[:-1].searchsorted(evenly_spaced, "right")])
-
-
-def _shuffled_passes(rows: Ints, count: int, rng: np.random.Generator) -> Ints:
-    """`count` rows, none of them again before all have had a turn."""
-    n_passes = -(-count // len(rows))
-    return rng.permuted(np.tile(rows, (n_passes, 1)), axis=1).ravel()[:count]
 
 
 def equal_subsample(g: Ints, rng: np.random.Generator) -> Ints:

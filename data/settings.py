@@ -111,6 +111,14 @@ class DataSettings(CommonSettings):
     )
     fold_rows: int | None = setting(None, "folds", "cut the folds from a sample of this many rows", "[100, inf)")
 
+    is_benchmark: bool = False
+    """Set while a benchmark's table is read, whose columns are known. It is not a setting, and is never saved."""
+
+    @property
+    def judges_columns(self) -> bool:
+        """Whether ids, codes for gaps, time zones and centuries are worked out from a table's values."""
+        return self.rules_version >= 3 and not self.is_benchmark
+
     @property
     def method_protocol(self) -> str | None:
         """The protocol whose benchmark gives the methods their own defaults and search ranges."""

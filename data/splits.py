@@ -1,6 +1,7 @@
 """Dividing rows into train, val, id_test and test."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.domainbed import domainbed_splits
+from shiftzoo.data.io.column import Mask
 from shiftzoo.data.settings import DataSettings
 
 SPLITS = ("train", "val", "id_val", "ood_val", "id_test", "test", "oracle_val")
@@ -27,7 +29,7 @@ _NOT_FOR_DOMAINBED = (
 )
 
 
-def rows_of_domains(domains: Ints, names: Sequence[str], wanted: Sequence[str] | None, flag: str) -> NDArray[np.bool_]:
+def _rows_of_domains(domains: Ints, names: Sequence[str], wanted: Sequence[str] | None, flag: str) -> Mask:
     """A mask of the rows in the `wanted` domains. `domains` has each row's index into `names`."""
     if wanted and not names:
         raise UserError(f"{flag} needs --domain COLUMN, the column that names each row's domain.")
@@ -42,20 +44,36 @@ def rows_of_domains(domains: Ints, names: Sequence[str], wanted: Sequence[str] |
     return np.isin(domains, positions)
 
 
-def rows_of_test_domains(config: DataSettings, domains: Ints, names: Sequence[str]) -> NDArray[np.bool_]:
-    """A mask of the rows in `--test_domains`, or in neither `--train_domains` nor `--val_domains`."""
-    if not config.train_domains:
-        return rows_of_domains(domains, names, config.test_domains, "--test_domains")
-    if config.test_domains:
+def held_out_rows(config: DataSettings, domains: Ints, names: Sequence[str]) -> tuple[Mask, Mask]:
+    """Masks of the rows in the validation domains, and of those in the test domains.
+
+    With `--train_domains`, the test domains are all that neither it nor `--val_domains` names.
+    """
+    if config.train_domains and config.test_domains:
         raise UserError("Training on some domains alone tests on all the others. Leave out --test_domains.")
-    in_train = rows_of_domains(domains, names, config.train_domains, "--train_domains")
-    in_val = rows_of_domains(domains, names, config.val_domains, "--val_domains")
-    if (in_train & in_val).any() or (in_train | in_val).all():
-        raise UserError("--train_domains must leave out those for validation, and one or more to test on. Name fewer.")
-    return ~in_train & ~in_val
+    in_train, in_test, in_val = (
+        _rows_of_domains(domains, names, getattr(config, flag), f"--{flag}")
+        for flag in ("train_domains", "test_domains", "val_domains")
+    )
+    if config.train_domains:
+        in_test = ~in_train & ~in_val
+        if (in_train & in_val).any() or not in_test.any():
+            raise UserError(
+                "--train_domains must leave out those for validation, and one or more to test on. Name fewer."
+            )
+    if both := [names[domain] for domain in np.unique(domains[in_test & in_val])]:
+        raise UserError(
+            f"The domain {listing(both)} is in both --val_domains and --test_domains. Give it to one of them."
+        )
+    return in_val, in_test
 
 
-def training_pool(not_held_out: NDArray[np.bool_]) -> Ints:
+def rows_by_split(split_of: NDArray[Any]) -> dict[str, Ints]:
+    """The row numbers of each split that occurs, given the name of each row's split."""
+    return {name: np.flatnonzero(split_of == name) for name in SPLITS if name in split_of}
+
+
+def training_pool(not_held_out: Mask) -> Ints:
     """The row numbers that the mask marks, or a `UserError` if there are none."""
     if not not_held_out.any():
         raise UserError("Every domain is held out, so no rows are left to train on. Hold out fewer domains.")
@@ -67,24 +85,26 @@ def split_rows(
     domains: Ints,
     names: Sequence[str],
     classes: Ints,
-    fixed_test: NDArray[np.bool_] | None = None,
+    fixed_test: Mask | None = None,
     units: Ints | None = None,
 ) -> dict[str, Ints]:
     """Hold out the domains that `config` names, and fill the other splits at random, evenly by domain and class.
 
     `fixed_test` marks a dataset's official test rows, which serve unless test domains are named.
     """
-    in_val, in_test = _held_out(config, domains, names)
+    in_val, in_test = held_out_rows(config, domains, names)
+    if config.tests_on_domains:
+        fixed_test = None
     if config.protocol == "domainbed":
-        if not names or (fixed_test is not None and not config.tests_on_domains):
+        if not names or fixed_test is not None:
             raise UserError(_NOT_FOR_DOMAINBED)
         training_pool(~in_test & ~in_val)
         return finished(config, domainbed_splits(domains, config.split_seed, in_val, in_test))
-    if fixed_test is not None and not config.tests_on_domains:
+    if fixed_test is not None:
         in_test, in_val = fixed_test, in_val & ~fixed_test
     held_out = {name: np.flatnonzero(mask) for name, mask in (("val", in_val), ("test", in_test)) if mask.any()}
     shares = {}
-    if config.test_share and (config.tests_on_domains or fixed_test is None):
+    if config.test_share and fixed_test is None:
         shares["id_test" if config.tests_on_domains else "test"] = config.test_share
     if not config.val_domains:
         shares["val"] = config.val_share
@@ -94,19 +114,18 @@ def split_rows(
 
 
 def declared_splits(
-    config: DataSettings, declared: Mapping[str, Ints], domains: Ints, names: Sequence[str], classes: Ints
+    config: DataSettings, declared: Sequence[str], domains: Ints, names: Sequence[str], classes: Ints
 ) -> dict[str, Ints]:
     """Keep the splits that the data declares, and hold out every row of the domains that `config` names.
 
-    Beside held-out domains, the other domains' test rows are id_test and their validation rows id_val. Validation rows
-    come from the training rows if there are none, and so do test rows if `test_share` is set.
+    `declared` has the name of each row's split. Beside held-out domains, the other domains' test rows are id_test and
+    their validation rows id_val. Validation rows come from the training rows if there are none, and so do test rows if
+    `test_share` is set.
     """
     if config.protocol == "domainbed":
         raise UserError(_NOT_FOR_DOMAINBED)
-    in_val, in_test = _held_out(config, domains, names)
-    split_of = np.empty(len(domains), dtype=object)
-    for name, rows in declared.items():
-        split_of[rows] = name
+    in_val, in_test = held_out_rows(config, domains, names)
+    split_of = np.array(declared, dtype=object)
     held_out = {name: mask for name, mask in (("val", in_val), ("test", in_test)) if mask.any()}
     split_of[in_val | in_test] = None
     pool = training_pool(split_of == "train")
@@ -120,27 +139,17 @@ def declared_splits(
                 f"To use them, add it to --{name}_domains."
             )
         split_of[displaced], split_of[unseen], split_of[mask] = f"id_{name}", None, name
-    splits = {name: rows for name in SPLITS if len(rows := np.flatnonzero(split_of == name))}
+    splits = rows_by_split(split_of)
 
-    shares, plain, test = {}, DataSettings(), "id_test" if config.tests_on_domains else "test"
-    if test not in splits and config.test_share not in (0, plain.test_share):
+    shares, test = {}, "id_test" if config.tests_on_domains else "test"
+    if test not in splits and config.test_share not in (0, DataSettings.test_share):
         shares[test] = config.test_share
     if "val" not in splits:
         shares["val"] = config.val_share
     for flag, name in (("val_share", "val"), ("test_share", test)):
-        if name in splits and getattr(config, flag) != getattr(plain, flag):
+        if name in splits and getattr(config, flag) != getattr(DataSettings, flag):
             warn(f"--{flag} does nothing here, since the data has its own {name} rows.")
     return finished(config, splits | random_shares(config, pool, shares, [domains, classes], None))
-
-
-def _held_out(config: DataSettings, domains: Ints, names: Sequence[str]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """The rows of the validation domains, and those of the test domains."""
-    in_test = rows_of_test_domains(config, domains, names)
-    in_val = rows_of_domains(domains, names, config.val_domains, "--val_domains")
-    if (in_test & in_val).any():
-        both = listing(names[domain] for domain in np.unique(domains[in_test & in_val]))
-        raise UserError(f"The domain {both} is in both --val_domains and --test_domains. Give it to one of them.")
-    return in_val, in_test
 
 
 def random_shares(
@@ -163,7 +172,9 @@ def random_shares(
 def finished(config: DataSettings, splits: dict[str, Ints]) -> dict[str, Ints]:
     """Cut each split to `--frac`, and put splits and rows in order."""
     kept: dict[str, Ints] = {}
-    for name in (name for name in SPLITS if name in splits):
+    for name in SPLITS:
+        if name not in splits:
+            continue
         rows = stream(config.split_seed, "frac", name).permutation(np.sort(splits[name]))
         kept[name] = np.sort(rows[: round(len(rows) * config.frac)])
         if len(kept[name]) == 0:

@@ -1,5 +1,6 @@
 """A dataset's rows as a network takes them: in tensors, with a table's categories as one input each."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -67,7 +68,7 @@ class TensorRows:
 
     def spread_out(self, most: int) -> Batch:
         """A batch of up to `most` rows, evenly spaced."""
-        return self.batch(torch.arange(0, len(self), -(-len(self) // most)))
+        return self.batch(torch.arange(0, len(self), math.ceil(len(self) / most)))
 
     def batches(self, size: int) -> Iterator[Batch]:
         """Batches of `size` rows that hold every row once, in order."""

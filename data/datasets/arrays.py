@@ -10,7 +10,7 @@ import pandas as pd
 from shiftzoo.core.arrays import Ints, as_array, input_type
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import Tree, leaves, tree_map
-from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.datasets.tables import table_dataset
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.settings import DataSettings
@@ -49,8 +49,9 @@ class Items(Store):
 
     items: Any
     contents: list[str]
-    targets: list[Any] | None
-    groups: list[Any] | None
+    """A digest of each input."""
+    targets: list[Any] | None = None
+    groups: list[Any] | None = None
 
     @classmethod
     def of(cls, items: Any) -> "Items":
@@ -71,8 +72,7 @@ class Items(Store):
                     )
                 contents.append(tensor_digest(_collated([x])))
                 rest.append([np.asarray(label).item() for label in labels])
-        targets, groups, *_ = *map(list, zip(*rest, strict=True)), None, None
-        return cls(items, contents, targets, groups)
+        return cls(items, contents, *map(list, zip(*rest, strict=True)))
 
     def read(self, positions: Ints) -> Tree:
         return _collated([_parts(self.items[position])[0] for position in positions.tolist()])
@@ -106,4 +106,4 @@ def array_dataset(config: DataSettings, x: Any, labels: pd.DataFrame) -> Dataset
     x = as_inputs(x)
     if lengths := {len(leaf) for leaf in leaves(x)} - {len(labels)}:
         raise UserError(f"There are {lengths.pop()} rows of inputs and {len(labels)} of targets. Give one for each.")
-    return table_dataset(config, frame_table(labels, config), str(config.target), ready=(x, None))
+    return table_dataset(config, frame_table(labels, config), Rows.of_inputs(x))

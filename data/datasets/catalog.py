@@ -1,9 +1,9 @@
 """The datasets that `--dataset` can name."""
 
-import functools
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -132,11 +132,11 @@ for _name, _entry in _BUILT_IN.items():
     DATASETS.add(_name, _entry, _ALIASES.get(_name, ()))
 for _name, _folder in _DOMAINBED.items():
     _summary = f"DomainBed's images, from the folder {_folder} in --root_dir"
-    _entry = Entry(functools.partial(_under_root, _folder), _summary, _FOLDER, {"model": "resnet50"})
+    _entry = Entry(partial(_under_root, _folder), _summary, _FOLDER, {"model": "resnet50"})
     DATASETS.add(_name, replace(_entry, published={"eval_every": 1000}) if _name == "domain_net" else _entry)
 for _name in spawrious.VARIANTS:
     _entry = Entry(
-        functools.partial(spawrious.spawrious, _name),
+        partial(spawrious.spawrious, _name),
         "Dogs whose backgrounds mislead, from the folders 0 and 1 in --root_dir",
         ("val_domains", "val_share", "test_share"),
         {"model": "resnet50", "test_domains": ["Test"]},
@@ -145,7 +145,7 @@ for _name in spawrious.VARIANTS:
     DATASETS.add(f"Spawrious{_name}", _entry, [f"spawrious_{_name.lower()}"])
 for _name, _layout in subpopbench.LAYOUTS.items():
     _entry = Entry(
-        functools.partial(subpopbench.subpopbench, _layout),
+        partial(subpopbench.subpopbench, _layout),
         f"SubpopBench: {_layout.metadata} in --root_dir",
         ("report_by",),
         {"domain": "a", "val_metric": "acc_wg", **_layout.defaults},
@@ -154,7 +154,7 @@ for _name, _layout in subpopbench.LAYOUTS.items():
     DATASETS.add(subpopbench.PREFIX + _name, _entry, _layout.aliases)
 for _name in tableshift.TASKS:
     _accepts = ("domain", "domain_bands", "report_by", "drop", "categorical")
-    _entry = Entry(functools.partial(tableshift.tableshift, _name), "TableShift: its cache in --root_dir", _accepts)
+    _entry = Entry(partial(tableshift.tableshift, _name), "TableShift: its cache in --root_dir", _accepts)
     DATASETS.add(tableshift.PREFIX + _name, _entry, [_name])
 for _name, _set in wilds_defaults.SETS.items():
     DATASETS.add(_name, Entry(wilds_dataset, f"WILDS: {_set.summary}", _WILDS, _set.settings, _set.hparams))
@@ -240,11 +240,11 @@ def load_dataset(config: DataSettings) -> Dataset:
             )
         if unseen := [name for label, name in enumerate(classes) if label not in trained]:
             warn(f"These classes have no training rows, so the model cannot learn them: {listing(unseen)}.")
-    elif (scale := dataset.target_scale) is not None:
-        values = scale.values[dataset.splits["train"].ids]
-        if values.min() == values.max():
+    elif dataset.target_scale is not None:
+        least, greatest = dataset.target_scale.extent
+        if least == greatest:
             warn(
-                f"Every training row has the one target {values[0]:.6g}, so there is nothing to learn, however small "
+                f"Every training row has the one target {least:.6g}, so there is nothing to learn, however small "
                 "the errors are. Check the target, or hold out other domains."
             )
     if config.fold is None:

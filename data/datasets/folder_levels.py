@@ -39,15 +39,17 @@ def infer_levels(config: DataSettings, places: Sequence[Folders]) -> list[str]:
     named = [level for level in range(depth) if level not in marked]
     if len(named) > 2:  # a level with one name, such as `images`, tells nothing apart
         named = [level for level in named if len(names[level]) > 1]
-    if not 1 <= len(named) <= 2 or any(len({split_within(it[level]) for level in marked}) > 1 for it in kept):
+    if not 1 <= len(named) <= 2 or any(len({split_within(row[level]) for level in marked}) > 1 for row in kept):
         raise _unexplained(names)
-    for level, role in [*zip(named[::-1], ["class", "domain"], strict=False), *((it, "split") for it in marked[:1])]:
-        roles[level] = role
+    roles[named[0]] = "domain"
+    roles[named[-1]] = "class"  # a lone level is the class
+    if marked:
+        roles[marked[0]] = "split"
 
     classes = names[named[-1]]
-    if {"train"} < set(map(split_named, classes)) - {None}:
+    if _has_train_and_other_split(classes):
         raise _unexplained(names, f"The folders {listing(classes, 5)} mix splits with other names")
-    if len(named) == 2 and marked and {"train"} < set(map(split_named, names[named[0]])) - {None}:
+    if len(named) == 2 and marked and _has_train_and_other_split(names[named[0]]):
         raise _unexplained(names, "Two levels of folders name splits")
     if len(named) == 2 and len(names[named[0]]) > 1:
         pairs = {(place[named[0]], place[named[1]]) for place in kept}
@@ -81,6 +83,10 @@ def _are_splits(names: Sequence[str]) -> bool:
         return True
     splits = list(map(split_within, names))
     return all(splits) and "train" in splits and len(set(splits)) == len(names) > 1
+
+
+def _has_train_and_other_split(names: Sequence[str]) -> bool:
+    return {"train"} < set(map(split_named, names)) - {None}
 
 
 def _unexplained(names: Sequence[Sequence[str]], cause: str = "It is not clear what the folders name") -> UserError:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 
-from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.column_encoding import ImageColumn
 from shiftzoo.data.dataset import LABEL, Dataset
@@ -27,41 +26,44 @@ def image_folder(config: DataSettings, folder: Path) -> Dataset:
     if not folder.is_dir():
         raise UserError(f"There is no folder {folder}. Put the images there as domain/class/file, or set --root_dir.")
     found, strays = images_under(folder)
-    places = [
-        tuple(unicodedata.normalize("NFC", part) for part in path.relative_to(folder).parts[:-1]) for path in found
-    ]
-    levels = _levels(config, folder, places)
-    strays += [path for path, place in zip(found, places, strict=True) if len(place) < len(levels)]
-    paths = [path for path, place in zip(found, places, strict=True) if len(place) >= len(levels)]
+    places = {
+        path: tuple(unicodedata.normalize("NFC", part) for part in path.relative_to(folder).parts[:-1])
+        for path in found
+    }
+    levels = _levels(config, folder, list(places.values()))
+    paths = [path for path in found if len(places[path]) >= len(levels)]
+    strays += [path for path in found if len(places[path]) < len(levels)]
     if strays:
         names = listing((path.relative_to(folder) for path in strays), 3)
         warn(f"Passed over {len(strays):,} files that are not images in a class's folder: {names}.")
 
     def named(role: str) -> list[str]:
         chosen = [level for level, other in enumerate(levels) if other == role]
-        return ["/".join(place[level] for level in chosen) for place in places if len(place) >= len(levels)]
+        return ["/".join(places[path][level] for level in chosen) for path in paths]
 
     fields, codes = {}, {}
     for field, role in (("domain", "domain"), (LABEL, "class")):
         if role in levels:
             names_in_order, codes[field] = np.unique(named(role), return_inverse=True)
             fields[field] = names_in_order.tolist()
-    domains, domain_names = codes.get("domain", 0 * codes[LABEL]), fields.get("domain", [])
+    y = codes[LABEL]
+    domains, domain_names = codes.get("domain", np.zeros_like(y)), fields.get("domain", [])
     if not domain_names and (config.tests_on_domains or config.val_domains):
         raise UserError(
             f"The folders are read as {'/'.join(levels)}, so there is no domain to hold out. Leave out --test_domains "
             "and --val_domains, or say which level names the domain with --folder_levels."
         )
-    if "split" in levels and len(declared := _splits_of(named("split"))) > 1:
-        splits = declared_splits(config, declared, domains, domain_names, codes[LABEL])
+    declared = _splits_of(named("split")) if "split" in levels else []
+    if len(set(declared)) > 1:
+        splits = declared_splits(config, declared, domains, domain_names, y)
     else:
         if not (config.folder_levels or config.by_first_rules or config.train_domains):
             _refuse_training_on_splits(config, domain_names)
-        splits = split_rows(config, domains, domain_names, codes[LABEL])
-    domain_fields = [field for field in fields if field != LABEL]
+        splits = split_rows(config, domains, domain_names, y)
+    domain_fields = ["domain"] if domain_names else []
     return Dataset.from_rows(
         np.arange(len(paths)),
-        codes[LABEL],
+        y,
         np.stack(list(codes.values()), axis=1),
         splits,
         store=image_files(paths),
@@ -76,17 +78,20 @@ def _levels(config: DataSettings, folder: Path, places: Sequence[Folders]) -> li
     if levels := config.folder_levels:
         if "class" not in levels or levels.count("split") > 1:
             raise UserError("--folder_levels needs a class, and takes one split at most, as in: domain split class.")
-        if len(levels) > (deepest := max(map(len, places), default=0)):
+        deepest = max(map(len, places), default=0)
+        if len(levels) > deepest:
             raise UserError(f"--folder_levels names {len(levels)} levels, and {folder} has {deepest} above its images.")
         return levels
-    if (depth := usual_depth(places, most=2)) == 0:
+    depth = usual_depth(places, most=2)
+    if depth == 0:
         raise UserError(f"{folder} holds no tables, and no images laid out as domain/class/file or class/file.")
     if config.by_first_rules:  # such a run took the top folders as they came
         return ["domain", "class"][-depth:]
     return infer_levels(config, [place for place in places if place])
 
 
-def _splits_of(names: Sequence[str]) -> dict[str, Ints]:
+def _splits_of(names: Sequence[str]) -> list[str]:
+    """The split that each of these folders' names stands for."""
     splits = {name: split_within(name) for name in set(names)}
     if unknown := sorted(name for name, split in splits.items() if split is None):
         raise UserError(
@@ -98,8 +103,7 @@ def _splits_of(names: Sequence[str]) -> dict[str, Ints]:
             f"The folders {listing(sorted(splits))} are named as splits, and none is train. Add that, or give their "
             "level another role in --folder_levels."
         )
-    of_row = np.array([splits[name] for name in names])
-    return {str(split): np.flatnonzero(of_row == split) for split in np.unique(of_row)}
+    return [str(splits[name]) for name in names]
 
 
 def _refuse_training_on_splits(config: DataSettings, domains: list[str]) -> None:

@@ -35,7 +35,7 @@ _SHARES = (0.97, 0.87)
 
 def spawrious(variant: str, config: DataSettings, *, per_class: Annotated[int, "[1, inf)"] = 3168) -> Dataset:
     """One of `VARIANTS`, with `per_class` images of each breed in each training domain. Files are taken by name."""
-    paths, described = [], []
+    rows = []
     for domain, number, background, breed, count in _folders(variant, per_class):
         folder = Path(config.root_dir, str(number), background, breed)
         found = images_under(folder)[0]
@@ -44,19 +44,16 @@ def spawrious(variant: str, config: DataSettings, *, per_class: Annotated[int, "
                 f"{folder} has {len(found):,} images, and {variant} takes {count or 'all'}. Point --root_dir at the "
                 "folder that holds Spawrious's 0 and 1, or lower --dataset_kwargs per_class."
             )
-        paths += found[:count]
-        described += [(DOMAINS[domain], background, breed)] * len(found[:count])
-    fields = {"domain": DOMAINS, "background": sorted({it[1] for it in described}), LABEL: sorted(BREEDS)}
-    metadata = np.array(
-        [[names.index(cell) for names, cell in zip(fields.values(), row, strict=True)] for row in described]
-    )
+        rows += [(path, domain, background, sorted(BREEDS).index(breed)) for path in found[:count]]
+    paths, domains, backgrounds, y = map(np.array, zip(*rows, strict=True))
+    background_names, background_codes = np.unique(backgrounds, return_inverse=True)
     return Dataset.from_rows(
         np.arange(len(paths)),
-        metadata[:, 2],
-        metadata,
-        split_rows(config, metadata[:, 0], DOMAINS, metadata[:, 2]),
-        store=image_files(paths),
-        fields=fields,
+        y,
+        np.stack([domains, background_codes, y], axis=1),
+        split_rows(config, domains, DOMAINS, y),
+        store=image_files(list(paths)),
+        fields={"domain": DOMAINS, "background": background_names.tolist(), LABEL: sorted(BREEDS)},
         domain_fields=["domain"],
         cell_fields=["background", LABEL],
         preprocessing=[ImageColumn()],

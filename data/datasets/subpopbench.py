@@ -3,8 +3,7 @@
 Each has a CSV file with the columns `filename`, `split`, the class `y` and the attribute `a`.
 """
 
-import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,9 +12,9 @@ import numpy as np
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.model_names import first_model, origin
-from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.datasets.arrays import as_inputs
-from shiftzoo.data.datasets.tables import table_dataset
+from shiftzoo.data.datasets.tables import benchmark_dataset, table_dataset
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import read_table
 from shiftzoo.data.io.table import Table
@@ -50,17 +49,21 @@ LAYOUTS = {
     "celeba": Layout(
         "celeba/metadata_celeba.csv", "celeba/img_align_celeba", 30001, 1000, defaults=_IMAGES | {"resize_scale": 1.0}
     ),
-    **{
-        name: Layout(
-            f"civilcomments/metadata_civilcomments_{grain}.csv",
-            f"civilcomments/civilcomments_{grain}.csv",
-            30001,
-            1000,
-            ("CivilCommentsFine",) * (grain == "fine"),
-            defaults=_TEXT,
-        )
-        for name, grain in (("civilcomments", "coarse"), ("civilcomments_fine", "fine"))
-    },
+    "civilcomments": Layout(
+        "civilcomments/metadata_civilcomments_coarse.csv",
+        "civilcomments/civilcomments_coarse.csv",
+        30001,
+        1000,
+        defaults=_TEXT,
+    ),
+    "civilcomments_fine": Layout(
+        "civilcomments/metadata_civilcomments_fine.csv",
+        "civilcomments/civilcomments_fine.csv",
+        30001,
+        1000,
+        ("CivilCommentsFine",),
+        defaults=_TEXT,
+    ),
     "metashift": Layout("metashift/metadata_metashift.csv", "", 5001, 300, ("MetaShift",)),
     "nicopp": Layout("nicopp/metadata.csv", "", 30001, 1000, ("NICOpp",)),
     "backgrounds": Layout("backgrounds_challenge/metadata.csv", "", 10001, 500, ("ImagenetBG",), "mixed_rand"),
@@ -112,8 +115,9 @@ def subpopbench(
     filename, split, y, a = columns
     codes, values = Column(table, split).distinct
     values = [value.removesuffix(".0") for value in values]  # pandas writes whole numbers so, once a column had a gap
-    if (test := test_split or layout.test_split) not in values or _USUAL_SPLITS.get(test) in ("train", "val"):
-        choices = [value for value in values if _USUAL_SPLITS.get(value) not in ("train", "val")]
+    test = test_split or layout.test_split
+    choices = [value for value in values if _USUAL_SPLITS.get(value) not in ("train", "val")]
+    if test not in choices:
         raise UserError(f"{layout.metadata} has no test split '{test}'. {suggestion(test, choices)}")
     splits = np.array([(_USUAL_SPLITS | {test: "test"}).get(value, "") for value in values])[codes]
     if others := [value for value in values if value != test and value not in _USUAL_SPLITS]:
@@ -126,30 +130,30 @@ def subpopbench(
     table.put(split, splits)
     table.keep_rows(np.flatnonzero(splits != ""))
 
-    roles: dict[str, Any] = {"split_column": split, "task": "classification"}
+    config = replace(config, split_column=split, task="classification")
     if layout.inputs.endswith(".npy"):
         features = np.load(_existing(config, layout.inputs), mmap_mode="r", allow_pickle=False)
         x = as_inputs(features[_row_numbers(table, filename, len(features))])
-        return table_dataset(dataclasses.replace(config, **roles), table, y, ready=(x, None))
+        return table_dataset(replace(config, target=y), table, Rows.of_inputs(x))
     if layout.inputs.endswith(".csv"):
         texts = read_table(_existing(config, layout.inputs), config)
         cells = Column(texts, texts.find("comment_text", layout.inputs)).cells
         table.put("comment_text", cells.take(_row_numbers(table, filename, len(cells))).to_pylist())
-        table, roles["text"] = table.without(filename), ["comment_text"]
-    else:
-        folder = Path(config.root_dir, layout.inputs or Path(layout.metadata).parent).absolute()
-        table.put(filename, [str(folder / name) for name in Column(table, filename).cells.to_pylist()])
-        roles["image"] = filename
-    return table_dataset(dataclasses.replace(config, **roles), table, y, is_benchmark=True)
+        return benchmark_dataset(replace(config, text=["comment_text"]), table.without(filename), y)
+    folder = Path(config.root_dir, layout.inputs or Path(layout.metadata).parent).absolute()
+    table.put(filename, [str(folder / name) for name in Column(table, filename).cells.to_pylist()])
+    return benchmark_dataset(replace(config, image=filename), table, y)
 
 
 def _existing(config: DataSettings, name: str) -> Path:
-    if not (path := Path(config.root_dir, name)).is_file():
+    path = Path(config.root_dir, name)
+    if not path.is_file():
         raise UserError(f"There is no file {path}. Prepare it with SubpopBench's download script, or set --root_dir.")
     return path
 
 
 def _row_numbers(table: Table, name: str, n_rows: int) -> Ints:
-    numbers = (column := Column(table, name)).numbers()
+    column = Column(table, name)
+    numbers = column.numbers()
     column.refuse(~np.isin(numbers, np.arange(n_rows)), f"is not one of the {n_rows:,} rows of inputs", "Mend it.")
     return numbers.astype(np.int64)

@@ -1,5 +1,7 @@
 """The ways to split a table that need one of its columns."""
 
+import itertools
+
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
@@ -10,7 +12,7 @@ from shiftzoo.data.io.calendars import Calendar
 from shiftzoo.data.io.column import Column, Mask, share_of_dates, share_of_numbers
 from shiftzoo.data.io.table import name_key
 from shiftzoo.data.settings import DataSettings
-from shiftzoo.data.splits import SPLIT_NAMES, SPLITS, finished, random_shares
+from shiftzoo.data.splits import SPLIT_NAMES, SPLITS, finished, random_shares, rows_by_split
 
 N_PERIODS, MOST_STEPS = 4, 200
 _NUMBERED: dict[float | None, str] = {0: "train", 1: "val", 2: "test"}
@@ -29,7 +31,7 @@ def named_splits(column: Column) -> dict[str, Ints]:
     column.refuse(~np.isin(names, SPLITS), "is not a split", "Use train, val, id_test or test, or all of 0, 1 and 2.")
     if "train" not in names:
         raise UserError(f"No row has 'train' in the column '{column.name}'. Check --split_column.")
-    return {name: np.flatnonzero(names == name) for name in SPLITS if name in names}
+    return rows_by_split(names)
 
 
 def with_val(config: DataSettings, splits: dict[str, Ints], strata: list[Ints], units: Ints | None) -> dict[str, Ints]:
@@ -49,10 +51,11 @@ def times_of(column: Column, calendar: Calendar | None = None) -> tuple[Floats, 
     column.refuse(
         column.missing | column.infinite, "is missing, but every row needs a time", "Fill it in, or remove the row."
     )
+    rows = np.arange(len(column.table))
     if holds_dates(column):
-        calendar = calendar or column.calendar(np.arange(len(column.table)))
+        calendar = calendar or column.calendar(rows)
         return column.dates(calendar), calendar
-    if not (column.is_typed or share_of_numbers(column.sample(np.arange(len(column.table)))) > 0.5):
+    if not (column.is_typed or share_of_numbers(column.sample(rows)) > 0.5):
         column.refuse(~column.missing, "is neither a date nor a number", "Write times like 2025-09-15 or 2025-09.")
     return column.numbers(), None
 
@@ -88,7 +91,7 @@ def split_by_time(
             f"Split by '{column.name}', no rows are left for {listing(empty or ['val'])}. It needs at least three "
             "different times, and --val_from must lie after the first and before --test_from."
         )
-    if moved := int((~members["train"] & (own_times < val_from)).sum()):
+    if moved := np.count_nonzero(~members["train"] & (own_times < val_from)):
         warn(f"To be kept together with later ones, {moved:,} rows from before the cut are held out too.")
     periods, names = _steps(column, times, dated) if config.protocol == "eval_fix" else _periods(times, members, dated)
     if config.horizon and "test" in members:
@@ -145,12 +148,8 @@ def _cut(given: str | None, flag: str, calendar: Calendar | None, times: Floats,
 
 def check_units(column: Column, units: Ints, splits: dict[str, Ints]) -> None:
     """Refuse splits that part the rows of a unit. `units` has each row's code in the `--keep_together` column."""
-    home = np.full(units.max() + 1, -1)
-    for number, (name, rows) in enumerate(splits.items()):
-        clashes = np.zeros(len(units), dtype=np.bool_)
-        clashes[rows] = home[units[rows]] >= 0
-        if clashes.any():
-            other = list(splits)[home[units[clashes.argmax()]]]
-            fix = "Held-out domains and --split_column are never overruled: move or remove those rows."
-            column.refuse(clashes, f"has rows in both {other} and {name}, so it cannot be kept together", fix)
-        home[units[rows]] = number
+    for first, second in itertools.combinations(splits, 2):
+        clashes, rows = np.zeros(len(units), dtype=np.bool_), splits[second]
+        clashes[rows] = np.isin(units[rows], units[splits[first]])
+        fix = "Held-out domains and --split_column are never overruled: move or remove those rows."
+        column.refuse(clashes, f"has rows in both {first} and {second}, so it cannot be kept together", fix)

@@ -1,7 +1,7 @@
 """A table becomes a dataset."""
 
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,7 @@ import numpy as np
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, warn
-from shiftzoo.core.pytree import Tree, tree_map
-from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset, TargetScale
+from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset, Rows, TargetScale
 from shiftzoo.data.datasets import table_splits
 from shiftzoo.data.datasets.units import Units, find_units, warn_of_shared_units
 from shiftzoo.data.encoding import imputing
@@ -27,8 +26,7 @@ from shiftzoo.data.io.files import read_table, table_files
 from shiftzoo.data.io.partitions import common_root, is_partition, partition_values, with_partition
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.data.settings import DataSettings
-from shiftzoo.data.splits import pooled_splits, rows_of_test_domains, split_rows, training_pool
-from shiftzoo.data.store import Store
+from shiftzoo.data.splits import held_out_rows, pooled_splits, split_rows, training_pool
 
 FILE, PERIOD = "file", "period"
 """The names of the domain when it is each row's file, or its stretch of time."""
@@ -55,59 +53,48 @@ def file_dataset(config: DataSettings) -> Dataset:
         stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
         stems = stems if len(set(stems)) == len(stems) else [f"{path.parent.name}/{path.name}" for path in paths]
         table.put(by_file, np.repeat(stems, [len(part) for part in tables]))
-        dataset = targeted(dataclasses.replace(config, domain=by_file), table)
-        return dataclasses.replace(dataset, settings={"domain": by_file})
-    return targeted(config, table)
+        dataset = table_dataset(replace(config, domain=by_file), table)
+        return replace(dataset, settings={"domain": by_file})
+    return table_dataset(config, table)
 
 
-def targeted(config: DataSettings, table: Table) -> Dataset:
-    """`table` as a dataset that predicts `--target` or `--labels`. Exactly one of them must be set."""
+def table_dataset(config: DataSettings, table: Table, inputs: Rows | None = None) -> Dataset:
+    """Split and encode the user's table, which is emptied to free its memory.
+
+    It predicts `--target` or `--labels`, and the cells are domain x class. Every column with no other role is an input,
+    unless `inputs` has ready ones for the table's rows.
+    """
     if config.labels and config.target is not None:
         raise UserError("--target and --labels both say what to predict. Keep one.")
-    if not (config.target or config.labels):
+    if config.target:
+        targets = [table.find(config.target, "--target")]
+    elif config.labels:
+        targets = [table.find(name, "--labels") for name in config.labels]
+    else:
         raise UserError(f"Say which column to predict with --target. The data has: {listing(table.names)}.")
-    return table_dataset(config, table, config.target or config.labels[0])
+    if config.skip_missing_targets:
+        kept, n_rows = rows_with_target(config, table, targets), len(table)
+        if len(kept) < n_rows:
+            table.keep_rows(kept)
+            return _with_row_ids(_dataset(config, table, targets, inputs and inputs.take(kept)), kept, n_rows)
+    return _dataset(config, table, targets, inputs)
 
 
-def table_dataset(
-    config: DataSettings,
-    table: Table,
-    target: str,
-    *,
-    kinds: Mapping[str, str] | None = None,
-    fixed_test: Mask | None = None,
-    ready: tuple[Tree, Store | None] | None = None,
-    is_benchmark: bool = False,
+def benchmark_dataset(
+    config: DataSettings, table: Table, target: str, categorical: Sequence[str] = (), fixed_test: Mask | None = None
 ) -> Dataset:
-    """Split and encode a table. Every column with no other role is an input, and the cells are domain x class.
+    """Like `table_dataset`, for a table whose columns are known, so that no ids or codes for gaps are looked for.
 
-    Args:
-        config: the columns' roles, and how to split.
-        table: the rows. It is emptied, to free its memory.
-        target: the column to predict, unless `config.labels` names several.
-        kinds: by column, a kind such as "category" that overrules what its values look like.
-        fixed_test: a mask of a benchmark's official test rows.
-        ready: inputs, and their store if they have one, to use in place of the table's columns.
-        is_benchmark: whether its columns are known, so that no ids or codes for gaps are looked for.
+    `categorical` has more columns for the flag of that name, and `fixed_test` marks the official test rows.
     """
-    if is_benchmark:
-        config = dataclasses.replace(config, rules_version=min(config.rules_version, 2))
-    labels = [table.find(name, "--labels") for name in config.labels]
-    targets = labels or [table.find(target, "--target")]
-    if config.by_first_rules:
-        table.count_durations(table.names)
-    n_rows = len(table)
-    if not config.skip_missing_targets or len(kept := rows_with_target(config, table, targets)) == n_rows:
-        return _dataset(config, table, targets, kinds, fixed_test, ready)
-    table.keep_rows(kept)
-    fixed_test = None if fixed_test is None else fixed_test[kept]
-    ready = ready and (tree_map(lambda leaf: leaf[kept], ready[0]), ready[1])
-    return _with_row_ids(_dataset(config, table, targets, kinds, fixed_test, ready), kept, n_rows)
+    present = [name for name in categorical if name in table.names]
+    config = replace(config, is_benchmark=True, categorical=present + config.categorical)
+    return _dataset(config, table, [table.find(target, "--target")], fixed_test=fixed_test)
 
 
 def _with_row_ids(dataset: Dataset, ids: Ints, n_rows: int) -> Dataset:
     """A dataset of some of a table's `n_rows` rows, numbered by their positions `ids` in the whole."""
-    dataset = dataset.with_rows(lambda rows: dataclasses.replace(rows, ids=ids[rows.ids]))
+    dataset = dataset.with_rows(lambda rows: replace(rows, ids=ids[rows.ids]))
 
     def spread(values: Any, gap: float) -> Any:
         if values is None:
@@ -117,9 +104,9 @@ def _with_row_ids(dataset: Dataset, ids: Ints, n_rows: int) -> Dataset:
         return by_id
 
     scale = dataset.target_scale
-    return dataclasses.replace(
+    return replace(
         dataset,
-        target_scale=scale and dataclasses.replace(scale, values=spread(scale.values, np.nan)),
+        target_scale=scale and replace(scale, values=spread(scale.values, np.nan)),
         units=spread(dataset.units, -1),
         weights=spread(dataset.weights, 0.0),
         times=spread(dataset.times, np.nan),
@@ -130,25 +117,28 @@ def _dataset(
     config: DataSettings,
     table: Table,
     targets: list[str],
-    kinds: Mapping[str, str] | None,
-    fixed_test: Mask | None,
-    ready: tuple[Tree, Store | None] | None,
+    inputs: Rows | None = None,
+    fixed_test: Mask | None = None,
 ) -> Dataset:
+    """In turn: the groups, the targets, any ids and subjects, the splits, and the inputs' encoding."""
+    if config.by_first_rules:
+        table.count_durations(table.names)
     labels = targets if config.labels else []
 
     def named(flag: str, name: str) -> str:
-        if (found := table.find(name, f"--{flag}")) in targets:
+        found = table.find(name, f"--{flag}")
+        if found in targets:
             fix = "In groups, the label is called y." if flag in ("groupby_fields", "report_by") else "Choose another."
             raise UserError(f"--{flag} names the target column, '{found}'. {fix}")
         return found
 
-    roles = {role: Column(table, named(role, name)) for role in _ROLES if (name := getattr(config, role))}
+    roles = {role: Column(table, named(role, getattr(config, role))) for role in _ROLES if getattr(config, role)}
     _refuse_conflicts(config, fixed_test is not None)
     codes: dict[str, Ints] = {}
     fields: dict[str, list[str]] = {}
     if config.domain:
         codes[config.domain], fields[config.domain] = _groups(config, roles["domain"], config.domain_bands)
-    units = _groups(config, roles["keep_together"], None, is_unit=True)[0] if config.keep_together else None
+    units = _groups(config, roles["keep_together"], is_unit=True)[0] if config.keep_together else None
 
     splits, times, is_dated = None, None, bool(config.time) and table_splits.holds_dates(roles["time"])
     if config.time:
@@ -161,46 +151,45 @@ def _dataset(
     domains, domain_names = next(iter(codes.values()), np.zeros(len(table), np.int64)), next(iter(fields.values()), [])
 
     groupings = [item.split(",") if match(item, table.names) is None else [item] for item in config.report_by]
-    for flag, wanted in (
-        ("groupby_fields", config.groupby_fields or []),
-        *(("report_by", grouping) for grouping in groupings),
-    ):
+    reported = [name for grouping in groupings for name in grouping]
+    for flag, wanted in (("groupby_fields", config.groupby_fields or []), ("report_by", reported)):
         if LABEL in wanted and LABEL in table.names and LABEL not in targets:
             warn(f"In --{flag}, y means the target, not the column called y. To group by that column, rename it.")
-        for name in (name for name in wanted if name not in (LABEL, *fields)):
-            codes[name], fields[name] = _groups(config, Column(table, named(flag, name)), None)
+        for name in wanted:
+            if name not in (LABEL, *fields):
+                codes[name], fields[name] = _groups(config, Column(table, named(flag, name)))
 
-    held_out = rows_of_test_domains(config, domains, domain_names)
-    visible = splits["train"] if splits else training_pool(~held_out)
+    _, in_test = held_out_rows(config, domains, domain_names)
+    visible = splits["train"] if splits else training_pool(~in_test)
     values, classes = (
         (read_labels(table, labels), []) if labels else read_target(config, Column(table, targets[0]), visible)
     )
-    strata = [domains, values.astype(np.int64) if classes else 0 * domains]
     if classes:
-        values = codes[LABEL] = strata[1]
+        values = codes[LABEL] = values.astype(np.int64)
         fields[LABEL] = classes
-    elif any(LABEL in grouping for grouping in groupings):
+    elif LABEL in reported:
         raise UserError("--report_by names y, but this target has no classes. Leave y out.")
 
     with_role = [*targets, *(column.name for column in roles.values())]
     dropped = {named("drop", name) for name in config.drop}
-    declared = dict(kinds or {})
-    for flag, kind in (("categorical", "category"), ("text", "text")):
-        declared |= {named(flag, name): kind for name in getattr(config, flag)}
-    declared |= {named("image", config.image): "image"} if config.image else {}
-    names = _input_names(table, {*with_role, *dropped}) if ready is None else []
+    declared = {named("categorical", name): "category" for name in config.categorical}
+    declared |= {named("text", name): "text" for name in config.text}
+    if config.image:
+        declared[named("image", config.image)] = "image"
+    names = _input_names(table, {*with_role, *dropped}) if inputs is None else []
     found = Units()
-    if ready is None and config.judges_columns:
+    if inputs is None and config.judges_columns:
         exempt = {*declared, *with_role, *(named("not_ids", name) for name in config.not_ids), *_lent(config, table)}
         exempt |= {table.find(name, "--report_by") for name in fields if match(name, table.names)}
         found = find_units(table, names, dropped, exempt, targets, visible, are_given=units is not None)
         names = [name for name in names if name not in found.id_columns]
         units = found.codes if units is None else units
 
+    strata = codes.get(LABEL, np.zeros_like(domains))
     if splits is None:
-        splits = split_rows(config, domains, domain_names, strata[1], fixed_test, units)
+        splits = split_rows(config, domains, domain_names, strata, fixed_test, units)
     else:
-        splits = table_splits.with_val(config, splits, [periods] if config.time else strata, units)
+        splits = table_splits.with_val(config, splits, [periods] if config.time else [domains, strata], units)
     if config.keep_together and units is not None:
         table_splits.check_units(roles["keep_together"], units, splits)
     if config.fold is not None:
@@ -208,38 +197,40 @@ def _dataset(
     warn_of_shared_units(found, {name: rows for name, rows in splits.items() if config.fold is None or name != "val"})
     weights = read_weights(roles["weight"], splits) if config.weight else None
 
-    fitted, giveaways = [], []
-    if ready is None:
+    fitted, giveaways, train = [], [], splits["train"]
+    if inputs is None:
         time = roles["time"].name if is_dated else None
-        time = None if time in dropped or with_role.count(time or "") > 1 else time
+        if time and (time in dropped or with_role.count(time) > 1):
+            time = None
         if not names and not time:
             raise UserError(_ONLY_IDS.format(listing(found.id_columns)) if found.id_columns else NO_INPUTS)
-        fitted = fit_inputs(config, table, names, declared, splits["train"], time)
+        fitted = fit_inputs(config, table, names, declared, train, time)
         for column in values.T if labels else [values]:
-            known = splits["train"][column[splits["train"]] != UNKNOWN] if labels else splits["train"]
+            known = train[column[train] != UNKNOWN] if labels else train
             if own := find_giveaways(table, fitted, known, column, units):
                 warn(giveaway_warning(own))
                 giveaways += own
-    for name in (name for k, name in enumerate(labels) if len(set(values[splits["train"], k]) - {UNKNOWN}) < 2):
-        warn(f"The training rows do not have both answers for the label '{name}', so the model cannot learn it.")
+    for k, name in enumerate(labels):
+        if len(set(values[train, k]) - {UNKNOWN}) < 2:
+            warn(f"The training rows do not have both answers for the label '{name}', so the model cannot learn it.")
     if config.impute == "em" and not any(isinstance(column, Numbers) for column in fitted):
         raise UserError("--impute em fills in numbers, and no input column holds any. Leave it out.")
-    is_lent = config.pretrained_model_path is not None and all(column.is_tabular for column in fitted)
-    n_rows = len(table)
-    x, store = ready or (np.arange(n_rows), read_inputs(config, table, fitted, new=is_lent))
+    if inputs is None:
+        store = read_inputs(config, table, fitted, new=config.pretrained_model_path is not None)
+        inputs = Rows.of_inputs(np.arange(len(table)), store)
     table.clear()  # its text takes more memory than the inputs
-    if config.impute == "em" and isinstance(store, TypedColumns) and not fitted[0].imputing:
-        dense = np.concatenate([dense for dense, _ in store.pieces(splits["train"], fill_gaps=False)])
-        fitted[0] = dataclasses.replace(fitted[0], imputing=imputing.fit(dense, fitted))
+    if config.impute == "em" and isinstance(inputs.store, TypedColumns) and not fitted[0].imputing:
+        dense = np.concatenate([dense for dense, _ in inputs.store.pieces(train, fill_gaps=False)])
+        fitted[0] = replace(fitted[0], imputing=imputing.fit(dense, fitted))
 
-    scale = None if classes or labels else TargetScale.fit(values.astype(np.float64), splits["train"])
+    scale = None if classes or labels else TargetScale.fit(values.astype(np.float64), train)
     cell_fields, *more = groupings or [[*domain_fields, LABEL] if classes else domain_fields]
     return Dataset.from_rows(
-        x,
+        inputs.x,
         values if scale is None else scale.normalized(),
-        np.array(list(codes.values()), dtype=np.int64).reshape(len(codes), n_rows).T,
+        np.array(list(codes.values()), dtype=np.int64).reshape(len(codes), len(inputs)).T,
         splits,
-        store=store,
+        store=inputs.store,
         fields=fields,
         domain_fields=domain_fields,
         cell_fields=cell_fields,
@@ -273,17 +264,20 @@ def _refuse_conflicts(config: DataSettings, has_fixed_test: bool) -> None:
 def _lent(config: DataSettings, table: Table) -> set[str]:
     """The table's columns that the weights of `--pretrained_model_path` take."""
     columns = stored_columns(config.pretrained_model_path) if config.pretrained_model_path else []
-    return {name for fitted in columns if (name := match(fitted.column, table.names))}
+    return {match(fitted.column, table.names) or fitted.column for fitted in columns}
 
 
 def _input_names(table: Table, used: set[str]) -> list[str]:
     names = [name for name in table.names if name not in used]
-    if index := next((name for name in table.names[:1] if name in names and name in ("unnamed 1", "Unnamed: 0")), None):
+    if table.names[0] in {"unnamed 1", "Unnamed: 0"} - used:
         warn("The first column has no name, so it is taken for a row index and is not an input. To use it, name it.")
-    return [name for name in names if name != index]
+        return names[1:]
+    return names
 
 
-def _groups(config: DataSettings, column: Column, n_bands: int | None, is_unit: bool = False) -> tuple[Ints, list[str]]:
+def _groups(
+    config: DataSettings, column: Column, n_bands: int | None = None, is_unit: bool = False
+) -> tuple[Ints, list[str]]:
     empty = column.missing if n_bands or column.is_typed else np.asarray(column.cells.to_numpy() == "")
     needed = "a value" if is_unit else "a group"
     column.refuse(empty, f"is empty, but every row needs {needed}", "Fill it in, or remove the row.")

@@ -1,12 +1,12 @@
 """TableShift's tasks, from the cache that it writes: `<task>.../<split>/[<domain>/]<split>_00000.csv`."""
 
-import dataclasses
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.data.datasets.tables import table_dataset
+from shiftzoo.data.datasets.tables import benchmark_dataset
 from shiftzoo.data.io.files import read_table
 from shiftzoo.data.io.table import Table
 from shiftzoo.data.settings import DataSettings
@@ -36,23 +36,28 @@ def tableshift(task: str, config: DataSettings, *, folder: str | None = None) ->
     for theirs, ours in _SPLITS.items():
         shards = [path for kind in ("csv", "parquet") for path in sorted(cache.glob(f"{theirs}/**/{theirs}_*.{kind}"))]
         parts = [read_table(path, config) for path in shards]
-        if (n_rows := sum(map(len, parts))) != (expected := sizes.get(theirs, n_rows)):
-            raise UserError(f"{cache / theirs} has {n_rows:,} rows, and info.json says {expected:,}. Cache it again.")
-        tables, splits = tables + parts, splits + [ours] * n_rows
+        n_rows = sum(map(len, parts))
+        if n_rows != sizes.get(theirs, n_rows):
+            raise UserError(
+                f"{cache / theirs} has {n_rows:,} rows, and info.json says {sizes[theirs]:,}. Cache it again."
+            )
+        tables += parts
+        splits += [ours] * n_rows
     if not any(cache.glob("train/**/train_*")):
         raise UserError(f"{cache} has no files such as train/train_00000.csv. Cache the task as CSV or Parquet.")
     table = Table.stacked(tables)
     table.put(_SPLIT_COLUMN, splits)
-    drop = [*config.drop, *([domain] if domain is not None and config.domain not in (None, domain) else [])]
-    config = dataclasses.replace(config, domain=config.domain or domain, split_column=_SPLIT_COLUMN, drop=drop)
-    dataset = table_dataset(config, table, target, is_benchmark=True)
-    return dataclasses.replace(dataset, settings={"domain": config.domain})
+    drop = config.drop if domain is None or config.domain in (None, domain) else [*config.drop, domain]
+    config = replace(config, domain=config.domain or domain, split_column=_SPLIT_COLUMN, drop=drop)
+    return replace(benchmark_dataset(config, table, target), settings={"domain": config.domain})
 
 
 def _cache(root: Path, start: str) -> Path:
     found = sorted(path.parent for path in root.glob("*/info.json") if path.parent.name.startswith(start))
-    if root / start in found or len(found) == 1:
-        return root / start if root / start in found else found[0]
+    if root / start in found:
+        return root / start
+    if len(found) == 1:
+        return found[0]
     if found:
         names = listing(path.name for path in found)
         raise UserError(f"{root} has several caches of {start}: {names}. Choose one with --dataset_kwargs folder=NAME.")

@@ -8,8 +8,8 @@ Datasets:
         the month.
 """
 
-import dataclasses
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ import pandas as pd
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import Dataset
-from shiftzoo.data.datasets.tables import table_dataset
+from shiftzoo.data.datasets.tables import benchmark_dataset
 from shiftzoo.data.encoding.measurements import Numbers
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.download import Source, locate
@@ -88,27 +88,25 @@ def heart_disease(config: DataSettings) -> Dataset:
     for column in (Column(table, "chol"), Column(table, "trestbps")):
         table.put(column.name, np.where(column.numbers() == 0, "?", column.cells.to_numpy()))
     # Outside Cleveland these three are mostly missing, so they would tell the hospital more than the diagnosis.
-    kinds = dict.fromkeys(["cp", "restecg"], "category")
-    dataset = table_dataset(config, table.without("slope", "ca", "thal"), "num", kinds=kinds, is_benchmark=True)
+    dataset = benchmark_dataset(config, table.without("slope", "ca", "thal"), "num", ["cp", "restecg"])
     fitted = [
-        dataclasses.replace(column, also_missing=[0])
+        replace(column, also_missing=[0])
         if isinstance(column, Numbers) and column.column in ("chol", "trestbps")
         else column
         for column in dataset.preprocessing
     ]
-    return dataclasses.replace(dataset, preprocessing=fitted)
+    return replace(dataset, preprocessing=fitted)
 
 
 def adult(config: DataSettings) -> Dataset:
     """Whether a person's income is over $50,000, with the official test file as the test split."""
-    train, test = (
-        read_table(locate(source, config), DataSettings(columns=ADULT_COLUMNS, header_line=junk_line))
-        for source, junk_line in zip(ADULT_FILES, (None, 1), strict=True)
-    )
+    train = read_table(locate(ADULT_FILES[0], config), DataSettings(columns=ADULT_COLUMNS))
+    # The test file's first line is no row.
+    test = read_table(locate(ADULT_FILES[1], config), DataSettings(columns=ADULT_COLUMNS, header_line=1))
     # fnlwgt is the census's sampling weight, not a fact about the person.
     table = Table.stacked([train, test]).without("fnlwgt")
     table.put("income", [label.removesuffix(".") for label in Column(table, "income").cells.to_pylist()])
-    return table_dataset(config, table, "income", fixed_test=np.arange(len(table)) >= len(train), is_benchmark=True)
+    return benchmark_dataset(config, table, "income", fixed_test=np.arange(len(table)) >= len(train))
 
 
 def bike_sharing(config: DataSettings) -> Dataset:
@@ -116,15 +114,14 @@ def bike_sharing(config: DataSettings) -> Dataset:
     # casual + registered is the target, instant is a row id, and the date and month restate the season.
     unused = "casual", "registered", "instant", "dteday", "mnth"
     table = read_table(locate(BIKE_FILE, config), DataSettings()).without(*unused)
-    kinds = dict.fromkeys(["season", "hr", "weekday", "weathersit"], "category")
-    return table_dataset(config, table, "cnt", kinds=kinds, is_benchmark=True)
+    return benchmark_dataset(config, table, "cnt", ["season", "hr", "weekday", "weathersit"])
 
 
 def sentiment_sentences(config: DataSettings) -> Dataset:
     """Whether a sentence from a review is positive, with three sites as domains."""
     rows = [(site, *row) for site, source in SENTIMENT_FILES.items() for row in _sentences(locate(source, config))]
     table = frame_table(pd.DataFrame(rows, columns=["site", "text", "sentiment"]))
-    return table_dataset(config, table, "sentiment", kinds={"text": "text"}, is_benchmark=True)
+    return benchmark_dataset(replace(config, text=["text"]), table, "sentiment")
 
 
 def _sentences(path: Path) -> list[tuple[str, str]]:

@@ -82,7 +82,8 @@ def find_units(
         return Units(id_columns)
 
     describing = [name for name in inputs if name not in id_columns]
-    recurring = {name: codes for name in found if _recurs((codes := ids.id_codes(Column(table, name)))[rows])}
+    id_codes = {name: ids.id_codes(Column(table, name)) for name in found}
+    recurring = {name: codes for name, codes in id_codes.items() if _recurs(codes[rows])}
     others = [name for name in possible if name not in found and not ids.is_named_as_category(name)]
     if not recurring and possible and len(describing) <= MOST_COMPARED_COLUMNS:
         first = table.take(np.sort(rows)[:MOST_COMPARED_ROWS])

@@ -23,8 +23,15 @@ def _weights(coral: float, dann: float | None = None, featurizer_lr: float = 0, 
 
 
 def _run(model: str, batch: int, lr: float, decay: float, epochs: int, metric: str, groups: int = 4) -> dict[str, Any]:
-    names = "model batch_size lr weight_decay n_epochs val_metric n_groups_per_batch".split()
-    return dict(zip(names, (model, batch, lr, decay, epochs, metric, groups), strict=True))
+    return {
+        "model": model,
+        "batch_size": batch,
+        "lr": lr,
+        "weight_decay": decay,
+        "n_epochs": epochs,
+        "val_metric": metric,
+        "n_groups_per_batch": groups,
+    }
 
 
 def _images(side: int, **more: Any) -> dict[str, Any]:

@@ -13,7 +13,6 @@ Differences from WILDS's own pipeline:
 """
 
 import contextlib
-import dataclasses
 import functools
 import sys
 import warnings
@@ -24,16 +23,14 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, suggestion
 from shiftzoo.core.extras import require
-from shiftzoo.core.pytree import Tree
 from shiftzoo.data.column_encoding import Encoding, ImageColumn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows, TargetScale
 from shiftzoo.data.datasets import wilds_scores
+from shiftzoo.data.datasets.arrays import Items
 from shiftzoo.data.datasets.wilds_defaults import SETS
 from shiftzoo.data.datasets.wilds_download import careful_downloads
 from shiftzoo.data.encoding.inputs import fit_inputs, read_inputs
@@ -44,46 +41,33 @@ from shiftzoo.data.splits import finished
 from shiftzoo.data.store import Store
 
 
-@dataclasses.dataclass
-class _Bands(Store):
-    source: Any
-    contents: list[str]
-
-    def read(self, positions: Ints) -> Tensor:
-        return torch.stack([self.source.get_input(i) for i in positions.tolist()]).to(torch.get_default_dtype())
-
-    def digests(self) -> list[str]:
-        return self.contents
-
-
 def wilds_dataset(config: DataSettings, **options: Any) -> Dataset:
     """The WILDS dataset that `config` names, with its official splits. `options` go to `wilds.get_dataset`."""
-    name = config.dataset
-    source = _opened(config, options, config.version)
-    wants_unlabeled = str(config.unlabeled_split).endswith("_unlabeled")
-    extra = _opened(config, options | {"unlabeled": True}, config.unlabeled_version) if wants_unlabeled else None
-    if extra is not None and (split := str(config.unlabeled_split)) not in extra.split_dict:
-        raise UserError(f"--unlabeled_split: {name} has no split '{split}'. {suggestion(split, extra.split_dict)}")
+    name, extra_split = config.dataset, str(config.unlabeled_split)
+    source, extra = _opened(config, options, config.version), None
+    if extra_split.endswith("_unlabeled"):
+        extra = _opened(config, options | {"unlabeled": True}, config.unlabeled_version)
+        if extra_split not in extra.split_dict:
+            fix = suggestion(extra_split, extra.split_dict)
+            raise UserError(f"--unlabeled_split: {name} has no split '{extra_split}'. {fix}")
     fields, metadata = _metadata(config, [source, extra] if extra else [source])
     splits = finished(config, {split: _rows_of(source, split) for split in source.split_dict})
 
-    fitted: list[Encoding] = []
-    x, store = _inputs(config, source, options, fitted, splits["train"])
+    store, fitted = _store(config, source, options, splits["train"])
     y, scale = source.y_array.numpy(), None
     if not source.is_classification:
         scale = TargetScale.fit(y.astype(np.float64).ravel(), splits["train"])
     unlabeled = {}
     if extra is not None:
-        split = str(config.unlabeled_split)
-        extra_x, extra_store = _inputs(config, extra, options, fitted, splits["train"])
-        everything = Rows(extra_x, None, metadata[1], len(source) + np.arange(len(extra)), extra_store)
-        unlabeled[split] = everything.take(_rows_of(extra, split))
+        extra_store, _ = _store(config, extra, options, splits["train"], fitted)
+        rows = _rows_of(extra, extra_split)
+        unlabeled[extra_split] = Rows(rows, None, metadata[1][rows], len(source) + rows, extra_store)
 
     cell_fields, *more = wilds_scores.groupings(source)
     by_scheme = name in ("amazon", "yelp")
     training_fields = cell_fields if by_scheme else [field for field in fields if field in SETS[name].groupby_fields]
     return Dataset.from_rows(
-        x,
+        np.arange(len(source)),
         y if scale is None else scale.normalized(),
         metadata[0],
         splits,
@@ -130,18 +114,18 @@ def _metadata(config: DataSettings, sources: list[Any]) -> tuple[dict[str, list[
     return fields, [array.clip(min=0) for array in arrays]
 
 
-def _inputs(
-    config: DataSettings, source: Any, options: dict[str, Any], fitted: list[Encoding], train: Ints
-) -> tuple[Tree, Store | None]:
-    """Fills in `fitted` if it is empty."""
+def _store(
+    config: DataSettings, source: Any, options: dict[str, Any], train: Ints, fitted: list[Encoding] | None = None
+) -> tuple[Store, list[Encoding]]:
+    """The inputs of `source`, and their encoding: `fitted`, or else one that is fitted to the rows `train`."""
     if SETS[config.dataset].inputs == "text":
         table = frame_table(pd.DataFrame({"text": [source.get_input(i) for i in range(len(source))]}))
-        fitted[:] = fitted or fit_inputs(config, table, ["text"], {"text": "text"}, train)
-        return np.arange(len(source)), read_inputs(config, table, fitted)
+        fitted = fitted or fit_inputs(config, table, ["text"], {"text": "text"}, train)
+        return read_inputs(config, table, fitted), fitted
     # The published archives do not change, and reading half a million images to be sure would take an hour.
     contents = [f"{Path(source.data_dir).absolute()} {source.dataset_name} {options} {i}" for i in range(len(source))]
     if SETS[config.dataset].inputs == "bands":
-        return np.arange(len(source)), _Bands(source, contents)
+        return Items(source, contents), []
 
     def opened(position: int) -> Any:
         try:
@@ -151,8 +135,7 @@ def _inputs(
                 f"An image of {config.dataset} cannot be read ({error}). Fetch the dataset again."
             ) from None
 
-    fitted[:] = [ImageColumn()]
-    return np.arange(len(source)), Images(opened, contents)
+    return Images(opened, contents), [ImageColumn()]
 
 
 def _opened(config: DataSettings, options: dict[str, Any], version: str | None) -> Any:

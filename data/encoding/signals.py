@@ -27,7 +27,7 @@ Featurizer = Callable[[Rows], Floats]
 
 def is_table(dataset: Dataset) -> bool:
     """Whether the model takes a table's columns, and not a network's features of them."""
-    return bool(dataset.preprocessing) and dataset.preprocessing[0].is_tabular and not dataset.frozen
+    return dataset.has_tabular_columns and not dataset.frozen
 
 
 def blocks_of(dataset: Dataset, rows: Rows, featurizer: Featurizer) -> list[tuple[Record, Any]]:

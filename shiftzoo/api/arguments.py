@@ -14,9 +14,9 @@ from shiftzoo.core.arrays import as_array
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.values import convert
-from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.datasets.arrays import Items, array_dataset, is_torch_dataset
-from shiftzoo.data.datasets.tables import table_dataset, targeted
+from shiftzoo.data.datasets.tables import table_dataset
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.frames import as_pandas, is_categorical
 from shiftzoo.learners.estimator import is_estimator, settings_for
@@ -127,10 +127,10 @@ def loader_of(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Calla
             settings[setting] = name + "_" * max(clashes, default=0)
             frame[settings[setting]] = _column(values, len(frame), name)
     if is_frame:
-        return lambda config: targeted(config, frame_table(frame, config))
+        return lambda config: table_dataset(config, frame_table(frame, config))
     if store is not None:
-        ready = np.arange(len(frame)), store
-        return lambda config: table_dataset(config, frame_table(frame, config), str(config.target), ready=ready)
+        inputs = Rows.of_inputs(np.arange(len(frame)), store)
+        return lambda config: table_dataset(config, frame_table(frame, config), inputs)
     return lambda config: array_dataset(config, data, frame)
 
 

@@ -54,7 +54,7 @@ def run_fit(
         if options.n_workers is None and options.launcher == "local" and n_cells > CELLS_FOR_ONE_WORKER:
             options = dataclasses.replace(options, n_workers=1)
         workers = launcher_for(plan.design, options)
-        if config.dataset == FROM_PYTHON or any(fitted.is_tabular for fitted in plan.dataset.preprocessing):
+        if config.dataset == FROM_PYTHON or plan.dataset.has_tabular_columns:
             workers.data = plan.dataset
         console.say(_description(plan))
         if options.dry_run:

@@ -163,7 +163,7 @@ class TableLearner(Learner[TableSetup]):
         if config.featurizer:
             config, dataset = fitted_to_model(config, source)
         train = dataset.splits["train"]
-        if not _is_table(dataset) and (train.store or getattr(train.x, "ndim", 0) != 2):
+        if not dataset.has_tabular_columns and (train.store or getattr(train.x, "ndim", 0) != 2):
             raise UserError(
                 f"--model {self.name} takes a table or a matrix, and this data is neither. Add --featurizer, or use "
                 "a network."
@@ -200,7 +200,7 @@ class TableLearner(Learner[TableSetup]):
 
     @classmethod
     def is_baseline_for(cls, dataset: Dataset) -> bool:
-        return _is_table(dataset)
+        return dataset.has_tabular_columns
 
     @classmethod
     def short_list(cls, dataset: Dataset) -> list[str]:
@@ -225,7 +225,11 @@ class TableLearner(Learner[TableSetup]):
     def most_stacked(self, dataset: Dataset, on_gpu: bool) -> int:
         """Its runs are not stacked. Quick ones share a task, so that those which are alike share a fit."""
         n_rows = len(dataset.splits["train"])
-        if not _is_table(dataset) or n_rows > MOST_ROWS_TO_SHARE or not type(self).__module__.startswith("shiftzoo."):
+        if (
+            not dataset.has_tabular_columns
+            or n_rows > MOST_ROWS_TO_SHARE
+            or not type(self).__module__.startswith("shiftzoo.")
+        ):
             return 1
         if self._n_cells(dataset) <= TINY_CELLS:
             return TINY_RUNS_IN_A_TASK
@@ -330,7 +334,3 @@ def _val_score(setup: TableSetup, rows: Rows, classes: Ints | None) -> Callable[
 def _thread_pools(n_modules: int) -> ThreadpoolController:
     """Finding them takes longer than a small fit, and only an import can add one."""
     return ThreadpoolController()
-
-
-def _is_table(dataset: Dataset) -> bool:
-    return bool(dataset.preprocessing) and dataset.preprocessing[0].is_tabular

@@ -20,7 +20,7 @@ from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import load_dataset
-from shiftzoo.data.datasets.tables import targeted
+from shiftzoo.data.datasets.tables import table_dataset
 from shiftzoo.data.folds import with_fold
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.store import digest
@@ -200,7 +200,7 @@ def forget_data() -> None:
 def load_split(config: Config, frame: pd.DataFrame | None) -> Dataset:
     """The dataset that `config` describes. Its rows are those of `frame`, if the study was given one."""
     if frame is not None:
-        supplied = Supplied(lambda settings: targeted(settings, frame_table(frame, settings)))
+        supplied = Supplied(lambda settings: table_dataset(settings, frame_table(frame, settings)))
         config = dataclasses.replace(config, dataset=FROM_PYTHON, supplied=supplied)
     return load_dataset(config)
 

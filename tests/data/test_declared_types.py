@@ -18,7 +18,7 @@ from helpers import assert_same_run, read_rows
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.datasets.catalog import load_dataset
-from shiftzoo.data.datasets.tables import targeted
+from shiftzoo.data.datasets.tables import table_dataset
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.tensor_rows import tensors_of
@@ -42,7 +42,7 @@ def load(frame, saved_as=None, **settings):
     settings = {"target": "ill", "domain": "site"} | settings
     if saved_as is None:
         config = Config(**settings)
-        return targeted(config, frame_table(frame, config))
+        return table_dataset(config, frame_table(frame, config))
     if saved_as == "parquet":
         frame.to_parquet("t.parquet", row_group_size=70)
     elif saved_as == "jsonl":

@@ -12,7 +12,7 @@ from shiftzoo import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.datasets.catalog import load_dataset
-from shiftzoo.data.datasets.tables import targeted
+from shiftzoo.data.datasets.tables import table_dataset
 from shiftzoo.data.folds import folds_of
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.tensor_rows import tensors_of
@@ -28,7 +28,7 @@ def table(n=200, **columns):
 
 def load(frame, **settings):
     config = with_defaults({"dataset": FROM_PYTHON, "target": "target", "test_share": 0, "fold": 0} | settings)
-    config = replace(config, supplied=Supplied(lambda config: targeted(config, frame_table(frame, config))))
+    config = replace(config, supplied=Supplied(lambda config: table_dataset(config, frame_table(frame, config))))
     return config, load_dataset(config)
 
 
