@@ -141,7 +141,7 @@ def _outside_model(
     if origin(name) == "own":
         network = own.own_network(name, config.supplied.model, example, n_outputs, options, about)
         network, example = own.wrap_for_metadata(network, example, about)
-        model = own.as_model(network, example, n_outputs)
+        model = own.as_model(network, example, n_outputs, heeds_in_place=config.rules_version >= 3)
         if not is_stored and name == config.model and not config.freeze_featurizer and config.loss_function != "model":
             own.refuse_probabilities(model, example)
         return model.train()

@@ -98,11 +98,12 @@ def wrap_for_metadata(network: Any, example: Tree, about: AboutRows | None) -> t
     return (first, *rest) if rest else first, InputsWithMetadata(example, about.y, about.metadata)
 
 
-def as_model(network: Any, example: Tree, n_outputs: int) -> Model:
+def as_model(network: Any, example: Tree, n_outputs: int, heeds_in_place: bool) -> Model:
     """Make a `Model` of a module, or of a pair of a featurizer and a classifier, by trying it on `example`.
 
     A module that gives `n_outputs` numbers is split before its last linear layer, where that can be done. Any other
-    becomes the featurizer of a new linear classifier.
+    becomes the featurizer of a new linear classifier. With `heeds_in_place`, a layer is not the last if its result is
+    then changed in place.
     """
     if isinstance(network, tuple) and len(network) == 2:
         model = Model(*network, output_of(network[0], example).shape[1])
@@ -120,7 +121,7 @@ def as_model(network: Any, example: Tree, n_outputs: int) -> Model:
         return Model(network, nn.Linear(width, n_outputs), width)
     if isinstance(network, MetadataNetwork) and network.needs_y:  # in training, more may follow its last layer
         return Model(network, nn.Identity(), n_outputs)
-    return _without_last_layer(network, example) or Model(network, nn.Identity(), n_outputs)
+    return _without_last_layer(network, example, heeds_in_place) or Model(network, nn.Identity(), n_outputs)
 
 
 def refuse_probabilities(model: Model, example: Tree) -> None:
@@ -135,17 +136,18 @@ def refuse_probabilities(model: Model, example: Tree) -> None:
                 )
 
 
-def _without_last_layer(network: nn.Module, example: Tree) -> Model | None:
+def _without_last_layer(network: nn.Module, example: Tree, heeds_in_place: bool) -> Model | None:
     """Split off the linear layer whose result is the network's output. If there is none, warn and give None."""
-    calls: list[tuple[nn.Linear, Tensor]] = []
-    outputs = _watched(network, example, lambda layer, _, output: calls.append((layer, output)))
-    if not calls or calls[-1][1] is not outputs or sum(layer is calls[-1][0] for layer, _ in calls) > 1:
+    calls: list[tuple[nn.Linear, Tensor, int]] = []
+    outputs = _watched(network, example, lambda layer, _, output: calls.append((layer, output, output._version)))
+    last, result, version = calls[-1] if calls else (None, None, 0)
+    is_changed = result is not outputs or (heeds_in_place and outputs._version != version)
+    if last is None or is_changed or sum(layer is last for layer, *_ in calls) > 1:
         warn(
             "The network does not end in a linear layer, so its outputs serve as both its logits and its features. "
             "To give methods other features, return a featurizer and a classifier."
         )
         return None
-    last = calls[-1][0]
     if last is network:
         return Model(nn.Identity(), last, last.in_features)
     network.set_submodule(next(name for name, layer in network.named_modules() if layer is last), nn.Identity())

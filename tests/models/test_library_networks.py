@@ -256,6 +256,15 @@ def test_a_network_that_gives_probabilities_is_refused(last):
         shiftzoo.train(x, x[:, 0] > 0, model=torch.nn.Sequential(torch.nn.Linear(3, 2), last), n_epochs=1, quiet=True)
 
 
+def test_a_last_step_in_place_stays_last():
+    x = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
+    network = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.ReLU(inplace=True))
+    with pytest.warns(match="does not end in a linear layer"):
+        run = shiftzoo.train(x, x[:, 0] > 0, model=network, n_epochs=1, quiet=True)
+    (weight, bias), x = run.model.parameters(), torch.from_numpy(x)
+    torch.testing.assert_close(run.model(x), (x @ weight.T + bias).relu())
+
+
 def write_arrows(per_class):
     rng = np.random.default_rng(0)
     arrow = np.zeros((16, 16), np.uint8)
