@@ -8,6 +8,7 @@ import torch
 
 from shiftzoo.algorithms.base.algorithm import Algorithm, Picture, Skips, Tables
 from shiftzoo.algorithms.base.group_log import GroupLog
+from shiftzoo.core.arrays import map_arrays
 from shiftzoo.core.errors import UserError
 from shiftzoo.optim.stepper import Stepper
 
@@ -40,7 +41,7 @@ class GroupAlgorithm(Algorithm, register=False):
     A training loop calls `update(batch)`, `evaluate(batch)` and `predict(batch)`, and reads the log with `get_log()`.
     A subclass is registered under its class name. In its body it declares its hyperparameters with `hparam`, its
     `needs`, and its `logged_fields`. It adds any networks and buffers in `__post_init__`, which the constructor calls
-    once the arguments and the hyperparameters are attributes. `base/algorithm.py` has the rarer declarations and hooks.
+    once the arguments and the hyperparameters are attributes. `base/` has the rarer declarations and hooks.
 
     Args:
         config: The run's settings, flat and read-only.
@@ -113,19 +114,23 @@ class GroupAlgorithm(Algorithm, register=False):
             stepper.step_schedule("metric", score)
 
     def training_state(self) -> dict[str, Any]:
-        """What resuming needs on top of `state_dict`: optimizers, schedules, the unwritten log and the skips."""
-        return {
-            "optimizers": {name: optimizer.state_dict() for name, optimizer in self._optimizers().items()},
-            "log": self.log.batches,
-            "skips": vars(self.skips),
-        }
+        """What resuming needs on top of `state_dict`: optimizers, schedules and `_records`."""
+        optimizers = {name: optimizer.state_dict() for name, optimizer in self._optimizers().items()}
+        return {"optimizers": optimizers} | self._records()
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         """Restore what `training_state` returned."""
         for name, optimizer in self._optimizers().items():
             optimizer.load_state_dict(state["optimizers"][name])
-        self.log.load(state["log"], self.device)
-        vars(self.skips).update(state["skips"])
+        for name, record in self._records().items():
+            if isinstance(record, dict):
+                record.update(state[name])
+            else:
+                record[:] = map_arrays(lambda tensor: tensor.to(self.device), state[name])
+
+    def _records(self) -> dict[str, Any]:
+        """What else resuming restores, in place. Each is a dict of plain values, or a log's list of batches."""
+        return {"log": self.log.batches, "skips": vars(self.skips)}
 
     def _optimizers(self) -> dict[str, Any]:
         """The steppers, and any torch optimizer or scheduler that a subclass keeps as an attribute."""

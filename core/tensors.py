@@ -1,6 +1,5 @@
 """Trees and nested states of tensors."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -34,25 +33,20 @@ def concatenate(trees: Sequence[Tree]) -> Tree:
     return tree_map(lambda *parts: torch.cat(parts), *trees)
 
 
-def copied(state: T, copies: dict[Any, Tensor] | None = None) -> T:
-    """A deep copy of a nested state. Unlike `deepcopy` it is quick, and of a view it takes only what is in view.
+def copied(state: T) -> T:
+    """A copy of a nested state. Unlike `deepcopy` it is quick, and of a view it takes only what is in view.
 
-    `copies` holds the tensors copied so far, so that one which occurs twice is copied once.
+    A tensor or an array that occurs twice is copied once.
     """
-    copies = {} if copies is None else copies
-    found: Any
-    if isinstance(state, Tensor):
-        if (place := memory_key(state)) not in copies:
-            copies[place] = state.detach().clone()
-        found = copies[place]
-    elif isinstance(state, dict):
-        found = copy.copy(state)  # which keeps the versions of a state_dict's modules
-        found.update({key: copied(item, copies) for key, item in state.items()})
-    elif isinstance(state, list):
-        found = [copied(item, copies) for item in state]
-    else:
-        found = copy.deepcopy(state)
-    return cast(T, found)
+    copies = {}
+
+    def copy_of(values: Any) -> Any:
+        place = memory_key(values)
+        if place not in copies:
+            copies[place] = values.detach().clone() if isinstance(values, Tensor) else values.copy()
+        return copies[place]
+
+    return cast(T, map_arrays(copy_of, state))
 
 
 def load_weights(network: nn.Module, weights: Mapping[str, Any], source: Path) -> None:

@@ -38,15 +38,14 @@ class MTL(Adaptive):
 
     def process_batch(self, batch: Batch) -> Results:
         """Classify each row's features joined to its domain's embedding, which a training step also updates."""
-        x, y_true, metadata = batch
+        x, _, metadata = batch
         g, z = self.grouper.metadata_to_group(metadata), self.model.featurizer(x)
         support = getattr(batch, "support", None)
         means, counts = self.domain_means(self.model.featurizer(support.x) if support else z, support or batch)
         if self.training:
             means = self.ema * means + (1 - self.ema) * self.embeddings
             self.remember(self.embeddings, torch.where(counts.unsqueeze(1) > 0, means, self.embeddings))
-        y_pred = self.model.classifier(torch.cat([z, means.index_select(0, g)], dim=1))
-        return {"g": g, "y_true": y_true, "metadata": metadata, "features": z, "y_pred": y_pred}
+        return self.results_of(batch, z, self.model.classifier(torch.cat([z, means.index_select(0, g)], dim=1)))
 
     def objective(self, results: Results) -> Tensor:
         domain_losses, _ = self.group_losses(results)

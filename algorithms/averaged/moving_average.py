@@ -1,8 +1,6 @@
-from typing import Any
-
 import torch
 
-from shiftzoo.algorithms import GroupAlgorithm, LogUniform, Picture, Recipe, Results, hparam
+from shiftzoo.algorithms import GroupAlgorithm, LogUniform, Recipe, hparam
 from shiftzoo.algorithms.base.buffers import Buffers
 from shiftzoo.algorithms.base.inference import live_batch_norms, update_statistics
 from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
@@ -10,24 +8,18 @@ from shiftzoo.data.batch import Batch
 from shiftzoo.optim.averaging import averageable, lora_layers
 
 
-class Averaging(Wrapper, register=False):
-    """The base of wrappers that average the weights of the one model that their base trains."""
-
-    @classmethod
-    def why_cannot_wrap(cls, base: Recipe) -> str | None:
-        return "it trains or averages several models itself" if issubclass(base.core.kind, Wrapper) else None
-
-
-class MovingAverage(Averaging, register=False):
+class MovingAverage(Wrapper, register=False):
     """Predicts with a second copy of the algorithm, whose weights follow those being trained.
 
     The copy's BatchNorm statistics come from its own passes over the training batches.
     """
 
+    needs_one_model = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         recipe = self.trained_by()
-        self.wrap(self.build(recipe, self.model, self.n_train_steps))
+        self.wrap(recipe)
         self.averaged = self.build(recipe.core, self.context.new_model(), self.n_train_steps).requires_grad_(False)
         self.averaged.load_state_dict(self.trained.state_dict())
         self.model = self.averaged.model
@@ -62,16 +54,9 @@ class MovingAverage(Averaging, register=False):
             if self._norms:
                 update_statistics(self.averaged, self._norms, batch)
 
-    def evaluate(self, batch: Batch) -> Results:
-        results = self.averaged.evaluate(batch)
-        self.update_log(results)
-        return results
-
-    def predict(self, batch: Batch) -> Any:
-        return self.averaged.predict(batch)
-
-    def pictures(self) -> dict[str, Picture]:
-        return self.averaged.pictures()
+    @property
+    def predicting(self) -> GroupAlgorithm:
+        return self.averaged
 
 
 class EMA(MovingAverage):

@@ -1,17 +1,18 @@
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import hparam
-from shiftzoo.algorithms.averaged.moving_average import Averaging
 from shiftzoo.algorithms.base.inference import outputs_on, recompute_statistics
-from shiftzoo.algorithms.composition.wrapper import Layer
+from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
 from shiftzoo.algorithms.group_algorithm import Tables
 from shiftzoo.core.errors import warn
 from shiftzoo.data.batch import Batch
 from shiftzoo.optim.averaging import LossValley, set_weights, weights_of
 
 
-class SWAD(Averaging):
+class SWAD(Wrapper):
     """Average the weights of every step in the valley of the validation loss.
 
     A segment is the mean of the weights over `segment_steps` steps, and L_j is the validation loss at the end of
@@ -32,6 +33,7 @@ class SWAD(Averaging):
 
     paper = "Cha et al. 2021"
     layer = Layer.AVERAGE
+    needs_one_model = True
     depends_on_length = True
 
     n_converge = hparam(3, "segments that confirm the start", valid="[1, 100]")
@@ -44,7 +46,7 @@ class SWAD(Averaging):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.wrap(self.build(self.base, self.model, self.n_train_steps))
+        self.wrap(self.base)
         if self.config.patience:
             warn("--patience does not act while SWAD trains. SWAD stops by its own n_tolerance.")
         self.register_buffer("segment", weights_of(self.inner))
@@ -85,4 +87,5 @@ class SWAD(Averaging):
         segments = range(int(self.valley.count))
         last_steps = [min(self.t, (i + 1) * self.segment_steps) for i in segments]
         averaged = [int(i in self.valley.span) for i in segments]
-        return {"segments": {"last_step": last_steps, "val_loss": self.valley.trace, "averaged": averaged}}
+        table: dict[str, list[Any]] = {"last_step": last_steps, "val_loss": self.valley.trace, "averaged": averaged}
+        return super().findings() | {"segments": table}

@@ -1,6 +1,5 @@
-"""What lies under `GroupAlgorithm`: declarations, registration, and the calls that a training loop makes."""
+"""What lies under `GroupAlgorithm`: its constructor, and the calls that a training loop makes."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,10 +8,8 @@ from torch import Tensor, nn
 
 from shiftzoo.algorithms.base import batches
 from shiftzoo.algorithms.base.context import Context
-from shiftzoo.algorithms.base.needs import Needs
-from shiftzoo.algorithms.base.registry import register as register_algorithm
+from shiftzoo.algorithms.base.method import Method
 from shiftzoo.config import Config
-from shiftzoo.core import hparams
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.dataset import without_label
@@ -45,24 +42,9 @@ class Picture:
     caption: str
 
 
-class Algorithm(nn.Module):
-    """The machinery of `GroupAlgorithm`, which is the class to subclass and documents the constructor.
+class Algorithm(Method, nn.Module, register=False):
+    """The machinery of `GroupAlgorithm`, which is the class to subclass and documents the constructor."""
 
-    Defining a subclass registers it under its name, unless that starts with an underscore or the class is defined with
-    `register=False`. An instance gets each hyperparameter as an attribute.
-    """
-
-    name: ClassVar[str]
-    """Its name in `--algorithm`; by default that of the class."""
-    aliases: ClassVar[tuple[str, ...]]
-    paper: ClassVar[str]
-    """Authors and year, for listings."""
-    needs = Needs()
-    """What it requires of the data, the batches and the model."""
-    defaults: ClassVar[dict[str, Any]] = {}
-    """Its own defaults for settings of the run."""
-    stackable: ClassVar[bool | None]
-    """True promises that it can be stacked, False forbids that, and otherwise it is tried. It is not inherited."""
     depends_on_length: ClassVar[bool] = False
     """Whether a longer run would have gone differently from the start."""
 
@@ -75,20 +57,6 @@ class Algorithm(nn.Module):
     device: torch.device
     skips: Skips
 
-    def __init_subclass__(cls, register: bool = True) -> None:
-        super().__init_subclass__()
-        own = vars(cls)
-        aliases = own.get("aliases", ())
-        cls.name, cls.paper = own.get("name", cls.__name__), own.get("paper", "")
-        cls.stackable = own.get("stackable")
-        cls.aliases = (aliases,) if isinstance(aliases, str) else tuple(aliases)
-        for base in cls.__mro__[1:]:
-            for name in hparams.declared(cls).keys() - hparams.declared(base).keys():
-                if hasattr(base, name) or name in vars(base).get("__annotations__", {}):
-                    raise UserError(f"{cls.name}'s hyperparameter '{name}' hides {base.__name__}.{name}. Rename it.")
-        if register and not cls.name.startswith("_"):
-            register_algorithm(cls)
-
     def __init__(
         self, config: Config, model: Model, grouper: Grouper, loss: Metric, metric: Metric | None, n_train_steps: int
     ) -> None:
@@ -96,20 +64,12 @@ class Algorithm(nn.Module):
         self.config, self.model, self.grouper, self.loss, self.metric = config, model, grouper, loss, metric
         self.n_train_steps = n_train_steps
         self.device = next(model.parameters()).device
-        values = self.hparam_values = hparams.resolve(type(self), config.hparams, n_train_steps, config.lr)
-        for name, spec in hparams.declared(type(self)).items():
-            setattr(self, name, values.get(name, spec.default))
-        self.needs = self.needs_with({name: getattr(self, name) for name in hparams.declared(type(self))})
+        self._set_hparams(config.hparams, n_train_steps, config.lr)
         self.skips = Skips()
         self.__post_init__()
 
     def __post_init__(self) -> None:
         """The constructor's last act. Override it to add networks and buffers, after `super().__post_init__()`."""
-
-    @classmethod
-    def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
-        """The needs, given the hyperparameters by name. Step counts and rates among them may not be scaled yet."""
-        return cls.needs
 
     @property
     def context(self) -> Context:
@@ -166,9 +126,14 @@ class Algorithm(nn.Module):
         return 0
 
     @property
+    def steps_used(self) -> int:
+        """The number of steps so far, counting the skipped ones."""
+        return self.t + self.skips.total
+
+    @property
     def finished(self) -> bool:
-        """Whether it has used all its steps, counting the skipped ones."""
-        return self.t + self.skips.total >= self.n_train_steps
+        """Whether it has used all its steps."""
+        return self.steps_used >= self.n_train_steps
 
     @property
     def selectable(self) -> bool:

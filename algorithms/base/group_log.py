@@ -79,14 +79,6 @@ class GroupLog:
                 batch[field] = value.detach().clone() if isinstance(value, Tensor) else float(value)
         self.batches.append(batch)
 
-    def load(self, batches: list[dict[str, Any]], device: torch.device) -> None:
-        """Replace the batches kept by those of a checkpoint, moved to `device`."""
-
-        def moved(value: Any) -> Any:
-            return value if isinstance(value, float) else tree_map(lambda leaf: leaf.to(device), value)
-
-        self.batches = [{key: moved(value) for key, value in batch.items()} for batch in batches]
-
     def columns(self, fields: Sequence[str]) -> list[str]:
         """The names of the log's columns, in order, given the logged `fields`."""
         columns = []

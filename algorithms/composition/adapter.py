@@ -8,20 +8,18 @@ undone too, and harm short of collapse is not detected.
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from shiftzoo.algorithms.base.method import Method
 from shiftzoo.algorithms.base.needs import Needs
-from shiftzoo.algorithms.base.recipe import Recipe
 from shiftzoo.algorithms.base.registry import algorithms
-from shiftzoo.algorithms.base.registry import register as register_algorithm
 from shiftzoo.algorithms.composition.new_domain import NewDomain
-from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
+from shiftzoo.algorithms.composition.wrapper import Combinable, Layer
 from shiftzoo.config import Config
-from shiftzoo.core import hparams
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import derive
 from shiftzoo.core.seeding import seeded
@@ -47,7 +45,7 @@ class Adaptation:
     """Whether it was given up, so that `outputs` are the unadapted ones."""
 
 
-class Adapter:
+class Adapter(Combinable, Method, register=False):
     """A test-time method. Implement `adapt`, and call the instance on a `NewDomain`.
 
     It is registered, declares its hyperparameters and is combined as an algorithm is, but takes no part in training:
@@ -58,28 +56,12 @@ class Adapter:
         given: Hyperparameters by name, which are checked and converted.
     """
 
-    name: ClassVar[str]
-    aliases: ClassVar[tuple[str, ...]]
-    paper: ClassVar[str]
     needs = Needs(classification=True)
-    uses_network: ClassVar[bool] = True
-    """Whether it calls the network, if there is one. Otherwise it reads only outputs."""
-
-    layer: ClassVar[Layer] = Layer.TEST_TIME
-    default_base: ClassVar[str] = "ERM"
-    defaults: ClassVar[dict[str, Any]] = {}
-    stackable: ClassVar[bool] = False
-
-    def __init_subclass__(cls, register: bool = True) -> None:
-        own = vars(cls)
-        cls.name, cls.aliases, cls.paper = own.get("name", cls.__name__), own.get("aliases", ()), own.get("paper", "")
-        if register:
-            register_algorithm(cls)
+    layer = Layer.TEST_TIME
+    uses_network = True
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
-        self.hparam_values = hparams.resolve(type(self), given or {}, 1, 1.0)
-        for name, spec in hparams.declared(type(self)).items():
-            setattr(self, name, self.hparam_values.get(name, spec.default))
+        self._set_hparams(given or {}, n_steps=1, lr=1.0)
 
     def check(self, model: Model | None, config: Config) -> None:
         """Raise `UserError` if it cannot act on the model of a run with `config`. `model` is None unless a network."""
@@ -109,29 +91,6 @@ class Adapter:
         )
         changed = f"The predicted class changes for {(old != new).sum():,} of {len(domain):,} rows."
         return dataclasses.replace(result, sentences=[*result.sentences, changed])
-
-    # What a `Recipe` asks of a wrapper.
-
-    @classmethod
-    def needs_with(cls, hparams: Mapping[str, Any]) -> Needs:
-        """Its needs, which no hyperparameter changes."""
-        return cls.needs
-
-    @classmethod
-    def needs_around(cls, own: Needs, base: Needs) -> Needs:
-        """The needs of the combination, from its `own` and those of its `base`."""
-        both = Wrapper.needs_around(own, base)
-        return dataclasses.replace(both, norm_layers=own.norm_layers, source_rows=own.source_rows)
-
-    @classmethod
-    def why_cannot_wrap(cls, base: Recipe) -> str | None:
-        """The reason why it does not suit `base`, as a clause for the error message, or None if it does."""
-        return "its predictions need more than a network" if cls.uses_network and base.needs().whole_groups else None
-
-    @classmethod
-    def base_steps(cls, hparams: Mapping[str, Any], n_steps: int) -> int:
-        """All of the run's steps are its base's."""
-        return n_steps
 
 
 def adapter_named(name: str) -> type[Adapter] | None:

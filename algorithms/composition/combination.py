@@ -6,20 +6,14 @@ from typing import Any
 
 from shiftzoo.algorithms.base.recipe import Recipe
 from shiftzoo.algorithms.base.registry import algorithms
-from shiftzoo.algorithms.composition.adapter import Adapter
-from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
+from shiftzoo.algorithms.composition.wrapper import Combinable, Layer
 from shiftzoo.core import hparams
 from shiftzoo.core.errors import UserError, listing, suggestion
 
 
 def layer_of(kind: type[Any]) -> Layer | None:
     """The `Layer` of an algorithm's class, or None if it cannot be put around another."""
-    return kind.layer if issubclass(kind, Wrapper | Adapter) else None
-
-
-def combinable(*layers: Layer) -> list[str]:
-    """The names of the wrappers of these layers, or of any layer if none is given."""
-    return [name for name in algorithms() if layer_of(algorithms()[name]) in (layers or tuple(Layer))]
+    return kind.layer if issubclass(kind, Combinable) else None
 
 
 def recipe_of(settings: Mapping[str, Any]) -> Recipe:
@@ -51,19 +45,23 @@ def flat_hparams(recipe: Recipe, algorithm: str) -> dict[str, Any]:
 
 def _outermost_first(main: type[Any], settings: Mapping[str, Any]) -> list[type[Any]]:
     wrappers = [main] if layer_of(main) else []
-    inferring = [settings["infer_groups"]] if settings.get("infer_groups") else []
-    combining = settings.get("combine", [])
-    for flag, names, layers in (("--combine", combining, ()), ("--infer_groups", inferring, (Layer.GROUPS,))):
-        for name in names:
-            allowed = combinable(*layers)
-            if name not in algorithms() or algorithms().name_of(name) not in allowed:
-                raise UserError(f"{flag} cannot take '{name}'. {suggestion(name, allowed)}")
-            wrappers.append(algorithms()[name])
+    wrappers += [_wrapper_named(name, "--combine", list(Layer)) for name in settings.get("combine", [])]
+    if name := settings.get("infer_groups"):
+        wrappers.append(_wrapper_named(name, "--infer_groups", [Layer.GROUPS]))
     wrappers.sort(key=lambda kind: -kind.layer)
     for outer, inner in pairwise(wrappers):
         if outer.layer == inner.layer:
             raise UserError(f"{outer.name} and {inner.name} do the same job, so they cannot be combined. Keep one.")
     return [*wrappers, algorithms()[main.default_base] if layer_of(main) else main]
+
+
+def _wrapper_named(name: str, flag: str, layers: list[Layer]) -> type[Any]:
+    """The class that `flag` names, which must belong to one of `layers`."""
+    known = algorithms()
+    if name in known and layer_of(known[name]) in layers:
+        return known[name]
+    allowed = [other for other in known if layer_of(known[other]) in layers]
+    raise UserError(f"{flag} cannot take '{name}'. {suggestion(name, allowed)}")
 
 
 def _dotted(given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

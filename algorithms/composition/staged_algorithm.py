@@ -88,26 +88,21 @@ class StagedAlgorithm(Wrapper, register=False):
         """Build the stage at `index` without preparing it, make it the current one, and return its algorithm."""
         stage = self._stages[index]
         with self._seeded("build", index):
-            self.inner, self._index = stage.build(stage.steps), index
+            self.inner, self.stage_index = stage.build(stage.steps), index
         self.inner.steppers  # noqa: B018  (building them checks their options)
         self._follow_model()
         return self.inner
 
     @property
-    def stage_index(self) -> int:
-        """The position of the current stage in `stages`."""
-        return self._index
-
-    @property
     def in_last_stage(self) -> bool:
         """Whether no stage follows the current one."""
-        return self._index == len(self._stages) - 1
+        return self.stage_index == len(self._stages) - 1
 
     # What the driver calls.
 
     @property
     def stage(self) -> str:
-        return "/".join(filter(None, [self._stages[self._index].name, self.inner.stage]))
+        return "/".join(filter(None, [self._stages[self.stage_index].name, self.inner.stage]))
 
     @property
     def stage_over(self) -> bool:
@@ -122,15 +117,15 @@ class StagedAlgorithm(Wrapper, register=False):
         return self.in_last_stage and self.inner.selectable
 
     def train_loader(self) -> TrainLoader:
-        if self._index == 0 == self._stages[0].steps:
+        if self.stage_index == 0 == self._stages[0].steps:
             self.advance()
         return super().train_loader()
 
     def update(self, batch: Batch) -> Results:
-        inner, done = self.inner, self.inner.t + self.inner.skips.total
+        before = self.inner.steps_used
         results = super().update(batch)
-        if inner.t + inner.skips.total > done and (done + 1) % self.context.steps_per_epoch == 0:
-            inner.step_schedulers(is_epoch=True)
+        if self.inner.steps_used > before and self.inner.steps_used % self.context.steps_per_epoch == 0:
+            self.inner.step_schedulers(is_epoch=True)
         return results
 
     def step_schedulers(self, is_epoch: bool, metrics: Any = None, log_access: bool = False) -> None:
@@ -143,26 +138,22 @@ class StagedAlgorithm(Wrapper, register=False):
                 self._follow_model()
             else:
                 self._earlier_findings |= self.inner.findings()
-                self._begin(self._index + 1)
+                self._begin(self.stage_index + 1)
 
     def findings(self) -> Tables:
         return self._earlier_findings | super().findings()
 
-    def training_state(self) -> dict[str, Any]:
-        return super().training_state() | {"findings": self._earlier_findings}
-
-    def load_training_state(self, state: dict[str, Any]) -> None:
-        super().load_training_state(state)
-        self._earlier_findings = state["findings"]
+    def _records(self) -> dict[str, Any]:
+        return super()._records() | {"findings": self._earlier_findings}
 
     def get_extra_state(self) -> Tensor:
         """The current stage's index, which torch then keeps in `state_dict`."""
-        return torch.tensor(self._index)
+        return torch.tensor(self.stage_index)
 
     def set_extra_state(self, state: Tensor) -> None:
         """Enter the stage that `state` names."""
         # torch calls this after it has loaded our own buffers, and before it loads our submodules.
-        if int(state) != self._index:
+        if int(state) != self.stage_index:
             self.enter(int(state))
 
     def _begin(self, index: int) -> None:
@@ -178,7 +169,9 @@ class StagedAlgorithm(Wrapper, register=False):
 
 
 class TwoStages(StagedAlgorithm, register=False):
-    """A staged algorithm that divides the run's steps between two stages."""
+    """A staged algorithm that divides the run's steps between two stages. Implement `second_stage`."""
+
+    stage_names: ClassVar[tuple[str, str]] = "first", "second"
 
     first_stage_fraction = hparam(0.5, "the first stage's share of the run's steps", valid="(0, 1)")
 
@@ -187,3 +180,18 @@ class TwoStages(StagedAlgorithm, register=False):
         """The steps of the first stage and of the second, which has at least one."""
         first = min(math.floor(hparams["first_stage_fraction"] * n_steps + 1e-9), n_steps - 1)
         return first, n_steps - first
+
+    def stages(self) -> list[Stage]:
+        first, second = zip(self.stage_names, self.lengths(self.hparam_values, self.n_train_steps), strict=True)
+        return [Stage(*first, self.first_stage), Stage(*second, self.second_stage, self.between_stages)]
+
+    def first_stage(self, n_steps: int) -> GroupAlgorithm:
+        """Build the first stage. By default it is ERM, or the algorithm that this one is combined with."""
+        return self.build(self.base, self.model, n_steps)
+
+    def between_stages(self) -> None:
+        """Do the work that the second stage depends on, and leave the result in the model or in buffers."""
+
+    def second_stage(self, n_steps: int) -> GroupAlgorithm:
+        """Build the second stage."""
+        raise NotImplementedError

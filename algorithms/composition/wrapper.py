@@ -19,6 +19,19 @@ from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.models.networks import Model
 from shiftzoo.optim.stepper import Stepper
 
+_JOINT_NEEDS = (
+    "groups",
+    "features",
+    "classification",
+    "regression",
+    "images",
+    "held_out",
+    "one_process",
+    "norm_layers",
+    "source_rows",
+)
+"""The needs that a combination has if either of its parts does. For the others, the base decides."""
+
 
 class Layer(enum.IntEnum):
     """What a wrapper changes. A later layer goes around an earlier one, and a run has at most one of each."""
@@ -33,17 +46,44 @@ class Layer(enum.IntEnum):
     """That of an `Adapter`, which is no `Wrapper`, since it takes no part in training."""
 
 
-class Wrapper(GroupAlgorithm, register=False):
-    """An algorithm that trains through another one, `inner`, and keeps the log for it.
-
-    A subclass calls `self.wrap(self.build(self.base, ...))` in `__post_init__`, and overrides what it changes, often
-    just `after_batch`. Every other call is passed on to `inner`. `model` is always the network that predicts.
-    """
+class Combinable:
+    """What a method that goes around another, its base, says about that base before anything is built."""
 
     layer: ClassVar[Layer | None] = None
     """With a layer, `--combine` can put it around other algorithms."""
     default_base: ClassVar[str] = "ERM"
     """What it wraps when `--algorithm` names it."""
+    needs_one_model: ClassVar[bool] = False
+    """Whether its base must train a single model, and so cannot be a wrapper such as JTT."""
+    uses_network: ClassVar[bool] = False
+    """Whether it calls the network itself, which must then be all that its base predicts with."""
+
+    @classmethod
+    def why_cannot_wrap(cls, base: Recipe) -> str | None:
+        """The reason why it does not suit `base`, as a clause for the error message, or None if it does."""
+        if cls.needs_one_model and issubclass(base.core.kind, Wrapper):
+            return "it trains several models itself"
+        if cls.uses_network and base.needs().whole_groups:
+            return "its predictions need more than a network"
+        return None
+
+    @classmethod
+    def needs_around(cls, own: Needs, base: Needs) -> Needs:
+        """The needs of the combination, from its `own` and those of its `base`."""
+        return dataclasses.replace(base, **{name: getattr(base, name) or getattr(own, name) for name in _JOINT_NEEDS})
+
+    @classmethod
+    def base_steps(cls, hparams: Mapping[str, Any], n_steps: int) -> int:
+        """How many of the run's `n_steps` its base takes, given its own hyperparameters."""
+        return n_steps
+
+
+class Wrapper(Combinable, GroupAlgorithm, register=False):
+    """An algorithm that trains through another one, `inner`, and keeps the log for it.
+
+    A subclass calls `self.wrap(self.base)` in `__post_init__`, and overrides what it changes, often
+    just `after_batch`. Every other call is passed on to `inner`. `model` is always the network that predicts.
+    """
 
     inner: GroupAlgorithm
 
@@ -52,24 +92,6 @@ class Wrapper(GroupAlgorithm, register=False):
         self.base = self.context.base or Recipe(algorithms()[self.default_base])
         if self.layer:
             self.needs = self.needs_around(self.needs, self.base.needs())
-
-    # What it says about its base, before anything is built.
-
-    @classmethod
-    def why_cannot_wrap(cls, base: Recipe) -> str | None:
-        """The reason why it does not suit `base`, as a clause for the error message, or None if it does."""
-        return None
-
-    @classmethod
-    def needs_around(cls, own: Needs, base: Needs) -> Needs:
-        """The needs of the combination, from its `own` and those of its `base`."""
-        names = ("groups", "features", "classification", "held_out", "one_process", "images", "regression")
-        return dataclasses.replace(base, **{name: getattr(base, name) or getattr(own, name) for name in names})
-
-    @classmethod
-    def base_steps(cls, hparams: Mapping[str, Any], n_steps: int) -> int:
-        """How many of the run's `n_steps` its base takes, given its own hyperparameters."""
-        return n_steps
 
     # What a subclass can use.
 
@@ -83,10 +105,10 @@ class Wrapper(GroupAlgorithm, register=False):
         algorithm.log.muted = True
         return algorithm
 
-    def wrap(self, inner: GroupAlgorithm) -> None:
-        """Train through `inner`, and log its fields."""
-        self.inner = inner
-        self.log_fields_of([inner])
+    def wrap(self, recipe: Recipe) -> None:
+        """Train `model` through `recipe` for the whole run, and log its fields."""
+        self.inner = self.build(recipe, self.model, self.n_train_steps)
+        self.log_fields_of([self.inner])
 
     def log_fields_of(self, parts: Iterable[GroupAlgorithm]) -> None:
         """Add the logged fields of `parts` to its own, and take the last part's `stopping_losses`."""
@@ -95,6 +117,11 @@ class Wrapper(GroupAlgorithm, register=False):
             fields += part.logged_fields
             self.stopping_losses = part.stopping_losses
         self.logged_fields = list(dict.fromkeys([*fields, *self.logged_fields]))
+
+    @property
+    def predicting(self) -> GroupAlgorithm:
+        """The algorithm that evaluates and predicts."""
+        return self.inner
 
     def update_log(self, results: Results) -> None:
         # What it wraps may train on other groups than those of the log.
@@ -130,12 +157,12 @@ class Wrapper(GroupAlgorithm, register=False):
         return results
 
     def evaluate(self, batch: Batch) -> Results:
-        results = self.inner.evaluate(batch)
+        results = self.predicting.evaluate(batch)
         self.update_log(results)
         return results
 
     def predict(self, batch: Batch) -> Any:
-        return self.inner.predict(batch)
+        return self.predicting.predict(batch)
 
     def findings(self) -> Tables:
         return self.inner.findings()
@@ -144,7 +171,7 @@ class Wrapper(GroupAlgorithm, register=False):
         return self.inner.findings_on(split, rows)
 
     def pictures(self) -> dict[str, Picture]:
-        return self.inner.pictures()
+        return self.predicting.pictures()
 
     def row_scores(self, outputs: Tensor) -> dict[str, Tensor]:
         return self.inner.row_scores(outputs)

@@ -21,7 +21,6 @@ from shiftzoo.algorithms import (
 )
 from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.algorithms.composition.staged_algorithm import TwoStages
-from shiftzoo.algorithms.erm import ERM
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import stream
@@ -46,7 +45,8 @@ class _Sets(TrainLoader):
             own, right = y == c, y == guess
             wanted = {"A": (own & right, own), "P": (own & ~right, own), "N": (~own & (guess == c), ~own)}
             for role, masks in (wanted | {"others": (~own,)}).items():
-                rows = next(it for mask in (*masks, own) if len(it := np.flatnonzero(mask & (weights > 0))))
+                candidates = (np.flatnonzero(mask & (weights > 0)) for mask in (*masks, own))
+                rows = next(filter(len, candidates))  # the first of the masks that has any
                 pools[role, c] = rows, weights[rows].cumsum()
 
         def draw(role: str, c: int) -> Ints:
@@ -125,6 +125,7 @@ class CnC(TwoStages):
     aliases = ("CorrectNContrast",)
     paper = "Zhang et al. 2022"
     needs = Needs(features=True, classification=True)
+    stage_names = "first", "contrast"
 
     first_stage_fraction = override(0.2, Uniform(0.05, 0.5))
     contrast_weight = hparam(0.75, "the contrast's share of the objective", valid="[0, 1)", search=Uniform(0.25, 0.9))
@@ -138,16 +139,12 @@ class CnC(TwoStages):
         if self.config.batch_size < 4:
             raise UserError("CnC's sets have four kinds of row, so it needs a --batch_size of 4 or more.")
         self.register_buffer("guesses", torch.zeros(len(self.context.train), dtype=torch.long))
-        first, second = self.lengths(self.hparam_values, self.n_train_steps)
-        return [
-            Stage("first", first, lambda n_steps: self.build(Recipe(ERM), self.model, n_steps)),
-            Stage("contrast", second, self._second_stage, self._guess),
-        ]
+        return super().stages()
 
-    def _guess(self) -> None:
+    def between_stages(self) -> None:
         self.guesses.copy_(outputs_on(self.inner, self.context.train).argmax(1))
 
-    def _second_stage(self, n_steps: int) -> GroupAlgorithm:
+    def second_stage(self, n_steps: int) -> GroupAlgorithm:
         own = {"contrast_weight": self.contrast_weight, "temperature": self.temperature}
         own["n_each"] = min(self.n_each, self.config.batch_size // 4)
         second = self.build(Recipe(_Contrast, own), self.context.new_model(), n_steps)

@@ -65,11 +65,9 @@ class EM(InferredGroups):
     def lengths(cls, hparams: Mapping[str, Any], n_steps: int) -> tuple[int, int]:
         return super().lengths(hparams, n_steps) if hparams["space"] == "features" else (0, n_steps)
 
-    @property
-    def n_environments(self) -> int:
-        return self.n_components
-
-    def first_stages(self, n_steps: int) -> list[Stage]:
+    def stages(self) -> list[Stage]:
+        self.n_environments = self.n_components
+        stages = super().stages()
         x = self.context.real_inputs()
         if self.space == "features":
             require_separable(self.model, "EM with space=features")
@@ -80,7 +78,7 @@ class EM(InferredGroups):
         shape = self.context.n_outputs if self.per_class else 1, self.n_components
         self._fits: dict[str, Any] = {name: torch.zeros(*shape, width, dtype=torch.float64) for name in _PARAMETERS}
         self._fits |= {"weights": torch.zeros(shape, dtype=torch.float64), "table": {}}
-        return super().first_stages(n_steps)
+        return stages
 
     def points(self, rows: TensorRows) -> Tensor:
         """The mixture's data, as rows x columns: the features, or the flat inputs with NaN where one is missing."""
@@ -106,7 +104,8 @@ class EM(InferredGroups):
             for name in _PARAMETERS:
                 self._fits[name][part] = getattr(history[-1].mixture, name)
             for split in points:
-                if not len(x := points[split][members[split]]):
+                x = points[split][members[split]]
+                if not len(x):
                     continue
                 found[split][members[split]] = history[-1].mixture.components(x)
                 for number, state in enumerate(history):
@@ -148,15 +147,12 @@ class EM(InferredGroups):
         last = dict(zip(lines.get("class", [None] * len(lines["iteration"])), lines["iteration"], strict=True))
         table: dict[str, list[Any]] = {}
         for part, weights in enumerate(self._fits["weights"]):
-            if weights.any() and len(x := points[self._members(rows, part)]):
+            x = points[self._members(rows, part)]
+            if weights.any() and len(x):
                 mixture = Mixture(**{name: self._fits[name][part] for name in _PARAMETERS}, n_kept=self.n_kept)
                 number = last[self.context.fields[LABEL][part] if self.per_class else None]
                 self._add_line(table, part, number, split, len(x), mixture.free_energy(x), rolled_back=False)
         return super().findings_on(split, rows) | {"free_energy": table}
 
-    def training_state(self) -> dict[str, Any]:
-        return super().training_state() | {"fits": self._fits}
-
-    def load_training_state(self, state: dict[str, Any]) -> None:
-        super().load_training_state(state)
-        self._fits = state["fits"]
+    def _records(self) -> dict[str, Any]:
+        return super()._records() | {"fits": self._fits}

@@ -29,8 +29,8 @@ FIELD = "inferred environment"
 class InferredGroups(TwoStages, register=False):
     """Base of the methods that infer an environment for each training and validation row, and then train on those.
 
-    A subclass implements `infer`, and may replace `first_stages`. The last stage trains a new model by the base
-    algorithm.
+    A subclass implements `infer`. Before that ERM trains a reference model, and after it the base algorithm trains a
+    new one.
 
     The data's own groups play no part in training. They still index the log, which gains the same columns for the
     inferred groups, with `_inferred` in place of `_group`.
@@ -38,6 +38,9 @@ class InferredGroups(TwoStages, register=False):
 
     layer = Layer.GROUPS
     default_base = "groupDRO"
+    stage_names = "reference", "final"
+    n_environments = 2
+    """How many environments `infer` sorts the rows into."""
     crossed_with_label: ClassVar[bool] = False
     """Whether a base that trains on cells gets class x environment."""
 
@@ -59,14 +62,8 @@ class InferredGroups(TwoStages, register=False):
     def base_steps(cls, hparams: Mapping[str, Any], n_steps: int) -> int:
         return cls.lengths(hparams, n_steps)[1]
 
-    @property
-    def n_environments(self) -> int:
-        """How many environments `infer` sorts the rows into."""
-        return 2
-
-    def first_stages(self, n_steps: int) -> list[Stage]:
-        """The stages that come before `infer`, which take `n_steps` steps in all. By default ERM trains `model`."""
-        return [Stage("reference", n_steps, lambda n: self.build(Recipe(ERM), self.model, n, **PLAIN_SAMPLER))]
+    def first_stage(self, n_steps: int) -> GroupAlgorithm:
+        return self.build(Recipe(ERM), self.model, n_steps, **PLAIN_SAMPLER)
 
     def infer(self) -> Tensor:
         """The environment of each row of `known`, the training rows first."""
@@ -91,10 +88,9 @@ class InferredGroups(TwoStages, register=False):
         self.inferred = Grouper(self._fields, self._cell_fields if needs.groups in (None, "cells") else [FIELD])
         self.inferred_log = GroupLog(self.log.metrics, self.inferred.n_groups, by_group=True)
         self.register_buffer("environment", torch.arange(sum(map(len, self.known.values()))) % self.n_environments)
-        first, last = self.lengths(self.hparam_values, self.n_train_steps)
-        return [*self.first_stages(first), Stage("final", last, self._final_stage, self._store_environments)]
+        return super().stages()
 
-    def _store_environments(self) -> None:
+    def between_stages(self) -> None:
         self.environment.copy_(self.infer())
         if self._found_nothing():
             warn(f"{self.name} put every training row in one environment, so the last stage is plain ERM.")
@@ -106,11 +102,12 @@ class InferredGroups(TwoStages, register=False):
         """`environment`, cut into the splits of `known`."""
         return dict(zip(self.known, self.environment.cpu().split(list(map(len, self.known.values()))), strict=True))
 
-    def _final_stage(self, n_steps: int) -> GroupAlgorithm:
+    def second_stage(self, n_steps: int) -> GroupAlgorithm:
         """The base algorithm on a new model, with the environment as a metadata field; ERM if only one was found."""
         environments = self._environments()
         parts: dict[str, Any] = {name: _with_column(rows, environments[name]) for name, rows in self.known.items()}
-        if (unlabeled := self.context.unlabeled) is not None:
+        unlabeled = self.context.unlabeled
+        if unlabeled is not None:
             parts["unlabeled"] = _with_column(unlabeled, torch.zeros_like(unlabeled.ids))
         context = dataclasses.replace(self.context, fields=self._fields, cell_fields=self._cell_fields, **parts)
         recipe, settings = (Recipe(ERM), PLAIN_SAMPLER) if self._found_nothing() else (self.base, {})
@@ -172,12 +169,8 @@ class InferredGroups(TwoStages, register=False):
         super().reset_log()
         self.inferred_log.batches.clear()
 
-    def training_state(self) -> dict[str, Any]:
-        return super().training_state() | {"inferred_log": self.inferred_log.batches}
-
-    def load_training_state(self, state: dict[str, Any]) -> None:
-        super().load_training_state(state)
-        self.inferred_log.load(state["inferred_log"], self.device)
+    def _records(self) -> dict[str, Any]:
+        return super()._records() | {"inferred_log": self.inferred_log.batches}
 
     def findings(self) -> Tables:
         """Adds the tables `groups`, with each row's environment, and `environments`, which describes each."""

@@ -1,9 +1,8 @@
 import torch
 from torch import Tensor
 
-from shiftzoo.algorithms import GroupAlgorithm, LogUniform, Needs, Recipe, SingleModelAlgorithm, Stage, Uniform, hparam
+from shiftzoo.algorithms import GroupAlgorithm, LogUniform, Needs, Recipe, SingleModelAlgorithm, Uniform, hparam
 from shiftzoo.algorithms.composition.staged_algorithm import TwoStages
-from shiftzoo.algorithms.erm import ERM
 from shiftzoo.algorithms.group_algorithm import Results
 from shiftzoo.core.hparams import override
 from shiftzoo.models.networks import Model
@@ -56,14 +55,7 @@ class JTT(TwoStages):
         small=override(3.0, LogUniform(1.5, 10)),
     )
 
-    def stages(self) -> list[Stage]:
-        first, second = self.lengths(self.hparam_values, self.n_train_steps)
-        return [
-            Stage("first", first, lambda n_steps: self.build(Recipe(ERM), self.model, n_steps)),
-            Stage("second", second, self._second_stage),
-        ]
-
-    def _second_stage(self, n_steps: int) -> GroupAlgorithm:
+    def second_stage(self, n_steps: int) -> GroupAlgorithm:
         second = self.build(Recipe(_Upweighted, {"upweight": self.upweight}), self.context.new_model(), n_steps)
         assert isinstance(second, _Upweighted)
         second.first = self.model

@@ -84,13 +84,15 @@ class XRM(InferredGroups):
 
     best_score: Tensor
 
-    def first_stages(self, n_steps: int) -> list[Stage]:
+    def stages(self) -> list[Stage]:
+        """Pairs of twins share the steps of the reference model."""
+        reference, final = super().stages()
         self.register_buffer("best_score", torch.tensor(-1.0))
-        lengths = [(n_steps + i) // self.n_settings for i in range(self.n_settings)]
+        lengths = [(reference.steps + i) // self.n_settings for i in range(self.n_settings)]
         stages = [Stage("twins", lengths[0], partial(self._twins, 0))]
         for i in range(1, self.n_settings):
             stages.append(Stage(f"twins {i + 1}", lengths[i], partial(self._twins, i), self._keep_if_best))
-        return stages
+        return [*stages, final]
 
     def _twins(self, setting: int, n_steps: int) -> GroupAlgorithm:
         rng = stream(self.config.seed, "XRM", setting)

@@ -3,7 +3,7 @@ import math
 import torch
 from torch import Tensor
 
-from shiftzoo.algorithms import Needs, Recipe, Results
+from shiftzoo.algorithms import Needs, Results
 from shiftzoo.algorithms.base.inference import applied
 from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
 from shiftzoo.algorithms.finetuning.linear_probe import probes
@@ -37,18 +37,14 @@ class LPFT(Wrapper):
     paper = "Kumar et al. 2022"
     layer = Layer.START
     needs = Needs(features=True)
+    needs_one_model = True
+    uses_network = True
 
     strength: Tensor
 
-    @classmethod
-    def why_cannot_wrap(cls, base: Recipe) -> str | None:
-        if issubclass(base.core.kind, Wrapper):
-            return "it trains several models itself"
-        return "its predictions need more than a featurizer and a classifier" if base.needs().whole_groups else None
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.wrap(self.build(self.base, self.model, self.n_train_steps))
+        self.wrap(self.base)
         linear_classifier(self.model, self.name)
         if origin(self.config.model) == "built-in" and self.config.pretrained_model_path is None:
             warn("LP-FT's probe is meant for pretrained features, and these are random. Set a pretrained --model.")

@@ -27,6 +27,8 @@ class WiSEFT(Wrapper):
     paper = "Wortsman et al. 2022"
     layer = Layer.AVERAGE
     needs = Needs(features=True)
+    needs_one_model = True
+    uses_network = True
     depends_on_length = True
 
     alpha = hparam(0.5, "the fine-tuned weights' share", valid="[0, 1]", search=Uniform(0.1, 1))
@@ -34,17 +36,13 @@ class WiSEFT(Wrapper):
     first_weights: Tensor
     first_statistics: Tensor
 
-    @classmethod
-    def why_cannot_wrap(cls, base: Recipe) -> str | None:
-        return LPFT.why_cannot_wrap(base)
-
     def __post_init__(self) -> None:
         super().__post_init__()
         config, base = self.config, self.base
         inherits_head = config.pretrained_model_path is not None and not config.load_featurizer_only
         if not (config.model_kwargs.get("zero_shot") or inherits_head or base.kind is LPFT):
             base = Recipe(LPFT, base=base)
-        self.wrap(self.build(base, self.model, self.n_train_steps))
+        self.wrap(base)
         if config.patience:
             warn("--patience does nothing here, since only the very last evaluation of WiSE-FT can be chosen.")
         self.register_buffer("first_weights", weights_of(self.model))

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from shiftzoo.algorithms.single_model_algorithm import decay_groups
+from shiftzoo.core.arrays import map_arrays
 from shiftzoo.core.errors import UserError, suggestion
 from shiftzoo.core.groups import group_counts, group_mean, members_of
 from shiftzoo.core.tensors import concatenate
@@ -33,7 +35,7 @@ def initialize_model(config: Any, d_out: int, is_featurizer: bool = False) -> An
 
 def initialize_optimizer(config: Any, model: nn.Module) -> Optimizer:
     """The run's kind of optimizer, over the model's parameters."""
-    return build_optimizer(config, config.host().parameter_groups_of(model))
+    return build_optimizer(config, decay_groups(model))
 
 
 def initialize_optimizer_with_model_params(config: Any, params: Iterable[Any]) -> Optimizer:
@@ -156,8 +158,4 @@ def load(*arguments: Any, **options: Any) -> None:
 
 
 def _on_tensors(obj: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    if isinstance(obj, dict):
-        return {key: _on_tensors(value, change) for key, value in obj.items()}
-    if type(obj) in (list, tuple):
-        return type(obj)(_on_tensors(value, change) for value in obj)
-    return change(obj) if isinstance(obj, Tensor) else obj
+    return map_arrays(lambda values: change(values) if isinstance(values, Tensor) else values, obj)

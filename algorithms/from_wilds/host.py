@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from shiftzoo.algorithms.from_wilds import bases, helpers, state
 from shiftzoo.algorithms.from_wilds.settings import guest_config
 from shiftzoo.algorithms.group_algorithm import Results
-from shiftzoo.algorithms.single_model_algorithm import SingleModelAlgorithm, decay_groups
+from shiftzoo.algorithms.single_model_algorithm import SingleModelAlgorithm
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.batch import Batch
 from shiftzoo.models.surgery import require_separable
@@ -25,7 +25,6 @@ class Hosted(SingleModelAlgorithm, register=False):
     """Trains with the `process_batch` and the `objective` of a guest, and with its optimizer."""
 
     guest_class: ClassVar[type[bases.SingleModelAlgorithm]]
-    parameter_groups_of = staticmethod(decay_groups)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,7 +42,7 @@ class Hosted(SingleModelAlgorithm, register=False):
                 parameter.requires_grad_(False)
 
     def _built_guest(self) -> bases.SingleModelAlgorithm:
-        config, taken = guest_config(self), inspect.signature(self.guest_class.__init__).parameters
+        config, taken = guest_config(self), inspect.signature(self.guest_class).parameters
         seen = self.context.group_counts(self.grouper) > 0
         unlabeled = self.context.unlabeled
         domains = seen if unlabeled is None else seen | torch.from_numpy(self.grouper.counts(unlabeled.metadata) > 0)
@@ -53,20 +52,16 @@ class Hosted(SingleModelAlgorithm, register=False):
         offered["group_ids_to_domains"] = ((domains.cumsum(0) - 1) * domains).to(self.device)
         if "model" in taken:
             offered["model"] = self.network_for(config, self.context.n_outputs, False)
-        named = {
-            name: parameter
-            for name, parameter in list(taken.items())[1:]
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        }
-        for name, value in named.items():
-            if name not in offered and value.default is value.empty:
+        arguments: dict[str, Any] = {}
+        for name, parameter in taken.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                arguments |= usual
+            elif name in offered:
+                arguments[name] = offered[name]
+            elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
                 raise UserError(f"{self.name}'s constructor takes '{name}', and a run gives only {listing(offered)}.")
-        wanted = [
-            *named,
-            *(usual if any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()) else ()),
-        ]
         try:
-            return self.guest_class(**{name: offered[name] for name in wanted if name in offered})
+            return self.guest_class(**arguments)
         except AssertionError as error:  # how WILDS's files check their settings
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{Path(frame.filename).name}, line {frame.lineno}"
@@ -94,7 +89,8 @@ class Hosted(SingleModelAlgorithm, register=False):
         return objective
 
     def _in_wilds_form(self, batch: Batch) -> tuple[Any, Any]:
-        if (other := batch.unlabeled) is None:
+        other = batch.unlabeled
+        if other is None:
             return tuple(batch), None
         return tuple(batch), (other.x if other.x_strong is None else (other.x, other.x_strong), other.metadata)
 
@@ -112,7 +108,8 @@ class Hosted(SingleModelAlgorithm, register=False):
 
     def _follow_optimizer(self) -> None:
         """If the guest has made a new optimizer, as IRM does, carry on the schedule with that. WILDS would drop it."""
-        if (old := self.steppers["model"]).optimizer is not self.guest.optimizer:
+        old = self.steppers["model"]
+        if old.optimizer is not self.guest.optimizer:
             self.steppers["model"] = self.new_stepper(self.guest.optimizer, self.config)
             self.steppers["model"].take_over_from(old)
 

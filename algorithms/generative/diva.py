@@ -78,9 +78,8 @@ class DIVA(GenerativeAlgorithm):
         featurizer, to_mean = self.model.featurizer.children()
         hidden = featurizer(x)
         mean = to_mean(hidden)
-        results = {"g": g[:n], "y_true": batch.y, "metadata": batch.metadata, "features": mean[:n]}
         posterior = torch.cat([mean, self.class_log_variance(hidden)], 1)
-        return results | {"y_pred": self.model.classifier(mean[:n]), "every_row": (x, g, posterior)}
+        return self.results_of(batch, mean[:n], self.model.classifier(mean[:n])) | {"every_row": (x, g, posterior)}
 
     def objective(self, results: Results) -> Tensor:
         (x, g, q_y), y = results["every_row"], results["y_true"]

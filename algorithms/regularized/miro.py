@@ -2,7 +2,7 @@ import copy
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from shiftzoo.algorithms import Choice, Needs, Results, SingleModelAlgorithm, hparam
-from shiftzoo.algorithms.base.inference import BatchNorm
+from shiftzoo.algorithms.base.inference import BatchNorm, in_evaluation_mode
 from shiftzoo.core.errors import warn
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.seeding import seeded
@@ -53,7 +53,7 @@ class MIRO(SingleModelAlgorithm):
         require_separable(self.model, self.name)
         if self.config.pretrained_model_path is None and origin(self.config.model) not in ("timm", "hub"):
             warn("MIRO stays near the first weights, and these are random. Give it --pretrained_model_path.")
-        example = self.context.train.batch(torch.arange(1)).to(self.device).x
+        example = self.context.train.spread_out(1).to(self.device).x
         self._names = [""]
         if self.layers:
             stages = Stages(self.model.featurizer, example)
@@ -96,8 +96,7 @@ class MIRO(SingleModelAlgorithm):
             return not torch.equal(torch.rand(1, device=self.device), first_draw)
 
     def process_batch(self, batch: Batch) -> Results:
-        x, y_true, metadata = batch
-        featurizer = self.model.featurizer
+        x, featurizer = batch[0], self.model.featurizer
         live_norms = [
             name for name, layer in featurizer.named_modules() if isinstance(layer, BatchNorm) and layer.training
         ]
@@ -111,8 +110,7 @@ class MIRO(SingleModelAlgorithm):
         with _without_noise(self.original, live_norms):
             _, before = self._activations(self.original, x)
         drifts = [h - h0 for h, h0 in zip(now, before, strict=True)]
-        results = {"g": self.grouper.metadata_to_group(metadata), "y_true": y_true, "metadata": metadata}
-        return results | {"features": features, "y_pred": self.model.classifier(features), "drifts": drifts}
+        return self.results_of(batch, features, self.model.classifier(features)) | {"drifts": drifts}
 
     def objective(self, results: Results) -> Tensor:
         variances = [F.softplus(beta) + 1e-5 for beta in self.beta]
@@ -122,17 +120,9 @@ class MIRO(SingleModelAlgorithm):
         return self.mean_loss(results) + self.penalty_weight * penalty
 
 
-@contextmanager
-def _last_dropout_off(featurizer: nn.Module) -> Iterator[None]:
+def _last_dropout_off(featurizer: nn.Module) -> AbstractContextManager[None]:
     """Within the block, a pretrained featurizer gives its features as they are before its dropout."""
-    if not isinstance(featurizer, Backbone):
-        yield
-        return
-    featurizer.dropout.eval()
-    try:
-        yield
-    finally:
-        featurizer.dropout.train(featurizer.training)
+    return in_evaluation_mode(featurizer.dropout) if isinstance(featurizer, Backbone) else nullcontext()
 
 
 @contextmanager

@@ -38,7 +38,7 @@ class PerturbedGradient(Wrapper, register=False):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.wrap(self.build(self.base, self.model, self.n_train_steps))
+        self.wrap(self.base)
         self.inner.after_backward = self._take_second_gradient
         self._state = Buffers(self.inner)
 

@@ -50,8 +50,7 @@ class _AnchoredHead(HeadOnly):
     def process_batch(self, batch: Batch) -> Results:
         if batch.features is None:
             return super().process_batch(batch)
-        results = {"g": self.grouper.metadata_to_group(batch.metadata), "y_true": batch.y, "metadata": batch.metadata}
-        return results | {"features": batch.features, "y_pred": self.model.classifier(batch.features)}
+        return self.results_of(batch, batch.features, self.model.classifier(batch.features))
 
     def objective(self, results: Results) -> Tensor:
         if not self.training:
@@ -100,16 +99,16 @@ class AFR(Retraining):
         parts = stratified_share(train.y.numpy(), 0.2, stream(self.config.seed, "AFR"))
         return [train.take(torch.from_numpy(part)) for part in parts]
 
-    def feature_stage(self, n_steps: int) -> GroupAlgorithm:
+    def first_stage(self, n_steps: int) -> GroupAlgorithm:
         return self.build(self.base, self.model, n_steps, context=self.context.training_on(self._parts[1]))
 
-    def prepare_head(self) -> None:
+    def between_stages(self) -> None:
         """Keep the classifier as it is, and warn of any class that the second stage's rows lack."""
         if missing := set(self.context.train.y.tolist()) - set(self._parts[0].y.tolist()):
             names = listing(self.context.fields[LABEL][label] for label in sorted(missing))
             warn(f"These classes are too small to have a row in AFR's second stage, so it ignores them: {names}.")
 
-    def head_stage(self, n_steps: int) -> GroupAlgorithm:
+    def second_stage(self, n_steps: int) -> GroupAlgorithm:
         return self.build_head(
             Recipe(_AnchoredHead, {"gamma": self.gamma, "anchor_weight": self.anchor_weight}),
             n_steps,

@@ -13,7 +13,7 @@ class VanillaCRT(Retraining):
 
     paper = "Kang et al. 2020"
 
-    def head_stage(self, n_steps: int) -> GroupAlgorithm:
+    def second_stage(self, n_steps: int) -> GroupAlgorithm:
         return self.build_head(Recipe(HeadOnly), n_steps)
 
 
@@ -33,7 +33,7 @@ class CRT(Retraining):
     paper = "Kang et al. 2020"
     needs = Needs(groups="cells")
 
-    def head_stage(self, n_steps: int) -> GroupAlgorithm:
+    def second_stage(self, n_steps: int) -> GroupAlgorithm:
         return self.build_head(Recipe(HeadOnly), n_steps, uniform_over_groups=True)
 
 
@@ -54,5 +54,5 @@ class ReWeightCRT(Retraining):
     paper = "Kang et al. 2020"
     needs = Needs(groups="cells")
 
-    def head_stage(self, n_steps: int) -> GroupAlgorithm:
+    def second_stage(self, n_steps: int) -> GroupAlgorithm:
         return self.build_head(Recipe(_ReWeightedHead), n_steps)

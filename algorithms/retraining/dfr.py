@@ -74,13 +74,13 @@ class DFR(Retraining):
     def lengths(cls, hparams: Mapping[str, Any], n_steps: int) -> tuple[int, int]:
         return (n_steps, 0) if hparams["solver"] == "exact" else super().lengths(hparams, n_steps)
 
-    def head_stage(self, n_steps: int) -> GroupAlgorithm:
+    def second_stage(self, n_steps: int) -> GroupAlgorithm:
         require_separable(self.model, self.name)
         context = self.context.training_on(self.context.held_out or self.context.train)
         recipe = Recipe(HeadOnly) if self.solver == "exact" else Recipe(_SparseHead, {"l1_weight": self.l1_weight})
         return self.build_head(recipe, n_steps, context=context, subsample_groups=True, weight_decay=0.0)
 
-    def prepare_head(self) -> None:
+    def between_stages(self) -> None:
         """Fit the classifier now with `solver=exact`, and otherwise initialize it afresh."""
         rows = self.context.held_out or self.context.train
         sizes = self.cells.counts(rows.metadata)
@@ -89,7 +89,7 @@ class DFR(Retraining):
         if self.solver == "exact":
             self._solve(rows)
         else:
-            super().prepare_head()
+            super().between_stages()
 
     def _solve(self, rows: TensorRows) -> None:
         """Set the classifier to the mean of the exact solutions, with the standardization folded into it."""

@@ -1,8 +1,8 @@
 """What algorithms that learn by gradient steps share, whether they have one optimizer or several."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -44,22 +44,23 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
         if self._loss_scale and not self._scales_loss():
             raise UserError(f"{self.name} takes its own gradients, which fp16 would lose. Use --precision bf16.")
         self.draws = Draws(self.config.seed, self.device)
+        self._step = Step()
         self._frozen: list[nn.Module] = []
 
     # What a subclass implements.
 
     def process_batch(self, batch: Batch) -> Results:
         """Run the model on a batch, in one pass with any unlabeled rows. `Results` lists the keys returned."""
-        x, y_true, metadata = batch
-        results = {"g": self.grouper.metadata_to_group(metadata), "y_true": y_true, "metadata": metadata}
         unlabeled = getattr(batch, "unlabeled", None)
         if unlabeled is None:
-            features, y_pred = self.model.features_and_outputs(x)
-            return results | {"features": features, "y_pred": y_pred}
-        features, y_pred = self.model.features_and_outputs(concatenate([x, unlabeled.x]))
-        for key, values in (("features", features), ("y_pred", y_pred)):
-            results[key], results[f"unlabeled_{key}"] = values[: len(metadata)], values[len(metadata) :]
-        return results | {"unlabeled_g": self.grouper.metadata_to_group(unlabeled.metadata)}
+            return self.results_of(batch, *self.model.features_and_outputs(batch[0]))
+        features, y_pred = self.model.features_and_outputs(concatenate([batch.x, unlabeled.x]))
+        n = len(batch.metadata)
+        return self.results_of(batch, features[:n], y_pred[:n]) | {
+            "unlabeled_features": features[n:],
+            "unlabeled_y_pred": y_pred[n:],
+            "unlabeled_g": self.grouper.metadata_to_group(unlabeled.metadata),
+        }
 
     def objective(self, results: Results) -> Tensor:
         """The scalar to minimize. Evaluation calls this too, so change state only through `remember`."""
@@ -69,6 +70,12 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
         raise NotImplementedError
 
     # What it can use.
+
+    def results_of(self, batch: Batch, features: Any, y_pred: Any) -> Results:
+        """The `results` for a batch's features and outputs, in a `process_batch` that makes its own forward pass."""
+        _, y_true, metadata = batch
+        g = self.grouper.metadata_to_group(metadata)
+        return {"g": g, "y_true": y_true, "metadata": metadata, "features": features, "y_pred": y_pred}
 
     def mean_loss(self, results: Results) -> Tensor:
         """The mean loss of the batch, a scalar."""
@@ -99,11 +106,9 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
         """Keep one of its networks from training, and in evaluation mode."""
         self._frozen.append(network.requires_grad_(False).eval())
 
-    @contextmanager
-    def side_pass(self) -> Iterator[None]:
+    def side_pass(self) -> AbstractContextManager[None]:
         """For an extra forward pass, which must leave BatchNorm's statistics and all other buffers as they are."""
-        with self._state.lent():
-            yield
+        return self._state.lent()
 
     def process_for_log(self, batch: Batch) -> Results:
         """`results` from a pass with no gradient or effect on buffers, for a method that trains on other passes."""
@@ -160,10 +165,6 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
     # State, and the bookkeeping of a step.
 
     @cached_property
-    def _step(self) -> Step:
-        return Step()
-
-    @cached_property
     def _state(self) -> Buffers:
         return Buffers(self)
 
@@ -186,13 +187,8 @@ class GradientAlgorithm(GroupAlgorithm, register=False):
         """Restore the step count."""
         self._step.t = int(state)
 
-    def training_state(self) -> dict[str, Any]:
-        return super().training_state() | ({"loss_scale": vars(self._loss_scale)} if self._loss_scale else {})
-
-    def load_training_state(self, state: dict[str, Any]) -> None:
-        super().load_training_state(state)
-        if self._loss_scale:
-            self._loss_scale = LossScale(**state["loss_scale"])
+    def _records(self) -> dict[str, Any]:
+        return super()._records() | ({"loss_scale": vars(self._loss_scale)} if self._loss_scale else {})
 
     def _scales_loss(self) -> bool:
         return False

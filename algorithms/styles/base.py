@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shiftzoo.algorithms import Needs, Recipe, Results, hparam
+from shiftzoo.algorithms import Needs, Results, hparam
 from shiftzoo.algorithms.composition.wrapper import Layer, Wrapper
 from shiftzoo.algorithms.group_algorithm import Tables
 from shiftzoo.core.draws import Draws
@@ -28,6 +28,7 @@ class Restyling(Wrapper, register=False):
 
     layer = Layer.STYLE
     needs = Needs(features=True, one_process=True)
+    needs_one_model = True
 
     p = hparam(0.5, "the chance that a layer is restyled in a batch", valid="[0, 1]")
     layers: list[str] = hparam([], "where it acts: stem, stage1 to stage4, or submodules; otherwise as in the paper")
@@ -40,26 +41,22 @@ class Restyling(Wrapper, register=False):
         """Where it acts unless `layers` is set: after every stage but the last, which for a ResNet is 1 to 3."""
         return stages.stages[:-1] or stages.stages
 
-    @classmethod
-    def why_cannot_wrap(cls, base: Recipe) -> str | None:
-        return "it trains several models itself" if issubclass(base.core.kind, Wrapper) else None
-
     def __post_init__(self) -> None:
         super().__post_init__()
         require_separable(self.model, self.name)
         if self.config.compile:
             raise UserError(f"{self.name} hooks the featurizer's layers, which --compile would miss. Leave that out.")
-        example = self.for_model(self.context.train.batch(torch.arange(1)).to(self.device)).x
+        example = self.for_model(self.context.train.spread_out(1).to(self.device)).x
         stages = Stages(self.model.featurizer, example)
         chosen = stages.named(self.layers, self.name) if self.layers else self.usual_layers(stages)
         if not chosen:
             raise UserError(f"{self.name} finds no stages in this network. Name its layers with --hparams layers=A,B.")
         self._places = {stages.name_of(layer): (layer, stages.channel_axis(layer)) for layer in chosen}
         self._step, self._batch = -1, 0
-        self.wrap(self.build(self.base, self.model, self.n_train_steps))
+        self.wrap(self.base)
 
     def update(self, batch: Batch) -> Results:
-        step = self.t + self.inner.skips.total
+        step = self.inner.steps_used
         self._step, self._batch = step, self._batch + 1 if step == self._step else 0
         with ExitStack() as hooks:
             for name, (layer, axis) in self._places.items():

@@ -48,22 +48,21 @@ class FACT(SingleModelAlgorithm):
     def process_batch(self, batch: Batch) -> Results:
         if not self.training:
             return super().process_batch(batch)
-        x, y_true, metadata = batch
+        x = batch[0]
         shares = self.alpha * self.draws.uniform("a", len(x), 1, 1, 1)
         both = torch.cat([x, amplitude_mix(x, self.draws.permutation("partners", len(x)), shares)])
         features, outputs = self.model.features_and_outputs(both)
-        results = {"g": self.grouper.metadata_to_group(metadata), "y_true": y_true, "metadata": metadata}
-        results["y_pred"], results["mixed_y_pred"] = outputs.chunk(2)
-        results["teacher_y_pred"], results["teacher_mixed_y_pred"] = self.teacher(both).chunk(2)
-        return results | {"features": features[: len(x)]}
+        plain, mixed = outputs.chunk(2)
+        results = self.results_of(batch, features[: len(x)], plain)
+        return results | {"mixed_y_pred": mixed, "teacher_y_preds": self.teacher(both).chunk(2)}
 
     def objective(self, results: Results) -> Tensor:
         if not self.training:
             return self.mean_loss(results)
         plain, mixed = results["y_pred"], results["mixed_y_pred"]
         loss = (self.mean_loss(results) + self.loss.mean(mixed, results["y_true"])) / 2
-        penalty = self._kl(results["teacher_y_pred"], mixed) + self._kl(results["teacher_mixed_y_pred"], plain)
-        results["penalty"] = penalty
+        teacher_plain, teacher_mixed = results["teacher_y_preds"]
+        penalty = results["penalty"] = self._kl(teacher_plain, mixed) + self._kl(teacher_mixed, plain)
         left = max(0.0, 1 - self.t / self.ramp_steps) if self.ramp_steps else 0.0
         return loss + self.penalty_weight * math.exp(-5 * left**2) * penalty
 
