@@ -21,12 +21,14 @@ from shiftzoo.data.tensor_rows import TensorRows
 def train_loader(config: Config, context: Context, grouper: Grouper, needs: Needs) -> TrainLoader:
     """The loader of `context.train`, with the sampler that `config` sets and the unlabeled rows that `needs` asks."""
     rows, epoch_rows = context.train, context.epoch_rows or len(context.train)
-    if (weights := context.weights_of(rows)) is not None and not weights.any():
+    weights = context.weights_of(rows)
+    if weights is not None and not weights.any():
         raise UserError("Every row that a stage of this method trains on has a --weight of 0. Remove such rows.")
     if config.subsample_groups:
         rows, weights = _subsampled(rows, weights, grouper, stream(config.seed, "subsample"))
     weak, strong = (context.views.weak, context.views.strong) if context.views else (None, None)
-    view = {"weak": weak, "randaugment": strong}.get(transform := str(config.additional_train_transform))
+    transform = str(config.additional_train_transform)
+    view = {"weak": weak, "randaugment": strong}.get(transform)
     if transform.endswith("jitter") and isinstance(context.views, ImageViews):
         view = functools.partial(context.views.jitter, crops=transform == "crop_and_jitter")
 

@@ -60,7 +60,8 @@ class Context:
         """How good some outputs on `val` are, higher being better. Without a `val_score`, minus their mean loss."""
         if self.val_score:
             return self.val_score(outputs)
-        if (weights := self.weights_of(self.val)) is None:
+        weights = self.weights_of(self.val)
+        if weights is None:
             return -loss.mean(outputs, self.val.y).item()
         return -float(np.average(loss.rows(outputs, self.val.y).numpy(force=True), weights=weights))
 
@@ -86,7 +87,8 @@ class Context:
         return self._sizes(self.train.y, self.n_outputs)
 
     def _sizes(self, g: Tensor, n_groups: int) -> Tensor:
-        if (weights := self.weights_of(self.train)) is None:
+        weights = self.weights_of(self.train)
+        if weights is None:
             return torch.bincount(g, minlength=n_groups)
         scaled = torch.from_numpy(weights * np.count_nonzero(weights) / (weights.sum() or 1))
         return torch.bincount(g, scaled, n_groups).to(torch.get_default_dtype())

@@ -74,7 +74,8 @@ class GroupLog:
             return
         batch = {"g": results["g"], "y_true": results["y_true"], "y_pred": tree_map(Tensor.detach, results["y_pred"])}
         for field in fields:
-            if (value := results.get(field)) is not None:
+            value = results.get(field)
+            if value is not None:
                 # A copy, since the value may be a buffer that the next step changes in place.
                 batch[field] = value.detach().clone() if isinstance(value, Tensor) else float(value)
         self.batches.append(batch)
@@ -114,7 +115,8 @@ class GroupLog:
         for metric in self.metrics:
             columns |= self._row_means(metric.name, metric.rows(y_pred, y_true), g)
         for field in fields:
-            if not (reported := [batch for batch in self.batches if field in batch]):
+            reported = [batch for batch in self.batches if field in batch]
+            if not reported:
                 continue
             if not isinstance(field, ByRow):
                 columns |= self._field_mean(field, reported)
@@ -142,7 +144,8 @@ class GroupLog:
         with np.errstate(invalid="ignore", over="ignore"):
             mean = (sizes[:, None, None] * table.reshape(len(sizes), n_runs, -1)).sum(0) / sizes.sum()
         per_group = field.startswith(PER_GROUP)
-        if (width := mean.shape[1]) != (self.n_groups if per_group else 1):
+        width = mean.shape[1]
+        if width != (self.n_groups if per_group else 1):
             raise UserError(
                 f"The logged field '{field}' has {width} values. A field holds one number, or, if its name starts "
                 f"with '{PER_GROUP}', one for each of the {self.n_groups} groups."

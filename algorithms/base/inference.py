@@ -92,7 +92,8 @@ def update_statistics(algorithm: Algorithm, norms: Sequence[BatchNorm], batch: B
 
 def recompute_statistics(algorithm: Algorithm, n_batches: int = 500) -> None:
     """Measure BatchNorm's statistics afresh on `n_batches` training batches, as averaged weights need."""
-    if not (norms := live_batch_norms(algorithm)):
+    norms = live_batch_norms(algorithm)
+    if not norms:
         return
     momenta = [norm.momentum for norm in norms]
     for norm in norms:

@@ -8,7 +8,7 @@ import importlib.util
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +56,9 @@ def algorithms(plugins: Iterable[str] = ()) -> Registry[type[Any]]:
     return _REGISTRY
 
 
-def meant_by(spelling: str, plugins: Iterable[str]) -> str:
+def meant_by(spelling: str, plugins: Sequence[str]) -> str:
     """The algorithm that a user means by a name: a namesake in one of their `plugins`, before the built-in one."""
-    known = algorithms(plugins := list(plugins))
+    known = algorithms(plugins)
     own = known.name_of(spelling) + BESIDE_BUILT_IN if spelling in known else ""
     if own not in known or known[own].__module__ not in map(module_of_plugin, plugins):
         return spelling
@@ -66,9 +66,9 @@ def meant_by(spelling: str, plugins: Iterable[str]) -> str:
     return own
 
 
-def warn_if_unused(plugins: Iterable[str], flag: str) -> None:
+def warn_if_unused(plugins: Sequence[str], flag: str) -> None:
     """For a user who has named no algorithm with `flag`: say so if their `plugins` define any."""
-    known, modules = algorithms(plugins := list(plugins)), set(map(module_of_plugin, plugins))
+    known, modules = algorithms(plugins), set(map(module_of_plugin, plugins))
     if own := [name for name in known if known[name].__module__ in modules]:
         warn(f"--plugin only loads {listing(own)}. To train such a method, name it with {flag}.")
 

@@ -59,6 +59,7 @@ class Adapter(Combinable, Method, register=False):
     needs = Needs(classification=True)
     layer = Layer.TEST_TIME
     uses_network = True
+    takes_model_for = "a network"
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
         self._set_hparams(given or {}, n_steps=1, lr=1.0)

@@ -201,7 +201,8 @@ def check_metrics(config: Config, dataset: Dataset, algorithm: GroupAlgorithm) -
     scores, log = blank_scores(dataset, [config.val_metric, config.scheduler_metric_name]), algorithm.get_log()
     for setting, split in (("val_metric", "val"), ("scheduler_metric_name", config.scheduler_metric_split)):
         columns = [name for name in (scores | log if split == "val" else scores) if not name.startswith("count")]
-        if (name := getattr(config, setting)) not in (None, *columns):
+        name = getattr(config, setting)
+        if name not in (None, *columns):
             overall = [column for column in columns if ":" not in column]
             raise UserError(f"--{setting} '{name}' is not a column of the logs. {suggestion(name, overall)}")
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from shiftzoo.algorithms import Context, Grouper, Model, Needs
 from shiftzoo.algorithms.composition.adapter import adapter_of
 from shiftzoo.config import Config
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, suggestion, warn
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.pytree import Tree
@@ -74,7 +74,7 @@ def build_context(
 ) -> Context:
     """The `Context` of a run on `dataset`. `config` is from `with_input_settings`."""
     train, unlabeled = tensors_of(dataset.splits["train"]), _unlabeled(config, dataset, needs)
-    example, y, metadata = train.batch(torch.arange(1))
+    example, y, metadata = train.spread_out(1)
     about = AboutRows(y, without_label(metadata, dataset.fields), dataset.fields)
     columns = _encoded_columns(dataset)
     weights = _known_weights(dataset, held_out)
@@ -102,7 +102,12 @@ def _known_weights(dataset: Dataset, held_out: Rows | None) -> Floats | None:
     if dataset.weights is None:
         return None
     seen = np.concatenate([rows.ids for rows in (dataset.splits["train"], dataset.splits["val"], held_out) if rows])
-    return np.where(np.isin(np.arange(len(dataset.weights)), seen), dataset.weights, np.nan)
+    return _only_at(seen, dataset.weights)
+
+
+def _only_at(ids: Ints, values: Floats) -> Floats:
+    """`values`, which has one for each row of the dataset, with NaN for all rows but `ids`."""
+    return np.where(np.isin(np.arange(len(values)), ids), values, np.nan)
 
 
 def _encoded_columns(dataset: Dataset) -> list[Encoding]:
@@ -121,7 +126,8 @@ def is_adaptation(config: Config) -> bool:
 
 
 def _unlabeled(config: Config, dataset: Dataset, needs: Needs) -> Rows | None:
-    if (split := config.unlabeled_split) is None:
+    split = config.unlabeled_split
+    if split is None:
         for name in ("unlabeled_batch_size", "unlabeled_n_groups_per_batch"):
             if getattr(config, name) is not None:
                 raise UserError(f"--{name} acts only with --unlabeled_split. Add that, or leave it out.")
@@ -161,15 +167,14 @@ def _views(config: Config, dataset: Dataset, needs: Needs, example: Tree) -> Vie
 
 
 def _val_score(config: Config, dataset: Dataset, weights: Floats | None) -> Callable[[Tensor], float] | None:
+    """`Context.val_score`. It holds a copy of the dataset that has nothing of the test rows."""
     if config.val_metric not in blank_scores(dataset, [config.val_metric]):
         return None
-    splits = {name: dataset.splits[name] for name in ("train", "val")}
-    dataset = dataclasses.replace(dataset, splits=splits, weights=weights)
-    if (scale := dataset.target_scale) is not None:
-        in_val = np.isin(np.arange(len(scale.values)), dataset.splits["val"].ids)
-        scale = dataclasses.replace(scale, values=np.where(in_val, scale.values, np.nan))
-        dataset = dataclasses.replace(dataset, target_scale=scale)
-    val, name, sign = dataset.splits["val"], str(config.val_metric), -1 if config.val_metric_decreasing else 1
+    train, val, scale = dataset.splits["train"], dataset.splits["val"], dataset.target_scale
+    if scale is not None:
+        scale = dataclasses.replace(scale, values=_only_at(val.ids, scale.values))
+    dataset = dataclasses.replace(dataset, splits={"train": train, "val": val}, weights=weights, target_scale=scale)
+    name, sign = str(config.val_metric), -1 if config.val_metric_decreasing else 1
     return lambda outputs: sign * predictions_of(dataset, outputs).scores(dataset, val, [name])[name]
 
 
@@ -188,12 +193,13 @@ def _new_model(
     source: str | None = None,
 ) -> Model:
     model = build_model(config, example, n_outputs, about)
-    if (location := source or config.pretrained_model_path) and not config.supplied.weights_follow:
-        assert load_weights is not None
-        load_weights(model, location, config.load_featurizer_only and not source)
     if not config.supplied.weights_follow:
-        for layer in (module for module in model.modules() if isinstance(module, TrainingRange)):
-            layer.low, layer.high = (end.to(layer.low).clone() for end in input_range())
+        if location := source or config.pretrained_model_path:
+            assert load_weights is not None
+            load_weights(model, location, config.load_featurizer_only and not source)
+        for layer in model.modules():
+            if isinstance(layer, TrainingRange):
+                layer.low, layer.high = (end.to(layer.low).clone() for end in input_range())
         # A user's own network may call view(), which fails on another layout.
         convolves = any(isinstance(module, torch.nn.Conv2d) for module in model.modules())
         channels_last = convolves and origin(config.model) in ("built-in", "timm")

@@ -57,6 +57,8 @@ class Combinable:
     """Whether its base must train a single model, and so cannot be a wrapper such as JTT."""
     uses_network: ClassVar[bool] = False
     """Whether it calls the network itself, which must then be all that its base predicts with."""
+    takes_model_for: ClassVar[str] = "a featurizer and a classifier"
+    """With `uses_network`: what it assumes the model to be, for the error message."""
 
     @classmethod
     def why_cannot_wrap(cls, base: Recipe) -> str | None:
@@ -64,7 +66,7 @@ class Combinable:
         if cls.needs_one_model and issubclass(base.core.kind, Wrapper):
             return "it trains several models itself"
         if cls.uses_network and base.needs().whole_groups:
-            return "its predictions need more than a network"
+            return f"its predictions need more than {cls.takes_model_for}"
         return None
 
     @classmethod

@@ -52,7 +52,8 @@ def is_written_for_wilds(path: Path) -> bool:
     """Whether the file imports one of WILDS's base classes, or imports a file beside it that does."""
     files, seen = [path], set()
     while files:
-        seen.add(file := files.pop())
+        file = files.pop()
+        seen.add(file)
         for node in ast.walk(ast.parse(file.read_bytes(), file)):
             names = [name.name for name in node.names] if isinstance(node, ast.Import) else []
             if isinstance(node, ast.ImportFrom):
@@ -61,11 +62,9 @@ def is_written_for_wilds(path: Path) -> bool:
             if any(name in STAND_INS and name.startswith("algorithms.") for name in names):
                 return True
             beside = (path.parent / f"{name.removeprefix('algorithms.')}.py" for name in names)
-            files += [
-                path
-                for path in beside
-                if path.is_file() and path not in seen and path.stem not in sys.stdlib_module_names
-            ]
+            for other in beside:
+                if other.is_file() and other not in seen and other.stem not in sys.stdlib_module_names:
+                    files.append(other)
     return False
 
 
@@ -73,11 +72,13 @@ def load(module: ModuleType, path: Path) -> None:
     """Run the file `path` in `module`, and register a host for each algorithm that it defines."""
     importer = _Importer(module.__name__, path)
     importer.execute(module, path, "algorithms")
-    for guest in [
-        kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == module.__name__
-    ]:
-        if issubclass(guest, bases.SingleModelAlgorithm) and not guest.__name__.startswith("_"):
+    for guest in filter(_is_guest, vars(module).values()):
+        if guest.__module__ == module.__name__ and not guest.__name__.startswith("_"):
             _register(guest, importer.source_of(guest))
+
+
+def _is_guest(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, bases.SingleModelAlgorithm)
 
 
 class _Importer:
@@ -115,8 +116,8 @@ class _Importer:
         of_utils: list[ast.AST] = []
         for module, tree in self._trees.values():
             for node in tree.body:
-                it = vars(module).get(getattr(node, "name", ""))
-                if not (isinstance(it, type) and issubclass(it, bases.SingleModelAlgorithm)) or it in guest.__mro__:
+                defined = vars(module).get(getattr(node, "name", ""))
+                if not _is_guest(defined) or defined in guest.__mro__:
                     (of_utils if module.__name__.endswith(".utils") else own).append(node)
         used = {getattr(node, "id", None) or getattr(node, "attr", "") for tree in own for node in ast.walk(tree)}
         return [*own, *(node for node in of_utils if getattr(node, "name", None) in used)]
@@ -140,9 +141,8 @@ class _Importer:
             return self._module(inner)
         theirs = self._users_module(name)
         if item == "__all__":
-            return getattr(
-                theirs, item, [attribute for attribute in [*ours, *dir(theirs)] if not attribute.startswith("_")]
-            )
+            public = [attribute for attribute in [*ours, *dir(theirs)] if not attribute.startswith("_")]
+            return getattr(theirs, item, public)
         if hasattr(theirs, item):
             return getattr(theirs, item)
         if item in ours:
@@ -152,8 +152,10 @@ class _Importer:
     def _users_module(self, name: str) -> ModuleType | None:
         if name.partition(".")[0] == "wilds":
             return importlib.import_module(name) if importlib.util.find_spec("wilds") else None
-        if name not in self._users and (file := self._location(name)) and file.is_file():
-            module = self._users[name] = sys.modules[f"{self._plugin}.{name}"] = ModuleType(f"{self._plugin}.{name}")
+        file = self._location(name)
+        if name not in self._users and file and file.is_file():
+            module = self._users[name] = ModuleType(f"{self._plugin}.{name}")
+            sys.modules[module.__name__] = module
             self.execute(module, file, name if file.name == "__init__.py" else name.rpartition(".")[0])
         return self._users.get(name)
 

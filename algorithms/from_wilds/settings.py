@@ -74,7 +74,7 @@ def guest_config(host: Any) -> GuestConfig:
 
 def hparams_read_in(source: Sequence[ast.AST]) -> dict[str, hparams.HParam]:
     """A hyperparameter for each `config.NAME` in `source` that is no setting of the run."""
-    known = {"use_hafn": hparams.HParam(False, "as in WILDS", bool, None, None, None, (), {})}
+    known: dict[str, Any] = {"use_hafn": hparams.hparam(False, "as in WILDS")}
     for algorithm, flags in _OF_ALGORITHMS.items():
         specs, names = hparams.declared(algorithms()[algorithm]), hparams.spellings(algorithms()[algorithm])
         known |= {flag: dataclasses.replace(specs[names[flag]], aliases=(), only_if={}) for flag in flags.split()}
@@ -84,7 +84,8 @@ def hparams_read_in(source: Sequence[ast.AST]) -> dict[str, hparams.HParam]:
 
 def needs_of(guest: type, source: Sequence[ast.AST]) -> Needs:
     """The `needs` that it declares; else those of the algorithm of WILDS that it is; else what its source suggests."""
-    if isinstance(declared := getattr(guest, "needs", None), Needs):
+    declared = getattr(guest, "needs", None)
+    if isinstance(declared, Needs):
         return declared
     if kind := namesake_of(guest):
         needs: Needs = kind.needs

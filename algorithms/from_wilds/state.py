@@ -10,31 +10,40 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_NOT_STATE = {*vars(nn.Module()), "is_training", "logged_fields", "log_dict", "out_device", "max_grad_norm"}
+from shiftzoo.algorithms.from_wilds.bases import SingleModelAlgorithm
+
+_NOT_STATE = {
+    *vars(nn.Module()),
+    "is_training",
+    "logged_fields",
+    "log_dict",
+    "out_device",
+    "max_grad_norm",
+    "schedulers",
+}
 
 
-def attributes_of(guest: nn.Module) -> dict[str, Any]:
+def attributes_of(guest: SingleModelAlgorithm) -> dict[str, Any]:
     """Copies of its tensors, arrays and numbers, alone or in containers, and of those of its schedules."""
-    owners = {"": guest} | {
-        f"{i}.": scheduler for i, scheduler in enumerate(vars(guest)["schedulers"]) if scheduler is not None
-    }
+    schedules = {f"{i}.": schedule for i, schedule in enumerate(guest.schedulers) if schedule is not None}
     return {
         prefix + name: _stored(value)
-        for prefix, owner in owners.items()
+        for prefix, owner in ({"": guest} | schedules).items()
         for name, value in vars(owner).items()
-        if name not in _NOT_STATE and name != "schedulers" and _is_data(value)
+        if name not in _NOT_STATE and _is_data(value)
     }
 
 
-def restore(guest: nn.Module, attributes: dict[str, Any], device: torch.device) -> None:
+def restore(guest: SingleModelAlgorithm, attributes: dict[str, Any], device: torch.device) -> None:
     """Give the guest the `attributes` that `attributes_of` returned."""
     for key, stored in attributes.items():
         number, _, name = key.rpartition(".")
-        own = vars(vars(guest)["schedulers"][int(number)] if number else guest)
-        if isinstance(tensor := own.get(name), Tensor) and tensor.requires_grad and tensor.is_leaf:
-            tensor.detach().copy_(stored)  # an optimizer may hold it
+        own = vars(guest.schedulers[int(number)] if number else guest)
+        now = own.get(name)
+        if isinstance(now, Tensor) and now.requires_grad and now.is_leaf:
+            now.detach().copy_(stored)  # an optimizer may hold it
         else:
-            own[name] = _restored(stored, own.get(name), device)
+            own[name] = _restored(stored, now, device)
 
 
 def _is_data(value: Any) -> bool:
@@ -55,7 +64,9 @@ def _stored(value: Any) -> Any:
         return "dict", {key: _stored(item) for key, item in value.items()}
     if isinstance(value, list | tuple | deque):
         return "tuple" if isinstance(value, tuple) else "list", list(map(_stored, value))
-    return value.detach().clone() if isinstance(value, Tensor) else value.item() if hasattr(value, "item") else value
+    if isinstance(value, Tensor):
+        return value.detach().clone()
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _restored(stored: Any, now: Any, device: torch.device) -> Any:

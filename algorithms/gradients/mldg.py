@@ -5,13 +5,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from shiftzoo.algorithms import Choice, LogUniform, Needs, Results, SingleModelAlgorithm, hparam
+from shiftzoo.algorithms import Choice, LogUniform, Needs, Results, hparam
+from shiftzoo.algorithms.erm import ERM
 from shiftzoo.core.groups import members_of
 from shiftzoo.optim.optimizers import build_optimizer
 from shiftzoo.optim.stepper import Stepper
 
 
-class MLDG(SingleModelAlgorithm):
+class MLDG(ERM):
     """Meta-learning: a step on one domain should also help in another.
 
     Each batch sets `n_meta_test` random domains aside, and pairs each other domain i with one of them, j. With R_e the
@@ -38,9 +39,6 @@ class MLDG(SingleModelAlgorithm):
         """The optimizer of the trial steps, of the same kind as the run's."""
         config = dataclasses.replace(self.config, scheduler=None, skip_grad_norm=None)
         return self.new_stepper(build_optimizer(config, self.parameter_groups()), config)
-
-    def objective(self, results: Results) -> Tensor:
-        return self.mean_loss(results)
 
     def backward(self, results: Results) -> None:
         members, batch = members_of(results["g"]), results["batch"]

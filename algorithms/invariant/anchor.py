@@ -33,7 +33,8 @@ class Anchor(SingleModelAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (loss := self.config.loss_function) not in (None, "cross_entropy", "mse"):
+        loss = self.config.loss_function
+        if loss not in (None, "cross_entropy", "mse"):
             raise UserError(f"Anchor has no residuals for the loss {loss}. Choose another method.")
 
     def objective(self, results: Results) -> Tensor:

@@ -84,7 +84,8 @@ class DFR(Retraining):
         """Fit the classifier now with `solver=exact`, and otherwise initialize it afresh."""
         rows = self.context.held_out or self.context.train
         sizes = self.cells.counts(rows.metadata)
-        if (smallest := int(sizes[sizes > 0].min())) < 5:
+        smallest = int(sizes[sizes > 0].min())
+        if smallest < 5:
             warn(f"DFR fits on only {smallest} of each cell's held-out rows, as the smallest cell has no more.")
         if self.solver == "exact":
             self._solve(rows)

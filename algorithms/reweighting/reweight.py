@@ -30,15 +30,12 @@ class ReWeight(SingleModelAlgorithm):
     def __post_init__(self) -> None:
         super().__post_init__()
         sizes = self.context.group_counts(self.grouper).double()
-        raw = torch.where(sizes > 0, self.raw_weight(sizes), 0)
+        raw = torch.where(sizes > 0, self.weight_by_size(sizes, self.hparam_values), 0)
         self.register_buffer("cell_weights", (raw / raw.mean()).to(torch.get_default_dtype()), persistent=False)
-
-    def raw_weight(self, sizes: Tensor) -> Tensor:
-        """Each cell's weight before scaling, from its number of training rows."""
-        return self.weight_by_size(sizes, self.hparam_values)
 
     @staticmethod
     def weight_by_size(sizes: Tensor, hparams: Mapping[str, Any]) -> Tensor:
+        """Each cell's weight before scaling, from its number of training rows."""
         return 1 / sizes
 
     def objective(self, results: Results) -> Tensor:

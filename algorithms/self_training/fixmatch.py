@@ -28,7 +28,8 @@ class FixMatch(ConfidentLabels):
 
     def process_batch(self, batch: Batch) -> Results:
         """Run the model on the unlabeled rows' strong view, and add `guesses`, its logits for their weak view."""
-        if (unlabeled := getattr(batch, "unlabeled", None)) is None:
+        unlabeled = getattr(batch, "unlabeled", None)
+        if unlabeled is None:
             return super().process_batch(batch)
         with torch.no_grad(), self.side_pass():
             weak_logits = self.model(unlabeled.x)

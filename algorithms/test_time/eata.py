@@ -9,6 +9,7 @@ from shiftzoo.algorithms import Model, hparam
 from shiftzoo.algorithms.composition.new_domain import NewDomain
 from shiftzoo.algorithms.test_time.entropy_descent import MOMENTUM, EntropyDescent
 from shiftzoo.algorithms.test_time.network import entropy
+from shiftzoo.core.tensors import copied
 
 
 class EATA(EntropyDescent):
@@ -39,7 +40,7 @@ class EATA(EntropyDescent):
     def descend(self, model: Model, theta: list[nn.Parameter], domain: NewDomain) -> int:
         n_classes, n_steps = domain.outputs.shape[1], 0
         bound, d_margin = self.entropy_margin * math.log(n_classes), self.d_margin or 1.6 / math.sqrt(n_classes)
-        fisher, theta_0 = self._fisher(model, theta, domain), [weight.detach().clone() for weight in theta]
+        fisher, theta_0 = self._fisher(model, theta, domain), copied(theta)
         optimizer, m = torch.optim.SGD(theta, self.adapt_lr, MOMENTUM), None
         for x in domain.batches(self.adapt_batch_size, self.passes):
             outputs = model(x)

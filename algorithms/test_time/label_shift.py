@@ -35,12 +35,14 @@ class LabelShift(Adapter, register=False):
             )
 
     def adapt(self, domain: NewDomain) -> Adaptation:
-        if (source := domain.source) is None:
+        source = domain.source
+        if source is None:
             raise UserError(
                 f"{self.name} needs the model's predictions for held-out source rows, and this run has none. "
                 "Train it again, and adapt the new run."
             )
-        self.check_source(source.y, source.weights, names := list(domain.readout.names))
+        names = list(domain.readout.names)
+        self.check_source(source.y, source.weights, names)
         weights = source.weights.double()
         source = SourceRows(log_probabilities(source.outputs), source.y.long(), weights / weights.sum())
         before = torch.bincount(source.y, source.weights, len(names))

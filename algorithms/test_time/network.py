@@ -44,12 +44,12 @@ class NetworkAdapter(Adapter, register=False):
                 "Use BBSE or LabelShiftEM."
             )
         sentences, before = self.change(model, domain), domain.model.state_dict()
-        changed = {key: value.cpu() for key, value in model.state_dict().items() if _differs(value, before[key])}
+        changed = {
+            key: value.cpu()
+            for key, value in model.state_dict().items()
+            if isinstance(value, Tensor) and not torch.equal(value, before[key])
+        }
         return Adaptation(network_outputs(model, domain.rows, self.adapt_batch_size), changed, sentences)
-
-
-def _differs(new: object, old: Tensor) -> bool:
-    return isinstance(new, Tensor) and not torch.equal(new, old)
 
 
 def entropy(outputs: Tensor) -> Tensor:

@@ -55,12 +55,13 @@ def batch_statistics(network: nn.Module) -> Iterator[list[BatchNorm]]:
 def measure_statistics(network: nn.Module, batches: Iterable[Tree]) -> list[str]:
     """Set BatchNorm's statistics to the mean of those of `batches`, and say so if it has any."""
     with batch_statistics(network) as layers:
+        if not layers:
+            return []
         n_rows = 0
-        for x in batches if layers else ():
-            n_rows += (size := len(next(leaves(x))))
+        for x in batches:
+            size = len(next(leaves(x)))
+            n_rows += size
             for layer in layers:
                 layer.momentum = size / n_rows
             network(x)
-    return (
-        [f"The network's BatchNorm layers ({len(layers)}) now use the new rows' means and variances."] if layers else []
-    )
+    return [f"The network's BatchNorm layers ({len(layers)}) now use the new rows' means and variances."]

@@ -10,6 +10,7 @@ from shiftzoo.algorithms.test_time.entropy_descent import MOMENTUM, EntropyDesce
 from shiftzoo.algorithms.test_time.network import entropy
 from shiftzoo.algorithms.test_time.norm_layers import scales_and_shifts
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.tensors import copied
 from shiftzoo.models.pretrained import Backbone
 from shiftzoo.models.stages import MOST_STAGES, Stages
 from shiftzoo.optim.stepper import total_norm
@@ -59,28 +60,33 @@ class SAR(EntropyDescent):
         return weights
 
     def descend(self, model: Model, theta: list[nn.Parameter], domain: NewDomain) -> int:
-        ln_c, theta_0 = math.log(domain.outputs.shape[1]), [weight.detach().clone() for weight in theta]
+        ln_c = math.log(domain.outputs.shape[1])
         bound, too_low = self.entropy_margin * ln_c, self.reset_below * ln_c / math.log(1000)
-        optimizer, average, n_steps = torch.optim.SGD(theta, self.adapt_lr, MOMENTUM), None, 0
+        optimizer, theta_0 = torch.optim.SGD(theta, self.adapt_lr, MOMENTUM), copied(theta)
+        average, n_steps = None, 0
         for x in domain.batches(self.adapt_batch_size, self.passes):
             h = entropy(model(x))
-            if not (kept := h < bound).any():
+            kept = h < bound
+            if not kept.any():
                 continue
             g = torch.autograd.grad(h[kept].mean(), theta, materialize_grads=True)
-            here, length = [weight.detach().clone() for weight in theta], self.rho / (total_norm(list(g)) + 1e-12)
+            here, length = copied(theta), self.rho / (total_norm(list(g)) + 1e-12)
             _put(theta, [weight + length * part for weight, part in zip(here, g, strict=True)])
             h = entropy(model(x))
             kept = kept & (h < bound)
+            loss = h[kept].mean()
             optimizer.zero_grad()
-            (loss := h[kept].mean()).backward()
+            loss.backward()
             _put(theta, here)
             if not kept.any():
                 continue
             optimizer.step()
-            average, n_steps = loss.item() if average is None else 0.9 * average + 0.1 * loss.item(), n_steps + 1
+            n_steps += 1
+            average = loss.item() if average is None else 0.9 * average + 0.1 * loss.item()
             if average < too_low:
                 _put(theta, theta_0)
-                optimizer, average, n_steps = torch.optim.SGD(theta, self.adapt_lr, MOMENTUM), None, 0
+                optimizer.state.clear()
+                average, n_steps = None, 0
         return n_steps
 
 
@@ -89,9 +95,8 @@ def _top_weights(model: Model, domain: NewDomain) -> set[nn.Parameter]:
     stages = Stages(model.featurizer, domain.inputs(torch.arange(2)))
     if len(stages.stages) < MOST_STAGES and not isinstance(model.featurizer, Backbone):
         return set()
-    return {weight for layer in stages.top() for weight in layer.parameters(recurse=False)} | set(
-        model.classifier.parameters()
-    )
+    top = {weight for layer in stages.top() for weight in layer.parameters(recurse=False)}
+    return top.union(model.classifier.parameters())
 
 
 @torch.no_grad()

@@ -95,6 +95,11 @@ def test_swad_averages_the_steps_of_its_valley_and_stops(float64):
     assert swad.findings()["segments"]["averaged"] == [0, 1, 1, 1, 1, 0, 0]
 
 
+@pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
+def test_swad_keeps_the_tables_of_what_it_wraps():
+    assert build("LP-FT", combine=["SWAD"]).findings().keys() == {"probe", "segments"}
+
+
 def test_swad_warns_and_keeps_the_last_segment_if_the_loss_never_settles(float64):
     swad = build("SWAD", n_steps=7, hparams={"segment_steps": 4})
     with pytest.warns(match="still falling"):
