@@ -60,6 +60,9 @@ class StagedAlgorithm(Wrapper, register=False):
     waits_for_training: ClassVar[bool] = False
     """Whether the first stage may have no steps by design. The work after it then waits until batches are asked for."""
 
+    stage_index: int
+    """The position of the current stage in `stages`."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._stages = self.stages()
@@ -117,7 +120,7 @@ class StagedAlgorithm(Wrapper, register=False):
         return self.in_last_stage and self.inner.selectable
 
     def train_loader(self) -> TrainLoader:
-        if self.stage_index == 0 == self._stages[0].steps:
+        if self.stage_index == 0 and self._stages[0].steps == 0:
             self.advance()
         return super().train_loader()
 

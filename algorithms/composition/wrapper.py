@@ -83,8 +83,8 @@ class Combinable:
 class Wrapper(Combinable, GroupAlgorithm, register=False):
     """An algorithm that trains through another one, `inner`, and keeps the log for it.
 
-    A subclass calls `self.wrap(self.base)` in `__post_init__`, and overrides what it changes, often
-    just `after_batch`. Every other call is passed on to `inner`. `model` is always the network that predicts.
+    A subclass calls `self.wrap(self.base)` in `__post_init__`, and overrides what it changes, often just
+    `after_batch`. Every other call is passed on to `inner`. `model` is always the network that predicts.
     """
 
     inner: GroupAlgorithm
