@@ -127,7 +127,7 @@ def hparam(
     valid: Valid = None,
     search: Search | None = None,
     unit: Literal["steps", "lr"] | None = None,
-    aliases: tuple[str, ...] = (),
+    aliases: str | tuple[str, ...] = (),
     only_if: Mapping[str, Any] | None = None,
     optional: bool = False,
     small: Any = None,
@@ -164,6 +164,7 @@ def hparam(
         kind = float | None
     elif optional:
         kind |= None
+    aliases = (aliases,) if isinstance(aliases, str) else aliases
     return cast(T, HParam(default, help, kind, valid, search, unit, aliases, only_if or {}, small, protocols or {}))
 
 

@@ -210,10 +210,10 @@ def check_metrics(config: Config, dataset: Dataset, algorithm: GroupAlgorithm) -
 def check_weights(recipe: Recipe) -> None:
     """Refuse a method that would fit its model to unweighted rows, and warn of one that only decides by them."""
     for layer in recipe.layers():
-        name = layer.kind.name
-        if name == "AFR":
+        lineage = {vars(kind).get("name") for kind in layer.kind.__mro__}  # a user's subclass does as its parent does
+        if "AFR" in lineage:
             raise UserError("AFR fits its classifier with weights of its own, and would ignore --weight. Use JTT.")
-        if name == "DFR" and layer.hparams.get("solver") == "exact":
+        if "DFR" in lineage and layer.hparams.get("solver") == "exact":
             raise UserError("DFR's exact solver would ignore --weight. Use --hparams solver=steps.")
-        if name in _PARTLY:
-            warn(f"{name} trains by --weight, but {_PARTLY[name]} with all rows counting alike.")
+        for name in _PARTLY.keys() & lineage:
+            warn(f"{layer.kind.name} trains by --weight, but {_PARTLY[name]} with all rows counting alike.")

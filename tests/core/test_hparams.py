@@ -28,3 +28,10 @@ def test_a_new_hyperparameter_moves_no_other_draw():
         added = hparam(1.0, "a new one", search=LogUniform(1, 10))
 
     assert hparams.draw(IRM, 4, 5000, 1e-3).items() < hparams.draw(Wider, 4, 5000, 1e-3).items()
+
+
+def test_one_alias_may_be_given_as_text():
+    class Aliased(IRM, register=False):
+        strength = hparam(1.0, "its strength", aliases="beta")
+
+    assert hparams.renamed(Aliased, {"beta": 2}) == {"strength": 2}

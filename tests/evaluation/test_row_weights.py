@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score
 import shiftzoo
 from shiftzoo.algorithms import Needs
 from shiftzoo.algorithms.composition.build_context import build_context
+from shiftzoo.algorithms.retraining.afr import AFR
 from shiftzoo.config import Config
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.samplers import Sampler
@@ -72,6 +73,11 @@ def test_an_algorithm_sees_weighted_sizes_and_no_weight_of_a_test_row(frame):
 
 def test_what_would_ignore_the_weights_says_so(frame, train, refused):
     assert "AFR fits its classifier" in refused(f"{FLAGS} --algorithm AFR")
+
+    class MyAFR(AFR):
+        pass
+
+    assert "AFR fits its classifier" in refused(f"{FLAGS} --algorithm MyAFR")
     assert "exact solver would ignore --weight" in refused(f"{FLAGS} --algorithm DFR --hparams solver=exact")
     said = " ".join(train(f"{FLAGS} --combine SWAD --n_steps 4 --val_metric loss_avg")["warnings"])
     assert "SWAD trains by --weight, but chooses" in said
