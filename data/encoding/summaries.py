@@ -1,6 +1,8 @@
 """How each input column's signal is distributed in some rows. A run stores this in place of the rows."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,31 +14,61 @@ from shiftzoo.data.encoding.signals import PROJECTED
 
 N_QUANTILES = 51
 
-Summary = dict[str, Any]
-"""Of one column: `column`, `kind`, the number of independent rows `n`, and the share of `gaps`. Then by its kind:
 
-number, date:  `mean` and `std`, by which it is standardized; its `distribution`; and `magnitudes`, which is that of the
-               distance from 0 of the values that are not 0, of which there are `n_nonzero`.
-category:      its `categories`, their `shares`, and the share of `unseen` values to expect in fresh rows.
-the others:    the `projection`, and `distributions`, one for each of the signal's numbers.
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """The distribution of one column's signal. The fields that do not suit its `kind` keep their defaults."""
 
-That of a run's training rows also has the `extremes` of its domains, by which `predict` judges new rows.
-One that `is_rough` was put together from the column's encoding. It has no distributions or shares, and its `gaps` are
-None if there were some.
-"""
+    column: str
+    kind: str
+    n: int
+    """The number of independent rows."""
+    mean: float = math.nan
+    std: float = math.nan
+    """With `mean`, how a number or a date is standardized."""
+    categories: Sequence[str] = ()
+    gaps: float | None
+    """The share of the rows that have no value. If it `is_rough`, None says that there were some."""
+    shares: Any = None
+    """Each category's."""
+    unseen: float = math.nan
+    """The share of fresh rows to expect with a category that these rows lack."""
+    distribution: Any = None
+    """Of a number or a date."""
+    magnitudes: Any = None
+    """The distribution of the distance from 0 of the values that are not 0, of which there are `n_nonzero`."""
+    n_nonzero: int | None = None
+    projection: dict[str, Any] | None = None
+    distributions: Any = None
+    """For a column that has a `projection`, one for each of the signal's numbers."""
+    names_domain: bool | None = None
+    """Whether it only tells where or when a row is from."""
+    extremes: dict[str, float] | None = None
+    """Those of the domains of a run's training rows, by which `predict` judges new rows."""
+    is_rough: bool = False
+    """Whether it was put together from the column's encoding, and so has no distributions or shares."""
+
+    @property
+    def expects_new_values(self) -> bool:
+        """Whether new rows are bound to have other values, as they are in a date."""
+        return self.names_domain or self.kind == "date"
+
+    def record(self) -> Record:
+        """Its stored form, which leaves out the fields that were never set."""
+        return {own.name: vars(self)[own.name] for own in fields(self) if vars(self)[own.name] is not own.default}
 
 
 def summarize(fitted: Record, signal: Any, projection: dict[str, Any] | None, units: Ints | None = None) -> Summary:
-    """The summary of a column's `signal`, given any `units` of its rows. `fitted` may be an earlier summary of it."""
+    """The summary of a column's `signal`, given any `units` of its rows. `fitted` may be an earlier one's record."""
     worth = independent_share(units)
-    summary: Summary = {"column": fitted["column"], "kind": fitted["kind"], "n": max(1, round(worth * len(signal)))}
-    if fitted["kind"] in PROJECTED:
-        return summary | {"gaps": 0.0, "projection": projection, "distributions": list(map(distribution, signal.T))}
-    values = signal[is_present := ~np.isnan(signal)]
-    summary |= {name: fitted[name] for name in ("mean", "std", "categories") if name in fitted}
-    summary["gaps"] = 1 - len(values) / len(signal)
-    if fitted["kind"] == "category":
-        codes, width = values.astype(np.int64) - UNSEEN, 1 + len(fitted["categories"])
+    summary = bare_summary(fitted, max(1, round(worth * len(signal))))
+    if summary.kind in PROJECTED:
+        return replace(summary, projection=projection, distributions=list(map(distribution, signal.T)))
+    is_present = ~np.isnan(signal)
+    values = signal[is_present]
+    summary = replace(summary, gaps=1 - len(values) / len(signal))
+    if summary.kind == "category":
+        codes, width = values.astype(np.int64) - UNSEEN, 1 + len(summary.categories)
         own = np.arange(len(codes)) if units is None else units[is_present]
         counts, n_units = (
             np.bincount(counted, minlength=width) for counted in (codes, np.unique(own * width + codes) % width)
@@ -44,10 +76,24 @@ def summarize(fitted: Record, signal: Any, projection: dict[str, Any] | None, un
         # By Good and Turing, a fresh row is unseen as often as one of these would be, had its own unit been left out.
         is_barely_kept = (counts == fitted.get("least_rows")) & bool(fitted.get("n_rare"))
         is_rare = (n_units == 1) | (np.arange(width) == 0) | is_barely_kept
-        return summary | {"shares": counts[1:] / max(len(values), 1), "unseen": counts[is_rare].sum() / len(signal)}
-    sizes = magnitudes(values, fitted)
-    found = {"distribution": distribution(values), "magnitudes": distribution(sizes)}
-    return summary | found | {"n_nonzero": math.ceil(worth * len(sizes))}
+        return replace(summary, shares=counts[1:] / max(len(values), 1), unseen=counts[is_rare].sum() / len(signal))
+    sizes = magnitudes(values, summary)
+    return replace(
+        summary,
+        distribution=distribution(values),
+        magnitudes=distribution(sizes),
+        n_nonzero=math.ceil(worth * len(sizes)),
+    )
+
+
+def bare_summary(fitted: Record, n: int) -> Summary:
+    """That of `n` rows without gaps, as far as the column's encoding tells it."""
+    known = {
+        name: fitted[name]
+        for name in ("mean", "std", "categories")
+        if name in fitted and fitted["kind"] not in PROJECTED
+    }
+    return Summary(column=fitted["column"], kind=fitted["kind"], n=n, gaps=0.0, **known)
 
 
 def independent_share(units: Ints | None) -> float:
@@ -76,7 +122,7 @@ def quantiles_of(distribution: Any, levels: Any) -> Any:
     return distribution[0, distribution[2].searchsorted(levels).clip(max=distribution.shape[1] - 1)]
 
 
-def magnitudes(values: Any, fitted: Record) -> Any:
+def magnitudes(values: Any, summary: Summary) -> Any:
     """The distance from 0, in standard deviations, of those standardized `values` that do not stand for 0."""
-    sizes = np.abs(values - np.float32(-fitted["mean"] / fitted["std"]))
+    sizes = np.abs(values - np.float32(-summary.mean / summary.std))
     return sizes[sizes > 0]

@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.data.column_encoding import Record
 from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.ids import is_named_as_time
 from shiftzoo.data.encoding.summaries import Summary, magnitudes, quantiles_of
@@ -36,7 +35,7 @@ def presence(block: Any) -> Floats:
     return np.where(np.asarray((block != 0).sum(1)).ravel() > 0, 0.0, np.nan)
 
 
-def extremes_of_domains(fitted: Record, signal: Floats, domains: Ints) -> dict[str, float]:
+def extremes_of_domains(summary: Summary, signal: Floats, domains: Ints) -> dict[str, float]:
     """How unlike the other domains a training domain can be in this column.
 
     `gaps` is the greatest share of gaps, and `unseen` that of categories which no other domain has. `factor` is the
@@ -49,35 +48,36 @@ def extremes_of_domains(fitted: Record, signal: Floats, domains: Ints) -> dict[s
         return float((np.bincount(domains, mask) / sizes)[large].max(initial=mask.mean()))
 
     found = {"gaps": greatest_share(is_gap), "unseen": 0.0, "factor": 1.0}
-    if fitted["kind"] == "category":
+    if summary.kind == "category":
         codes = np.nan_to_num(signal, nan=UNSEEN).astype(np.int64) - UNSEEN
         n_domains = np.bincount(np.unique(codes * len(sizes) + domains) // len(sizes))
         found["unseen"] = greatest_share(~is_gap & ((codes == 0) | ((n_domains[codes] == 1) & (len(sizes) > 1))))
-    elif fitted["kind"] == "number" and len(sizes) > 1 and len(large):
-        means = np.bincount(domains, np.abs(np.nan_to_num(signal) + fitted["mean"] / fitted["std"])) / sizes
+    elif summary.kind == "number" and len(sizes) > 1 and len(large):
+        means = np.bincount(domains, np.abs(np.nan_to_num(signal) + summary.mean / summary.std)) / sizes
         for domain in large[[means[large].argmin(), means[large].argmax()]]:
             own, others = (signal[mask & ~is_gap] for mask in (domains == domain, domains != domain))
             if len(own) and len(others):
-                sizes_of = _median_size(own, fitted), _median_size(others, fitted)
+                sizes_of = _median_size(own, summary), _median_size(others, summary)
                 found["factor"] = max(found["factor"], max(sizes_of) / min(sizes_of))
     return found
 
 
 def fault_of(summary: Summary, signal: Floats) -> Fault | None:
     """What makes a column unusable in nearly all of some new rows, if no training domain was like them."""
-    usual, column, is_gap = summary["extremes"], summary["column"], np.isnan(signal)
+    usual, column, is_gap = summary.extremes, summary.column, np.isnan(signal)
+    assert usual is not None
     if is_gap.mean() >= NEARLY_ALL:
         return Fault(column, "gaps") if usual["gaps"] < 0.5 else None
-    if summary["kind"] == "category" and (is_gap | (signal == UNSEEN)).mean() >= NEARLY_ALL:
-        return Fault(column, "unseen") if max(usual["unseen"], usual["gaps"], summary["unseen"]) < 0.5 else None
-    if summary["kind"] != "number" or not summary["n_nonzero"] or usual["gaps"] + is_gap.mean() >= 1:
+    if summary.kind == "category" and (is_gap | (signal == UNSEEN)).mean() >= NEARLY_ALL:
+        return Fault(column, "unseen") if max(usual["unseen"], usual["gaps"], summary.unseen) < 0.5 else None
+    if summary.kind != "number" or not summary.n_nonzero or usual["gaps"] + is_gap.mean() >= 1:
         return None
-    low, high = quantiles_of(summary["distribution"], np.array([0.01, 0.97]))
+    low, high = quantiles_of(summary.distribution, np.array([0.01, 0.97]))
     if ((signal >= low - 1e-4) & (signal <= high + 1e-4)).mean() > 1 - NEARLY_ALL:
         return None
-    values, zero = signal[~is_gap], -summary["mean"] / summary["std"]
-    least, lower, upper, most = quantiles_of(summary["distribution"], np.array([0, 0.25, 0.75, 1]))
-    factor = _median_size(values, summary) / float(quantiles_of(summary["magnitudes"], np.array(0.5)))
+    values, zero = signal[~is_gap], -summary.mean / summary.std
+    least, lower, upper, most = quantiles_of(summary.distribution, np.array([0, 0.25, 0.75, 1]))
+    factor = _median_size(values, summary) / float(quantiles_of(summary.magnitudes, np.array(0.5)))
     if np.median(values) < zero - 1e-4 < least and np.median(values) < least - (most - least):
         return Fault(column, "unit", -factor)
     if max(factor, 1 / factor) <= max(UNIT_FACTOR, usual["factor"] ** 2):
@@ -91,13 +91,13 @@ def fault_of(summary: Summary, signal: Floats) -> Fault | None:
 
 def share_outside(summary: Summary, signal: Floats) -> float:
     """The share of some new rows whose numbers lie outside the range of training. Times are meant to."""
-    if summary["kind"] != "number" or not summary["n_nonzero"] or is_named_as_time(summary["column"]):
+    if summary.kind != "number" or not summary.n_nonzero or is_named_as_time(summary.column):
         return 0.0
-    least, most = quantiles_of(summary["distribution"], np.array([0, 1]))
+    least, most = quantiles_of(summary.distribution, np.array([0, 1]))
     return float(((signal < least - 1e-4) | (signal > most + 1e-4)).mean())
 
 
-def _median_size(values: Floats, fitted: Record) -> float:
+def _median_size(values: Floats, summary: Summary) -> float:
     """The median distance from 0 of the values that are not 0. It is next to nothing if all are."""
-    sizes = magnitudes(values, fitted)
+    sizes = magnitudes(values, summary)
     return float(np.median(sizes)) if len(sizes) else 1e-9

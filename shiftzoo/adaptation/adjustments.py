@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import optimize, sparse, special
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.encoding.inputs import categories_of, is_matrix, matrix_of
+from shiftzoo.monitoring.estimates import REPEATABLE_TREES
 from shiftzoo.monitoring.source import Source
 from shiftzoo.predictors.adapted import Adjustment, Terms
 from shiftzoo.predictors.boosting import leaf_parameters
@@ -42,7 +44,7 @@ def candidates(rows: Labelled) -> dict[str, Callable[[Ints], Adjustment]]:
         found["reweight the blend"] = lambda at: linear(rows, at, with_members=True)
     found["fit the residuals"] = lambda at: linear(rows, at, with_inputs=True)
     if rows.source and is_matrix(terms.rows) and terms.task != "multilabel" and not (scale and scale.likelihood):
-        found["refit with the source"] = _Refit(rows, rows.source)
+        found["refit with the source"] = partial(refit, rows, rows.source)
     return found
 
 
@@ -51,12 +53,12 @@ def linear(rows: Labelled, at: Ints, with_members: bool = False, with_inputs: bo
 
     This is a generalized linear model whose offset is the model's own outputs.
     """
-    own, *members = rows.terms.bounded[:, at]
-    terms = np.stack([SLOPE_PRIOR * own, *(MEMBER_PRIOR * (member - own) for member in members * with_members)])
+    own, *members = rows.terms.bounded[: None if with_members else 1, at]
+    terms = np.stack([SLOPE_PRIOR * own, *(MEMBER_PRIOR * (member - own) for member in members)])
     term_means = terms.mean(1)
     terms = terms - term_means[:, None]
     x, used, units = _standardized(rows.terms.inputs[at] if with_inputs else np.zeros((len(at), 0)))
-    centre = np.asarray(x.mean(0)).ravel()
+    centre = np.ravel(x.mean(0))
     loss = _likelihood(rows.terms.model.dataset, own, rows.y[at], rows.weights[at])
 
     def parts(parameters: Floats) -> tuple[Floats, Floats, Floats]:
@@ -89,7 +91,7 @@ def linear(rows: Labelled, at: Ints, with_members: bool = False, with_inputs: bo
 def _standardized(x: Any) -> tuple[Any, Ints, Floats]:
     """The inputs that vary, scaled so that their variances add up to the prior's; which they are; and their factors."""
     squares = x.power(2) if sparse.issparse(x) else x**2
-    variances = np.asarray(squares.mean(0)).ravel() - np.asarray(x.mean(0)).ravel() ** 2
+    variances = np.ravel(squares.mean(0)) - np.ravel(x.mean(0)) ** 2
     used = np.flatnonzero(variances > 1e-9)
     # An input that spreads more than the usual one must not drown the others.
     limit = max(1, np.median(variances[used])) if len(used) else 1
@@ -118,40 +120,27 @@ def _likelihood(dataset: Dataset, own: Floats, y: Any, weights: Floats) -> Calla
     return lambda it: (float((counted * (cumulant(it) - targets * it)).sum()), counted * (mean(it) - targets))
 
 
-class _Refit:
+def refit(rows: Labelled, source: Source, at: Ints) -> Adjustment:
     """Boosted trees on the source and the new rows together, with an offset for the latter; beside `linear`."""
+    import lightgbm
 
-    def __init__(self, rows: Labelled, source: Source) -> None:
-        self.rows, self.dataset = rows, rows.terms.model.dataset
-        self.source, self.x = source, [matrix_of(part, "codes") for part in (source.train, rows.terms.rows)]
-
-    def __call__(self, at: Ints) -> Adjustment:
-        import lightgbm
-
-        rows, scale, n_outputs = self.rows, self.dataset.target_scale, self.dataset.n_outputs
-        recalibrated, own = linear(rows, at), rows.terms.bounded[0, at]
-        offset = ((recalibrated["factors"][0] - 1) * own + recalibrated["bias"]).mean(0)
-        y, n_source = np.concatenate([self.source.y, rows.y[at]]), len(self.source.y)
-        more = max(1, NEW_SHARE / (1 - NEW_SHARE) * n_source / len(at))
-        weights = np.concatenate([self.source.weights / self.source.weights.mean(), more * rows.weights[at]])
-        if scale is None:
-            start = np.log(np.bincount(self.source.y, minlength=n_outputs) + 1.0)
-        else:
-            start, y = np.zeros(1), (y - scale.mean) / scale.std
-        scores = start + np.outer(np.arange(len(y)) >= n_source, offset)
-        parameters: dict[str, Any] = {"objective": "regression"}
-        if n_outputs == 2:
-            parameters, scores = {"objective": "binary"}, np.diff(scores)
-        elif scale is None:
-            parameters = {"objective": "multiclass", "num_class": n_outputs}
-        parameters |= {"num_leaves": 8, "deterministic": True, "force_col_wise": True, "verbosity": -1}
-        parameters |= leaf_parameters(len(y), min_samples_leaf=20)
-        table = lightgbm.Dataset(
-            np.concatenate([self.x[0], self.x[1][at]]),
-            y,
-            weight=weights,
-            init_score=scores if scores.shape[1] > 1 else scores.ravel(),
-            categorical_feature=list(categories_of(rows.terms.rows)),
-        )
-        model = lightgbm.train(parameters | {"num_threads": 1}, table, N_TREES).model_to_string()
-        return recalibrated | {"trees": {"model": model, "bias": start + offset}}
+    dataset, recalibrated = rows.terms.model.dataset, linear(rows, at)
+    scale, n_outputs = dataset.target_scale, dataset.n_outputs
+    offset = ((recalibrated["factors"][0] - 1) * rows.terms.bounded[0, at] + recalibrated["bias"]).mean(0)
+    x = np.concatenate([matrix_of(part, "codes") for part in (source.train, rows.terms.rows.take(at))])
+    y, n_source = np.concatenate([source.y, rows.y[at]]), len(source.y)
+    more = max(1, NEW_SHARE / (1 - NEW_SHARE) * n_source / len(at))
+    weights = np.concatenate([source.weights / source.weights.mean(), more * rows.weights[at]])
+    if scale is None:
+        start = np.log(np.bincount(source.y, minlength=n_outputs) + 1.0)
+        objective = {"objective": "multiclass", "num_class": n_outputs}
+    else:
+        start, y, objective = np.zeros(1), (y - scale.mean) / scale.std, {"objective": "regression"}
+    scores = start + np.outer(np.arange(len(y)) >= n_source, offset)
+    if n_outputs == 2:
+        objective, scores = {"objective": "binary"}, np.diff(scores)
+    categories = list(categories_of(rows.terms.rows))
+    table = lightgbm.Dataset(x, y, weight=weights, init_score=scores.squeeze(), categorical_feature=categories)
+    parameters = objective | {"num_leaves": 8} | leaf_parameters(len(y), min_samples_leaf=20) | REPEATABLE_TREES
+    trees = lightgbm.train(parameters, table, N_TREES)
+    return recalibrated | {"trees": {"model": trees.model_to_string(), "bias": start + offset}}

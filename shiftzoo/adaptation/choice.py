@@ -8,7 +8,7 @@ without each fold in turn, which gives every label a prediction that it had no p
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,8 +43,7 @@ class ChosenAdjustment:
 
 def choose(rows: Labelled, before: Outcomes, seed: int) -> ChosenAdjustment:
     """`before` has the model's own predictions for the same rows."""
-    fitters, units = candidates(rows), np.arange(len(before)) if before.units is None else before.units
-    units = np.unique(units, return_inverse=True)[1]
+    fitters, units = candidates(rows), before.unit_numbers
     n_folds = min(units.max() + 1, 10 if len(before) <= FEW_ROWS and rows.source is None else 5)
     # The folds ignore the labels, as the proof of CV+ asks.
     folds = (stream(seed, "adapt folds").permutation(units.max() + 1) % n_folds)[units]
@@ -63,7 +62,7 @@ def choose(rows: Labelled, before: Outcomes, seed: int) -> ChosenAdjustment:
             values = before.values.copy()
             for k in set(range(n_folds)) - set(left_out):
                 values[folds == k] = fitted(name, frozenset([k, *left_out]))[1][folds == k]
-            losses, _ = row_losses(Outcomes(before.readout, values, before.y, before.weights), Headline("mse", False))
+            losses = row_losses(replace(before, values=values), Headline("mse"))
             found[name] = np.bincount(units, rows.weights * losses)[np.unique(units[is_used])]
         return found
 

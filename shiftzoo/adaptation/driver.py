@@ -1,7 +1,6 @@
 """`shiftzoo adapt` from start to end. Nothing is written until the whole of the new run is ready."""
 
 import dataclasses
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +33,10 @@ def adapt(inquiry: Inquiry, options: AdaptOptions, console: Console) -> dict[str
         from shiftzoo.adaptation.unlabelled import adapted_without_labels, method_named
 
         algorithm = method_named(algorithm).name
-    if algorithm and options.source is not None:
-        raise UserError(f"{algorithm} adapts to the new rows alone. Leave out --source.")
+        if options.source is not None:
+            raise UserError(f"{algorithm} adapts to the new rows alone. Leave out --source.")
     _check_destination(folder, inquiry, options.overwrite)
-    ids, whole, n_rows = _gathered(inquiry, inquiry.chunks(), needs_labels=not algorithm)
+    ids, whole, n_rows = _gathered(inquiry, needs_labels=not algorithm)
     model, (source, reference) = inquiry.predictor, inquiry.source_and_reference()
     if algorithm:
         held_out = reference.held_out if calibrated_part(model) is model else None
@@ -49,7 +48,7 @@ def adapt(inquiry: Inquiry, options: AdaptOptions, console: Console) -> dict[str
         adapted = Adapted(predictor, reference, found | {"n_rows": n_rows})
     else:
         roles = dataclasses.replace(inquiry.roles, true_values=None)  # the rows with a code for a gap are gone already
-        new = observe(model, [whole], roles, reference.summaries, report_unseen=True)
+        new = observe(model, [whole], roles, reference.summaries or [], report_unseen=True)
         adapted = adapted_with_labels(model, reference, new, whole.table, ids, source, options.seed)
         adapted.summary["found"].update(n_rows=n_rows, had_source=source is not None)
 
@@ -90,17 +89,18 @@ def _check_destination(folder: RunFolder, inquiry: Inquiry, overwrite: bool) -> 
     folder.check_free(folder.needed_by(Config(), ["val"]))
 
 
-def _gathered(inquiry: Inquiry, chunks: Iterable[Chunk], needs_labels: bool) -> tuple[Any, Chunk, int]:
+def _gathered(inquiry: Inquiry, needs_labels: bool) -> tuple[Any, Chunk, int]:
     """The rows to adapt to, as their positions and as one chunk; and the number of all rows."""
-    kept, ids, n_rows = [], [], 0
-    for chunk in chunks:
+    kept, ids, n_rows, most = [], [], 0, MOST_LABELS if needs_labels else MOST_UNLABELLED
+    for chunk in inquiry.chunks():
         wanted = np.arange(len(chunk))
         if needs_labels:
             wanted = np.flatnonzero(labels_in(chunk.table, len(chunk), inquiry.roles, inquiry.predictor)[1])
-        kept += [chunk if len(wanted) == len(chunk) else chunk.take(wanted)] if len(wanted) else []
+        if len(wanted):
+            kept.append(chunk.take(wanted))
         ids.append(n_rows + wanted)
         n_rows += len(chunk)
-        if sum(map(len, ids)) > (most := MOST_LABELS if needs_labels else MOST_UNLABELLED):
+        if sum(map(len, ids)) > most:
             fix = ", or add them to the training data and fit again" if needs_labels else ""
             raise UserError(
                 f"Adapting takes up to {most:,} {'labelled ' if needs_labels else ''}rows. Give a random sample{fix}."

@@ -24,7 +24,7 @@ from shiftzoo.evaluation.intervals import resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
-from shiftzoo.monitoring.drift import drift_of
+from shiftzoo.monitoring.drift import drift_of, drifted_in
 from shiftzoo.monitoring.driver import headline_of
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.source import Source, trained_on
@@ -79,7 +79,7 @@ def adapted_with_labels(
     seed: int,
 ) -> Adapted:
     """`new` has the labelled rows alone, as one chunk, `table` their columns, and `ids` their row numbers."""
-    before, headline = new.outcomes, headline_of(model)
+    before, headline, task = new.outcomes, headline_of(model), model.dataset.task
     _check(model, reference, new, table)
     weights = before.weights / before.weights.mean()
     terms = Terms(model, new.rows, table)
@@ -89,7 +89,7 @@ def adapted_with_labels(
 
     dataset, after = _dataset_of(model.dataset, new, ids), dataclasses.replace(before, values=choice.values)
     judged = after
-    if headline.needs_threshold and model.dataset.task == "classification":  # the old one suited the old probabilities
+    if headline.needs_threshold and task == "classification":  # the old one suited the old probabilities
         judged, tuned = _with_thresholds(dataset, after, choice, headline)
         dataset = dataclasses.replace(dataset, decision_weights=tuned)
         after = dataclasses.replace(after, readout=readout_of(dataset))
@@ -97,9 +97,9 @@ def adapted_with_labels(
     state = AdaptedPredictor.around(model, **as_arrays(own)).state
     predictor = AdaptedPredictor.like(model, state, decision_weights=dataset.decision_weights)
 
-    is_changed, task = choice.adjustment["name"] != ALONE, model.dataset.task
+    is_changed = choice.adjustment["name"] != ALONE
     squared = Headline.named("rmse" if task == "regression" else "brier", task)
-    gains = [_gain(before, judged, Headline(headline.metric, False)), _gain(before, after, squared)]
+    gains = [_gain(before, judged, Headline(headline.metric)), _gain(before, after, squared)]
     found = {
         "method": choice.adjustment["name"],
         "n_labels": len(before),
@@ -119,29 +119,29 @@ def _check(model: Predictor, reference: Reference, new: Observed, table: Table |
         raise UserError(
             f"Adapting needs {LEAST_LABELS} labelled rows, and these have {len(rows)}. Label more, chosen at random."
         )
-    if rows.units is not None and (n_units := len(np.unique(rows.units))) < LEAST_UNITS:
+    n_units = rows.unit_numbers.max() + 1
+    if n_units < LEAST_UNITS:
         unit = model.dataset.unit_column
         raise UserError(
             f"Adapting needs labels for {LEAST_UNITS} values of '{unit}', and these have {n_units}. Label more."
         )
-    if len(values := np.unique(rows.y[rows.y >= 0] if rows.y.ndim == 2 else rows.y)) == 1:
+    values = np.unique(rows.y[rows.y >= 0] if rows.task == "multilabel" else rows.y)
+    if len(values) == 1:
         only = f"class '{model.classes[values[0]]}'" if model.classes else f"value {values[0]:g}"
         raise UserError(
             f"All {len(rows):,} labels have the one {only}, so they cannot show what to adapt. Label more rows, chosen "
             "at random."
         )
-    if new.digests is not None and (known := np.flatnonzero(trained_on(reference, new.digests))).size:
-        places = listing((table.where(row) if table else f"row {row}" for row in known.tolist()), 5)
+    known = [] if new.digests is None else np.flatnonzero(trained_on(reference, new.digests)).tolist()
+    if known:
+        places = listing((table.where(row) if table else f"row {row}" for row in known), 5)
         raise UserError(
             f"{len(known):,} of the {len(new.outcomes):,} labelled rows are ones that the model learned from, so they "
             f"would flatter it: {places}. Remove them, and give only rows of the new domain."
         )
     if _lacks_keys(reference):
-        fix = (
-            " To have that checked, pass --source."
-            if reference.by_position and reference.training_keys is not None
-            else ""
-        )
+        can_check = reference.by_position and reference.training_keys is not None
+        fix = " To have that checked, pass --source." if can_check else ""
         warn(f"This run cannot tell whether it was trained on any of these rows.{fix}")
 
 
@@ -151,7 +151,9 @@ def _lacks_keys(reference: Reference) -> bool:
 
 def _dataset_of(trained: Dataset, new: Observed, ids: Ints) -> Dataset:
     rows = new.outcomes
-    fields = {**rows.fields, **({LABEL: (rows.y, trained.fields[LABEL])} if trained.task == "classification" else {})}
+    fields = dict(rows.fields)
+    if trained.task == "classification":
+        fields[LABEL] = rows.y, trained.fields[LABEL]
     metadata = np.array([codes for codes, _ in fields.values()], np.int64).reshape(len(fields), len(rows)).T
     position_of_id = np.searchsorted(ids, np.arange(ids[-1] + 1))
     scale = trained.target_scale and dataclasses.replace(trained.target_scale, values=rows.y[position_of_id])
@@ -190,8 +192,8 @@ def _with_thresholds(
 
 def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]:
     """The metric on both, and the 95% interval of the improvement, by resampling the rows or their units."""
-    sign, whole = 1 if metric.higher_is_better else -1, np.zeros(len(before), np.int64)
-    then, now = (resampled_scores(outcomes, metric, whole, 1) for outcomes in (before, after))
+    sign = 1 if metric.higher_is_better else -1
+    then, now = (resampled_scores(outcomes, metric, before.one_group, 1) for outcomes in (before, after))
     gains = sign * (now - then)
     low, high = np.nanquantile(gains, [0.025, 0.975]).tolist() if np.isfinite(gains).any() else (np.nan, np.nan)
     scores = before.score(metric), after.score(metric)
@@ -201,21 +203,17 @@ def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]
 
 def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:
     """Those of which the model got some rows right, and now gets none."""
-    then, now = (
-        set(outcomes.y[outcomes.readout.decided(outcomes.values) == outcomes.y].tolist())
-        for outcomes in (before, after)
-    )
+    then, now = (set(outcomes.y[outcomes.decisions == outcomes.y].tolist()) for outcomes in (before, after))
     return [str(before.readout.names[k]) for k in sorted(then - now)]
 
 
 def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
     """A column that has drifted in the labelled rows is from now on set against those. The others keep their power."""
-    summaries, units = earlier.summaries, new.outcomes.take(new.sample.positions).units
+    summaries, units = earlier.summaries, new.sample.outcomes.units
     if summaries:
-        columns = drift_of(summaries, new.sample.signals, units, {}, set())
-        drifted = {drift.column for drift in columns if drift.drifted}
+        drifted = drifted_in(drift_of(summaries, new.sample, {}, {}))
         summaries = [
-            summarize(summary, signal, summary.get("projection"), units) if summary["column"] in drifted else summary
+            summarize(summary.record(), signal, summary.projection, units) if summary.column in drifted else summary
             for summary, signal in zip(summaries, new.sample.signals, strict=True)
         ]
     keys = new.digests

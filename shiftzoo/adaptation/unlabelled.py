@@ -69,18 +69,15 @@ def adapted_without_labels(
 
 def method_named(name: str) -> type[Adapter]:
     """The class of the test-time method `name`. Any other name raises `UserError`."""
-    usable = {
-        algorithm: kind for algorithm in algorithms() if (kind := adapter_named(algorithm)) and _can_be_stored(kind)
-    }
-    if name.casefold() == "em":
-        return LabelShiftEM
-    if (kind := adapter_named(name)) is None or kind.name not in usable:
+    kind = LabelShiftEM if name.casefold() == "em" else adapter_named(name)
+    if kind is None or not _can_be_stored(kind):
+        usable = [other for other in algorithms() if _can_be_stored(adapter_named(other))]
         raise UserError(f"'{name}' is not a method that adapts a run without labels. {suggestion(name, usable)}")
     return kind
 
 
-def _can_be_stored(kind: type[Adapter]) -> bool:
-    return kind is LAME or issubclass(kind, LabelShift | NetworkAdapter)
+def _can_be_stored(kind: type[Adapter] | None) -> bool:
+    return kind is LAME or (kind is not None and issubclass(kind, LabelShift | NetworkAdapter))
 
 
 def _check_predictor(adapter: Adapter, predictor: Predictor) -> None:

@@ -16,6 +16,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.core.text import from_csv_cell
 from shiftzoo.core.values import convert
+from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.files import OPTIONS, frame_table
 from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.monitoring.inquiry import Inquiry
@@ -93,7 +94,7 @@ class Run:
         return Predictor.load(self.path, self._device, self._model)
 
     @cached_property
-    def _summaries(self) -> list[dict[str, Any]]:
+    def _summaries(self) -> list[Summary]:
         return training_summaries(self.path, self._predictor)
 
     def _predictor_on(self, device: str | None) -> Predictor:

@@ -23,10 +23,10 @@ CELLS_AT_ONCE = 2_000_000
 
 def scores_of(rows: Outcomes) -> Floats:
     """1 less the probability of the row's class, or of its least likely yes; or its residual, in any known spread."""
-    if rows.y.dtype.kind == "f":
+    if rows.task == "regression":
         centre, spread = _centre_and_spread(rows.readout, rows.values)
         return np.asarray(np.abs(rows.y - centre) / spread)
-    if rows.y.ndim == 2:
+    if rows.task == "multilabel":
         return np.asarray(np.where(rows.y == 1, 1 - rows.values, 0).max(1))
     return np.asarray(1 - rows.values[np.arange(len(rows)), rows.y])
 

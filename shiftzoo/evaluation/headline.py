@@ -26,7 +26,7 @@ class Headline:
     """
 
     metric: str
-    worst_group: bool
+    worst_group: bool = False
 
     @classmethod
     def named(cls, name: str | None, task: str, worst_group: bool | None = None) -> "Headline":
@@ -38,10 +38,10 @@ class Headline:
             raise UserError(f"Unknown metric '{name}'. {suggestion(name, suited)}")
         if task not in score.tasks:
             raise UserError(f"The metric {name} does not suit {task}. Use {listing(suited, 20)}, or set --task.")
-        if ending and worst_group not in (None, ending == "wg"):
-            where = "in the worst group", "on average"
+        if ending and worst_group is not None and worst_group != (ending == "wg"):
+            where = {True: "in the worst group", False: "on average"}
             raise UserError(
-                f"{name} is a score {where[ending != 'wg']}, and the goal is the score {where[ending == 'wg']}. "
+                f"{name} is a score {where[not worst_group]}, and the goal is the score {where[worst_group]}. "
                 f"Name the metric {score.name}, or change the goal."
             )
         return cls(score.name, ending == "wg" or bool(worst_group))
@@ -87,7 +87,7 @@ class Headline:
     @property
     def needs_threshold(self) -> bool:
         """Whether it can gain from deciding on another class than the likeliest."""
-        return self.score.of_tally is not None and self != Headline("accuracy", False)
+        return self.score.of_tally is not None and self != Headline("accuracy")
 
     def scorer(self, dataset: Dataset, rows: Rows) -> Callable[[Floats], Floats]:
         """A function from `Predictions.values` for `rows`, with a first axis of runs, to each run's score or NaN."""
@@ -136,7 +136,7 @@ class Headline:
 
         That is its score over all rows, in each group and in the worst, and its own column under the spelling `name`.
         """
-        score, average = self.score, replace(self, worst_group=False)
+        score, average = self.score, Headline(self.metric)
         overall, groupings = average.scorer(dataset, rows), self._groupings(dataset, rows)
 
         def add_to(columns: dict[str, Floats], values: Floats) -> None:

@@ -54,20 +54,22 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
     many, dealt into batches whose scores give the standard error.
     """
     scores = rows.scores(metric, g, n_groups)
-    if metric.score.stem == "acc" and rows.units is None and rows.y.ndim == 1:
+    if metric.score.stem == "acc" and rows.units is None and rows.task == "classification":
         totals, squares = (np.bincount(g, rows.weights**power, n_groups) for power in (1, 2))
         return np.vstack([scores, wilson(scores, ratio(totals**2, squares))])
 
     rng, units = stream(0, "intervals"), np.arange(len(rows)) if rows.units is None else rows.units
     n_units = np.bincount(g if rows.units is None else np.unique(units * n_groups + g) % n_groups, minlength=n_groups)
     ends = np.full((2, n_groups), np.nan)
-    if (is_large := n_units >= MANY_UNITS).any():
+    is_large = n_units >= MANY_UNITS
+    if is_large.any():
         batches = rng.integers(N_BATCHES, size=units.max() + 1)[units]
         each = rows.scores(metric, g * N_BATCHES + batches, n_groups * N_BATCHES).reshape(n_groups, N_BATCHES)
         margins = T_OF_BATCHES * each.std(1, ddof=1) / N_BATCHES**0.5
         ends = np.where(is_large, [scores - margins, scores + margins], ends)
     is_left = np.isnan(ends[0]) & ~np.isnan(scores) & (n_units >= LEAST_UNITS)
-    if len(left := np.flatnonzero(is_left[g])):
+    left = np.flatnonzero(is_left[g])
+    if len(left):
         n_resamples = int(np.clip(MOST_RESAMPLED_ROWS // len(left), FEWEST_RESAMPLES, N_RESAMPLES))
         resampled = resampled_scores(rows.take(left), metric, g[left], n_groups, n_resamples)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of the groups that are not left
@@ -84,7 +86,7 @@ def resampled_scores(
     rows: Outcomes, metric: Headline, g: Ints, n_groups: int, n_resamples: int = N_RESAMPLES
 ) -> Floats:
     """The metric in each resample and group."""
-    bootstrap, found = Bootstrap(np.arange(len(rows)) if rows.units is None else rows.units, 0, n_resamples), []
+    bootstrap, found = Bootstrap(rows.unit_numbers, 0, n_resamples), []
     n_cells = n_resamples * max(rows.values.size, n_groups * rows.values[0].size)
     for some in np.array_split(bootstrap.counts, min(n_resamples, 1 + n_cells // CELLS_AT_ONCE)):
         counts = some[:, bootstrap.blocks]

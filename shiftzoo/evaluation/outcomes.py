@@ -44,20 +44,52 @@ class Outcomes:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def decisions(self) -> Any:
+        """Each row's class index, its yes/no labels, or its value."""
+        return self.readout.decided(self.values)
+
+    @property
+    def task(self) -> str:
+        """Classification, multilabel or regression."""
+        return self.readout.task
+
+    @property
+    def one_group(self) -> Ints:
+        """Each row's group, if all are in the same."""
+        return np.zeros(len(self), np.int64)
+
+    @property
+    def unit_numbers(self) -> Ints:
+        """Each row's unit, counted from 0. Without `units`, every row is one."""
+        return np.arange(len(self)) if self.units is None else np.unique(self.units, return_inverse=True)[1]
+
     def take(self, rows: Any) -> "Outcomes":
         """The same for the rows at these positions, or under this mask."""
+        if rows.dtype == bool and rows.all():
+            return self
         fields = {name: (codes[rows], names) for name, (codes, names) in self.fields.items()}
         units = None if self.units is None else self.units[rows]
         return Outcomes(self.readout, self.values[rows], self.y[rows], self.weights[rows], fields, units)
 
     def groups(self, by: Sequence[str]) -> Levels:
-        """The combinations of the fields `by` that occur, named as in `hospital = va, y = 1`. The class is `y`."""
-        classes = {LABEL: (self.y, list(self.readout.names))}
-        return combinations({name: {**classes, **self.fields}[name] for name in by}, len(self))
+        """The combinations of the fields `by` that occur, named as in `hospital = va, y = 1`. The class is `y`.
+
+        With no field, all rows are one group.
+        """
+        known = {LABEL: (self.y, self.readout.names), **self.fields}
+        g, fields = self.one_group, {name: known[name] for name in by}
+        for codes, names in fields.values():
+            g = np.unique(g * len(names) + codes, return_inverse=True)[1]
+        firsts = np.unique(g, return_index=True)[1]
+        titles = (
+            ", ".join(f"{name} = {names[codes[row]]}" for name, (codes, names) in fields.items()) for row in firsts
+        )
+        return g, [title or "all rows" for title in titles]
 
     def score(self, headline: Headline) -> float:
         """The metric over all rows, or NaN if it is undefined."""
-        return float(self.scores(headline, np.zeros(len(self), np.int64), 1)[0])
+        return float(self.scores(headline, self.one_group, 1)[0])
 
     def scores(self, headline: Headline, g: Ints, n_groups: int) -> Floats:
         """The metric in each group, given each row's in `g`."""
@@ -66,13 +98,3 @@ class Outcomes:
     def inputs(self, g: Ints, n_groups: int) -> ScoreInputs:
         """What metrics are computed from."""
         return self.readout.inputs(self.values[None], self.y, g, list(map(str, range(n_groups))), self.weights)
-
-
-def combinations(fields: Mapping[str, Levels], n_rows: int) -> Levels:
-    """The combinations of these fields' values that occur. With no field, all rows are one group."""
-    g = np.zeros(n_rows, np.int64)
-    for codes, names in fields.values():
-        g = np.unique(g * len(names) + codes, return_inverse=True)[1]
-    firsts = np.unique(g, return_index=True)[1]
-    titles = (", ".join(f"{field} = {names[codes[row]]}" for field, (codes, names) in fields.items()) for row in firsts)
-    return g, [title or "all rows" for title in titles]

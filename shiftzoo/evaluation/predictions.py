@@ -67,9 +67,11 @@ class Scorer:
         """For each run, from `Predictions.values` with a first axis of runs."""
         columns, *others = (score_columns(grouped.inputs(predictions)) for grouped in self._groupings)
         for more in others:
-            for name in (name for name in more if name.endswith("_wg")):
-                columns[name] = (np.fmax if lower_is_better(name) else np.fmin)(columns[name], more[name])
-            columns |= {name: values for name, values in more.items() if name not in columns}
+            for name, values in more.items():
+                if name.endswith("_wg"):
+                    worse = np.fmax if lower_is_better(name) else np.fmin
+                    columns[name] = worse(columns[name], values)
+                columns.setdefault(name, values)
         for add_to in self._asked:
             add_to(columns, predictions)
         return list(map(self._dataset.rescore, by_run(columns))) if self._dataset.rescore else by_run(columns)
@@ -77,14 +79,13 @@ class Scorer:
 
 def blank_scores(dataset: Dataset, asked: Asked = ()) -> dict[str, float]:
     """The validation scores of a model that knows nothing. They show which columns exist, and which are undefined."""
-    known = dataset.once(_blanks)
-    if (key := tuple(asked)) not in known:
-        val = dataset.splits["val"]
-        known[key] = Predictions.from_outputs(dataset, np.zeros((len(val), dataset.n_outputs))).scores(
-            dataset, val, asked
-        )
+    known, key, val = dataset.once(_blanks), tuple(asked), dataset.splits["val"]
+    if key not in known:
+        blank = Predictions.from_outputs(dataset, np.zeros((len(val), dataset.n_outputs)))
+        known[key] = blank.scores(dataset, val, asked)
     return dict(known[key])
 
 
 def _blanks(dataset: Dataset) -> dict[Asked, dict[str, float]]:
+    """Where `blank_scores` keeps a dataset's, by the columns that were asked for."""
     return {}

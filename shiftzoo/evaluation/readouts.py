@@ -170,11 +170,11 @@ def softmax(logits: Floats) -> Floats:
 
 def readout_of(dataset: Dataset) -> Readout:
     """The readout that suits a dataset's target."""
-    if (scale := dataset.target_scale) is not None:
+    if scale := dataset.target_scale:
         return {"gaussian": Gaussian, "poisson": Poisson, None: Number}[scale.likelihood](scale)
-    return (
-        Labels(dataset.label_names) if dataset.label_names else Classes(dataset.fields[LABEL], dataset.decision_weights)
-    )
+    if dataset.label_names:
+        return Labels(dataset.label_names)
+    return Classes(dataset.fields[LABEL], dataset.decision_weights)
 
 
 def _each(prefix: str, names: Any, values: Any) -> Columns:

@@ -38,6 +38,8 @@ class Chunk:
 
     def take(self, rows: Ints) -> "Chunk":
         """The rows at these ascending positions."""
+        if len(rows) == len(self):
+            return self
         table = self.table and self.table.take(rows)
         if is_torch_dataset(self.inputs):
             from torch.utils.data import Subset
@@ -80,7 +82,7 @@ def _on_disk(predictor: Predictor, path: Path, roles: Roles, reading: Config) ->
             continue
         if made_up and path.is_dir():
             _name_by_folders(chunk, Column(chunk, made_up[0]), path, roles, predictor.classes or [])
-        if has_several_files and match(roles.domain, chunk.names) is None and "domain" not in roles.named:
+        if has_several_files and match(roles.domain, chunk.names) is None and "domain" not in dict(roles.named):
             chunk.put(roles.domain, [Path(chunk.parts[0][1].source.removesuffix(".gz")).stem] * len(chunk))
         yield Chunk(chunk, chunk)
 
@@ -100,7 +102,8 @@ def _name_by_folders(table: Table, files: Column, root: Path, roles: Roles, clas
 def _in_memory(data: Any, roles: Roles, reading: Config, y: Any, groups: Any) -> Chunk:
     if is_torch_dataset(data):
         items = Items.of(data)
-        y, groups = (own if given is None else given for given, own in ((y, items.targets), (groups, items.groups)))
+        y = items.targets if y is None else y
+        groups = items.groups if groups is None else groups
     elif not isinstance(data, pd.DataFrame):
         data = as_inputs(data)
     is_frame = isinstance(data, pd.DataFrame)

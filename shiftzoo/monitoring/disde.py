@@ -20,10 +20,11 @@ from threadpoolctl import threadpool_limits
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.intervals import Bootstrap
+from shiftzoo.monitoring.estimates import REPEATABLE_TREES
+from shiftzoo.monitoring.region import commonest
 
 N_FOLDS, MOST_ROWS = 4, 5000
 LEAST_ROWS, LEAST_OVERLAP = 30, 0.05
-TERMS = ("leaving_inputs", "relation", "new_inputs")
 
 
 @dataclass(frozen=True)
@@ -42,45 +43,58 @@ class Side:
         return Side(self.x[some], self.losses[some], self.weights[some], units)
 
 
-def decompose(source: Side, new: Side, is_category: list[bool], most_rows: int = MOST_ROWS) -> dict[str, Any]:
-    """Split the change in the mean loss from `source` to `new`.
+@dataclass(frozen=True)
+class Decomposition:
+    """A change in the mean loss, split into its causes."""
 
-    Returns:
-        `overlap`, from 0 to 1, and the effective number of `shared_rows` on the side that has fewer. If those suffice,
-        also the `total` change and its three `TERMS`, each a value with the ends of its 95% interval; and `inputs`, the
-        sum of the first and the last.
+    overlap: float | None
+    """From 0 to 1."""
+    shared_rows: int
+    """The effective number of rows that are like the other side's, on the side that has fewer."""
+    terms: dict[str, list[float]]
+    """Each a value with the ends of its 95% interval. There are none if the sides share too little.
+
+    `leaving_inputs`, `relation` and `new_inputs` add up to `total`, and the first and the last of them to `inputs`.
     """
+
+
+def decompose(source: Side, new: Side, is_category: list[bool], most_rows: int = MOST_ROWS) -> Decomposition:
+    """Split the change in the mean loss from `source` to `new`."""
     rng = stream(0, "disde")
     sides = source.drawn(rng, most_rows), new.drawn(rng, most_rows)
     units: list[Any] = [side.units for side in sides]
     folds = np.concatenate([(rng.permutation(unit.max() + 1) % N_FOLDS)[unit] for unit in units])
-    if min(unit.max() for unit in units) + 1 < 2 * N_FOLDS:
-        return {"overlap": None, "shared_rows": 0}
-    is_new = np.repeat([False, True], [len(side.x) for side in sides])
+    if min(map(np.max, units)) + 1 < 2 * N_FOLDS:
+        return Decomposition(None, 0, {})
+    is_new = np.repeat([False, True], list(map(len, units)))
     # The log of the new rows' density over the source's, at each row.
     ratios = domain_logits(np.concatenate([side.x for side in sides]), is_category, is_new, folds)
     ratios -= special.logit(is_new.mean())
     shared = special.expit(ratios[~is_new]), special.expit(-ratios[is_new])
-    overlap, weights = float(min(1, shared[0].mean() + shared[1].mean())), [side.weights for side in sides]
+    overlap = float(min(1, shared[0].mean() + shared[1].mean()))
     n_shared = min(
-        min(2 * share.sum(), (share @ own) ** 2 / ((share * own) ** 2).sum())
-        for share, own in zip(shared, weights, strict=True)
+        min(2 * share.sum(), (share @ side.weights) ** 2 / ((share * side.weights) ** 2).sum())
+        for share, side in zip(shared, sides, strict=True)
     )
-    found: dict[str, Any] = {"overlap": overlap, "shared_rows": int(n_shared)}
     if n_shared < LEAST_ROWS or overlap < LEAST_OVERLAP:
-        return found
+        return Decomposition(overlap, int(n_shared), {})
 
     def means(k: int) -> list[Floats]:
         """One side's plain and shared mean loss: as they are, and then in each resample of its units."""
         bootstrap = Bootstrap(units[k], seed=k)
-        return [bootstrap.means(sides[k].losses, own)[:, 0] for own in (weights[k], weights[k] * shared[k])]
+        return [bootstrap.means(sides[k].losses, sides[k].weights * share)[:, 0] for share in (1, shared[k])]
 
     (before, before_shared), (now, now_shared) = means(0), means(1)
-    terms = dict(zip(TERMS, (before_shared - before, now_shared - before_shared, now - now_shared), strict=True))
-    terms |= {"total": now - before, "inputs": terms["leaving_inputs"] + terms["new_inputs"]}
-    return found | {
-        name: [float(value[0]), *np.nanquantile(value[1:], [0.025, 0.975]).tolist()] for name, value in terms.items()
+    leaving, entering = before_shared - before, now - now_shared
+    resampled = {
+        "leaving_inputs": leaving,
+        "relation": now_shared - before_shared,
+        "new_inputs": entering,
+        "total": now - before,
+        "inputs": leaving + entering,
     }
+    terms = {name: [value[0], *np.nanquantile(value[1:], [0.025, 0.975])] for name, value in resampled.items()}
+    return Decomposition(overlap, int(n_shared), terms)
 
 
 def domain_logits(x: Floats, is_category: list[bool], is_new: Any, folds: Ints) -> Floats:
@@ -94,12 +108,11 @@ def domain_logits(x: Floats, is_category: list[bool], is_new: Any, folds: Ints) 
 
     plain, logits = _for_linear(x, is_category), np.zeros((len(x), 2))
     trees = {"objective": "binary", "num_leaves": 6, "learning_rate": 0.15, "max_bin": 63, "lambda_l2": 5}
-    trees |= {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
         for held_out in (folds == k for k in range(N_FOLDS)):
             train, labels = plain[~held_out], is_new[~held_out]
             logits[held_out, 0] = LogisticRegression(C=0.3).fit(train, labels).decision_function(plain[held_out])
-            booster = lightgbm.train(trees, lightgbm.Dataset(train, labels), 60)
+            booster = lightgbm.train(trees | REPEATABLE_TREES, lightgbm.Dataset(train, labels), 60)
             logits[held_out, 1] = booster.predict(plain[held_out], raw_score=True, num_threads=1)
         # Without the bound, their noise would be read backwards where the two sets of rows are alike.
         useful = logits[:, (logits[is_new].mean(0) > logits[~is_new].mean(0))]
@@ -116,8 +129,7 @@ def _for_linear(x: Floats, is_category: list[bool]) -> Floats:
         if is_gap.any():
             columns.append(is_gap)
         if is_coded:
-            codes, counts = np.unique(values[~is_gap], return_counts=True)
-            columns += [values == code for code in codes[np.argsort(-counts, kind="stable")[:20]]]
+            columns += [values == code for code in commonest(values[~is_gap], 20)]
         elif not is_gap.all():
             values = values.clip(*np.nanquantile(values, [0.002, 0.998]))
             columns.append(np.nan_to_num((values - np.nanmean(values)) / (np.nanstd(values) or 1)))

@@ -23,7 +23,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from shiftzoo.core.arrays import Ints
 from shiftzoo.data.encoding.categories import UNSEEN, nameable
 from shiftzoo.data.encoding.signals import PROJECTED
 from shiftzoo.data.encoding.summaries import (
@@ -33,6 +32,7 @@ from shiftzoo.data.encoding.summaries import (
     quantiles_of,
     shares_at,
 )
+from shiftzoo.monitoring.observed import Sample
 
 LARGE_DISTANCE = 0.2
 """Between two distributions: the share of the rows that would have to move. Half a standard deviation is 0.2."""
@@ -109,14 +109,13 @@ class ColumnDrift:
 
     summary: Summary
     changes: list[Change]
-    is_expected: bool
-    """Whether it is bound to have new values, as a date is."""
-    reliance: float | None = None
+    reliance: float | None
+    """The column's share of what the model leans on, if that is known."""
 
     @property
     def column(self) -> str:
         """Its name."""
-        return str(self.summary["column"])
+        return self.summary.column
 
     @property
     def size(self) -> float:
@@ -126,7 +125,10 @@ class ColumnDrift:
     @property
     def drifted(self) -> bool:
         """Whether it has a clear change that was not to be expected."""
-        return any(change.is_clear and (change.kind == "gaps" or not self.is_expected) for change in self.changes)
+        return any(
+            change.is_clear and (change.kind == "gaps" or not self.summary.expects_new_values)
+            for change in self.changes
+        )
 
 
 @dataclass(frozen=True)
@@ -147,64 +149,65 @@ class Chance:
 
 
 def drift_of(
-    summaries: list[Summary],
-    signals: list[Any],
-    units: Ints | None,
-    unseen: dict[str, Counter[str]],
-    expected: set[str],
+    summaries: list[Summary], sample: Sample, unseen: dict[str, Counter[str]], reliance: dict[str, float]
 ) -> list[ColumnDrift]:
-    """The changes of each column that can be judged.
+    """The changes of each column that can be judged: the drifted ones first, and then by their `reliance`.
 
-    `units` are those of the signals' rows, if they have any. `unseen` has examples of each column's new values. The
-    columns in `expected` are bound to have new values.
+    `unseen` has examples of each column's new values.
     """
-    tested = [(summary, signal) for summary, signal in zip(summaries, signals, strict=True) if signal.size]
-    chance, found = Chance(FALSE_ALARMS / (4 * max(1, len(tested))), independent_share(units)), []
+    tested = [(summary, signal) for summary, signal in zip(summaries, sample.signals, strict=True) if signal.size]
+    chance, found = Chance(FALSE_ALARMS / (4 * max(1, len(tested))), independent_share(sample.outcomes.units)), []
     for summary, signal in tested:
-        changes = sorted(_changes(summary, signal, chance, unseen.get(summary["column"])), key=_rank)
-        is_expected = summary["column"] in expected or summary["kind"] == "date" or summary.get("names_domain", False)
-        found.append(ColumnDrift(summary, changes, is_expected))
-    return found
+        changes = sorted(_changes(summary, signal, chance, unseen.get(summary.column, Counter())), key=_rank)
+        found.append(ColumnDrift(summary, changes, reliance.get(summary.column)))
+    return sorted(found, key=lambda drift: (not drift.drifted, -(drift.reliance or 0), -drift.size))
+
+
+def drifted_in(columns: list[ColumnDrift]) -> list[str]:
+    """The names of those that have drifted."""
+    return [drift.column for drift in columns if drift.drifted]
 
 
 def _rank(change: Change) -> tuple[bool, bool, float]:
-    return not change.is_clear, change.kind != "unit" and change.kind != "unseen", -change.size
+    """Clear changes come first, and among those the ones that name a cause."""
+    return not change.is_clear, change.kind not in ("unit", "unseen"), -change.size
 
 
-def _changes(summary: Summary, signal: Any, chance: Chance, unseen: Counter[str] | None) -> Iterator[Change]:
-    n = summary["n"]
-    if summary["kind"] in PROJECTED:
-        size = max(map(_distance, summary["distributions"], signal.T))
+def _changes(summary: Summary, signal: Any, chance: Chance, unseen: Counter[str]) -> Iterator[Change]:
+    n = summary.n
+    if summary.kind in PROJECTED:
+        size = max(map(_distance, summary.distributions, signal.T))
         yield Change("distribution", size, chance.is_passed_by(size, n, signal, signal.shape[1]), None)
         return
     values, gaps = signal[~np.isnan(signal)], float(np.isnan(signal).mean())
-    if summary["gaps"] is not None and gaps != summary["gaps"]:
-        yield _of_share("gaps", summary["gaps"], n, gaps, signal, chance, Share(gaps, summary["gaps"]))
-    n = math.ceil(n * (1 - (summary["gaps"] or 0)))
+    if summary.gaps is not None and gaps != summary.gaps:
+        yield _of_share("gaps", summary.gaps, n, gaps, signal, chance, Share(gaps, summary.gaps))
+    n = math.ceil(n * (1 - (summary.gaps or 0)))
     if not len(values) or not n:
         return
-    if summary["kind"] == "category":
-        if (share := float((signal == UNSEEN).mean())) > 0:
-            facts = Unseen(share, nameable(unseen or Counter(), len(summary["categories"])))
-            yield _of_share("unseen", min(share, summary["unseen"]), n, share, signal, chance, facts)
-        if "shares" in summary:
+    if summary.kind == "category":
+        if share := np.mean(signal == UNSEEN):
+            facts = Unseen(share, nameable(unseen, len(summary.categories)))
+            yield _of_share("unseen", min(share, summary.unseen), n, share, signal, chance, facts)
+        if not summary.is_rough:
             yield _of_categories(summary, n, values, chance)
-    elif summary.get("is_rough"):
+    elif summary.is_rough:
         yield from _of_moments(summary, n, values, chance)
     else:
         yield from _of_numbers(summary, n, values, chance)
 
 
 def _of_share(kind: Any, before: float, n: int, now: float, rows: Any, chance: Chance, facts: Facts) -> Change:
-    counts = round(before * n), round(now * (m := chance.rows(rows)))
-    is_large = round(abs(now - before), 9) >= LARGE_SHARE
-    table = [[counts[0], n - counts[0]], [counts[1], m - counts[1]]]
-    return Change(kind, abs(now - before), bool(is_large and stats.fisher_exact(table)[1] < chance.level), facts)
+    """The change from a share of `n` training rows to one of these `rows`, by Fisher's exact test."""
+    size, totals = float(abs(now - before)), np.array([n, chance.rows(rows)])
+    counts = np.round(totals * [before, now])
+    is_clear = round(size, 9) >= LARGE_SHARE and stats.fisher_exact(np.c_[counts, totals - counts])[1] < chance.level
+    return Change(kind, size, is_clear, facts)
 
 
 def _of_categories(summary: Summary, n: int, values: Any, chance: Chance) -> Change:
     """The total variation distance, with the rare categories as one."""
-    shares, m = summary["shares"], chance.rows(values)
+    shares, m = summary.shares, chance.rows(values)
     common = np.flatnonzero((shares * n >= 10) & (shares * m >= 3))
     own = np.bincount(values.astype(int) - UNSEEN, minlength=len(shares) + 1)[1:] / len(values)
     before, now = (np.r_[side[common], max(0, 1 - side[common].sum())] for side in (shares, own))
@@ -212,41 +215,42 @@ def _of_categories(summary: Summary, n: int, values: Any, chance: Chance) -> Cha
     chi_square = n * m / (n + m) * ((now - before) ** 2 / np.maximum(pooled, 1e-12)).sum()
     is_clear = size >= LARGE_DISTANCE and stats.chi2.sf(chi_square, max(1, len(common))) < chance.level
     most = int(np.abs(own - shares).argmax())
-    return Change("distribution", size, bool(is_clear), Share(own[most], shares[most], summary["categories"][most]))
+    return Change("distribution", size, is_clear, Share(own[most], shares[most], summary.categories[most]))
 
 
 def _of_numbers(summary: Summary, n: int, values: Any, chance: Chance) -> Iterator[Change]:
-    stored = summary["distribution"]
+    stored = summary.distribution
     size = _distance(stored, values)
-    yield Change("distribution", size, is_clear := chance.is_passed_by(size, n, values), _contrast(summary, values))
-    if summary["kind"] == "date":
+    is_clear = chance.is_passed_by(size, n, values)
+    yield Change("distribution", size, is_clear, _contrast(summary, values))
+    if summary.kind == "date":
         return
 
     low, high = stored[0, [0, -1]]
-    if (share := float((np.abs(values - (low + high) / 2) > 0.6 * (high - low)).mean())) > 0:
+    if share := np.mean(np.abs(values - (low + high) / 2) > 0.6 * (high - low)):
         yield _of_share("range", 0, n, share, values, chance, Outside(share, (low, high)))
     # A change of unit leaves zeros where they are, and hardly moves a column that is centred on zero.
     sizes, levels = magnitudes(values, summary), [0.3, 0.5, 0.7, 0.9]
-    if len(sizes) and summary["n_nonzero"]:
-        size = _distance(summary["magnitudes"], sizes)
-        ratios = np.quantile(sizes, levels, method="inverted_cdf") / quantiles_of(summary["magnitudes"], levels)
+    if len(sizes) and summary.n_nonzero:
+        size = _distance(summary.magnitudes, sizes)
+        ratios = np.quantile(sizes, levels, method="inverted_cdf") / quantiles_of(summary.magnitudes, levels)
         # However few they are, values that all dwarf every one in training are no chance.
-        if len(sizes) > 1 and summary["n_nonzero"] >= 10 and sizes.min() > 10 * summary["magnitudes"][0, -1]:
+        if len(sizes) > 1 and summary.n_nonzero >= 10 and sizes.min() > 10 * summary.magnitudes[0, -1]:
             yield from _of_unit(size, np.median(ratios, keepdims=True))
-        elif chance.is_passed_by(size, summary["n_nonzero"], sizes) and not (is_clear and _is_moved(summary, values)):
+        elif chance.is_passed_by(size, summary.n_nonzero, sizes) and not (is_clear and _is_moved(summary, values)):
             yield from _of_unit(size, ratios)
 
 
 def _is_moved(summary: Summary, values: Any) -> bool:
     """Whether the values have kept their spread, as they do when they are moved and not multiplied."""
     levels = [0.1, 0.9]
-    now, before = np.ptp(np.quantile(values, levels)), np.ptp(quantiles_of(summary["distribution"], levels))
+    now, before = np.ptp(np.quantile(values, levels)), np.ptp(quantiles_of(summary.distribution, levels))
     return bool(before / 1.3 < now < before * 1.3)
 
 
 def _contrast(summary: Summary, values: Any) -> Facts:
     """The quartiles now and before; or if the medians are alike, the share of rows beyond the value that tells most."""
-    stored, levels = summary["distribution"], [0.25, 0.5, 0.75]
+    stored, levels = summary.distribution, [0.25, 0.5, 0.75]
     now, before = np.quantile(values, levels, method="inverted_cdf"), quantiles_of(stored, levels)
     if now[1] != before[1] and stored.shape[1] > 2:
         return Quantiles(now.tolist(), before.tolist())
@@ -258,16 +262,17 @@ def _contrast(summary: Summary, values: Any) -> Facts:
 def _of_moments(summary: Summary, n: int, values: Any, chance: Chance) -> Iterator[Change]:
     """For a run that knows only the mean and the spread. The size is the distance of two such normal curves."""
     values, m = values.astype(np.float64), chance.rows(values)
-    mean, spread, centre = values.mean(), values.std(), summary["mean"] / summary["std"]
+    mean, spread, centre = values.mean(), values.std(), summary.mean / summary.std
     size = math.erf(abs(mean) / 8**0.5)
     is_clear = (
         size >= LARGE_DISTANCE
         and abs(mean) > -special.ndtri(chance.level / 2) * (1 / n + max(1, spread) ** 2 / m) ** 0.5
     )
     yield Change("distribution", size, is_clear, Quantiles([mean], [0]))
-    if (share := float((np.abs(values) > FAR_OUT).mean())) > FAR_OUT**-2:  # Chebyshev's bound
+    share = np.mean(np.abs(values) > FAR_OUT)
+    if share > FAR_OUT**-2:  # Chebyshev's bound
         yield _of_share("range", FAR_OUT**-2, n, share, values, chance, Outside(share))
-    if is_clear and centre and summary["kind"] == "number" and spread and (mean + centre) / centre > 0:
+    if is_clear and centre and summary.kind == "number" and spread and (mean + centre) / centre > 0:
         yield from _of_unit(size, np.array([(mean + centre) / centre, spread]))
 
 

@@ -1,5 +1,6 @@
 """The shape of a model's errors on labelled rows: its confusion or its residuals, and its calibration."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,67 +12,109 @@ from shiftzoo.evaluation.outcomes import Outcomes
 N_BINS, ROWS_IN_A_BIN, MOST_CLASSES = 10, 20, 100
 
 
-def errors_of(rows: Outcomes) -> dict[str, Any]:
-    """For classes and labels: `confusion` and `calibration`. For numbers: `residuals` and `calibration`."""
-    decided, weights = rows.readout.decided(rows.values), rows.weights
-    if rows.y.dtype.kind == "f":
+@dataclass(frozen=True)
+class Confusion:
+    """`counts` has a row for each label, and a column for each prediction."""
+
+    classes: list[str]
+    counts: list[list[int]]
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Labels less predictions: their mean, some quantiles by their level, and a histogram."""
+
+    mean: float
+    quantiles: dict[str, float]
+    counts: list[int]
+    edges: list[float]
+
+
+@dataclass(frozen=True)
+class CalibrationCurve:
+    """What was `predicted` of the `subject` and what was `observed`, in bins of equal size and over all rows."""
+
+    subject: str
+    predicted: list[float]
+    observed: list[float]
+    error: float
+    """The mean distance between the two."""
+    mean_predicted: float
+    mean_observed: float
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The shape of a model's errors."""
+
+    confusion: dict[str, Confusion]
+    """A table for each yes/no label, or one without a name for classes. Numbers have `residuals` instead."""
+    residuals: Residuals | None
+    calibration: CalibrationCurve
+
+
+def errors_of(rows: Outcomes) -> Errors:
+    """Those of some labelled rows."""
+    decided, weights, names = rows.decisions, rows.weights, list(rows.readout.names)
+    if rows.task == "regression":
         residuals = rows.y - decided
         counts, edges = np.histogram(residuals.clip(*np.quantile(residuals, [0.002, 0.998])), 30)
-        spread = dict(zip(("5%", "50%", "95%"), np.quantile(residuals, [0.05, 0.5, 0.95]).tolist(), strict=True))
-        found = {
-            "mean": np.average(residuals, weights=weights),
-            **spread,
-            "counts": counts.tolist(),
-            "edges": edges.tolist(),
-        }
-        return {"residuals": found, "calibration": calibration(decided, rows.y, weights, "the target")}
-    names = list(rows.readout.names)
-    if rows.y.ndim == 2:
+        quantiles = {f"{level:.0%}": np.quantile(residuals, level) for level in (0.05, 0.5, 0.95)}
+        found = Residuals(np.average(residuals, weights=weights), quantiles, counts.tolist(), edges.tolist())
+        return Errors({}, found, _calibration(decided, rows.y, weights, "the target"))
+    if rows.task == "multilabel":
         known = rows.y >= 0
         tables = {
-            name: _counts(rows.y[known[:, k], k], decided[known[:, k], k], ["no", "yes"])
+            name: _confusion(rows.y[known[:, k], k], decided[known[:, k], k], ["no", "yes"])
             for k, name in enumerate(names)
         }
-        of_cells = np.broadcast_to(weights[:, None], known.shape)[known]
-        return {"confusion": tables, "calibration": calibration(rows.values[known], rows.y[known], of_cells, "a yes")}
+        return Errors(
+            tables, None, _calibration(rows.values[known], rows.y[known], weights.repeat(known.sum(1)), "a yes")
+        )
     if len(names) == 2:
-        curve = calibration(rows.values[:, 1], rows.y, weights, f"'{names[1]}'")
+        curve = _calibration(rows.values[:, 1], rows.y, weights, f"'{names[1]}'")
     else:
-        curve = calibration(rows.values[np.arange(len(rows)), decided], decided == rows.y, weights, "being right")
-    return {"confusion": {"": _counts(rows.y, decided, names)}, "calibration": curve}
+        curve = _calibration(confidences(rows), decided == rows.y, weights, "being right")
+    return Errors({"": _confusion(rows.y, decided, names)}, None, curve)
 
 
-def calibration(predicted: Floats, happened: Any, weights: Floats, subject: str) -> dict[str, Any]:
-    """What was `predicted` and what happened in bins of equal size, and their mean distance as the `error`."""
-    n_bins = int(np.clip(len(predicted) // ROWS_IN_A_BIN, 1, N_BINS))
+def confidences(rows: Outcomes) -> Any:
+    """The probability of each row's decision, or the mean of those of its yes/no labels."""
+    if rows.task == "multilabel":
+        return np.where(rows.decisions, rows.values, 1 - rows.values).mean(1)
+    return rows.values[np.arange(len(rows)), rows.decisions]
+
+
+def loss_name(headline: Headline, task: str) -> str:
+    """The metric that gives a row its loss: the headline if that is a mean over rows, and else the squared error."""
+    if headline.metric in ("accuracy", "log_loss", "brier", "mae"):
+        return headline.metric
+    return "mse" if task == "regression" else "brier"
+
+
+def row_losses(rows: Outcomes, headline: Headline) -> Floats:
+    """Each row's loss, by the metric of `loss_name`."""
+    metric, alike = loss_name(headline, rows.task), replace(rows, weights=np.ones(len(rows)))
+    scores = alike.scores(Headline(metric), np.arange(len(rows)), len(rows))
+    return 1 - scores if metric == "accuracy" else scores
+
+
+def _calibration(predicted: Floats, observed: Any, weights: Floats, subject: str) -> CalibrationCurve:
+    n_bins = np.clip(len(predicted) // ROWS_IN_A_BIN, 1, N_BINS)
     bins = np.quantile(predicted, np.arange(1, n_bins) / n_bins).searchsorted(predicted)
-    totals = np.bincount(bins, weights)
-    means = [np.bincount(bins, weights * values)[totals > 0] / totals[totals > 0] for values in (predicted, happened)]
-    return {
-        "subject": subject,
-        "predicted": means[0].tolist(),
-        "observed": means[1].tolist(),
-        "error": float(np.average(np.abs(means[0] - means[1]), weights=totals[totals > 0])),
-        "mean_predicted": float(np.average(predicted, weights=weights)),
-        "mean_observed": float(np.average(happened, weights=weights)),
-    }
+    totals, *sums = (np.bincount(bins, weights * values) for values in (1, predicted, observed))
+    is_used = totals > 0
+    means = np.array(sums)[:, is_used] / totals[is_used]
+    error = np.average(np.abs(means[0] - means[1]), weights=totals[is_used])
+    overall = (np.average(values, weights=weights) for values in (predicted, observed))
+    return CalibrationCurve(subject, means[0].tolist(), means[1].tolist(), error, *overall)
 
 
-def row_losses(rows: Outcomes, headline: Headline) -> tuple[Floats, str]:
-    """Each row's loss, and its name: the headline's own if that is a mean over rows, and else the squared error."""
-    own = {"accuracy": "error rate", "log_loss": "log loss", "brier": "Brier score", "mae": "absolute error"}
-    squared = ("mse", "squared error") if rows.y.dtype.kind == "f" else ("brier", own["brier"])
-    metric, title = (headline.metric, own[headline.metric]) if headline.metric in own else squared
-    alike = Outcomes(rows.readout, rows.values, rows.y, np.ones(len(rows)))
-    scores = alike.scores(Headline(metric, False), np.arange(len(rows)), len(rows))
-    return 1 - scores if metric == "accuracy" else scores, title
-
-
-def _counts(y: Any, decided: Any, names: list[str]) -> dict[str, Any]:
-    """Rows for the labels, and columns for the predictions. Of very many classes, the rarest count as one."""
+def _confusion(y: Any, decided: Any, names: list[str]) -> Confusion:
+    """Of very many classes, the rarest count as one."""
     common = np.sort(np.argsort(-np.bincount(y, minlength=len(names)), kind="stable")[:MOST_CLASSES])
     place = np.full(len(names), len(common))
     place[common] = np.arange(len(common))
     shown = [names[k] for k in common] + (["(others)"] if len(common) < len(names) else [])
     counts = np.bincount(place[y] * len(shown) + place[decided], minlength=len(shown) ** 2)
-    return {"classes": shown, "counts": counts.reshape(len(shown), -1).tolist()}
+    return Confusion(shown, counts.reshape(len(shown), -1).tolist())

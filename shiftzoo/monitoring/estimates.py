@@ -19,8 +19,8 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints, binary_unit
 from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.metrics.inputs import ratio
 from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.monitoring.errors import confidences, row_losses
 
 MOST_ROWS, MOST_CELLS = 100_000, 4_000_000
 LEAST_HELD_OUT = 20
@@ -39,12 +39,14 @@ MEASURED_ERRORS: dict[str, tuple[float, float]] = {
 
 For RMSE and MAE it is a factor, and otherwise a difference.
 """
+REPEATABLE_TREES = {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
+"""The options with which LightGBM is silent, and always grows the same trees."""
 
 
 def estimated_metric(headline: Headline, task: str) -> Headline:
     """The headline over all rows if it can be estimated, and otherwise the task's usual metric."""
     is_possible = task == "classification" or headline.metric in ("rmse", "mse", "mae")
-    return Headline(headline.metric, False) if is_possible else Headline.named(None, task)
+    return Headline(headline.metric) if is_possible else Headline.named(None, task)
 
 
 class Estimator:
@@ -55,16 +57,19 @@ class Estimator:
     """
 
     def __init__(self, held_out: Outcomes, metric: Headline, inputs: Floats | None = None) -> None:
-        self.held_out, self.metric = held_out, metric
-        is_numeric = held_out.y.dtype.kind == "f"
-        self.method = "DLE" if is_numeric else "DoC" if metric.metric == "accuracy" else "CBPE"
-        self._loss_model = loss_model(held_out, inputs, _row_losses(held_out, metric)) if is_numeric else None
+        self.held_out, self.metric, self.held_out_score = held_out, metric, held_out.score(metric)
+        self.measured_errors = MEASURED_ERRORS.get(metric.metric, (None, None))
+        self.method = "DoC" if metric.metric == "accuracy" else "CBPE"
+        if held_out.task == "regression":  # as in NannyML: LightGBM with its defaults
+            self.method, losses = "DLE", row_losses(held_out, metric)
+            self._loss_model = loss_trees(_with_prediction(held_out, inputs), losses, held_out.weights, 100)
 
     def __call__(self, new: Outcomes, g: Ints, n_groups: int, inputs: Floats | None = None) -> Floats:
         """The estimate for each group of `new`, whose labels are not read."""
-        if self._loss_model is not None:
-            losses = _means(self._loss_model(_with_prediction(new, inputs)).clip(min=0), new, g, n_groups)
-            return np.sqrt(losses) if self.metric.metric == "rmse" else losses
+        if self.method == "DLE":
+            losses = self._loss_model(_with_prediction(new, inputs)).clip(min=0)
+            means: Floats = new.inputs(g, n_groups).group_means(losses[None])[0]
+            return np.sqrt(means) if self.metric.metric == "rmse" else means
         if self.method == "DoC":
             return difference_of_confidence(self.held_out, new, g, n_groups)
         return confidence_based(self.held_out, new, self.metric, g, n_groups)
@@ -72,16 +77,9 @@ class Estimator:
 
 def difference_of_confidence(held_out: Outcomes, new: Outcomes, g: Ints, n_groups: int) -> Floats:
     """DoC (Guillory et al. 2021): the held-out accuracy, plus the change in the mean probability of the decision."""
-
-    def confidence(rows: Outcomes) -> Floats:
-        decided = rows.readout.decided(rows.values)
-        if decided.ndim == 2:
-            return np.asarray(np.where(decided, rows.values, 1 - rows.values).mean(1))
-        return np.asarray(rows.values[np.arange(len(rows)), decided])
-
-    before = np.average(confidence(held_out), weights=held_out.weights)
-    accuracy = held_out.score(Headline("accuracy", False))
-    return np.asarray((accuracy + _means(confidence(new), new, g, n_groups) - before).clip(0, 1))
+    before = np.average(confidences(held_out), weights=held_out.weights)
+    now = new.inputs(g, n_groups).group_means(confidences(new)[None])[0]
+    return np.asarray((held_out.score(Headline("accuracy")) + now - before).clip(0, 1))
 
 
 def confidence_based(held_out: Outcomes, new: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
@@ -108,37 +106,23 @@ def calibrated(held_out: Outcomes, probabilities: Floats) -> Floats:
         return curve.predict(probabilities[:, k])
 
     if probabilities.shape[1] == 2:
-        return np.column_stack([1 - (second := of_class(1)), second])
+        second = of_class(1)
+        return np.column_stack([1 - second, second])
     chances = np.column_stack(list(map(of_class, range(probabilities.shape[1]))))
     totals = chances.sum(1, keepdims=True)
     return np.asarray(np.divide(chances, totals, out=probabilities.copy(), where=totals > 0))
 
 
-def loss_model(held_out: Outcomes, inputs: Floats | None, losses: Floats) -> Callable[[Floats], Floats]:
-    """As in NannyML's DLE: LightGBM with its defaults, from a row's inputs and prediction to its loss."""
-    return loss_trees(_with_prediction(held_out, inputs), losses, held_out.weights, 100)
-
-
 def loss_trees(
     x: Floats, losses: Floats, weights: Floats | None, n_trees: int, **options: Any
 ) -> Callable[[Floats], Floats]:
-    """A function that predicts the loss of rows like `x`, by boosted trees with these LightGBM `options`."""
+    """A function that predicts the loss of rows like `x`, by regression trees with these LightGBM `options`."""
     import lightgbm
 
     unit = binary_unit(losses)  # LightGBM holds its targets in float32
-    options |= {"objective": "regression", "deterministic": True, "num_threads": 1, "verbosity": -1}
-    trees = lightgbm.train(options, lightgbm.Dataset(x, losses / unit, weight=weights), n_trees)
+    trees = lightgbm.train(options | REPEATABLE_TREES, lightgbm.Dataset(x, losses / unit, weight=weights), n_trees)
     return lambda rows: unit * np.asarray(trees.predict(rows))
 
 
-def _row_losses(rows: Outcomes, metric: Headline) -> Floats:
-    errors = np.abs(rows.readout.decided(rows.values) - rows.y)
-    return np.asarray(errors if metric.metric == "mae" else errors**2)
-
-
 def _with_prediction(rows: Outcomes, inputs: Floats | None) -> Floats:
-    return np.column_stack([*([] if inputs is None else [inputs]), rows.values])
-
-
-def _means(values: Floats, rows: Outcomes, g: Ints, n_groups: int) -> Floats:
-    return ratio(np.bincount(g, values * rows.weights, n_groups), np.bincount(g, rows.weights, n_groups))
+    return np.column_stack([rows.values] if inputs is None else [inputs, rows.values])

@@ -33,14 +33,18 @@ Signals = list[Any]
 
 @dataclass(frozen=True)
 class Sample:
-    """The signals of the rows at some `positions`."""
+    """The outcomes and the signals of the rows at some `positions`."""
 
     positions: Ints
+    outcomes: Outcomes
     signals: Signals
+
+    def __len__(self) -> int:
+        return len(self.positions)
 
     def take(self, rows: Any) -> "Sample":
         """The same for those of its rows that a mask or an index picks."""
-        return Sample(self.positions[rows], [signal[rows] for signal in self.signals])
+        return Sample(self.positions[rows], self.outcomes.take(rows), [signal[rows] for signal in self.signals])
 
 
 @dataclass(frozen=True)
@@ -69,105 +73,96 @@ def observe(
     predictor: Predictor,
     chunks: Iterable[Chunk],
     roles: Roles,
-    summaries: list[Summary] | None,
+    summaries: list[Summary],
     report_unseen: bool = False,
 ) -> Observed:
-    """Predict for the rows of `chunks`, of which only one is in memory at a time."""
-    rng, parts, unseen = stream(0, "sample"), defaultdict[str, list[Any]](list), defaultdict[str, Counter[str]](Counter)
-    n_done, first, samplers = 0, None, []
+    """Predict for the rows of `chunks`, of which only one is in memory at a time.
+
+    Each row draws a random key. The rows with the least keys are a uniform sample, and so are the labelled rows with
+    the least keys. Signals are kept only for the rows that are in one of those two samples so far.
+    """
+    rng, unseen = stream(0, "sample"), defaultdict[str, Counter[str]](Counter)
+    room = int(np.clip(MOST_CELLS // max(1, len(summaries)), FEWEST_SAMPLED, MOST_SAMPLED))
+    parts, pieces, first, n_done = [], [], None, 0
+    digests: list[Any] = []
+    keys = np.zeros((2, 0))  # of the kept rows, for each sample
+    kept: list[Any] = []  # their positions, and then their signals
     for chunk in chunks:
         as_read = predictor.encoder.read(chunk.inputs, report_unseen)
         y, is_labelled = labels_in(chunk.table, len(chunk), roles, predictor)
         rows = predictor.encoder.for_model(as_read)
-        parts["values"].append(predictor.predict_encoded(rows, chunk.table).values)
-        parts["y"].append(y)
-        parts["is_labelled"].append(is_labelled)
-        parts["weights"].append(weights_in(chunk.table, len(chunk), roles))
-        parts["digests"].append(row_digests(as_read, y))
-        parts["columns"] += _slim(chunk.table, [*roles.fields, roles.time, roles.unit])
+        values = predictor.predict_encoded(rows, chunk.table).values
+        parts.append((values, y, weights_in(chunk.table, len(chunk), roles), is_labelled))
+        digests.append(row_digests(as_read, y))
+        pieces += _slim(chunk.table, [*roles.fields, roles.time, roles.unit])
+        first = first or rows
 
-        if first is None:
-            room = np.clip(MOST_CELLS // max(1, len(summaries or ())), FEWEST_SAMPLED, MOST_SAMPLED)
-            first, samplers = rows, [_Sampler(int(room) if is_matrix(rows) else FEWEST_SAMPLED) for _ in range(2)]
-        keys = rng.random(len(chunk))
-        each = keys, np.where(is_labelled, keys, np.inf)
-        wanted = np.flatnonzero(samplers[0].wants(each[0]) | samplers[1].wants(each[1]))
+        drawn, n_kept, size = rng.random(len(chunk)), keys.shape[1], room if is_matrix(rows) else FEWEST_SAMPLED
+        keys = np.hstack([keys, [drawn, np.where(is_labelled, drawn, np.inf)]])
+        is_kept = _are_least(keys, size).any(0)
+        keys, wanted = keys[:, is_kept], np.flatnonzero(is_kept[n_kept:])
         if len(wanted):
-            some = chunk if len(wanted) == len(chunk) else chunk.take(wanted)
             signals = signals_of(predictor, rows.take(wanted), summaries)
-            _count_unseen(unseen, some.table, summaries or [], signals)
-            for sampler, own in zip(samplers, each, strict=True):
-                sampler.add(own[wanted], Sample(n_done + wanted, signals))
+            _count_unseen(unseen, chunk.take(wanted).table, summaries, signals)
+            fresh = [n_done + wanted, *signals]
+            kept = [
+                np.concatenate([old[is_kept[:n_kept]], new]) for old, new in zip(kept, fresh, strict=False)
+            ] or fresh
         n_done += len(chunk)
 
     assert first is not None
-    table = Table(parts["columns"]) if parts["columns"] else None
+    table = Table(pieces) if pieces else None
     columns = {name: column_in(table, name) for name in roles.fields}
-    fields = {name: levels_in(column, predictor) for name, column in columns.items() if column is not None}
+    fields = {name: levels_in(column, predictor) for name, column in columns.items() if column}
     habit = next((fitted.habit for fitted in predictor.dataset.preprocessing if fitted.column == roles.time), None)
     unit, (times, are_dates) = column_in(table, roles.unit), times_in(column_in(table, roles.time, habit))
-    values, y, weights, is_labelled = (
-        np.concatenate(parts[name]) for name in ("values", "y", "weights", "is_labelled")
-    )
-    kept = (tuple(name for name in grouping if name in fields or name == LABEL) for grouping in roles.groupings)
+    values, y, weights, is_labelled = map(np.concatenate, zip(*parts, strict=True))
+    outcomes = Outcomes(readout_of(predictor.dataset), values, y, weights, fields, unit.distinct[0] if unit else None)
+    groupings = (tuple(name for name in grouping if name in fields or name == LABEL) for grouping in roles.groupings)
+    sample, labelled_sample = map(Sample(kept[0], outcomes.take(kept[0]), kept[1:]).take, _are_least(keys, size))
     return Observed(
-        Outcomes(readout_of(predictor.dataset), values, y, weights, fields, None if unit is None else unit.distinct[0]),
+        outcomes,
         is_labelled,
-        None if parts["digests"][0] is None else np.concatenate(parts["digests"]),
-        [list(grouping) for grouping in dict.fromkeys(kept) if grouping],
+        None if digests[0] is None else np.concatenate(digests),
+        [list(grouping) for grouping in dict.fromkeys(groupings) if grouping],
         times,
         are_dates,
-        samplers[0].sample(),
-        samplers[1].sample(),
-        dict(unseen),
+        sample,
+        labelled_sample,
+        unseen,
         first,
     )
 
 
-def signals_of(predictor: Predictor, rows: Rows, summaries: list[Summary] | None) -> Signals:
+def signals_of(predictor: Predictor, rows: Rows, summaries: list[Summary]) -> Signals:
     """The signal of each of the summarized columns, for encoded `rows`."""
-    if summaries is None:
+    if not summaries:
         return []
     blocks = zip(blocks_of(predictor.dataset, rows, predictor.features), summaries, strict=True)
-    return [signal_of(fitted, block, summary.get("projection")) for (fitted, block), summary in blocks]
+    return [signal_of(fitted, block, summary.projection) for (fitted, block), summary in blocks]
 
 
-class _Sampler:
-    """Keeps the `size` rows with the least keys. With random keys, that is a uniform sample of a stream."""
-
-    def __init__(self, size: int) -> None:
-        self.size, self.keys, self.kept = size, np.zeros(0), Sample(np.zeros(0, np.int64), [])
-
-    def wants(self, keys: Floats) -> Mask:
-        both = np.concatenate([self.keys, keys])
-        return np.asarray(keys < (np.partition(both, self.size)[self.size] if len(both) > self.size else np.inf))
-
-    def add(self, keys: Floats, rows: Sample) -> None:
-        if len(self.keys):
-            signals = list(map(np.concatenate, zip(self.kept.signals, rows.signals, strict=True)))
-            keys, rows = np.r_[self.keys, keys], Sample(np.r_[self.kept.positions, rows.positions], signals)
-        best = keys.argsort()[: min(self.size, np.isfinite(keys).sum())]
-        self.keys, self.kept = keys[best], rows.take(best)
-
-    def sample(self) -> Sample:
-        return self.kept.take(self.kept.positions.argsort())
+def _are_least(keys: Floats, size: int) -> Any:
+    """Which of each row's finite `keys` are among its `size` least."""
+    return np.isfinite(keys) & (keys <= np.sort(keys)[:, :size].max(1, keepdims=True))
 
 
 def _slim(table: Table | None, wanted: list[str | None]) -> list[Any]:
     """The table's parts with only these columns, under the names by which they were asked for."""
     if table is None:
         return []
-    found = {name: own for name in wanted if name and (own := match(name, table.names))}
-    pieces = (
-        (Piece({name: part.cells[own] for name, own in found.items()}, part.lines), file) for part, file in table.parts
-    )
-    return list(pieces)
+    found = {name: match(name, table.names) for name in wanted if name}
+    return [
+        (Piece({name: part.cells[own] for name, own in found.items() if own}, part.lines), file)
+        for part, file in table.parts
+    ]
 
 
 def _count_unseen(
     counts: dict[str, Counter[str]], table: Table | None, summaries: list[Summary], signals: Signals
 ) -> None:
     for summary, signal in zip(summaries, signals, strict=True):
-        if summary["kind"] == "category" and (column := column_in(table, summary["column"])) is not None:
+        column = column_in(table, summary.column) if summary.kind == "category" else None
+        if column:
             texts = column.cells.take(np.flatnonzero(signal == UNSEEN)).to_pylist()
-            counts[summary["column"]].update(unicodedata.normalize("NFC", text) for text in texts)
+            counts[summary.column].update(unicodedata.normalize("NFC", text) for text in texts)

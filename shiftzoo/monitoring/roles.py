@@ -30,8 +30,8 @@ class Roles:
     unit: str | None
     groupings: list[list[str]]
     """The fields of each grouping to report, with `y` for the class."""
-    named: dict[str, list[str]]
-    """By flag."""
+    named: list[tuple[str, str]]
+    """Each with its flag before it."""
     true_values: list[str] | None
     """The labels such as -999 that are known to be real, or None if all are."""
 
@@ -50,16 +50,15 @@ class Roles:
             [domain or field if field == trained else field for field in each.groupby_fields]
             for each in dataset.groupings
         ]
-        groupings = [[domain or trained], *(asked or usual)]
-        named = {flag: [name] for flag, name in (("target", target), ("domain", domain), ("time", time)) if name}
+        named = [(flag, name) for flag, name in (("target", target), ("domain", domain), ("time", time)) if name]
         return cls(
             dataset.label_names or [target or config.target or "target"],
             domain or trained,
             time or config.time,
             config.weight,
             dataset.unit_column,
-            groupings,
-            named | {"report_by": [field for fields in asked for field in fields if field != LABEL]},
+            [[domain or trained], *(asked or usual)],
+            named + [("report_by", field) for fields in asked for field in fields if field != LABEL],
             [*options.true_values, *config.true_values],
         )
 
@@ -70,7 +69,7 @@ class Roles:
 
     def check(self, table: Table | None) -> None:
         """Refuse a table that lacks a column which the user named."""
-        for flag, name in ((flag, name) for flag, names in self.named.items() for name in names):
+        for flag, name in self.named:
             if table is None:
                 raise UserError(f"--{flag} names a column, and these rows have none. Leave it out.")
             table.find(name, f"--{flag}")
@@ -78,14 +77,17 @@ class Roles:
 
 def column_in(table: Table | None, name: str | None, habit: str | None = None) -> Column | None:
     """The column of this name, if there is one."""
-    found = table is not None and name is not None and match(name, table.names)
-    return Column(table, found, habit) if table is not None and found else None
+    if table is None or name is None:
+        return None
+    found = match(name, table.names)
+    return Column(table, found, habit) if found else None
 
 
 def labels_in(table: Table | None, n_rows: int, roles: Roles, predictor: Predictor) -> tuple[Any, Mask]:
     """The labels as `Outcomes` holds them, with 0 where there is none; and which rows have one."""
     dataset, columns = predictor.dataset, [column_in(table, name) for name in roles.targets]
-    if not (present := [column for column in columns if column is not None]):
+    present = list(filter(None, columns))
+    if not present:
         shape = (n_rows, len(columns)) if dataset.label_names else n_rows
         return np.zeros(shape, float if dataset.task == "regression" else np.int64), np.zeros(n_rows, bool)
     if lacking := [name for name, column in zip(roles.targets, columns, strict=True) if column is None]:
@@ -128,7 +130,7 @@ def _classes(column: Column, dataset: Dataset, match_case: bool) -> Any:
 
 def weights_in(table: Table | None, n_rows: int, roles: Roles) -> Floats:
     """Each row's weight, which is 1 unless the run has `--weight` and the rows have that column."""
-    if (column := column_in(table, roles.weight)) is not None:
+    if column := column_in(table, roles.weight):
         return read_weights(column, {})
     if roles.weight:
         warn(f"The run's rows were weighted by '{roles.weight}'. These have no such column, so they count alike.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from shiftzoo.core.arrays import Floats, Ints
@@ -14,10 +15,12 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.digests import row_digests
 from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.column import Mask
+from shiftzoo.data.io.table import Table
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.chunks import Chunk
-from shiftzoo.monitoring.observed import Signals, signals_of
+from shiftzoo.monitoring.observed import Sample, signals_of
 from shiftzoo.monitoring.roles import Roles, labels_in, weights_in
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
@@ -34,9 +37,7 @@ class Source:
     """Encoded, without labels."""
     y: Any
     weights: Floats
-    held_out: Outcomes | None
-    signals: Signals
-    """Of the rows of `held_out`."""
+    held_out: Sample | None
 
 
 def read_source(
@@ -53,10 +54,11 @@ def read_source(
         digests = row_digests(predictor.encoder.read(chunk.inputs, report_unseen=False), y)
         assert digests is not None
         keys = n_done + np.arange(len(chunk)) if reference.by_position else digests
-        is_training, is_first = is_labelled & np.isin(keys, reference.training_keys), np.zeros(len(keys), bool)
-        is_first[np.unique(keys, return_index=True)[1]] = True
+        is_training = is_labelled & np.isin(keys, reference.training_keys)
         is_drawn = is_training & (rng.random(len(keys)) < share)
-        if len(wanted := np.flatnonzero(is_drawn | (is_first & is_labelled & np.isin(keys, sought)))):
+        is_held_out = is_labelled & np.isin(keys, sought) & ~pd.Index(keys).duplicated()
+        wanted = np.flatnonzero(is_drawn | is_held_out)
+        if len(wanted):
             kept.append(chunk.take(wanted))
             parts.append([values[wanted] for values in (keys, is_drawn, y, weights_in(chunk.table, len(chunk), roles))])
         learned.append(digests[is_training])
@@ -70,20 +72,18 @@ def read_source(
         warn(f"--source has {n_found:,} of the {n_wanted:,} rows that the model learned from. Only those are used.")
     whole = Chunk.joined(kept)
     rows = predictor.encoder.encode(whole.inputs, report_unseen=False)
-    train = rows.take(is_drawn.nonzero()[0])
-    is_found = np.isin(held_out_keys, keys)
-    order = keys.argsort()
-    at = order[keys[order].searchsorted(held_out_keys[is_found])]
+    is_found, order = np.isin(held_out_keys, keys), keys.argsort()
+    at = order[keys.searchsorted(held_out_keys[is_found], sorter=order)]
+    train, fresh = rows.take(np.flatnonzero(is_drawn)), rows.take(at)
     held_out = reference.held_out.take(is_found) if reference.held_out and is_found.any() else None
     if reference.by_position:
-        fresh = rows.take(at)
-        if held_out is not None and not _agrees(predictor, held_out, fresh, y[at], whole, at):
+        if held_out and not _agrees(predictor, held_out, fresh, y[at], whole.take(np.sort(at)).table):
             raise _not_the_source(predictor, roles)
         summaries = _summaries(predictor, train, fresh)
         digests = np.sort(np.concatenate(learned))
         reference = dataclasses.replace(reference, training_keys=digests, summaries=summaries, by_position=False)
-    signals = [signal[at] for signal in signals_of(predictor, rows, reference.summaries)]
-    return Source(train, y[is_drawn], weights[is_drawn], held_out, signals), reference
+    signals = [signal[at] for signal in signals_of(predictor, rows, reference.summaries or [])]
+    return Source(train, y[is_drawn], weights[is_drawn], Sample(at, held_out, signals) if held_out else None), reference
 
 
 def trained_on(reference: Reference, digests: Ints) -> Mask:
@@ -105,17 +105,17 @@ def trained_on(reference: Reference, digests: Ints) -> Mask:
     return np.asarray(is_equal & is_beyond_chance)
 
 
-def _agrees(predictor: Predictor, held_out: Outcomes, rows: Rows, y: Any, whole: Chunk, at: Ints) -> bool:
+def _agrees(predictor: Predictor, held_out: Outcomes, rows: Rows, y: Any, table: Table | None) -> bool:
     """Whether the rows at the stored positions have the stored labels, and get the stored predictions."""
     if not np.allclose(held_out.y, y):
         return False
     if predictor.config.model == "blend":  # its held-out predictions are those of other models
         return True
-    values = predictor.predict_encoded(rows, whole.table and whole.table.take(np.sort(at))).values
+    values = predictor.predict_encoded(rows, table).values
     return bool(np.median(np.abs(values - held_out.values)) <= 0.02 * held_out.values.std() + 1e-6)
 
 
-def _summaries(predictor: Predictor, train: Rows, fresh: Rows) -> list[dict[str, Any]]:
+def _summaries(predictor: Predictor, train: Rows, fresh: Rows) -> list[Summary]:
     """Those that a run would have stored."""
     ungrouped, config = dataclasses.replace(predictor.dataset, domain_fields=[]), predictor.config
     is_alike = len(fresh) >= 30 and not (is_matrix(train) or config.val_domains or config.time)

@@ -67,11 +67,12 @@ class Terms:
         """The outputs after `adjustment`."""
         if "factors" not in adjustment:
             return self.outputs
-        values = np.tensordot(factors := adjustment["factors"], self.bounded[: len(factors)], 1) + adjustment["bias"]
+        factors, trees = adjustment["factors"], adjustment["trees"]
+        values = np.tensordot(factors, self.bounded[: len(factors)], 1) + adjustment["bias"]
         if adjustment["coefficients"] is not None:
             values += self.inputs @ adjustment["coefficients"].T
         outputs = np.hstack([values, self.outputs[:, values.shape[1] :]])
-        if (trees := adjustment["trees"]) is None:
+        if trees is None:
             return outputs
         of_trees = trees_of(self.model, trees).outputs(self.rows) + trees["bias"]
         return mixed(self.task, [0.5, 0.5], [outputs, of_trees])

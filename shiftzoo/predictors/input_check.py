@@ -45,7 +45,7 @@ def training_summaries(run: Path, predictor: Predictor) -> list[Summary]:
     if not (is_table(predictor.dataset) and folder.reference.exists()):
         return []
     summaries = Reference.load(folder, predictor.dataset).summaries or []
-    return summaries if all("extremes" in summary for summary in summaries) else []
+    return summaries if all(summary.extremes for summary in summaries) else []
 
 
 @dataclass
@@ -82,7 +82,7 @@ class InputCheck:
         """Raise `UserError` if a file's rows are unusable."""
         for source, file in self._files.items():
             signals = {name: np.concatenate([part[name] for part in file.signals]) for name in file.signals[0]}
-            faults = [fault for summary in self._summaries if (fault := fault_of(summary, signals[summary["column"]]))]
+            faults = [fault for summary in self._summaries if (fault := fault_of(summary, signals[summary.column]))]
             _warn_of_ranges(source, self._summaries, signals, faults)
             if faults:
                 self._report(source, faults, self._matter(faults, file.example))
@@ -96,7 +96,7 @@ class InputCheck:
     def _matter(self, faults: list[Fault], example: Rows) -> bool:
         """Only numbers and categories can be made up, so any other column is taken to matter."""
         names = {fault.column for fault in faults}
-        kinds = {summary["kind"] for summary in self._summaries if summary["column"] in names}
+        kinds = {summary.kind for summary in self._summaries if summary.column in names}
         if kinds - {"number", "category"}:
             return True
         return disturbance(self._predictor, self._summaries, example, names) >= LEANED_ON
@@ -119,8 +119,8 @@ class InputCheck:
 def _warn_of_ranges(source: str, summaries: list[Summary], signals: dict[str, Floats], faults: list[Fault]) -> None:
     """Name the columns that are usable, but of which many values are unlike any of training."""
     faulty = {fault.column for fault in faults}
-    judged = (summary for summary in summaries if summary["column"] not in faulty)
-    shares = {summary["column"]: share_outside(summary, signals[summary["column"]]) for summary in judged}
+    judged = (summary for summary in summaries if summary.column not in faulty)
+    shares = {summary.column: share_outside(summary, signals[summary.column]) for summary in judged}
     if outside := [f"{name} in {share:.0%}" for name, share in shares.items() if share >= MANY_OUTSIDE]:
         warn(f"Many rows of {source} lie outside the range of training: {listing(outside)}. Check the units.")
 

@@ -1,6 +1,6 @@
 """`reference.safetensors`: what a run keeps of its data in order to judge new rows. It holds no row's inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,7 @@ class Reference:
         state = dict(vars(self))
         if self.held_out is not None:
             state["held_out"] = {name: value for name, value in vars(self.held_out).items() if name != "readout"}
+        state["summaries"] = self.summaries and [summary.record() for summary in self.summaries]
         folder.save(folder.reference, as_arrays(state))
 
     @classmethod
@@ -59,6 +60,7 @@ class Reference:
         state = load_checkpoint(folder.reference)
         if state["held_out"] is not None:
             state["held_out"] = Outcomes(readout_of(dataset), **state["held_out"])
+        state["summaries"] = state["summaries"] and [Summary(**record) for record in state["summaries"]]
         return cls(**state)
 
 
@@ -110,19 +112,19 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
     def units(some: Rows, start: int = 0) -> Ints | None:
         return None if dataset.units is None else dataset.units[some.ids[start:]]
 
-    def summary(position: int, fitted: Record, block: Any) -> Summary:
+    def summary_of(position: int, fitted: Record, block: Any) -> Summary:
         if fitted["kind"] not in PROJECTED:
             signal = signal_of(fitted, block, None)
             names_domain = fitted["kind"] == "category" and _is_one_to_one(signal, domains)
-            extremes = extremes_of_domains(fitted, signal, domains)
-            return summarize(fitted, signal, None, units(rows)) | {"names_domain": names_domain, "extremes": extremes}
+            summary = summarize(fitted, signal, None, units(rows))
+            return replace(summary, names_domain=names_domain, extremes=extremes_of_domains(summary, signal, domains))
         n_fitted = min(MOST_PROJECTED, len(rows) if others else (len(rows) + 1) // 2)
         projection, start = fit_projection(block[:n_fitted]), min(n_fitted, len(rows) - 1)
         rest, own = (others[position][1], units(fresh)) if others and fresh else (block[start:], units(rows, start))
-        extremes = extremes_of_domains(fitted, presence(block), domains)
-        return summarize(fitted, signal_of(fitted, rest, projection), projection, own) | {"extremes": extremes}
+        summary = summarize(fitted, signal_of(fitted, rest, projection), projection, own)
+        return replace(summary, extremes=extremes_of_domains(summary, presence(block), domains))
 
-    return [summary(position, *block) for position, block in enumerate(blocks)]
+    return [summary_of(position, *block) for position, block in enumerate(blocks)]
 
 
 def _fresh_rows(setup: Setup) -> Rows | None:
@@ -137,7 +139,8 @@ def _digests_by_id(source: Dataset) -> Ints | None:
     splits = [rows for name, rows in source.splits.items() if name in SOURCE_SPLITS]
     by_id = np.zeros(1 + max(int(rows.ids.max()) for rows in splits), np.int64)
     for rows in splits:
-        if (digests := row_digests(rows, readout_of(source).labels(rows))) is None:
+        digests = row_digests(rows, readout_of(source).labels(rows))
+        if digests is None:
             return None
         by_id[rows.ids] = digests
     return by_id

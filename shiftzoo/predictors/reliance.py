@@ -46,7 +46,7 @@ def stored_reliance(predictor: Predictor, summaries: list[Summary], example: Row
     So it does not depend on what has become of a column since. Only the other kinds come from the `example` rows.
     """
     if len(summaries) == 1:
-        return {summaries[0]["column"]: 1.0}
+        return {summaries[0].column: 1.0}
     made_up, _ = _made_up(summaries, example)
     names = [fitted.column for fitted in made_up.layout.columns]
     return dict(zip(names, reliance(predictor, made_up).tolist(), strict=True))
@@ -68,23 +68,24 @@ def _made_up(summaries: list[Summary], example: Rows, n_rows: int | None = None)
     table, positions = example.store, example.x
     if not isinstance(table, TypedColumns):
         plain: list[Encoding] = [
-            Numbers(column=summary["column"], std=1.0, limits=[-np.inf, np.inf]) for summary in summaries
+            Numbers(column=summary.column, std=1.0, limits=[-np.inf, np.inf]) for summary in summaries
         ]
         table, positions = TypedColumns(Layout(plain), example.x, None), np.arange(len(example))
-    rng, by_name = stream(0, "reliance"), {summary["column"]: summary for summary in summaries}
+    rng, by_name = stream(0, "reliance"), {summary.column: summary for summary in summaries}
     n_rows = n_rows or rows_to_shuffle(len(table.layout.columns))
     real = table.take(positions[rng.integers(len(positions), size=n_rows)])
     made_up = real.take(np.arange(n_rows))
     for i, fitted in enumerate(table.layout.columns):
-        summary, values = by_name.get(fitted.column, {}), made_up.column(i)
-        if summary.get("kind") == "category":
-            shares = summary.get("shares", np.zeros(0))
-            values[:, 0] = rng.choice(fitted.n_inputs, n_rows, p=shares / shares.sum() if shares.any() else None)
-        elif summary.get("kind") == "number":
-            quantiles, values[:, 1:] = summary.get("distribution", np.zeros(0)), 0
-            values[:, 0] = (
-                quantiles_of(quantiles, rng.uniform(0.01, 0.99, n_rows)) if quantiles.size else rng.normal(size=n_rows)
-            )
+        summary, values = by_name.get(fitted.column), made_up.column(i)
+        if summary and summary.kind == "category":
+            shares = summary.shares / summary.shares.sum() if np.any(summary.shares) else None
+            values[:, 0] = rng.choice(fitted.n_inputs, n_rows, p=shares)
+        elif summary and summary.kind == "number":
+            values[:, 1:] = 0
+            if np.any(summary.distribution):
+                values[:, 0] = quantiles_of(summary.distribution, rng.uniform(0.01, 0.99, n_rows))
+            else:
+                values[:, 0] = rng.normal(size=n_rows)
     return made_up, real
 
 

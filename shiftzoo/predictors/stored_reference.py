@@ -4,6 +4,7 @@ Without `reference.safetensors`, the held-out rows come from `val_pred.csv`, and
 gaps and new categories alone. `--source` gives all the rest, and must then have its rows in the order of training.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from shiftzoo.core.errors import warn
 from shiftzoo.core.text import from_csv_cell
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset
 from shiftzoo.data.encoding.signals import has_signal, is_table
-from shiftzoo.data.encoding.summaries import Summary
+from shiftzoo.data.encoding.summaries import Summary, bare_summary
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.predictors.base import Predictor
@@ -24,23 +25,20 @@ from shiftzoo.runs.folder import RunFolder
 
 def stored_reference(path: Path, predictor: Predictor) -> Reference:
     """That of the run in the folder `path`, whose predictor this is."""
-    folder, dataset, config = RunFolder(path), predictor.dataset, predictor.config
+    folder, dataset = RunFolder(path), predictor.dataset
     if folder.reference.exists():
         return Reference.load(folder, dataset)
     train, val = (_predictions(folder, split, dataset) for split in ("train", "val"))
-    if trains_on_val(config):
-        val = None
-    return Reference(
-        None if val is None else _outcomes(val, dataset),
-        None if val is None else val["row_id"].to_numpy(),
-        None if train is None else np.sort(train["row_id"].to_numpy()),
-        _rough_summaries(predictor),
-        by_position=True,
-    )
+    training_keys = None if train is None else np.sort(train["row_id"])
+    reference = Reference(None, None, training_keys, _rough_summaries(predictor), by_position=True)
+    if val is None or trains_on_val(predictor.config):
+        return reference
+    return replace(reference, held_out=_outcomes(val, dataset), held_out_keys=val["row_id"].to_numpy())
 
 
 def _predictions(folder: RunFolder, split: str, dataset: Dataset) -> pd.DataFrame | None:
-    if not (path := folder.path / f"{split}_pred.csv").exists():
+    path = folder.path / f"{split}_pred.csv"
+    if not path.exists():
         return None
     if not folder.owns(path):
         warn(f"{path} has been changed since the run wrote it, so it is not used. Restore it from a copy.")
@@ -66,7 +64,8 @@ def _outcomes(frame: pd.DataFrame, dataset: Dataset) -> Outcomes:
     groups = frame["group"].to_numpy()
     for name in dataset.cell_fields:
         groups, codes = np.divmod(groups, len(dataset.fields[name]))
-        fields |= {} if name == LABEL else {name: (codes, dataset.fields[name])}
+        if name != LABEL:
+            fields[name] = codes, dataset.fields[name]
     weights = frame["weight"].to_numpy(float) if "weight" in frame else np.ones(len(frame))
     return Outcomes(readout_of(dataset), values, y, weights, fields)
 
@@ -79,8 +78,6 @@ def _rough_summaries(predictor: Predictor) -> list[Summary] | None:
     for encoding in filter(has_signal, predictor.dataset.preprocessing):
         fitted = encoding.record()
         had_gaps = fitted.get("flag_missing") or "" in fitted.get("categories", ())
-        known = {name: fitted[name] for name in ("column", "kind", "mean", "std", "categories") if name in fitted}
         unseen = min(1, 4 * fitted.get("n_rare", 0) / n)  # fresh rows have the values that were left out, and others
-        rough = {"is_rough": True, "n": n, "gaps": None if had_gaps else 0.0, "unseen": unseen}
-        summaries.append(known | rough)
+        summaries.append(replace(bare_summary(fitted, n), is_rough=True, gaps=None if had_gaps else 0.0, unseen=unseen))
     return summaries

@@ -15,7 +15,7 @@ def adaptation_text(found: dict[str, Any]) -> str:
         warning = (
             "No label was read, so nothing shows that this helps. Check it with `shiftzoo evaluate` on labelled rows."
         )
-        return "\n".join([*found["sentences"], *([warning] if not found["undone"] else [])])
+        return "\n".join(found["sentences"] if found["undone"] else [*found["sentences"], warning])
     rows = [
         [name, figure(loss), "chosen" if name == found["method"] else ""] for name, loss in found["candidates"].items()
     ]
@@ -34,7 +34,8 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
         yield f"  {result['metric']} {scores}: a gain of {gain} (95% interval {low} to {high})"
     if worse := [result["metric"] for result in found["gains"] if result["high"] < 0]:
         yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
-    if (weights := found["decision_weights"]) and len(weights) == 2 and found["method"] != ALONE:
+    weights = found["decision_weights"]
+    if weights and len(weights) == 2 and found["method"] != ALONE:
         yield f"The threshold for the second class is now {weights[0]:.3g}."
     if lost := found["lost_classes"]:
         yield (

@@ -1,26 +1,36 @@
-"""A column's drift as `shiftzoo evaluate` gives it, with each change in words."""
+"""A column's changes, and conditions on columns, in words."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from shiftzoo.core.errors import listing
+from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.dates import written
-from shiftzoo.monitoring.drift import FAR_OUT, Change, ColumnDrift, Factor, Outside, Quantiles, Share, Tail, Unseen
+from shiftzoo.monitoring.drift import FAR_OUT, Change, Factor, Outside, Quantiles, Share, Tail, Unseen
+from shiftzoo.monitoring.region import Condition
 
 
-def described(drift: ColumnDrift) -> dict[str, Any]:
-    """An entry of `drift` in the evaluation's JSON."""
-    changes = [
-        {"kind": own.kind, "size": own.size, "is_clear": bool(own.is_clear), "text": _text(own, drift.summary)}
-        for own in drift.changes
-    ]
-    facts = {name: getattr(drift, name) for name in ("column", "size", "drifted", "is_expected")}
-    return facts | {"changes": changes, "reliance": drift.reliance}
+def rule_text(conditions: list[Condition]) -> str:
+    """Such as `age > 60 and ward is 'west'`."""
+    return " and ".join(f"{own.summary.column} {own.relation} {_compared_with(own)}" for own in conditions)
 
 
-def _text(change: Change, summary: Summary) -> str:
+def _compared_with(condition: Condition) -> str:
+    if condition.value is None:
+        return "missing"
+    if condition.summary.kind == "number":
+        return f"{condition.value + 0.0:.10g}"  # the sum is never -0
+    return (
+        "a value that training lacked"
+        if condition.value == UNSEEN
+        else f"'{condition.summary.categories[condition.value]}'"
+    )
+
+
+def change_text(change: Change, summary: Summary) -> str:
+    """How the column of `summary` is now, against training."""
+
     def shown(values: Sequence[float]) -> str:
         texts = [_written(summary, value) for value in values]
         return texts[0] if len(texts) == 1 else f"{texts[1]} (quartiles {texts[0]} and {texts[2]})"
@@ -47,10 +57,10 @@ def _text(change: Change, summary: Summary) -> str:
 
 
 def _written(summary: Summary, standardized: float) -> str:
-    value = float(standardized) * summary["std"] + summary["mean"]
-    if summary["kind"] == "date":
+    value = float(standardized) * summary.std + summary.mean
+    if summary.kind == "date":
         return written(value + 1e-3)
-    value = round(value, 3 - math.floor(math.log10(summary["std"]))) + 0.0
+    value = round(value, 3 - math.floor(math.log10(summary.std))) + 0.0
     return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.4g}"
 
 

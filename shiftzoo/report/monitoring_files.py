@@ -22,9 +22,10 @@ from typing import Any
 
 from shiftzoo.core.errors import RunFailed, UserError, listing
 from shiftzoo.monitoring.driver import Evaluation
+from shiftzoo.monitoring.findings import Findings
 from shiftzoo.monitoring.inquiry import Inquiry
 from shiftzoo.options import EvaluateOptions
-from shiftzoo.report.monitoring_words import with_verdict
+from shiftzoo.report.monitoring_json import as_plain_data
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.destination import OutputKind, check_destination, check_kind, writing_output
 from shiftzoo.runs.files import beginning, json_bytes
@@ -39,13 +40,6 @@ def evaluation_json(found: dict[str, Any]) -> bytes:
     return _sealed(json_bytes({"written_by": _BLANK} | found))
 
 
-def evaluation_html(found: dict[str, Any]) -> bytes:
-    """`found` as a page that needs no other file."""
-    from shiftzoo.report.monitoring_page import evaluation_page  # late, since JSON needs no matplotlib
-
-    return _sealed(evaluation_page(found, _BLANK).encode(errors="replace"))
-
-
 def evaluate(inquiry: Callable[[], Inquiry], options: EvaluateOptions, console: Console) -> dict[str, Any]:
     """The findings with their verdict, which are also written to the `output` of `options`, if there is one."""
     path = None if options.output is None else Path(options.output).expanduser()
@@ -55,14 +49,15 @@ def evaluate(inquiry: Callable[[], Inquiry], options: EvaluateOptions, console: 
         check_destination(path, options.overwrite)
         check_kind(path, _KIND)
     with console.showing_warnings():
-        found = with_verdict(Evaluation(inquiry(), options.metric).found() | {"warnings": console.warnings})
-    if options.fail_on_drift and not found["drift"]:
+        findings = Evaluation(inquiry(), options.metric).findings()
+    found = as_plain_data(findings) | {"warnings": console.warnings}
+    if options.fail_on_drift and not findings.drift:
         raise UserError(
             "--fail_on_drift cannot judge: the run has no summary of its inputs. Pass --source with its data."
         )
     if path is not None:
         with writing_output(path, _KIND, options.overwrite) as file:
-            file.write(evaluation_json(found) if options.json else evaluation_html(found))
+            file.write(evaluation_json(found) if options.json else _page(findings, found))
     return found
 
 
@@ -70,6 +65,12 @@ def fail_if_drifted(found: dict[str, Any]) -> None:
     """Raise RunFailed with the names of any columns that have drifted."""
     if found["drifted"]:
         raise RunFailed(f"Drift in: {listing(found['drifted'], len(found['drifted']))}")
+
+
+def _page(findings: Findings, found: dict[str, Any]) -> bytes:
+    from shiftzoo.report.monitoring_page import evaluation_page  # late, since JSON needs no matplotlib
+
+    return _sealed(evaluation_page(findings, found, _BLANK).encode(errors="replace"))
 
 
 def _is_unedited(path: Path) -> bool:

@@ -1,14 +1,16 @@
 """The tables of an evaluation's page."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.text import folders_in
-from shiftzoo.monitoring.drift import LARGE_DISTANCE, LARGE_SHARE
+from shiftzoo.monitoring.drift import LARGE_DISTANCE, LARGE_SHARE, ColumnDrift, drifted_in
+from shiftzoo.monitoring.errors import CalibrationCurve, Errors
+from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group
+from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.monitoring_charts import evaluation_charts
 from shiftzoo.report.monitoring_words import region_sentence, why_sentence, with_interval, worst_first
 from shiftzoo.report.tables import TextTable, figure, signed_figure
@@ -16,118 +18,103 @@ from shiftzoo.report.templates import rendered
 
 MOST_LISTED = 500
 
-Found = dict[str, Any]
 
-
-def evaluation_page(found: Found, seal: str) -> str:
-    """The page. `seal` is a text that it is to hold in a comment."""
-    groups = worst_first(found["groups"], found["higher_is_better"])
-    groups += [group for group in found["groups"] if math.isnan(group["score"])]
+def evaluation_page(found: Findings, contents: dict[str, Any], seal: str) -> str:
+    """The page, with the sentences in the `contents` of the JSON. `seal` is a text that it is to hold in a comment."""
+    groups = worst_first(found.groups, found.metric) + [group for group in found.groups if math.isnan(group.score)]
+    inquiry, periods = found.inquiry, [_period_cells(found, period) for period in found.periods]
     variables = {
         "seal": seal,
-        "title": "your data" if found["input"] == FROM_PYTHON else Path(found["input"]).name,
-        "run": Path(found["run"]).absolute().name,
-        "found": found,
+        "title": "your data" if inquiry.name == FROM_PYTHON else Path(inquiry.name).name,
+        "run": inquiry.run.absolute().name,
+        "found": contents,
         "charts": evaluation_charts(found, groups),
-        "scores": _scores(found),
-        "groups": groups and _parts(found, groups, "group", "The worst first."),
-        "periods": found["periods"]
-        and _parts(found, found["periods"], "period", "In order of time. A dash means too few rows to tell."),
-        "labels": _labels(found),
-        "calibration": "calibration" in found and _calibration(found["calibration"]),
-        "why": found["why"] and why_sentence(found["why"]),
-        "region": found["region"] and region_sentence(found["region"]),
-        "drift": found["drift"] and _drift(found),
+        "scores": found.labelled and _scores(found),
+        "groups": _table("The worst first.", [_cells(found, group, "group") for group in groups]),
+        "periods": _table("In order of time. A dash means too few rows to tell.", periods),
+        "labels": found.errors and _labels(found.errors),
+        "calibration": found.errors and _calibration(found.errors.calibration),
+        "why": why_sentence(found),
+        "region": region_sentence(found),
+        "drift": _table(_drift_caption(found), list(map(_drift_cells, found.drift))),
     }
-    return rendered("monitoring.html.jinja", variables, folders_in([found["run"], found["input"], found["source"]]))
+    return rendered(
+        "monitoring.html.jinja", variables, folders_in([str(inquiry.run), inquiry.name, inquiry.source_name])
+    )
 
 
-def _scores(found: Found) -> TextTable | None:
-    own = found | {"held_out": found["held_out"] and found["held_out"]["score"]}
-    rows = [
-        [scored["metric"], with_interval(scored), "-" if scored["held_out"] is None else figure(scored["held_out"])]
-        for scored in (own, *found["other_scores"])
+def _table(caption: str, rows: list[dict[str, str]]) -> TextTable | None:
+    """A table of the first rows, each of which has its cells by their heading; or None if there are none."""
+    if len(rows) > MOST_LISTED:
+        caption += f" {len(rows) - MOST_LISTED:,} more are in the output of --json."
+    return TextTable(caption, list(rows[0]), [list(row.values()) for row in rows[:MOST_LISTED]]) if rows else None
+
+
+def _scores(found: Findings) -> TextTable:
+    rows = [[found.metric.title, with_interval(found), figure(found.held_out.score) if found.held_out else "-"]]
+    rows += [
+        [own.metric, with_interval(own), figure(own.held_out) if found.held_out else "-"] for own in found.other_scores
     ]
-    caption = "With 95% intervals over the draw of these rows."
-    return TextTable(caption, ["metric", "on these rows", "held out"], rows) if found["labelled"] else None
+    return TextTable("With 95% intervals over the draw of these rows.", ["metric", "on these rows", "held out"], rows)
 
 
-def _parts(found: Found, parts: list[Found], kind: str, order: str) -> TextTable:
-    columns: dict[str, Callable[[Found], str]] = {kind: lambda it: it[kind], "rows": lambda it: f"{it['rows']:,}"}
-    if 0 < found["labelled"] < found["rows"]:
-        columns["labelled"] = lambda it: f"{it['labelled']:,}"
-    if found["labelled"]:
-        columns[found["metric"]] = lambda it: with_interval(it) if it["labelled"] else "-"
-    if found["estimator"]:
-        columns[f"estimated {found['estimator']['metric']}"] = lambda it: (
-            "-" if math.isnan(it["estimate"]) else figure(it["estimate"])
-        )
-    if kind == "period":
-        if found["labelled"]:
-            columns["calibration error"] = lambda it: figure(it["calibration"]["error"]) if "calibration" in it else "-"
-        if any("total" in (part["why"] or ()) for part in parts):
-            columns["change from inputs"] = lambda it: _term(it["why"], "inputs")
-            columns["from the relation"] = lambda it: _term(it["why"], "relation")
-        if any(part["region"] for part in parts):
-            columns["fails most where"] = lambda it: it["region"]["rule"] if it["region"] else ""
-        if found["drift"]:
-            columns["drifted"] = lambda it: listing(it["drifted"], 5)
-    rows = [[cell(part) for cell in columns.values()] for part in parts[:MOST_LISTED]]
-    return TextTable(order + _more(parts), list(columns), rows)
+def _cells(found: Findings, part: Group, kind: str) -> dict[str, str]:
+    cells = {kind: part.name, "rows": f"{part.rows:,}"}
+    if 0 < found.labelled < found.rows:
+        cells["labelled"] = f"{part.labelled:,}"
+    if found.labelled:
+        cells[found.metric.title] = with_interval(part) if part.labelled else "-"
+    if found.estimator:
+        cells[f"estimated {found.estimator.metric.title}"] = "-" if math.isnan(part.estimate) else figure(part.estimate)
+    return cells
 
 
-def _term(why: Found | None, name: str) -> str:
-    return signed_figure(why[name][0]) if why and name in why else "-"
+def _period_cells(found: Findings, period: ExaminedGroup) -> dict[str, str]:
+    cells = _cells(found, period, "period")
+    if found.labelled:
+        cells["calibration error"] = figure(period.errors.calibration.error) if period.errors else "-"
+    if any(other.terms for other in found.periods):
+        for name, heading in (("inputs", "change from inputs"), ("relation", "from the relation")):
+            cells[heading] = signed_figure(period.terms[name][0]) if period.terms else "-"
+    if any(other.failure for other in found.periods):
+        cells["fails most where"] = rule_text(period.failure.conditions) if period.failure else ""
+    if found.drift:
+        cells["drifted"] = listing(drifted_in(period.drift), 5)
+    return cells
 
 
-def _labels(found: Found) -> TextTable | None:
+def _labels(errors: Errors) -> TextTable | None:
     """Each label's counts, where the target is several."""
-    rows = [
-        [name, *(f"{n:,}" for row in value["counts"] for n in row)]
-        for name, value in found.get("confusion", {}).items()
-        if name
-    ]
+    rows = [[name, *(f"{n:,}" for row in own.counts for n in row)] for name, own in errors.confusion.items() if name]
     return TextTable("", ["label", "right no", "false yes", "false no", "right yes"], rows) if rows else None
 
 
-def _calibration(curve: Found) -> str:
-    what = (
-        "The mean prediction"
-        if curve["subject"] == "the target"
-        else f"The mean predicted chance of {curve['subject']}"
+def _calibration(curve: CalibrationCurve) -> str:
+    what = "prediction" if curve.subject == "the target" else f"predicted chance of {curve.subject}"
+    return (
+        f"The mean {what} is {figure(curve.mean_predicted)}, and what happened is {figure(curve.mean_observed)}. "
+        f"Over bins of equal size the two are {figure(curve.error)} apart, some of which is chance."
+    )
+
+
+def _drift_cells(drift: ColumnDrift) -> dict[str, str]:
+    is_clear = any(change.is_clear for change in drift.changes)
+    shown = (change for change in drift.changes if change.is_clear or change.size >= 0.005)
+    return {
+        "input": drift.column,
+        "": "drifted" if drift.drifted else "expected" if is_clear else "",
+        "size": f"{drift.size:.2f}",
+        "reliance": "-" if drift.reliance is None else f"{drift.reliance:.0%}",
+        "now, against training": "; ".join(change_text(change, drift.summary) for change in shown),
+    }
+
+
+def _drift_caption(found: Findings) -> str:
+    sampled = (
+        f" It is judged on a random {found.sampled_rows:,} of the rows." if found.sampled_rows < found.rows else ""
     )
     return (
-        f"{what} is {figure(curve['mean_predicted'])}, and what happened is {figure(curve['mean_observed'])}. "
-        f"Over bins of equal size the two are {figure(curve['error'])} apart, some of which is chance."
-    )
-
-
-def _drift(found: Found) -> TextTable:
-    def row(it: Found) -> list[str]:
-        is_clear = any(change["is_clear"] for change in it["changes"])
-        status = "drifted" if it["drifted"] else "expected" if is_clear else ""
-        texts = "; ".join(change["text"] for change in it["changes"] if change["is_clear"] or change["size"] >= 0.005)
-        return [
-            it["column"],
-            status,
-            f"{it['size']:.2f}",
-            "-" if it["reliance"] is None else f"{it['reliance']:.0%}",
-            texts,
-        ]
-
-    sampled = (
-        f" It is judged on a random {found['sampled_rows']:,} of the rows."
-        if found["sampled_rows"] < found["rows"]
-        else ""
-    )
-    caption = (
         "The size is the share of rows that would have to change. A column has drifted if that is beyond chance and at "
         f"least {LARGE_DISTANCE:g}, or {LARGE_SHARE:g} for new values and gaps. Dates and the names of domains are "
         f"expected to be new. Reliance is how far the predictions move when a column is shuffled.{sampled}"
     )
-    rows = list(map(row, found["drift"][:MOST_LISTED]))
-    return TextTable(caption + _more(found["drift"]), ["input", "", "size", "reliance", "now, against training"], rows)
-
-
-def _more(items: list[Found]) -> str:
-    return f" {len(items) - MOST_LISTED:,} more are in the output of --json." if len(items) > MOST_LISTED else ""

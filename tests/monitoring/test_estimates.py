@@ -1,5 +1,7 @@
 """Estimates without labels, intervals, periods, and the causes of a fall, on arrays."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ from scipy import stats
 import peer_cases
 from helpers import read_json
 from shiftzoo.data.dataset import TargetScale
+from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.evaluation import intervals
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -18,6 +21,7 @@ from shiftzoo.monitoring.disde import Side, decompose
 from shiftzoo.monitoring.driver import periods_of
 from shiftzoo.monitoring.errors import errors_of
 from shiftzoo.monitoring.region import failing_region
+from shiftzoo.report.drift_words import rule_text
 
 NANNYML = read_json(peer_cases.STORED)["nannyml 0.13.1"]
 
@@ -106,11 +110,11 @@ def test_a_score_that_no_resample_changes_gets_no_interval():
 
 def test_confusion_calibration_and_residuals_by_hand():
     found = errors_of(of_classes([0.2] * 20 + [0.9] * 20, [0] * 15 + [1] * 5 + [0] * 8 + [1] * 12))
-    assert found["confusion"][""]["counts"] == [[15, 8], [5, 12]]
-    curve = found["calibration"]
-    assert [*curve["predicted"], *curve["observed"], curve["error"]] == pytest.approx([0.2, 0.9, 0.25, 0.6, 0.175])
-    residuals = errors_of(of_numbers([1, 2, 3], [2, 4, 9]))["residuals"]
-    assert (residuals["mean"], residuals["50%"], sum(residuals["counts"])) == (3, 2, 3)
+    assert found.confusion[""].counts == [[15, 8], [5, 12]]
+    curve = found.calibration
+    assert [*curve.predicted, *curve.observed, curve.error] == pytest.approx([0.2, 0.9, 0.25, 0.6, 0.175])
+    residuals = errors_of(of_numbers([1, 2, 3], [2, 4, 9])).residuals
+    assert (residuals.mean, residuals.quantiles["50%"], sum(residuals.counts)) == (3, 2, 3)
 
 
 def days(*texts):
@@ -149,7 +153,7 @@ def split(x_new, loss_new, n=3000):
 
 
 def test_disde_blames_the_inputs_if_only_they_moved():
-    found = split(lambda x: x + np.array([1, 0, 0]), lambda x: 1 + 2 * (x[:, 0] > 0.5))
+    found = split(lambda x: x + np.array([1, 0, 0]), lambda x: 1 + 2 * (x[:, 0] > 0.5)).terms
     assert found["total"][0] == pytest.approx(2 * (stats.norm.sf(-0.5) - stats.norm.sf(0.5)), abs=0.15)
     assert found["inputs"][0] > 0.8 * found["total"][0]
     assert found["relation"][1] < 0 < found["relation"][2]
@@ -158,27 +162,31 @@ def test_disde_blames_the_inputs_if_only_they_moved():
 
 def test_disde_blames_the_relation_if_only_that_changed():
     found = split(lambda x: x, lambda x: 2 + 2 * (x[:, 0] > 0.5))
-    assert found["relation"][0] == pytest.approx(1, abs=0.15)
-    assert found["relation"][0] > 0.8 * found["total"][0]
-    assert found["overlap"] > 0.95
+    assert found.terms["relation"][0] == pytest.approx(1, abs=0.15)
+    assert found.terms["relation"][0] > 0.8 * found.terms["total"][0]
+    assert found.overlap > 0.95
 
 
 def test_disde_is_withheld_where_the_inputs_do_not_overlap():
-    assert "total" not in split(lambda x: x + np.array([0, 12, 0]), lambda x: np.full(len(x), 5.0))
+    assert "total" not in split(lambda x: x + np.array([0, 12, 0]), lambda x: np.full(len(x), 5.0)).terms
 
 
-AGE = {"column": "age", "kind": "number", "mean": 50.0, "std": 10.0}
-WARD = {"column": "ward", "kind": "category", "categories": ["east", "north", "west"]}
+AGE = Summary(column="age", kind="number", n=3000, gaps=0.0, mean=50.0, std=10.0)
+WARD = Summary(column="ward", kind="category", n=3000, gaps=0.0, categories=["east", "north", "west"])
 
 
 def test_a_planted_region_is_found_and_noise_is_not():
     rng = np.random.default_rng(0)
     age, ward, other = rng.integers(20, 80, 3000), rng.integers(3, size=3000), rng.normal(size=3000)
     signals = [it.astype(np.float32) for it in ((age - 50) / 10, ward, other)]
-    columns, is_in = dict(enumerate([AGE, WARD, AGE | {"column": "other"}])), (age > 61) & (ward == 2)
-    region = failing_region(columns, signals, 1.0 * (rng.random(3000) < 0.1 + 0.6 * is_in))
-    bound = float(region.rule.split()[2])
-    assert region.rule == f"age > {bound:g} and ward is 'west'"
+    columns, is_in = dict(enumerate([AGE, WARD, replace(AGE, column="other")])), (age > 61) & (ward == 2)
+    units = np.arange(3000)
+    region = failing_region(columns, signals, 1.0 * (rng.random(3000) < 0.1 + 0.6 * is_in), units)
+    rule = rule_text(region.conditions)
+    bound = float(rule.split()[2])
+    assert rule == f"age > {bound:g} and ward is 'west'"
     assert abs(bound - 61) <= 2
     assert (region.holds(signals) == ((age > bound) & (ward == 2))).all()
-    assert sum(failing_region(columns, signals, 1.0 * (rng.random(3000) < 0.2)) is not None for _ in range(30)) <= 1
+    assert (
+        sum(failing_region(columns, signals, 1.0 * (rng.random(3000) < 0.2), units) is not None for _ in range(30)) <= 1
+    )

@@ -64,10 +64,10 @@ def metric(
         name = function.__name__
         if not name.isidentifier() or _OTHER_COLUMNS.fullmatch(_stem(name)):
             raise UserError(f"A metric cannot be called '{name}' in the logs. Give its function another name.")
-        for other in (other for other in METRICS.values() if other.is_logged):
+        for other in METRICS.values():
             # The same definition may run again, as in a notebook.
             again = (other.stem, other.function.__module__) == (name, function.__module__)
-            if _stem(other.stem) == _stem(name) and not again:
+            if other.is_logged and _stem(other.stem) == _stem(name) and not again:
                 raise UserError(f"The metric name '{name}' is already taken by {other.stem}. Choose another.")
         kind = RawScore if raw else PlainScore
         METRICS[name] = kind(name, name, name, function, higher_is_better, (low, high), tasks, by_group, not by_group)

@@ -24,24 +24,13 @@ def _accuracy(tally: Tally) -> Floats:
     return ratio(tally.hits.sum(2), tally.true.sum(2))
 
 
-def _mean_recall(tally: Tally) -> Floats:
-    return mean_of_defined(tally.recalls())
-
-
-def _least_recall(tally: Tally) -> Floats:
-    return np.asarray(np.fmin.reduce(tally.recalls(), 2))
-
-
 def _class_f1s(tally: Tally) -> Floats:
     return ratio(2 * tally.recalls() * tally.true, tally.true + tally.decided)
 
 
-def _mean_f1(tally: Tally) -> Floats:
-    return mean_of_defined(_class_f1s(tally))
-
-
 def _f1(tally: Tally) -> Floats:
-    return _class_f1s(tally)[..., 1] if tally.true.shape[2] == 2 else _mean_f1(tally)
+    f1s = _class_f1s(tally)
+    return f1s[..., 1] if f1s.shape[2] == 2 else mean_of_defined(f1s)
 
 
 @built_in("accuracy", "acc", CLASSES_OR_LABELS, by_group=True, ending="_avg", of_tally=_accuracy)
@@ -67,26 +56,33 @@ def _mean_accuracy(split: ScoreInputs, weights: Any) -> Floats:
     return ratio((by_group * weights[weights > 0]).sum(1), weights.sum())
 
 
-def _of_tally(title: str, stem: str, aliases: str, of_tally: Function) -> Callable[[Function], Function]:
-    return built_in(title, stem, CLASSES, aliases=aliases, needs_classes=True, of_tally=of_tally)
+def _of_tally(title: str, stem: str, aliases: str) -> Callable[[Function], Function]:
+    """`built_in`, for a function of the tally of the decided classes."""
+
+    def register(function: Function) -> Function:
+        of_split = functools.wraps(function)(lambda split: function(split.tally))
+        built_in(title, stem, CLASSES, aliases=aliases, needs_classes=True, of_tally=function)(of_split)
+        return function
+
+    return register
 
 
-@_of_tally("balanced accuracy", "balanced_acc", "bacc", _mean_recall)
-def balanced_accuracy(split: ScoreInputs) -> Floats:
+@_of_tally("balanced accuracy", "balanced_acc", "bacc")
+def balanced_accuracy(tally: Tally) -> Floats:
     """The mean recall of the classes that occur among the labels."""
-    return _mean_recall(split.tally)
+    return mean_of_defined(tally.recalls())
 
 
-@_of_tally("worst-class accuracy", "worst_class_acc", "worst_class_accuracy", _least_recall)
-def worst_class_acc(split: ScoreInputs) -> Floats:
+@_of_tally("worst-class accuracy", "worst_class_acc", "worst_class_accuracy")
+def worst_class_acc(tally: Tally) -> Floats:
     """The least recall of the classes that occur among the labels."""
-    return _least_recall(split.tally)
+    return np.asarray(np.fmin.reduce(tally.recalls(), 2))
 
 
-@_of_tally("macro F1", "macro_f1", "f1_macro", _mean_f1)
-def macro_f1(split: ScoreInputs) -> Floats:
+@_of_tally("macro F1", "macro_f1", "f1_macro")
+def macro_f1(tally: Tally) -> Floats:
     """The mean F1 of the classes that occur among the labels."""
-    return _mean_f1(split.tally)
+    return mean_of_defined(_class_f1s(tally))
 
 
 @built_in("F1", "f1", CLASSES_OR_LABELS, needs_classes=True, is_logged=False, of_tally=_f1)

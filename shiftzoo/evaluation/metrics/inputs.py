@@ -57,9 +57,14 @@ class ScoreInputs:
 
     def take(self, rows: Ints) -> "ScoreInputs":
         """The same of some rows."""
-        nll, weights = None if self.nll is None else self.nll[:, rows], self.weights
-        taken = {"predictions": self.predictions[:, rows], "y": self.y[rows], "g": self.g[rows], "nll": nll}
-        return replace(self, **taken, weights=None if weights is None else weights[rows])
+        return replace(
+            self,
+            predictions=self.predictions[:, rows],
+            y=self.y[rows],
+            g=self.g[rows],
+            nll=None if self.nll is None else self.nll[:, rows],
+            weights=None if self.weights is None else self.weights[rows],
+        )
 
     @cached_property
     def row_weights(self) -> Floats:

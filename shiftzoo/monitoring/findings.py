@@ -1,0 +1,84 @@
+"""What `shiftzoo evaluate` finds. `report/` puts it into words, pictures and JSON."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.monitoring.causes import Failure, Why
+from shiftzoo.monitoring.disde import Decomposition
+from shiftzoo.monitoring.drift import ColumnDrift
+from shiftzoo.monitoring.errors import Errors
+from shiftzoo.monitoring.estimates import Estimator
+from shiftzoo.monitoring.inquiry import Inquiry
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A score with the ends of its 95% interval. What is undefined is NaN."""
+
+    score: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class OtherScore(Interval):
+    """The score by another `metric` than the headline, on the new rows and on the held-out ones."""
+
+    metric: str
+    held_out: float | None
+
+
+@dataclass(frozen=True)
+class HeldOut(Interval):
+    """The score on the run's held-out `rows`, which for an adapted run are the labels that it was given."""
+
+    of: Literal["source", "new labels"]
+    rows: int
+
+
+@dataclass(frozen=True)
+class Group(Interval):
+    """Some `rows`. The score is of those that are `labelled`, and the `estimate` reads no label."""
+
+    name: str
+    rows: int
+    labelled: int
+    estimate: float
+
+
+@dataclass(frozen=True)
+class ExaminedGroup(Group):
+    """A period, or all rows together. It is also searched for drift and for the causes of errors."""
+
+    drift: list[ColumnDrift]
+    errors: Errors | None
+    why: Why
+    failure: Failure | None
+
+    @property
+    def terms(self) -> dict[str, list[float]]:
+        """Those of `why`, if it has any."""
+        return self.why.terms if isinstance(self.why, Decomposition) else {}
+
+
+@dataclass(frozen=True)
+class Findings(ExaminedGroup):
+    """The figures of all rows together, with their groups and periods, and what makes them less than they seem."""
+
+    inquiry: Inquiry
+    metric: Headline
+    held_out: HeldOut | None
+    estimator: Estimator | None
+    other_scores: list[OtherScore]
+    groups: list[Group]
+    periods: list[ExaminedGroup]
+    drifted: list[str]
+    """The columns that drifted in all rows together, and then those that did so only in the latest."""
+    sampled_rows: int
+    n_trained_on: int
+    is_blind: bool
+    """Whether the run was adapted without labels, so that its held-out rows speak of another model."""
+    needs_source: bool
+    """Whether the run's source would let a change in the score be split into its causes."""
+    summaries: Literal["whole", "rough", "none"]

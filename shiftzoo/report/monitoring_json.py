@@ -1,0 +1,85 @@
+"""The findings of `shiftzoo evaluate` as plain data. `monitoring_files` lists the keys."""
+
+from dataclasses import asdict
+from typing import Any
+
+from shiftzoo.monitoring.disde import Decomposition
+from shiftzoo.monitoring.drift import ColumnDrift, drifted_in
+from shiftzoo.monitoring.estimates import Estimator
+from shiftzoo.monitoring.findings import ExaminedGroup, Findings
+from shiftzoo.report.drift_words import change_text, rule_text
+from shiftzoo.report.monitoring_words import loss_title, notes, verdict, withheld
+
+_SCORE = "score", "low", "high"
+_FIGURES = "rows", "labelled", *_SCORE, "estimate"
+
+
+def as_plain_data(found: Findings) -> dict[str, Any]:
+    """The figures, and the sentences about them."""
+    inquiry, loss = found.inquiry, loss_title(found)
+    return {
+        "verdict": verdict(found),
+        "run": str(inquiry.run),
+        "input": inquiry.name,
+        "source": inquiry.source_name,
+        "metric": found.metric.title,
+        "higher_is_better": found.metric.higher_is_better,
+        **_picked(found, *_FIGURES),
+        "held_out": found.held_out and _picked(found.held_out, "of", "rows", *_SCORE),
+        "estimator": found.estimator and _estimator(found.estimator),
+        "other_scores": [_picked(other, "metric", *_SCORE, "held_out") for other in found.other_scores],
+        "groups": [{"group": group.name, **_picked(group, *_FIGURES)} for group in found.groups],
+        **_errors(found, loss),
+        "drift": list(map(_drift, found.drift)),
+        **_picked(found, "drifted", "sampled_rows"),
+        "periods": [_period(period, loss) for period in found.periods],
+        "notes": list(notes(found)),
+    }
+
+
+def _picked(record: Any, *names: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}
+
+
+def _estimator(estimator: Estimator) -> dict[str, Any]:
+    usual, worst = estimator.measured_errors
+    return {
+        "method": estimator.method,
+        "metric": estimator.metric.title,
+        "held_out": estimator.held_out_score,
+        "usual_error": usual,
+        "worst_error": worst,
+        "error_is_factor": estimator.method == "DLE",
+    }
+
+
+def _period(period: ExaminedGroup, loss: str) -> dict[str, Any]:
+    drifted = [column for column in period.drift if column.drifted]
+    drift = {"drifted": drifted_in(drifted), "drift": list(map(_drift, drifted))}
+    return {"period": period.name} | _picked(period, *_FIGURES) | drift | _errors(period, loss)
+
+
+def _errors(part: ExaminedGroup, loss: str) -> dict[str, Any]:
+    """Their shape, their causes and their place."""
+    found = {name: value for name, value in asdict(part.errors).items() if value} if part.errors else {}
+    if residuals := found.get("residuals"):  # each quantile is a key of its own
+        found["residuals"] = {"mean": residuals["mean"], **residuals.pop("quantiles"), **residuals}
+    why: dict[str, Any] = {}
+    if isinstance(part.why, Decomposition):
+        why = {"loss": loss} | _picked(part.why, "overlap", "shared_rows") | part.terms
+    if part.why and not part.terms:
+        why["withheld"] = withheld(part.why)
+    region = None
+    if part.failure:
+        figures = _picked(part.failure, "share", "in_source", "inside", "outside")
+        region = {"rule": rule_text(part.failure.conditions), "loss": loss} | figures
+    return found | {"why": why or None, "region": region}
+
+
+def _drift(drift: ColumnDrift) -> dict[str, Any]:
+    changes = [
+        {"kind": own.kind, "size": own.size, "is_clear": bool(own.is_clear), "text": change_text(own, drift.summary)}
+        for own in drift.changes
+    ]
+    more = {"is_expected": drift.summary.expects_new_values, "changes": changes, "reliance": drift.reliance}
+    return _picked(drift, "column", "size", "drifted") | more
