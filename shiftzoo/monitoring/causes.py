@@ -94,15 +94,13 @@ class Causes:
         region = failing_region(named, sample.signals, self._losses(sample) - usual, sample.outcomes.unit_numbers)
         if region is None:
             return None
-
-        def mean_loss(rows: Sample) -> float:
-            return float(np.average(self._losses(rows), weights=rows.outcomes.weights))
-
-        confirming = sample.take(region.confirmed_on)
+        confirming, in_source = sample.take(region.confirmed_on), None
         is_inside = region.holds(confirming.signals)
-        inside, outside = mean_loss(confirming.take(is_inside)), mean_loss(confirming.take(~is_inside))
-        alike = self.source and self.source.take(region.holds(self.source.signals))
-        in_source = mean_loss(alike) if alike and alike.outcomes.weights.any() else None
+        sides = confirming.take(is_inside), confirming.take(~is_inside)
+        inside, outside = (np.average(self._losses(side), weights=side.outcomes.weights) for side in sides)
+        if self.source:
+            weights = self.source.outcomes.weights * region.holds(self.source.signals)
+            in_source = np.average(self._losses(self.source), weights=weights) if weights.any() else None
         if inside <= (outside if in_source is None else in_source):
             return None
         return Failure(region.conditions, region.holds(sample.signals).mean(), in_source, inside, outside)

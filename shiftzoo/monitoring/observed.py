@@ -151,10 +151,10 @@ def _slim(table: Table | None, wanted: list[str | None]) -> list[Any]:
     """The table's parts with only these columns, under the names by which they were asked for."""
     if table is None:
         return []
-    found = {name: match(name, table.names) for name in wanted if name}
+    spellings = {name: match(name, table.names) for name in wanted if name}
+    found = {name: own for name, own in spellings.items() if own}
     return [
-        (Piece({name: part.cells[own] for name, own in found.items() if own}, part.lines), file)
-        for part, file in table.parts
+        (Piece({name: part.cells[own] for name, own in found.items()}, part.lines), file) for part, file in table.parts
     ]
 
 

@@ -256,6 +256,14 @@ def test_a_run_holds_no_row_and_no_trace_of_test_labels():
     assert (np.diff(dose["distribution"]) > 0).all()
 
 
+def test_a_stored_summary_has_only_the_keys_of_its_kind(run):
+    keys = {it["kind"]: " ".join(it) for it in load_checkpoint(Path("run/reference.safetensors"))["summaries"]}
+    assert keys == {
+        "number": "column kind n mean std gaps distribution magnitudes n_nonzero names_domain extremes",
+        "category": "column kind n categories gaps shares unseen names_domain extremes",
+    }
+
+
 def test_the_digests_rule_never_changes():
     """Worked out with Python's integers."""
     import hashlib
