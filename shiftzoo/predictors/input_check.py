@@ -44,7 +44,7 @@ def training_summaries(run: Path, predictor: Predictor) -> list[Summary]:
     if not (is_table(predictor.dataset) and folder.reference.exists()):
         return []
     summaries = Reference.load(folder, predictor.dataset).summaries or []
-    return summaries if all("extremes" in summary for summary in summaries) else []
+    return summaries if all(summary.extremes for summary in summaries) else []
 
 
 @dataclass(frozen=True)
@@ -95,12 +95,12 @@ class InputCheck:
         for source, file in self._files.items():
             faults, outside = [], {}
             for summary in self._summaries:
-                signal = np.concatenate([part[summary["column"]] for part in file.signals])
+                signal = np.concatenate([part[summary.column] for part in file.signals])
                 fault, share = fault_of(summary, signal), share_outside(summary, signal)
                 if fault:
                     faults.append(fault)
                 elif share >= MANY_OUTSIDE:
-                    outside[summary["column"]] = share
+                    outside[summary.column] = share
             yield OddInputs(source, faults, bool(faults) and self._matter(faults, file.example), outside)
 
     def _signals(self, rows: Rows) -> dict[str, Floats]:
@@ -112,7 +112,7 @@ class InputCheck:
     def _matter(self, faults: list[Fault], example: Rows) -> bool:
         """Only numbers and categories can be made up, so any other column is taken to matter."""
         names = {fault.column for fault in faults}
-        kinds = {summary["kind"] for summary in self._summaries if summary["column"] in names}
+        kinds = {summary.kind for summary in self._summaries if summary.column in names}
         if kinds - {"number", "category"}:
             return True
         return disturbance(self._predictor, self._summaries, example, names) >= LEANED_ON
