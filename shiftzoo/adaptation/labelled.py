@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 from shiftzoo.adaptation.adjustments import ALONE, Labelled
 from shiftzoo.adaptation.choice import ChosenAdjustment, choose
 from shiftzoo.config import Config
-from shiftzoo.core.arrays import Ints, as_arrays
+from shiftzoo.core.arrays import Floats, Ints, as_arrays
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
-from shiftzoo.data.encoding.summaries import summarize
+from shiftzoo.data.encoding.summaries import Summary, summarize
 from shiftzoo.data.io.table import Table
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import resampled_scores
@@ -207,13 +207,22 @@ def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:
     return [str(before.readout.names[k]) for k in sorted(then - now)]
 
 
+def _summarized_anew(earlier: Summary, signal: Floats, units: Ints | None) -> Summary:
+    """The summary of the labelled rows. `predict` goes on checking the column, and allows the gaps that these have."""
+    summary = summarize(earlier.record(), signal, earlier.projection, units)
+    if earlier.extremes is None:
+        return summary
+    gaps = 1.0 if earlier.projection else summary.gaps or 0.0  # a projected signal does not show them
+    return dataclasses.replace(summary, extremes=earlier.extremes | {"gaps": max(earlier.extremes["gaps"], gaps)})
+
+
 def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
     """A column that has drifted in the labelled rows is from now on set against those. The others keep their power."""
     summaries, units = earlier.summaries, new.sample.outcomes.units
     if summaries:
         drifted = drifted_in(drift_of(summaries, new.sample, {}, {}))
         summaries = [
-            summarize(summary.record(), signal, summary.projection, units) if summary.column in drifted else summary
+            _summarized_anew(summary, signal, units) if summary.column in drifted else summary
             for summary, signal in zip(summaries, new.sample.signals, strict=True)
         ]
     keys = new.digests

@@ -9,6 +9,7 @@ from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.dates import written
 from shiftzoo.monitoring.drift import FAR_OUT, Change, Factor, Outside, Quantiles, Share, Tail, Unseen
 from shiftzoo.monitoring.region import Condition
+from shiftzoo.report.prediction_words import in_another_unit
 
 
 def rule_text(conditions: list[Condition]) -> str:
@@ -52,7 +53,7 @@ def change_text(change: Change, summary: Summary) -> str:
         case Outside(share):
             return f"{_percent(share)} lie over {FAR_OUT} standard deviations from training's mean"
         case Factor(factor):
-            return f"about {float(f'{factor:.2g}'):g} times what it was, as if in another unit"
+            return in_another_unit(factor)
     return "they are unlike those of the training rows" if change.is_clear else "no clear change"
 
 

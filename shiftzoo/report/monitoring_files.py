@@ -20,7 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.core.errors import RunFailed, UserError, listing
+from shiftzoo.core.errors import RunFailed, UserError, listing, warn
 from shiftzoo.monitoring.driver import Evaluation
 from shiftzoo.monitoring.findings import Findings
 from shiftzoo.monitoring.inquiry import Inquiry
@@ -50,6 +50,8 @@ def evaluate(inquiry: Callable[[], Inquiry], options: EvaluateOptions, console: 
         check_kind(path, _KIND)
     with console.showing_warnings():
         findings = Evaluation(inquiry(), options.metric).findings()
+        if findings.n_trained_on:
+            warn(f"The model learned from {findings.n_trained_on:,} of the labelled rows, so the scores flatter it.")
     found = as_plain_data(findings) | {"warnings": console.warnings}
     if options.fail_on_drift and not findings.drift:
         raise UserError(

@@ -191,8 +191,6 @@ def notes(found: Findings) -> Iterator[str]:
     n_without_time = found.rows - sum(period.rows for period in found.periods)
     if found.periods and n_without_time:
         yield f"{n_without_time:,} rows have no time, and are in no period."
-    if found.n_trained_on:
-        yield f"The model learned from {found.n_trained_on:,} of the labelled rows, so the scores flatter it."
     if found.is_blind:
         yield (
             "This run was adapted without labels. The held-out score is that of the model before, and neither an "

@@ -229,7 +229,8 @@ def test_the_source_is_known_in_any_order_and_other_data_is_refused(run):
     assert shuffled["why"] == run.evaluate(new, source="source.csv")["why"]
     with pytest.raises(shiftzoo.UserError, match="does not hold the rows"):
         run.evaluate(new, source=clinic(500, 7))
-    assert "learned from 1,100 of the labelled rows" in run.evaluate(source)["notes"][0]
+    with pytest.warns(match="learned from 1,100 of the labelled rows"):
+        assert "learned from 1,100 of the labelled rows" in run.evaluate(source)["warnings"][0]
 
 
 def test_the_result_does_not_depend_on_how_the_rows_are_cut_into_files(run, monkeypatch):

@@ -160,3 +160,14 @@ def test_each_data_row_gets_one_prediction_in_order(small_runs, rows, names, sep
     assert found["row_id"].tolist() == list(range(len(rows)))
     is_known = frame["n"].notna().to_numpy()
     assert found["prediction"][is_known].tolist() == pytest.approx((10 * frame["n"][is_known]).tolist(), abs=0.5)
+
+
+def test_an_adapted_run_takes_rows_like_its_labels_and_still_refuses_others(run):
+    def moved(seed):
+        rows = houses(200, seed)
+        return rows.assign(area=rows["area"] + 200, price=rows["price"] + 260, door=np.nan, town="E")
+
+    adapted = run.adapt(moved(1), log_dir="adapted", quiet=True)
+    assert len(adapted.predict(moved(2))) == 200
+    with pytest.raises(UserError, match="'area' is about 10 times what it was"):
+        adapted.predict(moved(2).assign(area=lambda rows: 10 * rows["area"]))
