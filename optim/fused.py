@@ -24,12 +24,12 @@ class AdamW(_WithoutCompiler, torch.optim.AdamW):
     """torch's AdamW, except that it does not import torch's compiler when it is built, saved or loaded."""
 
 
-_DECOUPLED = {Adam: False, torch.optim.Adam: False, AdamW: True, torch.optim.AdamW: True}
+_ADAMS = Adam, AdamW, torch.optim.Adam, torch.optim.AdamW
 
 
 def step(optimizer: Optimizer) -> None:
     """The same as `optimizer.step()`, to the bit."""
-    if not _is_routine(optimizer):
+    if not is_plain_adam(optimizer) or not all(map(_is_routine, optimizer.param_groups)):
         optimizer.step()
         return
     for group in optimizer.param_groups:
@@ -37,7 +37,7 @@ def step(optimizer: Optimizer) -> None:
         states = adam_states(optimizer, group["params"])
         counts = [state["step"] for state in states]
         torch._foreach_add_(counts, 1)
-        (torch._fused_adamw_ if decouples(optimizer, group) else torch._fused_adam_)(
+        (torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_)(
             parameters,
             [parameter.grad for parameter in group["params"]],
             [state["exp_avg"] for state in states],
@@ -64,29 +64,19 @@ def adam_states(optimizer: Optimizer, parameters: list[Tensor]) -> list[dict[str
     return states
 
 
-def decouples(optimizer: Optimizer, group: dict[str, Any]) -> bool:
-    """Whether this Adam's weight decay shrinks the weights directly, as AdamW's does."""
-    return _DECOUPLED[type(optimizer)] or bool(group.get("decoupled_weight_decay"))
-
-
 def is_plain_adam(optimizer: Optimizer) -> bool:
     """`is_plain`, and not SGD."""
-    return type(optimizer) in _DECOUPLED and is_plain(optimizer)
+    return type(optimizer) in _ADAMS and is_plain(optimizer)
 
 
 def is_plain(optimizer: Optimizer) -> bool:
     """Whether it is torch's SGD, Adam or AdamW, with no code of anyone else's in its step."""
     hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-    return type(optimizer) in (torch.optim.SGD, *_DECOUPLED) and not hooks
+    return type(optimizer) in (torch.optim.SGD, *_ADAMS) and not hooks
 
 
-def _is_routine(optimizer: Optimizer) -> bool:
-    """Fused Adam with no hooks, on one device and type, where every parameter has a gradient."""
-    if not is_plain_adam(optimizer):
+def _is_routine(group: dict[str, Any]) -> bool:
+    """Whether Adam's parameter `group` is fused, on one device and of one type, and has all its gradients."""
+    if not group["fused"] or group["amsgrad"] or any(p.grad is None for p in group["params"]):
         return False
-    for group in optimizer.param_groups:
-        if not group["fused"] or group["amsgrad"] or len({(p.device, p.dtype) for p in group["params"]}) != 1:
-            return False
-        if any(p.grad is None for p in group["params"]):
-            return False
-    return True
+    return len({(p.device, p.dtype) for p in group["params"]}) == 1

@@ -12,6 +12,7 @@ from shiftzoo.core.registry import Registry
 from shiftzoo.core.values import keyword_options
 
 Count = Annotated[int, "[0, inf)"]
+NotNegative = Annotated[float, "[0, inf)"]
 Factor = Annotated[float, "(0, inf)"]
 
 
@@ -59,10 +60,10 @@ def _plateau(
     mode: Annotated[str, ("min", "max")] = "min",
     factor: Annotated[float, "(0, 1)"] = 0.1,
     patience: Count = 10,
-    threshold: Annotated[float, "[0, inf)"] = 1e-4,
+    threshold: NotNegative = 1e-4,
     threshold_mode: Annotated[str, ("rel", "abs")] = "rel",
     cooldown: Count = 0,
-    min_lr: Annotated[float, "[0, inf)"] = 0.0,
+    min_lr: NotNegative = 0.0,
 ) -> LRScheduler:
     modes: dict[str, Any] = {"mode": mode, "threshold_mode": threshold_mode}
     return lr_scheduler.ReduceLROnPlateau(
@@ -77,19 +78,20 @@ class Schedule:
     build: Callable[..., LRScheduler]
     """Takes an optimizer, the number of times that it will be stepped, and its own options."""
     interval: str
-    """When it steps: after each "batch", each "epoch", or each evaluation of a "metric"."""
-    follows_length: bool
-    """Whether its rates depend on the length of the run."""
+    """When it steps: after each "batch", each "epoch", or each evaluation of a "metric".
+
+    The rates of those that step after each batch depend on the length of the run, and the others' do not.
+    """
 
 
 SCHEDULERS: Registry[Schedule] = Registry("scheduler")
-SCHEDULERS.add("linear_schedule_with_warmup", Schedule(_linear, "batch", True), ["linear"])
-SCHEDULERS.add("cosine_schedule_with_warmup", Schedule(_cosine_warmup, "batch", True))
-SCHEDULERS.add("cosine", Schedule(_cosine, "batch", True), ["CosineAnnealingLR"])
-SCHEDULERS.add("FixMatchLR", Schedule(_fixmatch, "batch", True))
-SCHEDULERS.add("StepLR", Schedule(_step, "epoch", False))
-SCHEDULERS.add("MultiStepLR", Schedule(_multi_step, "epoch", False))
-SCHEDULERS.add("ReduceLROnPlateau", Schedule(_plateau, "metric", False))
+SCHEDULERS.add("linear_schedule_with_warmup", Schedule(_linear, "batch"), ["linear"])
+SCHEDULERS.add("cosine_schedule_with_warmup", Schedule(_cosine_warmup, "batch"))
+SCHEDULERS.add("cosine", Schedule(_cosine, "batch"), ["CosineAnnealingLR"])
+SCHEDULERS.add("FixMatchLR", Schedule(_fixmatch, "batch"))
+SCHEDULERS.add("StepLR", Schedule(_step, "epoch"))
+SCHEDULERS.add("MultiStepLR", Schedule(_multi_step, "epoch"))
+SCHEDULERS.add("ReduceLROnPlateau", Schedule(_plateau, "metric"))
 
 
 def scheduler_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import SGD, AdamW, Optimizer
+from torch.optim import Optimizer
 
 _ALIGNMENT = 16
 _OWN = ("params", "lr", "initial_lr", "weight_decay")
@@ -65,14 +65,8 @@ class _Group:
 
     def __init__(self, optimizers: Sequence[Optimizer], number: int) -> None:
         self._optimizers, self._number = optimizers, number
-        optimizer, groups = optimizers[0], self._groups()
-        self._is_sgd = isinstance(optimizer, SGD)
-        self._options, *others = (
-            {name: value for name, value in group.items() if name not in _OWN} for group in groups
-        )
-        if any(other != self._options for other in others) or self._options["maximize"]:
-            raise ValueError("their optimizers differ in more than their rates")
-        self._decoupled = isinstance(optimizer, AdamW) or self._options.get("decoupled_weight_decay", False)
+        groups = self._groups()
+        self._options: dict[str, Any] = _shared_options(groups[0]) | {"maximize": False}
 
         first: list[Tensor] = groups[0]["params"]
         if len({(it.dtype, it.device) for it in first}) > 1:
@@ -89,14 +83,13 @@ class _Group:
                 own.data = stacked[run].copy_(own.detach())
         self.parameters = [parameter.detach().requires_grad_() for parameter in self.parameters]
 
-        moments = ["first"] if self._is_sgd else ["first", "second"]
+        moments = ["first", "second"] if "betas" in self._options else ["first"]
         if self._options.get("amsgrad"):
             moments.append("largest")
         self.state = {name: torch.zeros_like(self.weights) for name in moments}
         self.state["steps"] = torch.zeros(len(groups), dtype=torch.float32, device=self.weights.device)
-        self._rows = {name: value.unbind() for name, value in self.state.items()}
-        self._rows |= {"change": self._change.unbind(), "gradient": self.gradient.unbind()}
-        self._rates: list[list[float]] = []
+        tensors = self.state | {"change": self._change, "gradient": self.gradient}
+        self._rows = {name: tensor.unbind() for name, tensor in tensors.items()}
         self.read_rates()
 
     def _groups(self) -> list[dict[str, Any]]:
@@ -104,36 +97,37 @@ class _Group:
         return [optimizer.param_groups[self._number] for optimizer in self._optimizers]
 
     def read_rates(self) -> None:
-        rates = [[float(group[name]) for group in self._groups()] for name in ("lr", "weight_decay")]
-        if any(self._groups()[0][name] != value for name, value in self._options.items()):
-            raise ValueError("a schedule changes more than their rates")
-        if rates != self._rates:
-            table = torch.tensor(rates, dtype=self.weights.dtype).to(self.weights.device, non_blocking=True)
-            self._rates, (self._lr, self._decay) = rates, table.unsqueeze(2)
+        groups = self._groups()
+        if any(_shared_options(group) != self._options for group in groups):
+            raise ValueError("their optimizers differ in more than their rates")
+        rates = [[float(group[name]) for group in groups] for name in ("lr", "weight_decay")]
+        table = torch.tensor(rates, dtype=self.weights.dtype).to(self.weights.device, non_blocking=True)
+        self._lr, self._decay = table.unsqueeze(2)
+        self._decays = any(rates[1])
 
     def step(self) -> None:
-        if any(self._rates[1]) and self._decoupled:
+        if self._decays and self._options.get("decoupled_weight_decay"):
             self.weights.mul_(1 - self._lr * self._decay)
-        elif any(self._rates[1]):
+        elif self._decays:
             self.gradient.addcmul_(self.weights, self._decay)
         self.state["steps"] += 1
-        self.weights.addcmul_(self._sgd() if self._is_sgd else self._adam(), self._lr)
+        self.weights.addcmul_(self._adam() if "betas" in self._options else self._sgd(), self._lr)
 
     def _sgd(self) -> Tensor:
         """The change at a learning rate of 1."""
         momentum, velocity = self._options["momentum"], self.state["first"]
         if not momentum:
             return -self.gradient
-        undamped = (self.state["steps"] == 1).unsqueeze(1).to(velocity.dtype)
-        velocity.mul_(momentum).addcmul_(self.gradient, 1 - self._options["dampening"] * (1 - undamped))
+        is_damped = (self.state["steps"] > 1).unsqueeze(1).to(velocity.dtype)
+        velocity.mul_(momentum).addcmul_(self.gradient, 1 - self._options["dampening"] * is_damped)
         return -self.gradient.add(velocity, alpha=momentum) if self._options["nesterov"] else -velocity
 
     def _adam(self) -> Tensor:
         """torch's kernel has one learning rate, so it steps zeros at a rate of 1."""
-        rows, (beta1, beta2) = self._rows, self._options["betas"]
+        beta1, beta2 = self._options["betas"]
         self._change.zero_()
         torch._fused_adam_(
-            *(rows.get(name, ()) for name in ("change", "gradient", "first", "second", "largest", "steps")),
+            *(self._rows.get(name, ()) for name in ("change", "gradient", "first", "second", "largest", "steps")),
             lr=1.0,
             beta1=beta1,
             beta2=beta2,
@@ -143,3 +137,7 @@ class _Group:
             maximize=False,
         )
         return self._change
+
+
+def _shared_options(group: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in group.items() if name not in _OWN}

@@ -57,13 +57,8 @@ class Stepper:
             for parameter, total in self._held.items():
                 parameter.grad = total / self._held_rows
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-        if self.unread_norms is not None and gradients:
-            self._step_unchecked(gradients, self.unread_norms)
-            return None
-        norm = _read_norm(gradients) if gradients else 0.0
-        if (fault := self.fault_of(norm)) is None:
-            if self.max_grad_norm is not None and norm > self.max_grad_norm:
-                torch._foreach_mul_(gradients, self.max_grad_norm / norm)
+        fault = self._clip(gradients) if gradients else None
+        if fault is None:
             fused.step(self.optimizer)
         self.discard()
         return fault
@@ -76,14 +71,20 @@ class Stepper:
             return f"the gradient's norm, {norm:.3g}, was above --skip_grad_norm"
         return None
 
-    def _step_unchecked(self, gradients: list[Tensor], norms: list[Tensor]) -> None:
-        """Clip and step without waiting for the device to give the gradient's norm, which is added to `norms`."""
-        norms.append(norm := torch.stack(torch._foreach_norm(gradients)).double().norm())
-        if self.max_grad_norm is not None:
-            ratio = torch.full_like(norm, self.max_grad_norm) / norm
-            torch._foreach_mul_(gradients, ratio.clamp(max=1).to(gradients[0].dtype))
-        fused.step(self.optimizer)
-        self.discard()
+    def _clip(self, gradients: list[Tensor]) -> str | None:
+        """Clip `gradients` in place. Returns None, or why they must not be applied."""
+        norms, limit = torch._foreach_norm(gradients), self.max_grad_norm
+        if self.unread_norms is not None:  # reading a norm would wait for the device
+            unread = torch.stack(norms).double().norm()
+            self.unread_norms.append(unread)
+            if limit is not None:
+                ratio = torch.full_like(unread, limit) / unread
+                torch._foreach_mul_(gradients, ratio.clamp(max=1).to(gradients[0].dtype))
+            return None
+        norm = math.hypot(*torch.stack(norms).tolist())
+        if limit is not None and norm > limit:
+            torch._foreach_mul_(gradients, limit / norm)
+        return self.fault_of(norm)
 
     def discard(self) -> None:
         """Clear the parameters' gradients, and any that are set aside."""
@@ -146,11 +147,6 @@ class Stepper:
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state["scheduler"])
         self._base_lr = state["base_lr"]
-
-
-def _read_norm(tensors: list[Tensor]) -> float:
-    norms = torch._foreach_norm(tensors)
-    return math.hypot(*(map(Tensor.item, norms) if norms[0].is_cpu else torch.stack(norms).tolist()))
 
 
 def total_norm(tensors: list[Tensor]) -> Tensor:

@@ -33,12 +33,12 @@ def step(
     norm = torch.stack([gradient.square().sum().double() for gradient in gradients]).sum().sqrt()
     taken = norm <= (stepper.skip_grad_norm or torch.finfo(norm.dtype).max)
     scale = 1.0 if stepper.max_grad_norm is None else (stepper.max_grad_norm / norm).clamp(max=1)
-    optimizer = stepper.optimizer
-    groups = [(group, lr) for group, lr in zip(optimizer.param_groups, rates, strict=True) for _ in group["params"]]
+    rated = zip(stepper.optimizer.param_groups, rates, strict=True)
+    groups = [(group, lr) for group, lr in rated for _ in group["params"]]
     for place, (weight, gradient, (group, lr)) in enumerate(zip(weights, gradients, groups, strict=True)):
         own = count, mean, square = state[3 * place : 3 * place + 3]
         (beta1, beta2), decay, gradient, start = group["betas"], group["weight_decay"], gradient * scale, weight
-        if decay and fused.decouples(optimizer, group):
+        if decay and group["decoupled_weight_decay"]:
             start = weight * (1 - lr * decay)
         elif decay:
             gradient = gradient + decay * weight

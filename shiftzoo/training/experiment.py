@@ -38,7 +38,7 @@ class Experiment(Setup):
     @property
     def depends_on_length(self) -> bool:
         """Whether a longer run would have gone differently from the start."""
-        scheduled = self.config.scheduler is not None and SCHEDULERS[self.config.scheduler].follows_length
+        scheduled = self.config.scheduler is not None and SCHEDULERS[self.config.scheduler].interval == "batch"
         parts = (part for part in self.algorithm.modules() if isinstance(part, GroupAlgorithm))
         return scheduled or self.config.eval_every is not None or any(part.depends_on_length for part in parts)
 
