@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 from shiftzoo.config import Config
 from shiftzoo.core.settings import Supplied
@@ -13,12 +13,11 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup
 from shiftzoo.runs.settings import Settings
-from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.fit_result import FitResult, Summary
 from shiftzoo.training.observer import Observer
 from shiftzoo.training.settings import with_defaults
 
 S = TypeVar("S", bound=Setup)
-Summary = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import Dataset, Rows
-from shiftzoo.learners.base import Summary
 from shiftzoo.learners.constant import Constant
 from shiftzoo.learners.table_scores import TableSetup, scored
 from shiftzoo.predictors.base import Predictor
@@ -22,9 +21,9 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import json_bytes, json_if_whole
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import make_record
-from shiftzoo.runs.settings import ONE_CALL, lasting_settings
+from shiftzoo.runs.settings import ONE_CALL, Settings, lasting_settings
 from shiftzoo.training.eval_only import evaluate_saved
-from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.fit_result import FitResult, Summary
 from shiftzoo.training.observer import Observer
 from shiftzoo.training.run_writer import RunWriter
 
@@ -34,6 +33,8 @@ class Blend(Constant):
 
     It takes whatever data the constant does.
     """
+
+    is_baseline = False
 
     def blend(self, setup: TableSetup, members: Mapping[str, tuple[float, Predictor]]) -> BlendPredictor:
         """The blend of `members`, each a weight and a predictor that was fitted to the rows of `setup`."""
@@ -51,7 +52,7 @@ class Blend(Constant):
         console: Console,
         val: Rows,
         out_of_fold: Floats,
-        found: dict[str, Any],
+        found: Summary,
     ) -> Summary:
         """Write the run. Every row was trained on, so its val split is the rows `val` with `out_of_fold` values."""
         record, earlier = make_record(setup, self.settings), json_if_whole(folder.summary)
@@ -89,14 +90,10 @@ class Blend(Constant):
     def fit(self, data: Dataset | TableSetup, observer: Observer | None = None) -> FitResult:
         _refuse()
 
-    @classmethod
-    def is_baseline_for(cls, dataset: Dataset) -> bool:
-        return False
-
 
 def _refuse() -> NoReturn:
     raise UserError("A blend is made by `shiftzoo fit`. Run that, which also continues one; or name another model.")
 
 
-def _lasting(record: dict[str, Any]) -> bytes:
+def _lasting(record: Settings) -> bytes:
     return json_bytes({name: value for name, value in record.items() if name not in ONE_CALL})

@@ -7,12 +7,12 @@ from statistics import median
 from shiftzoo.core.hparams import Choice, LogUniform, hparam
 from shiftzoo.learners import anchor_boosting
 from shiftzoo.learners.arrays import Arrays
-from shiftzoo.learners.base import Summary
 from shiftzoo.learners.best_round import train_to_best_round
 from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.boosting import BoostingPredictor, leaf_parameters
 from shiftzoo.runs.settings import Settings
+from shiftzoo.training.fit_result import Summary
 
 
 class Boosting(TableLearner):

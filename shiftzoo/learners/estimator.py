@@ -39,6 +39,7 @@ class _Estimator(TableLearner):
     """Fits the estimator to the standardized, one-hot inputs. `estimator_learner` gives a subclass with its title."""
 
     predictor = EstimatorPredictor
+    is_baseline = False
 
     def __init__(self, settings: Settings, supplied: Supplied | None = None) -> None:
         from sklearn.base import MetaEstimatorMixin, is_classifier, is_regressor
@@ -71,10 +72,6 @@ class _Estimator(TableLearner):
             ) from error
         self._check_probabilities(estimator)
         return {"skops": np.frombuffer(estimator_bytes(estimator), np.uint8)}
-
-    @classmethod
-    def is_baseline_for(cls, dataset: Dataset) -> bool:
-        return False
 
     def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:
         """It is taken as it is, with no search."""

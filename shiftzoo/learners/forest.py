@@ -8,7 +8,6 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.hparams import Choice, hparam, override
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.encoding.categories import FEW_CATEGORIES
 from shiftzoo.learners.arrays import Arrays
 from shiftzoo.learners.table import TableLearner
@@ -61,6 +60,7 @@ class ExtraTrees(Forest):
 
     name = "extra_trees"
     title = "extra trees"
+    is_baseline = False
 
     n_estimators = 40
     min_samples_leaf = override(3, Choice(2, 3, 5, 10, 20))
@@ -71,10 +71,6 @@ class ExtraTrees(Forest):
 
         kind = ExtraTreesClassifier if train.n_classes else ExtraTreesRegressor
         return kind(bootstrap=True, max_samples=self.max_samples) if len(train.y) > self.max_samples else kind()
-
-    @classmethod
-    def is_baseline_for(cls, dataset: Dataset) -> bool:
-        return False
 
 
 def _nodes(trees: list[Any]) -> State:

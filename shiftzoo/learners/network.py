@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 
@@ -22,21 +22,22 @@ from shiftzoo.core.randomness import derive, stream
 from shiftzoo.core.tensors import load_weights
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.evaluation.predictions import Predictions
-from shiftzoo.learners.base import Learner, StackedRun, Summary
+from shiftzoo.learners.base import Learner, StackedRun
 from shiftzoo.models.hardware import repeatable
-from shiftzoo.predictors.algorithm import algorithm_predictions
+from shiftzoo.predictors.base import State
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import Settings
-from shiftzoo.training.adapting import reported_outputs
+from shiftzoo.training.adapting import reported_predictions
 from shiftzoo.training.compiled import is_worth_compiling
 from shiftzoo.training.convergence import small_data_defaults
+from shiftzoo.training.distributed import SharedTrainer
 from shiftzoo.training.eval_only import evaluate_saved
 from shiftzoo.training.experiment import Experiment, build_experiment
-from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.fit_result import FitResult, Summary
 from shiftzoo.training.fitted_network import FittedNetwork, training_context
 from shiftzoo.training.observer import Observer
-from shiftzoo.training.protocols import PROTOCOLS, counts_steps_as_published, protocol_settings
+from shiftzoo.training.protocols import PROTOCOLS, counts_steps_as_published, n_train_domains, protocol_settings
 from shiftzoo.training.settings import overlay, with_defaults
 from shiftzoo.training.stacked.limits import FEWEST_RUNS, most_runs, shape_of, why_cannot_stack
 from shiftzoo.training.stacked.merging import Unstackable
@@ -60,29 +61,29 @@ class NetworkLearner(Learner[Experiment]):
         return experiment
 
     def _experiment(self, dataset: Dataset) -> Experiment:
-        suited = small_data_defaults(self.settings, self.config, dataset)
-        return build_experiment(replace(self.config, **suited), dataset)
+        return build_experiment(replace(self.config, **self._suited_to(dataset)), dataset)
+
+    def _suited_to(self, dataset: Dataset) -> Settings:
+        return small_data_defaults(self.settings, self.config, dataset)
 
     def _fit(self, setup: Experiment, observer: Observer) -> FitResult:
-        watch, device = observer.console.stopwatch, setup.algorithm.device
+        watch, device, leader = observer.console.stopwatch, setup.algorithm.device, self.config.supplied.leader
         with training_context(setup):
-            if (leader := self.config.supplied.leader) is None:
-                trainer = Trainer(setup, observer)
-            else:
-                given = self.settings | small_data_defaults(self.settings, self.config, setup.source)
-                trainer = leader.trainer(given, setup, observer)
+            trainer = (SharedTrainer if leader else Trainer)(setup, observer)
             if checkpoint := observer.on_first_step():
                 trainer.restore(checkpoint)
             if setup.config.profile and device.type != "cpu":
                 watch.wait = functools.partial(torch.accelerator.synchronize, device)
             watch.lap("building the model")
+            if leader:
+                leader.start(self.settings | self._suited_to(setup.source), trainer, checkpoint)
             trainer.train()
         return FittedNetwork(trainer)
 
     def evaluate(self, setup: Experiment, folder: RunFolder, console: Console) -> Summary:
-        def predict(weights: dict[str, Any], rows: Rows) -> Predictions:
+        def predict(weights: State, rows: Rows) -> Predictions:
             load_weights(setup.algorithm, weights, folder.path)
-            return algorithm_predictions(setup.algorithm, setup.dataset, reported_outputs(setup, rows))
+            return reported_predictions(setup, rows)
 
         with training_context(setup):
             return evaluate_saved(setup, folder, console, predict)
@@ -94,7 +95,7 @@ class NetworkLearner(Learner[Experiment]):
     def short_list(cls, dataset: Dataset) -> list[str]:
         """The best of several families by their validation scores in docs/reference/leaderboard.md."""
         classifies = dataset.task == "classification"
-        if (dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum() < 2:
+        if n_train_domains(dataset) < 2:
             return ["EMA", "ChiSquareDRO", "EIIL", *(["LfF"] if classifies else [])]
         return ["groupDRO", "ReWeight", "CRT", *(["LISA"] if classifies else []), "deepCORAL", "EMA"]
 
@@ -110,7 +111,7 @@ class NetworkLearner(Learner[Experiment]):
 
     def draw(self, trial: int, seed: int, dataset: Dataset) -> Settings:
         """All methods get the same rates. What the user or the algorithm's class has set is not drawn."""
-        config = with_defaults(self.settings | small_data_defaults(self.settings, self.config, dataset))
+        config = with_defaults(self.settings | self._suited_to(dataset))
         drawn: Settings = {"lr": config.lr, "weight_decay": config.weight_decay}
         if trial == 0:
             return drawn
@@ -165,10 +166,10 @@ class NetworkLearner(Learner[Experiment]):
         for number, members in enumerate(shapes.values()):
             if len(members) < FEWEST_RUNS:
                 yield from (StackedRun(position, None, "too few other runs have its shape") for position in members)
-            elif positions := [position for position in members if due[position]]:
+            elif any(due[position] for position in members):
                 spare = learners[next(iter(members))]._experiment(dataset)
                 StackTrainer(list(members.values()), spare, checkpoints / f"{number}.safetensors").train()
-                for position in positions:
-                    member = members[position]
-                    fitted = None if member.ending == "alone" else member.fitted
-                    yield StackedRun(position, fitted, member.reason, len(members) - 1)
+                for position, member in members.items():
+                    if due[position]:
+                        fitted = None if member.ending == "alone" else member.fitted
+                        yield StackedRun(position, fitted, member.reason, len(members) - 1)

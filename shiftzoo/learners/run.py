@@ -23,7 +23,8 @@ from shiftzoo.runs.sources import refuse_inputs_among_outputs
 from shiftzoo.runs.stopwatch import Stopwatch
 from shiftzoo.runs.wandb_logs import copying_to_wandb
 from shiftzoo.training import distributed
-from shiftzoo.training.continuing import check_continuation, continued_settings
+from shiftzoo.training.continuing import Record, check_continuation, continued_settings
+from shiftzoo.training.fit_result import Summary
 from shiftzoo.training.run_writer import RunWriter
 
 _ADVICE = {
@@ -37,9 +38,7 @@ _ADVICE = {
 }
 
 
-def run(
-    given: Settings, console: Console, supplied: Supplied | None = None, dataset: Dataset | None = None
-) -> dict[str, Any]:
+def run(given: Settings, console: Console, supplied: Supplied | None = None, dataset: Dataset | None = None) -> Summary:
     """Do what the settings ask, and return the contents of `summary.json`. A `dataset` saves reading it again."""
     supplied = supplied or Supplied()
     if not given.get("distributed"):
@@ -57,7 +56,7 @@ def run(
         return summary
 
 
-def _run(given: Settings, console: Console, supplied: Supplied, dataset: Dataset | None) -> dict[str, Any]:
+def _run(given: Settings, console: Console, supplied: Supplied, dataset: Dataset | None) -> Summary:
     continuing = bool(given.get("resume") or given.get("eval_only"))
     if given.get("log_dir") is None:
         folder = RunFolder.default(existing=continuing or bool(given.get("overwrite")))
@@ -70,11 +69,12 @@ def _run(given: Settings, console: Console, supplied: Supplied, dataset: Dataset
         record = resumed.stored_config() if continuing else None
         if record is None and given.get("eval_only"):
             raise UserError(f"There is no run to evaluate in {folder.path}. Point --log_dir at a run's folder.")
-        if record is not None and ADAPTED in record:
-            raise UserError(
-                f"The run in {folder.path} was made by `shiftzoo adapt`. To score it, use `shiftzoo evaluate`."
-            )
-        given = given if record is None else continued_settings(resumed, record, given)
+        if record is not None:
+            if ADAPTED in record:
+                raise UserError(
+                    f"The run in {folder.path} was made by `shiftzoo adapt`. To score it, use `shiftzoo evaluate`."
+                )
+            given = continued_settings(resumed, record, given)
         learner = learner_for(given, dataclasses.replace(supplied, record=record))
         config = learner.config
         if record is None and not config.overwrite and folder.holds_run():
@@ -87,18 +87,15 @@ def _run(given: Settings, console: Console, supplied: Supplied, dataset: Dataset
         console.stopwatch.lap("starting and importing")
         dataset = dataset or load_dataset(config)
         console.stopwatch.lap("reading the data")
-        setup = learner.prepare(dataset)
+        ready = _Run(learner, learner.prepare(dataset), console, record)
         with folder.locked():
             if record is not None and resumed is folder:
-                return _continue(learner, setup, folder, console, record)
+                return ready.carry_out(folder)
             if record is None and not config.overwrite:
                 folder.check_unused("train")
-            folder.check_free(folder.needed_by(config, setup.splits))
+            folder.check_free(folder.needed_by(config, ready.setup.splits))
             with folder.replacement(resume=record is not None) as new:
-                if record is None:
-                    summary = _start(learner, setup, new, console)
-                else:
-                    summary = _continue(learner, setup, new, console, record)
+                summary = ready.carry_out(new)
             console.write_to(folder.log)
             return summary
 
@@ -116,77 +113,79 @@ def _to_resume(folder: RunFolder, given: Settings) -> RunFolder:
     return folder.successor
 
 
-def _start(learner: Learner[Any], setup: Setup, folder: RunFolder, console: Console) -> dict[str, Any]:
-    if setup.config.resume:
-        console.say(f"There is no run in {folder.path} to resume, so this one starts from the beginning.")
-    return _train(learner, setup, folder, console, None)
+@dataclasses.dataclass
+class _Run:
+    """A run that is ready to train. `record` is its `config.json`, if it has been begun."""
 
+    learner: Learner[Any]
+    setup: Setup
+    console: Console
+    record: Record | None
 
-def _train(
-    learner: Learner[Any], setup: Setup, folder: RunFolder, console: Console, record: dict[str, Any] | None
-) -> dict[str, Any]:
-    with copying_to_wandb(setup.config, console):
-        writer = RunWriter(folder, console, learner.settings, record)
-        summary = writer.write(lambda: learner.fit(setup, writer))
-    if setup.config.profile:
-        console.stopwatch.lap("final predictions and files")
-        console.say(f"\n{profile_text(console.stopwatch, setup.config, torch.device(setup.config.device))}")
-    return summary
-
-
-def _continue(
-    learner: Learner[Any], setup: Setup, folder: RunFolder, console: Console, record: dict[str, Any]
-) -> dict[str, Any]:
-    if folder.stored_config() != record:
-        raise UserError(f"Another run has just changed {folder.path}. Try again.")
-    check_continuation(folder, record, setup)
-    if setup.config.eval_only:
-        with copying_to_wandb(setup.config, console):
-            return learner.evaluate(setup, folder, console)
-    try:
-        summary = folder.stored_summary()
-    except UserError:
-        folder.check_free([folder.summary])
-        warn(f"{folder.summary} is damaged, so it is written again.")
-        folder.remove([folder.summary])
-        summary = {}
-    if summary.get("status") != "completed" or not learner.is_finished(setup, summary):
-        if folder.is_finished() and folder.last.exists() and folder.path == folder.final_path:
-            return _extend(learner, setup, folder, console, record)
-        return _train(learner, setup, folder, console, record)
-    console.say(f"The run in {folder.final_path} is already complete.")
-    console.say(display.group_table(setup.dataset, summary["splits"]))
-    return summary
-
-
-def _extend(
-    learner: Learner[Any], setup: Setup, folder: RunFolder, console: Console, record: dict[str, Any]
-) -> dict[str, Any]:
-    """Make a finished run longer. A copy of it is trained on, so that a failure does not cost the run."""
-    folder.check_free(folder.needed_by(setup.config, setup.splits))
-    with folder.replacement() as new:
-        if kept := folder.keep_exports(new):
-            console.say(f"The export of the earlier model moves to {kept}.")
-        folder.copy_into(new)
+    def carry_out(self, folder: RunFolder) -> Summary:
+        """Start the run in `folder`, or else evaluate it, resume it or make it longer."""
+        config, console = self.setup.config, self.console
+        if self.record is None:
+            if config.resume:
+                console.say(f"There is no run in {folder.path} to resume, so this one starts from the beginning.")
+            return self._train(folder)
+        if folder.stored_config() != self.record:
+            raise UserError(f"Another run has just changed {folder.path}. Try again.")
+        check_continuation(folder, self.record, self.setup)
+        if config.eval_only:
+            with copying_to_wandb(config, console):
+                return self.learner.evaluate(self.setup, folder, console)
         try:
-            summary = _train(learner, setup, new, console, record)
-        except UserError as error:  # such as an edited log, which the user must restore in the run itself
-            if not new.is_finished():
-                raise
-            new.remove_tree()
-            raise UserError(str(error).replace(str(new.path), str(folder.path))) from None
-    console.write_to(folder.log)
-    return summary
+            summary = folder.stored_summary()
+        except UserError:
+            folder.check_free([folder.summary])
+            warn(f"{folder.summary} is damaged, so it is written again.")
+            folder.remove([folder.summary])
+            summary = {}
+        if summary.get("status") == "completed" and self.learner.is_finished(self.setup, summary):
+            console.say(f"The run in {folder.final_path} is already complete.")
+            console.say(display.group_table(self.setup.dataset, summary["splits"]))
+            return summary
+        if folder.is_finished() and folder.last.exists() and folder.path == folder.final_path:
+            return self._extend(folder)
+        return self._train(folder)
+
+    def _train(self, folder: RunFolder) -> Summary:
+        config, console = self.setup.config, self.console
+        with copying_to_wandb(config, console):
+            writer = RunWriter(folder, console, self.learner.settings, self.record)
+            summary = writer.write(lambda: self.learner.fit(self.setup, writer))
+        if config.profile:
+            console.stopwatch.lap("final predictions and files")
+            console.say(f"\n{profile_text(console.stopwatch, config)}")
+        return summary
+
+    def _extend(self, folder: RunFolder) -> Summary:
+        """Make a finished run longer. A copy of it is trained on, so that a failure does not cost the run."""
+        folder.check_free(folder.needed_by(self.setup.config, self.setup.splits))
+        with folder.replacement() as new:
+            if kept := folder.keep_exports(new):
+                self.console.say(f"The export of the earlier model moves to {kept}.")
+            folder.copy_into(new)
+            try:
+                summary = self._train(new)
+            except UserError as error:  # such as an edited log, which the user must restore in the run itself
+                if not new.is_finished():
+                    raise
+                new.remove_tree()
+                raise UserError(str(error).replace(str(new.path), str(folder.path))) from None
+        self.console.write_to(folder.log)
+        return summary
 
 
-def profile_text(stopwatch: Stopwatch, config: Config, device: torch.device) -> str:
+def profile_text(stopwatch: Stopwatch, config: Config) -> str:
     """A table of where the run's time went, and advice on the largest part."""
     parts, total = stopwatch.nanoseconds.most_common(), stopwatch.nanoseconds.total()
     rows = [[name, f"{time / 1e9:.2f}", f"{time / total:.0%}"] for name, time in parts]
     largest = parts[0][0]
     advice = _ADVICE.get(largest, "")
     if largest == "training steps":
-        lower = " or --precision bf16" if device.type == "cuda" and config.precision == "fp32" else ""
+        lower = " or --precision bf16" if config.device.startswith("cuda") and config.precision == "fp32" else ""
         advice = f"Try a higher --batch_size{lower}."
     closing = f"The most went to {largest}. {advice}".strip()
     return f"{table(['where the time went', 'seconds', 'share'], rows)}\n\n{closing}"

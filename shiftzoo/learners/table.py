@@ -33,7 +33,7 @@ from shiftzoo.data.encoding.inputs import categories_of, matrix_of
 from shiftzoo.evaluation.predictions import Predictions, Scorer, blank_scores
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.learners.arrays import Arrays as Arrays
-from shiftzoo.learners.base import Learner, Summary
+from shiftzoo.learners.base import Learner
 from shiftzoo.learners.rounds import Rounds, fixed_hparams
 from shiftzoo.learners.table_scores import TableSetup, check_val_metric, scored
 from shiftzoo.learners.weights import algorithm_hparams, drawn_hparams, row_weights
@@ -47,9 +47,10 @@ from shiftzoo.runs.record import evaluated_splits
 from shiftzoo.runs.settings import ONE_CALL, Settings, lasting_settings
 from shiftzoo.training.defaults import defaults_for
 from shiftzoo.training.eval_only import evaluate_saved
-from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.fit_result import FitResult, Summary
 from shiftzoo.training.inputs import fitted_to_model
 from shiftzoo.training.observer import Observer
+from shiftzoo.training.protocols import n_train_domains
 
 MOST_CELLS, FEW_CELLS = 200_000_000, 1_000_000
 """Of the training inputs, as the model holds them. With few, one thread is quickest."""
@@ -121,7 +122,8 @@ class TableLearner(Learner[TableSetup]):
     tasks: ClassVar[Sequence[str]] = ("classification", "regression")
     solves: ClassVar[Mapping[str, Sequence[str]]] = {}
     """Algorithms that are more than row weights and that `fit_arrays` follows itself, each with its tasks."""
-
+    is_baseline: ClassVar[bool] = True
+    """Whether a comparison on a table includes it unasked."""
     uses_seed: ClassVar[bool] = True
     """If the class itself says False, a search fits once for all the seeds of a setting. It is not inherited."""
 
@@ -200,11 +202,11 @@ class TableLearner(Learner[TableSetup]):
 
     @classmethod
     def is_baseline_for(cls, dataset: Dataset) -> bool:
-        return _is_table(dataset)
+        return cls.is_baseline and _is_table(dataset)
 
     @classmethod
     def short_list(cls, dataset: Dataset) -> list[str]:
-        if (dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum() < 2:
+        if n_train_domains(dataset) < 2:
             return ["JTT"] if dataset.task == "classification" else []
         return ["groupDRO", *(name for name, tasks in cls.solves.items() if dataset.task in tasks)]
 
@@ -217,10 +219,8 @@ class TableLearner(Learner[TableSetup]):
         drawn = {name: spec.search.draw(rng) for name, spec in specs.items() if spec.search and trial}
         drawn = {name: int(value) if specs[name].kind is int else value for name, value in drawn.items()}
         chosen = hparams.renamed(type(self), self.settings.get("model_kwargs", {}))
-        own = (
-            drawn_hparams(self.config, self.settings.get("hparams", {}), derive(seed, "trial", trial)) if trial else {}
-        )
-        return {"model_kwargs": self.config.model_kwargs | drawn | chosen} | ({"hparams": own} if own else {})
+        own = drawn_hparams(self.config, self.settings.get("hparams", {}), derive(seed, "trial", trial))
+        return {"model_kwargs": self.config.model_kwargs | drawn | chosen} | ({"hparams": own} if trial and own else {})
 
     def most_stacked(self, dataset: Dataset, on_gpu: bool) -> int:
         """Its runs are not stacked. Quick ones share a task, so that those which are alike share a fit."""

@@ -1,7 +1,6 @@
 """The scores and logs of a model that is fitted in one call. They are those of a network with one epoch."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from shiftzoo.algorithms.base.group_log import GroupLog
 from shiftzoo.core.arrays import Floats
@@ -12,7 +11,7 @@ from shiftzoo.evaluation.losses import Metric
 from shiftzoo.evaluation.predictions import blank_scores
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.runs.record import JUDGED_SPLITS, Setup, overall
-from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.fit_result import FitResult, Summary
 from shiftzoo.training.observer import Observer
 
 
@@ -51,7 +50,7 @@ def scored(
     `val_outputs` stand in for the predictor's own, if it was trained on those rows.
     """
     config, dataset = setup.config, setup.dataset
-    summary: dict[str, Any] = {"best_epoch": 0, "best_step": 0, "splits": {}, "learner": title}
+    summary: Summary = {"best_epoch": 0, "best_step": 0, "splits": {}, "learner": title}
     summary |= {"options": config.model_kwargs, "found": predictor.state.get("found", {})}
     fitted = FitResult(setup, predictor, summary, [{"epoch": 0}])
     needed = [*JUDGED_SPLITS, "test"] if config.keep_history else JUDGED_SPLITS

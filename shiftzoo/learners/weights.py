@@ -18,8 +18,8 @@ from shiftzoo.data.samplers import equal_subsample
 
 WITHOUT_GRADIENTS = "ERM ReSample RWY SUBG SUBY ReWeight SqrtReWeight CBLoss JTT groupDRO".split()
 """The algorithms that can train any model which takes row weights. rounds.py has the last two."""
-FOR_NETWORKS = {"first_stage_fraction"}
-"""Hyperparameters that share out a network's steps."""
+FOR_NETWORKS = "first_stage_fraction"
+"""The hyperparameter that shares out a network's steps."""
 
 
 def algorithm_hparams(config: Config, solved: Sequence[str] = ()) -> dict[str, Any]:
@@ -37,9 +37,8 @@ def algorithm_hparams(config: Config, solved: Sequence[str] = ()) -> dict[str, A
                 f"{name} needs the gradients of a network, and --model {config.model} is not one. With it, use "
                 f"{', '.join(usable[:-1])} or {usable[-1]}. For {name}, use a network such as --model mlp."
             )
-    if refused := FOR_NETWORKS & config.hparams.keys():
-        name = min(refused)
-        raise UserError(f"The hyperparameter '{name}' acts only on a network. Leave it out.")
+    if FOR_NETWORKS in config.hparams:
+        raise UserError(f"The hyperparameter '{FOR_NETWORKS}' acts only on a network. Leave it out.")
     values = hparams.resolve(known[config.algorithm], config.hparams, 1, 1.0, config.hparam_defaults == "small")
     return _acting(values)
 
@@ -52,7 +51,7 @@ def drawn_hparams(config: Config, chosen: Mapping[str, Any], seed: int) -> dict[
 
 
 def _acting(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if name not in FOR_NETWORKS}
+    return {name: value for name, value in values.items() if name != FOR_NETWORKS}
 
 
 def row_weights(config: Config, g: Ints, may_leave_out: bool) -> Floats:

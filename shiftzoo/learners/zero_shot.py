@@ -19,13 +19,10 @@ class ZeroShot(TableLearner):
     name, title = "zero_shot", "zero-shot"
     predictor = ZeroShotPredictor
     tasks = ("classification",)
+    is_baseline = False
 
     prompts: list[str] = hparam([], "texts that describe a class, each with {} for its name")
     class_names: list[str] = hparam([], "the names to use, in the order of the data's classes")
-
-    @classmethod
-    def is_baseline_for(cls, dataset: Dataset) -> bool:
-        return False
 
     @classmethod
     def short_list(cls, dataset: Dataset) -> list[str]:

@@ -14,9 +14,10 @@ from shiftzoo.core.errors import warn
 from shiftzoo.data.dataset import LABEL, Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import Classes, readout_of
+from shiftzoo.predictors.algorithm import algorithm_predictions
 from shiftzoo.training.experiment import Experiment
-from shiftzoo.training.wide_tables import for_network
 
 
 def adapted(experiment: Experiment, rows: Rows, outputs: Tensor) -> tuple[Tensor, list[str]]:
@@ -46,11 +47,9 @@ def adapted(experiment: Experiment, rows: Rows, outputs: Tensor) -> tuple[Tensor
     return results, undone
 
 
-def reported_outputs(experiment: Experiment, rows: Rows) -> Tensor:
-    """The outputs for a split's `rows` that the run reports, with a warning wherever an adaptation was undone."""
-    outputs, undone = adapted(
-        experiment, rows, outputs_on(experiment.algorithm, for_network(experiment.algorithm, tensors_of(rows)))
-    )
+def reported_predictions(experiment: Experiment, rows: Rows) -> Predictions:
+    """Those for a split's `rows` that the run reports, with a warning wherever an adaptation was undone."""
+    outputs, undone = adapted(experiment, rows, experiment.outputs(rows))
     for sentence in undone:
         warn(sentence)
-    return outputs
+    return algorithm_predictions(experiment.algorithm, experiment.dataset, outputs)

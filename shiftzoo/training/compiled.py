@@ -10,7 +10,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -60,8 +59,6 @@ class CompiledStep:
         self._weights = [parameter.detach() for parameter in self._stepper.parameters]
         self._n_rows: int | None = min(algorithm.config.batch_size, len(algorithm.context.train))
         self._function: Function | None = None
-        self._t, self._rates = np.zeros((), np.int64), np.zeros(len(self._stepper.optimizer.param_groups))
-        self._clock = [torch.from_numpy(self._t), torch.from_numpy(self._rates)]
 
     def update(self, batch: Batch) -> Results:
         """As `algorithm.update`, but the results hold only what the log needs."""
@@ -71,7 +68,6 @@ class CompiledStep:
         if len(batch.metadata) != self._n_rows or self._function is None:
             return algorithm.update(batch)
         algorithm._begin_batch(batch)
-        self._t[()], self._rates[:] = algorithm.t, [group["lr"] for group in stepper.optimizer.param_groups]
         *lists, parts = self._inputs(batch)
         norm, *values = self._function(*itertools.chain(*lists), *leaves(parts))
         results = dict(zip(self._names, values, strict=True))
@@ -84,7 +80,9 @@ class CompiledStep:
 
     def _inputs(self, batch: Batch) -> list[Any]:
         state, buffers = traceable.state_of(self._stepper), self.algorithm._state.current()
-        return [self._weights, state, buffers, self._clock, parts_of(batch)]
+        rates = [group["lr"] for group in self._stepper.optimizer.param_groups]
+        clock = [torch.tensor(self.algorithm.t), torch.tensor(rates, dtype=torch.float64)]
+        return [self._weights, state, buffers, clock, parts_of(batch)]
 
     def _compile(self, batch: Batch) -> None:
         inputs = self._inputs(batch)
@@ -113,10 +111,8 @@ class CompiledStep:
             gradients = torch.autograd.grad(results["objective"], trained)
             self._names = list(results)
             norm = traceable.step(self._stepper, weights, gradients, state, rates)
-            return [
-                norm,
-                *(result.detach().clone() for result in results.values()),
-            ]  # a view of an input is slow to return
+            # A view of an input is slow to return.
+            return [norm, *(result.detach().clone() for result in results.values())]
 
         t = algorithm.t
         try:

@@ -10,10 +10,12 @@ from shiftzoo.runs.record import Setup, versions_of
 from shiftzoo.runs.settings import Settings, lasting_settings, stored_settings
 from shiftzoo.training.settings import METHOD, canonical, overlay
 
+Record = dict[str, Any]
+"""The contents of a run's `config.json`."""
 _EVALUATION = ("eval_splits", "evaluate_all_splits", "eval_batch_size")
 
 
-def continued_settings(folder: RunFolder, record: dict[str, Any], given: Settings) -> Settings:
+def continued_settings(folder: RunFolder, record: Record, given: Settings) -> Settings:
     """The stored run's settings, with those of `given` that may change. Any other difference is refused."""
     # A setting that the run's version did not have yet counts as its default.
     stored = lasting_settings(Config()) | stored_settings(record, folder.config)
@@ -36,7 +38,7 @@ def continued_settings(folder: RunFolder, record: dict[str, Any], given: Setting
     return merged
 
 
-def check_continuation(folder: RunFolder, record: dict[str, Any], experiment: Setup) -> None:
+def check_continuation(folder: RunFolder, record: Record, experiment: Setup) -> None:
     """Refuse to continue the run of `record` on other data, and warn of other versions or hardware."""
     config = experiment.config
     if experiment.source.fingerprint() != record["data_fingerprint"]:
@@ -49,9 +51,8 @@ def check_continuation(folder: RunFolder, record: dict[str, Any], experiment: Se
             f"The run in {folder.path} cannot be made longer: its schedule or stages were laid out for n_epochs "
             f"{record['n_epochs']}. Leave out --n_epochs to continue it, or choose another --log_dir for a new run."
         )
-    now = versions_of(config) | {"device": config.device, "n_threads": config.n_threads}
-    then = record["versions"] | {"device": record["device"], "n_threads": record["n_threads"]}
-    now, then = ({"processes": "1"} | versions for versions in (now, then))
+    now = {"processes": "1", **versions_of(config), "device": config.device, "n_threads": config.n_threads}
+    then = {"processes": "1", **record["versions"], **record}
     if changed := [name for name in now if now[name] != then.get(name)]:
         warn(f"Changed since the run began: {', '.join(changed)}. The numbers may differ from an unbroken run's.")
 

@@ -5,7 +5,6 @@ steps. A run warns if a tenth of the whole fall in its validation loss came in t
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ def small_data_defaults(given: Settings, config: Config, dataset: Dataset) -> Se
     if config.protocol in PROTOCOLS:
         return protocol_settings(given, config, dataset)
     chosen, per_epoch = defaults_for(given) | given, steps_per_epoch(config, dataset)
-    found: dict[str, Any] = {}
+    found: Settings = {}
     if config.model == "tabm" and "n_epochs" not in given:
         chosen.pop("n_epochs")  # its usual length is for some thousands of rows
     if chosen.keys() & {"n_epochs", "n_steps"} or config.n_epochs is None or config.by_first_rules:

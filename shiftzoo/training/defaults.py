@@ -1,7 +1,5 @@
 """The defaults of a run. Later wins: the algorithm's, the model's, the dataset's."""
 
-from typing import Any
-
 from shiftzoo.algorithms.base.registry import BESIDE_BUILT_IN
 from shiftzoo.algorithms.composition.combination import flat_hparams, recipe_of
 from shiftzoo.config import SETTINGS, Config
@@ -10,9 +8,10 @@ from shiftzoo.core.model_names import origin
 from shiftzoo.core.settings import RULES_VERSION
 from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.models.catalog import model_defaults, model_name
+from shiftzoo.runs.settings import Settings
 
 
-def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
+def defaults_for(given: Settings) -> Settings:
     """Leaves out a default that belongs to another which the user has replaced."""
     protocol, featurizer = given.get("protocol"), given.get("featurizer")
     freezes = given.get("freeze_featurizer", False)

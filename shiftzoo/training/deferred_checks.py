@@ -6,7 +6,6 @@ the run goes back to the last row and from there on checks every step. Its resul
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -14,6 +13,8 @@ from shiftzoo.algorithms import GroupAlgorithm
 from shiftzoo.algorithms.base.registry import is_ours
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.tensors import copied
+from shiftzoo.predictors.base import State
+from shiftzoo.training.prefetch import has_room
 
 FEWEST_STEPS = 20
 """Between rows of the log. With fewer, copying the state costs more than waiting does."""
@@ -23,27 +24,21 @@ def pays(algorithm: GroupAlgorithm) -> bool:
     """Whether to defer the checks. Going back must be exact, so only code that is known to save all its state may."""
     config = algorithm.config
     known = algorithm.stackable and is_ours(type(algorithm)) and origin(config.model) != "own"
-    if algorithm.device.type != "cuda" or not known or config.precision == "fp16" or config.skip_grad_norm:
+    is_usual = config.precision != "fp16" and not config.skip_grad_norm and not config.supplied.callbacks
+    if algorithm.device.type != "cuda" or not known or not is_usual:
         return False
     intervals = config.log_every, config.eval_every, config.checkpoint_every, algorithm.context.steps_per_epoch
     n_bytes = sum(parameter.nbytes for parameter in algorithm.parameters())
-    roomy = 4 * n_bytes < torch.cuda.get_device_properties(algorithm.device).total_memory / 20
-    return (
-        bool(roomy)
-        and min(interval for interval in intervals if interval) >= FEWEST_STEPS
-        and not config.supplied.callbacks
-    )
+    return has_room(algorithm.device, 4 * n_bytes) and min(filter(None, intervals)) >= FEWEST_STEPS
 
 
 class DeferredChecks:
     """Lets the steps of `algorithm` go unchecked where that `pays`. It goes back with `state` and `restore`."""
 
-    def __init__(
-        self, algorithm: GroupAlgorithm, state: Callable[[], dict[str, Any]], restore: Callable[[dict[str, Any]], None]
-    ) -> None:
+    def __init__(self, algorithm: GroupAlgorithm, state: Callable[[], State], restore: Callable[[State], None]) -> None:
         self._state, self._restore = state, restore
         self._stepper = algorithm.steppers["model"] if pays(algorithm) else None
-        self._before: dict[str, Any] | None = None
+        self._before: State | None = None
 
     def before_step(self) -> None:
         """Copy the state, if this is the first step since the last `hold`."""

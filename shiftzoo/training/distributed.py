@@ -28,9 +28,11 @@ from shiftzoo.core.errors import RunFailed, UserError
 from shiftzoo.core.settings import Supplied
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.datasets.catalog import load_dataset
+from shiftzoo.predictors.base import State
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.settings import Settings
-from shiftzoo.training.experiment import Experiment, build_experiment
+from shiftzoo.training.experiment import build_experiment
+from shiftzoo.training.fit_result import Summary
 from shiftzoo.training.fitted_network import FittedNetwork, training_context
 from shiftzoo.training.interrupts import Interrupts, Signalled
 from shiftzoo.training.observer import Observer
@@ -54,8 +56,8 @@ class Start:
 
     given: Settings
     fingerprint: str
-    checkpoint: dict[str, Any] | None = None
-    record: Mapping[str, Any] | None = None
+    checkpoint: State | None
+    record: Mapping[str, Any] | None
 
 
 @dataclass
@@ -63,7 +65,7 @@ class End:
     """The leader's last word: the run's folder and summary, or the message and exit status of its failure."""
 
     folder: Path | None
-    summary: dict[str, Any]
+    summary: Summary
     failure: tuple[str, int] | None = None
 
 
@@ -107,29 +109,28 @@ def joined(given: Settings) -> Iterator[Settings]:
 
 
 class Leader:
-    """Tells the followers how the run ends, whenever they are listening."""
+    """Gives the followers their orders."""
 
-    def __init__(self) -> None:
-        self._trainer: _LeadingTrainer | None = None
+    has_started = False
 
-    def trainer(self, given: Settings, experiment: Experiment, observer: Observer) -> Trainer:
-        """A Trainer for `experiment`, which starts the followers on the settings `given` when it trains."""
-        self._trainer = _LeadingTrainer(experiment, observer)
-        self._trainer.order = Start(given, experiment.source.fingerprint(), None, experiment.config.supplied.record)
-        return self._trainer
+    def start(self, given: Settings, trainer: Trainer, checkpoint: State | None) -> None:
+        """Have the followers train along with `trainer`, whose run has the settings `given`."""
+        trainer.console.say(f"Shared among {dist.get_world_size()} processes.")
+        self.has_started = True
+        _message(Start(given, trainer.experiment.source.fingerprint(), checkpoint, trainer.config.supplied.record))
 
-    def end(self, folder: Path | None, summary: dict[str, Any]) -> None:
+    def end(self, folder: Path | None, summary: Summary) -> None:
         """Send the followers the finished run's folder and summary."""
         _message(End(folder, summary))
 
     def fail(self, error: Exception) -> None:
         """Send the followers the `error`, unless they are in a step and so cannot hear it."""
-        if not (self._trainer and self._trainer.started) or isinstance(error, _EVERYWHERE):
+        if not self.has_started or isinstance(error, _EVERYWHERE):
             with contextlib.suppress(process_group.LostContact):
                 _message(End(None, {}, (str(error), 2 if isinstance(error, UserError) else 1)))
 
 
-def follow(device: str, console: Console, supplied: Supplied) -> dict[str, Any]:
+def follow(device: str, console: Console, supplied: Supplied) -> Summary:
     """Train along with the leader on `device`, and return the run's summary. Raises LeaderFailed if it failed."""
     console.quiet = True
     order: Start | End = _message(None)
@@ -159,7 +160,7 @@ def _train_along(order: Start, device: str, console: Console, supplied: Supplied
         )
     experiment = build_experiment(config, dataset)
     with training_context(experiment):
-        trainer = _SharedTrainer(experiment, Observer(console))
+        trainer = SharedTrainer(experiment, Observer(console))
         if order.checkpoint is not None:
             trainer.restore(order.checkpoint)
         trainer.train()
@@ -178,13 +179,11 @@ class _AgreedInterrupts(Interrupts):
         self.pending = number
 
 
-class _SharedTrainer(Trainer):
+class SharedTrainer(Trainer):
     """Keeps the processes at the same place in the loop."""
 
-    interrupts: _AgreedInterrupts
-
     def train(self) -> None:
-        self.interrupts = _AgreedInterrupts()
+        self.interrupts: _AgreedInterrupts = _AgreedInterrupts()
         with process_group.together():
             super().train()
 
@@ -211,19 +210,3 @@ class _SharedTrainer(Trainer):
     def _call(self, hook: str, *arguments: Any) -> None:
         super()._call(hook, *arguments)
         self.at.stopped_early = bool(*process_group.largest(self.at.stopped_early))
-
-
-class _LeadingTrainer(_SharedTrainer):
-    order: Start
-    started = False
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.order.checkpoint = state
-        super().restore(state)
-
-    def train(self) -> None:
-        self.console.say(f"Shared among {dist.get_world_size()} processes.")
-        self.started = True
-        _message(self.order)
-        self.order.checkpoint = None
-        super().train()

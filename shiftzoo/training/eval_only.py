@@ -1,12 +1,12 @@
 """`--eval_only`: scoring saved weights. Results go into a subfolder, so the run's own files stay as they are."""
 
 from collections.abc import Callable
-from typing import Any
 
 from shiftzoo.algorithms.composition.build_context import is_adaptation
 from shiftzoo.core.errors import warn
 from shiftzoo.data.dataset import Rows
 from shiftzoo.evaluation.predictions import Predictions
+from shiftzoo.predictors.base import State
 from shiftzoo.runs import display
 from shiftzoo.runs.checkpoint import FORMAT
 from shiftzoo.runs.console import Console
@@ -15,11 +15,12 @@ from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder, saved_weights
 from shiftzoo.runs.prediction_files import write_predictions
 from shiftzoo.runs.record import Setup
+from shiftzoo.training.fit_result import Summary
 
 
 def evaluate_saved(
-    setup: Setup, folder: RunFolder, console: Console, predict: Callable[[dict[str, Any], Rows], Predictions]
-) -> dict[str, Any]:
+    setup: Setup, folder: RunFolder, console: Console, predict: Callable[[State, Rows], Predictions]
+) -> Summary:
     """Score the run's saved weights on each split, and return the summary. `predict` takes them and some rows."""
     config, dataset, run_summary = setup.config, setup.dataset, folder.stored_summary()
     if run_summary.get("status") != "completed":
@@ -28,9 +29,8 @@ def evaluate_saved(
     predictions = {split: predict(weights, dataset.splits[split]) for split in setup.splits}
 
     output = folder.evaluation("best" if config.eval_epoch is None else f"epoch_{epoch}")
-    tables = [
-        f"{split}_{kind}.csv" for split in setup.splits for kind in ("eval", *(["pred"] if config.save_pred else []))
-    ]
+    kinds = ["eval", "pred"] if config.save_pred else ["eval"]
+    tables = [f"{split}_{kind}.csv" for split in setup.splits for kind in kinds]
     results = RunFolder(output)
     results.check_free(output / name for name in (*tables, results.summary.name))
     asked = config.val_metric, config.scheduler_metric_name

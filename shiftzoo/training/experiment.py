@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.algorithms.composition.adapter import Adapter, adapter_of
 from shiftzoo.algorithms.composition.assembly import build_algorithm, with_training_groups
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, warn
-from shiftzoo.data.dataset import LABEL, Dataset
+from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.models.hardware import can_compile, check_precision, choose_device, choose_threads
 from shiftzoo.optim.schedulers import SCHEDULERS
@@ -19,6 +20,7 @@ from shiftzoo.runs.record import Setup, evaluated_splits
 from shiftzoo.training.compiled import can_compile_whole
 from shiftzoo.training.inputs import fitted_to_model
 from shiftzoo.training.transfer import Transfer
+from shiftzoo.training.wide_tables import for_network
 
 
 @dataclass
@@ -28,6 +30,10 @@ class Experiment(Setup):
     algorithm: GroupAlgorithm
     adapter: Adapter | None = None
     """The test-time method, which `adapting.py` applies."""
+
+    def outputs(self, rows: Rows, logged: bool = False) -> Tensor:
+        """The algorithm's outputs for `rows`. With `logged`, they enter its log too."""
+        return outputs_on(self.algorithm, for_network(self.algorithm, tensors_of(rows)), logged=logged)
 
     @property
     def val_weights(self) -> Tensor:
@@ -55,17 +61,14 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     config, dataset, algorithm = build_algorithm(config, dataset, Transfer(config, dataset).load)
     config = replace(config, n_threads=config.n_threads or choose_threads(algorithm))
     algorithm.steppers  # noqa: B018  (building them checks their options)
-    if config.compile and can_compile(device) and not (can_compile_whole(algorithm) or _learns_features(algorithm)):
+    learns_features = list(algorithm.model.featurizer.parameters())
+    if config.compile and can_compile(device) and not (can_compile_whole(algorithm) or learns_features):
         raise UserError(
             f"Here --compile could act on a featurizer alone, which --model {config.model} lacks. Leave that flag out."
         )
     experiment = Experiment(config, dataset, source, evaluated_splits(config, dataset), algorithm.grouper, algorithm)
     experiment.adapter = _checked_adapter(experiment)
     return experiment
-
-
-def _learns_features(algorithm: GroupAlgorithm) -> bool:
-    return bool(list(algorithm.model.featurizer.parameters()))
 
 
 def _checked_adapter(experiment: Experiment) -> Adapter | None:

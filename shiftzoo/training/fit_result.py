@@ -11,6 +11,8 @@ from shiftzoo.runs import display
 from shiftzoo.runs.record import Setup
 
 History = list[dict[str, Any]]
+Summary = dict[str, Any]
+"""The contents of `summary.json`, or some of them."""
 
 
 class FitResult:
@@ -22,7 +24,7 @@ class FitResult:
         known: The predictions so far, by split. Those of rows that it trained on may be out of fold.
     """
 
-    def __init__(self, setup: Setup, predictor: Predictor, summary: dict[str, Any], history: History) -> None:
+    def __init__(self, setup: Setup, predictor: Predictor, summary: Summary, history: History) -> None:
         self.setup, self.predictor, self.summary, self.history = setup, predictor, summary, history
         self.known: dict[str, Predictions] = {}
 

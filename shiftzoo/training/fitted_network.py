@@ -24,7 +24,7 @@ from shiftzoo.core.seeding import seeded
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.models.hardware import repeatable
-from shiftzoo.predictors.algorithm import AlgorithmPredictor, algorithm_predictions, probed
+from shiftzoo.predictors.algorithm import AlgorithmPredictor, probed
 from shiftzoo.predictors.base import Predictor, State, predictor_class
 from shiftzoo.predictors.network import NetworkPredictor, network_features
 from shiftzoo.predictors.probes import probe_rows
@@ -33,7 +33,7 @@ from shiftzoo.predictors.schema import Schema, describe
 from shiftzoo.runs import display
 from shiftzoo.runs.csv_text import csv_bytes
 from shiftzoo.runs.settings import lasting_settings
-from shiftzoo.training.adapting import reported_outputs
+from shiftzoo.training.adapting import reported_predictions
 from shiftzoo.training.convergence import warn_if_one_class, warn_if_still_learning
 from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.fit_result import FitResult
@@ -89,11 +89,10 @@ class FittedNetwork(FitResult):
         return kind(lasting_settings(config), schema, state, config.device, config.supplied.model)
 
     def _predict(self, split: str) -> Predictions:
-        config, dataset = self.setup.config, self.setup.dataset
+        config = self.setup.config
         # The other processes of a shared run take part in the predictions that are saved.
-        with self._at_best_epoch() as algorithm, process_group.together(bool(config.distributed and config.save_pred)):
-            outputs = reported_outputs(self.setup, dataset.splits[split])
-        return algorithm_predictions(algorithm, dataset, outputs)
+        with self._at_best_epoch(), process_group.together(bool(config.distributed and config.save_pred)):
+            return reported_predictions(self.setup, self.setup.dataset.splits[split])
 
     def schema_and_state(self) -> tuple[Schema, State]:
         schema = describe(self.setup.source, self.setup.dataset)
@@ -161,7 +160,9 @@ def _predicts_with_network_alone(algorithm: GroupAlgorithm, schema: Schema) -> b
 def found_tables(experiment: Experiment) -> Tables:
     """The tables that the algorithm found, with its rows for the test splits."""
     algorithm, tables = experiment.algorithm, experiment.algorithm.findings()
-    for split in (split for split in experiment.splits if split not in ("train", "val")):
+    for split in experiment.splits:
+        if split in ("train", "val"):
+            continue
         for name, more in algorithm.findings_on(split, tensors_of(experiment.dataset.splits[split])).items():
             tables[name] = {key: [*values, *more.get(key, ())] for key, values in tables[name].items()}
     return tables

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +22,7 @@ from shiftzoo.predictors.frozen_features import FrozenFeatures
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.files import read_json
 from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.settings import Settings
 
 SMALL_SIDE = 64
 
@@ -71,8 +71,7 @@ def with_images_fitted(config: Config, dataset: Dataset, size: Sequence[int]) ->
         files = train.store.files_at(train.x)
         column = fit_images(column, files)
         if given is None and column.extent:
-            earlier = _source_of_weights(config)
-            if inherited := earlier and read_json(earlier.config).get("pixel_range"):
+            if inherited := _earlier_settings(config).get("pixel_range"):
                 warn_if_clipped(files, inherited)
             config = replace(config, pixel_range=inherited or fit_range(config, files))
     dataset = replace(dataset, preprocessing=[column])
@@ -81,10 +80,9 @@ def with_images_fitted(config: Config, dataset: Dataset, size: Sequence[int]) ->
 
 def _pinned_revisions(config: Config) -> dict[str, str]:
     """With the commit of the pretrained model: the one asked for, that of the first weights, or the current one."""
-    name, earlier = first_model(config), _source_of_weights(config)
-    inherited = read_json(earlier.config).get("revisions", {}) if earlier else {}
+    inherited = _earlier_settings(config).get("revisions", {})
     pretrained = bool(config.featurizer) or config.model_kwargs.get("pretrained", True)
-    return config.revisions | pinned(name, inherited | config.revisions, pretrained)
+    return config.revisions | pinned(first_model(config), inherited | config.revisions, pretrained)
 
 
 def _tokenized_by(model: str, dataset: Dataset) -> Dataset:
@@ -99,37 +97,43 @@ def _tokenized_by(model: str, dataset: Dataset) -> Dataset:
     return dataset.with_rows(change)
 
 
-def _statistics(config: Config, model: str, dataset: Dataset) -> dict[str, Any]:
+def _statistics(config: Config, model: str, dataset: Dataset) -> Settings:
     """How the model's images are normalized: as for the first weights, or else as its processor does it."""
-    blank, earlier = dataset.splits["train"].blank(), _source_of_weights(config)
+    blank, earlier = dataset.splits["train"].blank(), _earlier_settings(config)
     if not isinstance(blank, np.ndarray) or blank.ndim != 4:
         return {}
     try:
         image_processing(model)
     except UserError:  # it may be a model of text, which building it reports more clearly
         return {}
-    if earlier is not None:
-        return dict(read_json(earlier.config).get("image_statistics", {}))
+    if earlier:
+        return dict(earlier.get("image_statistics", {}))
     return processor_statistics(model, blank.shape[1]) if config.rules_version >= 3 else listed_statistics(model)
 
 
-def _hub_options(config: Config, reads_text: bool) -> dict[str, Any]:
+def _hub_options(config: Config, reads_text: bool) -> Settings:
     """What a new run records of its network. A stored run that lacks these goes on without them."""
     if reads_text:
         name = Path(config.model).name.casefold()
         as_in_wilds = config.optimizer == "AdamW" and ("bert" in name or "gpt" in name)
         return {"no_decay": ["bias", "LayerNorm.weight"]} if as_in_wilds and not config.freeze_featurizer else {}
-    earlier = _source_of_weights(config)
-    return {"pooling": "pooler" if earlier is None else read_json(earlier.config)["model_kwargs"].get("pooling")}
+    earlier = _earlier_settings(config)
+    return {"pooling": earlier["model_kwargs"].get("pooling") if earlier else "pooler"}
 
 
-def _source_of_weights(config: Config) -> RunFolder | None:
-    """The run that `--pretrained_model_path` names, whose weights expect inputs like its own."""
+def folder_of_weights(location: str) -> RunFolder:
+    """The run's folder that `location` is, or in which it is a checkpoint."""
+    path = Path(location).expanduser()
+    return RunFolder(path if path.is_dir() else path.parent)
+
+
+def _earlier_settings(config: Config) -> Settings:
+    """Those of the run that `--pretrained_model_path` names, if any. Its weights expect inputs like its own."""
     if config.pretrained_model_path is None:
-        return None
-    path = Path(config.pretrained_model_path)
-    folder = RunFolder(path if path.is_dir() else path.parent)
-    return folder if folder.config.is_file() and "data_fingerprint" in read_json(folder.config) else None
+        return {}
+    file = folder_of_weights(config.pretrained_model_path).config
+    record = read_json(file) if file.is_file() else {}
+    return record if "data_fingerprint" in record else {}
 
 
 def _with_frozen_features(config: Config, dataset: Dataset) -> Dataset:
@@ -139,10 +143,11 @@ def _with_frozen_features(config: Config, dataset: Dataset) -> Dataset:
     train = torch.from_numpy(dataset.splits["train"].x)
     # One scale for all, since a feature that hardly varies in training may vary a lot in a new domain.
     mean, scale = train.mean(0).numpy(), train.var(0, correction=0).mean().sqrt().clamp(min=1e-12).numpy()
-    earlier = None if config.by_first_rules else _source_of_weights(config)
-    stored = load_checkpoint(earlier.schema)["frozen"] if earlier and earlier.schema.is_file() else None
-    if stored and stored["mean"].shape == mean.shape:
-        mean, scale = stored["mean"].astype(mean.dtype), stored["scale"].astype(scale.dtype)
+    if _earlier_settings(config) and not config.by_first_rules:
+        schema = folder_of_weights(str(config.pretrained_model_path)).schema
+        stored = load_checkpoint(schema)["frozen"] if schema.is_file() else None
+        if stored and stored["mean"].shape == mean.shape:
+            mean, scale = stored["mean"].astype(mean.dtype), stored["scale"].astype(scale.dtype)
     dataset = dataset.with_rows(lambda rows: replace(rows, x=(rows.x - mean) / scale))
     frozen = {"mean": mean, "scale": scale, "blank": blank, "probed": features.of_probes()}
     return replace(dataset, frozen=frozen)

@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shiftzoo.core.errors import UserError
+from shiftzoo.predictors.base import State
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.csv_logs import CsvLogs
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup
+from shiftzoo.training.fit_result import Summary
 
 
 class Observer:
@@ -26,14 +28,14 @@ class Observer:
         self, console: Console | None = None, folder: RunFolder | None = None, logs: CsvLogs | None = None
     ) -> None:
         self.console, self.folder, self.logs = console or Console(quiet=True), folder, logs
-        self.progress: Callable[[], dict[str, Any]] = dict
+        self.progress: Callable[[], Summary] = dict
         """Gives the `steps` so far, and the like. A network's trainer sets it."""
 
     def on_setup(self, setup: Setup) -> None:
         """The fit's settings are resolved, and nothing is trained yet."""
         self.setup = setup
 
-    def on_first_step(self) -> dict[str, Any] | None:
+    def on_first_step(self) -> State | None:
         """A network is about to take steps by itself. Returns the checkpoint that it resumes from, if there is one."""
         with contextlib.suppress(UserError):  # without a whole one it starts again, which gives the same result
             return self.folder.latest_checkpoint(may_be_late=True) if self.folder else None

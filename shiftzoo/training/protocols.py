@@ -63,10 +63,6 @@ def _one_of(default: float, *options: float) -> Searched:
     return Searched(default, lambda rng: float(rng.choice(options)))
 
 
-def _dropout(default: float) -> Searched:
-    return _one_of(default, 0, 0.1, 0.5)
-
-
 _SGD = {"optimizer": "SGD", "optimizer_kwargs": {"momentum": 0.9}}
 _SUBPOP_RATES = {"lr": _powers_of_ten(1e-3, -4, -2), "weight_decay": _powers_of_ten(1e-4, -6, -3)}
 _REGIMES: dict[tuple[str, str], Settings] = {
@@ -74,7 +70,7 @@ _REGIMES: dict[tuple[str, str], Settings] = {
         "lr": _powers_of_ten(5e-5, -5, -3.5),
         "weight_decay": _powers_of_ten(0.0, -6, -2),
         "batch_size": _powers_of_two(32, 3, 5.5),
-        "resnet_dropout": _dropout(0.0),
+        "resnet_dropout": _one_of(0.0, 0, 0.1, 0.5),
     },
     ("domainbed", "small"): {
         "lr": _powers_of_ten(1e-3, -4.5, -2.5),
@@ -87,7 +83,7 @@ _REGIMES: dict[tuple[str, str], Settings] = {
         **_SUBPOP_RATES,
         "lr": _powers_of_ten(1e-5, -5.5, -4),
         "batch_size": _powers_of_two(32, 3, 5.5),
-        "last_layer_dropout": _dropout(0.5),
+        "last_layer_dropout": _one_of(0.5, 0, 0.1, 0.5),
         "optimizer": "AdamW",
         "scheduler": "linear_schedule_with_warmup",
         "max_grad_norm": 1.0,
@@ -113,10 +109,11 @@ _GOES_WITH |= {"scheduler_kwargs": "scheduler", "uniform_over_groups": "train_lo
 def protocol_settings(given: Settings, config: Config, dataset: Dataset, trial: int = 0) -> Settings:
     """The protocol's settings for one `trial` of its search, but for those `given`. Trial 0 has the defaults."""
     store, recipe = dataset.splits["train"].store, recipe_of(given)
-    is_small = origin(config.model) == "built-in" or config.featurizer or config.freeze_featurizer
-    kind = "small" if is_small else "text" if isinstance(store, Tokens) else "large"
-    if not is_small and origin(config.model) == "own" and not isinstance(store, Images | Tokens):
+    source, is_frozen = origin(config.model), config.featurizer or config.freeze_featurizer
+    kind = "text" if isinstance(store, Tokens) else "large"
+    if is_frozen or source == "built-in" or (source == "own" and not isinstance(store, Images | Tokens)):
         kind = "small"
+    is_domainbed = config.protocol == "domainbed"
     regime = _COMMON | _REGIMES.get((str(config.protocol), kind), _REGIMES["domainbed", "large"])
     regime |= find_dataset(config.dataset, config.has_target).published
     if config.dataset == "domain_net" and kind == "large":
@@ -125,26 +122,26 @@ def protocol_settings(given: Settings, config: Config, dataset: Dataset, trial: 
     regime |= _OF_METHODS.get(method, {})
     if method == ("domainbed", "large", "RDM") and config.dataset in ("domain_net", "TerraIncognita"):
         regime["batch_size"] = _whole_numbers(40, 30, 60)
-    seed = seed_hash(trial, config.split_seed) if config.protocol == "domainbed" else seed_hash(trial)
-    found = {
-        name: value if not isinstance(value, Searched) else _value(value, seed_hash(seed, name) if trial else None)
-        for name, value in regime.items()
-    }
+    seed = seed_hash(trial, config.split_seed) if is_domainbed else seed_hash(trial)
+    found = dict(regime)
+    for name, value in regime.items():
+        if isinstance(value, Searched):
+            found[name] = value.draw(np.random.RandomState(seed_hash(seed, name))) if trial else value.default
 
     options = {"dropout": found.pop("resnet_dropout", found.pop("last_layer_dropout", 0.0))}
-    options |= {"freeze_batch_norm": True} if config.protocol == "domainbed" else {}
-    if isinstance(store, Images) and not (config.featurizer or config.freeze_featurizer):
-        found.setdefault("additional_train_transform", "crop_and_jitter" if config.protocol == "domainbed" else "none")
+    if isinstance(store, Images) and not is_frozen:
+        found.setdefault("additional_train_transform", "crop_and_jitter" if is_domainbed else "none")
     else:
         found.pop("additional_train_transform", None)
-    if config.protocol == "domainbed":
+    if is_domainbed:
+        options["freeze_batch_norm"] = True
         found |= _from_every_domain(given, config, dataset, found["batch_size"])
 
     chosen = given.keys() | {name for layer in recipe.layers() for name in layer.kind.defaults}
     found = {name: value for name, value in found.items() if name not in chosen and _GOES_WITH.get(name) not in chosen}
     if "optimizer" in found and "optimizer_kwargs" in given:
         found["optimizer_kwargs"] = regime["optimizer_kwargs"] | given["optimizer_kwargs"]
-    if kind != "small" and origin(config.model) in ("timm", "hub"):
+    if kind != "small" and source in ("timm", "hub"):
         found["model_kwargs"] = config.model_kwargs | options | given.get("model_kwargs", {})
     if counts_steps_as_published(given, config):
         specs = hparams.declared(recipe.kind)
@@ -159,14 +156,15 @@ def counts_steps_as_published(given: Settings, config: Config) -> bool:
     return config.method_protocol in PROTOCOLS and not has_own_length and recipe_of(given).base is None
 
 
-def _value(setting: Searched, seed: int | None) -> Any:
-    return setting.default if seed is None else setting.draw(np.random.RandomState(seed))
+def n_train_domains(dataset: Dataset) -> int:
+    """How many domains have training rows."""
+    return int((dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum())
 
 
 def _from_every_domain(given: Settings, config: Config, dataset: Dataset, per_domain: int) -> Settings:
     """Batches with equally many rows of each source domain, for the methods that train on domains or on no groups."""
     needs = recipe_of(given).needs()
-    n_domains = int((dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum())
+    n_domains = n_train_domains(dataset)
     found: Settings = {"batch_size": per_domain * n_domains}
     if needs.groups in ("classes", "attributes") or needs.sampler == "subsampled" or config.infer_groups:
         return found

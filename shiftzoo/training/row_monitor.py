@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.readouts import readout_of
@@ -17,9 +18,13 @@ HARDEST_IN_A_GROUP = 5
 LINES_AT_ONCE = 1_000_000
 
 
-def log_row_losses(logs: CsvLogs, experiment: Experiment, epoch: int, outputs: Tensor) -> None:
-    """Log each training row's loss in `epoch`, from the `outputs` on the whole training split."""
+def log_row_losses(logs: CsvLogs | None, experiment: Experiment, epoch: int, outputs: Tensor | None) -> None:
+    """Log each training row's loss in `epoch`. `outputs` are those on the training split, if they are known."""
+    if logs is None:
+        return
     train = tensors_of(experiment.dataset.splits["train"])
+    if outputs is None:
+        outputs = outputs_on(experiment.algorithm, train)
     g = experiment.dataset.cells.metadata_to_group(train.metadata)
     losses = experiment.algorithm.loss.rows(outputs, train.y)
     lines = zip([epoch] * len(train), train.ids.tolist(), g.tolist(), losses.tolist(), strict=True)

@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import Interrupted, RunFailed, UserError
+from shiftzoo.predictors.base import State
 from shiftzoo.runs import display
 from shiftzoo.runs.checkpoint import FORMAT, checkpoint_bytes
 from shiftzoo.runs.console import Console
@@ -15,7 +15,8 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.prediction_files import write_groups, write_predictions
 from shiftzoo.runs.record import Setup, make_record
 from shiftzoo.runs.settings import Settings
-from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.continuing import Record
+from shiftzoo.training.fit_result import FitResult, Summary
 from shiftzoo.training.observer import Observer
 
 
@@ -37,7 +38,7 @@ class RunWriter(Observer):
         folder: RunFolder,
         console: Console,
         given: Settings,
-        record: dict[str, Any] | None = None,
+        record: Record | None = None,
         quiet: bool = False,
     ) -> None:
         super().__init__(console, folder, HeldLogs(folder.path, console.on_row))
@@ -49,7 +50,7 @@ class RunWriter(Observer):
         self.console.note("" if self._record else display.settings_text(setup) + "\n")
         self._say(display.introduction(setup))
 
-    def on_first_step(self) -> dict[str, Any] | None:
+    def on_first_step(self) -> State | None:
         self.logs, state = CsvLogs(self.folder.path, self.console.on_row), None
         if self._record is None:
             self._begin()
@@ -58,7 +59,7 @@ class RunWriter(Observer):
         self._write_summary("running", {"steps": state["at"]["step"]} if state else {})
         return state
 
-    def write(self, fit: Callable[[], FitResult]) -> dict[str, Any]:
+    def write(self, fit: Callable[[], FitResult]) -> Summary:
         """Call `fit`, which has this as its observer, and write the run that it gives. Returns the run's summary."""
         try:
             return self._finish(fit())
@@ -80,7 +81,7 @@ class RunWriter(Observer):
         if self.setup.splits:
             write_groups(self.folder.groups, self.setup.dataset, self.setup.grouper)
 
-    def _resume(self, record: dict[str, Any], logs: CsvLogs) -> dict[str, Any] | None:
+    def _resume(self, record: Record, logs: CsvLogs) -> State | None:
         """The run's last checkpoint, to which its logs are cut back."""
         folder, config = self.folder, self.setup.config
         is_longer = config.n_epochs != record["n_epochs"]
@@ -101,7 +102,7 @@ class RunWriter(Observer):
         self._introduce()
         return state
 
-    def _finish(self, fitted: FitResult) -> dict[str, Any]:
+    def _finish(self, fitted: FitResult) -> Summary:
         setup = self.setup = fitted.setup
         folder, config, dataset = self.folder, setup.config, setup.dataset
         schema, state = fitted.schema_and_state()
@@ -136,19 +137,19 @@ class RunWriter(Observer):
         return summary
 
     def _note_failure(self, error: Exception) -> None:
-        steps = self.progress().get("steps")
-        if not self._has_begun and steps:  # in a stack
-            self._begin()
+        steps = self.progress().get("steps", 0)
         if not self._has_begun:
-            return
-        if isinstance(error, UserError) and self._record is None and (steps or 0) <= 1:
+            if not steps:
+                return
+            self._begin()  # it was trained in a stack
+        if isinstance(error, UserError) and self._record is None and steps <= 1:
             self.folder.clear()  # such as for a plugin's mistake: leave nothing in the way of the next attempt
             return
         reason = str(error) if isinstance(error, RunFailed | UserError) else f"{type(error).__name__}: {error}"
         self._write_summary("interrupted" if isinstance(error, Interrupted) else "failed", {"reason": reason})
         self.console.note(reason)
 
-    def _write_summary(self, status: str, entries: dict[str, Any]) -> dict[str, Any]:
+    def _write_summary(self, status: str, entries: Summary) -> Summary:
         config = self.setup.config
         summary = {
             "format": FORMAT,

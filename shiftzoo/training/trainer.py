@@ -19,6 +19,7 @@ from shiftzoo.core.tensors import as_tensors, copied, load_weights
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.loader import TrainLoader
 from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.predictors.base import State
 from shiftzoo.runs.display import evaluation_line
 from shiftzoo.runs.record import JUDGED_SPLITS, overall
 from shiftzoo.training.adapting import adapted
@@ -27,12 +28,12 @@ from shiftzoo.training.compiled import CompiledStep, can_compile_whole
 from shiftzoo.training.deferred_checks import DeferredChecks
 from shiftzoo.training.divergence import LossWatch, too_many_skips
 from shiftzoo.training.experiment import Experiment
-from shiftzoo.training.fit_result import History
+from shiftzoo.training.fit_result import History, Summary
 from shiftzoo.training.interrupts import Interrupts, Signalled
 from shiftzoo.training.observer import Observer
 from shiftzoo.training.prefetch import batches_for
 from shiftzoo.training.row_monitor import log_row_losses
-from shiftzoo.training.split_evaluation import SplitEvaluator, SplitResult
+from shiftzoo.training.split_evaluation import Columns, SplitEvaluator, SplitResult
 from shiftzoo.training.wide_tables import for_network
 
 ROWS_FOR_STARTING_LOSS = 256
@@ -62,8 +63,8 @@ class Best:
     epoch: int | None = None
     step: int | None = None
     evaluations_since: int = 0
-    splits: dict[str, dict[str, float]] = field(default_factory=dict)
-    weights: dict[str, Any] = field(default_factory=dict)
+    splits: dict[str, Columns] = field(default_factory=dict)
+    weights: State = field(default_factory=dict)
     undone: list[str] = field(default_factory=list)
     """A sentence for each test domain in which a test-time method was undone."""
 
@@ -105,7 +106,7 @@ class Trainer:
         spent = self.at.step >= self.algorithm.n_train_steps and not self.algorithm.stage_over
         return self.at.stopped_early or self.algorithm.finished or spent
 
-    def progress(self) -> dict[str, Any]:
+    def progress(self) -> Summary:
         """What `summary.json` says of how far training went."""
         at, algorithm = self.at, self.algorithm
         return {
@@ -201,7 +202,8 @@ class Trainer:
         if evaluating:
             self._evaluate()
         if self.config.monitor_rows and (ends_epoch or self.done or at.step >= algorithm.n_train_steps):
-            self._log_row_losses(self._train_outputs if evaluating else None)
+            outputs = self._train_outputs if evaluating else None
+            log_row_losses(self.observer.logs, self.experiment, at.epoch, outputs)
         if ends_epoch:
             algorithm.step_schedulers(is_epoch=True)
             self._keep_epoch()
@@ -218,18 +220,12 @@ class Trainer:
         self.observer.log("train_algo.csv", row)
         self._lap("the training log")
 
-    def _log_row_losses(self, outputs: Tensor | None) -> None:
-        if self.observer.logs:
-            if outputs is None:
-                outputs = outputs_on(self.algorithm, tensors_of(self.dataset.splits["train"]))
-            log_row_losses(self.observer.logs, self.experiment, self.at.epoch, outputs)
-
     def _next_stage(self) -> None:
         self.algorithm.advance()
         self.val_losses = []
         self._lap("work between stages")
         if self.algorithm.finished:  # the last stage takes no steps
-            self._fail_if(too_many_skips(self.algorithm.skips, self.at.step, at_end=True))
+            self._check_skips()
             self._evaluate()
             self._keep_epoch()
 
@@ -262,16 +258,15 @@ class Trainer:
         scores, columns, kept = {}, {}, {}
         for split in self.experiment.splits:
             found = self._measure(split)
-            columns[split] = scores[split] = found.scores
-            self.observer.log(f"{split}_eval.csv", {"epoch": at.epoch, **scores[split], **place})
+            scores[split], columns[split] = found.scores, found.log | found.scores
+            self.observer.log(f"{split}_eval.csv", {"epoch": at.epoch, **found.scores, **place})
             if found.decisions is not None:
                 kept[split] = found.decisions
-            if found.log is None:
+            if split == "train":
                 train_loss = found.loss
             else:
                 row = {"epoch": at.epoch, "batch": found.n_batches, **found.log, **place}
                 self.observer.log(f"{split}_algo.csv", row)
-                columns[split] = found.log | found.scores
 
         self.val_losses.append(columns["val"].get("loss_avg", math.nan))
         self._fail_if(self.watch.check(train_loss, at.step, at_end=self.done))
@@ -281,29 +276,27 @@ class Trainer:
             self.history.append({"epoch": at.epoch, **judged, **kept, **undone})
         improved = self._select(columns["val"][str(config.val_metric)], scores)
         if at.stopped_early:
-            self._fail_if(too_many_skips(self.algorithm.skips, at.step, at_end=True))
+            self._check_skips()
         if config.scheduler_metric_name is not None:
             followed = columns[config.scheduler_metric_split][config.scheduler_metric_name]
             if not math.isnan(followed):  # as it is in a stage that lacks this score
                 self.algorithm.observe(followed)
-        self._call("on_evaluation_end", {split: dict(columns[split]) for split in ("train", "val")})
+        self._call("on_evaluation_end", {split: columns[split] for split in ("train", "val")})
         when = f"Epoch [{at.epoch}]" + "".join(f" {name} {value}" for name, value in place.items())
         mark = "   best" if improved and config.choose_epoch == "best" else ""
         self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{mark}")
         self._lap("evaluation")
 
     def _measure(self, split: str) -> SplitResult:
-        logged = split != "train"
-        outputs = outputs_on(
-            self.algorithm, for_network(self.algorithm, tensors_of(self.dataset.splits[split])), logged=logged
-        )
+        rows, logged = self.dataset.splits[split], split != "train"
+        outputs = self.experiment.outputs(rows, logged)
         if split == "test":
-            outputs, self._undone = adapted(self.experiment, self.dataset.splits[split], outputs)
+            outputs, self._undone = adapted(self.experiment, rows, outputs)
         if self.config.monitor_rows and split == "train":
             self._train_outputs = outputs
-        return self.measurer(split, outputs.unsqueeze(0), [self._take_log()] if logged else None)[0]
+        return self.measurer(split, outputs.unsqueeze(0), [self._take_log() if logged else {}])[0]
 
-    def _select(self, value: float, scores: dict[str, dict[str, float]]) -> bool:
+    def _select(self, value: float, scores: dict[str, Columns]) -> bool:
         if self.watch.far_since is not None or not self.algorithm.selectable:
             return False
         if self.config.choose_epoch == "last" or self.best.beaten_by(value, bool(self.config.val_metric_decreasing)):
@@ -315,10 +308,14 @@ class Trainer:
             self.at.stopped_early |= self.best.evaluations_since >= self.config.patience
         return False
 
-    def _take_log(self) -> dict[str, Any]:
+    def _take_log(self) -> Columns:
         row = self.algorithm.get_log()
         self.algorithm.reset_log()
         return row
+
+    def _check_skips(self) -> None:
+        """For a run that ends other than at its last step."""
+        self._fail_if(too_many_skips(self.algorithm.skips, self.at.step, at_end=True))
 
     def _fail_if(self, fault: str | None) -> None:
         if fault:
@@ -335,7 +332,7 @@ class Trainer:
         if self.config.save_best and self.best.step == self.at.step:
             folder.save(folder.best, self.best.weights)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """Everything that a checkpoint needs to continue the run exactly."""
         return self._state_in_memory() | {
             "logs": self.observer.logs.mark() if self.observer.logs else {},
@@ -345,14 +342,14 @@ class Trainer:
             "val_losses": self.val_losses,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         """Go back to what `state` gave. The observer cuts its own logs back to that point."""
         self.history, self.val_losses = state.get("history", []), state.get("val_losses", [])
         state = as_tensors(state)
         self._restore_in_memory(state)
         self.best, self.watch = Best(**state["best"]), LossWatch(**state["watch"])
 
-    def _state_in_memory(self) -> dict[str, Any]:
+    def _state_in_memory(self) -> State:
         """What steps alone change."""
         return {
             "algorithm": self.algorithm.state_dict(),
@@ -361,7 +358,7 @@ class Trainer:
             "at": vars(self.at),
         }
 
-    def _restore_in_memory(self, state: dict[str, Any]) -> None:
+    def _restore_in_memory(self, state: State) -> None:
         load_weights(self.algorithm, state["algorithm"], Path(str(self.config.log_dir), "last.safetensors"))
         self.algorithm.load_training_state(state["training"])
         set_global_state(state["random"], self.algorithm.device)

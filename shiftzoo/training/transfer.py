@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor, nn
 
@@ -19,8 +18,11 @@ from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.encoding.earlier import stored_columns
 from shiftzoo.data.io.table import folded
 from shiftzoo.models.networks import Model, OneLogit
+from shiftzoo.predictors.schema import Schema
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.settings import Settings
+from shiftzoo.training.inputs import folder_of_weights
 
 Weights = dict[str, Tensor]
 
@@ -36,8 +38,7 @@ class Transfer:
 
     def load(self, model: Model, location: str, featurizer_only: bool) -> None:
         """`location` is a run's folder or a checkpoint. Each output of `model` gets the meaning that it has here."""
-        path = Path(location).expanduser()
-        folder = RunFolder(path if path.is_dir() else path.parent)
+        path, folder = Path(location).expanduser(), folder_of_weights(location)
         path = folder.best if path.is_dir() else path
         if not path.is_file():
             raise UserError(f"There is no {path} to take weights from. Give a run's folder or one of its checkpoints.")
@@ -68,7 +69,7 @@ class Transfer:
                 "A run's preprocessing comes with its weights if --pretrained_model_path names the run's folder."
             )
 
-    def _for_our_features(self, model: Model, weights: Weights, theirs: dict[str, Any] | None) -> Weights:
+    def _for_our_features(self, model: Model, weights: Weights, theirs: Weights | None) -> Weights:
         """With a first layer that gives the same results, although frozen features are standardized by other rows."""
         if (ours := self._frozen) is None or theirs is None:
             return weights
@@ -80,7 +81,7 @@ class Transfer:
         return weights | {f"{layer}.weight": weight * ratio, f"{layer}.bias": bias + weight @ shift.to(weight.dtype)}
 
     def _for_our_outputs(
-        self, model: Model, weights: Weights, schema: dict[str, Any], folder: RunFolder, path: Path
+        self, model: Model, weights: Weights, schema: Schema, folder: RunFolder, path: Path
     ) -> Weights:
         if self._scale is not None and schema["target"]:
             return self._rescaled(model, weights, schema["target"], folder.stored_config() or {}, path)
@@ -89,9 +90,7 @@ class Transfer:
             return _reordered(model, weights, theirs, self._outputs, path)
         return weights
 
-    def _rescaled(
-        self, model: Model, weights: Weights, scale: list[float], record: dict[str, Any], path: Path
-    ) -> Weights:
+    def _rescaled(self, model: Model, weights: Weights, scale: list[float], record: Settings, path: Path) -> Weights:
         """With a last layer that predicts the same values, although the target is standardized by other rows."""
         assert self._scale is not None
         (old_mean, old_std), (mean, std) = scale, self._scale

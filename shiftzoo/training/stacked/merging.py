@@ -7,8 +7,9 @@ an error when used. So no run is ever trained with another's value.
 
 import copy
 import dataclasses
+import random
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,8 +18,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from shiftzoo.algorithms import SingleModelAlgorithm
+from shiftzoo.core.errors import listing
 
-Slot = tuple[dict[str, Any], str]
+Namespace = dict[str, Any]
+"""An object's attributes, a module's parameters or buffers, or an algorithm's hyperparameters."""
 _MODULE_ATTRIBUTES = set(vars(nn.Module()))
 _HOOKS = [name for name in _MODULE_ATTRIBUTES if name.endswith(("forward_hooks", "backward_hooks", "pre_hooks"))]
 _SET_BY_THE_STACK = {"log", "skips", "draws", "_step", "_state", "_frozen", "hparam_values"}
@@ -67,7 +70,7 @@ class Merged:
         self, stand_in: SingleModelAlgorithm, runs: Sequence[SingleModelAlgorithm], stacked: dict[int, Tensor]
     ) -> None:
         self._device, self._known = stand_in.device, dict(stacked)
-        self._slots: list[Slot] = []
+        self._slots: list[tuple[Namespace, str]] = []
         self.values: list[Tensor] = []
         """Each with a first axis of runs."""
         self._own = {tensor.untyped_storage().data_ptr() for tensor in (*stand_in.parameters(), *stand_in.buffers())}
@@ -90,14 +93,27 @@ class Merged:
             if owner[name] is not value:
                 raise Unstackable(f"it assigns to {name} instead of using remember()")
 
-    def python_state(self) -> dict[tuple[int, str], Any]:
-        """A snapshot of the stand-in's plain attributes, which changes if it keeps state outside its buffers."""
+    def note_python_state(self) -> None:
+        """Take a snapshot of the stand-in's plain attributes and of the global generators."""
+        self._noted = self._python_state()
+
+    def check_python_state(self) -> None:
+        """Raise Unstackable if that has changed, since the stand-in then keeps state outside its buffers."""
+        now, then = self._python_state(), self._noted
+        if changed := {key[1] for key in now | then if now.get(key) != then.get(key)}:
+            raise Unstackable(f"it changes {listing(sorted(changed))}, which all the runs would share")
+
+    def _python_state(self) -> dict[tuple[int, str], Any]:
         lent = {(id(owner), name) for owner, name in self._slots}
-        return {
+        attributes = {
             (id(module), name): _snapshot(vars(module)[name])
             for module in self._modules
             for name in _attributes(module)
             if (id(vars(module)), name) not in lent
+        }
+        return attributes | {
+            (0, "Python's generator"): random.getstate(),
+            (0, "NumPy's generator"): _snapshot(np.random.get_state()),
         }
 
     def versions(self) -> list[int]:
@@ -109,9 +125,7 @@ class Merged:
             own, *others = (list(vars(other)[name].values()) for other in (module, *theirs))
             if (own or any(others)) and not all(self._same(own, other) for other in others):
                 raise Unstackable("its networks have hooks of their own")
-        if any(
-            type(other) is not type(module) or set(_attributes(other)) != set(_attributes(module)) for other in theirs
-        ):
+        if any(type(other) is not type(module) or _attributes(other) != _attributes(module) for other in theirs):
             raise Unstackable("the runs' networks differ")
         for kind in ("_parameters", "_buffers"):
             for name, tensor in vars(module)[kind].items():
@@ -119,7 +133,7 @@ class Merged:
                     self._add(
                         vars(module)[kind], name, self._viewed(tensor, [vars(other)[kind][name] for other in theirs])
                     )
-        self._merge(vars(module), list(map(vars, theirs)), list(_attributes(module)))
+        self._merge(vars(module), list(map(vars, theirs)), _attributes(module))
 
     def _viewed(self, tensor: Tensor, theirs: Sequence[Tensor]) -> Tensor:
         """The runs' tensors stacked, each of them left as a view of its row."""
@@ -131,7 +145,7 @@ class Merged:
                 own.data = row
         return self._known[id(tensor)]
 
-    def _merge(self, owner: dict[str, Any], theirs: Sequence[dict[str, Any]], names: Sequence[str]) -> None:
+    def _merge(self, owner: Namespace, theirs: Sequence[Namespace], names: Iterable[str]) -> None:
         for name in names:
             values = [other[name] for other in theirs]
             if all(self._same(owner[name], value) for value in values):
@@ -152,11 +166,11 @@ class Merged:
         guarded = copy.copy(own)
         for field, value in vars(own).items():
             values = [vars(other).get(field) for other in theirs]
-            if not all(self._same(value, it) for it in values):
+            if not all(self._same(value, other) for other in values):
                 vars(guarded)[field] = self._guarded(value, values, f"{name}.{field}")
         return guarded
 
-    def _add(self, owner: dict[str, Any], name: str, stacked: Tensor) -> None:
+    def _add(self, owner: Namespace, name: str, stacked: Tensor) -> None:
         self._slots.append((owner, name))
         self.values.append(stacked)
 
@@ -188,9 +202,9 @@ class Merged:
         return ours and hasattr(a, "__dict__") and self._same(vars(a), vars(b), depth + 1)
 
 
-def _attributes(module: nn.Module) -> Iterator[str]:
+def _attributes(module: nn.Module) -> list[str]:
     passed_over = _MODULE_ATTRIBUTES | (_SET_BY_THE_STACK if isinstance(module, SingleModelAlgorithm) else set())
-    return (name for name in vars(module) if name not in passed_over)
+    return sorted(vars(module).keys() - passed_over)
 
 
 def _snapshot(value: Any) -> Any:
@@ -201,4 +215,6 @@ def _snapshot(value: Any) -> Any:
         return list(map(_snapshot, value))
     if issubclass(kind, Tensor):
         return id(value), value._version
-    return value.tobytes() if kind is np.ndarray else repr(value) if issubclass(kind, _PLAIN) else id(value)
+    if kind is np.ndarray:
+        return value.tobytes()
+    return repr(value) if issubclass(kind, _PLAIN) else id(value)

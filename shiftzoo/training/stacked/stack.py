@@ -2,12 +2,9 @@
 
 import contextlib
 import functools
-import random
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,14 +12,15 @@ from torch.nn import functional as F
 from shiftzoo.algorithms import SingleModelAlgorithm
 from shiftzoo.algorithms.base.inference import evaluation_batches
 from shiftzoo.algorithms.group_algorithm import Results
-from shiftzoo.core.errors import listing
 from shiftzoo.core.pytree import tree_map
 from shiftzoo.core.seeding import set_torch_state
 from shiftzoo.data.batch import Batch
 from shiftzoo.data.tensor_rows import TensorRows
 from shiftzoo.evaluation.losses import CrossEntropy
 from shiftzoo.optim.stacked import StackedOptimizer
+from shiftzoo.predictors.base import State
 from shiftzoo.training.forward import Parts, batch_of, forward_pass
+from shiftzoo.training.split_evaluation import Columns
 from shiftzoo.training.stacked.merging import Merged, NoValueChecks, Unstackable
 from shiftzoo.training.stacked.noise import Noise
 from shiftzoo.training.usual_step import is_built_in
@@ -42,17 +40,14 @@ class Stack:
     """
 
     def __init__(self, stand_in: SingleModelAlgorithm, runs: Sequence[SingleModelAlgorithm]) -> None:
-        self.stand_in, self.runs, self.config = stand_in, runs, runs[0].config
+        self.stand_in, self.runs = stand_in, runs
         self.t = 0
         self.refused = torch.zeros(len(runs), dtype=torch.bool, device=stand_in.device)
         """Runs that have met a step which they would skip alone. From there on their numbers mean nothing."""
         self._steppers = [run.steppers["model"] for run in runs]
         if len({(stepper.max_grad_norm, stepper.skip_grad_norm, stepper.interval) for stepper in self._steppers}) > 1:
             raise Unstackable("the runs differ in their clipping or their kind of schedule")
-        self._switches: dict[int, list[int]] = {}
-        for place, run in enumerate(runs):
-            for step in {getattr(run, name) for name in run.resets_at}:
-                self._switches.setdefault(step, []).append(place)
+        self._switches = [{getattr(run, name) for name in run.resets_at} for run in runs]
 
         self.optimizer = StackedOptimizer([stepper.optimizer for stepper in self._steppers])
         trained = zip(map(id, stand_in.steppers["model"].parameters), self.optimizer.parameters, strict=True)
@@ -65,12 +60,13 @@ class Stack:
         self._is_users_code = not is_built_in(stand_in)
         if not self._is_users_code:
             put_rows_last(stand_in)
-        self._python_state = self._outside_state()
+        self._merged.note_python_state()
 
     def step(self, parts: Parts) -> None:
         """Take one optimizer step for every run, on batches that are stacked along a first axis."""
-        for place in self._switches.get(self.t, ()):
-            self._switch(place)
+        for place, steps in enumerate(self._switches):
+            if self.t in steps:
+                self._switch(place)
         # At first, then every so often, and at the last step, by when every penalty is on.
         last = self.stand_in.n_train_steps - 1
         checking = self._is_users_code and (self.t < STEPS_PER_CHECK or self.t % STEPS_PER_CHECK == 0 or self.t == last)
@@ -83,14 +79,15 @@ class Stack:
             raise Unstackable("its objective is not one number")
         gradients = torch.autograd.grad(results["objective"].sum(), self.optimizer.parameters)
         if expected is not None:
-            self._check_outside_state()
+            self._merged.check_python_state()
             self._compare("objective", expected[:1], [results["objective"][checked]])
             self._compare("gradient", expected[1:], [gradient[checked] for gradient in gradients])
-        norms = self.optimizer.step(gradients, self._steppers[0].max_grad_norm)
-        self.refused |= ~(norms <= (self._steppers[0].skip_grad_norm or torch.finfo(norms.dtype).max))
+        stepper = self._steppers[0]
+        norms = self.optimizer.step(gradients, stepper.max_grad_norm)
+        self.refused |= ~(norms <= (stepper.skip_grad_norm or torch.finfo(norms.dtype).max))
         self.stand_in.update_log(results)
         self.t += 1
-        if self._steppers[0].interval == "batch":
+        if stepper.interval == "batch":
             for run in self.runs:
                 run.step_schedulers(is_epoch=False)
             self.optimizer.read_rates()
@@ -120,20 +117,20 @@ class Stack:
         outputs = torch.cat(found, 1)
         return outputs[:, torch.cat(list(batches)).argsort()] if stand_in.needs.whole_groups else outputs
 
-    def take_log(self) -> list[dict[str, float]]:
+    def take_log(self) -> list[Columns]:
         """Each run's row of the algorithm's log, which is then reset."""
         if self._is_users_code:
-            self._check_outside_state()
+            self._merged.check_python_state()
         rows = self.stand_in.get_logs()
         self.stand_in.reset_log()
         return rows
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """The state that the runs' own checkpoints lack. Call `take_log` first, since the log is not saved."""
         optimizer = self.optimizer.state_dict()
         return {"t": self.t, "refused": self.refused, "optimizer": optimizer, "noise": self.noise.states}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         """Restore what `state_dict` gave. The runs' own state must have been loaded first."""
         self.t, self.noise.states = state["t"], state["noise"]
         self.refused.copy_(state["refused"])
@@ -166,15 +163,6 @@ class Stack:
             self.optimizer.reset(place)
         self.optimizer.read_rates()
 
-    def _check_outside_state(self) -> None:
-        if (now := self._outside_state()) != self._python_state:
-            changed = {key[1] for key in now | self._python_state if now.get(key) != self._python_state.get(key)}
-            raise Unstackable(f"it changes {listing(sorted(changed))}, which all the runs would share")
-
-    def _outside_state(self) -> dict[tuple[int, str], Any]:
-        generators = {(0, "Python's generator"): random.getstate(), (0, "NumPy's generator"): np.random.get_state()}
-        return self._merged.python_state() | {key: _plain(state) for key, state in generators.items()}
-
     def _alone(self, place: int, parts: Parts) -> list[Tensor]:
         """One run's objective and gradients, without `vmap`."""
         run, batch = self.runs[place], batch_of(tree_map(lambda leaf: leaf[place], parts))
@@ -186,13 +174,11 @@ class Stack:
 
     def _compare(self, what: str, expected: list[Tensor], found: list[Tensor]) -> None:
         alone, stacked = (torch.cat([it.detach().flatten() for it in side]) for side in (expected, found))
-        tolerance = 1e-8 if alone.dtype == torch.float64 else 2e-3 if self.config.precision == "fp32" else 0.1
+        tolerance = 2e-3 if self.runs[0].config.precision == "fp32" else 0.1
+        if alone.dtype == torch.float64:
+            tolerance = 1e-8
         if alone.isfinite().all() and not (alone - stacked).norm() <= tolerance * (alone.norm() + 1e-3):
             raise Unstackable(f"under vmap it gives another {what}")
-
-
-def _plain(state: Any) -> list[Any]:
-    return [part.tobytes() if isinstance(part, np.ndarray) else part for part in state]
 
 
 def put_rows_last(stand_in: SingleModelAlgorithm) -> None:
@@ -203,7 +189,9 @@ def put_rows_last(stand_in: SingleModelAlgorithm) -> None:
     if type(stand_in.loss) is CrossEntropy:
         stand_in.loss = _CrossEntropy()
     # A penalty on the features sends back a gradient in the usual layout, and mixing the two is slowest of all.
-    for layer in stand_in.model.modules() if not stand_in.needs.features and stand_in.device.type == "cpu" else ():
+    if stand_in.needs.features or stand_in.device.type != "cpu":
+        return
+    for layer in stand_in.model.modules():
         if type(layer) is nn.Linear and layer.bias is not None:
             vars(layer)["forward"] = functools.partial(_linear, layer)
 

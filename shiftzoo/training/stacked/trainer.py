@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
-import torch
-
 from shiftzoo.algorithms import SingleModelAlgorithm
 from shiftzoo.core.seeding import seeded
 from shiftzoo.core.tensors import as_tensors
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.models.hardware import repeatable
+from shiftzoo.predictors.base import State
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, checkpoint_bytes, load_checkpoint
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.training.experiment import Experiment
@@ -19,7 +18,7 @@ from shiftzoo.training.fit_result import FitResult
 from shiftzoo.training.fitted_network import FittedNetwork
 from shiftzoo.training.interrupts import Interrupts, Signalled
 from shiftzoo.training.observer import Observer
-from shiftzoo.training.split_evaluation import SplitResult
+from shiftzoo.training.split_evaluation import Columns, SplitResult
 from shiftzoo.training.stacked.batches import StackedLoader
 from shiftzoo.training.stacked.stack import Stack
 from shiftzoo.training.trainer import Diverged, Trainer
@@ -33,10 +32,10 @@ class Member(Trainer):
         self.ending: str | None = None
         """One of completed and failed, or alone if it has to be trained again by itself."""
         self.reason = ""
-        self._log: dict[str, float] = {}
+        self._log: Columns = {}
         self._measured: dict[str, SplitResult] = {}
 
-    def catch_up(self, stack: "StackTrainer", ends_epoch: bool, log: dict[str, float], measured: Any) -> None:
+    def catch_up(self, stack: "StackTrainer", ends_epoch: bool, log: Columns, measured: Any) -> None:
         """Move to the stack's step, and log, select and stop as a run alone would after it.
 
         `log` is this run's row of the training log, and `measured` its SplitResult by split, if an evaluation is due.
@@ -56,16 +55,16 @@ class Member(Trainer):
             raise Diverged(self.reason)
         return FittedNetwork(self)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return super().state() | {"ending": [self.ending, self.reason], "said": self.console.unwritten}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         super().restore(state)
         if self.observer.logs is not None:
             self.observer.logs.rewind(state["logs"])
         (self.ending, self.reason), self.console.unwritten = state["ending"], state["said"]
 
-    def _take_log(self) -> dict[str, Any]:
+    def _take_log(self) -> Columns:
         return self._log
 
     def _measure(self, split: str) -> SplitResult:
@@ -93,21 +92,20 @@ class StackTrainer:
             self.stack = Stack(cast(SingleModelAlgorithm, self._spare.algorithm), runs)
             self._restore()
             saved_at = time.monotonic()
-            while self._going():
+            while self._going() and not interrupts.received:
                 for parts, ends_epoch in loader.epoch(self.epoch, self.batch):
                     self.stack.step(parts)
                     self.batch += 1
                     if not self._after_step(ends_epoch):
                         continue
-                    if not self._going():
+                    if not self._going() or interrupts.received:
                         break
-                    if interrupts.received or time.monotonic() - saved_at >= self.config.checkpoint_seconds:
+                    if time.monotonic() - saved_at >= self.config.checkpoint_seconds:
                         self._save()
                         saved_at = time.monotonic()
-                    if interrupts.received:
-                        raise Signalled(f"Stopped by {interrupts.received}, after step {self.stack.t}.")
+            if interrupts.received:
+                self._save()
         if interrupts.received:
-            self._save()
             raise Signalled(f"Stopped by {interrupts.received}, after step {self.stack.t}.")
 
     def _going(self) -> bool:
@@ -122,9 +120,11 @@ class StackTrainer:
         logs = stack.take_log()
         measured = {split: self._measure(split) for split in first.experiment.splits if evaluating}
         for place, (member, refused) in enumerate(zip(self.members, stack.refused.tolist(), strict=True)):
-            if member.ending is None and refused:
+            if member.ending is not None:
+                continue
+            if refused:
                 member.ending, member.reason = "alone", "one of its steps has to be skipped"
-            elif member.ending is None:
+            else:
                 member.catch_up(
                     self, ends_epoch, logs[place], {split: value[place] for split, value in measured.items()}
                 )
@@ -135,8 +135,8 @@ class StackTrainer:
 
     def _measure(self, split: str) -> list[SplitResult]:
         first, logged = self.members[0], split != "train"
-        outputs: torch.Tensor = self.stack.outputs_on(tensors_of(first.dataset.splits[split]), logged=logged)
-        return first.measurer(split, outputs, self.stack.take_log() if logged else None)
+        outputs = self.stack.outputs_on(tensors_of(first.dataset.splits[split]), logged=logged)
+        return first.measurer(split, outputs, self.stack.take_log() if logged else [{}] * len(self.members))
 
     def _save(self) -> None:
         if self.checkpoint is not None:
