@@ -54,8 +54,10 @@ def greedy_members(members: Sequence[Tensor], scores: Sequence[float], score: Ca
     first, *others = sorted(range(len(members)), key=lambda member: -scores[member])
     accepted, best = [first], score(members[first])
     for member in others:
-        if (trial := score(soup([members[i] for i in (*accepted, member)]))) >= best:
-            accepted, best = [*accepted, member], trial
+        trial = score(soup([members[i] for i in (*accepted, member)]))
+        if trial >= best:
+            accepted.append(member)
+            best = trial
     return accepted
 
 
@@ -117,8 +119,8 @@ class LossValley(nn.Module):
         self.losses[latest] = loss if math.isfinite(loss) else math.inf
         self.recent[latest % len(self.recent)] = segment
         self.count += 1
-        if (start := self.start) is not None:
-            for i in [latest] if started else range(start, latest + 1):
+        if self.start is not None:
+            for i in [latest] if started else range(self.start, latest + 1):
                 self.since_start += self.recent[i % len(self.recent)]
                 if i in self.span:
                     self.up_to_end.copy_(self.since_start)

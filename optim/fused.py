@@ -1,6 +1,7 @@
 """Adam without its bookkeeping, which for a small network takes longer than the arithmetic."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -33,39 +34,42 @@ def step(optimizer: Optimizer) -> None:
         optimizer.step()
         return
     for group in optimizer.param_groups:
-        parameters = [parameter.detach() for parameter in group["params"]]
-        states = adam_states(optimizer, group["params"])
-        counts = [state["step"] for state in states]
+        parameters = group["params"]
+        counts, means, squares = zip(*[adam_state(optimizer, p) for p in parameters], strict=True)
         torch._foreach_add_(counts, 1)
-        (torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_)(
-            parameters,
-            [parameter.grad for parameter in group["params"]],
-            [state["exp_avg"] for state in states],
-            [state["exp_avg_sq"] for state in states],
-            [],
-            counts,
-            lr=group["lr"],
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            weight_decay=group["weight_decay"],
-            eps=group["eps"],
-            amsgrad=False,
-            maximize=group["maximize"],
-        )
+        adam(group, [p.detach() for p in parameters], [p.grad for p in parameters], means, squares, [], counts)
 
 
-def adam_states(optimizer: Optimizer, parameters: list[Tensor]) -> list[dict[str, Tensor]]:
-    """The optimizer's state of each parameter, which is started if it has none."""
-    states = [optimizer.state[parameter] for parameter in parameters]
-    for parameter, state in zip(parameters, states, strict=True):
-        if not state:
-            state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
-            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
-    return states
+def adam(options: dict[str, Any], *tensors: Any) -> None:
+    """Call torch's fused kernel with the `options` of a parameter group.
+
+    `tensors` are six sequences: weights, gradients, first and second moments, AMSGrad's maxima, and counts of steps.
+    """
+    kernel = torch._fused_adamw_ if options["decoupled_weight_decay"] else torch._fused_adam_
+    beta1, beta2 = options["betas"]
+    kernel(
+        *tensors,
+        lr=options["lr"],
+        beta1=beta1,
+        beta2=beta2,
+        weight_decay=options["weight_decay"],
+        eps=options["eps"],
+        amsgrad=options["amsgrad"],
+        maximize=options["maximize"],
+    )
+
+
+def adam_state(optimizer: Optimizer, parameter: Tensor) -> Sequence[Tensor]:
+    """The optimizer's own count of steps and two moments for `parameter`, which are started if it has none."""
+    state = optimizer.state[parameter]
+    if not state:
+        state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+        state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
+    return state["step"], state["exp_avg"], state["exp_avg_sq"]
 
 
 def is_plain_adam(optimizer: Optimizer) -> bool:
-    """`is_plain`, and not SGD."""
+    """Whether it is torch's Adam or AdamW, with no hooks."""
     return type(optimizer) in _ADAMS and is_plain(optimizer)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from torch.optim import Optimizer, lr_scheduler
-from torch.optim.lr_scheduler import LambdaLR, LRScheduler
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, MultiStepLR, ReduceLROnPlateau, StepLR
 
 from shiftzoo.core.registry import Registry
 from shiftzoo.core.values import keyword_options
@@ -44,13 +44,13 @@ def _fixmatch(optimizer: Optimizer, length: int) -> LRScheduler:
 def _step(
     optimizer: Optimizer, length: int, *, step_size: Annotated[int, "[1, inf)"] = 1, gamma: Factor = 0.1
 ) -> LRScheduler:
-    return lr_scheduler.StepLR(optimizer, step_size, gamma)
+    return StepLR(optimizer, step_size, gamma)
 
 
 def _multi_step(
     optimizer: Optimizer, length: int, *, milestones: Annotated[list[int], "[1, inf)"], gamma: Factor = 0.1
 ) -> LRScheduler:
-    return lr_scheduler.MultiStepLR(optimizer, milestones, gamma)
+    return MultiStepLR(optimizer, milestones, gamma)
 
 
 def _plateau(
@@ -65,10 +65,7 @@ def _plateau(
     cooldown: Count = 0,
     min_lr: NotNegative = 0.0,
 ) -> LRScheduler:
-    modes: dict[str, Any] = {"mode": mode, "threshold_mode": threshold_mode}
-    return lr_scheduler.ReduceLROnPlateau(
-        optimizer, factor=factor, patience=patience, threshold=threshold, cooldown=cooldown, min_lr=min_lr, **modes
-    )
+    return ReduceLROnPlateau(optimizer, mode, factor, patience, threshold, threshold_mode, cooldown, min_lr)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Many runs' optimizers as one. Each run keeps its own rates, moments and count of steps."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+
+from shiftzoo.optim import fused
 
 _ALIGNMENT = 16
 _OWN = ("params", "lr", "initial_lr", "weight_decay")
@@ -66,16 +69,20 @@ class _Group:
     def __init__(self, optimizers: Sequence[Optimizer], number: int) -> None:
         self._optimizers, self._number = optimizers, number
         groups = self._groups()
-        self._options: dict[str, Any] = _shared_options(groups[0]) | {"maximize": False}
+        self._options, *others = (
+            {name: value for name, value in group.items() if name not in _OWN} for group in groups
+        )
+        if any(other != self._options for other in others) or self._options["maximize"]:
+            raise ValueError("their optimizers differ in more than their rates")
 
         first: list[Tensor] = groups[0]["params"]
-        if len({(it.dtype, it.device) for it in first}) > 1:
+        if len({(p.dtype, p.device) for p in first}) > 1:
             raise ValueError("their parameters are of several types")
-        sizes = [-(-it.numel() // _ALIGNMENT) * _ALIGNMENT for it in first]
+        sizes = [math.ceil(p.numel() / _ALIGNMENT) * _ALIGNMENT for p in first]
         self.weights = first[0].new_zeros(len(groups), sum(sizes))
         self.gradient, self._change = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self.parameters, self.gradients = (
-            [part[:, : it.numel()].view(-1, *it.shape) for part, it in zip(flat.split(sizes, 1), first, strict=True)]
+            [part[:, : p.numel()].view(-1, *p.shape) for part, p in zip(flat.split(sizes, 1), first, strict=True)]
             for flat in (self.weights, self.gradient)
         )
         for run, group in enumerate(groups):
@@ -90,6 +97,7 @@ class _Group:
         self.state["steps"] = torch.zeros(len(groups), dtype=torch.float32, device=self.weights.device)
         tensors = self.state | {"change": self._change, "gradient": self.gradient}
         self._rows = {name: tensor.unbind() for name, tensor in tensors.items()}
+        self._rates: list[list[float]] = []
         self.read_rates()
 
     def _groups(self) -> list[dict[str, Any]]:
@@ -98,12 +106,13 @@ class _Group:
 
     def read_rates(self) -> None:
         groups = self._groups()
-        if any(_shared_options(group) != self._options for group in groups):
-            raise ValueError("their optimizers differ in more than their rates")
+        if not self._options.items() <= groups[0].items():
+            raise ValueError("a schedule changes more than their rates")
         rates = [[float(group[name]) for group in groups] for name in ("lr", "weight_decay")]
-        table = torch.tensor(rates, dtype=self.weights.dtype).to(self.weights.device, non_blocking=True)
-        self._lr, self._decay = table.unsqueeze(2)
-        self._decays = any(rates[1])
+        if rates != self._rates:
+            table = torch.tensor(rates, dtype=self.weights.dtype).to(self.weights.device, non_blocking=True)
+            self._rates, self._decays = rates, any(rates[1])
+            self._lr, self._decay = table.unsqueeze(2)
 
     def step(self) -> None:
         if self._decays and self._options.get("decoupled_weight_decay"):
@@ -123,21 +132,10 @@ class _Group:
         return -self.gradient.add(velocity, alpha=momentum) if self._options["nesterov"] else -velocity
 
     def _adam(self) -> Tensor:
-        """torch's kernel has one learning rate, so it steps zeros at a rate of 1."""
-        beta1, beta2 = self._options["betas"]
+        """The change at a learning rate of 1. torch's kernel has one rate for all its tensors, so it steps zeros."""
         self._change.zero_()
-        torch._fused_adam_(
+        fused.adam(
+            self._options | {"lr": 1.0, "weight_decay": 0.0, "decoupled_weight_decay": False},
             *(self._rows.get(name, ()) for name in ("change", "gradient", "first", "second", "largest", "steps")),
-            lr=1.0,
-            beta1=beta1,
-            beta2=beta2,
-            weight_decay=0.0,
-            eps=self._options["eps"],
-            amsgrad=self._options["amsgrad"],
-            maximize=False,
         )
         return self._change
-
-
-def _shared_options(group: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in group.items() if name not in _OWN}

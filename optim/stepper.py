@@ -81,7 +81,7 @@ class Stepper:
                 ratio = torch.full_like(unread, limit) / unread
                 torch._foreach_mul_(gradients, ratio.clamp(max=1).to(gradients[0].dtype))
             return None
-        norm = math.hypot(*torch.stack(norms).tolist())
+        norm = math.hypot(*(map(Tensor.item, norms) if norms[0].is_cpu else torch.stack(norms).tolist()))
         if limit is not None and norm > limit:
             torch._foreach_mul_(gradients, limit / norm)
         return self.fault_of(norm)

@@ -33,9 +33,10 @@ class Arrays:
 
     def weighted(self, factors: Floats) -> Self:
         """With each row's weight multiplied by its factor. Rows whose factor is 0 are left out."""
-        kept: Any = slice(None) if factors.all() else factors > 0
+        kept = factors > 0
         weights = (self.weights * factors)[kept]
-        return replace(self, x=self.x[kept], y=self.y[kept], weights=weights / weights.mean(), groups=self.groups[kept])
+        x = self.x if kept.all() else self.x[kept]
+        return replace(self, x=x, y=self.y[kept], weights=weights / weights.mean(), groups=self.groups[kept])
 
     def group_means(self, values: Floats) -> Floats:
         """For `values`, rows x anything: in each row, the weighted mean of its group."""

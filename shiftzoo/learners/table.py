@@ -219,8 +219,11 @@ class TableLearner(Learner[TableSetup]):
         drawn = {name: spec.search.draw(rng) for name, spec in specs.items() if spec.search and trial}
         drawn = {name: int(value) if specs[name].kind is int else value for name, value in drawn.items()}
         chosen = hparams.renamed(type(self), self.settings.get("model_kwargs", {}))
+        settings = {"model_kwargs": self.config.model_kwargs | drawn | chosen}
+        if trial == 0:
+            return settings
         own = drawn_hparams(self.config, self.settings.get("hparams", {}), derive(seed, "trial", trial))
-        return {"model_kwargs": self.config.model_kwargs | drawn | chosen} | ({"hparams": own} if trial and own else {})
+        return settings | {"hparams": own} if own else settings
 
     def most_stacked(self, dataset: Dataset, on_gpu: bool) -> int:
         """Its runs are not stacked. Quick ones share a task, so that those which are alike share a fit."""

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -21,7 +22,7 @@ from shiftzoo.data.batch import Batch
 from shiftzoo.data.tensor_rows import WideRows
 from shiftzoo.models.hardware import can_compile, is_small_and_dense
 from shiftzoo.models.precision import stop_compiling
-from shiftzoo.optim import traceable
+from shiftzoo.optim import fused, traceable
 from shiftzoo.training.forward import batch_of, forward_pass, parts_of
 from shiftzoo.training.usual_step import is_built_in, why_class_cannot_stack, why_instance_cannot_stack
 
@@ -59,6 +60,9 @@ class CompiledStep:
         self._weights = [parameter.detach() for parameter in self._stepper.parameters]
         self._n_rows: int | None = min(algorithm.config.batch_size, len(algorithm.context.train))
         self._function: Function | None = None
+        self._t, self._rates = np.zeros((), np.int64), np.zeros(len(self._stepper.optimizer.param_groups))
+        self._clock = [torch.from_numpy(self._t), torch.from_numpy(self._rates)]
+        """Tensors that share the memory of those two arrays, which are much quicker to write to."""
 
     def update(self, batch: Batch) -> Results:
         """As `algorithm.update`, but the results hold only what the log needs."""
@@ -68,8 +72,9 @@ class CompiledStep:
         if len(batch.metadata) != self._n_rows or self._function is None:
             return algorithm.update(batch)
         algorithm._begin_batch(batch)
-        *lists, parts = self._inputs(batch)
-        norm, *values = self._function(*itertools.chain(*lists), *leaves(parts))
+        self._t[()], self._rates[:] = algorithm.t, [group["lr"] for group in stepper.optimizer.param_groups]
+        parts, *lists = self._inputs(batch)
+        norm, *values = self._function(*leaves(parts), *itertools.chain(*lists))
         results = dict(zip(self._names, values, strict=True))
         algorithm._step.fault = stepper.fault_of(norm.item())
         if algorithm._step.fault is None:
@@ -79,19 +84,19 @@ class CompiledStep:
         return results
 
     def _inputs(self, batch: Batch) -> list[Any]:
-        state, buffers = traceable.state_of(self._stepper), self.algorithm._state.current()
-        rates = [group["lr"] for group in self._stepper.optimizer.param_groups]
-        clock = [torch.tensor(self.algorithm.t), torch.tensor(rates, dtype=torch.float64)]
-        return [self._weights, state, buffers, clock, parts_of(batch)]
+        """The batch's parts, and then sequences of the run's own tensors, which plain steps and checkpoints share."""
+        states = [fused.adam_state(self._stepper.optimizer, parameter) for parameter in self._stepper.parameters]
+        return [parts_of(batch), self._weights, self.algorithm._state.current(), self._clock, *states]
 
     def _compile(self, batch: Batch) -> None:
         inputs = self._inputs(batch)
         try:
             self._function = compiled(self._traced(inputs), list(leaves(inputs)))
         except Exception as error:  # such as for want of Python's headers, or of a cache that can be written
-            cause, self._n_rows = str(error).strip().partition("\n")[0][:200], None
+            self._n_rows = None
             warn(
-                f"The step could not be compiled ({cause}), so it runs as it is. To skip the attempt: --compile false."
+                f"The step could not be compiled ({first_line(error)}), so it runs as it is. To skip the attempt: "
+                "--compile false."
             )
 
     def _traced(self, inputs: list[Any]) -> torch.fx.GraphModule:
@@ -104,13 +109,13 @@ class CompiledStep:
 
         def step(*flat: Tensor) -> list[Tensor]:
             given = iter(flat)
-            weights, state, buffers, (algorithm._step.t, rates), parts = tree_map(lambda _: next(given), inputs)
+            parts, weights, buffers, (algorithm._step.t, rates), *states = tree_map(lambda _: next(given), inputs)
             trained = [weight.detach().requires_grad_() for weight in weights]
             with algorithm._state.lent(buffers):
                 results = torch.func.functional_call(lender, dict(zip(names, trained, strict=True)), (parts,))
             gradients = torch.autograd.grad(results["objective"], trained)
             self._names = list(results)
-            norm = traceable.step(self._stepper, weights, gradients, state, rates)
+            norm = traceable.step(self._stepper, weights, gradients, states, rates)
             # A view of an input is slow to return.
             return [norm, *(result.detach().clone() for result in results.values())]
 
@@ -127,6 +132,11 @@ def compiled(graph: torch.fx.GraphModule, example: list[Any]) -> Function:
 
     options = {"cpp_wrapper": True, "fallback_random": True, "compile_threads": 1}
     return cast(Function, torch._inductor.compile(graph, example, options))
+
+
+def first_line(error: Exception) -> str:
+    """The start of a compiler's message, which can run to pages."""
+    return str(error).strip().partition("\n")[0][:200]
 
 
 class _Lender(nn.Module):

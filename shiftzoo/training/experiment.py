@@ -38,7 +38,8 @@ class Experiment(Setup):
     @property
     def val_weights(self) -> Tensor:
         """The weight of each validation row."""
-        weights = self.dataset.weights_of(val := self.dataset.splits["val"])
+        val = self.dataset.splits["val"]
+        weights = self.dataset.weights_of(val)
         return torch.ones(len(val)) if weights is None else torch.from_numpy(weights)
 
     @property
@@ -61,8 +62,8 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     config, dataset, algorithm = build_algorithm(config, dataset, Transfer(config, dataset).load)
     config = replace(config, n_threads=config.n_threads or choose_threads(algorithm))
     algorithm.steppers  # noqa: B018  (building them checks their options)
-    learns_features = list(algorithm.model.featurizer.parameters())
-    if config.compile and can_compile(device) and not (can_compile_whole(algorithm) or learns_features):
+    compiles_featurizer = config.compile and can_compile(device) and not can_compile_whole(algorithm)
+    if compiles_featurizer and not list(algorithm.model.featurizer.parameters()):
         raise UserError(
             f"Here --compile could act on a featurizer alone, which --model {config.model} lacks. Leave that flag out."
         )

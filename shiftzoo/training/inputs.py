@@ -143,7 +143,7 @@ def _with_frozen_features(config: Config, dataset: Dataset) -> Dataset:
     train = torch.from_numpy(dataset.splits["train"].x)
     # One scale for all, since a feature that hardly varies in training may vary a lot in a new domain.
     mean, scale = train.mean(0).numpy(), train.var(0, correction=0).mean().sqrt().clamp(min=1e-12).numpy()
-    if _earlier_settings(config) and not config.by_first_rules:
+    if not config.by_first_rules and _earlier_settings(config):
         schema = folder_of_weights(str(config.pretrained_model_path)).schema
         stored = load_checkpoint(schema)["frozen"] if schema.is_file() else None
         if stored and stored["mean"].shape == mean.shape:

@@ -24,7 +24,7 @@ from shiftzoo.runs.display import evaluation_line
 from shiftzoo.runs.record import JUDGED_SPLITS, overall
 from shiftzoo.training.adapting import adapted
 from shiftzoo.training.callbacks import Progress, TensorBoard
-from shiftzoo.training.compiled import CompiledStep, can_compile_whole
+from shiftzoo.training.compiled import CompiledStep, can_compile_whole, first_line
 from shiftzoo.training.deferred_checks import DeferredChecks
 from shiftzoo.training.divergence import LossWatch, too_many_skips
 from shiftzoo.training.experiment import Experiment
@@ -158,8 +158,9 @@ class Trainer:
         except RuntimeError as error:
             if not self.config.compile or self.at.step > 0:
                 raise
-            cause = str(error).strip().partition("\n")[0][:200]
-            raise UserError(f"The first step failed under --compile ({cause}). Leave that flag out.") from error
+            raise UserError(
+                f"The first step failed under --compile ({first_line(error)}). Leave that flag out."
+            ) from error
 
     def _anything_due(self, ends_epoch: bool) -> bool:
         at, algorithm = self.at, self.algorithm

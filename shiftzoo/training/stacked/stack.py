@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import torch
@@ -47,7 +48,11 @@ class Stack:
         self._steppers = [run.steppers["model"] for run in runs]
         if len({(stepper.max_grad_norm, stepper.skip_grad_norm, stepper.interval) for stepper in self._steppers}) > 1:
             raise Unstackable("the runs differ in their clipping or their kind of schedule")
-        self._switches = [{getattr(run, name) for name in run.resets_at} for run in runs]
+        self._switches: dict[int, set[int]] = defaultdict(set)
+        """By step, the places of the runs that switch there."""
+        for place, run in enumerate(runs):
+            for name in run.resets_at:
+                self._switches[getattr(run, name)].add(place)
 
         self.optimizer = StackedOptimizer([stepper.optimizer for stepper in self._steppers])
         trained = zip(map(id, stand_in.steppers["model"].parameters), self.optimizer.parameters, strict=True)
@@ -64,9 +69,8 @@ class Stack:
 
     def step(self, parts: Parts) -> None:
         """Take one optimizer step for every run, on batches that are stacked along a first axis."""
-        for place, steps in enumerate(self._switches):
-            if self.t in steps:
-                self._switch(place)
+        for place in self._switches.get(self.t, ()):
+            self._switch(place)
         # At first, then every so often, and at the last step, by when every penalty is on.
         last = self.stand_in.n_train_steps - 1
         checking = self._is_users_code and (self.t < STEPS_PER_CHECK or self.t % STEPS_PER_CHECK == 0 or self.t == last)
