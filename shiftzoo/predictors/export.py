@@ -57,7 +57,10 @@ def description(predictor: Predictor) -> dict[str, str]:
     """What a reader needs to make the inputs and to name the outputs."""
     config = predictor.config
     facts = {"classes": predictor.classes, "preprocessing": predictor.schema["preprocessing"]}
-    facts |= {"labels": labels} if (labels := predictor.dataset.label_names) else {}
+    if labels := predictor.dataset.label_names:
+        facts["labels"] = labels
+    if scale := predictor.dataset.target_scale:
+        facts["target"] = {"mean": scale.mean, "std": scale.std}
     names = (
         "algorithm",
         "loss_function",
@@ -69,8 +72,6 @@ def description(predictor: Predictor) -> dict[str, str]:
         "pixel_range",
         "max_token_length",
     )
-    if (scale := predictor.dataset.target_scale) is not None:
-        facts |= {"target": {"mean": scale.mean, "std": scale.std}}
     settings = {name: getattr(config, name) for name in names}
     escaped_folders = [json.dumps(folder)[1:-1] for folder in folders_in(settings)]
     return {"shiftzoo": without_folders(json.dumps(facts | settings), escaped_folders)}
@@ -96,8 +97,7 @@ def as_onnx(predictor: Predictor) -> bytes:
     model = checked_model(predictor)
     for key, value in description(predictor).items():
         model.metadata_props.add(key=key, value=value)
-    contents: bytes = model.SerializeToString()
-    return contents
+    return bytes(model.SerializeToString())
 
 
 def wilds_files(folder: RunFolder) -> dict[str, bytes]:
@@ -114,7 +114,8 @@ def wilds_files(folder: RunFolder) -> dict[str, bytes]:
     )
     files = {}
     for split, (_, counts) in schema["splits"].items():
-        if split == "train" or not (path := folder.path / f"{split}_pred.csv").exists():
+        path = folder.path / f"{split}_pred.csv"
+        if split == "train" or not path.exists():
             continue
         with path.open(newline="", encoding="utf-8") as file:
             lines = [ids.get(row["prediction"], row["prediction"]) + "\n" for row in csv.DictReader(file)]

@@ -26,15 +26,17 @@ import json
 
 import numpy as np
 import onnx
+import torch
 
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.data.dataset import Rows
 from shiftzoo.evaluation.readouts import Distribution, readout_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.onnx import models
-from shiftzoo.predictors.onnx.checking import Session, check_columns, check_inputs, check_network
+from shiftzoo.predictors.onnx.checking import Session, check_columns, check_network
 from shiftzoo.predictors.onnx.encoding import Encoded, element_type, encode
-from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value
+from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value, op
 from shiftzoo.predictors.onnx.networks import traced
 from shiftzoo.predictors.probes import probes_like
 from shiftzoo.predictors.standalone import Features, Standalone
@@ -74,56 +76,65 @@ def input_names(predictor: Predictor) -> dict[str, str]:
 
 
 def _from_columns(predictor: Predictor) -> onnx.ModelProto:
-    graph = Graph((names := input_names(predictor)).values())
-    _declare_columns(graph, predictor, names, optional=False)
-    x = encode(graph, predictor.encoder.columns, names, predictor.config)
+    names = input_names(predictor)
+    graph = Graph(names.values())
+    x = encode(predictor, _column_inputs(graph, predictor, names, optional=False))
     if predictor.encoder.frozen is not None:
         featurizer = traced(Features(predictor), predictor.encoder.blank)
-        x = Encoded(graph.include(featurizer, x.matrix(graph)), predictor.schema["blank"].shape[1])
+        x = Encoded(x.matrix().through(featurizer), predictor.schema["blank"].shape[1])
     _predict(graph, predictor, x)
     check_columns(Session(graph.model), predictor, names)
     return graph.model
 
 
 def _from_inputs(predictor: Predictor) -> onnx.ModelProto:
-    graph, blank, x = Graph(), predictor.encoder.blank, "inputs"
-    graph.input(x, onnx.helper.np_dtype_to_tensor_dtype(blank.dtype), blank.shape[1:])
-    probes = [(probes_like(blank, 5),) * 2]
+    graph, blank = Graph(), predictor.encoder.blank
+    x = graph.input("inputs", onnx.helper.np_dtype_to_tensor_dtype(blank.dtype), blank.shape[1:])
+    inputs = features = probes_like(blank, 5)
     if predictor.encoder.frozen is not None:
         # It is checked apart, since its last digits may send a row down another branch of a tree.
-        featurizer = traced(network := Features(predictor), blank)
-        probes, x = check_network(Session(featurizer), network, predictor), graph.include(featurizer, x)
+        network = Features(predictor)
+        featurizer = traced(network, blank)
+        inputs, features = check_network(Session(featurizer), network, predictor)
+        x = x.through(featurizer)
     _predict(graph, predictor, Encoded(x, predictor.schema["blank"].shape[1]))
-    check_inputs(Session(graph.model), predictor, *probes[-1])
+    expected = predictor.predict_encoded(Rows.of_inputs(features.numpy())).values
+    Session(graph.model).checked({"inputs": inputs.numpy()}, torch.from_numpy(expected))
     return graph.model
 
 
 def _network_from_either(predictor: NetworkPredictor, network: Standalone) -> onnx.ModelProto:
     """A network on a table takes the encoded `inputs`, or else every column. So each of them is optional."""
-    graph, blank = Graph((names := input_names(predictor)).values()), predictor.encoder.blank
-    graph.input("inputs", FLOAT, blank.shape[1:], optional=True)
-    _declare_columns(graph, predictor, names, optional=True)
+    names, blank = input_names(predictor), predictor.encoder.blank
+    graph = Graph(names.values())
+    inputs = graph.input("inputs", FLOAT, blank.shape[1:], optional=True)
+    columns = _column_inputs(graph, predictor, names, optional=True)
 
     def encoded() -> Value:
         # onnxruntime's message about an input that was not given quotes the node's name.
         raw = {
-            key: graph("OptionalGetElement", value, name=f"needs the column {value}") for key, value in names.items()
+            key: op("OptionalGetElement", value, name=f"needs the column {value.name}")
+            for key, value in columns.items()
         }
-        return encode(graph, predictor.encoder.columns, raw, predictor.config).matrix(graph)
+        return encode(predictor, raw).matrix()
 
-    x = graph.either(graph("OptionalHasElement", "inputs"), lambda: graph("OptionalGetElement", "inputs"), encoded)
+    x = graph.either(op("OptionalHasElement", inputs), lambda: op("OptionalGetElement", inputs), encoded)
     model = traced(network, blank)
     _, *shape = (axis.dim_value for axis in model.graph.output[0].type.tensor_type.shape.dim)
-    graph.output(_first_output(predictor), graph.include(model, x), FLOAT, shape)
-    check_network(session := Session(graph.model), network, predictor)
+    graph.output(_first_output(predictor), x.through(model), FLOAT, shape)
+    session = Session(graph.model)
+    check_network(session, network, predictor)
     check_columns(session, predictor, names)
     return graph.model
 
 
-def _declare_columns(graph: Graph, predictor: Predictor, names: dict[str, str], optional: bool) -> None:
-    for fitted in predictor.encoder.columns:
-        graph.input(names[fitted.column], *element_type(fitted), optional)
+def _column_inputs(graph: Graph, predictor: Predictor, names: dict[str, str], optional: bool) -> dict[str, Value]:
+    """Declare an input for each column, under its entry in `names`."""
     graph.model.metadata_props.add(key="shiftzoo.columns", value=json.dumps(names))
+    return {
+        fitted.column: graph.input(names[fitted.column], *element_type(fitted), optional)
+        for fitted in predictor.encoder.columns
+    }
 
 
 def _first_output(predictor: Predictor) -> str:
@@ -135,13 +146,13 @@ def _predict(graph: Graph, predictor: Predictor, x: Encoded) -> None:
     dataset = predictor.dataset
     if isinstance(readout_of(dataset), Distribution):
         raise UserError(f"With --loss_function {predictor.config.loss_function}, only a plain network can be exported.")
-    values = models.link(graph, dataset.task, models.outputs(graph, predictor, x, f"--model {predictor.config.model}"))
-    if (scale := dataset.target_scale) is not None:
-        values = graph("Add", graph("Mul", graph("Reshape", values, [-1]), float(scale.std)), float(scale.mean))
+    values = models.link(dataset.task, models.outputs(predictor, x, f"--model {predictor.config.model}"))
+    if scale := dataset.target_scale:
+        values = op("Reshape", values, [-1]) * float(scale.std) + float(scale.mean)
         graph.output("prediction", values, DOUBLE, [])
         return
     graph.output("probabilities", values, DOUBLE, [dataset.n_outputs])
     if predictor.classes is not None:
-        weighted = graph("Mul", values, np.array(dataset.decision_weights or 1, float))
-        decided = graph("ArgMax", weighted, axis=1, keepdims=0)
-        graph.output("prediction", graph("Gather", np.array(predictor.classes, object), decided), STRING, [])
+        weighted = values * np.array(dataset.decision_weights or 1, float)
+        decided = op("ArgMax", weighted, axis=1, keepdims=0)
+        graph.output("prediction", op("Gather", np.array(predictor.classes, object), decided), STRING, [])

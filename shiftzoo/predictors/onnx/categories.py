@@ -5,6 +5,7 @@ texts that `predict` reads as it.
 """
 
 import functools
+import operator
 import re
 import unicodedata
 import warnings
@@ -21,16 +22,16 @@ from shiftzoo.data.encoding.categories import TRUTHS, TYPOGRAPHIC, Categories
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.table import MISSING
-from shiftzoo.predictors.onnx.graph import Graph, Value
+from shiftzoo.predictors.onnx.graph import Value, op
 
 BITS = 8
 """Patterns are numbered from 1 in groups, and one expression finds each bit of the number of the one that matches."""
 _SPACE = r"[\s\pZ\x0b\x1c-\x1f\x85]"
 
 
-def position(graph: Graph, texts: Value, fitted: Categories, config: Config) -> Value:
+def position(texts: Value, fitted: Categories, config: Config) -> Value:
     """For each row, its category's position; or the number of categories, if it is none of them."""
-    distinct, _, inverse = graph.several(3, "Unique", texts)
+    distinct, _, inverse = texts.graph.node("Unique", [texts], {}, n_outputs=3)
     none, known = len(fitted.categories), list(_patterns(fitted, config).items())
     found = []
     for start in range(0, len(known), 2**BITS - 1):
@@ -38,11 +39,10 @@ def position(graph: Graph, texts: Value, fitted: Categories, config: Config) -> 
         bits = []
         for bit in range(len(patterns).bit_length()):
             either = "|".join(pattern for number, pattern in enumerate(patterns, start=1) if number >> bit & 1)
-            matches = graph("RegexFullMatch", distinct, pattern=f"{_SPACE}*(?:{either}){_SPACE}*")
-            bits.append(graph("Mul", graph("Cast", matches, to=TensorProto.INT64), 2**bit))
-        number = functools.reduce(functools.partial(graph, "Add"), bits)
-        found.append(graph("Gather", np.array([none, *positions]), number))
-    return graph("Gather", graph("Min", *found), inverse)
+            matches = op("RegexFullMatch", distinct, pattern=f"{_SPACE}*(?:{either}){_SPACE}*")
+            bits.append(matches.to(TensorProto.INT64) * 2**bit)
+        found.append(op("Gather", [none, *positions], functools.reduce(operator.add, bits)))
+    return op("Gather", op("Min", *found), inverse)
 
 
 def _patterns(fitted: Categories, config: Config) -> dict[str, int]:
@@ -116,7 +116,8 @@ def _other_forms() -> dict[str, str]:
     """For a text, the characters that are normalized to it: capitals, ligatures, superscripts and wide forms."""
     forms: dict[str, str] = defaultdict(str)
     for character in map(chr, [*range(0x2400), *range(0x2C00, 0x3200), *range(0xA640, 0xAC00), *range(0xF900, 0xFFF0)]):
-        if (normal := unicodedata.normalize("NFKC", character).casefold()) != character:
+        normal = unicodedata.normalize("NFKC", character).casefold()
+        if normal != character:
             forms[normal] += character
     return dict(forms)
 

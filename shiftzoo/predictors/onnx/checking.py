@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from shiftzoo.core.errors import RunFailed
 from shiftzoo.core.extras import require
 from shiftzoo.data.column_encoding import Encoding
-from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.measurements import Numbers
 from shiftzoo.data.io.files import frame_table
@@ -41,22 +40,15 @@ class Session:
         return found
 
 
-def check_network(session: Session, network: nn.Module, predictor: Predictor) -> list[tuple[Tensor, Tensor]]:
-    """Compare them on made-up values of `inputs`. Gives those, each with the session's output."""
-    pairs = []
+def check_network(session: Session, network: nn.Module, predictor: Predictor) -> tuple[Tensor, Tensor]:
+    """Compare them on one made-up row of `inputs`, and on five. Gives the five, with the session's output."""
     for n_rows in (1, 5):
         inputs = probes_like(predictor.encoder.blank, n_rows)
         if not inputs.is_floating_point() and predictor.dataset.preprocessing:
             inputs[-1, 2:] = -1  # a text that is padded
         with torch.no_grad():
-            pairs.append((inputs, session.checked({"inputs": inputs.numpy()}, network(inputs))))
-    return pairs
-
-
-def check_inputs(session: Session, predictor: Predictor, inputs: Tensor, features: Tensor) -> None:
-    """Compare the session on `inputs` with the predictor on the `features` that those become."""
-    expected = predictor.predict_encoded(Rows.of_inputs(features.numpy())).values
-    session.checked({"inputs": inputs.numpy()}, torch.from_numpy(expected))
+            outputs = session.checked({"inputs": inputs.numpy()}, network(inputs))
+    return inputs, outputs
 
 
 def check_columns(session: Session, predictor: Predictor, names: dict[str, str]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import lightgbm
 import numpy as np
+from onnx import numpy_helper
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.data.encoding.signals import is_table
@@ -12,7 +13,7 @@ from shiftzoo.data.encoding.typed import Layout
 from shiftzoo.predictors.boosting import BoostingPredictor
 from shiftzoo.predictors.forest import ForestPredictor
 from shiftzoo.predictors.onnx.encoding import Encoded
-from shiftzoo.predictors.onnx.graph import DOUBLE, ML, Graph, Value, check_size
+from shiftzoo.predictors.onnx.graph import DOUBLE, ML, Value, check_size, op
 from shiftzoo.predictors.table import LEAST_PROBABILITY, TablePredictor
 
 NODE = (
@@ -30,7 +31,7 @@ LEAF = ("treeids", "nodeids", "ids", "weights")
 """And for a leaf: where it is, an output, and what it adds to that output."""
 
 
-def forest(graph: Graph, predictor: ForestPredictor, x: Encoded) -> Value:
+def forest(predictor: ForestPredictor, x: Encoded) -> Value:
     """The result of `ForestPredictor.forward`."""
     learned = predictor.learned
     roots, feature, value = learned["roots"], learned["feature"], learned["value"].astype(float)
@@ -42,11 +43,11 @@ def forest(graph: Graph, predictor: ForestPredictor, x: Encoded) -> Value:
     at, output = (is_leaf[:, None] & ((value != 0) | (value.shape[1] == 1))).nonzero()
     check_size(50 * len(ids) + 20 * len(at), "Grow fewer trees, or larger leaves.")
     leaves = trees[at], at, output, value[at, output] / len(roots)
-    mean = _sums(graph, _inputs(graph, predictor, x, learned.get("category_values")), nodes, leaves, value.shape[1])
-    return mean if predictor.classes is None else graph("Log", graph("Max", mean, LEAST_PROBABILITY))
+    mean = _sums(_inputs(predictor, x, learned.get("category_values")), nodes, leaves, value.shape[1])
+    return mean if predictor.classes is None else op("Log", op("Max", mean, LEAST_PROBABILITY))
 
 
-def boosting(graph: Graph, predictor: BoostingPredictor, x: Encoded) -> Value:
+def boosting(predictor: BoostingPredictor, x: Encoded) -> Value:
     """The result of `BoostingPredictor.forward`."""
     model = lightgbm.Booster(model_str=predictor.learned["model"]).dump_model()
     width, signs = model["num_tree_per_iteration"], np.ones(model["max_feature_idx"] + 1)
@@ -73,35 +74,35 @@ def boosting(graph: Graph, predictor: BoostingPredictor, x: Encoded) -> Value:
             chain = [at, *itertools.islice(ids, len(codes) - 1), right]
             for code, (link, following) in zip(codes, itertools.pairwise(chain), strict=True):
                 nodes.append((tree, link, "BRANCH_EQ", feature, -float(code), left, following, False))
-    inputs = graph("Mul", _inputs(graph, predictor, x), signs)
-    scores = _sums(graph, inputs, zip(*nodes, strict=True), zip(*leaves, strict=True), width)
-    return graph("Pad", scores, [0, 1, 0, 0]) if predictor.classes and width == 1 else scores
+    inputs = _inputs(predictor, x) * signs
+    scores = _sums(inputs, zip(*nodes, strict=True), zip(*leaves, strict=True), width)
+    return op("Pad", scores, [0, 1, 0, 0]) if predictor.classes and width == 1 else scores
 
 
-def _inputs(graph: Graph, predictor: TablePredictor, x: Encoded, values: list[Floats] | None = None) -> Value:
+def _inputs(predictor: TablePredictor, x: Encoded, values: list[Floats] | None = None) -> Value:
     """What `TypedColumns.for_trees` gives, as doubles. Any `values` stand for each column's codes, and NaN."""
     if predictor.form != "codes" or not is_table(predictor.dataset):
-        return graph("Cast", x.matrix(graph), to=DOUBLE)
+        return x.matrix().to(DOUBLE)
     layout, blocks = Layout(predictor.dataset.preprocessing), []
     kept, flags = layout.tree_numbers
-    if len(kept):
-        dense = graph("Cast", x.dense, to=DOUBLE)
-        is_flagged = graph("Equal", graph("Gather", dense, layout.places[flags.clip(min=0)], axis=1), 1.0)
-        gaps = graph("And", is_flagged, flags >= 0)
-        blocks.append(graph("Where", gaps, np.nan, graph("Gather", dense, layout.places[kept], axis=1)))
+    if x.dense and len(kept):
+        dense = x.dense.to(DOUBLE)
+        is_flagged = op("Equal", op("Gather", dense, layout.places[flags.clip(min=0)], axis=1), 1.0)
+        gaps = op("And", is_flagged, flags >= 0)
+        blocks.append(op("Where", gaps, np.nan, op("Gather", dense, layout.places[kept], axis=1)))
     values = values or [np.append(np.arange(size), np.nan) for size in layout.tree_categories.values()]
     for numbers, positions in zip(values, x.positions, strict=True):
-        blocks.append(graph("Gather", numbers.astype(float)[:, None], positions))
-    return graph("Concat", *blocks, axis=1)
+        blocks.append(op("Gather", numbers.astype(float)[:, None], positions))
+    return op("Concat", *blocks, axis=1)
 
 
-def _sums(graph: Graph, x: Value, nodes: Any, leaves: Any, n_outputs: int) -> Value:
+def _sums(x: Value, nodes: Any, leaves: Any, n_outputs: int) -> Value:
     """Rows x outputs, summed over the trees. `nodes` has a sequence for each name in NODE, and `leaves` in LEAF."""
     attributes: dict[str, Any] = {}
     for prefix, names, columns in (("nodes", NODE, nodes), ("target", LEAF, leaves)):
         for name, column in zip(names, columns, strict=True):
             if name in ("values", "weights"):
-                attributes[f"{prefix}_{name}_as_tensor"] = np.array(column, float)
+                attributes[f"{prefix}_{name}_as_tensor"] = numpy_helper.from_array(np.array(column, float))
             else:
                 attributes[f"{prefix}_{name}"] = np.array(column, str if name == "modes" else int).tolist()
-    return graph("Cast", graph("TreeEnsembleRegressor", x, domain=ML, n_targets=n_outputs, **attributes), to=DOUBLE)
+    return op("TreeEnsembleRegressor", x, domain=ML, n_targets=n_outputs, **attributes).to(DOUBLE)
