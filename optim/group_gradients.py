@@ -79,7 +79,7 @@ class GroupGradients:
 
 
 def _layer_gradients(layer: nn.Linear | nn.Conv2d, inputs: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
-    """Those of the weight and the bias, from tensors of shape groups x rows x ..."""
+    """The gradients of the weight and the bias, from tensors of shape groups x rows x ..."""
     if isinstance(layer, nn.Linear):
         inputs, slopes = inputs.flatten(1, -2), slopes.flatten(1, -2)
         return slopes.mT @ inputs, slopes.sum(1)

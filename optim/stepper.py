@@ -38,7 +38,7 @@ class Stepper:
 
     @property
     def parameters(self) -> list[Tensor]:
-        """Those of all the optimizer's groups."""
+        """The parameters of all the optimizer's groups."""
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
 
     def hold(self, n_rows: int) -> None:

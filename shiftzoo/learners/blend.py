@@ -78,7 +78,7 @@ class Blend(Constant):
         return summary
 
     def evaluate(self, setup: TableSetup, folder: RunFolder, console: Console) -> Summary:
-        """Without val, whose predictions came from the models of the folds."""
+        """Score the saved blend on every split but val, whose predictions came from the models of the folds."""
         predictor = Predictor.load(folder.path, "cpu")
         dataset = dataclasses.replace(setup.dataset, decision_weights=predictor.dataset.decision_weights)
         setup = dataclasses.replace(setup, dataset=dataset, splits=[split for split in setup.splits if split != "val"])

@@ -1,7 +1,6 @@
 """`--model ridge`."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,12 +40,7 @@ class Ridge(TableLearner):
         l2 = self.l2 + self.l2_per_row * len(train.y)
         if train.n_classes is None:
             gamma = self.config.hparams["gamma"] if self.config.algorithm == "Anchor" else 1
-
-            def stretch(residuals: Floats) -> Floats:
-                return residuals if gamma == 1 else residuals + (gamma - 1) * train.group_means(residuals)
-
-            slopes, offset = least_squares(train.x, train.y.astype(float), train.weights, l2, stretch)
-            return {"weight": slopes[None], "bias": np.array([offset])}
+            return least_squares(train, l2, gamma)
 
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = linear_model.LogisticRegression(C=1 / l2, max_iter=MOST_ITERATIONS).fit(
@@ -60,18 +54,20 @@ class Ridge(TableLearner):
         return {"weight": weight, "bias": bias}
 
 
-def least_squares(
-    x: Any, y: Floats, weights: Floats, l2: float, stretch: Callable[[Floats], Floats]
-) -> tuple[Floats, float]:
-    """The w and b that minimize sum_i weights_i r_i stretch(r)_i + l2 |w|^2, with the residuals r = x w + b - y.
+def least_squares(rows: Arrays, l2: float, gamma: float) -> State:
+    """The `weight` w and `bias` b that minimize sum_i weights_i (r_i^2 + (gamma - 1) m_i^2) + l2 |w|^2.
 
-    `stretch` is a linear map of rows x anything, symmetric under the weights: for plain ridge regression, the identity.
+    r = x w + b - y are the residuals, and m_i is their mean in the group of row i. `gamma` 1 is plain ridge regression.
     The normal equations are solved directly if `x` is dense and narrow, and otherwise by conjugate gradients.
     """
+    x, y, weights = rows.x, rows.y.astype(float), rows.weights
     shares, (n_rows, width) = weights / weights.sum(), x.shape
 
     def moments(columns: Floats) -> Any:
-        return x.T @ (weights[:, None] * stretch(columns - shares @ columns))
+        centred = columns - shares @ columns
+        if gamma != 1:
+            centred += (gamma - 1) * rows.group_means(centred)
+        return x.T @ (weights[:, None] * centred)
 
     target = moments(y[:, None]).ravel()
     if not sparse.issparse(x) and width <= MOST_DIRECT:
@@ -86,4 +82,4 @@ def least_squares(
         w, unfinished = cg(normal, target, rtol=1e-8, M=sparse.diags(1 / curvature))
         if unfinished:
             warn(f"Linear regression has not converged in {unfinished:,} iterations. Raise --model_kwargs l2.")
-    return w, float(shares @ (y - x @ w))
+    return {"weight": w[None], "bias": np.array([shares @ (y - x @ w)])}

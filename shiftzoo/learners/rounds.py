@@ -61,12 +61,17 @@ class Rounds:
         q = np.array(hparams.get("weights") or [1.0] * self.n_groups)
         if len(q) != self.n_groups:
             raise UserError(f"--hparams weights needs a number for each of the {self.n_groups} groups of groups.csv.")
+
+        def fit_under_q() -> State:
+            return self.fit_once(train.weighted(q[train.groups]), val.weighted(q[val.groups]))
+
         if not hparams["eta"]:
             if hparams["adjustment"]:
                 raise UserError("The hyperparameter 'adjustment' does not act with eta=0. Leave one out.")
-            return self.fit_once(train.weighted(q[train.groups]), val.weighted(q[val.groups]))
+            return fit_under_q()
         val_sizes = np.bincount(val.groups, val.weights, self.n_groups)
-        if not (judged := (sizes > 0) & (val_sizes > 0)).any():
+        judged = (sizes > 0) & (val_sizes > 0)
+        if not judged.any():
             raise UserError(
                 f"With --model {self.config.model}, {self.config.algorithm} weights the training groups by their "
                 "validation errors, and no validation row is in one. Leave out --val_domains, or use ReWeight."
@@ -74,7 +79,7 @@ class Rounds:
         best: State = {}
         best_merit = -np.inf
         for _ in range(N_ROUNDS):
-            state = self.fit_once(train.weighted(q[train.groups]), val.weighted(q[val.groups]))
+            state = fit_under_q()
             sums = np.bincount(val.groups, val.weights * self._errors(state, val), self.n_groups)
             errors = sums[judged] / val_sizes[judged]
             merit = val.score(self.outputs(state, val)) if val.score else -errors.max()

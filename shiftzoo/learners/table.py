@@ -149,7 +149,7 @@ class TableLearner(Learner[TableSetup]):
         super().__init__(settings, supplied)
         usual = "published" if self.config.method_protocol else "small"
         self.config = replace(self.config, hparam_defaults=settings.get("hparam_defaults") or usual)
-        self.config = replace(self.config, hparams=algorithm_hparams(self.config, list(self.solves)))
+        self.config = replace(self.config, hparams=algorithm_hparams(self.config, self.solves))
         self._refuse_idle_settings()
         vars(self).update(self.config.model_kwargs)
 
@@ -174,11 +174,10 @@ class TableLearner(Learner[TableSetup]):
             raise UserError(f"--model {self.name} is for {' or '.join(self.tasks)}, not {dataset.task}. Use another.")
         if dataset.task not in self.solves.get(config.algorithm, self.tasks):
             raise UserError(f"--model {self.name} has no {config.algorithm} for {dataset.task}. Use another model.")
-        if (n_cells := self._n_cells(dataset)) > MOST_CELLS:
+        n_cells, classes = self._n_cells(dataset), fitted_classes(dataset)
+        if n_cells > MOST_CELLS:
             raise UserError(f"The encoded table would have over {MOST_CELLS:,} cells. Use --frac, or a network.")
-        if (classes := fitted_classes(dataset)) is not None and (
-            len(classes) < 2 or not np.isin(dataset.splits["val"].y, classes).any()
-        ):
+        if classes is not None and (len(classes) < 2 or not np.isin(dataset.splits["val"].y, classes).any()):
             raise UserError("The training rows need two classes, and one that validation rows have. Change the splits.")
         config = with_metrics(with_training_groups(config, dataset), dataset)
         n_threads = config.n_threads or (available_threads() if n_cells > FEW_CELLS else 1)
@@ -249,8 +248,9 @@ class TableLearner(Learner[TableSetup]):
         def arrays(split: str) -> Arrays:
             rows = setup.dataset.splits[split]
             groups = setup.grouper.metadata_to_group(rows.metadata)
-            weights = row_weights(self.config, groups, split == "train")
-            weights = weights if (own := setup.dataset.weights_of(rows)) is None else weights * own
+            weights, given = row_weights(self.config, groups, split == "train"), setup.dataset.weights_of(rows)
+            if given is not None:
+                weights *= given
             kept = weights > 0 if classes is None else (weights > 0) & np.isin(rows.y, classes)
             rows = rows if kept.all() else rows.take(kept)
             x, y = matrix_of(rows, form), rows.y
@@ -276,7 +276,7 @@ class TableLearner(Learner[TableSetup]):
         return predictor
 
     def _n_cells(self, dataset: Dataset) -> int:
-        """Of the training inputs as the model holds them, judged by the first rows."""
+        """The number of cells in the training inputs as the model holds them, judged by the first rows."""
         train = dataset.splits["train"]
         first = train.take(slice(100))
         return int(len(train) * matrix_of(first, self.predictor.encoding).size // len(first))
@@ -303,10 +303,11 @@ class TableLearner(Learner[TableSetup]):
 
 
 def fitted_classes(dataset: Dataset) -> Ints | None:
-    """Those of the training rows alone, so that a class which only test rows have cannot change the fit."""
+    """The classes of the training rows, so that a class which only test rows have cannot change the fit."""
     if dataset.task != "classification":
         return None
-    weights = dataset.weights_of(train := dataset.splits["train"])
+    train = dataset.splits["train"]
+    weights = dataset.weights_of(train)
     return np.unique(train.y if weights is None else train.y[weights > 0])
 
 

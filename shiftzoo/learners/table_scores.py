@@ -35,11 +35,12 @@ class TableSetup(Setup):
 
 def check_val_metric(setup: TableSetup) -> None:
     """Refuse a `val_metric` that the run will not log."""
-    scores = blank_scores(setup.dataset, [setup.config.val_metric])
+    metric = str(setup.config.val_metric)
+    scores = blank_scores(setup.dataset, [metric])
     columns = [name for name in scores | setup.new_log().row([]) if not name.startswith("count")]
-    if (name := str(setup.config.val_metric)) not in columns:
-        overall = [column for column in columns if ":" not in column]
-        raise UserError(f"--model {setup.config.model} has no {name} to be chosen by. {suggestion(name, overall)}")
+    if metric not in columns:
+        advice = suggestion(metric, [column for column in columns if ":" not in column])
+        raise UserError(f"--model {setup.config.model} has no {metric} to be chosen by. {advice}")
 
 
 def scored(
@@ -54,7 +55,9 @@ def scored(
     summary |= {"options": config.model_kwargs, "found": predictor.state.get("found", {})}
     fitted = FitResult(setup, predictor, summary, [{"epoch": 0}])
     needed = [*JUDGED_SPLITS, "test"] if config.keep_history else JUDGED_SPLITS
-    for split in (split for split in setup.splits if observer.logs or split in needed):
+    for split in setup.splits:
+        if not observer.logs and split not in needed:
+            continue
         rows = dataset.splits[split]
         outputs = val_outputs if split == "val" and val_outputs is not None else predictor.outputs(rows)
         predictions = fitted.known[split] = predictor.predictions_from(outputs)

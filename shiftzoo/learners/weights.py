@@ -1,6 +1,6 @@
 """The algorithms that need no gradients, as a weight for each row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ FOR_NETWORKS = "first_stage_fraction"
 """The hyperparameter that shares out a network's steps."""
 
 
-def algorithm_hparams(config: Config, solved: Sequence[str] = ()) -> dict[str, Any]:
+def algorithm_hparams(config: Config, solved: Container[str]) -> dict[str, Any]:
     """The algorithm's hyperparameters. It is refused unless it is row weights, or is `solved` by the model."""
     known = algorithms()
     usable = [name for name in known if name in WITHOUT_GRADIENTS or name in solved]

@@ -48,7 +48,7 @@ def adapted(experiment: Experiment, rows: Rows, outputs: Tensor) -> tuple[Tensor
 
 
 def reported_predictions(experiment: Experiment, rows: Rows) -> Predictions:
-    """Those for a split's `rows` that the run reports, with a warning wherever an adaptation was undone."""
+    """The predictions that the run reports for a split's `rows`, with a warning wherever an adaptation was undone."""
     outputs, undone = adapted(experiment, rows, experiment.outputs(rows))
     for sentence in undone:
         warn(sentence)

@@ -1,5 +1,6 @@
 """Code of the user's that a run calls as it goes."""
 
+import math
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -64,18 +65,18 @@ class TensorBoard(Callback):
         self._module = require("torch.utils.tensorboard", "tensorboard", "--tensorboard")
 
     def on_fit_start(self, progress: Progress) -> None:
-        owner = OwnedFolder(folder := self._folder)
+        owner = OwnedFolder(self._folder)
         suffix = f".{uuid.uuid4().hex[:8]}"  # to tell this writer's file from any other
         owner.check_free([])
-        self._writer = self._module.SummaryWriter(folder, purge_step=progress.step + 1, filename_suffix=suffix)
+        self._writer = self._module.SummaryWriter(owner.path, purge_step=progress.step + 1, filename_suffix=suffix)
         self._writer.flush()
-        for path in folder.glob(f"events.*{suffix}"):
+        for path in owner.path.glob(f"events.*{suffix}"):
             owner.adopt(path)
 
     def on_evaluation_end(self, progress: Progress, scores: Mapping[str, Mapping[str, float]]) -> None:
         for split, columns in scores.items():
             for column, value in columns.items():
-                if not column.startswith("count") and value == value:
+                if not column.startswith("count") and not math.isnan(value):
                     self._writer.add_scalar(f"{split}/{column}", value, progress.step)
         self._writer.flush()
 

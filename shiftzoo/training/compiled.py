@@ -32,7 +32,7 @@ Function = Callable[..., Sequence[Tensor]]
 
 
 def can_compile_whole(algorithm: GroupAlgorithm) -> bool:
-    """A trace keeps tensor operations alone, so only code that is known to hold no other state may be traced."""
+    """Whether the whole step may be traced. A trace keeps tensor operations alone, so it must have no other state."""
     config = algorithm.config
     if not is_built_in(algorithm) or why_class_cannot_stack(type(algorithm)) or why_instance_cannot_stack(algorithm):
         return False

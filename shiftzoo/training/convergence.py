@@ -59,7 +59,7 @@ def warn_if_still_learning(config: Config, val_losses: list[float]) -> None:
 
 
 def warn_if_one_class(config: Config, dataset: Dataset, decisions: Ints) -> None:
-    """`decisions` are those for the validation rows."""
+    """Warn if the `decisions` for the validation rows are all one class, although their labels are not."""
     if dataset.task == "classification" and len(np.unique(decisions)) == 1 < len(np.unique(dataset.splits["val"].y)):
         balance = ", or use the algorithm ReSample with --val_metric acc_wg" if config.val_metric == "acc_avg" else ""
         warn(

@@ -12,7 +12,10 @@ from shiftzoo.runs.settings import Settings
 
 
 def defaults_for(given: Settings) -> Settings:
-    """Leaves out a default that belongs to another which the user has replaced."""
+    """The defaults that go with the settings `given`.
+
+    A default that belongs to another, such as `model_kwargs` to `model`, is left out if the user has replaced that one.
+    """
     protocol, featurizer = given.get("protocol"), given.get("featurizer")
     freezes = given.get("freeze_featurizer", False)
     of_methods = Config(protocol=protocol, rules_version=given.get("rules_version", RULES_VERSION)).method_protocol

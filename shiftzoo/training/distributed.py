@@ -74,7 +74,7 @@ _EVERYWHERE = Diverged, Signalled, process_group.Unshareable
 
 
 def n_processes() -> int:
-    """Those that were started together with this one, or 0."""
+    """How many processes were started together, or 0 if this one was started by itself."""
     if dist.is_available() and dist.is_initialized():
         return dist.get_world_size()
     return int(os.environ["WORLD_SIZE"]) if {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys() else 0
@@ -82,7 +82,7 @@ def n_processes() -> int:
 
 @contextlib.contextmanager
 def joined(given: Settings) -> Iterator[Settings]:
-    """Gives the settings with this process's own device."""
+    """Join the group of processes for the block, and give the settings with this process's own device."""
     if not n_processes():
         raise UserError(
             "--distributed needs several processes. Start them with torchrun --nproc_per_node 2 run_expt.py."

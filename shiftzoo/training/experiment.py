@@ -1,6 +1,7 @@
 """Putting a run together from its settings. Whatever can be refused is refused here, before a file is written."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.evaluation.predictions import Scorer
 from shiftzoo.models.hardware import can_compile, check_precision, choose_device, choose_threads
 from shiftzoo.optim.schedulers import SCHEDULERS
 from shiftzoo.runs.record import Setup, evaluated_splits
@@ -34,6 +36,12 @@ class Experiment(Setup):
     def outputs(self, rows: Rows, logged: bool = False) -> Tensor:
         """The algorithm's outputs for `rows`. With `logged`, they enter its log too."""
         return outputs_on(self.algorithm, for_network(self.algorithm, tensors_of(rows)), logged=logged)
+
+    @cached_property
+    def scorers(self) -> dict[str, Scorer]:
+        """For each split that is evaluated, what scores the predictions on it."""
+        asked = self.config.val_metric, self.config.scheduler_metric_name
+        return {split: Scorer(self.dataset, self.dataset.splits[split], asked) for split in self.splits}
 
     @property
     def val_weights(self) -> Tensor:
@@ -74,7 +82,8 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
 
 def _checked_adapter(experiment: Experiment) -> Adapter | None:
     config, dataset = experiment.config, experiment.dataset
-    if (kind := adapter_of(config)) is None:
+    kind = adapter_of(config)
+    if kind is None:
         return None
     adapter = kind(recipe_of(config.settings()).hparams)
     adapter.check(experiment.algorithm.model, config)

@@ -29,7 +29,7 @@ class FitResult:
         self.known: dict[str, Predictions] = {}
 
     def predictions(self, split: str) -> Predictions:
-        """Those for one of the dataset's splits."""
+        """The predictions for one of the dataset's splits, computed once."""
         if split not in self.known:
             self.known[split] = self._predict(split)
         return self.known[split]

@@ -3,7 +3,7 @@
 import functools
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -44,11 +44,9 @@ TILE = 64
 """Smaller images are enlarged to about this many pixels a side."""
 
 
-@contextmanager
-def training_noise(algorithm: GroupAlgorithm) -> Iterator[None]:
+def training_noise(algorithm: GroupAlgorithm) -> AbstractContextManager[None]:
     """Within the block, torch's generators are seeded as they are for training the algorithm's run."""
-    with seeded(derive(algorithm.config.seed, "training"), algorithm.device):
-        yield
+    return seeded(derive(algorithm.config.seed, "training"), algorithm.device)
 
 
 @contextmanager
@@ -133,7 +131,7 @@ class FittedNetwork(FitResult):
             )
         chosen = "Last epoch" if config.choose_epoch == "last" else f"Best epoch by val {config.val_metric}"
         lines += [f"\n{chosen}: {best.epoch} (step {best.step})\n", display.group_table(dataset, best.splits)]
-        if (adapter := self.setup.adapter) is not None:
+        if adapter := self.setup.adapter:
             lines.append(
                 f"\nThis is adaptation: {adapter.name} saw the test inputs. The saved model is not adapted; "
                 f"`shiftzoo adapt --algorithm {adapter.name}` adapts it to new rows."
@@ -144,7 +142,7 @@ class FittedNetwork(FitResult):
 
 
 def _predicts_with_network_alone(algorithm: GroupAlgorithm, schema: Schema) -> bool:
-    """Only of our own code can two probes show that."""
+    """Whether the bare network gives the algorithm's outputs. Two probes can show that only for built-in code."""
     config, parts = algorithm.config, [part for part in algorithm.modules() if isinstance(part, GroupAlgorithm)]
     if origin(config.model) == "own" or not all(is_ours(type(part)) for part in parts):
         return False

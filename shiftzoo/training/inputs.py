@@ -60,7 +60,8 @@ def with_images_fitted(config: Config, dataset: Dataset, size: Sequence[int]) ->
     if len(size) > 2:
         raise UserError("--target_resolution takes a height and a width, or one number for both.")
     config = replace(config, target_resolution=[size[0], size[-1]])
-    if (given := config.pixel_range) is not None and (len(given) != 2 or given[0] >= given[1]):
+    given = config.pixel_range
+    if given is not None and (len(given) != 2 or given[0] >= given[1]):
         raise UserError("--pixel_range takes the value that is black and then a greater one that is white.")
     train, (column,) = dataset.splits["train"], dataset.preprocessing
     assert isinstance(train.store, Images)

@@ -118,7 +118,8 @@ class RunWriter(Observer):
             )
         for name, contents in fitted.findings().items():
             # These names are known only now, so a clash could not be refused before training.
-            if folder.in_the_way([path := folder.path / name]):
+            path = folder.path / name
+            if folder.in_the_way([path]):
                 raise UserError(
                     f"shiftzoo did not write {path}, and would replace it. Move it away, then add --resume."
                 )
@@ -172,5 +173,5 @@ class RunWriter(Observer):
 
 
 def fold_predictions(fitted: FitResult) -> dict[str, Floats]:
-    """Those of a fold's fit for its validation rows and for its held-out rows, from which a blend is chosen."""
+    """A fold's predictions for its validation rows and for its held-out rows, from which a blend is chosen."""
     return {split: fitted.predictions(split).values for split in fitted.setup.splits if split in ("val", "ood_val")}

@@ -1,6 +1,5 @@
 """What an evaluation finds on one split."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,6 @@ from torch import Tensor
 from shiftzoo.algorithms.base.inference import evaluation_batches
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.heads import predictions_of
-from shiftzoo.evaluation.predictions import Scorer
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.training.experiment import Experiment
 
@@ -34,31 +32,22 @@ class SplitResult:
     """On test alone, if the history is kept."""
 
 
-class SplitEvaluator:
-    """Turns the outputs on a split of `experiment` into a SplitResult for each run."""
-
-    def __init__(self, experiment: Experiment) -> None:
-        self._experiment, dataset = experiment, experiment.dataset
-        asked = experiment.config.val_metric, experiment.config.scheduler_metric_name
-        self._scorer = functools.cache(lambda split: Scorer(dataset, dataset.splits[split], asked))
-
-    def __call__(self, split: str, outputs: Tensor, logs: list[Columns]) -> list[SplitResult]:
-        """For each run, from outputs with a first axis of runs and from its row of the algorithm's log."""
-        dataset, algorithm = self._experiment.dataset, self._experiment.algorithm
-        rows, n_runs, flat = dataset.splits[split], len(outputs), outputs.flatten(0, 1)
-        values = predictions_of(dataset, flat).values
-        values = values.reshape(n_runs, len(rows), *values.shape[1:])
-        n_batches = len(evaluation_batches(algorithm, tensors_of(rows)))
-        results = [
-            SplitResult(scores, log, n_batches) for scores, log in zip(self._scorer(split)(values), logs, strict=True)
-        ]
-        if split == "train":
-            by_row = algorithm.loss.rows(flat, torch.cat([tensors_of(rows).y] * n_runs)).view(n_runs, -1)
-            weights = dataset.weights_of(rows)
-            losses = by_row.mean(1) if weights is None else np.average(by_row.numpy(force=True), 1, weights)
-            for result, loss in zip(results, losses.tolist(), strict=True):
-                result.loss = loss
-        if split == "test" and self._experiment.config.keep_history:
-            for result, decisions in zip(results, readout_of(dataset).decided(values), strict=True):
-                result.decisions = decisions
-        return results
+def split_results(experiment: Experiment, split: str, outputs: Tensor, logs: list[Columns]) -> list[SplitResult]:
+    """For each run, from its `outputs` on the split, along a first axis of runs, and its row of the algorithm's log."""
+    dataset, algorithm = experiment.dataset, experiment.algorithm
+    rows, n_runs, flat = dataset.splits[split], len(outputs), outputs.flatten(0, 1)
+    values = predictions_of(dataset, flat).values
+    values = values.reshape(n_runs, len(rows), *values.shape[1:])
+    n_batches = len(evaluation_batches(algorithm, tensors_of(rows)))
+    scores = experiment.scorers[split](values)
+    results = [SplitResult(own, log, n_batches) for own, log in zip(scores, logs, strict=True)]
+    if split == "train":
+        by_row = algorithm.loss.rows(flat, torch.cat([tensors_of(rows).y] * n_runs)).view(n_runs, -1)
+        weights = dataset.weights_of(rows)
+        losses = by_row.mean(1) if weights is None else np.average(by_row.numpy(force=True), 1, weights)
+        for result, loss in zip(results, losses.tolist(), strict=True):
+            result.loss = loss
+    if split == "test" and experiment.config.keep_history:
+        for result, decisions in zip(results, readout_of(dataset).decided(values), strict=True):
+            result.decisions = decisions
+    return results

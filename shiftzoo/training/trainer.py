@@ -33,7 +33,7 @@ from shiftzoo.training.interrupts import Interrupts, Signalled
 from shiftzoo.training.observer import Observer
 from shiftzoo.training.prefetch import batches_for
 from shiftzoo.training.row_monitor import log_row_losses
-from shiftzoo.training.split_evaluation import Columns, SplitEvaluator, SplitResult
+from shiftzoo.training.split_evaluation import Columns, SplitResult, split_results
 from shiftzoo.training.wide_tables import for_network
 
 ROWS_FOR_STARTING_LOSS = 256
@@ -86,7 +86,7 @@ class Trainer:
         self.history: History = []
         self.val_losses: list[float] = []
         """At each evaluation of the current stage."""
-        self.measurer, self._lap = SplitEvaluator(experiment), self.console.stopwatch.lap
+        self._lap = self.console.stopwatch.lap
         self._saved_at, self.interrupts = time.monotonic(), Interrupts()
         self._train_outputs: Tensor | None = None
         self._undone: list[str] = []
@@ -282,7 +282,7 @@ class Trainer:
             followed = columns[config.scheduler_metric_split][config.scheduler_metric_name]
             if not math.isnan(followed):  # as it is in a stage that lacks this score
                 self.algorithm.observe(followed)
-        self._call("on_evaluation_end", {split: columns[split] for split in ("train", "val")})
+        self._call("on_evaluation_end", {"train": columns["train"], "val": columns["val"]})
         when = f"Epoch [{at.epoch}]" + "".join(f" {name} {value}" for name, value in place.items())
         mark = "   best" if improved and config.choose_epoch == "best" else ""
         self.console.say(f"{when}: {evaluation_line(self.dataset, scores, train_loss)}{mark}")
@@ -295,7 +295,7 @@ class Trainer:
             outputs, self._undone = adapted(self.experiment, rows, outputs)
         if self.config.monitor_rows and split == "train":
             self._train_outputs = outputs
-        return self.measurer(split, outputs.unsqueeze(0), [self._take_log() if logged else {}])[0]
+        return split_results(self.experiment, split, outputs.unsqueeze(0), [self._take_log() if logged else {}])[0]
 
     def _select(self, value: float, scores: dict[str, Columns]) -> bool:
         if self.watch.far_since is not None or not self.algorithm.selectable:
@@ -315,7 +315,7 @@ class Trainer:
         return row
 
     def _check_skips(self) -> None:
-        """For a run that ends other than at its last step."""
+        """Fail if too many steps were skipped, in a run that ends other than at its last step."""
         self._fail_if(too_many_skips(self.algorithm.skips, self.at.step, at_end=True))
 
     def _fail_if(self, fault: str | None) -> None:
@@ -326,8 +326,8 @@ class Trainer:
             )
 
     def _save(self) -> None:
-        self._saved_at = time.monotonic()
-        if (folder := self.observer.folder) is None:
+        self._saved_at, folder = time.monotonic(), self.observer.folder
+        if folder is None:
             return
         folder.save(folder.last, self.state(), keep_old_as=folder.previous)
         if self.config.save_best and self.best.step == self.at.step:

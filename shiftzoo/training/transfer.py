@@ -21,7 +21,6 @@ from shiftzoo.models.networks import Model, OneLogit
 from shiftzoo.predictors.schema import Schema
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.settings import Settings
 from shiftzoo.training.inputs import folder_of_weights
 
 Weights = dict[str, Tensor]
@@ -51,7 +50,7 @@ class Transfer:
             if folder.schema.is_file():
                 schema = load_checkpoint(folder.schema)
                 weights = self._for_our_features(model, weights, as_tensors(schema["frozen"]))
-                weights = weights if featurizer_only else self._for_our_outputs(model, weights, schema, folder, path)
+                weights = weights if featurizer_only else self._for_our_outputs(model, weights, schema, path)
             elif not featurizer_only:
                 warn(f"{path} is not in a completed run's folder, so its outputs are taken to mean what this run's do.")
         if featurizer_only:
@@ -71,7 +70,8 @@ class Transfer:
 
     def _for_our_features(self, model: Model, weights: Weights, theirs: Weights | None) -> Weights:
         """With a first layer that gives the same results, although frozen features are standardized by other rows."""
-        if (ours := self._frozen) is None or theirs is None:
+        ours = self._frozen
+        if ours is None or theirs is None:
             return weights
         layer = next(name for name, module in model.named_modules() if isinstance(module, nn.Linear))
         weight, bias = weights.get(f"{layer}.weight"), weights.get(f"{layer}.bias")
@@ -80,21 +80,19 @@ class Transfer:
         shift, ratio = (ours["mean"] - theirs["mean"]) / theirs["scale"], ours["scale"] / theirs["scale"]
         return weights | {f"{layer}.weight": weight * ratio, f"{layer}.bias": bias + weight @ shift.to(weight.dtype)}
 
-    def _for_our_outputs(
-        self, model: Model, weights: Weights, schema: Schema, folder: RunFolder, path: Path
-    ) -> Weights:
+    def _for_our_outputs(self, model: Model, weights: Weights, schema: Schema, path: Path) -> Weights:
         if self._scale is not None and schema["target"]:
-            return self._rescaled(model, weights, schema["target"], folder.stored_config() or {}, path)
+            return self._rescaled(model, weights, schema["target"], path)
         if self._scale is None and not schema["target"] and self._outputs:
             theirs = schema.get("label_names") or schema["fields"][LABEL]
             return _reordered(model, weights, theirs, self._outputs, path)
         return weights
 
-    def _rescaled(self, model: Model, weights: Weights, scale: list[float], record: Settings, path: Path) -> Weights:
+    def _rescaled(self, model: Model, weights: Weights, scale: list[float], path: Path) -> Weights:
         """With a last layer that predicts the same values, although the target is standardized by other rows."""
         assert self._scale is not None
         (old_mean, old_std), (mean, std) = scale, self._scale
-        counts = self._config.loss_function == "poisson"
+        record, counts = RunFolder(path.parent).stored_config() or {}, self._config.loss_function == "poisson"
         if (old_mean, old_std) == (mean, std):
             return weights
         same_target = folded(str(record.get("target"))) == folded(str(self._config.target))

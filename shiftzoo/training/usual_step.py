@@ -7,8 +7,21 @@ from shiftzoo.algorithms.base.registry import PACKAGE, is_ours
 from shiftzoo.core.model_names import origin
 from shiftzoo.optim import fused
 
-_OVERRIDABLE = {"process_batch", "objective", "parameter_groups", "switch", "needs_with", "__init__"}
-_HELPERS = {"mean_loss", "row_losses", "group_losses", "annealed", "remember", "loss_on", "process_for_log"}
+_OVERRIDABLE = {
+    "process_batch",
+    "objective",
+    "parameter_groups",
+    "switch",
+    "needs_with",
+    "mean_loss",
+    "row_losses",
+    "group_losses",
+    "annealed",
+    "remember",
+    "loss_on",
+    "process_for_log",
+}
+"""The methods that a subclass may replace and still take the usual step."""
 
 
 def is_built_in(algorithm: GroupAlgorithm) -> bool:
@@ -24,7 +37,7 @@ def why_class_cannot_stack(kind: type[Any]) -> str | None:
     for name in {name for base in kind.__mro__ for name in vars(base)}:
         usual = getattr(SingleModelAlgorithm, name, None)
         is_code = callable(usual) or hasattr(usual, "__get__")
-        is_hook = name in _OVERRIDABLE | _HELPERS or (name.startswith("__") and name != "__call__")
+        is_hook = name in _OVERRIDABLE or (name.startswith("__") and name != "__call__")
         if is_code and not is_hook and _code(getattr(kind, name)) is not _code(usual):
             return f"it has its own {name}, and so works in its own way"
     if not kind.switch.__module__.startswith(PACKAGE):

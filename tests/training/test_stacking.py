@@ -143,6 +143,18 @@ def test_an_interrupted_stack_resumes_to_the_same_bits(monkeypatch):
     assert steps == list(range(12))
 
 
+def test_a_stack_that_is_interrupted_before_its_first_step_saves_and_resumes(monkeypatch):
+    build = runs_of("ERM", NOISY)
+    unbroken = stacked(build)
+    with monkeypatch.context() as patch:
+        patch.setattr(StackTrainer, "_restore", lambda _: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(Interrupted, match="after step 0"):
+            stacked(build, Path("stack.safetensors"))
+    assert Path("stack.safetensors").exists()
+    for ours, theirs in zip(stacked(build, Path("stack.safetensors")), unbroken, strict=True):
+        torch.testing.assert_close(ours.algorithm.state_dict(), theirs.algorithm.state_dict(), rtol=0, atol=0)
+
+
 class Plugin(ERM, register=False):
     strength = hparam(0.1, "of the penalty", search=hparams.Uniform(0.1, 1))
 

@@ -32,15 +32,17 @@ def outputs(predictor: Predictor, x: Encoded, name: str) -> Value:
         network = traced(plain_network(predictor), predictor.schema["blank"])
         return x.matrix().through(network).to(DOUBLE)
     if type(predictor) is LinearPredictor:
-        return _for_all_classes(predictor, _linear(x, predictor.learned["weight"], predictor.learned["bias"]))
-    if type(predictor) is ForestPredictor:
-        return _for_all_classes(predictor, trees.forest(predictor, x))
-    if type(predictor) is BoostingPredictor:
-        return _for_all_classes(predictor, trees.boosting(predictor, x))
-    raise UserError(
-        f"Only networks, linear models, forests and boosting can be exported to ONNX, and {name} is none of them. "
-        "Use `shiftzoo predict`, or train again without it, into a new --log_dir."
-    )
+        own = _linear(x, predictor.learned["weight"], predictor.learned["bias"])
+    elif type(predictor) is ForestPredictor:
+        own = trees.forest(predictor, x)
+    elif type(predictor) is BoostingPredictor:
+        own = trees.boosting(predictor, x)
+    else:
+        raise UserError(
+            f"Only networks, linear models, forests and boosting can be exported to ONNX, and {name} is none of them. "
+            "Use `shiftzoo predict`, or train again without it, into a new --log_dir."
+        )
+    return _for_all_classes(predictor, own)
 
 
 def link(task: str, outputs: Value) -> Value:

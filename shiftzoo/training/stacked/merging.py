@@ -36,11 +36,13 @@ class Unstackable(Exception):
 class _Differs:
     """Takes the place of a value that differs among the runs and is not a number. Any use raises Unstackable."""
 
+    _name: str
+
     def __init__(self, name: str) -> None:
-        object.__setattr__(self, "_name", name)
+        vars(self)["_name"] = name
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise Unstackable(f"it uses {object.__getattribute__(self, '_name')}, which differs from run to run")
+        raise Unstackable(f"it uses {self._name}, which differs from run to run")
 
     __getattr__ = __setattr__ = __bool__ = __call__ = __eq__ = __ne__ = __float__ = __index__ = _refuse
     __getitem__ = __hash__ = __iter__ = __len__ = __repr__ = _refuse
@@ -150,8 +152,8 @@ class Merged:
             values = [other[name] for other in theirs]
             if all(self._same(owner[name], value) for value in values):
                 continue
-            if all(isinstance(it, int | float) and not isinstance(it, bool) for it in values):
-                exact = all(isinstance(it, int) for it in values)
+            if all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
+                exact = all(isinstance(value, int) for value in values)
                 dtype = torch.int64 if exact else torch.get_default_dtype()
                 self._add(owner, name, torch.tensor(values, dtype=dtype, device=self._device))
             elif type(owner[name]) is Tensor and not self._is_state(owner[name]):

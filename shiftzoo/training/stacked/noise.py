@@ -33,14 +33,12 @@ class Noise(Draws):
         super().__init__(0, device)
 
     def rewind(self) -> None:
-        """Have each seed's generator go back to the current place before the next draw."""
-        self._rewound = True
+        """Have each seed's generator go back to the current place."""
+        for draws in self._each:
+            draws.go_to(*self._place)
 
     def take(self, name: str, choose: Callable[[np.random.Generator], Any]) -> Tensor:
         """Draw with `choose` from each seed's generator, and give the current run its own draw."""
-        for draws in self._each if self._rewound else ():
-            draws.go_to(*self._place)
-        self._rewound = False
         return _row(torch.stack([draws.take(name, choose) for draws in self._each]), self.place)
 
     def dropout(self, layer: torch.nn.Dropout, x: Tensor) -> Tensor:

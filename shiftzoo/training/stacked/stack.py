@@ -177,7 +177,7 @@ class Stack:
             return [objective, *torch.autograd.grad(objective, self._steppers[place].parameters)]
 
     def _compare(self, what: str, expected: list[Tensor], found: list[Tensor]) -> None:
-        alone, stacked = (torch.cat([it.detach().flatten() for it in side]) for side in (expected, found))
+        alone, stacked = (torch.cat([tensor.detach().flatten() for tensor in side]) for side in (expected, found))
         tolerance = 2e-3 if self.runs[0].config.precision == "fp32" else 0.1
         if alone.dtype == torch.float64:
             tolerance = 1e-8
@@ -186,7 +186,7 @@ class Stack:
 
 
 def put_rows_last(stand_in: SingleModelAlgorithm) -> None:
-    """Give `stand_in` a cross-entropy and linear layers that use this layout.
+    """Give `stand_in` a cross-entropy and linear layers that keep rows on the last axis in memory, which is quicker.
 
     Only for built-in algorithms: a user's might call `view`, or use labels that torch's loss ignores.
     """

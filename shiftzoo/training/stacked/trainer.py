@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from shiftzoo.algorithms import SingleModelAlgorithm
 from shiftzoo.core.seeding import seeded
@@ -17,8 +17,7 @@ from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.fit_result import FitResult
 from shiftzoo.training.fitted_network import FittedNetwork
 from shiftzoo.training.interrupts import Interrupts, Signalled
-from shiftzoo.training.observer import Observer
-from shiftzoo.training.split_evaluation import Columns, SplitResult
+from shiftzoo.training.split_evaluation import Columns, SplitResult, split_results
 from shiftzoo.training.stacked.batches import StackedLoader
 from shiftzoo.training.stacked.stack import Stack
 from shiftzoo.training.trainer import Diverged, Trainer
@@ -27,20 +26,17 @@ from shiftzoo.training.trainer import Diverged, Trainer
 class Member(Trainer):
     """The Trainer of one run in a stack, which does its arithmetic. It touches no file until the stack has ended."""
 
-    def __init__(self, experiment: Experiment, observer: Observer) -> None:
-        super().__init__(experiment, observer)
-        self.ending: str | None = None
-        """One of completed and failed, or alone if it has to be trained again by itself."""
-        self.reason = ""
-        self._log: Columns = {}
-        self._measured: dict[str, SplitResult] = {}
+    ending: str | None = None
+    """One of completed and failed, or alone if it has to be trained again by itself."""
+    reason = ""
 
-    def catch_up(self, stack: "StackTrainer", ends_epoch: bool, log: Columns, measured: Any) -> None:
+    def catch_up(self, stack: "StackTrainer", ends_epoch: bool, log: Columns, measured: dict[str, SplitResult]) -> None:
         """Move to the stack's step, and log, select and stop as a run alone would after it.
 
         `log` is this run's row of the training log, and `measured` its SplitResult by split, if an evaluation is due.
         """
-        self.at.batch, self.at.step, self._log, self._measured = stack.batch, stack.stack.t, log, measured
+        self.at.batch, self.at.step = stack.batch, stack.stack.t
+        self._log, self._measured = log, measured
         self.algorithm.set_extra_state(self.at.step)
         try:
             self._after_step(ends_epoch)
@@ -134,9 +130,9 @@ class StackTrainer:
         return True
 
     def _measure(self, split: str) -> list[SplitResult]:
-        first, logged = self.members[0], split != "train"
-        outputs = self.stack.outputs_on(tensors_of(first.dataset.splits[split]), logged=logged)
-        return first.measurer(split, outputs, self.stack.take_log() if logged else [{}] * len(self.members))
+        experiment, logged = self.members[0].experiment, split != "train"
+        outputs = self.stack.outputs_on(tensors_of(experiment.dataset.splits[split]), logged=logged)
+        return split_results(experiment, split, outputs, self.stack.take_log() if logged else [{}] * len(outputs))
 
     def _save(self) -> None:
         if self.checkpoint is not None:
