@@ -23,8 +23,8 @@ from shiftzoo.runs.sources import refuse_inputs_among_outputs
 from shiftzoo.runs.stopwatch import Stopwatch
 from shiftzoo.runs.wandb_logs import copying_to_wandb
 from shiftzoo.training import distributed
-from shiftzoo.training.continuing import Record, check_continuation, continued_settings
-from shiftzoo.training.fit_result import Summary
+from shiftzoo.training.continuing import check_continuation, continued_settings
+from shiftzoo.training.fit_result import Record, Summary
 from shiftzoo.training.run_writer import RunWriter
 
 _ADVICE = {

@@ -1,17 +1,14 @@
 """Holding a run that is resumed or evaluated to its settings and its data."""
 
-from typing import Any
-
 from shiftzoo.config import SETTINGS, Config
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.data.datasets.catalog import DATASETS
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup, versions_of
 from shiftzoo.runs.settings import Settings, lasting_settings, stored_settings
+from shiftzoo.training.fit_result import Record
 from shiftzoo.training.settings import METHOD, canonical, overlay
 
-Record = dict[str, Any]
-"""The contents of a run's `config.json`."""
 _EVALUATION = ("eval_splits", "evaluate_all_splits", "eval_batch_size")
 
 

@@ -11,6 +11,8 @@ from shiftzoo.runs import display
 from shiftzoo.runs.record import Setup
 
 History = list[dict[str, Any]]
+Record = dict[str, Any]
+"""The contents of a run's `config.json`."""
 Summary = dict[str, Any]
 """The contents of `summary.json`, or some of them."""
 

@@ -15,8 +15,7 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.prediction_files import write_groups, write_predictions
 from shiftzoo.runs.record import Setup, make_record
 from shiftzoo.runs.settings import Settings
-from shiftzoo.training.continuing import Record
-from shiftzoo.training.fit_result import FitResult, Summary
+from shiftzoo.training.fit_result import FitResult, Record, Summary
 from shiftzoo.training.observer import Observer
 
 
