@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from torch.optim import Optimizer, lr_scheduler
-from torch.optim.lr_scheduler import LambdaLR, LRScheduler
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, MultiStepLR, ReduceLROnPlateau, StepLR
 
 from shiftzoo.core.registry import Registry
 from shiftzoo.core.values import keyword_options
 
 Count = Annotated[int, "[0, inf)"]
+NotNegative = Annotated[float, "[0, inf)"]
 Factor = Annotated[float, "(0, inf)"]
 
 
@@ -43,13 +44,13 @@ def _fixmatch(optimizer: Optimizer, length: int) -> LRScheduler:
 def _step(
     optimizer: Optimizer, length: int, *, step_size: Annotated[int, "[1, inf)"] = 1, gamma: Factor = 0.1
 ) -> LRScheduler:
-    return lr_scheduler.StepLR(optimizer, step_size, gamma)
+    return StepLR(optimizer, step_size, gamma)
 
 
 def _multi_step(
     optimizer: Optimizer, length: int, *, milestones: Annotated[list[int], "[1, inf)"], gamma: Factor = 0.1
 ) -> LRScheduler:
-    return lr_scheduler.MultiStepLR(optimizer, milestones, gamma)
+    return MultiStepLR(optimizer, milestones, gamma)
 
 
 def _plateau(
@@ -59,15 +60,12 @@ def _plateau(
     mode: Annotated[str, ("min", "max")] = "min",
     factor: Annotated[float, "(0, 1)"] = 0.1,
     patience: Count = 10,
-    threshold: Annotated[float, "[0, inf)"] = 1e-4,
+    threshold: NotNegative = 1e-4,
     threshold_mode: Annotated[str, ("rel", "abs")] = "rel",
     cooldown: Count = 0,
-    min_lr: Annotated[float, "[0, inf)"] = 0.0,
+    min_lr: NotNegative = 0.0,
 ) -> LRScheduler:
-    modes: dict[str, Any] = {"mode": mode, "threshold_mode": threshold_mode}
-    return lr_scheduler.ReduceLROnPlateau(
-        optimizer, factor=factor, patience=patience, threshold=threshold, cooldown=cooldown, min_lr=min_lr, **modes
-    )
+    return ReduceLROnPlateau(optimizer, mode, factor, patience, threshold, threshold_mode, cooldown, min_lr)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -77,19 +75,20 @@ class Schedule:
     build: Callable[..., LRScheduler]
     """Takes an optimizer, the number of times that it will be stepped, and its own options."""
     interval: str
-    """When it steps: after each "batch", each "epoch", or each evaluation of a "metric"."""
-    follows_length: bool
-    """Whether its rates depend on the length of the run."""
+    """When it steps: after each "batch", each "epoch", or each evaluation of a "metric".
+
+    The rates of those that step after each batch depend on the length of the run, and the others' do not.
+    """
 
 
 SCHEDULERS: Registry[Schedule] = Registry("scheduler")
-SCHEDULERS.add("linear_schedule_with_warmup", Schedule(_linear, "batch", True), ["linear"])
-SCHEDULERS.add("cosine_schedule_with_warmup", Schedule(_cosine_warmup, "batch", True))
-SCHEDULERS.add("cosine", Schedule(_cosine, "batch", True), ["CosineAnnealingLR"])
-SCHEDULERS.add("FixMatchLR", Schedule(_fixmatch, "batch", True))
-SCHEDULERS.add("StepLR", Schedule(_step, "epoch", False))
-SCHEDULERS.add("MultiStepLR", Schedule(_multi_step, "epoch", False))
-SCHEDULERS.add("ReduceLROnPlateau", Schedule(_plateau, "metric", False))
+SCHEDULERS.add("linear_schedule_with_warmup", Schedule(_linear, "batch"), ["linear"])
+SCHEDULERS.add("cosine_schedule_with_warmup", Schedule(_cosine_warmup, "batch"))
+SCHEDULERS.add("cosine", Schedule(_cosine, "batch"), ["CosineAnnealingLR"])
+SCHEDULERS.add("FixMatchLR", Schedule(_fixmatch, "batch"))
+SCHEDULERS.add("StepLR", Schedule(_step, "epoch"))
+SCHEDULERS.add("MultiStepLR", Schedule(_multi_step, "epoch"))
+SCHEDULERS.add("ReduceLROnPlateau", Schedule(_plateau, "metric"))
 
 
 def scheduler_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:

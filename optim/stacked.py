@@ -1,12 +1,15 @@
 """Many runs' optimizers as one. Each run keeps its own rates, moments and count of steps."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import SGD, AdamW, Optimizer
+from torch.optim import Optimizer
+
+from shiftzoo.optim import fused
 
 _ALIGNMENT = 16
 _OWN = ("params", "lr", "initial_lr", "weight_decay")
@@ -65,23 +68,21 @@ class _Group:
 
     def __init__(self, optimizers: Sequence[Optimizer], number: int) -> None:
         self._optimizers, self._number = optimizers, number
-        optimizer, groups = optimizers[0], self._groups()
-        self._is_sgd = isinstance(optimizer, SGD)
+        groups = self._groups()
         self._options, *others = (
             {name: value for name, value in group.items() if name not in _OWN} for group in groups
         )
         if any(other != self._options for other in others) or self._options["maximize"]:
             raise ValueError("their optimizers differ in more than their rates")
-        self._decoupled = isinstance(optimizer, AdamW) or self._options.get("decoupled_weight_decay", False)
 
         first: list[Tensor] = groups[0]["params"]
-        if len({(it.dtype, it.device) for it in first}) > 1:
+        if len({(p.dtype, p.device) for p in first}) > 1:
             raise ValueError("their parameters are of several types")
-        sizes = [-(-it.numel() // _ALIGNMENT) * _ALIGNMENT for it in first]
+        sizes = [math.ceil(p.numel() / _ALIGNMENT) * _ALIGNMENT for p in first]
         self.weights = first[0].new_zeros(len(groups), sum(sizes))
         self.gradient, self._change = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self.parameters, self.gradients = (
-            [part[:, : it.numel()].view(-1, *it.shape) for part, it in zip(flat.split(sizes, 1), first, strict=True)]
+            [part[:, : p.numel()].view(-1, *p.shape) for part, p in zip(flat.split(sizes, 1), first, strict=True)]
             for flat in (self.weights, self.gradient)
         )
         for run, group in enumerate(groups):
@@ -89,13 +90,13 @@ class _Group:
                 own.data = stacked[run].copy_(own.detach())
         self.parameters = [parameter.detach().requires_grad_() for parameter in self.parameters]
 
-        moments = ["first"] if self._is_sgd else ["first", "second"]
+        moments = ["first", "second"] if "betas" in self._options else ["first"]
         if self._options.get("amsgrad"):
             moments.append("largest")
         self.state = {name: torch.zeros_like(self.weights) for name in moments}
         self.state["steps"] = torch.zeros(len(groups), dtype=torch.float32, device=self.weights.device)
-        self._rows = {name: value.unbind() for name, value in self.state.items()}
-        self._rows |= {"change": self._change.unbind(), "gradient": self.gradient.unbind()}
+        tensors = self.state | {"change": self._change, "gradient": self.gradient}
+        self._rows = {name: tensor.unbind() for name, tensor in tensors.items()}
         self._rates: list[list[float]] = []
         self.read_rates()
 
@@ -104,42 +105,37 @@ class _Group:
         return [optimizer.param_groups[self._number] for optimizer in self._optimizers]
 
     def read_rates(self) -> None:
-        rates = [[float(group[name]) for group in self._groups()] for name in ("lr", "weight_decay")]
-        if any(self._groups()[0][name] != value for name, value in self._options.items()):
+        groups = self._groups()
+        if not self._options.items() <= groups[0].items():
             raise ValueError("a schedule changes more than their rates")
+        rates = [[float(group[name]) for group in groups] for name in ("lr", "weight_decay")]
         if rates != self._rates:
             table = torch.tensor(rates, dtype=self.weights.dtype).to(self.weights.device, non_blocking=True)
-            self._rates, (self._lr, self._decay) = rates, table.unsqueeze(2)
+            self._rates, self._decays = rates, any(rates[1])
+            self._lr, self._decay = table.unsqueeze(2)
 
     def step(self) -> None:
-        if any(self._rates[1]) and self._decoupled:
+        if self._decays and self._options.get("decoupled_weight_decay"):
             self.weights.mul_(1 - self._lr * self._decay)
-        elif any(self._rates[1]):
+        elif self._decays:
             self.gradient.addcmul_(self.weights, self._decay)
         self.state["steps"] += 1
-        self.weights.addcmul_(self._sgd() if self._is_sgd else self._adam(), self._lr)
+        self.weights.addcmul_(self._adam() if "betas" in self._options else self._sgd(), self._lr)
 
     def _sgd(self) -> Tensor:
         """The change at a learning rate of 1."""
         momentum, velocity = self._options["momentum"], self.state["first"]
         if not momentum:
             return -self.gradient
-        undamped = (self.state["steps"] == 1).unsqueeze(1).to(velocity.dtype)
-        velocity.mul_(momentum).addcmul_(self.gradient, 1 - self._options["dampening"] * (1 - undamped))
+        is_damped = (self.state["steps"] > 1).unsqueeze(1).to(velocity.dtype)
+        velocity.mul_(momentum).addcmul_(self.gradient, 1 - self._options["dampening"] * is_damped)
         return -self.gradient.add(velocity, alpha=momentum) if self._options["nesterov"] else -velocity
 
     def _adam(self) -> Tensor:
-        """torch's kernel has one learning rate, so it steps zeros at a rate of 1."""
-        rows, (beta1, beta2) = self._rows, self._options["betas"]
+        """The change at a learning rate of 1. torch's kernel has one rate for all its tensors, so it steps zeros."""
         self._change.zero_()
-        torch._fused_adam_(
-            *(rows.get(name, ()) for name in ("change", "gradient", "first", "second", "largest", "steps")),
-            lr=1.0,
-            beta1=beta1,
-            beta2=beta2,
-            weight_decay=0.0,
-            eps=self._options["eps"],
-            amsgrad=self._options["amsgrad"],
-            maximize=False,
+        fused.adam(
+            self._options | {"lr": 1.0, "weight_decay": 0.0, "decoupled_weight_decay": False},
+            *(self._rows.get(name, ()) for name in ("change", "gradient", "first", "second", "largest", "steps")),
         )
         return self._change

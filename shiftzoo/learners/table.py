@@ -33,7 +33,7 @@ from shiftzoo.data.encoding.inputs import categories_of, matrix_of
 from shiftzoo.evaluation.predictions import Predictions, Scorer, blank_scores
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.learners.arrays import Arrays as Arrays
-from shiftzoo.learners.base import Learner, Summary
+from shiftzoo.learners.base import Learner
 from shiftzoo.learners.rounds import Rounds, fixed_hparams
 from shiftzoo.learners.table_scores import TableSetup, check_val_metric, scored
 from shiftzoo.learners.weights import algorithm_hparams, drawn_hparams, row_weights
@@ -47,9 +47,10 @@ from shiftzoo.runs.record import evaluated_splits
 from shiftzoo.runs.settings import ONE_CALL, Settings, lasting_settings
 from shiftzoo.training.defaults import defaults_for
 from shiftzoo.training.eval_only import evaluate_saved
-from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.fit_result import FitResult, Summary
 from shiftzoo.training.inputs import fitted_to_model
 from shiftzoo.training.observer import Observer
+from shiftzoo.training.protocols import n_train_domains
 
 MOST_CELLS, FEW_CELLS = 200_000_000, 1_000_000
 """Of the training inputs, as the model holds them. With few, one thread is quickest."""
@@ -121,7 +122,8 @@ class TableLearner(Learner[TableSetup]):
     tasks: ClassVar[Sequence[str]] = ("classification", "regression")
     solves: ClassVar[Mapping[str, Sequence[str]]] = {}
     """Algorithms that are more than row weights and that `fit_arrays` follows itself, each with its tasks."""
-
+    is_baseline: ClassVar[bool] = True
+    """Whether a comparison on a table includes it unasked."""
     uses_seed: ClassVar[bool] = True
     """If the class itself says False, a search fits once for all the seeds of a setting. It is not inherited."""
 
@@ -147,7 +149,7 @@ class TableLearner(Learner[TableSetup]):
         super().__init__(settings, supplied)
         usual = "published" if self.config.method_protocol else "small"
         self.config = replace(self.config, hparam_defaults=settings.get("hparam_defaults") or usual)
-        self.config = replace(self.config, hparams=algorithm_hparams(self.config, list(self.solves)))
+        self.config = replace(self.config, hparams=algorithm_hparams(self.config, self.solves))
         self._refuse_idle_settings()
         vars(self).update(self.config.model_kwargs)
 
@@ -172,11 +174,10 @@ class TableLearner(Learner[TableSetup]):
             raise UserError(f"--model {self.name} is for {' or '.join(self.tasks)}, not {dataset.task}. Use another.")
         if dataset.task not in self.solves.get(config.algorithm, self.tasks):
             raise UserError(f"--model {self.name} has no {config.algorithm} for {dataset.task}. Use another model.")
-        if (n_cells := self._n_cells(dataset)) > MOST_CELLS:
+        n_cells, classes = self._n_cells(dataset), fitted_classes(dataset)
+        if n_cells > MOST_CELLS:
             raise UserError(f"The encoded table would have over {MOST_CELLS:,} cells. Use --frac, or a network.")
-        if (classes := fitted_classes(dataset)) is not None and (
-            len(classes) < 2 or not np.isin(dataset.splits["val"].y, classes).any()
-        ):
+        if classes is not None and (len(classes) < 2 or not np.isin(dataset.splits["val"].y, classes).any()):
             raise UserError("The training rows need two classes, and one that validation rows have. Change the splits.")
         config = with_metrics(with_training_groups(config, dataset), dataset)
         n_threads = config.n_threads or (available_threads() if n_cells > FEW_CELLS else 1)
@@ -200,11 +201,11 @@ class TableLearner(Learner[TableSetup]):
 
     @classmethod
     def is_baseline_for(cls, dataset: Dataset) -> bool:
-        return dataset.has_tabular_columns
+        return cls.is_baseline and dataset.has_tabular_columns
 
     @classmethod
     def short_list(cls, dataset: Dataset) -> list[str]:
-        if (dataset.domains.counts(dataset.splits["train"].metadata) > 0).sum() < 2:
+        if n_train_domains(dataset) < 2:
             return ["JTT"] if dataset.task == "classification" else []
         return ["groupDRO", *(name for name, tasks in cls.solves.items() if dataset.task in tasks)]
 
@@ -217,10 +218,11 @@ class TableLearner(Learner[TableSetup]):
         drawn = {name: spec.search.draw(rng) for name, spec in specs.items() if spec.search and trial}
         drawn = {name: int(value) if specs[name].kind is int else value for name, value in drawn.items()}
         chosen = hparams.renamed(type(self), self.settings.get("model_kwargs", {}))
-        own = (
-            drawn_hparams(self.config, self.settings.get("hparams", {}), derive(seed, "trial", trial)) if trial else {}
-        )
-        return {"model_kwargs": self.config.model_kwargs | drawn | chosen} | ({"hparams": own} if own else {})
+        settings = {"model_kwargs": self.config.model_kwargs | drawn | chosen}
+        if trial == 0:
+            return settings
+        own = drawn_hparams(self.config, self.settings.get("hparams", {}), derive(seed, "trial", trial))
+        return settings | {"hparams": own} if own else settings
 
     def most_stacked(self, dataset: Dataset, on_gpu: bool) -> int:
         """Its runs are not stacked. Quick ones share a task, so that those which are alike share a fit."""
@@ -250,8 +252,9 @@ class TableLearner(Learner[TableSetup]):
         def arrays(split: str) -> Arrays:
             rows = setup.dataset.splits[split]
             groups = setup.grouper.metadata_to_group(rows.metadata)
-            weights = row_weights(self.config, groups, split == "train")
-            weights = weights if (own := setup.dataset.weights_of(rows)) is None else weights * own
+            weights, given = row_weights(self.config, groups, split == "train"), setup.dataset.weights_of(rows)
+            if given is not None:
+                weights *= given
             kept = weights > 0 if classes is None else (weights > 0) & np.isin(rows.y, classes)
             rows = rows if kept.all() else rows.take(kept)
             x, y = matrix_of(rows, form), rows.y
@@ -277,7 +280,7 @@ class TableLearner(Learner[TableSetup]):
         return predictor
 
     def _n_cells(self, dataset: Dataset) -> int:
-        """Of the training inputs as the model holds them, judged by the first rows."""
+        """The number of cells in the training inputs as the model holds them, judged by the first rows."""
         train = dataset.splits["train"]
         first = train.take(slice(100))
         return int(len(train) * matrix_of(first, self.predictor.encoding).size // len(first))
@@ -304,10 +307,11 @@ class TableLearner(Learner[TableSetup]):
 
 
 def fitted_classes(dataset: Dataset) -> Ints | None:
-    """Those of the training rows alone, so that a class which only test rows have cannot change the fit."""
+    """The classes of the training rows, so that a class which only test rows have cannot change the fit."""
     if dataset.task != "classification":
         return None
-    weights = dataset.weights_of(train := dataset.splits["train"])
+    train = dataset.splits["train"]
+    weights = dataset.weights_of(train)
     return np.unique(train.y if weights is None else train.y[weights > 0])
 
 

@@ -1,7 +1,6 @@
 """The scores and logs of a model that is fitted in one call. They are those of a network with one epoch."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from shiftzoo.algorithms.base.group_log import GroupLog
 from shiftzoo.core.arrays import Floats
@@ -12,7 +11,7 @@ from shiftzoo.evaluation.losses import Metric
 from shiftzoo.evaluation.predictions import blank_scores
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.runs.record import JUDGED_SPLITS, Setup, overall
-from shiftzoo.training.fit_result import FitResult
+from shiftzoo.training.fit_result import FitResult, Summary
 from shiftzoo.training.observer import Observer
 
 
@@ -36,11 +35,12 @@ class TableSetup(Setup):
 
 def check_val_metric(setup: TableSetup) -> None:
     """Refuse a `val_metric` that the run will not log."""
-    scores = blank_scores(setup.dataset, [setup.config.val_metric])
+    metric = str(setup.config.val_metric)
+    scores = blank_scores(setup.dataset, [metric])
     columns = [name for name in scores | setup.new_log().row([]) if not name.startswith("count")]
-    if (name := str(setup.config.val_metric)) not in columns:
-        overall = [column for column in columns if ":" not in column]
-        raise UserError(f"--model {setup.config.model} has no {name} to be chosen by. {suggestion(name, overall)}")
+    if metric not in columns:
+        advice = suggestion(metric, [column for column in columns if ":" not in column])
+        raise UserError(f"--model {setup.config.model} has no {metric} to be chosen by. {advice}")
 
 
 def scored(
@@ -51,11 +51,13 @@ def scored(
     `val_outputs` stand in for the predictor's own, if it was trained on those rows.
     """
     config, dataset = setup.config, setup.dataset
-    summary: dict[str, Any] = {"best_epoch": 0, "best_step": 0, "splits": {}, "learner": title}
+    summary: Summary = {"best_epoch": 0, "best_step": 0, "splits": {}, "learner": title}
     summary |= {"options": config.model_kwargs, "found": predictor.state.get("found", {})}
     fitted = FitResult(setup, predictor, summary, [{"epoch": 0}])
     needed = [*JUDGED_SPLITS, "test"] if config.keep_history else JUDGED_SPLITS
-    for split in (split for split in setup.splits if observer.logs or split in needed):
+    for split in setup.splits:
+        if not observer.logs and split not in needed:
+            continue
         rows = dataset.splits[split]
         outputs = val_outputs if split == "val" and val_outputs is not None else predictor.outputs(rows)
         predictions = fitted.known[split] = predictor.predictions_from(outputs)

@@ -1,24 +1,28 @@
 """Putting a run together from its settings. Whatever can be refused is refused here, before a file is written."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
+from shiftzoo.algorithms.base.inference import outputs_on
 from shiftzoo.algorithms.composition.adapter import Adapter, adapter_of
 from shiftzoo.algorithms.composition.assembly import build_algorithm, with_training_groups
 from shiftzoo.algorithms.composition.combination import recipe_of
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, warn
-from shiftzoo.data.dataset import LABEL, Dataset
+from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.tensor_rows import tensors_of
+from shiftzoo.evaluation.predictions import Scorer
 from shiftzoo.models.hardware import can_compile, check_precision, choose_device, choose_threads
 from shiftzoo.optim.schedulers import SCHEDULERS
 from shiftzoo.runs.record import Setup, evaluated_splits
 from shiftzoo.training.compiled import can_compile_whole
 from shiftzoo.training.inputs import fitted_to_model
 from shiftzoo.training.transfer import Transfer
+from shiftzoo.training.wide_tables import for_network
 
 
 @dataclass
@@ -29,16 +33,27 @@ class Experiment(Setup):
     adapter: Adapter | None = None
     """The test-time method, which `adapting.py` applies."""
 
+    def outputs(self, rows: Rows, logged: bool = False) -> Tensor:
+        """The algorithm's outputs for `rows`. With `logged`, they enter its log too."""
+        return outputs_on(self.algorithm, for_network(self.algorithm, tensors_of(rows)), logged=logged)
+
+    @cached_property
+    def scorers(self) -> dict[str, Scorer]:
+        """For each split that is evaluated, what scores the predictions on it."""
+        asked = self.config.val_metric, self.config.scheduler_metric_name
+        return {split: Scorer(self.dataset, self.dataset.splits[split], asked) for split in self.splits}
+
     @property
     def val_weights(self) -> Tensor:
         """The weight of each validation row."""
-        weights = self.dataset.weights_of(val := self.dataset.splits["val"])
+        val = self.dataset.splits["val"]
+        weights = self.dataset.weights_of(val)
         return torch.ones(len(val)) if weights is None else torch.from_numpy(weights)
 
     @property
     def depends_on_length(self) -> bool:
         """Whether a longer run would have gone differently from the start."""
-        scheduled = self.config.scheduler is not None and SCHEDULERS[self.config.scheduler].follows_length
+        scheduled = self.config.scheduler is not None and SCHEDULERS[self.config.scheduler].interval == "batch"
         parts = (part for part in self.algorithm.modules() if isinstance(part, GroupAlgorithm))
         return scheduled or self.config.eval_every is not None or any(part.depends_on_length for part in parts)
 
@@ -55,7 +70,8 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     config, dataset, algorithm = build_algorithm(config, dataset, Transfer(config, dataset).load)
     config = replace(config, n_threads=config.n_threads or choose_threads(algorithm))
     algorithm.steppers  # noqa: B018  (building them checks their options)
-    if config.compile and can_compile(device) and not (can_compile_whole(algorithm) or _learns_features(algorithm)):
+    compiles_featurizer = config.compile and can_compile(device) and not can_compile_whole(algorithm)
+    if compiles_featurizer and not list(algorithm.model.featurizer.parameters()):
         raise UserError(
             f"Here --compile could act on a featurizer alone, which --model {config.model} lacks. Leave that flag out."
         )
@@ -64,13 +80,10 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     return experiment
 
 
-def _learns_features(algorithm: GroupAlgorithm) -> bool:
-    return bool(list(algorithm.model.featurizer.parameters()))
-
-
 def _checked_adapter(experiment: Experiment) -> Adapter | None:
     config, dataset = experiment.config, experiment.dataset
-    if (kind := adapter_of(config)) is None:
+    kind = adapter_of(config)
+    if kind is None:
         return None
     adapter = kind(recipe_of(config.settings()).hparams)
     adapter.check(experiment.algorithm.model, config)

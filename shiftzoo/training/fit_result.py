@@ -11,6 +11,10 @@ from shiftzoo.runs import display
 from shiftzoo.runs.record import Setup
 
 History = list[dict[str, Any]]
+Record = dict[str, Any]
+"""The contents of a run's `config.json`."""
+Summary = dict[str, Any]
+"""The contents of `summary.json`, or some of them."""
 
 
 class FitResult:
@@ -22,12 +26,12 @@ class FitResult:
         known: The predictions so far, by split. Those of rows that it trained on may be out of fold.
     """
 
-    def __init__(self, setup: Setup, predictor: Predictor, summary: dict[str, Any], history: History) -> None:
+    def __init__(self, setup: Setup, predictor: Predictor, summary: Summary, history: History) -> None:
         self.setup, self.predictor, self.summary, self.history = setup, predictor, summary, history
         self.known: dict[str, Predictions] = {}
 
     def predictions(self, split: str) -> Predictions:
-        """Those for one of the dataset's splits."""
+        """The predictions for one of the dataset's splits, computed once."""
         if split not in self.known:
             self.known[split] = self._predict(split)
         return self.known[split]

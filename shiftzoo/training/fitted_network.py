@@ -3,7 +3,7 @@
 import functools
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from shiftzoo.core.seeding import seeded
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.models.hardware import repeatable
-from shiftzoo.predictors.algorithm import AlgorithmPredictor, algorithm_predictions, probed
+from shiftzoo.predictors.algorithm import AlgorithmPredictor, probed
 from shiftzoo.predictors.base import Predictor, State, predictor_class
 from shiftzoo.predictors.network import NetworkPredictor, network_features
 from shiftzoo.predictors.probes import probe_rows
@@ -33,7 +33,7 @@ from shiftzoo.predictors.schema import Schema, describe
 from shiftzoo.runs import display
 from shiftzoo.runs.csv_text import csv_bytes
 from shiftzoo.runs.settings import lasting_settings
-from shiftzoo.training.adapting import reported_outputs
+from shiftzoo.training.adapting import reported_predictions
 from shiftzoo.training.convergence import warn_if_one_class, warn_if_still_learning
 from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.fit_result import FitResult
@@ -44,11 +44,9 @@ TILE = 64
 """Smaller images are enlarged to about this many pixels a side."""
 
 
-@contextmanager
-def training_noise(algorithm: GroupAlgorithm) -> Iterator[None]:
+def training_noise(algorithm: GroupAlgorithm) -> AbstractContextManager[None]:
     """Within the block, torch's generators are seeded as they are for training the algorithm's run."""
-    with seeded(derive(algorithm.config.seed, "training"), algorithm.device):
-        yield
+    return seeded(derive(algorithm.config.seed, "training"), algorithm.device)
 
 
 @contextmanager
@@ -89,11 +87,10 @@ class FittedNetwork(FitResult):
         return kind(lasting_settings(config), schema, state, config.device, config.supplied.model)
 
     def _predict(self, split: str) -> Predictions:
-        config, dataset = self.setup.config, self.setup.dataset
+        config = self.setup.config
         # The other processes of a shared run take part in the predictions that are saved.
-        with self._at_best_epoch() as algorithm, process_group.together(bool(config.distributed and config.save_pred)):
-            outputs = reported_outputs(self.setup, dataset.splits[split])
-        return algorithm_predictions(algorithm, dataset, outputs)
+        with self._at_best_epoch(), process_group.together(bool(config.distributed and config.save_pred)):
+            return reported_predictions(self.setup, self.setup.dataset.splits[split])
 
     def schema_and_state(self) -> tuple[Schema, State]:
         schema = describe(self.setup.source, self.setup.dataset)
@@ -134,7 +131,7 @@ class FittedNetwork(FitResult):
             )
         chosen = "Last epoch" if config.choose_epoch == "last" else f"Best epoch by val {config.val_metric}"
         lines += [f"\n{chosen}: {best.epoch} (step {best.step})\n", display.group_table(dataset, best.splits)]
-        if (adapter := self.setup.adapter) is not None:
+        if adapter := self.setup.adapter:
             lines.append(
                 f"\nThis is adaptation: {adapter.name} saw the test inputs. The saved model is not adapted; "
                 f"`shiftzoo adapt --algorithm {adapter.name}` adapts it to new rows."
@@ -145,7 +142,7 @@ class FittedNetwork(FitResult):
 
 
 def _predicts_with_network_alone(algorithm: GroupAlgorithm, schema: Schema) -> bool:
-    """Only of our own code can two probes show that."""
+    """Whether the bare network gives the algorithm's outputs. Two probes can show that only for built-in code."""
     config, parts = algorithm.config, [part for part in algorithm.modules() if isinstance(part, GroupAlgorithm)]
     if origin(config.model) == "own" or not all(is_ours(type(part)) for part in parts):
         return False
@@ -161,7 +158,9 @@ def _predicts_with_network_alone(algorithm: GroupAlgorithm, schema: Schema) -> b
 def found_tables(experiment: Experiment) -> Tables:
     """The tables that the algorithm found, with its rows for the test splits."""
     algorithm, tables = experiment.algorithm, experiment.algorithm.findings()
-    for split in (split for split in experiment.splits if split not in ("train", "val")):
+    for split in experiment.splits:
+        if split in ("train", "val"):
+            continue
         for name, more in algorithm.findings_on(split, tensors_of(experiment.dataset.splits[split])).items():
             tables[name] = {key: [*values, *more.get(key, ())] for key, values in tables[name].items()}
     return tables

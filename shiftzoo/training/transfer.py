@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor, nn
 
@@ -19,8 +18,10 @@ from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.encoding.earlier import stored_columns
 from shiftzoo.data.io.table import folded
 from shiftzoo.models.networks import Model, OneLogit
+from shiftzoo.predictors.schema import Schema
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
+from shiftzoo.training.inputs import folder_of_weights
 
 Weights = dict[str, Tensor]
 
@@ -36,8 +37,7 @@ class Transfer:
 
     def load(self, model: Model, location: str, featurizer_only: bool) -> None:
         """`location` is a run's folder or a checkpoint. Each output of `model` gets the meaning that it has here."""
-        path = Path(location).expanduser()
-        folder = RunFolder(path if path.is_dir() else path.parent)
+        path, folder = Path(location).expanduser(), folder_of_weights(location)
         path = folder.best if path.is_dir() else path
         if not path.is_file():
             raise UserError(f"There is no {path} to take weights from. Give a run's folder or one of its checkpoints.")
@@ -50,7 +50,7 @@ class Transfer:
             if folder.schema.is_file():
                 schema = load_checkpoint(folder.schema)
                 weights = self._for_our_features(model, weights, as_tensors(schema["frozen"]))
-                weights = weights if featurizer_only else self._for_our_outputs(model, weights, schema, folder, path)
+                weights = weights if featurizer_only else self._for_our_outputs(model, weights, schema, path)
             elif not featurizer_only:
                 warn(f"{path} is not in a completed run's folder, so its outputs are taken to mean what this run's do.")
         if featurizer_only:
@@ -68,9 +68,10 @@ class Transfer:
                 "A run's preprocessing comes with its weights if --pretrained_model_path names the run's folder."
             )
 
-    def _for_our_features(self, model: Model, weights: Weights, theirs: dict[str, Any] | None) -> Weights:
+    def _for_our_features(self, model: Model, weights: Weights, theirs: Weights | None) -> Weights:
         """With a first layer that gives the same results, although frozen features are standardized by other rows."""
-        if (ours := self._frozen) is None or theirs is None:
+        ours = self._frozen
+        if ours is None or theirs is None:
             return weights
         layer = next(name for name, module in model.named_modules() if isinstance(module, nn.Linear))
         weight, bias = weights.get(f"{layer}.weight"), weights.get(f"{layer}.bias")
@@ -79,23 +80,19 @@ class Transfer:
         shift, ratio = (ours["mean"] - theirs["mean"]) / theirs["scale"], ours["scale"] / theirs["scale"]
         return weights | {f"{layer}.weight": weight * ratio, f"{layer}.bias": bias + weight @ shift.to(weight.dtype)}
 
-    def _for_our_outputs(
-        self, model: Model, weights: Weights, schema: dict[str, Any], folder: RunFolder, path: Path
-    ) -> Weights:
+    def _for_our_outputs(self, model: Model, weights: Weights, schema: Schema, path: Path) -> Weights:
         if self._scale is not None and schema["target"]:
-            return self._rescaled(model, weights, schema["target"], folder.stored_config() or {}, path)
+            return self._rescaled(model, weights, schema["target"], path)
         if self._scale is None and not schema["target"] and self._outputs:
             theirs = schema.get("label_names") or schema["fields"][LABEL]
             return _reordered(model, weights, theirs, self._outputs, path)
         return weights
 
-    def _rescaled(
-        self, model: Model, weights: Weights, scale: list[float], record: dict[str, Any], path: Path
-    ) -> Weights:
+    def _rescaled(self, model: Model, weights: Weights, scale: list[float], path: Path) -> Weights:
         """With a last layer that predicts the same values, although the target is standardized by other rows."""
         assert self._scale is not None
         (old_mean, old_std), (mean, std) = scale, self._scale
-        counts = self._config.loss_function == "poisson"
+        record, counts = RunFolder(path.parent).stored_config() or {}, self._config.loss_function == "poisson"
         if (old_mean, old_std) == (mean, std):
             return weights
         same_target = folded(str(record.get("target"))) == folded(str(self._config.target))

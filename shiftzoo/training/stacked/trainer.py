@@ -3,23 +3,21 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
-
-import torch
+from typing import cast
 
 from shiftzoo.algorithms import SingleModelAlgorithm
 from shiftzoo.core.seeding import seeded
 from shiftzoo.core.tensors import as_tensors
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.models.hardware import repeatable
+from shiftzoo.predictors.base import State
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, checkpoint_bytes, load_checkpoint
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.training.experiment import Experiment
 from shiftzoo.training.fit_result import FitResult
 from shiftzoo.training.fitted_network import FittedNetwork
 from shiftzoo.training.interrupts import Interrupts, Signalled
-from shiftzoo.training.observer import Observer
-from shiftzoo.training.split_evaluation import SplitResult
+from shiftzoo.training.split_evaluation import Columns, SplitResult, split_results
 from shiftzoo.training.stacked.batches import StackedLoader
 from shiftzoo.training.stacked.stack import Stack
 from shiftzoo.training.trainer import Diverged, Trainer
@@ -28,20 +26,17 @@ from shiftzoo.training.trainer import Diverged, Trainer
 class Member(Trainer):
     """The Trainer of one run in a stack, which does its arithmetic. It touches no file until the stack has ended."""
 
-    def __init__(self, experiment: Experiment, observer: Observer) -> None:
-        super().__init__(experiment, observer)
-        self.ending: str | None = None
-        """One of completed and failed, or alone if it has to be trained again by itself."""
-        self.reason = ""
-        self._log: dict[str, float] = {}
-        self._measured: dict[str, SplitResult] = {}
+    ending: str | None = None
+    """One of completed and failed, or alone if it has to be trained again by itself."""
+    reason = ""
 
-    def catch_up(self, stack: "StackTrainer", ends_epoch: bool, log: dict[str, float], measured: Any) -> None:
+    def catch_up(self, stack: "StackTrainer", ends_epoch: bool, log: Columns, measured: dict[str, SplitResult]) -> None:
         """Move to the stack's step, and log, select and stop as a run alone would after it.
 
         `log` is this run's row of the training log, and `measured` its SplitResult by split, if an evaluation is due.
         """
-        self.at.batch, self.at.step, self._log, self._measured = stack.batch, stack.stack.t, log, measured
+        self.at.batch, self.at.step = stack.batch, stack.stack.t
+        self._log, self._measured = log, measured
         self.algorithm.set_extra_state(self.at.step)
         try:
             self._after_step(ends_epoch)
@@ -56,16 +51,16 @@ class Member(Trainer):
             raise Diverged(self.reason)
         return FittedNetwork(self)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return super().state() | {"ending": [self.ending, self.reason], "said": self.console.unwritten}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         super().restore(state)
         if self.observer.logs is not None:
             self.observer.logs.rewind(state["logs"])
         (self.ending, self.reason), self.console.unwritten = state["ending"], state["said"]
 
-    def _take_log(self) -> dict[str, Any]:
+    def _take_log(self) -> Columns:
         return self._log
 
     def _measure(self, split: str) -> SplitResult:
@@ -93,21 +88,20 @@ class StackTrainer:
             self.stack = Stack(cast(SingleModelAlgorithm, self._spare.algorithm), runs)
             self._restore()
             saved_at = time.monotonic()
-            while self._going():
+            while self._going() and not interrupts.received:
                 for parts, ends_epoch in loader.epoch(self.epoch, self.batch):
                     self.stack.step(parts)
                     self.batch += 1
                     if not self._after_step(ends_epoch):
                         continue
-                    if not self._going():
+                    if not self._going() or interrupts.received:
                         break
-                    if interrupts.received or time.monotonic() - saved_at >= self.config.checkpoint_seconds:
+                    if time.monotonic() - saved_at >= self.config.checkpoint_seconds:
                         self._save()
                         saved_at = time.monotonic()
-                    if interrupts.received:
-                        raise Signalled(f"Stopped by {interrupts.received}, after step {self.stack.t}.")
+            if interrupts.received:
+                self._save()
         if interrupts.received:
-            self._save()
             raise Signalled(f"Stopped by {interrupts.received}, after step {self.stack.t}.")
 
     def _going(self) -> bool:
@@ -122,9 +116,11 @@ class StackTrainer:
         logs = stack.take_log()
         measured = {split: self._measure(split) for split in first.experiment.splits if evaluating}
         for place, (member, refused) in enumerate(zip(self.members, stack.refused.tolist(), strict=True)):
-            if member.ending is None and refused:
+            if member.ending is not None:
+                continue
+            if refused:
                 member.ending, member.reason = "alone", "one of its steps has to be skipped"
-            elif member.ending is None:
+            else:
                 member.catch_up(
                     self, ends_epoch, logs[place], {split: value[place] for split, value in measured.items()}
                 )
@@ -134,9 +130,9 @@ class StackTrainer:
         return True
 
     def _measure(self, split: str) -> list[SplitResult]:
-        first, logged = self.members[0], split != "train"
-        outputs: torch.Tensor = self.stack.outputs_on(tensors_of(first.dataset.splits[split]), logged=logged)
-        return first.measurer(split, outputs, self.stack.take_log() if logged else None)
+        experiment, logged = self.members[0].experiment, split != "train"
+        outputs = self.stack.outputs_on(tensors_of(experiment.dataset.splits[split]), logged=logged)
+        return split_results(experiment, split, outputs, self.stack.take_log() if logged else [{}] * len(outputs))
 
     def _save(self) -> None:
         if self.checkpoint is not None:
