@@ -52,7 +52,7 @@ def compare(data: Any = None, *, quiet: bool = False, **settings: Any) -> Compar
     console = Console(quiet)
     folder = suite.run_comparison(given, options, console, frame)
     if options.dry_run:
-        return Comparison("", pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), pd.DataFrame())
+        return Comparison()
     return report(folder, console)
 
 

@@ -16,11 +16,10 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import Settings
 from shiftzoo.runs.sources import refuse_inputs_among_outputs
-from shiftzoo.study.archive import Archive
 from shiftzoo.study.design import Design, Job
 from shiftzoo.study.driver import launcher_for, run_jobs
 from shiftzoo.study.launchers import Launcher
-from shiftzoo.study.outcomes import discard_damaged, outcome_of, unfinished
+from shiftzoo.study.outcomes import archive_runs, discard_damaged, outcome_of, unfinished
 from shiftzoo.study.planning import check_unchanged, stored_design
 from shiftzoo.study.pool import Pool
 
@@ -84,8 +83,7 @@ def _fit(
             _search(pool, candidates[: len(REFERENCES)], console)
             workers.deadline = deadline - CLOSING_SECONDS - len(plan.dataset.splits["train"]) / ROWS_PER_SECOND
             _search(pool, candidates[len(REFERENCES) :], console)
-    if (archive := Archive(folder.study)).has_parts():
-        archive.rewrite(keep=lambda run: True)
+    archive_runs(folder.study)
     assemble(plan, folder.study, folder, console, overwrite)
 
 

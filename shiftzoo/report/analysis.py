@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -19,13 +19,13 @@ REFERENCE = "ERM"
 class Comparison:
     """What `shiftzoo.compare` returns: a verdict, and tables of the scores, the trials and the failed runs."""
 
-    verdict: str
-    summary: pd.DataFrame
+    verdict: str = ""
+    summary: pd.DataFrame = field(default_factory=pd.DataFrame)
     """For each method and metric: the value and its 95% interval, and the same for its difference from ERM."""
-    results: pd.DataFrame
+    results: pd.DataFrame = field(default_factory=pd.DataFrame)
     """For each method, held-out domain and seed: the average, the worst group's score, and every group's."""
-    trials: pd.DataFrame
-    failures: pd.DataFrame
+    trials: pd.DataFrame = field(default_factory=pd.DataFrame)
+    failures: pd.DataFrame = field(default_factory=pd.DataFrame)
     goal: str = AVERAGE
     """What the verdict and the advice go by: average or worst_group."""
 
@@ -35,7 +35,7 @@ class Comparison:
 
 def analyse(evidence: Evidence) -> Comparison:
     """Score each method with intervals, test its differences from ERM, and give the verdict."""
-    classifies = next(iter(evidence.truths.values())).classifies
+    classifies = evidence.task == "classification"
     base = "acc" if classifies else "mse"
     metrics = [f"{base}_avg", f"{base}_wg"]
     resamplers = {domain: Resampler(truth) for domain, truth in evidence.truths.items()}
@@ -47,21 +47,22 @@ def analyse(evidence: Evidence) -> Comparison:
         average, worst, by_group = resampler.scores(result.predictions)
         sizes = resampler.sizes(int(np.nan_to_num(by_group, nan=np.inf).argmin()))
         named = [(metrics[0], "all", average[0]), (metrics[1], "worst", worst[0])]
-        named += [(base, *pair) for pair in zip(evidence.truths[result.domain].group_names, by_group, strict=True)]
+        named += [(base, *pair) for pair in zip(resampler.truth.group_names, by_group, strict=True)]
         for metric, group, value in named:
             rows.append([result.method, result.domain, result.seed, metric, value, group, result.trial, result.epoch])
         for metric, values, size in zip(metrics, (average, worst), sizes, strict=True):
             key = result.method, metric, result.domain
-            scores[key][result.seed], least[key] = values, max(least[key], classifies / size)
+            scores[key][result.seed] = values
+            least[key] = max(least[key], 1 / size if classifies else 0)
     columns = ["algorithm", "test_domain", "seed", "metric", "value", "group", "trial", "epoch"]
     results = pd.DataFrame(rows, columns=columns).assign(selection=evidence.selection)
 
-    unknown, lines = Estimate(*[math.nan] * 4), []
+    unknown, lines = Estimate(math.nan), []
     for method in evidence.methods:
         for metric in metrics:
             own, reference = ([scores[name, metric, domain] for domain in resamplers] for name in (method, REFERENCE))
             floors = np.array([[least[name, metric, domain] for domain in resamplers] for name in (method, REFERENCE)])
-            level = estimate([np.array([*it.values()]) for it in own], floors[0]) if all(own) else unknown
+            level = estimate([np.array([*by_seed.values()]) for by_seed in own], floors[0]) if all(own) else unknown
             paired = list(map(_differences, own, reference))
             gain = estimate(paired, floors.max(0)) if method != REFERENCE and all(map(len, paired)) else unknown
             limits = np.clip([level.low, level.high], 0, 1 if classifies else None)

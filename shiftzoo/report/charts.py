@@ -19,7 +19,7 @@ _PLACE = ["algorithm", "test_domain", "trial", "score"]
 def all_charts(comparison: Comparison, evidence: Evidence) -> dict[str, Any]:
     """The page's charts by name, as data URLs. `sensitivity` is a list of methods, each with its chart."""
     summary = comparison.summary
-    scale, unit = (100, "accuracy, %") if summary["metric"].iloc[0].startswith("acc") else (1, "mean squared error")
+    scale, unit = (100, "accuracy, %") if evidence.task == "classification" else (1, "mean squared error")
     with matplotlib.rc_context(STYLE):
         return {
             "differences": _differences(summary, scale, unit),
@@ -32,22 +32,30 @@ def all_charts(comparison: Comparison, evidence: Evidence) -> dict[str, Any]:
 def parts_chart(names: list[str], series: dict[str, list[float | None]], metric: str) -> str:
     """A line for each of the held-out domains `names`, with a mark for each model's score in it."""
     with matplotlib.rc_context(STYLE):
-        figure = Figure((9.5, 1.2 + 0.25 * len(names)), layout="constrained")
+        figure = _figure(1.2 + 0.25 * len(names))
         axes, places = figure.subplots(), -np.arange(len(names))
         for (label, scores), marker, colour in zip(series.items(), "ox|", _COLOURS.values(), strict=False):
             axes.scatter(np.array(scores, float), places, s=60, c=colour, marker=marker, label=label, zorder=3)
         axes.set_yticks(places, [name[:40] for name in names])
         axes.set(xlabel=metric, ylim=(0.5 - len(names), 0.5))
         axes.grid(axis="y", color="#eeeeee")
-        figure.legend(loc="outside right upper", frameon=False)
-        return svg_url(figure)
+        return _with_legend(figure, len(series))
+
+
+def _figure(height: float) -> Figure:
+    return Figure((9.5, height), layout="constrained")
+
+
+def _with_legend(figure: Figure, n_entries: int) -> str:
+    figure.legend(loc="outside right upper", frameon=False, ncols=1 + n_entries // 18)
+    return svg_url(figure)
 
 
 def _differences(summary: pd.DataFrame, scale: int, unit: str) -> str | None:
     others = summary[(summary["algorithm"] != REFERENCE) & summary["difference"].notna()]
     if others.empty:
         return None
-    figure = Figure((9.5, 1.2 + 0.15 * len(others)), layout="constrained")
+    figure = _figure(1.2 + 0.15 * len(others))
     for axes, (metric, part) in zip(figure.subplots(1, 2, sharey=True), others.groupby("metric"), strict=True):
         colours, places = part["finding"].map(_COLOURS).tolist(), -np.arange(len(part))
         axes.axvline(0, color="black", linewidth=0.8)
@@ -60,7 +68,7 @@ def _differences(summary: pd.DataFrame, scale: int, unit: str) -> str | None:
 
 
 def _trade_off(summary: pd.DataFrame, scale: int, unit: str) -> str:
-    figure = Figure((9.5, 4.2), layout="constrained")
+    figure = _figure(4.2)
     axes = figure.subplots()
     for i, (method, part) in enumerate(summary.dropna(subset="value").groupby("algorithm", sort=False)):
         average, worst = scale * part["value"]
@@ -68,12 +76,11 @@ def _trade_off(summary: pd.DataFrame, scale: int, unit: str) -> str:
         axes.plot([left, right, np.nan, average, average], [worst, worst, np.nan, bottom, top], f"C{i}", alpha=0.35)
         axes.scatter(average, worst, s=60, c=f"C{i}", marker="osD^v<>P"[i % 8], label=method, zorder=3)
     axes.set(xlabel=f"average {unit}", ylabel=f"worst group's {unit}")
-    figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(summary) // 36)
-    return svg_url(figure)
+    return _with_legend(figure, len(summary) // 2)
 
 
 def _curves(evidence: Evidence) -> str:
-    figure = Figure((9.5, 4.2), layout="constrained")
+    figure = _figure(4.2)
     axes = figure.subplots()
     for i, method in enumerate(evidence.methods):
         points = [point for result in evidence.results if result.method == method for point in result.curve]
@@ -81,23 +88,25 @@ def _curves(evidence: Evidence) -> str:
         if len(mean):
             axes.plot(mean, marker="osD^v<>P"[i % 8], markersize=3 if len(mean) > 1 else 8, label=method)
     axes.set(xlabel="epoch", ylabel=f"validation {evidence.val_metric.removeprefix('test ')}")
-    figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(evidence.methods) // 18)
-    return svg_url(figure)
+    return _with_legend(figure, len(evidence.methods))
 
 
 def _sensitivity(trials: pd.DataFrame, metric: str) -> Iterator[tuple[str, str]]:
     for method, part in trials.groupby("algorithm", sort=False):
         numeric = part.drop(columns=_PLACE).apply(pd.to_numeric, errors="coerce").astype(float)
         means = numeric.assign(score=part["score"]).groupby(part["trial"]).mean()
-        if not (varied := [name for name in numeric if means[name].nunique() > 1][:5]):
+        varied = [name for name in numeric if means[name].nunique() > 1][:5]
+        if not varied:
             continue
-        figure = Figure((width := min(9.5, 0.9 + 2.2 * len(varied)), 2.1))
+        width = min(9.5, 0.9 + 2.2 * len(varied))
+        figure = Figure((width, 2.1))
         margins = {"left": 0.85 / width, "right": 1 - 0.1 / width, "bottom": 0.24, "top": 0.95, "wspace": 0.12}
         panels = figure.subplots(1, len(varied), sharey=True, squeeze=False, gridspec_kw=margins)[0]
         for axes, name in zip(panels, varied, strict=True):
             values = means[name]
-            spans_decades = values.min() >= 0 and values.max() > 20 * values[values > 0].min()
-            shown = np.log10(values.clip(lower=values[values > 0].min() / 10)) if spans_decades else values
+            least = values[values > 0].min()
+            spans_decades = values.min() >= 0 and values.max() > 20 * least
+            shown = np.log10(values.clip(lower=least / 10)) if spans_decades else values
             axes.scatter(shown, means["score"], s=18, color=_COLOURS["better"])
             axes.locator_params(nbins=4)
             axes.set_xlabel(f"log10 {name}" if spans_decades else str(name))

@@ -4,15 +4,15 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
 from statistics import mean
-from typing import Any
 
 import pandas as pd
+import pydantic
 
 from shiftzoo.core.errors import UserError, warn
 
-Record = dict[str, Any]
 Choice = tuple[float, float]
 """A validation score, and the test accuracy that goes with it."""
 
@@ -27,24 +27,39 @@ DOMAINS = {
 }
 
 
+class Record(pydantic.BaseModel, strict=True):
+    """A line of `results.jsonl`: one run's arguments, and its accuracies at one step."""
+
+    dataset: str
+    algorithm: str
+    test_envs: list[int]
+    trial_seed: int
+    hparams_seed: int
+    step: float
+    in_acc: dict[int, float]
+    """For each domain, on the larger part of its rows, which training uses unless the domain is held out."""
+    out_acc: dict[int, float]
+    """For each domain, on its other rows."""
+
+
 def sweep_results(folder: Path) -> pd.DataFrame:
     """For each rule, dataset, algorithm, test domain and trial seed, the accuracy of the chosen run."""
     groups: dict[tuple[str, str, int, int], dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for path in sorted(folder.glob("*/results.jsonl")):
         if not (path.parent / "done").exists():
             warn(f"The run in {path.parent} is not done, so only its steps so far count.")
-        if not (records := _records(path)):
+        records = _records(path)
+        if not records:
             warn(f"{path} is empty, so that run is left out.")
         for record in records:
-            args = record["args"]
-            for domain in args["test_envs"]:
-                key = args["dataset"], args["algorithm"], domain, args["trial_seed"]
-                groups[key][args["hparams_seed"]].append(record)
+            for domain in record.test_envs:
+                groups[record.dataset, record.algorithm, domain, record.trial_seed][record.hparams_seed].append(record)
     rows = []
     for title, rule in RULES.items():
         for (dataset, algorithm, domain, seed), draws in sorted(groups.items()):
             candidates = (list(rule(records, domain)) for records in draws.values())
-            if choices := [max(steps, key=lambda it: it[0]) for steps in candidates if steps]:  # each draw's first best
+            choices = [max(steps, key=itemgetter(0)) for steps in candidates if steps]  # each draw's first best
+            if choices:
                 names = DOMAINS.get(dataset, "").split()
                 name = names[domain] if domain < len(names) else str(domain)
                 rows.append([algorithm, name, seed, "acc_avg", max(choices)[1], title, dataset])
@@ -59,46 +74,38 @@ def _records(path: Path) -> list[Record]:
         if not text.strip():
             continue
         try:
-            args = (record := json.loads(text))["args"]
-            envs = [*args["test_envs"], *_others(record, -1)]
-            kinds: dict[Any, list[Any]] = {
-                str: [args["dataset"], args["algorithm"]],
-                int: [args["trial_seed"], args["hparams_seed"], *envs],
-                int | float: [record["step"], *(record[f"env{i}_{part}_acc"] for i in envs for part in ("in", "out"))],
-            }
-            if not all(isinstance(value, kind) for kind, values in kinds.items() for value in values):
-                raise TypeError
+            raw = json.loads(text)
+            domains = [*raw["args"]["test_envs"], *map(int, re.findall(r"\benv(\d+)_out_acc\b", " ".join(raw)))]
+            scores = {part: {i: raw[f"env{i}_{part}"] for i in domains} for part in ("in_acc", "out_acc")}
+            records.append(Record(**raw | raw["args"] | scores))
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path}, line {line}, is not a record of DomainBed's. Mend or remove it.") from None
-        records.append(record)
     return records
 
 
-def _others(record: Record, domain: int) -> list[int]:
-    matches = (re.fullmatch(r"env(\d+)_out_acc", key) for key in record)
-    return [int(match[1]) for match in matches if match and int(match[1]) != domain]
-
-
 def _alone(records: list[Record]) -> list[Record]:
-    return sorted((record for record in records if len(record["args"]["test_envs"]) == 1), key=lambda it: it["step"])
+    """Those of the run that holds out a single domain, in the order of their steps."""
+    return sorted((record for record in records if len(record.test_envs) == 1), key=lambda record: record.step)
 
 
 def _training_domains(records: list[Record], domain: int) -> Iterator[Choice]:
     for record in _alone(records):
-        yield mean(record[f"env{i}_out_acc"] for i in _others(record, domain)), record[f"env{domain}_in_acc"]
+        yield mean(score for i, score in record.out_acc.items() if i != domain), record.in_acc[domain]
 
 
 def _leave_one_out(records: list[Record], domain: int) -> Iterator[Choice]:
-    pairs = {(record["step"], frozenset(record["args"]["test_envs"])): record for record in records}
+    left_out = {
+        (record.step, i): record.in_acc[i] for record in records if len(record.test_envs) == 2 for i in record.test_envs
+    }
     for record in _alone(records):
-        partners = {i: pairs.get((record["step"], frozenset([domain, i]))) for i in _others(record, domain)}
-        if all(partners.values()):
-            yield mean(value[f"env{i}_in_acc"] for i, value in partners.items() if value), record[f"env{domain}_in_acc"]
+        places = [(record.step, i) for i in record.in_acc if i != domain]
+        if all(place in left_out for place in places):
+            yield mean(left_out[place] for place in places), record.in_acc[domain]
 
 
 def _oracle(records: list[Record], domain: int) -> Iterator[Choice]:
     for record in _alone(records)[-1:]:
-        yield record[f"env{domain}_out_acc"], record[f"env{domain}_in_acc"]
+        yield record.out_acc[domain], record.in_acc[domain]
 
 
 RULES = {

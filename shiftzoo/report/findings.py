@@ -16,10 +16,10 @@ from shiftzoo.runs.ownership import OwnedFolder
 
 MOST_LINES = 200
 _CAPTIONS = {
-    "environments": "The hidden domains that it inferred, without group labels: their training rows, how those fall "
-    "into the classes and the known groups, and the inputs whose means differ most from the overall mean.",
-    "hardest": "The training rows of each group with the highest mean loss over the epochs. They are often mislabelled "
-    "or unusual. A row_id counts the data's rows from 0.",
+    "found_environments.csv": "The hidden domains that it inferred, without group labels: their training rows, how "
+    "those fall into the classes and the known groups, and the inputs whose means differ most from the overall mean.",
+    "found_hardest.csv": "The training rows of each group with the highest mean loss over the epochs. They are often "
+    "mislabelled or unusual. A row_id counts the data's rows from 0.",
 }
 
 
@@ -36,19 +36,19 @@ class Findings:
 def findings_of(evidence: Evidence) -> list[Findings]:
     """The findings of each method's first run, for the methods that have any."""
     found = []
-    for result in reversed({result.method: result for result in reversed(evidence.results)}.values()):
-        if (folder := result.folder) is None:
-            continue
-        paths = {caption: folder / f"found_{name}.csv" for name, caption in _CAPTIONS.items()}
-        ours = [path for path in sorted(folder.glob("found_*")) if OwnedFolder(folder).part_of(path)]
-        tables = [_table(path, caption) for caption, path in paths.items() if path in ours]
-        if (pictures := [_picture(path) for path in ours if path.suffix == ".png"]) or tables:
-            title = f"{result.method}, seed {result.seed}" + (f", without {result.domain}" if result.domain else "")
+    for method in dict.fromkeys(result.method for result in evidence.results):
+        result = next(result for result in evidence.results if result.method == method)
+        paths = sorted(result.folder.glob("found_*")) if result.folder else []
+        ours = [path for path in paths if OwnedFolder(path.parent).part_of(path)]
+        tables = [_table(path) for path in ours if path.name in _CAPTIONS]
+        pictures = [_picture(path) for path in ours if path.suffix == ".png"]
+        if tables or pictures:
+            title = f"{method}, seed {result.seed}" + (f", without {result.domain}" if result.domain else "")
             found.append(Findings(title, tables, pictures))
     return found
 
 
-def _table(path: Path, caption: str) -> TextTable:
+def _table(path: Path) -> TextTable:
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
             header, *lines = (list(map(from_csv_cell, line)) for line in csv.reader(file) if line)
@@ -59,7 +59,7 @@ def _table(path: Path, caption: str) -> TextTable:
     except (OSError, ValueError, csv.Error):
         raise _damaged(path) from None
     more = f" {len(lines) - len(rows):,} more lines are in {path.name}." if len(lines) > len(rows) else ""
-    return TextTable(caption + more, header, rows)
+    return TextTable(_CAPTIONS[path.name] + more, header, rows)
 
 
 def _picture(path: Path) -> tuple[str, str]:

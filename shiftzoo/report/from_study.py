@@ -2,7 +2,6 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,11 +13,12 @@ from shiftzoo.report.advice import command, recommend
 from shiftzoo.report.evidence import Evidence, Result
 from shiftzoo.runs.files import json_if_whole
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.study.design import Design, Job, common_settings, method_settings, truth_path
+from shiftzoo.study.archive import ROW_ONLY
+from shiftzoo.study.design import Design, Job, common_settings, method_settings
 from shiftzoo.study.driver import chooser_for
 from shiftzoo.study.goal import check_goal
-from shiftzoo.study.ground_truth import GroundTruth
-from shiftzoo.study.outcomes import ROW_ONLY, outcome_of
+from shiftzoo.study.ground_truth import load_truths
+from shiftzoo.study.outcomes import history_of, outcome_of, status_of
 from shiftzoo.study.planning import check_rule
 from shiftzoo.study.selection import RULES, Chooser
 
@@ -33,7 +33,7 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
     check_goal(goal, rule, design.settings.get("val_metric"))
     design = dataclasses.replace(design, goal=goal or design.goal)
     chooser = chooser_for(design, folder, rule)
-    truths = {domain: GroundTruth.load(truth_path(folder, domain)) for domain in design.domains}
+    truths = load_truths(folder, design.domains)
     title = Path(design.settings.get("dataset", "colored_digits")).name.replace(FROM_PYTHON, "your data")
     evidence = Evidence(title, rule, RULES[rule], chooser.metric, list(design.methods), truths, goal=chooser.goal)
     evidence.warnings, evidence.settings = list(design.warnings), [design.settings, *design.methods.values()]
@@ -51,7 +51,8 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
             "adds the rest."
         )
     for method in design.methods:
-        if any(undone := [result.undone for result in evidence.results if result.method == method]):
+        undone = [result.undone for result in evidence.results if result.method == method]
+        if any(undone):
             evidence.notes.append(
                 f"In {sum(undone)} of the {len(undone)} runs of {method}, the adaptation collapsed to one class or had "
                 "too few rows, so the unadapted predictions count there."
@@ -66,59 +67,60 @@ def study_evidence(folder: Path, selection: str | None, goal: str | None = None)
     others = [method for method in design.methods.values() if "model" in method]
     if crossed := [other["model"] for other in others if "algorithm" in other or other["model"] not in learners()]:
         options["models"] = [design.settings.get("model", Config.model), *dict.fromkeys(crossed)]
-    options |= {} if design.stack else {"stack": "false"}
-    options |= {} if design.keep_runs == "winners" else {"keep_runs": design.keep_runs}
-    options |= {"selection": rule} | ({"goal": chooser.goal} if design.goal else {})
+    if not design.stack:
+        options["stack"] = "false"
+    if design.keep_runs != "winners":
+        options["keep_runs"] = design.keep_runs
+    options["selection"] = rule
+    if design.goal:
+        options["goal"] = chooser.goal
     evidence.repeat = command("compare", design.settings | options | {"log_dir": "NEW_FOLDER"})
     return evidence
 
 
 def _add(evidence: Evidence, chooser: Chooser, method: str, domain: str) -> bool:
-    """Returns whether the runs on fresh seeds are there."""
-    folder = chooser.folder
+    """Add the method's trials and its winner's results. Returns False if the winner lacks runs on fresh seeds."""
+    folder, design = chooser.folder, chooser.design
     for trial in chooser.trials(method, domain):
         settings = outcome_of(folder, chooser.jobs_of(method, domain, trial.trial, fresh=False)[0])["settings"]
         place = {"algorithm": method, "test_domain": domain, "trial": trial.trial, "score": chooser.sign * trial.score}
         evidence.trials.append(place | settings.pop("hparams", {}) | settings.pop("model_kwargs", {}) | settings)
-    if (winner := chooser.winner(method, domain)) is None:
+    winner = chooser.winner(method, domain)
+    if winner is None:
         return True
     jobs = chooser.jobs_of(method, domain, winner.trial, fresh=True)
-    rerun = all(outcome_of(folder, job)["status"] != "missing" for job in jobs)
+    rerun = all(status_of(folder, job) != "missing" for job in jobs)
     for job in jobs if jobs and rerun else chooser.jobs_of(method, domain, winner.trial, fresh=False):
-        history, chosen = chooser.history(job), chooser.evaluation(job, winner)
-        if history is None or chosen is None:
+        chosen = chooser.evaluation(job, winner)
+        if chosen is None:
             _note_failure(evidence, folder, job)
             evidence.unreliable.add(method)
             continue
-        metric = chooser.metric.removeprefix("test ")
-        curve = [(entry["epoch"], entry["val"].get(metric, np.nan)) for entry in history]
-        epoch, predictions = history[chosen]["epoch"], history[chosen]["test"]
-        run = RunFolder(folder / job.path)
-        result = Result(method, domain, job.seed, job.trial, epoch, predictions, curve, run.path)
+        history, run = history_of(folder, job), RunFolder(folder / job.path)
+        curve = [(entry["epoch"], entry["val"].get(chooser.metric.removeprefix("test "), np.nan)) for entry in history]
+        at = history[chosen]
         evidence.results.append(
-            dataclasses.replace(result, undone="undone" in history[chosen], val=history[chosen]["val"])
+            Result(
+                method, domain, job.seed, job.trial, at["epoch"], at["test"], curve, run.path, "undone" in at, at["val"]
+            )
         )
         if outcome_of(folder, job).get(ROW_ONLY):
-            evidence.describe(method, *_without_its_folder(chooser.design, method))
-        elif (config := run.stored_config()) is None:
-            note = f"An earlier release fitted {method} with scikit-learn, so a new fit may differ."
-            if note not in evidence.notes:
-                evidence.notes.append(note)
-        else:
+            learner = learner_for(method_settings(common_settings(design.settings), design.methods[method]))
+            evidence.describe(method, learner.config.settings(), {"learner": learner.title})
+        elif config := run.stored_config():
             summary = json_if_whole(run.summary)
             evidence.describe(method, config, summary)
             evidence.note_warnings(method, summary)
             evidence.read_classes(run)
+        else:
+            note = f"An earlier release fitted {method} with scikit-learn, so a new fit may differ."
+            if note not in evidence.notes:
+                evidence.notes.append(note)
     return rerun
 
 
-def _without_its_folder(design: Design, method: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What `Evidence.describe` reads of a run's settings and summary."""
-    learner = learner_for(method_settings(common_settings(design.settings), design.methods[method]))
-    return learner.config.settings(), {"learner": learner.title}
-
-
 def _note_failure(evidence: Evidence, folder: Path, job: Job) -> None:
-    if (outcome := outcome_of(folder, job))["status"] != "completed":
+    outcome = outcome_of(folder, job)
+    if outcome["status"] != "completed":
         place = {"algorithm": job.method, "test_domain": job.domain, "trial": job.trial, "seed": job.seed}
         evidence.failures.append(place | {"status": outcome["status"], "reason": outcome["reason"]})

@@ -1,5 +1,7 @@
 """The test scores in a suite's folder, as one long table."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +15,7 @@ from shiftzoo.report.evidence import Evidence
 from shiftzoo.report.from_study import study_evidence
 from shiftzoo.report.reading import failure_lines
 from shiftzoo.study.design import FRESH, WHOLE, Design
-from shiftzoo.study.goal import AVERAGE, WORST_GROUP, goal_metric
+from shiftzoo.study.goal import GOALS, goal_metric
 from shiftzoo.study.suite import Part, Suite
 
 IN_DISTRIBUTION = "in distribution"
@@ -55,8 +57,7 @@ def suite_evidence(folder: Path, selection: str | None, goal: str | None) -> Sui
             errors.append(error)
             found.notes.append(f"{part} has no result. {error}")
             continue
-        design = Design.load(folder / part.path)
-        rows += ([part.dataset, part.source, part.cut, *row] for row in _scores(part, design, evidence))
+        rows += _scores(part, Design.load(folder / part.path), evidence)
         notes = [f"{part.dataset}: {note}" for note in (*evidence.warnings, *evidence.notes)]
         found.notes += [note for note in notes if note not in found.notes]
         found.notes += [
@@ -70,26 +71,23 @@ def suite_evidence(folder: Path, selection: str | None, goal: str | None) -> Sui
     return found
 
 
-def _scores(part: Part, design: Design, evidence: Evidence) -> Iterator[tuple[str, str, int, str, float]]:
-    """The test domain, method, seed, metric and value of each score that the design calls for."""
-    protocol, nan = design.settings.get("protocol"), float("nan")
-    average, worst = (goal_metric(goal, evidence.task) for goal in (AVERAGE, WORST_GROUP))
+def _scores(part: Part, design: Design, evidence: Evidence) -> Iterator[list[Any]]:
+    """A row of `COLUMNS` for each score that the design calls for."""
+    protocol = design.settings.get("protocol")
+    average, worst = (goal_metric(goal, evidence.task) for goal in GOALS)
     results = {(result.domain, result.method, result.seed % FRESH): result for result in evidence.results}
-    for domain, truth in evidence.truths.items():
-        by_domain = domain == WHOLE and (protocol in ("domainbed", "eval_fix") or "train_domains" in design.settings)
-        for method in design.methods:
-            for seed in range(design.n_reruns or design.n_seeds):
-                it = results.get((domain, method, seed))
-                if by_domain:
-                    scores = truth.by_domain(it.predictions if it else truth.y)
-                    values = {(name, average): score if it else nan for name, score in scores.items()}
-                    if protocol == "eval_fix":
-                        values[IN_DISTRIBUTION, average] = it.val[average] if it else nan
-                else:  # under DomainBed's protocol a domain has no groups within it
-                    metrics = [average] if protocol == "domainbed" else [average, worst]
-                    values = {
-                        (domain, metric): abs(truth.merit(it.predictions, metric == worst)) if it else nan
-                        for metric in metrics
-                    }
-                for (name, metric), value in values.items():
-                    yield name, method, seed if part.repeat is None else part.repeat, metric, value
+    for domain, method, seed in itertools.product(
+        design.domains, design.methods, range(design.n_fresh or design.n_seeds)
+    ):
+        truth, result = evidence.truths[domain], results.get((domain, method, seed))
+        predictions = result.predictions if result else truth.y  # without a result, only the scores' names count
+        if domain == WHOLE and (protocol in ("domainbed", "eval_fix") or "train_domains" in design.settings):
+            scores = [(name, average, score) for name, score in truth.by_domain(predictions).items()]
+            if protocol == "eval_fix":
+                scores.append((IN_DISTRIBUTION, average, result.val[average] if result else math.nan))
+        else:  # under DomainBed's protocol a domain has no groups within it
+            metrics = [average] if protocol == "domainbed" else [average, worst]
+            scores = [(domain, metric, abs(truth.merit(predictions, metric == worst))) for metric in metrics]
+        number = seed if part.repeat is None else part.repeat
+        for name, metric, score in scores:
+            yield [part.dataset, part.source, part.cut, name, method, number, metric, score if result else math.nan]

@@ -40,13 +40,13 @@ def paper_tables(evidence: SuiteEvidence) -> tuple[list[TextTable], pd.DataFrame
     """The tables; each method's figure on each dataset; and a sentence on the best."""
     grids: list[Grid] = []
     last: dict[str, Grid] = {}
-    for dataset in dict.fromkeys(part.dataset for part in evidence.suite.parts):
-        if own := list(_grids(dataset, evidence)):
-            grids, last[dataset] = grids + own, own[-1]
+    for dataset, rows in evidence.results.groupby("dataset", sort=False):
+        grids += _grids(str(dataset), rows, evidence)
+        last[str(dataset)] = grids[-1]
     datasets = list(dict.fromkeys(part.dataset for part in evidence.suite.parts))
-    summary = pd.DataFrame({name: grid.by_method() for name, grid in last.items()}).reindex(columns=datasets)
-    summary = summary.reindex(evidence.results["algorithm"].unique())
-    tables, first = [_table(grid, evidence) for grid in grids], grids[0]
+    figures = {name: grid.by_method() for name, grid in last.items()}
+    summary = pd.DataFrame(figures, evidence.results["algorithm"].unique(), datasets, dtype=float)
+    tables, percent = [_of_grid(grid, evidence) for grid in grids], grids[0].classifies
     # Accuracies have a mean. Squared errors in several units have none.
     has_mean = len(datasets) == 1 or all(grid.classifies for grid in last.values())
     if len(datasets) > 1:
@@ -55,18 +55,15 @@ def paper_tables(evidence: SuiteEvidence) -> tuple[list[TextTable], pd.DataFrame
     if has_mean:
         summary["Avg"] = means
     if has_mean and len(means) and not any(INCOMPLETE in cell for row in tables[-1].rows for cell in row):
-        top = number(means.max() if first.classifies else means.min(), first.classifies)
-        best = [method for method, mean in means.items() if number(mean, first.classifies) == top]
+        top = number(means.max() if percent else means.min(), percent)
+        best = [method for method, mean in means.items() if number(mean, percent) == top]
         sentence = f"The best mean is {top}, that of {listing(best)}. That alone is no test of a difference."
     return tables, summary.rename_axis("algorithm").reset_index(), sentence
 
 
-def _grids(dataset: str, evidence: SuiteEvidence) -> Iterator[Grid]:
-    """Those of one dataset. The last one stands for it."""
-    rows, parts = evidence.results[evidence.results["dataset"] == dataset], evidence.suite.parts
-    if rows.empty:
-        return
-    parts = [part for part in parts if part.dataset == dataset]
+def _grids(dataset: str, rows: pd.DataFrame, evidence: SuiteEvidence) -> Iterator[Grid]:
+    """Those of one dataset, from its `rows` of the results. The last one stands for it."""
+    parts = [part for part in evidence.suite.parts if part.dataset == dataset]
     classifies = rows["metric"].iloc[0].startswith("acc")
     goal = next(evidence.parts[str(part)].goal for part in parts if str(part) in evidence.parts)
     seeds = [part.repeat for part in parts if part.repeat is not None] or rows["seed"]
@@ -92,8 +89,7 @@ def _grids(dataset: str, evidence: SuiteEvidence) -> Iterator[Grid]:
             worst = times.min(axis=1, skipna=False) if classifies else times.max(axis=1, skipna=False)
             later = {"Later, mean": times.mean(axis=1, skipna=False), "Later, worst": worst}
             cuts.append(pd.DataFrame({"In distribution": held_out, **later}))
-        first = rows["test_domain"].iloc[0]
-        title = f"{dataset}, tested from {first} on, each time counting alike"
+        title = f"{dataset}, tested from {rows['test_domain'].iloc[0]} on, each time counting alike"
         if len(cuts) > 1:
             title += f", as the mean over {len(cuts)} cuts"
         yield Grid(title, sum(cuts[1:], cuts[0]) / len(cuts), classifies, "Later, mean")
@@ -106,34 +102,18 @@ def _grids(dataset: str, evidence: SuiteEvidence) -> Iterator[Grid]:
         yield Grid(f"{dataset} by the domain held out", scores, classifies, None, bool(worst_groups))
 
 
-def _table(grid: Grid, evidence: SuiteEvidence) -> TextTable:
-    rows, average = [], grid.by_method()
-    for method, scores in grid.scores.groupby(level="algorithm", sort=False):
-        cells = [_cell(scores[column], grid.classifies, evidence) for column in scores]
-        mean = [] if grid.headline else [_mean(average[str(method)], grid.classifies, cells)]
-        rows.append([_label(str(method), evidence), *cells, *mean])
+def _of_grid(grid: Grid, evidence: SuiteEvidence) -> TextTable:
+    cells = grid.scores.groupby(level="algorithm", sort=False).agg(_cell, grid.classifies, evidence)
     what = "accuracy in percent" if grid.classifies else "mean squared error"
-    caption = (
-        f"{grid.title}. Test {what}{' in the worst group' if grid.of_worst_groups else ''}. {_legend(rows, evidence)}"
-    )
-    return TextTable(
-        caption, ["Algorithm", *map(str, grid.scores.columns), *(["Avg"] if not grid.headline else [])], rows
-    )
+    caption = f"{grid.title}. Test {what}{' in the worst group' if grid.of_worst_groups else ''}."
+    return _table(caption, cells, None if grid.headline else grid.by_method(), grid.classifies, evidence)
 
 
 def _across(grids: dict[str, Grid], means: pd.DataFrame, has_mean: bool, evidence: SuiteEvidence) -> TextTable:
-    rows = []
-    for method, own in means.iterrows():
-        cells = []
-        for dataset, mean in own.items():
-            grid = grids.get(str(dataset))
-            if grid is None or math.isnan(mean):
-                cells.append(MISSING)
-            else:
-                cells.append(_cell(grid.by_seed().loc[[str(method)]], grid.classifies, evidence, mean))
-        rows.append(
-            [_label(str(method), evidence), *cells, *([_mean(own.mean(skipna=False), True, cells)] if has_mean else [])]
-        )
+    cells = pd.DataFrame(MISSING, means.index, means.columns)
+    for dataset, grid in grids.items():
+        for method, mean in means[dataset].dropna().items():
+            cells.loc[str(method), dataset] = _cell(grid.by_seed().xs(method), grid.classifies, evidence, mean)
     worst = [name for name, grid in grids.items() if grid.of_worst_groups or grid.headline == "Worst group"]
     errors = [name for name, grid in grids.items() if not grid.classifies]
     caption = "All datasets. Test accuracy in percent"
@@ -141,29 +121,33 @@ def _across(grids: dict[str, Grid], means: pd.DataFrame, has_mean: bool, evidenc
         caption += f"; mean squared error for {', '.join(errors)}"
     if worst:
         caption += f"; in the worst group for {', '.join(worst)}"
-    return TextTable(
-        f"{caption}. {_legend(rows, evidence)}", ["Algorithm", *means.columns, *(["Avg"] if has_mean else [])], rows
-    )
+    return _table(f"{caption}.", cells, means.mean(axis=1, skipna=False) if has_mean else None, True, evidence)
 
 
 def _cell(values: "pd.Series[float]", percent: bool, evidence: SuiteEvidence, mean: float | None = None) -> str:
+    """The mean of the seeds' `values`, or the given `mean`, with its standard error."""
     known = values.dropna().to_numpy()
-    if mean is None and not len(known):
+    if not len(known) and mean is None:
         return MISSING
     text = number(known.mean() if mean is None else mean, percent)
     if len(known) > 1:
-        text += f" ± {number(known.std(ddof=int(not _divides_by_n(evidence))) / len(known) ** 0.5, percent)}"
+        text += f" ± {number(known.std(ddof=0 if _divides_by_n(evidence) else 1) / len(known) ** 0.5, percent)}"
     return text + INCOMPLETE if len(known) < len(values) else text
 
 
-def _mean(value: float, percent: bool, cells: list[str]) -> str:
-    if math.isnan(value):
-        return MISSING
-    return number(value, percent) + (INCOMPLETE if INCOMPLETE in "".join(cells) else "")
-
-
-def _label(method: str, evidence: SuiteEvidence) -> str:
-    return method + (" (adaptation)" if any(method in part.adapting for part in evidence.parts.values()) else "")
+def _table(
+    caption: str, cells: pd.DataFrame, averages: "pd.Series[float] | None", percent: bool, evidence: SuiteEvidence
+) -> TextTable:
+    """The `cells` of each method, then any `averages`. The caption is followed by what the marks mean."""
+    rows = []
+    for method, *own in cells.itertuples():
+        if averages is not None:
+            mark = INCOMPLETE if INCOMPLETE in "".join(own) else ""
+            own.append(MISSING if math.isnan(averages[method]) else number(averages[method], percent) + mark)
+        adapts = any(method in part.adapting for part in evidence.parts.values())
+        rows.append([f"{method} (adaptation)" if adapts else method, *own])
+    header = ["Algorithm", *cells.columns] if averages is None else ["Algorithm", *cells.columns, "Avg"]
+    return TextTable(f"{caption} {_legend(rows, evidence)}", header, rows)
 
 
 def _divides_by_n(evidence: SuiteEvidence) -> bool:
@@ -171,12 +155,9 @@ def _divides_by_n(evidence: SuiteEvidence) -> bool:
 
 
 def _legend(rows: list[list[str]], evidence: SuiteEvidence) -> str:
-    cells, text = [cell for _, *cells in rows for cell in cells], f"Chosen by {evidence.first.chosen_by}."
+    cells, text = "".join(cell for _, *cells in rows for cell in cells), f"Chosen by {evidence.first.chosen_by}"
     if all(part.goal == WORST_GROUP for part in evidence.parts.values()) and "worst" not in text:
-        text = f"{text[:-1]}, for the worst group."
-    if any("±" in cell for cell in cells):
-        over = "repeats, with the variance divided by n as in DomainBed" if _divides_by_n(evidence) else "seeds"
-        text += f" ± is the standard error over {over}."
-    if MISSING in cells:
-        text += f" {MISSING} has no result."
-    return text + (f" {INCOMPLETE} lacks some of its runs." if any(cell.endswith(INCOMPLETE) for cell in cells) else "")
+        text += ", for the worst group"
+    over = "repeats, with the variance divided by n as in DomainBed" if _divides_by_n(evidence) else "seeds"
+    marks = {"±": f"is the standard error over {over}", MISSING: "has no result", INCOMPLETE: "lacks some of its runs"}
+    return f"{text}." + "".join(f" {mark} {meaning}." for mark, meaning in marks.items() if mark in cells)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from shiftzoo.core.arrays import Floats
@@ -51,9 +52,9 @@ class Estimate:
     """Without two seeds in every domain, only the value is known, and the rest is NaN."""
 
     value: float
-    low: float
-    high: float
-    p: float
+    low: float = math.nan
+    high: float = math.nan
+    p: float = math.nan
     """Of the two-sided test that the true value is 0."""
 
 
@@ -63,19 +64,22 @@ def estimate(domains: Sequence[Floats], least_errors: Iterable[float]) -> Estima
     `least_errors` keeps a score of 0 or 100%, or two methods that agree on every row, from seeming certain.
     """
     value = float(np.mean([scores[:, 0].mean() for scores in domains]))
-    if min(map(len, domains)) < 2:
-        return Estimate(value, math.nan, math.nan, math.nan)
+    n_seeds = min(map(len, domains))
+    if n_seeds < 2:
+        return Estimate(value)
     of_rows = of_seeds = shared = wobble = 0.0
     for scores, least in zip(domains, least_errors, strict=True):
         n, mean = len(scores), scores[:, 1:].mean(0)
         between = scores[:, 0].var(ddof=1) / n
         both = (scores[:, 1:] - mean).var(1).mean() / (n - 1)
-        of_rows, of_seeds, shared = of_rows + max(mean.var(), least**2), of_seeds + between, shared + both
+        of_rows += max(mean.var(), least**2)
+        of_seeds += between
+        shared += both
         wobble += max(between, both) ** 2 / (n - 1)
     variance = of_rows + max(0.0, of_seeds - shared)
     if variance == 0:
-        return Estimate(value, math.nan, math.nan, math.nan)
-    freedom = max(min(map(len, domains)) - 1, variance**2 / wobble if wobble else math.inf)
+        return Estimate(value)
+    freedom = max(n_seeds - 1, variance**2 / wobble if wobble else math.inf)
     error = math.sqrt(variance) / len(domains)
     reach = float(special.stdtrit(freedom, 1 - LEVEL / 2)) * error
     return Estimate(value, value - reach, value + reach, float(2 * special.stdtr(freedom, -abs(value) / error)))
@@ -83,7 +87,6 @@ def estimate(domains: Sequence[Floats], least_errors: Iterable[float]) -> Estima
 
 def holm(p: Sequence[float]) -> list[float]:
     """Corrected so that the chance of any false finding among them all is at most the level. NaN stays NaN."""
-    corrected, known, largest = list(p), [i for i, value in enumerate(p) if not math.isnan(value)], 0.0
-    for rank, i in enumerate(sorted(known, key=lambda i: p[i])):
-        corrected[i] = largest = min(1.0, max(largest, (len(known) - rank) * p[i]))
-    return corrected
+    ranked = pd.Series(p, dtype=float).sort_values()
+    n_left = ranked.count() - np.arange(len(ranked))
+    return (ranked * n_left).cummax().clip(upper=1).sort_index().tolist()

@@ -13,7 +13,7 @@ from shiftzoo.report.tables import TextTable, number
 
 def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
     """Each method's average and worst-group score and its differences from ERM, all with intervals."""
-    percent = comparison.summary["metric"].iloc[0].startswith("acc")
+    summary, percent, n_domains = comparison.summary, evidence.task == "classification", len(evidence.truths)
 
     def interval(value: float, low: float, high: float, signed: bool) -> str:
         ends = "" if math.isnan(low) else f" ({number(low, percent, signed)} to {number(high, percent, signed)})"
@@ -28,16 +28,16 @@ def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
             cells[0] += " (adaptation)"
         if evidence.only_answer(method) is not None:
             cells[0] += " (predicts one class)"
-        for it in comparison.summary[comparison.summary["algorithm"] == method].to_dict("records"):
-            gain = interval(it["difference"], it["difference_low"], it["difference_high"], signed=True)
-            finding = it["finding"] or ("unsure" if it["difference_low"] > 0 or it["difference_high"] < 0 else "")
-            cells.append(interval(it["value"], it["low"], it["high"], signed=False))
+        for line in summary[summary["algorithm"] == method].to_dict("records"):
+            gain = interval(line["difference"], line["difference_low"], line["difference_high"], signed=True)
+            finding = line["finding"] or ("unsure" if line["difference_low"] > 0 or line["difference_high"] < 0 else "")
+            cells.append(interval(line["value"], line["low"], line["high"], signed=False))
             cells.append("" if method == REFERENCE else f"{gain} {finding}".strip())
         rows.append(cells)
     what = "Test accuracy in percent" if percent else "Test mean squared error (lower is better)"
-    over = f", as the mean over {len(evidence.truths)} held-out domains" if len(evidence.truths) > 1 else ""
-    weights = "The average counts every test row alike."
-    if len(evidence.truths) > 1:
+    over, weights = "", "The average counts every test row alike."
+    if n_domains > 1:
+        over = f", as the mean over {n_domains} held-out domains"
         weights = "Each domain counts alike, whatever its size; within a domain, the average counts its rows alike."
     caption = (
         f"{what} on {evidence.title}{over}, with 95% intervals over seeds and test rows; the settings are held fixed. "
@@ -48,21 +48,18 @@ def main_table(comparison: Comparison, evidence: Evidence) -> TextTable:
         caption += f" ERM trains the {evidence.model}."
     if small := evidence.small_domains():
         names = listing(f"{name or 'the test split'} ({counted(size, 'row')})" for name, size in small.items())
-        share = (
-            f", yet {len(small) / len(evidence.truths):.0%} of each figure" if len(evidence.truths) > len(small) else ""
-        )
+        share = f", yet {len(small) / n_domains:.0%} of each figure" if n_domains > len(small) else ""
         caption += f" Too small to judge by{share}: {names}."
     if any(cell.endswith("unsure") for row in rows for cell in row):
         caption += " An unsure one has an interval that misses zero, which among this many can be chance."
-    if len(evidence.truths) > 1:
+    if n_domains > 1:
         caption += " Each domain has its own worst group."
     seeds = comparison.results.groupby(["test_domain", "algorithm"])["seed"].agg(frozenset)
-    uneven = bool((seeds.groupby("test_domain").nunique() > 1).any())
-    if uneven:
+    if seeds.groupby("test_domain").nunique().max() > 1:
         caption += " The methods' seeds differ, so a difference uses only runs that pair up with ERM's."
-    if (comparison.summary["n_seeds"] == 1).any():
+    if (summary["n_seeds"] == 1).any():
         caption += " With one seed there is no interval."
-    if comparison.summary["value"].isna().any():
+    if summary["value"].isna().any():
         caption += " A dash means that no setting completed in some domain."
     return TextTable(caption, ["method", "average", "against ERM", "worst group", "against ERM"], rows)
 
@@ -71,17 +68,16 @@ def sweep_tables(results: pd.DataFrame) -> list[TextTable]:
     """A table of methods by domains for each rule and dataset in the `results` of a DomainBed sweep."""
 
     def cell(values: "pd.Series[Any]") -> str:
-        known = values.dropna()
-        error = f" ± {number(float(known.sem()), percent=True)}" if len(known) > 1 else ""  # type: ignore[arg-type]
-        return number(float(known.mean()), percent=True) + error
+        error = f" ± {number(values.sem(), percent=True)}" if values.count() > 1 else ""  # type: ignore[arg-type]
+        return number(values.mean(), percent=True) + error
 
     tables = []
     for (rule, dataset), part in results.groupby(["selection", "dataset"], sort=False):
         domains, rows = part["test_domain"].unique().tolist(), []
         for algorithm, runs in part.groupby("algorithm"):
             wide = runs.pivot(index="seed", columns="test_domain", values="value").reindex(columns=domains)
-            average = number(float(wide.mean().mean(skipna=False)), percent=True)
-            rows.append([str(algorithm), *(cell(wide[domain]) for domain in domains), average])
+            average = number(wide.mean().mean(skipna=False), percent=True)
+            rows.append([str(algorithm), *wide.apply(cell), average])
         caption = f"{dataset}, chosen by {rule}. Accuracy in percent ± the standard error over seeds (by n - 1)."
         tables.append(TextTable(caption, ["method", *domains, "Avg"], rows))
     return tables

@@ -60,7 +60,7 @@ def booktabs_document(tables: list[TextTable]) -> str:
 
 def escaped(text: str) -> str:
     """`text` as one line of LaTeX, in which no character acts as markup."""
-    return "".join(_LATEX.get(char, char) for char in _one_line(text))
+    return _one_line(text).translate(str.maketrans(_LATEX))
 
 
 def number(value: float, percent: bool, signed: bool = False) -> str:

@@ -1,6 +1,6 @@
 """Making a folder's report, and writing its files."""
 
-import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +60,9 @@ def report(
     summary = {} if is_study else json_if_whole(run.summary)
     if summary.get("learner") == ADAPTED:
         text = adaptation_text(summary["found"])
-        console.say("\n".join([text, *_not_yet_said(summary["warnings"], console)]))
-        console.say(
-            "\nAn adapted run has no page of its own. For one, give `shiftzoo evaluate` other rows of its domain."
-        )
-        return Comparison(text, nothing := pd.DataFrame(), nothing, nothing, nothing)
+        hint = "An adapted run has no page of its own. For one, give `shiftzoo evaluate` other rows of its domain."
+        console.say("\n".join([text, *_not_yet_said(summary["warnings"], console), "", hint]))
+        return Comparison(text)
     if summary.get("learner") == "blend":
         if goal is not None:
             raise UserError("A blend is chosen for its goal. For another, run `shiftzoo fit` on it with that --goal.")
@@ -74,17 +72,19 @@ def report(
             raise UserError("A DomainBed sweep gets no verdict, so --goal does not apply. Leave it out.")
         with console.showing_warnings() as notes:
             results = sweep_results(folder)
-        sweep_page, folders = {"title": folder.absolute().name, "notes": notes}, folders_in([folder.absolute()])
-        _write(owner, console, sweep_tables(results), {"results": results}, sweep_page, folders)
-        return Comparison("", pd.DataFrame(), results, pd.DataFrame(), pd.DataFrame())
+        comparison = Comparison(results=results)
+        page: dict[str, Any] = {"title": folder.absolute().name, "tables": sweep_tables(results), "notes": notes}
+        _write(owner, console, comparison, page, folders_in([folder.absolute()]))
+        return comparison
 
     evidence = study_evidence(folder, selection, goal) if is_study else runs_evidence(folder, goal)
     comparison = analyse(evidence)
     if advice := evidence.recommendation:
         set_against_test_rows(advice, comparison, evidence)
     failures = [[str(value) for value in failure.values()] for failure in evidence.failures]
-    page: dict[str, Any] = {
+    page = {
         "title": evidence.title,
+        "tables": [main_table(comparison, evidence)],
         "verdict": comparison.verdict,
         **sorted_warnings(evidence.warnings),
         "goal": goal_sentences(comparison, evidence),
@@ -106,9 +106,7 @@ def report(
         closing += ["", advice.sentence]
         if advice.command:
             closing += [f"This trains {advice.method} {advice.rows}:", advice.command]
-    frames = {"results": comparison.results, "summary": comparison.summary}
-    folders = folders_in([folder.absolute(), evidence.settings])
-    _write(owner, console, [main_table(comparison, evidence)], frames, page, folders, closing)
+    _write(owner, console, comparison, page, folders_in([folder.absolute(), evidence.settings]), closing)
     return comparison
 
 
@@ -117,25 +115,28 @@ def _report_suite(
 ) -> Comparison:
     evidence = suite_evidence(folder, selection, goal)
     tables, summary, best = paper_tables(evidence)
-    results, failures = evidence.results.assign(selection=evidence.first.selection), evidence.joined("failures")
-    page = {"title": ", ".join(results["dataset"].unique()), "notes": [*evidence.notes, *filter(None, [best])]}
+    results = evidence.results.assign(selection=evidence.first.selection)
+    comparison = Comparison(
+        best, summary, results, evidence.joined("trials"), evidence.joined("failures"), evidence.first.goal
+    )
+    notes = [*evidence.notes, best] if best else evidence.notes
+    page = {"title": ", ".join(results["dataset"].unique()), "tables": tables, "notes": notes}
     hint = f"For a part's own page, run `shiftzoo report` on its folder, such as {evidence.suite.parts[0].path}."
-    frames = {"results": results, "summary": summary}
     folders = folders_in([folder.absolute(), *(part.settings for part in evidence.parts.values())])
-    _write(output, console, tables, frames, page, folders, ["", *page["notes"], hint], booktabs_document(tables))
-    return Comparison(best, summary, results, evidence.joined("trials"), failures, evidence.first.goal)
+    _write(output, console, comparison, page, folders, ["", *notes, hint], booktabs_document(tables))
+    return comparison
 
 
 def _report_fit(run: RunFolder, output: OwnedFolder, console: Console) -> Comparison:
     config = run.stored_config() or {}
     page = fit_page(run.path.absolute(), config, run.stored_summary())
-    models, nothing = page["models"], pd.DataFrame()
+    models = page["models"]
     closing = [*page["leading"], page["verdict"], *_not_yet_said(page["warnings"], console), *page["cautions"]]
     console.say("\n".join(["", table(models.header, models.rows), "", *closing]))
     html = rendered("fit.html.jinja", page, folders_in([run.path.absolute(), config]))
     _save(output, console, {"report.html": html.encode(errors="replace")})
     console.say(f"To use the model: {page['commands'][0]}")
-    return Comparison(page["verdict"], pd.DataFrame(models.rows, columns=models.header), nothing, nothing, nothing)
+    return Comparison(page["verdict"], pd.DataFrame(models.rows, columns=models.header))
 
 
 def _not_yet_said(warnings: list[str], console: Console) -> list[str]:
@@ -145,29 +146,31 @@ def _not_yet_said(warnings: list[str], console: Console) -> list[str]:
 def _write(
     output: OwnedFolder,
     console: Console,
-    tables: list[TextTable],
-    frames: dict[str, pd.DataFrame],
+    comparison: Comparison,
     page: dict[str, Any],
     folders: set[str],
-    closing: list[str] | None = None,
-    latex: str | None = None,
+    closing: Sequence[str] = (),
+    latex: str = "",
 ) -> None:
-    opening: list[str] = []
+    """Print the page's tables and the `closing` lines, and write the report's files. None shows the `folders`."""
+    tables, opening = page["tables"], []
     if "verdict" in page:
         verdict = f"{page['title']}: {page['verdict']}"
         opening = [*page["leading"], verdict, *page["warnings"], page["goal"], page["tested"]]
     opening = [without_folders(line, folders) for line in opening]
     notes = [markdown_line(without_folders(note, folders)) for note in page.get("notes", ())]
     texts = {
-        "report.html": rendered("report.html.jinja", page | {"tables": tables}, folders),
+        "report.html": rendered("report.html.jinja", page, folders),
         "results.md": "\n".join([*map(markdown_line, opening), *(table.markdown() for table in tables), *notes]),
         "results.tex": latex or "\n".join(table.latex() for table in tables),
     }
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
-    files |= {f"{name}.csv": as_csv(frame) for name, frame in frames.items()}
-    for counted in tables:
-        console.say(f"\n{counted.caption}\n\n{table(counted.header, counted.rows)}")
-    console.say("\n".join(closing or ()))
+    files["results.csv"] = as_csv(comparison.results)
+    if len(comparison.summary):
+        files["summary.csv"] = as_csv(comparison.summary)
+    for shown in tables:
+        console.say(f"\n{shown.caption}\n\n{table(shown.header, shown.rows)}")
+    console.say("\n".join(closing))
     _save(output, console, files)
 
 
@@ -186,24 +189,19 @@ def _save(output: OwnedFolder, console: Console, files: dict[str, bytes]) -> Non
 
 
 def _heat_map(comparison: Comparison, evidence: Evidence) -> dict[str, Any]:
-    results = comparison.results
-    percent = results["metric"].iloc[0].startswith("acc")
+    """A row for each group, the hardest first: its name, its size, and each method's score with its shade."""
+    results, percent = comparison.results, evidence.task == "classification"
     by_group = results[results["metric"].isin(["acc", "mse"])]
     means = by_group.pivot_table("value", ["test_domain", "group"], "algorithm").reindex(columns=evidence.methods)
     badness = -means.to_numpy() if percent else means.to_numpy()
-    shades = 0.7 * (badness - np.nanmin(badness)) / (np.nanmax(badness) - np.nanmin(badness) or 1)
-    sizes = {
-        (domain, name): size
-        for domain, truth in evidence.truths.items()
-        for name, size in zip(truth.group_names, np.bincount(truth.groups.ravel()).tolist(), strict=True)
-    }
+    excess = np.nan_to_num(badness - np.nanmin(badness))
+    shades = np.round(0.7 * excess / (excess.max() or 1), 2)
     repeated = means.index.get_level_values("group").duplicated().any()
     rows = []
     for i in np.argsort(-np.nanmean(badness, axis=1), kind="stable"):
         domain, name = means.index[i]
-        cells = [
-            (number(value, percent), 0 if math.isnan(shade) else round(shade, 2))
-            for value, shade in zip(means.iloc[i], shades[i], strict=True)
-        ]
-        rows.append((f"{domain}: {name}" if repeated else name, sizes[domain, name], cells))
+        truth = evidence.truths[domain]
+        size = np.sum(truth.groups == truth.group_names.index(name))
+        cells = [(number(value, percent), shade) for value, shade in zip(means.iloc[i], shades[i], strict=True)]
+        rows.append((f"{domain}: {name}" if repeated else name, size, cells))
     return {"methods": evidence.methods, "rows": rows}

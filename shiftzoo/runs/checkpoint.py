@@ -79,7 +79,8 @@ def _outline(value: Any, path: str, arrays: dict[str, Any], names: dict[Any, str
         return value
     if hasattr(value, "data_ptr") or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
         # A network that is reached by several paths, such as a wrapper's model, is stored once, under the first.
-        if (key := memory_key(value)) not in names:
+        key = memory_key(value)
+        if key not in names:
             names[key] = path if path not in arrays else f"{path}#{len(arrays)}"
             array = as_array(value)
             arrays[names[key]] = np.asarray(array, order="C") if isinstance(array, np.ndarray) else array.contiguous()

@@ -48,7 +48,7 @@ class CsvLogs:
     def write_lines(self, name: str, header: Iterable[str], lines: Iterable[Iterable[Any]]) -> None:
         """Add rows of values to the file `name`, after `header` if they are its first."""
         length, checksum = self._marks.get(name, (0, 0))
-        text = _text(None if length else header, lines)
+        text = csv_bytes(lines if length else [header, *lines])
         self._owner.append(self._folder / name, text, anew=not length)
         self._marks[name] = (length + len(text), zlib.crc32(text, checksum))
         self._unsynced.add(name)
@@ -69,8 +69,9 @@ class CsvLogs:
                     f"{path} was changed or removed after the checkpoint was saved, so the run cannot be continued. "
                     "Restore the file, or start again with --overwrite."
                 )
+        self._owner.check_free(self._folder / name for name in marks)
         for name, (length, _) in marks.items():
-            self._owner.truncate(self._folder / name, length)
+            os.truncate(self._folder / name, length)
         self._owner.remove(self._folder / name for name in LOG_NAMES if name not in marks)
         self._marks = dict(marks)
         self._headers = {name: _header((self._folder / name).read_bytes()) for name in marks}
@@ -85,7 +86,7 @@ class HeldLogs(CsvLogs):
 
     def write_lines(self, name: str, header: Iterable[str], lines: Iterable[Iterable[Any]]) -> None:
         text = self.held.setdefault(name, bytearray())
-        text += _text(None if text else header, lines)
+        text += csv_bytes(lines if text else [header, *lines])
 
     def mark(self) -> Any:
         return {name: np.frombuffer(bytes(text), np.uint8) for name, text in self.held.items()}
@@ -102,7 +103,3 @@ class HeldLogs(CsvLogs):
 
 def _header(contents: bytes | bytearray) -> list[str]:
     return list(map(from_csv_cell, next(csv.reader(io.StringIO(contents.decode(), newline="")))))
-
-
-def _text(header: Iterable[str] | None, lines: Iterable[Iterable[Any]]) -> bytes:
-    return csv_bytes(lines if header is None else [header, *lines])

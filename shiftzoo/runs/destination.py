@@ -16,9 +16,9 @@ from typing import BinaryIO
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.splits import SPLITS
-from shiftzoo.runs.files import beginning, replacing, sole_writer
+from shiftzoo.runs.files import beginning, replacing, sole_writer, stamp_of
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.ownership import LOCK, RECORD, OwnedFolder
+from shiftzoo.runs.ownership import LOCK, OwnedFolder
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) 
         raise UserError(f"{path} is the input, or one of its files. Choose another --output.")
     real = path.resolve()
     folder = RunFolder(real.parent)
-    reserved = [*folder.needed_by(Config(), SPLITS), folder.path / RECORD, folder.path / LOCK]
+    reserved = [*folder.needed_by(Config(), SPLITS), folder.record, folder.path / LOCK]
     part = "run" if real in reserved and folder.holds_run() else folder.part_of(real)
     if part not in (None, "export"):
         raise UserError(f"{path} is a part of a {part}. Choose another --output.")
@@ -65,19 +65,12 @@ def writing_output(path: Path, kind: OutputKind, overwrite: bool, run: Path | No
     with sole_writer(path):
         check_destination(path, overwrite)
         check_kind(path, kind)
-        before = _version(path)
+        before = stamp_of(path)
         owner = OwnedFolder(path.parent, "export", "--output")
         in_run = run is not None and path.parent.resolve() == (run / "export").resolve()
         if in_run and owner.in_the_way([path]):
             owner.adopt(path)
         with owner.writing(path) if in_run else replacing(path) as file:
             yield file
-            if _version(path) not in (before, None):
+            if stamp_of(path) not in (before, None):
                 raise UserError(f"Another program has just saved {path}, so it stays. Choose another --output.")
-
-
-def _version(path: Path) -> tuple[int, int] | None:
-    """The file's size and time of change, or None if there is no file."""
-    if not path.exists():
-        return None
-    return path.stat().st_size, path.stat().st_mtime_ns

@@ -43,7 +43,7 @@ def _wrapped_table(header: Sequence[str], rows: Iterable[Sequence[str]], width: 
     for title in header:
         layout.add_column(Text(title), overflow="fold")
     for row in rows:
-        layout.add_row(*(Text(cell) for cell in row))
+        layout.add_row(*map(Text, row))
     text = io.StringIO()
     rich.console.Console(file=text, width=width, color_system=None, force_jupyter=False).print(layout)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
@@ -137,7 +137,8 @@ def group_table(dataset: Dataset, scores: Scores) -> str:
 
     rows = [[title, *(cell(split, name) for split in scores)] for name, title in names.items()]
     rows = [row for row in rows if set(row[1:]) != {"-"}]
-    if (hidden := len(rows) - MOST_GROUPS_SHOWN) > 0:
+    hidden = len(rows) - MOST_GROUPS_SHOWN
+    if hidden > 0:
         rows = sorted(rows, key=lambda row: [not text.endswith("worst") for text in row[:0:-1]])[:MOST_GROUPS_SHOWN]
         rows.append([f"({hidden} more groups are in the _eval.csv files)"])
     averages = (

@@ -89,7 +89,8 @@ def _repeatable(contents: bytes) -> bytes:
                 node["file"] = files.setdefault(node["file"], f"{len(files)}.{node['file'].rpartition('.')[2]}")
         return node
 
-    with zipfile.ZipFile(io.BytesIO(contents)) as old, zipfile.ZipFile(buffer := io.BytesIO(), "w") as new:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(contents)) as old, zipfile.ZipFile(buffer, "w") as new:
         schema = json.loads(old.read("schema.json"), object_hook=renumbered)
         new.writestr(zipfile.ZipInfo("schema.json"), json.dumps(schema), zipfile.ZIP_DEFLATED)
         for name, numbered in files.items():

@@ -16,12 +16,13 @@ from filelock import FileLock, Timeout
 
 from shiftzoo.core.errors import UserError
 
-PARTIAL = ".partial"
+Stamp = tuple[int, int]
+"""A file's size and time of change."""
 
 
 def partial_of(path: Path) -> Path:
     """Where `path` is written until it is whole. No one else's file has such a name."""
-    return path.with_name(f".{path.name}.shiftzoo{PARTIAL}")
+    return path.with_name(f".{path.name}.shiftzoo.partial")
 
 
 def is_out_of_space(error: BaseException) -> bool:
@@ -62,10 +63,18 @@ def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]
         partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, contents: bytes, keep_old_as: Path | None = None) -> None:
-    """Replace `path` by `contents`. The old file may move to `keep_old_as`."""
-    with replacing(path, keep_old_as) as file:
+def write_atomically(path: Path, contents: bytes) -> None:
+    """Replace `path` by `contents`."""
+    with replacing(path) as file:
         file.write(contents)
+
+
+def stamp_of(path: Path) -> Stamp | None:
+    """What changes whenever the file does, or None if there is no file."""
+    if not path.exists():
+        return None
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns
 
 
 def json_bytes(contents: dict[str, Any]) -> bytes:

@@ -23,8 +23,6 @@ from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import ADAPTED
 
 NEW, WHOLE, MOVING = ".shiftzoo-new", ".shiftzoo-whole", ".shiftzoo-moving"
-STUDY = "study"
-"""The subfolder that holds the folds and members of a fit."""
 Command = Literal["train", "fit", "adapt"]
 
 
@@ -43,7 +41,8 @@ class RunFolder(OwnedFolder):
         self.best = path / "best.safetensors"
         self.last = path / "last.safetensors"
         self.previous = path / "previous.safetensors"
-        self.study = path / STUDY
+        self.study = path / "study"
+        """The subfolder that holds the folds and members of a fit."""
 
     @property
     def successor(self) -> "RunFolder":
@@ -70,10 +69,6 @@ class RunFolder(OwnedFolder):
     def epoch_weights(self, epoch: int) -> Path:
         """The path of the weights that `--save_step` keeps for `epoch`."""
         return self.path / f"epoch_{epoch}.safetensors"
-
-    def finding(self, name: str) -> Path:
-        """The path of the table `name` that the algorithm or the monitor of rows found."""
-        return self.path / f"found_{name}.csv"
 
     def evaluation(self, label: str) -> Path:
         """The subfolder for the results of `--eval_only` on the weights `label`."""
@@ -131,14 +126,18 @@ class RunFolder(OwnedFolder):
 
     def needed_by(self, config: Config, splits: Sequence[str] = ("train", "val")) -> list[Path]:
         """The paths that a run with these settings writes, as far as they are known before it trains."""
-        kinds = ["algo", "eval", *(["pred"] if config.save_pred else [])]
+        kinds = ["algo", "eval", "pred"] if config.save_pred else ["algo", "eval"]
         paths = [self.config, self.summary, self.groups, self.log, self.schema, self.best, self.last, self.previous]
         paths += [self.path / f"{split}_{kind}.csv" for split in splits for kind in kinds]
-        paths += [self.history] if config.keep_history else ([self.reference] if config.save_best else [])
+        if config.keep_history:
+            paths.append(self.history)
+        elif config.save_best:
+            paths.append(self.reference)
         if config.monitor_rows:
-            paths += [self.path / ROW_LOSSES, self.finding("hardest")]
-        saved = (path for path in self.path.glob("epoch_*") if re.fullmatch(r"epoch_\d+\.safetensors", path.name))
-        return [*paths, *saved] if config.save_step else paths
+            paths += [self.path / ROW_LOSSES, self.path / "found_hardest.csv"]
+        if config.save_step:
+            paths += [path for path in self.path.glob("epoch_*") if re.fullmatch(r"epoch_\d+\.safetensors", path.name)]
+        return paths
 
     def clear(self) -> None:
         """Delete the run, with the report and the exports that describe it."""

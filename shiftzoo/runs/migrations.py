@@ -57,7 +57,8 @@ def upgraded_study(contents: Mapping[str, Any]) -> dict[str, Any]:
 def upgraded_suite(contents: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a suite, from its `suite.json`."""
     suite, settings = dict(contents), dict(contents["settings"])
-    if (version := suite.pop("rules_version", 2)) != RULES_VERSION:
+    version = suite.pop("rules_version", 2)
+    if version != RULES_VERSION:
         settings.setdefault("rules_version", version)
     options = {"algorithms" if name == "names" else name: value for name, value in suite["options"].items()}
     return suite | {"settings": settings, "options": options}

@@ -57,12 +57,13 @@ class OwnedFolder:
 
     def __init__(self, path: Path, part: Part = "run", flag: str = "--log_dir") -> None:
         self.path, self.part, self.flag = path, part, flag
+        self.record = path / RECORD
         self._appending: set[Path] = set()
 
     def owned(self, *parts: Part) -> list[Path]:
         """Our files of these parts, in the order in which they were first written."""
-        entries = (entry for entry in self._entries() if entry.part in parts)
-        return list(dict.fromkeys(path for entry in entries if entry.describes(path := self.path / entry.name)))
+        versions = ((self.path / entry.name, entry) for entry in self._entries() if entry.part in parts)
+        return list(dict.fromkeys(path for path, entry in versions if entry.describes(path)))
 
     def part_of(self, path: Path) -> str | None:
         """What we wrote this file for, even if it has been edited since. None if we did not write it."""
@@ -95,14 +96,15 @@ class OwnedFolder:
     def writing(self, path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
         """A file that takes the place of `path` once it is whole. The old one may move to `keep_old_as`."""
         targets = [path] if keep_old_as is None else [path, keep_old_as]
-        self.check_free(targets)
-        self.path.mkdir(parents=True, exist_ok=True)
+        self._claim(targets)
         with replacing(path, keep_old_as) as file:
             yield file
             file.flush()
             self.check_free(targets)  # again, since a long file takes a while
-            versions = [(path, partial_of(path)), *([(keep_old_as, path)] if keep_old_as and path.exists() else [])]
-            self._record([_entry(version.name, self.part, source) for version, source in versions], sync=True)
+            entries = [_entry(path.name, self.part, partial_of(path))]
+            if keep_old_as and path.exists():
+                entries.append(_entry(keep_old_as.name, self.part, path))
+            self._record(entries, sync=True)
 
     def write(self, path: Path, contents: bytes, keep_old_as: Path | None = None) -> None:
         """Replace `path` by `contents` atomically. The old file may move to `keep_old_as`."""
@@ -111,8 +113,7 @@ class OwnedFolder:
 
     def write_all(self, files: Mapping[Path, bytes]) -> None:
         """Write several files, none of which replaces an old one until all are whole."""
-        self.check_free(files)
-        self.path.mkdir(parents=True, exist_ok=True)
+        self._claim(files)
         with contextlib.ExitStack() as stack:
             for path, contents in files.items():
                 file = stack.enter_context(replacing(path))
@@ -125,18 +126,12 @@ class OwnedFolder:
         if not contents:
             return
         if anew or path not in self._appending:
-            self.check_free([path])
-            self.path.mkdir(parents=True, exist_ok=True)
+            self._claim([path])
             if anew or not beginning(path, 1):
                 self._record([Entry(path.name, self.part, contents[:HEAD_BYTES].hex())])
             self._appending.add(path)
         with path.open("wb" if anew else "ab") as file:
             file.write(contents)
-
-    def truncate(self, path: Path, length: int) -> None:
-        """Cut our file at `path` to `length` bytes."""
-        self.check_free([path])
-        os.truncate(path, length)
 
     def adopt(self, path: Path) -> None:
         """Record a file that the caller knows to be ours, such as a log that a library has begun for us."""
@@ -150,20 +145,20 @@ class OwnedFolder:
             return
         self._record([])  # a folder with no record is known only by the files that are about to go
         for path in paths:
-            if any(entry.name == path.name and entry.describes(path) for entry in entries):
+            if _is_recorded(path, entries):
                 path.unlink()
                 partial_of(path).unlink(missing_ok=True)
                 self._appending.discard(path)
         if kept:
-            write_atomically(self.path / RECORD, _lines(kept))
+            write_atomically(self.record, _lines(kept))
         else:
-            (self.path / RECORD).unlink()
+            self.record.unlink()
 
     def remove_all(self) -> None:
         """Delete all our files, and the folder if that leaves it empty."""
         self.remove(self.path / entry.name for entry in self._entries())
-        if not beginning(self.path / RECORD, 1):  # a full disk may have left it empty
-            (self.path / RECORD).unlink(missing_ok=True)
+        if not beginning(self.record, 1):  # a full disk may have left it empty
+            self.record.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self.path.rmdir()
 
@@ -191,51 +186,50 @@ class OwnedFolder:
 
     def check_move(self, destination: Path) -> None:
         """Refuse, by name, if `move_tree` would replace a file that is not ours."""
-        for _, target, files in self._moves(destination):
-            target.check_free(target.path / path.name for path in files)
+        for _, target, names in self._moves(destination):
+            target.check_free(target.path / name for name in names)
 
     def move_tree(self, destination: Path) -> None:
         """Move all that is here and below to its place in `destination`. If it is cut short, call it again."""
         self.check_move(destination)
-        for source, target, files in self._moves(destination):
+        for source, target, names in self._moves(destination):
             target.path.mkdir(parents=True, exist_ok=True)
-            target._record(source._entries(), sync=True)
-            for path in files:
-                shutil.move(path, target.path / path.name)
+            target._record(OwnedFolder(source)._entries(), sync=True)
+            for name in names:
+                shutil.move(source / name, target.path / name)
         self.remove_tree()
 
-    def _moves(self, destination: Path) -> Iterator[tuple["OwnedFolder", "OwnedFolder", list[Path]]]:
-        """Each folder of this tree, its counterpart in `destination`, and its files. The deepest come first."""
+    def _moves(self, destination: Path) -> Iterator[tuple[Path, "OwnedFolder", list[str]]]:
+        """Each folder of this tree, its counterpart in `destination`, and its files' names. The deepest come first."""
         for folder, _, names in os.walk(self.path, topdown=False):
-            paths = [Path(folder, name) for name in names if name != RECORD]
-            target = OwnedFolder(destination / Path(folder).relative_to(self.path))
-            yield OwnedFolder(Path(folder)), target, [path for path in paths if not _is_scratch(path)]
+            source = Path(folder)
+            target = OwnedFolder(destination / source.relative_to(self.path))
+            yield source, target, [name for name in names if name != RECORD and not _is_scratch(source / name)]
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process ends, so a killed run leaves none behind."""
-        if (self.path / LOCK).is_symlink() or beginning(self.path / LOCK, 1):  # ours is empty, and locking empties it
-            self.check_free([self.path / LOCK])
-        lock = FileLock(self.path / LOCK)
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        """Keep other commands out, for a `with` block. The system drops the lock of a process that is killed."""
+        lock = self.path / LOCK
+        if lock.is_symlink() or beginning(lock, 1):  # ours is empty, and locking empties it
+            self.check_free([lock])
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
+            return FileLock(lock).acquire(timeout=0)
         except Timeout:
             raise UserError(f"Another run is using {self.path}. Wait for it, or choose another {self.flag}.") from None
         except OSError as error:
             raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another {self.flag}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+
+    def _claim(self, paths: Iterable[Path]) -> None:
+        """Get ready to write these paths."""
+        self.check_free(paths)
+        self.path.mkdir(parents=True, exist_ok=True)
 
     def _entries(self) -> list[Entry]:
         """Read each time, since other processes write too. A line that is damaged makes no file ours."""
-        if not (record := self.path / RECORD).is_file():
-            found = recognized_files(self.path)
-            return [_entry(path.name, part, path, is_log) for path, part, is_log in found]
+        if not self.record.is_file():
+            return [_entry(path.name, part, path, is_log) for path, part, is_log in recognized_files(self.path)]
         entries = []
-        for line in record.read_bytes().splitlines():
+        for line in self.record.read_bytes().splitlines():
             with contextlib.suppress(ValueError, TypeError, AttributeError):
                 entry = Entry(*json.loads(line))
                 if entry.head.isascii() and Path(entry.name).name == entry.name:
@@ -243,11 +237,12 @@ class OwnedFolder:
         return entries
 
     def _record(self, entries: list[Entry], sync: bool = False) -> None:
-        known, record = self._entries(), self.path / RECORD
-        if known and not record.exists():
-            write_atomically(record, _lines(known))
+        """Add `entries` to the record. A folder that has none first gets one of the files that are recognized in it."""
+        known = self._entries()
+        if known and not self.record.exists():
+            write_atomically(self.record, _lines(known))
         if new := [entry for entry in entries if entry not in known]:
-            with record.open("ab") as file:
+            with self.record.open("ab") as file:
                 file.write(_lines(new))
                 file.flush()
                 if sync:

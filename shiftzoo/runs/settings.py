@@ -24,20 +24,25 @@ ONE_CALL = "log_dir resume overwrite eval_only eval_epoch device progress_bar pr
 """Settings that describe one call of the program, and so are never taken from a run's `config.json`."""
 
 
+def without(mapping: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    """A copy of `mapping` that lacks the keys `names`."""
+    return {name: value for name, value in mapping.items() if name not in names}
+
+
 def stored_settings(record: Mapping[str, Any], path: Path, strict: bool = False) -> Settings:
     """The settings in `record`, the `config.json` at `path`. A key that is no setting is an error only if `strict`."""
     check_format(record.get("format"), path)
-    settings = {name: value for name, value in record.items() if name not in (*RECORD_KEYS, *ONE_CALL)}
+    settings = without(record, *RECORD_KEYS, *ONE_CALL)
     unknown = settings.keys() - SETTINGS.keys()
     if unknown and not strict:
         warn(f"These keys of {path} are not settings, and are passed over: {listing(sorted(unknown))}.")
-        settings = {name: value for name, value in settings.items() if name not in unknown}
+        settings = without(settings, *unknown)
     return checked(upgraded_settings(settings), str(path))
 
 
 def lasting_settings(config: Config) -> Settings:
     """Those that describe the run, and not one call of the program."""
-    return {name: value for name, value in config.settings().items() if name not in ONE_CALL}
+    return without(config.settings(), *ONE_CALL)
 
 
 def defaulted(config: Config, given: Settings) -> Settings:
@@ -45,7 +50,7 @@ def defaulted(config: Config, given: Settings) -> Settings:
     found = {}
     for name, value in config.settings().items():
         if isinstance(value, dict):
-            value = {key: item for key, item in value.items() if key not in given.get(name, {})}
+            value = without(value, *given.get(name, {}))
         if (isinstance(value, dict) or name not in given) and decides_the_result(name) and value not in (None, {}, []):
             found[name] = value
     return found

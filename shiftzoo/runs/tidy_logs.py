@@ -1,6 +1,7 @@
 """The CSV logs of a run, ours or WILDS's, as one long table."""
 
 import csv
+import io
 import math
 import re
 from collections.abc import Iterator
@@ -12,8 +13,8 @@ import pandas as pd
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import from_csv_cell
 from shiftzoo.runs.csv_logs import LOG_NAMES
+from shiftzoo.runs.files import beginning
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.runs.ownership import RECORD
 
 COLUMNS = ["split", "epoch", "group", "metric", "value", "batch", "step", "stage"]
 _PLACE = ("epoch", "batch", "step", "stage")
@@ -24,9 +25,9 @@ def tidy_logs(folder: Path, kind: str) -> pd.DataFrame:
     """The folder's `*_{kind}.csv` files as one frame, with a row for each value. `kind` is eval or algo."""
     names = _training_groups(folder) if kind == "algo" else {}
     paths = sorted(folder.glob(f"*_{kind}.csv"))
-    if (run := RunFolder(folder)).holds_run():  # WILDS's folder has no record, and may have any splits
-        recorded = (folder / RECORD).exists()
-        paths = [path for path in paths if (run.part_of(path) if recorded else path.name in LOG_NAMES)]
+    run = RunFolder(folder)
+    if run.holds_run():  # WILDS's folder has no record, and may have any splits
+        paths = [path for path in paths if (run.part_of(path) if run.record.exists() else path.name in LOG_NAMES)]
     records = [record for path in paths for record in _records(path, path.name.removesuffix(f"_{kind}.csv"), names)]
     frame = pd.DataFrame(records, columns=COLUMNS)
     return frame.drop(columns=[name for name in _PLACE[1:] if frame[name].isna().all()])
@@ -67,8 +68,6 @@ def _meaning(column: str, groups: set[str]) -> tuple[str, str]:
 
 
 def _training_groups(folder: Path) -> dict[str, str]:
-    if not (folder / "groups.csv").exists():
-        return {}
-    with (folder / "groups.csv").open(newline="", encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if row["used_in"] in ("algo", "both")]
-    return {f"group:{row['group']}": from_csv_cell(row["name"]) for row in rows}
+    """The name of each, by what the columns of the algo files call it."""
+    rows = csv.DictReader(io.StringIO(beginning(folder / "groups.csv", -1).decode(), newline=""))
+    return {f"group:{row['group']}": from_csv_cell(row["name"]) for row in rows if row["used_in"] in ("algo", "both")}

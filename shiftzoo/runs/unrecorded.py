@@ -3,6 +3,7 @@
 A file counts only if the run or study in that folder would have written it, and it begins as that file would.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,12 +54,15 @@ _STUDY: Patterns = {
     r"stacks\.json": rb'\{\s+"format": \d+,\s+"stacks"',
 }
 _BELOW_A_STUDY = {
-    "test_labels": ({r".*[0-9a-f]{6}\.safetensors": _CHECKPOINT}, 0),
-    "histories": ({r"[0-9a-f]{16}\.parquet": rb"PAR1"}, 3),
-    "[0-9a-f]{16}(-rows)?": ({r"\d+\.safetensors": _CHECKPOINT}, 1),  # a stack's checkpoints
-    r"trial\d+_seed\d+": ({r"outcome\.json": rb'\{\s+"status"', r"history\.safetensors": _CHECKPOINT}, 3),
+    "test_labels": ({r".*[0-9a-f]{6}\.safetensors": _CHECKPOINT}, "../study.json"),
+    "histories": ({r"[0-9a-f]{16}\.parquet": rb"PAR1"}, "../../../../study.json"),
+    "[0-9a-f]{16}(-rows)?": ({r"\d+\.safetensors": _CHECKPOINT}, "../../study.json"),  # a stack's checkpoints
+    r"trial\d+_seed\d+": (
+        {r"outcome\.json": rb'\{\s+"status"', r"history\.safetensors": _CHECKPOINT},
+        "../../../../study.json",
+    ),
 }
-"""For each pattern of a folder's name, its files, and how many folders lie between it and the study's."""
+"""For each pattern of a folder's name, its files, and the way from it to its study's design."""
 _REPORT: Patterns = {
     r"report\.html": rb"",
     r"results\.md": rb"(?sm).*?^\| method \| .*?^\|---\|",
@@ -87,10 +91,8 @@ def _expected(folder: Path) -> Iterator[tuple[Patterns, str, bool]]:
     for names, (patterns, part) in _BELOW_A_RUN.items():
         if re.fullmatch(names, folder.name) and _config_in(folder.parent):
             yield patterns, part, folder.name == "tensorboard"
-    for names, (patterns, depth) in _BELOW_A_STUDY.items():
-        if re.fullmatch(names, folder.name) and any(
-            parent.joinpath("study.json").exists() for parent in folder.absolute().parents[depth : depth + 1]
-        ):
+    for names, (patterns, study) in _BELOW_A_STUDY.items():
+        if re.fullmatch(names, folder.name) and Path(os.path.normpath(folder / study)).exists():
             yield patterns, "study", False
 
 
@@ -98,7 +100,9 @@ def _of_run(folder: Path, config: dict[str, Any]) -> Iterator[tuple[Patterns, st
     header = beginning(folder / "groups.csv", _BYTES_READ).decode(errors="replace").partition("\r")[0]
     splits = "(" + "|".join(["train", "val", *re.findall(rf",n_{_SPLIT}\b", header)]) + ")"
     files = _RUN | {rf"{splits}_pred\.csv": _PRED}
-    files |= dict(item for setting, patterns in _RUN_WITH.items() if config.get(setting) for item in patterns.items())
+    for setting, patterns in _RUN_WITH.items():
+        if config.get(setting):
+            files |= patterns
     if json_if_whole(folder / "summary.json").get("status") != "completed":
         files[r"previous\.safetensors"] = _CHECKPOINT
     logs = {

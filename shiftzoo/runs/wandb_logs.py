@@ -23,7 +23,8 @@ def check_wandb(config: Config) -> None:
     if refused := config.wandb_kwargs.keys() - known.keys():
         name = min(refused)
         raise UserError(f"--wandb_kwargs: wandb.init has no option '{name}'. {suggestion(name, known)}")
-    if (path := config.wandb_api_key_path) and not Path(path).is_file():
+    path = config.wandb_api_key_path
+    if path and not Path(path).is_file():
         raise UserError(f"--wandb_api_key_path: there is no file {path}. Give one that holds the key.")
 
 
@@ -41,7 +42,8 @@ def copying_to_wandb(config: Config, console: Console) -> Iterator[None]:
     options = {
         name: str(value) if type(value) in (int, float) else value for name, value in config.wandb_kwargs.items()
     }
-    options |= {"tags": [options["tags"]]} if isinstance(options.get("tags"), str) else {}
+    if isinstance(options.get("tags"), str):
+        options["tags"] = [options["tags"]]
     try:
         run = wandb.init(**{"config": config.settings(), "reinit": "create_new"} | options)
     except (wandb.Error, ValueError) as error:

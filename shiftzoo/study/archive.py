@@ -15,7 +15,7 @@ import io
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,13 +25,16 @@ import pyarrow.parquet
 
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.store import digest
-from shiftzoo.runs.checkpoint import checkpoint_bytes, read_checkpoint
-from shiftzoo.runs.files import sole_writer
+from shiftzoo.runs.checkpoint import checkpoint_bytes
+from shiftzoo.runs.files import Stamp, sole_writer, stamp_of
 from shiftzoo.runs.ownership import RECORD, OwnedFolder
-from shiftzoo.study.design import Job
+from shiftzoo.runs.settings import without
+from shiftzoo.study.design import Job, runs_of
 from shiftzoo.training.fit_result import History
 
 FILE, PARTS = "histories.parquet", "histories"
+ROW_ONLY = "history_alone"
+"""Marks the outcome of a run of which nothing but the history is kept."""
 RUNS_IN_A_GROUP = 32
 """Reading one run's predictions reads those of its whole row group."""
 _SCHEMA = pa.schema(
@@ -44,90 +47,95 @@ _SCHEMA = pa.schema(
     }
 )
 
-Row = dict[str, Any]
+Cells = dict[str, Any]
 
 
 class Trial(NamedTuple):
-    """A job that has completed, as it becomes a row."""
+    """A job that has completed, on its way into the table."""
 
     job: Job
     outcome: dict[str, Any]
     history: History
     results: dict[str, Any] | None = None
 
+    def cells(self) -> Cells:
+        """Its row of the table."""
+        predictions = io.BytesIO()
+        np.save(predictions, np.array([entry.get("test", ()) for entry in self.history]))
+        return {
+            "run": self.job.path.as_posix(),
+            "outcome": json.dumps({"status": "completed", **self.outcome, ROW_ONLY: True}),
+            "history": json.dumps([without(entry, "test") for entry in self.history]),
+            "predictions": predictions.getvalue(),
+            "results": self.results and checkpoint_bytes(self.results),
+        }
 
-class Archive:
-    """The table of the study in `folder`, which need not have one, and its parts."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.path = folder, folder / FILE
-        stat = self.path.stat() if self.path.exists() else None
-        self._rows = _of_table(self.path.absolute(), stat.st_mtime_ns, stat.st_ino) if stat else {}
+class Row(NamedTuple):
+    """A stored trial: where it is, and the JSON of its two small cells."""
 
-    def __contains__(self, job: Job) -> bool:
-        return bool(self._find(job))
+    file: Path
+    position: int
+    run: str
+    outcome: str
+    history: str
 
-    def has_any_in(self, folder: Path) -> bool:
-        """Whether it holds a run of the method whose `folder` this is, relative to the study's."""
-        in_parts = any((self.folder / folder).glob(f"*/{PARTS}/*.parquet"))
-        return in_parts or any(Path(run).is_relative_to(folder) for run in self._rows)
+    def whole_history(self) -> History:
+        """The history with its test predictions, as a run's own file would have it."""
+        predictions = np.load(io.BytesIO(self.read("predictions")), allow_pickle=False)
+        return [entry | {"test": test} for entry, test in zip(json.loads(self.history), predictions, strict=True)]
 
-    def outcome(self, job: Job) -> dict[str, Any]:
-        """What `outcome.json` held."""
-        return dict(json.loads(self._find(job)["outcome"]))
-
-    def scores(self, job: Job) -> History:
-        """The run's history without its test predictions."""
-        return list(json.loads(self._find(job)["history"]))
-
-    def history(self, job: Job) -> History:
-        """The run's history, as its own file would have it."""
-        predictions = np.load(io.BytesIO(self._cell(job, "predictions")), allow_pickle=False)
-        return [entry | {"test": test} for entry, test in zip(self.scores(job), predictions, strict=True)]
-
-    def results(self, job: Job) -> dict[str, Any]:
-        """The `results` of a fit's trial."""
-        return read_checkpoint(self._cell(job, "results"), self.path)
-
-    def _cell(self, job: Job, column: str) -> bytes:
-        group, place = divmod((row := self._find(job))["position"], RUNS_IN_A_GROUP)
-        with pyarrow.parquet.ParquetFile(row["file"], page_checksum_verification=True) as file:
+    def read(self, column: str) -> bytes:
+        """One of its large cells."""
+        group, place = divmod(self.position, RUNS_IN_A_GROUP)
+        with pyarrow.parquet.ParquetFile(self.file, page_checksum_verification=True) as file:
             return bytes(file.read_row_group(group, [column])[column][place].as_py())
 
-    def add_part(self, trials: Sequence[Trial]) -> None:
-        """Store trials of one method and split. Workers may do this at the same time."""
-        rows = list(map(_row, trials))
-        name = digest(repr([(row["run"], row["outcome"], row["history"]) for row in rows]).encode())[:16]
-        parts = self.folder / trials[0].job.path.parent / PARTS
-        with sole_writer(parts / RECORD, wait=True):  # on a network's disk, appends to one file can undo each other
-            _write(parts / f"{name}.parquet", iter(rows))
 
-    def rewrite(self, keep: Callable[[Path], bool], new: Iterable[Trial] = ()) -> None:
-        """Replace the table by those of its and its parts' runs whose paths are to be kept, and by `new` ones."""
-        parts = sorted(self.folder.glob(f"runs/*/*/{PARTS}/*.parquet"))
-        own = _stored(self.path) if self._rows else iter(())
-        added = (row for part in parts for row in _stored(part) if row["run"] not in self._rows)
-        kept = (row for row in itertools.chain(own, added) if keep(Path(row["run"])))
-        _write(self.path, itertools.chain(kept, map(_row, new)))
-        for folder in {part.parent for part in parts}:
-            OwnedFolder(folder).remove_tree()
-            with contextlib.suppress(OSError):  # the folders above it go too, if that leaves them empty
-                os.removedirs(folder.parent)
-
-    def has_parts(self) -> bool:
-        """Whether some runs have yet to join the table."""
-        return any(self.folder.glob(f"runs/*/*/{PARTS}/*.parquet"))
-
-    def _find(self, job: Job) -> Row:
-        if row := self._rows.get((run := job.path).as_posix()):
-            return row
-        if not (parts := self.folder / run.parent / PARTS).exists():
-            return {}
-        names = frozenset(path.name for path in parts.glob("*.parquet"))
-        return _of_parts(parts.absolute(), names).get(run.as_posix(), {})
+def row_of(folder: Path, job: Job) -> Row | None:
+    """The job's row in the table of the study in `folder` or in one of its parts, if it has one."""
+    run = job.path
+    if row := _table_rows(folder).get(run.as_posix()):
+        return row
+    parts = (folder.absolute() / run.parent / PARTS).glob("*.parquet")
+    return _rows_of_parts(frozenset(parts)).get(run.as_posix())
 
 
-def _write(path: Path, rows: Iterator[Row]) -> None:
+def has_rows(folder: Path, method: str) -> bool:
+    """Whether the study's table or any of its parts holds a run of `method`."""
+    runs = runs_of(method)
+    in_parts = any((folder / runs).glob(f"*/{PARTS}/*.parquet"))
+    return in_parts or any(Path(run).is_relative_to(runs) for run in _table_rows(folder))
+
+
+def parts_of(folder: Path) -> list[Path]:
+    """The files of the study's rows that have yet to join its table."""
+    return sorted(folder.glob(f"runs/*/*/{PARTS}/*.parquet"))
+
+
+def add_part(folder: Path, trials: Sequence[Trial]) -> None:
+    """Store trials of one method and split. Workers may do this at the same time."""
+    rows = [trial.cells() for trial in trials]
+    name = digest(repr([(row["run"], row["outcome"], row["history"]) for row in rows]).encode())[:16]
+    parts = folder / trials[0].job.path.parent / PARTS
+    with sole_writer(parts / RECORD, wait=True):  # on a network's disk, appends to one file can undo each other
+        _write(parts / f"{name}.parquet", iter(rows))
+
+
+def rewrite_table(folder: Path, new: Iterable[Trial] = (), discarded: Iterable[str] = ()) -> None:
+    """Move the study's parts and any `new` trials into its table, and drop the rows of the `discarded` methods."""
+    parts, known, gone = parts_of(folder), _table_rows(folder), set(map(runs_of, discarded))
+    own = _stored(folder / FILE) if known else ()
+    added = (row for part in parts for row in _stored(part) if row["run"] not in known)
+    kept = (row for row in itertools.chain(own, added) if gone.isdisjoint(Path(row["run"]).parents))
+    _write(folder / FILE, itertools.chain(kept, map(Trial.cells, new)))
+    for emptied in {part.parent for part in parts}:
+        OwnedFolder(emptied).remove_tree()
+        with contextlib.suppress(OSError):  # the folders above it go too, if that leaves them empty
+            os.removedirs(emptied.parent)
+
+
+def _write(path: Path, rows: Iterator[Cells]) -> None:
     with (
         OwnedFolder(path.parent, "study").writing(path) as file,
         pyarrow.parquet.ParquetWriter(file, _SCHEMA, compression="zstd", write_page_checksum=True) as writer,
@@ -136,46 +144,36 @@ def _write(path: Path, rows: Iterator[Row]) -> None:
             writer.write_table(pa.Table.from_pylist(group, _SCHEMA))
 
 
-def _stored(path: Path) -> Iterator[Row]:
+def _stored(path: Path) -> Iterator[Cells]:
     with _opened(path) as file:
         for batch in file.iter_batches(RUNS_IN_A_GROUP):
             yield from batch.to_pylist()
 
 
-def _row(trial: Trial) -> Row:
-    predictions = io.BytesIO()
-    np.save(predictions, np.array([entry.get("test", ()) for entry in trial.history]))
-    scores = [{name: value for name, value in entry.items() if name != "test"} for entry in trial.history]
-    return {
-        "run": trial.job.path.as_posix(),
-        "outcome": json.dumps(trial.outcome),
-        "history": json.dumps(scores),
-        "predictions": predictions.getvalue(),
-        "results": trial.results and checkpoint_bytes(trial.results),
-    }
+def _table_rows(folder: Path) -> dict[str, Row]:
+    path = folder.absolute() / FILE
+    return _rows_of_table(path, stamp_of(path))
 
 
 @functools.lru_cache(maxsize=2)
-def _of_table(path: Path, modified: int, inode: int) -> dict[str, Row]:
-    return _index(path)
+def _rows_of_table(path: Path, stamp: Stamp | None) -> dict[str, Row]:
+    return _index(path) if stamp else {}
 
 
 @functools.lru_cache(maxsize=8)
-def _of_parts(folder: Path, names: frozenset[str]) -> dict[str, Row]:
-    return {run: row for name in sorted(names) for run, row in _of_part(folder / name).items()}
-
-
-@functools.lru_cache(maxsize=256)
-def _of_part(path: Path) -> dict[str, Row]:
-    """Its name follows from its contents."""
-    return _index(path)
+def _rows_of_parts(paths: frozenset[Path]) -> dict[str, Row]:
+    return {run: row for path in sorted(paths) for run, row in _rows_of_part(path).items()}
 
 
 def _index(path: Path) -> dict[str, Row]:
-    """Each run's row without its predictions, and with its file and position."""
+    """The rows of a file, by their `run`."""
     with _opened(path) as file:
         rows = file.read(_SCHEMA.names[:3], use_threads=False).to_pylist()
-    return {row["run"]: row | {"file": path, "position": position} for position, row in enumerate(rows)}
+    return {cells["run"]: Row(path, position, **cells) for position, cells in enumerate(rows)}
+
+
+_rows_of_part = functools.lru_cache(maxsize=256)(_index)
+"""A part needs no stamp, since its name follows from its contents."""
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from shiftzoo.algorithms.base.registry import algorithms, files_imported_by, mod
 from shiftzoo.core.errors import UserError, listing, suggestion
 from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_class
+from shiftzoo.runs.files import beginning
 from shiftzoo.runs.ownership import OwnedFolder
-from shiftzoo.study.archive import Archive
-from shiftzoo.study.design import Design, slug
+from shiftzoo.study.archive import has_rows, rewrite_table
+from shiftzoo.study.design import Design, runs_of
 from shiftzoo.study.methods import algorithms_in
+from shiftzoo.study.outcomes import folders_with_history
 from shiftzoo.study.tasks import stored_stacks
 from shiftzoo.study.work import checkpoint_folders
 
@@ -22,7 +25,12 @@ RELEASE = "release"
 
 def digests(files: Iterable[str | Path]) -> dict[str, str]:
     """The digest of each file, by its path."""
-    return {str(file): digest(Path(file).read_bytes()) for file in files}
+    return {str(file): _digest_of(file) for file in files}
+
+
+def _digest_of(file: str | Path) -> str:
+    """A file that is gone counts as empty."""
+    return digest(beginning(Path(file), -1))
 
 
 def with_sources(design: Design) -> Design:
@@ -32,7 +40,7 @@ def with_sources(design: Design) -> Design:
     sources = {RELEASE: digest(b"".join(file.read_bytes() for file in release))}
     for module in sorted({module for method in design.methods for module in _modules(design, method)}):
         if module.startswith("shiftzoo."):
-            sources[module] = digest(Path(str(sys.modules[module].__file__)).read_bytes())
+            sources[module] = _digest_of(str(sys.modules[module].__file__))
     plugins = design.settings.get("plugin", ())
     imported = {plugin: digests(files_imported_by(plugin)) for plugin in plugins}
     return dataclasses.replace(design, plugins=digests(plugins), imported=imported, sources=sources)
@@ -51,7 +59,11 @@ def methods_to_retrain(earlier: Design, design: Design, folder: Path, asked: Seq
         if method.get("hparams", {}) != design.methods[name].get("hparams", {}):
             changes[f"What --hparams sets for {name}"] = [name]
     for cause, methods in changes.items():
-        trained = [method for method in methods if method not in stale and _has_results(folder, method)]
+        trained = [
+            name
+            for name in methods
+            if name not in stale and (has_rows(folder, name) or folders_with_history(folder, name))
+        ]
         if trained:
             raise UserError(
                 f"{cause} has changed since the study began, so old and new runs would mix. Restore it, or replace "
@@ -64,29 +76,23 @@ def methods_to_retrain(earlier: Design, design: Design, folder: Path, asked: Seq
 def discard_runs(folder: Path, methods: Collection[str]) -> None:
     """Delete our files of these methods' runs, and the checkpoints of their stacks."""
     for method in methods:
-        OwnedFolder(folder / "runs" / slug(method)).remove_tree()
-    archive, gone = Archive(folder), [Path("runs", slug(method)) for method in methods]
-    if any(map(archive.has_any_in, gone)):
-        archive.rewrite(keep=lambda run: not any(map(run.is_relative_to, gone)))
-    for task in stored_stacks(folder) if methods else ():
+        OwnedFolder(folder / runs_of(method)).remove_tree()
+    if any(has_rows(folder, method) for method in methods):
+        rewrite_table(folder, discarded=methods)
+    for task in stored_stacks(folder):
         if task[0].method in methods:
             for checkpoints in checkpoint_folders(folder, task):
                 OwnedFolder(checkpoints).remove_all()
 
 
-def _has_results(folder: Path, method: str) -> bool:
-    runs = Path("runs", slug(method))
-    return any((folder / runs).glob("*/*/history.*")) or Archive(folder).has_any_in(runs)
-
-
 def edited_code(earlier: Design, design: Design) -> dict[str, list[str]]:
     """Each file or module that is not as it was, with the methods that it bears on. An upgrade is no edit."""
-    found: dict[str, list[str]] = {}
-    for plugin, then in earlier.plugins.items():
-        before = {plugin: then} | earlier.imported.get(plugin, {})
-        for file in before:
-            if not Path(file).is_file() or digests([file])[file] != before[file]:
-                found[file] = [*found.get(file, []), *_using(plugin, earlier)]
+    found: dict[str, list[str]] = defaultdict(list)
+    for plugin, own in earlier.plugins.items():
+        # The files are read again, since `design` lacks any that this process had imported before the plugin.
+        for file, then in {plugin: own, **earlier.imported.get(plugin, {})}.items():
+            if _digest_of(file) != then:
+                found[file] += _using(plugin, earlier)
     if earlier.sources.get(RELEASE) == design.sources[RELEASE]:
         for module, then in earlier.sources.items():
             if design.sources.get(module, then) != then:

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from shiftzoo.runs.checkpoint import FORMAT, check_format
 from shiftzoo.runs.files import json_bytes, read_json
 from shiftzoo.runs.migrations import upgraded_study
 from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.runs.settings import without
 from shiftzoo.study.goal import WORST_GROUP, goal_of
 
 FRESH = 500
@@ -25,6 +27,8 @@ WHOLE = ""
 """Stands for the held-out domain where the data has one test split of its own."""
 NO_FOLD, REFIT = -1, 0
 """In place of a fold's number: the data's own splits, and all rows but the test rows."""
+WRITTEN_IN_TRAINING = ("tensorboard", "use_wandb", "monitor_rows", "save_step", "save_last")
+"""The settings that ask for logs or weights while a run trains, and so need its folder even if that is not kept."""
 
 
 @dataclass(frozen=True, order=True)
@@ -44,7 +48,7 @@ class Job:
         """The run's folder, relative to the study's."""
         split = slug(self.domain or "test") + (f"_val_{slug(self.val_domain)}" if self.val_domain else "")
         split += {NO_FOLD: "", REFIT: "_refit"}.get(self.fold, f"_fold{self.fold}")
-        return Path("runs", slug(self.method), split, f"trial{self.trial}_seed{self.seed}")
+        return Path(runs_of(self.method), split, f"trial{self.trial}_seed{self.seed}")
 
 
 Task = tuple[Job, ...]
@@ -96,16 +100,10 @@ class Design:
         """The number of fresh seeds for each winner."""
         return self.n_seeds if self.n_reruns is None else self.n_reruns
 
-    @property
-    def asks_for_files(self) -> bool:
-        """Whether the user's settings ask every run for logs or weights, which only a run's folder can take."""
-        return any(
-            self.settings.get(name) for name in ("tensorboard", "use_wandb", "monitor_rows", "save_step", "save_last")
-        )
-
     def gets_folder(self, job: Job) -> bool:
         """Whether the job is written as a run. Without fresh seeds every job is, since any may be the winner."""
-        return self.keep_runs == "all" or job.seed >= FRESH or not self.n_fresh or self.asks_for_files
+        is_needed = job.seed >= FRESH or not self.n_fresh or any(map(self.settings.get, WRITTEN_IN_TRAINING))
+        return self.keep_runs == "all" or is_needed
 
     def goal_under(self, rule: str) -> str:
         """The goal that `rule` serves: its own, or else the user's, or else that of `val_metric`."""
@@ -149,41 +147,51 @@ class Design:
 
     def save(self, folder: Path) -> None:
         """Write `study.json` into `folder`."""
-        contents = json_bytes({"format": FORMAT, "rules_version": RULES_VERSION, **dataclasses.asdict(self)})
-        OwnedFolder(folder, "study").write(folder / "study.json", contents)
+        write_plan(folder / "study.json", self)
 
     @classmethod
     def load(cls, folder: Path) -> "Design":
         """The design in the `study.json` of `folder`."""
-        contents = read_json(path := folder / "study.json")
-        check_format(contents.pop("format", None), path)
-        try:
+        with reading_plan(folder / "study.json") as contents:
             design = cls(**upgraded_study(contents))
             if not isinstance(design.n_trials, int) or not isinstance(design.n_seeds, int):
                 raise TypeError
             return design
-        except (TypeError, KeyError, ValueError, AttributeError):
-            raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore it.") from None
 
 
 def common_settings(settings: dict[str, Any], domain: str = WHOLE, val_domain: str = "") -> dict[str, Any]:
     """With these domains held out, and without the settings that go only to the methods that can use them."""
     held_out = {flag: [name] for flag, name in (("test_domains", domain), ("val_domains", val_domain)) if name}
-    return {name: value for name, value in settings.items() if name not in ("hparams", "unlabeled_split")} | held_out
+    return without(settings, "hparams", "unlabeled_split") | held_out
 
 
 def method_settings(common: dict[str, Any], method: dict[str, Any]) -> dict[str, Any]:
     """The settings of one method. One that has a model of its own takes only those of `common` that act on it."""
     if "model" in method:
-        common = {
-            name: value for name, value in learner_class(method).applicable(common).items() if name != "model_kwargs"
-        }
+        common = without(learner_class(method).applicable(common), "model_kwargs")
     return common | method
 
 
-def truth_path(folder: Path, domain: str) -> Path:
-    """The file that holds the test labels of `domain`, in the study's `folder`."""
-    return folder / "test_labels" / f"{slug(domain or 'test')}.safetensors"
+def write_plan(path: Path, plan: Any) -> None:
+    """Write the design of a study or a suite as JSON."""
+    contents = {"format": FORMAT, "rules_version": RULES_VERSION, **dataclasses.asdict(plan)}
+    OwnedFolder(path.parent, "study").write(path, json_bytes(contents))
+
+
+@contextmanager
+def reading_plan(path: Path) -> Iterator[dict[str, Any]]:
+    """Gives what `write_plan` wrote, and refuses the file if the block cannot make sense of that."""
+    contents = read_json(path)
+    check_format(contents.pop("format", None), path)
+    try:
+        yield contents
+    except (TypeError, KeyError, ValueError, AttributeError):
+        raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore it.") from None
+
+
+def runs_of(method: str) -> Path:
+    """The folder of the method's runs, relative to the study's."""
+    return Path("runs", slug(method))
 
 
 def slug(name: str) -> str:

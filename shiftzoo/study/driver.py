@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import itertools
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -23,9 +24,9 @@ from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings
 from shiftzoo.study import archive
 from shiftzoo.study.changes import discard_runs, methods_to_retrain
-from shiftzoo.study.design import WHOLE, Design, Job, truth_path
+from shiftzoo.study.design import WHOLE, Design, Job
 from shiftzoo.study.goal import GOALS, WORST_GROUP
-from shiftzoo.study.ground_truth import GroundTruth
+from shiftzoo.study.ground_truth import load_truths, save_truth
 from shiftzoo.study.launchers import InProcess, Launcher, choose_launcher
 from shiftzoo.study.methods import algorithms_in
 from shiftzoo.study.outcomes import archive_runs, discard_damaged, discard_earlier_baselines, unfinished
@@ -39,27 +40,25 @@ REPORT_FILES = ("report.html", "results.md", "results.tex", "results.csv", "summ
 """What follows a study into its folder."""
 
 
-def run_study(given: Settings, options: StudyOptions, console: Console, frame: pd.DataFrame | None = None) -> Path:
-    """Plan a study from the settings `given`, run what is left of it, and return its folder.
+def run_study(
+    given: Settings, folder: Path, options: StudyOptions, console: Console, frame: pd.DataFrame | None
+) -> None:
+    """Plan the study in `folder` from the settings `given`, and run what is left of it.
 
     An option that is None takes the stored study's value, or else its default. A `frame` has the rows, if no file does.
     """
-    folder = Path(given.get("log_dir") or "study").expanduser().absolute()
-    settings = {name: value for name, value in given.items() if name not in ("log_dir", "resume")}  # it always resumes
     earlier = stored_design(folder, refits=False)
     with console.showing_warnings() as warnings:
-        design, datasets = plan(settings, options, earlier, folder, frame)
+        design, datasets = plan(given, options, earlier, folder, frame)
     workers = launcher_for(design, options)
     workers.data = frame
-    wants_folders = design.asks_for_files or design.settings.get("save_pred") or design.settings.get("save_best")
-    usual = earlier.keep_runs if earlier else "all" if wants_folders else "winners"
-    design = dataclasses.replace(design, keep_runs=options.keep_runs or usual, warnings=warnings)
+    design = dataclasses.replace(design, warnings=warnings)
     stale = methods_to_retrain(earlier, design, folder, options.retrain) if earlier else []
-    left = set(unfinished(folder, design.search()) if (folder / "runs").exists() else design.search())
+    left = set(unfinished(folder, design.search()) if earlier else design.search())
     search = [job for job in design.search() if job in left or job.method in stale]
     console.say(_description(design, len(search)))
     if options.dry_run:
-        return folder
+        return
 
     owner = OwnedFolder(folder, "study")
     own_files = ["study.json", "stacks.json", *REPORT_FILES, *([archive.FILE] if design.keep_runs == "winners" else [])]
@@ -72,34 +71,24 @@ def run_study(given: Settings, options: StudyOptions, console: Console, frame: p
             discard_runs(folder, stale)  # only now, so that a launcher which refuses costs no run
             design.save(folder)
             for domain, dataset in datasets.items():
-                GroundTruth.of(dataset).save(truth_path(folder, domain))
+                save_truth(folder, domain, dataset)
             sizes = stack_sizes(design, datasets, workers.on_gpus)
             del datasets
-            if discard_earlier_baselines(folder, [*search, *_reruns(design, folder)]):
+            if discard_earlier_baselines(folder, search + unfinished(folder, _reported(design, folder))):
                 search = unfinished(folder, design.search())
             run_jobs(pool, search, sizes, "Search", console)
             if design.keep_runs == "winners":
-                archive_runs(folder, _not_reported(design, folder))
-            run_jobs(pool, _reruns(design, folder), sizes, "Winners on fresh seeds", console)
-    return folder
+                kept = set(() if design.n_fresh else _reported(design, folder))
+                archive_runs(folder, (job for job in design.search() if job not in kept))
+            run_jobs(pool, unfinished(folder, _reported(design, folder)), sizes, "Winners on fresh seeds", console)
 
 
-def _reruns(design: Design, folder: Path) -> list[Job]:
-    """The unfinished runs on fresh seeds of the winners so far."""
-    return unfinished(folder, _of_winners(design, folder, fresh=True))
-
-
-def _not_reported(design: Design, folder: Path) -> list[Job]:
-    """The jobs of the search, but for the winners' if those give the result themselves."""
-    reported = set() if design.n_fresh else set(_of_winners(design, folder, fresh=False))
-    return [job for job in design.search() if job not in reported]
-
-
-def _of_winners(design: Design, folder: Path, fresh: bool) -> list[Job]:
+def _reported(design: Design, folder: Path) -> list[Job]:
+    """The jobs that give the results of the winners so far: those on fresh seeds, if the design has any."""
     chooser, jobs = chooser_for(design, folder, design.selection), []
     for domain, method in itertools.product(design.domains, design.methods):
         if winner := chooser.winner(method, domain):
-            jobs += chooser.jobs_of(method, domain, winner.trial, fresh)
+            jobs += chooser.jobs_of(method, domain, winner.trial, fresh=design.n_fresh > 0)
     return jobs
 
 
@@ -107,7 +96,7 @@ def chooser_for(design: Design, folder: Path, rule: str) -> Chooser:
     """The Chooser that applies `rule` to the study in `folder`. Only the oracle's is given test labels."""
     if rule != "oracle":
         return Chooser(design, folder, rule)
-    truths = {domain: GroundTruth.load(truth_path(folder, domain)) for domain in design.domains}
+    truths = load_truths(folder, design.domains)
     worst = design.goal_under(rule) == WORST_GROUP
     return Chooser(design, folder, rule, lambda domain, predictions: truths[domain].merit(predictions, worst))
 
@@ -132,7 +121,9 @@ def _defined_here(design: Design) -> bool:
     names = [name for method in design.methods.values() for name in algorithms_in(method)]
     classes: list[Any] = [algorithms()[name] for name in names]
     classes += map(learner_class, [design.settings, *design.methods.values()])
-    classes += [DATASETS[name].load] if (name := design.settings.get("dataset", "")) in DATASETS else []
+    dataset = design.settings.get("dataset", "")
+    if dataset in DATASETS:
+        classes.append(DATASETS[dataset].load)
     installed = [point.module for point in importlib.metadata.entry_points(group=PACKAGE)]
     modules = [getattr(kind, "func", kind).__module__ for kind in classes]  # a loader may be a partial
     return not all(module.startswith(("shiftzoo.", "shiftzoo_plugin_")) or module in installed for module in modules)
@@ -159,10 +150,11 @@ def run_jobs(
 
         def after_each() -> None:
             bar.update()
-            if not shown and (n := next(done)) % -(-total // N_PROGRESS_LINES) == 0 and n < total:
+            n = next(done)
+            if not shown and n < total and n % math.ceil(total / N_PROGRESS_LINES) == 0:
                 left = tqdm.format_interval((time.monotonic() - start) / n * (total - n))
                 console.say(
-                    f"{title}: {n:,} of {total:,} runs" + (f", about {left} left" if not n_more else ""), stderr=True
+                    f"{title}: {n:,} of {total:,} runs" + ("" if n_more else f", about {left} left"), stderr=True
                 )
 
         pool.run_tasks(tasks_for(pool.folder, jobs, sizes), after_each, then)
@@ -178,6 +170,6 @@ def _description(design: Design, n_left: int) -> str:
         f"Goal: the best score {GOALS[design.goal_under(design.selection)]}",
         f"Chosen by {RULES[design.selection]}, from {design.n_trials} x {design.n_seeds} runs (settings x seeds)",
         f"Runs: {n_search:,} in the search, of which {n_search - n_left:,} are done"
-        + (f"; then {n_fresh:,} of the winners on fresh seeds" if n_fresh > 0 else ""),
+        + (f"; then {n_fresh:,} of the winners on fresh seeds" if n_fresh else ""),
     ]
     return "\n".join(lines)

@@ -12,6 +12,7 @@ from shiftzoo.evaluation.metrics.inputs import share_right
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.runs.checkpoint import checkpoint_bytes, load_checkpoint
 from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.study.design import slug
 
 FEW_TEST_ROWS = 20
 """With fewer, the 95% interval of an accuracy near a half is wider than 40 points."""
@@ -84,11 +85,17 @@ class GroundTruth:
         units = ids if dataset.units is None else dataset.units[ids]
         return cls(y, np.stack(groups), names, units, dataset.weights_of(test), domains, domain_names)
 
-    def save(self, path: Path) -> None:
-        """Write it to `path` as a checkpoint."""
-        OwnedFolder(path.parent, "study").write(path, checkpoint_bytes(vars(self)))
 
-    @classmethod
-    def load(cls, path: Path) -> "GroundTruth":
-        """Read what `save` wrote."""
-        return cls(**load_checkpoint(path))
+def save_truth(folder: Path, domain: str, dataset: Dataset) -> None:
+    """Store the truth of the held-out `domain` in the study's `folder`."""
+    path = _path(folder, domain)
+    OwnedFolder(path.parent, "study").write(path, checkpoint_bytes(vars(GroundTruth.of(dataset))))
+
+
+def load_truths(folder: Path, domains: list[str]) -> dict[str, GroundTruth]:
+    """What `save_truth` stored for each of these held-out domains."""
+    return {domain: GroundTruth(**load_checkpoint(_path(folder, domain))) for domain in domains}
+
+
+def _path(folder: Path, domain: str) -> Path:
+    return folder / "test_labels" / f"{slug(domain or 'test')}.safetensors"

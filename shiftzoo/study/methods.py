@@ -52,9 +52,11 @@ def titled(models: Iterable[Model]) -> Methods:
         own = {"model": model_name(model)} if isinstance(model, str) else model
         title = learner_class(own).title or Path(own["model"]).name
         if own not in found.values():
-            found[
-                next(name for name in (title, *(f"{title} {n + 2}" for n in range(len(found)))) if name not in found)
-            ] = own
+            name, number = title, 1
+            while name in found:
+                number += 1
+                name = f"{title} {number}"
+            found[name] = own
     return found
 
 
@@ -139,8 +141,7 @@ def usable(
             left_out[name] = str(error)
     _check_tried(named, methods, left_out)
     if refused := fixed.keys() - {key for method in methods.values() for key in method.get("hparams", ())}:
-        key = min(refused)
-        raise UserError(f"No method of this comparison has the hyperparameter '{key}'. Check its spelling.")
+        raise UserError(f"No method of this comparison has the hyperparameter '{min(refused)}'. Check its spelling.")
     if settings.get("unlabeled_split") and not any("unlabeled_split" in method for method in methods.values()):
         raise UserError("No method of this comparison uses unlabeled rows. Leave out --unlabeled_split.")
     return methods, left_out

@@ -17,10 +17,10 @@ from shiftzoo.data.datasets.tables import FILE
 from shiftzoo.data.folds import folds_of, pooled
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.options import StudyOptions
-from shiftzoo.runs.settings import Settings
+from shiftzoo.runs.settings import Settings, without
 from shiftzoo.runs.wandb_logs import check_wandb
 from shiftzoo.study.changes import with_sources
-from shiftzoo.study.design import WHOLE, Design, common_settings
+from shiftzoo.study.design import WHOLE, WRITTEN_IN_TRAINING, Design, common_settings
 from shiftzoo.study.goal import check_goal
 from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 from shiftzoo.study.methods import comparison_methods, titled
@@ -44,7 +44,7 @@ def gather_for_study(flags: dict[str, Any]) -> Settings:
     """The settings in `flags`, over those in the TOML file that their `config` names."""
     file = flags.get("config")
     lower = checked(read_toml(Path(file)), str(file)) if file else {}
-    upper = checked({name: value for name, value in flags.items() if name != "config"})
+    upper = checked(without(flags, "config"))
     hparams = lower.pop("hparams", {}) | upper.pop("hparams", {})  # of several methods, which overlay would refuse
     return overlay(lower, upper) | {"hparams": hparams}
 
@@ -57,24 +57,25 @@ def plan(
     frame: pd.DataFrame | None,
 ) -> tuple[Design, dict[str, Dataset]]:
     """The design, which extends the `earlier` one in `folder`, and the data as it is split for each held-out domain."""
-    names, models, dry_run = options.algorithms, options.models, options.dry_run
+    models, dry_run = options.models, options.dry_run
     algorithms(given.get("plugin", ()))
     first_model = next(iter(titled(models).values())) if models and earlier is None and "model" not in given else {}
     settings = study_settings(first_model | given, earlier, folder)
-    common = common_settings(settings)
-    names = ["+".join(meant_by(part, settings.get("plugin", ())) for part in name.split("+")) for name in names]
+    common, plugins = common_settings(settings), settings.get("plugin", ())
+    names = ["+".join(meant_by(part, plugins) for part in name.split("+")) for name in options.algorithms]
     if earlier is None and not names:
-        warn_if_unused(settings.get("plugin", ()), "--algorithms")
+        warn_if_unused(plugins, "--algorithms")
     n_trials, n_seeds, n_reruns = _budget(settings.get("protocol"), options, earlier)
     selection = options.selection or (earlier.selection if earlier else "val")
     check_goal(options.goal, selection, settings.get("val_metric"))
 
-    check_wandb(config := with_defaults(common))
+    config = with_defaults(common)
+    check_wandb(config)
     # The domains' names come from a first reading, with a split that cannot clash with what the user asked for.
     replaced = "test_domains" in common or (config.val_domains and config.test_domains)
     probe = with_defaults(common | {"test_domains": (common.get("test_domains") or [])[:1]}) if replaced else config
     dataset = load_split(probe, frame)
-    every = dataset.fields[dataset.domain_fields[0]] if len(dataset.domain_fields) == 1 else []
+    every = domain_names(dataset)
     in_turn = [domain for domain in every if domain not in _spelt(config.val_domains, every)]
     if "test_domains" in settings:
         domains = _spelt(settings["test_domains"], every)
@@ -87,8 +88,8 @@ def plan(
     domains, dataset = list(datasets), next(iter(datasets.values()))
     if "test" not in dataset.splits and domains == [WHOLE]:
         raise UserError("A comparison needs test rows, and these splits have none. Raise --test_share, or mark some.")
-    sizes = {domain: len(data.splits["test"]) for domain, data in datasets.items() if domain != WHOLE}
-    if len(sizes) > 1 and (small := [domain for domain, size in sizes.items() if size < FEW_TEST_ROWS]):
+    small = [domain for domain, data in datasets.items() if len(data.splits["test"]) < FEW_TEST_ROWS]
+    if small and len(domains) > 1:
         warn(
             f"These domains have under {FEW_TEST_ROWS} rows, yet count as much as any other: {listing(small)}. "
             "To judge by the others alone, name those in --test_domains."
@@ -96,11 +97,11 @@ def plan(
     config = with_metrics(config, dataset.with_likelihood(config.loss_function))
     fingerprints = {domain: data.fingerprint() for domain, data in datasets.items()}
     check_data(fingerprints, earlier, folder)
-    n_folds = earlier.n_folds if earlier else {}
+    n_folds, idle = earlier.n_folds if earlier else {}, settings.keys() & {"n_folds", "folds_of", "fold_rows"}
     if selection == "domain_folds":
         n_folds = {domain: _count_folds(config, data) for domain, data in datasets.items()}
-    elif not n_folds and (idle := settings.keys() & {"n_folds", "folds_of", "fold_rows"}):
-        raise UserError(f"--{idle.pop()} acts only with --selection domain_folds. Add that, or leave it out.")
+    elif idle and not n_folds:
+        raise UserError(f"--{min(idle)} acts only with --selection domain_folds. Add that, or leave it out.")
 
     if dry_run and learner_for(common).is_pretrained:
         warn("A dry run loads no weights, so it does not find the methods that this model cannot take.")
@@ -108,10 +109,11 @@ def plan(
         settings, names, models, earlier.methods if earlier else None, domains[0], dataset, load_weights=not dry_run
     )
     left_out = (earlier.left_out if earlier else {}) | left_out
+    wants_files = any(map(settings.get, [*WRITTEN_IN_TRAINING, "save_pred", "save_best"]))
     design = Design(
         settings=settings,
         methods=methods,
-        left_out={name: why for name, why in left_out.items() if name not in methods},
+        left_out=without(left_out, *methods),
         domains=domains,
         all_domains=in_turn,
         fingerprints=fingerprints,
@@ -124,11 +126,17 @@ def plan(
         val_metric_decreasing=bool(config.val_metric_decreasing),
         goal=options.goal or (earlier.goal if earlier else None),
         n_folds=n_folds,
+        keep_runs=options.keep_runs or (earlier.keep_runs if earlier else "all" if wants_files else "winners"),
         n_reruns=n_reruns,
     )
-    check_rule(design, design.selection)
+    check_rule(design, selection)
     _check_size(design.n_runs())
     return with_sources(design), datasets
+
+
+def domain_names(dataset: Dataset) -> list[str]:
+    """Those that can be held out by name. Domains that are made of several fields cannot."""
+    return dataset.fields[dataset.domain_fields[0]] if len(dataset.domain_fields) == 1 else []
 
 
 def _budget(protocol: str | None, options: StudyOptions, earlier: Design | None) -> tuple[int, int, int | None]:
@@ -146,7 +154,8 @@ def stored_design(folder: Path, refits: bool) -> Design | None:
     if not (folder / "study.json").exists():
         refuse_unless_empty(folder)
         return None
-    if (design := Design.load(folder)).refits != refits:
+    design = Design.load(folder)
+    if design.refits != refits:
         raise UserError(f"{folder} belongs to `shiftzoo {'compare' if refits else 'fit'}`. Choose another --log_dir.")
     return design
 
@@ -170,16 +179,19 @@ def study_settings(given: Settings, earlier: Design | None, folder: Path) -> Set
         fix = "Name methods in --algorithms, such as groupDRO+SWAD." if name in NOT_FOR_STUDIES[:3] else "Leave it out."
         raise UserError(f"--{name} is not a setting of a comparison. {fix}")
     fixed = given.get("hparams", {})
-    settings = canonical({name: value for name, value in given.items() if name != "hparams"})
+    settings = canonical(without(given, "hparams"))
     settings |= {"hparams": fixed} if fixed else {}
-    if earlier is not None and earlier.refits and fixed and fixed != earlier.settings.get("hparams"):
+    if earlier is None:
+        return settings
+    if earlier.refits and fixed and fixed != earlier.settings.get("hparams"):
         raise UserError(
             f"The study in {folder} has other values of hparams. Leave them out, or {_start_again(earlier)}."
         )
-    return settings if earlier is None else continued(earlier.settings, settings, folder, _start_again(earlier))
+    return continued(earlier.settings, settings, folder, _start_again(earlier))
 
 
 def check_data(fingerprints: dict[str, str], earlier: Design | None, folder: Path) -> None:
+    """Refuse data whose `fingerprints` are not those of the `earlier` design in `folder`."""
     if earlier is not None and fingerprints != earlier.fingerprints:
         raise UserError(f"The data differs from that of the study in {folder}. Restore it, or {_start_again(earlier)}.")
 
@@ -220,7 +232,7 @@ def continued(earlier: Settings, settings: Settings, folder: Path, start_again: 
     """A study's `earlier` settings, with those of `settings` that may change. Any other difference is refused."""
     # Other defaults depend on the method or are searched, so to set one is a change, whatever the value.
     usual = {"dataset": Config().dataset, "seed": Config().seed} | earlier
-    fixed = {name: value for name, value in settings.items() if name not in (*_MAY_CHANGE, "hparams")}
+    fixed = without(settings, *_MAY_CHANGE, "hparams")
     if changed := [name for name, value in fixed.items() if (name, value) not in usual.items()]:
         raise UserError(
             f"The study in {folder} has other values of {listing(changed)}. Leave those flags out to continue or "

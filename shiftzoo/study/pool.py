@@ -54,7 +54,8 @@ class Pool:
                 n_open -= 1
                 if ending is Ending.DIED:
                     # A task that has saved since its last death is getting somewhere, as under a time limit.
-                    deaths[place := (task, saved_at(self.folder, task))] += 1
+                    place = task, saved_at(self.folder, task)
+                    deaths[place] += 1
                     if deaths[place] < 2:
                         again.append(task)
                     elif len(task) > 1:
@@ -68,7 +69,8 @@ class Pool:
                 for job in due.intersection(task).difference(*again):
                     due.remove(job)
                     after_each()
-            due.update(ready := then())
+            ready = then()
+            due.update(ready)
             again += [(job,) for job in ready]
             waiting.extendleft(reversed(again))
             n_open += len(again)

@@ -5,6 +5,7 @@ opens: the oracle's caller has to hand in a function that scores predictions.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,12 +15,9 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.runs.checkpoint import load_checkpoint
-from shiftzoo.runs.folder import RunFolder
-from shiftzoo.study.archive import Archive
-from shiftzoo.study.design import FRESH, NO_FOLD, Design, Job
+from shiftzoo.study.design import FRESH, Design, Job
 from shiftzoo.study.goal import goal_metric, goal_of
-from shiftzoo.study.outcomes import history_of, outcome_of
+from shiftzoo.study.outcomes import history_of, status_of, val_scores_of
 
 RULES = {
     "val": "the validation rows",
@@ -41,14 +39,8 @@ class Winner:
 
     trial: int
     score: float
-    place: float | None
+    place: float | None = None
     """For leave_one_out and domain_folds, how far through a run's evaluations the chosen one is, from 0 to 1."""
-
-
-@functools.lru_cache(maxsize=10_000)
-def _val_scores(path: Path, version: int, split: str, metric: str) -> Floats:
-    """Kept, since the report asks for them again."""
-    return np.array([entry[split].get(metric, math.nan) for entry in load_checkpoint(path)["history"]])
 
 
 class Chooser:
@@ -67,13 +59,9 @@ class Chooser:
         self.curve = functools.cache(self._curve)
         self.trials = functools.cache(self._trials)
 
-    def history(self, job: Job) -> list[dict[str, Any]] | None:
-        """The run's evaluations, each with its epoch, val scores and test predictions; None unless it completed."""
-        return history_of(self.folder, job) if outcome_of(self.folder, job)["status"] == "completed" else None
-
     def winner(self, method: str, domain: str) -> Winner | None:
         """The best trial of `method` with `domain` held out, or None if no trial completed."""
-        return max(self.trials(method, domain), key=lambda it: it.score, default=None)
+        return max(self.trials(method, domain), key=lambda trial: trial.score, default=None)
 
     def jobs_of(self, method: str, domain: str, trial: int, fresh: bool) -> list[Job]:
         """A trial's job for each seed of the search, or with `fresh` for each seed that the search did not use."""
@@ -82,45 +70,41 @@ class Chooser:
         return [Job(domain, val_domain, method, trial, seed) for seed in seeds]
 
     def evaluation(self, job: Job, winner: Winner) -> int | None:
-        """Which entry of a run's history counts."""
-        if (curve := self.curve(job)) is None:
+        """Which entry of a run's history counts, or None if the run has no result."""
+        curve = self.curve(job)
+        if not len(curve):
             return None
         return int(curve.argmax()) if winner.place is None else round(winner.place * (len(curve) - 1))
 
-    def _curve(self, job: Job) -> Floats | None:
-        """The score of each evaluation, higher being better."""
-        if self._oracle is not None:
-            history = self.history(job)
-            if history and self.design.settings.get("protocol") == "domainbed":  # its oracle has one look at each run
-                last = history[-1].get("oracle_val", {}).get(self.metric.removeprefix("test "), math.nan)
-                return np.nan_to_num([*[math.nan] * (len(history) - 1), self.sign * last], nan=-np.inf)
-            return np.array([self._oracle(job.domain, entry["test"]) for entry in history]) if history else None
-        if outcome_of(self.folder, job)["status"] != "completed":
-            return None
-        path = RunFolder(self.folder / job.path).history
-        split = "val" if job.fold == NO_FOLD else "ood_val"
-        if job in (archive := Archive(self.folder)):
-            scores = np.array([entry[split].get(self.metric, math.nan) for entry in archive.scores(job)])
+    def _curve(self, job: Job) -> Floats:
+        """The score of each evaluation, higher being better. A run that did not complete has none."""
+        if status_of(self.folder, job) != "completed":
+            return np.empty(0)
+        if self._oracle is None:
+            scores = self.sign * np.array(val_scores_of(self.folder, job, self.metric))
+        elif self.design.settings.get("protocol") == "domainbed":  # its oracle has one look at each run, at the end
+            *earlier, last = history_of(self.folder, job)
+            score = last.get("oracle_val", {}).get(self.metric.removeprefix("test "), math.nan)
+            scores = np.append(np.full(len(earlier), math.nan), self.sign * score)
         else:
-            scores = _val_scores(path.absolute(), path.exists() and path.stat().st_mtime_ns, split, self.metric)
-        return np.nan_to_num(self.sign * scores, nan=-np.inf, neginf=-np.inf) if len(scores) else None
+            scores = np.array([self._oracle(job.domain, entry["test"]) for entry in history_of(self.folder, job)])
+        return np.asarray(np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf))
 
     def _trials(self, method: str, domain: str) -> list[Winner]:
         """Those of which every run completed, each with its mean score over seeds."""
         found = []
         for trial in range(self.design.n_trials):
-            runs = [
+            own, *others = (
                 [self.curve(Job(domain, val_domain, method, trial, seed, fold)) for seed in range(self.design.n_seeds)]
                 for val_domain, fold in self.design.splits(domain, self.rule)
-            ]
-            curves = [[curve for curve in seeds if curve is not None] for seeds in runs]
-            if any(len(seeds) < self.design.n_seeds for seeds in curves):
+            )
+            judging = list(itertools.chain(*others))
+            if not all(map(len, own + judging)):
                 continue
-            if len(curves) == 1:
-                found.append(Winner(trial, float(np.mean([curve.max() for curve in curves[0]])), None))
-                continue
-            places = np.linspace(0, 1, len(curves[0][0]))
-            aligned = [seed[np.round(places * (len(seed) - 1)).astype(int)] for seeds in curves[1:] for seed in seeds]
-            mean = np.mean(aligned, 0)
-            found.append(Winner(trial, float(mean.max()), float(places[mean.argmax()])))
+            if judging:
+                places = np.linspace(0, 1, len(own[0]))
+                mean = np.mean([curve[np.round(places * (len(curve) - 1)).astype(int)] for curve in judging], 0)
+                found.append(Winner(trial, float(mean.max()), float(places[mean.argmax()])))
+            else:
+                found.append(Winner(trial, float(np.mean([curve.max() for curve in own]))))
         return [winner for winner in found if math.isfinite(winner.score)]

@@ -16,7 +16,7 @@ Files:
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,20 +27,17 @@ import pandas as pd
 from shiftzoo.config import Config
 from shiftzoo.core.errors import ShiftzooWarning, UserError, listing
 from shiftzoo.core.model_names import FROM_PYTHON
-from shiftzoo.core.settings import RULES_VERSION
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.learners.catalog import learner_class
 from shiftzoo.options import StudyOptions
-from shiftzoo.runs.checkpoint import FORMAT, check_format
 from shiftzoo.runs.console import Console
-from shiftzoo.runs.files import json_bytes, read_json
 from shiftzoo.runs.migrations import upgraded_suite
 from shiftzoo.runs.ownership import OwnedFolder
-from shiftzoo.runs.settings import Settings
-from shiftzoo.study.design import common_settings, slug
+from shiftzoo.runs.settings import Settings, without
+from shiftzoo.study.design import common_settings, reading_plan, slug, write_plan
 from shiftzoo.study.driver import REPORT_FILES, run_study
-from shiftzoo.study.planning import check_unchanged, continued, refuse_unless_empty, study_settings
+from shiftzoo.study.planning import check_unchanged, continued, domain_names, refuse_unless_empty, study_settings
 from shiftzoo.study.work import load_split
 from shiftzoo.training.settings import canonical, with_defaults
 
@@ -93,63 +90,56 @@ class Suite:
     @classmethod
     def load(cls, folder: Path) -> "Suite":
         """The suite in `folder`."""
-        contents = read_json(path := folder / FILE)
-        check_format(contents.pop("format", None), path)
-        try:
-            contents = upgraded_suite(contents)
-            parts = [Part(**part) for part in contents.pop("parts")]
-            return cls(**contents, parts=parts)
-        except (TypeError, KeyError):
-            raise UserError(f"{path} was not written by shiftzoo, or was edited. Restore it.") from None
+        with reading_plan(folder / FILE) as contents:
+            contents["parts"] = [Part(**part) for part in contents["parts"]]
+            return cls(**upgraded_suite(contents))
 
 
 def run_comparison(given: Settings, options: StudyOptions, console: Console, frame: pd.DataFrame | None = None) -> Path:
     """Run what is left of a study or a suite, whichever is asked for, and return its folder."""
-    datasets, single_source = options.datasets, options.single_source
-    folder, given = Path(given.get("log_dir") or "study").expanduser().absolute(), dict(given)
-    if given.get("more_files") and "more_files" not in find_dataset(*_named(given)).accepts:  # --dataset PACS VLCS
+    folder = Path(given.get("log_dir") or "study").expanduser().absolute()
+    given, datasets = without(given, "log_dir", "resume"), options.datasets  # it always resumes
+    if given.get("more_files") and not _accepts(given, "more_files"):  # --dataset PACS VLCS
         datasets = [given.pop("dataset"), *given.pop("more_files"), *datasets]
-    if (folder / "study.json").exists() and (datasets or single_source):
+    has_study, wants_parts = (folder / "study.json").exists(), datasets or options.single_source
+    if has_study and wants_parts:
         raise UserError(f"{folder} holds a study of one dataset, which cannot gain parts. Choose another --log_dir.")
-    is_new = not (folder / "study.json").exists() and bool(datasets or single_source or given.get("protocol"))
-    if not (is_new or (folder / FILE).exists()):
-        return run_study(given, options, console, frame)
+    if not (wants_parts or (folder / FILE).exists() or (given.get("protocol") and not has_study)):
+        run_study(given, folder, options, console, frame)
+        return folder
     earlier = _stored(folder)
     with console.showing_warnings():
         suite = _planned(given, datasets, options, earlier, folder, frame)
+
+    def run_part(part: Part, shown: Console, dry_run: bool) -> None:
+        own: dict[str, Any] = suite.options | {"dry_run": dry_run}
+        own["algorithms"] = own["algorithms"] or part.short_list
+        if part.repeat is not None:
+            own["n_seeds"] = 1
+        run_study(suite.settings | part.settings, folder / part.path, dataclasses.replace(options, **own), shown, frame)
+
     # Whatever a dataset refuses is refused before any of them trains.
     for _, (first, *others) in itertools.groupby(suite.parts, lambda part: part.dataset):
         shown = console if options.dry_run else Console(quiet=True)
         shown.say(f"\n{first}" + (f", and {len(others)} more like it" if others else ""))
-        _run_part(suite, first, folder, dataclasses.replace(options, dry_run=True), shown, frame)
+        run_part(first, shown, dry_run=True)
     if options.dry_run:
         return folder
-    owner = OwnedFolder(folder, "study")
+    owner = OwnedFolder(folder)
     owner.check_free(folder / name for name in (FILE, *REPORT_FILES))
     with owner.locked():
         check_unchanged(earlier, _stored(folder), folder)
-        versions = {"format": FORMAT, "rules_version": RULES_VERSION}
-        owner.write(folder / FILE, json_bytes(versions | dataclasses.asdict(suite)))
+        write_plan(folder / FILE, suite)
         for number, part in enumerate(suite.parts, start=1):
             console.say(f"\nPart {number} of {len(suite.parts)}: {part}")
-            _run_part(suite, part, folder, options, console, frame)
+            run_part(part, console, dry_run=False)
     return folder
 
 
-def _named(given: Settings) -> tuple[str, bool]:
-    """The arguments of `find_dataset`."""
-    settings = canonical({name: value for name, value in given.items() if name != "hparams"})
-    return settings.get("dataset", Config.dataset), bool(given.get("target") or given.get("labels"))
-
-
-def _run_part(
-    suite: Suite, part: Part, folder: Path, options: StudyOptions, console: Console, frame: pd.DataFrame | None
-) -> None:
-    own: dict[str, Any] = suite.options | {"algorithms": suite.options["algorithms"] or part.short_list}
-    if part.repeat is not None:
-        own["n_seeds"] = 1
-    settings = suite.settings | part.settings | {"log_dir": str(folder / part.path)}
-    run_study(settings, dataclasses.replace(options, **own), console, frame)
+def _accepts(given: Settings, setting: str) -> bool:
+    """Whether the dataset that the settings `given` name takes this `setting`."""
+    name = canonical(without(given, "hparams")).get("dataset", Config.dataset)
+    return setting in find_dataset(name, bool(given.get("target") or given.get("labels"))).accepts
 
 
 def _stored(folder: Path) -> Suite | None:
@@ -174,17 +164,16 @@ def _planned(
     if names and ("dataset" in given or given.get("more_files")):
         raise UserError("--dataset and --datasets both name the data. Keep one.")
     names = [given["dataset"]] if "dataset" in given else names or ([Config.dataset] if earlier is None else [])
-    others = {name: value for name, value in given.items() if name not in ("dataset", "log_dir", "resume")}
-    settings = study_settings(others, None, folder)
+    settings = study_settings(without(given, "dataset"), None, folder)
     if earlier is not None:
         if options.single_source and not earlier.single_source:
             raise UserError(f"The comparison in {folder} is not one of single sources. Choose another --log_dir.")
         settings = continued(earlier.settings, settings, folder, "choose another --log_dir")
     of_place = {name: settings[name] for name in settings.keys() & {"root_dir", "protocol", "plugin"}}
-    found = [canonical(of_place | {"dataset": name}) for name in names]
-    found = [{name: it[name] for name in it.keys() & {"dataset", "root_dir"}} for it in found]
+    found = [without(canonical(of_place | {"dataset": name}), "protocol", "plugin") for name in names]
     datasets = _joined(earlier.datasets if earlier else [], found)
-    if len(set(titles := [Path(dataset["dataset"]).name for dataset in datasets])) < len(titles):
+    titles = [Path(dataset["dataset"]).name for dataset in datasets]
+    if len(set(titles)) < len(titles):
         raise UserError(f"Two of the datasets have one name: {listing(titles)}. Rename a file or a folder.")
 
     stored = earlier.options if earlier else {}
@@ -201,42 +190,39 @@ def _joined(old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
     return [item for i, item in enumerate(both) if item not in both[:i]]
 
 
-def _parts(suite: Suite, own: Settings, frame: pd.DataFrame | None) -> Iterator[Part]:
+def _parts(suite: Suite, own: Settings, frame: pd.DataFrame | None) -> list[Part]:
     """Those of the dataset that the settings `own` name."""
     settings, protocol = suite.settings | own, suite.settings.get("protocol")
-    parts = [Part("DataFrame" if own["dataset"] == FROM_PYTHON else Path(own["dataset"]).name, own)]
+    title = "DataFrame" if own["dataset"] == FROM_PYTHON else Path(own["dataset"]).name
     if suite.single_source:
         if "train_domains" in settings or protocol in ("eval_fix", "eval_stream"):
             raise UserError("--single_source chooses the domains to train on, so it does not go with these settings.")
-        parts = [
-            Part(parts[0].dataset, own | {"train_domains": [source]}, source=source)
-            for source in _sources(settings, frame)
-        ]
+        if not _accepts(settings, "train_domains"):
+            raise UserError(f"{settings['dataset']} has splits of its own, so --single_source does not apply to it.")
+        *_, sources = _loaded(settings | {"test_domains": []}, frame)
+        parts = [Part(title, own | {"train_domains": [source]}, source=source) for source in sources]
     elif protocol == "eval_stream":
-        parts = _cuts(settings, Part(parts[0].dataset, own | {"protocol": "eval_fix"}), frame)
+        parts = _cuts(settings, Part(title, own | {"protocol": "eval_fix"}), frame)
+    else:
+        parts = [Part(title, own)]
     if protocol != "domainbed":
-        yield from parts
-        return
-    n_repeats = suite.options.get("n_seeds", DOMAINBED_TRIALS)
-    for part, repeat in itertools.product(parts, range(n_repeats)):
+        return parts
+    repeats = []
+    for part, repeat in itertools.product(parts, range(suite.options.get("n_seeds", DOMAINBED_TRIALS))):
         seeds = {name: settings.get(name, 0) + repeat for name in ("seed", "split_seed")}
-        yield dataclasses.replace(part, settings=part.settings | seeds, repeat=repeat)
+        repeats.append(dataclasses.replace(part, settings=part.settings | seeds, repeat=repeat))
+    return repeats
 
 
 def _loaded(settings: Settings, frame: pd.DataFrame | None) -> tuple[Dataset, list[str], list[str]]:
     """The data, the names of its domains, and those among them that have training rows."""
     with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):  # each part gives its own
         dataset = load_split(with_defaults(common_settings(settings)), frame)
-    if len(dataset.domain_fields) != 1 or len(names := dataset.fields[dataset.domain_fields[0]]) < 2:
+    names = domain_names(dataset)
+    if len(names) < 2:
         raise UserError(f"{Path(settings['dataset']).name} has no domains to take in turn. Name them with --domain.")
     codes = dataset.splits["train"].metadata[:, list(dataset.fields).index(dataset.domain_fields[0])]
     return dataset, names, [names[code] for code in np.unique(codes).tolist()]
-
-
-def _sources(settings: Settings, frame: pd.DataFrame | None) -> list[str]:
-    if "train_domains" not in find_dataset(*_named(settings)).accepts:
-        raise UserError(f"{settings['dataset']} has splits of its own, so --single_source does not apply to it.")
-    return _loaded(settings | {"test_domains": []}, frame)[2]
 
 
 def _cuts(settings: Settings, whole: Part, frame: pd.DataFrame | None) -> list[Part]:

@@ -6,6 +6,7 @@ resumed study trains an unfinished one with all its members again.
 
 import dataclasses
 import itertools
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,58 +35,56 @@ def stack_sizes(design: Design, datasets: Mapping[str, Dataset], on_gpus: bool) 
 
 def tasks_for(folder: Path, jobs: Sequence[Job], sizes: Mapping[str, int]) -> list[Task]:
     """For unfinished `jobs`, in their order, so that a worker seldom has to read another split."""
-    stacks = _stored(folder / "stacks.json")
+    stacks = stored_stacks(folder)
     places = {job: place for place, job in enumerate(jobs)}
-    tasks = [stack for stack in stacks if sizes.get(stack[0].method, 1) > 1 and places.keys() & stack]
-    planned = {job for task in tasks for job in task}
-    alike: dict[tuple[str, str, int, str], list[Job]] = defaultdict(list)
-    for job in (job for job in jobs if job not in planned):
-        alike[job.domain, job.val_domain, job.fold, job.method].append(job)
-    n_stored = len(stacks)
-    for (*_, method), some in alike.items():
-        new = list(_cut(some, sizes[method]))
-        tasks += new
-        stacks += new if sizes.get(method, 1) > 1 else []
-    if len(stacks) > n_stored:
-        _store(folder, stacks)
-    return sorted(tasks, key=lambda task: min(places[job] for job in task if job in places))
+    resumed = [stack for stack in stacks if sizes.get(stack[0].method, 1) > 1 and places.keys() & stack]
+    planned = set(itertools.chain(*resumed))
+    alike: dict[Job, list[Job]] = defaultdict(list)
+    for job in jobs:
+        if job not in planned:
+            alike[dataclasses.replace(job, trial=0, seed=0)].append(job)
+    new = [task for kind, some in alike.items() for task in _cut(some, sizes[kind.method])]
+    if stackable := [task for task in new if sizes[task[0].method] > 1]:
+        _store(folder, stacks + stackable)
+    return sorted(resumed + new, key=lambda task: min(places[job] for job in task if job in places))
 
 
 def broken_up(folder: Path, task: Task) -> list[Task]:
     """Its jobs singly, now and whenever the study is resumed."""
     singles: list[Task] = [(job,) for job in task]
-    if task in (stacks := _stored(folder / "stacks.json")):
-        _store(folder, [stack for stack in stacks if stack != task] + singles)
+    stacks = stored_stacks(folder)
+    if task in stacks:
+        stacks.remove(task)
+        _store(folder, stacks + singles)
     return singles
 
 
 def stored_stacks(folder: Path) -> list[Task]:
     """Every stack that was ever planned in the study's `folder`."""
-    return _stored(folder / "stacks.json")
-
-
-def _store(folder: Path, stacks: list[Task]) -> None:
-    contents = [[list(dataclasses.astuple(job)) for job in stack] for stack in stacks]
-    OwnedFolder(folder, "study").write(folder / "stacks.json", json_bytes({"format": FORMAT, "stacks": contents}))
-
-
-def _cut(jobs: list[Job], most: int) -> Iterator[Task]:
-    n_stacks = -(-len(jobs) // most)
-    for start, stop in itertools.pairwise(len(jobs) * i // n_stacks for i in range(n_stacks + 1)):
-        yield from [tuple(jobs[start:stop])] if stop - start >= FEWEST_RUNS else [(job,) for job in jobs[start:stop]]
-
-
-def _stored(path: Path) -> list[Task]:
+    path = folder / "stacks.json"
     if not path.exists():
         return []
     try:
         contents = read_json(path)
         version, stacks = contents["format"], [tuple(Job(*job) for job in stack) for stack in contents["stacks"]]
     except (UserError, KeyError, TypeError):
-        owner = OwnedFolder(path.parent, "study")
+        owner = OwnedFolder(folder)
         owner.check_free([path])
         owner.remove([path])
         warn(f"{path} is damaged, so the runs that are left are put into new stacks, which may round differently.")
         return []
     check_format(version, path)
     return stacks
+
+
+def _store(folder: Path, stacks: list[Task]) -> None:
+    contents = [list(map(dataclasses.astuple, stack)) for stack in stacks]
+    OwnedFolder(folder, "study").write(folder / "stacks.json", json_bytes({"format": FORMAT, "stacks": contents}))
+
+
+def _cut(jobs: list[Job], most: int) -> Iterator[Task]:
+    """Stacks of about equal length, with at most `most` jobs. One that is too short to pay is split into its jobs."""
+    n_stacks = math.ceil(len(jobs) / most)
+    for start, stop in itertools.pairwise(len(jobs) * i // n_stacks for i in range(n_stacks + 1)):
+        stack = tuple(jobs[start:stop])
+        yield from [stack] if len(stack) >= FEWEST_RUNS else [(job,) for job in stack]

@@ -31,9 +31,9 @@ from shiftzoo.runs.files import is_out_of_space
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import Settings
-from shiftzoo.study.archive import Archive, Trial
+from shiftzoo.study.archive import Trial, add_part
 from shiftzoo.study.design import FRESH, NO_FOLD, REFIT, Design, Job, Task, common_settings, method_settings
-from shiftzoo.study.outcomes import ROW_ONLY, blend_inputs, record, recording, results_of, unfinished
+from shiftzoo.study.outcomes import blend_inputs, record, recording_failure, results_of, unfinished
 from shiftzoo.training.fit_result import FitResult
 from shiftzoo.training.observer import Observer
 from shiftzoo.training.run_writer import RunWriter
@@ -45,22 +45,19 @@ LONG_RUN_SECONDS = 3
 """A run's parts refer to each other, so only a collection frees its network. Short runs are small, and do without."""
 UNSTORED_SECONDS = 10
 """How long a task's finished runs may wait to be stored together. A worker that is killed loses them."""
-ONE_THREAD: Settings = {"n_threads": 1}
-"""For every worker, however many there are, since the number of threads can change a result."""
 Data = Dataset | pd.DataFrame
 """What a worker is handed in place of a file: a fit's dataset, or a comparison's rows."""
-_RECEIVED: list[Data] = []
+_received: Data | None = None
 
 
-def execute_task(design: Design, folder: Path, task: Task, hardware: Settings) -> None:
+def execute_task(design: Design, folder: Path, task: Task) -> None:
     """Run the unfinished jobs of `task`. Whatever goes wrong is recorded, but for an interruption or a full disk."""
-    worker = _Worker(design, folder, hardware)
+    worker = _Worker(design, folder)
     try:
-        is_stack = len(task) > 1 and _stacks(design, task[0])
-        reasons = worker.fit_stack(task) if is_stack else {}
-        for job in unfinished(folder, reasons if is_stack else task):
+        reasons = worker.fit_stack(task) if len(task) > 1 and _stacks(design, task[0]) else dict.fromkeys(task, "")
+        for job in unfinished(folder, reasons):
             start = time.monotonic()
-            worker.fit_alone(job, reasons.get(job))
+            worker.fit_alone(job, reasons[job])
             if time.monotonic() - start >= LONG_RUN_SECONDS:
                 gc.collect()
             if time.monotonic() - worker.stored_at >= UNSTORED_SECONDS:
@@ -77,8 +74,8 @@ def _stacks(design: Design, job: Job) -> bool:
 class _Worker:
     """Fits jobs of one method and split. Each becomes a run's folder, or a row that waits for `store`."""
 
-    def __init__(self, design: Design, folder: Path, hardware: Settings) -> None:
-        self.design, self.folder, self.hardware = design, folder, hardware
+    def __init__(self, design: Design, folder: Path) -> None:
+        self.design, self.folder = design, folder
         self.rows: list[Trial] = []
         self.stored_at = time.monotonic()
         self._of_any_seed: dict[str, Trial] = {}
@@ -88,36 +85,39 @@ class _Worker:
         """Move the rows to the study's archive, and delete the checkpoints that they have outdated."""
         rows, self.rows, self.stored_at = self.rows, [], time.monotonic()
         if rows:
-            Archive(self.folder).add_part(rows)
+            add_part(self.folder, rows)
         for row in rows:
             OwnedFolder(self.folder / row.job.path).remove_tree()
 
-    def fit_alone(self, job: Job, alone_because: str | None) -> None:
+    def fit_alone(self, job: Job, alone_because: str) -> None:
         """Fit or resume `job`, and record how it ended."""
         details: dict[str, Any] = {"settings": {}} | ({"alone_because": alone_because} if alone_because else {})
-        with recording(self.folder, job, details):
+        with recording_failure(self.folder, job, details):
             dataset, own = dataset_of(self.design, job), RunFolder(self.folder / job.path)
-            given, details["settings"] = run_settings(self.design, job, dataset, self.hardware)
-            given = _for_refit(self.design, self.folder, job, given, dataset) if job.fold == REFIT else given
+            given, drawn = run_settings(self.design, job, dataset)
+            details["settings"] = drawn
+            if job.fold == REFIT:
+                given = self._for_refit(job, given, dataset)
             wait_for(own)
             if self.design.gets_folder(job):
                 start = "resume" if _can_resume(own) else "overwrite"
                 run(given | {"log_dir": str(own.path), start: True}, Console(quiet=True), dataset=dataset)
-                return
-            if (same := self._of_any_seed.get(repr(details["settings"]))) is not None:
-                details[ROW_ONLY] = True
+                record(self.folder, job, "completed", **details)
+            elif same := self._of_any_seed.get(repr(drawn)):
                 self.rows.append(same._replace(job=job))
-                return
-            learner, observer = learner_for(given), Observer(folder=own)
-            self._add_row(job, details, lambda: learner.fit(dataset, observer), observer.console)
-            if learner.ignores_seed:
-                self._of_any_seed[repr(details["settings"])] = self.rows[-1]
+            else:
+                learner, observer = learner_for(given), Observer(folder=own)
+                self._add_row(job, details, lambda: learner.fit(dataset, observer), observer.console)
+                if learner.ignores_seed:
+                    self._of_any_seed[repr(drawn)] = self.rows[-1]
 
     def fit_stack(self, task: Task) -> dict[Job, str]:
         """Fit the unfinished jobs of `task` as one. Returns why each of those that are left has to be fitted alone."""
-        if not (due := unfinished(self.folder, task)):
+        due = unfinished(self.folder, task)
+        if not due:
             return {}
-        checkpoints = checkpoint_folders(self.folder, task)[not self.design.gets_folder(task[0])]
+        with_logs, without_logs = checkpoint_folders(self.folder, task)
+        checkpoints = with_logs if self.design.gets_folder(task[0]) else without_logs
         try:
             reasons = self._fit_stack(task, due, checkpoints)
             self.store()
@@ -140,9 +140,10 @@ class _Worker:
         dataset, reasons = dataset_of(self.design, task[0]), {}
         learners, observers, drawn = [], [], []
         for job in task:
-            given, own = run_settings(self.design, job, dataset, self.hardware)
+            given, own = run_settings(self.design, job, dataset)
             folder = RunFolder(self.folder / job.path)
-            learners.append(learner := learner_for(given | {"log_dir": str(folder.path), "overwrite": True}))
+            learner = learner_for(given | {"log_dir": str(folder.path), "overwrite": True})
+            learners.append(learner)
             observers.append(
                 RunWriter(folder, Console(quiet=True), learner.settings) if self.design.gets_folder(job) else Observer()
             )
@@ -153,11 +154,12 @@ class _Worker:
                 reasons[job] = member.alone_because
                 continue
             details = {"settings": drawn[member.position], "stacked_with": member.n_others}
-            with recording(self.folder, job, details):
+            with recording_failure(self.folder, job, details):
                 if isinstance(observer, RunWriter):
                     wait_for(observer.folder)
                     with observer.folder.locked(), observer.console.showing_warnings():
                         observer.write(member.fitted)
+                    record(self.folder, job, "completed", **details)
                 else:
                     self._add_row(job, details, member.fitted, observer.console)
         return reasons
@@ -166,8 +168,13 @@ class _Worker:
         with console.showing_warnings():
             fitted = fit()
             results = blend_inputs(fitted, job, console.warnings) if self.design.refits else None
-        details[ROW_ONLY] = True
-        self.rows.append(Trial(job, {"status": "completed", **details}, fitted.history, results))
+        self.rows.append(Trial(job, details, fitted.history, results))
+
+    def _for_refit(self, job: Job, given: Settings, dataset: Dataset) -> Settings:
+        """The settings `given`, with the length and whatever else the trial's folds have found."""
+        folds = [results_of(self.folder, fold) for fold in self.design.folds_of(job)]
+        growth = len(dataset.splits["train"]) / statistics.median(fold["n_rows"] for fold in folds)
+        return overlay(given, learner_for(given).refit_settings([fold["summary"] for fold in folds], growth))
 
 
 def _can_resume(folder: RunFolder) -> bool:
@@ -189,7 +196,8 @@ def dataset_of(design: Design, job: Job) -> Dataset:
 
 def receive(data: Data | None) -> None:
     """From now on use `data`, in place of reading the study's files."""
-    _RECEIVED[:] = [] if data is None else [data]
+    global _received
+    _received = data
 
 
 def forget_data() -> None:
@@ -205,11 +213,12 @@ def load_split(config: Config, frame: pd.DataFrame | None) -> Dataset:
     return load_dataset(config)
 
 
-def run_settings(design: Design, job: Job, dataset: Dataset, hardware: Settings) -> tuple[Settings, Settings]:
+def run_settings(design: Design, job: Job, dataset: Dataset) -> tuple[Settings, Settings]:
     """All of a job's settings but its folder, and those of them that its trial drew."""
     algorithms(design.settings.get("plugin", ()))
     chosen = method_settings(_data_settings(design, job), design.methods[job.method])
-    learner = learner_for(learner_class(chosen).applicable(hardware) | chosen)
+    # However many workers there are, each has one thread, since the number of threads can change a result.
+    learner = learner_for(learner_class(chosen).applicable({"n_threads": 1}) | chosen)
     drawn, final = learner.draw(job.trial, design.settings.get("seed", 0), dataset), job.seed >= FRESH
     lean = {"save_best": final, "save_pred": final, "save_last": False, "checkpoint_seconds": CHECKPOINT_SECONDS}
     own: Settings = {"seed": design.seed_of(job), "keep_history": True, "eval_splits": ["test"]}
@@ -220,13 +229,6 @@ def run_settings(design: Design, job: Job, dataset: Dataset, hardware: Settings)
     elif job.fold == REFIT:
         own["eval_splits"], lean["save_best"] = ["train"], True
     return learner.applicable(lean) | learner.settings | drawn | own, drawn
-
-
-def _for_refit(design: Design, folder: Path, job: Job, given: Settings, dataset: Dataset) -> Settings:
-    """The settings `given`, with the length and whatever else the trial's folds have found."""
-    folds = [results_of(folder, fold) for fold in design.folds_of(job)]
-    growth = len(dataset.splits["train"]) / statistics.median(fold["n_rows"] for fold in folds)
-    return overlay(given, learner_for(given).refit_settings([fold["summary"] for fold in folds], growth))
 
 
 def wait_for(folder: RunFolder) -> None:
@@ -245,8 +247,8 @@ def _data_settings(design: Design, job: Job) -> Settings:
 
 def _read(design: Design, job: Job) -> Dataset:
     """For a fold, the data is not split yet, so that all folds share one reading."""
-    if _RECEIVED and isinstance(_RECEIVED[0], Dataset):
-        return _RECEIVED[0]
+    if isinstance(_received, Dataset):
+        return _received
     settings = _data_settings(design, dataclasses.replace(job, fold=min(job.fold, REFIT)))
     return _loaded(json.dumps(settings), design.fingerprints[job.domain])
 
@@ -255,7 +257,7 @@ def _read(design: Design, job: Job) -> Dataset:
 def _loaded(settings: str, fingerprint: str) -> Dataset:
     """Jobs come in the order of their splits, so a worker reads each once."""
     config = with_defaults(json.loads(settings))
-    frame = next((data for data in _RECEIVED if isinstance(data, pd.DataFrame)), None)
+    frame = _received if isinstance(_received, pd.DataFrame) else None
     with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):  # the plan gave them
         return load_split(config, frame)
 

@@ -25,7 +25,7 @@ from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors import new_rows
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study import driver as study_driver
-from shiftzoo.study.archive import Archive, Trial
+from shiftzoo.study.archive import Trial, add_part, row_of
 from shiftzoo.study.design import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
@@ -425,13 +425,13 @@ def test_workers_add_to_the_list_of_a_studys_parts_in_turn(monkeypatch):
     monkeypatch.setattr(OwnedFolder, "_record", slowly)
     jobs = [Job("C", "", "ERM", trial, 0) for trial in range(3)]
     parts = [[Trial(job, {"status": "completed"}, [{"test": torch.zeros(2)}])] for job in jobs]
-    threads = [threading.Thread(target=Archive(Path("study")).add_part, args=[part]) for part in parts]
+    threads = [threading.Thread(target=add_part, args=[Path("study"), part]) for part in parts]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
     assert max(most) == 1
-    assert all(job in Archive(Path("study")) for job in jobs)
+    assert all(row_of(Path("study"), job) for job in jobs)
 
 
 STUDY = {"target": "ill", "domain": "site", "model": "ridge", "algorithms": ["ERM"], "n_trials": 1, "n_seeds": 1}

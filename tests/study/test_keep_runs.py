@@ -86,6 +86,14 @@ def test_a_search_that_was_stopped_keeps_what_its_tasks_had_finished(patients, s
     assert len(pd.read_parquet("few/histories.parquet")) == 12
 
 
+def test_a_study_that_has_its_table_and_no_folder_of_runs_counts_its_search_as_done(patients, said):
+    said(f"{HERE} {patients} --algorithms ERM --n_epochs 1 --n_trials 2 --n_seeds 1")
+    before = results("study")
+    shutil.rmtree("study/runs")  # as after a kill between the search and the winners' runs
+    assert "4 in the search, of which 4 are done" in said(HERE)
+    assert results("study") == before
+
+
 def test_a_long_task_stores_its_runs_as_it_goes(patients, said, monkeypatch):
     fit, n_parts = Ridge.fit_arrays, []
 

@@ -305,8 +305,8 @@ def devices_used(monkeypatch):
     """On a machine with 2 GPUs and 64 cores, each task only notes the device that its runs would take."""
     used = []
 
-    def note(design, folder, task, hardware):
-        used.append(str(choose_device((hardware | design.settings).get("device", "auto"))))
+    def note(design, folder, task):
+        used.append(str(choose_device(design.settings.get("device", "auto"))))
 
     def submit(function, *arguments):
         function(*arguments)

@@ -22,7 +22,7 @@ from shiftzoo.core import hparams
 from shiftzoo.core.errors import Interrupted
 from shiftzoo.optim.stacked import StackedOptimizer
 from shiftzoo.runs.csv_logs import HeldLogs
-from shiftzoo.study import outcomes as study_outcomes
+from shiftzoo.study import work
 from shiftzoo.study.design import Job
 from shiftzoo.study.tasks import broken_up, tasks_for
 from shiftzoo.training.fitted_network import training_noise
@@ -349,7 +349,7 @@ class Skips(ERM):
 @pytest.mark.usefixtures("no_baselines")
 def test_a_stack_stopped_while_it_writes_is_completed_with_the_same_runs(patients, command, monkeypatch):
     command(f"compare {patients} {STUDY} --algorithms ERM --log_dir unbroken")
-    record = study_outcomes.record
+    record = work.record
 
     def stopping(folder, job, *arguments, **details):
         if (job.method, job.trial) == ("ERM", 1):
@@ -357,7 +357,7 @@ def test_a_stack_stopped_while_it_writes_is_completed_with_the_same_runs(patient
         record(folder, job, *arguments, **details)
 
     with monkeypatch.context() as patched:
-        patched.setattr(study_outcomes, "record", stopping)
+        patched.setattr(work, "record", stopping)
         command(f"compare {patients} {STUDY} --algorithms ERM", status=1)
     before = {path: path.stat().st_mtime_ns for path in Path("study").glob("runs/*/*/trial0*/*")}
     command("compare --n_workers 0")

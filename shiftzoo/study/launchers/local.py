@@ -21,7 +21,7 @@ from shiftzoo.data.dataset import Dataset
 from shiftzoo.study import fork_server
 from shiftzoo.study.design import Design, Task
 from shiftzoo.study.launchers.base import Ending, Launcher, on_device
-from shiftzoo.study.work import ONE_THREAD, Data, execute_task, forget_data, receive
+from shiftzoo.study.work import Data, execute_task, forget_data, receive
 
 
 class InProcess(Launcher):
@@ -37,7 +37,7 @@ class InProcess(Launcher):
     def wait(self) -> list[tuple[Task, Ending]]:
         receive(self.data)
         try:
-            execute_task(self.design, self.folder, self._task, ONE_THREAD)
+            execute_task(self.design, self.folder, self._task)
         finally:
             receive(None)
         return [(self._task, Ending.DONE)]
@@ -106,7 +106,7 @@ class Processes(InProcess):
             )
         design = on_device(self.design, f"cuda:{slot % self._n_gpus}") if self._n_gpus else self.design
         try:
-            future: Future[None] = self._workers[slot].submit(execute_task, design, self.folder, task, ONE_THREAD)
+            future: Future[None] = self._workers[slot].submit(execute_task, design, self.folder, task)
         except BrokenExecutor as error:  # it died while idle
             future = Future()
             future.set_exception(error)

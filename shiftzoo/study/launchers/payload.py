@@ -13,7 +13,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.data.store import digest
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study.design import Design, Task
-from shiftzoo.study.work import ONE_THREAD, execute_task
+from shiftzoo.study.work import execute_task
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,15 @@ class Payload:
         if design.plugins:
             plugins = [self._plugin_path(Path(path), expected) for path, expected in design.plugins.items()]
             design = dataclasses.replace(design, settings=design.settings | {"plugin": plugins})
-        execute_task(design, self.folder, task, ONE_THREAD)
+        execute_task(design, self.folder, task)
 
     def _copy_of(self, plugin: Path) -> Path:
         return self.folder / "plugins" / digest(bytes(plugin))[:12] / plugin.name
 
     def _plugin_path(self, plugin: Path, expected: str) -> str:
         """The plugin's own path if that file has the digest `expected`, since it may read others; else its copy's."""
-        if (key := (plugin, expected)) not in _PLUGIN_PATHS:  # once, since a second file would define its classes again
+        key = plugin, expected
+        if key not in _PLUGIN_PATHS:  # once, since a second file would define its classes again
             whole = plugin.is_file() and digest(plugin.read_bytes()) == expected
             _PLUGIN_PATHS[key] = str(plugin if whole else self._copy_of(plugin))
         return _PLUGIN_PATHS[key]

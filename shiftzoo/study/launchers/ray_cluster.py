@@ -68,9 +68,11 @@ class RayCluster(Launcher):
             self._running[self._remote.remote(pickle.dumps((self._payload, task)))] = task
 
     def wait(self) -> list[tuple[Task, Ending]]:
-        if not (ended := self._ray.wait(list(self._running), timeout=self.seconds_left)[0]):
-            return []
-        task, errors = self._running.pop(reference := ended[0]), self._ray.exceptions
+        references, _ = self._ray.wait(list(self._running), timeout=self.seconds_left)
+        return [(self._running.pop(reference), self._ending(reference)) for reference in references]
+
+    def _ending(self, reference: Any) -> Ending:
+        errors = self._ray.exceptions
         try:
             self._ray.get(reference)
         except errors.RayTaskError as error:
@@ -78,10 +80,10 @@ class RayCluster(Launcher):
                 raise UserError(f"A node of the cluster says: {error.cause}. Install shiftzoo on every node.") from None
             if isinstance(error.cause, Exception) and not isinstance(error.cause, errors.RayError):
                 raise error.cause from None  # a run's own errors are recorded, so this one would stop every run
-            return [(task, Ending.DIED)]
+            return Ending.DIED
         except errors.RayError:
-            return [(task, Ending.DIED)]
-        return [(task, Ending.DONE)]
+            return Ending.DIED
+        return Ending.DONE
 
     def close(self, failed: bool) -> None:
         if self._connected:

@@ -107,8 +107,8 @@ class Slurm(Launcher):
             queued = None
             if time.monotonic() - self._asked_at >= QUEUE_SECONDS:
                 queued, self._asked_at = self._queued(), time.monotonic()
-                if self._may_have_strays and queued and (strays := queued - self._job_ids):
-                    self._ask("scancel", *strays)
+                if self._may_have_strays and queued and queued - self._job_ids:
+                    self._ask("scancel", *queued - self._job_ids)
             ended = [ending for share in list(self._shares) for ending in self._newly_ended(share, queued)]
             if ended or self.seconds_left == 0:
                 return ended
@@ -119,19 +119,17 @@ class Slurm(Launcher):
             self._cancel()
 
     def _submit(self, tasks: list[Task]) -> None:
+        """Queue a job for `tasks`. Tries again if the controller is busy, or has accepted the same options before."""
         (self.folder / "slurm").mkdir(exist_ok=True)
         progress = Path(tempfile.mkdtemp(prefix="share_", dir=self.folder / "slurm"), "progress")
         progress.touch()
-        job = self._sbatch(tasks, progress)
-        self._job_ids.add(job.job_id)
-        self._shares.append(_Share(job, tasks, progress))
-
-    def _sbatch(self, tasks: list[Task], progress: Path) -> Any:
-        """submitit's job. Tries again if the controller is busy, or if it has accepted the same options before."""
         for pause in (0, *RETRY_POLLS):
             time.sleep(pause * POLL_SECONDS)
             try:
-                return self._executor.submit(_work, self._payload, tasks, progress)
+                job = self._executor.submit(_work, self._payload, tasks, progress)
+                self._job_ids.add(job.job_id)
+                self._shares.append(_Share(job, tasks, progress))
+                return
             except self._submitit.core.utils.FailedJobError as error:
                 said = " ".join(str(error).split())
             if not self._job_ids and not _BUSY.search(said):
@@ -145,11 +143,14 @@ class Slurm(Launcher):
         n_bytes = len(share.progress.read_bytes())  # after asking Slurm, so a job that has left has had its last word
         n_done = max(n_bytes - 1, 0)
         ended = [(task, Ending.DONE) for task in share.tasks[share.n_reported : n_done]]
-        share.n_reported, self._false_starts = n_done, 0 if ended else self._false_starts
+        share.n_reported = n_done
+        if ended:
+            self._false_starts = 0
         if n_done < len(share.tasks):
             if queued is None or share.job.job_id in queued:
                 return ended
-            if (refusal := share.progress.with_name("refusal")).exists():
+            refusal = share.progress.with_name("refusal")
+            if refusal.exists():
                 raise UserError(refusal.read_text("utf-8"))
             self._false_starts += n_bytes == 0
             if self._false_starts == MOST_FALSE_STARTS:
@@ -158,10 +159,8 @@ class Slurm(Launcher):
                     "there is no such file, the job was cancelled or its node cannot see --log_dir."
                 )
             first, *others = share.tasks[n_done:]
-            ended += [
-                (first, Ending.DIED if n_bytes else Ending.RETURNED),
-                *((other, Ending.RETURNED) for other in others),
-            ]
+            ended.append((first, Ending.DIED if n_bytes else Ending.RETURNED))
+            ended += [(other, Ending.RETURNED) for other in others]
         self._shares.remove(share)
         self._paused = False
         return ended
