@@ -203,7 +203,8 @@ class RunFolder(OwnedFolder):
     def keep_exports(self, new: "RunFolder") -> Path | None:
         """Copy this run's exports into an `earlier_exports` of its successor. Returns where they will be, if any."""
         exports = OwnedFolder(self.path / "export")
-        if not (files := exports.owned("export")):
+        files = exports.owned("export")
+        if not files:
             return None
         place = Path("earlier_exports", digest(b"".join(path.read_bytes() for path in files))[:8])
         exports.copy_files(files, new.path / place)

@@ -97,8 +97,10 @@ def row_of(folder: Path, job: Job) -> Row | None:
     run = job.path
     if row := _table_rows(folder).get(run.as_posix()):
         return row
-    parts = (folder.absolute() / run.parent / PARTS).glob("*.parquet")
-    return _rows_of_parts(frozenset(parts)).get(run.as_posix())
+    parts = folder / run.parent / PARTS
+    if not parts.exists():
+        return None
+    return _rows_of_parts(frozenset(parts.absolute().glob("*.parquet"))).get(run.as_posix())
 
 
 def has_rows(folder: Path, method: str) -> bool:
@@ -151,13 +153,14 @@ def _stored(path: Path) -> Iterator[Cells]:
 
 
 def _table_rows(folder: Path) -> dict[str, Row]:
-    path = folder.absolute() / FILE
-    return _rows_of_table(path, stamp_of(path))
+    path = folder / FILE
+    stamp = stamp_of(path)
+    return _rows_of_table(path.absolute(), stamp) if stamp else {}
 
 
 @functools.lru_cache(maxsize=2)
-def _rows_of_table(path: Path, stamp: Stamp | None) -> dict[str, Row]:
-    return _index(path) if stamp else {}
+def _rows_of_table(path: Path, stamp: Stamp) -> dict[str, Row]:
+    return _index(path)
 
 
 @functools.lru_cache(maxsize=8)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
@@ -20,6 +20,9 @@ from shiftzoo.runs.migrations import upgraded_study
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import without
 from shiftzoo.study.goal import WORST_GROUP, goal_of
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 FRESH = 500
 """The first of the seeds that took no part in the search."""
@@ -172,7 +175,7 @@ def method_settings(common: dict[str, Any], method: dict[str, Any]) -> dict[str,
     return common | method
 
 
-def write_plan(path: Path, plan: Any) -> None:
+def write_plan(path: Path, plan: "DataclassInstance") -> None:
     """Write the design of a study or a suite as JSON."""
     contents = {"format": FORMAT, "rules_version": RULES_VERSION, **dataclasses.asdict(plan)}
     OwnedFolder(path.parent, "study").write(path, json_bytes(contents))
