@@ -43,7 +43,8 @@ class ShiftzooWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `ShiftzooWarning`."""
-    if (held := HELD_WARNINGS.get()) is None:
+    held = HELD_WARNINGS.get()
+    if held is None:
         warnings.warn(message, ShiftzooWarning, stacklevel=2)
     else:
         held.append(message)

@@ -212,7 +212,8 @@ def declared(owner: type) -> dict[str, HParam]:
     for base in reversed(owner.__mro__):
         own = vars(base)
         for name in dict.fromkeys([*_declaring(base), *(name for name in found if name in own)]):
-            if isinstance(value := own[name], HParam):
+            value = own[name]
+            if isinstance(value, HParam):
                 found[name] = value
             elif isinstance(value, Override):
                 found[name] = replace(found[name], **vars(value))

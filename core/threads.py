@@ -66,7 +66,8 @@ def one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
             coming.exception()  # waits
             while held:
                 warn(held.pop(0))
-            if (item := coming.result()) is None:
+            item = coming.result()
+            if item is None:
                 return
             coming = thread.submit(following, held)
             yield item

@@ -103,14 +103,16 @@ def loader_of(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Calla
         groups = store.groups if groups is None else groups
     if not is_frame and y is None:
         raise UserError("These rows have no targets. Pass y, or have the Dataset return (x, y).")
-    if not is_frame and (idle := [name for name in _FOR_COLUMNS if settings.get(name)]):
+    idle = [name for name in _FOR_COLUMNS if settings.get(name)]
+    if idle and not is_frame:
         raise UserError(f"{idle[0]} acts on columns, and only a DataFrame has those. Leave it out.")
 
     if is_frame:
         frame = data.copy(deep=False)
     else:
         frame = pd.DataFrame(index=range(len(y if store is None else store.contents)))
-    if y is not None and (labels := settings.get("labels")):
+    labels = settings.get("labels")
+    if y is not None and labels:
         labels = [labels] if isinstance(labels, str) else list(labels)
         if isinstance(y, pd.DataFrame) and set(labels) & set(y.columns):
             if set(labels) != set(y.columns):

@@ -109,7 +109,8 @@ class Parser(argparse.ArgumentParser):
         return vars(known), others
 
     def _respelled(self, word: str) -> str:
-        if not (match := re.fullmatch(r"--(\w[\w-]*)(=.*)?", word, re.DOTALL)):
+        match = re.fullmatch(r"--(\w[\w-]*)(=.*)?", word, re.DOTALL)
+        if not match:
             return word
         name = match[1].replace("-", "_")
         if f"--{name}" not in self._option_string_actions:

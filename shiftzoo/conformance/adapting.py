@@ -25,7 +25,8 @@ def learns(bench: Bench) -> str:
     outputs, undone = _adapted(experiment)
     if undone and bench.is_easy:
         raise Failure(f"On an easy task with no shift: {undone[0]}")
-    if (accuracy := np.mean(outputs.argmax(1).numpy() == test.y)) < learning.LEAST_ACCURACY and bench.is_easy:
+    accuracy = np.mean(outputs.argmax(1).numpy() == test.y)
+    if accuracy < learning.LEAST_ACCURACY and bench.is_easy:
         raise Failure(f"It leaves an accuracy of {accuracy:.2f} on an easy task, short of {learning.LEAST_ACCURACY}.")
     return f"accuracy {accuracy:.2f}"
 

@@ -132,7 +132,8 @@ def outcomes(method: Mapping[str, Any], names: list[str]) -> Iterator[Outcome]:
     if origin(bench.model) == "learner":
         raise UserError(f"The checks train a network, and --model {bench.model} is not one. Choose another.")
     if bench.method.keys() & set(OF_MODEL_AND_DATA):
-        if not bench.has_users_data and (idle := bench.method.keys() & set(OF_DATA)):
+        idle = bench.method.keys() & set(OF_DATA)
+        if idle and not bench.has_users_data:
             raise UserError(f"--{idle.pop()} acts only with --dataset. Add that, or leave it out.")
         with warnings.catch_warnings(action="ignore", category=ShiftzooWarning):
             bench.with_erm().experiment(dataset=bench.data())

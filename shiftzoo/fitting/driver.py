@@ -121,15 +121,12 @@ def _search(pool: Pool, candidates: list[Job], console: Console) -> None:
 
 def _description(plan: Plan) -> str:
     design, splits = plan.design, plan.dataset.splits
-    tests = "".join(
-        f", and {len(splits[split]):,} set aside as {split}" for split in splits if split not in ("train", "val")
-    )
-    lines = [
-        f"Rows: {len(splits['train']):,} to learn from{tests}",
-        *([f"Inputs: the features of {featurizer}"] if (featurizer := design.settings.get("featurizer")) else []),
-        f"Models: {', '.join(design.methods)}"
-        + (f", with {design.n_trials} settings each" if design.n_trials > 1 else ""),
-        *(f"Left out, {name}: {why}" for name, why in design.left_out.items()),
-        f"Goal: the best {plan.headline.title}, judged on {plan.folds.sentence()}",
-    ]
+    tests = [f"{len(rows):,} set aside as {split}" for split, rows in splits.items() if split not in ("train", "val")]
+    lines = [", and ".join([f"Rows: {len(splits['train']):,} to learn from", *tests])]
+    if featurizer := design.settings.get("featurizer"):
+        lines.append(f"Inputs: the features of {featurizer}")
+    searched = f", with {design.n_trials} settings each" if design.n_trials > 1 else ""
+    lines.append(f"Models: {', '.join(design.methods)}{searched}")
+    lines += [f"Left out, {name}: {why}" for name, why in design.left_out.items()]
+    lines.append(f"Goal: the best {plan.headline.title}, judged on {plan.folds.sentence()}")
     return "\n".join(lines)

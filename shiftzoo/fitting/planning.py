@@ -59,14 +59,15 @@ def plan_fit(
 
     blend, dataset = _read(settings, supplied)
     kinds = {fitted.kind for fitted in dataset.preprocessing}
-    if "featurizer" not in settings and len(kinds) == 1 and (featurizer := FEATURIZERS.get(kinds.pop())):
-        settings = settings | {"featurizer": featurizer}
+    if "featurizer" not in settings and len(kinds) == 1 and kinds <= FEATURIZERS.keys():
+        settings = settings | {"featurizer": FEATURIZERS[kinds.pop()]}
         blend, dataset = _read(settings, supplied)
     headline = _headline(metric, options.goal, earlier, dataset.task)
     if headline.worst_group and not any(grouper.groupby_fields for grouper in dataset.groupings):
         raise UserError("The goal is the worst group, and this data has none. Name them with --domain or --report_by.")
     blend |= {"val_metric": headline.column}
-    if earlier and (revisions := revisions_of(earlier.methods)):
+    kept = earlier.methods if earlier else {}
+    if revisions := revisions_of(kept):
         blend |= {"revisions": revisions}
     fingerprints = {WHOLE: dataset.fingerprint()}
     check_data(fingerprints, earlier, folder)
@@ -74,7 +75,7 @@ def plan_fit(
     folds = folds_of(learner.config, dataset)
     learner.prepare(dataset)  # which refuses what the end would
 
-    kept, named = earlier.methods if earlier else {}, _named_models(given, options.models)
+    named = _named_models(given, options.models)
     before = {title: method for title, method in kept.items() if "algorithm" not in method}
     usual, passed_over = (named or before, {}) if named or before else usual_models(dataset)
     passed_over = earlier.left_out if earlier else passed_over
@@ -106,7 +107,8 @@ def plan_fit(
         keep_runs="winners",
     )
     design = with_sources(design)
-    if earlier and (edited := edited_code(earlier, design)):
+    edited = earlier and edited_code(earlier, design)
+    if edited:
         raise UserError(
             f"{min(edited)} has changed since the fit began, so old and new runs would mix. Restore it, or pass "
             "--overwrite to start again."

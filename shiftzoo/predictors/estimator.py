@@ -18,7 +18,8 @@ class EstimatorPredictor(TablePredictor):
         return load_estimator(self.learned["skops"].tobytes())
 
     def forward(self, x: Floats) -> Floats:
-        if (classes := self.schema["fitted_classes"]) is None:
+        classes = self.schema["fitted_classes"]
+        if classes is None:
             return np.reshape(self.estimator.predict(x), (-1, 1))
         probabilities = np.zeros((len(x), len(classes)))  # it has not seen a class whose rows all have no weight
         probabilities[:, self.estimator.classes_] = self.estimator.predict_proba(x)

@@ -99,7 +99,6 @@ def _identity_of_own(network: nn.Module, blank: Tree, device: torch.device) -> s
         lambda leaf: (20 * leaf - 10 if leaf.is_floating_point() else leaf).to(device), probes_like(blank)
     )
     tensors = [tensor.cpu().double() for tensor in (network(signed), *network.state_dict().values())]
-    files = {
-        Path(code.co_filename) for module in network.modules() if (code := getattr(module.forward, "__code__", None))
-    }
+    codes = (getattr(module.forward, "__code__", None) for module in network.modules())
+    files = {Path(code.co_filename) for code in codes if code}
     return tensor_digest(tensors) + "".join(sorted(digest(file.read_bytes()) for file in files if file.is_file()))

@@ -67,7 +67,8 @@ def set_against_test_rows(advice: Recommendation, comparison: Comparison, eviden
         advice.sentence += (
             f" The test rows do not show {advice.method} to beat ERM {where}, so ERM is a fair choice too."
         )
-    if (answer := evidence.only_answer(advice.method)) is not None:
+    answer = evidence.only_answer(advice.method)
+    if answer is not None:
         advice.sentence += f" But {advice.method} predicts only one class{answer}, so it has learned nothing of use."
     if advice.method in winners:
         advice.plain_command = ""

@@ -150,4 +150,5 @@ def sampler_words(settings: dict[str, Any]) -> str:
         words = "groups balanced"
     else:
         words = "all rows equally often"
-    return f"{words}; ADAPTATION, saw the {seen} inputs" if (seen := _inputs_seen(settings)) else words
+    seen = _inputs_seen(settings)
+    return f"{words}; ADAPTATION, saw the {seen} inputs" if seen else words

@@ -44,9 +44,10 @@ def inspection(config: Config, dataset: Dataset) -> str:
 
 
 def _columns(config: Config, dataset: Dataset) -> Iterator[list[str]]:
+    scale = dataset.target_scale
     if dataset.label_names:
         target = "target, yes or no"
-    elif (scale := dataset.target_scale) is None:
+    elif scale is None:
         target = f"target, {dataset.n_outputs:,} classes: {listing(dataset.fields[LABEL], 8)}"
     else:
         target = f"target, a number with mean {scale.mean:.4g} and spread {scale.std:.4g}"
