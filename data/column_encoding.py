@@ -1,5 +1,6 @@
 """`Encoding`: how one column becomes a model's inputs. Its kinds are in data/encoding/, but for the two simplest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar
@@ -43,6 +44,11 @@ class Encoding:
         """Its stored form."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {"kind": self.kind} | {name: value for name, value in values.items() if value is not None}
+
+
+def are_tabular(columns: Sequence[Encoding]) -> bool:
+    """Whether there are `columns`, and they become numbers. Images or tokens never stand beside other kinds."""
+    return bool(columns) and columns[0].is_tabular
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ from shiftzoo.data.augment import ImageViews, TableViews, Views
 from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.dataset import LABEL, Dataset, Rows, without_label
 from shiftzoo.data.datasets.catalog import DATASETS
-from shiftzoo.data.encoding.features import missing_flags
+from shiftzoo.data.encoding.features import gap_flags
 from shiftzoo.data.io.images import Images
 from shiftzoo.data.samplers import batch_edges, stratified_share
 from shiftzoo.data.tensor_rows import TensorRows, tensors_of
@@ -92,7 +92,7 @@ def build_context(
         views=_views(config, dataset, needs, example),
         val_score=_val_score(config, dataset, weights),
         input_names=[name for column in columns for name in column.input_names],
-        missing_flags=missing_flags(columns),
+        missing_flags={position: flags[0] for position, flags in gap_flags(columns).items()},
         weights=weights,
     )
 

@@ -7,7 +7,8 @@ from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.values import is_number
 from shiftzoo.data.io import dates
 from shiftzoo.data.io.calendars import Calendar
-from shiftzoo.data.io.column import Column, Mask, share_of_dates, share_of_numbers
+from shiftzoo.data.io.column import Column, Mask
+from shiftzoo.data.io.numbers import share_of_numbers
 from shiftzoo.data.io.table import name_key
 from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.splits import SPLIT_NAMES, SPLITS, finished, random_shares
@@ -41,7 +42,7 @@ def with_val(config: DataSettings, splits: dict[str, Ints], strata: list[Ints], 
 
 def holds_dates(column: Column) -> bool:
     """Whether most of the column's values look like dates."""
-    return not column.is_typed and share_of_dates(column.sample(np.arange(len(column.table))) or [""]) > 0.5
+    return not column.is_typed and dates.share_of_dates(column.sample(np.arange(len(column.table))) or [""]) > 0.5
 
 
 def times_of(column: Column, calendar: Calendar | None = None) -> tuple[Floats, Calendar | None]:

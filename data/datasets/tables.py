@@ -22,8 +22,9 @@ from shiftzoo.data.encoding.suspects import find_giveaways, giveaway_warning
 from shiftzoo.data.encoding.target import read_target, rows_with_target
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.encoding.weights import read_weights
-from shiftzoo.data.io.column import Column, Mask, share_of_numbers
+from shiftzoo.data.io.column import Column, Mask
 from shiftzoo.data.io.files import read_table, table_files
+from shiftzoo.data.io.numbers import share_of_numbers
 from shiftzoo.data.io.partitions import common_root, is_partition, partition_values, with_partition
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.data.settings import DataSettings
@@ -284,14 +285,14 @@ def _input_names(table: Table, used: set[str]) -> list[str]:
 
 
 def _groups(config: DataSettings, column: Column, n_bands: int | None, is_unit: bool = False) -> tuple[Ints, list[str]]:
-    empty = column.missing if n_bands or column.is_typed else np.asarray(column.cells.to_numpy() == "")
+    empty = column.missing if n_bands or column.is_typed else column.empty
     needed = "a value" if is_unit else "a group"
     column.refuse(empty, f"is empty, but every row needs {needed}", "Fill it in, or remove the row.")
     if n_bands:
         values = column.numbers()
         starts = np.unique(np.quantile(values, np.arange(n_bands) / n_bands, method="lower"))
         return np.searchsorted(starts, values, "right") - 1, [f"from {start:.12g}" for start in starts]
-    codes, names = column.levels(config.match_case or is_unit, merge_numbers=True)
+    codes, names = column.levels(config.match_case or is_unit)
     fractions = len(names) > 20 and share_of_numbers(names) > 0.9 and any("." in name or "," in name for name in names)
     if not is_unit and (fractions or len(names) > max(50, len(codes) / 2)):
         raise UserError(

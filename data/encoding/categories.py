@@ -10,7 +10,6 @@ Only the 20,000 commonest categories get an input, and the 5,000 commonest words
 """
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -23,8 +22,8 @@ from scipy import sparse
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import listing, warn
 from shiftzoo.data.column_encoding import Encoding
-from shiftzoo.data.io.column import Column, all_whole, in_order, without_zeros
-from shiftzoo.data.io.table import folded
+from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.spelling import all_whole, folded, in_order, normalized, without_zeros
 from shiftzoo.data.settings import DataSettings
 
 UNSEEN = -1
@@ -65,7 +64,7 @@ class Categories(Encoding):
         whole = all_whole(column.cells.take(train).unique().to_pylist())
         words = _words_that_are_no_gaps(column, train, config.match_case) if config.judges_columns else set()
         keys = _keys(column, config.match_case, whole, words, plain=config.judges_columns)
-        counts = np.bincount(column.distinct[0][train]).tolist()
+        counts = np.bincount(column.codes[train]).tolist()
         uses: Counter[str] = Counter()
         spellings = {}
         for text, key, count in zip(column.distinct[1], keys, counts, strict=False):
@@ -95,16 +94,19 @@ class Categories(Encoding):
     def codes(self, column: Column, report_unseen: bool) -> Floats:
         """Each row's position among the categories; or else `UNSEEN`, or NaN for a gap that is no category."""
         known, position = self.categories, _positions(self.categories)
-        for truths in TRUTHS if len(set(known) - {""}) == 2 else ():
-            position |= {other: position[key] for key in set(known) & truths for other in truths if other not in known}
+        if len(set(known) - {""}) == 2:
+            for truths in TRUTHS:
+                position |= {other: position[key] for key in set(known) & truths for other in truths - set(known)}
         # pandas reads `None` as a gap. Where training had that word and no gap, a gap stands for it.
-        if "" not in position and len(answers := [key for key in known if key.casefold() in _ANSWERS]) == 1:
-            position[""] = position[answers[0]]
+        answers = [key for key in known if key.casefold() in _ANSWERS]
+        if len(answers) == 1:
+            position.setdefault("", position[answers[0]])
         keys = _keys(column, self.match_case, self.whole, position)
         of_texts = np.array([position.get(key, UNSEEN if key else np.nan) for key in keys], np.float64)
         codes, texts = column.distinct
         is_known = of_texts >= 0
-        if report_unseen and known and (share := 1 - is_known[codes].mean()) > (0.5 if self.n_rare else 0):
+        share = 1 - is_known[codes].mean()
+        if report_unseen and known and share > (0.5 if self.n_rare else 0):
             each = zip(texts, is_known, np.bincount(codes).tolist(), strict=True)
             uses = Counter({text or "(missing)": n_rows for text, found, n_rows in each if not found})
             values = listing(nameable(uses, len(known)), 3) or "rare ones"
@@ -121,6 +123,7 @@ class Words(Encoding):
     """An input for each word, which is 1 if the text holds it."""
 
     kind = "text"
+    is_sparse = True
 
     words: list[str]
 
@@ -133,10 +136,6 @@ class Words(Encoding):
     @cached_property
     def input_names(self) -> list[str]:
         return [f"{self.column} has '{word}'" for word in self.words]
-
-    @property
-    def is_sparse(self) -> bool:
-        return True
 
     def indicators(self, column: Column) -> Any:
         """A SciPy matrix of rows x words, with 1 for each word that a row holds."""
@@ -153,15 +152,12 @@ def _words_that_are_no_gaps(column: Column, train: Ints, match_case: bool) -> se
     A column has one spelling for its gaps: the empty cell, or else its commonest. A declared category has only nulls.
     """
     rows = train[column.missing[train]]
-    uses = Counter(_key(text, match_case) for text in column.cells.take(rows[~column.named_missing[rows]]).to_pylist())
-    if column.declared == "category" or "" in uses or column.named_missing[rows].any():
+    is_named = column.named_missing[rows]
+    uses = Counter(normalized(text, match_case) for text in column.cells.take(rows[~is_named]).to_pylist())
+    if column.declared == "category" or "" in uses or is_named.any():
         return set(uses) - {""}
     marks = [key for key in _commonest(uses, 1, len(uses)) if key.casefold() not in _ANSWERS]
     return set(uses) - set(marks[:1])
-
-
-def _key(text: str, match_case: bool) -> str:
-    return unicodedata.normalize("NFC", text) if match_case else folded(text)
 
 
 def _keys(column: Column, match_case: bool, whole: bool, categories: Collection[str], plain: bool = True) -> list[str]:
@@ -173,7 +169,7 @@ def _keys(column: Column, match_case: bool, whole: bool, categories: Collection[
     missing, named = ((np.bincount(codes, mask) > 0).tolist() for mask in (column.missing, column.named_missing))
     keys = []
     for text, is_missing, is_named in zip(texts, missing, named, strict=True):
-        key = _key(text, match_case)
+        key = normalized(text, match_case)
         if is_named or (is_missing and key not in categories):
             key = ""
         elif plain and not match_case and not key.isascii() and key not in categories:

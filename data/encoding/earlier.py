@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shiftzoo.core.errors import UserError, listing, warn
-from shiftzoo.data.column_encoding import Encoding
+from shiftzoo.data.column_encoding import Encoding, are_tabular
 from shiftzoo.data.encoding.features import from_records
 from shiftzoo.data.encoding.measurements import Season
 from shiftzoo.data.io.table import match
@@ -19,9 +19,10 @@ def earlier_columns(
 
     `time` is the column of `--time`, and `given` has the kinds that flags ask for.
     """
-    if (record := config.supplied.record) is not None and "preprocessing" in record:
+    record = config.supplied.record or {}
+    if "preprocessing" in record:
         columns = from_records(record["preprocessing"])
-        if not columns or not columns[0].is_tabular:
+        if not are_tabular(columns):
             return None
         lacking, extra = _differences(columns, names, time)
         if odd := lacking + ([] if config.pretrained_model_path else extra):
@@ -30,11 +31,9 @@ def earlier_columns(
                 "Restore that data, or choose another --log_dir for a new run."
             )
         return columns
-    if config.pretrained_model_path is None or config.by_first_rules:
-        return None
     source = config.pretrained_model_path
-    columns = stored_columns(source)
-    if not columns or not columns[0].is_tabular:
+    columns = [] if source is None or config.by_first_rules else stored_columns(source)
+    if not are_tabular(columns):
         return None
     lacking, extra = _differences(columns, names, time)
     if lacking:
@@ -56,7 +55,8 @@ def earlier_columns(
 def stored_columns(location: str) -> list[Encoding]:
     """The fitted columns of the run whose folder or checkpoint this is. There are none if there is no run."""
     path = Path(location).expanduser()
-    if not (file := (path if path.is_dir() else path.parent) / "config.json").is_file():
+    file = (path if path.is_dir() else path.parent) / "config.json"
+    if not file.is_file():
         return []
     try:
         return from_records(json.loads(file.read_bytes()).get("preprocessing", []))

@@ -13,14 +13,14 @@ import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pyarrow.compute as pc
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.kinds import kind_of, typical_size
 from shiftzoo.data.io import numbers
+from shiftzoo.data.io.cells import matches, with_nulls
 from shiftzoo.data.io.column import Column
-from shiftzoo.data.io.table import Table, with_nulls
+from shiftzoo.data.io.table import Table
 
 LEAST_NAMED, LEAST_VALUES = 10, 20
 """How many different values an id has at least, if its name says that it is one and if not."""
@@ -53,6 +53,7 @@ _CATEGORIES = set(
 )
 _TIMES = set("year yr month week day date hour minute second time timestamp period step age t".split())
 _FRACTION = r"^[^A-Za-z]*\d[.,]\d*[1-9]\d*([eE][-+]?\d+)?\W*$"
+_UNPADDED_WHOLE = r"^(0|[1-9]\d{0,8}|)$"
 _ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 _CODE = re.compile(r"[0-9a-f-]{24,}|[a-z]+[-_ ]?\d{3,}", re.IGNORECASE)
 _OF_A_NAME = set("first last full given family middle maiden sur fore nick".split())
@@ -65,7 +66,7 @@ def candidates(table: Table, names: Sequence[str], rows: Ints) -> list[str]:
 
 
 def _may_be_id(column: Column) -> bool:
-    if column.declared in ("vector", "duration"):
+    if column.declared == "vector" or column.is_duration:
         return False
     if column.is_typed:
         values = _whole_numbers(column)
@@ -73,14 +74,14 @@ def _may_be_id(column: Column) -> bool:
     texts = column.cells.unique()
     if len(texts) < LEAST_NAMED:
         return False
-    return name_words(column.name)[-1] == "id" or not pc.any(pc.match_substring_regex(texts, _FRACTION)).as_py()
+    return name_words(column.name)[-1] == "id" or not matches(texts, _FRACTION).any()
 
 
 def _whole_numbers(column: Column) -> Floats | None:
     """The values that are not missing, or None unless all of them are plain whole numbers."""
     values: Floats | None
     if column.is_typed:
-        values = np.concatenate([numbers.to_floats(piece.cells[column.name]) for piece, _ in column.table.parts])
+        values = np.concatenate([numbers.to_floats(part.cells) for part in column.parts])
     else:
         values = numbers.parse_plain(with_nulls(column.cells, column.missing), ".")
     if values is None:
@@ -101,11 +102,11 @@ def is_id(column: Column, rows: Ints) -> bool:
     rows = rows[~column.missing[rows]]
     if len(rows) < LEAST_NAMED:
         return False
-    words, codes = name_words(column.name), id_codes(column)[rows]
+    words, codes = name_words(column.name), column.codes[rows]
     n_values, size = len(np.unique(codes)), typical_size(codes)
     has_plain_name = not (_ID_WORDS | _NUMBER_WORDS | _INDIVIDUALS | _CONTACTS).intersection(words)
-    if has_plain_name and size >= 2 and _is_unpadded_whole(column):  # the commonest case, and quick to tell
-        return False
+    if has_plain_name and size >= 2 and matches(column.cells.unique(), _UNPADDED_WHOLE).all():
+        return False  # the commonest case, and quick to tell
     kind = kind_of(column, rows)
     if n_values < LEAST_NAMED or kind in ("date", "image"):
         return False
@@ -129,10 +130,6 @@ def is_id(column: Column, rows: Ints) -> bool:
         return is_numbering or (size < 2 and _counts_rows(column.take(np.sort(rows))))
     is_code = size <= MOST_ROWS_PER_CODE and _nearly_all(map(_CODE.fullmatch, sample))
     return size < 2.5 or (is_code and not _CATEGORIES.intersection(words))
-
-
-def _is_unpadded_whole(column: Column) -> bool:
-    return bool(pc.all(pc.match_substring_regex(column.cells.unique(), r"^(0|[1-9]\d{0,8}|)$")).as_py())
 
 
 def _nearly_all(findings: Iterable[object]) -> bool:
@@ -192,7 +189,11 @@ def _names_contacts(words: list[str]) -> bool:
 
 def _counts_rows(column: Column) -> bool:
     """Whether these whole numbers lie so close together that a measurement would have repeated far more often."""
-    if (values := _whole_numbers(column)) is None or len(distinct := np.unique(values)) < LEAST_VALUES:
+    values = _whole_numbers(column)
+    if values is None:
+        return False
+    distinct = np.unique(values)
+    if len(distinct) < LEAST_VALUES:
         return False
     steps, n_repeats = np.diff(distinct), len(values) - len(distinct)
     if n_repeats == 0 and (steps == 1).all():

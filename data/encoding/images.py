@@ -53,15 +53,16 @@ def fit_range(config: DataSettings, train: Sequence[ImageFile]) -> list[float] |
     return [black, white if white > black else black + max(1, abs(black))]
 
 
-def encoded(
-    rows: Rows, size: Sequence[int], zoom: float | None, pixel_range: Sequence[float] | None, fitted: ImageColumn
-) -> Rows:
-    """`rows` with their images read as a run reads them. `fitted` is what `fit_images` gave for that run.
+def resized(config: DataSettings, rows: Rows, columns: Sequence[Encoding] = ()) -> Rows:
+    """`rows` with any images as the run's network takes them. `columns` is the run's preprocessing.
 
     A run that recorded neither bands nor a range was trained on 8-bit RGB, as Pillow makes it of any file.
     """
-    assert isinstance(rows.store, Images)
-    files, store = rows.store.files_at(rows.x), rows.store.resized(size, zoom, pixel_range)
+    if not isinstance(rows.store, Images) or config.target_resolution is None:
+        return rows
+    fitted = next((column for column in columns if isinstance(column, ImageColumn)), ImageColumn())
+    files, pixel_range = rows.store.files_at(rows.x), config.pixel_range
+    store = rows.store.resized(config.target_resolution, config.resize_scale, pixel_range)
     if fitted.bands is None and pixel_range is None:
         refuse_faults({file.path: file.picture_fault for file in files})
         return replace(rows, store=replace(store, files=()))
@@ -117,11 +118,3 @@ def _check_without_range(deep: Sequence[ImageFile]) -> None:
             f"{listing((file.path for file in deep), 3)}. In those, white is 65535, or 1 for floats. If that is wrong, "
             "save them with 8 bits, or train with --pixel_range LOW HIGH."
         )
-
-
-def resized(config: DataSettings, rows: Rows, columns: Sequence[Encoding] = ()) -> Rows:
-    """`rows` with any images as the run's network takes them. `columns` is the run's preprocessing."""
-    if not isinstance(rows.store, Images) or config.target_resolution is None:
-        return rows
-    column = next((fitted for fitted in columns if isinstance(fitted, ImageColumn)), ImageColumn())
-    return encoded(rows, config.target_resolution, config.resize_scale, config.pixel_range, column)

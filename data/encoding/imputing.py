@@ -8,7 +8,8 @@ from scipy import special
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.column_encoding import Encoding
-from shiftzoo.data.encoding.features import flag_positions
+from shiftzoo.data.encoding.features import gap_flags
+from shiftzoo.data.io.column import Mask
 
 MOST_ROWS, ROWS_PER_COMPONENT = 10_000, 30
 N_COMPONENTS, N_KEPT = 16, 4
@@ -48,6 +49,10 @@ def mixture_of(columns: list[Encoding]) -> list[Floats]:
     return [np.array(columns[0].imputing[name]) for name in ("weights", "means", "variances")]
 
 
+def flag_mask(columns: list[Encoding], n_dense: int) -> Mask:
+    """Which of the dense inputs flag a gap. Those must not steer a guess: training has no value for such rows."""
+    return np.isin(np.arange(n_dense), [flag for flags in gap_flags(columns).values() for flag in flags])
+
+
 def _without_flags(dense: Floats, columns: list[Encoding]) -> Floats:
-    """That a value is missing must not steer the guess: training has no value for such rows to learn from."""
-    return np.where(np.isin(np.arange(dense.shape[1]), flag_positions(columns)), np.nan, dense)
+    return np.where(flag_mask(columns, dense.shape[1]), np.nan, dense)

@@ -12,7 +12,7 @@ from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.model_names import first_model, learners, origin
 from shiftzoo.core.threads import map_in_threads, threads_for
-from shiftzoo.data.column_encoding import Encoding, ImageColumn, TokenColumn
+from shiftzoo.data.column_encoding import Encoding, ImageColumn, TokenColumn, are_tabular
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding import features
 from shiftzoo.data.encoding.earlier import earlier_columns
@@ -22,7 +22,7 @@ from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.io import images
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.hub import at_revision
-from shiftzoo.data.io.table import Table, match, name_key
+from shiftzoo.data.io.table import Table, name_key
 from shiftzoo.data.settings import DataSettings
 from shiftzoo.data.store import Store
 
@@ -49,7 +49,7 @@ def fit_inputs(
     They are in the order of their names, so that the order of a file's columns makes no difference. `time` is a column
     of dates that splits the rows, of which only the place in the day, week and year may be an input.
     """
-    if (columns := earlier_columns(config, names, time, declared)) is not None:
+    if columns := earlier_columns(config, names, time, declared):
         return columns
     names = sorted(names, key=lambda name: (name_key(name), name))
     kinds = kinds_of(config, table, names, declared, train)
@@ -60,7 +60,8 @@ def fit_inputs(
         raise UserError(f"The columns {listing(pictures)} all name images. Choose one with --image.")
     if pictures:
         return _alone(pictures, names, ImageColumn)
-    if origin(model := first_model(config)) in ("hub", "timm"):
+    model = first_model(config)
+    if origin(model) in ("hub", "timm"):
         texts = [name for name in texts if name in declared] or texts or (names if len(names) == 1 else [])
         if not texts or origin(model) == "timm":
             if config.featurizer:
@@ -81,7 +82,8 @@ def fit_inputs(
     fitted = map_in_threads(fit, names, threads_for(len(table)))
     if time and not config.by_first_rules:
         season = features.fit(Column(table, time), "season", train, config)
-        fitted += [season] if season.n_inputs else []
+        if season.n_inputs:
+            fitted.append(season)
     if not fitted:
         raise UserError(NO_INPUTS)
     if not any(encoding.n_inputs for encoding in fitted):
@@ -97,10 +99,16 @@ def _alone(chosen: list[str], names: Sequence[str], kind: type[Encoding]) -> lis
 
 def read_inputs(config: DataSettings, table: Table, columns: list[Encoding], new: bool = False) -> Store:
     """The inputs of every row. `new` rows are ones that a trained model is given."""
-    if columns[0].is_tabular:
-        _count_durations(table, columns)
-        return TypedColumns.of(table, columns, report_unseen=new)
-    cells = [Column(table, table.find(fitted.column, "The model's inputs")) for fitted in columns]
+    names = [table.find(fitted.column, "The model's inputs") for fitted in columns]
+    if are_tabular(columns):
+        without_unit = [name for name, fitted in zip(names, columns, strict=True) if fitted.unit is None]
+        if bare := table.count_durations(without_unit):
+            warn(
+                f"The run does not record a unit for {listing(bare)}, so these durations are counted in the unit of "
+                "their type. Give them the type that they had in training."
+            )
+        return TypedColumns.of(table, names, columns, report_unseen=new)
+    cells = [Column(table, name) for name in names]
     if isinstance(columns[0], TokenColumn):
         texts = ["\n".join(row) for row in zip(*(column.cells.to_pylist() for column in cells), strict=True)]
         model = at_revision(first_model(config), config.revisions)
@@ -110,18 +118,6 @@ def read_inputs(config: DataSettings, table: Table, columns: list[Encoding], new
     absent = np.array([not path.is_file() for path in paths])
     cells[0].refuse(absent, "is not a file", "Give paths from the table's own folder, or absolute ones.")
     return images.image_files(paths)
-
-
-def _count_durations(table: Table, columns: list[Encoding]) -> None:
-    """Durations are read in seconds only by a column that was fitted to seconds."""
-    if not any(piece.durations for piece, _ in table.parts):
-        return
-    without_unit = [match(fitted.column, table.names) or "" for fitted in columns if fitted.unit is None]
-    if bare := table.count_durations(without_unit):
-        warn(
-            f"The run does not record a unit for {listing(bare)}, so these durations are counted in the unit of their "
-            "type. Give them the type that they had in training."
-        )
 
 
 def _located(text: str, folder: Path) -> Path:

@@ -16,7 +16,9 @@ from shiftzoo.core.errors import listing, warn
 from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.data.encoding.categories import LEAST_ROWS
 from shiftzoo.data.io import images
-from shiftzoo.data.io.column import Column, mostly_numbers, share_of_dates
+from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.dates import share_of_dates
+from shiftzoo.data.io.numbers import mostly_numbers
 from shiftzoo.data.io.table import Table
 from shiftzoo.data.settings import DataSettings
 

@@ -9,8 +9,9 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import UNKNOWN
 from shiftzoo.data.encoding.categories import TRUTHS
 from shiftzoo.data.encoding.target import SKIP
-from shiftzoo.data.io.column import Column, without_zeros
-from shiftzoo.data.io.table import Table, folded
+from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.spelling import level_key
+from shiftzoo.data.io.table import Table
 
 _MEANINGS = dict.fromkeys(TRUTHS[0], 1) | dict.fromkeys(TRUTHS[1], 0)
 
@@ -28,7 +29,7 @@ def read_labels(table: Table, names: Sequence[str]) -> Ints:
 def yes_or_no(column: Column) -> Ints:
     """One such column as 1, 0 and `UNKNOWN`."""
     codes, texts = column.distinct
-    values = np.array([_MEANINGS.get(without_zeros(folded(text)), UNKNOWN) for text in texts], dtype=np.int64)[codes]
+    values = np.array([_MEANINGS.get(level_key(text), UNKNOWN) for text in texts], dtype=np.int64)[codes]
     fix = "Write 1 or 0, yes or no, true or false, or leave the cell empty."
     column.refuse((values == UNKNOWN) & ~column.missing, "is neither yes nor no", fix)
     return np.where(column.missing, UNKNOWN, values)

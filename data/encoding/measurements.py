@@ -124,10 +124,11 @@ class Numbers(Encoding):
         if infinite.any():
             count, first = infinite.sum(), column.table.where(int(infinite.argmax()))
             warn(f"Column '{column.name}' is infinite in {count:,} rows, first in {first}. That counts as missing.")
-        if report_unseen and (far := (np.abs(unclipped) > _FAR).any(1)).any():
+        if report_unseen and (np.abs(unclipped) > _FAR).any():
+            far_row = int((np.abs(unclipped) > _FAR).any(1).argmax())
             warn(
                 f"Column '{column.name}' has values over {_FAR} standard deviations from its mean in training, "
-                f"such as '{column.cells[int(far.argmax())].as_py()[:60]}'. Check their unit."
+                f"such as '{column.cells[far_row].as_py()[:60]}'. Check their unit."
             )
         if report_unseen and np.any(self.std) and not self.flag_missing and (gaps & ~infinite).any():
             fate = "are imputed" if imputes else "count as its mean"

@@ -12,7 +12,7 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.column_encoding import Encoding, Record
+from shiftzoo.data.column_encoding import Encoding, Record, are_tabular
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.inputs import is_matrix
 from shiftzoo.data.encoding.measurements import Numbers, Season, Vectors
@@ -27,7 +27,7 @@ Featurizer = Callable[[Rows], Floats]
 
 def is_table(dataset: Dataset) -> bool:
     """Whether the model takes a table's columns, and not a network's features of them."""
-    return bool(dataset.preprocessing) and dataset.preprocessing[0].is_tabular and not dataset.frozen
+    return are_tabular(dataset.preprocessing) and not dataset.frozen
 
 
 def blocks_of(dataset: Dataset, rows: Rows, featurizer: Featurizer) -> list[tuple[Record, Any]]:

@@ -32,7 +32,8 @@ def summarize(fitted: Record, signal: Any, projection: dict[str, Any] | None, un
     summary: Summary = {"column": fitted["column"], "kind": fitted["kind"], "n": max(1, round(worth * len(signal)))}
     if fitted["kind"] in PROJECTED:
         return summary | {"gaps": 0.0, "projection": projection, "distributions": list(map(distribution, signal.T))}
-    values = signal[is_present := ~np.isnan(signal)]
+    is_present = ~np.isnan(signal)
+    values = signal[is_present]
     summary |= {name: fitted[name] for name in ("mean", "std", "categories") if name in fitted}
     summary["gaps"] = 1 - len(values) / len(signal)
     if fitted["kind"] == "category":

@@ -16,8 +16,10 @@ from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.encoding.categories import TRUTHS
 from shiftzoo.data.encoding.gap_codes import gap_codes
 from shiftzoo.data.encoding.kinds import holds_codes, holds_digits_as_text
-from shiftzoo.data.io.column import Column, Mask, mostly_numbers, share_of_numbers
-from shiftzoo.data.io.table import Table, folded
+from shiftzoo.data.io.column import Column, Mask
+from shiftzoo.data.io.numbers import mostly_numbers, share_of_numbers
+from shiftzoo.data.io.spelling import folded
+from shiftzoo.data.io.table import Table
 from shiftzoo.data.settings import DataSettings
 
 MAX_CLASSES = 10_000
@@ -53,7 +55,7 @@ def read_target(config: DataSettings, target: Column, rows: Ints) -> tuple[Ints 
 
     Text, codes, declared categories, two values, or a few whole numbers in `rows` are classes.
     """
-    target.refuse(np.asarray(target.cells.to_numpy() == ""), "is empty, but every row needs a target", SKIP)
+    target.refuse(target.empty, "is empty, but every row needs a target", SKIP)
     numeric = _is_numeric(config, target, rows)
     fix = SKIP if numeric or not config.judges_columns else f"{SKIP} If it is a class, name it in --true_values."
     target.refuse(_absent(config, target, numeric), "marks a missing value, but every row needs a target", fix)
@@ -71,7 +73,7 @@ def read_target(config: DataSettings, target: Column, rows: Ints) -> tuple[Ints 
             target.refuse(_holds_gap_code(config, values), problem, fix)
         if config.task == "regression" or not _are_classes(config, target.name, values[rows]):
             return values, []
-    codes, classes = target.levels(config.match_case, merge_numbers=True)
+    codes, classes = target.levels(config.match_case)
     if len(classes) > MAX_CLASSES:
         raise UserError(f"The target has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Check --target.")
     return codes, classes
@@ -121,11 +123,10 @@ def _absent(config: DataSettings, target: Column, numeric: bool) -> Mask:
     """A mask of the rows without a target. Among words, `none` is a class, and so is `NA` beside codes such as `EU`."""
     if numeric or config.task == "regression":
         return target.missing | (target.infinite & (config.task != "classification"))
-    empty: Mask = np.asarray(target.cells.to_numpy() == "")
     if config.by_first_rules:
-        return empty
+        return target.empty
     if not config.judges_columns or target.declared == "category" or not target.missing.any():
-        return empty | target.named_missing
+        return target.empty | target.named_missing
     codes, texts = target.distinct
     code_lengths = {len(texts[code]) for code in set(codes[~target.missing]) if _is_code(texts[code])}
     class_words = _ANSWERS | set(map(folded, config.true_values))

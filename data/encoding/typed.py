@@ -19,7 +19,7 @@ from shiftzoo.core.threads import map_in_threads, one_ahead, threads_for
 from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.encoding import imputing
 from shiftzoo.data.encoding.categories import Categories, Words
-from shiftzoo.data.encoding.features import missing_flags
+from shiftzoo.data.encoding.features import gap_flags
 from shiftzoo.data.encoding.measurements import FARTHEST, Numbers, Season
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table
@@ -66,11 +66,10 @@ class Layout:
 
         Trees need no flag to see a gap. They keep the flags only if `--impute` has filled the gaps.
         """
-        flags = {} if self.columns[0].imputing else missing_flags(self.columns)
-        kept = self.numbers[~np.isin(self.places[self.numbers], list(flags.values()))]
-        return kept, np.array(
-            [flags[p] - p + i if p in flags else -1 for i, p in zip(kept, self.places[kept], strict=True)], np.int64
-        )
+        flags = {} if self.columns[0].imputing else gap_flags(self.columns)
+        kept = self.numbers[~np.isin(self.places[self.numbers], [own[0] for own in flags.values()])]
+        distances = [flags[place][0] - place if place in flags else 0 for place in self.places[kept]]
+        return kept, np.where(distances, kept + np.array(distances, np.int64), -1)
 
     @property
     def tree_categories(self) -> dict[int, int]:
@@ -90,15 +89,15 @@ class TypedColumns(Store):
     """A SciPy matrix of rows x the sparse inputs, with the words of any texts. None if there are none."""
 
     @classmethod
-    def of(cls, table: Table, columns: list[Encoding], report_unseen: bool = False) -> "TypedColumns":
-        """Read the fitted `columns` of `table`. `report_unseen` warns of values unlike those of training."""
+    def of(cls, table: Table, names: list[str], columns: list[Encoding], report_unseen: bool) -> "TypedColumns":
+        """Read the fitted `columns`, which `table` calls `names`. `report_unseen` warns of unfamiliar values."""
         layout = Layout(columns)
         values = np.empty((len(table), layout.edges[-1]), input_type())
 
         def read(i: int) -> Any:
             """Fill in the values of column `i`, or return its words."""
             fitted, span = columns[i], slice(*layout.edges[i : i + 2])
-            column = Column(table, table.find(fitted.column, "The model's inputs"), fitted.habit)
+            column = Column(table, names[i], fitted.habit)
             if isinstance(fitted, Words):
                 return fitted.indicators(column)
             if isinstance(fitted, Categories):
@@ -107,9 +106,8 @@ class TypedColumns(Store):
                 values[:, span] = fitted.inputs(column, report_unseen, bool(columns[0].imputing))
             return None
 
-        texts = [
-            words for words in map_in_threads(read, range(len(columns)), threads_for(len(table))) if words is not None
-        ]
+        found = map_in_threads(read, range(len(columns)), threads_for(len(table)))
+        texts = [words for words in found if words is not None]
         if not texts:
             return cls(layout, values, None)
         words = sparse.hstack(texts, "csr")

@@ -7,7 +7,7 @@ pandas's and dateutil's parsers would not do. They swap day and month within a c
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 
 import numpy as np
@@ -44,10 +44,18 @@ Parts = dict[str, str] | None
 def parse(text: str) -> Parts:
     """The parts of a date, or None if `text` has none of the known forms."""
     text = " ".join(text.split())
-    return next((found.groupdict("") for form in _FORMS if (found := form.fullmatch(text))), None)
+    for form in _FORMS:
+        if found := form.fullmatch(text):
+            return found.groupdict("")
+    return None
 
 
-def infer_order(dates: Sequence[Parts]) -> tuple[str | None, bool]:
+def share_of_dates(texts: list[str]) -> float:
+    """The share of the first 100 `texts` that have the form of a date."""
+    return sum(parse(text) is not None for text in texts[:100]) / len(texts[:100])
+
+
+def infer_order(dates: Iterable[Parts]) -> tuple[str | None, bool]:
     """The order that the dates show (dmy, mdy or None), and whether the order changes any of them."""
     pairs = [(int(parts["first"]), int(parts["second"])) for parts in dates if parts and "first" in parts]
     day_first = sum(first > 12 for first, _ in pairs)

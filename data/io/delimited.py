@@ -25,7 +25,7 @@ import pyarrow.csv
 
 from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.threads import one_ahead
-from shiftzoo.data.io.table import tidy
+from shiftzoo.data.io.cells import tidy
 
 Record = tuple[int, list[str]]
 """A line's number and its cells."""

@@ -78,7 +78,8 @@ def _download(source: Source, path: Path) -> None:
             received = Path(fetcher.fetch(source.name, downloader=downloader)).read_bytes()
             contents = _member(received, source.name) if source.url.endswith(".zip") else received
             if source.matches(contents):
-                (whole := Path(scratch, "whole")).write_bytes(contents)
+                whole = Path(scratch, "whole")
+                whole.write_bytes(contents)
                 if not os.path.lexists(path):  # one may have come meanwhile
                     whole.rename(path)
                 return

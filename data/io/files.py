@@ -12,21 +12,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.io import layout, vectors, workbooks
+from shiftzoo.data.io.cells import chunks_of, concatenated, is_number_type, text_cells, tidy
 from shiftzoo.data.io.delimited import DAMAGE, delimited_records, encoding_of, lines_of, open_bytes
 from shiftzoo.data.io.frames import as_arrow
 from shiftzoo.data.io.partitions import is_partition
-from shiftzoo.data.io.table import MISSING, FileConventions, Piece, Table, cell_text, check_width, tidy
+from shiftzoo.data.io.table import MISSING, FileConventions, Piece, Table, check_names
 from shiftzoo.data.settings import DataSettings
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods", ".jsonl", ".ndjson")
 OPTIONS = ("columns", "header_line", "sheet", "separator", "encoding", "decimal", "date_order", "missing_values")
 """The settings that say how to read a file."""
 _ROWS_AT_ONCE = 20_000
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def table_files(location: str) -> list[Path]:
@@ -73,14 +73,12 @@ def read_in_chunks(path: Path, config: DataSettings, every_row: bool = False) ->
 
 
 def frame_table(frame: pd.DataFrame, config: DataSettings | None = None) -> Table:
-    """A DataFrame as a table that keeps its columns' types."""
-    table = as_arrow(frame)
+    """A DataFrame as a table that keeps its columns' types. Saved as Parquet, it would be read the same."""
     if len(frame) == 0:
         raise UserError("The DataFrame has no rows.")
     conventions = _conventions(config or DataSettings(), "the DataFrame", Path())
-    conventions.unit = "row"
-    piece = _typed_piece({name: table[name] for name in table.column_names}, 0, conventions)
-    return Table([(piece, conventions)])
+    columns = [(str(name), as_arrow(column)) for name, column in frame.items()]
+    return Table([(_typed_piece(columns, np.arange(len(frame)), conventions), conventions)])
 
 
 def _conventions(config: DataSettings, source: str, folder: Path) -> FileConventions:
@@ -109,61 +107,50 @@ def _pieces(path: Path, config: DataSettings, conventions: FileConventions, ever
 
     if start.startswith(b"PAR1"):
         allow("a Parquet file")
-        conventions.unit = "row"
         return _parquet(path, conventions)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         allow("a workbook", "columns", "header_line", "sheet")
-        conventions.unit = "row"
         return workbooks.pieces(path, config, conventions, every_row)
     if opening.startswith((b'{"', b"[{")) or path.suffix.lower() in (".jsonl", ".ndjson"):
         allow("JSON", "encoding")
-        return _json(path, encoding_of(path, config.encoding), whole=opening.startswith(b"["), conventions=conventions)
+        conventions.unit = "object" if opening.startswith(b"[") else "line"
+        return _json(path, encoding_of(path, config.encoding), conventions.unit)
     allow("a text file", "columns", "header_line", "separator", "encoding")
     records, separator = delimited_records(path, config.encoding, config.separator)
+    conventions.unit = "line"
     conventions.usual_decimal = None if separator == ";" else "."
     return layout.pieces(records, str(path), config.columns, config.header_line, every_row)
 
 
-def _typed_piece(cells: dict[str, Any], first_row: int, conventions: FileConventions) -> Piece:
-    check_width(len(cells), conventions.source)
-    piece = Piece({}, first_row + np.arange(len(next(iter(cells.values()), ()))))
-    for name, values in ((name.strip(), values) for name, values in cells.items()):
+def _typed_piece(columns: list[tuple[str, Any]], lines: Ints, conventions: FileConventions) -> Piece:
+    """A piece of these named Arrow arrays, with what their types declare."""
+    columns = [(name.strip(), values) for name, values in columns]
+    check_names([name for name, _ in columns], conventions.source)
+    piece = Piece({}, lines)
+    for name, values in columns:
         if pa.types.is_dictionary(values.type):
-            values, piece.declared[name] = _decoded(values), "category"
-        if kind := _declared(values.type):
-            piece.declared.setdefault(name, kind)
-        if kind == "duration":
-            piece.durations[name] = values
+            piece.declared[name] = "category"
+            values = concatenated(chunk.dictionary_decode() for chunk in chunks_of(values))
+        elif values.type in (pa.string(), pa.large_string(), pa.string_view()):
+            piece.declared[name] = "text"
+        elif vectors.is_vector_type(values.type):
+            piece.declared[name] = "vector"
         if pa.types.is_timestamp(values.type) and values.type.tz:
             conventions.settled[name, "time zone"] = values.type.tz
         piece.cells[name] = _plain(values)
     return piece
 
 
-def _decoded(values: Any) -> Any:
-    if isinstance(values, pa.ChunkedArray):
-        return pa.chunked_array(map(_decoded, values.chunks), values.type.value_type)
-    return values.dictionary_decode()
-
-
-def _declared(kind: Any) -> str | None:
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
-        return "text"
-    return "vector" if vectors.is_vector_type(kind) else "duration" if pa.types.is_duration(kind) else None
-
-
 def _plain(values: Any) -> Any:
-    """An Arrow array as numbers, as lists of numbers, or else as text."""
+    """An Arrow array as numbers, as lists of numbers, as durations, or else as text."""
     if pa.types.is_float16(values.type):  # few of Arrow's functions take half floats
         return values.cast(pa.float64())
-    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type) or vectors.is_vector_type(values.type):
+    if is_number_type(values.type) or vectors.is_vector_type(values.type) or pa.types.is_duration(values.type):
         return values
-    if pa.types.is_duration(values.type):
-        return pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _PER_SECOND[values.type.unit])
     try:
         return tidy(values.cast(pa.string()))
     except pa.ArrowException:
-        return pa.array(map(cell_text, values.to_pylist()), pa.string())
+        return text_cells(values.to_pylist())
 
 
 def _parquet(path: Path, conventions: FileConventions) -> Iterator[Piece]:
@@ -176,14 +163,17 @@ def _parquet(path: Path, conventions: FileConventions) -> Iterator[Piece]:
         schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored))) if stored else []
         categories = {field.name.strip(): "category" for field in schema if pa.types.is_dictionary(field.type)}
         for batch in parquet.iter_batches(_ROWS_AT_ONCE):
-            names = [name for name in batch.schema.names if not name.startswith("__index_level_")]
-            piece = _typed_piece({name: batch[name] for name in names}, first_row, conventions)
+            named = zip(batch.schema.names, batch.columns, strict=True)
+            columns = [(name, values) for name, values in named if not name.startswith("__index_level_")]
+            piece = _typed_piece(columns, first_row + np.arange(len(batch)), conventions)
             piece.declared |= {name: kind for name, kind in categories.items() if name in piece.cells}
             yield piece
             first_row += len(batch)
 
 
-def _json(path: Path, encoding: str, whole: bool, conventions: FileConventions) -> Iterator[Piece]:
+def _json(path: Path, encoding: str, unit: str) -> Iterator[Piece]:
+    """The rows of JSON Lines if `unit` is "line", or of one array if it is "object". A row may lack some columns."""
+
     def parsed(text: str, line: int) -> Any:
         try:
             return json.loads(text, parse_int=str, parse_constant=str)
@@ -193,13 +183,13 @@ def _json(path: Path, encoding: str, whole: bool, conventions: FileConventions) 
     def objects() -> Iterator[tuple[int, dict[str, Any]]]:
         lines = lines_of(path, encoding)
         by_line = ((number, parsed(line, number)) for number, line in enumerate(lines, start=1) if line.strip())
-        for number, found in enumerate(parsed("".join(lines), 1), start=1) if whole else by_line:
+        for number, found in enumerate(parsed("".join(lines), 1), start=1) if unit == "object" else by_line:
             if not isinstance(found, dict):
-                raise UserError(f"{path}, {conventions.unit} {number}, is not an object with a value for each column.")
+                raise UserError(f"{path}, {unit} {number}, is not an object with a value for each column.")
             yield number, found
 
-    conventions.unit = "object" if whole else "line"
     names, rows = dict.fromkeys(name for _, found in objects() for name in found), objects()
+    check_names([name.strip() for name in names], str(path))
     while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
-        cells = {name: pa.array([cell_text(found.get(name)) for _, found in chunk], pa.string()) for name in names}
-        yield Piece(_typed_piece(cells, 0, conventions).cells, np.array([number for number, _ in chunk]))
+        cells = {name.strip(): text_cells([found.get(name) for _, found in chunk]) for name in names}
+        yield Piece(cells, np.array([number for number, _ in chunk]))

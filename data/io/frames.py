@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from shiftzoo.core.errors import UserError
-from shiftzoo.data.io.table import cell_text
+from shiftzoo.data.io.cells import text_cells
 
 MOST_SPARSE_CELLS = 250_000_000
 
@@ -52,14 +52,6 @@ def _to_arrow(frame: "nw.DataFrame[Any]") -> Any:
         raise UserError(f"A column's type cannot be read ({error}). Convert it to numbers, text or dates.") from None
 
 
-def as_arrow(frame: pd.DataFrame) -> Any:
-    """An Arrow table of the frame's columns. Saved as Parquet, it is read as the frame itself would be."""
-    names = [str(name) for name in frame.columns]
-    if repeated := list(pd.Index(names)[pd.Index(names).duplicated()]):
-        raise UserError(f"The DataFrame has more than one column named '{repeated[0]}'. Rename or drop one.")
-    return pa.table([_arrow_column(column) for _, column in frame.items()], names=names)
-
-
 def is_categorical(values: Any) -> bool:
     """Whether a pandas column, index or array is declared to hold categories."""
     kind = getattr(values, "dtype", None)
@@ -67,12 +59,13 @@ def is_categorical(values: Any) -> bool:
     return is_dictionary or isinstance(kind, pd.CategoricalDtype)
 
 
-def _arrow_column(column: "pd.Series[Any]") -> Any:
+def as_arrow(column: "pd.Series[Any]") -> Any:
+    """A pandas column as an Arrow array. Intervals, periods and values of mixed types become text."""
     kind = column.dtype.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
     values = column.astype(str).mask(column.isna()) if isinstance(kind, pd.IntervalDtype | pd.PeriodDtype) else column
     values = pd.Series(values.to_numpy()) if isinstance(kind, pd.SparseDtype) else values
     try:
         cells = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # values of several types
-        cells = pa.array(["" if gap else cell_text(it) for it, gap in zip(values, values.isna(), strict=True)])
+        cells = text_cells(None if is_gap else value for value, is_gap in zip(values, values.isna(), strict=True))
     return cells.dictionary_encode() if is_categorical(column) and not pa.types.is_dictionary(cells.type) else cells

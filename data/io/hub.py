@@ -5,7 +5,6 @@ all of a model's files are of one revision, and a repeated run needs no network.
 """
 
 import contextlib
-import importlib
 import json
 import re
 import textwrap
@@ -35,13 +34,19 @@ def commit_of(name: str, file: str = "config.json") -> str:
     repository, revision = split_revision(name)
     if revision is not None and re.fullmatch(r"[0-9a-f]{40}", revision):
         return revision
-    hub = require("huggingface_hub", "pretrained", f"--model {repository}")
-    cache = importlib.import_module("huggingface_hub.constants").HF_HUB_CACHE  # the package alone does not import it
+    cache = require("huggingface_hub.constants", "pretrained", f"--model {repository}").HF_HUB_CACHE
     main = Path(cache, "--".join(["models", *repository.split("/")]), "refs", "main")
     if revision is None and main.is_file():
         return main.read_text().strip()
+    return _downloaded(name, file, revision).parent.name
+
+
+def _downloaded(name: str, file: str, revision: str | None) -> Path:
+    """The path of a model's `file` in the hub's cache. For a commit whose file is there, no request is made."""
+    repository, _ = split_revision(name)
+    hub = require("huggingface_hub", "pretrained", f"--model {repository}")
     try:
-        return Path(hub.hf_hub_download(repository, file, revision=revision)).parent.name
+        return Path(hub.hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # it has a class for each way in which a request can fail
         raise unavailable(name, error) from None
 
@@ -88,15 +93,7 @@ def hub_tokenizer(name: str) -> Any:
 
 def hub_file(name: str, file: str) -> Path:
     """The local path of one of a model's files."""
-    if Path(name).is_dir():
-        return Path(name, file)
-    (repository, _), commit = split_revision(name), commit_of(name)
-    hub = require("huggingface_hub", "pretrained", f"--model {repository}")
-    try:
-        cached = hub.try_to_load_from_cache(repository, file, revision=commit)
-        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(repository, file, revision=commit))
-    except Exception as error:  # it has a class for each way in which a request can fail
-        raise unavailable(name, error) from None
+    return Path(name, file) if Path(name).is_dir() else _downloaded(name, file, commit_of(name))
 
 
 def hub_json(name: str, file: str) -> dict[str, Any]:

@@ -17,11 +17,10 @@ from tqdm import tqdm
 from shiftzoo.core.arrays import Floats, Ints, input_type
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.data.io.cache import Cache
-from shiftzoo.data.io.pixels import raw_values, upright_rgb
+from shiftzoo.data.io.pixels import check_size, raw_values, upright_rgb
 from shiftzoo.data.store import Store, digest
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
-MAX_PIXELS = 80_000_000
 KEPT_BYTES = 256 << 20
 """How much of a split's resized images stays in memory."""
 N_THREADS = min(8, os.cpu_count() or 1)
@@ -59,6 +58,8 @@ class ImageFile:
 class Images(Store):
     """A store of images. `read` gives values from 0 to 1, of shape rows x bands x `size`."""
 
+    reads_ahead = True
+
     open: Callable[[int], Image.Image]
     contents: list[str]
     size: tuple[int, int] = (64, 64)
@@ -79,8 +80,6 @@ class Images(Store):
     def files_at(self, positions: Ints) -> list[ImageFile]:
         """What is known of the files at `positions`; nothing if the images do not come from checked files."""
         return [self.files[position] for position in positions.tolist()] if self.files else []
-
-    reads_ahead = True
 
     def read(self, positions: Ints) -> Floats:
         wanted = positions.tolist()
@@ -104,7 +103,8 @@ class Images(Store):
         if file is None or file.type_range is None:
             with self.open(position) as opened:
                 return self._fitted(upright_rgb(opened))
-        if (values := raw_values(file.path.read_bytes(), MAX_PIXELS)) is None:
+        values = raw_values(file.path.read_bytes())
+        if values is None:
             raise UserError(f"{file.path} has changed since it was checked. Start again.")
         if self.pixel_range is None and values.dtype.kind == "f" and not file.fits_type_range:
             raise UserError(f"{file.path} holds floats outside 0 to 1. Say what is black and white with --pixel_range.")
@@ -162,13 +162,14 @@ def _checked(path: Path) -> dict[str, Any]:
         return {"fault": str(error), "picture_fault": str(error)}
     facts: dict[str, Any] = {"digest": digest(contents)}
     try:
-        facts |= {} if (values := raw_values(contents, MAX_PIXELS)) is None else _measured(values)
+        values = raw_values(contents)
+        if values is not None:
+            facts |= _measured(values)
     except Exception as error:  # each decoder has errors of its own
         facts["fault"] = _cause(error)
     try:
         with Image.open(io.BytesIO(contents)) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(facts.get("fault"))
+            check_size(*image.size)
             upright_rgb(image)
     except Exception as error:
         facts["picture_fault"] = _cause(error)
@@ -209,4 +210,5 @@ def images_under(folder: Path) -> tuple[list[Path], list[Path]]:
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         files += [Path(parent, name) for name in names if not name.startswith(".")]
     files.sort(key=lambda path: path.parts)
-    return [p for p in files if p.suffix.lower() in SUFFIXES], [p for p in files if p.suffix.lower() not in SUFFIXES]
+    images = [path for path in files if path.suffix.lower() in SUFFIXES]
+    return images, [path for path in files if path.suffix.lower() not in SUFFIXES]

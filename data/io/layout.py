@@ -2,20 +2,23 @@
 
 import itertools
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import multimode
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.values import is_number
 from shiftzoo.data.io import numbers
-from shiftzoo.data.io.column import share_of_dates, share_of_numbers
+from shiftzoo.data.io.cells import POINT, tidy
+from shiftzoo.data.io.dates import share_of_dates
 from shiftzoo.data.io.delimited import Record, Stretch
-from shiftzoo.data.io.table import POINT, Piece, check_width, folded, tidy
+from shiftzoo.data.io.spelling import folded
+from shiftzoo.data.io.table import Piece, check_names
 
 CELLS_AT_ONCE = 500_000
 _SAMPLE_RECORDS = 300
@@ -112,8 +115,7 @@ def _without_empty_end(found: Iterator[Piece]) -> Iterator[Piece]:
     """Leave out the rows of bare separators that a spreadsheet writes below its table."""
     waiting: list[Piece] = []
     for piece in found:
-        n_rows = len(piece.lines)
-        end = n_rows
+        end = n_rows = len(piece.lines)
         while end and not any(cells[end - 1].as_py() for cells in piece.cells.values()):
             end -= 1
         if end:
@@ -134,9 +136,14 @@ def _is_ordinary(columns: list[Any], width: int) -> bool:
         suspects = pc.match_substring_regex(cells, f"{_TOTAL.pattern}|[^ -~]", ignore_case=True)
         if any(_is_total([cell]) for cell in cells.filter(suspects).unique().to_pylist()):
             return False
-        if not len(unfilled := unfilled.filter(pc.equal(cells, ""))):
+        unfilled = unfilled.filter(pc.equal(cells, ""))
+        if not len(unfilled):
             return True
     return False
+
+
+def _as_shown(cell: str) -> str:
+    return cell.strip().replace(POINT, ".")
 
 
 def _n_filled(cells: list[str]) -> int:
@@ -146,10 +153,11 @@ def _n_filled(cells: list[str]) -> int:
 def _header_position(sample: list[Record], source: str, header_line: int | None) -> int:
     """The first record that is as wide as the data, and has a name over most of the columns that hold any."""
     if header_line is not None:
-        if header_line not in (lines := [line for line, _ in sample]):
+        lines = [line for line, _ in sample]
+        if header_line not in lines:
             raise UserError(f"--header_line: line {header_line} of {source} is empty, or is not near the top.")
         return lines.index(header_line)
-    width = max(Counter(len(cells) for _, cells in sample).items(), key=lambda item: item[::-1])[0]
+    width = max(multimode(len(cells) for _, cells in sample))
     most = max(_n_filled(cells) for _, cells in sample if len(cells) == width)
 
     def is_title(position: int) -> bool:
@@ -158,7 +166,7 @@ def _header_position(sample: list[Record], source: str, header_line: int | None)
             return len(cells) == 1 or most > 2 or bool(cells[0].strip())
         # Group names or export details, with a full line of words under them. Only an index may lack a name.
         gaps = _n_filled(cells) < most - (not cells[0].strip())
-        words_below = not any(is_number(cell.strip().replace(POINT, ".")) for cell in below)
+        words_below = not any(is_number(_as_shown(cell)) for cell in below)
         return gaps and words_below and _n_filled(below) >= _n_filled(cells)
 
     position = next((i for i in range(min(len(sample) - 1, 30)) if not is_title(i)), 0)
@@ -172,13 +180,11 @@ def _has_row_numbers(header: Sequence[str], rows: list[list[str]]) -> bool:
 
 
 def _column_names(header: Sequence[str], rows: list[list[str]], source: str) -> list[str]:
-    names = [" ".join(name.replace(POINT, ".").split()) for name in header]
+    names = [" ".join(_as_shown(name).split()) for name in header]
     while not names[-1] and not any(cells[len(names) - 1].strip() for cells in rows if len(cells) >= len(names)):
         names.pop()
-    check_width(len(names), source)
     names = [name or f"unnamed {position + 1}" for position, name in enumerate(names)]
-    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
-        raise UserError(f"{source} has more than one column named {listing(repeated)}. Rename them.")
+    check_names(names, source)
     return names
 
 
@@ -221,19 +227,18 @@ def _can_be_data(cells: list[str], above: list[list[str]], width: int) -> bool:
     position = next(i for i, cell in enumerate(cells) if cell.strip())
     if len(cells) < width or position >= width:
         return False
-    texts = [row[position].strip().replace(POINT, ".") for row in above if row[position].strip()]
-    return not texts or max(share_of_numbers(texts), share_of_dates(texts)) <= 0.5
+    texts = [_as_shown(row[position]) for row in above if row[position].strip()]
+    return not texts or max(numbers.share_of_numbers(texts), share_of_dates(texts)) <= 0.5
 
 
 def _sums_up(cells: list[str], above: list[list[str]], width: int) -> bool:
     """Whether a last row leaves empty a column that is always filled, or has a number as great as its column's sum."""
     for position in range(width):
-        texts = [row[position].strip().replace(POINT, ".") for row in (*above, cells)]
+        texts = [_as_shown(row[position]) for row in (*above, cells)]
         if all(texts[:-1]) and not texts[-1]:
             return True
         column = pa.array(texts, pa.string())
-        bare = numbers.strip_symbols(column)
-        values = np.nan_to_num(numbers.parse_formatted(column, bare, numbers.infer_mark(bare)[0] or "."))
+        values = np.nan_to_num(numbers.parse(column, numbers.infer_mark(column)[0] or "."))
         if values[-1] > values[:-1].max() > 0 and values[-1] >= 0.99 * values[:-1].sum() >= values[:-1].max():
             return True
     return False

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+MAX_PIXELS = 80_000_000
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _OTHER_BYTE = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian else "16L"}
 _ORIENTATION = 0x0112
@@ -43,15 +44,16 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def raw_values(contents: bytes, most_pixels: int) -> NDArray[Any] | None:
+def raw_values(contents: bytes) -> NDArray[Any] | None:
     """A file's values as upright height x width x bands, or None if `upright_rgb` gives all that it holds.
 
     A pixel that is fully transparent is infinite, and so white in any range.
     """
-    if contents.startswith(_TIFF_MARKS) and (values := _tiff_bands(contents, most_pixels)) is not None:
+    values = _tiff_bands(contents) if contents.startswith(_TIFF_MARKS) else None
+    if values is not None:
         return values
     with Image.open(io.BytesIO(contents)) as image:
-        _check_size(image.width, image.height, most_pixels)
+        check_size(image.width, image.height)
         if image.mode.startswith(("I", "F")):
             return np.atleast_3d(np.asarray(ImageOps.exif_transpose(image)))
         raw_mode = _raw_mode(image.tile[0][3]) if image.format in ("PNG", "TIFF") else ""
@@ -95,7 +97,7 @@ def _low_bytes(contents: bytes) -> NDArray[np.uint8]:
         return np.asarray(ImageOps.exif_transpose(image))
 
 
-def _tiff_bands(contents: bytes, most_pixels: int) -> NDArray[Any] | None:
+def _tiff_bands(contents: bytes) -> NDArray[Any] | None:
     """Samples, pages and channels all count as bands. None leaves the file to Pillow, which has more codecs."""
     import tifffile
 
@@ -107,9 +109,9 @@ def _tiff_bands(contents: bytes, most_pixels: int) -> NDArray[Any] | None:
         is_one_page = series.size == page.size
         if is_one_page and _suits_pillow(page):
             return None
-        _check_size(page.imagewidth, page.imagelength, most_pixels)
-        if series.size > 4 * most_pixels:
-            raise ValueError(f"{series.size:,} values in all its bands, and the limit is {4 * most_pixels:,}")
+        check_size(page.imagewidth, page.imagelength)
+        if series.size > 4 * MAX_PIXELS:
+            raise ValueError(f"{series.size:,} values in all its bands, and the limit is {4 * MAX_PIXELS:,}")
         values, axes = series.asarray(), str(series.axes)
         turn = _TURNS.get(page.tags.valueof(_ORIENTATION), np.asarray)
         is_colour = is_one_page and page.photometric == tifffile.PHOTOMETRIC.RGB and page.samplesperpixel == 4
@@ -136,6 +138,7 @@ def _suits_pillow(page: Any) -> bool:
     return bool(page.dtype == np.uint8 or (page.dtype == np.uint16 and page.planarconfig == 1 and n_colours > 1))
 
 
-def _check_size(width: int, height: int, most_pixels: int) -> None:
-    if width * height > most_pixels:
-        raise ValueError(f"{width} x {height} pixels, and the limit is {most_pixels:,}")
+def check_size(width: int, height: int) -> None:
+    """Raise a `ValueError` for an image of more than `MAX_PIXELS`."""
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width} x {height} pixels, and the limit is {MAX_PIXELS:,}")

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.data.io.table import with_nulls
+from shiftzoo.data.io.cells import is_number_type, matches, with_nulls
 
 _NUMBER = r"(?i:[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan|none|null))"
 _ELEMENT = rf"'?{_NUMBER}'?"  # quoted if it was a whole number in a JSON file
@@ -17,7 +17,7 @@ _WRITTEN = rf"^\[\s*{_ELEMENT}(?:[\s,]+{_ELEMENT})*\s*\]$"
 def is_vector_type(kind: Any) -> bool:
     """Whether an Arrow type is a list of numbers."""
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return bool(is_list and (pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)))
+    return bool(is_list and is_number_type(kind.value_type))
 
 
 def as_lists(cells: Any) -> Any:
@@ -25,7 +25,7 @@ def as_lists(cells: Any) -> Any:
     if is_vector_type(cells.type):
         return cells
     texts = cells.cast(pa.string())
-    texts = with_nulls(texts, ~np.asarray(pc.match_substring_regex(texts, _WRITTEN).fill_null(False)))
+    texts = with_nulls(texts, ~matches(texts, _WRITTEN))
     texts = pc.replace_substring_regex(pc.replace_substring_regex(texts, r"[][',]", " "), "(?i)none|null", "nan")
     return pc.utf8_split_whitespace(pc.utf8_trim_whitespace(texts)).cast(pa.large_list(pa.float64()))
 

@@ -12,8 +12,9 @@ from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSuppo
 
 from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.data.io import layout
+from shiftzoo.data.io.cells import cell_text
 from shiftzoo.data.io.delimited import open_bytes
-from shiftzoo.data.io.table import FileConventions, Piece, cell_text, match
+from shiftzoo.data.io.table import FileConventions, Piece, match
 from shiftzoo.data.settings import DataSettings
 
 _FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f\b(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v>([^<]*)</v>)?')
@@ -37,15 +38,14 @@ def pieces(path: Path, config: DataSettings, conventions: FileConventions, every
     records = ((number, [cell_text(cell) for cell in row[margin:]]) for number, row in enumerate(rows, start=1))
     formulas = _uncalculated(contents, name)
     for piece in layout.pieces(records, str(path), config.columns, config.header_line, every_row):
-        names = list(piece.cells)
-        for line in piece.lines.tolist() if formulas else ():
-            for position in formulas.get(line, ()):
-                if 0 <= position - margin < len(names):
-                    conventions.unreadable.setdefault(
-                        names[position - margin],
-                        f"Column '{names[position - margin]}' of {path}, row {line}, is a formula whose value was "
-                        "never stored. Open the file in a spreadsheet program, and save it again.",
-                    )
+        rows_read = set(piece.lines.tolist())
+        for position, column in enumerate(piece.cells, margin):
+            if lines := formulas.get(position, set()) & rows_read:
+                conventions.unreadable.setdefault(
+                    column,
+                    f"Column '{column}' of {path}, row {min(lines)}, is a formula whose value was never stored. "
+                    "Open the file in a spreadsheet program, and save it again.",
+                )
         yield piece
 
 
@@ -85,9 +85,9 @@ def _filled_down(rows: list[list[Any]], merged: list[Any]) -> list[list[Any]]:
     return rows
 
 
-def _uncalculated(contents: bytes, sheet: str) -> dict[int, list[int]]:
-    """By row number, the positions of an xlsx sheet's formulas that have no value. calamine reads those as empty."""
-    if not zipfile.is_zipfile(io.BytesIO(contents)):
+def _uncalculated(contents: bytes, sheet: str) -> dict[int, set[int]]:
+    """For each column of an xlsx sheet, the rows of its formulas that have no value. calamine reads those as empty."""
+    if not contents.startswith(b"PK"):  # xls, which is no zip archive
         return {}
     with zipfile.ZipFile(io.BytesIO(contents)) as archive:
         if "xl/workbook.xml" not in archive.namelist():
@@ -100,9 +100,9 @@ def _uncalculated(contents: bytes, sheet: str) -> dict[int, list[int]]:
         cells = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
     # XlsxWriter stores 0 for every formula, and asks the program that opens the file to calculate them.
     stand_ins = (b"", b"0") if b'fullCalcOnLoad="1"' in book else (b"",)
-    found: dict[int, list[int]] = {}
+    found: dict[int, set[int]] = {}
     for letters, line, attributes, value in _FORMULA.findall(cells):
         if value in stand_ins and b't="str"' not in attributes:
             position = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters[::-1]))
-            found.setdefault(int(line), []).append(position - 1)
+            found.setdefault(position - 1, set()).add(int(line))
     return found

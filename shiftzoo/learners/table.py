@@ -28,6 +28,7 @@ from shiftzoo.core.model_names import BUILT_IN, LEARNERS, learners
 from shiftzoo.core.randomness import derive, stream
 from shiftzoo.core.settings import Supplied
 from shiftzoo.core.threads import available_threads
+from shiftzoo.data.column_encoding import are_tabular
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.inputs import categories_of, matrix_of
 from shiftzoo.evaluation.predictions import Predictions, Scorer, blank_scores
@@ -333,4 +334,4 @@ def _thread_pools(n_modules: int) -> ThreadpoolController:
 
 
 def _is_table(dataset: Dataset) -> bool:
-    return bool(dataset.preprocessing) and dataset.preprocessing[0].is_tabular
+    return are_tabular(dataset.preprocessing)

@@ -14,9 +14,10 @@ from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import leaves, tree_map
 from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
-from shiftzoo.data.io.column import Column, level_key
+from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table, table_files
 from shiftzoo.data.io.frames import as_pandas
+from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.monitoring.roles import Roles
 from shiftzoo.predictors.base import Predictor

@@ -13,7 +13,8 @@ from shiftzoo.data.encoding.categories import TRUTHS
 from shiftzoo.data.encoding.gap_codes import gap_codes
 from shiftzoo.data.encoding.labels import yes_or_no
 from shiftzoo.data.encoding.weights import read_weights
-from shiftzoo.data.io.column import Column, Mask, level_key
+from shiftzoo.data.io.column import Column, Mask
+from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.options import RowOptions
 from shiftzoo.predictors.base import Predictor

@@ -19,7 +19,8 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.core.values import convert
 from shiftzoo.data.dataset import LABEL, Rows
 from shiftzoo.data.encoding.summaries import independent_share
-from shiftzoo.data.io.column import Column, level_key
+from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.evaluation.conformal import Calibration, guarantee, least_rows, scores_of
 from shiftzoo.evaluation.outcomes import Outcomes

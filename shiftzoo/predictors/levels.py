@@ -20,5 +20,5 @@ def levels_in(column: Column, predictor: Predictor) -> Levels:
         return np.where(np.isnan(values), len(names), bands), [*names, "(missing)"]
     if len(column.distinct[1]) > MOST_LEVELS:
         raise UserError(f"Column '{column.name}' has over {MOST_LEVELS:,} values, so it forms no groups. Name another.")
-    codes, names = column.levels(config.match_case, merge_numbers=True)
+    codes, names = column.levels(config.match_case)
     return codes, [name or "(missing)" for name in names]

@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.tensors import as_tensors, load_weights
+from shiftzoo.data.column_encoding import are_tabular
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.encoding.earlier import stored_columns
-from shiftzoo.data.io.table import folded
+from shiftzoo.data.io.spelling import folded
 from shiftzoo.models.networks import Model, OneLogit
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
@@ -59,7 +60,7 @@ class Transfer:
             load_weights(model, weights, path)
 
     def _check_columns(self, path: Path) -> None:
-        if not self._columns or not self._columns[0].is_tabular:
+        if not are_tabular(self._columns):
             return
         ours = [replace(fitted, imputing=None) for fitted in self._columns]
         if ours != [replace(fitted, imputing=None) for fitted in stored_columns(str(path))]:

@@ -18,7 +18,7 @@ import shiftzoo
 from helpers import assert_same_predictions, csv_files, last_weights, read_rows, same_tensors
 from shiftzoo.data.datasets.catalog import load_dataset
 from shiftzoo.data.encoding import imputing, mixture
-from shiftzoo.data.encoding.features import missing_flags
+from shiftzoo.data.encoding.features import gap_flags
 from shiftzoo.data.encoding.mixture import Mixture, iterate
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.training.settings import with_defaults
@@ -136,7 +136,7 @@ def test_imputing_fills_in_from_the_rest_of_the_row_also_in_predict(train, comma
     frame.to_csv("sites.csv", index=False)
     settings = {"dataset": "sites.csv", "target": "ill", "domain": "site", "split_column": "part"}
     plain, filled = (load_dataset(with_defaults(settings | {"impute": way})) for way in ("mean", "em"))
-    ((column, flag),) = missing_flags(filled.preprocessing).items()
+    ((column, [flag]),) = gap_flags(filled.preprocessing).items()
     before, after, site = (
         tensors_of(plain.splits["test"]).x,
         tensors_of(filled.splits["test"]).x,
@@ -168,7 +168,7 @@ def masked_errors(dataset):
         tensors_of(dataset.splits["train"]).x.clone(),
         torch.cat([tensors_of(dataset.splits[it]).x for it in ("val", "id_test", "test")]),
     )
-    for rows, (column, flag) in itertools.product((train, x), missing_flags(dataset.preprocessing).items()):
+    for rows, (column, [flag]) in itertools.product((train, x), gap_flags(dataset.preprocessing).items()):
         rows[rows[:, flag] > 0, column], rows[:, flag] = torch.nan, torch.nan
     is_number = torch.tensor([it.kind == "number" for it in dataset.preprocessing for _ in range(it.n_inputs)])
     hidden = (torch.rand(x.shape, generator=torch.Generator().manual_seed(0)) < 0.2) & is_number & ~x.isnan()

@@ -115,7 +115,7 @@ def test_a_changed_image_is_changed_data(train, refused):
 
 
 def test_an_image_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 7)
+    monkeypatch.setattr("shiftzoo.data.io.pixels.MAX_PIXELS", 7)
     with pytest.raises(UserError, match="4 x 2 pixels, and the limit is 7"):
         pixels(Image.new("L", (4, 2)))
 

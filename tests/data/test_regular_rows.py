@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.io import delimited, layout
+from shiftzoo.data.io.cells import tidy
 from shiftzoo.data.io.files import read_table
-from shiftzoo.data.io.table import tidy
 
 CELLS = ["1", "2.5", "x", "", " y ", "é", "\ufeffz", "NA", "\xa0w\x1c", "a\0b", "a\\", "summer", "\u2028v"]
 QUOTED = ['"q"', '"a,b"', '""', '"a ""b"""', '" c "']

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -218,6 +220,16 @@ def test_a_file_with_no_header_and_stray_quotes():
 def test_bad_files(contents, message):
     with pytest.raises(UserError, match=message):
         read_table(saved(contents), Config())
+
+
+def test_typed_sources_refuse_two_columns_of_one_name():
+    pq.write_table(pa.table([[1], [2]], names=["a", "a"]), "t.parquet")
+    for path in (Path("t.parquet"), saved('{"a": 1, "a ": 2}', "t.jsonl")):
+        with pytest.raises(UserError, match="more than one column named a"):
+            read_table(path, Config())
+    for names in (["a", "a"], ["a", "a "]):
+        with pytest.raises(UserError, match="more than one column named a"):
+            frame_table(pd.DataFrame([[1, 2]], columns=names))
 
 
 def test_a_workbook_with_two_sheets_needs_one_named():

@@ -28,6 +28,7 @@ import numpy as np
 import onnx
 
 from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.data.column_encoding import are_tabular
 from shiftzoo.evaluation.readouts import Distribution, readout_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
@@ -47,7 +48,7 @@ def checked_model(predictor: Predictor) -> onnx.ModelProto:
     if not isinstance(predictor.encoder.blank, np.ndarray):
         raise UserError("This run's inputs are several tensors, and the ONNX export takes one. Use safetensors.")
     columns = predictor.encoder.columns or []
-    is_table = bool(columns) and columns[0].is_tabular
+    is_table = are_tabular(columns)
     words = [fitted.column for fitted in columns if fitted.kind == "text"]
     fault = f"ONNX cannot split the text of {listing(words)} into words"
     if not isinstance(predictor, NetworkPredictor):

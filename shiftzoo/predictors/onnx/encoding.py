@@ -11,7 +11,6 @@ from shiftzoo.core.values import is_number
 from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.encoding import imputing
 from shiftzoo.data.encoding.categories import Categories
-from shiftzoo.data.encoding.features import flag_positions
 from shiftzoo.data.encoding.measurements import CYCLES, FARTHEST, Dates, Numbers, Season, Vectors
 from shiftzoo.predictors.onnx import categories
 from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value
@@ -134,7 +133,7 @@ def _waves(graph: Graph, days: Value, fitted: Dates | Season) -> list[Value]:
 def _guesses(graph: Graph, dense: Value, n_dense: int, columns: list[Encoding]) -> Value:
     """`--impute em`: each input's expected value given the rest of its row, as in `imputing.guesses`."""
     weights, means, variances = imputing.mixture_of(columns)
-    is_flag = np.isin(np.arange(n_dense), flag_positions(columns))
+    is_flag = imputing.flag_mask(columns, n_dense)
     unseen = graph("Or", graph("IsNaN", dense), is_flag)
     x, seen = graph("Where", unseen, 0.0, graph("Cast", dense, to=DOUBLE)), graph("Where", unseen, 0.0, 1.0)
     factors = np.hstack([1 / variances, -2 * means / variances, means**2 / variances + np.log(2 * np.pi * variances)])
