@@ -66,9 +66,8 @@ def stored_columns(location: str) -> list[Encoding]:
 
 def _differences(columns: list[Encoding], names: Sequence[str], time: str | None) -> tuple[list[str], list[str]]:
     """The fitted columns that are not among the inputs, and the inputs that were not fitted."""
-    offered = [*names, time] if time else list(names)
-    exact = set(offered)
-    found = [fitted.column if fitted.column in exact else match(fitted.column, offered) for fitted in columns]
+    offered = {*names, time} if time else set(names)
+    found = [match(fitted.column, offered) for fitted in columns]
     lacking = [
         fitted.column
         for fitted, name in zip(columns, found, strict=True)

@@ -87,7 +87,8 @@ def holds_digits_as_text(column: Column, rows: Ints) -> bool:
 
 def kind_of(column: Column, rows: Ints) -> str:
     """What most of the values of `rows` look like, whatever the column declares."""
-    if column.is_typed or not (sample := column.sample(rows)):
+    sample = [] if column.is_typed else column.sample(rows)
+    if not sample:
         return "number"
     if share_of_dates(sample) > 0.5:
         return "date"

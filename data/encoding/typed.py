@@ -34,25 +34,27 @@ class Layout:
 
     def __init__(self, columns: list[Encoding]) -> None:
         self.columns = columns
-        self.input_edges = np.cumsum([0, *(fitted.n_inputs for fitted in columns)])
+        kinds = np.array([fitted.kind for fitted in columns])
+        self.input_widths = np.array([fitted.n_inputs for fitted in columns])
+        self.input_edges = np.cumsum([0, *self.input_widths])
         self.n_inputs = int(self.input_edges[-1])
         if self.n_inputs > MAX_INPUTS:
-            widest = listing(columns[i].column for i in np.argsort(-np.diff(self.input_edges), kind="stable")[:3])
+            widest = listing(columns[i].column for i in np.argsort(-self.input_widths, kind="stable")[:3])
             raise UserError(
                 f"The columns make {self.n_inputs:,} inputs, and the limit is {MAX_INPUTS:,}. Use --drop on {widest}."
             )
         self.n_sparse = sum(fitted.n_inputs for fitted in columns if fitted.is_sparse)
         self.n_dense = self.n_inputs - self.n_sparse
-        widths = [{"category": 1, "text": 0}.get(fitted.kind, fitted.n_inputs) for fitted in columns]
+        widths = np.select([kinds == "category", kinds == "text"], [1, 0], self.input_widths)
         self.edges = np.cumsum([0, *widths])
+        """Where each column's typed values begin. Categories have one code, and words are kept apart."""
         self.column_of = np.repeat(np.arange(len(columns)), widths)
         """For each typed value, the column that it belongs to."""
         self.places = np.arange(self.edges[-1]) + (self.input_edges - self.edges)[self.column_of]
         """For each typed value, its encoded input; for a code, that of its first category."""
-        kinds = np.array([fitted.kind for fitted in columns])
         self.numbers = np.flatnonzero(kinds[self.column_of] != "category")
-        self.codes = self.edges[np.flatnonzero((kinds == "category") & (np.diff(self.input_edges) > 0))]
-        self.words = np.flatnonzero(np.repeat(kinds == "text", np.diff(self.input_edges))) - self.n_dense
+        self.codes = self.edges[:-1][(kinds == "category") & (self.input_widths > 0)]
+        self.words = np.flatnonzero(np.repeat(kinds == "text", self.input_widths)) - self.n_dense
         """Which of the sparse inputs are words."""
         self.limits = np.full((2, self.edges[-1]), [[-np.inf], [np.inf]], input_type())
         for start, fitted in zip(self.edges, columns, strict=False):
@@ -74,7 +76,7 @@ class Layout:
     @property
     def tree_categories(self) -> dict[int, int]:
         """Which of the trees' inputs are codes, each with its number of categories."""
-        sizes = np.diff(self.input_edges)[self.column_of[self.codes]].tolist()
+        sizes = self.input_widths[self.column_of[self.codes]].tolist()
         return dict(enumerate(sizes, len(self.tree_numbers[0]) + len(self.words)))
 
 
@@ -141,13 +143,11 @@ class TypedColumns(Store):
         """These rows, with the columns under the mask `chosen` taken from the rows `other`."""
         layout, words = self.layout, self.words
         if words is not None:
-            is_chosen = np.repeat(chosen, np.diff(layout.input_edges))[layout.n_dense :]
+            is_chosen = np.repeat(chosen, layout.input_widths)[layout.n_dense :]
             words = sparse.csr_matrix(words.multiply(~is_chosen) + other.words.multiply(is_chosen))
         return TypedColumns(layout, np.where(chosen[layout.column_of], other.values, self.values), words)
 
     def read(self, positions: Ints) -> Floats:
-        if not len(positions):
-            return np.empty((0, self.layout.n_inputs), self.values.dtype)
         dense, rest = self.matrices(positions)
         return np.hstack([dense, rest.toarray()], dtype=dense.dtype) if self.layout.n_sparse else dense
 
@@ -167,8 +167,9 @@ class TypedColumns(Store):
         return (self._encoded(positions[span], fill_gaps) for span in self._spans(len(positions)))
 
     def _spans(self, n_rows: int) -> list[slice]:
+        """Slices of a few rows each. For no rows there is one, which is empty."""
         size = max(256, CELLS_AT_ONCE // (1 + self.layout.n_dense))
-        return [slice(start, start + size) for start in range(0, n_rows, size)]
+        return [slice(start, start + size) for start in range(0, max(n_rows, 1), size)]
 
     def _encoded(self, positions: Ints, fill_gaps: bool = True) -> tuple[Floats, Any]:
         layout, some = self.layout, self.take(positions)

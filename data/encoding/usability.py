@@ -72,20 +72,20 @@ def fault_of(summary: Summary, signal: Floats) -> Fault | None:
         return Fault(column, "unseen") if max(usual["unseen"], usual["gaps"], summary["unseen"]) < 0.5 else None
     if summary["kind"] != "number" or not summary["n_nonzero"] or usual["gaps"] + is_gap.mean() >= 1:
         return None
-    low, high = quantiles_of(summary["distribution"], np.array([0.01, 0.97]))
+    least, low, lower, upper, high, most = quantiles_of(summary["distribution"], [0, 0.01, 0.25, 0.75, 0.97, 1])
     if ((signal >= low - 1e-4) & (signal <= high + 1e-4)).mean() > 1 - NEARLY_ALL:
         return None
     values, zero = signal[~is_gap], -summary["mean"] / summary["std"]
-    least, lower, upper, most = quantiles_of(summary["distribution"], np.array([0, 0.25, 0.75, 1]))
-    factor = _median_size(values, summary) / float(quantiles_of(summary["magnitudes"], np.array(0.5)))
-    if np.median(values) < zero - 1e-4 < least and np.median(values) < least - (most - least):
+    middle = np.median(values)
+    factor = _median_size(values, summary) / float(quantiles_of(summary["magnitudes"], 0.5))
+    if middle < zero - 1e-4 < least and middle < least - (most - least):
         return Fault(column, "unit", -factor)
     if max(factor, 1 / factor) <= max(UNIT_FACTOR, usual["factor"] ** 2):
         return None
     # The largest of the usual rows, or the days after training's, are greater without being spread more widely.
     spread, scaled = np.ptp(np.quantile(values, [0.25, 0.75])), factor * (upper - lower)
     is_scaled = scaled / SPREAD_FACTOR <= spread <= scaled * SPREAD_FACTOR
-    is_beyond = max(np.median(values) - most, least - np.median(values)) > (most - least) / 4
+    is_beyond = max(middle - most, least - middle) > (most - least) / 4
     return Fault(column, "unit", factor) if is_scaled or (is_beyond and not is_named_as_time(column)) else None
 
 
@@ -93,7 +93,7 @@ def share_outside(summary: Summary, signal: Floats) -> float:
     """The share of some new rows whose numbers lie outside the range of training. Times are meant to."""
     if summary["kind"] != "number" or not summary["n_nonzero"] or is_named_as_time(summary["column"]):
         return 0.0
-    least, most = quantiles_of(summary["distribution"], np.array([0, 1]))
+    least, most = quantiles_of(summary["distribution"], [0, 1])
     return float(((signal < least - 1e-4) | (signal > most + 1e-4)).mean())
 
 

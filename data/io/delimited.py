@@ -14,7 +14,7 @@ import zlib
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
@@ -53,9 +53,10 @@ def encoding_of(path: Path, given: str | None) -> str:
     """The codec for a text file: the `given` one, or else the one of `_ENCODINGS` that chardet finds."""
     if given is not None:
         try:
-            return "utf-8-sig" if "".encode(given) == b"" and codecs.lookup(given).name == "utf-8" else given
+            "".encode(given)  # unlike `codecs.lookup`, this also refuses codecs that are not for text
         except LookupError:
             raise UserError(f"--encoding {given} is not an encoding. Try utf-8, cp1252 or shift_jis.") from None
+        return "utf-8-sig" if codecs.lookup(given).name == "utf-8" else given
     with open_bytes(path) as file:  # the first accent may come late, in a file too large for memory
         blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
@@ -223,9 +224,10 @@ def _likeliest(sample: list[str], path: Path) -> str:
         return n_lines, separator != "," and n_lines > 0, width
 
     scores = {separator: score(separator) for separator in SEPARATORS}
-    if all(line.count("\t") == sample[0].count("\t") for line in sample if line.strip()):
+    lines = [line for line in sample if line.strip()]
+    if all(line.count("\t") == sample[0].count("\t") for line in lines):
         scores["\t"] = max(scores["\t"], score("\t", quoted=False))
-    best, lines = max(scores, key=scores.__getitem__), [line for line in sample if line.strip()]
+    best = max(scores, key=scores.__getitem__)
     table = list(itertools.dropwhile(lambda line: best not in line, lines))
     if len(table) == len(lines) - 1 and all(re.fullmatch(r"[-+]?\d+(,\d+)?", line.strip()) for line in table):
         return ";"  # one column of numbers with decimal commas
@@ -239,7 +241,7 @@ def _dialect(path: Path, encoding: str, separator: str) -> Dialect:
     with _opened(path, encoding) as file:
         if all(map(plain.is_regular, iter(lambda: file.read(CHARACTERS_AT_ONCE) + file.readline(), ""))):
             return plain
-    for dialect in (plain, replace(plain, spaces_after_quotes=True)):
+    for dialect in (plain, Dialect(separator, spaces_after_quotes=True)):
         try:
             n_records = sum(any(map(str.strip, cells)) for _, cells in dialect.records(lines_of(path, encoding), path))
         except UserError:

@@ -213,11 +213,14 @@ def _without_footer(
         above = [other for number, other in top if number < line and len(other) >= width]
         if not (note or total) or not above:
             break
-        if _can_be_data(cells, above, width) and (every_row or not (note or _sums_up(cells, above, width))):
+        kind = "a total" if total else "a note"
+        if _can_be_data(cells, above, width):
             if every_row:
-                warn(f"{source}, line {line}, may be {'a total' if total else 'a note'}, but is read as a row.")
-            break
-        warn(f"{source}, line {line}, is passed over as {'a total' if total else 'a note'} below the table.")
+                warn(f"{source}, line {line}, may be {kind}, but is read as a row.")
+                break
+            if not (note or _sums_up(cells, above, width)):
+                break
+        warn(f"{source}, line {line}, is passed over as {kind} below the table.")
         del rows[position:]
     yield from rows
 

@@ -88,7 +88,7 @@ class Table:
 
     def find(self, name: str, flag: str) -> str:
         """The table's spelling of the column `name`, or a `UserError` that begins with `flag`."""
-        found = match(name, self.names)
+        found = match(name, self.parts[0][0].cells)
         if found is None:
             headless = any(re.fullmatch(r"[-+.,\d]+", other) for other in self.names)
             hint = " If the file has no header, name its columns with --columns." if headless else ""
@@ -154,21 +154,20 @@ class Table:
     def stacked(cls, tables: list["Table"]) -> "Table":
         """Concatenate the tables' rows. They must have the same columns, in any order and letter case."""
         parts = [part for table in tables for part in table.parts]
-        names, first = tables[0].names, parts[0][1].source
+        names, first = set(tables[0].names), parts[0][1].source
         for piece, conventions in parts[1:]:
             spelling = {name: match(name, names) or name for name in piece.cells}
             piece.cells = {spelling[name]: cells for name, cells in piece.cells.items()}
             piece.declared = {spelling[name]: kind for name, kind in piece.declared.items()}
-            if odd := sorted(piece.cells.keys() ^ set(names)):
+            if odd := sorted(piece.cells.keys() ^ names):
                 raise UserError(
                     f"{first} and {conventions.source} differ in the columns {listing(odd)}. Give both the same."
                 )
         return cls(parts)
 
 
-def match(name: str, names: Iterable[str]) -> str | None:
+def match(name: str, names: Collection[str]) -> str | None:
     """`name` if it is among `names`, or else the only one that differs from it just in case, spaces or underscores."""
-    names = list(names)
     if name in names:
         return name
     key = name_key(name)

@@ -109,7 +109,7 @@ def _in_memory(data: Any, roles: Roles, reading: Config, y: Any, groups: Any) ->
     for names, given, what in ((roles.targets, y, "y"), ([roles.domain], groups, "groups")):
         if given is None:
             continue
-        if any(match(name, map(str, frame.columns)) for name in names):
+        if any(match(name, list(map(str, frame.columns))) for name in names):
             raise UserError(f"{what} is given twice, as values and as the column '{names[0]}'. Keep one.")
         is_named = isinstance(given, pd.DataFrame) and set(names) == set(given.columns)
         values = np.asarray(given[names] if is_named else given)
