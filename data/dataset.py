@@ -12,7 +12,7 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints, as_arrays, input_type
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import Tree, leaves, tree_map
-from shiftzoo.data.column_encoding import Encoding
+from shiftzoo.data.column_encoding import Encoding, are_tabular
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.data.store import Store
 
@@ -163,7 +163,7 @@ class Dataset:
     @property
     def has_tabular_columns(self) -> bool:
         """Whether the inputs were made from a table's columns, and are no images, tokens or ready arrays."""
-        return any(column.is_tabular for column in self.preprocessing)
+        return are_tabular(self.preprocessing)
 
     @property
     def n_outputs(self) -> int:

@@ -16,7 +16,9 @@ from shiftzoo.core.errors import listing, warn
 from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.data.encoding.categories import LEAST_ROWS
 from shiftzoo.data.io import images
-from shiftzoo.data.io.column import Column, mostly_numbers, share_of_dates
+from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.dates import share_of_dates
+from shiftzoo.data.io.numbers import mostly_numbers
 from shiftzoo.data.io.table import Table
 from shiftzoo.data.settings import DataSettings
 
@@ -85,7 +87,8 @@ def holds_digits_as_text(column: Column, rows: Ints) -> bool:
 
 def kind_of(column: Column, rows: Ints) -> str:
     """What most of the values of `rows` look like, whatever the column declares."""
-    if column.is_typed or not (sample := column.sample(rows)):
+    sample = [] if column.is_typed else column.sample(rows)
+    if not sample:
         return "number"
     if share_of_dates(sample) > 0.5:
         return "date"

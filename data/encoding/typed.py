@@ -19,7 +19,7 @@ from shiftzoo.core.threads import map_in_threads, one_ahead, threads_for
 from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.encoding import imputing
 from shiftzoo.data.encoding.categories import Categories, Words
-from shiftzoo.data.encoding.features import missing_flags
+from shiftzoo.data.encoding.features import gap_flags
 from shiftzoo.data.encoding.measurements import FARTHEST, Numbers, Season
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table
@@ -34,25 +34,27 @@ class Layout:
 
     def __init__(self, columns: list[Encoding]) -> None:
         self.columns = columns
-        self.input_edges = np.cumsum([0, *(fitted.n_inputs for fitted in columns)])
+        kinds = np.array([fitted.kind for fitted in columns])
+        self.input_widths = np.array([fitted.n_inputs for fitted in columns])
+        self.input_edges = np.cumsum([0, *self.input_widths])
         self.n_inputs = int(self.input_edges[-1])
         if self.n_inputs > MAX_INPUTS:
-            widest = listing(columns[i].column for i in np.argsort(-np.diff(self.input_edges), kind="stable")[:3])
+            widest = listing(columns[i].column for i in np.argsort(-self.input_widths, kind="stable")[:3])
             raise UserError(
                 f"The columns make {self.n_inputs:,} inputs, and the limit is {MAX_INPUTS:,}. Use --drop on {widest}."
             )
         self.n_sparse = sum(fitted.n_inputs for fitted in columns if fitted.is_sparse)
         self.n_dense = self.n_inputs - self.n_sparse
-        widths = [{"category": 1, "text": 0}.get(fitted.kind, fitted.n_inputs) for fitted in columns]
+        widths = np.select([kinds == "category", kinds == "text"], [1, 0], self.input_widths)
         self.edges = np.cumsum([0, *widths])
+        """Where each column's typed values begin. Categories have one code, and words are kept apart."""
         self.column_of = np.repeat(np.arange(len(columns)), widths)
         """For each typed value, the column that it belongs to."""
         self.places = np.arange(self.edges[-1]) + (self.input_edges - self.edges)[self.column_of]
         """For each typed value, its encoded input; for a code, that of its first category."""
-        kinds = np.array([fitted.kind for fitted in columns])
         self.numbers = np.flatnonzero(kinds[self.column_of] != "category")
-        self.codes = self.edges[np.flatnonzero((kinds == "category") & (np.diff(self.input_edges) > 0))]
-        self.words = np.flatnonzero(np.repeat(kinds == "text", np.diff(self.input_edges))) - self.n_dense
+        self.codes = self.edges[:-1][(kinds == "category") & (self.input_widths > 0)]
+        self.words = np.flatnonzero(np.repeat(kinds == "text", self.input_widths)) - self.n_dense
         """Which of the sparse inputs are words."""
         self.limits = np.full((2, self.edges[-1]), [[-np.inf], [np.inf]], input_type())
         for start, fitted in zip(self.edges, columns, strict=False):
@@ -66,16 +68,15 @@ class Layout:
 
         Trees need no flag to see a gap. They keep the flags only if `--impute` has filled the gaps.
         """
-        flags = {} if self.columns[0].imputing else missing_flags(self.columns)
-        kept = self.numbers[~np.isin(self.places[self.numbers], list(flags.values()))]
-        return kept, np.array(
-            [flags[p] - p + i if p in flags else -1 for i, p in zip(kept, self.places[kept], strict=True)], np.int64
-        )
+        flags = {} if self.columns[0].imputing else gap_flags(self.columns)
+        kept = self.numbers[~np.isin(self.places[self.numbers], [own[0] for own in flags.values()])]
+        distances = [flags[place][0] - place if place in flags else 0 for place in self.places[kept]]
+        return kept, np.where(distances, kept + np.array(distances, np.int64), -1)
 
     @property
     def tree_categories(self) -> dict[int, int]:
         """Which of the trees' inputs are codes, each with its number of categories."""
-        sizes = np.diff(self.input_edges)[self.column_of[self.codes]].tolist()
+        sizes = self.input_widths[self.column_of[self.codes]].tolist()
         return dict(enumerate(sizes, len(self.tree_numbers[0]) + len(self.words)))
 
 
@@ -90,15 +91,15 @@ class TypedColumns(Store):
     """A SciPy matrix of rows x the sparse inputs, with the words of any texts. None if there are none."""
 
     @classmethod
-    def of(cls, table: Table, columns: list[Encoding], report_unseen: bool = False) -> "TypedColumns":
-        """Read the fitted `columns` of `table`. `report_unseen` warns of values unlike those of training."""
+    def of(cls, table: Table, names: list[str], columns: list[Encoding], report_unseen: bool) -> "TypedColumns":
+        """Read the fitted `columns`, which `table` calls `names`. `report_unseen` warns of unfamiliar values."""
         layout = Layout(columns)
         values = np.empty((len(table), layout.edges[-1]), input_type())
 
         def read(i: int) -> Any:
             """Fill in the values of column `i`, or return its words."""
             fitted, span = columns[i], slice(*layout.edges[i : i + 2])
-            column = Column(table, table.find(fitted.column, "The model's inputs"), fitted.habit)
+            column = Column(table, names[i], fitted.habit)
             if isinstance(fitted, Words):
                 return fitted.indicators(column)
             if isinstance(fitted, Categories):
@@ -107,9 +108,8 @@ class TypedColumns(Store):
                 values[:, span] = fitted.inputs(column, report_unseen, bool(columns[0].imputing))
             return None
 
-        texts = [
-            words for words in map_in_threads(read, range(len(columns)), threads_for(len(table))) if words is not None
-        ]
+        found = map_in_threads(read, range(len(columns)), threads_for(len(table)))
+        texts = [words for words in found if words is not None]
         if not texts:
             return cls(layout, values, None)
         words = sparse.hstack(texts, "csr")
@@ -143,13 +143,11 @@ class TypedColumns(Store):
         """These rows, with the columns under the mask `chosen` taken from the rows `other`."""
         layout, words = self.layout, self.words
         if words is not None:
-            is_chosen = np.repeat(chosen, np.diff(layout.input_edges))[layout.n_dense :]
+            is_chosen = np.repeat(chosen, layout.input_widths)[layout.n_dense :]
             words = sparse.csr_matrix(words.multiply(~is_chosen) + other.words.multiply(is_chosen))
         return TypedColumns(layout, np.where(chosen[layout.column_of], other.values, self.values), words)
 
     def read(self, positions: Ints) -> Floats:
-        if not len(positions):
-            return np.empty((0, self.layout.n_inputs), self.values.dtype)
         dense, rest = self.matrices(positions)
         return np.hstack([dense, rest.toarray()], dtype=dense.dtype) if self.layout.n_sparse else dense
 
@@ -169,8 +167,9 @@ class TypedColumns(Store):
         return (self._encoded(positions[span], fill_gaps) for span in self._spans(len(positions)))
 
     def _spans(self, n_rows: int) -> list[slice]:
+        """Slices of a few rows each. For no rows there is one, which is empty."""
         size = max(256, CELLS_AT_ONCE // (1 + self.layout.n_dense))
-        return [slice(start, start + size) for start in range(0, n_rows, size)]
+        return [slice(start, start + size) for start in range(0, max(n_rows, 1), size)]
 
     def _encoded(self, positions: Ints, fill_gaps: bool = True) -> tuple[Floats, Any]:
         layout, some = self.layout, self.take(positions)

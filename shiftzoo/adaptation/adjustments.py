@@ -106,18 +106,18 @@ def _likelihood(dataset: Dataset, own: Floats, y: Any, weights: Floats) -> Calla
     cumulant: Callable[[Floats], Floats]
     mean: Callable[[Floats], Floats]
     if dataset.task == "classification":
-        targets, mean = np.eye(own.shape[1])[y], lambda it: special.softmax(it, 1)
-        cumulant = lambda it: special.logsumexp(it, 1, keepdims=True) / own.shape[1]  # noqa: E731
+        targets, mean = np.eye(own.shape[1])[y], lambda z: special.softmax(z, 1)
+        cumulant = lambda z: special.logsumexp(z, 1, keepdims=True) / own.shape[1]  # noqa: E731
     elif scale is None:
-        targets, counted, mean, cumulant = y, counted * (y >= 0), special.expit, lambda it: np.logaddexp(0, it)
+        targets, counted, mean, cumulant = y, counted * (y >= 0), special.expit, lambda z: np.logaddexp(0, z)
     elif scale.likelihood == "poisson":
-        targets, mean = y[:, None] / scale.mean, lambda it: np.exp(it.clip(max=50))
+        targets, mean = y[:, None] / scale.mean, lambda z: np.exp(z.clip(max=50))
         rates, cumulant = mean(own) * targets.mean() / mean(own).mean() + 1e-9, mean
         counted = counted / max(np.mean((targets - rates) ** 2 / rates), 1e-6)
     else:
-        targets, mean, cumulant = (y[:, None] - scale.mean) / scale.std, lambda it: it, lambda it: it**2 / 2
+        targets, mean, cumulant = (y[:, None] - scale.mean) / scale.std, lambda z: z, lambda z: z**2 / 2
         counted = counted / max(np.var(targets - own), 1e-6)
-    return lambda it: (float((counted * (cumulant(it) - targets * it)).sum()), counted * (mean(it) - targets))
+    return lambda z: (float((counted * (cumulant(z) - targets * z)).sum()), counted * (mean(z) - targets))
 
 
 def refit(rows: Labelled, source: Source, at: Ints) -> Adjustment:

@@ -174,7 +174,7 @@ def best_scores(experiment: Experiment, enough: Mapping[str, float] | None = Non
     class UntilEnough(Trainer):
         def _evaluate(self) -> None:
             super()._evaluate()
-            if enough and self.best.splits and all(self.best.splits["val"][it] >= enough[it] for it in enough):
+            if enough and self.best.splits and all(self.best.splits["val"][key] >= enough[key] for key in enough):
                 self._stop()
 
     with training_noise(experiment.algorithm):

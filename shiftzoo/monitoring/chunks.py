@@ -14,9 +14,10 @@ from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import leaves, tree_map
 from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
-from shiftzoo.data.io.column import Column, level_key
+from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table, table_files
 from shiftzoo.data.io.frames import as_pandas
+from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.monitoring.roles import Roles
 from shiftzoo.predictors.base import Predictor
@@ -111,7 +112,7 @@ def _in_memory(data: Any, roles: Roles, reading: Config, y: Any, groups: Any) ->
     for names, given, what in ((roles.targets, y, "y"), ([roles.domain], groups, "groups")):
         if given is None:
             continue
-        if any(match(name, map(str, frame.columns)) for name in names):
+        if any(match(name, list(map(str, frame.columns))) for name in names):
             raise UserError(f"{what} is given twice, as values and as the column '{names[0]}'. Keep one.")
         is_named = isinstance(given, pd.DataFrame) and set(names) == set(given.columns)
         values = np.asarray(given[names] if is_named else given)
