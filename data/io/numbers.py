@@ -62,6 +62,8 @@ def to_floats(values: Any) -> Floats:
 
 def infer_mark(cells: Any) -> tuple[str | None, str | None]:
     """The decimal mark that the cells show, if any do; and a cell, such as 1,234, that could be read either way."""
+    if not matches(cells, r"[^-\d]").any():  # whole numbers, which are common, are spared the slow patterns
+        return None, None
     bare = _without_symbols(cells)
     point, comma = matches(bare, _PATTERNS["."]), matches(bare, _PATTERNS[","])
     only_point, only_comma = (point & ~comma).sum(), (comma & ~point).sum()
