@@ -19,6 +19,8 @@ MANY_UNITS, N_BATCHES = 2000, 20
 N_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLED_ROWS = 400, 30, 4_000_000
 LEAST_UNITS, CELLS_AT_ONCE = 5, 200_000
 Z, T_OF_BATCHES = 1.959964, 2.093024
+FEW_TEST_ROWS = 20
+"""With fewer, the 95% interval of an accuracy near a half is wider than 40 points."""
 
 
 class Bootstrap:

@@ -16,9 +16,9 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.folds import Folds
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.metrics.inputs import mean_of_defined
 from shiftzoo.fitting.blending import BlendWeights, OutOfFold
-from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 
 MOST_FOR_RANGE = 10
 """Of more parts than this, the spread is that of the middle 80%."""

@@ -12,10 +12,11 @@ from shiftzoo.algorithms.composition.build_context import is_adaptation
 from shiftzoo.config import Config
 from shiftzoo.data.dataset import LABEL
 from shiftzoo.data.encoding.suspects import giveaway_warning
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.runs.checkpoint import DamagedCheckpoint, load_checkpoint
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.study.goal import AVERAGE
-from shiftzoo.study.ground_truth import FEW_TEST_ROWS, GroundTruth
+from shiftzoo.study.ground_truth import GroundTruth
 from shiftzoo.study.methods import adapter_in
 
 _FIGURES = re.compile(r"(?<= )[-\d.,]*\d")

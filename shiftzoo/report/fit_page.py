@@ -11,10 +11,10 @@ import numpy as np
 from shiftzoo.core.errors import counted, listing
 from shiftzoo.core.model_names import FROM_PYTHON, learners
 from shiftzoo.data.encoding.suspects import giveaway_warning
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.fitting.estimate import MOST_FOR_RANGE
 from shiftzoo.report.charts import parts_chart
 from shiftzoo.report.tables import TextTable, figure
-from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 
 MOST_COLUMNS, MOST_CHARTED = 15, 40
 LEANED_ON, DIFFERS = 0.1, 0.25

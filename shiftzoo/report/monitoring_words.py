@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from shiftzoo.core.errors import counted, listing
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.causes import Why
 from shiftzoo.monitoring.disde import LEAST_ROWS
 from shiftzoo.monitoring.drift import drifted_in
@@ -14,7 +15,6 @@ from shiftzoo.monitoring.estimates import LEAST_HELD_OUT
 from shiftzoo.monitoring.findings import Findings, Group, Interval
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.tables import figure, signed_figure
-from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 
 MOST_NAMED = 5
 

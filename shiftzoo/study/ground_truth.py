@@ -14,9 +14,6 @@ from shiftzoo.runs.checkpoint import checkpoint_bytes, load_checkpoint
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study.design import slug
 
-FEW_TEST_ROWS = 20
-"""With fewer, the 95% interval of an accuracy near a half is wider than 40 points."""
-
 
 @dataclass(frozen=True)
 class GroundTruth:

@@ -15,6 +15,7 @@ from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.data.datasets.tables import FILE
 from shiftzoo.data.folds import folds_of, pooled
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.options import StudyOptions
 from shiftzoo.runs.settings import Settings, without
@@ -22,7 +23,6 @@ from shiftzoo.runs.wandb_logs import check_wandb
 from shiftzoo.study.changes import with_sources
 from shiftzoo.study.design import WHOLE, WRITTEN_IN_TRAINING, Design, common_settings
 from shiftzoo.study.goal import check_goal
-from shiftzoo.study.ground_truth import FEW_TEST_ROWS
 from shiftzoo.study.methods import comparison_methods, titled
 from shiftzoo.study.work import load_split
 from shiftzoo.training.settings import canonical, overlay, read_toml, with_defaults
