@@ -1,5 +1,6 @@
 """Trees and nested states of tensors."""
 
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -49,10 +50,28 @@ def copied(state: T) -> T:
     return cast(T, map_arrays(copy_of, state))
 
 
+class _LayerVersions:
+    """Stands in for the `_metadata` of a state dict, which our files lack and some layers insist on.
+
+    Each layer is looked up when its turn comes, since loading may enter a stage that has other layers.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        self.network = network
+
+    def get(self, name: str, default: dict[str, int]) -> dict[str, int]:
+        layer = self.network.get_submodule(name)
+        if isinstance(layer, nn.modules.batchnorm._NormBase):  # told no version, it reads older checkpoints too
+            return default
+        return {"version": layer._version}
+
+
 def load_weights(network: nn.Module, weights: Mapping[str, Any], source: Path) -> None:
     """Load the state dict `weights` into `network`, or say why those from the file `source` do not fit."""
+    state = OrderedDict(as_tensors(weights))
+    vars(state)["_metadata"] = _LayerVersions(network)
     try:
-        network.load_state_dict(as_tensors(weights))
+        network.load_state_dict(state)
     except RuntimeError as error:
         faults = listing((line.strip().rstrip(". ")[:150] for line in str(error).splitlines()[1:]), most=2)
         raise UserError(

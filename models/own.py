@@ -139,7 +139,14 @@ def refuse_probabilities(model: Model, example: Tree) -> None:
 def _without_last_layer(network: nn.Module, example: Tree, heeds_in_place: bool) -> Model | None:
     """Split off the linear layer whose result is the network's output. If there is none, warn and give None."""
     calls: list[tuple[nn.Linear, Tensor, int]] = []
-    outputs = _watched(network, example, lambda layer, _, output: calls.append((layer, output, output._version)))
+
+    @torch.inference_mode(False)  # a tensor that is made in inference mode does not count its changes
+    def record(layer: nn.Linear, _: Any, output: Tensor) -> Tensor:
+        output = output.clone()
+        calls.append((layer, output, output._version))
+        return output
+
+    outputs = _watched(network, example, record)
     last, result, version = calls[-1] if calls else (None, None, 0)
     is_changed = result is not outputs or (heeds_in_place and outputs._version != version)
     if last is None or is_changed or sum(layer is last for layer, *_ in calls) > 1:
@@ -154,7 +161,7 @@ def _without_last_layer(network: nn.Module, example: Tree, heeds_in_place: bool)
     return Model(network, last, last.in_features)
 
 
-def _watched(network: nn.Module, example: Tree, hook: Callable[..., None]) -> Tensor:
+def _watched(network: nn.Module, example: Tree, hook: Callable[..., Tensor | None]) -> Tensor:
     """`output_of` the network, with the forward `hook` on each of its linear layers meanwhile."""
     handles = [layer.register_forward_hook(hook) for layer in network.modules() if isinstance(layer, nn.Linear)]
     outputs = output_of(network, example)

@@ -2,10 +2,11 @@
 
 import copy
 from functools import cached_property
+from pathlib import Path
 
 from shiftzoo.algorithms.composition.new_domain import network_outputs
 from shiftzoo.core.arrays import Floats
-from shiftzoo.core.tensors import as_tensors
+from shiftzoo.core.tensors import load_weights
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.io.table import Table
 from shiftzoo.data.tensor_rows import tensors_of
@@ -24,7 +25,7 @@ class AdaptedNetworkPredictor(WrapperPredictor):
         original = network_of(self.inner)
         assert original is not None
         model = copy.deepcopy(original)
-        model.load_state_dict(original.state_dict() | as_tensors(self.state["weights"]))
+        load_weights(model, original.state_dict() | self.state["weights"], Path("The run"))
         return model
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:

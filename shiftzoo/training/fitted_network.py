@@ -21,6 +21,7 @@ from shiftzoo.core.errors import RunFailed, UserError
 from shiftzoo.core.model_names import origin
 from shiftzoo.core.randomness import derive
 from shiftzoo.core.seeding import seeded
+from shiftzoo.core.tensors import load_weights
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.models.hardware import repeatable
@@ -76,7 +77,7 @@ class FittedNetwork(FitResult):
         with training_context(self.setup):
             if self._tables is None:
                 self._tables = found_tables(self.setup)  # these speak of the whole run
-                self.setup.algorithm.load_state_dict(self._trainer.best.weights)
+                load_weights(self.setup.algorithm, self._trainer.best.weights, Path("The best epoch"))
             yield self.setup.algorithm
 
     @cached_property

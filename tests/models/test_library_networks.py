@@ -9,6 +9,7 @@ from pathlib import Path
 
 import huggingface_hub
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import timm
@@ -263,6 +264,35 @@ def test_a_last_step_in_place_stays_last():
         run = shiftzoo.train(x, x[:, 0] > 0, model=network, n_epochs=1, quiet=True)
     (weight, bias), x = run.model.parameters(), torch.from_numpy(x)
     torch.testing.assert_close(run.model(x), (x @ weight.T + bias).relu())
+
+
+@pytest.mark.filterwarnings("ignore:The network does not end in a linear layer")
+@pytest.mark.parametrize("last", [torch.nn.Identity(), torch.nn.ReLU(inplace=True)], ids=["linear", "in place"])
+def test_a_run_with_the_users_network_opens_in_inference_mode(last):
+    x = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
+    network = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2), last)
+    run = shiftzoo.train(x, x[:, 0] > 0, model=network, n_epochs=1, quiet=True, log_dir="run")
+    with torch.inference_mode():
+        found = shiftzoo.load_run("run", model=network).predict(x)
+    pd.testing.assert_frame_equal(found, run.predict(x))
+
+
+class Versioned(torch.nn.Linear):
+    """Like torchvision's MNASNet, it refuses a state dict that lacks its version."""
+
+    _version = 2
+
+    def _load_from_state_dict(self, state, prefix, metadata, *others):
+        assert metadata["version"] == 2
+        super()._load_from_state_dict(state, prefix, metadata, *others)
+
+
+@pytest.mark.parametrize("algorithm", ["ERM", "JTT", "DFR", "SWAD"])
+def test_a_layer_that_reads_the_version_of_its_weights_trains_and_predicts(algorithm):
+    x = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
+    network = torch.nn.Sequential(Versioned(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2))
+    run = shiftzoo.train(x, x[:, 0] > 0, model=network, algorithm=algorithm, n_epochs=2, quiet=True, log_dir="run")
+    pd.testing.assert_frame_equal(shiftzoo.load_run("run", model=network).predict(x), run.predict(x))
 
 
 def write_arrows(per_class):
