@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from shiftzoo.algorithms.single_model_algorithm import decay_groups
-from shiftzoo.core.arrays import map_arrays
 from shiftzoo.core.errors import UserError, suggestion
 from shiftzoo.core.groups import group_counts, group_mean, members_of
 from shiftzoo.core.tensors import concatenate
@@ -158,4 +157,9 @@ def load(*arguments: Any, **options: Any) -> None:
 
 
 def _on_tensors(obj: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    return map_arrays(lambda values: change(values) if isinstance(values, Tensor) else values, obj)
+    """Unlike `map_arrays`, this leaves named tuples, sizes and NumPy's scalars as they are."""
+    if isinstance(obj, dict):
+        return {key: _on_tensors(value, change) for key, value in obj.items()}
+    if type(obj) in (list, tuple):
+        return type(obj)(_on_tensors(value, change) for value in obj)
+    return change(obj) if isinstance(obj, Tensor) else obj

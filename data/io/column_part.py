@@ -61,7 +61,10 @@ class ColumnPart:
         """For each cell: `GAP` if it is null or one of the `spellings`, `INFINITE` if it is that, and otherwise 0."""
         cells = self.cells
         if cells.type == pa.string() and spellings:
-            found = pc.index_in(pc.utf8_lower(cells), pa.array([*spellings, *_INFINITIES])).fill_null(-1)
+            # Unicode's rules are slower, and by them the Turkish name NİL would be the gap "nil".
+            has_accents = any(letter.isalpha() and not letter.isascii() for text in spellings for letter in text)
+            lowered = pc.utf8_lower(cells) if has_accents else pc.ascii_lower(cells)
+            found = pc.index_in(lowered, pa.array([*spellings, *_INFINITIES])).fill_null(-1)
             return np.array([GAP] * len(spellings) + [INFINITE] * len(_INFINITIES) + [0], np.int8)[np.asarray(found)]
         marks = np.zeros(len(cells), np.int8)
         if self.is_typed:

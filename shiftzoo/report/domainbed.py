@@ -75,7 +75,8 @@ def _records(path: Path) -> list[Record]:
             continue
         try:
             raw = json.loads(text)
-            domains = [*raw["args"]["test_envs"], *map(int, re.findall(r"\benv(\d+)_out_acc\b", " ".join(raw)))]
+            matches = [re.fullmatch(r"env(\d+)_out_acc", key) for key in raw]
+            domains = [*raw["args"]["test_envs"], *(int(match[1]) for match in matches if match)]
             scores = {part: {i: raw[f"env{i}_{part}"] for i in domains} for part in ("in_acc", "out_acc")}
             records.append(Record(**raw | raw["args"] | scores))
         except (ValueError, KeyError, TypeError):

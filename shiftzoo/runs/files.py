@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 
 from shiftzoo.core.errors import UserError
 
-Stamp = tuple[int, int]
-"""A file's size and time of change."""
+Stamp = tuple[int, int, int]
+"""A file's inode, size and time of change."""
 
 
 def partial_of(path: Path) -> Path:
@@ -74,7 +74,7 @@ def stamp_of(path: Path) -> Stamp | None:
     if not path.exists():
         return None
     stat = path.stat()
-    return stat.st_size, stat.st_mtime_ns
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns
 
 
 def json_bytes(contents: dict[str, Any]) -> bytes:

@@ -10,7 +10,6 @@ from shiftzoo.algorithms.base.registry import algorithms, files_imported_by, mod
 from shiftzoo.core.errors import UserError, listing, suggestion
 from shiftzoo.data.store import digest
 from shiftzoo.learners.catalog import learner_class
-from shiftzoo.runs.files import beginning
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.study.archive import has_rows, rewrite_table
 from shiftzoo.study.design import Design, runs_of
@@ -29,8 +28,7 @@ def digests(files: Iterable[str | Path]) -> dict[str, str]:
 
 
 def _digest_of(file: str | Path) -> str:
-    """A file that is gone counts as empty."""
-    return digest(beginning(Path(file), -1))
+    return digest(Path(file).read_bytes())
 
 
 def with_sources(design: Design) -> Design:
@@ -91,7 +89,7 @@ def edited_code(earlier: Design, design: Design) -> dict[str, list[str]]:
     for plugin, own in earlier.plugins.items():
         # The files are read again, since `design` lacks any that this process had imported before the plugin.
         for file, then in {plugin: own, **earlier.imported.get(plugin, {})}.items():
-            if _digest_of(file) != then:
+            if not Path(file).is_file() or _digest_of(file) != then:
                 found[file] += _using(plugin, earlier)
     if earlier.sources.get(RELEASE) == design.sources[RELEASE]:
         for module, then in earlier.sources.items():

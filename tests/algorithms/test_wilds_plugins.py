@@ -5,12 +5,14 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import shiftzoo
 from helpers import build, flat, poisoned, read_json, read_rows
 from shiftzoo.algorithms.base.registry import _import_plugin, algorithms
+from shiftzoo.algorithms.from_wilds.helpers import detach_and_clone
 from shiftzoo.algorithms.from_wilds.loading import is_written_for_wilds
 from shiftzoo.conformance.bench import steps
 from shiftzoo.study.design import Design
@@ -267,3 +269,10 @@ def test_a_method_joins_a_study_with_its_own_hparams_and_is_retrained_once_it_ch
     said(f"{again} --retrain spread")
     assert all(new > old for new, old in zip(stamps("Spread"), first, strict=True))
     assert stamps("VREx") == others
+
+
+def test_the_helpers_keep_the_types_of_what_is_no_tensor():
+    results = {"shape": torch.Size([2, 3]), "rate": np.float32(0.5), "x": [torch.ones(1, requires_grad=True)]}
+    copy = detach_and_clone(results)
+    assert list(map(type, copy.values())) == [torch.Size, np.float32, list]
+    assert not copy["x"][0].requires_grad

@@ -181,6 +181,11 @@ def test_a_word_among_measured_targets_does_not_make_classes(n_values):
     assert load(frame, missing_values=["pending"], skip_missing_targets=True).task == "regression"
 
 
+def test_a_name_is_no_gap_because_another_languages_small_letters_spell_one():
+    frame = pd.DataFrame({"river": np.where(ROW % 3, "FIRAT", "NİL"), "y": NOISE > 0})
+    assert not Column(frame_table(frame), "river").missing.any()
+
+
 def weather(code=-999.0):
     degrees = (20 + 5 * NOISE).round(1)
     return pd.DataFrame({"degrees": np.where(ROW % 12 == 0, code, degrees), "y": degrees > 20})

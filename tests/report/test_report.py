@@ -75,6 +75,7 @@ def test_domainbeds_three_rules_on_a_sweep_written_here(command):
         steps = pd.DataFrame(
             {"args": [args] * 3, "step": range(3), "env0_in_acc": [0.1, 0.2, 0.3], "env0_out_acc": [0, 1, 0]}
         )
+        steps["ema/env5_out_acc"] = 0.5  # a fork's own score
         for i in (1, 2):
             steps[f"env{i}_in_acc"], steps[f"env{i}_out_acc"] = [0.5, 0.9, 0.5], [0.9, 0.5, 0.5]
         steps.to_json(folder / "results.jsonl", orient="records", lines=True)

@@ -36,13 +36,12 @@ class Unstackable(Exception):
 class _Differs:
     """Takes the place of a value that differs among the runs and is not a number. Any use raises Unstackable."""
 
-    _name: str
-
     def __init__(self, name: str) -> None:
-        vars(self)["_name"] = name
+        object.__setattr__(self, "_name", name)
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise Unstackable(f"it uses {self._name}, which differs from run to run")
+        name = object.__getattribute__(self, "_name")  # a copy under way has none, and `self._name` would recurse
+        raise Unstackable(f"it uses {name}, which differs from run to run")
 
     __getattr__ = __setattr__ = __bool__ = __call__ = __eq__ = __ne__ = __float__ = __index__ = _refuse
     __getitem__ = __hash__ = __iter__ = __len__ = __repr__ = _refuse
