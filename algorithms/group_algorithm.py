@@ -129,7 +129,7 @@ class GroupAlgorithm(Algorithm, register=False):
                 record[:] = map_arrays(lambda tensor: tensor.to(self.device), state[name])
 
     def _records(self) -> dict[str, Any]:
-        """What else resuming restores, in place. Each is a dict of plain values, or a log's list of batches."""
+        """The dicts and lists that a checkpoint saves beside the weights and optimizers. Resuming refills them."""
         return {"log": self.log.batches, "skips": vars(self.skips)}
 
     def _optimizers(self) -> dict[str, Any]:

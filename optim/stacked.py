@@ -106,7 +106,7 @@ class _Group:
 
     def read_rates(self) -> None:
         groups = self._groups()
-        if not self._options.items() <= groups[0].items():
+        if any(groups[0][name] != value for name, value in self._options.items()):
             raise ValueError("a schedule changes more than their rates")
         rates = [[float(group[name]) for group in groups] for name in ("lr", "weight_decay")]
         if rates != self._rates:

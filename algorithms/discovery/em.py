@@ -65,8 +65,11 @@ class EM(InferredGroups):
     def lengths(cls, hparams: Mapping[str, Any], n_steps: int) -> tuple[int, int]:
         return super().lengths(hparams, n_steps) if hparams["space"] == "features" else (0, n_steps)
 
+    @property
+    def n_environments(self) -> int:  # type: ignore[override]
+        return self.n_components
+
     def stages(self) -> list[Stage]:
-        self.n_environments = self.n_components
         stages = super().stages()
         x = self.context.real_inputs()
         if self.space == "features":

@@ -53,7 +53,8 @@ def linear(rows: Labelled, at: Ints, with_members: bool = False, with_inputs: bo
 
     This is a generalized linear model whose offset is the model's own outputs.
     """
-    own, *members = rows.terms.bounded[: None if with_members else 1, at]
+    outputs = rows.terms.bounded if with_members else rows.terms.bounded[:1]
+    own, *members = outputs[:, at]
     terms = np.stack([SLOPE_PRIOR * own, *(MEMBER_PRIOR * (member - own) for member in members)])
     term_means = terms.mean(1)
     terms = terms - term_means[:, None]

@@ -222,7 +222,7 @@ class TableLearner(Learner[TableSetup]):
         if trial == 0:
             return settings
         own = drawn_hparams(self.config, self.settings.get("hparams", {}), derive(seed, "trial", trial))
-        return settings | {"hparams": own} if own else settings
+        return (settings | {"hparams": own}) if own else settings
 
     def most_stacked(self, dataset: Dataset, on_gpu: bool) -> int:
         """Its runs are not stacked. Quick ones share a task, so that those which are alike share a fit."""

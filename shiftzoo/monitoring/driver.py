@@ -109,8 +109,13 @@ class Evaluation:
         scores = np.full((3, n_groups), np.nan)
         if self.labelled:
             scores = with_intervals(self.labelled, self.metric, of_labelled, n_groups)
-        sizes = (np.bincount(counted, minlength=n_groups).tolist() for counted in (g, of_labelled))
-        return list(map(Group, *scores.tolist(), names, *sizes, self._estimates(g, n_groups).tolist()))
+        n_rows = np.bincount(g, minlength=n_groups).tolist()
+        n_labelled = np.bincount(of_labelled, minlength=n_groups).tolist()
+        (value, low, high), estimates = scores.tolist(), self._estimates(g, n_groups).tolist()
+        return [
+            Group(value[k], low[k], high[k], name, n_rows[k], n_labelled[k], estimates[k])
+            for k, name in enumerate(names)
+        ]
 
     def _examined(self, g: Ints, names: list[str], is_part: bool) -> list[ExaminedGroup]:
         """As `_scored`, with the drift and the errors of each."""

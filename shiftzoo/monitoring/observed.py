@@ -76,17 +76,12 @@ def observe(
     summaries: list[Summary],
     report_unseen: bool = False,
 ) -> Observed:
-    """Predict for the rows of `chunks`, of which only one is in memory at a time.
-
-    Each row draws a random key. The rows with the least keys are a uniform sample, and so are the labelled rows with
-    the least keys. Signals are kept only for the rows that are in one of those two samples so far.
-    """
+    """Predict for the rows of `chunks`, one chunk at a time. Only the sampled rows get their signals computed."""
     rng, unseen = stream(0, "sample"), defaultdict[str, Counter[str]](Counter)
     room = int(np.clip(MOST_CELLS // max(1, len(summaries)), FEWEST_SAMPLED, MOST_SAMPLED))
     parts, pieces, first, n_done = [], [], None, 0
     digests: list[Any] = []
-    keys = np.zeros((2, 0))  # of the kept rows, for each sample
-    kept: list[Any] = []  # their positions, and then their signals
+    of_all, of_labelled = _Sampler(), _Sampler()
     for chunk in chunks:
         as_read = predictor.encoder.read(chunk.inputs, report_unseen)
         y, is_labelled = labels_in(chunk.table, len(chunk), roles, predictor)
@@ -97,17 +92,14 @@ def observe(
         pieces += _slim(chunk.table, [*roles.fields, roles.time, roles.unit])
         first = first or rows
 
-        drawn, n_kept, size = rng.random(len(chunk)), keys.shape[1], room if is_matrix(rows) else FEWEST_SAMPLED
-        keys = np.hstack([keys, [drawn, np.where(is_labelled, drawn, np.inf)]])
-        is_kept = _are_least(keys, size).any(0)
-        keys, wanted = keys[:, is_kept], np.flatnonzero(is_kept[n_kept:])
+        keys, size = rng.random(len(chunk)), room if is_matrix(rows) else FEWEST_SAMPLED
+        labelled_keys = np.where(is_labelled, keys, np.inf)
+        wanted = np.flatnonzero(of_all.wants(keys, size) | of_labelled.wants(labelled_keys, size))
         if len(wanted):
             signals = signals_of(predictor, rows.take(wanted), summaries)
             _count_unseen(unseen, chunk.take(wanted).table, summaries, signals)
-            fresh = [n_done + wanted, *signals]
-            kept = [
-                np.concatenate([old[is_kept[:n_kept]], new]) for old, new in zip(kept, fresh, strict=False)
-            ] or fresh
+            of_all.add(keys[wanted], [n_done + wanted, *signals], size)
+            of_labelled.add(labelled_keys[wanted], [n_done + wanted, *signals], size)
         n_done += len(chunk)
 
     assert first is not None
@@ -119,7 +111,6 @@ def observe(
     values, y, weights, is_labelled = map(np.concatenate, zip(*parts, strict=True))
     outcomes = Outcomes(readout_of(predictor.dataset), values, y, weights, fields, unit.distinct[0] if unit else None)
     groupings = (tuple(name for name in grouping if name in fields or name == LABEL) for grouping in roles.groupings)
-    sample, labelled_sample = map(Sample(kept[0], outcomes.take(kept[0]), kept[1:]).take, _are_least(keys, size))
     return Observed(
         outcomes,
         is_labelled,
@@ -127,8 +118,8 @@ def observe(
         [list(grouping) for grouping in dict.fromkeys(groupings) if grouping],
         times,
         are_dates,
-        sample,
-        labelled_sample,
+        of_all.sample(outcomes),
+        of_labelled.sample(outcomes),
         unseen,
         first,
     )
@@ -142,9 +133,33 @@ def signals_of(predictor: Predictor, rows: Rows, summaries: list[Summary]) -> Si
     return [signal_of(fitted, block, summary.projection) for (fitted, block), summary in blocks]
 
 
-def _are_least(keys: Floats, size: int) -> Any:
-    """Which of each row's finite `keys` are among its `size` least."""
-    return np.isfinite(keys) & (keys <= np.sort(keys)[:, :size].max(1, keepdims=True))
+class _Sampler:
+    """Keeps the rows with the least finite keys. With random keys, that is a uniform sample of a stream."""
+
+    def __init__(self) -> None:
+        self.keys: Floats = np.zeros(0)
+        self.columns: list[Any] = []
+        """The rows' positions, and then their signals."""
+
+    def wants(self, keys: Floats, size: int) -> Mask:
+        """Which rows with these `keys` would be among the `size` kept."""
+        return _are_least(np.concatenate([self.keys, keys]), size)[len(self.keys) :]
+
+    def add(self, keys: Floats, columns: list[Any], size: int) -> None:
+        if self.columns:
+            columns = [np.concatenate(pair) for pair in zip(self.columns, columns, strict=True)]
+        keys = np.concatenate([self.keys, keys])
+        is_kept = _are_least(keys, size)
+        self.keys, self.columns = keys[is_kept], [column[is_kept] for column in columns]
+
+    def sample(self, outcomes: Outcomes) -> Sample:
+        positions, *signals = self.columns
+        return Sample(positions, outcomes.take(positions), signals)
+
+
+def _are_least(keys: Floats, size: int) -> Mask:
+    """Which `keys` are finite and among the `size` least."""
+    return np.asarray(np.isfinite(keys) & (keys <= np.sort(keys)[:size].max()))
 
 
 def _slim(table: Table | None, wanted: list[str | None]) -> list[Any]:

@@ -85,11 +85,12 @@ def runs_evidence(folder: Path, goal: str | None = None) -> Evidence:
 
     for (method, domain), trials in settings.items():
         scores = [np.mean([run.score() for run in runs]) for runs in trials.values()]
-        for trial, (run, *_) in enumerate(trials.values()):
+        examples = [runs[0] for runs in trials.values()]
+        for trial, run in enumerate(examples):
             shown = run.summary.get("options", {name: run.config[name] for name in ("lr", "weight_decay")})
             place = {"algorithm": method, "test_domain": domain, "trial": trial, "score": scores[trial]}
             evidence.trials.append(place | shown | run.config["hparams"])
-        trial = int(np.argmin(scores) if run.config["val_metric_decreasing"] else np.argmax(scores))
+        trial = int(np.argmin(scores) if examples[0].config["val_metric_decreasing"] else np.argmax(scores))
         key = list(trials)[trial]
         if (domain, key) in failed:
             evidence.unreliable.add(method)

@@ -49,7 +49,7 @@ def check_continuation(folder: RunFolder, record: Record, experiment: Setup) -> 
             f"{record['n_epochs']}. Leave out --n_epochs to continue it, or choose another --log_dir for a new run."
         )
     now = {"processes": "1", **versions_of(config), "device": config.device, "n_threads": config.n_threads}
-    then = {"processes": "1", **record["versions"], **record}
+    then = {"processes": "1", **record["versions"], **{name: record.get(name) for name in ("device", "n_threads")}}
     if changed := [name for name in now if now[name] != then.get(name)]:
         warn(f"Changed since the run began: {', '.join(changed)}. The numbers may differ from an unbroken run's.")
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from shiftzoo.algorithms import GroupAlgorithm
-from shiftzoo.algorithms.base.inference import outputs_on
+from shiftzoo.algorithms.base.inference import evaluation_batches, outputs_on
 from shiftzoo.algorithms.composition.adapter import Adapter, adapter_of
 from shiftzoo.algorithms.composition.assembly import build_algorithm, with_training_groups
 from shiftzoo.algorithms.composition.combination import recipe_of
@@ -42,6 +42,12 @@ class Experiment(Setup):
         """For each split that is evaluated, what scores the predictions on it."""
         asked = self.config.val_metric, self.config.scheduler_metric_name
         return {split: Scorer(self.dataset, self.dataset.splits[split], asked) for split in self.splits}
+
+    @cached_property
+    def n_batches(self) -> dict[str, int]:
+        """For each split that is evaluated, the number of its batches."""
+        rows = self.dataset.splits
+        return {split: len(evaluation_batches(self.algorithm, tensors_of(rows[split]))) for split in self.splits}
 
     @property
     def val_weights(self) -> Tensor:

@@ -59,7 +59,7 @@ def _whole_numbers(default: int, low: float, high: float) -> Searched:
     return Searched(default, lambda rng: int(rng.uniform(low, high)))
 
 
-def _one_of(default: float, *options: float) -> Searched:
+def _one_of(default: float, options: list[float]) -> Searched:
     return Searched(default, lambda rng: float(rng.choice(options)))
 
 
@@ -70,7 +70,7 @@ _REGIMES: dict[tuple[str, str], Settings] = {
         "lr": _powers_of_ten(5e-5, -5, -3.5),
         "weight_decay": _powers_of_ten(0.0, -6, -2),
         "batch_size": _powers_of_two(32, 3, 5.5),
-        "resnet_dropout": _one_of(0.0, 0, 0.1, 0.5),
+        "resnet_dropout": _one_of(0.0, [0, 0.1, 0.5]),
     },
     ("domainbed", "small"): {
         "lr": _powers_of_ten(1e-3, -4.5, -2.5),
@@ -83,7 +83,7 @@ _REGIMES: dict[tuple[str, str], Settings] = {
         **_SUBPOP_RATES,
         "lr": _powers_of_ten(1e-5, -5.5, -4),
         "batch_size": _powers_of_two(32, 3, 5.5),
-        "last_layer_dropout": _one_of(0.5, 0, 0.1, 0.5),
+        "last_layer_dropout": _one_of(0.5, [0, 0.1, 0.5]),
         "optimizer": "AdamW",
         "scheduler": "linear_schedule_with_warmup",
         "max_grad_norm": 1.0,
@@ -91,8 +91,8 @@ _REGIMES: dict[tuple[str, str], Settings] = {
 }
 """By protocol and kind of network, under the benchmark's own names. DomainBed's batch is that of one domain."""
 _OF_METHODS: dict[tuple[str, str, str], Settings] = {
-    ("domainbed", "large", "ADRMX"): {"lr": _one_of(3e-5, 2e-5, 3e-5, 4e-5, 5e-5)},
-    ("domainbed", "small", "ADRMX"): {"lr": _one_of(3e-3, 5e-4, 1e-3, 2e-3, 3e-3)},
+    ("domainbed", "large", "ADRMX"): {"lr": _one_of(3e-5, [2e-5, 3e-5, 4e-5, 5e-5])},
+    ("domainbed", "small", "ADRMX"): {"lr": _one_of(3e-3, [5e-4, 1e-3, 2e-3, 3e-3])},
     ("domainbed", "large", "ARM"): {"batch_size": 8},
     ("domainbed", "large", "RDM"): {"batch_size": _whole_numbers(88, 70, 100)},
     ("subpopbench", "large", "LfF"): {"batch_size": _powers_of_two(54, 5, 5.75)},

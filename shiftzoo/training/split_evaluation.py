@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shiftzoo.algorithms.base.inference import evaluation_batches
 from shiftzoo.data.tensor_rows import tensors_of
 from shiftzoo.evaluation.heads import predictions_of
 from shiftzoo.evaluation.readouts import readout_of
@@ -38,9 +37,8 @@ def split_results(experiment: Experiment, split: str, outputs: Tensor, logs: lis
     rows, n_runs, flat = dataset.splits[split], len(outputs), outputs.flatten(0, 1)
     values = predictions_of(dataset, flat).values
     values = values.reshape(n_runs, len(rows), *values.shape[1:])
-    n_batches = len(evaluation_batches(algorithm, tensors_of(rows)))
     scores = experiment.scorers[split](values)
-    results = [SplitResult(own, log, n_batches) for own, log in zip(scores, logs, strict=True)]
+    results = [SplitResult(own, log, experiment.n_batches[split]) for own, log in zip(scores, logs, strict=True)]
     if split == "train":
         by_row = algorithm.loss.rows(flat, torch.cat([tensors_of(rows).y] * n_runs)).view(n_runs, -1)
         weights = dataset.weights_of(rows)
