@@ -200,7 +200,7 @@ def _heat_map(comparison: Comparison, evidence: Evidence) -> dict[str, Any]:
     sizes = {
         (domain, name): size
         for domain, truth in evidence.truths.items()
-        for name, size in zip(truth.group_names, np.bincount(truth.groups), strict=False)
+        for name, size in zip(truth.group_names, np.bincount(truth.groups.ravel()), strict=False)
     }
     rows = []
     for i in np.argsort(-np.nanmean(badness, axis=1), kind="stable"):
