@@ -244,7 +244,7 @@ class Run:
         if isinstance(data, pd.DataFrame):
             table = frame_table(data, reading_for(predictor, config))
             copied = data.iloc[:, [table.names.index(table.find(name, "keep")) for name in keep]]
-            frame = check.predict(table).to_frame()
+            frame = check.predict(table, predictor.encoder.encode(table)).to_frame()
             return pd.concat([copied.reset_index(drop=True), frame], axis=1).set_axis(data.index)
         if keep:
             raise UserError("Only a table has columns to keep. Leave out keep.")

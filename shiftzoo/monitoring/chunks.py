@@ -13,6 +13,7 @@ from shiftzoo.config import Config
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import leaves, tree_map
+from shiftzoo.core.threads import one_ahead
 from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table, table_files
@@ -77,7 +78,7 @@ def chunks_of(
 def _on_disk(predictor: Predictor, path: Path, roles: Roles, reading: Config) -> Iterator[Chunk]:
     chunks, made_up = chunks_in(predictor, path, reading)
     has_several_files = not made_up and len(table_files(str(path))) > 1
-    for chunk in chunks:
+    for chunk in one_ahead(chunks):
         if not isinstance(chunk, Table):
             yield Chunk(as_inputs(chunk), None)
             continue

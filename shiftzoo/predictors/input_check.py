@@ -79,9 +79,9 @@ class InputCheck:
         self._predictor, self._summaries = predictor, summaries
         self._files: dict[str, _File] = {}
 
-    def predict(self, chunk: Table) -> Predictions:
-        """The predictions for `chunk`. It keeps the signals of the same share of each of a file's chunks."""
-        rows, source = self._predictor.encoder.encode(chunk), chunk.parts[0][1].source
+    def predict(self, chunk: Table, rows: Rows) -> Predictions:
+        """The predictions for the encoded `rows` of `chunk`. It keeps the signals of the same share of each chunk."""
+        source = chunk.parts[0][1].source
         if self._summaries and (len(chunk) >= MANY_ROWS or source in self._files):
             step = self._files[source].step if source in self._files else max(1, len(chunk) // SAMPLED_ROWS)
             positions = np.sort(stream(0, "input check").permutation(len(chunk))[::step])

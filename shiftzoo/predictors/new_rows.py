@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing, warn
@@ -33,13 +34,15 @@ def predictions_for(
         raise UserError(f"{path} has no columns to keep. Leave out --keep.")
     keep, n_done = [*made_up, *keep], 0
     has_several_files = not made_up and len(table_files(str(path))) > 1
-    for chunk in chunks:
-        frame = (check.predict(chunk) if isinstance(chunk, Table) else predictor.predict(chunk)).to_frame()
+    for chunk, as_read in one_ahead((chunk, predictor.encoder.read(chunk)) for chunk in chunks):
+        rows = predictor.encoder.for_model(as_read)
+        frame = (check.predict(chunk, rows) if isinstance(chunk, Table) else predictor.predict_encoded(rows)).to_frame()
         copied = {name: Column(chunk, chunk.find(name, "--keep")).cells.to_pylist() for name in keep}
         origin = {"source": chunk.parts[0][1].source} if has_several_files else {}
         frame = pd.concat([pd.DataFrame(origin | copied, index=frame.index), frame], axis=1)
         frame.insert(0, "row_id", np.arange(n_done, n_done + len(frame)), allow_duplicates=True)
         n_done += len(frame)
+        pa.default_memory_pool().release_unused()  # or Arrow would hold on to what earlier chunks took
         yield frame
 
 
@@ -71,7 +74,7 @@ def chunks_in(
         raise UserError(f"{path} is not a table and holds none. This run needs one.")
     root = common_root([str(path)])
     chunks = ((file, chunk) for file in tables for chunk in _gathered(read_in_chunks(file, reading, every_row)))
-    return one_ahead(with_partition(chunk, partition_values(file, root)) for file, chunk in chunks), []
+    return (with_partition(chunk, partition_values(file, root)) for file, chunk in chunks), []
 
 
 def _gathered(chunks: Iterator[Table]) -> Iterator[Table]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import infer_dtype
 
 from shiftzoo.core.text import csv_cell
 
@@ -36,6 +37,9 @@ def _quoted(text: str) -> str:
 def _fields(column: Any) -> Any:
     if column.dtype.kind in "iu":
         return pa.array(column).cast(pa.large_string())
+    if infer_dtype(column, skipna=False) == "string":  # names of classes recur, so each is quoted once
+        texts = pa.array(column, pa.large_string()).dictionary_encode()
+        return pa.array(map(_quoted, texts.dictionary.to_pylist()), pa.large_string()).take(texts.indices)
     if column.dtype.kind != "f":
         return pa.array(map(_field, column.tolist()), pa.large_string())
     values = column.astype(np.float64)
