@@ -19,7 +19,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import listing, warn
@@ -146,7 +145,7 @@ def _linked(first: Ints, second: Ints) -> Ints:
     """A number for each set of rows that are linked, directly or through others, by sharing one of these codes."""
     size = first.max() + second.max() + 2
     links = sparse.coo_matrix((np.ones(len(first)), (first, first.max() + 1 + second)), shape=(size, size))
-    return np.asarray(csgraph.connected_components(links, directed=False)[1][first], dtype=np.int64)
+    return np.asarray(sparse.csgraph.connected_components(links, directed=False)[1][first], dtype=np.int64)
 
 
 def warn_of_shared_units(units: Units, splits: dict[str, Ints]) -> None:

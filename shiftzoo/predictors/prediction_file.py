@@ -5,6 +5,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -39,11 +40,14 @@ def write_predictions_file(
     """Write `frames` to `output`, and return the number of rows. `input_columns` gives those that `--keep` can copy."""
     first, n_rows = next(frames), 0
     matches = functools.partial(_holds_predictions, columns=list(first.columns), input_columns=input_columns)
-    with writing_output(output, OutputKind("a table of predictions", matches), overwrite) as file:
-        file.write(csv_bytes([first.columns]))
+    kind = OutputKind("a table of predictions", matches)
+    with writing_output(output, kind, overwrite) as file, ThreadPoolExecutor(1) as thread:
+        text = thread.submit(csv_bytes, [first.columns])  # each text is made while the next frame is predicted
         for frame in itertools.chain([first], frames):
-            file.write(csv_of_columns(column for _, column in frame.items()))
+            file.write(text.result())
+            text = thread.submit(csv_of_columns, [column for _, column in frame.items()])
             n_rows += len(frame)
+        file.write(text.result())
     return n_rows
 
 
