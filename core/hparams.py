@@ -235,6 +235,8 @@ def spellings(owner: type) -> dict[str, str]:
 
 def renamed(owner: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """The values that a user set, checked one by one and under their own names."""
+    if not given:
+        return {}
     specs, names = declared(owner), spellings(owner)
     chosen: dict[str, Any] = {}
     for spelling, value in given.items():
@@ -251,8 +253,9 @@ def renamed(owner: type, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def choose(owner: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """The values that a user set, as from `renamed`. One whose `only_if` does not hold raises `UserError`."""
-    specs, chosen = declared(owner), renamed(owner, given)
+    chosen = renamed(owner, given)
     for name in chosen:
+        specs = declared(owner)
         if not _acts(name, specs, chosen):
             condition = " ".join(f"{key}={value}" for key, value in specs[name].only_if.items())
             raise UserError(f"The hyperparameter '{name}' acts only with {condition}. Set that too, or drop it.")

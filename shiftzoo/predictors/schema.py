@@ -51,7 +51,7 @@ def _tallies(dataset: Dataset) -> dict[str, dict[str, list[Ints]]]:
     def tally(rows: Rows) -> list[Ints]:
         if rows.metadata.shape[1] == 0:
             return [rows.metadata[:1], np.array([len(rows)])]
-        counts = pd.DataFrame(rows.metadata).value_counts().sort_index()
+        counts = pd.DataFrame(rows.metadata).groupby(list(range(rows.metadata.shape[1]))).size()
         return [counts.index.to_frame().to_numpy(copy=True), counts.to_numpy(copy=True)]
 
     parts = {"splits": dataset.splits, "unlabeled": dataset.unlabeled}

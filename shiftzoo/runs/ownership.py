@@ -10,6 +10,7 @@ the exports of the earlier model move to `earlier_exports/`.
 """
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -228,13 +229,7 @@ class OwnedFolder:
         """Read each time, since other processes write too. A line that is damaged makes no file ours."""
         if not self.record.is_file():
             return [_entry(path.name, part, path, is_log) for path, part, is_log in recognized_files(self.path)]
-        entries = []
-        for line in self.record.read_bytes().splitlines():
-            with contextlib.suppress(ValueError, TypeError, AttributeError):
-                entry = Entry(*json.loads(line))
-                if entry.head.isascii() and Path(entry.name).name == entry.name:
-                    entries.append(entry)
-        return entries
+        return [entry for entry in map(_parsed, self.record.read_bytes().splitlines()) if entry]
 
     def _record(self, entries: list[Entry], sync: bool = False) -> None:
         """Add `entries` to the record. A folder that has none first gets one of the files that are recognized in it."""
@@ -270,6 +265,16 @@ def _head(name: str, source: Path) -> str:
     if name.endswith(".json"):
         return b"".join(beginning(source, 4 * HEAD_BYTES).split())[:16].hex()
     return beginning(source, HEAD_BYTES).hex()
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(line: bytes) -> Entry | None:
+    """The entry on a line of a record, or None if the line is damaged."""
+    with contextlib.suppress(ValueError, TypeError, AttributeError):
+        entry = Entry(*json.loads(line))
+        if entry.head.isascii() and Path(entry.name).name == entry.name:
+            return entry
+    return None
 
 
 def _lines(entries: list[Entry]) -> bytes:
