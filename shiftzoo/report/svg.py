@@ -5,6 +5,7 @@ import io
 import warnings
 from typing import Any
 
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 STYLE: Any = {
@@ -25,8 +26,9 @@ def data_url(media_type: str, contents: bytes) -> str:
 def svg_url(figure: Figure) -> str:
     """The figure as SVG in a data URL."""
     file = io.BytesIO()
+    canvas: Any = FigureCanvasSVG(figure)
     with warnings.catch_warnings():
         # Text stays text in the SVG, so the browser draws the letters that matplotlib's own font lacks.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+        canvas.print_svg(file, metadata={"Date": None, "Creator": None})  # `savefig` would draw it twice
     return data_url("image/svg+xml", file.getvalue())
