@@ -20,7 +20,7 @@ import numpy as np
 from scipy import sparse
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.core.errors import listing, warn
+from shiftzoo.core.errors import listing
 from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.spelling import all_whole, folded, in_order, normalized, without_zeros
@@ -111,9 +111,11 @@ class Categories(Encoding):
             uses = Counter({text or "(missing)": n_rows for text, found, n_rows in each if not found})
             values = listing(nameable(uses, len(known)), 3) or "rare ones"
             advice = "" if list(uses) == ["(missing)"] else ", so check their spelling"
-            warn(
-                f"Column '{column.name}' has values that training lacked, in {share:.0%} of rows: {values}. They "
-                f"count as none of its categories{advice}."
+            span = f"from {column.table.where(0)} to {column.table.where(len(codes) - 1)}"
+            column.warn_once(
+                ", ".join(sorted(nameable(uses, len(known))[:3])),
+                f"has values that training lacked, in {uses.total():,} of the {len(codes):,} rows {span}: {values}. "
+                f"They count as none of its categories{advice}.",
             )
         return of_texts[codes]
 

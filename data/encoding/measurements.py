@@ -126,9 +126,10 @@ class Numbers(Encoding):
             warn(f"Column '{column.name}' is infinite in {count:,} rows, first in {first}. That counts as missing.")
         if report_unseen and (np.abs(unclipped) > _FAR).any():
             far_row = int((np.abs(unclipped) > _FAR).any(1).argmax())
-            warn(
-                f"Column '{column.name}' has values over {_FAR} standard deviations from its mean in training, "
-                f"such as '{column.cells[far_row].as_py()[:60]}'. Check their unit."
+            column.warn_once(
+                "far",
+                f"has values over {_FAR} standard deviations from its mean in training, "
+                f"such as '{column.cells[far_row].as_py()[:60]}'. Check their unit.",
             )
         if report_unseen and np.any(self.std) and not self.flag_missing and (gaps & ~infinite).any():
             fate = "are imputed" if imputes else "count as its mean"

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors import safe_open
@@ -104,6 +105,20 @@ def test_an_unseen_category_is_pointed_out(patients, train, command):
     train(f"{patients} --n_epochs 1")
     write_patients("new.csv", [HELD_OUT[0] | {"ward": "north"}])
     assert "'ward' has values that training lacked" in command("predict run new.csv")
+
+
+def test_a_warning_is_not_repeated_for_each_chunk_of_a_long_file(patients, train, command):
+    train(f"{patients} --model linear")
+    rows = pd.read_csv("patients.csv").sample(70_000, replace=True, random_state=0).reset_index(drop=True)
+    rows.loc[::5000, ["ward", "age"]] = ["north", 9000]
+    rows.loc[69_999, "ward"] = "attic"
+    rows.to_csv("new.csv", index=False)
+    printed = command("predict run new.csv")
+    assert printed.count("standard deviations") == 1
+    first, last = [line for line in printed.splitlines() if "training lacked" in line]
+    assert "rows from line 2 to line " in first
+    assert "to line 70001: " in last
+    assert "attic" in last
 
 
 def test_a_plugin_that_predicts_from_counts_works_and_one_that_has_changed_is_refused(patients, train, command):
