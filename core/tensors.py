@@ -60,14 +60,16 @@ class _LayerVersions:
         self.network = network
 
     def get(self, name: str, default: dict[str, int]) -> dict[str, int]:
-        layer = self.network.get_submodule(name)
+        layer: Any = self.network
+        for part in filter(None, name.split(".")):  # a scripted network has no `get_submodule`
+            layer = layer._modules[part]
         if isinstance(layer, nn.modules.batchnorm._NormBase):  # told no version, it reads older checkpoints too
             return default
         return {"version": layer._version}
 
 
-def load_weights(network: nn.Module, weights: Mapping[str, Any], source: Path) -> None:
-    """Load the state dict `weights` into `network`, or say why those from the file `source` do not fit."""
+def load_weights(network: nn.Module, weights: Mapping[str, Any], source: Path | str) -> None:
+    """Load the state dict `weights` into `network`, or say why those from `source` do not fit."""
     state = OrderedDict(as_tensors(weights))
     vars(state)["_metadata"] = _LayerVersions(network)
     try:

@@ -2,7 +2,6 @@
 
 import copy
 from functools import cached_property
-from pathlib import Path
 
 from shiftzoo.algorithms.composition.new_domain import network_outputs
 from shiftzoo.core.arrays import Floats
@@ -25,7 +24,7 @@ class AdaptedNetworkPredictor(WrapperPredictor):
         original = network_of(self.inner)
         assert original is not None
         model = copy.deepcopy(original)
-        load_weights(model, original.state_dict() | self.state["weights"], Path("The run"))
+        load_weights(model, original.state_dict() | self.state["weights"], "The run")
         return model
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:

@@ -3,7 +3,6 @@
 import dataclasses
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ class AlgorithmPredictor(NetworkPredictor):
             warnings.simplefilter("ignore", ShiftzooWarning)  # the run gave them already
             sizes = stand_in(self.schema).with_likelihood(self.config.loss_function)
             self.config, _, self.algorithm = build_algorithm(with_training_groups(self.config, sizes), sizes)
-        load_weights(self.algorithm, self.state, Path("The run"))
+        load_weights(self.algorithm, self.state, "The run")
         self.model = self.algorithm.model
         return self.algorithm
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -53,7 +52,7 @@ class NetworkPredictor(Predictor):
         """Set `model`, and return the module that holds every weight."""
         self.model = build_model(self.config, probes_like(self.schema["blank"], 1), self.dataset.n_outputs)
         weights = {key.removeprefix("model."): value for key, value in self.state.items() if key.startswith("model.")}
-        load_weights(self.model, weights, Path("The run"))
+        load_weights(self.model, weights, "The run")
         return self.model.to(self.config.device)
 
     def _probed(self) -> Tensor:

@@ -28,7 +28,7 @@ def digests(files: Iterable[str | Path]) -> dict[str, str]:
 
 
 def _digest_of(file: str | Path) -> str:
-    return digest(Path(file).read_bytes())
+    return digest(Path(file).read_bytes()) if Path(file).is_file() else "gone"
 
 
 def with_sources(design: Design) -> Design:
@@ -89,7 +89,7 @@ def edited_code(earlier: Design, design: Design) -> dict[str, list[str]]:
     for plugin, own in earlier.plugins.items():
         # The files are read again, since `design` lacks any that this process had imported before the plugin.
         for file, then in {plugin: own, **earlier.imported.get(plugin, {})}.items():
-            if not Path(file).is_file() or _digest_of(file) != then:
+            if _digest_of(file) != then:
                 found[file] += _using(plugin, earlier)
     if earlier.sources.get(RELEASE) == design.sources[RELEASE]:
         for module, then in earlier.sources.items():

@@ -77,7 +77,7 @@ class FittedNetwork(FitResult):
         with training_context(self.setup):
             if self._tables is None:
                 self._tables = found_tables(self.setup)  # these speak of the whole run
-                load_weights(self.setup.algorithm, self._trainer.best.weights, Path("The best epoch"))
+                load_weights(self.setup.algorithm, self._trainer.best.weights, "The best epoch")
             yield self.setup.algorithm
 
     @cached_property

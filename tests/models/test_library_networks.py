@@ -30,6 +30,7 @@ from helpers import (
 )
 from shiftzoo.conformance.bench import as_images, blobs
 from shiftzoo.core.errors import UserError
+from shiftzoo.core.tensors import load_weights
 from shiftzoo.models import pretrained
 from shiftzoo.models.lora import add_lora
 from shiftzoo.predictors.base import Predictor
@@ -275,6 +276,13 @@ def test_a_run_with_the_users_network_opens_in_inference_mode(last):
     with torch.inference_mode():
         found = shiftzoo.load_run("run", model=network).predict(x)
     pd.testing.assert_frame_equal(found, run.predict(x))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_weights_load_into_a_scripted_network():
+    network = torch.jit.script(torch.nn.Sequential(torch.nn.Linear(1, 1, bias=False)))
+    load_weights(network, {"0.weight": np.full((1, 1), 3, np.float32)}, "The run")
+    assert network(torch.ones(1, 1)).item() == 3
 
 
 class Versioned(torch.nn.Linear):

@@ -147,3 +147,13 @@ def test_an_edit_of_a_method_in_the_package_is_noticed_and_an_upgrade_is_not(pat
     design = Design.load(Path("study"))
     dataclasses.replace(design, sources=design.sources | {"release": "an earlier one"}).save(Path("study"))
     said(f"{flags} --n_seeds 2")
+
+
+def test_a_deleted_file_that_a_plugin_imports_is_an_edit_even_if_it_was_empty(patients, said, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("empty_helper.py").touch()
+    Path("mine.py").write_text("import empty_helper\nfrom shiftzoo.algorithms import ERM\nclass Mine(ERM): ...\n")
+    words = f"compare {patients} --plugin mine.py --algorithms Mine --n_epochs 1 --n_trials 1 --n_seeds 1 --n_workers 0"
+    said(words)
+    Path("empty_helper.py").unlink()
+    assert "empty_helper.py has changed since the study began" in said(words, status=2)
