@@ -13,7 +13,13 @@ def main(argv: list[str]) -> int:
         "small network and synthetic rows, or else --model and a few rows of --dataset.",
     )
     parser.add_argument("algorithm", metavar="NAME", help="the algorithm")
-    parser.add_argument("--plugin", action="append", default=[], metavar="FILE", help="a file with more algorithms")
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a file with more algorithms; repeat it for several",
+    )
     parser.add_argument("--only", nargs="+", action="extend", metavar="CHECK", help="run just these checks")
     own = {"model": "the network to check it with", "dataset": "the data to take a few rows from"}
     parser.add_settings(OF_MODEL_AND_DATA, ["hparams", "combine", "infer_groups", *own], **own)

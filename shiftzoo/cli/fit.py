@@ -8,7 +8,18 @@ from shiftzoo.cli.flags import Parser
 from shiftzoo.config import NOT_FOR_FIT, NOT_FOR_STUDIES, SETTINGS
 from shiftzoo.options import FitOptions
 
-MAIN = ["dataset", "target", "domain", "time", "drop", "keep_together", "test_domains", "log_dir", "overwrite"]
+MAIN = [
+    "dataset",
+    "target",
+    "domain",
+    "time",
+    "drop",
+    "keep_together",
+    "test_domains",
+    "log_dir",
+    "overwrite",
+    "plugin",
+]
 HELPS = {
     "dataset": "table files, a folder, or a name from `shiftzoo list datasets`",
     "time": "a column of dates or numbers; each fold holds out later rows",

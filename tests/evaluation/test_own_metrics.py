@@ -19,7 +19,7 @@ from shiftzoo.evaluation.metrics import metric
 from shiftzoo.evaluation.metrics.base import METRICS, by_run, lower_is_better, score_columns
 from shiftzoo.evaluation.metrics.inputs import ScoreInputs
 
-BRIER = manual_example("architecture.md", "@metric")
+BRIER = manual_example("architecture.md", "@metric").replace("squared_distance", "brier")
 
 
 @pytest.fixture(autouse=True)
