@@ -103,7 +103,10 @@ def _grids(dataset: str, rows: pd.DataFrame, evidence: SuiteEvidence) -> Iterato
 
 
 def _of_grid(grid: Grid, evidence: SuiteEvidence) -> TextTable:
-    cells = grid.scores.groupby(level="algorithm", sort=False).agg(_cell, grid.classifies, evidence)
+    def cell(scores: "pd.Series[float]") -> str:  # given further arguments, pandas 2's `agg` passes all columns at once
+        return _cell(scores, grid.classifies, evidence)
+
+    cells = grid.scores.groupby(level="algorithm", sort=False).agg(cell)
     what = "accuracy in percent" if grid.classifies else "mean squared error"
     caption = f"{grid.title}. Test {what}{' in the worst group' if grid.of_worst_groups else ''}."
     return _table(caption, cells, None if grid.headline else grid.by_method(), grid.classifies, evidence)

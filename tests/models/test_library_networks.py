@@ -227,9 +227,8 @@ def test_a_run_keeps_the_tokenizer_of_its_revision(publish, train):
     publish("tiny_bert", "lab/bert", OLD)
     train(f"{REVIEWS} --model lab/bert --n_epochs 1")
     rows = shiftzoo.load_run("run").predict("reviews.csv")
-    for file in ("vocab.txt", "tokenizer.json"):
-        text = Path("tiny_bert", file).read_text()
-        Path("tiny_bert", file).write_text(text.replace("good", "?").replace("bad", "good").replace("?", "bad"))
+    for file in [Path("tiny_bert/vocab.txt"), *Path("tiny_bert").glob("tokenizer.json")]:
+        file.write_text(file.read_text().replace("good", "?").replace("bad", "good").replace("?", "bad"))
     publish("tiny_bert", "lab/bert", NEW)
     assert shiftzoo.load_run("run").predict("reviews.csv").equals(rows)
     train("--eval_only")
