@@ -129,9 +129,11 @@ class CompiledStep:
 def compiled(graph: torch.fx.GraphModule, example: list[Any]) -> Function:
     """`graph` as machine code, which torch keeps in its cache on disk. Dropout draws what it would uncompiled."""
     import torch._inductor
+    from torch._dynamo.utils import get_metrics_context
 
     options = {"cpp_wrapper": True, "fallback_random": True, "compile_threads": 1}
-    return cast(Function, torch._inductor.compile(graph, example, options))
+    with get_metrics_context():  # outside one, torch 2.7 cannot take the code from its cache
+        return cast(Function, torch._inductor.compile(graph, example, options))
 
 
 def first_line(error: Exception) -> str:

@@ -119,7 +119,7 @@ def test_machine_code_gives_the_plain_run_up_to_rounding_and_resumes_exactly(pat
     flags = f"{patients} --algorithm groupDRO --device cpu --max_grad_norm 0.5 --model_kwargs dropout=0.1"
     train(f"{flags} --n_epochs 2", "plain")
     train(f"{flags} --n_epochs 2 --compile", "unbroken")
-    train(f"{flags} --n_epochs 1 --compile")
+    assert "could not be compiled" not in str(train(f"{flags} --n_epochs 1 --compile")["warnings"])
     train("--resume --n_epochs 2 --device cpu")
     assert_same_run("run", "unbroken")
     torch.testing.assert_close(last_weights("run"), last_weights("plain"), rtol=1e-3, atol=1e-5)
