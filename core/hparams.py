@@ -253,9 +253,10 @@ def renamed(owner: type, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def choose(owner: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """The values that a user set, as from `renamed`. One whose `only_if` does not hold raises `UserError`."""
-    chosen = renamed(owner, given)
+    if not given:
+        return {}
+    specs, chosen = declared(owner), renamed(owner, given)
     for name in chosen:
-        specs = declared(owner)
         if not _acts(name, specs, chosen):
             condition = " ".join(f"{key}={value}" for key, value in specs[name].only_if.items())
             raise UserError(f"The hyperparameter '{name}' acts only with {condition}. Set that too, or drop it.")

@@ -109,11 +109,12 @@ class Categories(Encoding):
         if report_unseen and known and share > (0.5 if self.n_rare else 0):
             each = zip(texts, is_known, np.bincount(codes).tolist(), strict=True)
             uses = Counter({text or "(missing)": n_rows for text, found, n_rows in each if not found})
-            values = listing(nameable(uses, len(known)), 3) or "rare ones"
+            named = nameable(uses, len(known))
+            values = listing(named, 3) or "rare ones"
             advice = "" if list(uses) == ["(missing)"] else ", so check their spelling"
             span = f"from {column.table.where(0)} to {column.table.where(len(codes) - 1)}"
             column.warn_once(
-                ", ".join(sorted(nameable(uses, len(known))[:3])),
+                ", ".join(sorted(named[:3])),
                 f"has values that training lacked, in {uses.total():,} of the {len(codes):,} rows {span}: {values}. "
                 f"They count as none of its categories{advice}.",
             )

@@ -198,13 +198,13 @@ def _heat_map(comparison: Comparison, evidence: Evidence) -> dict[str, Any]:
     shades = np.round(0.7 * excess / (excess.max() or 1), 2)
     repeated = means.index.get_level_values("group").duplicated().any()
     sizes = {
-        (domain, name): size
+        domain: np.bincount(truth.groups.ravel(), minlength=len(truth.group_names))
         for domain, truth in evidence.truths.items()
-        for name, size in zip(truth.group_names, np.bincount(truth.groups.ravel()), strict=False)
     }
     rows = []
     for i in np.argsort(-np.nanmean(badness, axis=1), kind="stable"):
         domain, name = means.index[i]
+        size = sizes[domain][evidence.truths[domain].group_names.index(name)]
         cells = [(number(value, percent), shade) for value, shade in zip(means.iloc[i], shades[i], strict=True)]
-        rows.append((f"{domain}: {name}" if repeated else name, sizes.get((domain, name), 0), cells))
+        rows.append((f"{domain}: {name}" if repeated else name, size, cells))
     return {"methods": evidence.methods, "rows": rows}
