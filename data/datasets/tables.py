@@ -17,6 +17,7 @@ from shiftzoo.data.encoding.earlier import stored_columns
 from shiftzoo.data.encoding.inputs import NO_INPUTS, fit_inputs, read_inputs
 from shiftzoo.data.encoding.labels import read_labels
 from shiftzoo.data.encoding.measurements import Numbers
+from shiftzoo.data.encoding.odd_values import OddValueCounts
 from shiftzoo.data.encoding.suspects import find_giveaways, giveaway_warning
 from shiftzoo.data.encoding.target import read_target, rows_with_target
 from shiftzoo.data.encoding.typed import TypedColumns
@@ -218,8 +219,9 @@ def _dataset(
     if config.impute == "em" and not any(isinstance(column, Numbers) for column in fitted):
         raise UserError("--impute em fills in numbers, and no input column holds any. Leave it out.")
     if inputs is None:
-        store = read_inputs(config, table, fitted, new=config.pretrained_model_path is not None)
-        inputs = Rows.of_inputs(np.arange(len(table)), store)
+        odd = OddValueCounts(fitted)
+        inputs = Rows.of_inputs(np.arange(len(table)), read_inputs(config, table, fitted, odd))
+        odd.warn(unlike_training=config.pretrained_model_path is not None)
     table.clear()  # its text takes more memory than the inputs
     if config.impute == "em" and isinstance(inputs.store, TypedColumns) and not fitted[0].imputing:
         dense = np.concatenate([dense for dense, _ in inputs.store.pieces(train, fill_gaps=False)])

@@ -34,6 +34,7 @@ from shiftzoo.data.datasets.arrays import Items
 from shiftzoo.data.datasets.wilds_defaults import SETS
 from shiftzoo.data.datasets.wilds_download import careful_downloads
 from shiftzoo.data.encoding.inputs import fit_inputs, read_inputs
+from shiftzoo.data.encoding.odd_values import OddValueCounts
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.images import Images
 from shiftzoo.data.settings import DataSettings
@@ -121,7 +122,7 @@ def _store(
     if SETS[config.dataset].inputs == "text":
         table = frame_table(pd.DataFrame({"text": [source.get_input(i) for i in range(len(source))]}))
         fitted = fitted or fit_inputs(config, table, ["text"], {"text": "text"}, train)
-        return read_inputs(config, table, fitted), fitted
+        return read_inputs(config, table, fitted, OddValueCounts(fitted)), fitted
     # The published archives do not change, and reading half a million images to be sure would take an hour.
     contents = [f"{Path(source.data_dir).absolute()} {source.dataset_name} {options} {i}" for i in range(len(source))]
     if SETS[config.dataset].inputs == "bands":

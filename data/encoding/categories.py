@@ -20,8 +20,8 @@ import numpy as np
 from scipy import sparse
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.core.errors import listing
 from shiftzoo.data.column_encoding import Encoding
+from shiftzoo.data.encoding.odd_values import LEAST_ROWS, MANY_CATEGORIES, MOST_UNSEEN, OddValues
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.spelling import all_whole, folded, in_order, normalized, without_zeros
 from shiftzoo.data.settings import DataSettings
@@ -31,8 +31,6 @@ UNSEEN = -1
 FEW_CATEGORIES = 32
 """A column with more is kept sparse until a batch is made."""
 MOST_CATEGORIES, MOST_WORDS = 20_000, 5_000
-MANY_CATEGORIES, LEAST_ROWS = 10, 3
-"""Among more than so many categories, one with fewer rows is not kept: it would teach a model, and name, just those."""
 TRUTHS = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
 _ANSWERS = {"none", "nil"}
 """Spellings of a missing number that are ordinary answers among categories."""
@@ -91,7 +89,7 @@ class Categories(Encoding):
     def is_sparse(self) -> bool:
         return len(self.categories) > FEW_CATEGORIES
 
-    def codes(self, column: Column, report_unseen: bool) -> Floats:
+    def codes(self, column: Column, odd: OddValues) -> Floats:
         """Each row's position among the categories; or else `UNSEEN`, or NaN for a gap that is no category."""
         known, position = self.categories, _positions(self.categories)
         if len(set(known) - {""}) == 2:
@@ -104,20 +102,12 @@ class Categories(Encoding):
         keys = _keys(column, self.match_case, self.whole, position)
         of_texts = np.array([position.get(key, UNSEEN if key else np.nan) for key in keys], np.float64)
         codes, texts = column.distinct
-        is_known = of_texts >= 0
-        share = 1 - is_known[codes].mean()
-        if report_unseen and known and share > (0.5 if self.n_rare else 0):
-            each = zip(texts, is_known, np.bincount(codes).tolist(), strict=True)
-            uses = Counter({text or "(missing)": n_rows for text, found, n_rows in each if not found})
-            named = nameable(uses, len(known))
-            values = listing(named, 3) or "rare ones"
-            advice = "" if list(uses) == ["(missing)"] else ", so check their spelling"
-            span = f"from {column.table.where(0)} to {column.table.where(len(codes) - 1)}"
-            column.warn_once(
-                ", ".join(sorted(named[:3])),
-                f"has values that training lacked, in {uses.total():,} of the {len(codes):,} rows {span}: {values}. "
-                f"They count as none of its categories{advice}.",
-            )
+        uses = np.bincount(codes)
+        for i in np.flatnonzero(~(of_texts >= 0)):
+            odd.unseen[texts[i] or "(missing)"] += int(uses[i])
+            odd.n_unseen += int(uses[i])
+        odd.unseen = Counter(dict(odd.unseen.most_common(MOST_UNSEEN)))
+        odd.n_known, odd.usual_unseen = len(known), 0.5 if self.n_rare else 0.0
         return of_texts[codes]
 
 
@@ -187,12 +177,6 @@ def _commonest(uses: Counter[str], least: int, most: int) -> list[str]:
 
 def _words(text: str) -> set[str]:
     return set(_WORD.findall(folded(text)))
-
-
-def nameable(unseen: Counter[str], n_known: int) -> list[str]:
-    """Those of a column's `unseen` values that a message may name, the commonest first. Messages are stored too."""
-    least = LEAST_ROWS if len(unseen) + n_known > MANY_CATEGORIES else 1
-    return [text for text, n_rows in unseen.most_common() if n_rows >= least]
 
 
 def _positions(known: list[str]) -> dict[str, int]:

@@ -17,6 +17,7 @@ from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding import features
 from shiftzoo.data.encoding.earlier import earlier_columns
 from shiftzoo.data.encoding.kinds import kinds_of
+from shiftzoo.data.encoding.odd_values import OddValueCounts
 from shiftzoo.data.encoding.tokens import DEFAULT_LENGTH, Tokens
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.io import images
@@ -97,8 +98,8 @@ def _alone(chosen: list[str], names: Sequence[str], kind: type[Encoding]) -> lis
     return [kind(column=name) for name in chosen]
 
 
-def read_inputs(config: DataSettings, table: Table, columns: list[Encoding], new: bool = False) -> Store:
-    """The inputs of every row. `new` rows are ones that a trained model is given."""
+def read_inputs(config: DataSettings, table: Table, columns: list[Encoding], odd: OddValueCounts) -> Store:
+    """The inputs of every row. Their odd values are added to `odd`."""
     names = [table.find(fitted.column, "The model's inputs") for fitted in columns]
     if are_tabular(columns):
         without_unit = [name for name, fitted in zip(names, columns, strict=True) if fitted.unit is None]
@@ -107,7 +108,7 @@ def read_inputs(config: DataSettings, table: Table, columns: list[Encoding], new
                 f"The run does not record a unit for {listing(bare)}, so these durations are counted in the unit of "
                 "their type. Give them the type that they had in training."
             )
-        return TypedColumns.of(table, names, columns, report_unseen=new)
+        return TypedColumns.of(table, names, columns, odd)
     cells = [Column(table, name) for name in names]
     if isinstance(columns[0], TokenColumn):
         texts = ["\n".join(row) for row in zip(*(column.cells.to_pylist() for column in cells), strict=True)]

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.errors import listing, warn
 from shiftzoo.core.threads import map_in_threads, threads_for
-from shiftzoo.data.encoding.categories import LEAST_ROWS
+from shiftzoo.data.encoding.odd_values import LEAST_ROWS
 from shiftzoo.data.io import images
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.dates import share_of_dates

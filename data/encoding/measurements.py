@@ -16,6 +16,7 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import listing, warn
 from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.encoding.gap_codes import USUAL_CODES, gap_codes
+from shiftzoo.data.encoding.odd_values import FAR, OddValues
 from shiftzoo.data.io import dates
 from shiftzoo.data.io.calendars import Calendar
 from shiftzoo.data.io.column import Column
@@ -27,7 +28,6 @@ REACH = 8.0
 """In standard deviations. A value that is further out than this, and than any in training, is clipped."""
 FARTHEST = 1e4
 """Where a column that has no `limits` is clipped."""
-_FAR = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,8 +111,8 @@ class Numbers(Encoding):
         values = self._as_written(column)
         return np.where(np.isin(values, self.codes_for_gaps()), np.nan, values)
 
-    def inputs(self, column: Column, report_unseen: bool, imputes: bool) -> Floats:
-        """Rows x inputs, with NaN for a gap and not yet clipped. `report_unseen` warns of values unlike training's."""
+    def inputs(self, column: Column, odd: OddValues) -> Floats:
+        """Rows x inputs, with NaN for a gap and not yet clipped. It adds what is unusual to `odd`."""
         values, infinite = self._matrix(column)
         own_flags = [values[:, 0] == code for code in self.flagged]
         is_code = np.isin(values, self.codes_for_gaps())
@@ -121,20 +121,15 @@ class Numbers(Encoding):
         # A column that never varied in training taught the model nothing, so it must not act on other rows either.
         std = np.where(self.std, self.std, np.inf)
         unclipped, gaps = (values - self.mean) / std, np.isnan(values).all(1)
-        if infinite.any():
-            count, first = infinite.sum(), column.table.where(int(infinite.argmax()))
-            warn(f"Column '{column.name}' is infinite in {count:,} rows, first in {first}. That counts as missing.")
-        if report_unseen and (np.abs(unclipped) > _FAR).any():
-            far_row = int((np.abs(unclipped) > _FAR).any(1).argmax())
-            column.warn_once(
-                "far",
-                f"has values over {_FAR} standard deviations from its mean in training, "
-                f"such as '{column.cells[far_row].as_py()[:60]}'. Check their unit.",
-            )
-        if report_unseen and np.any(self.std) and not self.flag_missing and (gaps & ~infinite).any():
-            fate = "are imputed" if imputes else "count as its mean"
-            written = f" (such as {listing(map(self.code_text, np.unique(codes).tolist()))})" if len(codes) else ""
-            warn(f"Column '{column.name}' has missing values{written}, and training had none. They {fate}.")
+        is_far = (np.abs(unclipped) > FAR).any(1)
+        if is_far.any() and not odd.first_far:
+            odd.first_far = column.cells[int(is_far.argmax())].as_py()[:60]
+        if infinite.any() and not odd.n_infinite:
+            odd.first_infinite = column.table.where(int(infinite.argmax()))
+        odd.n_infinite += int(infinite.sum())
+        if np.any(self.std) and not self.flag_missing:
+            odd.n_gaps += int((gaps & ~infinite).sum())
+            odd.gap_codes.update(map(self.code_text, np.unique(codes).tolist()))
         flag = [gaps] if self.flag_missing else []
         return np.column_stack([unclipped.clip(-1e18, 1e18), *flag, *own_flags, *_waves(values[:, 0], self.cycles)])
 
@@ -207,7 +202,7 @@ class Season(Encoding):
     def input_names(self) -> list[str]:
         return _wave_names(self.column, self.cycles)
 
-    def inputs(self, column: Column, report_unseen: bool, imputes: bool) -> Floats:
+    def inputs(self, column: Column, odd: OddValues) -> Floats:
         """Rows x inputs."""
         return np.column_stack(_waves(column.dates(Calendar(**self.calendar)), self.cycles))
 

@@ -21,6 +21,7 @@ from shiftzoo.data.encoding import imputing
 from shiftzoo.data.encoding.categories import Categories, Words
 from shiftzoo.data.encoding.features import gap_flags
 from shiftzoo.data.encoding.measurements import FARTHEST, Numbers, Season
+from shiftzoo.data.encoding.odd_values import OddValueCounts
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table
 from shiftzoo.data.store import Store, digest
@@ -91,9 +92,9 @@ class TypedColumns(Store):
     """A SciPy matrix of rows x the sparse inputs, with the words of any texts. None if there are none."""
 
     @classmethod
-    def of(cls, table: Table, names: list[str], columns: list[Encoding], report_unseen: bool) -> "TypedColumns":
-        """Read the fitted `columns`, which `table` calls `names`. `report_unseen` warns of unfamiliar values."""
-        layout = Layout(columns)
+    def of(cls, table: Table, names: list[str], columns: list[Encoding], counts: OddValueCounts) -> "TypedColumns":
+        """Read the fitted `columns`, which `table` calls `names`, and add their odd values to `counts`."""
+        layout, odd = Layout(columns), counts.of(table, names)
         values = np.empty((len(table), layout.edges[-1]), input_type())
 
         def read(i: int) -> Any:
@@ -103,9 +104,9 @@ class TypedColumns(Store):
             if isinstance(fitted, Words):
                 return fitted.indicators(column)
             if isinstance(fitted, Categories):
-                values[:, span] = fitted.codes(column, report_unseen)[:, None]
+                values[:, span] = fitted.codes(column, odd[i])[:, None]
             elif isinstance(fitted, Numbers | Season):
-                values[:, span] = fitted.inputs(column, report_unseen, bool(columns[0].imputing))
+                values[:, span] = fitted.inputs(column, odd[i])
             return None
 
         found = map_in_threads(read, range(len(columns)), threads_for(len(table)))

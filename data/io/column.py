@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.core.errors import UserError, warn
+from shiftzoo.core.errors import UserError
 from shiftzoo.data.io import dates, vectors
 from shiftzoo.data.io.calendars import Calendar
 from shiftzoo.data.io.cells import concatenated, with_points_as
@@ -101,13 +101,6 @@ class Column:
             others = f" ({count:,} rows are like this)" if count > 1 else ""
             value = self.cells[row].as_py()[:60]
             raise UserError(f"Column '{self.name}', {self.table.where(row)}: '{value}' {problem}{others}. {fix}")
-
-    def warn_once(self, subject: str, problem: str) -> None:
-        """Warn that the column has a `problem`, unless an earlier chunk of its file had one on this `subject`."""
-        warned = self.parts[0].conventions.warned
-        if (self.name, subject) not in warned:
-            warned.add((self.name, subject))
-            warn(f"Column '{self.name}' {problem}")
 
     def numbers(self, alternative: str = "", *, allow_infinite: bool = False) -> Floats:
         """The values as float64, with NaN where one is missing, or is infinite and `allow_infinite` is set.

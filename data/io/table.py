@@ -68,8 +68,6 @@ class FileConventions:
     usual_decimal: str | None = "."
     """The decimal mark to assume for 1.234 if nothing in the file settles it."""
     settled: dict[tuple[str, str], str] = field(default_factory=dict)
-    warned: set[tuple[str, str]] = field(default_factory=set)
-    """The columns and subjects of warnings, which later chunks of the file need not repeat."""
     unreadable: dict[str, str] = field(default_factory=dict)
     """For each column whose values the file does not hold, the message that refuses it."""
 

@@ -23,7 +23,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from shiftzoo.data.encoding.categories import UNSEEN, nameable
+from shiftzoo.data.encoding.categories import UNSEEN
+from shiftzoo.data.encoding.odd_values import nameable
 from shiftzoo.data.encoding.signals import PROJECTED
 from shiftzoo.data.encoding.summaries import (
     Summary,

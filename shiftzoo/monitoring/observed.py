@@ -14,6 +14,7 @@ from shiftzoo.data.dataset import LABEL, Rows
 from shiftzoo.data.digests import row_digests
 from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.encoding.odd_values import OddValueCounts
 from shiftzoo.data.encoding.signals import blocks_of, signal_of
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.column import Mask
@@ -82,8 +83,9 @@ def observe(
     parts, pieces, first, n_done = [], [], None, 0
     digests: list[Any] = []
     of_all, of_labelled = _Sampler(), _Sampler()
+    odd = OddValueCounts(predictor.encoder.columns)
     for chunk in chunks:
-        as_read = predictor.encoder.read(chunk.inputs, report_unseen)
+        as_read = predictor.encoder.read(chunk.inputs, odd)
         y, is_labelled = labels_in(chunk.table, len(chunk), roles, predictor)
         rows = predictor.encoder.for_model(as_read)
         values = predictor.predict_encoded(rows, chunk.table).values
@@ -102,6 +104,7 @@ def observe(
             of_labelled.add(labelled_keys[wanted], [n_done + wanted, *signals], size)
         n_done += len(chunk)
 
+    odd.warn(unlike_training=report_unseen)
     assert first is not None
     table = Table(pieces) if pieces else None
     columns = {name: column_in(table, name) for name in roles.fields}

@@ -15,6 +15,7 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.digests import row_digests
 from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.encoding.odd_values import OddValueCounts
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.column import Mask
 from shiftzoo.data.io.table import Table
@@ -49,9 +50,10 @@ def read_source(
     rng, share = stream(0, "source"), MOST_TRAINING_ROWS / len(reference.training_keys)
     held_out_keys = np.zeros(0, np.int64) if reference.held_out_keys is None else reference.held_out_keys
     kept, parts, learned, sought, n_done = [], [], [], held_out_keys, 0
+    odd = OddValueCounts(predictor.encoder.columns)  # training has warned of these rows
     for chunk in chunks:
         y, is_labelled = labels_in(chunk.table, len(chunk), roles, predictor)
-        digests = row_digests(predictor.encoder.read(chunk.inputs, report_unseen=False), y)
+        digests = row_digests(predictor.encoder.read(chunk.inputs, odd), y)
         assert digests is not None
         keys = n_done + np.arange(len(chunk)) if reference.by_position else digests
         is_training = is_labelled & np.isin(keys, reference.training_keys)
@@ -71,7 +73,7 @@ def read_source(
     if n_found < n_wanted and not isinstance(calibrated_part(predictor), AdaptedPredictor):  # which had two files
         warn(f"--source has {n_found:,} of the {n_wanted:,} rows that the model learned from. Only those are used.")
     whole = Chunk.joined(kept)
-    rows = predictor.encoder.encode(whole.inputs, report_unseen=False)
+    rows = predictor.encoder.for_model(predictor.encoder.read(whole.inputs, odd))
     is_found, order = np.isin(held_out_keys, keys), keys.argsort()
     at = order[keys.searchsorted(held_out_keys[is_found], sorter=order)]
     train, fresh = rows.take(np.flatnonzero(is_drawn)), rows.take(at)

@@ -12,6 +12,7 @@ from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
 from shiftzoo.data.encoding.images import resized
 from shiftzoo.data.encoding.inputs import read_inputs
+from shiftzoo.data.encoding.odd_values import OddValueCounts
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.data.store import Store
 from shiftzoo.predictors.schema import Schema
@@ -34,14 +35,17 @@ class Encoder:
             self.frozen = frozen_features.FrozenFeatures(config, self.blank, dataset.n_outputs)
             self.frozen.check(schema["frozen"]["probed"])
 
-    def encode(self, data: Any, report_unseen: bool = True) -> Rows:
-        """The inputs for a `Table`, a torch Dataset or arrays. `report_unseen` warns of values unlike training's."""
-        return self.for_model(self.read(data, report_unseen))
+    def encode(self, data: Any) -> Rows:
+        """The inputs for a `Table`, a torch Dataset or arrays. It warns of values that are unlike training's."""
+        odd = OddValueCounts(self.columns)
+        rows = self.read(data, odd)
+        odd.warn()
+        return self.for_model(rows)
 
-    def read(self, data: Any, report_unseen: bool = True) -> Rows:
-        """The first half of `encode`: the rows as a dataset holds them."""
+    def read(self, data: Any, odd: OddValueCounts) -> Rows:
+        """The first half of `encode`: the rows as a dataset holds them. Their odd values are added to `odd`."""
         if isinstance(data, Table):
-            return Rows.of_inputs(np.arange(len(data)), self._table(data, report_unseen))
+            return Rows.of_inputs(np.arange(len(data)), self._table(data, odd))
         if is_torch_dataset(data):
             store = Items.of(data)
             self._check_shapes(store.read(np.arange(1)))
@@ -56,14 +60,14 @@ class Encoder:
         mean, scale = self.schema["frozen"]["mean"], self.schema["frozen"]["scale"]
         return dataclasses.replace(rows, x=(self.frozen.of(rows) - mean) / scale, store=None)
 
-    def _table(self, table: Table, report_unseen: bool) -> Store:
+    def _table(self, table: Table, odd: OddValueCounts) -> Store:
         if not self.columns:
             raise UserError("This run was trained on arrays, not on named columns. Give it an array, or a .npy file.")
         if lacking := [column.column for column in self.columns if match(column.column, table.names) is None]:
             used = {match(column.column, table.names) for column in self.columns}
             names = sorted(table.names, key=used.__contains__)  # a renamed one is among the others
             raise UserError(f"The model needs the columns {listing(lacking)}, and these rows have {listing(names)}.")
-        return read_inputs(self.config, table, self.columns, new=report_unseen)
+        return read_inputs(self.config, table, self.columns, odd)
 
     def _array(self, array: Any) -> Tree:
         if self.columns:

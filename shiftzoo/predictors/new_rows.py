@@ -13,6 +13,7 @@ import pyarrow as pa
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.threads import one_ahead
+from shiftzoo.data.encoding.odd_values import OddValueCounts
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.delimited import DAMAGE, encoding_of, lines_of
 from shiftzoo.data.io.files import frame_table, read_in_chunks, table_files
@@ -34,7 +35,8 @@ def predictions_for(
         raise UserError(f"{path} has no columns to keep. Leave out --keep.")
     keep, n_done = [*made_up, *keep], 0
     has_several_files = not made_up and len(table_files(str(path))) > 1
-    for chunk, as_read in one_ahead((chunk, predictor.encoder.read(chunk)) for chunk in chunks):
+    odd = OddValueCounts(predictor.encoder.columns)
+    for chunk, as_read in one_ahead((chunk, predictor.encoder.read(chunk, odd)) for chunk in chunks):
         rows = predictor.encoder.for_model(as_read)
         frame = (check.predict(chunk, rows) if isinstance(chunk, Table) else predictor.predict_encoded(rows)).to_frame()
         copied = {name: Column(chunk, chunk.find(name, "--keep")).cells.to_pylist() for name in keep}
@@ -44,6 +46,7 @@ def predictions_for(
         n_done += len(frame)
         pa.default_memory_pool().release_unused()  # or Arrow would hold on to what earlier chunks took
         yield frame
+    odd.warn()
 
 
 def reading_for(predictor: Predictor, reading: Config) -> Config:

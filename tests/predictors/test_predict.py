@@ -107,18 +107,30 @@ def test_an_unseen_category_is_pointed_out(patients, train, command):
     assert "'ward' has values that training lacked" in command("predict run new.csv")
 
 
-def test_a_warning_is_not_repeated_for_each_chunk_of_a_long_file(patients, train, command):
+def test_a_warning_comes_once_and_counts_the_whole_of_a_long_file(patients, train, command):
     train(f"{patients} --model linear")
     rows = pd.read_csv("patients.csv").sample(70_000, replace=True, random_state=0).reset_index(drop=True)
+    rows = rows.astype({"age": float})
     rows.loc[::5000, ["ward", "age"]] = ["north", 9000]
+    rows.loc[7::10_000, "age"] = np.inf
     rows.loc[69_999, "ward"] = "attic"
     rows.to_csv("new.csv", index=False)
     printed = command("predict run new.csv")
-    assert printed.count("standard deviations") == 1
-    first, last = [line for line in printed.splitlines() if "training lacked" in line]
-    assert "rows from line 2 to line " in first
-    assert "to line 70001: " in last
-    assert "attic" in last
+    assert printed.count("standard deviations") == printed.count("training lacked") == printed.count("infinite") == 1
+    assert "'ward' has values that training lacked, in 15 of 70,000 rows: north, attic." in printed
+    assert "'age' is infinite in 7 rows, first in line 9." in printed
+    evaluated = command("evaluate run new.csv")
+    assert evaluated.count("infinite") == evaluated.count("'age' is infinite in 7 rows, first in line 9.") == 1
+
+
+def test_among_several_files_a_warning_names_its_own(patients, train, command):
+    train(f"{patients} --model linear")
+    rows = pd.read_csv("patients.csv").head(20)
+    Path("new").mkdir()
+    rows.to_csv("new/a.csv", index=False)
+    rows.assign(ward="attic").to_csv("new/b.csv", index=False)
+    (warning,) = [line for line in command("predict run new").splitlines() if "training lacked" in line]
+    assert "b.csv has values that training lacked, in 20 of 20 rows: attic." in warning
 
 
 def test_a_plugin_that_predicts_from_counts_works_and_one_that_has_changed_is_refused(patients, train, command):

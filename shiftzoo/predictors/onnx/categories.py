@@ -19,6 +19,7 @@ from onnx import TensorProto
 from shiftzoo.config import Config
 from shiftzoo.core.values import is_number
 from shiftzoo.data.encoding.categories import TRUTHS, TYPOGRAPHIC, Categories
+from shiftzoo.data.encoding.odd_values import OddValues
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.table import MISSING
@@ -79,7 +80,7 @@ def _spellings(fitted: Categories, config: Config) -> dict[str, int]:
 def _positions(values: list[Any], fitted: Categories, config: Config) -> dict[str, int]:
     table = frame_table(pd.DataFrame({fitted.column: values}), config)
     with warnings.catch_warnings(action="ignore"):
-        codes = fitted.codes(Column(table, table.names[0]), report_unseen=False)
+        codes = fitted.codes(Column(table, table.names[0]), OddValues(fitted.column))
     return {str(value): int(code) for value, code in zip(values, codes, strict=True) if code >= 0}
 
 
