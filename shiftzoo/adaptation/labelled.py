@@ -110,7 +110,10 @@ def adapted_with_labels(
         "decision_weights": dataset.decision_weights,
         "lost_classes": _lost_classes(before, after) if is_changed and task == "classification" else [],
     }
-    return Adapted(predictor, _reference_of(reference, new, after), found, dataset)
+    reference = _reference_of(reference, new, after)
+    if judged is not after:
+        reference = dataclasses.replace(reference, judged_values=judged.values)
+    return Adapted(predictor, reference, found, dataset)
 
 
 def _check(model: Predictor, reference: Reference, new: Observed, table: Table | None) -> None:

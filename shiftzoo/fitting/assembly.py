@@ -80,8 +80,8 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
             warn(f"{name}: {message}")
     if plan.dataset.giveaways and np.isfinite(of_blend["expected"]):
         found["without_giveaways"] = score_without_giveaways(plan)
-    out_of_fold = by_fold(held_out, nested[0], judged=False)
-    return learner.write(setup, predictor, folder, console, held_out.rows, out_of_fold, found)
+    out_of_fold, judged = by_fold(held_out, nested[0], judged=False), by_fold(held_out, nested[0], judged=True)
+    return learner.write(setup, predictor, folder, console, held_out.rows, out_of_fold, judged, found)
 
 
 def _sorted_out(design: Design, study: Path) -> tuple[dict[str, Job], dict[str, str], list[str]]:

@@ -52,9 +52,13 @@ class Blend(Constant):
         console: Console,
         val: Rows,
         out_of_fold: Floats,
+        judged: Floats,
         found: Summary,
     ) -> Summary:
-        """Write the run. Every row was trained on, so its val split is the rows `val` with `out_of_fold` values."""
+        """Write the run. Every row was trained on, so its val split is the rows `val` with `out_of_fold` values.
+
+        `judged` has the same values, with each fold's threshold worked in.
+        """
         record, earlier = make_record(setup, self.settings), json_if_whole(folder.summary)
         is_whole = folder.best.exists() and folder.best.read_bytes() == checkpoint_bytes(predictor.state)
         may_stay = is_whole and not self.config.overwrite
@@ -71,6 +75,8 @@ class Blend(Constant):
             writer.on_setup(setup)
             fitted = scored(setup, predictor, self.title, writer, outputs[order])
             fitted.summary["found"] = found
+            if dataset.decision_weights is not None:
+                fitted.judged_values = judged[order]
             summary = writer.write(lambda: fitted)
             if kept := folder.keep_exports(new):
                 console.say(f"The export of the earlier model moves to {kept}.")

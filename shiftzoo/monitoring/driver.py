@@ -129,16 +129,16 @@ class Evaluation:
         return found
 
     def _held_out(self) -> HeldOut | None:
-        rows = self.reference.held_out
+        rows = self.reference.held_out_for(self.metric)
         if not rows:
             return None
         is_adapted = isinstance(self.calibrated, AdaptedPredictor)
         return HeldOut(*_interval(rows, self.metric), "new labels" if is_adapted else "source", len(rows))
 
     def _other_scores(self) -> Iterator[OtherScore]:
-        held_out = self.reference.held_out
         for name in BESIDE_THE_HEADLINE[self.rows.task]:
             metric = Headline.named(name, self.rows.task)
+            held_out = self.reference.held_out_for(metric)
             is_too_slow = name == "auroc" and self.labelled.values.size > MOST_RANKED_CELLS
             if self.labelled and metric != self.metric and not is_too_slow:
                 yield OtherScore(
@@ -163,7 +163,7 @@ class Evaluation:
         metric = estimated_metric(self.metric, self.rows.task)
         if source and self.rows.task == "regression":
             return Estimator(source.outcomes, metric, self.causes.matrix(source))
-        return Estimator(held_out, metric)
+        return Estimator(held_out, metric, judged=self.reference.held_out_for(metric))
 
     def _estimates(self, g: Ints, n_groups: int) -> Floats:
         if self.estimator is None:

@@ -53,11 +53,14 @@ class Estimator:
     """Estimates `metric` from what a model's predictions meant on its `held_out` rows.
 
     Accuracy is by DoC, other scores of classes by CBPE, and errors of numbers by DLE. For the latter, `inputs` may have
-    the held-out rows' inputs as a matrix; then so must the calls.
+    the held-out rows' inputs as a matrix; then so must the calls. `judged` may stand in for those rows where their own
+    score is quoted.
     """
 
-    def __init__(self, held_out: Outcomes, metric: Headline, inputs: Floats | None = None) -> None:
-        self.held_out, self.metric, self.held_out_score = held_out, metric, held_out.score(metric)
+    def __init__(
+        self, held_out: Outcomes, metric: Headline, inputs: Floats | None = None, judged: Outcomes | None = None
+    ) -> None:
+        self.held_out, self.metric, self.held_out_score = held_out, metric, (judged or held_out).score(metric)
         self.measured_errors = MEASURED_ERRORS.get(metric.metric, (None, None))
         self.method = "DoC" if metric.metric == "accuracy" else "CBPE"
         if held_out.task == "regression":  # as in NannyML: LightGBM with its defaults

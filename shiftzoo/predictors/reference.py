@@ -18,8 +18,9 @@ from shiftzoo.data.encoding.summaries import Summary, summarize
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.encoding.usability import extremes_of_domains, presence
 from shiftzoo.data.splits import SOURCE_SPLITS
+from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.readouts import readout_of
+from shiftzoo.evaluation.readouts import Classes, readout_of
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup
@@ -45,6 +46,14 @@ class Reference:
     """Whether the keys are row ids in the training file instead, as for a run that stored no reference."""
     lacks_keys: bool = False
     """Whether it learned from more rows than `training_keys` has, being adapted from such a run."""
+    judged_values: Floats | None = None
+    """If the run's threshold was tuned on the held-out rows: their values, each tilted by one tuned without it."""
+
+    def held_out_for(self, metric: Headline) -> Outcomes | None:
+        """The held-out rows to score by `metric`. A threshold would flatter the rows that it was tuned on."""
+        if self.held_out is None or self.judged_values is None or not metric.judges_decisions:
+            return self.held_out
+        return replace(self.held_out, readout=Classes(list(self.held_out.readout.names)), values=self.judged_values)
 
     def save(self, folder: RunFolder) -> None:
         """Write it into a run's folder."""
@@ -74,8 +83,10 @@ def trains_on_val(config: Config) -> bool:
     return config.fold == 0 and config.model != "blend"
 
 
-def reference_of(setup: Setup, values: Floats, featurizer: Featurizer) -> Reference:
-    """That of a finished run, given its `Predictions.values` for the `held_out_split`."""
+def reference_of(
+    setup: Setup, values: Floats, featurizer: Featurizer, judged_values: Floats | None = None
+) -> Reference:
+    """That of a finished run, given its `Predictions.values` for the `held_out_split`, and any `judged_values`."""
     dataset, source, split = setup.dataset, setup.source, held_out_split(setup)
     rows, train = dataset.splits[split], dataset.splits["train"]
     kept = _some(len(rows), MOST_HELD_OUT)
@@ -90,6 +101,7 @@ def reference_of(setup: Setup, values: Floats, featurizer: Featurizer) -> Refere
         None if digests is None else np.sort(digests[trained_on]),
         summaries_of(dataset, train, _fresh_rows(setup), featurizer),
         None if dataset.times is None else float(dataset.times[trained_on].max()),
+        judged_values=None if judged_values is None else judged_values[kept],
     )
 
 

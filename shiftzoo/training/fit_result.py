@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from shiftzoo.core.arrays import Floats
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.reference import Reference, held_out_split, reference_of
@@ -24,7 +25,10 @@ class FitResult:
         history: With `keep_history`, each evaluation's epoch, validation scores and test decisions.
         summary: Its entries for `summary.json`, such as the scores under `splits` and what it `found`.
         known: The predictions so far, by split. Those of rows that it trained on may be out of fold.
+        judged_values: With a tuned threshold, those of its `Reference`.
     """
+
+    judged_values: Floats | None = None
 
     def __init__(self, setup: Setup, predictor: Predictor, summary: Summary, history: History) -> None:
         self.setup, self.predictor, self.summary, self.history = setup, predictor, summary, history
@@ -45,7 +49,8 @@ class FitResult:
 
     def reference(self) -> Reference:
         """What `evaluate` and `adapt` need to know of its data."""
-        return reference_of(self.setup, self.predictions(held_out_split(self.setup)).values, self.predictor.features)
+        values = self.predictions(held_out_split(self.setup)).values
+        return reference_of(self.setup, values, self.predictor.features, self.judged_values)
 
     def findings(self) -> dict[str, bytes]:
         """The contents of the run's `found_*` files, by name."""

@@ -8,12 +8,14 @@ import onnxruntime
 import pandas as pd
 import pytest
 from scipy import special
+from sklearn.metrics import f1_score
 
 import shiftzoo
 from helpers import ROOT, clinic, read_json, write_images
 from shiftzoo.adaptation import choice, driver
 from shiftzoo.fitting import blending
 from shiftzoo.predictors.reference import Reference
+from shiftzoo.runs.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
@@ -198,6 +200,25 @@ def test_a_metric_that_needs_a_threshold_does_not_fall_with_the_probabilities():
     run = adapted("even", clinic(300, 1, offset=-4))
     assert run.summary["found"]["method"] != "leave alone"
     assert run.evaluate(new)["score"] > shiftzoo.load_run("even").evaluate(new)["score"]
+
+
+def test_evaluate_quotes_the_score_that_adapt_expected_and_not_that_of_the_threshold_on_its_own_labels():
+    shiftzoo.train(
+        "source.csv", target="ill", model="ridge", val_metric="balanced_accuracy", log_dir="even", quiet=True
+    )
+    run = adapted("even", clinic(80, 1, offset=-2))
+    expected, quoted = run.summary["found"]["gains"][0]["after"], run.evaluate(clinic(200, 2))["held_out"]["score"]
+    assert quoted == pytest.approx(expected)
+    assert quoted < run.summary["splits"]["val"]["balanced_acc"]
+    assert run.evaluate(clinic(200, 2).drop(columns="ill"))["estimator"]["held_out"] == quoted
+
+
+def test_evaluate_quotes_a_blends_score_under_the_thresholds_that_the_other_folds_chose():
+    stored, run = pd.read_csv("blend/val_pred.csv"), shiftzoo.load_run("blend")
+    judged = Reference.load(RunFolder(Path("blend")), run._predictor.dataset).judged_values
+    quoted = run.evaluate(clinic(200, 2))["held_out"]["score"]
+    assert quoted == pytest.approx(f1_score(stored["label"] == "yes", judged.argmax(1)))
+    assert quoted < f1_score(stored["label"] == "yes", stored["prediction"] == "yes")
 
 
 def test_calibrating_by_bands_of_a_number():
