@@ -10,6 +10,7 @@ The manual describes version 3. Under version 2:
 - All image files are mirrored, and faulty pixels count in their range. A Hugging Face model's images are normalized by
   the figures in its processor's file.
 - A user's network is split before its last linear layer even if it goes on to change that layer's result in place.
+- `--freeze_featurizer` trains for 20 epochs on small data too.
 - A protocol leaves the methods' defaults as they are.
 
 A run without the setting has version 1. That is like version 2, but it reads columns by their looks and images as 8-bit

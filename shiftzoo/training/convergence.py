@@ -33,8 +33,9 @@ def small_data_defaults(given: Settings, config: Config, dataset: Dataset) -> Se
         return protocol_settings(given, config, dataset)
     chosen, per_epoch = defaults_for(given) | given, steps_per_epoch(config, dataset)
     found: Settings = {}
-    if config.model == "tabm" and "n_epochs" not in given:
-        chosen.pop("n_epochs")  # its usual length is for some thousands of rows
+    is_head = config.freeze_featurizer and config.rules_version >= 3
+    if (config.model == "tabm" or is_head) and "n_epochs" not in given:
+        chosen.pop("n_epochs")  # their usual length is for some thousands of rows
     if chosen.keys() & {"n_epochs", "n_steps"} or config.n_epochs is None or config.by_first_rules:
         return found
     if config.n_epochs * per_epoch < LEAST_STEPS:
@@ -61,7 +62,8 @@ def warn_if_still_learning(config: Config, val_losses: list[float]) -> None:
 def warn_if_one_class(config: Config, dataset: Dataset, decisions: Ints) -> None:
     """Warn if the `decisions` for the validation rows are all one class, although their labels are not."""
     if dataset.task == "classification" and len(np.unique(decisions)) == 1 < len(np.unique(dataset.splits["val"].y)):
-        balance = ", or use the algorithm ReSample with --val_metric acc_wg" if config.val_metric == "acc_avg" else ""
+        may_balance = config.val_metric == "acc_avg" and not config.uniform_over_groups
+        balance = ", or use the algorithm ReSample with --val_metric acc_wg" if may_balance else ""
         warn(
             f"The model predicts only one class, '{dataset.fields[LABEL][int(decisions[0])]}', for every validation "
             f"row. Train for longer{balance}."

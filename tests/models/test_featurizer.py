@@ -61,6 +61,14 @@ def test_with_the_same_head_it_is_freeze_featurizer(train):
     assert len(shiftzoo.load_run("run").predict("pictures/night")) == 24
 
 
+@pytest.mark.parametrize(("flags", "n_epochs"), [("", 100), ("--rules_version 2", 20)])
+def test_on_few_rows_a_frozen_networks_head_gets_more_epochs(flags, n_epochs, train):
+    write_images()
+    write_image_model()
+    train(f"{IMAGES} --model ./tiny_dino --freeze_featurizer --patience 1 {flags}")
+    assert read_json("run/config.json")["n_epochs"] == n_epochs
+
+
 def test_a_network_of_ones_own_gives_features_of_images(train):
     write_images()
     Path("colours.py").write_text(COLOURS)
