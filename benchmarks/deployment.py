@@ -19,6 +19,7 @@ made-up shifts of the inputs alone, and of their relation to the label alone. `s
 
 import argparse
 import json
+import sys
 import tempfile
 import warnings
 from collections import defaultdict
@@ -38,10 +39,13 @@ METRICS = {
 }
 
 
-def tasks_in(*folders: Path) -> Iterator[tuple[str, Task, pd.DataFrame]]:
-    """Each task with its name, and its new rows as a table."""
+def tasks_in(*folders: Path, models: Path | None = None) -> Iterator[tuple[str, Task, pd.DataFrame]]:
+    """Each task with its name, and its new rows as a table. Given `models`, only the tasks that have one there."""
     for folder in folders:
         for name, kind in json.loads((folder / "tasks.json").read_text()).items():
+            if models is not None and not (models / name).exists():
+                print(f"{name} is left out, since {models} has no model for it.", file=sys.stderr)
+                continue
             yield name, Task(folder / name, kind), pd.read_csv(folder / name / "new.csv", dtype=str, na_filter=False)
 
 
@@ -69,7 +73,7 @@ def judged(model: shiftzoo.Run, task: Task, new: pd.DataFrame) -> list[float]:
 def adapt(args: argparse.Namespace) -> None:
     print_header("Task", "Before", "Coverage", "Width", "After", "Coverage", "Width", "After / before", "Chosen")
     table = []
-    for name, task, new in tasks_in(args.folder):
+    for name, task, new in tasks_in(args.folder, models=args.models):
         model, boosting = shiftzoo.load_run(args.models / name), task.error(task.boosting())
         with tempfile.TemporaryDirectory() as folder:
             source = task.folder / "source.csv" if args.source else None
@@ -90,7 +94,7 @@ def adapt(args: argparse.Namespace) -> None:
 
 def estimates(args: argparse.Namespace) -> None:
     errors = defaultdict(list)
-    for name, task, new in tasks_in(*args.folders):
+    for name, task, new in tasks_in(*args.folders, models=args.models):
         model = shiftzoo.load_run(args.models / name)
         for metric in METRICS[task.kind]:
             # With one label gone there is an estimate, which reads none of the others.

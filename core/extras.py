@@ -23,5 +23,5 @@ def require(module: str, extra: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise UserError(
-            f"{purpose} needs the extra '{extra}' ({error}). In shiftzoo's folder, run: pip install \".[{extra}]\""
+            f"{purpose} needs the extra '{extra}' ({error}). In shiftzoo's folder, run: pip install -e \".[{extra}]\""
         ) from None

@@ -121,7 +121,9 @@ class AdaptOptions(RowOptions):
 
     log_dir: str | None = option(None, "the new run's folder, which is required")
     overwrite: bool = option(False, "replace the run in --log_dir")
-    algorithm: str | None = option(None, "adapt without labels, which can do harm: BBSE, EM, Norm, Tent and others")
+    algorithm: str | None = option(
+        None, "adapt without labels, which can do harm: BBSE, LabelShiftEM, Norm, Tent and others"
+    )
     hparams: dict[str, Any] = option({}, "the hyperparameters of --algorithm")
     seed: int = option(0, "the seed of the folds")
 

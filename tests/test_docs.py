@@ -95,7 +95,8 @@ def test_no_two_pages_write_to_the_same_place():
 def test_the_dataset_plugin_trains(frame, train):
     Path("wards.py").write_text(*blocks("your-data.md", "python"))
     try:
-        assert train("--plugin wards.py --dataset wards --root_dir . --dataset_kwargs min_age=40")["best_epoch"] < 20
+        flags = "--plugin wards.py --dataset wards --root_dir . --dataset_kwargs min_age=40"
+        assert train(flags, log_dir="wards")["best_epoch"] < 20
     finally:
         DATASETS.remove("wards")
 

@@ -9,6 +9,8 @@ from shiftzoo.runs.stopwatch import Stopwatch
 
 MAIN = """algorithm hparams plugin dataset download target domain test_domains groupby_fields model n_epochs batch_size
 lr weight_decay val_metric seed device log_dir resume overwrite"""
+OF_DOMAINBED = {"data_dir": "root_dir", "output_dir": "log_dir", "test_envs": "test_domains"}
+"""Our names for flags of DomainBed's, which are too unlike them to be guessed."""
 
 
 def build_parser() -> Parser:
@@ -58,6 +60,6 @@ def _hparam_pairs(others: dict[str, list[str]], flags: dict[str, Any]) -> list[s
     names = {spelling for algorithm in known for spelling in spellings(known[algorithm])}
     for name in others:
         if name not in names:
-            guess = nearest(name, [*SETTINGS, *sorted(names)])
+            guess = OF_DOMAINBED.get(name) or nearest(name, [*SETTINGS, *sorted(names)])
             raise UserError(f"Unknown flag --{name}. " + (f"Did you mean --{guess}?" if guess else "See --help-all."))
     return [f"{name}={' '.join(values) or 'true'}" for name, values in others.items()]

@@ -173,7 +173,9 @@ class TableLearner(Learner[TableSetup]):
         if dataset.task not in self.tasks:
             raise UserError(f"--model {self.name} is for {' or '.join(self.tasks)}, not {dataset.task}. Use another.")
         if dataset.task not in self.solves.get(config.algorithm, self.tasks):
-            raise UserError(f"--model {self.name} has no {config.algorithm} for {dataset.task}. Use another model.")
+            raise UserError(
+                f"--model {self.name} has no {config.algorithm} for {dataset.task}. Use boosting or a network."
+            )
         n_cells, classes = self._n_cells(dataset), fitted_classes(dataset)
         if n_cells > MOST_CELLS:
             raise UserError(f"The encoded table would have over {MOST_CELLS:,} cells. Use --frac, or a network.")

@@ -12,7 +12,8 @@ from shiftzoo.algorithms.reweighting.reweight import ReWeight
 from shiftzoo.config import Config
 from shiftzoo.core import hparams
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.core.errors import UserError
+from shiftzoo.core.errors import UserError, listing
+from shiftzoo.core.model_names import learners
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.samplers import equal_subsample
 
@@ -33,9 +34,11 @@ def algorithm_hparams(config: Config, solved: Container[str]) -> dict[str, Any]:
                 "Or train without it and use `shiftzoo adapt`, where BBSE, LabelShiftEM and LAME suit every model."
             )
         if name is not None and name not in usable:
+            others = [model for model in learners() if name in learners()[model].solves]
+            needs = f"{listing(others)} or a network" if others else "the gradients of a network"
             raise UserError(
-                f"{name} needs the gradients of a network, and --model {config.model} is not one. With it, use "
-                f"{', '.join(usable[:-1])} or {usable[-1]}. For {name}, use a network such as --model mlp."
+                f"{name} needs {needs}, and --model {config.model} is not one. With it, use "
+                f"{', '.join(usable[:-1])} or {usable[-1]}. For {name}, use --model {next(iter(others), 'mlp')}."
             )
     if FOR_NETWORKS in config.hparams:
         raise UserError(f"The hyperparameter '{FOR_NETWORKS}' acts only on a network. Leave it out.")

@@ -92,10 +92,10 @@ def _limits(found: Found) -> Iterator[str]:
         yield "A new domain or period can differ in ways that these do not." + (odds if has_odds else "")
     ours, sign = found["blend"]["expected"], 1 if found["higher_is_better"] else -1
     for name in found["references"]:
-        theirs = found["candidates"][name]["expected"]
-        if None not in (ours, theirs) and sign * ours <= sign * theirs:
+        theirs, is_the_blend = found["candidates"][name]["expected"], found["candidates"][name]["weight"] == 1
+        if None not in (ours, theirs) and sign * ours <= sign * theirs and not is_the_blend:
             yield (
-                f"On the folds, the blend does not beat the {name}. So few folds can rank close models by chance. "
+                f"On the folds, the blend does not beat the {name}, though with so few folds that may be chance. "
                 f"To use the {name} alone, run `shiftzoo train` with --model {learners().name_of(name)}."
             )
     worst = next(iter(_worst_first(found)), None)

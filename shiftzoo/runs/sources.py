@@ -27,7 +27,8 @@ def refuse_inputs_among_outputs(folder: RunFolder, config: Config) -> None:
         if path.resolve() in ours or (in_study and RunFolder(path.parent).owns(path)):
             raise UserError(f"{path} is an input, and a part of the run in {folder.path}. Choose another --log_dir.")
     data, log = Path(config.dataset), folder.groups.absolute()
-    if config.has_target and (data.resolve() == folder.path.resolve() or log.match(config.dataset)) and data != log:
+    is_table = config.has_target and config.dataset not in DATASETS
+    if is_table and (data.resolve() == folder.path.resolve() or log.match(config.dataset)) and data != log:
         raise UserError(
             f"The logs in {folder.path} would be read as tables of --dataset {data}. Choose another --log_dir."
         )

@@ -32,6 +32,7 @@ from shiftzoo.core import hparams
         ("--n_groups_per_batch 2", "only with --train_loader group"),
         ("--hparams eta", "name=value"),
         ("--bach_size 3", "Did you mean --batch_size"),
+        ("--data_dir x", "Did you mean --root_dir"),
         ("--lr nan", "finite number"),
         ("--n_epochs 0", "[1, inf)"),
         ("--n_epochs 2 --n_steps 5", "either --n_epochs or --n_steps"),

@@ -239,7 +239,7 @@ def test_a_model_or_setting_that_does_not_fit(flags, words, refused):
 def test_a_missing_extra_is_named(refused, monkeypatch):
     write_images(per_class=6)
     monkeypatch.setitem(sys.modules, "timm", None)
-    assert 'pip install ".[pretrained]"' in refused(f"{PICTURES} --model resnet18")
+    assert 'pip install -e ".[pretrained]"' in refused(f"{PICTURES} --model resnet18")
 
 
 def test_folders_named_as_splits_are_not_trained_on(refused):

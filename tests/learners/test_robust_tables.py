@@ -190,6 +190,7 @@ def test_a_search_draws_the_hyperparameters_that_act():
     [
         ("forest", "JTT", {"first_stage_fraction": 0.3}, "acts only on a network"),
         ("forest", "Anchor", {}, "With it, use CBLoss"),
+        ("forest", "Anchor", {}, "Anchor needs boosting, ridge or a network.* use --model boosting"),
         ("ridge", "Anchor", {}, "no Anchor for classification"),
         ("ridge", "groupDRO", {"weights": [1, 2]}, "only with eta=0"),
         ("ridge", "groupDRO", {"eta": 0, "weights": [1, 2]}, "each of the 8 groups"),
