@@ -4,6 +4,7 @@ Each array of a nested state is stored under its path. Everything else goes into
 checksum of the whole.
 """
 
+import functools
 import json
 import sys
 import zlib
@@ -108,11 +109,15 @@ def _filled(outline: Any, arrays: dict[str, Any]) -> Any:
     return outline
 
 
+@functools.cache
+def _type_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def _checksum(outline: str, arrays: dict[str, Any]) -> int:
     checksum = zlib.crc32(outline.encode())
     for name, array in sorted(arrays.items()):
-        type_name = str(array.dtype).removeprefix("torch.")
-        checksum = zlib.crc32(f"{name}torch.{type_name}{tuple(array.shape)}".encode(), checksum)
+        checksum = zlib.crc32(f"{name}torch.{_type_name(array.dtype)}{tuple(array.shape)}".encode(), checksum)
         if not isinstance(array, np.ndarray):
             array = array.reshape(-1).view(sys.modules["torch"].uint8).numpy()
         checksum = zlib.crc32(array.reshape(-1).data, checksum)

@@ -1,9 +1,12 @@
 """A run that is killed, interrupted or out of disk loses nothing."""
 
+import itertools
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -43,18 +46,20 @@ def signal_at_batch(number, which=signal.SIGKILL):
     return prepare
 
 
-def kill_at_file_operation(number):
-    def prepare():
-        calls = iter(range(1, 10**6))
+def copy_before_every_file_operation():
+    """Each copy of the run's folder holds what a kill at that moment would leave."""
+    numbers, copying = itertools.count(1), threading.Lock()
 
-        def hook(event, arguments):
-            ours = event in ("open", "os.rename", "os.remove", "os.truncate") and str(arguments[0]).startswith("run/")
-            if ours and next(calls) == number:
-                os.kill(os.getpid(), signal.SIGKILL)
+    def hook(event, arguments):
+        ours = event in ("open", "os.rename", "os.remove", "os.truncate") and str(arguments[0]).startswith("run/")
+        if ours and not copying.locked():
+            with copying:
+                copy = Path("left", str(next(numbers)))
+                copy.mkdir(parents=True)
+                if Path("run").exists():
+                    shutil.copytree("run", copy / "run")
 
-        sys.addaudithook(hook)
-
-    return prepare
+    sys.addaudithook(hook)
 
 
 @pytest.mark.parametrize(
@@ -83,19 +88,20 @@ def test_killed_again_and_again(flags, patients, train):
     assert_same_run("unbroken", "run")
 
 
-@pytest.mark.parametrize("part", range(4))
 @pytest.mark.pitfall("Resume changes the result")
-def test_killed_before_every_file_operation(part, patients, train, tmp_path):
+def test_killed_before_every_file_operation(patients, train):
     flags = f"{patients} {NOISY} --algorithm groupDRO --n_epochs 2 --log_every 6 --checkpoint_every 12"
     train(flags, "unbroken")
-    number = 1 + part
-    while run_in_child(flags, kill_at_file_operation(number)) == -signal.SIGKILL:
+    assert run_in_child(flags, copy_before_every_file_operation) == 0
+    assert_same_run("unbroken", "run")
+    copies = list(Path("left").iterdir())
+    assert len(copies) > 50
+    for copy in copies:
+        shutil.rmtree("run")
+        if (copy / "run").exists():
+            (copy / "run").rename("run")
         train(f"{flags} --resume")
         assert_same_run("unbroken", "run")
-        Path("run").rename(f"killed_at_{number}")
-        number += 4
-    assert number > 50
-    assert_same_run("unbroken", "run")
 
 
 @pytest.mark.parametrize("which", [signal.SIGINT, signal.SIGTERM])
