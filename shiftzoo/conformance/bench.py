@@ -121,12 +121,17 @@ class Bench:
         return dataset
 
     @cached_property
+    def _usual_data(self) -> Dataset:
+        """Most runs share it, as those of a study do."""
+        return self.data()
+
+    @cached_property
     def _users_data(self) -> Dataset:
         return load_dataset(with_defaults(self.method))
 
     def experiment(self, *settings: Settings, dataset: Dataset | None = None) -> Experiment:
         """An untrained run on one CPU thread, on `dataset` or else `data()`. Later `settings` override earlier."""
-        dataset = dataset or self.data()
+        dataset = dataset or self._usual_data
         given: Settings = {"device": "cpu", "n_threads": 1, "val_metric": "loss_avg", "model": self.model}
         given |= {"target_resolution": [SIDE]} if isinstance(dataset.splits["train"].store, Images) else {}
         normalized = {"model_kwargs": {"batch_norm": True}} if recipe_of(self.method).needs().norm_layers else {}
