@@ -102,12 +102,14 @@ class Categories(Encoding):
         keys = _keys(column, self.match_case, self.whole, position)
         of_texts = np.array([position.get(key, UNSEEN if key else np.nan) for key in keys], np.float64)
         codes, texts = column.distinct
-        uses = np.bincount(codes)
-        for i in np.flatnonzero(~(of_texts >= 0)):
+        uses, unseen = np.bincount(codes), np.flatnonzero(~(of_texts >= 0))
+        for i in unseen:
             odd.unseen[texts[i] or "(missing)"] += int(uses[i])
-            odd.n_unseen += int(uses[i])
         odd.unseen = Counter(dict(odd.unseen.most_common(MOST_UNSEEN)))
-        odd.n_known, odd.usual_unseen = len(known), 0.5 if self.n_rare else 0.0
+        n_unseen = int(uses[unseen].sum())
+        odd.n_known, odd.n_unseen = len(known), odd.n_unseen + n_unseen
+        if n_unseen > (len(codes) / 2 if self.n_rare else 0):
+            odd.has_many_unseen = True
         return of_texts[codes]
 
 

@@ -34,8 +34,8 @@ class OddValues:
     """The rows of each of the commonest categories that training lacked."""
     n_known: int = 0
     """How many categories training had."""
-    usual_unseen: float = 0.0
-    """The share of rows with unseen categories that is no cause for a warning."""
+    has_many_unseen: bool = False
+    """Whether a chunk had more of them than training's rare categories would explain."""
 
 
 class OddValueCounts:
@@ -79,9 +79,11 @@ class OddValueCounts:
                 f"{column} has missing values{written} in {counted(odd.n_gaps, 'row')}, and training had none. "
                 f"They {fate}."
             )
-        if odd.n_known and odd.n_unseen > odd.usual_unseen * odd.n_rows:
+        if odd.n_known and odd.has_many_unseen:
             named = nameable(odd.unseen, odd.n_known)
-            values = listing(named, 3) if named else "rare ones"
+            values = ", ".join(named[:3]) or "rare ones"
+            if len(named) > 3:
+                values += " and others"
             advice = "" if list(odd.unseen) == ["(missing)"] else ", so check their spelling"
             warn(
                 f"{column} has values that training lacked, in {odd.n_unseen:,} of {counted(odd.n_rows, 'row')}: "

@@ -28,8 +28,8 @@ from shiftzoo.predictors.base import Predictor, restore
 from shiftzoo.runs.migrations import register_pickled_names
 
 LEAST_STEPS, USUAL_EPOCHS, N_EVALUATIONS = 300, 20, 10
-NO_CHECKPOINTS = {"checkpoint_seconds": 1e9, "save_last": False}
-"""Nothing resumes from a temporary folder, and on few rows checkpoints would take longer than the training."""
+ONE_CHECKPOINT = {"checkpoint_seconds": 1e9}
+"""Nothing resumes from a temporary folder, and on few rows a checkpoint for each epoch would double the time."""
 
 register_pickled_names(restore)  # unpickling an estimator imports this module before it reaches the predictor
 
@@ -140,7 +140,7 @@ class _ShiftEstimator(_Estimator):
             algorithms(settings.get("plugin", ()))
         kind = learner_class(settings_for(self.model) if is_estimator(self.model) else {"model": str(self.model)})
         if "log_dir" not in settings:
-            settings = kind.applicable(NO_CHECKPOINTS) | settings
+            settings = kind.applicable(ONE_CHECKPOINT) | settings
         if not settings.keys() & {"n_epochs", "n_steps"}:
             n_steps = max(LEAST_STEPS, USUAL_EPOCHS * math.ceil(len(y) / settings.get("batch_size", 64)))
             settings = kind.applicable({"n_steps": n_steps, "eval_every": n_steps // N_EVALUATIONS}) | settings

@@ -53,14 +53,17 @@ class Estimator:
     """Estimates `metric` from what a model's predictions meant on its `held_out` rows.
 
     Accuracy is by DoC, other scores of classes by CBPE, and errors of numbers by DLE. For the latter, `inputs` may have
-    the held-out rows' inputs as a matrix; then so must the calls. `judged` may stand in for those rows where their own
-    score is quoted.
+    the held-out rows' inputs as a matrix; then so must the calls.
+
+    If the model's threshold was tuned on `held_out`, `judged` has the same rows, each under a threshold that was tuned
+    without it. The estimates then lose what the tuning added to the held-out score.
     """
 
     def __init__(
         self, held_out: Outcomes, metric: Headline, inputs: Floats | None = None, judged: Outcomes | None = None
     ) -> None:
         self.held_out, self.metric, self.held_out_score = held_out, metric, (judged or held_out).score(metric)
+        self._optimism = np.nan_to_num(held_out.score(metric) - self.held_out_score)
         self.measured_errors = MEASURED_ERRORS.get(metric.metric, (None, None))
         self.method = "DoC" if metric.metric == "accuracy" else "CBPE"
         if held_out.task == "regression":  # as in NannyML: LightGBM with its defaults
@@ -74,8 +77,10 @@ class Estimator:
             means: Floats = new.inputs(g, n_groups).group_means(losses[None])[0]
             return np.sqrt(means) if self.metric.metric == "rmse" else means
         if self.method == "DoC":
-            return difference_of_confidence(self.held_out, new, g, n_groups)
-        return confidence_based(self.held_out, new, self.metric, g, n_groups)
+            estimates = difference_of_confidence(self.held_out, new, g, n_groups)
+        else:
+            estimates = confidence_based(self.held_out, new, self.metric, g, n_groups)
+        return (estimates - self._optimism).clip(0, 1) if self._optimism else estimates
 
 
 def difference_of_confidence(held_out: Outcomes, new: Outcomes, g: Ints, n_groups: int) -> Floats:

@@ -75,9 +75,12 @@ def observe(
     chunks: Iterable[Chunk],
     roles: Roles,
     summaries: list[Summary],
-    report_unseen: bool = False,
+    unlike_training: bool = False,
 ) -> Observed:
-    """Predict for the rows of `chunks`, one chunk at a time. Only the sampled rows get their signals computed."""
+    """Predict for the rows of `chunks`, one chunk at a time. Only the sampled rows get their signals computed.
+
+    With `unlike_training` it warns of such values, which `evaluate` reports as drift instead.
+    """
     rng, unseen = stream(0, "sample"), defaultdict[str, Counter[str]](Counter)
     room = int(np.clip(MOST_CELLS // max(1, len(summaries)), FEWEST_SAMPLED, MOST_SAMPLED))
     parts, pieces, first, n_done = [], [], None, 0
@@ -104,7 +107,7 @@ def observe(
             of_labelled.add(labelled_keys[wanted], [n_done + wanted, *signals], size)
         n_done += len(chunk)
 
-    odd.warn(unlike_training=report_unseen)
+    odd.warn(unlike_training)
     assert first is not None
     table = Table(pieces) if pieces else None
     columns = {name: column_in(table, name) for name in roles.fields}

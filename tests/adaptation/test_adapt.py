@@ -210,13 +210,17 @@ def test_evaluate_quotes_the_score_that_adapt_expected_and_not_that_of_the_thres
     expected, quoted = run.summary["found"]["gains"][0]["after"], run.evaluate(clinic(200, 2))["held_out"]["score"]
     assert quoted == pytest.approx(expected)
     assert quoted < run.summary["splits"]["val"]["balanced_acc"]
-    assert run.evaluate(clinic(200, 2).drop(columns="ill"))["estimator"]["held_out"] == quoted
+    unshifted = run.evaluate(clinic(80, 1, offset=-2).drop(columns="ill"))
+    assert unshifted["estimator"]["held_out"] == quoted
+    assert unshifted["estimate"] == pytest.approx(quoted, abs=0.01)
 
 
 def test_evaluate_quotes_a_blends_score_under_the_thresholds_that_the_other_folds_chose():
     stored, run = pd.read_csv("blend/val_pred.csv"), shiftzoo.load_run("blend")
     judged = Reference.load(RunFolder(Path("blend")), run._predictor.dataset).judged_values
     quoted = run.evaluate(clinic(200, 2))["held_out"]["score"]
+    odds_ratios = special.logit(judged[:, 1]) - special.logit(stored["prob_yes"])
+    assert odds_ratios.round(4).nunique() <= 2  # a threshold for each fold
     assert quoted == pytest.approx(f1_score(stored["label"] == "yes", judged.argmax(1)))
     assert quoted < f1_score(stored["label"] == "yes", stored["prediction"] == "yes")
 

@@ -218,6 +218,11 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+def test_an_estimator_that_saves_no_best_weights_predicts_the_same():
+    usual, lean = ShiftClassifier(n_epochs=2), ShiftClassifier(n_epochs=2, settings={"save_best": False})
+    np.testing.assert_allclose(lean.fit(X, Y).predict_proba(X), usual.fit(X, Y).predict_proba(X))
+
+
 def test_groups_reach_fit_through_a_pipeline_and_a_search():
     pipeline = make_pipeline(StandardScaler(), ShiftClassifier("groupDRO", **BRIEF))
     search = GridSearchCV(

@@ -123,6 +123,19 @@ def test_a_warning_comes_once_and_counts_the_whole_of_a_long_file(patients, trai
     assert evaluated.count("infinite") == evaluated.count("'age' is infinite in 7 rows, first in line 9.") == 1
 
 
+def test_a_spelling_that_changes_part_way_is_named_although_training_had_rare_categories(train, command):
+    shops = [f"shop {letter}" for letter in "abcdefghijkl"] * 20 + ["kiosk x", "kiosk y", "kiosk z"]
+    rows = pd.DataFrame({"shop": shops, "spent": np.arange(len(shops)) % 12 * 1.5 + 0.25})
+    rows.to_csv("shops.csv", index=False)
+    train("--dataset shops.csv --target spent --task regression --model ridge --not_ids shop")
+    new = rows.head(240).sample(200_000, replace=True, random_state=0).reset_index(drop=True)
+    new.loc[110_000:, "shop"] = new["shop"].str.replace("shop", "store")
+    new.assign(note="a long remark, so that the file has several chunks").to_csv("new.csv", index=False)
+    (warning,) = [line for line in command("predict run new.csv").splitlines() if "training lacked" in line]
+    assert "in 90,000 of 200,000 rows: store " in warning
+    assert " and others." in warning
+
+
 def test_among_several_files_a_warning_names_its_own(patients, train, command):
     train(f"{patients} --model linear")
     rows = pd.read_csv("patients.csv").head(20)
