@@ -82,4 +82,6 @@ def _made_up(fitted: Encoding, rng: np.random.Generator) -> Any:
 def _as_cells(fitted: Encoding, values: Any) -> Any:
     if fitted.kind == "vector":
         return [None if np.isnan(row).all() else row for row in values]
-    return pd.to_datetime(values * 86_400, unit="s") if fitted.kind in ("date", "season") else values
+    if fitted.kind in ("date", "season"):  # pandas 2.2's `to_datetime` overflows at random on floats with gaps
+        return np.round(values * 86_400e6).astype("datetime64[us]")
+    return values
