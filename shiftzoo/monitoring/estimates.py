@@ -62,8 +62,10 @@ class Estimator:
     def __init__(
         self, held_out: Outcomes, metric: Headline, inputs: Floats | None = None, judged: Outcomes | None = None
     ) -> None:
-        self.held_out, self.metric, self.held_out_score = held_out, metric, (judged or held_out).score(metric)
-        self._optimism = np.nan_to_num(held_out.score(metric) - self.held_out_score)
+        own_score = held_out.score(metric)
+        self.held_out, self.metric = held_out, metric
+        self.held_out_score = own_score if judged is None or judged is held_out else judged.score(metric)
+        self._optimism = np.nan_to_num(own_score - self.held_out_score)
         self.measured_errors = MEASURED_ERRORS.get(metric.metric, (None, None))
         self.method = "DoC" if metric.metric == "accuracy" else "CBPE"
         if held_out.task == "regression":  # as in NannyML: LightGBM with its defaults

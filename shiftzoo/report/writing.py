@@ -197,14 +197,14 @@ def _heat_map(comparison: Comparison, evidence: Evidence) -> dict[str, Any]:
     excess = np.nan_to_num(badness - np.nanmin(badness))
     shades = np.round(0.7 * excess / (excess.max() or 1), 2)
     repeated = means.index.get_level_values("group").duplicated().any()
-    sizes = {
-        domain: np.bincount(truth.groups.ravel(), minlength=len(truth.group_names))
-        for domain, truth in evidence.truths.items()
-    }
+    sizes: dict[tuple[str, str], int] = {}
+    for domain, truth in evidence.truths.items():
+        counts = np.bincount(truth.groups.ravel(), minlength=len(truth.group_names))
+        for name, size in zip(truth.group_names, counts, strict=True):
+            sizes.setdefault((domain, name), size)
     rows = []
     for i in np.argsort(-np.nanmean(badness, axis=1), kind="stable"):
         domain, name = means.index[i]
-        size = sizes[domain][evidence.truths[domain].group_names.index(name)]
         cells = [(number(value, percent), shade) for value, shade in zip(means.iloc[i], shades[i], strict=True)]
-        rows.append((f"{domain}: {name}" if repeated else name, size, cells))
+        rows.append((f"{domain}: {name}" if repeated else name, sizes[domain, name], cells))
     return {"methods": evidence.methods, "rows": rows}
