@@ -13,9 +13,16 @@ import torch
 from shiftzoo.core.errors import UserError, warn
 
 
-def choose_device(name: str) -> torch.device:
-    """The device that `--device` names. Under torchrun, `auto` and `cuda` mean this process's own GPU."""
+def choose_device(name: str, begun_on: str | None = None) -> torch.device:
+    """The device that `--device` names.
+
+    For a run that is continued, `auto` means the device that it was `begun_on`, if this machine has that one, since
+    another would change its numbers. Under torchrun, `auto` and `cuda` mean this process's own GPU.
+    """
     name, n_gpus, has_mps = name.casefold(), torch.cuda.device_count(), torch.backends.mps.is_available()
+    gpus = [f"cuda:{i}" for i in range(n_gpus)]
+    if name == "auto" and begun_on in ("cpu", *gpus):
+        return torch.device(begun_on)
     if name.isdecimal() and n_gpus == 0:
         # WILDS's command lines carry `--device 0`, and fall back in the same way.
         warn(f"There is no CUDA device {name}, so the device is chosen automatically.")
@@ -32,8 +39,7 @@ def choose_device(name: str) -> torch.device:
     if match and int(match[1]) < n_gpus:
         return torch.device("cuda", int(match[1]))
     available = ["auto", "cpu", "mps"] if has_mps else ["auto", "cpu"]
-    available += [f"cuda:{i}" for i in range(n_gpus)]
-    raise UserError(f"--device {name} is not available. Choices: {', '.join(available)}.")
+    raise UserError(f"--device {name} is not available. Choices: {', '.join(available + gpus)}.")
 
 
 def check_precision(precision: str, device: torch.device) -> None:

@@ -1,11 +1,13 @@
 import csv
 import itertools
 import json
+import multiprocessing
 import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from PIL import Image
 
@@ -29,6 +31,13 @@ BUILT_IN = [name for name in algorithms() if name not in TEST_TIME]
 ON_ANY_CLASSES = [name for name in BUILT_IN if name not in ("CMixup", "FACT")]
 """Those that train on a table of classes."""
 STACKABLE = [name for name in BUILT_IN if algorithms()[name].stackable]
+
+
+def fork_context():
+    """For tests that train in a forked process."""
+    if torch.cuda.is_available():
+        pytest.skip("beside a GPU, torch's autograd cannot run in a fork: hide it with CUDA_VISIBLE_DEVICES=")
+    return multiprocessing.get_context("fork")
 
 
 def patient_rows(n=240):

@@ -1,12 +1,13 @@
 """Running a function in several processes that form one group, on loopback."""
 
-import multiprocessing
 import os
 import pickle
 import traceback
 from pathlib import Path
 
 from torch import distributed as dist
+
+from helpers import fork_context
 
 
 def _work(function, rank, n_ranks, folder, backend):
@@ -24,7 +25,7 @@ def on_ranks(function, n_ranks=2, backend="gloo"):
     """What `function(rank)` returns in each, or None where the process was killed."""
     folder = Path(f"ranks{len(list(Path().glob('ranks*')))}").absolute()
     folder.mkdir()
-    fork = multiprocessing.get_context("fork")
+    fork = fork_context()
     processes = [fork.Process(target=_work, args=(function, rank, n_ranks, folder, backend)) for rank in range(n_ranks)]
     for process in processes:
         process.start()

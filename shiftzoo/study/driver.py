@@ -103,7 +103,7 @@ def chooser_for(design: Design, folder: Path, rule: str) -> Chooser:
 
 def launcher_for(design: Design, options: WorkerOptions) -> Launcher:
     """The launcher that `options` ask for, or this process if no other could run the design's methods."""
-    name, device = options.launcher, design.settings.get("device", "auto")
+    name, device = options.launcher, design.settings.get("device", "auto") if _has_network(design) else "cpu"
     if name != "local" and design.settings.get("dataset") == FROM_PYTHON:
         raise UserError(f"The workers of {name} read the data themselves. Save it to a file, and give its path.")
     launcher = choose_launcher(name, options.launcher_kwargs, options.n_workers, device)
@@ -114,6 +114,12 @@ def launcher_for(design: Design, options: WorkerOptions) -> Launcher:
             f"A class that only this process has cannot run on --launcher {name}. Put it in a file, for --plugin."
         )
     return InProcess(0, device, {})
+
+
+def _has_network(design: Design) -> bool:
+    """Whether any method can use a GPU. If none can, the study gets a worker for each core."""
+    methods = ({"device": "auto"} | design.settings | own for own in design.methods.values())
+    return any("device" in learner_class(settings).applicable(settings) for settings in methods)
 
 
 def _defined_here(design: Design) -> bool:

@@ -218,7 +218,8 @@ def run_settings(design: Design, job: Job, dataset: Dataset) -> tuple[Settings, 
     algorithms(design.settings.get("plugin", ()))
     chosen = method_settings(_data_settings(design, job), design.methods[job.method])
     # However many workers there are, each has one thread, since the number of threads can change a result.
-    learner = learner_for(learner_class(chosen).applicable({"n_threads": 1}) | chosen)
+    # The settings may also name the worker's GPU, which only a network takes.
+    learner = learner_for(learner_class(chosen).applicable({"n_threads": 1} | chosen))
     drawn, final = learner.draw(job.trial, design.settings.get("seed", 0), dataset), job.seed >= FRESH
     lean = {"save_best": final, "save_pred": final, "save_last": False, "checkpoint_seconds": CHECKPOINT_SECONDS}
     own: Settings = {"seed": design.seed_of(job), "keep_history": True, "eval_splits": ["test"]}

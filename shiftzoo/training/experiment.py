@@ -67,7 +67,7 @@ class Experiment(Setup):
 def build_experiment(config: Config, source: Dataset) -> Experiment:
     """Build the run that `config` describes on the dataset `source`."""
     config, source = with_training_groups(config, source), source.with_likelihood(config.loss_function)
-    device = choose_device(config.device)
+    device = choose_device(config.device, (config.supplied.record or {}).get("device"))
     config = replace(config, **source.settings, device=str(device))
     check_precision(config.precision, device)
     if config.compile and not can_compile(device):
@@ -79,7 +79,7 @@ def build_experiment(config: Config, source: Dataset) -> Experiment:
     compiles_featurizer = config.compile and can_compile(device) and not can_compile_whole(algorithm)
     if compiles_featurizer and not list(algorithm.model.featurizer.parameters()):
         raise UserError(
-            f"Here --compile could act on a featurizer alone, which --model {config.model} lacks. Leave that flag out."
+            f"Here --compile could act on a featurizer alone, which --model {config.model} lacks. Pass --compile false."
         )
     experiment = Experiment(config, dataset, source, evaluated_splits(config, dataset), algorithm.grouper, algorithm)
     experiment.adapter = _checked_adapter(experiment)

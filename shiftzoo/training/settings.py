@@ -149,7 +149,7 @@ def _refuse_conflicts(config: Config) -> None:
     if config.overwrite and (config.resume or config.eval_only):
         raise UserError("--overwrite replaces a run, so it cannot go with --resume or --eval_only. Keep one.")
     if config.distributed and config.compile:
-        raise UserError("--compile does not work across processes. Leave it out, or run in one process.")
+        raise UserError("--compile does not work across processes. Pass --compile false, or run in one process.")
     interval = config.scheduler and SCHEDULERS[config.scheduler].interval
     requirements = {
         "eval_epoch": (config.eval_only, "--eval_only"),

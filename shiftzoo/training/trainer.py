@@ -159,7 +159,7 @@ class Trainer:
             if not self.config.compile or self.at.step > 0:
                 raise
             raise UserError(
-                f"The first step failed under --compile ({first_line(error)}). Leave that flag out."
+                f"The first step failed under --compile ({first_line(error)}). Pass --compile false."
             ) from error
 
     def _anything_due(self, ends_epoch: bool) -> bool:

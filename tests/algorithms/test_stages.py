@@ -72,7 +72,7 @@ def test_stages_share_the_runs_steps_and_scale_their_switches(patients, train):
         "CRT.head_lr": 0.01,
     }
     assert read_json("run/config.json")["hparams"].items() >= expected.items()
-    train("--config run/config.json", "again")
+    train("--config run/config.json --device cpu", "again")
     assert same_tensors(last_weights("run"), last_weights("again"))
 
 

@@ -173,7 +173,7 @@ def forgotten_datasets():
 
 def test_a_dataset_can_be_a_plugin(patients, train, refused, said, forgotten_datasets, no_baselines):
     Path("mine.py").write_text(PLUGIN)
-    own = train("--plugin mine.py --dataset wards --root_dir . --test_domains D --batch_size 16")
+    own = train("--plugin mine.py --dataset wards --root_dir . --test_domains D --batch_size 16 --device cpu")
     assert own["splits"] == train(f"{patients} --n_epochs 2", "file")["splits"]
     assert "Patients of four sites." in said("list datasets wards --plugin mine.py")
     train("--plugin mine.py --dataset points", "arrays")

@@ -261,7 +261,7 @@ def test_a_last_step_in_place_stays_last():
     x = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
     network = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.ReLU(inplace=True))
     with pytest.warns(match="does not end in a linear layer"):
-        run = shiftzoo.train(x, x[:, 0] > 0, model=network, n_epochs=1, quiet=True)
+        run = shiftzoo.train(x, x[:, 0] > 0, model=network, n_epochs=1, device="cpu", quiet=True)
     (weight, bias), x = run.model.parameters(), torch.from_numpy(x)
     torch.testing.assert_close(run.model(x), (x @ weight.T + bias).relu())
 

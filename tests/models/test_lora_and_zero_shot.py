@@ -77,7 +77,7 @@ def test_a_run_with_lora_predicts_and_exports_plain_weights(train, command, refu
     plain.classifier = torch.nn.Linear(16, 2)
     plain.load_state_dict(safetensors.torch.load_file("weights.safetensors"))
     x = torch.rand(2, 3, 16, 16)
-    torch.testing.assert_close(plain.eval()(x), Predictor.load(Path("run")).model.eval()(x), atol=1e-5, rtol=0)
+    torch.testing.assert_close(plain.eval()(x), Predictor.load(Path("run"), "cpu").model.eval()(x), atol=1e-5, rtol=0)
     for options, message in (
         ("tiny_dino --model_kwargs lora_rank=2 lora_layers=quer", "no layer 'quer'"),
         ("tiny_dino --model_kwargs lora_alpha=2", "acts only with lora_rank"),

@@ -27,7 +27,7 @@ def test_a_runs_config_repeats_it_from_any_folder(patients, train, monkeypatch):
     train(f"{patients} --algorithm IRM --n_epochs 2 --seed 3 --scheduler ReduceLROnPlateau --model_kwargs dropout=0.2")
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
-    train("--config ../run/config.json", "again")
+    train("--config ../run/config.json --device cpu", "again")
     assert_same_run("../run", "again")
 
 

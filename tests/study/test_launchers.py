@@ -23,12 +23,15 @@ from ray_nodes import LOOPBACK
 from shiftzoo.algorithms import ERM
 from shiftzoo.core.errors import RunFailed
 from shiftzoo.models.hardware import choose_device
+from shiftzoo.options import WorkerOptions
 from shiftzoo.study.design import Design, Job
+from shiftzoo.study.driver import launcher_for
 from shiftzoo.study.launchers import InProcess, choose_launcher, local, slurm
-from shiftzoo.study.launchers.base import Ending
+from shiftzoo.study.launchers.base import Ending, on_device
 from shiftzoo.study.launchers.payload import Payload
 from shiftzoo.study.outcomes import outcome_of
 from shiftzoo.study.pool import Pool
+from shiftzoo.study.work import execute_task
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"),
@@ -335,6 +338,28 @@ def devices_used(monkeypatch):
 def test_there_is_one_local_worker_for_each_gpu_in_use(device, n_workers, expected, devices_used):
     opened("local", n_workers=n_workers, device=device).take(tasks(100))
     assert sorted(devices_used) == expected
+
+
+@pytest.mark.parametrize(
+    ("methods", "n_workers"),
+    [
+        ([{"model": "ridge"}, {"model": "boosting"}], 64),
+        ([{"model": "ridge"}, {"model": "mlp"}], 2),
+        ([{"model": "ridge", "featurizer": "resnet18"}], 2),
+    ],
+)
+def test_a_study_without_a_network_uses_the_cores_and_not_the_gpus(methods, n_workers, devices_used):
+    design = dataclasses.replace(stored_design(), settings={}, methods={own["model"]: own for own in methods})
+    launcher = launcher_for(design, WorkerOptions())
+    launcher.open(design, Path.cwd())
+    launcher.take(tasks(100))
+    assert len(devices_used) == n_workers
+
+
+def test_a_worker_with_a_gpu_fits_a_model_that_takes_none(patients, command, monkeypatch):
+    monkeypatch.setattr(local, "execute_task", lambda design, *rest: execute_task(on_device(design, "cuda:0"), *rest))
+    command(f"compare {patients.split(' --batch_size')[0]} --model ridge --algorithms ERM --n_trials 1 --n_workers 0")
+    assert "ERM" in {row["algorithm"] for row in read_rows("study/results.csv")}
 
 
 def test_an_apple_gpu_gets_one_local_worker(devices_used, monkeypatch):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from torch import distributed as dist
@@ -11,11 +12,14 @@ from helpers import (
     BUILT_IN,
     ON_ANY_CLASSES,
     STACKABLE,
+    TEST_TIME,
     assert_same_predictions,
     assert_same_run,
+    clinic,
     observer_in,
     read_json,
     read_rows,
+    write_image_model,
     write_images,
     write_patients,
 )
@@ -99,9 +103,63 @@ def test_a_run_repeats_resumes_and_predicts(flags, patients, train, command):
     assert_same_predictions("predictions.csv", atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--target ill --model tabm --algorithm groupDRO",
+        "--target dose --loss_function gaussian",
+        "--target cost --loss_function poisson --task regression",
+    ],
+)
+def test_a_run_predicts_evaluates_and_adapts_as_on_the_cpu(flags, train, command):
+    clinic(400, 0, "ABC").to_csv("old.csv", index=False)
+    clinic(200, 1, offset=1.0).to_csv("new.csv", index=False)
+    train(f"--dataset old.csv --domain site --n_epochs 3 --device cuda {flags}")
+    for device in ("cpu", "cuda"):
+        command(f"evaluate run new.csv --device {device} --output {device}.html")
+        command(f"adapt run new.csv --device {device} --log_dir {device}")
+        command(f"predict {device} new.csv --device {device} --output {device}.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("cpu.csv"), pd.read_csv("cuda.csv"), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", TEST_TIME)
+def test_adaptation_without_labels_is_that_of_the_cpu(name, train, command):
+    clinic(400, 0, "ABC").to_csv("old.csv", index=False)
+    clinic(200, 1, offset=1.0).drop(columns="ill").to_csv("new.csv", index=False)
+    train("--dataset old.csv --target ill --domain site --n_epochs 10 --device cuda --model_kwargs batch_norm=true")
+    for device in ("cpu", "cuda"):
+        command(f"adapt run new.csv --algorithm {name} --device {device} --log_dir {device}")
+        command(f"predict {device} new.csv --device {device} --output {device}.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("cpu.csv"), pd.read_csv("cuda.csv"), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--model tiny_dino --model_kwargs lora_rank=2 --n_epochs 2",
+        "--model tiny_dino --freeze_featurizer --n_epochs 2",
+        "--model ridge --featurizer tiny_dino",
+    ],
+)
+def test_a_pretrained_model_predicts_on_the_cpu_what_it_did_on_the_gpu(flags, train, command):
+    write_images()
+    write_image_model()
+    train(f"--dataset pictures --test_domains night --device cuda {flags}")
+    command("predict run pictures/night --device cpu")
+    assert_same_predictions("predictions.csv", atol=5e-3)  # cuDNN convolves in TF32
+
+
+def test_a_fit_uses_the_gpu_and_predicts_as_on_the_cpu(command):
+    clinic(600, 0, "ABC").to_csv("old.csv", index=False)
+    command("fit --dataset old.csv --target ill --domain site --log_dir model")
+    for device in ("cpu", "cuda"):
+        command(f"predict model old.csv --device {device} --output {device}.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("cpu.csv"), pd.read_csv("cuda.csv"), atol=1e-4)
+
+
 def test_a_studys_workers_use_the_gpu_and_repeat(patients, command):
     study = f"compare {patients.removesuffix(' --device cpu')} --algorithms IRM --n_trials 2 --n_seeds 2 --n_epochs 3"
-    command(study)
+    command(f"{study} --keep_runs all")
     command(f"{study} --n_workers 2 --log_dir again")
     configs = list(map(read_json, Path("study").rglob("config.json")))
     assert {(it["model"] == "mlp", it["device"]) for it in configs} == {(True, "cuda:0"), (False, "cpu")}

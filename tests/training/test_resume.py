@@ -1,7 +1,6 @@
 """A run that is killed, interrupted or out of disk loses nothing."""
 
 import itertools
-import multiprocessing
 import os
 import shutil
 import signal
@@ -10,10 +9,12 @@ import threading
 from pathlib import Path
 
 import pytest
+import torch
 
-from helpers import assert_same_run, csv_files, patient_rows, read_json, write_patients
+from helpers import assert_same_run, csv_files, fork_context, patient_rows, read_json, write_patients
 from shiftzoo.algorithms.stepping.gradient_algorithm import GradientAlgorithm
 from shiftzoo.cli.main import main
+from shiftzoo.models.hardware import choose_device
 from shiftzoo.runs.checkpoint import load_checkpoint
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these tests fork, and send POSIX signals")
@@ -26,7 +27,7 @@ def run_in_child(flags, prepare):
         prepare()
         os._exit(main(["train", *flags.split(), "--log_dir", "run"]))
 
-    process = multiprocessing.get_context("fork").Process(target=child)
+    process = fork_context().Process(target=child)
     process.start()
     process.join(120)
     return process.exitcode
@@ -178,3 +179,29 @@ def test_a_finished_run_stays_as_it_is_or_is_made_longer(patients, train):
     Path("patients.csv").rename("moved.csv")
     train("--resume --n_epochs 3 --dataset moved.csv")
     assert_same_run("unbroken", "run")
+
+
+def test_a_run_on_the_cpu_stays_there_beside_a_gpu(patients, train, command, monkeypatch):
+    train(f"{patients} {NOISY}", "unbroken")
+    train(f"{patients} {NOISY} --n_epochs 2")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert "Changed since" not in command("train --resume --n_epochs 3 --log_dir run")
+    assert_same_run("unbroken", "run")
+    assert "Changed since" not in command("train --eval_only --log_dir run")
+
+
+@pytest.mark.parametrize(
+    ("name", "begun_on", "expected"),
+    [
+        ("auto", None, "cuda:0"),
+        ("auto", "cpu", "cpu"),
+        ("auto", "cuda:1", "cuda:1"),
+        ("auto", "cuda:2", "cuda:0"),
+        ("auto", "mps:0", "cuda:0"),
+        ("cuda", "cpu", "cuda:0"),
+        ("cpu", "cuda:1", "cpu"),
+    ],
+)
+def test_a_run_goes_back_to_its_device_unless_told_otherwise(name, begun_on, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert str(choose_device(name, begun_on)) == expected
