@@ -9,7 +9,7 @@
 
 `adapt` labels each task's first new rows. Errors, coverage and widths are those of all but the first 100 rows, and
 errors are as in `real_shifts.py`. A width is a set's number of classes, or an interval's length in standard deviations
-of the source's target.
+of the source's target. The interval score is that length plus 20 times the distance by which the interval misses.
 
 `estimates` sets what `evaluate` says without labels beside the score with them. `drift` trains a linear model on half
 of each source, and evaluates samples of 200 of the other rows: as they are, and with one column spoiled. `causes` takes
@@ -54,42 +54,49 @@ def print_header(*titles: str) -> None:
     print_row("---", *["---:"] * (len(titles) - 1))
 
 
-def judged(model: shiftzoo.Run, task: Task, new: pd.DataFrame) -> list[float]:
-    """The error, and the coverage and width at 90%."""
+def judged(model: shiftzoo.Run, task: Task, new: pd.DataFrame) -> dict[str, float]:
+    """The error, and at 90% the coverage, the width and for numbers the interval score."""
     predictions = model.predict(new.drop(columns="target"), coverage=0.9)
     scored, truth = predictions[N_KEPT_FOR_ADAPTING:], task.target.loc["new"][N_KEPT_FOR_ADAPTING:]
-    if task.kind == "regression":
-        covered = truth.between(scored["lower"], scored["upper"])
-        width = (scored["upper"] - scored["lower"]).mean() / task.target.loc["source"].std()
-    else:
+    found = {"error": task.error(predictions), "interval score": np.nan}
+    if task.kind == "classification":
         sets = scored.filter(regex="^in_set_")
-        covered, width = (
-            [sets.get(f"in_set_{it}", {}).get(row, 0) for row, it in truth.items()],
-            sets.sum(axis=1).mean(),
-        )
-    return [task.error(predictions), float(np.mean(covered)), width]
+        covered = [sets.get(f"in_set_{name}", {}).get(row, 0) for row, name in truth.items()]
+        return found | {"coverage": np.mean(covered), "width": sets.sum(axis=1).mean()}
+    spread, misses = task.target.loc["source"].std(), (truth - truth.clip(scored["lower"], scored["upper"])).abs()
+    width = (scored["upper"] - scored["lower"]).mean() / spread
+    return found | {
+        "coverage": (misses == 0).mean(),
+        "width": width,
+        "interval score": width + 20 * misses.mean() / spread,
+    }
 
 
 def adapt(args: argparse.Namespace) -> None:
-    print_header("Task", "Before", "Coverage", "Width", "After", "Coverage", "Width", "After / before", "Chosen")
-    table = []
+    rows = {}
     for name, task, new in tasks_in(args.folder, models=args.models):
         model, boosting = shiftzoo.load_run(args.models / name), task.error(task.boosting())
         with tempfile.TemporaryDirectory() as folder:
             source = task.folder / "source.csv" if args.source else None
-            labelled, adapted, method = new[: args.labels], model, "nothing: the labels have one class"
-            if labelled["target"].nunique() > 1:
-                adapted = model.adapt(labelled, log_dir=folder, source=source, seed=args.seed, quiet=True)
-                method = adapted.summary["found"]["method"]
-            before, after = (np.divide(judged(it, task, new), [boosting, 1, 1]) for it in (model, adapted))
-            table.append([*before, *after, after[0] / before[0]])
-            print_row(name, *(f"{it:.3f}" for it in table[-1]), method)
-    is_ratio = np.array([1, 0, 0, 1, 0, 0, 1], bool)
-    print_row(
-        "**Mean**", *(f"{it:.3f}" for it in np.where(is_ratio, np.exp(np.log(table).mean(0)), np.mean(table, 0))), ""
-    )
-    is_coverage = np.array([0, 1, 0, 0, 1, 0, 0], bool)
-    print_row("**Worst**", *(f"{it:.3f}" for it in np.where(is_coverage, np.min(table, 0), np.max(table, 0))), "")
+            adapted = model.adapt(new[: args.labels], log_dir=folder, source=source, seed=args.seed, quiet=True)
+            before, after = judged(model, task, new), judged(adapted, task, new)
+        rows[name] = {
+            "Error before": before["error"] / boosting,
+            "Error after": after["error"] / boosting,
+            "After / before": after["error"] / before["error"],
+            "Interval score before": before["interval score"],
+            "Interval score after": after["interval score"],
+            "Width after": after["width"],
+            "Coverage before": before["coverage"],
+            "Coverage after": after["coverage"],
+        }
+    table = pd.DataFrame(rows).T
+    coverages, others = table.filter(like="Coverage"), table.loc[:, ~table.columns.str.startswith("Coverage")]
+    table.loc["**Mean**"] = pd.concat([np.exp(np.log(others).mean()), coverages.mean()])
+    table.loc["**Worst**"] = pd.concat([others.max(), coverages.min()])
+    print_header("Task", *table.columns)
+    for name, figures in table.iterrows():
+        print_row(name, *("" if np.isnan(figure) else f"{figure:.3f}" for figure in figures))
 
 
 def estimates(args: argparse.Namespace) -> None:
@@ -185,7 +192,7 @@ def main() -> None:
     each[adapt].add_argument("folder", type=Path)
     each[adapt].add_argument("models", type=Path)
     each[adapt].add_argument("--labels", type=int, default=N_KEPT_FOR_ADAPTING, choices=range(20, 101), metavar="N")
-    each[adapt].add_argument("--source", action="store_true", help="also try refitting with the source")
+    each[adapt].add_argument("--source", action="store_true", help="also give it the source's rows")
     each[adapt].add_argument("--seed", type=int, default=0)
     each[estimates].add_argument("folders", type=Path, nargs="+")
     each[estimates].add_argument("models", type=Path)

@@ -8,7 +8,8 @@ FOLDER has `tasks.json` and, for each task, `source.csv` and `new.csv`; `more_sh
 is the root mean squared distance from the truth (one-hot labels, or numbers) on all but the first 100 new rows, which
 are kept for adapting. It is divided by that of scikit-learn's default boosting, and by that of the constant: the
 source's mean. The seconds are those of a whole process on two cores; a peer's include its predictions. It needs Linux.
-A second table sets the score that `fit` said to expect beside that on the new rows.
+The AUROC is the mean over classes of one against the rest, less that of boosting. A second table sets the score that
+`fit` said to expect beside that on the new rows.
 
 `--adult` trains boosting with groupDRO on the census table. `--size` fits the table of `table_size.py` at two sizes.
 """
@@ -26,6 +27,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import roc_auc_score
 from table_size import write_table
 
 N_CORES, N_KEPT_FOR_ADAPTING, MAX_CATEGORIES = 2, 100, 255
@@ -56,6 +58,14 @@ class Task:
             raise SystemExit(f"{self.folder.name}: the predictions are not one finite row for each new row.")
         return float(np.sqrt(((given - truth.to_numpy()) ** 2).sum(axis=1)[N_KEPT_FOR_ADAPTING:].mean()))
 
+    def auroc(self, predictions: pd.DataFrame) -> float:
+        """On the same rows, or NaN for numbers."""
+        truth = self.truth.loc["new"][N_KEPT_FOR_ADAPTING:]
+        names = [name for name in truth if name in predictions and truth[name].nunique() == 2]
+        if self.kind == "regression":
+            return np.nan
+        return np.mean([roc_auc_score(truth[name], predictions[name][N_KEPT_FOR_ADAPTING:]) for name in names])
+
     def check_promise(self, found: dict, predictions: pd.DataFrame) -> None:
         """Set `promise`: what the page of `fit` said to expect, and the same score on the new rows."""
         if self.kind == "regression":
@@ -67,7 +77,8 @@ class Task:
         is_worse = score < low if found["higher_is_better"] else score > high
         figures = f"{own:.3g}", f"{expected:.3g} ({low:.3g} to {high:.3g})", f"{score:.3g}"
         place = "within" if low <= score <= high else "worse" if is_worse else "better"
-        self.promise = [found["metric"], *figures, place]
+        gain = self.auroc(predictions) - self.auroc(self.boosting())
+        self.promise = [found["metric"], *figures, place, "" if np.isnan(gain) else f"{gain:+.3f}"]
 
     def constant(self) -> pd.DataFrame:
         return pd.DataFrame(self.truth.loc["source"].mean().to_dict(), index=self.truth.loc["new"].index)
@@ -160,7 +171,8 @@ def suite(args: argparse.Namespace) -> None:
     show("**Worst**", np.max(table, axis=0))
     if promises:
         print()
-        for row in (["Task", "Metric", "In domain", "Expected", "On the new rows", "Range"], ["---"] * 6, *promises):
+        headings = ["Task", "Metric", "In domain", "Expected", "On the new rows", "Range", "AUROC over boosting's"]
+        for row in (headings, ["---"] * len(headings), *promises):
             print_row(*row)
     if np.isnan(table).any():
         raise SystemExit(1)

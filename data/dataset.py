@@ -194,9 +194,14 @@ class Dataset:
             return self
         if loss_function == "poisson" and (scale.mean <= 0 or (scale.values < 0).any()):
             raise UserError(
-                "--loss_function poisson is for counts, and this target is negative or all 0. Use gaussian."
+                "A Poisson loss is for counts and costs, and this target is negative or all 0. Choose another."
             )
         return replace(self, target_scale=replace(scale, likelihood=loss_function))
+
+    @property
+    def is_poisson(self) -> bool:
+        """Whether a model's output is the logarithm of its prediction over the target's mean."""
+        return self.target_scale is not None and self.target_scale.likelihood == "poisson"
 
     def weights_of(self, rows: Rows) -> Floats | None:
         """The weight of each of `rows`, or None if all rows count alike."""

@@ -19,7 +19,7 @@ class ModelSettings(CommonSettings):
         None,
         "model",
         "the loss; it follows the task, and `model` takes the network's own",
-        ("cross_entropy", "mse", "gaussian", "poisson", "multitask_bce", "model"),
+        ("cross_entropy", "mse", "mae", "gaussian", "poisson", "multitask_bce", "model"),
     )
 
 

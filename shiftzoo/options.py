@@ -45,7 +45,7 @@ class FitOptions(WorkerOptions):
     metric: str | None = option(None, "such as auroc, f1, log_loss, mae or r2 (default: accuracy or rmse)")
     goal: str | None = option(None, "where the metric is to be best (default: average)", GOALS)
     time_limit: float | None = option(None, "blend what has finished after this many seconds", "(0, inf)")
-    models: list[Any] = option([], "those to try (default: linear models, boosting, extra_trees and tabm)")
+    models: list[Any] = option([], "those to try (default: ridge, boosting, linear_boosting, extra_trees and tabm)")
     algorithms: list[str] = option([], "methods to try with each model besides ERM, such as groupDRO Anchor")
     n_trials: int | None = option(None, "settings to try for each model (default: 1)", "[1, 100]")
 

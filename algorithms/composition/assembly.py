@@ -22,7 +22,7 @@ from shiftzoo.data.samplers import Sampler
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.heads import log_metrics_of, loss_of
 from shiftzoo.evaluation.likelihoods import OwnLoss
-from shiftzoo.evaluation.losses import Metric
+from shiftzoo.evaluation.losses import AbsoluteError, Metric
 from shiftzoo.evaluation.metrics.base import lower_is_better, metric_of
 from shiftzoo.evaluation.predictions import blank_scores
 from shiftzoo.evaluation.readouts import readout_of
@@ -124,6 +124,8 @@ def loss_and_metric(config: Config, dataset: Dataset, model: Model | None = None
     """`config` with the names of the loss and of the metric of the `_algo.csv` files, and those two."""
     own_loss = ("model", OwnLoss(model)) if model is not None and config.loss_function == "model" else None
     losses = dict([own_loss or loss_of(dataset)])
+    if "mse" in losses:
+        losses["mae"] = AbsoluteError()
     names: dict[str, Any] = {}
     chosen = []
     for setting, choices in (("loss_function", losses), ("algo_log_metric", log_metrics_of(dataset))):

@@ -1,147 +1,215 @@
-"""The ways to adjust a model to a few labels. Each has a prior that pulls it toward leaving the model alone."""
+"""The parts of a model that may move in a new domain, as a linear model around its outputs.
 
-from collections.abc import Callable
+Parts:
+    offset: A constant for each output
+    slope: A factor on the model's outputs
+    members: A factor on each member's difference from its blend. `--source` adds boosted trees of those rows as one.
+    inputs: An effect of each input, along up to 40 of their main directions. Images and text use their features.
+    bends: A smooth function of up to 500 inputs, from sine waves in random directions
+    domains: An offset for each of the labelled rows' commonest domains, if they have several
+
+The labels are cut into 10 folds, or 5 from 300 labels on. The adjustment is made again without each fold, which gives
+every label a prediction that it had no part in.
+"""
+
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import sparse
 
+from shiftzoo.adaptation.averaging import SCALES, Design, averaged
+from shiftzoo.adaptation.likelihood import Family, Likelihood
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.data.dataset import Dataset
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.inputs import categories_of, is_matrix, matrix_of
-from shiftzoo.monitoring.estimates import REPEATABLE_TREES
+from shiftzoo.data.io.column import Column
+from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.source import Source
-from shiftzoo.predictors.adapted import Adjustment, Terms
-from shiftzoo.predictors.boosting import leaf_parameters
+from shiftzoo.predictors.adapted import Adjustment, Basis, Terms
+from shiftzoo.predictors.base import Predictor, State
+from shiftzoo.predictors.boosting import REPEATABLE_TREES, leaf_parameters, lightgbm_module
 
-ALONE, RECALIBRATE = "leave alone", "recalibrate"
-
-SLOPE_PRIOR, BIAS_PRIOR, MEMBER_PRIOR, INPUTS_PRIOR = 0.4, 0.7, 0.3, 0.3
-"""Standard deviations: of the change in the slope, of each output's bias, of a member's factor, and of the effect of
-all inputs together. Outputs are logits, or a target in its standard deviations."""
-N_TREES, NEW_SHARE = 100, 0.25
-"""For refitting: the rounds, and the least share of all weight that the new rows get."""
+FEW_ROWS = 300
+MOST_FEATURES = {"inputs": 40, "bends": 30, "domains": 60}
+"""For one output. More outputs share twice as many."""
+N_WAVES, MOST_INPUTS_TO_BEND, ROWS_FOR_DIRECTIONS, N_TREES = 256, 500, 500, 100
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """The new rows' `terms` and labels, and the run's source rows if they were given."""
+class CrossFitted:
+    """The `adjustment` for all labels, and what the same procedure gave without each fold's."""
 
-    terms: Terms
-    y: Any
-    weights: Floats
-    """With a mean of 1."""
-    source: Source | None
-
-
-def candidates(rows: Labelled) -> dict[str, Callable[[Ints], Adjustment]]:
-    """Those that suit this model, the simplest first. Each takes the positions of the rows to fit."""
-    terms, scale = rows.terms, rows.terms.model.dataset.target_scale
-    found: dict[str, Callable[[Ints], Adjustment]] = {ALONE: lambda _: {}, RECALIBRATE: lambda at: linear(rows, at)}
-    if len(terms.bounded) > 2:
-        found["reweight the blend"] = lambda at: linear(rows, at, with_members=True)
-    found["fit the residuals"] = lambda at: linear(rows, at, with_inputs=True)
-    if rows.source and is_matrix(terms.rows) and terms.task != "multilabel" and not (scale and scale.likelihood):
-        found["refit with the source"] = partial(refit, rows, rows.source)
-    return found
+    basis: Basis
+    adjustment: Adjustment
+    by_fold: list[Adjustment]
+    folds: Ints
+    """Each row's."""
+    values: Floats
+    """Each row's prediction under its fold's adjustment."""
 
 
-def linear(rows: Labelled, at: Ints, with_members: bool = False, with_inputs: bool = False) -> Adjustment:
-    """The most probable slope and bias for the model's outputs, and perhaps factors for its members and its inputs.
-
-    This is a generalized linear model whose offset is the model's own outputs.
-    """
-    outputs = rows.terms.bounded if with_members else rows.terms.bounded[:1]
-    own, *members = outputs[:, at]
-    terms = np.stack([SLOPE_PRIOR * own, *(MEMBER_PRIOR * (member - own) for member in members)])
-    term_means = terms.mean(1)
-    terms = terms - term_means[:, None]
-    x, used, units = _standardized(rows.terms.inputs[at] if with_inputs else np.zeros((len(at), 0)))
-    centre = np.ravel(x.mean(0))
-    loss = _likelihood(rows.terms.model.dataset, own, rows.y[at], rows.weights[at])
-
-    def parts(parameters: Floats) -> tuple[Floats, Floats, Floats]:
-        table = parameters[len(terms) :].reshape(-1, own.shape[1])
-        return parameters[: len(terms)], BIAS_PRIOR * table[0] - centre @ table[1:], table[1:]
-
-    def objective(parameters: Floats) -> tuple[float, Floats]:
-        """Each parameter is in units of its prior, which is thus a standard normal."""
-        factors, bias, slopes = parts(parameters)
-        value, gradient = loss(own + np.tensordot(factors, terms, 1) + bias + x @ slopes)
-        by_slope = x.T @ gradient - np.outer(centre, gradient.sum(0))
-        gradients = np.tensordot(terms, gradient), BIAS_PRIOR * gradient.sum(0), by_slope.ravel()
-        return value + float(parameters @ parameters) / 2, np.concatenate(gradients) + parameters
-
-    start = np.zeros(len(terms) + (1 + x.shape[1]) * own.shape[1])
-    factors, bias, slopes = parts(optimize.minimize(objective, start, jac=True, method="L-BFGS-B").x)
-    coefficients = None
-    if with_inputs:
-        coefficients = np.zeros((own.shape[1], rows.terms.inputs.shape[1]))
-        coefficients[:, used] = slopes.T * units
-    of_members = MEMBER_PRIOR * factors[1:]
-    return {
-        "factors": np.r_[1 + SLOPE_PRIOR * factors[0] - of_members.sum(), of_members],
-        "bias": bias - factors @ term_means,
-        "coefficients": coefficients,
-        "trees": None,
-    }
+def cross_fitted(
+    terms: Terms,
+    before: Outcomes,
+    held_out: Outcomes | None,
+    domain: Column | None,
+    source: Source | None,
+    family: Family,
+    seed: int,
+) -> CrossFitted:
+    """Adjust the model of `terms` to their rows. `before` has the rows' labels, and the model's own predictions."""
+    units = _input_units(terms.inputs)
+    terms.basis = _basis(terms, units, domain, source)
+    adjuster = _Adjuster(terms, units, before, family, _usual_noise(terms.model, held_out))
+    subjects = before.unit_numbers
+    n_folds = min(subjects.max() + 1, 10 if len(before) <= FEW_ROWS else 5)
+    # The folds ignore the labels, as the proof of CV+ asks.
+    folds = (stream(seed, "adapt folds").permutation(subjects.max() + 1) % n_folds)[subjects]
+    by_fold, values = [adjuster.fitted(folds != k) for k in range(n_folds)], before.values.copy()
+    for k, adjustment in enumerate(by_fold):
+        values[folds == k] = before.readout.link(terms.adjusted(adjustment))[folds == k]
+    return CrossFitted(terms.basis, adjuster.fitted(folds >= 0), by_fold, folds, values)
 
 
-def _standardized(x: Any) -> tuple[Any, Ints, Floats]:
-    """The inputs that vary, scaled so that their variances add up to the prior's; which they are; and their factors."""
+def family_of(model: Predictor, metric: str) -> Family:
+    """The likelihood that suits the model's target, and the `metric` that it is judged by."""
+    dataset = model.dataset
+    if dataset.task != "regression":
+        return "softmax" if dataset.task == "classification" and dataset.n_outputs > 2 else "logistic"
+    return "poisson" if dataset.is_poisson else "mae" if metric == "mae" else "mse"
+
+
+class _Adjuster:
+    """Fits an `Adjustment` to any of the labelled rows. The features are made once, and from no label."""
+
+    def __init__(self, terms: Terms, units: Floats, labelled: Outcomes, family: Family, noise: float | None) -> None:
+        self.family, self.noise, outputs = family, noise, terms.bounded
+        self.is_binary = labelled.task == "classification" and family == "logistic"
+        if self.is_binary:  # one logit does the work of two
+            outputs = np.diff(outputs)
+        self.own, n_outputs = outputs[0], outputs.shape[2]
+        self.targets, self.weights = _targets(terms.model, labelled, family)
+        differences = np.concatenate([outputs[:1], outputs[1:] - outputs[0]])
+        self.term_means = differences.mean(1)
+        self.terms = differences - self.term_means[:, None]
+
+        most = {part: min(n, 2 * n // n_outputs) for part, n in MOST_FEATURES.items()}
+        given = {"inputs": terms.inputs, "bends": terms.waves, "domains": terms.domains}
+        commonest = np.argsort(-np.ravel(terms.domains.sum(0)), kind="stable")[: most["domains"]]
+        self.directions = {
+            "inputs": units[:, None] * _main_directions(terms.inputs @ sparse.diags(units), most["inputs"]),
+            "bends": _main_directions(terms.waves, most["bends"]),
+            "domains": (np.arange(terms.domains.shape[1])[:, None] == commonest).astype(float),
+        }
+        if self.is_binary:  # a difference of two logits varies that much more than each
+            self.directions = {part: 2**0.5 * own for part, own in self.directions.items()}
+        blocks = [np.asarray(given[part] @ own) for part, own in self.directions.items()]
+        features = np.hstack(blocks)
+        self.feature_means = features.mean(0)
+        self.features = np.hstack([np.ones((len(features), 1)), features - self.feature_means])
+        part = list(SCALES).index
+        self.term_parts = np.array([part("slope"), *[part("members")] * (len(outputs) - 1)])
+        sizes = [1, *(block.shape[1] for block in blocks)]
+        self.feature_parts = np.repeat([part("offset"), *map(part, self.directions)], sizes)
+
+    def fitted(self, is_used: Any) -> Adjustment:
+        design = Design(
+            self.own[is_used], self.terms[:, is_used], self.features[is_used], self.term_parts, self.feature_parts
+        )
+        likelihood = Likelihood.of(self.family, self.targets[is_used], self.weights[is_used], design.own, self.noise)
+        parameters, chance = averaged(design, likelihood, self.noise)
+        factors, effects = design.split(parameters)
+
+        def for_all_outputs(values: Floats) -> Floats:
+            return np.concatenate([np.zeros_like(values), values], -1) if self.is_binary else values
+
+        of_part = {
+            part: for_all_outputs(own @ effects[self.feature_parts == list(SCALES).index(part)]).T
+            for part, own in self.directions.items()
+        }
+        moves = {
+            name: np.sqrt(np.mean((design.outputs(parameters * (design.parts == part)) - design.own) ** 2))
+            for part, name in enumerate(SCALES)
+            if part in design.parts
+        }
+        return {
+            "factors": np.r_[1 + factors[0] - factors[1:].sum(), factors[1:]],
+            "bias": for_all_outputs(effects[0] - self.feature_means @ effects[1:] - factors @ self.term_means),
+            "coefficients": of_part["inputs"],
+            "waves": of_part["bends"],
+            "domains": of_part["domains"],
+            "chance": chance,
+            "moves": {name: float(size) for name, size in moves.items()},
+        }
+
+
+def _targets(model: Predictor, labelled: Outcomes, family: Family) -> tuple[Floats, Floats]:
+    """The labels on the scale of `Likelihood.means`, and their weights. Both are rows x outputs."""
+    y, scale, weights = labelled.y, model.dataset.target_scale, labelled.weights[:, None] / labelled.weights.mean()
+    if labelled.task == "multilabel":
+        return y.clip(min=0), weights * (y >= 0)
+    if scale is None:
+        return np.eye(model.dataset.n_outputs)[y] if family == "softmax" else y[:, None], weights
+    return y[:, None] / scale.mean if family == "poisson" else (y[:, None] - scale.mean) / scale.std, weights
+
+
+def _usual_noise(model: Predictor, held_out: Outcomes | None) -> float | None:
+    """For numbers, Pearson's dispersion of the model's held-out rows within their domains, on the scale of `_targets`."""
+    scale = model.dataset.target_scale
+    if scale is None or not held_out:
+        return None
+    variances = scale.mean * held_out.decisions if model.dataset.is_poisson else scale.std**2
+    return float(
+        np.average(held_out.residuals_within(model.dataset.domain_fields) ** 2 / variances, weights=held_out.weights)
+    )
+
+
+def _input_units(x: Any) -> Floats:
+    """A factor for each input, under which their variances add up to 1. It is 0 for an input that does not vary."""
     squares = x.power(2) if sparse.issparse(x) else x**2
     variances = np.ravel(squares.mean(0)) - np.ravel(x.mean(0)) ** 2
-    used = np.flatnonzero(variances > 1e-9)
+    varies = variances > 1e-9
+    if not varies.any():
+        return np.zeros(len(variances))
     # An input that spreads more than the usual one must not drown the others.
-    limit = max(1, np.median(variances[used])) if len(used) else 1
-    units = np.sqrt(np.minimum(1, limit / variances[used]))
-    units *= INPUTS_PRIOR / np.sqrt((variances[used] * units**2).sum() or 1)
-    return x[:, used] @ sparse.diags(units) if sparse.issparse(x) else x[:, used] * units, used, units
+    limit = max(1, np.median(variances[varies]))
+    units = varies * np.sqrt(limit / np.maximum(variances, limit))
+    return np.asarray(units / np.sqrt(variances @ units**2))
 
 
-def _likelihood(dataset: Dataset, own: Floats, y: Any, weights: Floats) -> Callable[[Floats], tuple[float, Floats]]:
-    """From outputs to the negative log-likelihood of `y`, and its gradient. `own` are the model's, unadjusted."""
-    scale, counted = dataset.target_scale, weights[:, None]
-    cumulant: Callable[[Floats], Floats]
-    mean: Callable[[Floats], Floats]
-    if dataset.task == "classification":
-        targets, mean = np.eye(own.shape[1])[y], lambda z: special.softmax(z, 1)
-        cumulant = lambda z: special.logsumexp(z, 1, keepdims=True) / own.shape[1]  # noqa: E731
-    elif scale is None:
-        targets, counted, mean, cumulant = y, counted * (y >= 0), special.expit, lambda z: np.logaddexp(0, z)
-    elif scale.likelihood == "poisson":
-        targets, mean = y[:, None] / scale.mean, lambda z: np.exp(z.clip(max=50))
-        rates, cumulant = mean(own) * targets.mean() / mean(own).mean() + 1e-9, mean
-        counted = counted / max(np.mean((targets - rates) ** 2 / rates), 1e-6)
-    else:
-        targets, mean, cumulant = (y[:, None] - scale.mean) / scale.std, lambda z: z, lambda z: z**2 / 2
-        counted = counted / max(np.var(targets - own), 1e-6)
-    return lambda z: (float((counted * (cumulant(z) - targets * z)).sum()), counted * (mean(z) - targets))
+def _main_directions(x: Any, most: int) -> Floats:
+    """Columns x up to `most` orthogonal directions, along which the rows of `x` vary most."""
+    some = x[stream(0, "directions").permutation(x.shape[0])[:ROWS_FOR_DIRECTIONS]]
+    some = some.toarray() if sparse.issparse(some) else some
+    _, sizes, directions = np.linalg.svd(some - some.mean(0), full_matrices=False)
+    return np.asarray(directions[:most][sizes[:most] > 1e-6].T)
 
 
-def refit(rows: Labelled, source: Source, at: Ints) -> Adjustment:
-    """Boosted trees on the source and the new rows together, with an offset for the latter; beside `linear`."""
-    import lightgbm
+def _basis(terms: Terms, units: Floats, domain: Column | None, source: Source | None) -> Basis:
+    dataset, rng = terms.model.dataset, stream(0, "waves")
+    n_waves = N_WAVES if len(units) <= MOST_INPUTS_TO_BEND else 0
+    basis: Basis = {
+        "frequencies": (units[:, None] * rng.normal(size=(len(units), n_waves))).astype(np.float32),
+        "phases": rng.uniform(0, 2 * np.pi, n_waves),
+    }
+    if domain is not None and len(domain.distinct[1]) > 1:
+        basis["domain"] = Categories.fit(domain, np.arange(len(terms.rows)), terms.model.config).record()
+    has_likelihood = dataset.target_scale and dataset.target_scale.likelihood
+    if source and is_matrix(terms.rows) and dataset.task != "multilabel" and not has_likelihood:
+        basis["trees"] = _source_trees(terms.model, source)
+    return basis
 
-    dataset, recalibrated = rows.terms.model.dataset, linear(rows, at)
-    scale, n_outputs = dataset.target_scale, dataset.n_outputs
-    offset = ((recalibrated["factors"][0] - 1) * rows.terms.bounded[0, at] + recalibrated["bias"]).mean(0)
-    x = np.concatenate([matrix_of(part, "codes") for part in (source.train, rows.terms.rows.take(at))])
-    y, n_source = np.concatenate([source.y, rows.y[at]]), len(source.y)
-    more = max(1, NEW_SHARE / (1 - NEW_SHARE) * n_source / len(at))
-    weights = np.concatenate([source.weights / source.weights.mean(), more * rows.weights[at]])
-    if scale is None:
-        start = np.log(np.bincount(source.y, minlength=n_outputs) + 1.0)
-        objective = {"objective": "multiclass", "num_class": n_outputs}
-    else:
-        start, y, objective = np.zeros(1), (y - scale.mean) / scale.std, {"objective": "regression"}
-    scores = start + np.outer(np.arange(len(y)) >= n_source, offset)
-    if n_outputs == 2:
-        objective, scores = {"objective": "binary"}, np.diff(scores)
-    categories = list(categories_of(rows.terms.rows))
-    table = lightgbm.Dataset(x, y, weight=weights, init_score=scores.squeeze(), categorical_feature=categories)
+
+def _source_trees(model: Predictor, source: Source) -> State:
+    """The state of a `BoostingPredictor` that is fitted to the run's own rows."""
+    lightgbm, scale, n_outputs = lightgbm_module(), model.dataset.target_scale, model.dataset.n_outputs
+    objective: dict[str, Any] = {"objective": "multiclass", "num_class": n_outputs}
+    if n_outputs <= 2:
+        objective = {"objective": "binary" if scale is None else "regression"}
+    y = source.y if scale is None else (source.y - scale.mean) / scale.std
+    x, categories = matrix_of(source.train, "codes"), list(categories_of(source.train))
+    rows = lightgbm.Dataset(x, y, weight=source.weights, categorical_feature=categories)
     parameters = objective | {"num_leaves": 8} | leaf_parameters(len(y), min_samples_leaf=20) | REPEATABLE_TREES
-    trees = lightgbm.train(parameters, table, N_TREES)
-    return recalibrated | {"trees": {"model": trees.model_to_string(), "bias": start + offset}}
+    return {"model": lightgbm.train(parameters, rows, N_TREES).model_to_string()}

@@ -49,8 +49,8 @@ def adapt(inquiry: Inquiry, options: AdaptOptions, console: Console) -> dict[str
     else:
         roles = dataclasses.replace(inquiry.roles, true_values=None)  # the rows with a code for a gap are gone already
         new = observe(model, [whole], roles, reference.summaries or [], unlike_training=True)
-        adapted = adapted_with_labels(model, reference, new, whole.table, ids, source, options.seed)
-        adapted.summary["found"].update(n_rows=n_rows, had_source=source is not None)
+        adapted = adapted_with_labels(model, reference, new, whole.table, ids, roles.domain, source, options.seed)
+        adapted.summary["found"].update(n_rows=n_rows)
 
     with folder.locked():
         _check_destination(folder, inquiry, options.overwrite)

@@ -1,4 +1,4 @@
-"""Adapting a predictor with labels: the checks, the choice, its threshold, and the gain to expect.
+"""Adapting a predictor with labels: the checks, the adjustment, its threshold, and the gain to expect.
 
 Rows that the model learned from are refused, but for as many as chance explains where different cases can have equal
 rows. A run without `reference.safetensors` can tell only with `--source`, and warns otherwise.
@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from shiftzoo.adaptation.adjustments import ALONE, Labelled
-from shiftzoo.adaptation.choice import ChosenAdjustment, choose
+from shiftzoo.adaptation.adjustments import CrossFitted, cross_fitted, family_of
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats, Ints, as_arrays
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.encoding.summaries import Summary, summarize
-from shiftzoo.data.io.table import Table
+from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.table import Table, match
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -27,8 +27,9 @@ from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.monitoring.drift import drift_of, drifted_in
 from shiftzoo.monitoring.driver import headline_of
 from shiftzoo.monitoring.observed import Observed
+from shiftzoo.monitoring.roles import column_in
 from shiftzoo.monitoring.source import Source, trained_on
-from shiftzoo.predictors.adapted import AdaptedPredictor, Terms
+from shiftzoo.predictors.adapted import AdaptedPredictor, Adjustment, Terms
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
 from shiftzoo.runs.record import Setup
@@ -75,40 +76,46 @@ def adapted_with_labels(
     new: Observed,
     table: Table | None,
     ids: Ints,
+    domain: str,
     source: Source | None,
     seed: int,
 ) -> Adapted:
     """`new` has the labelled rows alone, as one chunk, `table` their columns, and `ids` their row numbers."""
     before, headline, task = new.outcomes, headline_of(model), model.dataset.task
     _check(model, reference, new, table)
-    weights = before.weights / before.weights.mean()
-    terms = Terms(model, new.rows, table)
-    terms.bounded  # noqa: B018  (the model runs now, on all its threads)
-    with threadpool_limits(1):  # the many small fits only lose by more
-        choice = choose(Labelled(terms, before.y, weights, source), before, seed)
-
-    dataset, after = _dataset_of(model.dataset, new, ids), dataclasses.replace(before, values=choice.values)
+    with threadpool_limits(1, "blas"):  # the many small fits only lose by more
+        fitted = cross_fitted(
+            Terms(model, new.rows, table),
+            before,
+            reference.held_out,
+            _domain_column(model, table, domain),
+            source,
+            family_of(model, headline.metric),
+            seed,
+        )
+    dataset, after = _dataset_of(model.dataset, new, ids), dataclasses.replace(before, values=fitted.values)
     judged = after
     if headline.needs_threshold and task == "classification":  # the old one suited the old probabilities
-        judged, tuned = _with_thresholds(dataset, after, choice, headline)
+        judged, tuned = _with_thresholds(dataset, after, fitted, headline)
         dataset = dataclasses.replace(dataset, decision_weights=tuned)
         after = dataclasses.replace(after, readout=readout_of(dataset))
-    own = {"adjustment": choice.adjustment, "folds": choice.by_fold, "fold_of": choice.folds}
+    own = {"basis": fitted.basis, "adjustment": fitted.adjustment, "folds": fitted.by_fold, "fold_of": fitted.folds}
     state = AdaptedPredictor.around(model, **as_arrays(own)).state
     predictor = AdaptedPredictor.like(model, state, decision_weights=dataset.decision_weights)
 
-    is_changed = choice.adjustment["name"] != ALONE
-    squared = Headline.named("rmse" if task == "regression" else "brier", task)
-    gains = [_gain(before, judged, Headline(headline.metric)), _gain(before, after, squared)]
+    gains = [_gain(before, judged, Headline(headline.metric))]
+    if task != "regression":  # which shows a gain in the probabilities that changes no decision
+        gains.append(_gain(before, after, Headline("brier")))
     found = {
-        "method": choice.adjustment["name"],
+        "method": "average",
         "n_labels": len(before),
-        "n_folds": len(choice.by_fold),
-        "loss": squared.title,
-        "candidates": {name: loss**0.5 if task == "regression" else loss for name, loss in choice.losses.items()},
-        "gains": list({gain["metric"]: gain for gain in gains}.values()) if is_changed else [],
+        "n_folds": len(fitted.by_fold),
+        "chance": fitted.adjustment["chance"],
+        "moves": fitted.adjustment["moves"],
+        "domain": fitted.basis.get("domain", {}).get("column"),
+        "gains": list({gain["metric"]: gain for gain in gains}.values()),
         "decision_weights": dataset.decision_weights,
-        "lost_classes": _lost_classes(before, after) if is_changed and task == "classification" else [],
+        "lost_classes": _lost_classes(before, after) if task == "classification" else [],
     }
     reference = _reference_of(reference, new, after)
     if judged is not after:
@@ -128,13 +135,6 @@ def _check(model: Predictor, reference: Reference, new: Observed, table: Table |
         raise UserError(
             f"Adapting needs labels for {LEAST_UNITS} values of '{unit}', and these have {n_units}. Label more."
         )
-    values = np.unique(rows.y[rows.y >= 0] if rows.task == "multilabel" else rows.y)
-    if len(values) == 1:
-        only = f"class '{model.classes[values[0]]}'" if model.classes else f"value {values[0]:g}"
-        raise UserError(
-            f"All {len(rows):,} labels have the one {only}, so they cannot show what to adapt. Label more rows, chosen "
-            "at random."
-        )
     known = [] if new.digests is None else np.flatnonzero(trained_on(reference, new.digests)).tolist()
     if known:
         places = listing((table.where(row) if table else f"row {row}" for row in known), 5)
@@ -146,6 +146,13 @@ def _check(model: Predictor, reference: Reference, new: Observed, table: Table |
         can_check = reference.by_position and reference.training_keys is not None
         fix = " To have that checked, pass --source." if can_check else ""
         warn(f"This run cannot tell whether it was trained on any of these rows.{fix}")
+
+
+def _domain_column(model: Predictor, table: Table | None, name: str) -> Column | None:
+    """The column whose domains may get offsets of their own. An input has an effect already, and bands are numbers."""
+    if model.config.domain_bands or match(name, [fitted.column for fitted in model.encoder.columns]):
+        return None
+    return column_in(table, name)
 
 
 def _lacks_keys(reference: Reference) -> bool:
@@ -175,22 +182,25 @@ def _dataset_of(trained: Dataset, new: Observed, ids: Ints) -> Dataset:
 
 
 def _with_thresholds(
-    dataset: Dataset, after: Outcomes, choice: ChosenAdjustment, headline: Headline
+    dataset: Dataset, after: Outcomes, fitted: CrossFitted, headline: Headline
 ) -> tuple[Outcomes, list[float] | None]:
-    """`after` with each fold's threshold worked in, which was tuned on the other folds; and that of all rows."""
+    """`after` with each fold's threshold worked in, which was tuned on the other folds; and that of all rows.
 
-    def tuned(name: str, is_used: Any) -> list[float] | None:
-        if name == ALONE:
+    The old threshold stays if the model has probably not moved, or if the labels lack a class.
+    """
+
+    def tuned(adjustment: Adjustment, is_used: Any) -> list[float] | None:
+        if adjustment["chance"] < 0.5 or len(np.unique(after.y[is_used])) < dataset.n_outputs:
             return dataset.decision_weights
         rows = dataset.splits["val"].take(np.flatnonzero(is_used))
         return headline.tuned_decision_weights(dataset, rows, after.values[is_used])
 
     tilted = after.values.copy()
-    for k, adjustment in enumerate(choice.by_fold):
-        tilted[choice.folds == k] *= tuned(adjustment["name"], choice.folds != k) or 1
+    for k, adjustment in enumerate(fitted.by_fold):
+        tilted[fitted.folds == k] *= tuned(adjustment, fitted.folds != k) or 1
     plain = readout_of(dataclasses.replace(dataset, decision_weights=None))
     judged = dataclasses.replace(after, readout=plain, values=tilted / tilted.sum(1, keepdims=True))
-    return judged, tuned(choice.adjustment["name"], choice.folds >= 0)
+    return judged, tuned(fitted.adjustment, fitted.folds >= 0)
 
 
 def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]:
@@ -233,4 +243,5 @@ def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Refe
         keys = np.concatenate([keys, earlier.training_keys])
     last_time = earlier.last_time if new.times is None else float(np.nanmax(new.times))
     keys = None if keys is None else np.sort(keys)
-    return Reference(held_out, new.digests, keys, summaries, last_time, lacks_keys=_lacks_keys(earlier))
+    spread = earlier.spread and earlier.spread.with_held_out(new.rows, held_out.decisions)
+    return Reference(held_out, new.digests, keys, summaries, last_time, lacks_keys=_lacks_keys(earlier), spread=spread)

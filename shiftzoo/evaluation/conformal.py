@@ -4,8 +4,9 @@ Each calibration row has a score, which says how badly a model that never saw it
 is split conformal prediction (LAC, or absolute residuals). With one for each fold it is cross-conformal prediction for
 classes (Vovk 2015), and CV+ for numbers (Barber et al. 2021).
 
-A row's score is 1 less the probability of its class, or its absolute residual, which for a Gaussian model is in
-predicted standard deviations. With `--labels` it is that of the row's least likely yes. Row weights play no part.
+A row's score is 1 less the probability of its class, or its residual over how far such a row's residuals reach on that
+side. For a Gaussian model that reach is the predicted standard deviation. With `--labels` the score is that of the
+row's least likely yes. Under `--weight`, the coverage is a share of the rows' weight.
 """
 
 import math
@@ -21,11 +22,14 @@ from shiftzoo.evaluation.readouts import Gaussian, Readout
 CELLS_AT_ONCE = 2_000_000
 
 
-def scores_of(rows: Outcomes) -> Floats:
-    """1 less the probability of the row's class, or of its least likely yes; or its residual, in any known spread."""
+def scores_of(rows: Outcomes, reaches: Floats | None = None) -> Floats:
+    """1 less the probability of the row's class, or of its least likely yes; or its residual over its reach.
+
+    `reaches` has two rows: how far below and above its prediction each row may lie, up to a common factor.
+    """
     if rows.task == "regression":
-        centre, spread = _centre_and_spread(rows.readout, rows.values)
-        return np.asarray(np.abs(rows.y - centre) / spread)
+        centres, below, above = _centres_and_reaches(rows.readout, rows.values, reaches)
+        return np.asarray(np.maximum((centres - rows.y) / below, (rows.y - centres) / above))
     if rows.task == "multilabel":
         return np.asarray(np.where(rows.y == 1, 1 - rows.values, 0).max(1))
     return np.asarray(1 - rows.values[np.arange(len(rows)), rows.y])
@@ -59,6 +63,14 @@ class Calibration:
         """With only these rows."""
         return Calibration(self.scores[rows], self.folds[rows], self.coverage)
 
+    def weighted(self, weights: Floats) -> "Calibration":
+        """Rows that count alike in place of these, which have `weights`: as many as they are worth, evenly spaced."""
+        if not len(weights) or np.ptp(weights) == 0:
+            return self
+        n = min(len(weights), max(least_rows(self.coverage), round(weights.sum() ** 2 / (weights @ weights))))
+        order = self.scores.argsort()
+        return self.take(order[weights[order].cumsum().searchsorted((np.arange(n) + 0.5) / n * weights.sum())])
+
     @property
     def bound(self) -> float:
         """The greatest score that is let in, if all rows are one fold."""
@@ -73,19 +85,22 @@ class Calibration:
         )
         return n_lower < rank_for(len(self.scores), self.coverage)
 
-    def intervals(self, readout: Readout, values: Floats) -> tuple[Floats, Floats]:
-        """Each row's lower and upper end. There must be enough rows for a bound."""
-        centres, spreads = _centre_and_spread(readout, values)
+    def intervals(self, readout: Readout, values: Floats, reaches: Floats | None = None) -> tuple[Floats, Floats]:
+        """Each row's lower and upper end. There must be enough rows for a bound. `reaches` is as for `scores_of`."""
+        centres, below, above = _centres_and_reaches(readout, values, reaches)
         if len(values) == 1:
-            return centres[0] - spreads[0] * self.bound, centres[0] + spreads[0] * self.bound
+            return centres[0] - below[0] * self.bound, centres[0] + above[0] * self.bound
         place, ends = rank_for(len(self.scores), self.coverage) - 1, []
         for rows in np.array_split(np.arange(values.shape[1]), 1 + values.shape[1] * len(self.scores) // CELLS_AT_ONCE):
-            centre, reach = centres.T[rows][:, self.folds], spreads.T[rows][:, self.folds] * self.scores
-            ends.append([sign * np.partition(sign * centre + reach, place)[:, place] for sign in (-1, 1)])
+            centre, down, up = (by_fold.T[rows][:, self.folds] for by_fold in (centres, below, above))
+            lowers, uppers = centre - down * self.scores, centre + up * self.scores
+            ends.append([-np.partition(-lowers, place)[:, place], np.partition(uppers, place)[:, place]])
         lower, upper = np.concatenate(ends, 1)
         return lower, upper
 
 
-def _centre_and_spread(readout: Readout, values: Floats) -> tuple[Floats, Floats]:
+def _centres_and_reaches(readout: Readout, values: Floats, reaches: Floats | None) -> tuple[Floats, ...]:
+    """The predictions, and the reach below and above each, all of one shape."""
     centres = readout.decided(values)
-    return centres, values[..., 1] if isinstance(readout, Gaussian) else np.ones_like(centres)
+    usual = values[..., 1] if isinstance(readout, Gaussian) else np.ones(1)
+    return tuple(np.broadcast_arrays(centres, *((usual, usual) if reaches is None else reaches)))

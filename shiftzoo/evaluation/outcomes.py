@@ -87,6 +87,14 @@ class Outcomes:
         )
         return g, [title or "all rows" for title in titles]
 
+    def residuals_within(self, by: Sequence[str]) -> Floats:
+        """The labels less the predictions, and less what their whole group by these fields is off by.
+
+        A group's mean counts as if it had ten more rows of no error. Fields that these rows lack are passed over.
+        """
+        residuals, (g, _) = self.y - self.decisions, self.groups([name for name in by if name in self.fields])
+        return np.asarray(residuals - (np.bincount(g, residuals) / (np.bincount(g) + 10))[g])
+
     def score(self, headline: Headline) -> float:
         """The metric over all rows, or NaN if it is undefined."""
         return float(self.scores(headline, self.one_group, 1)[0])

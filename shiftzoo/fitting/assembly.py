@@ -21,6 +21,9 @@ from shiftzoo.study.design import REFIT, WHOLE, Design, Job
 from shiftzoo.study.methods import titled
 from shiftzoo.study.outcomes import outcome_of, results_of
 
+SPARE_MODELS = ("ridge", "boosting", "linear_boosting")
+"""These are small, and stay in a blend that gives them no weight, since a new domain's labels may favour them."""
+
 
 def refit_jobs(design: Design) -> dict[str, Job]:
     """Each candidate's last job, by its name. A candidate is a trial of a method; the constant has only one."""
@@ -49,7 +52,9 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     weights = choice.weights.tolist()
     setup = learner.prepare(dataclasses.replace(plan.dataset, decision_weights=choice.decision_weights))
     members = {
-        name: (weight, results_of(study, jobs[name])) for name, weight in zip(names, weights, strict=True) if weight
+        name: (weight, results_of(study, jobs[name]))
+        for name, weight in zip(names, weights, strict=True)
+        if weight or plan.design.methods.get(name, {}).get("model") in SPARE_MODELS
     }
     predictor = learner.blend(
         setup, {name: (weight, restore(*own["predictor"])) for name, (weight, own) in members.items()}
@@ -75,8 +80,8 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     }
     for name, reason in failed.items():
         warn(f"{name} failed, and is not in the blend. {reason}")
-    for name, (_, results) in members.items():
-        for message in results["summary"].get("warnings", []):
+    for name, (weight, results) in members.items():
+        for message in results["summary"].get("warnings", []) if weight else []:
             warn(f"{name}: {message}")
     if plan.dataset.giveaways and np.isfinite(of_blend["expected"]):
         found["without_giveaways"] = score_without_giveaways(plan)

@@ -1,12 +1,12 @@
 """Choosing a blend's weights from its candidates' predictions on held-out folds, and judging it on other folds.
 
-The weights come from 20 rounds of greedy ensemble selection, of which the best round counts. They minimize the error
-over the constant's, in the fold where that ratio is greatest. A fold's error is first drawn toward that of all folds,
-as if by 50 rows, so that a tiny fold cannot decide. With random folds, a worst-group goal or a user's metric, the score
-of all held-out rows is minimized instead.
+The weights come from 20 rounds of greedy ensemble selection, of which the best round counts. They minimize the mean
+over the folds of the cube of a fold's error over the constant's. So the hardest folds count most, and none has a veto.
+A fold's error is first drawn toward that of all folds, as if by 50 rows, so that a tiny fold cannot decide. With
+random folds, a worst-group goal or a user's metric, the score of all held-out rows is minimized instead.
 
-The Brier score stands in for a metric that counts decisions, and the squared error for R squared. The constant gets no
-weight where the metric goes by ranks or by a tuned threshold.
+The Brier score stands in for a metric that counts decisions, and the squared error for RMSE and R squared. The
+constant gets no weight where the metric goes by ranks or by a tuned threshold.
 """
 
 import dataclasses
@@ -24,6 +24,8 @@ from shiftzoo.evaluation.headline import Headline
 N_ROUNDS = 20
 PRIOR_ROWS = 50
 """A fold's error is drawn toward that of all folds as if by this many rows, so that a tiny one cannot decide."""
+POWER = 3
+"""Of the folds' errors. With 1 the blend would suit a typical domain, and with a high power only the worst."""
 _OF_RANKS = ("auroc", "average_precision")
 
 
@@ -118,7 +120,7 @@ def _loss(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]
     task, squared = held_out.dataset.task, "brier" if held_out.values.ndim == 3 else "mse"
     # Ranks and thresholds gain nothing by the constant. It would only drown them in the folds' different base rates.
     is_barred = (np.arange(len(held_out.values)) == 0) & (headline.metric in _OF_RANKS or headline.needs_threshold)
-    if headline.judges_decisions or headline.metric == "r2":
+    if headline.judges_decisions or headline.metric in ("rmse", "r2"):
         headline = Headline.named(squared, task, headline.worst_group)
     loss = _criterion(held_out, headline)
     if np.isnan(loss(held_out.values)).all():
@@ -127,10 +129,10 @@ def _loss(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]
 
 
 def _criterion(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]:
-    """Under a shift, the error over the constant's in the fold where that is greatest. Otherwise the plain error."""
-    by_worst_fold = held_out.is_shifted and not headline.worst_group and headline.best is not None
+    """Under a shift, a power mean of the folds' errors over the constant's. Otherwise the plain error."""
+    by_fold = held_out.is_shifted and not headline.worst_group and headline.best is not None
     sign = -1 if headline.higher_is_better else 1
-    if not by_worst_fold and headline.metric not in _OF_RANKS:  # ranks mean nothing across the folds' models
+    if not by_fold and headline.metric not in _OF_RANKS:  # ranks mean nothing across the folds' models
         scorer = headline.scorer(held_out.dataset, held_out.rows)
         return lambda values: sign * scorer(values)
 
@@ -143,7 +145,7 @@ def _criterion(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Fl
         own = np.abs(scores - (headline.best or 0))
         return (sizes * own + PRIOR_ROWS * np.ma.average(own, 0, sizes.ravel())) / (sizes + PRIOR_ROWS)
 
-    if not by_worst_fold:
+    if not by_fold:
         return lambda values: np.asarray(errors(values).mean(0).filled(np.nan))
     of_constant = errors(held_out.values[:1])
-    return lambda values: np.asarray((errors(values) / of_constant).max(0).filled(np.nan))
+    return lambda values: np.asarray(((errors(values) / of_constant) ** POWER).mean(0).filled(np.nan))

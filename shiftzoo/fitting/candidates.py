@@ -1,8 +1,9 @@
 """What `fit` tries, and the settings that it gives each model unless the user has chosen others.
 
-Besides the constant and the linear model, it tries a linear model with `l2_per_row=0.1`, boosting with 8 leaves, extra
-trees, and TabM for up to 40 epochs. TabM is left out where the folds' rows times the one-hot inputs pass 20 million. A
-worst-group goal adds ReWeight for the linear models and the extra trees, and groupDRO for boosting and an MLP.
+Besides the constant and the linear model, it tries a linear model with `l2_per_row=0.1`, boosting with 8 leaves,
+linear boosting, extra trees, and TabM for up to 40 epochs. TabM is left out where the folds' rows times the one-hot
+inputs pass 20 million. A worst-group goal adds ReWeight for the linear models and the extra trees, and groupDRO for
+boosting and an MLP. For `--metric mae` the models fit medians, and for `poisson_deviance` they have a Poisson loss.
 
 On a fold, 15% of the training domains' rows decide when a model stops. Its fit to all rows then has a fixed length: the
 folds' median, times the square root of the growth in rows.
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.learners.table import METRIC_OF_LOSS
 from shiftzoo.runs.settings import Settings
 from shiftzoo.study.methods import Methods, crossed, titled
 
@@ -20,6 +22,7 @@ REFERENCES = ("constant", "ridge")
 USUAL_MODELS: Methods = {
     "shrunk linear model": {"model": "ridge", "model_kwargs": {"l2_per_row": 0.1}},
     "gradient boosting": {"model": "boosting"},
+    "linear boosting": {"model": "linear_boosting"},
     "extra trees": {"model": "extra_trees"},
     "tabm": {"model": "tabm"},
 }
@@ -51,6 +54,7 @@ def candidates(
     if "n_steps" in settings:
         chosen.add("n_epochs")
     loss = "mse_avg" if dataset.task == "regression" else "log_loss"
+    loss = METRIC_OF_LOSS.get(settings.get("loss_function", ""), loss)
     for title, model in (methods | models).items():
         kind = model["model"]
         robust = [FOR_WORST_GROUP[kind]] if headline.worst_group and kind in FOR_WORST_GROUP else []

@@ -65,7 +65,8 @@ def plan_fit(
     headline = _headline(metric, options.goal, earlier, dataset.task)
     if headline.worst_group and not any(grouper.groupby_fields for grouper in dataset.groupings):
         raise UserError("The goal is the worst group, and this data has none. Name them with --domain or --report_by.")
-    blend |= {"val_metric": headline.column}
+    loss = _loss_for(headline, earlier, folder)
+    settings, blend = settings | loss, blend | loss | {"val_metric": headline.column}
     kept = earlier.methods if earlier else {}
     if revisions := revisions_of(kept):
         blend |= {"revisions": revisions}
@@ -122,6 +123,20 @@ def _headline(metric: str | None, goal: str | None, earlier: Design | None, task
     if goal is None and stored.worst_group and not (metric or "").endswith(("_avg", "_all")):
         goal = WORST_GROUP
     return Headline.named(metric or stored.metric, task, None if goal is None else goal == WORST_GROUP)
+
+
+def _loss_for(headline: Headline, earlier: Design | None, folder: Path) -> Settings:
+    """The setting of the loss that suits the metric, unless that is the usual one. An `earlier` fit keeps its loss."""
+    loss = {"mae": "mae", "poisson_deviance": "poisson"}.get(headline.metric)
+    if earlier is not None:
+        stored = earlier.settings.get("loss_function")
+        if loss != stored and Headline.named(earlier.val_metric, earlier.task).metric != headline.metric:
+            raise UserError(
+                f"The models in {folder} were fitted to a loss that does not suit the {headline.title}. Choose another "
+                "--log_dir, or pass --overwrite."
+            )
+        loss = stored
+    return {"loss_function": loss} if loss else {}
 
 
 def _named_models(given: Settings, models: Sequence[Model]) -> Methods:

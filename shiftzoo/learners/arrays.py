@@ -16,7 +16,8 @@ class Arrays:
     x: Any
     """Rows x inputs, in the predictor's `encoding`. By default standardized and one-hot, with no NaN."""
     y: Any
-    """Class indices from 0 to `n_classes` - 1, or the standardized target."""
+    """Class indices from 0 to `n_classes` - 1, or the standardized target. Under a Poisson `loss`, the target
+    over its mean."""
     weights: Floats
     """Each row's weight under the run's algorithm. They average 1."""
     n_classes: int | None
@@ -31,6 +32,9 @@ class Arrays:
     It is None where the learner's own loss is to decide.
     """
 
+    loss: str = "mse"
+    """For regression, the one of the learner's `losses` to minimize: mse, mae or poisson."""
+
     def weighted(self, factors: Floats) -> Self:
         """With each row's weight multiplied by its factor. Rows whose factor is 0 are left out."""
         kept = factors > 0
@@ -44,3 +48,10 @@ class Arrays:
         return np.stack(
             [np.bincount(self.groups, self.weights * column)[self.groups] / sizes for column in values.T], axis=1
         )
+
+
+def weighted_medians(values: Floats, weights: Floats, g: Ints) -> Floats:
+    """The weighted median of each group that has rows, in the order of the groups."""
+    order, totals = np.lexsort([values, g]), np.bincount(g, weights)
+    halves = (totals.cumsum() - totals / 2)[totals > 0]
+    return np.asarray(values[order][weights[order].cumsum().searchsorted(halves)])

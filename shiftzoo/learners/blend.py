@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 import numpy as np
+import pandas as pd
 
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats
@@ -67,8 +68,15 @@ class Blend(Constant):
             console.say(f"The model in {folder.path} is already complete.")  # so its exports stay
             return earlier
         order, scale = val.ids.argsort(), setup.dataset.target_scale
-        outputs = as_logits(out_of_fold) if scale is None else (out_of_fold[:, np.newaxis] - scale.mean) / scale.std
-        dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.take(order)})
+        if scale is None:
+            outputs = as_logits(out_of_fold)
+        elif setup.dataset.is_poisson:
+            outputs = as_logits(out_of_fold[:, np.newaxis] / scale.mean)
+        else:
+            outputs = (out_of_fold[:, np.newaxis] - scale.mean) / scale.std
+        train = setup.dataset.splits["train"]
+        val = train.take(pd.Index(train.ids).get_indexer(pd.Index(val.ids[order])))  # with their inputs
+        dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val})
         setup = dataclasses.replace(setup, dataset=dataset)
         with folder.replacement() as new:
             writer = RunWriter(new, console, self.settings, quiet=True)

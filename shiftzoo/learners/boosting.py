@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
+from shiftzoo.core.arrays import Floats
 from shiftzoo.core.hparams import Choice, LogUniform, hparam
 from shiftzoo.learners import anchor_boosting
 from shiftzoo.learners.arrays import Arrays
@@ -20,6 +21,7 @@ class Boosting(TableLearner):
 
     title = "gradient boosting"
     predictor = BoostingPredictor
+    losses = ("mse", "mae", "poisson")
     uses_seed = False
     solves = {"Anchor": ["classification", "regression"]}
 
@@ -30,11 +32,17 @@ class Boosting(TableLearner):
     early_stopping = hparam(True, "whether the validation rows choose the number of rounds")
 
     def fit_arrays(self, train: Arrays, val: Arrays) -> State:
+        return self.boosted(train, val)
+
+    def boosted(
+        self, train: Arrays, val: Arrays, start: Floats | None = None, val_start: Floats | None = None, **more: object
+    ) -> State:
+        """Trees that add to the rows' `start` scores, if there are any. `more` has further parameters of LightGBM."""
         import lightgbm
 
         objective: dict[str, object]
         if train.n_classes in (None, 2):
-            objective = {"objective": "binary" if train.n_classes else "regression"}
+            objective = {"objective": "binary" if train.n_classes else train.loss}
         else:
             objective = {"objective": "multiclass", "num_class": train.n_classes}
         parameters = objective | {
@@ -46,6 +54,7 @@ class Boosting(TableLearner):
             "force_col_wise": True,
             "verbosity": -1,
             **leaf_parameters(len(train.y), self.min_samples_leaf),
+            **more,
         }
         if self.config.algorithm == "Anchor":
             gamma = self.config.hparams["gamma"]
@@ -53,9 +62,11 @@ class Boosting(TableLearner):
                 parameters, self.n_estimators, train, val if self.early_stopping else None, gamma
             )
         else:
-            rows = lightgbm.Dataset(train.x, train.y, weight=train.weights, categorical_feature=list(train.categories))
+            rows = lightgbm.Dataset(
+                train.x, train.y, weight=train.weights, init_score=start, categorical_feature=list(train.categories)
+            )
             if self.early_stopping:
-                val_rows = rows.create_valid(val.x, val.y, val.weights)
+                val_rows = rows.create_valid(val.x, val.y, val.weights, init_score=val_start)
                 booster = train_to_best_round(parameters, rows, self.n_estimators, val, val_rows)
             else:
                 booster = lightgbm.train(parameters, rows, self.n_estimators)

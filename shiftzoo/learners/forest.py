@@ -9,7 +9,7 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.hparams import Choice, hparam, override
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.categories import FEW_CATEGORIES
-from shiftzoo.learners.arrays import Arrays
+from shiftzoo.learners.arrays import Arrays, weighted_medians
 from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.forest import ForestPredictor
@@ -23,6 +23,7 @@ class Forest(TableLearner):
 
     title = "random forest"
     predictor = ForestPredictor
+    losses = ("mse", "mae", "poisson")
 
     n_estimators = hparam(100, "the number of trees", valid="[1, 10000]")
     min_samples_leaf = hparam(5, "the fewest rows in a leaf", valid="[1, inf)", search=Choice(2, 5, 10, 20))
@@ -45,6 +46,9 @@ class Forest(TableLearner):
             n_jobs=self.config.n_threads,
         )
         trees = [estimator.tree_ for estimator in model.fit(x, train.y, train.weights).estimators_]
+        if train.loss == "mae":  # scikit-learn's own criterion for that takes hundreds of times as long
+            for tree, leaves in zip(trees, model.apply(x).T, strict=True):
+                tree.value[np.unique(leaves), 0, 0] = weighted_medians(train.y, train.weights, leaves)
         return _nodes(trees) | {"category_values": category_values}
 
     def unfitted(self, train: Arrays) -> Any:

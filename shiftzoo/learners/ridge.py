@@ -15,16 +15,17 @@ from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors.base import State
 from shiftzoo.predictors.linear import LinearPredictor
 
-MOST_ITERATIONS = 1000
+MOST_ITERATIONS, N_REWEIGHTINGS = 1000, 20
 MOST_DIRECT, CELLS_AT_ONCE = 2000, 4_000_000
 """The most inputs for which the equations are written out."""
 
 
 class Ridge(TableLearner):
-    """Linear or logistic regression with an L2 penalty."""
+    """Linear, logistic, Poisson or median regression with an L2 penalty."""
 
     title = "linear model"
     predictor = LinearPredictor
+    losses = ("mse", "mae", "poisson")
     uses_seed = False
     solves = {"Anchor": ["regression"]}
 
@@ -34,27 +35,43 @@ class Ridge(TableLearner):
     l2_per_row = hparam(0.0, "more penalty for each row, so that many do not outweigh it", valid="[0, inf)")
 
     def fit_arrays(self, train: Arrays, val: Arrays) -> State:
-        from sklearn import linear_model
-        from sklearn.exceptions import ConvergenceWarning
-
         l2 = self.l2 + self.l2_per_row * len(train.y)
-        if train.n_classes is None:
-            gamma = self.config.hparams["gamma"] if self.config.algorithm == "Anchor" else 1
-            return least_squares(train, l2, gamma)
-
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model = linear_model.LogisticRegression(C=1 / l2, max_iter=MOST_ITERATIONS).fit(
-                train.x, train.y, train.weights
-            )
-        if model.n_iter_.max() >= MOST_ITERATIONS:
-            warn(f"Logistic regression has not converged in {MOST_ITERATIONS:,} iterations. Raise --model_kwargs l2.")
-        weight, bias = model.coef_, model.intercept_
-        if train.n_classes == 2:  # scikit-learn has only the second class's logit
-            weight, bias = np.pad(weight, ((1, 0), (0, 0))), np.pad(bias, (1, 0))
-        return {"weight": weight, "bias": bias}
+        if self.config.algorithm == "Anchor":
+            return least_squares(train, l2, self.config.hparams["gamma"])
+        return linear_model(train, l2)
 
 
-def least_squares(rows: Arrays, l2: float, gamma: float) -> State:
+def linear_model(rows: Arrays, l2: float) -> State:
+    """The `weight` and `bias` of the linear model that suits the rows' classes or loss, under the penalty `l2`."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression, PoissonRegressor
+
+    if rows.n_classes is not None:
+        model = LogisticRegression(C=1 / l2, max_iter=MOST_ITERATIONS)
+    elif rows.loss == "poisson":
+        model = PoissonRegressor(alpha=l2 / len(rows.y), max_iter=MOST_ITERATIONS)
+    else:
+        return least_deviations(rows, l2) if rows.loss == "mae" else least_squares(rows, l2)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.fit(rows.x, rows.y, rows.weights)
+    if np.max(model.n_iter_) >= MOST_ITERATIONS:
+        warn(f"The linear model has not converged in {MOST_ITERATIONS:,} iterations. Raise --model_kwargs l2.")
+    weight, bias = np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_)
+    if rows.n_classes == 2:  # scikit-learn has only the second class's logit
+        weight, bias = np.pad(weight, ((1, 0), (0, 0))), np.pad(bias, (1, 0))
+    return {"weight": weight, "bias": bias}
+
+
+def least_deviations(rows: Arrays, l2: float) -> State:
+    """Median regression, by least squares in which each row is weighted by the inverse of its last residual."""
+    state = least_squares(rows, l2)
+    for _ in range(N_REWEIGHTINGS):
+        sizes = np.abs(rows.x @ state["weight"][0] + state["bias"] - rows.y)
+        state = least_squares(rows.weighted(1 / np.maximum(sizes, 0.01 * sizes.mean() + 1e-12)), l2)
+    return state
+
+
+def least_squares(rows: Arrays, l2: float, gamma: float = 1) -> State:
     """The `weight` w and `bias` b that minimize sum_i weights_i (r_i^2 + (gamma - 1) m_i^2) + l2 |w|^2.
 
     r = x w + b - y are the residuals, and m_i is their mean in the group of row i. `gamma` 1 is plain ridge regression.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import kl_div, softmax
 
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats
@@ -13,6 +13,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import stream
 from shiftzoo.learners.arrays import Arrays
 from shiftzoo.predictors.base import State
+from shiftzoo.predictors.table import LEAST_RATE
 
 N_ROUNDS, STEPS_IN_A_FIT, LEAST_WEIGHT = 8, 200, 1e-6
 
@@ -51,9 +52,13 @@ class Rounds:
         return self.fit_once(weighted(train, wrong), weighted(val, self._errors(first, val)))
 
     def _errors(self, state: State, rows: Arrays) -> Floats:
-        """For each row, 1 if the model gets its class wrong, or its squared error."""
+        """For each row, 1 if the model gets its class wrong, or else its loss."""
         outputs = self.outputs(state, rows)
-        return np.asarray(outputs.argmax(1) != rows.y if rows.n_classes else (outputs[:, 0] - rows.y) ** 2, float)
+        if rows.n_classes:
+            return np.asarray(outputs.argmax(1) != rows.y, float)
+        if rows.loss == "poisson":
+            return np.asarray(kl_div(rows.y, np.maximum(outputs[:, 0], LEAST_RATE)))
+        return np.asarray(np.abs(outputs[:, 0] - rows.y) ** (1 if rows.loss == "mae" else 2), float)
 
     def _group_dro(self, train: Arrays, val: Arrays) -> State:
         """The round with the best `val.score`, or else the least worst-group error. With `eta` 0 there is one."""

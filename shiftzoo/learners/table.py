@@ -39,7 +39,7 @@ from shiftzoo.learners.table_scores import TableSetup, check_val_metric, scored
 from shiftzoo.learners.weights import algorithm_hparams, drawn_hparams, row_weights
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.schema import describe
-from shiftzoo.predictors.table import ROWS_AT_ONCE, TablePredictor, with_all_classes
+from shiftzoo.predictors.table import ROWS_AT_ONCE, TablePredictor, as_outputs
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
@@ -71,10 +71,11 @@ _IMPLIED_SETTINGS = [
     ("distributed", False),
     ("mirror_images", True),
     ("loss_function", "cross_entropy"),
-    ("loss_function", "mse"),
 ]
 _CHOSEN_BY_LOSS = ("acc_avg", "mse_avg", "loss_avg", "log_loss")
 """The default metrics and the losses. Under these a learner goes by its algorithm's own loss, which is less noisy."""
+METRIC_OF_LOSS = {"mae": "mae_avg", "poisson": "poisson_deviance"}
+"""The column of the eval files that each loss other than the usual ones minimizes."""
 
 
 class TableLearner(Learner[TableSetup]):
@@ -94,6 +95,7 @@ class TableLearner(Learner[TableSetup]):
     A subclass may set:
         name, title: Its name for `--model`, which is otherwise the class's in lower case, and its name in reports
         tasks: `["classification"]` keeps it from regression.
+        losses: Add "mae" if it fits medians when `train.loss` is that.
         uses_seed: False lets a search fit once for all the seeds of a setting.
 
     Example:
@@ -120,6 +122,8 @@ class TableLearner(Learner[TableSetup]):
     """By default that of the class, in lower case."""
     predictor: ClassVar[type[TablePredictor]]
     tasks: ClassVar[Sequence[str]] = ("classification", "regression")
+    losses: ClassVar[Sequence[str]] = ("mse", "poisson")
+    """Its values of `--loss_function` for regression. Any model of the mean can serve for those two."""
     solves: ClassVar[Mapping[str, Sequence[str]]] = {}
     """Algorithms that are more than row weights and that `fit_arrays` follows itself, each with its tasks."""
     is_baseline: ClassVar[bool] = True
@@ -161,7 +165,8 @@ class TableLearner(Learner[TableSetup]):
         """
 
     def prepare(self, dataset: Dataset) -> TableSetup:
-        config, source = replace(self.config, **dataset.settings), dataset
+        config, source = replace(self.config, **dataset.settings), dataset.with_likelihood(self.config.loss_function)
+        dataset = source
         if config.featurizer:
             config, dataset = fitted_to_model(config, source)
         train = dataset.splits["train"]
@@ -176,6 +181,8 @@ class TableLearner(Learner[TableSetup]):
             raise UserError(
                 f"--model {self.name} has no {config.algorithm} for {dataset.task}. Use boosting or a network."
             )
+        if config.algorithm in self.solves and config.loss_function in METRIC_OF_LOSS:
+            raise UserError(f"{config.algorithm} has no form for the loss {config.loss_function}. Use another method.")
         n_cells, classes = self._n_cells(dataset), fitted_classes(dataset)
         if n_cells > MOST_CELLS:
             raise UserError(f"The encoded table would have over {MOST_CELLS:,} cells. Use --frac, or a network.")
@@ -199,6 +206,8 @@ class TableLearner(Learner[TableSetup]):
     @classmethod
     def applicable(cls, settings: Settings) -> Settings:
         idle = FOR_NETWORKS - FOR_FEATURIZERS if settings.get("featurizer") else FOR_NETWORKS
+        if settings.get("loss_function") in cls.losses:
+            idle = idle - {"loss_function"}
         return {name: value for name, value in settings.items() if name not in idle}
 
     @classmethod
@@ -249,7 +258,7 @@ class TableLearner(Learner[TableSetup]):
         return scored(setup, learner._fitted_predictor(setup), self.title, observer)
 
     def _fitted_predictor(self, setup: TableSetup) -> Predictor:
-        classes, form = fitted_classes(setup.dataset), self.predictor.encoding
+        classes, form, scale = fitted_classes(setup.dataset), self.predictor.encoding, setup.dataset.target_scale
 
         def arrays(split: str) -> Arrays:
             rows = setup.dataset.splits[split]
@@ -260,10 +269,12 @@ class TableLearner(Learner[TableSetup]):
             kept = weights > 0 if classes is None else (weights > 0) & np.isin(rows.y, classes)
             rows = rows if kept.all() else rows.take(kept)
             x, y = matrix_of(rows, form), rows.y
+            if scale and setup.dataset.is_poisson:
+                y = scale.values[rows.ids] / scale.mean
             y, n_classes = (y.ravel(), None) if classes is None else (np.searchsorted(classes, y), len(classes))
             weights, categories = weights[kept] / weights[kept].mean(), categories_of(rows) if form == "codes" else {}
             score = _val_score(setup, rows, classes) if split == "val" else None
-            return Arrays(x, y, weights, n_classes, categories, groups[kept], score)
+            return Arrays(x, y, weights, n_classes, categories, groups[kept], score, str(self.config.loss_function))
 
         def outputs_of(state: State, rows: Arrays) -> Floats:
             forward = self._predictor(setup, state).forward
@@ -320,13 +331,13 @@ def fitted_classes(dataset: Dataset) -> Ints | None:
 def _val_score(setup: TableSetup, rows: Rows, classes: Ints | None) -> Callable[[Floats], float] | None:
     """The `Arrays.score` of the validation `rows`, for a model of these `classes`. An undefined score is the worst."""
     dataset, metric = setup.dataset, str(setup.config.val_metric)
-    if metric in _CHOSEN_BY_LOSS:
+    if metric in (*_CHOSEN_BY_LOSS, METRIC_OF_LOSS.get(str(setup.config.loss_function))):
         return None
     sign = -1 if setup.config.val_metric_decreasing else 1
     scorer = Scorer(dataset, rows, [metric]) if metric in blank_scores(dataset, [metric]) else None
 
     def score(own_outputs: Floats) -> float:
-        outputs = with_all_classes(own_outputs, classes, dataset.n_outputs)
+        outputs = as_outputs(own_outputs, classes, dataset)
         if scorer is not None:
             value = scorer(readout_of(dataset).link(outputs)[None])[0][metric]
         else:

@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.intervals import Bootstrap
-from shiftzoo.monitoring.estimates import REPEATABLE_TREES
 from shiftzoo.monitoring.region import commonest
+from shiftzoo.predictors.boosting import REPEATABLE_TREES
 
 N_FOLDS, MOST_ROWS = 4, 5000
 LEAST_ROWS, LEAST_OVERLAP = 30, 0.05

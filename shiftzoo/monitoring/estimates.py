@@ -21,6 +21,7 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.errors import confidences, row_losses
+from shiftzoo.predictors.boosting import REPEATABLE_TREES
 
 MOST_ROWS, MOST_CELLS = 100_000, 4_000_000
 LEAST_HELD_OUT = 20
@@ -39,8 +40,6 @@ MEASURED_ERRORS: dict[str, tuple[float, float]] = {
 
 For RMSE and MAE it is a factor, and otherwise a difference.
 """
-REPEATABLE_TREES = {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
-"""The options with which LightGBM is silent, and always grows the same trees."""
 
 
 def estimated_metric(headline: Headline, task: str) -> Headline:

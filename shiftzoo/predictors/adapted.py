@@ -1,14 +1,19 @@
 """A model whose outputs were adjusted to the labels of a new domain."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from scipy import sparse
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.data.dataset import Rows
+from shiftzoo.data.encoding.categories import Categories
+from shiftzoo.data.encoding.features import from_records
 from shiftzoo.data.encoding.inputs import is_matrix, matrix_of
-from shiftzoo.data.io.table import Table
+from shiftzoo.data.encoding.odd_values import OddValues
+from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.table import Table, match
 from shiftzoo.evaluation.readouts import softmax
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.blend import BlendPredictor, mixed
@@ -19,33 +24,43 @@ LEAST_SHARE, MOST_LOGIT = 1e-3, 8.0
 """Outputs are bounded before they are adjusted: all classes' floors add up to the first, and labels' logits stay within
 the second. Otherwise one row that a tree was sure of, and got wrong, would decide the fit."""
 
-Adjustment = dict[str, Any]
-"""Its `name`, and unless it leaves the model alone, the parts of: factors @ terms + bias + inputs @ coefficients.T
+Basis = dict[str, Any]
+"""What the terms of a run's adjustments are made with. Any part may be absent.
 
-factors:       for the model's bounded outputs, and then perhaps for those of each member of its blend.
-bias:          for each output.
-coefficients:  outputs x inputs, or None.
-trees:         None; or the state of a `BoostingPredictor`, with a `bias`. The result is then the mean of the two.
+frequencies, phases:  inputs x waves, and one for each wave: the sine waves of the inputs.
+domain:               the record of the `Categories` of the labelled rows' domains.
+trees:                the state of a `BoostingPredictor`, which counts as one more member of the model.
+"""
+Adjustment = dict[str, Any]
+"""The parts of: factors @ terms + bias + inputs @ coefficients.T + and likewise for the waves and the domains.
+
+factors:                       for the model's bounded outputs, and then perhaps for those of each of its members.
+bias:                          for each output.
+coefficients, waves, domains:  each is outputs x its own features, or absent.
+chance, moves:                 the probability that anything has moved, and how far each part moves the outputs.
+
+A stored one may have no `factors`, and leaves the model alone. Or it may have `trees`: the state of a
+`BoostingPredictor` with a `bias`, and then the result is the mean of the two.
 """
 
 
 class Terms:
     """What adjustments of `model` are computed from, for some encoded rows. Each is computed when first needed."""
 
-    def __init__(self, model: Predictor, rows: Rows, groups: Table | None = None) -> None:
+    def __init__(self, model: Predictor, rows: Rows, groups: Table | None = None, basis: Basis | None = None) -> None:
         self.model, self.rows, self._groups, self.task = model, rows, groups, model.dataset.task
+        self.basis = basis or {}
 
     @cached_property
     def outputs(self) -> Floats:
         """The model's own."""
         if isinstance(self.model, BlendPredictor):
-            return mixed(self.task, self.model.weights, self._of_members)
+            return mixed(self.model.dataset, self.model.weights, self._of_members[: len(self.model.weights)])
         return self.model.outputs(self.rows, self._groups)
 
     @cached_property
     def _of_members(self) -> list[Floats]:
-        members = self.model.members if isinstance(self.model, BlendPredictor) else []
-        return [member.outputs(self.rows, self._groups) for member in members]
+        return [member.outputs(self.rows, self._groups) for member in members_of(self.model, self.basis)]
 
     @cached_property
     def bounded(self) -> Floats:
@@ -63,19 +78,50 @@ class Terms:
             return matrix_of(self.rows, "sparse")
         return self.model.features(self.rows).astype(np.float64)
 
+    @cached_property
+    def waves(self) -> Floats:
+        """Rows x waves. A sum of them with standard normal factors has about a variance of 1."""
+        waves = np.sin(self.inputs @ self.basis["frequencies"].astype(np.float64) + self.basis["phases"])
+        return np.asarray(waves * np.sqrt(2 / max(1, waves.shape[1])))
+
+    @cached_property
+    def domains(self) -> Any:
+        """Rows x domains, as a sparse one-hot matrix. A row of another domain, or without that column, has zeros."""
+        fitted, table, n_rows = domain_of(self.basis), self._groups, len(self.rows)
+        name = fitted and table and match(fitted.column, table.names)
+        codes = np.full(n_rows, -1.0)
+        if fitted and table and name:
+            codes = fitted.codes(Column(table, name), OddValues(name))
+        known = np.flatnonzero(codes >= 0)
+        shape = n_rows, fitted.n_inputs if fitted else 0
+        return sparse.csr_matrix((np.ones(len(known)), (known, codes[known].astype(np.intp))), shape)
+
     def adjusted(self, adjustment: Adjustment) -> Floats:
         """The outputs after `adjustment`."""
         if "factors" not in adjustment:
             return self.outputs
-        factors, trees = adjustment["factors"], adjustment["trees"]
+        factors, trees = adjustment["factors"], adjustment.get("trees")
         values = np.tensordot(factors, self.bounded[: len(factors)], 1) + adjustment["bias"]
         if adjustment["coefficients"] is not None:
             values += self.inputs @ adjustment["coefficients"].T
+        if "waves" in adjustment:
+            values += self.waves @ adjustment["waves"].T + self.domains @ adjustment["domains"].T
         outputs = np.hstack([values, self.outputs[:, values.shape[1] :]])
         if trees is None:
             return outputs
         of_trees = trees_of(self.model, trees).outputs(self.rows) + trees["bias"]
-        return mixed(self.task, [0.5, 0.5], [outputs, of_trees])
+        return mixed(self.model.dataset, [0.5, 0.5], [outputs, of_trees])
+
+
+def members_of(model: Predictor, basis: Basis) -> list[Predictor]:
+    """The models toward which an adjustment may move: those of a blend, and then any trees of the source."""
+    members = model.members if isinstance(model, BlendPredictor) else []
+    return [*members, trees_of(model, basis["trees"])] if "trees" in basis else members
+
+
+def domain_of(basis: Basis) -> Categories | None:
+    """The encoding of the column whose domains have offsets of their own, if any do."""
+    return cast(Categories, from_records([basis["domain"]])[0]) if "domain" in basis else None
 
 
 def trees_of(model: Predictor, state: State) -> BoostingPredictor:
@@ -85,11 +131,16 @@ def trees_of(model: Predictor, state: State) -> BoostingPredictor:
 
 
 class AdaptedPredictor(WrapperPredictor):
-    """Its state is the `adjustment`, and for conformal sets the `folds` and `fold_of`.
+    """Its state is the `adjustment` with its `basis`, and for conformal sets the `folds` and `fold_of`.
 
-    For each fold, `folds` has the adjustment that was chosen and fitted without its labels. `fold_of` has the fold of
+    For each fold, `folds` has the adjustment that was fitted without its labels. `fold_of` has the fold of
     each of the held-out rows in the run's reference.
     """
+
+    @property
+    def basis(self) -> Basis:
+        """That of all its adjustments."""
+        return dict(self.state.get("basis", {}))
 
     @property
     def adjustments(self) -> list[Adjustment]:
@@ -97,11 +148,11 @@ class AdaptedPredictor(WrapperPredictor):
         return [self.state["adjustment"], *self.state["folds"]]
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
-        return Terms(self.inner, rows, groups).adjusted(self.adjustments[0])
+        return Terms(self.inner, rows, groups, self.basis).adjusted(self.adjustments[0])
 
     def outputs_with_folds(self, rows: Rows, groups: Table | None = None) -> list[Floats]:
         """The outputs under each of `adjustments`."""
-        return list(map(Terms(self.inner, rows, groups).adjusted, self.adjustments))
+        return list(map(Terms(self.inner, rows, groups, self.basis).adjusted, self.adjustments))
 
 
 def calibrated_part(predictor: Predictor) -> Predictor:

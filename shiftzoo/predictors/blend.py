@@ -1,5 +1,6 @@
 """A weighted mean of several models' predictions."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.data.dataset import Rows
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.io.table import Table
 from shiftzoo.evaluation.readouts import softmax
 from shiftzoo.predictors.base import Predictor, State, predictor_class
@@ -20,7 +21,7 @@ class BlendPredictor(Predictor):
     """The mean of its members' probabilities or values. All members take the same encoded rows.
 
     Its state is `members`: for each, its `name` and `weight`, and the `kind`, `settings`, `schema` and `state` of its
-    predictor. A member's schema holds only what differs from the blend's.
+    predictor. A member's schema holds only what differs from the blend's. One of weight 0 is there for `adapt` alone.
     """
 
     def __init__(
@@ -50,17 +51,19 @@ class BlendPredictor(Predictor):
         return cls(settings, schema, {"members": listed})
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
-        return mixed(self.dataset.task, self.weights, (member.outputs(rows, groups) for member in self.members))
+        used = itertools.compress(self.members, self.weights)
+        return mixed(self.dataset, list(filter(None, self.weights)), (member.outputs(rows, groups) for member in used))
 
     def use_float64(self) -> None:
         for member in self.members:
             member.use_float64()
 
 
-def mixed(task: str, weights: Sequence[float], outputs: Iterable[Floats]) -> Floats:
+def mixed(dataset: Dataset, weights: Sequence[float], outputs: Iterable[Floats]) -> Floats:
     """The outputs that stand for the weighted mean of what several `outputs` predict."""
-    link: Any = {"classification": softmax, "multilabel": special.expit}.get(task, np.asarray)
+    task = "poisson" if dataset.is_poisson else dataset.task
+    link: Any = {"classification": softmax, "multilabel": special.expit, "poisson": np.exp}.get(task, np.asarray)
     mean = np.asarray(sum(weight * link(own) for weight, own in zip(weights, outputs, strict=True)))
     if task == "multilabel":
         return as_logits(mean) - as_logits(1 - mean)
-    return as_logits(mean) if task == "classification" else mean
+    return mean if task == "regression" else as_logits(mean)

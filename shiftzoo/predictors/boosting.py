@@ -10,6 +10,9 @@ import numpy as np
 from shiftzoo.core.arrays import Floats
 from shiftzoo.predictors.table import TablePredictor
 
+REPEATABLE_TREES = {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
+"""The options with which LightGBM is silent, and always grows the same trees."""
+
 
 class BoostingPredictor(TablePredictor):
     """Its state is `model`: the trees in LightGBM's text format."""
@@ -18,19 +21,23 @@ class BoostingPredictor(TablePredictor):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._booster = _lightgbm().Booster(model_str=self.learned["model"])
+        self._booster = lightgbm_module().Booster(model_str=self.learned["model"])
 
     def _shares_pieces(self) -> bool:
         return self.form == "codes" and self.config.n_threads == 1
 
     def forward(self, x: Floats) -> Floats:
+        return self.linked(self.scores(x))
+
+    def scores(self, x: Floats) -> Floats:
+        """The sums over the trees, rows x outputs."""
         scores = self._booster.predict(x, raw_score=True, num_threads=self.config.n_threads).reshape(len(x), -1)
         # Of two classes, LightGBM gives only the second one's logit.
         return np.pad(scores, ((0, 0), (1, 0))) if self.classes and scores.shape[1] == 1 else np.asarray(scores)
 
 
 @functools.cache
-def _lightgbm() -> Any:
+def lightgbm_module() -> Any:
     """LightGBM. Unless scikit-learn is loaded already, it is a private copy that does without it.
 
     LightGBM imports scikit-learn if it can, which would be over half the time of a `shiftzoo predict`.

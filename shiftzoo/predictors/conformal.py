@@ -3,6 +3,9 @@
 An adapted run is calibrated on its labels, of which intervals take up to 1,000. Any other run is calibrated on its
 held-out rows in the worst source domain of 20 rows or more, or on all of them if that is no worse. With
 `--coverage_by`, a group with too few labels gets the bound of all rows, and such a class is in every set.
+
+An interval's width follows its row, as `spread.py` describes. It stays at or above 0 if every target seen so far has,
+and at or below 1 if they all lie from 0 to 1.
 """
 
 import dataclasses
@@ -22,12 +25,12 @@ from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.evaluation.conformal import Calibration, guarantee, least_rows, scores_of
-from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.predictions import Predictions
-from shiftzoo.evaluation.readouts import Poisson
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.levels import levels_in
+from shiftzoo.predictors.reference import Reference
+from shiftzoo.predictors.spread import Spread
 from shiftzoo.predictors.stored_reference import stored_reference
 from shiftzoo.predictors.wrapper import WrapperPredictor
 
@@ -48,6 +51,8 @@ class Basis:
     """If the rows are labels of the new domain, the coverage that is proven for independent rows."""
     repeated_unit: str | None
     """The column of the subjects, if some have several rows."""
+    is_weighted: bool
+    """Whether the rows count by weights that differ."""
     by: str | None
     """The field whose groups are calibrated apart."""
     too_small: list[str]
@@ -62,12 +67,15 @@ class ConformalPredictor(WrapperPredictor):
     basis: Basis
     _overall: Calibration
     _by_group: dict[str, Calibration]
+    _spread: Spread | None
+    _limits: tuple[float, float]
 
     @classmethod
     def calibrated(
-        cls, predictor: Predictor, held_out: Outcomes | None, coverage: float, by: str | None = None
+        cls, predictor: Predictor, reference: Reference, coverage: float, by: str | None = None
     ) -> "ConformalPredictor":
-        """`predictor` with sets or intervals from the `held_out` rows of its run."""
+        """`predictor` with sets or intervals from the held-out rows of its run's `reference`."""
+        held_out, spread = reference.held_out, reference.spread
         coverage, model = convert(coverage, float, "--coverage", "(0, 1)"), calibrated_part(predictor)
         if held_out is None:
             raise UserError(
@@ -91,22 +99,29 @@ class ConformalPredictor(WrapperPredictor):
         is_adapted = isinstance(model, AdaptedPredictor)
         is_regression = predictor.dataset.task == "regression"
         folds = model.state["fold_of"] if is_adapted else np.zeros(len(held_out), np.int64)
-        every = Calibration(scores_of(held_out), folds, coverage)
+        reaches = spread.reaches(spread.held_out_sizes) if spread else None
+        every = Calibration(scores_of(held_out, reaches), folds, coverage)
         domain_fields = [] if is_adapted else predictor.dataset.domain_fields
         domains, names = held_out.groups([name for name in domain_fields if name in held_out.fields])
+
+        def of_rows(rows: Any) -> Calibration:
+            return every.take(rows).weighted(held_out.weights[rows])
 
         def chosen(rows: Any) -> tuple[Calibration, str | None]:
             """Of these rows, those to calibrate on, and their domain if they are one's."""
             if is_adapted:
                 most = max(MOST_FOR_CV_PLUS, least) if is_regression else None
-                return every.take(stream(0, "calibration").permutation(rows)[:most]), None
+                return of_rows(stream(0, "calibration").permutation(rows)[:most]), None
             sizes = np.bincount(domains[rows])
             large = np.flatnonzero((sizes >= max(LEAST_DOMAIN_ROWS, least)) & (len(names) > 1))
-            each = [*((every.take(rows[domains[rows] == k]), names[k]) for k in large), (every.take(rows), None)]
+            each = [*((of_rows(rows[domains[rows] == k]), names[k]) for k in large), (of_rows(rows), None)]
             return max(each, key=lambda pair: pair[0].bound)
 
         self._overall, worst = chosen(np.arange(len(held_out)))
-        self._by_group = {}
+        self._by_group, self._spread = {}, spread
+        if scale := predictor.dataset.target_scale:
+            seen = np.r_[scale.extent, held_out.y]
+            self._limits = (0, 1 if seen.max() <= 1 else np.inf) if seen.min() >= 0 else (-np.inf, np.inf)
         if field is not None:
             codes, levels = (held_out.y, predictor.classes or []) if field == LABEL else held_out.fields[field]
             self._by_group = {name: chosen(np.flatnonzero(codes == k))[0] for k, name in enumerate(levels)}
@@ -119,6 +134,7 @@ class ConformalPredictor(WrapperPredictor):
             worst,
             guarantee=guarantee(coverage, n_rows, len(model.state["folds"])) if is_adapted else None,
             repeated_unit=None if independent_share(held_out.units) == 1 else unit,
+            is_weighted=bool(np.ptp(held_out.weights)),
             by=field,
             too_small=[name for name, own in self._by_group.items() if len(own.scores) < least],
             is_before_adapting=model is not predictor,
@@ -139,10 +155,12 @@ class ConformalPredictor(WrapperPredictor):
         values, readout = np.stack([model.predictions_from(fold).values for fold in by_fold]), predictions.readout
 
         if self.dataset.task == "regression":
-            ends = np.empty((2, len(rows)))
+            ends, spread = np.empty((2, len(rows))), self._spread
+            sizes = spread.sizes(rows, predictions.decisions) if spread else np.ones(len(rows))
             for calibration, some in self._parts(groups, len(rows)):
-                ends[:, some] = calibration.intervals(readout, values[:, some])
-            lower, upper = ends.clip(min=0) if isinstance(readout, Poisson) else ends
+                reaches = spread.reaches(sizes[some]) if spread else None
+                ends[:, some] = calibration.intervals(readout, values[:, some], reaches)
+            lower, upper = ends.clip(*self._limits)
             columns = {"lower": lower, "upper": upper}
         else:
             names = self.dataset.label_names or self.dataset.fields[LABEL]
@@ -181,7 +199,7 @@ class ConformalPredictor(WrapperPredictor):
 def with_coverage(predictor: Predictor, run: Path, coverage: Any, by: str | None) -> Predictor:
     """The predictor of the folder `run`, with sets or intervals unless `coverage` is None."""
     if coverage is not None:
-        return ConformalPredictor.calibrated(predictor, stored_reference(run, predictor).held_out, coverage, by)
+        return ConformalPredictor.calibrated(predictor, stored_reference(run, predictor), coverage, by)
     if by is not None:
         raise UserError("--coverage_by acts only with --coverage. Add that, such as --coverage 0.9, or leave it out.")
     return predictor

@@ -10,5 +10,4 @@ class LinearPredictor(TablePredictor):
     encoding = "sparse"
 
     def forward(self, x: Floats) -> Floats:
-        outputs: Floats = x @ self.learned["weight"].T + self.learned["bias"]
-        return outputs
+        return self.linked(x @ self.learned["weight"].T + self.learned["bias"])

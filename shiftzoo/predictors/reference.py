@@ -1,6 +1,6 @@
 """`reference.safetensors`: what a run keeps of its data in order to judge new rows. It holds no row's inputs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from shiftzoo.data.encoding.usability import extremes_of_domains, presence
 from shiftzoo.data.splits import SOURCE_SPLITS
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.readouts import Classes, readout_of
+from shiftzoo.evaluation.readouts import Classes, Gaussian, readout_of
+from shiftzoo.predictors.spread import Spread
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.record import Setup
@@ -48,6 +49,8 @@ class Reference:
     """Whether it learned from more rows than `training_keys` has, being adapted from such a run."""
     judged_values: Floats | None = None
     """If the run's threshold was tuned on the held-out rows: their values, each tilted by one tuned without it."""
+    spread: Spread | None = None
+    """For numbers, the model of how far each row's prediction is likely to be off."""
 
     def held_out_for(self, metric: Headline) -> Outcomes | None:
         """The held-out rows to score by `metric`. A threshold would flatter the rows that it was tuned on."""
@@ -61,6 +64,8 @@ class Reference:
         if self.held_out is not None:
             state["held_out"] = {name: value for name, value in vars(self.held_out).items() if name != "readout"}
         state["summaries"] = self.summaries and [summary.record() for summary in self.summaries]
+        if spread := state.pop("spread"):
+            state["spread"] = {field.name: getattr(spread, field.name) for field in fields(spread)}
         folder.save(folder.reference, as_arrays(state))
 
     @classmethod
@@ -70,6 +75,8 @@ class Reference:
         if state["held_out"] is not None:
             state["held_out"] = Outcomes(readout_of(dataset), **state["held_out"])
         state["summaries"] = state["summaries"] and [Summary(**record) for record in state["summaries"]]
+        if "spread" in state:
+            state["spread"] = Spread(**state["spread"])
         return cls(**state)
 
 
@@ -95,6 +102,9 @@ def reference_of(
     # An algorithm may have taken some of val's rows to train on.
     taken = np.setdiff1d(source.splits["val"].ids, dataset.splits["val"].ids)
     digests, trained_on = _digests_by_id(source), np.union1d(train.ids, taken)
+    spread = None
+    if held_out and dataset.task == "regression" and not isinstance(held_out.readout, Gaussian):  # which has its own
+        spread = Spread.fit(rows.take(kept), held_out, dataset.domain_fields)
     return Reference(
         held_out,
         None if digests is None else digests[rows.ids[kept]],
@@ -102,6 +112,7 @@ def reference_of(
         summaries_of(dataset, train, _fresh_rows(setup), featurizer),
         None if dataset.times is None else float(dataset.times[trained_on].max()),
         judged_values=None if judged_values is None else judged_values[kept],
+        spread=spread,
     )
 
 

@@ -8,13 +8,15 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import RunFailed
 from shiftzoo.core.threads import map_in_threads, threads_for
-from shiftzoo.data.dataset import Rows
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.inputs import Form, matrix_of
 from shiftzoo.data.io.table import Table
 from shiftzoo.predictors.base import Predictor, State
 
 ROWS_AT_ONCE = 2048
 LEAST_PROBABILITY = 1e-12
+LEAST_RATE, MOST_LOG_RATE = 1e-6, 30.0
+"""Bounds on a Poisson model's prediction over the target's mean, and on the logarithm of that."""
 
 
 class TablePredictor(Predictor):
@@ -61,19 +63,25 @@ class TablePredictor(Predictor):
             raise RunFailed(f"{name} should give the shape {shape}, and gave {outputs.shape}.")
         if not np.isfinite(outputs).all():
             raise RunFailed(f"{name} gave outputs that are not finite. For probabilities, use as_logits.")
-        return with_all_classes(outputs, classes, self.dataset.n_outputs)
+        return as_outputs(outputs, classes, self.dataset)
+
+    def linked(self, scores: Floats) -> Floats:
+        """What `forward` gives, for a model that adds up `scores`. Under a Poisson loss those are logarithms."""
+        return np.exp(scores.clip(max=MOST_LOG_RATE)) if self.dataset.is_poisson else scores
 
     def _shares_pieces(self) -> bool:
         """Whether several threads may each run `forward` on a piece of a long input."""
         return False
 
 
-def with_all_classes(outputs: Floats, classes: Ints | None, n_classes: int) -> Floats:
-    """The logits of the fitted `classes` among those of all. The others have next to no probability."""
-    if classes is None or len(classes) == n_classes:
-        return outputs
-    logits = np.repeat(outputs.max(1, keepdims=True) - 100, n_classes, 1)
-    logits[:, classes] = outputs
+def as_outputs(forwarded: Floats, classes: Ints | None, dataset: Dataset) -> Floats:
+    """A predictor's `outputs` from its `forward`. A class outside the fitted `classes` has next to no probability."""
+    if dataset.is_poisson:
+        return np.log(np.maximum(forwarded, LEAST_RATE))
+    if classes is None or len(classes) == dataset.n_outputs:
+        return forwarded
+    logits = np.repeat(forwarded.max(1, keepdims=True) - 100, dataset.n_outputs, 1)
+    logits[:, classes] = forwarded
     return logits
 
 

@@ -59,6 +59,8 @@ def coverage_sentences(basis: Basis) -> Iterator[str]:
         yield f"For rows drawn like those, expect about {percent}."
         if basis.repeated_unit:
             yield f"That is no guarantee, since the rows of one {basis.repeated_unit} are not independent."
+        elif basis.is_weighted:
+            yield "That is a share of the rows' weight, and no guarantee."
         else:
             proven = math.floor(100 * basis.guarantee)
             yield f"The guarantee, which holds on average over all rows and for any model, is {proven}%."

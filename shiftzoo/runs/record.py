@@ -10,7 +10,7 @@ Keys of summary.json:
     steps, skipped_steps, stopped_early: How far training went
     warnings: What the last call warned of
     giveaways: The input columns from which the target can be read almost exactly
-    found: After `fit`, the figures of its page. After `adapt`, the `method`, the losses of the `candidates`, and the
+    found: After `fit`, the figures of its page. After `adapt`, the `chance` of a shift, its `moves`, and the
         `gains`.
 """
 

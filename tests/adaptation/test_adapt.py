@@ -7,12 +7,15 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 from scipy import special
 from sklearn.metrics import f1_score
 
 import shiftzoo
 from helpers import ROOT, clinic, read_json, write_images
-from shiftzoo.adaptation import choice, driver
+from shiftzoo.adaptation import driver
+from shiftzoo.data.encoding.inputs import matrix_of
+from shiftzoo.data.io.files import frame_table
 from shiftzoo.fitting import blending
 from shiftzoo.predictors.reference import Reference
 from shiftzoo.runs.folder import RunFolder
@@ -60,33 +63,101 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def forcing(monkeypatch, name):
-    monkeypatch.setattr(choice, "_best", lambda losses: name)
-
-
 def test_an_offset_in_the_log_odds_is_found_and_the_old_run_stays(said):
     clinic(400, 1, offset=2).to_csv("labelled.csv", index=False)
     before = contents("run")
-    assert "400 labels chose to recalibrate" in said("adapt run labelled.csv --log_dir new")
+    assert "400 labels show a shift" in said("adapt run labelled.csv --log_dir new")
     assert contents("run") == before
     shutil.rmtree("run")
     new, run = clinic(5000, 2, offset=2), shiftzoo.load_run("new")
     assert np.abs(run.predict(new)["prob_yes"] - special.expit(3 * new["dose"] + 2)).mean() < 0.03
+    moves = run.summary["found"]["moves"]
+    assert moves.pop("offset") > 1.5 > 0.5 > max(moves.values())
     accuracy = run.summary["found"]["gains"][0]
     assert accuracy["low"] > 0
     assert accuracy["after"] == pytest.approx(run.evaluate(new)["score"], abs=0.04)
     assert accuracy["after"] == run.summary["splits"]["val"]["acc_avg"]
-    assert "400 labels chose to recalibrate" in said("report new")
+    assert "400 labels show a shift" in said("report new")
 
 
-def test_labels_like_the_sources_leave_the_model_alone():
-    left_alone = [
-        it
-        for seed in range(8)
-        if (it := adapted("numbers", stays(40, seed + 1), f"{seed}")).summary["found"]["method"] == "leave alone"
-    ]
-    assert len(left_alone) >= 6
-    assert left_alone[0].predict(stays(50, 20)).equals(shiftzoo.load_run("numbers").predict(stays(50, 20)))
+def test_labels_like_the_sources_hardly_change_the_model():
+    before = shiftzoo.load_run("numbers").predict(stays(200, 20))["prediction"]
+    runs = [adapted("numbers", stays(40, seed + 1), f"{seed}") for seed in range(8)]
+    assert sum(run.summary["found"]["chance"] < 0.5 for run in runs) == 8
+    # The noise has a standard deviation of 1, so the mean of 40 labels would be off by 0.16.
+    assert max((run.predict(stays(200, 20))["prediction"] - before).abs().mean() for run in runs) < 0.05
+
+
+def test_one_wild_label_among_few_moves_little():
+    rows = stays(30, 1)
+    rows.loc[3, "stay"] += 200
+    new = stays(200, 2)
+    assert (adapted("numbers", rows).predict(new)["prediction"] - 2 * new["dose"]).abs().mean() < 0.2
+
+
+def test_a_bend_is_learned_from_the_labels():
+    def rule(rows):
+        return 3 * np.abs(rows["dose"])
+
+    assert adapted("numbers", stays(300, 1, rule=rule)).evaluate(stays(1000, 2, rule=rule))["score"] < 1.4
+
+
+def test_each_new_domain_gets_its_own_offset_in_predict_and_in_onnx(said):
+    def rule(rows):
+        return rows["site"].map({"D": 3, "E": -3, "F": 0})
+
+    stays(120, 1, "DE", rule).to_csv("labelled.csv", index=False)
+    assert "Keep the column 'site'" in said("adapt numbers labelled.csv --log_dir new")
+    run, new = shiftzoo.load_run("new"), stays(300, 2, "DEF", rule)
+    errors = run.predict(new)["prediction"] - 2 * new["dose"]
+    assert errors.groupby(new["site"]).mean().tolist() == pytest.approx([3, -3, 0], abs=0.5)
+    assert (run.predict(new.drop(columns="site"))["prediction"] - 2 * new["dose"]).abs().mean() < 0.5
+    run.export("model.onnx")
+    feed = {name: new[name].to_numpy(object if name in ("ward", "site") else float) for name in new.columns[:-1]}
+    (exported,) = onnxruntime.InferenceSession("model.onnx").run(None, feed)
+    np.testing.assert_allclose(exported, run.predict(new)["prediction"], atol=1e-5)
+
+
+def test_a_run_that_is_judged_by_mae_moves_to_the_new_median():
+    def costs(n, seed, level):
+        rows = clinic(n, seed, "AB").drop(columns="ill")
+        return rows.assign(bill=level + np.random.default_rng(seed).lognormal(5, 1.2, n))
+
+    shiftzoo.fit(
+        costs(600, 0, 0), target="bill", domain="site", metric="mae", models=["ridge"], n_workers=0, quiet=True
+    )
+    run, new = adapted("model", costs(300, 1, 200)), costs(2000, 2, 200)
+    assert run.predict(new)["prediction"].median() == pytest.approx(200 + np.exp(5), rel=0.12)  # the mean is 505
+    (gain,) = run.summary["found"]["gains"]
+    assert (gain["metric"], gain["low"] > 0) == ("MAE", True)
+
+
+def test_labels_of_one_class_are_evidence_of_a_low_rate(said):
+    clinic(25, 1).assign(ill="no").to_csv("labelled.csv", index=False)
+    assert "25 labels show a shift" in said("adapt blend labelled.csv --log_dir new")
+    assert 0 < shiftzoo.load_run("new").predict(clinic(500, 2))["prob_yes"].mean() < 0.15
+
+
+def test_a_class_that_few_labels_happen_to_lack_is_kept():
+    def kinds(n, seed):
+        rng = np.random.default_rng(seed)
+        kind = rng.choice(4, n, p=[0.4, 0.3, 0.24, 0.06])
+        x = 2.2 * np.eye(4)[kind] + rng.normal(size=(n, 4))
+        return pd.DataFrame(x).add_prefix("x").assign(kind=np.array(list("abcd"))[kind], site=np.arange(n) % 3)
+
+    settings = {"target": "kind", "domain": "site", "metric": "f1", "models": ["ridge"], "n_workers": 0, "quiet": True}
+    old = shiftzoo.fit(kinds(1500, 0), **settings)
+    run, rare = adapted("model", kinds(70, 1).query("kind != 'd'")[:50]), kinds(5000, 2).query("kind == 'd'")
+    before, after = ((own.predict(rare)["prediction"] == "d").mean() for own in (old, run))
+    assert after > before - 0.1 > 0.5
+
+
+def test_an_adapted_run_stores_no_labelled_rows_inputs():
+    rows = stays(40, 1, rule=lambda it: 5).assign(age=lambda it: it["age"] + 0.0123)
+    run = adapted("numbers", rows)
+    inputs = matrix_of(run._predictor.encoder.encode(frame_table(rows, run._predictor.config)), "dense")
+    stored = np.concatenate([array.ravel() for array in load_file("new/best.safetensors").values()])
+    assert np.isclose(stored[:, None], inputs[:, 0], rtol=1e-6, atol=0).any(0).sum() <= 1
 
 
 def test_a_new_effect_of_an_input_is_fitted_on_the_residuals():
@@ -94,18 +165,18 @@ def test_a_new_effect_of_an_input_is_fitted_on_the_residuals():
         return 5 + (rows["age"] - 50) / 5
 
     run, new = adapted("numbers", stays(200, 1, rule=rule)), stays(500, 2, rule=rule)
-    assert run.summary["found"]["method"] == "fit the residuals"
+    assert run.summary["found"]["moves"]["inputs"] > 0.5
     assert np.abs(run.predict(new)["prediction"] - 2 * new["dose"] - rule(new)).mean() < 0.3
 
 
-def test_what_the_source_shows_and_a_linear_model_missed_is_refitted():
+def test_what_the_source_shows_and_a_linear_model_missed_is_added():
     def rule(rows):
         return 3 * np.abs(rows["dose"])
 
     source = stays(1000, 0, "AB", rule)
     shiftzoo.train(source, target="stay", domain="site", model="ridge", log_dir="bent", quiet=True)
     run = adapted("bent", stays(60, 1, rule=lambda it: rule(it) + 10), source=source)
-    assert run.summary["found"]["method"] == "refit with the source"
+    assert run.summary["found"]["moves"]["members"] > 0.3
     found = run.evaluate(stays(1000, 2, rule=lambda it: rule(it) + 10))
     assert found["score"] < 1.55  # recalibrating leaves the root of 1 + 9 (1 - 2 / pi), which is 2.07
     assert abs(found["residuals"]["mean"]) < 0.5
@@ -115,7 +186,8 @@ def test_the_blend_moves_toward_the_member_that_is_right_here():
     """Boosting has learned a bend that the new site lacks, and the linear model could not."""
     even_blend(stays(800, 0, "AB", lambda it: 8 * np.abs(it["dose"])), target="stay", log_dir="both")
     found = adapted("both", stays(200, 1)).summary["found"]
-    assert found["candidates"]["reweight the blend"] < 1.15 < 1.4 < found["candidates"]["recalibrate"]
+    assert found["gains"][0]["after"] < 1.15
+    assert found["moves"]["members"] > 3 * found["moves"]["bends"]
 
 
 def test_no_label_has_a_say_in_its_own_held_out_prediction():
@@ -145,21 +217,21 @@ def test_without_new_labels_the_worst_source_domain_calibrates(said):
     assert "worst source domain, [site = C]" in printed
     assert "no guarantee" in printed
     val = shiftzoo.load_run("numbers").predictions("val")
-    errors = (val["label"] - val["prediction"]).abs().groupby(val["group"].map(dict(enumerate("ABC"))))
+    assert list(pd.read_csv("predictions.csv")) == ["row_id", "prediction", "lower", "upper"]
+    sides = Reference.load(RunFolder(Path("numbers")), shiftzoo.load_run("numbers")._predictor.dataset).spread.sides
+    assert sides.tolist() == pytest.approx([1, 1], abs=0.15)
+    residuals = val["label"] - val["prediction"]
+    errors = np.maximum(-residuals / sides[0], residuals / sides[1]).groupby(val["group"].map(dict(enumerate("ABC"))))
     bounds = {site: np.sort(own)[int(np.ceil(0.9 * (len(own) + 1))) - 1] for site, own in errors}
     found = pd.read_csv("predictions.csv")
-    assert list(found) == ["row_id", "prediction", "lower", "upper"]
-    np.testing.assert_allclose(
-        [found["upper"] - found["prediction"], found["prediction"] - found["lower"]], bounds["C"]
-    )
+    np.testing.assert_allclose(found["prediction"] - found["lower"], sides[0] * bounds["C"])
+    np.testing.assert_allclose(found["upper"] - found["prediction"], sides[1] * bounds["C"])
 
     assert "so all of its rows serve: D." in said(
         "predict numbers new.csv --coverage 0.9 --coverage_by site --overwrite"
     )
-    found = pd.read_csv("predictions.csv")
-    np.testing.assert_allclose(
-        found["upper"] - found["prediction"], pd.read_csv("new.csv")["site"].map(bounds | {"D": bounds["C"]})
-    )
+    found, expected = pd.read_csv("predictions.csv"), pd.read_csv("new.csv")["site"].map(bounds | {"D": bounds["C"]})
+    np.testing.assert_allclose(found["upper"] - found["prediction"], sides[1] * expected)
 
 
 def test_calibrating_by_class_covers_the_rare_one_too():
@@ -198,7 +270,7 @@ def test_a_metric_that_needs_a_threshold_does_not_fall_with_the_probabilities():
     )
     new = clinic(5000, 2, offset=-4)
     run = adapted("even", clinic(300, 1, offset=-4))
-    assert run.summary["found"]["method"] != "leave alone"
+    assert run.summary["found"]["chance"] > 0.99
     assert run.evaluate(new)["score"] > shiftzoo.load_run("even").evaluate(new)["score"]
 
 
@@ -249,13 +321,9 @@ def test_a_tuned_threshold_is_tuned_again():
     assert run.summary["found"]["gains"][0]["metric"] == "F1"
 
 
-@pytest.mark.parametrize("name", ["leave alone", "reweight the blend", "fit the residuals", "refit with the source"])
-def test_onnx_gives_the_adapted_predictions(monkeypatch, name):
-    forcing(monkeypatch, name)
-    shiftzoo.fit(
-        "source.csv", target="ill", domain="site", models=["boosting"], n_workers=0, log_dir="both", quiet=True
-    )
-    run, new = adapted("blend", clinic(30, 1, offset=2), source="source.csv"), clinic(50, 2)
+@pytest.mark.parametrize("source", [None, "source.csv"])
+def test_onnx_gives_the_adapted_predictions(source):
+    run, new = adapted("blend", clinic(60, 1, offset=2), source=source), clinic(50, 2)
     run.export("model.onnx")
     columns = {it: new[it].to_numpy(object if it == "ward" else float) for it in ("age", "dose", "cost", "ward")}
     probabilities, _ = onnxruntime.InferenceSession("model.onnx").run(None, columns)
@@ -299,7 +367,6 @@ def test_without_labels_it_adapts_only_by_name_and_says_what_that_leaves_unknown
 
 BAD = {
     "needs 20 labelled rows, and these have 19": lambda it: it.assign(ill=it["ill"].mask(np.arange(60) >= 19)),
-    "the one class 'yes'": lambda it: it.assign(ill="yes"),
     "line 2: 'maybe' is not one of the model's classes": lambda it: it.assign(ill=["maybe", *it["ill"][1:]]),
     "needs the columns age, dose": lambda it: it.drop(columns=["age", "dose"]),
     "no labels in ill": lambda it: it.drop(columns="ill"),
@@ -390,12 +457,11 @@ def test_each_of_several_labels_gets_its_own_offset():
     assert is_covered.mean() == pytest.approx(0.9, abs=0.06)
 
 
-def test_images_adapt_from_their_folders(train, monkeypatch):
+def test_images_adapt_from_their_folders(train):
     write_images(per_class=20)
     train("--dataset pictures --test_domains night --model cnn --target_resolution 8 --n_epochs 5", "cnn")
     for name, other in (("red", "green"), ("green", "red")):
         shutil.copytree(f"pictures/night/{name}", f"swapped/{other}")
-    forcing(monkeypatch, "fit the residuals")
     assert shiftzoo.load_run("cnn").evaluate("swapped")["score"] < 0.1
     assert adapted("cnn", "swapped").evaluate("swapped")["score"] > 0.9
     with pytest.raises(shiftzoo.UserError, match="learned from"):

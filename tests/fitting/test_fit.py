@@ -14,6 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 import shiftzoo
 from helpers import (
     assert_same_predictions,
+    clinic,
     patient_rows,
     read_json,
     read_rows,
@@ -24,6 +25,7 @@ from helpers import (
 from shiftzoo.core.errors import ShiftzooWarning
 from shiftzoo.core.extras import require
 from shiftzoo.data.io.files import frame_table
+from shiftzoo.fitting import blending
 from shiftzoo.fitting.assembly import refit_jobs
 from shiftzoo.fitting.blending import greedy_weights
 from shiftzoo.fitting.candidates import FEATURIZERS
@@ -66,6 +68,7 @@ def test_the_model_is_an_ordinary_run_of_members_fitted_to_all_rows(frame, comma
         "linear model",
         "shrunk linear model",
         "gradient boosting",
+        "linear boosting",
         "extra trees",
         "tabm",
     ]
@@ -133,7 +136,7 @@ def test_the_constants_estimate_is_what_the_other_domains_give(frame):
     for site in "ABCD":
         job = Job("", "", "constant", 0, 0, "ABCD".index(site) + 1)
         (mean,) = set(results_of(Path("model/study"), job)["ood_val"])
-        assert mean == pytest.approx(frame.age[frame.site != site].mean(), abs=1)
+        assert mean == pytest.approx(frame.age[frame.site != site].median(), abs=1)
         parts.append((frame.age[frame.site == site] - mean).abs().mean())
     constant = run.summary["found"]["candidates"]["constant"]
     assert [constant[key] for key in ("expected", "low", "high")] == pytest.approx(
@@ -152,16 +155,86 @@ def test_a_fold_is_scored_under_weights_from_the_other_folds(frame):
     assert run.summary["found"]["blend"]["parts"][0] > 1.4 * of_a["constant"]
 
 
-def test_the_blend_is_shrunk_as_far_as_its_worst_fold_asks(frame):
-    """Site A has a quarter of the slope. At the weight w, A errs by 4w - 1 and the others by 1 - 0.75w."""
+def test_the_blend_is_shrunk_toward_what_its_hardest_fold_asks(frame):
+    """Site A has a quarter of the slope. At the weight w, A errs by 4w - 1 and the others by 1 - 0.75w.
+
+    The sum of the four errors' sixth powers is least at 0.405. That of their squares would be at 0.353.
+    """
     frame = pd.concat([frame] * 20, ignore_index=True)
     frame["dose"] -= frame.groupby("site").dose.transform("mean")
     frame["age"] = np.where(frame.site == "A", 0.25, 1) * frame.dose
     run = fit(frame, target="age", domain="site", drop=["ill", "ward"])
-    assert run.summary["found"]["candidates"]["linear model"]["weight"] == pytest.approx(2 / 4.75, abs=0.03)
+    assert run.summary["found"]["candidates"]["linear model"]["weight"] == pytest.approx(0.405, abs=0.03)
     assert "the constant, since the models did little better in [A]" in Path("model/report.html").read_text()
     run = fit(frame, target="age", domain="site", drop=["ill", "ward"], folds_of="rows")
     assert run.summary["found"]["candidates"]["linear model"]["weight"] > 0.9
+
+
+def test_a_site_where_no_model_helps_has_no_veto():
+    """At site A the label is noise. Whatever weight the model gets there does harm."""
+    rows = clinic(4000, 0, "ABCD")
+    rows.loc[rows.site == "A", "ill"] = np.random.default_rng(0).permutation(rows.ill[rows.site == "A"])
+    run = fit(rows, target="ill", domain="site")
+    assert run.summary["found"]["candidates"]["linear model"]["weight"] >= 0.3
+    new = clinic(1000, 1)
+    assert metrics.roc_auc_score(new.ill, run.predict(new).prob_yes) > 0.9
+
+
+def bills(n, seed):
+    rows, rng = clinic(n, seed, "ABC").drop(columns="ill"), np.random.default_rng(seed)
+    rates = np.exp(rows.dose)
+    return rows.assign(bill=100 * rates**0.5 * rng.lognormal(0, 1.2, n), claims=rng.poisson(rates), rate=rates)
+
+
+def exported(run, rows):
+    run.export("model.onnx", overwrite=True)
+    feed = {name: rows[name].to_numpy(object if name == "ward" else float) for name in ("age", "dose", "cost", "ward")}
+    return require("onnxruntime", "onnx", "This test").InferenceSession("model.onnx").run(None, feed)[0]
+
+
+def test_for_mae_every_model_fits_the_median():
+    settings = {"target": "bill", "domain": "site", "drop": ["claims", "rate"], "n_folds": 2}
+    run, new = fit(bills(1500, 0), **settings, metric="mae", models=[], n_epochs=10), bills(3000, 1)
+    for name, job in refit_jobs(Design.load(Path("model/study"))).items():
+        member = restore(*results_of(Path("model/study"), job)["predictor"])
+        below = (new.bill < member.predict(frame_table(new, member.config)).values).mean()
+        assert 0.44 < below < 0.64, name  # 0.73 of the bills lie below their mean
+    least = (new.bill - 100 * new.rate**0.5).abs().mean()
+    assert run.evaluate(new)["score"] < 1.02 * least < (new.bill - new.bill.median()).abs().mean()
+    with pytest.raises(shiftzoo.UserError, match="fitted to a loss that does not suit the RMSE"):
+        fit(bills(1500, 0), **settings, metric="rmse", models=[], overwrite=False)
+
+
+def test_for_the_poisson_deviance_every_model_gives_positive_rates(monkeypatch):
+    monkeypatch.setattr(blending, "greedy_weights", lambda values, loss: np.r_[0, [1 / 6] * 6])
+    settings = {"target": "claims", "task": "regression", "domain": "site", "drop": ["bill", "rate"], "n_folds": 2}
+    run, new = fit(bills(1500, 0), **settings, metric="poisson_deviance", models=[], n_epochs=10), bills(3000, 1)
+    rates = run.predict(new).prediction
+    assert rates.min() > 0
+    assert run.evaluate(new)["score"] == pytest.approx(metrics.mean_poisson_deviance(new.claims, rates))
+    assert run.evaluate(new)["score"] < 1.1 * metrics.mean_poisson_deviance(new.claims, new.rate)
+    held_out = run.predictions("val")
+    assert held_out.prediction.mean() == pytest.approx(held_out.label.mean(), rel=0.1)
+    np.testing.assert_allclose(exported(run, new), rates, rtol=1e-4)
+
+    tripled = bills(200, 2).assign(claims=lambda it: np.random.default_rng(0).poisson(3 * it.rate))
+    adapted = run.adapt(tripled.assign(site="D"), log_dir="adapted", quiet=True)
+    assert adapted.predict(new).prediction.mean() == pytest.approx(3 * new.rate.mean(), rel=0.12)
+    np.testing.assert_allclose(exported(adapted, new), adapted.predict(new).prediction, rtol=1e-4)
+
+
+def test_linear_boosting_carries_a_trend_beyond_the_training_rows():
+    def rows(n, seed, spread):
+        return clinic(n, seed, dose_spread=spread).assign(stay=lambda it: 2 * it.dose + 3 * (it.ward == "east"))
+
+    settings = {"target": "stay", "drop": ["ill", "site"], "quiet": True, "overwrite": True}
+    new, errors = rows(500, 1, 3), {}
+    for model in ("boosting", "linear_boosting"):
+        run = shiftzoo.train(rows(1000, 0, 1), model=model, **settings)
+        errors[model] = (run.predict(new, force=True).prediction - new.stay).abs().mean()
+    assert errors["linear_boosting"] < 0.15 < 1 < errors["boosting"]
+    gappy = new.assign(dose=new.dose.mask(new.dose > 4))
+    np.testing.assert_allclose(exported(run, gappy), run.predict(gappy, force=True).prediction, atol=1e-4)
 
 
 def test_greedy_selection_finds_a_known_mixture():

@@ -40,10 +40,12 @@ def test_it_predicts_as_it_did_and_is_evaluated(run, command):
     assert scores["accuracy"] == pytest.approx(right.mean())
 
 
-def test_the_blend_is_adapted_as_it_was(command):
-    shutil.rmtree("adapted")
-    command("adapt model new.csv --log_dir adapted")
-    assert_predicts_as_stored(command, "adapted")
+def test_the_blend_is_adapted_anew_about_as_it_was_and_its_old_adaptation_is_reported(command, said):
+    assert "in place of" in said("report adapted")
+    command("adapt model new.csv --log_dir again")
+    command("predict again new.csv")
+    now, then, unadapted = (pd.read_csv(f"{name}.csv")["prob_yes"] for name in ("predictions", "adapted", "model"))
+    assert (now - then).abs().mean() < (unadapted - then).abs().mean() / 3
 
 
 def test_the_fit_goes_on_under_its_own_rules(command):

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError
@@ -43,6 +44,15 @@ def r2(split: ScoreInputs) -> Floats:
 def mae(split: ScoreInputs) -> Floats:
     """The mean absolute error."""
     return split.group_means(np.abs(split.predictions - split.y))
+
+
+@built_in(
+    "Poisson deviance", "poisson_deviance", NUMBERS, ERRORS, is_logged=False, aliases="poisson mean_poisson_deviance"
+)
+def poisson_deviance(split: ScoreInputs) -> Floats:
+    """The mean Poisson deviance, for counts and costs. It is undefined if a label or a prediction is negative."""
+    halves = special.kl_div(split.y, split.predictions)
+    return split.group_means(np.where(np.isfinite(halves), 2 * halves, math.nan))
 
 
 @built_in("nll", "nll", NUMBERS, (-math.inf, math.inf), by_group=True, ending="_avg")

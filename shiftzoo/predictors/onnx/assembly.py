@@ -3,7 +3,7 @@
 The export of a table's model has an input for each raw column, under the column's name and with a value for each row:
 `session.run(None, {"age": np.array([61.0]), "ward": np.array(["East"])})`. A column called `inputs`, `probabilities` or
 `prediction` gets an underscore after its name. The metadata key `shiftzoo.columns` maps each column to its input, and
-`shiftzoo` holds the classes and the preprocessing.
+`shiftzoo` holds the classes and the preprocessing. A model that was adapted to several domains also takes their column.
 
 Kinds of column:
     numbers: Doubles, with durations in seconds. A gap is NaN, infinity, or a code that `predict` reads as a gap.
@@ -31,12 +31,12 @@ import torch
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.column_encoding import are_tabular
 from shiftzoo.data.dataset import Rows
-from shiftzoo.evaluation.readouts import Distribution, readout_of
+from shiftzoo.evaluation.readouts import Gaussian, readout_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.onnx import models
 from shiftzoo.predictors.onnx.checking import Session, check_columns, check_network
-from shiftzoo.predictors.onnx.encoding import Encoded, element_type, encode
+from shiftzoo.predictors.onnx.encoding import Encoded, element_type, encode, raw_columns
 from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value, op
 from shiftzoo.predictors.onnx.networks import traced
 from shiftzoo.predictors.probes import probes_like
@@ -69,7 +69,7 @@ def checked_model(predictor: Predictor) -> onnx.ModelProto:
 
 def input_names(predictor: Predictor) -> dict[str, str]:
     """For each column, the name of its input: its own, with an underscore after one that the model needs itself."""
-    names = {fitted.column: fitted.column for fitted in predictor.encoder.columns}
+    names = {fitted.column: fitted.column for fitted in raw_columns(predictor)}
     for column in names.keys() & set(RESERVED):
         while names[column] in names:
             names[column] += "_"
@@ -82,7 +82,7 @@ def _from_columns(predictor: Predictor) -> onnx.ModelProto:
     x = encode(predictor, _column_inputs(graph, predictor, names, optional=False))
     if predictor.encoder.frozen is not None:
         featurizer = traced(Features(predictor), predictor.encoder.blank)
-        x = Encoded(x.matrix().through(featurizer), predictor.schema["blank"].shape[1])
+        x = Encoded(x.matrix().through(featurizer), predictor.schema["blank"].shape[1], raw=x.raw)
     _predict(graph, predictor, x)
     check_columns(Session(graph.model), predictor, names)
     return graph.model
@@ -134,7 +134,7 @@ def _column_inputs(graph: Graph, predictor: Predictor, names: dict[str, str], op
     graph.model.metadata_props.add(key="shiftzoo.columns", value=json.dumps(names))
     return {
         fitted.column: graph.input(names[fitted.column], *element_type(fitted), optional)
-        for fitted in predictor.encoder.columns
+        for fitted in raw_columns(predictor)
     }
 
 
@@ -145,11 +145,12 @@ def _first_output(predictor: Predictor) -> str:
 def _predict(graph: Graph, predictor: Predictor, x: Encoded) -> None:
     """Add the model, and the outputs: the target in its own units; or the probabilities, and the decided class."""
     dataset = predictor.dataset
-    if isinstance(readout_of(dataset), Distribution):
-        raise UserError(f"With --loss_function {predictor.config.loss_function}, only a plain network can be exported.")
-    values = models.link(dataset.task, models.outputs(predictor, x, f"--model {predictor.config.model}"))
+    if isinstance(readout_of(dataset), Gaussian):
+        raise UserError("With --loss_function gaussian, only a plain network can be exported.")
+    values = models.link(dataset, models.outputs(predictor, x, f"--model {predictor.config.model}"))
     if scale := dataset.target_scale:
-        values = op("Reshape", values, [-1]) * float(scale.std) + float(scale.mean)
+        values = op("Reshape", values, [-1])
+        values = values * float(scale.mean) if dataset.is_poisson else values * float(scale.std) + float(scale.mean)
         graph.output("prediction", values, DOUBLE, [])
         return
     graph.output("probabilities", values, DOUBLE, [dataset.n_outputs])

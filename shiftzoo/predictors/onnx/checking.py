@@ -16,6 +16,7 @@ from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.measurements import Numbers
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.onnx.encoding import raw_columns
 from shiftzoo.predictors.probes import probes_like
 from shiftzoo.predictors.standalone import is_close
 
@@ -53,7 +54,7 @@ def check_network(session: Session, network: nn.Module, predictor: Predictor) ->
 
 def check_columns(session: Session, predictor: Predictor, names: dict[str, str]) -> None:
     """Compare the session with `predict` on made-up raw rows. `names` has each column's input."""
-    rng, columns = np.random.default_rng(0), predictor.encoder.columns
+    rng, columns = np.random.default_rng(0), raw_columns(predictor)
     raw = {fitted.column: _made_up(fitted, rng) for fitted in columns}
     frame = pd.DataFrame({fitted.column: _as_cells(fitted, raw[fitted.column]) for fitted in columns})
     with warnings.catch_warnings(action="ignore"):

@@ -12,6 +12,7 @@ from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.encoding import imputing
 from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.measurements import CYCLES, FARTHEST, Dates, Numbers, Season, Vectors
+from shiftzoo.predictors.adapted import AdaptedPredictor, domain_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.onnx import categories
 from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Value, op
@@ -28,11 +29,23 @@ class Encoded:
     """For each such column: the positions, and the number of categories."""
     positions: list[Value] = field(default_factory=list)
     """Those of every column that has categories, few or many."""
+    raw: dict[str, Value] = field(default_factory=dict)
+    """The columns themselves, by name."""
 
     def matrix(self) -> Value:
         """Rows x inputs, as floats."""
         blocks = [_one_hot(*column) for column in self.sparse]
         return op("Concat", *filter(None, [self.dense]), *blocks, axis=1)
+
+
+def raw_columns(predictor: Predictor) -> list[Encoding]:
+    """The model's columns, and then any in which an adaptation looks up a row's domain."""
+    columns = {fitted.column: fitted for fitted in predictor.encoder.columns}
+    while isinstance(predictor, AdaptedPredictor):
+        if domain := domain_of(predictor.basis):
+            columns.setdefault(domain.column, domain)
+        predictor = predictor.inner
+    return list(columns.values())
 
 
 def element_type(fitted: Encoding) -> tuple[int, list[int]]:
@@ -64,11 +77,11 @@ def encode(predictor: Predictor, raw: dict[str, Value]) -> Encoded:
                 else:
                     blocks.append(_one_hot(positions[-1], fitted.n_inputs))
     if not blocks:
-        return Encoded(None, 0, sparse, positions)
+        return Encoded(None, 0, sparse, positions, raw)
     dense = op("Concat", *blocks, axis=1)
     n_dense = sum(fitted.n_inputs for fitted in columns if not fitted.is_sparse)
     guesses = _guesses(dense, n_dense, columns) if columns[0].imputing else np.float32(0)
-    return Encoded(op("Where", op("IsNaN", dense), guesses, dense), n_dense, sparse, positions)
+    return Encoded(op("Where", op("IsNaN", dense), guesses, dense), n_dense, sparse, positions, raw)
 
 
 def _one_hot(positions: Value, n_categories: int) -> Value:

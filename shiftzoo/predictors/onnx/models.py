@@ -4,26 +4,28 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError
-from shiftzoo.predictors.adapted import LEAST_SHARE, MOST_LOGIT, AdaptedPredictor, trees_of
+from shiftzoo.data.dataset import Dataset
+from shiftzoo.predictors.adapted import LEAST_SHARE, MOST_LOGIT, AdaptedPredictor, domain_of, trees_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.blend import BlendPredictor
 from shiftzoo.predictors.boosting import BoostingPredictor
 from shiftzoo.predictors.forest import ForestPredictor
 from shiftzoo.predictors.linear import LinearPredictor
+from shiftzoo.predictors.linear_boosting import LinearBoostingPredictor
 from shiftzoo.predictors.network import NetworkPredictor
-from shiftzoo.predictors.onnx import trees
+from shiftzoo.predictors.onnx import categories, trees
 from shiftzoo.predictors.onnx.encoding import Encoded
 from shiftzoo.predictors.onnx.graph import DOUBLE, Value, op
 from shiftzoo.predictors.onnx.networks import traced
 from shiftzoo.predictors.standalone import plain_network
-from shiftzoo.predictors.table import LEAST_PROBABILITY, TablePredictor
+from shiftzoo.predictors.table import LEAST_PROBABILITY, LEAST_RATE, MOST_LOG_RATE, TablePredictor
 from shiftzoo.predictors.wrapper import WrapperPredictor
 
 
 def outputs(predictor: Predictor, x: Encoded, name: str) -> Value:
     """Rows x outputs, as doubles: logits, or values of the standardized target. `name` is for a refusal."""
     if type(predictor) is BlendPredictor:
-        return _mixed(predictor.dataset.task, predictor.weights, _members(predictor, x))
+        return _mixed(predictor.dataset, list(filter(None, predictor.weights)), _members(predictor, x, spare=False))
     if type(predictor) is AdaptedPredictor:
         return _adapted(predictor, x, name)
     if isinstance(predictor, WrapperPredictor):
@@ -35,62 +37,81 @@ def outputs(predictor: Predictor, x: Encoded, name: str) -> Value:
         own = _linear(x, predictor.learned["weight"], predictor.learned["bias"])
     elif type(predictor) is ForestPredictor:
         own = trees.forest(predictor, x)
-    elif type(predictor) is BoostingPredictor:
+    elif type(predictor) is BoostingPredictor or type(predictor) is LinearBoostingPredictor:
         own = trees.boosting(predictor, x)
     else:
         raise UserError(
             f"Only networks, linear models, forests and boosting can be exported to ONNX, and {name} is none of them. "
             "Use `shiftzoo predict`, or train again without it, into a new --log_dir."
         )
+    if predictor.dataset.is_poisson:  # a forest gives rates, and the others their logarithms
+        own = op("Log", own) if type(predictor) is ForestPredictor else op("Min", own, MOST_LOG_RATE)
+        return op("Max", own, np.log(LEAST_RATE))
     return _for_all_classes(predictor, own)
 
 
-def link(task: str, outputs: Value) -> Value:
-    """Probabilities from logits. A regression's values stay as they are."""
-    return outputs if task == "regression" else op("Sigmoid" if task == "multilabel" else "Softmax", outputs)
+def link(dataset: Dataset, outputs: Value) -> Value:
+    """Probabilities from logits, or a Poisson model's rates over the mean. Other values stay as they are."""
+    if dataset.task == "regression":
+        return op("Exp", outputs) if dataset.is_poisson else outputs
+    return op("Sigmoid" if dataset.task == "multilabel" else "Softmax", outputs)
 
 
-def _members(blend: BlendPredictor, x: Encoded) -> list[Value]:
+def _members(blend: BlendPredictor, x: Encoded, spare: bool = True) -> list[Value]:
+    """The outputs of its members, and with `spare` of those that have no weight too."""
     named = zip(blend.state["members"], blend.members, strict=True)
-    return [outputs(member, x, f"the blend's member '{entry['name']}'") for entry, member in named]
+    return [
+        outputs(own, x, f"the blend's member '{entry['name']}'") for entry, own in named if entry["weight"] or spare
+    ]
 
 
 def _adapted(predictor: AdaptedPredictor, x: Encoded, name: str) -> Value:
     """As `Terms.adjusted`."""
-    model, task, adjustment = predictor.inner, predictor.dataset.task, predictor.adjustments[0]
+    model, task, adjustment, basis = predictor.inner, predictor.dataset.task, predictor.adjustments[0], predictor.basis
     if isinstance(model, BlendPredictor):
         members = _members(model, x)
-        own = _mixed(task, model.weights, members)
+        own = _mixed(predictor.dataset, model.weights, members)
     else:
         members, own = [], outputs(model, x, name)
+    if "trees" in basis:
+        members.append(outputs(trees_of(model, basis["trees"]), x, name))
     if "factors" not in adjustment:
         return own
 
     def bounded(term: Value) -> Value:
         if task == "classification":
-            return op("Max", op("Log", link(task, term)), np.log(LEAST_SHARE / model.dataset.n_outputs))
+            return op("Max", op("Log", link(predictor.dataset, term)), np.log(LEAST_SHARE / model.dataset.n_outputs))
         return op("Clip", term, -MOST_LOGIT, MOST_LOGIT) if task == "multilabel" else term
 
     parts = [bounded(member) * factor for factor, member in zip(adjustment["factors"], [own, *members], strict=False)]
-    coefficients, state = adjustment["coefficients"], adjustment["trees"]
+    coefficients, state = adjustment["coefficients"], adjustment.get("trees")
+    is_matrix = model.schema["blank"].ndim == 2 and model.schema["blank"].dtype.kind == "f"
+    if is_matrix and len(basis.get("phases", ())):
+        waves = op("Sin", _linear(x, basis["frequencies"].T, basis["phases"]))
+        parts.append(waves @ (adjustment["waves"].T * np.sqrt(2 / len(basis["phases"]))))
+    if domain := domain_of(basis):
+        if domain.column not in x.raw:
+            raise UserError("An adaptation to several domains can be exported only for tables. Use `shiftzoo predict`.")
+        positions = categories.position(x.raw[domain.column], domain, model.config)
+        parts.append(op("Gather", np.pad(adjustment["domains"].T, ((0, 1), (0, 0))), positions))
     if coefficients is None:
         adjusted: Value = op("Sum", *parts) + adjustment["bias"]
-    elif model.schema["blank"].ndim == 2 and model.schema["blank"].dtype.kind == "f":
+    elif is_matrix:
         adjusted = op("Sum", *parts, _linear(x, coefficients, adjustment["bias"]))
     else:
         raise UserError("An adaptation on a network's features cannot be exported. Use `shiftzoo predict`.")
     if state is None:
         return adjusted
     of_trees = outputs(trees_of(model, state), x, name) + state["bias"]
-    return _mixed(task, [0.5, 0.5], [adjusted, of_trees])
+    return _mixed(predictor.dataset, [0.5, 0.5], [adjusted, of_trees])
 
 
-def _mixed(task: str, weights: list[float], each: list[Value]) -> Value:
-    mean = op("Sum", *(link(task, own) * float(weight) for weight, own in zip(weights, each, strict=True)))
-    if task == "regression":
+def _mixed(dataset: Dataset, weights: list[float], each: list[Value]) -> Value:
+    mean = op("Sum", *(link(dataset, own) * float(weight) for weight, own in zip(weights, each, strict=True)))
+    if dataset.task == "regression" and not dataset.is_poisson:
         return mean
     logits = op("Log", op("Max", mean, LEAST_PROBABILITY))
-    if task == "multilabel":
+    if dataset.task == "multilabel":
         return logits - op("Log", op("Max", op("Sub", 1.0, mean), LEAST_PROBABILITY))
     return logits
 

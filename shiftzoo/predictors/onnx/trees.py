@@ -12,6 +12,7 @@ from shiftzoo.data.encoding.signals import is_table
 from shiftzoo.data.encoding.typed import Layout
 from shiftzoo.predictors.boosting import BoostingPredictor
 from shiftzoo.predictors.forest import ForestPredictor
+from shiftzoo.predictors.linear_boosting import LinearBoostingPredictor
 from shiftzoo.predictors.onnx.encoding import Encoded
 from shiftzoo.predictors.onnx.graph import DOUBLE, ML, Value, check_size, op
 from shiftzoo.predictors.table import LEAST_PROBABILITY, TablePredictor
@@ -48,7 +49,7 @@ def forest(predictor: ForestPredictor, x: Encoded) -> Value:
 
 
 def boosting(predictor: BoostingPredictor, x: Encoded) -> Value:
-    """The result of `BoostingPredictor.forward`."""
+    """The result of `BoostingPredictor.scores`."""
     model = lightgbm.Booster(model_str=predictor.learned["model"]).dump_model()
     width, signs = model["num_tree_per_iteration"], np.ones(model["max_feature_idx"] + 1)
     nodes: list[tuple[Any, ...]] = []
@@ -74,9 +75,14 @@ def boosting(predictor: BoostingPredictor, x: Encoded) -> Value:
             chain = [at, *itertools.islice(ids, len(codes) - 1), right]
             for code, (link, following) in zip(codes, itertools.pairwise(chain), strict=True):
                 nodes.append((tree, link, "BRANCH_EQ", feature, -float(code), left, following, False))
-    inputs = _inputs(predictor, x) * signs
-    scores = _sums(inputs, zip(*nodes, strict=True), zip(*leaves, strict=True), width)
-    return op("Pad", scores, [0, 1, 0, 0]) if predictor.classes and width == 1 else scores
+    inputs = _inputs(predictor, x)
+    scores = _sums(inputs * signs, zip(*nodes, strict=True), zip(*leaves, strict=True), width)
+    if predictor.classes and width == 1:
+        scores = op("Pad", scores, [0, 1, 0, 0])
+    if isinstance(predictor, LinearBoostingPredictor):
+        weight, bias = (predictor.learned[name].astype(float) for name in ("weight", "bias"))
+        scores = scores + op("Where", op("IsNaN", inputs), 0.0, inputs) @ weight.T + bias
+    return scores
 
 
 def _inputs(predictor: TablePredictor, x: Encoded, values: list[Floats] | None = None) -> Value:

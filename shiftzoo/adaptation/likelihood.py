@@ -1,0 +1,85 @@
+"""How likely some labels are, given a model's outputs for their rows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from shiftzoo.core.arrays import Floats
+
+PRIOR_ROWS = 10
+"""The noise of a number is estimated as if so many more rows had the noise that the model met in its held-out rows."""
+FARTHEST = 2
+"""In standard deviations, the most that a residual counts under squared error. Over 100 labels allow more."""
+
+Family = Literal["softmax", "logistic", "poisson", "mse", "mae"]
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """`targets` and `weights` are rows x outputs, like the outputs that the methods take."""
+
+    family: Family
+    targets: Floats
+    weights: Floats
+    corner: float = 1.0
+    """For `mae`, the size of residual within which the absolute value is rounded off."""
+
+    @classmethod
+    def of(cls, family: Family, targets: Floats, weights: Floats, outputs: Floats, noise: float | None) -> "Likelihood":
+        """For a model that now gives these `outputs`, and whose residuals usually have the variance `noise`."""
+        middle = np.median(targets - outputs)
+        deviation = float(np.median(np.abs(targets - outputs - middle)))
+        if family == "mae":
+            return cls(family, targets, weights, corner=0.3 * (deviation or (noise or 1) ** 0.5))
+        if family == "mse" and noise is not None:  # so that one wild label among few cannot move every prediction
+            limit = FARTHEST * max(1, len(targets) / 100) ** 0.5 * max(noise**0.5, 1.5 * deviation)
+            targets = targets.clip(outputs + middle - limit, outputs + middle + limit)
+        return cls(family, targets, weights)
+
+    def loss(self, outputs: Floats) -> float:
+        """The negative log-likelihood, up to a constant and the factor `dispersion`."""
+        if self.family == "softmax":
+            losses = -self.targets * special.log_softmax(outputs, 1)
+        elif self.family == "logistic":
+            losses = np.logaddexp(0, outputs) - self.targets * outputs
+        elif self.family == "poisson":
+            losses = self.means(outputs) - self.targets * outputs
+        elif self.family == "mae":
+            losses = np.hypot(outputs - self.targets, self.corner)
+        else:
+            losses = (outputs - self.targets) ** 2 / 2
+        return float((self.weights * losses).sum())
+
+    def means(self, outputs: Floats) -> Floats:
+        """What the outputs predict for the targets."""
+        if self.family == "softmax":
+            return np.asarray(special.softmax(outputs, 1))
+        if self.family == "logistic":
+            return np.asarray(special.expit(outputs))
+        return np.exp(outputs.clip(max=50)) if self.family == "poisson" else outputs
+
+    def slopes(self, outputs: Floats) -> Floats:
+        """The derivative of each row's loss, before its weight."""
+        errors = self.means(outputs) - self.targets
+        return errors / np.hypot(errors, self.corner) if self.family == "mae" else errors
+
+    def curvatures(self, outputs: Floats) -> Floats:
+        """The expected second derivative. That of a softmax is this diagonal less the outer product of the means."""
+        means = self.means(outputs)
+        if self.family == "mae":
+            return np.full_like(means, np.mean(self.corner**2 / np.hypot(means - self.targets, self.corner) ** 3))
+        if self.family == "logistic":
+            return means * (1 - means)
+        return np.ones_like(means) if self.family == "mse" else means
+
+    def dispersion(self, outputs: Floats, n_fitted: float, noise: float | None) -> float:
+        """Pearson's estimate, for outputs that were fitted with `n_fitted` degrees of freedom. Classes have 1."""
+        if self.family in ("softmax", "logistic"):
+            return 1.0
+        total = float((self.weights * self.slopes(outputs) ** 2 / np.maximum(self.curvatures(outputs), 1e-9)).sum())
+        n_free = max(1, self.weights.sum() - n_fitted)
+        if noise is not None and self.family != "mae":
+            total, n_free = total + PRIOR_ROWS * noise, n_free + PRIOR_ROWS
+        return max(total / n_free, 1e-9)
