@@ -134,6 +134,10 @@ class Dataset:
     """By row id, from `--time`."""
     decision_weights: list[float] | None = None
     """If set, a row's class is the one whose probability times this is greatest, and not simply the likeliest."""
+    positive: int = 1
+    """Of two classes, the position of the one of interest."""
+    decide: str | None = None
+    """The rule of `--decide`, by which `decision_weights` are set."""
     times_are_dates: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
     """Those that reading the data has decided, such as the `domain` of a table in several files."""
@@ -197,6 +201,11 @@ class Dataset:
                 "A Poisson loss is for counts and costs, and this target is negative or all 0. Choose another."
             )
         return replace(self, target_scale=replace(scale, likelihood=loss_function))
+
+    @property
+    def positive_name(self) -> str | None:
+        """The name of the class of interest, if there are two classes."""
+        return self.fields[LABEL][self.positive] if self.task == "classification" and self.n_outputs == 2 else None
 
     @property
     def is_poisson(self) -> bool:

@@ -20,6 +20,9 @@ class DataSettings(CommonSettings):
     download: bool = setting(False, "data", "fetch missing files into --root_dir", free=True)
     dataset_kwargs: dict[str, Any] = setting({}, "data", "options of the dataset")
     target: str | None = setting(None, "data", "the column to predict")
+    positive: str | None = setting(
+        None, "data", "the class of interest, of two; otherwise the one that reads as yes, or else the rarer"
+    )
     labels: list[str] = setting([], "data", "several yes/no columns to predict instead, which may have gaps")
     skip_missing_targets: bool = setting(False, "data", "pass over the rows that have no target, and count them")
     true_values: list[str] = setting([], "data", "codes such as -999, or a class such as NA, that mark no gap")

@@ -21,6 +21,7 @@ from shiftzoo.data.datasets.wilds_sets import wilds_dataset
 from shiftzoo.data.folds import pooled, with_fold
 from shiftzoo.data.io import files
 from shiftzoo.data.io.partitions import is_partition
+from shiftzoo.data.positive import positive_class
 from shiftzoo.data.settings import DataSettings
 
 _HOLD_OUT = ("train_domains", "test_domains", "val_domains", "val_share", "test_share")
@@ -231,6 +232,8 @@ def load_dataset(config: DataSettings) -> Dataset:
         dataset = with_fold(config, pooled(dataset))
     if config.task not in (None, dataset.task):
         raise UserError(f"{config.dataset} is a {dataset.task} task. Leave out --task.")
+    if config.positive is not None and dataset.positive_name is None:
+        raise UserError("--positive names one of two classes, and this target does not have two. Leave it out.")
     if dataset.task == "classification":
         classes, trained = dataset.fields[LABEL], set(np.unique(dataset.splits["train"].y).tolist())
         if len(trained) < 2:
@@ -240,6 +243,9 @@ def load_dataset(config: DataSettings) -> Dataset:
             )
         if unseen := [name for label, name in enumerate(classes) if label not in trained]:
             warn(f"These classes have no training rows, so the model cannot learn them: {listing(unseen)}.")
+        if len(classes) == 2 and (config.positive is not None or config.rules_version >= 3):
+            sizes = np.bincount(dataset.splits["train"].y).tolist()
+            dataset = replace(dataset, positive=positive_class(classes, sizes, config.positive))
     elif dataset.target_scale is not None:
         least, greatest = dataset.target_scale.extent
         if least == greatest:

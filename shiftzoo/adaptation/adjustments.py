@@ -156,7 +156,7 @@ def _targets(model: Predictor, labelled: Outcomes, family: Family) -> tuple[Floa
 
 
 def _usual_noise(model: Predictor, held_out: Outcomes | None) -> float | None:
-    """For numbers, Pearson's dispersion of the model's held-out rows within their domains, on the scale of `_targets`."""
+    """For numbers, Pearson's dispersion of the held-out rows within their domains, on the scale of `_targets`."""
     scale = model.dataset.target_scale
     if scale is None or not held_out:
         return None

@@ -95,7 +95,7 @@ def adapted_with_labels(
         )
     dataset, after = _dataset_of(model.dataset, new, ids), dataclasses.replace(before, values=fitted.values)
     judged = after
-    if headline.needs_threshold and task == "classification":  # the old one suited the old probabilities
+    if (headline.needs_threshold or dataset.decide) and task == "classification":
         judged, tuned = _with_thresholds(dataset, after, fitted, headline)
         dataset = dataclasses.replace(dataset, decision_weights=tuned)
         after = dataclasses.replace(after, readout=readout_of(dataset))
@@ -103,7 +103,7 @@ def adapted_with_labels(
     state = AdaptedPredictor.around(model, **as_arrays(own)).state
     predictor = AdaptedPredictor.like(model, state, decision_weights=dataset.decision_weights)
 
-    gains = [_gain(before, judged, Headline(headline.metric))]
+    gains = [_gain(before, judged, Headline(headline.metric).about(dataset))]
     if task != "regression":  # which shows a gain in the probabilities that changes no decision
         gains.append(_gain(before, after, Headline("brier")))
     found = {
@@ -115,6 +115,8 @@ def adapted_with_labels(
         "domain": fitted.basis.get("domain", {}).get("column"),
         "gains": list({gain["metric"]: gain for gain in gains}.values()),
         "decision_weights": dataset.decision_weights,
+        "classes": model.classes,
+        "positive": dataset.positive_name,
         "lost_classes": _lost_classes(before, after) if task == "classification" else [],
     }
     reference = _reference_of(reference, new, after)
@@ -211,7 +213,8 @@ def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]
     low, high = np.nanquantile(gains, [0.025, 0.975]).tolist() if np.isfinite(gains).any() else (np.nan, np.nan)
     scores = before.score(metric), after.score(metric)
     gain = sign * (scores[1] - scores[0])
-    return {"metric": metric.title, "before": scores[0], "after": scores[1], "gain": gain, "low": low, "high": high}
+    figures = {"before": scores[0], "after": scores[1], "gain": gain, "low": low, "high": high}
+    return {"metric": metric.score.title, "title": metric.title, **figures}
 
 
 def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:

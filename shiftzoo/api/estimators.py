@@ -21,6 +21,7 @@ from shiftzoo.core.errors import UserError, warn
 from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.frames import as_pandas
+from shiftzoo.data.positive import positive_class
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.learners.catalog import learner_class
 from shiftzoo.learners.estimator import is_estimator, settings_for
@@ -41,6 +42,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     predictor_: Predictor
     random_state: Any
+    settings: Mapping[str, Any] | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -68,7 +70,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             given = self.random_state
             return given if isinstance(given, int) else int(check_random_state(given).randint(2**31))
 
-    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, task: str) -> Self:
+    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, of_target: dict[str, Any]) -> Self:
         raise NotImplementedError
 
     def _predictions(self, X: Any, groups: Any) -> Predictions:
@@ -87,7 +89,12 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         frame, y = self._frame(X, reset=True), self._checked_target(X, y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        return self._fit(frame, codes, groups, "classification")
+        own: dict[str, Any] = {"task": "classification"}
+        if len(self.classes_) == 2:  # the run knows the classes only by their codes
+            given = (self.settings or {}).get("positive")
+            names, sizes = list(map(str, self.classes_)), np.bincount(codes).tolist()
+            own["positive"] = str(positive_class(names, sizes, None if given is None else str(given)))
+        return self._fit(frame, codes, groups, own)
 
     def predict_proba(self, X: Any, groups: Any = None) -> Floats:
         """Rows x `classes_`. `groups` is for the methods that adapt to a row's domain."""
@@ -104,7 +111,7 @@ class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         """Train on the rows `X` with the values `y`. `groups` has each row's domain."""
         X, y = as_pandas(X), as_pandas(y)
         frame, y = self._frame(X, reset=True), self._checked_target(X, y, y_numeric=True)
-        return self._fit(frame, y.astype(np.float64), groups, "regression")
+        return self._fit(frame, y.astype(np.float64), groups, {"task": "regression"})
 
     def predict(self, X: Any, groups: Any = None) -> Floats:
         """The predicted value of each row of `X`."""
@@ -131,11 +138,11 @@ class _ShiftEstimator(_Estimator):
         self.lr, self.weight_decay, self.batch_size, self.n_epochs = lr, weight_decay, batch_size, n_epochs
         self.random_state = random_state
 
-    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, task: str) -> Self:
+    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, of_target: dict[str, Any]) -> Self:
         names = ("hparams", "lr", "weight_decay", "batch_size", "n_epochs")
         settings = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        usual: dict[str, Any] = {"task": task, "test_share": 0, "seed": self._seed(), "save_pred": False}
-        settings = usual | settings | dict(self.settings or {})
+        usual: dict[str, Any] = {"test_share": 0, "seed": self._seed(), "save_pred": False}
+        settings = usual | settings | dict(self.settings or {}) | of_target
         with PROCESS_LOCK:
             algorithms(settings.get("plugin", ()))
         kind = learner_class(settings_for(self.model) if is_estimator(self.model) else {"model": str(self.model)})
@@ -180,17 +187,16 @@ class _AutoEstimator(_Estimator):
         self.algorithms, self.n_workers = algorithms, n_workers
         self.settings, self.random_state = settings, random_state
 
-    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, task: str) -> Self:
+    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, of_target: dict[str, Any]) -> Self:
         options = {name: getattr(self, name) for name in "metric goal time_limit models algorithms n_workers".split()}
         with tempfile.TemporaryDirectory() as scratch:
             usual: dict[str, Any] = {
-                "task": task,
                 "seed": self._seed(),
                 "log_dir": scratch,
                 "save_pred": False,
                 "quiet": True,
             }
-            run = fit(frame, y, groups=groups, **usual | options | dict(self.settings or {}))
+            run = fit(frame, y, groups=groups, **usual | options | dict(self.settings or {}) | of_target)
             self.found_, self.predictor_ = run.summary["found"], run._predictor
         if self.found_["folds"]["kind"] == "rows" and self.predictor_.config.folds_of != "rows":
             warn(

@@ -11,6 +11,7 @@ from shiftzoo.options import FitOptions
 MAIN = [
     "dataset",
     "target",
+    "positive",
     "domain",
     "time",
     "drop",

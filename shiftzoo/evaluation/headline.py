@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from shiftzoo.core.errors import UserError, listing, suggestion
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation import thresholds
+from shiftzoo.evaluation.decision_rule import DecisionRule
 from shiftzoo.evaluation.metrics.base import METRICS, Score
 from shiftzoo.evaluation.readouts import Grouped
 
@@ -20,13 +21,14 @@ from shiftzoo.evaluation.readouts import Grouped
 class Headline:
     """A metric, and whether it is taken in the worst group instead of over all rows. Get one from `named`.
 
-    The groups are those that the dataset reports. A metric that needs both classes leaves the label out of them. Of
-    two classes, the positive one is the second in sorted order: yes, true or 1. A user's metric takes the place of
-    ours of the same name.
+    The groups are those that the dataset reports. A metric that needs both classes leaves the label out of them.
+    A user's metric takes the place of ours of the same name.
     """
 
     metric: str
     worst_group: bool = False
+    positive: str | None = field(default=None, compare=False)
+    """The class that it is the score of, for its title. `about` sets it."""
 
     @classmethod
     def named(cls, name: str | None, task: str, worst_group: bool | None = None) -> "Headline":
@@ -61,8 +63,14 @@ class Headline:
 
     @property
     def title(self) -> str:
-        """In words, such as "worst-group AUROC"."""
-        return f"worst-group {self.score.title}" if self.worst_group else self.score.title
+        """In words, such as "worst-group AUROC" or "F1 of 'fraud'"."""
+        title = f"worst-group {self.score.title}" if self.worst_group else self.score.title
+        return title if self.positive is None else f"{title} of '{self.positive}'"
+
+    def about(self, dataset: Dataset) -> "Headline":
+        """With the dataset's positive class in its title, if the other class would give another score."""
+        is_one_sided = self.score.is_built_in and self.metric in ("f1", "average_precision")
+        return replace(self, positive=dataset.positive_name if is_one_sided else None)
 
     @property
     def higher_is_better(self) -> bool:
@@ -110,18 +118,22 @@ class Headline:
     def tuned_decision_weights(self, dataset: Dataset, rows: Rows, values: Floats) -> list[float] | None:
         """The `Dataset.decision_weights` with the best score on one run's `values`.
 
-        For two classes they are [t, 1 - t], for a threshold t on the second. The result is None if the metric needs no
-        threshold, or if none scores better than another.
+        For two classes they are [t, 1 - t], for a threshold t on the second. The dataset's rule of `--decide` comes
+        before the metric. The result is None if no threshold is needed, or if none scores better than another.
         """
-        of_tally = self.score.of_tally
-        if not (of_tally and self.needs_threshold and dataset.task == "classification" and np.isfinite(values).all()):
+        if not (dataset.decide or self.needs_threshold) or dataset.task != "classification":
+            return None
+        if not np.isfinite(values).all():
             return None
         if values.shape[1] == 2:
-            groupings = self._groupings(dataset, rows, self.worst_group)
+            groupings = self._groupings(dataset, rows, self.worst_group and not dataset.decide)
             cuts = thresholds.thresholds_for(values[:, 1], sum(len(grouped.names) for grouped in groupings))
-            merits = self.score.worst(
-                np.hstack([of_tally(thresholds.tally_at(cuts, values[:, 1], grouped)) for grouped in groupings])
-            )
+            tallies = [thresholds.tally_at(cuts, values[:, 1], grouped) for grouped in groupings]
+            if dataset.decide:
+                merits = DecisionRule.parsed(dataset.decide).merits(tallies[0])
+            else:
+                assert self.score.of_tally is not None
+                merits = self.score.worst(np.hstack(list(map(self.score.of_tally, tallies))))
             tried = np.stack([cuts, 1 - cuts], 1)
         else:
             shares = np.bincount(rows.y, dataset.weights_of(rows), values.shape[1])

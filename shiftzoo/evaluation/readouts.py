@@ -24,6 +24,8 @@ class Readout(ABC):
     task: str
     names: Any = ()
     """Of the classes or labels."""
+    positive = 1
+    """Of two classes, the position of the one of interest."""
 
     @abstractmethod
     def link(self, outputs: Floats) -> Floats:
@@ -58,8 +60,8 @@ class Classes(Readout):
 
     task = "classification"
 
-    def __init__(self, names: list[str], decision_weights: Sequence[float] | None = None) -> None:
-        self.names, self.decision_weights = np.array(names, dtype=object), decision_weights
+    def __init__(self, names: list[str], decision_weights: Sequence[float] | None = None, positive: int = 1) -> None:
+        self.names, self.decision_weights, self.positive = np.array(names, dtype=object), decision_weights, positive
 
     def link(self, outputs: Floats) -> Floats:
         return softmax(outputs)
@@ -69,7 +71,8 @@ class Classes(Readout):
         return weighted.argmax(-1).astype("int16")
 
     def inputs(self, *arguments: Any) -> ScoreInputs:
-        return replace(super().inputs(*arguments), decide=None if self.decision_weights is None else self.decided)
+        decide = None if self.decision_weights is None else self.decided
+        return replace(super().inputs(*arguments), decide=decide, positive=self.positive)
 
     def label_columns(self, y: Any) -> Columns:
         return {"label": self.names[y]}
@@ -174,7 +177,7 @@ def readout_of(dataset: Dataset) -> Readout:
         return {"gaussian": Gaussian, "poisson": Poisson, None: Number}[scale.likelihood](scale)
     if dataset.label_names:
         return Labels(dataset.label_names)
-    return Classes(dataset.fields[LABEL], dataset.decision_weights)
+    return Classes(dataset.fields[LABEL], dataset.decision_weights, dataset.positive)
 
 
 def _each(prefix: str, names: Any, values: Any) -> Columns:
@@ -186,6 +189,7 @@ class Grouped:
 
     def __init__(self, dataset: Dataset, rows: Rows, grouper: Grouper) -> None:
         self.grouper, self._readout, train = grouper, readout_of(dataset), dataset.splits["train"]
+        self.positive = dataset.positive
         self.y, self.weights = self._readout.labels(rows), dataset.weights_of(rows)
         self.g, self.names = grouper.metadata_to_group(rows.metadata), grouper.column_names()
         g = grouper.metadata_to_group(train.metadata)

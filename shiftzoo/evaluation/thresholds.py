@@ -29,7 +29,8 @@ def tally_at(thresholds: Floats, p: Floats, grouped: Grouped) -> Tally:
     running = np.bincount(slots, grouped.weights, np.prod(shape)).reshape(shape).cumsum(0, np.float64)
     true, below = running[-1:], running[:-1]
     above = true - below
-    return Tally(true, np.stack([below.sum(2), above.sum(2)], 2), np.stack([below[..., 0], above[..., 1]], 2))
+    decided, hits = np.stack([below.sum(2), above.sum(2)], 2), np.stack([below[..., 0], above[..., 1]], 2)
+    return Tally(true, decided, hits, grouped.positive)
 
 
 def class_weights(shares: Floats) -> Floats:

@@ -10,7 +10,7 @@ from shiftzoo.core.errors import RunFailed, warn
 from shiftzoo.fitting.blending import OutOfFold, choose, cross_fitted
 from shiftzoo.fitting.candidates import REFERENCES
 from shiftzoo.fitting.columns import column_report
-from shiftzoo.fitting.estimate import by_fold, estimates
+from shiftzoo.fitting.estimate import by_fold, decisions, estimates
 from shiftzoo.fitting.giveaways import score_without_giveaways
 from shiftzoo.fitting.planning import Plan
 from shiftzoo.learners.blend import Blend
@@ -60,7 +60,8 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
         setup, {name: (weight, restore(*own["predictor"])) for name, (weight, own) in members.items()}
     )
     found: dict[str, Any] = {
-        "metric": headline.title,
+        "metric": dataclasses.replace(headline, positive=None).title,
+        "title": headline.title,
         "higher_is_better": headline.higher_is_better,
         "worst_group": headline.worst_group,
         "folds": {"kind": plan.folds.kind, "sentence": plan.folds.sentence()},
@@ -71,6 +72,9 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
         },
         "references": [name for name in titled(REFERENCES) if name in jobs],
         "classes": predictor.classes,
+        "positive": plan.dataset.positive_name,
+        "decide": plan.dataset.decide,
+        "decisions": decisions(held_out, plan.folds, nested[0]) if plan.dataset.positive_name else {},
         "decision_weights": choice.decision_weights,
         "failed": failed,
         "unfinished": unfinished,

@@ -119,7 +119,8 @@ def _loss(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]
     """What the weights minimize: the headline, or the Brier score in place of one that counts decisions and jumps."""
     task, squared = held_out.dataset.task, "brier" if held_out.values.ndim == 3 else "mse"
     # Ranks and thresholds gain nothing by the constant. It would only drown them in the folds' different base rates.
-    is_barred = (np.arange(len(held_out.values)) == 0) & (headline.metric in _OF_RANKS or headline.needs_threshold)
+    goes_by_order = headline.metric in _OF_RANKS or headline.needs_threshold or bool(held_out.dataset.decide)
+    is_barred = (np.arange(len(held_out.values)) == 0) & goes_by_order
     if headline.judges_decisions or headline.metric in ("rmse", "r2"):
         headline = Headline.named(squared, task, headline.worst_group)
     loss = _criterion(held_out, headline)

@@ -15,9 +15,11 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.folds import Folds
+from shiftzoo.evaluation.decision_rule import decision_figures
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.metrics.inputs import mean_of_defined
+from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.fitting.blending import BlendWeights, OutOfFold
 
 MOST_FOR_RANGE = 10
@@ -63,6 +65,20 @@ def estimates(
         "undefined": [name for name, score in counted.items() if math.isnan(score)],
         "too_small": too_small,
     }
+
+
+def decisions(held_out: OutOfFold, folds: Folds, choices: Sequence[BlendWeights]) -> dict[str, Any]:
+    """For two classes: how the decisions fared over `all` rows and in each of the `parts`."""
+    values, dataset = by_fold(held_out, choices, judged=True), held_out.dataset
+
+    def figures(part: Ints) -> dict[str, float]:
+        rows = Outcomes.of(dataset, held_out.rows.take(part), values[part])
+        found = decision_figures(rows.inputs(rows.one_group, 1).tally)
+        counts = {"rows": len(rows), "events": int((rows.y == dataset.positive).sum())}
+        return counts | {name: float(own[0]) for name, own in found.items()}
+
+    parts = _parts(held_out, folds)[1]
+    return {"all": figures(np.arange(len(values))), "parts": {name: figures(part) for name, part in parts.items()}}
 
 
 def by_fold(held_out: OutOfFold, choices: Sequence[BlendWeights], judged: bool) -> Floats:

@@ -1,7 +1,7 @@
 """From what the user asked of `fit` to its design. Whatever can be refused is refused here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shiftzoo.config import NOT_FOR_FIT, Config
@@ -11,10 +11,12 @@ from shiftzoo.core.settings import Supplied
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
 from shiftzoo.data.folds import Folds, folds_of
+from shiftzoo.evaluation.decision_rule import DecisionRule
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.fitting.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, candidates, usual_models
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.options import FitOptions
+from shiftzoo.runs.files import json_if_whole
 from shiftzoo.runs.settings import Settings
 from shiftzoo.study.changes import edited_code, with_sources
 from shiftzoo.study.design import REFIT, WHOLE, Design, common_settings, method_settings
@@ -62,7 +64,8 @@ def plan_fit(
     if "featurizer" not in settings and len(kinds) == 1 and kinds <= FEATURIZERS.keys():
         settings = settings | {"featurizer": FEATURIZERS[kinds.pop()]}
         blend, dataset = _read(settings, supplied)
-    headline = _headline(metric, options.goal, earlier, dataset.task)
+    headline = _headline(metric, options.goal, earlier, dataset.task).about(dataset)
+    dataset = replace(dataset, decide=_rule(options.decide, dataset, folder.parent if earlier else None))
     if headline.worst_group and not any(grouper.groupby_fields for grouper in dataset.groupings):
         raise UserError("The goal is the worst group, and this data has none. Name them with --domain or --report_by.")
     loss = _loss_for(headline, earlier, folder)
@@ -123,6 +126,18 @@ def _headline(metric: str | None, goal: str | None, earlier: Design | None, task
     if goal is None and stored.worst_group and not (metric or "").endswith(("_avg", "_all")):
         goal = WORST_GROUP
     return Headline.named(metric or stored.metric, task, None if goal is None else goal == WORST_GROUP)
+
+
+def _rule(given: str | None, dataset: Dataset, earlier: Path | None) -> str | None:
+    """The rule of `--decide`. If it is not stated again, it stays as in the `earlier` fit's folder."""
+    if given is None:
+        return json_if_whole(earlier / "summary.json").get("found", {}).get("decide") if earlier else None
+    if given.casefold() == "none":
+        return None
+    rule = DecisionRule.parsed(given)
+    if dataset.positive_name is None:
+        raise UserError("--decide sets a threshold between two classes, and this target lacks those. Leave it out.")
+    return f"{rule.kind}={rule.value:g}"
 
 
 def _loss_for(headline: Headline, earlier: Design | None, folder: Path) -> Settings:

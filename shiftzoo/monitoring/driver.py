@@ -56,7 +56,7 @@ class Evaluation:
 
     def __init__(self, inquiry: Inquiry, metric: str | None = None) -> None:
         self.inquiry, self.predictor, roles = inquiry, inquiry.predictor, inquiry.roles
-        self.metric = Headline(headline_of(self.predictor, metric).metric)
+        self.metric = Headline(headline_of(self.predictor, metric).metric).about(self.predictor.dataset)
         self.source, self.reference = inquiry.source_and_reference()
         summaries = self.reference.summaries or []
         columns = [summary.column for summary in summaries]

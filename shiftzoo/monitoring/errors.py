@@ -72,7 +72,8 @@ def errors_of(rows: Outcomes) -> Errors:
             tables, None, _calibration(rows.values[known], rows.y[known], weights.repeat(known.sum(1)), "a yes")
         )
     if len(names) == 2:
-        curve = _calibration(rows.values[:, 1], rows.y, weights, f"'{names[1]}'")
+        positive = rows.readout.positive
+        curve = _calibration(rows.values[:, positive], rows.y == positive, weights, f"'{names[positive]}'")
     else:
         curve = _calibration(confidences(rows), decided == rows.y, weights, "being right")
     return Errors({"": _confusion(rows.y, decided, names)}, None, curve)

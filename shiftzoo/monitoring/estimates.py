@@ -45,7 +45,7 @@ For RMSE and MAE it is a factor, and otherwise a difference.
 def estimated_metric(headline: Headline, task: str) -> Headline:
     """The headline over all rows if it can be estimated, and otherwise the task's usual metric."""
     is_possible = task == "classification" or headline.metric in ("rmse", "mse", "mae")
-    return Headline(headline.metric) if is_possible else Headline.named(None, task)
+    return dataclasses.replace(headline, worst_group=False) if is_possible else Headline.named(None, task)
 
 
 class Estimator:

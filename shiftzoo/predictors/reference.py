@@ -56,7 +56,8 @@ class Reference:
         """The held-out rows to score by `metric`. A threshold would flatter the rows that it was tuned on."""
         if self.held_out is None or self.judged_values is None or not metric.judges_decisions:
             return self.held_out
-        return replace(self.held_out, readout=Classes(list(self.held_out.readout.names)), values=self.judged_values)
+        untuned = Classes(list(self.held_out.readout.names), positive=self.held_out.readout.positive)
+        return replace(self.held_out, readout=untuned, values=self.judged_values)
 
     def save(self, folder: RunFolder) -> None:
         """Write it into a run's folder."""

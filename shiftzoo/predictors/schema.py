@@ -30,6 +30,8 @@ def describe(source: Dataset, encoded: Dataset) -> Schema:
         "label_names": source.label_names,
         "unit_column": source.unit_column,
         "decision_weights": encoded.decision_weights,
+        "positive": encoded.positive,
+        "decide": encoded.decide,
         "frozen": encoded.frozen,
         "blank": encoded.splits["train"].blank(),
         "bytes": [leaf.dtype == np.uint8 for leaf in leaves(source.splits["train"].x)],
@@ -42,7 +44,7 @@ def empty_dataset(schema: Schema) -> Dataset:
     if schema["target"]:
         mean, std = schema["target"]
         scale = TargetScale(np.zeros(0), mean, std, extent=tuple(schema["target_extent"]))
-    optional = ("label_names", "frozen", "decision_weights", "unit_column")
+    optional = ("label_names", "frozen", "decision_weights", "positive", "decide", "unit_column")
     description = {name: schema.get(name) for name in (*_DESCRIPTION, *optional)}
     return Dataset({}, target_scale=scale, preprocessing=from_records(schema["preprocessing"]), **description)  # type: ignore[arg-type]
 

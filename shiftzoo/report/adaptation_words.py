@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shiftzoo.core.errors import listing
+from shiftzoo.report.fit_page import threshold_sentence
 from shiftzoo.report.tables import figure, signed_figure
 from shiftzoo.runs.display import table
 
@@ -42,12 +43,12 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
     for result in gains:
         gain, low, high = (signed_figure(result[name]) for name in ("gain", "low", "high"))
         scores = f"{figure(result['after'])} in place of {figure(result['before'])}"
-        yield f"  {result['metric']} {scores}: a gain of {gain} (95% interval {low} to {high})"
+        yield f"  {result.get('title', result['metric'])} {scores}: a gain of {gain} (95% interval {low} to {high})"
     if worse := [result["metric"] for result in gains if result["high"] < 0]:
         yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
     weights = found["decision_weights"]
     if weights and len(weights) == 2:
-        yield f"The threshold for the second class is {weights[0]:.3g}."
+        yield threshold_sentence(found)
     if domain := found.get("domain"):
         yield f"Keep the column '{domain}' in the rows to predict. Without it they get the offset of an average domain."
     if lost := found["lost_classes"]:

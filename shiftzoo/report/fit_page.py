@@ -26,6 +26,7 @@ Found = dict[str, Any]
 def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
     """The variables of the page's template."""
     found, giveaways = summary["found"], summary.get("giveaways", [])
+    found = found | {"metric": found.get("title", found["metric"])}
     shown = {"blend": found["blend"]} | {name: found["candidates"][name] for name in found["references"]}
     series = {name: model["parts"] for name, model in shown.items()}
     sizes = found["parts"].items()
@@ -44,6 +45,7 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
         "models": _models(found),
         "parts": TextTable(f"The {found['metric']}.", [found["unit"], "rows", *series], parts),
         "charts": {"parts": len(parts) <= MOST_CHARTED and parts_chart(list(found["parts"]), series, found["metric"])},
+        "decisions": _decision_table(found),
         "groups": _groups(found),
         "columns": _columns(found),
         "unit": found["unit"],
@@ -119,16 +121,65 @@ def _test_scores(found: Found, summary: dict[str, Any]) -> Iterator[str]:
 
 
 def _decisions(found: Found, summary: dict[str, Any]) -> Iterator[str]:
+    if overall := found.get("decisions", {}).get("all"):
+        yield _how_it_decided(found, overall)
     if found["metric"].endswith("F1") and len(found["classes"]) > 2:
         yield "The F1 is the mean of each class's."
-    if summary["splits"]["train"].get("worst_class_acc") == 0:
+    if summary["splits"]["train"].get("worst_class_acc") == 0 and not overall:
         yield "It gets no training row of some class right. If that class matters, try --metric balanced_accuracy."
     weights = found["decision_weights"]
     if weights and len(weights) == 2:
-        yield f"It predicts '{found['classes'][1]}' where the probability of that is over {weights[0]:.3g}."
+        yield threshold_sentence(found)
     elif weights:
         factors = listing(f"{weight:.3g} for '{name}'" for name, weight in zip(found["classes"], weights, strict=True))
         yield f"It predicts the class whose probability is greatest once multiplied by: {factors}."
+
+
+def threshold_sentence(found: Found) -> str:
+    """For the `found` of a fit or an adaptation whose two classes have `decision_weights`."""
+    name = found.get("positive")
+    position = found["classes"].index(name) if name is not None else 1
+    subject = f"'{found['classes'][position]}'" if "classes" in found else "the second class"
+    return f"It predicts {subject} where the probability of that is over {found['decision_weights'][1 - position]:.3g}."
+
+
+def _how_it_decided(found: Found, overall: dict[str, Any]) -> str:
+    name, events = found["positive"], f"{overall['events']:,}"
+    if not overall["flagged"]:
+        return (
+            f"It never predicted '{name}' when held out, so it missed all {events} such rows. To set a threshold, "
+            "run it again with --decide recall=0.8, --decide cost=10 or the like."
+        )
+    asked = f"For --decide {found['decide']}: held" if found["decide"] else "Held"
+    said = (
+        f"{asked} out, it found {overall['recall']:.0%} of the {events} rows of '{name}'. It flagged "
+        f"{overall['flagged']:.1%} of all rows, and {overall['precision']:.0%} of those were '{name}'."
+    )
+    if not found["decide"] and overall["recall"] < 0.5:
+        said += " To find more, run it again with --decide recall=0.8 or the like."
+    return said
+
+
+def _decision_table(found: Found) -> TextTable | None:
+    if not found.get("decisions"):
+        return None
+    name, each = found["positive"], found["decisions"]["parts"] | {"all together": found["decisions"]["all"]}
+    rows = [
+        [
+            part,
+            f"{own['rows']:,}",
+            f"{own['events']:,}",
+            *(figure(own[key]) for key in ("recall", "precision", "flagged")),
+        ]
+        for part, own in each.items()
+    ]
+    caption = (
+        f"Recall is the share of the rows of '{name}' that it flagged, and precision the share of its flags that were "
+        "right. Any threshold was set on the other folds."
+    )
+    return TextTable(
+        caption, [found["unit"], "rows", f"rows of '{name}'", "recall", "precision", "share flagged"], rows
+    )
 
 
 def _gaps(found: Found) -> Iterator[str]:

@@ -4,6 +4,7 @@ Keys:
     verdict, notes, warnings: The sentences that are printed
     run, input, source: The paths as you gave them
     metric, rows, labelled, score, low, high, estimate: The figures for all rows. An undefined number is `null`.
+    positive: Of two classes, the one that F1 and average precision are scores of
     held_out, estimator, other_scores: The score to compare with, the estimate's method and its measured errors, and
         more metrics
     groups, periods: Lists with the same figures for each. A period also has the keys below.

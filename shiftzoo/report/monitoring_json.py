@@ -22,7 +22,8 @@ def as_plain_data(found: Findings) -> dict[str, Any]:
         "run": str(inquiry.run),
         "input": inquiry.name,
         "source": inquiry.source_name,
-        "metric": found.metric.title,
+        "metric": found.metric.score.title,
+        "positive": found.inquiry.predictor.dataset.positive_name,
         "higher_is_better": found.metric.higher_is_better,
         **_picked(found, *_FIGURES),
         "held_out": found.held_out and _picked(found.held_out, "of", "rows", *_SCORE),
@@ -45,7 +46,7 @@ def _estimator(estimator: Estimator) -> dict[str, Any]:
     usual, worst = estimator.measured_errors
     return {
         "method": estimator.method,
-        "metric": estimator.metric.title,
+        "metric": estimator.metric.score.title,
         "held_out": estimator.held_out_score,
         "usual_error": usual,
         "worst_error": worst,

@@ -6,6 +6,7 @@ The manual describes version 3. Under version 2:
 - Ids are inputs, and subjects are kept together only by `--keep_together`.
 - Codes such as -999 are values in the inputs and the training targets. Among categories, `None` is a gap.
 - Time zones are ignored, and two-digit years are 1950 to 2049.
+- Of two classes, the second in sorted order is the positive one.
 - A target of up to 20 whole numbers is classes.
 - All image files are mirrored, and faulty pixels count in their range. A Hugging Face model's images are normalized by
   the figures in its processor's file.
@@ -36,6 +37,7 @@ def upgraded_schema(schema: Mapping[str, Any], settings: Mapping[str, Any]) -> d
     return {
         "kind": "AlgorithmPredictor",
         "unit_column": settings.get("keep_together"),
+        "positive": 1,
         "target_extent": [mean, mean],  # all that is known to lie within it
         **schema,
     }

@@ -15,6 +15,7 @@ from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets.catalog import find_dataset
 from shiftzoo.data.datasets.tables import FILE
 from shiftzoo.data.folds import folds_of, pooled
+from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.options import StudyOptions
@@ -95,6 +96,9 @@ def plan(
             "To judge by the others alone, name those in --test_domains."
         )
     config = with_metrics(config, dataset.with_likelihood(config.loss_function))
+    headline = Headline.of_column(str(config.val_metric), dataset.task)
+    if headline and len({headline.about(data).title for data in datasets.values()}) > 1:
+        raise UserError("Which class is the rarer depends on the domain that is held out. Name one with --positive.")
     fingerprints = {domain: data.fingerprint() for domain, data in datasets.items()}
     check_data(fingerprints, earlier, folder)
     n_folds, idle = earlier.n_folds if earlier else {}, settings.keys() & {"n_folds", "folds_of", "fold_rows"}

@@ -4,9 +4,9 @@ A cell's name lists its fields last to first, as in `acc_y:1_hospital:va`. Names
 `#`, end in `#` and the group's index. An undefined score is `nan`, and the worst group is the worst among the others.
 With `--weight`, every score weighs the rows as scikit-learn's `sample_weight` does.
 
-Of two classes, the positive one is the second in sorted order, such as `1`, `yes` or `true`. With more classes, F1,
-AUROC and average precision are means over the classes, each against the rest. With `--labels` they are means over the
-labels.
+Of two classes, the positive one is `--positive`, or else the one that reads as yes, or else the rarer. With more
+classes, F1, AUROC and average precision are means over the classes, each against the rest.
+With `--labels` they are means over the labels.
 
 `--val_metric` takes any metric's name, or with the ending `_wg` its worst group, and the files then gain those columns.
 A metric that needs both classes is grouped by the cells without their label.

@@ -30,7 +30,7 @@ def _class_f1s(tally: Tally) -> Floats:
 
 def _f1(tally: Tally) -> Floats:
     f1s = _class_f1s(tally)
-    return f1s[..., 1] if f1s.shape[2] == 2 else mean_of_defined(f1s)
+    return f1s[..., tally.positive] if f1s.shape[2] == 2 else mean_of_defined(f1s)
 
 
 @built_in("accuracy", "acc", CLASSES_OR_LABELS, by_group=True, ending="_avg", of_tally=_accuracy)
@@ -116,7 +116,7 @@ def _of_ranking(area: Function, split: ScoreInputs) -> Floats:
     if split.task == "multilabel":
         areas = [_of_ranking(area, label) for label in _labels(split)]
     else:
-        positives = [1] if split.predictions.shape[2] == 2 else np.unique(split.y)
+        positives = [split.positive] if split.predictions.shape[2] == 2 else np.unique(split.y)
         n_groups = len(split.group_names)
         areas = [area(split.predictions[..., k], split.y == k, split.weights, split.g, n_groups) for k in positives]
     return mean_of_defined(np.stack(areas, 2))

@@ -20,6 +20,8 @@ class Tally(NamedTuple):
     true: Floats
     decided: Floats
     hits: Floats
+    positive: int = 1
+    """Of two classes, the position of the one of interest."""
 
     def recalls(self) -> Floats:
         """Each class's recall. It is NaN for a class that a group lacks, and in a group of one class."""
@@ -42,6 +44,7 @@ class ScoreInputs:
         nll: each row's negative log-likelihood, runs x rows, if a regression has a likelihood.
         weights: each row's weight, with `--weight`.
         decide: turns probabilities into classes, if a row's class is not simply the likeliest.
+        positive: of two classes, the index of the one of interest.
     """
 
     task: str
@@ -54,6 +57,7 @@ class ScoreInputs:
     nll: Floats | None = None
     weights: Floats | None = None
     decide: Callable[[Floats], Ints] | None = None
+    positive: int = 1
 
     def take(self, rows: Ints) -> "ScoreInputs":
         """The same of some rows."""
@@ -111,7 +115,7 @@ class ScoreInputs:
             return sums_by(values, self.g * n_classes + classes, n_groups * n_classes).reshape(-1, n_groups, n_classes)
 
         decided = sums(np.broadcast_to(weights, self.decisions.shape), self.decisions)
-        return Tally(sums(weights[None], self.y), decided, sums(self.weighted(self.right), self.y))
+        return Tally(sums(weights[None], self.y), decided, sums(self.weighted(self.right), self.y), self.positive)
 
     def weighted(self, values: Floats) -> Floats:
         """`values` times the rows' weights."""

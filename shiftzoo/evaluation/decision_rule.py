@@ -1,0 +1,55 @@
+"""`--decide`: a threshold that is set by what a user needs of the decisions."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats
+from shiftzoo.core.errors import UserError
+from shiftzoo.core.values import convert
+from shiftzoo.evaluation.metrics.inputs import Tally, ratio
+
+_VALID = {"recall": "(0, 1]", "precision": "(0, 1]", "cost": "(0, inf)"}
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    """A least `recall` or `precision` for the positive class, or the `cost` of a miss in false alarms."""
+
+    kind: str
+    value: float
+
+    @classmethod
+    def parsed(cls, text: str) -> "DecisionRule":
+        """From text such as `recall=0.8`."""
+        kind, _, value = (part.strip() for part in text.casefold().partition("="))
+        kind = {"sensitivity": "recall", "ppv": "precision"}.get(kind, kind)
+        if kind not in _VALID or not value:
+            raise UserError(f"--decide takes recall=0.8, precision=0.5, cost=10 or the like, and got '{text}'.")
+        return cls(kind, convert(value, float, f"--decide {kind}", _VALID[kind]))
+
+    def merits(self, tally: Tally) -> Floats:
+        """How good each run of a `tally` of one group is.
+
+        Those that reach the recall or precision rank by the other of the two. If none does, the nearest is the best.
+        """
+        figures = decision_figures(tally)
+        if self.kind == "cost":
+            return -(self.value * figures["misses"] + figures["false_alarms"])
+        asked, other = figures[self.kind], figures["precision" if self.kind == "recall" else "recall"]
+        merits = np.where(asked >= self.value - 1e-12, other, asked - 2)
+        return np.where(np.isnan(merits), -math.inf, merits)
+
+
+def decision_figures(tally: Tally) -> dict[str, Floats]:
+    """For each run of a `tally` of one group. Misses, false alarms and flagged rows are shares of all rows."""
+    true, decided, hits = (counts[:, 0, tally.positive] for counts in (tally.true, tally.decided, tally.hits))
+    total = tally.true[:, 0].sum(1)
+    return {
+        "recall": ratio(hits, true),
+        "precision": ratio(hits, decided),
+        "flagged": ratio(decided, total),
+        "misses": ratio(true - hits, total),
+        "false_alarms": ratio(decided - hits, total),
+    }
