@@ -2,6 +2,7 @@
 
     python benchmarks/real_shifts.py FOLDER --models MODELS
     python benchmarks/deployment.py adapt FOLDER MODELS [--labels 30] [--source]
+    python benchmarks/deployment.py expected FOLDER MODELS
     python benchmarks/deployment.py estimates FOLDER [FOLDER ...] MODELS
     python benchmarks/deployment.py drift FOLDER [--samples 200]
     python benchmarks/deployment.py causes
@@ -11,6 +12,7 @@
 errors are as in `real_shifts.py`. A width is a set's number of classes, or an interval's length in standard deviations
 of the source's target. The interval score is that length plus 20 times the distance by which the interval misses.
 
+`expected` counts the new domains of 20 rows or more whose score lies in the interval that `evaluate` expected for it.
 `estimates` sets what `evaluate` says without labels beside the score with them. `drift` trains a linear model on half
 of each source, and evaluates samples of 200 of the other rows: as they are, and with one column spoiled. `causes` takes
 made-up shifts of the inputs alone, and of their relation to the label alone. `size` evaluates the table of
@@ -97,6 +99,24 @@ def adapt(args: argparse.Namespace) -> None:
     print_header("Task", *table.columns)
     for name, figures in table.iterrows():
         print_row(name, *("" if np.isnan(figure) else f"{figure:.3f}" for figure in figures))
+
+
+def expected(args: argparse.Namespace) -> None:
+    print_header("Task", "New domains", "Inside the 90% interval", "Inside the source's range")
+    shares = []
+    for name, _, new in tasks_in(args.folder, models=args.models):
+        model = shiftzoo.load_run(args.models / name)
+        source = model.summary["found"]["blend"]
+        domains = [group for group in model.evaluate(new)["groups"] if group["expected"] and group["rows"] >= 20]
+        if not domains:
+            print_row(name, "0", "", "")
+            continue
+        inside = [
+            [ends["low"] <= group["score"] <= ends["high"] for ends in (group["expected"], source)] for group in domains
+        ]
+        shares.append(np.mean(inside, 0))
+        print_row(name, str(len(domains)), *(f"{share:.2f}" for share in shares[-1]))
+    print_row("**Mean**", "", *(f"{share:.3f}" for share in np.mean(shares, 0)))
 
 
 def estimates(args: argparse.Namespace) -> None:
@@ -186,7 +206,7 @@ def size(args: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    each = {it: commands.add_parser(it.__name__) for it in (adapt, estimates, drift, causes, size)}
+    each = {it: commands.add_parser(it.__name__) for it in (adapt, expected, estimates, drift, causes, size)}
     for function, own in each.items():
         own.set_defaults(function=function)
     each[adapt].add_argument("folder", type=Path)
@@ -194,6 +214,8 @@ def main() -> None:
     each[adapt].add_argument("--labels", type=int, default=N_KEPT_FOR_ADAPTING, choices=range(20, 101), metavar="N")
     each[adapt].add_argument("--source", action="store_true", help="also give it the source's rows")
     each[adapt].add_argument("--seed", type=int, default=0)
+    each[expected].add_argument("folder", type=Path)
+    each[expected].add_argument("models", type=Path)
     each[estimates].add_argument("folders", type=Path, nargs="+")
     each[estimates].add_argument("models", type=Path)
     each[drift].add_argument("folder", type=Path)

@@ -73,7 +73,7 @@ class Task:
         else:
             right = predictions["prediction"].astype(str).to_numpy() == self.target.loc["new"].to_numpy()
             score = right[N_KEPT_FOR_ADAPTING:].mean()
-        own, expected, low, high = (found["blend"][key] for key in ("in_domain", "expected", "low", "high"))
+        own, expected, (low, high) = found["blend"]["in_domain"], found["blend"]["expected"], found["interval"]
         is_worse = score < low if found["higher_is_better"] else score > high
         figures = f"{own:.3g}", f"{expected:.3g} ({low:.3g} to {high:.3g})", f"{score:.3g}"
         place = "within" if low <= score <= high else "worse" if is_worse else "better"
@@ -171,7 +171,7 @@ def suite(args: argparse.Namespace) -> None:
     show("**Worst**", np.max(table, axis=0))
     if promises:
         print()
-        headings = ["Task", "Metric", "In domain", "Expected", "On the new rows", "Range", "AUROC over boosting's"]
+        headings = ["Task", "Metric", "In domain", "Expected", "On the new rows", "Interval", "AUROC over boosting's"]
         for row in (headings, ["---"] * len(headings), *promises):
             print_row(*row)
     if np.isnan(table).any():

@@ -1,9 +1,10 @@
 """The score to expect in a new domain. Each fold is judged under the weights and threshold that the others chose.
 
-The figure is the mean over the domains of 20 rows or more. For a worst-group goal it is the worst, unless groups span
-folds. With time, random folds or many tiny domains, the folds take the place of domains. Its spread is their range, or
-of more than ten the middle 80%. The other folds' models have trained on a fold, so its labels can still sway the
-weights that it is judged under.
+The figure is the mean over the domains of 20 rows or more, each weighted by how much it can show, with the interval of
+`evaluation/expected.py`. With time, random folds or many tiny domains, the folds take the place of domains. For a
+worst-group goal the figure is the worst, unless groups span folds, and it has only the domains' range: of more than
+ten, the middle 80%. The other folds' models have trained on a fold, so its labels can still sway the weights that it is
+judged under.
 """
 
 import math
@@ -16,9 +17,10 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.folds import Folds
 from shiftzoo.evaluation.decision_rule import decision_figures
+from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
-from shiftzoo.evaluation.metrics.inputs import mean_of_defined
+from shiftzoo.evaluation.metrics.inputs import mean_of_defined, ratio
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.fitting.blending import BlendWeights, OutOfFold
 
@@ -42,7 +44,11 @@ def estimates(
     unit, parts, too_small = _parts(held_out, folds)
     scores = _scores(held_out, values, list(parts.values()), headline)
     is_of_worst = headline.worst_group and _groups_are_within_folds(held_out)
-    expected = headline.score.worst(scores) if is_of_worst else mean_of_defined(scores)
+    expected, interval = headline.score.worst(scores) if is_of_worst else mean_of_defined(scores), None
+    if expectation := _expectation(held_out, values[0], list(parts.values()), headline):
+        counted_weights = expectation.weights * ~np.isnan(scores)
+        expected = ratio((np.nan_to_num(scores) * counted_weights).sum(1), counted_weights.sum(1))
+        interval = list(expectation.interval()[1:])
 
     own_values = np.stack([by_fold(in_domain, choice, judged=True) for choice in choices])
     familiar = mean_of_defined(_scores(in_domain, own_values, list(map(np.flatnonzero, in_domain.masks())), headline))
@@ -59,6 +65,7 @@ def estimates(
     return figures, {
         "unit": unit,
         "parts": {name: len(rows) for name, rows in parts.items()},
+        "interval": interval,
         "is_of_worst": is_of_worst,
         "groups": groups,
         "group_sizes": sizes,
@@ -87,6 +94,16 @@ def by_fold(held_out: OutOfFold, choices: Sequence[BlendWeights], judged: bool) 
     for mask, choice in zip(held_out.masks(), choices, strict=True):
         values[mask] = (choice.judged if judged else choice.blended)(held_out.values[:, mask])
     return values
+
+
+def _expectation(held_out: OutOfFold, values: Floats, parts: list[Ints], headline: Headline) -> Expectation | None:
+    """That of a model with these `values`, unless the goal is the worst group. Random folds show no new domain."""
+    if headline.worst_group:
+        return None
+    positions = np.concatenate(parts)
+    rows = Outcomes.of(held_out.dataset, held_out.rows.take(positions), values[positions])
+    domains = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    return Expectation.of(rows, headline, domains, is_new=held_out.is_shifted)
 
 
 def _parts(held_out: OutOfFold, folds: Folds) -> tuple[str, dict[str, Ints], list[str]]:

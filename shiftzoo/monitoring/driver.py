@@ -15,6 +15,7 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import LABEL
 from shiftzoo.data.io.dates import period_from
 from shiftzoo.data.io.table import match
+from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import with_intervals
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
@@ -23,7 +24,7 @@ from shiftzoo.monitoring.disde import LEAST_ROWS
 from shiftzoo.monitoring.drift import ColumnDrift, drift_of, drifted_in
 from shiftzoo.monitoring.errors import errors_of
 from shiftzoo.monitoring.estimates import LEAST_HELD_OUT, Estimator, estimated_metric
-from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, OtherScore
+from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, Interval, OtherScore
 from shiftzoo.monitoring.inquiry import Inquiry
 from shiftzoo.monitoring.observed import Sample, observe
 from shiftzoo.monitoring.source import trained_on
@@ -70,7 +71,7 @@ class Evaluation:
         self.causes = Causes(
             self.new.sample, self.summaries, None if self.is_blind else self.source, self.metric, self.reliance
         )
-        self.estimator = self._estimator()
+        self.estimator, self.expectation = self._estimator(), self._expectation()
 
     def findings(self) -> Findings:
         """The results for all rows, for each group and for each period."""
@@ -112,8 +113,9 @@ class Evaluation:
         n_rows = np.bincount(g, minlength=n_groups).tolist()
         n_labelled = np.bincount(of_labelled, minlength=n_groups).tolist()
         (value, low, high), estimates = scores.tolist(), self._estimates(g, n_groups).tolist()
+        expected = [self._expected(labelled or n) for labelled, n in zip(n_labelled, n_rows, strict=True)]
         return [
-            Group(value[k], low[k], high[k], name, n_rows[k], n_labelled[k], estimates[k])
+            Group(value[k], low[k], high[k], name, n_rows[k], n_labelled[k], estimates[k], expected[k])
             for k, name in enumerate(names)
         ]
 
@@ -154,7 +156,7 @@ class Evaluation:
                 yield from self._scored(g, names)
             elif len(names) > 1:  # a row with no label is in none of these groups
                 groups = self._scored(np.where(self.new.is_labelled, g, len(names)), names)
-                yield from (replace(group, estimate=np.nan) for group in groups if group.rows)
+                yield from (replace(group, estimate=np.nan, expected=None) for group in groups if group.rows)
 
     def _estimator(self) -> Estimator | None:
         held_out, source = self.reference.held_out, self.causes.source
@@ -164,6 +166,18 @@ class Evaluation:
         if source and self.rows.task == "regression":
             return Estimator(source.outcomes, metric, self.causes.matrix(source))
         return Estimator(held_out, metric, judged=self.reference.held_out_for(metric))
+
+    def _expectation(self) -> Expectation | None:
+        rows = None if self.is_blind else self.reference.held_out_for(self.metric)
+        if not rows:
+            return None
+        if isinstance(self.calibrated, AdaptedPredictor):  # its held-out rows are of the domain that it serves
+            return Expectation.of(rows, self.metric, rows.one_group, is_new=False)
+        domains, _ = rows.groups([name for name in self.predictor.dataset.domain_fields if name in rows.fields])
+        return Expectation.of(rows, self.metric, domains)
+
+    def _expected(self, n_rows: int) -> Interval | None:
+        return Interval(*self.expectation.interval(n_rows)) if self.expectation and n_rows else None
 
     def _estimates(self, g: Ints, n_groups: int) -> Floats:
         if self.estimator is None:

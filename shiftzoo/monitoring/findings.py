@@ -45,6 +45,8 @@ class Group(Interval):
     rows: int
     labelled: int
     estimate: float
+    expected: Interval | None
+    """What the run's held-out rows foresee for a new domain of this size. Its interval is one of 90%."""
 
 
 @dataclass(frozen=True)

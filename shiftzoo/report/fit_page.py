@@ -76,8 +76,11 @@ def _verdict(found: Found) -> str:
     among = f"the middle 80% of the {n} {unit}s" if n > MOST_FOR_RANGE else f"the {counted(n, unit)}"
     others = [f"the {name} gets {figure(found['candidates'][name]['expected'])}" for name in found["references"]]
     subject = f"among the {unit}s held out" if found["is_of_worst"] else f"to expect {where}"
+    spread = f"with a range of {_range(blend)} over {among}"
+    if ends := found.get("interval"):
+        spread = f"with a 90% interval of {figure(ends[0])} to {figure(ends[1])}"
     return str(
-        f"The {metric} {subject} is {figure(blend['expected'])}, with a range of {_range(blend)} over {among}."
+        f"The {metric} {subject} is {figure(blend['expected'])}, {spread}."
         + (f" On rows like those that it trained on, it is {figure(blend['in_domain'])}." if kind != "rows" else "")
         + (f" For scale, {' and '.join(others)}." if others else "")
     )
@@ -90,7 +93,7 @@ def _limits(found: Found) -> Iterator[str]:
     else:
         n = _n_scored(found)
         odds = f" Even one like these has a {2 / (n + 1):.0%} chance to lie outside that range."
-        has_odds = found["unit"] == "domain" and 1 < n <= MOST_FOR_RANGE
+        has_odds = found["unit"] == "domain" and 1 < n <= MOST_FOR_RANGE and not found.get("interval")
         yield "A new domain or period can differ in ways that these do not." + (odds if has_odds else "")
     ours, sign = found["blend"]["expected"], 1 if found["higher_is_better"] else -1
     for name in found["references"]:

@@ -6,12 +6,11 @@ from typing import Any
 from shiftzoo.monitoring.disde import Decomposition
 from shiftzoo.monitoring.drift import ColumnDrift, drifted_in
 from shiftzoo.monitoring.estimates import Estimator
-from shiftzoo.monitoring.findings import ExaminedGroup, Findings
+from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.monitoring_words import loss_title, notes, verdict, withheld
 
 _SCORE = "score", "low", "high"
-_FIGURES = "rows", "labelled", *_SCORE, "estimate"
 
 
 def as_plain_data(found: Findings) -> dict[str, Any]:
@@ -25,11 +24,11 @@ def as_plain_data(found: Findings) -> dict[str, Any]:
         "metric": found.metric.score.title,
         "positive": found.inquiry.predictor.dataset.positive_name,
         "higher_is_better": found.metric.higher_is_better,
-        **_picked(found, *_FIGURES),
+        **_figures(found),
         "held_out": found.held_out and _picked(found.held_out, "of", "rows", *_SCORE),
         "estimator": found.estimator and _estimator(found.estimator),
         "other_scores": [_picked(other, "metric", *_SCORE, "held_out") for other in found.other_scores],
-        "groups": [{"group": group.name, **_picked(group, *_FIGURES)} for group in found.groups],
+        "groups": [{"group": group.name, **_figures(group)} for group in found.groups],
         **_errors(found, loss),
         "drift": list(map(_drift, found.drift)),
         **_picked(found, "drifted", "sampled_rows"),
@@ -40,6 +39,11 @@ def as_plain_data(found: Findings) -> dict[str, Any]:
 
 def _picked(record: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(record, name) for name in names}
+
+
+def _figures(group: Group) -> dict[str, Any]:
+    expected = group.expected and asdict(group.expected)
+    return _picked(group, "rows", "labelled", *_SCORE, "estimate") | {"expected": expected}
 
 
 def _estimator(estimator: Estimator) -> dict[str, Any]:
@@ -57,7 +61,7 @@ def _estimator(estimator: Estimator) -> dict[str, Any]:
 def _period(period: ExaminedGroup, loss: str) -> dict[str, Any]:
     drifted = [column for column in period.drift if column.drifted]
     drift = {"drifted": drifted_in(drifted), "drift": list(map(_drift, drifted))}
-    return {"period": period.name} | _picked(period, *_FIGURES) | drift | _errors(period, loss)
+    return {"period": period.name} | _figures(period) | drift | _errors(period, loss)
 
 
 def _errors(part: ExaminedGroup, loss: str) -> dict[str, Any]:

@@ -96,7 +96,7 @@ def test_each_rule_holds_in_a_new_domain_and_stays_until_it_is_changed(names, sa
         return shiftzoo.load_run("model").predict(new).prediction == names[0]
 
     assert re.search("For --decide recall=0.9: held out, it found (89|90|91)% of", said(f"{FIT} --decide recall=0.9"))
-    assert flagged()[is_positive].mean() == pytest.approx(0.9, abs=0.03)
+    assert flagged()[is_positive].mean() == pytest.approx(0.9, abs=0.045)  # 3 standard errors, on 450 events
     parts = read_json("model/summary.json")["found"]["decisions"]["parts"]
     events = pd.read_csv("claims.csv").query("ill == @names[0]").site.value_counts().to_dict()
     assert {site: own["events"] for site, own in parts.items()} == events

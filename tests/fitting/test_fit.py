@@ -261,7 +261,9 @@ def test_a_domain_with_no_score_is_named_and_weights_count(frame):
     run = fit(frame, target="ill", domain="site", metric="auroc", weight="w")
     rows = run.predictions("val").assign(site=frame.site, w=frame.w).query("site != '<b>B'").groupby("site")
     areas = [metrics.roc_auc_score(it.label, it.prob_yes, sample_weight=it.w) for _, it in rows]
-    assert run.summary["found"]["blend"]["expected"] == pytest.approx(np.mean(areas))
+    blend = run.summary["found"]["blend"]
+    assert blend["parts"] == [None, *map(pytest.approx, areas)]
+    assert blend["expected"] == pytest.approx(np.mean(areas), abs=0.001)  # the sites count nearly alike
     assert "not counted, in: [&lt;b&gt;B]" in Path("model/report.html").read_text()
 
 

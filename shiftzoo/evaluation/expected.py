@@ -1,0 +1,114 @@
+"""The score to expect in a new domain, with a 90% prediction interval from a random-effects model (Snell et al. 2018).
+
+Scores are taken on a scale where their noise is even: the arcsine of the root for those from 0 to 1, and the logarithm
+for errors. There each domain's true score lies around a common mean, with a spread that has a log-normal prior. A new
+domain is drawn from Student's t with 4 degrees of freedom, since some are far off. So the interval is wider for few
+domains, and for small ones. A domain's size counts its rarer class where the metric needs both classes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.randomness import stream
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.intervals import resampled_scores
+from shiftzoo.evaluation.outcomes import Outcomes
+
+PRIOR_OF_SHARES, PRIOR_OF_ERRORS, PRIOR_WIDTH = 0.08, 0.3, 0.6
+"""The prior's median spread on each scale, and the standard deviation of its logarithm."""
+N_DRAWS, N_RESAMPLES, MOST_RESAMPLED_ROWS = 4000, 60, 3000
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The way from a metric's values to a scale with even noise, and back."""
+
+    forward: Callable[[Any], Any]
+    back: Callable[[Any], Any]
+    prior: float
+
+    @classmethod
+    def of(cls, metric: Headline) -> "Scale | None":
+        """None for a metric with no bound that its scores approach, such as a log-likelihood."""
+        low, high = metric.score.range
+        if np.isfinite(high - low) and metric.metric != "brier":
+            return cls(
+                lambda x: np.arcsin(np.sqrt((x - low) / (high - low))),
+                lambda z: low + (high - low) * np.sin(np.clip(z, 0, np.pi / 2)) ** 2,
+                PRIOR_OF_SHARES,
+            )
+        best, sign = (high, -1) if metric.higher_is_better else (low, 1)
+        if not np.isfinite(best):
+            return None
+        is_squared = metric.metric in ("mse", "r2", "poisson_deviance")
+        return cls(
+            lambda x: np.log(np.maximum(sign * (x - best), 1e-300)),
+            lambda z: np.clip(best + sign * np.exp(z), low, high),
+            PRIOR_OF_ERRORS * (2 if is_squared else 1),
+        )
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What some domains' held-out rows say of another's score."""
+
+    scale: Scale
+    draws: Floats
+    """Of a new domain's true score, on that scale."""
+    noise: float
+    """The variance of a score on that scale, times the number of rows that it is taken on."""
+    weights: Floats
+    """How much each domain counts. They add up to 1, and are 0 where the score is undefined."""
+
+    @classmethod
+    def of(cls, rows: Outcomes, metric: Headline, domains: Ints, is_new: bool = True) -> "Expectation | None":
+        """`domains` has each row's, from 0. Unless `is_new`, the rows to come are of these same domains.
+
+        The result is None if no domain has a score, or if the metric has no `Scale`.
+        """
+        scale, rng, n_domains = Scale.of(metric), stream(0, "expected"), int(domains.max()) + 1
+        scores = rows.scores(metric, domains, n_domains)
+        is_scored = np.isfinite(scores)
+        if scale is None or not is_scored.any():
+            return None
+        some = rows.take(rng.permutation(len(rows))[:MOST_RESAMPLED_ROWS])
+        resampled = scale.forward(resampled_scores(some, metric, some.one_group, 1, N_RESAMPLES))
+        # Scores that never vary, such as those of rows that are all right, get the noise of an accuracy.
+        noise = len(some) * float(np.nanvar(resampled)) if np.nanmax(resampled) > np.nanmin(resampled) else 0.25
+        sizes = _sizes(rows, metric, domains) * len(rows) / _sizes(rows, metric, rows.one_group)
+        values, noises = scale.forward(scores[is_scored]), noise / sizes[is_scored]
+
+        # Spreads at even steps of the prior's probability, each with the mean and the evidence that follow from it.
+        spreads = is_new * scale.prior * np.exp(PRIOR_WIDTH * special.ndtri(np.linspace(0, 1, 202)[1:-1]))
+        precisions = 1 / (spreads[:, None] ** 2 + noises)
+        totals = precisions.sum(1)
+        means = precisions @ values / totals
+        misfits = (precisions * (values - means[:, None]) ** 2).sum(1)
+        posterior = special.softmax((np.log(precisions).sum(1) - np.log(totals) - misfits) / 2)
+
+        drawn = rng.choice(len(spreads), N_DRAWS, p=posterior)
+        uncertain_means = means[drawn] + rng.normal(size=N_DRAWS) / np.sqrt(totals[drawn])
+        # Under the prior's spread, so that a tiny domain gains no weight by a wild score.
+        weights = is_scored / (is_new * scale.prior**2 + noise / sizes)
+        return cls(scale, uncertain_means + spreads[drawn] * rng.standard_t(4, N_DRAWS), noise, weights / weights.sum())
+
+    def interval(self, n_rows: float = np.inf) -> tuple[float, float, float]:
+        """The median score of a new domain on so many rows, and the two ends of its 90% interval."""
+        noisy = self.draws + stream(0, "expected noise").normal(size=N_DRAWS) * np.sqrt(self.noise / n_rows)
+        median, *ends = self.scale.back(np.quantile(noisy, [0.5, 0.05, 0.95])).tolist()
+        return median, min(ends), max(ends)
+
+
+def _sizes(rows: Outcomes, metric: Headline, g: Ints) -> Floats:
+    """In proportion to how much each group's rows can show."""
+    squares = np.bincount(g, rows.weights**2)
+    sizes = np.bincount(g, rows.weights) ** 2 / np.where(squares > 0, squares, 1)
+    if metric.score.needs_classes and rows.task == "classification" and rows.values.shape[1] == 2:
+        shares = np.bincount(g, rows.y) / np.maximum(np.bincount(g), 1)
+        sizes = sizes * shares * (1 - shares)
+    return np.asarray(np.maximum(sizes, 1e-9))
