@@ -198,7 +198,8 @@ class Dataset:
             return self
         if loss_function == "poisson" and (scale.mean <= 0 or (scale.values < 0).any()):
             raise UserError(
-                "A Poisson loss is for counts and costs, and this target is negative or all 0. Choose another."
+                "A Poisson loss is for counts and costs, and this target has a negative value, or is all 0 in the "
+                "training rows or in those of a fold. Choose another."
             )
         return replace(self, target_scale=replace(scale, likelihood=loss_function))
 

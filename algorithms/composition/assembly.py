@@ -156,6 +156,8 @@ def _check_model(config: Config, model: Model, needs: Needs) -> None:
 def with_metrics(config: Config, dataset: Dataset) -> Config:
     """`config` with the scores that choose the epoch and drive the schedule, and which way each is better."""
     of_classes, of_numbers = _USUAL_METRICS.get(config.protocol or "", ("acc_avg", "mse_avg"))
+    if config.loss_function == "mae":
+        of_numbers = of_numbers.replace("mse", "mae")
     metric = config.val_metric or (of_numbers if dataset.task == "regression" else of_classes)
     scores = blank_scores(dataset, [metric])
 

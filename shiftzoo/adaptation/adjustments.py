@@ -32,6 +32,8 @@ from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.boosting import REPEATABLE_TREES, leaf_parameters, lightgbm_module
 
 FEW_ROWS = 300
+LEAST_DOMAIN_MOVE = 0.02
+"""Smaller offsets of the domains are dropped, so that the model does not need their column for nothing."""
 MOST_FEATURES = {"inputs": 40, "bends": 30, "domains": 60}
 """For one output. More outputs share twice as many."""
 N_WAVES, MOST_INPUTS_TO_BEND, ROWS_FOR_DIRECTIONS, N_TREES = 256, 500, 500, 100
@@ -70,7 +72,13 @@ def cross_fitted(
     by_fold, values = [adjuster.fitted(folds != k) for k in range(n_folds)], before.values.copy()
     for k, adjustment in enumerate(by_fold):
         values[folds == k] = before.readout.link(terms.adjusted(adjustment))[folds == k]
-    return CrossFitted(terms.basis, adjuster.fitted(folds >= 0), by_fold, folds, values)
+    basis, adjustment = terms.basis, adjuster.fitted(folds >= 0)
+    if "domain" in basis and adjustment["moves"].get("domains", 0) < LEAST_DOMAIN_MOVE:
+        del basis["domain"]
+        adjustment["moves"].pop("domains", None)
+        for own in (adjustment, *by_fold):
+            own["domains"] = own["domains"][:, :0]
+    return CrossFitted(basis, adjustment, by_fold, folds, values)
 
 
 def family_of(model: Predictor, metric: str) -> Family:
@@ -115,6 +123,7 @@ class _Adjuster:
         self.feature_parts = np.repeat([part("offset"), *map(part, self.directions)], sizes)
 
     def fitted(self, is_used: Any) -> Adjustment:
+        is_used = is_used & self.weights.any(1)
         design = Design(
             self.own[is_used], self.terms[:, is_used], self.features[is_used], self.term_parts, self.feature_parts
         )
@@ -137,7 +146,7 @@ class _Adjuster:
         return {
             "factors": np.r_[1 + factors[0] - factors[1:].sum(), factors[1:]],
             "bias": for_all_outputs(effects[0] - self.feature_means @ effects[1:] - factors @ self.term_means),
-            "coefficients": of_part["inputs"],
+            "coefficients": of_part["inputs"] if self.directions["inputs"].size else None,
             "waves": of_part["bends"],
             "domains": of_part["domains"],
             "chance": chance,
@@ -147,7 +156,8 @@ class _Adjuster:
 
 def _targets(model: Predictor, labelled: Outcomes, family: Family) -> tuple[Floats, Floats]:
     """The labels on the scale of `Likelihood.means`, and their weights. Both are rows x outputs."""
-    y, scale, weights = labelled.y, model.dataset.target_scale, labelled.weights[:, None] / labelled.weights.mean()
+    y, scale, weights = labelled.y, model.dataset.target_scale, labelled.weights[:, None]
+    weights = weights * weights.sum() / (weights**2).sum()  # they add up to the number of rows that they are worth
     if labelled.task == "multilabel":
         return y.clip(min=0), weights * (y >= 0)
     if scale is None:

@@ -19,6 +19,7 @@ from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.encoding.summaries import Summary, summarize
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table, match
+from shiftzoo.evaluation.decision_rule import decision_figures
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -115,6 +116,8 @@ def adapted_with_labels(
         "domain": fitted.basis.get("domain", {}).get("column"),
         "gains": list({gain["metric"]: gain for gain in gains}.values()),
         "decision_weights": dataset.decision_weights,
+        "decisions": {"before": _decisions(before), "after": _decisions(judged)} if dataset.decide else {},
+        "decide": dataset.decide,
         "classes": model.classes,
         "positive": dataset.positive_name,
         "lost_classes": _lost_classes(before, after) if task == "classification" else [],
@@ -137,6 +140,8 @@ def _check(model: Predictor, reference: Reference, new: Observed, table: Table |
         raise UserError(
             f"Adapting needs labels for {LEAST_UNITS} values of '{unit}', and these have {n_units}. Label more."
         )
+    if model.dataset.is_poisson and rows.y.min() < 0:
+        raise UserError(f"The model predicts counts or costs, and a label is {rows.y.min():g}. Mend the labels.")
     known = [] if new.digests is None else np.flatnonzero(trained_on(reference, new.digests)).tolist()
     if known:
         places = listing((table.where(row) if table else f"row {row}" for row in known), 5)
@@ -215,6 +220,10 @@ def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]
     gain = sign * (scores[1] - scores[0])
     figures = {"before": scores[0], "after": scores[1], "gain": gain, "low": low, "high": high}
     return {"metric": metric.score.title, "title": metric.title, **figures}
+
+
+def _decisions(rows: Outcomes) -> dict[str, float]:
+    return {name: float(own[0]) for name, own in decision_figures(rows.inputs(rows.one_group, 1).tally).items()}
 
 
 def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:

@@ -10,8 +10,8 @@ from shiftzoo.core.arrays import Floats
 
 PRIOR_ROWS = 10
 """The noise of a number is estimated as if so many more rows had the noise that the model met in its held-out rows."""
-FARTHEST = 2
-"""In standard deviations, the most that a residual counts under squared error. Over 100 labels allow more."""
+FARTHEST, MOST_WILD = 2, 2
+"""In standard deviations, how far a residual of up to 100 counts; and how many may be mistakes."""
 
 Family = Literal["softmax", "logistic", "poisson", "mse", "mae"]
 
@@ -29,13 +29,12 @@ class Likelihood:
     @classmethod
     def of(cls, family: Family, targets: Floats, weights: Floats, outputs: Floats, noise: float | None) -> "Likelihood":
         """For a model that now gives these `outputs`, and whose residuals usually have the variance `noise`."""
-        middle = np.median(targets - outputs)
-        deviation = float(np.median(np.abs(targets - outputs - middle)))
+        residuals = targets - outputs
         if family == "mae":
+            deviation = float(np.median(np.abs(residuals - np.median(residuals))))
             return cls(family, targets, weights, corner=0.3 * (deviation or (noise or 1) ** 0.5))
-        if family == "mse" and noise is not None:  # so that one wild label among few cannot move every prediction
-            limit = FARTHEST * max(1, len(targets) / 100) ** 0.5 * max(noise**0.5, 1.5 * deviation)
-            targets = targets.clip(outputs + middle - limit, outputs + middle + limit)
+        if family == "mse" and noise is not None:
+            return cls(family, outputs + _tamed(residuals, weights, noise**0.5), weights)
         return cls(family, targets, weights)
 
     def loss(self, outputs: Floats) -> float:
@@ -83,3 +82,17 @@ class Likelihood:
         if noise is not None and self.family != "mae":
             total, n_free = total + PRIOR_ROWS * noise, n_free + PRIOR_ROWS
         return max(total / n_free, 1e-9)
+
+
+def _tamed(residuals: Floats, weights: Floats, usual: float) -> Floats:
+    """Residuals whose tail can move their mean, and little else. `usual` is their standard deviation in the source.
+
+    The two farthest may be mistakes, and count as no farther than the third. Whatever then lies beyond two standard
+    deviations is shared out among all rows, since the effects of the inputs would otherwise chase a few of them.
+    """
+    middle = np.median(residuals)
+    limit = max(FARTHEST * usual, np.sort(np.abs(residuals - middle), axis=None)[-1 - MOST_WILD :][0])
+    residuals = residuals.clip(middle - limit, middle + limit)
+    limit = FARTHEST * max(usual, residuals.std()) * max(1, len(residuals) / 100) ** 0.5
+    clipped = residuals.clip(middle - limit, middle + limit)
+    return np.asarray(clipped + np.average(residuals - clipped, weights=weights))

@@ -31,6 +31,8 @@ class Scale:
     forward: Callable[[Any], Any]
     back: Callable[[Any], Any]
     prior: float
+    most_below: float = np.inf
+    """How far below the score of all rows a domain's may lie there. An error of 0 has no logarithm."""
 
     @classmethod
     def of(cls, metric: Headline) -> "Scale | None":
@@ -38,7 +40,7 @@ class Scale:
         low, high = metric.score.range
         if np.isfinite(high - low) and metric.metric != "brier":
             return cls(
-                lambda x: np.arcsin(np.sqrt((x - low) / (high - low))),
+                lambda x: np.arcsin(np.sqrt(np.clip((x - low) / (high - low), 0, 1))),
                 lambda z: low + (high - low) * np.sin(np.clip(z, 0, np.pi / 2)) ** 2,
                 PRIOR_OF_SHARES,
             )
@@ -50,6 +52,7 @@ class Scale:
             lambda x: np.log(np.maximum(sign * (x - best), 1e-300)),
             lambda z: np.clip(best + sign * np.exp(z), low, high),
             PRIOR_OF_ERRORS * (2 if is_squared else 1),
+            np.log(5) * (2 if is_squared else 1),
         )
 
 
@@ -81,7 +84,8 @@ class Expectation:
         # Scores that never vary, such as those of rows that are all right, get the noise of an accuracy.
         noise = len(some) * float(np.nanvar(resampled)) if np.nanmax(resampled) > np.nanmin(resampled) else 0.25
         sizes = _sizes(rows, metric, domains) * len(rows) / _sizes(rows, metric, rows.one_group)
-        values, noises = scale.forward(scores[is_scored]), noise / sizes[is_scored]
+        values = np.fmax(scale.forward(scores[is_scored]), scale.forward(rows.score(metric)) - scale.most_below)
+        noises = noise / sizes[is_scored]
 
         # Spreads at even steps of the prior's probability, each with the mean and the evidence that follow from it.
         spreads = is_new * scale.prior * np.exp(PRIOR_WIDTH * special.ndtri(np.linspace(0, 1, 202)[1:-1]))

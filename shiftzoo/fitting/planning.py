@@ -56,7 +56,8 @@ def plan_fit(
         raise UserError("--model_kwargs needs --model, which says whose options they are.")
     n_trials = options.n_trials or (earlier.n_trials if earlier else 1)
     metric, algorithms = options.metric or given.pop("val_metric", None), options.algorithms
-    settings = study_settings(given, earlier, folder)
+    positive = {"positive": given.pop("positive")} if "positive" in given else {}  # which no model depends on
+    settings = study_settings(given, earlier, folder) | positive
     settings = settings if earlier else _for_all_rows(settings) | settings
 
     blend, dataset = _read(settings, supplied)

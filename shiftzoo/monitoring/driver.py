@@ -173,8 +173,13 @@ class Evaluation:
             return None
         if isinstance(self.calibrated, AdaptedPredictor):  # its held-out rows are of the domain that it serves
             return Expectation.of(rows, self.metric, rows.one_group, is_new=False)
-        domains, _ = rows.groups([name for name in self.predictor.dataset.domain_fields if name in rows.fields])
-        return Expectation.of(rows, self.metric, domains)
+        config, fields = self.predictor.config, self.predictor.dataset.domain_fields
+        domains, _ = rows.groups([name for name in fields if name in rows.fields])
+        if config.model == "blend":
+            return Expectation.of(rows, self.metric, domains, is_new=bool(fields) and config.folds_of == "domains")
+        # Validation rows of the domains that it trained on say nothing of a new one.
+        is_shifted = config.val_domains or (config.time and not config.val_at_random)
+        return Expectation.of(rows, self.metric, domains) if is_shifted else None
 
     def _expected(self, n_rows: int) -> Interval | None:
         return Interval(*self.expectation.interval(n_rows)) if self.expectation and n_rows else None

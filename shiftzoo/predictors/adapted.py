@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from shiftzoo.core.arrays import Floats
+from shiftzoo.core.errors import UserError, warn
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.features import from_records
@@ -14,6 +15,7 @@ from shiftzoo.data.encoding.inputs import is_matrix, matrix_of
 from shiftzoo.data.encoding.odd_values import OddValues
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table, match
+from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import softmax
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.blend import BlendPredictor, mixed
@@ -146,6 +148,33 @@ class AdaptedPredictor(WrapperPredictor):
     def adjustments(self) -> list[Adjustment]:
         """The one that predicts, and then each fold's."""
         return [self.state["adjustment"], *self.state["folds"]]
+
+    def predict(self, data: Any, groups: Table | None = None) -> Predictions:
+        if groups is None and not isinstance(data, Table):
+            self.check_domains(None)
+        return super().predict(data, groups)
+
+    def predict_encoded(self, rows: Rows, groups: Table | None = None) -> Predictions:
+        if groups is not None:  # rows that are made up, to probe the model, have none
+            self.check_domains(groups)
+        return super().predict_encoded(rows, groups)
+
+    def check_domains(self, table: Table | None, is_strict: bool = False) -> None:
+        """Warn if the rows lack the column of the domains that have offsets, or most are of others. Or else refuse."""
+        fitted = domain_of(self.basis)
+        if fitted is None:
+            return
+        name = table and match(fitted.column, table.names)
+        if not (table and name):
+            fault = f"The model has an offset for each '{fitted.column}', and these rows do not say theirs"
+            if is_strict:
+                raise UserError(f"{fault}, so --coverage would not hold. Give that column, or groups.")
+            warn(f"{fault}, so they get that of an average one. Give that column, or groups.")
+        elif np.mean(fitted.codes(Column(table, name), OddValues(name)) >= 0) < 0.5 and not fitted.n_rare:
+            warn(
+                f"Most rows have a '{name}' that the labels lacked, so they get the offset of an average one, and no "
+                "--coverage holds for them. Check its spelling, or adapt with labels from there."
+            )
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
         return Terms(self.inner, rows, groups, self.basis).adjusted(self.adjustments[0])

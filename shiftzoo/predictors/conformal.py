@@ -147,6 +147,7 @@ class ConformalPredictor(WrapperPredictor):
     def predict_encoded(self, rows: Rows, groups: Table | None = None) -> Predictions:
         model = calibrated_part(self)
         if isinstance(model, AdaptedPredictor):
+            model.check_domains(groups, is_strict=True)
             outputs, *by_fold = model.outputs_with_folds(rows, groups)
         else:
             outputs = model.outputs(rows, groups)

@@ -37,14 +37,19 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
         yield f"The {n:,} labels show no clear shift, so the model has hardly changed. They now calibrate --coverage."
     else:
         yield f"The {n:,} labels show a shift, and the model has followed it."
-    if found["gains"]:
-        yield "On labels that had no part in their own adaptation:"
     gains = [result for result in found["gains"] if result["high"] is not None and math.isfinite(result["high"])]
+    if gains:
+        yield "On labels that had no part in their own adaptation:"
+    if decisions := found.get("decisions"):
+        for name in ("recall", "precision"):
+            scores = f"{figure(decisions['after'][name])} in place of {figure(decisions['before'][name])}"
+            yield f"  {name} {scores}, for --decide {found['decide']}"
     for result in gains:
         gain, low, high = (signed_figure(result[name]) for name in ("gain", "low", "high"))
         scores = f"{figure(result['after'])} in place of {figure(result['before'])}"
         yield f"  {result.get('title', result['metric'])} {scores}: a gain of {gain} (95% interval {low} to {high})"
-    if worse := [result["metric"] for result in gains if result["high"] < 0]:
+    worse = [result["metric"] for result in gains if result["high"] < 0]
+    if worse and not decisions:  # a rule of --decide gives up other scores on purpose
         yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
     weights = found["decision_weights"]
     if weights and len(weights) == 2:

@@ -23,6 +23,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+from shiftzoo.core.model_names import origin
 from shiftzoo.core.settings import RULES_VERSION
 
 
@@ -55,6 +56,9 @@ def upgraded_study(contents: Mapping[str, Any]) -> dict[str, Any]:
         settings.setdefault("rules_version", version)
     # A baseline without settings is named after its learner.
     methods = {name: method or {"model": name} for name, method in study["methods"].items()}
+    if version != RULES_VERSION and settings.get("loss_function") == "poisson":  # which only its networks had
+        tables = [name for name, method in methods.items() if origin(method.get("model", "mlp")) == "learner"]
+        methods |= {name: methods[name] | {"loss_function": "mse"} for name in tables}
     return study | {"settings": settings, "methods": methods}
 
 

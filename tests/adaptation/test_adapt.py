@@ -111,11 +111,50 @@ def test_each_new_domain_gets_its_own_offset_in_predict_and_in_onnx(said):
     run, new = shiftzoo.load_run("new"), stays(300, 2, "DEF", rule)
     errors = run.predict(new)["prediction"] - 2 * new["dose"]
     assert errors.groupby(new["site"]).mean().tolist() == pytest.approx([3, -3, 0], abs=0.5)
-    assert (run.predict(new.drop(columns="site"))["prediction"] - 2 * new["dose"]).abs().mean() < 0.5
+    with pytest.warns(shiftzoo.core.errors.ShiftzooWarning, match="these rows do not say theirs"):
+        assert (run.predict(new.drop(columns="site"))["prediction"] - 2 * new["dose"]).abs().mean() < 0.5
+    with pytest.raises(shiftzoo.UserError, match="--coverage would not hold"):
+        run.predict(new.drop(columns="site"), coverage=0.9)
+    with pytest.warns(shiftzoo.core.errors.ShiftzooWarning, match="Most rows have a 'site' that the labels lacked"):
+        run.predict(new.assign(site="G"), coverage=0.9)
     run.export("model.onnx")
     feed = {name: new[name].to_numpy(object if name in ("ward", "site") else float) for name in new.columns[:-1]}
     (exported,) = onnxruntime.InferenceSession("model.onnx").run(None, feed)
     np.testing.assert_allclose(exported, run.predict(new)["prediction"], atol=1e-5)
+
+
+def test_one_far_domain_among_three_is_followed_and_alike_domains_need_no_column():
+    def rule(rows):
+        return 8 * (rows["site"] == "F")
+
+    new = stays(300, 2, "F")
+    errors = adapted("numbers", stays(100, 1, "DEF", rule)).predict(new)["prediction"] - 2 * new["dose"]
+    assert errors.mean() == pytest.approx(8, abs=0.6)
+    assert adapted("numbers", stays(100, 1, "DEF")).summary["found"]["domain"] is None
+
+
+def test_a_shift_in_the_tail_of_a_cost_moves_its_mean():
+    def costs(n, seed, factor):
+        rng = np.random.default_rng(seed)
+        return clinic(n, seed).drop(columns="ill").assign(bill=factor * (rng.random(n) < 0.2) * rng.gamma(2, 500, n))
+
+    shiftzoo.train(costs(3000, 0, 1), target="bill", drop=["site"], model="ridge", log_dir="bills", quiet=True)
+    predicted = adapted("bills", costs(300, 1, 3)).predict(costs(500, 2, 3))["prediction"]
+    assert predicted.mean() == pytest.approx(600, rel=0.25)
+
+
+def test_rows_of_no_weight_add_no_evidence():
+    shiftzoo.train(stays(900, 0).assign(w=1), target="stay", weight="w", model="ridge", log_dir="weighed", quiet=True)
+    rows = stays(600, 1).assign(w=1 * (np.arange(600) < 60))
+    assert adapted("weighed", rows).summary["found"]["chance"] < 0.2
+
+
+def test_a_model_of_the_median_is_not_moved_to_the_mean():
+    def costs(n, seed):
+        return clinic(n, seed).drop(columns="ill").assign(bill=np.random.default_rng(seed + 9).lognormal(0, 1, n))
+
+    shiftzoo.train(costs(3000, 0), target="bill", model="constant", loss_function="mae", log_dir="median", quiet=True)
+    assert adapted("median", costs(500, 1)).predict(costs(50, 2))["prediction"].mean() == pytest.approx(1, abs=0.1)
 
 
 def test_a_run_that_is_judged_by_mae_moves_to_the_new_median():

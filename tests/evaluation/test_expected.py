@@ -78,3 +78,27 @@ def test_evaluate_gives_it_overall_and_for_each_group_and_period():
     )
     assert all(period["expected"]["low"] < period["score"] < period["expected"]["high"] for period in found["periods"])
     assert run.evaluate(new.drop(columns="ill"))["expected"] == found["expected"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("metric", ["auroc", "average_precision"])
+def test_a_perfect_weighted_ranking_has_an_interval(metric, seed):
+    rng = np.random.default_rng(seed)
+    p = rng.random(300)
+    rows = Outcomes(Classes(["a", "b"]), np.column_stack([1 - p, p]), 1 * (p > 0.6), rng.lognormal(size=300))
+    assert Expectation.of(rows, Headline(metric), np.arange(300) % 4).interval()[2] == 1
+
+
+def test_a_domain_without_errors_does_not_drag_the_interval_below_the_others():
+    g = np.arange(800) % 4
+    errors = (g > 0) * np.random.default_rng(0).normal(size=800)
+    rows = Outcomes(Number(TargetScale(np.zeros(0), 0.0, 1.0)), np.zeros(800), errors, np.ones(800))
+    _, low, high = Expectation.of(rows, Headline("rmse"), g).interval()
+    assert 0.05 < low < 1 < high
+
+
+def test_a_run_expects_a_score_only_if_it_held_out_a_domain():
+    settings = {"target": "ill", "domain": "site", "model": "ridge", "quiet": True, "overwrite": True}
+    assert shiftzoo.train(clinic(900, 0, "ABC"), **settings).evaluate(clinic(100, 1))["expected"] is None
+    found = shiftzoo.train(clinic(900, 0, "ABC"), val_domains=["C"], **settings).evaluate(clinic(100, 1))
+    assert found["expected"]["low"] < found["score"] < found["expected"]["high"]

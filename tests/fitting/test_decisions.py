@@ -124,6 +124,14 @@ def test_adapting_keeps_the_rule():
     before, after = ((own.predict(new).prediction == "fraud")[new.ill == "fraud"].mean() for own in (run, adapted))
     assert before < 0.6
     assert after == pytest.approx(0.8, abs=0.06)
+    assert adapted.summary["found"]["decisions"]["after"]["recall"] == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_fit_takes_another_positive_class_without_training_again():
+    assert fit(claims(600, 0), metric="f1").summary["found"]["title"] == "F1 of 'fraud'"
+    trials = Path("model/study/histories.parquet").read_bytes()
+    assert fit(claims(600, 0), positive="legit").summary["found"]["title"] == "F1 of 'legit'"
+    assert Path("model/study/histories.parquet").read_bytes() == trials
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,9 @@ import pytest
 
 from helpers import ROOT, read_json, read_rows, write_patients
 from shiftzoo import AutoShiftRegressor
+from shiftzoo.runs.migrations import upgraded_study
 from shiftzoo.runs.ownership import OwnedFolder
+from shiftzoo.study.design import method_settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
@@ -106,3 +108,13 @@ def test_a_key_that_is_no_setting_stops_only_a_new_run(command):
     Path("model/config.json").write_text(json.dumps(read_json("model/config.json") | {"approved_by": "the board"}))
     assert_predicts_as_stored(command, "model")
     assert "Unknown setting 'approved_by'" in command("train --config model/config.json", status=2)
+
+
+def test_the_baselines_of_a_stored_poisson_study_keep_the_loss_that_they_had():
+    stored = read_json("study/study.json")
+    stored["settings"]["loss_function"] = "poisson"
+    stored["methods"] = {"ERM": {"algorithm": "ERM"}, "linear model": {"model": "ridge"}}
+    del stored["format"]
+    study = upgraded_study(stored)
+    losses = [method_settings(study["settings"], method)["loss_function"] for method in study["methods"].values()]
+    assert losses == ["poisson", "mse"]
