@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from shiftzoo.core.errors import listing
-from shiftzoo.report.fit_page import threshold_sentence
 from shiftzoo.report.tables import figure, signed_figure
 from shiftzoo.runs.display import table
 
@@ -64,3 +63,11 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
     yield "The figures hold only if the labelled rows were drawn at random from those to come."
     if n_unlabelled:
         yield f"{n_unlabelled:,} rows have no label, and were not used."
+
+
+def threshold_sentence(found: dict[str, Any]) -> str:
+    """For the `found` of a fit or an adaptation whose two classes have `decision_weights`."""
+    name = found.get("positive")
+    position = found["classes"].index(name) if name is not None else 1
+    subject = f"'{found['classes'][position]}'" if "classes" in found else "the second class"
+    return f"It predicts {subject} where the probability of that is over {found['decision_weights'][1 - position]:.3g}."

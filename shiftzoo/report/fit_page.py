@@ -13,6 +13,7 @@ from shiftzoo.core.model_names import FROM_PYTHON, learners
 from shiftzoo.data.encoding.suspects import giveaway_warning
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.fitting.estimate import MOST_FOR_RANGE
+from shiftzoo.report.adaptation_words import threshold_sentence
 from shiftzoo.report.charts import parts_chart
 from shiftzoo.report.tables import TextTable, figure
 
@@ -138,14 +139,6 @@ def _decisions(found: Found, summary: dict[str, Any]) -> Iterator[str]:
         yield f"It predicts the class whose probability is greatest once multiplied by: {factors}."
 
 
-def threshold_sentence(found: Found) -> str:
-    """For the `found` of a fit or an adaptation whose two classes have `decision_weights`."""
-    name = found.get("positive")
-    position = found["classes"].index(name) if name is not None else 1
-    subject = f"'{found['classes'][position]}'" if "classes" in found else "the second class"
-    return f"It predicts {subject} where the probability of that is over {found['decision_weights'][1 - position]:.3g}."
-
-
 def _how_it_decided(found: Found, overall: dict[str, Any]) -> str:
     name, events = found["positive"], f"{overall['events']:,}"
     if not overall["flagged"]:
@@ -166,7 +159,8 @@ def _how_it_decided(found: Found, overall: dict[str, Any]) -> str:
 def _decision_table(found: Found) -> TextTable | None:
     if not found.get("decisions"):
         return None
-    name, each = found["positive"], found["decisions"]["parts"] | {"all together": found["decisions"]["all"]}
+    name = found["positive"]
+    each = [*found["decisions"]["parts"].items(), ("all together", found["decisions"]["all"])]
     rows = [
         [
             part,
@@ -174,7 +168,7 @@ def _decision_table(found: Found) -> TextTable | None:
             f"{own['events']:,}",
             *(figure(own[key]) for key in ("recall", "precision", "flagged")),
         ]
-        for part, own in each.items()
+        for part, own in each
     ]
     caption = (
         f"Recall is the share of the rows of '{name}' that it flagged, and precision the share of its flags that were "
