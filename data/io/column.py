@@ -14,7 +14,7 @@ from shiftzoo.data.io.calendars import Calendar
 from shiftzoo.data.io.cells import concatenated, with_points_as
 from shiftzoo.data.io.column_part import GAP, INFINITE, ColumnPart
 from shiftzoo.data.io.spelling import merged_levels
-from shiftzoo.data.io.table import Table
+from shiftzoo.data.io.table import Table, match
 
 Mask = NDArray[np.bool_]
 
@@ -158,3 +158,11 @@ class Column:
         mend = "Write the limit itself" if is_limit else "Mend it"
         self.refuse(bad, f"is not {kind} like the others", f"{mend}, or pass {flags}.")
         return values
+
+
+def column_in(table: Table | None, name: str | None, habit: str | None = None) -> Column | None:
+    """The column of this name, if there is one."""
+    if table is None or name is None:
+        return None
+    found = match(name, table.names)
+    return Column(table, found, habit) if found else None

@@ -17,9 +17,8 @@ from shiftzoo.core.arrays import Floats, Ints, as_arrays
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.encoding.summaries import Summary, summarize
-from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.column import Column, column_in
 from shiftzoo.data.io.table import Table, match
-from shiftzoo.evaluation.decision_rule import decision_figures
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -28,7 +27,6 @@ from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.monitoring.drift import drift_of, drifted_in
 from shiftzoo.monitoring.driver import headline_of
 from shiftzoo.monitoring.observed import Observed
-from shiftzoo.monitoring.roles import column_in
 from shiftzoo.monitoring.source import Source, trained_on
 from shiftzoo.predictors.adapted import AdaptedPredictor, Adjustment, Terms
 from shiftzoo.predictors.base import Predictor
@@ -107,6 +105,7 @@ def adapted_with_labels(
     gains = [_gain(before, judged, Headline(headline.metric).about(dataset))]
     if task != "regression":  # which shows a gain in the probabilities that changes no decision
         gains.append(_gain(before, after, Headline("brier")))
+    decisions = {"before": before.decision_figures(), "after": judged.decision_figures()} if dataset.decide else {}
     found = {
         "method": "average",
         "n_labels": len(before),
@@ -116,7 +115,7 @@ def adapted_with_labels(
         "domain": fitted.basis.get("domain", {}).get("column"),
         "gains": list({gain["metric"]: gain for gain in gains}.values()),
         "decision_weights": dataset.decision_weights,
-        "decisions": {"before": _decisions(before), "after": _decisions(judged)} if dataset.decide else {},
+        "decisions": decisions,
         "decide": dataset.decide,
         "classes": model.classes,
         "positive": dataset.positive_name,
@@ -220,10 +219,6 @@ def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]
     gain = sign * (scores[1] - scores[0])
     figures = {"before": scores[0], "after": scores[1], "gain": gain, "low": low, "high": high}
     return {"metric": metric.score.title, "title": metric.title, **figures}
-
-
-def _decisions(rows: Outcomes) -> dict[str, float]:
-    return {name: float(own[0]) for name, own in decision_figures(rows.inputs(rows.one_group, 1).tally).items()}
 
 
 def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:

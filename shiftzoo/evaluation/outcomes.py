@@ -8,6 +8,7 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
+from shiftzoo.evaluation.decision_rule import decision_figures
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.metrics.inputs import ScoreInputs
 from shiftzoo.evaluation.readouts import Readout, readout_of
@@ -87,12 +88,20 @@ class Outcomes:
         )
         return g, [title or "all rows" for title in titles]
 
+    def domains(self, fields: Sequence[str]) -> Levels:
+        """The `groups` by those of a run's domain `fields` that these rows have."""
+        return self.groups([name for name in fields if name in self.fields])
+
+    def decision_figures(self) -> dict[str, float]:
+        """For two classes: the recall, the precision and the like, over all rows."""
+        return {name: float(own[0]) for name, own in decision_figures(self.inputs(self.one_group, 1).tally).items()}
+
     def residuals_within(self, by: Sequence[str]) -> Floats:
         """The labels less the predictions, and less what their whole group by these fields is off by.
 
         A group's mean counts as if it had ten more rows of no error. Fields that these rows lack are passed over.
         """
-        residuals, (g, _) = self.y - self.decisions, self.groups([name for name in by if name in self.fields])
+        residuals, (g, _) = self.y - self.decisions, self.domains(by)
         return np.asarray(residuals - (np.bincount(g, residuals) / (np.bincount(g) + 10))[g])
 
     def score(self, headline: Headline) -> float:

@@ -16,7 +16,6 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.folds import Folds
-from shiftzoo.evaluation.decision_rule import decision_figures
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
@@ -80,9 +79,8 @@ def decisions(held_out: OutOfFold, folds: Folds, choices: Sequence[BlendWeights]
 
     def figures(part: Ints) -> dict[str, float]:
         rows = Outcomes.of(dataset, held_out.rows.take(part), values[part])
-        found = decision_figures(rows.inputs(rows.one_group, 1).tally)
         counts = {"rows": len(rows), "events": int((rows.y == dataset.positive).sum())}
-        return counts | {name: float(own[0]) for name, own in found.items()}
+        return counts | rows.decision_figures()
 
     parts = _parts(held_out, folds)[1]
     return {"all": figures(np.arange(len(values))), "parts": {name: figures(part) for name, part in parts.items()}}

@@ -174,7 +174,7 @@ class Evaluation:
         if isinstance(self.calibrated, AdaptedPredictor):  # its held-out rows are of the domain that it serves
             return Expectation.of(rows, self.metric, rows.one_group, is_new=False)
         config, fields = self.predictor.config, self.predictor.dataset.domain_fields
-        domains, _ = rows.groups([name for name in fields if name in rows.fields])
+        domains, _ = rows.domains(fields)
         if config.model == "blend":
             return Expectation.of(rows, self.metric, domains, is_new=bool(fields) and config.folds_of == "domains")
         # Validation rows of the domains that it trained on say nothing of a new one.

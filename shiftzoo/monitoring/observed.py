@@ -17,12 +17,12 @@ from shiftzoo.data.encoding.inputs import is_matrix
 from shiftzoo.data.encoding.odd_values import OddValueCounts
 from shiftzoo.data.encoding.signals import blocks_of, signal_of
 from shiftzoo.data.encoding.summaries import Summary
-from shiftzoo.data.io.column import Mask
+from shiftzoo.data.io.column import Mask, column_in
 from shiftzoo.data.io.table import Piece, Table, match
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.monitoring.chunks import Chunk
-from shiftzoo.monitoring.roles import Roles, column_in, labels_in, times_in, weights_in
+from shiftzoo.monitoring.roles import Roles, labels_in, times_in, weights_in
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.levels import levels_in
 

@@ -13,9 +13,9 @@ from shiftzoo.data.encoding.categories import TRUTHS
 from shiftzoo.data.encoding.gap_codes import gap_codes
 from shiftzoo.data.encoding.labels import yes_or_no
 from shiftzoo.data.encoding.weights import read_weights
-from shiftzoo.data.io.column import Column, Mask
+from shiftzoo.data.io.column import Column, Mask, column_in
 from shiftzoo.data.io.spelling import level_key
-from shiftzoo.data.io.table import Table, match
+from shiftzoo.data.io.table import Table
 from shiftzoo.options import RowOptions
 from shiftzoo.predictors.base import Predictor
 
@@ -74,14 +74,6 @@ class Roles:
             if table is None:
                 raise UserError(f"--{flag} names a column, and these rows have none. Leave it out.")
             table.find(name, f"--{flag}")
-
-
-def column_in(table: Table | None, name: str | None, habit: str | None = None) -> Column | None:
-    """The column of this name, if there is one."""
-    if table is None or name is None:
-        return None
-    found = match(name, table.names)
-    return Column(table, found, habit) if found else None
 
 
 def labels_in(table: Table | None, n_rows: int, roles: Roles, predictor: Predictor) -> tuple[Any, Mask]:

@@ -13,8 +13,8 @@ from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.features import from_records
 from shiftzoo.data.encoding.inputs import is_matrix, matrix_of
 from shiftzoo.data.encoding.odd_values import OddValues
-from shiftzoo.data.io.column import Column
-from shiftzoo.data.io.table import Table, match
+from shiftzoo.data.io.column import column_in
+from shiftzoo.data.io.table import Table
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import softmax
 from shiftzoo.predictors.base import Predictor, State
@@ -89,11 +89,10 @@ class Terms:
     @cached_property
     def domains(self) -> Any:
         """Rows x domains, as a sparse one-hot matrix. A row of another domain, or without that column, has zeros."""
-        fitted, table, n_rows = domain_of(self.basis), self._groups, len(self.rows)
-        name = fitted and table and match(fitted.column, table.names)
+        fitted, n_rows = domain_of(self.basis), len(self.rows)
         codes = np.full(n_rows, -1.0)
-        if fitted and table and name:
-            codes = fitted.codes(Column(table, name), OddValues(name))
+        if fitted and (column := column_in(self._groups, fitted.column)) is not None:
+            codes = fitted.codes(column, OddValues(column.name))
         known = np.flatnonzero(codes >= 0)
         shape = n_rows, fitted.n_inputs if fitted else 0
         return sparse.csr_matrix((np.ones(len(known)), (known, codes[known].astype(np.intp))), shape)
@@ -164,16 +163,16 @@ class AdaptedPredictor(WrapperPredictor):
         fitted = domain_of(self.basis)
         if fitted is None:
             return
-        name = table and match(fitted.column, table.names)
-        if not (table and name):
+        column = column_in(table, fitted.column)
+        if column is None:
             fault = f"The model has an offset for each '{fitted.column}', and these rows do not say theirs"
             if is_strict:
                 raise UserError(f"{fault}, so --coverage would not hold. Give that column, or groups.")
             warn(f"{fault}, so they get that of an average one. Give that column, or groups.")
-        elif np.mean(fitted.codes(Column(table, name), OddValues(name)) >= 0) < 0.5 and not fitted.n_rare:
+        elif np.mean(fitted.codes(column, OddValues(column.name)) >= 0) < 0.5 and not fitted.n_rare:
             warn(
-                f"Most rows have a '{name}' that the labels lacked, so they get the offset of an average one, and no "
-                "--coverage holds for them. Check its spelling, or adapt with labels from there."
+                f"Most rows have a '{column.name}' that the labels lacked, so they get the offset of an average one, "
+                "and no --coverage holds for them. Check its spelling, or adapt with labels from there."
             )
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:

@@ -101,8 +101,7 @@ class ConformalPredictor(WrapperPredictor):
         folds = model.state["fold_of"] if is_adapted else np.zeros(len(held_out), np.int64)
         reaches = spread.reaches(spread.held_out_sizes) if spread else None
         every = Calibration(scores_of(held_out, reaches), folds, coverage)
-        domain_fields = [] if is_adapted else predictor.dataset.domain_fields
-        domains, names = held_out.groups([name for name in domain_fields if name in held_out.fields])
+        domains, names = held_out.domains([] if is_adapted else predictor.dataset.domain_fields)
 
         def of_rows(rows: Any) -> Calibration:
             return every.take(rows).weighted(held_out.weights[rows])
