@@ -90,6 +90,7 @@ class PredictOptions(Options):
     output: str = option("predictions.csv", "the CSV file to write")
     overwrite: bool = option(False, "replace an earlier output of that name")
     keep: list[str] = option([], "columns to copy over")
+    explain: int | None = option(None, "add this many main reasons for each row, with their contributions", "[1, inf)")
     coverage: float | None = option(None, "add intervals or sets of classes that hold this share of the truths")
     coverage_by: str | None = option(None, "calibrate each group of this column apart; y is the class")
     force: bool = option(False, "predict even if inputs that matter are unusable")

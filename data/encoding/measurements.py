@@ -131,7 +131,13 @@ class Numbers(Encoding):
             odd.n_gaps += int((gaps & ~infinite).sum())
             odd.gap_codes.update(map(self.code_text, np.unique(codes).tolist()))
         flag = [gaps] if self.flag_missing else []
-        return np.column_stack([unclipped.clip(-1e18, 1e18), *flag, *own_flags, *_waves(values[:, 0], self.cycles)])
+        return np.column_stack([unclipped.clip(-1e18, 1e18), *flag, *own_flags, *waves(values[:, 0], self.cycles)])
+
+    def typed(self, standardized: Floats) -> Floats:
+        """What `inputs` gives for values that are `standardized` already. A gap is NaN, and has no code."""
+        flags = [np.isnan(standardized)] if self.flag_missing else []
+        flags += [np.zeros(len(standardized))] * len(self.flagged)
+        return np.column_stack([standardized, *flags, *waves(self.mean + self.std * standardized, self.cycles)])
 
     def _as_written(self, column: Column, alternative: str = "") -> Floats:
         return column.numbers(alternative, allow_infinite=True)
@@ -204,7 +210,7 @@ class Season(Encoding):
 
     def inputs(self, column: Column, odd: OddValues) -> Floats:
         """Rows x inputs."""
-        return np.column_stack(_waves(column.dates(Calendar(**self.calendar)), self.cycles))
+        return np.column_stack(waves(column.dates(Calendar(**self.calendar)), self.cycles))
 
 
 def without_extremes(values: Floats) -> Floats:
@@ -236,7 +242,8 @@ def _cycles_in(days: Floats) -> list[str]:
     return [name for name, length in CYCLES.items() if span >= length and np.ptp(days % length) > 0]
 
 
-def _waves(days: Floats, cycles: list[str]) -> list[Floats]:
+def waves(days: Floats, cycles: list[str]) -> list[Floats]:
+    """The sine and the cosine of these times' place in each of the `cycles`."""
     return [wave(2 * np.pi * days / CYCLES[name]) for name in cycles for wave in (np.sin, np.cos)]
 
 

@@ -51,6 +51,7 @@ class Layout:
         """Where each column's typed values begin. Categories have one code, and words are kept apart."""
         self.column_of = np.repeat(np.arange(len(columns)), widths)
         """For each typed value, the column that it belongs to."""
+        self.column_of_sparse = np.repeat(np.arange(len(columns)), self.input_widths)[self.n_dense :]
         self.places = np.arange(self.edges[-1]) + (self.input_edges - self.edges)[self.column_of]
         """For each typed value, its encoded input; for a code, that of its first category."""
         self.numbers = np.flatnonzero(kinds[self.column_of] != "category")
@@ -141,12 +142,24 @@ class TypedColumns(Store):
         return self.values[:, slice(*self.layout.edges[i : i + 2])]
 
     def with_columns_of(self, other: "TypedColumns", chosen: Any) -> "TypedColumns":
-        """These rows, with the columns under the mask `chosen` taken from the rows `other`."""
+        """These rows, with the columns under the mask `chosen` taken from `other`. Each row may have its own mask."""
         layout, words = self.layout, self.words
         if words is not None:
-            is_chosen = np.repeat(chosen, layout.input_widths)[layout.n_dense :]
-            words = sparse.csr_matrix(words.multiply(~is_chosen) + other.words.multiply(is_chosen))
-        return TypedColumns(layout, np.where(chosen[layout.column_of], other.values, self.values), words)
+            change = sparse.coo_matrix(other.words - words)
+            of_rows = np.broadcast_to(chosen, (len(self.values), len(layout.columns)))
+            change.data *= of_rows[change.row, layout.column_of_sparse[change.col]]
+            words = sparse.csr_matrix(words + change)
+        return TypedColumns(layout, np.where(chosen[..., layout.column_of], other.values, self.values), words)
+
+    def differs_from(self, other: "TypedColumns") -> Any:
+        """A mask of rows x columns, of where these rows are not like as many `other` rows."""
+        layout, differs = self.layout, np.zeros((len(self.values), len(self.layout.columns)), bool)
+        rows, places = np.nonzero((self.values != other.values) & ~(np.isnan(self.values) & np.isnan(other.values)))
+        differs[rows, layout.column_of[places]] = True
+        if self.words is not None:
+            rows, places = (self.words != other.words).nonzero()
+            differs[rows, layout.column_of_sparse[places]] = True
+        return differs
 
     def read(self, positions: Ints) -> Floats:
         dense, rest = self.matrices(positions)

@@ -2,7 +2,7 @@
 
 import datetime
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -123,17 +123,23 @@ def loader_of(data: Any, y: Any, groups: Any, settings: dict[str, Any]) -> Calla
         frame[labels], y = np.asarray(y), None
     for setting, name, values in (("target", "target", y), ("domain", "group", groups)):
         if values is not None:
-            if settings.get(setting) is not None:
-                raise UserError(f"The {setting} is given twice, as values and as a column. Keep one.")
-            clashes = [len(str(column)) for column in frame.columns if str(column).lower().startswith(name)]
-            settings[setting] = name + "_" * max(clashes, default=0)
-            frame[settings[setting]] = _column(values, len(frame), name)
+            settings[setting] = add_column(frame, name, values, settings, setting)
     if is_frame:
         return lambda config: table_dataset(config, frame_table(frame, config))
     if store is not None:
         inputs = Rows.of_inputs(np.arange(len(frame)), store)
         return lambda config: table_dataset(config, frame_table(frame, config), inputs)
     return lambda config: array_dataset(config, data, frame)
+
+
+def add_column(frame: pd.DataFrame, name: str, values: Any, settings: Mapping[str, Any], setting: str) -> str:
+    """Put `values` into `frame` under a free name like `name`, and return that. They stand in for `setting`."""
+    if settings.get(setting) is not None:
+        raise UserError(f"The {setting} is given twice, as values and as a column. Keep one.")
+    clashes = [len(str(column)) for column in frame.columns if str(column).lower().startswith(name)]
+    free = name + "_" * max(clashes, default=0)
+    frame[free] = _column(values, len(frame), name)
+    return free
 
 
 def _column(values: Any, n_rows: int, name: str) -> Any:

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from shiftzoo.algorithms.base.registry import algorithms
 from shiftzoo.algorithms.composition.combination import recipe_of
+from shiftzoo.api.arguments import add_column
 from shiftzoo.api.fit import fit
 from shiftzoo.api.train import train
 from shiftzoo.core.arrays import Floats
@@ -36,7 +37,7 @@ register_pickled_names(restore)  # unpickling an estimator imports this module b
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """Turns scikit-learn's inputs into a table. A subclass defines `_fit`, which sets `predictor_`."""
+    """Turns scikit-learn's inputs into a table. A subclass defines `fit`, which sets `predictor_`."""
 
     __metadata_request__fit = {"groups": True}
 
@@ -70,7 +71,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             given = self.random_state
             return given if isinstance(given, int) else int(check_random_state(given).randint(2**31))
 
-    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, of_target: dict[str, Any]) -> Self:
+    def _training_rows(self, X: Any, y: Any) -> tuple[pd.DataFrame, Any, dict[str, Any]]:
+        """The inputs, the target, and the settings that describe the target."""
         raise NotImplementedError
 
     def _predictions(self, X: Any, groups: Any) -> Predictions:
@@ -83,8 +85,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Train on the rows `X` with the classes `y`. `groups` has each row's domain."""
+    def _training_rows(self, X: Any, y: Any) -> tuple[pd.DataFrame, Any, dict[str, Any]]:
         X, y = as_pandas(X), as_pandas(y)
         frame, y = self._frame(X, reset=True), self._checked_target(X, y)
         check_classification_targets(y)
@@ -94,7 +95,7 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             given = (self.settings or {}).get("positive")
             names, sizes = list(map(str, self.classes_)), np.bincount(codes).tolist()
             own["positive"] = str(positive_class(names, sizes, None if given is None else str(given)))
-        return self._fit(frame, codes, groups, own)
+        return frame, codes, own
 
     def predict_proba(self, X: Any, groups: Any = None) -> Floats:
         """Rows x `classes_`. `groups` is for the methods that adapt to a row's domain."""
@@ -107,11 +108,10 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 
 class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Train on the rows `X` with the values `y`. `groups` has each row's domain."""
+    def _training_rows(self, X: Any, y: Any) -> tuple[pd.DataFrame, Any, dict[str, Any]]:
         X, y = as_pandas(X), as_pandas(y)
         frame, y = self._frame(X, reset=True), self._checked_target(X, y, y_numeric=True)
-        return self._fit(frame, y.astype(np.float64), groups, {"task": "regression"})
+        return frame, y.astype(np.float64), {"task": "regression"}
 
     def predict(self, X: Any, groups: Any = None) -> Floats:
         """The predicted value of each row of `X`."""
@@ -138,7 +138,9 @@ class _ShiftEstimator(_Estimator):
         self.lr, self.weight_decay, self.batch_size, self.n_epochs = lr, weight_decay, batch_size, n_epochs
         self.random_state = random_state
 
-    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, of_target: dict[str, Any]) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Train on the rows `X` with the targets `y`. `groups` has each row's domain."""
+        frame, y, of_target = self._training_rows(X, y)
         names = ("hparams", "lr", "weight_decay", "batch_size", "n_epochs")
         settings = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         usual: dict[str, Any] = {"test_share": 0, "seed": self._seed(), "save_pred": False}
@@ -187,7 +189,11 @@ class _AutoEstimator(_Estimator):
         self.algorithms, self.n_workers = algorithms, n_workers
         self.settings, self.random_state = settings, random_state
 
-    def _fit(self, frame: pd.DataFrame, y: Any, groups: Any, of_target: dict[str, Any]) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to the rows `X` with the targets `y`. `groups` has each row's domain, and `sample_weight` its weight."""
+        frame, y, of_target = self._training_rows(X, y)
+        if sample_weight is not None:
+            of_target["weight"] = add_column(frame, "weight", as_pandas(sample_weight), self.settings or {}, "weight")
         options = {name: getattr(self, name) for name in "metric goal time_limit models algorithms n_workers".split()}
         with tempfile.TemporaryDirectory() as scratch:
             usual: dict[str, Any] = {
@@ -239,7 +245,7 @@ class ShiftRegressor(_Regressor, _ShiftEstimator):
 class AutoShiftClassifier(_Classifier, _AutoEstimator):
     """A scikit-learn classifier for a domain that is not in the data: `shiftzoo.fit`, with `groups` as the domains.
 
-    The arguments are keywords of `shiftzoo.fit`, and `settings` takes any other, such as `time` or `weight`. It works
+    The arguments are keywords of `shiftzoo.fit`, and `settings` takes any other, such as `time` or `decide`. It works
     in this process and leaves no folder, unless `settings` names a `log_dir`. `found_` has the figures of the page.
 
     Example:

@@ -20,9 +20,10 @@ from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.files import OPTIONS, frame_table
 from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.monitoring.inquiry import Inquiry
-from shiftzoo.options import AdaptOptions, EvaluateOptions, RowOptions
+from shiftzoo.options import AdaptOptions, EvaluateOptions, PredictOptions, RowOptions
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
+from shiftzoo.predictors.explained import with_reasons
 from shiftzoo.predictors.input_check import InputCheck, training_summaries
 from shiftzoo.predictors.new_rows import predictions_for, reading_for
 from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
@@ -125,6 +126,7 @@ class Run:
         *,
         coverage: float | None = None,
         coverage_by: str | None = None,
+        explain: int | None = None,
         keep: str | Sequence[str] = (),
         output: str | os.PathLike[str] | None = None,
         overwrite: bool = False,
@@ -140,6 +142,8 @@ class Run:
             coverage: Add intervals or sets that hold this share of the truths. The frame's `attrs["coverage"]` says how
                 they are calibrated.
             coverage_by: Calibrate each group of this column apart
+            explain: Add this many main reasons for each row. With the `baseline`, the contributions add up to the
+                predicted number, or to the probability of the positive class, or else of the predicted class.
             keep: Columns to copy over
             output: A CSV file to write as well, which `overwrite` lets it replace
             force: Predict even if columns that the model leans on are unusable
@@ -150,7 +154,8 @@ class Run:
         path = None if output is None else Path(output).expanduser()
         if path:
             check_predictions_path(path, overwrite, source)
-        predictor = with_coverage(self._predictor_on(device), self.path, coverage, coverage_by)
+        covered = with_coverage(self._predictor_on(device), self.path, coverage, coverage_by)
+        predictor = with_reasons(covered, self.path, PredictOptions.take({"explain": explain}).explain)
         kept = convert(keep, list[str], "keep")
         check = InputCheck(predictor, self._summaries)
         frame = self._predicted(predictor, source or data, as_pandas(groups), config, check, kept)
@@ -162,8 +167,8 @@ class Run:
             names = [str(name) for name in getattr(data, "columns", ())]
             write_predictions_file(path, iter([numbered]), overwrite, lambda: names)
         frame = self._typed(frame, ["prediction"])
-        if isinstance(predictor, ConformalPredictor):
-            frame.attrs["coverage"] = " ".join(coverage_sentences(predictor.basis))
+        if isinstance(covered, ConformalPredictor):
+            frame.attrs["coverage"] = " ".join(coverage_sentences(covered.basis))
         return frame
 
     def evaluate(self, data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> dict[str, Any]:

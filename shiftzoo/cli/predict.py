@@ -21,16 +21,18 @@ def main(argv: list[str]) -> int:
     # Imported late, so that --help is quick.
     from shiftzoo.predictors.base import Predictor
     from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
+    from shiftzoo.predictors.explained import with_reasons
     from shiftzoo.predictors.input_check import InputCheck, training_summaries
     from shiftzoo.predictors.new_rows import predictions_for
     from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
-    from shiftzoo.report.prediction_words import coverage_sentences, warn_or_refuse
+    from shiftzoo.report.prediction_words import coverage_sentences, reasons_sentence, warn_or_refuse
     from shiftzoo.runs.console import Console
 
     output, reading, console = Path(options.output).expanduser(), Config(**checked(flags)), Console()
     check_predictions_path(output, options.overwrite, data)
     with console.showing_warnings():
-        predictor = with_coverage(Predictor.load(run, reading.device), run, options.coverage, options.coverage_by)
+        covered = with_coverage(Predictor.load(run, reading.device), run, options.coverage, options.coverage_by)
+        predictor = with_reasons(covered, run, options.explain)
         check = InputCheck(predictor, training_summaries(run, predictor))
 
         def frames() -> Iterator[Any]:
@@ -41,6 +43,8 @@ def main(argv: list[str]) -> int:
             output, frames(), options.overwrite, lambda: columns_at(predictor, data, reading)
         )
     console.say(f"Wrote predictions for {n_rows:,} rows to {output}")
-    if isinstance(predictor, ConformalPredictor):
-        console.say(" ".join(coverage_sentences(predictor.basis)))
+    if isinstance(covered, ConformalPredictor):
+        console.say(" ".join(coverage_sentences(covered.basis)))
+    if options.explain:
+        console.say(reasons_sentence(predictor.dataset))
     return 0

@@ -24,7 +24,8 @@ from shiftzoo.runs.csv_text import csv_bytes, csv_of_columns
 from shiftzoo.runs.destination import OutputKind, check_destination, writing_output
 from shiftzoo.runs.files import beginning
 
-_FIGURE_COLUMN = re.compile(r"(?s)std|lower|upper|energy|(prob|in_set)_.*")
+_FIGURE_COLUMN = re.compile(r"(?s)std|lower|upper|energy|baseline|contribution_(\d+|others)|(prob|in_set)_.*")
+_REASON_COLUMN = re.compile(r"(reason|value)_\d+")
 
 
 def check_predictions_path(output: Path, overwrite: bool, source: Path | None) -> None:
@@ -87,7 +88,7 @@ def _are_ours(header: list[str], columns: Sequence[str], input_columns: Callable
     """Whether `header` has any columns that are copied from the input, and then those of some model."""
     decisions = {"prediction"} | {"prediction_" + name.removeprefix("prob_") for name in header if name[:5] == "prob_"}
     copied = list(itertools.takewhile(lambda name: name not in decisions, header))
-    of_model = header[len(copied) :]
+    of_model = [name for name in header[len(copied) :] if not _REASON_COLUMN.fullmatch(name)]
     if not of_model or not all(name in decisions or _FIGURE_COLUMN.fullmatch(name) for name in of_model):
         return False
     others = {name.casefold() for name in copied if name not in (*columns, "source")}

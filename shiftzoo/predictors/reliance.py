@@ -13,10 +13,10 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.measurements import Numbers
-from shiftzoo.data.encoding.signals import is_table
-from shiftzoo.data.encoding.summaries import Summary, quantiles_of
+from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.encoding.typed import Layout, TypedColumns
 from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.made_up import made_up_rows, values_for
 
 SHUFFLED_ROWS, MOST_ROWS, LEAST_ROWS = 20_000, 500, 20
 """The rows that are predicted in all, and the bounds for each column."""
@@ -71,26 +71,14 @@ def _made_up(summaries: list[Summary], example: Rows, n_rows: int | None = None)
             Numbers(column=summary.column, std=1.0, limits=[-np.inf, np.inf]) for summary in summaries
         ]
         table, positions = TypedColumns(Layout(plain), example.x, None), np.arange(len(example))
-    rng, by_name = stream(0, "reliance"), {summary.column: summary for summary in summaries}
-    n_rows = n_rows or rows_to_shuffle(len(table.layout.columns))
+    rng, columns = stream(0, "reliance"), table.layout.columns
+    n_rows = n_rows or rows_to_shuffle(len(columns))
     real = table.take(positions[rng.integers(len(positions), size=n_rows)])
-    made_up = real.take(np.arange(n_rows))
-    for i, fitted in enumerate(table.layout.columns):
-        summary, values = by_name.get(fitted.column), made_up.column(i)
-        if summary and summary.kind == "category":
-            shares = summary.shares / summary.shares.sum() if np.any(summary.shares) else None
-            values[:, 0] = rng.choice(fitted.n_inputs, n_rows, p=shares)
-        elif summary and summary.kind == "number":
-            values[:, 1:] = 0
-            if np.any(summary.distribution):
-                values[:, 0] = quantiles_of(summary.distribution, rng.uniform(0.01, 0.99, n_rows))
-            else:
-                values[:, 0] = rng.normal(size=n_rows)
-    return made_up, real
+    made_up = made_up_rows(table.layout, summaries, rng.uniform(0.01, 0.99, (n_rows, len(columns))))
+    drawn = {summary.column for summary in summaries if summary.kind in ("number", "category")}
+    return real.with_columns_of(made_up, np.array([fitted.column in drawn for fitted in columns])), real
 
 
 def _values(predictor: Predictor, tables: list[TypedColumns]) -> Floats:
     """A row of predictions for each of `tables`."""
-    table = TypedColumns.stacked(tables)
-    inputs = (np.arange(len(table.values)), table) if is_table(predictor.dataset) else (table.values,)
-    return predictor.predict_encoded(Rows.of_inputs(*inputs)).values.reshape(len(tables), -1)
+    return values_for(predictor, TypedColumns.stacked(tables)).reshape(len(tables), -1)

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from shiftzoo.core.errors import UserError, listing, warn
-from shiftzoo.data.dataset import LABEL
+from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.encoding.usability import Fault
 from shiftzoo.predictors.conformal import Basis
 from shiftzoo.predictors.input_check import OddInputs
@@ -48,6 +48,14 @@ def _cause(fault: Fault) -> str:
     if 0 <= fault.factor < 1e-6:
         return f"'{fault.column}' is 0, which it hardly was in training"
     return f"'{fault.column}' is {in_another_unit(fault.factor)}"
+
+
+def reasons_sentence(dataset: Dataset) -> str:
+    """What the columns of `--explain` mean."""
+    total = "the probability of the predicted class" if dataset.task == "classification" else "the prediction"
+    if dataset.positive_name is not None:
+        total = f"the probability of '{dataset.positive_name}'"
+    return f"The baseline is what typical rows get. With it, a row's contributions add up to {total}."
 
 
 def coverage_sentences(basis: Basis) -> Iterator[str]:

@@ -351,6 +351,19 @@ def test_the_estimators(frame):
         assert shiftzoo.AutoShiftRegressor(models=["ridge"]).fit(x, x @ [0.1, 2]).score(x, x @ [0.1, 2]) > 0.99
 
 
+def test_the_estimators_take_weights_and_leave_the_rows_as_they_were():
+    rng = np.random.default_rng(0)
+    rows, counts = pd.DataFrame({"weight": rng.normal(size=400)}), np.arange(400) % 2
+    y, sites = rows.weight * np.where(counts, 1, -1), np.arange(400) // 100
+    model = shiftzoo.AutoShiftRegressor(models=["ridge"]).fit(rows, y, sites, sample_weight=1 + 8 * counts)
+    assert model.predict(pd.DataFrame({"weight": [-1, 1]})) == pytest.approx([-0.8, 0.8], abs=0.1)  # (9 - 1) / 10
+    assert list(rows) == ["weight"]
+    model = shiftzoo.AutoShiftClassifier(models=["ridge"]).fit(rows.to_numpy(), y > 0, sites, 1 - counts)
+    assert model.predict([[-1], [1]]).tolist() == [True, False]
+    with pytest.raises(shiftzoo.UserError, match="one weight for each of the 400 rows"):
+        model.fit(rows, y > 0, sites, sample_weight=[1, 2])
+
+
 def test_a_comparison_crosses_models_with_algorithms_and_chooses_by_folds(command, no_baselines):
     small = "--test_domains D --n_trials 2 --n_seeds 1 --n_epochs 2 --n_workers 0 --selection domain_folds"
     command(f"compare {DATA} --models linear ridge --algorithms IRM ReWeight {small} --n_folds 2 --keep_runs all")
