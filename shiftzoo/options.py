@@ -45,7 +45,7 @@ class FitOptions(WorkerOptions):
     metric: str | None = option(None, "such as auroc, f1, log_loss, mae or r2 (default: accuracy or rmse)")
     goal: str | None = option(None, "where the metric is to be best (default: average)", GOALS)
     decide: str | None = option(
-        None, "set the threshold by recall=0.8, precision=0.5 or cost=10 (of a miss, in false alarms), or by none"
+        None, "when to flag: recall=0.8, precision=0.5, cost=10 (of a miss, in false alarms), threshold=0.2 or none"
     )
     time_limit: float | None = option(None, "blend what has finished after this many seconds", "(0, inf)")
     models: list[Any] = option([], "those to try (default: ridge, boosting, linear_boosting, extra_trees and tabm)")

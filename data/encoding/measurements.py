@@ -5,6 +5,7 @@ blow up a model. A gap stays NaN, and gets a flag if any training row has one. D
 """
 
 import dataclasses
+import math
 import shlex
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -97,6 +98,10 @@ class Numbers(Encoding):
         """A code for a gap as people write it."""
         return f"{code:.12g}"
 
+    def shown(self, standardized: float) -> Any:
+        """The value that a standardized one stands for, less the digits that float32 has made up."""
+        return round(float(self.mean + self.std * float(standardized)), 4 - math.floor(math.log10(self.std)))
+
     def codes_for_gaps(self) -> list[float]:
         """The values that count as gaps: those of training, and the usual ones that lie beyond its limits."""
         if not (self.far_codes_are_gaps and self.limits):
@@ -163,6 +168,9 @@ class Dates(Numbers):
 
     def code_text(self, code: float) -> str:
         return dates.written(code)
+
+    def shown(self, standardized: float) -> Any:
+        return dates.written(round(super().shown(standardized)))
 
     def _as_written(self, column: Column, alternative: str = "") -> Floats:
         return column.dates(Calendar(**self.calendar), alternative)

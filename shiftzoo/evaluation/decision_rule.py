@@ -10,12 +10,12 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.values import convert
 from shiftzoo.evaluation.metrics.inputs import Tally, ratio
 
-_VALID = {"recall": "(0, 1]", "precision": "(0, 1]", "cost": "(0, inf)"}
+_VALID = {"recall": "(0, 1]", "precision": "(0, 1]", "cost": "(0, inf)", "threshold": "(0, 1)"}
 
 
 @dataclass(frozen=True)
 class DecisionRule:
-    """A least `recall` or `precision` for the positive class, or the `cost` of a miss in false alarms."""
+    """A least `recall` or `precision`, the `cost` of a miss in false alarms, or the `threshold` itself."""
 
     kind: str
     value: float
@@ -26,7 +26,9 @@ class DecisionRule:
         kind, _, value = (part.strip() for part in text.casefold().partition("="))
         kind = {"sensitivity": "recall", "ppv": "precision"}.get(kind, kind)
         if kind not in _VALID or not value:
-            raise UserError(f"--decide takes recall=0.8, precision=0.5, cost=10 or the like, and got '{text}'.")
+            raise UserError(
+                f"--decide takes recall=0.8, precision=0.5, cost=10, threshold=0.2 or the like, and got '{text}'."
+            )
         return cls(kind, convert(value, float, f"--decide {kind}", _VALID[kind]))
 
     def merits(self, tally: Tally) -> Floats:

@@ -125,12 +125,15 @@ class Headline:
             return None
         if not np.isfinite(values).all():
             return None
+        rule = DecisionRule.parsed(dataset.decide) if dataset.decide else None
+        if rule and rule.kind == "threshold":
+            return [rule.value, 1 - rule.value] if dataset.positive else [1 - rule.value, rule.value]
         if values.shape[1] == 2:
-            groupings = self._groupings(dataset, rows, self.worst_group and not dataset.decide)
+            groupings = self._groupings(dataset, rows, self.worst_group and not rule)
             cuts = thresholds.thresholds_for(values[:, 1], sum(len(grouped.names) for grouped in groupings))
             tallies = [thresholds.tally_at(cuts, values[:, 1], grouped) for grouped in groupings]
-            if dataset.decide:
-                merits = DecisionRule.parsed(dataset.decide).merits(tallies[0])
+            if rule:
+                merits = rule.merits(tallies[0])
             else:
                 assert self.score.of_tally is not None
                 merits = self.score.worst(np.hstack(list(map(self.score.of_tally, tallies))))

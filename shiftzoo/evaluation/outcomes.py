@@ -1,7 +1,7 @@
 """`Outcomes`: what a model predicted for some rows, beside what was true of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -111,6 +111,12 @@ class Outcomes:
     def scores(self, headline: Headline, g: Ints, n_groups: int) -> Floats:
         """The metric in each group, given each row's in `g`."""
         return np.asarray(headline.score.in_groups(self.inputs(g, n_groups))[0])
+
+    def losses(self, metric: str) -> Floats:
+        """Each row's own loss, by a metric that is a mean over rows. By accuracy it is 1 for a wrong decision."""
+        alike = replace(self, weights=np.ones(len(self)))
+        scores = alike.scores(Headline(metric), np.arange(len(self)), len(self))
+        return 1 - scores if metric == "accuracy" else scores
 
     def inputs(self, g: Ints, n_groups: int) -> ScoreInputs:
         """What metrics are computed from."""

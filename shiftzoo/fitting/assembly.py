@@ -5,14 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from shiftzoo.core.errors import RunFailed, warn
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.fitting.blending import OutOfFold, choose, cross_fitted
 from shiftzoo.fitting.candidates import REFERENCES
-from shiftzoo.fitting.columns import column_report
-from shiftzoo.fitting.estimate import by_fold, decisions, estimates
+from shiftzoo.fitting.columns import column_report, like_domains
+from shiftzoo.fitting.effects import effects
+from shiftzoo.fitting.estimate import by_fold, decisions, estimates, parts_of
 from shiftzoo.fitting.giveaways import score_without_giveaways
 from shiftzoo.fitting.planning import Plan
+from shiftzoo.fitting.validating import accuracy_tells, standing, validation
 from shiftzoo.learners.blend import Blend
 from shiftzoo.predictors.base import restore
 from shiftzoo.runs.console import Console
@@ -46,7 +51,20 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
 
     choice = choose(held_out, headline)
     nested = [cross_fitted(held_out, headline, weights) for weights in (None, *np.eye(len(names)))]
-    (of_blend, *of_members), reading = estimates(held_out, in_domain, plan.folds, nested, headline)
+    parts, out_of_fold = parts_of(held_out, plan.folds), by_fold(held_out, nested[0], judged=False)
+    outcomes, constant = Outcomes.of(plan.dataset, held_out.rows, out_of_fold), held_out.values[0]
+
+    def scores_by(metric: Headline) -> dict[str, Any]:
+        (of_blend, *of_members), reading = estimates(held_out, in_domain, parts, nested, metric)
+        each = zip(names, choice.weights.tolist(), of_members, strict=True)
+        return {
+            "metric": dataclasses.replace(metric, positive=None).title,
+            "title": metric.title,
+            "higher_is_better": metric.higher_is_better,
+            **reading,
+            "blend": of_blend,
+            "candidates": {name: {"weight": weight, **own} for name, weight, own in each},
+        }
 
     learner = Blend(plan.blend_settings | {"log_dir": str(folder.final_path), "overwrite": overwrite})
     weights = choice.weights.tolist()
@@ -59,38 +77,43 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     predictor = learner.blend(
         setup, {name: (weight, restore(*own["predictor"])) for name, (weight, own) in members.items()}
     )
+    train, columns = setup.dataset.splits["train"], column_report(predictor, setup.dataset)
+    rows = train.take(pd.Index(train.ids).get_indexer(pd.Index(held_out.rows.ids)))  # with their inputs
     found: dict[str, Any] = {
-        "metric": dataclasses.replace(headline, positive=None).title,
-        "title": headline.title,
-        "higher_is_better": headline.higher_is_better,
+        **scores_by(headline),
         "worst_group": headline.worst_group,
         "folds": {"kind": plan.folds.kind, "sentence": plan.folds.sentence()},
-        **reading,
-        "blend": of_blend,
-        "candidates": {
-            name: {"weight": weight, **own} for name, weight, own in zip(names, weights, of_members, strict=True)
-        },
         "references": [name for name in titled(REFERENCES) if name in jobs],
         "classes": predictor.classes,
         "positive": plan.dataset.positive_name,
         "decide": plan.dataset.decide,
-        "decisions": decisions(held_out, plan.folds, nested[0]) if plan.dataset.positive_name else {},
+        "decisions": decisions(held_out, parts, nested[0]) if plan.dataset.positive_name else {},
         "decision_weights": choice.decision_weights,
         "failed": failed,
         "unfinished": unfinished,
         "left_out": plan.design.left_out,
-        "columns": column_report(predictor, setup.dataset),
+        "columns": columns,
+        "like_domains": like_domains(plan.dataset),
         "n_rows": len(plan.dataset.splits["train"]),
+        "standing": standing(outcomes, constant, list(parts.rows.values()), headline),
+        "validation": validation(plan.dataset, outcomes, parts),
+        "effects": [],
+        "ranking": {},
     }
+    if columns:
+        reliance = {column["column"]: column["reliance"] for column in columns}
+        found["effects"] = effects(predictor, rows, outcomes, parts.rows if held_out.is_shifted else {}, reliance)
+    if headline == Headline("accuracy") and (plan.dataset.decide or not accuracy_tells(outcomes, constant)):
+        found["ranking"] = scores_by(Headline("auroc"))
     for name, reason in failed.items():
         warn(f"{name} failed, and is not in the blend. {reason}")
     for name, (weight, results) in members.items():
         for message in results["summary"].get("warnings", []) if weight else []:
             warn(f"{name}: {message}")
-    if plan.dataset.giveaways and np.isfinite(of_blend["expected"]):
+    if plan.dataset.giveaways and np.isfinite(found["blend"]["expected"]):
         found["without_giveaways"] = score_without_giveaways(plan)
-    out_of_fold, judged = by_fold(held_out, nested[0], judged=False), by_fold(held_out, nested[0], judged=True)
-    return learner.write(setup, predictor, folder, console, held_out.rows, out_of_fold, judged, found)
+    judged = by_fold(held_out, nested[0], judged=True)
+    return learner.write(setup, predictor, folder, console, rows, out_of_fold, judged, found)
 
 
 def _sorted_out(design: Design, study: Path) -> tuple[dict[str, Job], dict[str, str], list[str]]:

@@ -10,6 +10,7 @@ judged under.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,22 @@ MOST_FOR_RANGE = 10
 """Of more parts than this, the spread is that of the middle 80%."""
 
 
+@dataclass(frozen=True)
+class Parts:
+    """What is scored on its own."""
+
+    unit: str
+    """Domain or fold."""
+    rows: dict[str, Ints]
+    """By name, each one's positions among the held-out rows."""
+    too_small: list[str]
+    """The domains that are left out."""
+
+
 def estimates(
     held_out: OutOfFold,
     in_domain: OutOfFold,
-    folds: Folds,
+    parts: Parts,
     choices: Sequence[Sequence[BlendWeights]],
     headline: Headline,
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
@@ -40,11 +53,10 @@ def estimates(
     no group spans two folds, it is the worst of them.
     """
     values = np.stack([by_fold(held_out, choice, judged=True) for choice in choices])
-    unit, parts, too_small = _parts(held_out, folds)
-    scores = _scores(held_out, values, list(parts.values()), headline)
+    scores = _scores(held_out, values, list(parts.rows.values()), headline)
     is_of_worst = headline.worst_group and _groups_are_within_folds(held_out)
     expected, interval = headline.score.worst(scores) if is_of_worst else mean_of_defined(scores), None
-    if expectation := _expectation(held_out, values[0], list(parts.values()), headline):
+    if expectation := _expectation(held_out, values[0], list(parts.rows.values()), headline):
         counted_weights = expectation.weights * ~np.isnan(scores)
         expected = ratio((np.nan_to_num(scores) * counted_weights).sum(1), counted_weights.sum(1))
         interval = list(expectation.interval()[1:])
@@ -60,20 +72,20 @@ def estimates(
         figures.append({"expected": value, "low": low, "high": high, "in_domain": usual, "parts": of_parts.tolist()})
 
     groups, sizes = _group_scores(held_out, values[0], headline) if headline.worst_group else ({}, {})
-    counted = groups or dict(zip(parts, scores[0], strict=True))
+    counted = groups or dict(zip(parts.rows, scores[0], strict=True))
     return figures, {
-        "unit": unit,
-        "parts": {name: len(rows) for name, rows in parts.items()},
+        "unit": parts.unit,
+        "parts": {name: len(rows) for name, rows in parts.rows.items()},
         "interval": interval,
         "is_of_worst": is_of_worst,
         "groups": groups,
         "group_sizes": sizes,
         "undefined": [name for name, score in counted.items() if math.isnan(score)],
-        "too_small": too_small,
+        "too_small": parts.too_small,
     }
 
 
-def decisions(held_out: OutOfFold, folds: Folds, choices: Sequence[BlendWeights]) -> dict[str, Any]:
+def decisions(held_out: OutOfFold, parts: Parts, choices: Sequence[BlendWeights]) -> dict[str, Any]:
     """For two classes: how the decisions fared over `all` rows and in each of the `parts`."""
     values, dataset = by_fold(held_out, choices, judged=True), held_out.dataset
 
@@ -82,8 +94,8 @@ def decisions(held_out: OutOfFold, folds: Folds, choices: Sequence[BlendWeights]
         counts = {"rows": len(rows), "events": int((rows.y == dataset.positive).sum())}
         return counts | rows.decision_figures()
 
-    parts = _parts(held_out, folds)[1]
-    return {"all": figures(np.arange(len(values))), "parts": {name: figures(part) for name, part in parts.items()}}
+    each = {name: figures(part) for name, part in parts.rows.items()}
+    return {"all": figures(np.arange(len(values))), "parts": each}
 
 
 def by_fold(held_out: OutOfFold, choices: Sequence[BlendWeights], judged: bool) -> Floats:
@@ -104,8 +116,8 @@ def _expectation(held_out: OutOfFold, values: Floats, parts: list[Ints], headlin
     return Expectation.of(rows, headline, domains, is_new=held_out.is_shifted)
 
 
-def _parts(held_out: OutOfFold, folds: Folds) -> tuple[str, dict[str, Ints], list[str]]:
-    """What is scored on its own, domain or fold; the positions of each one's rows; and the domains too small to be."""
+def parts_of(held_out: OutOfFold, folds: Folds) -> Parts:
+    """The domains, if most rows are in large ones, and otherwise the folds."""
     if folds.kind == "domains":
         grouper = held_out.dataset.domains
         domains = grouper.metadata_to_group(held_out.rows.metadata)
@@ -115,8 +127,8 @@ def _parts(held_out: OutOfFold, folds: Folds) -> tuple[str, dict[str, Ints], lis
         }
         large = {name: rows for name, rows in every.items() if len(rows) >= FEW_TEST_ROWS}
         if len(large) > 1 and sum(map(len, large.values())) >= 0.8 * len(domains):
-            return "domain", large, [name for name in every if name not in large]
-    return "fold", {fold.name: np.flatnonzero(held_out.folds == k) for k, fold in enumerate(folds.each)}, []
+            return Parts("domain", large, [name for name in every if name not in large])
+    return Parts("fold", {fold.name: np.flatnonzero(held_out.folds == k) for k, fold in enumerate(folds.each)}, [])
 
 
 def _groups_are_within_folds(held_out: OutOfFold) -> bool:

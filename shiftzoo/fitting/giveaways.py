@@ -14,7 +14,7 @@ from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.folds import with_fold
 from shiftzoo.fitting.blending import OutOfFold, cross_fitted
 from shiftzoo.fitting.candidates import candidates
-from shiftzoo.fitting.estimate import estimates
+from shiftzoo.fitting.estimate import estimates, parts_of
 from shiftzoo.fitting.planning import Plan
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.runs.settings import Settings
@@ -34,7 +34,8 @@ def score_without_giveaways(plan: Plan) -> float:
 
     results = [[on_fold(method, number) for number in range(len(plan.folds.each))] for method in methods.values()]
     held_out, in_domain = (OutOfFold.of(dataset, plan.folds, split, results) for split in ("ood_val", "val"))
-    (figures,), _ = estimates(held_out, in_domain, plan.folds, [cross_fitted(held_out, plan.headline)], plan.headline)
+    choices = [cross_fitted(held_out, plan.headline)]
+    (figures,), _ = estimates(held_out, in_domain, parts_of(held_out, plan.folds), choices, plan.headline)
     return float(figures["expected"])
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 import numpy as np
-import pandas as pd
 
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats
@@ -74,9 +73,7 @@ class Blend(Constant):
             outputs = as_logits(out_of_fold[:, np.newaxis] / scale.mean)
         else:
             outputs = (out_of_fold[:, np.newaxis] - scale.mean) / scale.std
-        train = setup.dataset.splits["train"]
-        val = train.take(pd.Index(train.ids).get_indexer(pd.Index(val.ids[order])))  # with their inputs
-        dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val})
+        dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.take(order)})
         setup = dataclasses.replace(setup, dataset=dataset)
         with folder.replacement() as new:
             writer = RunWriter(new, console, self.settings, quiet=True)

@@ -10,9 +10,9 @@ import numpy as np
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.summaries import Summary
+from shiftzoo.evaluation.errors import row_losses
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.monitoring.disde import LEAST_ROWS, MOST_ROWS, Decomposition, Side, decompose
-from shiftzoo.monitoring.errors import row_losses
 from shiftzoo.monitoring.estimates import loss_trees
 from shiftzoo.monitoring.observed import Sample
 from shiftzoo.monitoring.region import Condition, failing_region

@@ -15,6 +15,7 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import LABEL
 from shiftzoo.data.io.dates import period_from
 from shiftzoo.data.io.table import match
+from shiftzoo.evaluation.errors import errors_of
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import with_intervals
@@ -22,7 +23,6 @@ from shiftzoo.evaluation.outcomes import Levels, Outcomes
 from shiftzoo.monitoring.causes import Causes
 from shiftzoo.monitoring.disde import LEAST_ROWS
 from shiftzoo.monitoring.drift import ColumnDrift, drift_of, drifted_in
-from shiftzoo.monitoring.errors import errors_of
 from shiftzoo.monitoring.estimates import LEAST_HELD_OUT, Estimator, estimated_metric
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, Interval, OtherScore
 from shiftzoo.monitoring.inquiry import Inquiry

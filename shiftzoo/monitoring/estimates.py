@@ -18,9 +18,9 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints, binary_unit
 from shiftzoo.core.randomness import stream
+from shiftzoo.evaluation.errors import confidences, row_losses
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.monitoring.errors import confidences, row_losses
 from shiftzoo.predictors.boosting import REPEATABLE_TREES
 
 MOST_ROWS, MOST_CELLS = 100_000, 4_000_000

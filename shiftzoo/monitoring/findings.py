@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from shiftzoo.evaluation.errors import Errors
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.monitoring.causes import Failure, Why
 from shiftzoo.monitoring.disde import Decomposition
 from shiftzoo.monitoring.drift import ColumnDrift
-from shiftzoo.monitoring.errors import Errors
 from shiftzoo.monitoring.estimates import Estimator
 from shiftzoo.monitoring.inquiry import Inquiry
 

@@ -25,14 +25,14 @@ def adaptation_text(found: dict[str, Any]) -> str:
             "No label was read, so nothing shows that this helps. Check it with `shiftzoo evaluate` on labelled rows."
         )
         return "\n".join(found["sentences"] if found["undone"] else [*found["sentences"], warning])
-    rows = [[PARTS[part], f"{size:.2f}"] for part, size in found.get("moves", {}).items()]
+    rows = [[PARTS[part], f"{size:.2f}"] for part, size in found["moves"].items()]
     moves = [table(["what moved", "how far, in log odds or standard deviations"], rows), ""] if rows else []
     return "\n".join([*moves, *_sentences(found)])
 
 
 def _sentences(found: dict[str, Any]) -> Iterator[str]:
     n, n_unlabelled = found["n_labels"], found["n_rows"] - found["n_labels"]
-    if not found["gains"] or found.get("chance", 1) < 0.5:
+    if not found["gains"] or found["chance"] < 0.5:
         yield f"The {n:,} labels show no clear shift, so the model has hardly changed. They now calibrate --coverage."
     else:
         yield f"The {n:,} labels show a shift, and the model has followed it."
@@ -46,7 +46,7 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
     for result in gains:
         gain, low, high = (signed_figure(result[name]) for name in ("gain", "low", "high"))
         scores = f"{figure(result['after'])} in place of {figure(result['before'])}"
-        yield f"  {result.get('title', result['metric'])} {scores}: a gain of {gain} (95% interval {low} to {high})"
+        yield f"  {result['title']} {scores}: a gain of {gain} (95% interval {low} to {high})"
     worse = [result["metric"] for result in gains if result["high"] < 0]
     if worse and not decisions:  # a rule of --decide gives up other scores on purpose
         yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
@@ -67,7 +67,7 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
 
 def threshold_sentence(found: dict[str, Any]) -> str:
     """For the `found` of a fit or an adaptation whose two classes have `decision_weights`."""
-    name = found.get("positive")
+    name = found["positive"]
     position = found["classes"].index(name) if name is not None else 1
     subject = f"'{found['classes'][position]}'" if "classes" in found else "the second class"
     return f"It predicts {subject} where the probability of that is over {found['decision_weights'][1 - position]:.3g}."

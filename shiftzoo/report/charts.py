@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 
 from shiftzoo.report.analysis import REFERENCE, Comparison
 from shiftzoo.report.evidence import Evidence
-from shiftzoo.report.svg import STYLE, svg_url
+from shiftzoo.report.svg import BLUE, GREY, ORANGE, STYLE, svg_url
 
-_COLOURS = {"better": "#0072b2", "worse": "#d55e00", "": "#666666"}
+_COLOURS = {"better": BLUE, "worse": ORANGE, "": GREY}
 _PLACE = ["algorithm", "test_domain", "trial", "score"]
 
 
@@ -27,19 +27,6 @@ def all_charts(comparison: Comparison, evidence: Evidence) -> dict[str, Any]:
             "curves": _curves(evidence),
             "sensitivity": list(_sensitivity(comparison.trials, evidence.val_metric)),
         }
-
-
-def parts_chart(names: list[str], series: dict[str, list[float | None]], metric: str) -> str:
-    """A line for each of the held-out domains `names`, with a mark for each model's score in it."""
-    with matplotlib.rc_context(STYLE):
-        figure = _figure(1.2 + 0.25 * len(names))
-        axes, places = figure.subplots(), -np.arange(len(names))
-        for (label, scores), marker, colour in zip(series.items(), "ox|", _COLOURS.values(), strict=False):
-            axes.scatter(np.array(scores, float), places, s=60, c=colour, marker=marker, label=label, zorder=3)
-        axes.set_yticks(places, [name[:40] for name in names])
-        axes.set(xlabel=metric, ylim=(0.5 - len(names), 0.5))
-        axes.grid(axis="y", color="#eeeeee")
-        return _with_legend(figure, len(series))
 
 
 def _figure(height: float) -> Figure:

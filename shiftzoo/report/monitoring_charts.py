@@ -7,13 +7,12 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from shiftzoo.evaluation.errors import Errors
 from shiftzoo.monitoring.drift import LARGE_DISTANCE, ColumnDrift, drifted_in
-from shiftzoo.monitoring.errors import Errors
 from shiftzoo.monitoring.findings import Findings, Group
 from shiftzoo.report.monitoring_words import loss_title
-from shiftzoo.report.svg import STYLE, svg_url
+from shiftzoo.report.svg import BLUE, GREY, ORANGE, STYLE, svg_url
 
-BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"
 MOST_LINES, MOST_CLASSES = 30, 15
 
 

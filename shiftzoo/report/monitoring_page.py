@@ -7,8 +7,8 @@ from typing import Any
 from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.text import folders_in
+from shiftzoo.evaluation.errors import CalibrationCurve, Errors
 from shiftzoo.monitoring.drift import LARGE_DISTANCE, LARGE_SHARE, ColumnDrift, drifted_in
-from shiftzoo.monitoring.errors import CalibrationCurve, Errors
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.monitoring_charts import evaluation_charts

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from shiftzoo.core.errors import counted, listing
+from shiftzoo.evaluation.errors import loss_name
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.causes import Why
 from shiftzoo.monitoring.disde import LEAST_ROWS
 from shiftzoo.monitoring.drift import drifted_in
-from shiftzoo.monitoring.errors import loss_name
 from shiftzoo.monitoring.estimates import LEAST_HELD_OUT
 from shiftzoo.monitoring.findings import Findings, Group, Interval
 from shiftzoo.report.drift_words import change_text, rule_text

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
+BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "shiftzoo",

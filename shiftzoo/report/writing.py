@@ -35,6 +35,7 @@ from shiftzoo.runs.console import Console
 from shiftzoo.runs.display import table
 from shiftzoo.runs.files import json_if_whole, sole_writer
 from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.migrations import upgraded_adaptation
 from shiftzoo.runs.ownership import OwnedFolder
 from shiftzoo.runs.settings import ADAPTED
 from shiftzoo.study import suite
@@ -58,7 +59,7 @@ def report(
         run.check_finished()
     summary = {} if is_study else json_if_whole(run.summary)
     if summary.get("learner") == ADAPTED:
-        text = adaptation_text(summary["found"])
+        text = adaptation_text(upgraded_adaptation(summary["found"]))
         hint = "An adapted run has no page of its own. For one, give `shiftzoo evaluate` other rows of its domain."
         console.say("\n".join([text, *_not_yet_said(summary["warnings"], console), "", hint]))
         return Comparison(text)
@@ -132,7 +133,7 @@ def _report_fit(run: RunFolder, output: OwnedFolder, console: Console) -> Compar
     page = fit_page(run.path.absolute(), config, run.stored_summary())
     models = page["models"]
     closing = [*page["leading"], page["verdict"], *_not_yet_said(page["warnings"], console), *page["cautions"]]
-    console.say("\n".join(["", table(models.header, models.rows), "", *closing]))
+    console.say("\n".join(["", page["metric"], table(models.header, models.rows), "", *closing]))
     html = rendered("fit.html.jinja", page, folders_in([run.path.absolute(), config]))
     _save(output, console, {"report.html": html.encode(errors="replace")})
     console.say(f"To use the model: {page['commands'][0]}")

@@ -44,6 +44,21 @@ def upgraded_schema(schema: Mapping[str, Any], settings: Mapping[str, Any]) -> d
     }
 
 
+def upgraded_fit(found: Mapping[str, Any]) -> dict[str, Any]:
+    """The figures of a fit's page, from its `summary.json`. The page leaves out what they lack."""
+    lacking = dict.fromkeys(["interval", "positive", "decide", "standing", "validation", "without_giveaways"])
+    empty: dict[str, Any] = {"decisions": {}, "ranking": {}, "like_domains": {}, "effects": []}
+    return {"title": found["metric"], **lacking, **empty, **found}
+
+
+def upgraded_adaptation(found: Mapping[str, Any]) -> dict[str, Any]:
+    """The figures of an adaptation, from its `summary.json`. The first ones chose an adjustment, or none."""
+    if "n_labels" not in found:
+        return dict(found)
+    gains = [{"title": gain["metric"], **gain} for gain in found["gains"]]
+    return {"moves": {}, "chance": float(bool(gains)), "positive": None, **found, "gains": gains}
+
+
 def upgraded_study(contents: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a study's design, from its `study.json`."""
     study, settings = dict(contents), dict(contents["settings"])

@@ -13,13 +13,13 @@ from helpers import read_json
 from shiftzoo.data.dataset import TargetScale
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.evaluation import intervals
+from shiftzoo.evaluation.errors import errors_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Classes, Number
 from shiftzoo.monitoring import estimates
 from shiftzoo.monitoring.disde import Side, decompose
 from shiftzoo.monitoring.driver import periods_of
-from shiftzoo.monitoring.errors import errors_of
 from shiftzoo.monitoring.region import failing_region
 from shiftzoo.report.drift_words import rule_text
 

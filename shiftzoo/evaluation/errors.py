@@ -1,6 +1,6 @@
 """The shape of a model's errors on labelled rows: its confusion or its residuals, and its calibration."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -55,28 +55,33 @@ class Errors:
 
 def errors_of(rows: Outcomes) -> Errors:
     """Those of some labelled rows."""
-    decided, weights, names = rows.decisions, rows.weights, list(rows.readout.names)
+    decided, names, curve = rows.decisions, list(rows.readout.names), calibration_curve(rows)
     if rows.task == "regression":
         residuals = rows.y - decided
         counts, edges = np.histogram(residuals.clip(*np.quantile(residuals, [0.002, 0.998])), 30)
         quantiles = {f"{level:.0%}": np.quantile(residuals, level) for level in (0.05, 0.5, 0.95)}
-        found = Residuals(np.average(residuals, weights=weights), quantiles, counts.tolist(), edges.tolist())
-        return Errors({}, found, _calibration(decided, rows.y, weights, "the target"))
+        found = Residuals(np.average(residuals, weights=rows.weights), quantiles, counts.tolist(), edges.tolist())
+        return Errors({}, found, curve)
     if rows.task == "multilabel":
         known = rows.y >= 0
         tables = {
             name: _confusion(rows.y[known[:, k], k], decided[known[:, k], k], ["no", "yes"])
             for k, name in enumerate(names)
         }
-        return Errors(
-            tables, None, _calibration(rows.values[known], rows.y[known], weights.repeat(known.sum(1)), "a yes")
-        )
-    if len(names) == 2:
-        positive = rows.readout.positive
-        curve = _calibration(rows.values[:, positive], rows.y == positive, weights, f"'{names[positive]}'")
-    else:
-        curve = _calibration(confidences(rows), decided == rows.y, weights, "being right")
+        return Errors(tables, None, curve)
     return Errors({"": _confusion(rows.y, decided, names)}, None, curve)
+
+
+def predicted_and_observed(rows: Outcomes) -> tuple[Floats, Any, str]:
+    """What a model's calibration is judged on, and words for that. With several labels, each known one is an item."""
+    if rows.task == "regression":
+        return rows.decisions, rows.y, "the target"
+    if rows.task == "multilabel":
+        return rows.values[rows.y >= 0], rows.y[rows.y >= 0], "a yes"
+    if len(rows.readout.names) > 2:
+        return confidences(rows), rows.decisions == rows.y, "being right"
+    positive = rows.readout.positive
+    return rows.values[:, positive], rows.y == positive, f"'{rows.readout.names[positive]}'"
 
 
 def confidences(rows: Outcomes) -> Any:
@@ -95,12 +100,13 @@ def loss_name(headline: Headline, task: str) -> str:
 
 def row_losses(rows: Outcomes, headline: Headline) -> Floats:
     """Each row's loss, by the metric of `loss_name`."""
-    metric, alike = loss_name(headline, rows.task), replace(rows, weights=np.ones(len(rows)))
-    scores = alike.scores(Headline(metric), np.arange(len(rows)), len(rows))
-    return 1 - scores if metric == "accuracy" else scores
+    return rows.losses(loss_name(headline, rows.task))
 
 
-def _calibration(predicted: Floats, observed: Any, weights: Floats, subject: str) -> CalibrationCurve:
+def calibration_curve(rows: Outcomes) -> CalibrationCurve:
+    """That of some labelled rows."""
+    predicted, observed, subject = predicted_and_observed(rows)
+    weights = rows.weights.repeat((rows.y >= 0).sum(1)) if rows.task == "multilabel" else rows.weights
     n_bins = np.clip(len(predicted) // ROWS_IN_A_BIN, 1, N_BINS)
     bins = np.quantile(predicted, np.arange(1, n_bins) / n_bins).searchsorted(predicted)
     totals, *sums = (np.bincount(bins, weights * values) for values in (1, predicted, observed))

@@ -1,0 +1,159 @@
+"""Discrimination and calibration of held-out predictions, as validations of risk models report them.
+
+discrimination:  the AUROC, which for more than two classes is the mean of each against the rest; or for numbers the
+                 correlation between the predictions and the target.
+slope:           of the target on the predictions, for classes in log odds. It is under 1 if they are too extreme.
+level:           observed over expected. For a target that can be negative, observed less expected.
+
+With more than two classes, the last two judge the probability of the predicted class.
+
+Each figure has a 95% interval from the influence of each row on it (a sandwich estimate, which for the AUROC is that of
+DeLong et al. 1988). The rows of one `--keep_together` unit count as one draw. The interval is withheld where fewer than
+5 units have the event, or lack it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.evaluation.errors import predicted_and_observed
+from shiftzoo.evaluation.intervals import LEAST_UNITS
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.readouts import Classes
+
+LEAST_PROBABILITY = 1e-6
+
+
+class Estimate(NamedTuple):
+    """A figure and the ends of its interval. Any that is unknown is NaN."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The figures of some rows."""
+
+    rows: int
+    events: int | None
+    """For classes, the rows of the positive one, or of more than two those that were predicted right."""
+    observed: float
+    expected: float
+    """The weighted means of what happened and of what was predicted."""
+    discrimination: Estimate
+    slope: Estimate
+    level: Estimate
+
+
+def validation_of(rows: Outcomes, is_ratio: bool = True) -> Validation:
+    """That of some rows of classes or of numbers. Unless `is_ratio`, the level is a difference."""
+    predicted, observed, _ = predicted_and_observed(rows)
+    weights, units, is_number = rows.weights / rows.weights.sum(), rows.unit_numbers, rows.task == "regression"
+    expected, mean = weights @ predicted, weights @ observed
+    n_units = _units_with(observed > 0, units) if is_ratio else units.max() + 1
+    with np.errstate(all="ignore"):
+        if is_ratio:
+            influence = weights * (observed / mean - predicted / expected)
+            level = Estimate(*np.exp(_interval(np.log(mean / expected), influence, units, n_units)).tolist())
+        else:
+            level = _interval(mean - expected, weights * (observed - predicted - mean + expected), units, n_units)
+    slope = (_linear_slope if is_number else _logistic_slope)(predicted, observed, weights, units)
+    events = None if is_number else int(observed.sum())
+    return Validation(len(rows), events, float(mean), float(expected), discrimination(rows), slope, level)
+
+
+def one_against_rest(rows: Outcomes, k: int) -> Outcomes:
+    """The rows as if their classes were the one at position `k`, and all the others together."""
+    values = np.column_stack([1 - rows.values[:, k], rows.values[:, k]])
+    return replace(rows, readout=Classes(["others", rows.readout.names[k]]), values=values, y=1 * (rows.y == k))
+
+
+def discrimination(rows: Outcomes) -> Estimate:
+    """The AUROC, or the correlation. Its interval is taken on the scale of the log odds, or of Fisher's z."""
+    weights, units = rows.weights / rows.weights.sum(), rows.unit_numbers
+    if rows.task == "regression":
+        if _is_constant(rows.decisions) or _is_constant(rows.y):
+            return Estimate()
+        x, y = (
+            (own - weights @ own) / np.sqrt(np.cov(own, aweights=weights, ddof=0)) for own in (rows.decisions, rows.y)
+        )
+        r = np.clip(weights @ (x * y), -1 + 1e-12, 1 - 1e-12)
+        influence = weights * (x * y - r * (x**2 + y**2) / 2) / (1 - r**2)
+        return Estimate(*np.tanh(_interval(np.arctanh(r), influence, units, units.max() + 1)).tolist())
+    present = np.unique(rows.y)
+    if len(present) < 2:
+        return Estimate()
+    areas, influences = zip(*(_area(rows.values[:, k], rows.y == k, weights) for k in present), strict=True)
+    area, n_units = np.clip(np.mean(areas), 0, 1), _units_with(rows.y != np.bincount(rows.y).argmax(), units)
+    if not 1e-12 < area < 1 - 1e-12:
+        return Estimate(float(area))
+    influence = np.mean(influences, 0) / (area * (1 - area))
+    return Estimate(*special.expit(_interval(special.logit(area), influence, units, n_units)).tolist())
+
+
+def share_saved(losses: Floats, others: Floats, rows: Outcomes) -> Estimate:
+    """By what share the mean of the `rows`' `losses` is less than that of some `others`."""
+    total, units = rows.weights @ others, rows.unit_numbers
+    if not total > 0:
+        return Estimate()
+    kept = rows.weights @ losses / total
+    return _interval(1 - kept, rows.weights * (losses - kept * others) / total, units, units.max() + 1)
+
+
+def _area(scores: Floats, is_event: Any, weights: Floats) -> tuple[float, Floats]:
+    """The area under the ROC curve, and each row's influence on it."""
+    places = np.unique(scores, return_inverse=True)[1]
+    events, others = (weights * side / (weights @ side) for side in (is_event, ~is_event))
+    events_at, others_at = np.bincount(places, events), np.bincount(places, others)
+    beaten, beating = (others_at.cumsum() - others_at / 2)[places], (1 - events_at.cumsum() + events_at / 2)[places]
+    area = float(events @ beaten)
+    return area, events * (beaten - area) + others * (beating - area)
+
+
+def _linear_slope(predicted: Floats, observed: Floats, weights: Floats, units: Ints) -> Estimate:
+    if _is_constant(predicted):
+        return Estimate()
+    x, y = predicted - weights @ predicted, observed - weights @ observed
+    slope = weights @ (x * y) / (weights @ x**2)
+    return _interval(slope, weights * x * (y - slope * x) / (weights @ x**2), units, units.max() + 1)
+
+
+def _logistic_slope(predicted: Floats, is_event: Any, weights: Floats, units: Ints) -> Estimate:
+    """By Newton's method. Where the predictions part the events from the others, there is no slope."""
+    odds = special.logit(predicted.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+    n_units = min(_units_with(is_event, units), _units_with(~is_event, units))
+    if n_units < LEAST_UNITS or _is_constant(odds):
+        return Estimate()
+    x, coefficients = np.column_stack([np.ones(len(odds)), odds - weights @ odds]), np.zeros(2)
+    for _ in range(25):
+        fitted = special.expit(x @ coefficients)
+        inverse = np.linalg.pinv(x.T * (weights * fitted * (1 - fitted)) @ x)
+        influences = (weights * (is_event - fitted))[:, np.newaxis] * x @ inverse
+        step = influences.sum(0)
+        coefficients += step
+        if np.abs(step).max() < 1e-7:
+            return _interval(coefficients[1], influences[:, 1], units, n_units)
+    return Estimate()
+
+
+def _interval(value: Any, influence: Floats, units: Ints, n_units: int) -> Estimate:
+    """By Student's t, as if there were only the `n_units` that the figure mostly rests on."""
+    if n_units < LEAST_UNITS:
+        return Estimate(float(value))
+    variance = (np.bincount(units, influence) ** 2).sum() * n_units / (n_units - 1)
+    margin = special.stdtrit(n_units - 1, 0.975) * np.sqrt(variance)
+    return Estimate(float(value), float(value - margin), float(value + margin))
+
+
+def _units_with(mask: Any, units: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(units, mask)))
+
+
+def _is_constant(values: Floats) -> bool:
+    return bool(np.ptp(values) <= 1e-9 * np.abs(values).max())

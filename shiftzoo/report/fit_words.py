@@ -1,0 +1,251 @@
+"""What `shiftzoo fit` says of its model in sentences: the verdict and the cautions, from the run's `summary.json`."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from shiftzoo.core.errors import counted, listing
+from shiftzoo.core.model_names import learners
+from shiftzoo.data.encoding.suspects import giveaway_warning
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
+from shiftzoo.fitting.columns import like_domains_sentence
+from shiftzoo.fitting.estimate import MOST_FOR_RANGE
+from shiftzoo.report.adaptation_words import threshold_sentence
+from shiftzoo.report.tables import figure
+
+LEANED_ON, DIFFERS = 0.1, 0.25
+"""A column with both this reliance and this share of its variance between domains is pointed out."""
+FAR_OFF = 1.25
+"""A domain's level is off if observed over expected is clearly beyond this factor. So is a calibration slope."""
+LOSSES = {"brier": "Brier score", "mse": "squared error", "mae": "absolute error", "poisson_deviance": "deviance"}
+
+Found = dict[str, Any]
+"""A fit's figures. Where accuracy says too little, the page gets them with those of the `ranking` in its place."""
+
+
+def opening(own: Found, giveaways: list[str]) -> list[str]:
+    """What is said before any score: a suspected leak, and whether the model is of use."""
+    said = [_given_away(own, giveaways)] if giveaways else []
+    found = own | own["ranking"]
+    if found["standing"] is None:
+        return said
+    if is_useless(found):
+        return [
+            *said,
+            "This model is not clearly better than a constant, which ignores the inputs. Do not deploy it. It needs "
+            "more rows, or inputs that bear on the target.",
+        ]
+    standing, n = found["standing"], len(found["parts"])
+    saved, low, _ = standing["saved"]
+    if not (low or 0) > 0:
+        what = "probabilities" if found["classes"] else "values"
+        verdict = (
+            f"This model ranks rows better than chance, but its {what} were not clearly closer than a constant, which "
+            "ignores the inputs. Use it only to rank, until `shiftzoo adapt` has had labels of the new domain."
+        )
+        return [*said, verdict]
+    verdict = (
+        f"This model beats a constant, which ignores the inputs, in {standing['wins']} of {n} held-out "
+        f"{found['unit']}s. Over all of them its {LOSSES[standing['loss']]} is {saved:.0%} less."
+    )
+    if giveaways:
+        return [*said, f"{verdict} Do not deploy it before that column is cleared."]
+    return [*said, f"{verdict} {_advice(found)}"]
+
+
+def is_useless(found: Found) -> bool:
+    """Whether the held-out rows show no use of the model, by its errors or by its ranking."""
+    standing = found["standing"]
+    if standing is None:
+        return False
+    return found["candidates"]["constant"]["weight"] == 1 or not ((standing["saved"][1] or 0) > 0 or standing["ranks"])
+
+
+def _advice(found: Found) -> str:
+    """What is left to do before a model that beats the constant is relied on."""
+    if found["folds"]["kind"] == "rows":
+        return "That holds for rows like these. Nothing here shows how it does in another place or time."
+    figures, unit = found["validation"], found["unit"]
+    levels = [own["level"] for own in figures["parts"].values()]
+    check = "get some labels of the new domain, and give them to `shiftzoo adapt`"
+    if figures["is_ratio"] and found["standing"]["loss"] != "mae":
+        off = [value for value, low, high in levels if low and (low > FAR_OFF or high < 1 / FAR_OFF)]
+        if off:
+            return (
+                f"But its level was far off in {counted(len(off), unit)}, where what happened was as much as "
+                f"{max(off, key=lambda value: abs(math.log(value))):.2f} times what it predicted. Before you rely on "
+                f"its numbers, {check}."
+            )
+    if found["standing"]["wins"] < 0.8 * len(levels):
+        return f"It may well fail in a new one, so before you rely on it, {check}."
+    return "Deploy it if the worse end of the interval below is good enough, and check it with `shiftzoo evaluate`."
+
+
+def cautions(own: Found, summary: dict[str, Any]) -> list[str]:
+    """What else a reader of the verdict should know."""
+    found = own | own["ranking"]
+    return [
+        *_limits(found),
+        *_calibration(found),
+        *_flips(found),
+        *_test_scores(own, summary),
+        *_decisions(own, summary),
+        *_gaps(found),
+    ]
+
+
+def _given_away(found: Found, columns: list[str]) -> str:
+    if found["without_giveaways"] is None:
+        return giveaway_warning(columns)
+    return (
+        f"{giveaway_warning(columns)} The {found['title']} is then about {found['without_giveaways']:.3g}, as "
+        f"boosting and the linear model get without it, and not {found['blend']['expected']:.3g}."
+    )
+
+
+def score_sentences(own: Found) -> str:
+    """The score to expect, with its interval and those of the references."""
+    found = own | own["ranking"]
+    blend, metric, unit, kind = found["blend"], found["title"], found["unit"], found["folds"]["kind"]
+    if blend["expected"] is None:
+        return f"The {metric} is undefined in every {unit}, so there is no estimate. Choose another --metric."
+    where = {"domains": "in a new domain", "time": "in the time to come", "rows": "on new rows like these"}[kind]
+    n = _n_scored(found)
+    among = f"the middle 80% of the {n} {unit}s" if n > MOST_FOR_RANGE else f"the {counted(n, unit)}"
+    others = [f"the {name} gets {figure(found['candidates'][name]['expected'])}" for name in found["references"]]
+    subject = f"among the {unit}s held out" if found["is_of_worst"] else f"to expect {where}"
+    spread = f"with a range of {score_range(blend)} over {among}"
+    if ends := found["interval"]:
+        spread = f"with a 90% interval of {figure(ends[0])} to {figure(ends[1])}"
+    return str(
+        f"The {metric} {subject} is {figure(blend['expected'])}, {spread}."
+        + (f" On rows like those that it trained on, it is {figure(blend['in_domain'])}." if kind != "rows" else "")
+        + (f" For scale, {' and '.join(others)}." if others else "")
+        + (_of_accuracy(own) if own["ranking"] and not own["decide"] else "")
+    )
+
+
+def _of_accuracy(found: Found) -> str:
+    ours, theirs = figure(found["blend"]["expected"]), figure(found["candidates"]["constant"]["expected"])
+    return f" Its accuracy of {ours} says little, since the constant's is {theirs}."
+
+
+def _limits(found: Found) -> Iterator[str]:
+    """Reasons to trust the verdict less."""
+    if found["folds"]["kind"] == "rows":
+        advice = like_domains_sentence(found["like_domains"]) or "With --domain or --time, whole domains are held out."
+        yield f"These were {found['folds']['sentence']} {advice}"
+    else:
+        n = _n_scored(found)
+        odds = f" Even one like these has a {2 / (n + 1):.0%} chance to lie outside that range."
+        has_odds = found["unit"] == "domain" and 1 < n <= MOST_FOR_RANGE and not found["interval"]
+        yield "A new domain or period can differ in ways that these do not." + (odds if has_odds else "")
+    ours, sign = found["blend"]["expected"], 1 if found["higher_is_better"] else -1
+    for name in found["references"]:
+        theirs, is_the_blend = found["candidates"][name]["expected"], found["candidates"][name]["weight"] == 1
+        if None not in (ours, theirs) and sign * ours <= sign * theirs and not is_the_blend:
+            yield (
+                f"On the folds, the blend does not beat the {name}, though with so few folds that may be chance. "
+                f"To use the {name} alone, run `shiftzoo train` with --model {learners().name_of(name)}."
+            )
+    worst = next(iter(worst_first(found)), None)
+    if worst and found["group_sizes"][worst] < FEW_TEST_ROWS:
+        yield f"The worst group, [{worst}], has only {found['group_sizes'][worst]} rows, so its score is mostly chance."
+    weight = found["candidates"]["constant"]["weight"]
+    if weight >= 0.5:
+        said = f"The blend is {weight:.0%} the constant, since the models did little better"
+        advice = f" in [{_least_gain(found)}]. If that is unlike any to come, leave it out of the data, and fit again"
+        yield f"{said}." if found["folds"]["kind"] == "rows" or found["worst_group"] else f"{said}{advice}."
+    leaned_on = (column for column in found["columns"] if column["reliance"] > LEANED_ON)
+    if risky := [column["column"] for column in leaned_on if (column["domain_share"] or 0) > DIFFERS]:
+        yield f"It leans on columns that differ much between domains, so check them in a new one: {listing(risky)}."
+
+
+def _calibration(found: Found) -> Iterator[str]:
+    if not found["validation"] or is_useless(found):
+        return
+    slope, low, high = found["validation"]["all"]["slope"]
+    if low is not None and (low > FAR_OFF or high < 1 / FAR_OFF):
+        what = "too close to the mean" if slope > 1 else "too extreme"
+        yield f"Held out, its predictions were {what}: the calibration slope is {slope:.2f}, where 1 is right."
+
+
+def _flips(found: Found) -> Iterator[str]:
+    flips = [f"{effect['column']} (in {listing(effect['flips'], 3)})" for effect in found["effects"] if effect["flips"]]
+    if flips and not is_useless(found):
+        yield f"These columns' effects flip in some {found['unit']}s, and may in a new one: {'; '.join(flips)}."
+
+
+def _test_scores(found: Found, summary: dict[str, Any]) -> Iterator[str]:
+    for split, scores in summary["splits"].items():
+        if split.endswith("test"):
+            score = figure(scores[summary["val_metric"]])
+            yield f"On the {split} rows, which had no say in anything, the {found['title']} is {score}."
+
+
+def _decisions(found: Found, summary: dict[str, Any]) -> Iterator[str]:
+    if overall := found["decisions"].get("all"):
+        yield _how_it_decided(found, overall)
+    if found["title"].endswith("F1") and len(found["classes"]) > 2:
+        yield "The F1 is the mean of each class's."
+    if summary["splits"]["train"].get("worst_class_acc") == 0 and not overall:
+        yield "It gets no training row of some class right. If that class matters, try --metric balanced_accuracy."
+    weights = found["decision_weights"]
+    if weights and len(weights) == 2:
+        yield threshold_sentence(found)
+    elif weights:
+        factors = listing(f"{weight:.3g} for '{name}'" for name, weight in zip(found["classes"], weights, strict=True))
+        yield f"It predicts the class whose probability is greatest once multiplied by: {factors}."
+
+
+def _how_it_decided(found: Found, overall: dict[str, Any]) -> str:
+    name, events = found["positive"], f"{overall['events']:,}"
+    if not overall["flagged"]:
+        return (
+            f"It never predicted '{name}' when held out, so it missed all {events} such rows. To set a threshold, "
+            "run it again with --decide recall=0.8, --decide cost=10 or the like."
+        )
+    asked = f"For --decide {found['decide']}: held" if found["decide"] else "Held"
+    said = (
+        f"{asked} out, it found {overall['recall']:.0%} of the {events} rows of '{name}'. It flagged "
+        f"{overall['flagged']:.1%} of all rows, and {overall['precision']:.0%} of those were '{name}'."
+    )
+    if not found["decide"] and overall["recall"] < 0.5:
+        said += " To find more, run it again with --decide recall=0.8 or the like."
+    return said
+
+
+def _gaps(found: Found) -> Iterator[str]:
+    """What is not in the figures, or not in the blend."""
+    if found["undefined"]:
+        yield f"The score is undefined, and so not counted, in: {listing(f'[{name}]' for name in found['undefined'])}."
+    if small := found["too_small"]:
+        yield f"These domains have under {FEW_TEST_ROWS} rows, and are not in the figures: {listing(small)}."
+    yield from (f"{name} was left out. {why}" for name, why in found["left_out"].items())
+    if late := found["unfinished"]:
+        yield f"Time ran out for {listing(late)}. Run it again with a longer limit, or none, to add them."
+
+
+def worst_first(found: Found) -> list[str]:
+    """The groups of a worst-group goal."""
+    sign, scores = 1 if found["higher_is_better"] else -1, found["groups"]
+    return sorted(scores, key=lambda name: math.inf if scores[name] is None else sign * scores[name])
+
+
+def _least_gain(found: Found) -> str:
+    """The domain or fold in which the best of the models gains least over the constant."""
+    scores = np.array([candidate["parts"] for candidate in found["candidates"].values()], float)
+    constant, others = scores[0], scores[1:] if len(scores) > 1 else scores
+    gains = np.fmax.reduce(others - constant if found["higher_is_better"] else 1 - others / (constant + 1e-12))
+    return str(list(found["parts"])[np.nan_to_num(gains, nan=np.inf).argmin()])
+
+
+def _n_scored(found: Found) -> int:
+    return sum(score is not None for score in found["blend"]["parts"])
+
+
+def score_range(scores: dict[str, Any]) -> str:
+    """That of a model over the domains."""
+    return f"{figure(scores['low'])} to {figure(scores['high'])}"
