@@ -86,28 +86,25 @@ class TabM(Model):
 
     def features_and_outputs(self, x: Tree) -> tuple[Tensor, Tensor]:
         x = self.inputs(x)
-        each = torch.eye(self.k, dtype=x.dtype, device=x.device)
-        if self.training:
-            return self._through(x, each[torch.randint(self.k, x.shape[:1], device=x.device)])
-        z, outputs = self._through(x.unsqueeze(1), each)
-        return z.mean(1), _mean_prediction(outputs, self.loss_name)
+        if not self.training:
+            return self._mean_of_members(x)
+        members = torch.eye(self.k, dtype=x.dtype, device=x.device)[torch.randint(self.k, x.shape[:1], device=x.device)]
+        z = self.featurizer(ForMembers(x, members))
+        return z, self.classifier(ForMembers(z, members))
 
-    def member_by_member(self, x: Tree) -> Tensor:
-        """The outputs in evaluation, with each member run as a plain MLP. That is quicker for thousands of rows."""
+    def _mean_of_members(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member runs as a plain MLP, which for hundreds of rows is twice as quick as all at once."""
         assert isinstance(self.featurizer, Members)
         assert isinstance(self.classifier, Heads)
-        x, head, outputs = self.inputs(x), self.classifier.linear, []
+        head, features, outputs = self.classifier.linear, x.new_zeros(()), []
         for m, (weight, bias) in enumerate(zip(head.weight.chunk(self.k), head.bias.chunk(self.k), strict=True)):
             z = x
             for layer in self.featurizer.layers:
                 assert isinstance(layer, SharedLayer)
                 z = F.linear(z, layer.s[m, :, None] * layer.linear.weight * layer.r[m], layer.bias[m]).relu_()
+            features = features + z
             outputs.append(F.linear(z, weight, bias))
-        return _mean_prediction(torch.stack(outputs, 1), self.loss_name)
-
-    def _through(self, x: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
-        z = self.featurizer(ForMembers(x, members))
-        return z, self.classifier(ForMembers(z, members))
+        return features / self.k, _mean_prediction(torch.stack(outputs, 1), self.loss_name)
 
 
 def _unpacked(rows: object) -> ForMembers:

@@ -17,6 +17,7 @@ from scipy import special
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
+from shiftzoo.core.threads import map_in_threads
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.measurements import Numbers
@@ -24,7 +25,7 @@ from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, LEAST_UNITS
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.made_up import values_for
+from shiftzoo.predictors.made_up import threads_of, values_for
 
 MOST_COLUMNS, LEAST_RELIANCE = 10, 0.02
 N_POINTS, N_AVERAGED, MOST_DRAWN = 10, 64, 8
@@ -61,7 +62,8 @@ def effects(
         if own.kind in ("number", "category") and reliance[own.column] >= LEAST_RELIANCE
     ]
     main = sorted(main, key=lambda i: -reliance[columns[i].column])[:MOST_COLUMNS]
-    curves = [curve for i in main if (curve := _curve(predictor, table, i))]
+    drawn = map_in_threads(lambda i: _curve(predictor, table, i), main, threads_of(predictor))
+    curves = [curve for curve in drawn if curve]
     outputs = [int(curve.effects[curve.places].var(0).argmax()) for curve in curves]
     if dataset.positive_name is not None:
         outputs = [dataset.positive] * len(curves)
@@ -73,14 +75,14 @@ def effects(
         fits = {name: _Regression(x[part], y[part], rows.take(part)) for name, part in parts.items()}
         for j in np.flatnonzero(np.array(outputs) == output).tolist():
             curve, findings = curves[j], {name: fit.finding(j, len(parts) * len(curves)) for name, fit in fits.items()}
-            drawn = sorted(parts, key=lambda name: (findings[name] != "flips", -len(parts[name])))[:MOST_DRAWN]
+            shown = sorted(parts, key=lambda name: (findings[name] != "flips", -len(parts[name])))[:MOST_DRAWN]
             found[j] = {
                 "column": curve.column,
                 "class": predictor.classes[output] if predictor.classes else None,
                 "points": curve.points,
                 "effects": curve.effects[:, output].tolist(),
                 **{kind: [name for name in parts if findings[name] == kind] for kind in ("holds", "flips", "fades")},
-                "in_parts": {name: fits[name].along(j, curve.places[parts[name]], len(curve.points)) for name in drawn},
+                "in_parts": {name: fits[name].along(j, curve.places[parts[name]], len(curve.points)) for name in shown},
             }
     return found
 

@@ -175,6 +175,9 @@ class AdaptedPredictor(WrapperPredictor):
                 "and no --coverage holds for them. Check its spelling, or adapt with labels from there."
             )
 
+    def is_thread_safe(self) -> bool:
+        return self.inner.is_thread_safe()
+
     def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
         return Terms(self.inner, rows, groups, self.basis).adjusted(self.adjustments[0])
 

@@ -93,6 +93,10 @@ class Predictor(ABC):
         """Rows x the numbers by which encoded rows are compared and adapted to, if they are no matrix themselves."""
         return np.asarray(rows.x).reshape(len(rows), -1)
 
+    def is_thread_safe(self) -> bool:
+        """Whether several threads may call `outputs` at once."""
+        return False
+
     def use_float64(self) -> None:  # noqa: B027
         """Compute in float64 where possible, so that a row's result does not depend on the rows beside it."""
 

@@ -54,6 +54,9 @@ class BlendPredictor(Predictor):
         used = itertools.compress(self.members, self.weights)
         return mixed(self.dataset, list(filter(None, self.weights)), (member.outputs(rows, groups) for member in used))
 
+    def is_thread_safe(self) -> bool:
+        return all(member.is_thread_safe() for member in self.members)
+
     def use_float64(self) -> None:
         for member in self.members:
             member.use_float64()

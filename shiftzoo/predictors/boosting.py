@@ -23,8 +23,11 @@ class BoostingPredictor(TablePredictor):
         super().__init__(*arguments)
         self._booster = lightgbm_module().Booster(model_str=self.learned["model"])
 
+    def is_thread_safe(self) -> bool:
+        return True
+
     def _shares_pieces(self) -> bool:
-        return self.form == "codes" and self.config.n_threads == 1
+        return super()._shares_pieces() and self.config.n_threads == 1
 
     def forward(self, x: Floats) -> Floats:
         return self.linked(self.scores(x))

@@ -140,6 +140,9 @@ class ConformalPredictor(WrapperPredictor):
         )
         return self
 
+    def is_thread_safe(self) -> bool:
+        return self.inner.is_thread_safe()
+
     def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
         return self.inner.outputs(rows, groups)
 

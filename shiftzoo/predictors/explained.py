@@ -19,7 +19,7 @@ from scipy import special
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import stream
-from shiftzoo.core.threads import map_in_threads, threads_for
+from shiftzoo.core.threads import map_in_threads
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.signals import is_table
 from shiftzoo.data.encoding.typed import Layout, TypedColumns
@@ -27,7 +27,7 @@ from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.table import Table
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.made_up import made_up_rows, values_for
+from shiftzoo.predictors.made_up import made_up_rows, threads_of, values_for
 from shiftzoo.predictors.reference import Reference
 from shiftzoo.predictors.stored_reference import stored_reference
 from shiftzoo.predictors.wrapper import WrapperPredictor
@@ -138,9 +138,7 @@ def shapley_values(
             found.append(np.column_stack([values[:, 0], np.where(differs, (values - values[:, :1]) @ weights, 0)]))
         return np.concatenate(found)
 
-    n_typical = len(typical.values)
-    n_threads = threads_for(n_rows * n_typical * len(layout.columns))
-    mean = np.mean(map_in_threads(against, range(n_typical), n_threads), 0)
+    mean = np.mean(map_in_threads(against, range(len(typical.values)), threads_of(predictor)), 0)
     return mean[:, 0], mean[:, 1:]
 
 

@@ -37,8 +37,8 @@ class ForestPredictor(TablePredictor):
                 total += value.take(leaves, 0)
         return total / len(roots) if self.classes is None else as_logits(total / len(roots))
 
-    def _shares_pieces(self) -> bool:
-        return self.form == "codes"
+    def is_thread_safe(self) -> bool:
+        return True
 
     def _leaves(self, both: Floats, roots: Ints) -> Ints:
         """Trees x rows: where each row ends. `both` has each input twice, with gaps as -inf and as inf."""

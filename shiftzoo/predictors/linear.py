@@ -9,5 +9,8 @@ class LinearPredictor(TablePredictor):
 
     encoding = "sparse"
 
+    def is_thread_safe(self) -> bool:
+        return True
+
     def forward(self, x: Floats) -> Floats:
         return self.linked(x @ self.learned["weight"].T + self.learned["bias"])

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse, special
 
 from shiftzoo.core.arrays import Floats, input_type
+from shiftzoo.core.threads import MOST_THREADS, available_threads
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.categories import UNSEEN, Categories
 from shiftzoo.data.encoding.measurements import CYCLES, Numbers, Season, Vectors, waves
@@ -41,6 +42,11 @@ def made_up_rows(layout: Layout, summaries: list[Summary], levels: Floats) -> Ty
             numbers = quantiles_of(summary.distribution, of_present) if is_known else special.ndtri(of_present)
             values[:] = fitted.typed(np.where(is_gap, np.nan, numbers))
     return rows
+
+
+def threads_of(predictor: Predictor) -> int:
+    """How many threads may share the predicting of many made-up rows."""
+    return min(available_threads(), MOST_THREADS) if predictor.is_thread_safe() else 1
 
 
 def values_for(predictor: Predictor, table: TypedColumns, groups: Table | None = None) -> Floats:

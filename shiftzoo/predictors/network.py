@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -29,8 +28,8 @@ from shiftzoo.predictors.schema import Schema
 from shiftzoo.runs.settings import Settings
 
 MOST_RAW_INPUTS = 4096
-MANY_ROWS = 4096
-"""From so many rows on, TabM predicts member by member, which changes only the rounding."""
+TABM_BATCH_SIZE = 2048
+"""TabM puts its members' weights together for each batch, so its batches are long."""
 
 
 class NetworkPredictor(Predictor):
@@ -58,6 +57,9 @@ class NetworkPredictor(Predictor):
     def _probed(self) -> Tensor:
         return self._forward(tensors_of(probe_rows(self.schema["blank"])), None)
 
+    def is_thread_safe(self) -> bool:
+        return type(self) is NetworkPredictor and self.config.model in ("linear", "mlp", "tabm")
+
     def use_float64(self) -> None:
         is_dense = {column.is_tabular and not column.is_sparse for column in self.encoder.columns} == {True}
         if self.encoder.frozen is None and is_dense and not self.config.device.startswith("mps"):
@@ -79,12 +81,11 @@ class NetworkPredictor(Predictor):
     @torch.no_grad()
     def _forward(self, rows: TensorRows, groups: Table | None) -> Tensor:
         device, size, model = torch.device(self.config.device), self.config.eval_batch_size, self.model.eval()
-        forward: Callable[[Tree], Tensor] = model
         if device.type == "cpu" and model.takes_indexed:
             rows = indexed_if_wide(rows)
-        elif device.type == "cpu" and len(rows) >= MANY_ROWS and type(model) is TabM and rows.store is None:
-            forward, size = model.member_by_member, MANY_ROWS
-        return torch.cat([forward(batch.to(device).x).cpu() for batch in rows.batches(size)])
+        elif type(model) is TabM and rows.store is None:
+            size = max(size, TABM_BATCH_SIZE)
+        return torch.cat([model(batch.to(device).x).cpu() for batch in rows.batches(size)])
 
 
 @torch.no_grad()

@@ -8,15 +8,16 @@ from collections.abc import Collection
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
+from shiftzoo.core.threads import map_in_threads
 from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.measurements import Numbers
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.encoding.typed import Layout, TypedColumns
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.made_up import made_up_rows, values_for
+from shiftzoo.predictors.made_up import made_up_rows, threads_of, values_for
 
 SHUFFLED_ROWS, MOST_ROWS, LEAST_ROWS = 20_000, 500, 20
 """The rows that are predicted in all, and the bounds for each column."""
@@ -33,11 +34,15 @@ def reliance(predictor: Predictor, table: TypedColumns) -> Floats:
     The rows of `table` are in random order. No label is read.
     """
     n_rows, columns = len(table.values), np.arange(len(table.layout.columns))
-    others, usual, moves = table.take(np.roll(np.arange(n_rows), 1)), _values(predictor, [table]), []
-    for some in np.array_split(columns, math.ceil(len(columns) * n_rows / 5000)):
+    others, usual = table.take(np.roll(np.arange(n_rows), 1)), _values(predictor, [table])
+
+    def moves_of(some: Ints) -> Floats:
         shuffled = [table.with_columns_of(others, columns == column) for column in some]
-        moves += np.sqrt(((_values(predictor, shuffled) - usual) ** 2).mean(1)).tolist()
-    return np.asarray(np.array(moves) / (sum(moves) or 1))
+        return np.asarray(np.sqrt(((_values(predictor, shuffled) - usual) ** 2).mean(1)))
+
+    pieces = np.array_split(columns, math.ceil(len(columns) * n_rows / 2000))
+    moves = np.concatenate(map_in_threads(moves_of, pieces, threads_of(predictor)))
+    return np.asarray(moves / (moves.sum() or 1))
 
 
 def stored_reliance(predictor: Predictor, summaries: list[Summary], example: Rows) -> dict[str, float]:

@@ -70,8 +70,8 @@ class TablePredictor(Predictor):
         return np.exp(scores.clip(max=MOST_LOG_RATE)) if self.dataset.is_poisson else scores
 
     def _shares_pieces(self) -> bool:
-        """Whether several threads may each run `forward` on a piece of a long input."""
-        return False
+        """Whether it pays to have several threads each run `forward` on a piece of a long input."""
+        return self.is_thread_safe() and self.form == "codes"
 
 
 def as_outputs(forwarded: Floats, classes: Ints | None, dataset: Dataset) -> Floats:

@@ -46,7 +46,7 @@ def test_many_rows_get_what_few_get(flags, train, monkeypatch):
     train(f"--dataset shops.csv --target y --domain site --device cpu {flags}")
     predictor, new = Predictor.load(Path("run"), "cpu"), frame_table(shops(1, 3))
     usual = predictor.predict(new).values
-    monkeypatch.setattr(network, "MANY_ROWS", 64)
+    monkeypatch.setattr(network, "TABM_BATCH_SIZE", 64)
     monkeypatch.setattr(table, "ROWS_AT_ONCE", 64)
     monkeypatch.setattr(threads, "LEAST_ROWS", 64)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
