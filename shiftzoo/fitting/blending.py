@@ -6,12 +6,13 @@ A fold's error is first drawn toward that of all folds, as if by 50 rows, so tha
 random folds, a worst-group goal or a user's metric, the score of all held-out rows is minimized instead.
 
 The Brier score stands in for a metric that counts decisions, and the squared error for RMSE and R squared. The
-constant gets no weight where the metric goes by ranks or by a tuned threshold.
+constant gets no weight where the metric goes by ranks or by a tuned threshold. `--decide` changes no weight.
 """
 
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,11 @@ class OutOfFold:
         """For each fold, which rows are in it."""
         return [self.folds == k for k in np.unique(self.folds)]
 
+    @cached_property
+    def for_thresholds(self) -> Floats:
+        """`values` with the same constant in every fold, since the folds' different ones would drown a threshold."""
+        return np.concatenate([np.broadcast_to(self.values[0].mean(0), self.values[:1].shape), self.values[1:]])
+
     def take(self, mask: Any) -> "OutOfFold":
         """The same for some of the rows."""
         index = np.flatnonzero(mask)
@@ -74,19 +80,26 @@ class BlendWeights:
         """The weighted mean of the candidates' `values`."""
         return np.tensordot(self.weights, values, 1)
 
-    def judged(self, values: Floats) -> Floats:
-        """The same, tilted so that the likeliest class is the one decided on."""
-        if self.decision_weights is None:
-            return self.blended(values)
-        tilted = self.blended(values) * self.decision_weights
-        return np.asarray(tilted / tilted.sum(1, keepdims=True))
+
+def tilted(probabilities: Floats, factors: Any) -> Floats:
+    """The probabilities once each class's has been multiplied by its factor."""
+    products = probabilities * factors
+    return np.asarray(products / products.sum(1, keepdims=True))
+
+
+def factors_to_level(probabilities: Floats, level: Floats) -> Floats:
+    """The factors under which the mean of the `tilted` probabilities is `level`."""
+    factors = np.ones(len(level))
+    for _ in range(50):
+        factors *= level / tilted(probabilities, factors).mean(0)
+    return factors
 
 
 def choose(held_out: OutOfFold, headline: Headline, weights: Floats | None = None) -> BlendWeights:
     """The blend for these rows, or with `weights` only its threshold."""
     if weights is None:
         weights = greedy_weights(held_out.values, _loss(held_out, headline))
-    blended = np.tensordot(weights, held_out.values, 1)
+    blended = np.tensordot(weights, held_out.for_thresholds, 1)
     return BlendWeights(weights, headline.tuned_decision_weights(held_out.dataset, held_out.rows, blended))
 
 
@@ -119,7 +132,7 @@ def _loss(held_out: OutOfFold, headline: Headline) -> Callable[[Floats], Floats]
     """What the weights minimize: the headline, or the Brier score in place of one that counts decisions and jumps."""
     task, squared = held_out.dataset.task, "brier" if held_out.values.ndim == 3 else "mse"
     # Ranks and thresholds gain nothing by the constant. It would only drown them in the folds' different base rates.
-    goes_by_order = headline.metric in _OF_RANKS or headline.needs_threshold or bool(held_out.dataset.decide)
+    goes_by_order = headline.metric in _OF_RANKS or headline.needs_threshold
     is_barred = (np.arange(len(held_out.values)) == 0) & goes_by_order
     if headline.judges_decisions or headline.metric in ("rmse", "r2"):
         headline = Headline.named(squared, task, headline.worst_group)

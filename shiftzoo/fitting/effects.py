@@ -50,18 +50,16 @@ class Curve:
 
 
 def effects(
-    predictor: Predictor, inputs: Rows, rows: Outcomes, parts: dict[str, Ints], reliance: dict[str, float]
+    predictor: Predictor, inputs: Rows, rows: Outcomes, parts: dict[str, Ints], report: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """For the main columns of numbers or categories, the most relied on first. `inputs` are those of `rows`."""
+    """For the main columns of numbers or categories in the column `report`. `inputs` are those of `rows`."""
+    if not report:
+        return []
     assert isinstance(inputs.store, TypedColumns)
     table = inputs.store.take(inputs.x)
-    columns, dataset = table.layout.columns, predictor.dataset
-    main = [
-        i
-        for i, own in enumerate(columns)
-        if own.kind in ("number", "category") and reliance[own.column] >= LEAST_RELIANCE
-    ]
-    main = sorted(main, key=lambda i: -reliance[columns[i].column])[:MOST_COLUMNS]
+    dataset, position = predictor.dataset, {fitted.column: i for i, fitted in enumerate(table.layout.columns)}
+    leaned_on = [own for own in report if own["kind"] in ("number", "category") and own["reliance"] >= LEAST_RELIANCE]
+    main = [position[own["column"]] for own in leaned_on[:MOST_COLUMNS]]
     drawn = map_in_threads(lambda i: _curve(predictor, table, i), main, threads_of(predictor))
     curves = [curve for curve in drawn if curve]
     outputs = [int(curve.effects[curve.places].var(0).argmax()) for curve in curves]

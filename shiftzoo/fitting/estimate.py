@@ -22,7 +22,7 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.metrics.inputs import mean_of_defined, ratio
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.fitting.blending import BlendWeights, OutOfFold
+from shiftzoo.fitting.blending import BlendWeights, OutOfFold, tilted
 
 MOST_FOR_RANGE = 10
 """Of more parts than this, the spread is that of the middle 80%."""
@@ -99,10 +99,13 @@ def decisions(held_out: OutOfFold, parts: Parts, choices: Sequence[BlendWeights]
 
 
 def by_fold(held_out: OutOfFold, choices: Sequence[BlendWeights], judged: bool) -> Floats:
-    """Each row's prediction under the choice for its fold. If `judged`, with the threshold worked in."""
+    """Each row's prediction under the choice for its fold. If `judged`, the likeliest class is the one decided on."""
     values = np.empty(held_out.values.shape[1:])
     for mask, choice in zip(held_out.masks(), choices, strict=True):
-        values[mask] = (choice.judged if judged else choice.blended)(held_out.values[:, mask])
+        if judged and choice.decision_weights is not None:
+            values[mask] = tilted(choice.blended(held_out.for_thresholds[:, mask]), choice.decision_weights)
+        else:
+            values[mask] = choice.blended(held_out.values[:, mask])
     return values
 
 

@@ -46,7 +46,6 @@ def validation(dataset: Dataset, rows: Outcomes, parts: Parts) -> dict[str, Any]
         flagged = _flagged(risks, is_event, rows.weights, cuts)
         if is_event.any() and not is_event.all():
             found["roc"] = (flagged / flagged[:, :1]).round(4).tolist()
-            found["thresholds"] = _thresholds(risks, is_event, rows.weights, list(parts.rows.values()))
     return found
 
 
@@ -78,15 +77,19 @@ def accuracy_tells(rows: Outcomes, constant: Floats) -> bool:
     return share_saved(ours, theirs, rows).low > 0.05
 
 
-def _thresholds(risks: Floats, is_event: Any, weights: Floats, parts: list[Ints]) -> list[dict[str, Any]]:
-    """What follows from flagging the rows whose risk is above each of some thresholds."""
+def thresholds(rows: Outcomes, parts: Parts) -> list[dict[str, Any]]:
+    """For two classes: what follows from flagging the rows whose risk is above each of some thresholds."""
+    positive, weights = rows.readout.positive, rows.weights
+    risks, is_event = rows.values[:, positive], rows.y == positive
+    if is_event.all() or not is_event.any():
+        return []
     exact = np.quantile(risks[is_event], 1 - np.array(RECALLS))
     cuts = np.unique([float(f"{cut:.{2 if np.ptp(exact) > 0.2 * exact.max() else 4}g}") for cut in exact])
     cuts = cuts[(cuts > 0) & (cuts < 1)]
     false_alarms, hits = _flagged(risks, is_event, weights, cuts) / weights.sum()
     rate, large = (
         np.average(is_event, weights=weights),
-        [part for part in parts if is_event[part].sum() >= LEAST_EVENTS],
+        [part for part in parts.rows.values() if is_event[part].sum() >= LEAST_EVENTS],
     )
     recalls = [
         _flagged(risks[own], is_event[own], weights[own], cuts)[1] / (weights[own] @ is_event[own]) for own in large

@@ -79,7 +79,7 @@ def _validation(found: Found) -> TextTable | None:
 
 
 def _thresholds(found: Found) -> TextTable | None:
-    thresholds = (found["validation"] or {}).get("thresholds")
+    thresholds = found["thresholds"]
     if not thresholds or is_useless(found):
         return None
     shares = {

@@ -43,6 +43,7 @@ def test_it_predicts_as_it_did_and_is_evaluated(run, command):
 
 
 def test_the_blend_is_adapted_anew_about_as_it_was_and_its_old_adaptation_is_reported(command, said):
+    assert "The AUROC to expect" in said("report model")
     assert "in place of" in said("report adapted")
     command("adapt model new.csv --log_dir again")
     command("predict again new.csv")

@@ -1,0 +1,212 @@
+"""The figures and the words of `fit`'s page."""
+
+import html
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
+
+import shiftzoo
+from helpers import clinic
+from shiftzoo.data.dataset import TargetScale
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.readouts import Classes, Number
+from shiftzoo.evaluation.validation import validation_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
+
+
+def risks(p, y, weights=None, units=None):
+    weights = np.ones(len(p)) if weights is None else weights
+    return Outcomes(Classes(["no", "yes"]), np.column_stack([1 - p, p]), 1 * y, weights, units=units)
+
+
+def numbers(predicted, y):
+    return Outcomes(Number(TargetScale(y, 0, 1)), predicted, y, np.ones(len(y)))
+
+
+def fit(rows, target="ill", **settings):
+    usual = {"domain": "site", "models": ["ridge"], "n_workers": 0, "quiet": True, "overwrite": True}
+    run = shiftzoo.fit(rows, target=target, **usual | settings)
+    return run, run.summary["found"], " ".join(html.unescape(Path("model/report.html").read_text()).split())
+
+
+def verdicts(page):
+    return [part.partition("</p>")[0] for part in page.split('<p class="verdict">')[1:]]
+
+
+def test_the_figures_are_those_of_other_libraries():
+    rng = np.random.default_rng(0)
+    odds, weights = rng.normal(-2, 1.5, 500).round(1), rng.uniform(0.2, 3, 500)
+    p, y = special.expit(odds), rng.random(500) < special.expit(0.6 * odds)
+    found = validation_of(risks(p, y, weights))
+    slope = LogisticRegression(C=1e12, tol=1e-10).fit(odds[:, None], y, weights).coef_[0, 0]
+    expected = [metrics.roc_auc_score(y, p, sample_weight=weights), slope, weights @ y / (weights @ p)]
+    assert [found.discrimination.value, found.slope.value, found.level.value] == pytest.approx(expected, abs=1e-5)
+    assert (found.rows, found.events) == (500, y.sum())
+
+    y = 2 * odds + rng.normal(size=500)
+    found, line = validation_of(numbers(odds, y), is_ratio=False), stats.linregress(odds, y)
+    assert (found.discrimination.value, found.slope.value) == pytest.approx((line.rvalue, line.slope))
+    assert found.level[1:] == pytest.approx(tuple(stats.ttest_1samp(y - odds, 0).confidence_interval()))
+
+    p, y = rng.dirichlet([1, 1, 1], 300), rng.integers(3, size=300)
+    found = validation_of(Outcomes(Classes(list("abc")), p, y, np.ones(300)))
+    assert found.discrimination.value == pytest.approx(metrics.roc_auc_score(y, p, multi_class="ovr"))
+
+
+@pytest.mark.parametrize(("n_units", "copies"), [(150, 1), (1000, 1), (150, 5)])
+def test_the_intervals_cover_with_few_events_and_with_units(n_units, copies):
+    rng = np.random.default_rng(0)
+
+    def drawn(n, copies):
+        p = special.expit(rng.normal(-3, 1, n))
+        y = rng.random(n) < p
+        return validation_of(risks(p.repeat(copies), y.repeat(copies), units=np.arange(n).repeat(copies)))
+
+    truths = {"discrimination": drawn(300_000, 1).discrimination.value, "slope": 1, "level": 1}
+    each = [drawn(n_units, copies) for _ in range(400)]
+    for name, truth in truths.items():
+        _, low, high = np.array([getattr(found, name) for found in each]).T
+        is_given = ~np.isnan(low)
+        assert is_given.mean() > 0.9
+        assert 0.92 <= ((low <= truth) & (truth <= high))[is_given].mean() <= 0.995, name
+
+
+def test_a_domain_without_events_or_with_a_constant_prediction_has_no_such_figure():
+    found = validation_of(risks(np.linspace(0.1, 0.2, 30), np.zeros(30, bool)))
+    assert found.level.value == 0
+    assert np.isnan([*found.discrimination, *found.slope, found.level.low]).all()
+    found = validation_of(numbers(np.full(30, 2.0), np.arange(30.0)))
+    assert np.isnan([*found.discrimination, *found.slope]).all()
+    assert found.level.value == pytest.approx(7.25)
+
+
+def test_each_domain_s_and_group_s_figures_are_those_of_its_held_out_predictions():
+    rows = pd.concat([clinic(500, 0, "AB", offset=-2), clinic(400, 1, "C", offset=0.5)], ignore_index=True)
+    run, found, page = fit(rows, report_by=["ward"])
+    held_out = run.predictions("val").join(rows, on="row_id")
+    for name, own in [*held_out.groupby("site"), *held_out.groupby("ward")]:
+        figures = found["validation"]["parts"].get(name) or found["validation"]["groups"][f"ward = {name}"]
+        assert (figures["rows"], figures["events"]) == (len(own), (own.ill == "yes").sum())
+        assert figures["discrimination"][0] == pytest.approx(metrics.roc_auc_score(own.ill, own.prob_yes), abs=1e-6)
+        assert figures["level"][0] == pytest.approx(figures["events"] / own.prob_yes.sum(), abs=1e-6)
+    assert "beats a constant" in verdicts(page)[0]
+    assert "its level was far off" in verdicts(page)[0]
+    assert verdicts(page)[1].startswith("The accuracy to expect")
+    assert page.count("<img") == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("target", ["ill", "age"])
+def test_a_model_of_noise_is_called_no_better_than_the_constant_first(target, seed):
+    rows = clinic(600, seed, "ABC")
+    _, _, page = fit(rows.drop(columns="dose"), target, models=["extra_trees"])
+    assert verdicts(page)[0].startswith("This model is not clearly better than a constant")
+    assert "Choosing a threshold" not in page
+    assert "effects of its main inputs" not in page
+
+
+def test_a_leak_comes_first_and_is_not_to_be_deployed():
+    rows = clinic(400, 0, "ABC")
+    first, second, _ = verdicts(fit(rows.assign(drug=rows.ill.map({"yes": "given", "no": "not"})))[2])
+    assert first.startswith("The target can be read almost exactly from drug")
+    assert "Do not deploy" in second
+
+
+def test_with_a_rare_class_the_ranking_leads_and_the_table_s_thresholds_do_what_it_says():
+    rows, new = (clinic(n, n, sites, dose_spread=0.3, offset=-3.3) for n, sites in ((6000, "ABC"), (30_000, "D")))
+    run, found, page = fit(rows)
+    assert verdicts(page)[1].startswith("The AUROC to expect in a new domain is 0.7")
+    assert "says little, since the constant's is 0.9" in verdicts(page)[1]
+    assert found["metric"] == "accuracy"
+    table = pd.DataFrame(found["thresholds"])
+    assert len(table) >= 10
+    assert table.threshold.min() < 0.02 < 0.15 < table.threshold.max()
+    row = table.iloc[len(table) // 2]
+    before = run.predict(new).prob_yes
+    run, found, page = fit(rows, decide=f"threshold={row.threshold}", overwrite=False)
+    assert "accuracy" not in " ".join(verdicts(page))
+    held_out = found["decisions"]["all"]
+    assert [held_out[name] for name in ("recall", "precision", "flagged")] == pytest.approx(
+        [row.recall, row.precision, row.flagged]
+    )
+    predicted, is_ill = run.predict(new), new.ill == "yes"
+    flagged = predicted.prediction == "yes"
+    assert (flagged == (before > row.threshold)).all()
+    benefit = (flagged & is_ill).mean() - (flagged & ~is_ill).mean() * row.threshold / (1 - row.threshold)
+    assert [flagged[is_ill].mean(), 1 - flagged[~is_ill].mean()] == pytest.approx(
+        [row.recall, row.specificity], abs=0.06
+    )
+    assert [1 - is_ill[~flagged].mean(), benefit] == pytest.approx([row.npv, row.net_benefit], abs=0.006)
+
+
+def test_a_threshold_suits_the_final_model_where_one_domain_has_most_rows():
+    rows = pd.concat([clinic(5000, 0, "A", 0.4, -3.5), clinic(900, 1, "BC", 0.4, -1.5)], ignore_index=True)
+    new = clinic(20_000, 2, "D", 0.4, -3.5)
+    flagged = fit(rows, decide="recall=0.8")[0].predict(new).prediction == "yes"
+    assert flagged[new.ill == "yes"].mean() > 0.72
+
+
+def effects_in(found):
+    return {effect["column"]: effect for effect in found["effects"]}
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_effects_that_hold_flip_and_fade_are_told_apart(task):
+    rng, n = np.random.default_rng(0), 6000
+    rows = pd.DataFrame({"site": rng.choice(list("ABCD"), n), "kind": rng.choice(["new", "old"], n)})
+    rows = rows.assign(bend=rng.uniform(-2, 2, n), turn=rng.normal(size=n), wane=rng.normal(size=n))
+    y = rows.bend**2 + np.where(rows.site == "D", -1, 1) * rows.turn + (rows.site != "A") * rows.wane * 1.5
+    y += 1.0 * (rows.kind == "old") + rng.logistic(size=n)
+    run, found, page = fit(rows.assign(ill=y if task == "regression" else y > 2), models=["boosting"])
+    effects = effects_in(found)
+    assert {name: [own[kind] for kind in ("holds", "flips", "fades")] for name, own in effects.items()} == {
+        "bend": [list("ABCD"), [], []],
+        "kind": [list("ABCD"), [], []],
+        "turn": [list("ABC"), ["D"], []],
+        "wane": [list("BCD"), [], ["A"]],
+    }
+    assert "effects flip in some domains, and may in a new one: turn (in D)" in page
+    if task == "regression":
+        points = np.array(effects["bend"]["points"])
+        means = np.array([run.predict(rows[:300].assign(bend=point)).prediction.mean() for point in points])
+        assert np.diff(effects["bend"]["effects"]) == pytest.approx(np.diff(means), abs=0.1)
+        assert effects["bend"]["in_parts"]["B"][1:-1] == pytest.approx(points[1:-1] ** 2 - 4 / 3, abs=0.5)
+        assert effects["kind"]["points"] == ["new", "old"]
+        assert np.polyfit(effects["turn"]["points"], effects["turn"]["in_parts"]["D"], 1)[0] == pytest.approx(
+            -1, abs=0.15
+        )
+
+
+def test_no_effect_is_said_to_flip_among_many_alike_domains():
+    rows = clinic(3000, 0, [f"s{k}" for k in range(40)], offset=-2)
+    found = fit(rows, models=["extra_trees"])[1]
+    assert found["effects"][0]["column"] == "dose"
+    assert not any(effect["flips"] for effect in found["effects"])
+
+
+def test_the_inputs_are_described_in_their_own_units():
+    rows = clinic(600, 0, "ABC").assign(seen=pd.date_range("2020-01-01", periods=600))
+    rows.loc[::4, "age"] = np.nan
+    columns = {column["column"]: column for column in fit(rows)[1]["columns"]}
+    assert columns["age"]["missing"] == 0.25
+    assert columns["age"]["quartiles"] == pytest.approx(rows.age.quantile([0.25, 0.5, 0.75]).tolist())
+    assert columns["ward"]["commonest"] == pytest.approx(rows.ward.value_counts(normalize=True).to_dict())
+    assert columns["seen"]["quartiles"][0] == "2020-05-30"
+
+
+def test_columns_that_look_like_a_domain_or_a_time_are_pointed_out_before_the_work(said):
+    rows = clinic(300, 0, "ABC").rename(columns={"site": "HospitalID"})
+    rows = rows.assign(year=np.arange(300) % 5 + 2010, origin=np.repeat(["x", "y", "z"], 100), n_sites=rows.age // 9)
+    rows.to_csv("rows.csv", index=False)
+    command = "fit --dataset rows.csv --target ill --models ridge --n_workers 0"
+    advice = "HospitalID, origin look like a domain (--domain HospitalID), and year looks like a time (--time year)"
+    assert advice in said(f"{command} --dry_run")
+    said(command)
+    assert advice in Path("model/report.html").read_text()
+    assert "like a" not in said(f"{command} --domain origin --dry_run --log_dir other")
