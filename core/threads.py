@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 MOST_THREADS = 4
 """Calls to NumPy and Arrow are short, so more threads would only wait for the interpreter's lock."""
-LEAST_ROWS = 10_000
+LEAST_ROWS = 5000
 
 
 def available_threads() -> int:

@@ -5,7 +5,7 @@ linear boosting, extra trees, and TabM for up to 40 epochs. TabM is left out whe
 inputs pass 20 million. A worst-group goal adds ReWeight for the linear models and the extra trees, and groupDRO for
 boosting and an MLP. For `--metric mae` the models fit medians, and for `poisson_deviance` they have a Poisson loss.
 
-On a fold, 15% of the training domains' rows decide when a model stops. Its fit to all rows then has a fixed length: the
+Boosting gets a round for every 25 rows at most, from 200 to 1,000. On a fold, 15% of the training domains' rows decide when a model stops. Its fit to all rows then has a fixed length: the
 folds' median, times the square root of the growth in rows.
 """
 
@@ -70,11 +70,11 @@ def candidates(
 
 def _suited(model: str, dataset: Dataset) -> Settings:
     """Smaller trees and shorter runs than the model's own defaults, which are for rows like the training rows."""
-    if model == "boosting":
-        return {"model_kwargs": {"max_leaf_nodes": 8}}
+    n_rows = min(len(dataset.splits["train"]), FOLD_ROWS)
+    if model in ("boosting", "linear_boosting"):
+        return {"model_kwargs": {"max_leaf_nodes": 8, "n_estimators": min(1000, max(200, n_rows // 25))}}
     if model not in ("mlp", "tabm"):
         return {}
-    n_rows = min(len(dataset.splits["train"]), FOLD_ROWS)
     size = min(256, max(32, n_rows // 16))
     if model == "mlp":
         return {"batch_size": size, "n_epochs": 25, "patience": 4, "lr": 0.002, "model_kwargs": {"clip": True}}

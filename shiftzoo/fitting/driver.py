@@ -84,8 +84,8 @@ def _fit(
             _search(pool, candidates[: len(REFERENCES)], console)
             workers.deadline = deadline - CLOSING_SECONDS - len(plan.dataset.splits["train"]) / ROWS_PER_SECOND
             _search(pool, candidates[len(REFERENCES) :], console)
-    archive_runs(folder.study)
     assemble(plan, folder.study, folder, console, overwrite)
+    archive_runs(folder.study)  # afterwards, since a run's results are slower to read from the archive
 
 
 def _stored(folder: RunFolder, overwrite: bool) -> Design | None:
