@@ -17,6 +17,11 @@ def input_type() -> type[np.floating[Any]]:
     return np.float64 if torch and torch.get_default_dtype() == torch.float64 else np.float32
 
 
+def effective_size(weights: Any) -> float:
+    """How many rows of equal weight would give as exact a mean (Kish 1965)."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
 def binary_unit(values: Floats) -> float:
     """A power of two near the greatest of `values` in size. Dividing by it loses no digit."""
     return float(np.ldexp(1.0, np.frexp(np.abs(values).max(initial=0))[1]))

@@ -2,7 +2,7 @@
 
 Domains whose names are neighbours share a fold, since days or postcodes are most like those next to them. A subject is
 never on both sides of a fold, so where subjects span domains or times, each fold holds out some subjects too. A fold
-that would leave one class to train on is not held out. Rows of weight 0 are in no fold.
+that would leave one class or value to train on is not held out. Rows of weight 0 are in no fold.
 """
 
 import dataclasses
@@ -95,8 +95,10 @@ def folds_of(config: DataSettings, dataset: Dataset) -> Folds:
                 held_out = _of_own_units(config, held_out, pool, units)
             rest = rest if units is None else rest[~np.isin(units[rest], units[held_out])]
             val = _val_rows(config, rest, domains, classes, units)
-            if len(val) and len(held_out) and (dataset.task != "classification" or len(np.unique(classes[rest])) > 1):
-                folds.append(Fold(name, np.setdiff1d(rest, val), val, held_out))
+            train = np.setdiff1d(rest, val)
+            must_vary = dataset.task == "classification" or config.judges_columns
+            if len(val) and len(held_out) and (not must_vary or np.ptp(rows.y[train]) > 0):
+                folds.append(Fold(name, train, val, held_out))
             else:
                 notes.append(f"Not held out, since too few rows or classes would be left to train on: {name}.")
         return folds

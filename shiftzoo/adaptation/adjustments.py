@@ -20,7 +20,7 @@ from scipy import sparse
 
 from shiftzoo.adaptation.averaging import SCALES, Design, averaged
 from shiftzoo.adaptation.likelihood import Family, Likelihood
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats, Ints, effective_size
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.inputs import categories_of, is_matrix, matrix_of
@@ -29,7 +29,7 @@ from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.source import Source
 from shiftzoo.predictors.adapted import Adjustment, Basis, Terms
 from shiftzoo.predictors.base import Predictor, State
-from shiftzoo.predictors.boosting import REPEATABLE_TREES, leaf_parameters, lightgbm_module
+from shiftzoo.predictors.boosting import REPEATABLE_TREES, leaf_parameters, lightgbm_module, objective_for
 
 FEW_ROWS = 300
 LEAST_DOMAIN_MOVE = 0.02
@@ -157,7 +157,7 @@ class _Adjuster:
 def _targets(model: Predictor, labelled: Outcomes, family: Family) -> tuple[Floats, Floats]:
     """The labels on the scale of `Likelihood.means`, and their weights. Both are rows x outputs."""
     y, scale, weights = labelled.y, model.dataset.target_scale, labelled.weights[:, None]
-    weights = weights * weights.sum() / (weights**2).sum()  # they add up to the number of rows that they are worth
+    weights = weights / weights.sum() * effective_size(weights)
     if labelled.task == "multilabel":
         return y.clip(min=0), weights * (y >= 0)
     if scale is None:
@@ -214,10 +214,8 @@ def _basis(terms: Terms, units: Floats, domain: Column | None, source: Source | 
 
 def _source_trees(model: Predictor, source: Source) -> State:
     """The state of a `BoostingPredictor` that is fitted to the run's own rows."""
-    lightgbm, scale, n_outputs = lightgbm_module(), model.dataset.target_scale, model.dataset.n_outputs
-    objective: dict[str, Any] = {"objective": "multiclass", "num_class": n_outputs}
-    if n_outputs <= 2:
-        objective = {"objective": "binary" if scale is None else "regression"}
+    lightgbm, scale = lightgbm_module(), model.dataset.target_scale
+    objective = objective_for(None if scale else model.dataset.n_outputs)
     y = source.y if scale is None else (source.y - scale.mean) / scale.std
     x, categories = matrix_of(source.train, "codes"), list(categories_of(source.train))
     rows = lightgbm.Dataset(x, y, weight=source.weights, categorical_feature=categories)

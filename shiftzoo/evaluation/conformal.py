@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats, Ints, effective_size
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Gaussian, Readout
 
@@ -67,7 +67,7 @@ class Calibration:
         """Rows that count alike in place of these, which have `weights`: as many as they are worth, evenly spaced."""
         if not len(weights) or np.ptp(weights) == 0:
             return self
-        n = min(len(weights), max(least_rows(self.coverage), round(weights.sum() ** 2 / (weights @ weights))))
+        n = min(len(weights), max(least_rows(self.coverage), round(effective_size(weights))))
         order = self.scores.argsort()
         return self.take(order[weights[order].cumsum().searchsorted((np.arange(n) + 0.5) / n * weights.sum())])
 

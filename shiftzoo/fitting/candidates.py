@@ -5,15 +5,16 @@ linear boosting, extra trees, and TabM for up to 40 epochs. TabM is left out whe
 inputs pass 20 million. A worst-group goal adds ReWeight for the linear models and the extra trees, and groupDRO for
 boosting and an MLP. For `--metric mae` the models fit medians, and for `poisson_deviance` they have a Poisson loss.
 
-Boosting gets a round for every 25 rows at most, from 200 to 1,000. On a fold, 15% of the training domains' rows decide when a model stops. Its fit to all rows then has a fixed length: the
-folds' median, times the square root of the growth in rows.
+Boosting gets at most one round for every 25 rows, from 200 to 1,000 in all. On a fold, 15% of the training domains'
+rows decide when a model stops. Its fit to all rows then has a fixed length: the folds' median, times the square root of
+the growth in rows.
 """
 
 from collections.abc import Sequence
 
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.learners.table import METRIC_OF_LOSS
+from shiftzoo.learners.arrays import METRIC_OF_LOSS
 from shiftzoo.runs.settings import Settings
 from shiftzoo.study.methods import Methods, crossed, titled
 

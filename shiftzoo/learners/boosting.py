@@ -11,7 +11,7 @@ from shiftzoo.learners.arrays import Arrays
 from shiftzoo.learners.best_round import train_to_best_round
 from shiftzoo.learners.table import TableLearner
 from shiftzoo.predictors.base import State
-from shiftzoo.predictors.boosting import BoostingPredictor, leaf_parameters
+from shiftzoo.predictors.boosting import BoostingPredictor, leaf_parameters, objective_for
 from shiftzoo.runs.settings import Settings
 from shiftzoo.training.fit_result import Summary
 
@@ -40,12 +40,7 @@ class Boosting(TableLearner):
         """Trees that add to the rows' `start` scores, if there are any. `more` has further parameters of LightGBM."""
         import lightgbm
 
-        objective: dict[str, object]
-        if train.n_classes in (None, 2):
-            objective = {"objective": "binary" if train.n_classes else train.loss}
-        else:
-            objective = {"objective": "multiclass", "num_class": train.n_classes}
-        parameters = objective | {
+        parameters = objective_for(train.n_classes, train.loss) | {
             "learning_rate": self.learning_rate,
             "num_leaves": self.max_leaf_nodes,
             "seed": self.config.seed % 2**31,

@@ -3,10 +3,9 @@
 import copy
 import functools
 import inspect
-import math
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -22,24 +21,24 @@ from shiftzoo.algorithms.composition.assembly import (
 )
 from shiftzoo.config import SETTINGS, Config
 from shiftzoo.core import hparams
-from shiftzoo.core.arrays import Floats, Ints, as_arrays
+from shiftzoo.core.arrays import Floats, as_arrays
 from shiftzoo.core.errors import RunFailed, UserError, listing, warn
 from shiftzoo.core.model_names import BUILT_IN, LEARNERS, learners
 from shiftzoo.core.randomness import derive, stream
 from shiftzoo.core.settings import Supplied
 from shiftzoo.core.threads import available_threads
 from shiftzoo.data.dataset import Dataset, Rows
-from shiftzoo.data.encoding.inputs import categories_of, matrix_of
-from shiftzoo.evaluation.predictions import Predictions, Scorer, blank_scores
-from shiftzoo.evaluation.readouts import readout_of
+from shiftzoo.data.encoding.inputs import matrix_of
+from shiftzoo.evaluation.predictions import Predictions
+from shiftzoo.learners.arrays import METRIC_OF_LOSS, arrays_of, fitted_classes
 from shiftzoo.learners.arrays import Arrays as Arrays
 from shiftzoo.learners.base import Learner
 from shiftzoo.learners.rounds import Rounds, fixed_hparams
 from shiftzoo.learners.table_scores import TableSetup, check_val_metric, scored
-from shiftzoo.learners.weights import algorithm_hparams, drawn_hparams, row_weights
+from shiftzoo.learners.weights import algorithm_hparams, drawn_hparams
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.schema import describe
-from shiftzoo.predictors.table import ROWS_AT_ONCE, TablePredictor, as_outputs
+from shiftzoo.predictors.table import ROWS_AT_ONCE, TablePredictor
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.folder import RunFolder
@@ -72,10 +71,6 @@ _IMPLIED_SETTINGS = [
     ("mirror_images", True),
     ("loss_function", "cross_entropy"),
 ]
-_CHOSEN_BY_LOSS = ("acc_avg", "mse_avg", "loss_avg", "log_loss")
-"""The default metrics and the losses. Under these a learner goes by its algorithm's own loss, which is less noisy."""
-METRIC_OF_LOSS = {"mae": "mae_avg", "poisson": "poisson_deviance"}
-"""The column of the eval files that each loss other than the usual ones minimizes."""
 
 
 class TableLearner(Learner[TableSetup]):
@@ -258,24 +253,6 @@ class TableLearner(Learner[TableSetup]):
         return scored(setup, learner._fitted_predictor(setup), self.title, observer)
 
     def _fitted_predictor(self, setup: TableSetup) -> Predictor:
-        classes, form, scale = fitted_classes(setup.dataset), self.predictor.encoding, setup.dataset.target_scale
-
-        def arrays(split: str) -> Arrays:
-            rows = setup.dataset.splits[split]
-            groups = setup.grouper.metadata_to_group(rows.metadata)
-            weights, given = row_weights(self.config, groups, split == "train"), setup.dataset.weights_of(rows)
-            if given is not None:
-                weights *= given
-            kept = weights > 0 if classes is None else (weights > 0) & np.isin(rows.y, classes)
-            rows = rows if kept.all() else rows.take(kept)
-            x, y = matrix_of(rows, form), rows.y
-            if scale and setup.dataset.is_poisson:
-                y = scale.values[rows.ids] / scale.mean
-            y, n_classes = (y.ravel(), None) if classes is None else (np.searchsorted(classes, y), len(classes))
-            weights, categories = weights[kept] / weights[kept].mean(), categories_of(rows) if form == "codes" else {}
-            score = _val_score(setup, rows, classes) if split == "val" else None
-            return Arrays(x, y, weights, n_classes, categories, groups[kept], score, str(self.config.loss_function))
-
         def outputs_of(state: State, rows: Arrays) -> Floats:
             forward = self._predictor(setup, state).forward
             pieces = (rows.x[start : start + ROWS_AT_ONCE] for start in range(0, len(rows.y), ROWS_AT_ONCE))
@@ -283,9 +260,9 @@ class TableLearner(Learner[TableSetup]):
 
         import sklearn  # noqa: F401  (the limit on threads reaches only the libraries that are loaded)
 
-        train = arrays("train")
+        train, val = (arrays_of(setup, split, self.predictor.encoding) for split in ("train", "val"))
         with _thread_pools(len(sys.modules)).limit(limits=self.config.n_threads):
-            state = Rounds(self.config, setup.grouper.n_groups, self.fit_arrays, outputs_of).fit(train, arrays("val"))
+            state = Rounds(self.config, setup.grouper.n_groups, self.fit_arrays, outputs_of).fit(train, val)
         predictor = self._predictor(setup, state)
         outputs = np.asarray(predictor.forward(train.x[:20].astype(np.float64)))
         if train.n_classes and outputs.min() >= 0 and np.allclose(outputs.sum(-1), 1):
@@ -317,34 +294,6 @@ class TableLearner(Learner[TableSetup]):
                     raise UserError(f"--{name} {fault}")
                 if not is_stored and not SETTINGS[name].metadata["free"]:
                     warn(f"--{name} {fault}")
-
-
-def fitted_classes(dataset: Dataset) -> Ints | None:
-    """The classes of the training rows, so that a class which only test rows have cannot change the fit."""
-    if dataset.task != "classification":
-        return None
-    train = dataset.splits["train"]
-    weights = dataset.weights_of(train)
-    return np.unique(train.y if weights is None else train.y[weights > 0])
-
-
-def _val_score(setup: TableSetup, rows: Rows, classes: Ints | None) -> Callable[[Floats], float] | None:
-    """The `Arrays.score` of the validation `rows`, for a model of these `classes`. An undefined score is the worst."""
-    dataset, metric = setup.dataset, str(setup.config.val_metric)
-    if metric in (*_CHOSEN_BY_LOSS, METRIC_OF_LOSS.get(str(setup.config.loss_function))):
-        return None
-    sign = -1 if setup.config.val_metric_decreasing else 1
-    scorer = Scorer(dataset, rows, [metric]) if metric in blank_scores(dataset, [metric]) else None
-
-    def score(own_outputs: Floats) -> float:
-        outputs = as_outputs(own_outputs, classes, dataset)
-        if scorer is not None:
-            value = scorer(readout_of(dataset).link(outputs)[None])[0][metric]
-        else:
-            value = setup.logged_row(rows, outputs)[metric]
-        return -math.inf if math.isnan(value) else sign * value
-
-    return score
 
 
 @functools.lru_cache(maxsize=1)

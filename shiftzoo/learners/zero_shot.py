@@ -5,8 +5,8 @@ from shiftzoo.core.hparams import hparam
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.io.hub import at_revision
 from shiftzoo.data.io.images import Images
-from shiftzoo.learners.arrays import Arrays
-from shiftzoo.learners.table import TableLearner, fitted_classes
+from shiftzoo.learners.arrays import Arrays, fitted_classes
+from shiftzoo.learners.table import TableLearner
 from shiftzoo.learners.table_scores import TableSetup
 from shiftzoo.models.zero_shot import zero_shot_head
 from shiftzoo.predictors.base import State

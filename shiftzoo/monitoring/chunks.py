@@ -15,12 +15,13 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import leaves, tree_map
 from shiftzoo.core.threads import one_ahead
 from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
-from shiftzoo.data.io.column import Column
+from shiftzoo.data.io.column import Column, column_in
 from shiftzoo.data.io.files import frame_table, table_files
 from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.monitoring.roles import Roles
+from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part, domain_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.new_rows import chunks_in, reading_for
 
@@ -70,8 +71,13 @@ def chunks_of(
         chunks: Iterable[Chunk] = _on_disk(predictor, Path(data).expanduser(), roles, reading)
     else:
         chunks = [_in_memory(as_pandas(data), roles, reading_for(predictor, reading), as_pandas(y), as_pandas(groups))]
+    model = calibrated_part(predictor)
+    offsets = domain_of(model.basis) if isinstance(model, AdaptedPredictor) else None
     for chunk in chunks:
         roles.check(chunk.table)
+        domains = column_in(chunk.table, roles.domain)
+        if offsets and domains and match(offsets.column, domains.table.names) is None:  # it has another name here
+            domains.table.put(offsets.column, domains.cells.to_pylist())
         yield chunk
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import special
 from threadpoolctl import threadpool_limits
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats, Ints, effective_size
 from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.intervals import Bootstrap
 from shiftzoo.monitoring.region import commonest
@@ -73,8 +73,7 @@ def decompose(source: Side, new: Side, is_category: list[bool], most_rows: int =
     shared = special.expit(ratios[~is_new]), special.expit(-ratios[is_new])
     overlap = float(min(1, shared[0].mean() + shared[1].mean()))
     n_shared = min(
-        min(2 * share.sum(), (share @ side.weights) ** 2 / ((share * side.weights) ** 2).sum())
-        for share, side in zip(shared, sides, strict=True)
+        min(2 * share.sum(), effective_size(share * side.weights)) for share, side in zip(shared, sides, strict=True)
     )
     if n_shared < LEAST_ROWS or overlap < LEAST_OVERLAP:
         return Decomposition(overlap, int(n_shared), {})

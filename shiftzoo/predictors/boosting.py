@@ -55,6 +55,13 @@ def lightgbm_module() -> Any:
             del sys.modules[name]
 
 
+def objective_for(n_classes: int | None, loss: str = "mse") -> dict[str, Any]:
+    """LightGBM's parameters for so many classes, or for a number with this `loss`."""
+    if n_classes in (None, 2):
+        return {"objective": "binary" if n_classes else loss}
+    return {"objective": "multiclass", "num_class": n_classes}
+
+
 def leaf_parameters(n_rows: int, min_samples_leaf: int) -> dict[str, int]:
     """LightGBM's parameters for the size of a leaf, and for splits on categories, in a table of `n_rows` rows.
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, effective_size
 from shiftzoo.evaluation.intervals import Bootstrap
 from shiftzoo.study.ground_truth import GroundTruth
 
@@ -35,7 +35,7 @@ class Resampler:
         """How many independent rows of equal weight the split is worth, and how many one of its groups is."""
         sizes = []
         for rows in ((self._groups == k).any(0) for k in (0, group + 1)):
-            worth = self._weights[rows].mean() ** 2 / (self._weights[rows] ** 2).mean()  # Kish's, for each row
+            worth = effective_size(self._weights[rows]) / len(self._weights[rows])
             sizes.append(max(1, len(np.unique(self._units[rows])) * worth))
         return sizes
 

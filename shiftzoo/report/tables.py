@@ -83,6 +83,12 @@ def signed_figure(value: float) -> str:
     return ("+" if value > 0 else "") + figure(value)
 
 
+def change_figure(change: float, score: float) -> str:
+    """A change as text with its sign, to as many places as `figure` gives the `score`."""
+    places = figure(score).partition(".")[2]
+    return f"{change:+z,.{len(places)}f}" if "e" not in figure(score) else signed_figure(change)
+
+
 def as_csv(frame: pd.DataFrame) -> bytes:
     """The contents of a CSV file of `frame`, without its index."""
     return csv_bytes([frame.columns, *frame.itertuples(index=False, name=None)])

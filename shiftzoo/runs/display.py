@@ -12,6 +12,7 @@ from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.encoding.categories import Categories, Words
 from shiftzoo.data.encoding.measurements import Dates, Numbers, Season, Vectors
 from shiftzoo.data.io.dates import written
+from shiftzoo.evaluation.headline import Headline
 from shiftzoo.runs.record import Setup
 
 MOST_GROUPS_SHOWN = 40
@@ -64,6 +65,9 @@ def introduction(experiment: Setup) -> str:
     for split, domains in (("validation", config.val_domains), ("testing", config.test_domains)):
         if domains:
             lines.append(f"Held out for {split}: {', '.join(domains)}")
+    headline = Headline.of_column(str(config.val_metric), dataset.task)
+    if headline and headline.about(dataset).positive:
+        lines.append(f"It goes by the {headline.about(dataset).title}. --positive names another class.")
     if config.train_domains:
         lines.append(f"Held out for testing: every domain but {', '.join(config.train_domains)}")
     return "\n".join(lines)

@@ -78,6 +78,11 @@ def test_the_other_class_can_be_named_for_a_run_and_for_an_estimator():
         assert (model.fit(rows[["dose"]], rows.ill, rows.site).found_["blend"]["expected"] > 0.9) == high
 
 
+def test_train_names_the_class_that_it_goes_by(said):
+    claims(300, 0).to_csv("claims.csv", index=False)
+    assert "goes by the F1 of 'fraud'" in said("train --dataset claims.csv --target ill --model ridge --val_metric f1")
+
+
 def test_a_study_whose_rarer_class_depends_on_the_held_out_domain_asks(command):
     pd.concat([claims(200, 0, "A", -3), claims(200, 1, "B", 3)]).to_csv("claims.csv", index=False)
     study = "compare --dataset claims.csv --target ill --domain site --model ridge --val_metric f1 --dry_run"

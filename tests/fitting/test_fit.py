@@ -223,6 +223,15 @@ def test_for_the_poisson_deviance_every_model_gives_positive_rates(monkeypatch):
     np.testing.assert_allclose(exported(adapted, new), adapted.predict(new).prediction, rtol=1e-4)
 
 
+def test_a_fold_that_would_train_on_zeros_alone_is_not_held_out():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"site": np.repeat(list("ABC"), 100), "dose": rng.normal(size=300)})
+    rows["claims"] = (rows.site == "A") * rng.poisson(np.exp(rows.dose))
+    summary = fit(rows, target="claims", domain="site", task="regression", metric="poisson_deviance").summary
+    assert list(summary["found"]["parts"]) == ["B", "C"]
+    assert "left to train on: A" in summary["found"]["folds"]["sentence"]
+
+
 def test_linear_boosting_carries_a_trend_beyond_the_training_rows():
     def rows(n, seed, spread):
         return clinic(n, seed, dose_spread=spread).assign(stay=lambda it: 2 * it.dose + 3 * (it.ward == "east"))

@@ -99,6 +99,7 @@ def test_each_domain_s_and_group_s_figures_are_those_of_its_held_out_predictions
     assert "its level was far off" in verdicts(page)[0]
     assert verdicts(page)[1].startswith("The accuracy to expect")
     assert page.count("<img") == 3
+    assert "study/" not in page  # whose members are no whole models
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -119,6 +119,10 @@ def test_an_adapted_blend_keeps_each_row_s_domain_in_its_baseline():
     assert_adds_up(found, run.predict(labelled).prob_yes.to_numpy())
     assert found.baseline[0] > found.baseline[399] + 0.3
     assert "in_set_yes" in found
+    later = pd.concat([clinic(200, 3, "D", offset=2), clinic(200, 4, "E", offset=-2)], ignore_index=True)
+    assert (
+        run.evaluate(later.rename(columns={"site": "place"}), domain="place")["score"] == run.evaluate(later)["score"]
+    )
 
 
 def test_the_command_writes_reasons_as_text_and_replaces_its_own_file(said):
