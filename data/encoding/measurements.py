@@ -100,7 +100,10 @@ class Numbers(Encoding):
 
     def shown(self, standardized: float) -> Any:
         """The value that a standardized one stands for, less the digits that float32 has made up."""
-        return round(float(self.mean + self.std * float(standardized)), 4 - math.floor(math.log10(self.std)))
+        if not self.std:  # a column of one value, such as a tick, which only its gaps tell apart
+            return "present"
+        places = 5 - math.floor(math.log10(self.std * max(0.1, abs(float(standardized)))))
+        return round(float(self.mean + self.std * float(standardized)), places) + 0.0  # which is never -0
 
     def codes_for_gaps(self) -> list[float]:
         """The values that count as gaps: those of training, and the usual ones that lie beyond its limits."""
@@ -170,7 +173,7 @@ class Dates(Numbers):
         return dates.written(code)
 
     def shown(self, standardized: float) -> Any:
-        return dates.written(round(super().shown(standardized)))
+        return dates.written(round(super().shown(standardized))) if self.std else super().shown(standardized)
 
     def _as_written(self, column: Column, alternative: str = "") -> Floats:
         return column.dates(Calendar(**self.calendar), alternative)

@@ -166,14 +166,14 @@ def _targets(model: Predictor, labelled: Outcomes, family: Family) -> tuple[Floa
 
 
 def _usual_noise(model: Predictor, held_out: Outcomes | None) -> float | None:
-    """For numbers, Pearson's dispersion of the held-out rows within their domains, on the scale of `_targets`."""
+    """For numbers, the `dispersion` of the held-out rows within their domains, on the scale of `_targets`."""
     scale = model.dataset.target_scale
     if scale is None or not held_out:
         return None
-    variances = scale.mean * held_out.decisions if model.dataset.is_poisson else scale.std**2
-    return float(
-        np.average(held_out.residuals_within(model.dataset.domain_fields) ** 2 / variances, weights=held_out.weights)
-    )
+    weights, residuals = held_out.weights, held_out.residuals_within(model.dataset.domain_fields)
+    rate = np.average(held_out.decisions, weights=weights)
+    variance = scale.mean * rate if model.dataset.is_poisson else scale.std**2
+    return float(np.average(residuals**2, weights=weights**2) / variance)
 
 
 def _input_units(x: Any) -> Floats:

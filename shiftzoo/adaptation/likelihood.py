@@ -74,10 +74,14 @@ class Likelihood:
         return np.ones_like(means) if self.family == "mse" else means
 
     def dispersion(self, outputs: Floats, n_fitted: float, noise: float | None) -> float:
-        """Pearson's estimate, for outputs that were fitted with `n_fitted` degrees of freedom. Classes have 1."""
+        """The variance of the loss's slope over its curvature, for a fit with `n_fitted` degrees of freedom.
+
+        Unlike Pearson's estimate, it is not blown up by a row of next to no weight or rate. Classes have 1.
+        """
         if self.family in ("softmax", "logistic"):
             return 1.0
-        total = float((self.weights * self.slopes(outputs) ** 2 / np.maximum(self.curvatures(outputs), 1e-9)).sum())
+        curvature = max(float(np.average(self.curvatures(outputs), weights=self.weights)), 1e-9)
+        total = float(((self.weights * self.slopes(outputs)) ** 2).sum()) / curvature
         n_free = max(1, self.weights.sum() - n_fitted)
         if noise is not None and self.family != "mae":
             total, n_free = total + PRIOR_ROWS * noise, n_free + PRIOR_ROWS

@@ -34,12 +34,13 @@ class DecisionRule:
     def merits(self, tally: Tally) -> Floats:
         """How good each run of a `tally` of one group is.
 
-        Those that reach the recall or precision rank by the other of the two. If none does, the nearest is the best.
+        Of those that reach the recall, the best flags fewest rows. Of those that reach the precision, it finds most. If
+        none does, the nearest is the best.
         """
         figures = decision_figures(tally)
         if self.kind == "cost":
             return -(self.value * figures["misses"] + figures["false_alarms"])
-        asked, other = figures[self.kind], figures["precision" if self.kind == "recall" else "recall"]
+        asked, other = figures[self.kind], 1 - figures["flagged"] if self.kind == "recall" else figures["recall"]
         merits = np.where(asked >= self.value - 1e-12, other, asked - 2)
         return np.where(np.isnan(merits), -math.inf, merits)
 

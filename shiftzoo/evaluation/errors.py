@@ -51,6 +51,8 @@ class Errors:
     """A table for each yes/no label, or one without a name for classes. Numbers have `residuals` instead."""
     residuals: Residuals | None
     calibration: CalibrationCurve
+    decisions: dict[str, float] | None = None
+    """For two classes: the recall, the precision and the like."""
 
 
 def errors_of(rows: Outcomes) -> Errors:
@@ -69,7 +71,9 @@ def errors_of(rows: Outcomes) -> Errors:
             for k, name in enumerate(names)
         }
         return Errors(tables, None, curve)
-    return Errors({"": _confusion(rows.y, decided, names)}, None, curve)
+    return Errors(
+        {"": _confusion(rows.y, decided, names)}, None, curve, rows.decision_figures() if len(names) == 2 else None
+    )
 
 
 def predicted_and_observed(rows: Outcomes) -> tuple[Floats, Any, str]:

@@ -56,6 +56,12 @@ class Headline:
             return None
         return cls(score.name, ending == "wg")
 
+    @staticmethod
+    def is_for_numbers(name: str | None) -> bool:
+        """Whether `name` is that of a metric which suits only regression."""
+        score = _parsed(name)[0] if name else None
+        return score is not None and list(score.tasks) == ["regression"]
+
     @property
     def score(self) -> Score:
         """The metric's row of the table."""

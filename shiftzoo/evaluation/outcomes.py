@@ -102,7 +102,8 @@ class Outcomes:
         A group's mean counts as if it had ten more rows of no error. Fields that these rows lack are passed over.
         """
         residuals, (g, _) = self.y - self.decisions, self.domains(by)
-        return np.asarray(residuals - (np.bincount(g, residuals) / (np.bincount(g) + 10))[g])
+        weights = self.weights / self.weights.mean()
+        return np.asarray(residuals - (np.bincount(g, weights * residuals) / (np.bincount(g, weights) + 10))[g])
 
     def score(self, headline: Headline) -> float:
         """The metric over all rows, or NaN if it is undefined."""

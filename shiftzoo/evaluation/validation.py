@@ -2,30 +2,34 @@
 
 discrimination:  the AUROC, which for more than two classes is the mean of each against the rest; or for numbers the
                  correlation between the predictions and the target.
-slope:           of the target on the predictions, for classes in log odds. It is under 1 if they are too extreme.
+slope:           of the target on the predictions, in log odds for classes and in logarithms under a Poisson loss. It
+                 is under 1 if they are too extreme.
 level:           observed over expected. For a target that can be negative, observed less expected.
 
 With more than two classes, the last two judge the probability of the predicted class.
 
 Each figure has a 95% interval from the influence of each row on it (a sandwich estimate, which for the AUROC is that of
 DeLong et al. 1988). The rows of one `--keep_together` unit count as one draw. The interval is withheld where fewer than
-5 units have the event, or lack it.
+5 units have the event, or lack it. The level of a class then gets the exact interval of a Poisson count.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.evaluation.errors import predicted_and_observed
+from shiftzoo.core.arrays import Floats, Ints, effective_size
+from shiftzoo.evaluation.errors import CalibrationCurve, calibration_curve, predicted_and_observed
 from shiftzoo.evaluation.intervals import LEAST_UNITS
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.readouts import Classes
+from shiftzoo.evaluation.readouts import Classes, Poisson
 
 LEAST_PROBABILITY = 1e-6
+MOST_GROUPS = 30
+"""A field or a target with more values than this gets no figures for each."""
 
 
 class Estimate(NamedTuple):
@@ -41,6 +45,7 @@ class Validation:
     """The figures of some rows."""
 
     rows: int
+    weight: float
     events: int | None
     """For classes, the rows of the positive one, or of more than two those that were predicted right."""
     observed: float
@@ -63,12 +68,67 @@ def validation_of(rows: Outcomes, is_ratio: bool = True) -> Validation:
             level = Estimate(*np.exp(_interval(np.log(mean / expected), influence, units, n_units)).tolist())
         else:
             level = _interval(mean - expected, weights * (observed - predicted - mean + expected), units, n_units)
-    slope = (_linear_slope if is_number else _logistic_slope)(predicted, observed, weights, units)
+        if n_units < LEAST_UNITS and not is_number:
+            n_draws = effective_size(np.bincount(units, weights))
+            low, high = special.gammaincinv(mean * n_draws + np.array([0, 1]), [0.025, 0.975]) / (expected * n_draws)
+            level = Estimate(level.value, float(np.nan_to_num(low)), float(high))
+    if is_number and not isinstance(rows.readout, Poisson):
+        slope = _linear_slope(predicted, observed, weights, units)
+    else:
+        slope = _linked_slope(predicted, observed, weights, units, is_number)
     events = None if is_number else int(observed.sum())
-    return Validation(len(rows), events, float(mean), float(expected), discrimination(rows), slope, level)
+    return Validation(
+        len(rows), float(rows.weights.sum()), events, float(mean), float(expected), discrimination(rows), slope, level
+    )
 
 
-def one_against_rest(rows: Outcomes, k: int) -> Outcomes:
+@dataclass(frozen=True)
+class Validations:
+    """The figures of `all` held-out rows, of each of the `parts` that were held out, and of other `groups`."""
+
+    is_ratio: bool
+    all: Validation
+    parts: dict[str, Validation]
+    groups: dict[str, Validation]
+    classes: dict[str, Validation]
+    """With more than two, each one against the rest."""
+    calibration: CalibrationCurve
+    roc: list[list[float]] | None
+    """For two classes, the shares of the other rows and of the events that some thresholds flag."""
+
+    @classmethod
+    def of(cls, rows: Outcomes, parts: dict[str, Ints], fields: Sequence[str]) -> "Validations":
+        """`parts` has the positions of each one's rows. Each of the `fields` makes groups."""
+        is_ratio = rows.task != "regression" or bool(rows.y.min() >= 0 and rows.decisions.mean() > 0)
+        groups: dict[str, Validation] = {}
+        for field in fields:
+            codes, names = rows.groups([field])
+            if 1 < len(names) <= MOST_GROUPS:
+                groups |= {name: validation_of(rows.take(codes == k), is_ratio) for k, name in enumerate(names)}
+        classes, roc = list(rows.readout.names), None
+        if len(classes) == 2 and np.ptp(rows.y):
+            cuts = np.r_[-1, np.quantile(rows.values[:, rows.readout.positive], np.linspace(0, 1, 101))]
+            flagged = weights_above(rows, cuts)
+            roc = (flagged / flagged[:, :1]).round(4).tolist()
+        apart = enumerate(classes if 2 < len(classes) <= MOST_GROUPS else [])
+        return cls(
+            is_ratio,
+            validation_of(rows, is_ratio),
+            {name: validation_of(rows.take(part), is_ratio) for name, part in parts.items()},
+            groups,
+            {f"class {name}": validation_of(_against_rest(rows, k)) for k, name in apart},
+            calibration_curve(rows),
+            roc,
+        )
+
+
+def weights_above(rows: Outcomes, cuts: Floats) -> Floats:
+    """For two classes, two rows: the weight of the other rows and of the events whose risk is above each of `cuts`."""
+    risks, is_event = rows.values[:, rows.readout.positive], rows.y == rows.readout.positive
+    return np.asarray(rows.weights * np.stack([~is_event, is_event]) @ (risks[:, np.newaxis] > cuts))
+
+
+def _against_rest(rows: Outcomes, k: int) -> Outcomes:
     """The rows as if their classes were the one at position `k`, and all the others together."""
     values = np.column_stack([1 - rows.values[:, k], rows.values[:, k]])
     return replace(rows, readout=Classes(["others", rows.readout.names[k]]), values=values, y=1 * (rows.y == k))
@@ -124,17 +184,22 @@ def _linear_slope(predicted: Floats, observed: Floats, weights: Floats, units: I
     return _interval(slope, weights * x * (y - slope * x) / (weights @ x**2), units, units.max() + 1)
 
 
-def _logistic_slope(predicted: Floats, is_event: Any, weights: Floats, units: Ints) -> Estimate:
-    """By Newton's method. Where the predictions part the events from the others, there is no slope."""
-    odds = special.logit(predicted.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
-    n_units = min(_units_with(is_event, units), _units_with(~is_event, units))
-    if n_units < LEAST_UNITS or _is_constant(odds):
+def _linked_slope(predicted: Floats, observed: Any, weights: Floats, units: Ints, is_rate: bool) -> Estimate:
+    """Of a logistic or Poisson regression, by Newton's method. There is none if the predictions part the events off."""
+    n_units = _units_with(observed > 0, units)
+    if is_rate:
+        scores = np.log(predicted.clip(LEAST_PROBABILITY * predicted.mean()))
+    else:
+        scores = special.logit(predicted.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+        n_units = min(n_units, _units_with(~observed, units))
+    if n_units < LEAST_UNITS or _is_constant(scores):
         return Estimate()
-    x, coefficients = np.column_stack([np.ones(len(odds)), odds - weights @ odds]), np.zeros(2)
-    for _ in range(25):
-        fitted = special.expit(x @ coefficients)
-        inverse = np.linalg.pinv(x.T * (weights * fitted * (1 - fitted)) @ x)
-        influences = (weights * (is_event - fitted))[:, np.newaxis] * x @ inverse
+    y = observed / (weights @ observed) if is_rate else observed
+    x, coefficients = np.column_stack([np.ones(len(scores)), scores - weights @ scores]), np.zeros(2)
+    for _ in range(50):
+        fitted = np.exp((x @ coefficients).clip(max=30)) if is_rate else special.expit(x @ coefficients)
+        inverse = np.linalg.pinv(x.T * (weights * fitted * (1 if is_rate else 1 - fitted)) @ x)
+        influences = (weights * (y - fitted))[:, np.newaxis] * x @ inverse
         step = influences.sum(0)
         coefficients += step
         if np.abs(step).max() < 1e-7:

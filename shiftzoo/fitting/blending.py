@@ -12,7 +12,6 @@ constant gets no weight where the metric goes by ranks or by a tuned threshold. 
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,11 +56,6 @@ class OutOfFold:
         """For each fold, which rows are in it."""
         return [self.folds == k for k in np.unique(self.folds)]
 
-    @cached_property
-    def for_thresholds(self) -> Floats:
-        """`values` with the same constant in every fold, since the folds' different ones would drown a threshold."""
-        return np.concatenate([np.broadcast_to(self.values[0].mean(0), self.values[:1].shape), self.values[1:]])
-
     def take(self, mask: Any) -> "OutOfFold":
         """The same for some of the rows."""
         index = np.flatnonzero(mask)
@@ -87,19 +81,11 @@ def tilted(probabilities: Floats, factors: Any) -> Floats:
     return np.asarray(products / products.sum(1, keepdims=True))
 
 
-def factors_to_level(probabilities: Floats, level: Floats) -> Floats:
-    """The factors under which the mean of the `tilted` probabilities is `level`."""
-    factors = np.ones(len(level))
-    for _ in range(50):
-        factors *= level / tilted(probabilities, factors).mean(0)
-    return factors
-
-
 def choose(held_out: OutOfFold, headline: Headline, weights: Floats | None = None) -> BlendWeights:
     """The blend for these rows, or with `weights` only its threshold."""
     if weights is None:
         weights = greedy_weights(held_out.values, _loss(held_out, headline))
-    blended = np.tensordot(weights, held_out.for_thresholds, 1)
+    blended = np.tensordot(weights, held_out.values, 1)
     return BlendWeights(weights, headline.tuned_decision_weights(held_out.dataset, held_out.rows, blended))
 
 

@@ -9,11 +9,12 @@ from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.settings import Supplied
 from shiftzoo.fitting.assembly import assemble, refit_jobs
 from shiftzoo.fitting.candidates import REFERENCES
-from shiftzoo.fitting.columns import like_domains, like_domains_sentence
+from shiftzoo.fitting.like_domains import like_domains
 from shiftzoo.fitting.planning import Plan, plan_fit
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.options import FitOptions
 from shiftzoo.runs.console import Console
+from shiftzoo.runs.display import suggested_flags
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import Settings
 from shiftzoo.runs.sources import refuse_inputs_among_outputs
@@ -130,6 +131,5 @@ def _description(plan: Plan) -> str:
     lines.append(f"Models: {', '.join(design.methods)}{searched}")
     lines += [f"Left out, {name}: {why}" for name, why in design.left_out.items()]
     lines.append(f"Goal: the best {plan.headline.title}, judged on {plan.folds.sentence()}")
-    if advice := like_domains_sentence(like_domains(plan.dataset)):
-        lines.append(advice)
+    lines += suggested_flags(like_domains(plan.dataset))
     return "\n".join(lines)

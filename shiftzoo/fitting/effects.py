@@ -24,10 +24,11 @@ from shiftzoo.data.encoding.measurements import Numbers
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, LEAST_UNITS
 from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.fitting.columns import LEAST_SHOWN
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.made_up import threads_of, values_for
 
-MOST_COLUMNS, LEAST_RELIANCE = 10, 0.02
+MOST_CURVES, LEAST_RELIANCE = 10, 0.02
 N_POINTS, N_AVERAGED, MOST_DRAWN = 10, 64, 8
 """The points of a curve, the rows that each is a mean over, and the domains whose own curves are kept."""
 
@@ -59,10 +60,10 @@ def effects(
     table = inputs.store.take(inputs.x)
     dataset, position = predictor.dataset, {fitted.column: i for i, fitted in enumerate(table.layout.columns)}
     leaned_on = [own for own in report if own["kind"] in ("number", "category") and own["reliance"] >= LEAST_RELIANCE]
-    main = [position[own["column"]] for own in leaned_on[:MOST_COLUMNS]]
+    main = [position[own["column"]] for own in leaned_on[:MOST_CURVES]]
     drawn = map_in_threads(lambda i: _curve(predictor, table, i), main, threads_of(predictor))
     curves = [curve for curve in drawn if curve]
-    outputs = [int(curve.effects[curve.places].var(0).argmax()) for curve in curves]
+    outputs = [int(curve.effects[curve.places[curve.places >= 0]].var(0).argmax()) for curve in curves]
     if dataset.positive_name is not None:
         outputs = [dataset.positive] * len(curves)
 
@@ -85,27 +86,38 @@ def effects(
     return found
 
 
+def _points(values: Floats, is_category: bool) -> Floats:
+    """Some of a column's typed values, in order: its commonest, or quantiles if it has many. A gap comes last."""
+    present = values[values >= 0] if is_category else values[~np.isnan(values)]
+    distinct, counts = np.unique(present, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[:N_POINTS]
+    shown = np.sort(distinct[common[counts[common] >= LEAST_SHOWN]])
+    if not is_category and len(distinct) > N_POINTS and len(present) >= 4 * LEAST_SHOWN:
+        for edge in (max(0.02, LEAST_SHOWN / len(present)), LEAST_SHOWN / len(present)):  # the latter for a rare value
+            levels = np.linspace(0, 1, N_POINTS).clip(edge, 1 - edge)
+            shown = np.unique(np.quantile(present, levels, method="nearest"))
+            if len(shown) > 2:
+                break
+    return np.append(shown, np.nan) if np.isnan(values).sum() >= LEAST_SHOWN else shown
+
+
 def _curve(predictor: Predictor, table: TypedColumns, i: int) -> Curve | None:
-    """That of the column at position `i`, unless it has under two points: its commonest categories, or quantiles."""
+    """That of the column at position `i`, unless it has under two points."""
     fitted, values = table.layout.columns[i], table.column(i)[:, 0]
-    points: list[Any]
+    shown = _points(values, isinstance(fitted, Categories))
+    if len(shown) < 2:
+        return None
+    known, points = shown[~np.isnan(shown)], list[Any]()
     if isinstance(fitted, Categories):
-        counts = np.bincount(values[values >= 0].astype(np.intp))
-        common = np.argsort(-counts, kind="stable")[:N_POINTS]
-        shown = np.sort(common[counts[common] >= FEW_TEST_ROWS // 2]).astype(values.dtype)
-        points = [fitted.categories[int(code)] or None for code in shown]
-        places = np.where(np.isin(values, shown), shown.searchsorted(values), -1)
+        points += [fitted.categories[int(code)] or None for code in known]
+        places = np.where(np.isin(values, known), known.searchsorted(values), -1)
     else:
         assert isinstance(fitted, Numbers)
-        is_gap, levels = np.isnan(values), np.linspace(0, 1, N_POINTS).clip(0.02, 0.98)
-        shown = np.unique(np.quantile(values[~is_gap], levels, method="nearest")) if not is_gap.all() else values[:0]
-        points = list(map(fitted.shown, shown))
-        places = np.where(is_gap, -1, ((shown[1:] + shown[:-1]) / 2).searchsorted(values))
-        if is_gap.sum() >= FEW_TEST_ROWS // 2:
-            places[is_gap] = len(shown)
-            shown, points = np.append(shown, np.nan), [*points, None]
-    if len(points) < 2:
-        return None
+        points += map(fitted.shown, known)
+        places = ((known[1:] + known[:-1]) / 2).searchsorted(values)
+    has_gap = len(known) < len(shown)
+    places[np.isnan(values)] = len(known) if has_gap else -1
+    points += [None] if has_gap else []
     examples = np.array([(np.isnan(values) if np.isnan(value) else values == value).argmax() for value in shown])
     some = stream(0, "effects").permutation(len(values))[:N_AVERAGED]
     changed = table.take(np.tile(some, len(points))).with_columns_of(

@@ -102,10 +102,9 @@ def by_fold(held_out: OutOfFold, choices: Sequence[BlendWeights], judged: bool) 
     """Each row's prediction under the choice for its fold. If `judged`, the likeliest class is the one decided on."""
     values = np.empty(held_out.values.shape[1:])
     for mask, choice in zip(held_out.masks(), choices, strict=True):
+        values[mask] = choice.blended(held_out.values[:, mask])
         if judged and choice.decision_weights is not None:
-            values[mask] = tilted(choice.blended(held_out.for_thresholds[:, mask]), choice.decision_weights)
-        else:
-            values[mask] = choice.blended(held_out.values[:, mask])
+            values[mask] = tilted(values[mask], choice.decision_weights)
     return values
 
 

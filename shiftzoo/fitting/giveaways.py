@@ -12,6 +12,7 @@ import numpy as np
 from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.folds import with_fold
+from shiftzoo.evaluation.headline import Headline
 from shiftzoo.fitting.blending import OutOfFold, cross_fitted
 from shiftzoo.fitting.candidates import candidates
 from shiftzoo.fitting.estimate import estimates, parts_of
@@ -22,8 +23,8 @@ from shiftzoo.study.design import common_settings, method_settings
 from shiftzoo.training.run_writer import fold_predictions
 
 
-def score_without_giveaways(plan: Plan) -> float:
-    """That of a blend of the quick models, on the fit's own folds."""
+def scores_without_giveaways(plan: Plan) -> dict[str, float]:
+    """That of a blend of the quick models on the fit's own folds; and beside an accuracy, the AUROC."""
     dataset, settings = _blanked(plan.dataset), plan.design.settings
     methods = candidates(settings, {"gradient boosting": {"model": "boosting"}}, [], plan.headline, dataset)
 
@@ -34,9 +35,11 @@ def score_without_giveaways(plan: Plan) -> float:
 
     results = [[on_fold(method, number) for number in range(len(plan.folds.each))] for method in methods.values()]
     held_out, in_domain = (OutOfFold.of(dataset, plan.folds, split, results) for split in ("ood_val", "val"))
-    choices = [cross_fitted(held_out, plan.headline)]
-    (figures,), _ = estimates(held_out, in_domain, parts_of(held_out, plan.folds), choices, plan.headline)
-    return float(figures["expected"])
+    choices, parts = [cross_fitted(held_out, plan.headline)], parts_of(held_out, plan.folds)
+    metrics = {"without_giveaways": plan.headline}
+    if plan.headline == Headline("accuracy"):
+        metrics["auroc_without_giveaways"] = Headline("auroc")
+    return {key: estimates(held_out, in_domain, parts, choices, own)[0][0]["expected"] for key, own in metrics.items()}
 
 
 def _blanked(dataset: Dataset) -> Dataset:

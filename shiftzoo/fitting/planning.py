@@ -8,7 +8,7 @@ from shiftzoo.config import NOT_FOR_FIT, Config
 from shiftzoo.core.errors import UserError, listing, suggestion
 from shiftzoo.core.model_names import learners, origin
 from shiftzoo.core.settings import Supplied
-from shiftzoo.data.dataset import Dataset
+from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
 from shiftzoo.data.folds import Folds, folds_of
 from shiftzoo.evaluation.decision_rule import DecisionRule
@@ -64,6 +64,10 @@ def plan_fit(
     kinds = {fitted.kind for fitted in dataset.preprocessing}
     if "featurizer" not in settings and len(kinds) == 1 and kinds <= FEATURIZERS.keys():
         settings = settings | {"featurizer": FEATURIZERS[kinds.pop()]}
+        blend, dataset = _read(settings, supplied)
+    are_counts = dataset.task == "classification" and all(map(str.isdecimal, dataset.fields[LABEL]))
+    if are_counts and not earlier and "task" not in settings and Headline.is_for_numbers(metric):
+        settings = settings | {"task": "regression"}
         blend, dataset = _read(settings, supplied)
     headline = _headline(metric, options.goal, earlier, dataset.task).about(dataset)
     dataset = replace(dataset, decide=_rule(options.decide, dataset, folder.parent if earlier else None))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -28,6 +28,17 @@ from shiftzoo.training.observer import Observer
 from shiftzoo.training.run_writer import RunWriter
 
 
+class HeldOut(NamedTuple):
+    """The predictions for the `rows` that a fit's folds held out."""
+
+    rows: Rows
+    values: Floats
+    judged: Floats
+    """The same, tilted so that the likeliest class is the one that was decided on."""
+    levelled: Floats | None
+    """For two classes, the probabilities that thresholds go by."""
+
+
 class Blend(Constant):
     """A weighted mean of models that were judged on held-out domains. Only `shiftzoo fit` makes one.
 
@@ -45,20 +56,9 @@ class Blend(Constant):
         return BlendPredictor.of(lasting_settings(setup.config), schema, members)
 
     def write(
-        self,
-        setup: TableSetup,
-        predictor: Predictor,
-        folder: RunFolder,
-        console: Console,
-        val: Rows,
-        out_of_fold: Floats,
-        judged: Floats,
-        found: Summary,
+        self, setup: TableSetup, predictor: Predictor, folder: RunFolder, console: Console, val: HeldOut, found: Summary
     ) -> Summary:
-        """Write the run. Every row was trained on, so its val split is the rows `val` with `out_of_fold` values.
-
-        `judged` has the same values, with each fold's threshold worked in.
-        """
+        """Write the run. Every row was trained on, so its val split has the folds' predictions."""
         record, earlier = make_record(setup, self.settings), json_if_whole(folder.summary)
         is_whole = folder.best.exists() and folder.best.read_bytes() == checkpoint_bytes(predictor.state)
         may_stay = is_whole and not self.config.overwrite
@@ -66,14 +66,14 @@ class Blend(Constant):
         if then == now and json_bytes(earlier.get("found", {})) == json_bytes(found) and may_stay:
             console.say(f"The model in {folder.path} is already complete.")  # so its exports stay
             return earlier
-        order, scale = val.ids.argsort(), setup.dataset.target_scale
+        order, scale, out_of_fold = val.rows.ids.argsort(), setup.dataset.target_scale, val.values
         if scale is None:
             outputs = as_logits(out_of_fold)
         elif setup.dataset.is_poisson:
             outputs = as_logits(out_of_fold[:, np.newaxis] / scale.mean)
         else:
             outputs = (out_of_fold[:, np.newaxis] - scale.mean) / scale.std
-        dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.take(order)})
+        dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.rows.take(order)})
         setup = dataclasses.replace(setup, dataset=dataset)
         with folder.replacement() as new:
             writer = RunWriter(new, console, self.settings, quiet=True)
@@ -81,7 +81,14 @@ class Blend(Constant):
             fitted = scored(setup, predictor, self.title, writer, outputs[order])
             fitted.summary["found"] = found
             if dataset.decision_weights is not None:
-                fitted.judged_values = judged[order]
+                fitted.judged_values = val.judged[order]
+            if val.levelled is not None and "val" in fitted.known:
+                known, more = fitted.known["val"], {"levelled_prob": val.levelled[order, dataset.positive]}
+                if dataset.decide:
+                    more["prediction"] = known.readout.names[val.judged[order].argmax(1)]
+                fitted.known["val"] = dataclasses.replace(known, extra=more)
+            train_weights = dataset.weights_of(dataset.splits["train"])
+            fitted.mean_prediction = np.atleast_1d(np.average(fitted.predictions("train").values, 0, train_weights))
             summary = writer.write(lambda: fitted)
             if kept := folder.keep_exports(new):
                 console.say(f"The export of the earlier model moves to {kept}.")

@@ -5,7 +5,7 @@ held-out rows in the worst source domain of 20 rows or more, or on all of them i
 `--coverage_by`, a group with too few labels gets the bound of all rows, and such a class is in every set.
 
 An interval's width follows its row, as `spread.py` describes. It stays at or above 0 if every target seen so far has,
-and at or below 1 if they all lie from 0 to 1.
+and at or below 1 if they all lie from 0 to 1. Where most targets are 0, it reaches down to 0.
 """
 
 import dataclasses
@@ -25,6 +25,7 @@ from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.evaluation.conformal import Calibration, guarantee, least_rows, scores_of
+from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
@@ -59,6 +60,8 @@ class Basis:
     """Those of its groups that have too few rows for that."""
     is_before_adapting: bool
     """Whether the model has since been adapted without labels."""
+    commonest_share: float
+    """The share of the held-out rows that are of the commonest class, or whose number is 0."""
 
 
 class ConformalPredictor(WrapperPredictor):
@@ -137,6 +140,7 @@ class ConformalPredictor(WrapperPredictor):
             by=field,
             too_small=[name for name, own in self._by_group.items() if len(own.scores) < least],
             is_before_adapting=model is not predictor,
+            commonest_share=float(_is_commonest(held_out).mean()),
         )
         return self
 
@@ -164,6 +168,8 @@ class ConformalPredictor(WrapperPredictor):
                 reaches = spread.reaches(sizes[some]) if spread else None
                 ends[:, some] = calibration.intervals(readout, values[:, some], reaches)
             lower, upper = ends.clip(*self._limits)
+            if self.basis.commonest_share > 0.5:  # whatever its mean, a row's likeliest target is then 0
+                lower = np.minimum(lower, 0)
             columns = {"lower": lower, "upper": upper}
         else:
             names = self.dataset.label_names or self.dataset.fields[LABEL]
@@ -197,6 +203,12 @@ class ConformalPredictor(WrapperPredictor):
         if lacking := [texts[k] for k in present if keys[k] not in usable]:
             warn(f"These groups have under {least} labels in the run, so all of its rows serve: {listing(lacking)}.")
         yield from ((usable.get(keys[k], self._overall), codes == k) for k in present)
+
+
+def _is_commonest(rows: Outcomes) -> Any:
+    if rows.task == "multilabel":
+        return np.zeros(len(rows))
+    return rows.y == (0 if rows.task == "regression" else np.bincount(rows.y).argmax())
 
 
 def with_coverage(predictor: Predictor, run: Path, coverage: Any, by: str | None) -> Predictor:

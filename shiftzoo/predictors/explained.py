@@ -83,8 +83,8 @@ def with_reasons(predictor: Predictor, run: Path, n_reasons: int | None) -> Pred
     columns = predictor.dataset.preprocessing
     if not is_table(predictor.dataset):
         raise UserError(
-            "--explain names a table's columns, and this model takes arrays, images or a network's features. Leave it "
-            "out, or train on a table or a DataFrame."
+            "--explain is for a model that takes a table's columns as they are, and this one takes arrays, images or "
+            "the features of a pretrained network. Leave it out. Give arrays to training as a DataFrame."
         )
     if predictor.dataset.task == "multilabel":
         raise UserError("--explain is for one target, and this model has several labels. Leave it out.")
@@ -98,7 +98,7 @@ def with_reasons(predictor: Predictor, run: Path, n_reasons: int | None) -> Pred
 def typical_rows(predictor: Predictor, reference: Reference) -> TypedColumns:
     """Rows in which each column has the middles of equal shares of its values.
 
-    Of many ways to deal those out, it is the one whose mean prediction is nearest to that of the held-out rows.
+    Of many ways to deal those out, it is the one whose mean prediction is nearest to that of real rows.
     """
     layout = Layout(predictor.dataset.preprocessing)
     middles = np.tile((np.arange(N_TYPICAL)[:, np.newaxis] + 0.5) / N_TYPICAL, (N_DEALS, 1, len(layout.columns)))
@@ -106,7 +106,9 @@ def typical_rows(predictor: Predictor, reference: Reference) -> TypedColumns:
     dealt, best = made_up_rows(layout, reference.summaries or [], np.concatenate(levels)), 0
     if held_out := reference.held_out:
         means = values_for(predictor, dealt).reshape(N_DEALS, N_TYPICAL, -1).mean(1)
-        best = int(np.abs(means - np.average(held_out.values, 0, held_out.weights)).sum(1).argmin())
+        real = reference.mean_prediction
+        real = np.average(held_out.values, 0, held_out.weights) if real is None else real
+        best = int(np.abs(means - real).sum(1).argmin())
     return dealt.take(best * N_TYPICAL + np.arange(N_TYPICAL))
 
 

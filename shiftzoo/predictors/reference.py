@@ -51,6 +51,8 @@ class Reference:
     """If the run's threshold was tuned on the held-out rows: their values, each tilted by one tuned without it."""
     spread: Spread | None = None
     """For numbers, the model of how far each row's prediction is likely to be off."""
+    mean_prediction: Floats | None = None
+    """For a blend, whose held-out predictions are those of other models: its own mean over its training rows."""
 
     def held_out_for(self, metric: Headline) -> Outcomes | None:
         """The held-out rows to score by `metric`. A threshold would flatter the rows that it was tuned on."""

@@ -47,7 +47,7 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
         gain, low, high = (change_figure(result[name], result["before"]) for name in ("gain", "low", "high"))
         scores = f"{figure(result['after'])} in place of {figure(result['before'])}"
         yield f"  {result['title']} {scores}: a gain of {gain} (95% interval {low} to {high})"
-    worse = [result["metric"] for result in gains if result["high"] < 0]
+    worse = [result["metric"] for result in gains if result["high"] < -0.002 * abs(result["before"])]
     if worse and not decisions:  # a rule of --decide gives up other scores on purpose
         yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
     weights = found["decision_weights"]

@@ -79,8 +79,8 @@ def _curves(validation: dict[str, Any]) -> Figure:
     left.plot(curve["predicted"], curve["observed"], "o-", color=BLUE)
     what = "mean prediction" if is_number else f"predicted chance of {curve['subject'][:30]}"
     left.set(title="Calibration, in bins of equal size", xlabel=what, ylabel="what happened")
-    right.set_visible("roc" in validation)
-    if "roc" in validation:
+    right.set_visible(validation["roc"] is not None)
+    if validation["roc"]:
         right.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=0.8)
         right.plot(*validation["roc"], color=BLUE)
         right.set(title="ROC curve", xlabel="1 - specificity", ylabel="recall (sensitivity)")

@@ -7,28 +7,32 @@ from typing import Any
 from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.data.encoding.suspects import giveaway_warning
+from shiftzoo.fitting.estimate import MOST_FOR_RANGE
 from shiftzoo.report.fit_charts import figure_titles, fit_charts
-from shiftzoo.report.fit_words import Found, cautions, is_useless, opening, score_range, score_sentences, worst_first
+from shiftzoo.report.fit_verdict import opening
+from shiftzoo.report.fit_words import Found, cautions, is_useless, score_range, score_sentences, worst_first
 from shiftzoo.report.tables import TextTable, figure
 from shiftzoo.runs.migrations import upgraded_fit
 
-MOST_COLUMNS = 100
+MOST_LISTED = 100
 
 
 def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
     """The variables of the page's template."""
-    own, giveaways = upgraded_fit(summary["found"]), summary.get("giveaways", [])
-    found = own | own["ranking"]
+    goal, giveaways = upgraded_fit(summary["found"]), summary.get("giveaways", [])
+    found = goal | goal["ranking"] | {"goal": goal}
     if is_useless(found):
-        found["effects"] = []
+        found |= {"effects": [], "thresholds": []}
+    leading, is_alarming = opening(found, summary)
     new_rows = ["shiftzoo", "predict", str(folder), "NEW_ROWS", "--output", "predictions.csv"]
     return {
         "title": "your data" if config["dataset"] == FROM_PYTHON else Path(config["dataset"]).name,
-        "leading": opening(own, giveaways),
-        "verdict": score_sentences(own),
+        "leading": leading,
+        "is_alarming": is_alarming,
+        "verdict": score_sentences(found),
         "warnings": [message for message in summary.get("warnings", []) if message != giveaway_warning(giveaways)],
-        "cautions": cautions(own, summary),
-        "validation": _validation(found),
+        "cautions": cautions(found, summary),
+        "validation": _validation(found, config.get("weight")),
         "thresholds": _thresholds(found),
         "decisions": _decision_table(found),
         "effects": _effects(found),
@@ -41,6 +45,13 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
         "unit": found["unit"],
         "n_rows": f"{found['n_rows']:,}",
         "target": config.get("target"),
+        "weight": config.get("weight"),
+        "imputes_by_em": config.get("impute") == "em",
+        "members": [
+            f"{name}: {', '.join(f'{option} = {value:g}' for option, value in options.items())}"
+            for name, options in found["members"].items()
+            if options
+        ],
         "folds": found["folds"]["sentence"],
         "commands": [
             shlex.join(new_rows),
@@ -50,7 +61,7 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
     }
 
 
-def _validation(found: Found) -> TextTable | None:
+def _validation(found: Found, weight: str | None) -> TextTable | None:
     figures = found["validation"]
     if not figures:
         return None
@@ -60,28 +71,42 @@ def _validation(found: Found) -> TextTable | None:
         return digits(value) + ("" if low is None else f" ({digits(low)} to {digits(high)})")
 
     titles, rows, shown = figure_titles(found), [], _percent if found["classes"] else figure
-    for name, own in [("all together", figures["all"]), *figures["parts"].items(), *figures["groups"].items()]:
-        events = [f"{own['events']:,}"] if found["classes"] else []
+    for name, own in [
+        ("all together", figures["all"]),
+        *(figures["groups"] | figures["classes"]).items(),
+        *figures["parts"].items(),
+    ]:
+        events = [figure(own["weight"])] if weight else []
+        events += [f"{own['events']:,}"] if found["classes"] else []
         means = shown(own["observed"]), shown(own["expected"])
         rows.append([name, f"{own['rows']:,}", *events, *means, *(with_interval(*own[key]) for key in titles)])
     caption = (
         f"The {titles['discrimination']} says how well it ranks rows. A calibration slope under 1 means that its "
         f"predictions are too extreme. The {titles['level']} says whether their level is right. The 95% intervals "
         "allow for the draw of the rows, and are left out where those or the events are too few. Such a figure is "
-        "drawn hollow, and is mostly chance."
+        "drawn hollow, and is mostly chance. All together mixes the folds' models, whose levels differ, so it can rank "
+        "worse than each of them."
     )
     events = [] if not found["classes"] else [f"rows of '{found['positive']}'" if found["positive"] else "events"]
     if found["classes"] and not found["positive"]:
         caption += " An event is a right prediction, or on a class's own line a row of that class."
-    if found["standing"]["loss"] == "mae":
+    if weight:
+        events.insert(0, f"sum of {weight}")
+        caption += f" Each row counts by its '{weight}'."
+    if found["verdict"]["loss"] == "mae":
         caption += " It predicts medians, so its mean need not be the target's."
     return TextTable(caption, [found["unit"], "rows", *events, "observed", "expected", *titles.values()], rows)
 
 
 def _thresholds(found: Found) -> TextTable | None:
     thresholds = found["thresholds"]
-    if not thresholds or is_useless(found):
+    if not thresholds:
         return None
+
+    def cell(row: dict[str, Any], key: str) -> str:
+        low, high = row.get(f"{key}_interval", (None, None))
+        return _percent(row[key]) + ("" if low is None else f" ({100 * low:.0f} to {100 * high:.0f})")
+
     shares = {
         "flagged": "rows flagged",
         "recall": "recall (sensitivity)",
@@ -93,7 +118,7 @@ def _thresholds(found: Found) -> TextTable | None:
     rows = [
         [
             f"{row['threshold']:g}",
-            *(_percent(row[key]) for key in shares),
+            *(cell(row, key) for key in shares),
             f"{1000 * row['net_benefit']:.1f}",
             f"{1000 * max(row['net_benefit_of_all'], 0):.1f}",
         ]
@@ -101,8 +126,10 @@ def _thresholds(found: Found) -> TextTable | None:
     ]
     caption = (
         f"What followed, held out, from flagging the rows whose probability of '{found['positive']}' is over a "
-        "threshold. The net benefit counts the rows found, less the false alarms times the threshold's odds, in 1,000 "
-        "rows. Beside it is that of flagging all rows or none. To set one, run the same command with --decide "
+        "threshold, with 95% intervals. Each fold's probabilities were first moved to the final model's level, and are "
+        "the levelled_prob of val_pred.csv. The net benefit counts the rows found, less the false alarms times the "
+        "threshold's odds, in 1,000 rows. Beside it is that of flagging all rows or none. The figures vary much with a "
+        "domain's own rate. To set a threshold, run the same command with --decide "
         f"threshold={thresholds[len(thresholds) // 2]['threshold']:g} or the like, which trains nothing again."
     )
     return TextTable(caption, ["threshold", *shares.values(), "net benefit", "without a model"], rows)
@@ -139,7 +166,7 @@ def _decision_table(found: Found) -> TextTable | None:
     if not found["decisions"]:
         return None
     name = found["positive"]
-    each = [*found["decisions"]["parts"].items(), ("all together", found["decisions"]["all"])]
+    each = [("all together", found["decisions"]["all"]), *found["decisions"]["parts"].items()]
     rows = [
         [
             part,
@@ -168,7 +195,9 @@ def _models(found: Found) -> TextTable:
         f"The {found['title']}; {'higher' if found['higher_is_better'] else 'lower'} is better. The best single "
         "model's figure flatters it, since you pick it by that figure. The in-domain rows chose when training stopped."
     )
-    header = ["model", "weight", "held out", f"over the {found['unit']}s", "in domain"]
+    n_scored = sum(score is not None for score in found["blend"]["parts"])
+    spread = f"middle 80% of {found['unit']}s" if n_scored > MOST_FOR_RANGE else f"over the {found['unit']}s"
+    header = ["model", "weight", "held out", spread, "in domain"]
     return TextTable(caption, header, [row("blend", found["blend"]), *(row(*item) for item in ranked)])
 
 
@@ -185,16 +214,16 @@ def _columns(found: Found) -> TextTable | None:
         if quartiles := column.get("quartiles"):
             low, median, high = (value if isinstance(value, str) else _plain(value) for value in quartiles)
             values = f"{median} ({low} to {high})"
-        shares = (_percent(column.get(key), 0) for key in ("missing", "reliance", "domain_share"))
+        shares = (_percent(column.get(key), 0) for key in ("missing", "most_missing", "reliance", "domain_share"))
         rows.append([column["column"], column.get("kind", ""), values, *shares])
     caption = (
         "Its values are the median and the quartiles, or the commonest categories. Reliance is how far the predictions "
         "move when a column is shuffled, as its share among all columns. Beside it is the share of the column's "
         "variance that lies between the domains. Where both are high, the model may have learned the domain."
-        + (f" {len(rows) - MOST_COLUMNS:,} more are in summary.json." if len(rows) > MOST_COLUMNS else "")
+        + (f" {len(rows) - MOST_LISTED:,} more are in summary.json." if len(rows) > MOST_LISTED else "")
     )
-    header = ["column", "kind", "values", "missing", "reliance", "differs between domains"]
-    return TextTable(caption, header, rows[:MOST_COLUMNS]) if rows else None
+    header = ["column", "kind", "values", "missing", "most in a domain", "reliance", "differs between domains"]
+    return TextTable(caption, header, rows[:MOST_LISTED]) if rows else None
 
 
 def _plain(value: float) -> str:

@@ -1,4 +1,4 @@
-"""What `shiftzoo fit` says of its model in sentences: the verdict and the cautions, from the run's `summary.json`."""
+"""What `shiftzoo fit` says of its model in sentences: its score and the cautions, from the run's `summary.json`."""
 
 import math
 from collections.abc import Iterator
@@ -8,106 +8,45 @@ import numpy as np
 
 from shiftzoo.core.errors import counted, listing
 from shiftzoo.core.model_names import learners
-from shiftzoo.data.encoding.suspects import giveaway_warning
+from shiftzoo.evaluation.decision_rule import DecisionRule
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
-from shiftzoo.fitting.columns import like_domains_sentence
 from shiftzoo.fitting.estimate import MOST_FOR_RANGE
+from shiftzoo.fitting.verdict import FAR_RATIO
 from shiftzoo.report.adaptation_words import threshold_sentence
 from shiftzoo.report.tables import figure
+from shiftzoo.runs.display import suggested_flags
 
 LEANED_ON, DIFFERS = 0.1, 0.25
 """A column with both this reliance and this share of its variance between domains is pointed out."""
-FAR_OFF = 1.25
-"""A domain's level is off if observed over expected is clearly beyond this factor. So is a calibration slope."""
-LOSSES = {"brier": "Brier score", "mse": "squared error", "mae": "absolute error", "poisson_deviance": "deviance"}
+MOSTLY_MISSING = 0.5
+"""So is one of half that reliance, if in some domain this much more of it is missing than overall."""
 
 Found = dict[str, Any]
-"""A fit's figures. Where accuracy says too little, the page gets them with those of the `ranking` in its place."""
-
-
-def opening(own: Found, giveaways: list[str]) -> list[str]:
-    """What is said before any score: a suspected leak, and whether the model is of use."""
-    said = [_given_away(own, giveaways)] if giveaways else []
-    found = own | own["ranking"]
-    if found["standing"] is None:
-        return said
-    if is_useless(found):
-        return [
-            *said,
-            "This model is not clearly better than a constant, which ignores the inputs. Do not deploy it. It needs "
-            "more rows, or inputs that bear on the target.",
-        ]
-    standing, n = found["standing"], len(found["parts"])
-    saved, low, _ = standing["saved"]
-    if not (low or 0) > 0:
-        what = "probabilities" if found["classes"] else "values"
-        verdict = (
-            f"This model ranks rows better than chance, but its {what} were not clearly closer than a constant, which "
-            "ignores the inputs. Use it only to rank, until `shiftzoo adapt` has had labels of the new domain."
-        )
-        return [*said, verdict]
-    verdict = (
-        f"This model beats a constant, which ignores the inputs, in {standing['wins']} of {n} held-out "
-        f"{found['unit']}s. Over all of them its {LOSSES[standing['loss']]} is {saved:.0%} less."
-    )
-    if giveaways:
-        return [*said, f"{verdict} Do not deploy it before that column is cleared."]
-    return [*said, f"{verdict} {_advice(found)}"]
+"""A fit's figures, with those of its `ranking` in place of an accuracy that says little. `goal` has them unchanged."""
 
 
 def is_useless(found: Found) -> bool:
     """Whether the held-out rows show no use of the model, by its errors or by its ranking."""
-    standing = found["standing"]
-    if standing is None:
-        return False
-    return found["candidates"]["constant"]["weight"] == 1 or not ((standing["saved"][1] or 0) > 0 or standing["ranks"])
+    return found["verdict"] is not None and found["verdict"]["kind"] == "none"
 
 
-def _advice(found: Found) -> str:
-    """What is left to do before a model that beats the constant is relied on."""
-    if found["folds"]["kind"] == "rows":
-        return "That holds for rows like these. Nothing here shows how it does in another place or time."
-    figures, unit = found["validation"], found["unit"]
-    levels = [own["level"] for own in figures["parts"].values()]
-    check = "get some labels of the new domain, and give them to `shiftzoo adapt`"
-    if figures["is_ratio"] and found["standing"]["loss"] != "mae":
-        off = [value for value, low, high in levels if low and (low > FAR_OFF or high < 1 / FAR_OFF)]
-        if off:
-            return (
-                f"But its level was far off in {counted(len(off), unit)}, where what happened was as much as "
-                f"{max(off, key=lambda value: abs(math.log(value))):.2f} times what it predicted. Before you rely on "
-                f"its numbers, {check}."
-            )
-    if found["standing"]["wins"] < 0.8 * len(levels):
-        return f"It may well fail in a new one, so before you rely on it, {check}."
-    return "Deploy it if the worse end of the interval below is good enough, and check it with `shiftzoo evaluate`."
-
-
-def cautions(own: Found, summary: dict[str, Any]) -> list[str]:
+def cautions(found: Found, summary: dict[str, Any]) -> list[str]:
     """What else a reader of the verdict should know."""
-    found = own | own["ranking"]
-    return [
-        *_limits(found),
-        *_calibration(found),
-        *_flips(found),
-        *_test_scores(own, summary),
-        *_decisions(own, summary),
-        *_gaps(found),
+    goal = found["goal"]
+    tests = [
+        f"On the {split} rows, which had no say in anything, the {goal['title']} is {figure(score)}."
+        for split, score in test_scores(summary).items()
     ]
+    return [*_limits(found), *_calibration(found), *_flips(found), *tests, *_decisions(goal, summary), *_gaps(found)]
 
 
-def _given_away(found: Found, columns: list[str]) -> str:
-    if found["without_giveaways"] is None:
-        return giveaway_warning(columns)
-    return (
-        f"{giveaway_warning(columns)} The {found['title']} is then about {found['without_giveaways']:.3g}, as "
-        f"boosting and the linear model get without it, and not {found['blend']['expected']:.3g}."
-    )
+def test_scores(summary: dict[str, Any]) -> dict[str, float | None]:
+    """That of each split of test rows, by the fit's metric."""
+    return {name: own[summary["val_metric"]] for name, own in summary["splits"].items() if name.endswith("test")}
 
 
-def score_sentences(own: Found) -> str:
+def score_sentences(found: Found) -> str:
     """The score to expect, with its interval and those of the references."""
-    found = own | own["ranking"]
     blend, metric, unit, kind = found["blend"], found["title"], found["unit"], found["folds"]["kind"]
     if blend["expected"] is None:
         return f"The {metric} is undefined in every {unit}, so there is no estimate. Choose another --metric."
@@ -123,7 +62,7 @@ def score_sentences(own: Found) -> str:
         f"The {metric} {subject} is {figure(blend['expected'])}, {spread}."
         + (f" On rows like those that it trained on, it is {figure(blend['in_domain'])}." if kind != "rows" else "")
         + (f" For scale, {' and '.join(others)}." if others else "")
-        + (_of_accuracy(own) if own["ranking"] and not own["decide"] else "")
+        + (_of_accuracy(found["goal"]) if found["ranking"] and not found["decide"] else "")
     )
 
 
@@ -135,8 +74,8 @@ def _of_accuracy(found: Found) -> str:
 def _limits(found: Found) -> Iterator[str]:
     """Reasons to trust the verdict less."""
     if found["folds"]["kind"] == "rows":
-        advice = like_domains_sentence(found["like_domains"]) or "With --domain or --time, whole domains are held out."
-        yield f"These were {found['folds']['sentence']} {advice}"
+        flags = suggested_flags(found["like_domains"]) or ["With --domain or --time, whole domains are held out."]
+        yield f"These were {found['folds']['sentence']} {' '.join(flags)}"
     else:
         n = _n_scored(found)
         odds = f" Even one like these has a {2 / (n + 1):.0%} chance to lie outside that range."
@@ -148,7 +87,7 @@ def _limits(found: Found) -> Iterator[str]:
         if None not in (ours, theirs) and sign * ours <= sign * theirs and not is_the_blend:
             yield (
                 f"On the folds, the blend does not beat the {name}, though with so few folds that may be chance. "
-                f"To use the {name} alone, run `shiftzoo train` with --model {learners().name_of(name)}."
+                f"To use the {name} alone, run 'shiftzoo train' with --model {learners().name_of(name)}."
             )
     worst = next(iter(worst_first(found)), None)
     if worst and found["group_sizes"][worst] < FEW_TEST_ROWS:
@@ -161,13 +100,21 @@ def _limits(found: Found) -> Iterator[str]:
     leaned_on = (column for column in found["columns"] if column["reliance"] > LEANED_ON)
     if risky := [column["column"] for column in leaned_on if (column["domain_share"] or 0) > DIFFERS]:
         yield f"It leans on columns that differ much between domains, so check them in a new one: {listing(risky)}."
+    patchy = [
+        column["column"]
+        for column in found["columns"]
+        if column["reliance"] > LEANED_ON / 2
+        and column.get("most_missing", 0) > column.get("missing", 0) + MOSTLY_MISSING
+    ]
+    if patchy:
+        yield f"These are mostly missing in some domains only, so a gap may stand for the domain: {listing(patchy)}."
 
 
 def _calibration(found: Found) -> Iterator[str]:
     if not found["validation"] or is_useless(found):
         return
     slope, low, high = found["validation"]["all"]["slope"]
-    if low is not None and (low > FAR_OFF or high < 1 / FAR_OFF):
+    if low is not None and (low > FAR_RATIO or high < 1 / FAR_RATIO):
         what = "too close to the mean" if slope > 1 else "too extreme"
         yield f"Held out, its predictions were {what}: the calibration slope is {slope:.2f}, where 1 is right."
 
@@ -176,13 +123,6 @@ def _flips(found: Found) -> Iterator[str]:
     flips = [f"{effect['column']} (in {listing(effect['flips'], 3)})" for effect in found["effects"] if effect["flips"]]
     if flips and not is_useless(found):
         yield f"These columns' effects flip in some {found['unit']}s, and may in a new one: {'; '.join(flips)}."
-
-
-def _test_scores(found: Found, summary: dict[str, Any]) -> Iterator[str]:
-    for split, scores in summary["splits"].items():
-        if split.endswith("test"):
-            score = figure(scores[summary["val_metric"]])
-            yield f"On the {split} rows, which had no say in anything, the {found['title']} is {score}."
 
 
 def _decisions(found: Found, summary: dict[str, Any]) -> Iterator[str]:
@@ -214,6 +154,9 @@ def _how_it_decided(found: Found, overall: dict[str, Any]) -> str:
     )
     if not found["decide"] and overall["recall"] < 0.5:
         said += " To find more, run it again with --decide recall=0.8 or the like."
+    rule = DecisionRule.parsed(found["decide"]) if found["decide"] else None
+    if rule and rule.kind in ("recall", "precision") and (overall[rule.kind] or 0) < rule.value - 0.1:
+        said += f" That is well short of the {rule.kind} asked for, so do not count on it in a new domain."
     return said
 
 

@@ -94,7 +94,7 @@ def _errors(errors: Errors) -> Figure:
                 left.text(column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize=8)
     curve = errors.calibration
     both = curve.predicted + curve.observed
-    ends = [min(both), max(both)] if residuals else [0, 1]
+    ends = [min(both) if residuals else 0, max(both)]
     right.plot(ends, ends, color=GREY, linestyle="--")
     right.plot(curve.predicted, curve.observed, "o-", color=BLUE)
     what = "mean prediction" if residuals else f"predicted chance of {curve.subject[:30]}"

@@ -31,7 +31,15 @@ P = TypeVar("P", bound=Group)
 def verdict(found: Findings) -> list[str]:
     """A few sentences, the chief one first."""
     causes = filter(None, [why_sentence(found), region_sentence(found)])
-    return [*_score(found), *_estimate(found), *causes, *_drift(found), *_periods(found)]
+    return [
+        *_decisions(found),
+        *_score(found),
+        *_level(found),
+        *_estimate(found),
+        *causes,
+        *_drift(found),
+        *_periods(found),
+    ]
 
 
 def loss_title(found: Findings) -> str:
@@ -89,6 +97,25 @@ def region_sentence(found: Findings) -> str | None:
     if region.in_source is None:
         return f"It fails most {where}. {there}, against {elsewhere}."
     return f"It has worsened most {where}. {there}, against {figure(region.in_source)} in the source, and {elsewhere}."
+
+
+def _decisions(found: Findings) -> Iterator[str]:
+    """How a rule of `--decide` has held."""
+    dataset, figures = found.inquiry.predictor.dataset, found.errors and found.errors.decisions
+    if dataset.decide and dataset.decision_weights and figures:
+        threshold, name = dataset.decision_weights[1 - dataset.positive], dataset.positive_name
+        yield (
+            f"At its threshold of {threshold:.3g} it flagged {figures['flagged']:.1%} of the labelled rows. For "
+            f"'{name}', its recall is {figure(figures['recall'])} and its precision {figure(figures['precision'])}."
+        )
+
+
+def _level(found: Findings) -> Iterator[str]:
+    """For a rate, and for probabilities that a threshold goes by, the level matters more than the score shows."""
+    dataset = found.inquiry.predictor.dataset
+    if found.errors and (dataset.decide or dataset.is_poisson):
+        curve = found.errors.calibration
+        yield f"On average it predicted {figure(curve.mean_predicted)}, and {figure(curve.mean_observed)} happened."
 
 
 def _score(found: Findings) -> Iterator[str]:

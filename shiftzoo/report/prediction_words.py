@@ -61,6 +61,8 @@ def reasons_sentence(dataset: Dataset) -> str:
 def coverage_sentences(basis: Basis) -> Iterator[str]:
     """What sets or intervals are calibrated on, and whether their coverage is a guarantee."""
     percent, n = f"{100 * basis.coverage:g}%", f"{basis.n_rows:,}"
+    if basis.is_weighted:
+        n = f"the equivalent of {n}"
     opening = f"The {percent} {basis.kind} are calibrated on"
     if basis.guarantee is not None:
         yield f"{opening} {n} labels of the new domain, each predicted by an adaptation that did not see it."
@@ -77,8 +79,14 @@ def coverage_sentences(basis: Basis) -> Iterator[str]:
             yield f"{opening} the worst source domain, [{basis.worst_domain}], with {n} held-out rows."
         else:
             reason = ", as no large domain is worse" if basis.n_domains > 1 else ""
-            yield f"{opening} all {n} held-out source rows{reason}."
+            yield f"{opening} {'' if basis.is_weighted else 'all '}{n} held-out source rows{reason}."
         yield "That is no guarantee in a new domain. For one, give `shiftzoo adapt` some of its labels."
+    if basis.commonest_share > 0.75 and basis.by != LABEL:
+        usual = f"{basis.commonest_share:.0%} of the"
+        if basis.kind == "sets":
+            yield f"{usual} rows are of one class, so the sets often miss the others. --coverage_by y covers each."
+        else:
+            yield f"{usual} targets are 0, so the intervals often miss the others. They do not bound the mean."
     if basis.by is not None:
         yield f"Each {'class' if basis.by == LABEL else basis.by} is calibrated on its own rows."
     if basis.by == LABEL and basis.too_small:

@@ -2,6 +2,7 @@
 
 import io
 import math
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -71,6 +72,16 @@ def introduction(experiment: Setup) -> str:
     if config.train_domains:
         lines.append(f"Held out for testing: every domain but {', '.join(config.train_domains)}")
     return "\n".join(lines)
+
+
+def suggested_flags(like_domains: Mapping[str, Sequence[str]]) -> list[str]:
+    """A sentence for the columns that look like a `domain`, and one for those that look like a `time`."""
+    return [
+        f"{listing(map(repr, names), 3)} {'looks' if len(names) == 1 else 'look'} like a {flag}. To see how the model "
+        f"does in a new one, pass --{flag} {shlex.quote(names[0])}."
+        for flag, names in like_domains.items()
+        if names
+    ]
 
 
 def settings_text(experiment: Setup) -> str:

@@ -46,8 +46,16 @@ def upgraded_schema(schema: Mapping[str, Any], settings: Mapping[str, Any]) -> d
 
 def upgraded_fit(found: Mapping[str, Any]) -> dict[str, Any]:
     """The figures of a fit's page, from its `summary.json`. The page leaves out what they lack."""
-    lacking = dict.fromkeys(["interval", "positive", "decide", "standing", "validation", "without_giveaways"])
-    empty: dict[str, Any] = {"decisions": {}, "ranking": {}, "like_domains": {}, "effects": [], "thresholds": []}
+    lacking = dict.fromkeys(["interval", "positive", "decide", "verdict", "validation"])
+    lacking |= dict.fromkeys(["without_giveaways", "auroc_without_giveaways"])
+    empty: dict[str, Any] = {
+        "decisions": {},
+        "ranking": {},
+        "like_domains": {},
+        "members": {},
+        "effects": [],
+        "thresholds": [],
+    }
     return {"title": found["metric"], **lacking, **empty, **found}
 
 

@@ -1,13 +1,15 @@
 """Each row's prediction at the best epoch, from which every score can be recomputed, and the groups that it refers to.
 
-In the run of a `fit`, `val_pred.csv` has the held-out predictions of the folds. In an adapted run it has those of the
-labelled rows.
+In the run of a `fit`, `val_pred.csv` has the held-out predictions of the folds. Under `--decide`, each of its
+decisions goes by the threshold that the other folds set, as on the page and unlike in `val_eval.csv`. In an adapted run
+it has the predictions for the labelled rows.
 
 Columns of {split}_pred.csv:
     row_id: The row's position in the data, from 0, not counting the header or empty lines
     group: The index of its cell
     label, prediction: Class names, or values in the target's units
     prob_CLASS: Each class's probability
+    levelled_prob: In a fit's `val_pred.csv`, the positive class's probability as thresholds see it
     weight: With `--weight`, the row's weight
     std: With a Gaussian loss, the predicted standard deviation
     label_LABEL, prediction_LABEL, prob_LABEL: With `--labels`, each label's truth, its decision and the probability of

@@ -1,5 +1,6 @@
 """`FitResult`: what `Learner.fit` returns."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,11 @@ class FitResult:
         summary: Its entries for `summary.json`, such as the scores under `splits` and what it `found`.
         known: The predictions so far, by split. Those of rows that it trained on may be out of fold.
         judged_values: With a tuned threshold, those of its `Reference`.
+        mean_prediction: For a blend, that of its `Reference`.
     """
 
     judged_values: Floats | None = None
+    mean_prediction: Floats | None = None
 
     def __init__(self, setup: Setup, predictor: Predictor, summary: Summary, history: History) -> None:
         self.setup, self.predictor, self.summary, self.history = setup, predictor, summary, history
@@ -50,7 +53,8 @@ class FitResult:
     def reference(self) -> Reference:
         """What `evaluate` and `adapt` need to know of its data."""
         values = self.predictions(held_out_split(self.setup)).values
-        return reference_of(self.setup, values, self.predictor.features, self.judged_values)
+        reference = reference_of(self.setup, values, self.predictor.features, self.judged_values)
+        return replace(reference, mean_prediction=self.mean_prediction)
 
     def findings(self) -> dict[str, bytes]:
         """The contents of the run's `found_*` files, by name."""

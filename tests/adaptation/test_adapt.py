@@ -17,11 +17,8 @@ from shiftzoo.adaptation import driver
 from shiftzoo.data.encoding.inputs import matrix_of
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.fitting import blending
-from shiftzoo.fitting.assembly import refit_jobs
 from shiftzoo.predictors.reference import Reference
 from shiftzoo.runs.folder import RunFolder
-from shiftzoo.study.design import Design
-from shiftzoo.study.outcomes import results_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
@@ -330,17 +327,10 @@ def test_evaluate_quotes_the_score_that_adapt_expected_and_not_that_of_the_thres
 
 
 def test_evaluate_quotes_a_blends_score_under_the_thresholds_that_the_other_folds_chose():
-    even_blend("source.csv", target="ill", metric="f1", log_dir="blend", overwrite=True)  # with its study
     stored, run = pd.read_csv("blend/val_pred.csv"), shiftzoo.load_run("blend")
     judged = Reference.load(RunFolder(Path("blend")), run._predictor.dataset).judged_values
     quoted = run.evaluate(clinic(200, 2))["held_out"]["score"]
-    in_first = clinic(1500, 0, "ABC").site.isin(next(iter(run.summary["found"]["parts"])).split(", "))
-    folds = RunFolder(Path("blend")).study
-    design = Design.load(folds)
-    constants = [results_of(folds, job)["ood_val"][0, 1] for job in design.folds_of(refit_jobs(design)["constant"])]
-    constant = np.where(in_first, *constants)
-    levelled = stored["prob_yes"] + (constant.mean() - constant) / 3  # a threshold sees one constant in all folds
-    odds_ratios = special.logit(judged[:, 1]) - special.logit(levelled)
+    odds_ratios = special.logit(judged[:, 1]) - special.logit(stored["prob_yes"])
     assert odds_ratios.round(4).nunique() <= 2  # a threshold for each fold
     assert quoted == pytest.approx(f1_score(stored["label"] == "yes", judged.argmax(1)))
     assert quoted < f1_score(stored["label"] == "yes", stored["prediction"] == "yes")

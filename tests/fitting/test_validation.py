@@ -1,6 +1,7 @@
 """The figures and the words of `fit`'s page."""
 
 import html
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 import shiftzoo
 from helpers import clinic
@@ -79,8 +80,8 @@ def test_the_intervals_cover_with_few_events_and_with_units(n_units, copies):
 
 def test_a_domain_without_events_or_with_a_constant_prediction_has_no_such_figure():
     found = validation_of(risks(np.linspace(0.1, 0.2, 30), np.zeros(30, bool)))
-    assert found.level.value == 0
-    assert np.isnan([*found.discrimination, *found.slope, found.level.low]).all()
+    assert found.level == pytest.approx((0, 0, -np.log(0.025) / 4.5))  # the rate at which no event has a 2.5% chance
+    assert np.isnan([*found.discrimination, *found.slope]).all()
     found = validation_of(numbers(np.full(30, 2.0), np.arange(30.0)))
     assert np.isnan([*found.discrimination, *found.slope]).all()
     assert found.level.value == pytest.approx(7.25)
@@ -116,7 +117,8 @@ def test_a_leak_comes_first_and_is_not_to_be_deployed():
     rows = clinic(400, 0, "ABC")
     first, second, _ = verdicts(fit(rows.assign(drug=rows.ill.map({"yes": "given", "no": "not"})))[2])
     assert first.startswith("The target can be read almost exactly from drug")
-    assert "Do not deploy" in second
+    assert re.search(r"The AUROC is then about 0.9\d", first)
+    assert second.startswith("Do not deploy")
 
 
 def test_with_a_rare_class_the_ranking_leads_and_the_table_s_thresholds_do_what_it_says():
@@ -136,6 +138,9 @@ def test_with_a_rare_class_the_ranking_leads_and_the_table_s_thresholds_do_what_
     assert [held_out[name] for name in ("recall", "precision", "flagged")] == pytest.approx(
         [row.recall, row.precision, row.flagged]
     )
+    stored = run.predictions("val")
+    assert ((stored.prediction == "yes") == (stored.levelled_prob > row.threshold)).all()
+    assert (stored.prediction == "yes").mean() == pytest.approx(row.flagged)
     predicted, is_ill = run.predict(new), new.ill == "yes"
     flagged = predicted.prediction == "yes"
     assert (flagged == (before > row.threshold)).all()
@@ -144,6 +149,93 @@ def test_with_a_rare_class_the_ranking_leads_and_the_table_s_thresholds_do_what_
         [row.recall, row.specificity], abs=0.06
     )
     assert [1 - is_ill[~flagged].mean(), benefit] == pytest.approx([row.npv, row.net_benefit], abs=0.006)
+
+
+def test_evaluate_leads_with_how_the_rule_held():
+    run, new = fit(clinic(900, 0, "ABC", offset=-4), decide="threshold=0.1")[0], clinic(500, 1, offset=-4)
+    flagged, found = run.predict(new).prediction, run.evaluate(new)
+    recall, precision = (
+        score(new.ill, flagged, pos_label="yes") for score in (metrics.recall_score, metrics.precision_score)
+    )
+    assert found["verdict"][0].endswith(f"its recall is {recall:.3f} and its precision {precision:.3f}.")
+    assert found["decisions"]["recall"] == pytest.approx(recall)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weak_signal_among_sites_of_other_rates_does_not_flag_everyone(seed):
+    def sites(n, seed):
+        each = [
+            clinic(n, seed + k, site, 0.12, offset)
+            for k, (site, offset) in enumerate(zip("ABCD", (-4.2, -3.5, -3, -2.4), strict=True))
+        ]
+        return pd.concat(each, ignore_index=True)
+
+    new = sites(5000, 100)
+    flagged = fit(sites(500, 10 * seed), decide="recall=0.8")[0].predict(new).prediction == "yes"
+    assert flagged[new.ill == "yes"].mean() == pytest.approx(0.8, abs=0.13)
+
+
+def test_a_verdict_does_not_say_deploy_over_a_clear_failure():
+    rows = clinic(2400, 0, "ABCD", offset=-1)
+    assert "Deploy it if" in verdicts(fit(rows)[2])[0]
+
+    is_odd = np.arange(2400) % 10 == 0
+    turned = rows.assign(dose=rows.dose.where(~is_odd, -rows.dose), ward=np.where(is_odd, "odd", "usual"))
+    assert "ranked worse than chance in [ward = odd]" in verdicts(fit(turned, report_by=["ward"], drop=["cost"])[2])[0]
+
+    turned = rows.assign(dose=rows.dose.where(rows.site != "D", -rows.dose))
+    assert "on the test rows its accuracy was 0.2" in verdicts(fit(turned, test_domains=["D"])[2])[0]
+
+    healthy = clinic(3000, 0, "ABCDEFGHIJ", offset=-1)
+    healthy.loc[healthy.site == "D", "ill"] = "no"
+    assert "[D] (0.0% where it predicted" in verdicts(fit(healthy)[2])[0]
+
+    shifted = rows.assign(ill=3 * rows.dose + rows.site.map({"A": -2, "B": 0, "C": 0, "D": 2}) + rows.age / 10 - 5)
+    assert "level was far off in [A]" in verdicts(fit(shifted.drop(columns="age"))[2])[0]
+
+
+def test_a_rate_with_exposures_has_a_slope_in_logarithms_and_adapts():
+    def policies(n, seed, sites, factor=1):
+        rng, rows = np.random.default_rng(seed), clinic(n, seed, sites)[["site", "dose"]]
+        years = rng.exponential(1, n) ** 2 + 0.002
+        claims = rng.poisson(factor * years * np.exp(rows.dose - 3.5))
+        return rows.assign(years=years, ill=claims / years)
+
+    run, found, page = fit(policies(6000, 0, "ABC"), metric="poisson_deviance", weight="years")
+    held_out = run.predictions("val")
+    line = PoissonRegressor(alpha=0, tol=1e-10).fit(np.log(held_out[["prediction"]]), held_out.label, held_out.weight)
+    assert found["validation"]["all"]["slope"][0] == pytest.approx(line.coef_[0], abs=1e-3)
+    assert "Each row counts by its 'years'" in page
+    new = policies(3000, 1, "D", factor=1.5)
+    adapted = run.adapt(new, log_dir="adapted", quiet=True).predict(new, coverage=0.9)
+    assert new.years @ new.ill / (new.years @ adapted.prediction) == pytest.approx(1, abs=0.08)
+    assert adapted.lower.max() == 0
+    assert "targets are 0" in adapted.attrs["coverage"]
+
+
+def test_few_whole_counts_are_numbers_under_a_metric_for_numbers():
+    rows = clinic(300, 0, "ABC")
+    run = fit(rows.assign(ill=rows.dose.clip(0, 2).round().astype(int)), metric="poisson_deviance")[0]
+    assert list(run.predict(rows)) == ["prediction"]
+
+
+def test_a_tick_a_rare_flag_and_a_skewed_column_get_their_curves():
+    rng, rows = np.random.default_rng(0), clinic(2000, 0, "ABC")[["site"]]
+    rows = rows.assign(tick=np.where(rng.random(2000) < 0.5, 1, np.nan), flag=1 * (rng.random(2000) < 0.015))
+    rows["skewed"] = rng.lognormal(0, 3, 2000).round(2)
+    y = 2 * rows.tick.fillna(0) + 10 * rows.flag + np.log(rows.skewed + 0.01) / 2 + rng.normal(size=2000)
+    found = fit(rows.assign(ill=y), models=["boosting"])[1]
+    effects = effects_in(found)
+    assert (effects["tick"]["points"], effects["flag"]["points"]) == (["present", None], [0, 1])
+    assert set(effects["skewed"]["points"]) < set(rows.skewed)
+    assert len(set(effects["skewed"]["points"])) == 10
+
+
+def test_no_value_of_a_tiny_table_is_stored_with_its_figures():
+    rows = clinic(24, 0, "AB")
+    fit(rows)
+    stored = Path("model/summary.json").read_text()
+    assert not [dose for dose in rows.dose if f" {dose}," in stored or f" {dose}\n" in stored]
 
 
 def test_a_threshold_suits_the_final_model_where_one_domain_has_most_rows():
@@ -204,10 +296,12 @@ def test_the_inputs_are_described_in_their_own_units():
 def test_columns_that_look_like_a_domain_or_a_time_are_pointed_out_before_the_work(said):
     rows = clinic(300, 0, "ABC").rename(columns={"site": "HospitalID"})
     rows = rows.assign(year=np.arange(300) % 5 + 2010, origin=np.repeat(["x", "y", "z"], 100), n_sites=rows.age // 9)
-    rows.to_csv("rows.csv", index=False)
+    rows.assign(birth_year=rows.year - 40, smoking_state=rows.ward).to_csv("rows.csv", index=False)
     command = "fit --dataset rows.csv --target ill --models ridge --n_workers 0"
-    advice = "HospitalID, origin look like a domain (--domain HospitalID), and year looks like a time (--time year)"
-    assert advice in said(f"{command} --dry_run")
+    advice = "'HospitalID', 'origin' look like a domain. To see how the model does in a new one, pass --domain Hosp"
+    plan = said(f"{command} --dry_run")
+    assert advice in plan
+    assert "\n'year' looks like a time." in plan
     said(command)
-    assert advice in Path("model/report.html").read_text()
+    assert advice in html.unescape(Path("model/report.html").read_text())
     assert "like a" not in said(f"{command} --domain origin --dry_run --log_dir other")

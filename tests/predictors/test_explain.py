@@ -125,6 +125,13 @@ def test_an_adapted_blend_keeps_each_row_s_domain_in_its_baseline():
     )
 
 
+def test_a_blend_s_baseline_is_its_own_mean_and_not_that_of_its_folds():
+    rows = pd.concat([clinic(3000, 0, "A", 0.4, -3.5), clinic(600, 1, "BC", 0.4, -1)], ignore_index=True)
+    run = shiftzoo.fit(rows, target="ill", domain="site", models=["ridge"], n_workers=0, quiet=True)
+    assert run.predictions("val").prob_yes.mean() > 0.2
+    assert run.predict(rows[:1], explain=1).baseline[0] == pytest.approx((rows.ill == "yes").mean(), abs=0.01)
+
+
 def test_the_command_writes_reasons_as_text_and_replaces_its_own_file(said):
     rows = houses(400, 0).rename(columns={"street": "=street"}).replace("park", "=1+1")
     train(rows, "boosting", log_dir="run")

@@ -1,0 +1,114 @@
+"""The threshold between two classes, and what other thresholds would give.
+
+A fold's models have trained on other domains than the final ones, and so can predict a far higher or lower level. A
+threshold that was set on their probabilities would then flag other rows than it was meant to. So all thresholds go by
+the `levelled` probabilities: the held-out ones under the final weights, with each fold's log odds shifted until its
+models have the final blend's mean over the rows of all its domains. What they miss about the held-out domains stays.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats, Ints, effective_size
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.folds import Folds
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.intervals import wilson
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.validation import weights_above
+from shiftzoo.fitting.blending import BlendWeights, OutOfFold, tilted
+from shiftzoo.fitting.estimate import Parts
+
+LEVEL_ROWS = 1000
+"""On how many rows a fold's level is compared with the final one."""
+RECALLS = (0.99, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
+"""The table's thresholds are round numbers near those that give these recalls, so it suits a rare class too."""
+LEAST_EVENTS = 10
+"""That a domain needs for its recall to count as the least."""
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """What is set on the levelled probabilities."""
+
+    levelled: Floats
+    """Held-out rows x classes."""
+    final: list[float] | None
+    """The model's `decision_weights`."""
+    by_fold: list[BlendWeights]
+    """How each fold is decided, under the threshold that the other folds set."""
+
+    @classmethod
+    def of(
+        cls,
+        held_out: OutOfFold,
+        in_domain: OutOfFold,
+        folds: Folds,
+        choice: BlendWeights,
+        headline: Headline,
+        predict: Callable[[Ints], Floats],
+    ) -> "Thresholds":
+        """`predict` gives the final blend's probabilities for the training rows at some positions."""
+        levelled, factors = choice.blended(held_out.values), []
+        for fold, is_out, is_in in zip(folds.each, held_out.masks(), in_domain.masks(), strict=True):
+            # A fold's validation rows stand for the rows that it trained on.
+            worth = np.r_[np.ones(len(fold.held_out)), np.full(len(fold.val), 1 + len(fold.train) / len(fold.val))]
+            some = stream(0, "level").choice(len(worth), LEVEL_ROWS, p=worth / worth.sum())
+            values = np.concatenate([levelled[is_out], choice.blended(in_domain.values[:, is_in])])[some]
+            factors.append(_factors_to_level(values, predict(np.r_[fold.held_out, fold.val][some]).mean(0)))
+            levelled[is_out] = tilted(levelled[is_out], factors[-1])
+
+        def tuned_on(mask: Any) -> list[float] | None:
+            return headline.tuned_decision_weights(held_out.dataset, held_out.take(mask).rows, levelled[mask])
+
+        by_fold = [
+            BlendWeights(choice.weights, list(own * (tuned_on(~mask) or 1)))
+            for own, mask in zip(factors, held_out.masks(), strict=True)
+        ]
+        return cls(levelled, tuned_on(held_out.folds >= 0), by_fold)
+
+
+def _factors_to_level(probabilities: Floats, level: Floats) -> Floats:
+    """The factors under which the mean of the `tilted` probabilities is `level`."""
+    factors = np.ones(len(level))
+    for _ in range(50):
+        factors *= level / tilted(probabilities, factors).mean(0)
+    return factors
+
+
+def threshold_table(rows: Outcomes, parts: Parts) -> list[dict[str, Any]]:
+    """What follows from flagging the rows whose risk is above each of some thresholds."""
+    positive, weights = rows.readout.positive, rows.weights
+    risks, is_event = rows.values[:, positive], rows.y == positive
+    if is_event.all() or not is_event.any():
+        return []
+    exact = np.quantile(risks[is_event], 1 - np.array(RECALLS))
+    digits = 2 if np.ptp(exact) > 0.2 * exact.max() else 4
+    cuts = np.unique([float(f"{cut:.{digits}g}") for cut in exact])
+    cuts = cuts[(cuts > 0) & (cuts < 1)]
+
+    def recalls(part: Ints) -> Floats:
+        return np.asarray(weights_above(rows.take(part), cuts)[1] / (weights[part] @ is_event[part]))
+
+    false_alarms, hits = weights_above(rows, cuts) / weights.sum()
+    rate, flagged, odds = np.average(is_event, weights=weights), hits + false_alarms, cuts / (1 - cuts)
+    n_draws = effective_size(np.bincount(rows.unit_numbers, weights))
+    in_parts = [recalls(part) for part in parts.rows.values() if is_event[part].sum() >= LEAST_EVENTS]
+    with np.errstate(all="ignore"):  # a threshold may flag no row, or all
+        columns = {
+            "threshold": cuts,
+            "flagged": flagged,
+            "recall": hits / rate,
+            "recall_interval": wilson((hits / rate).clip(max=1), rate * n_draws).T,
+            "least_recall": np.min(in_parts, 0) if in_parts else cuts * np.nan,
+            "specificity": 1 - false_alarms / (1 - rate),
+            "precision": hits / flagged,
+            "precision_interval": wilson(hits / flagged, flagged * n_draws).T,
+            "npv": (1 - rate - false_alarms) / (1 - flagged),
+            "net_benefit": hits - odds * false_alarms,
+            "net_benefit_of_all": rate - odds * (1 - rate),
+        }
+    return [{name: values[i].tolist() for name, values in columns.items()} for i in range(len(cuts))]

@@ -1,0 +1,97 @@
+"""Whether a fit's held-out predictions show it to be of use, beside those of the constant.
+
+It `beats` the constant if its loss is clearly less, and that is no luck with a few domains' levels: it also ranks rows
+within domains, or the gain is clear with each domain as one draw. It only `ranks` if it does the former and its loss
+is not clearly less. It `misses` if it has one of those, and is still no better than the constant by the user's goal.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.evaluation.errors import loss_name, predicted_and_observed
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.validation import Validation, Validations, discrimination, share_saved
+
+FAR_RATIO, FAR_DIFFERENCE = 1.25, 0.25
+"""A level is far off if it is clearly beyond this factor, or this many of the target's standard deviations."""
+LEAST_MISTAKES_SAVED = 0.05
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The finding that a fit's page opens with."""
+
+    kind: Literal["none", "misses", "ranks", "beats"]
+    loss: str
+    """The metric that the next three go by."""
+    ours: float
+    constant: float
+    wins: int
+    """In how many of the domains or folds ours is less."""
+    far_off: list[str]
+    """The domains and groups whose level is far off."""
+    unranked: list[str]
+    """The domains and groups whose rows it clearly ranks worse than chance."""
+
+
+def verdict_of(
+    rows: Outcomes,
+    constant: Floats,
+    parts: list[Ints],
+    figures: Validations,
+    headline: Headline,
+    scores: dict[str, Any],
+) -> Verdict:
+    """`constant` has the constant's predictions for `rows`, and `scores` the figures that the page leads with."""
+    loss = "brier" if rows.task != "regression" else loss_name(headline, rows.task)
+    loss = headline.metric if headline.metric == "poisson_deviance" else loss
+    ours, theirs = rows.losses(loss), replace(rows, values=constant).losses(loss)
+
+    places, part_of = np.full(rows.values.shape, 0.5), np.full(len(rows), len(parts))
+    for number, part in enumerate(parts):
+        ranks = pd.DataFrame(rows.values[part]).rank().to_numpy().reshape(places[part].shape)
+        places[part], part_of[part] = (ranks - 0.5) / len(part), number
+    chance = 0 if rows.task == "regression" else 0.5
+    does_rank = discrimination(replace(rows, values=places)).low > chance
+    gains_by_row = share_saved(ours, theirs, rows).low > 0
+    gains_by_part = share_saved(ours, theirs, replace(rows, units=part_of)).low > 0
+
+    kind: Any = "beats" if gains_by_row and (does_rank or gains_by_part) else "ranks" if does_rank else "none"
+    of_constant = scores["candidates"]["constant"]
+    lead = (scores["blend"]["expected"] - of_constant["expected"]) * (1 if scores["higher_is_better"] else -1)
+    if of_constant["weight"] == 1:
+        kind = "none"
+    elif kind == "beats" and lead <= 0:
+        kind = "misses"
+
+    spread = float(np.std(predicted_and_observed(rows)[1]))
+    each = figures.parts | figures.groups
+    return Verdict(
+        kind,
+        loss,
+        float(np.average(ours, weights=rows.weights)),
+        float(np.average(theirs, weights=rows.weights)),
+        wins=sum(bool(rows.weights[part] @ (theirs - ours)[part] > 0) for part in parts),
+        far_off=[name for name, own in each.items() if loss != "mae" and _is_far_off(own, figures.is_ratio, spread)],
+        unranked=[name for name, own in each.items() if own.discrimination.high < chance],
+    )
+
+
+def accuracy_is_informative(rows: Outcomes, constant: Floats) -> bool:
+    """Whether the model clearly makes fewer mistakes than the constant, and by a margin that shows in the accuracy."""
+    ours, theirs = rows.losses("accuracy"), replace(rows, values=constant).losses("accuracy")
+    return share_saved(ours, theirs, rows).low > LEAST_MISTAKES_SAVED
+
+
+def _is_far_off(figures: Validation, is_ratio: bool, spread: float) -> bool:
+    _, low, high = figures.level
+    if is_ratio:
+        if low > FAR_RATIO or high < 1 / FAR_RATIO:
+            return True
+        low, high = (low - 1) * figures.expected, (high - 1) * figures.expected
+    return low > FAR_DIFFERENCE * spread or high < -FAR_DIFFERENCE * spread
