@@ -52,7 +52,7 @@ def estimates(
     The expected score is the mean over the domains or folds where it is defined. If the goal is the worst group, and
     no group spans two folds, it is the worst of them.
     """
-    values = np.stack([by_fold(held_out, choice, judged=True) for choice in choices])
+    values = np.stack([by_fold(held_out, choice, headline.judges_decisions) for choice in choices])
     scores = _scores(held_out, values, list(parts.rows.values()), headline)
     is_of_worst = headline.worst_group and _groups_are_within_folds(held_out)
     expected, interval = headline.score.worst(scores) if is_of_worst else mean_of_defined(scores), None
@@ -61,7 +61,7 @@ def estimates(
         expected = ratio((np.nan_to_num(scores) * counted_weights).sum(1), counted_weights.sum(1))
         interval = list(expectation.interval()[1:])
 
-    own_values = np.stack([by_fold(in_domain, choice, judged=True) for choice in choices])
+    own_values = np.stack([by_fold(in_domain, choice, headline.judges_decisions) for choice in choices])
     familiar = mean_of_defined(_scores(in_domain, own_values, list(map(np.flatnonzero, in_domain.masks())), headline))
 
     figures = []

@@ -164,3 +164,9 @@ def test_any_text_is_a_rule_or_is_refused(kind, rest):
         return
     assert 0 < rule.value < np.inf
     assert DecisionRule.parsed(f"{rule.kind}={rule.value}") == rule
+
+
+def test_a_rule_does_not_change_a_score_of_probabilities():
+    rows = claims(900, 0, offset=-3)
+    plain = fit(rows, metric="log_loss").summary["found"]["blend"]
+    assert fit(rows, metric="log_loss", decide="recall=0.9").summary["found"]["blend"] == plain
