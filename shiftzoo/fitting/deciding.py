@@ -3,7 +3,8 @@
 A fold's models have trained on other domains than the final ones, and so can predict a far higher or lower level. A
 threshold that was set on their probabilities would then flag other rows than it was meant to. So all thresholds go by
 the `levelled` probabilities: the held-out ones under the final weights, with each fold's log odds shifted until its
-models have the final blend's mean over the rows of all its domains. What they miss about the held-out domains stays.
+models have the final blend's mean over the rows of all its domains. Of what they miss about the level of the held-out
+domains, that removes as much as those domains' share of the rows.
 """
 
 from collections.abc import Callable

@@ -49,8 +49,9 @@ class Evidence:
         scores, ranking = self._scores(self.headline), {}
         if self.headline == Headline("accuracy") and (dataset.decide or not accuracy_is_informative(rows, constant)):
             ranking = self._scores(Headline("auroc"))
-        judged_apart = dataset.domain_fields if parts.unit == "domain" and len(dataset.domain_fields) == 1 else []
-        figures = Validations.of(rows, parts.rows, [field for field in rows.fields if field not in judged_apart])
+        spans_folds = dataset.times is not None and predictor.config.domain  # and so is a group like any other
+        fields = [field for field in rows.fields if spans_folds or field not in dataset.domain_fields]
+        figures = Validations.of(rows, parts.rows, fields)
         verdict = verdict_of(rows, constant, list(parts.rows.values()), figures, self.headline, ranking or scores)
         columns = column_report(predictor, dataset)
         found = {

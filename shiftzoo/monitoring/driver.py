@@ -58,6 +58,8 @@ class Evaluation:
     def __init__(self, inquiry: Inquiry, metric: str | None = None) -> None:
         self.inquiry, self.predictor, roles = inquiry, inquiry.predictor, inquiry.roles
         self.metric = Headline(headline_of(self.predictor, metric).metric).about(self.predictor.dataset)
+        if metric is None and self.metric.metric == "accuracy" and self.predictor.dataset.decide:
+            self.metric = Headline("auroc")  # such a rule gives up accuracy on purpose
         self.source, self.reference = inquiry.source_and_reference()
         summaries = self.reference.summaries or []
         columns = [summary.column for summary in summaries]

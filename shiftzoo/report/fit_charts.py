@@ -19,7 +19,7 @@ def fit_charts(found: Found) -> dict[str, str]:
     figures: dict[str, Figure] = {}
     with matplotlib.rc_context(STYLE):
         if found["validation"]:
-            figures |= {"forest": _forest(found), "curves": _curves(found["validation"])}
+            figures |= {"forest": _forest(found), "curves": _curves(found["validation"], found["thresholds"])}
         if found["effects"]:
             figures["effects"] = _effects(found["effects"][:MOST_EFFECTS])
         return {name: svg_url(figure) for name, figure in figures.items()}
@@ -69,7 +69,7 @@ def _forest(found: Found) -> Figure:
     return figure
 
 
-def _curves(validation: dict[str, Any]) -> Figure:
+def _curves(validation: dict[str, Any], thresholds: list[dict[str, Any]]) -> Figure:
     """The calibration, on axes that end where the predictions do, and for two classes the ROC curve."""
     figure, (left, right) = _panels((1, 2), 4.2, 0.9, wspace=0.25)
     curve = validation["calibration"]
@@ -82,7 +82,11 @@ def _curves(validation: dict[str, Any]) -> Figure:
     right.set_visible(validation["roc"] is not None)
     if validation["roc"]:
         right.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=0.8)
-        right.plot(*validation["roc"], color=BLUE)
+        right.plot(*validation["roc"], color=BLUE, label="as held out")
+        if thresholds:
+            shares = np.array([[1 - row["specificity"], row["recall"]] for row in thresholds])
+            right.plot(*shares.T, "o", color=ORANGE, markersize=4, label="the table's thresholds, levelled")
+            right.legend(loc="lower right", frameon=False)
         right.set(title="ROC curve", xlabel="1 - specificity", ylabel="recall (sensitivity)")
     return figure
 

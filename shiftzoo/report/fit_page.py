@@ -20,6 +20,7 @@ MOST_LISTED = 100
 def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
     """The variables of the page's template."""
     goal, giveaways = upgraded_fit(summary["found"]), summary.get("giveaways", [])
+    goal["weight"] = config.get("weight")
     found = goal | goal["ranking"] | {"goal": goal}
     if is_useless(found):
         found |= {"effects": [], "thresholds": []}
@@ -32,7 +33,7 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
         "verdict": score_sentences(found),
         "warnings": [message for message in summary.get("warnings", []) if message != giveaway_warning(giveaways)],
         "cautions": cautions(found, summary),
-        "validation": _validation(found, config.get("weight")),
+        "validation": _validation(found),
         "thresholds": _thresholds(found),
         "decisions": _decision_table(found),
         "effects": _effects(found),
@@ -45,7 +46,8 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
         "unit": found["unit"],
         "n_rows": f"{found['n_rows']:,}",
         "target": config.get("target"),
-        "weight": config.get("weight"),
+        "weight": found["weight"],
+        "n_held_out": found["validation"] and f"{found['validation']['all']['rows']:,}",
         "imputes_by_em": config.get("impute") == "em",
         "members": [
             f"{name}: {', '.join(f'{option} = {value:g}' for option, value in options.items())}"
@@ -61,8 +63,8 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
     }
 
 
-def _validation(found: Found, weight: str | None) -> TextTable | None:
-    figures = found["validation"]
+def _validation(found: Found) -> TextTable | None:
+    figures, weight = found["validation"], found["weight"]
     if not figures:
         return None
 
@@ -126,10 +128,11 @@ def _thresholds(found: Found) -> TextTable | None:
     ]
     caption = (
         f"What followed, held out, from flagging the rows whose probability of '{found['positive']}' is over a "
-        "threshold, with 95% intervals. Each fold's probabilities were first moved to the final model's level, and are "
-        "the levelled_prob of val_pred.csv. The net benefit counts the rows found, less the false alarms times the "
-        "threshold's odds, in 1,000 rows. Beside it is that of flagging all rows or none. The figures vary much with a "
-        "domain's own rate. To set a threshold, run the same command with --decide "
+        f"threshold, with 95% intervals.{_by_weight(found)} So that the thresholds suit the final model, each fold's "
+        "probabilities were first moved to its level: they are the levelled_prob of val_pred.csv. That removes part of "
+        "each domain's miss in level, so these figures are kinder than the ones above, and a new domain may do worse. "
+        "The net benefit counts the rows found, less the false alarms times the threshold's odds, in 1,000 rows. "
+        "Beside it is that of flagging all rows or none. To set a threshold, run the same command with --decide "
         f"threshold={thresholds[len(thresholds) // 2]['threshold']:g} or the like, which trains nothing again."
     )
     return TextTable(caption, ["threshold", *shares.values(), "net benefit", "without a model"], rows)
@@ -178,7 +181,8 @@ def _decision_table(found: Found) -> TextTable | None:
     ]
     caption = (
         f"Recall is the share of the rows of '{name}' that it flagged, and precision the share of its flags that were "
-        "right. Any threshold was set on the other folds."
+        f"right.{_by_weight(found)} Any threshold was set on the other folds. "
+        + ("It goes by the levelled probabilities." if found["decide"] else "The probabilities are not levelled here.")
     )
     return TextTable(
         caption, [found["unit"], "rows", f"rows of '{name}'", "recall", "precision", "share flagged"], rows
@@ -224,6 +228,10 @@ def _columns(found: Found) -> TextTable | None:
     )
     header = ["column", "kind", "values", "missing", "most in a domain", "reliance", "differs between domains"]
     return TextTable(caption, header, rows[:MOST_LISTED]) if rows else None
+
+
+def _by_weight(found: Found) -> str:
+    return f" Every share is one of the rows' '{found['weight']}'." if found["weight"] else ""
 
 
 def _plain(value: float) -> str:

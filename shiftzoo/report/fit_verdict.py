@@ -23,10 +23,14 @@ def opening(found: Found, summary: dict[str, Any]) -> tuple[list[str], bool]:
     verdict = Verdict(**found["verdict"])
     if leak:
         return [*leak, "Do not deploy this model unless that is known in time. The figures below rest on it."], True
-    losses = f"{LOSSES[verdict.loss]} was {figure(verdict.ours)}, and the constant's {figure(verdict.constant)}"
+    change = verdict.ours / verdict.constant - 1 if verdict.constant else 0
+    losses = (
+        f"Over all held-out rows, its {LOSSES[verdict.loss]} of {figure(verdict.ours)} was {abs(change):.1%} "
+        f"{'less' if change < 0 else 'more'} than the constant's"
+    )
     if verdict.kind == "none":
         said = (
-            f"This model is not clearly better than a constant, which ignores the inputs. Held out, its {losses}. Do "
+            f"This model is not clearly better than a constant, which ignores the inputs. {losses}. Do "
             "not deploy it. It needs more rows, or inputs that bear on the target."
         )
     elif verdict.kind == "misses":
@@ -39,13 +43,13 @@ def opening(found: Found, summary: dict[str, Any]) -> tuple[list[str], bool]:
         is_weak = found["metric"] == "AUROC" and found["interval"] and found["interval"][0] <= 0.5
         how = "a little better than chance, though in a new domain it may not" if is_weak else "better than chance"
         said = (
-            f"This model ranks rows {how}. Its {what} were no better than a constant, which ignores the inputs: its "
-            f"{losses}. Do not deploy it as it is. First {ADAPT}."
+            f"This model ranks rows {how}. Its {what} were not clearly better than a constant, which ignores the "
+            f"inputs. {losses}. Do not deploy it as it is. First {ADAPT}."
         )
     else:
         concerns = list(_concerns(found, verdict, summary))
         said = (
-            f"This model beats a constant, which ignores the inputs. Held out, its {losses}; it was less in "
+            f"This model beats a constant, which ignores the inputs. {losses}, and it was less in "
             f"{verdict.wins} of {len(found['parts'])} {found['unit']}s. "
         )
         if concerns:

@@ -81,6 +81,8 @@ def _limits(found: Found) -> Iterator[str]:
         odds = f" Even one like these has a {2 / (n + 1):.0%} chance to lie outside that range."
         has_odds = found["unit"] == "domain" and 1 < n <= MOST_FOR_RANGE and not found["interval"]
         yield "A new domain or period can differ in ways that these do not." + (odds if has_odds else "")
+        if found["interval"]:
+            yield f"The score to expect counts the {found['unit']}s nearly alike, and so is not that of all rows."
     ours, sign = found["blend"]["expected"], 1 if found["higher_is_better"] else -1
     for name in found["references"]:
         theirs, is_the_blend = found["candidates"][name]["expected"], found["candidates"][name]["weight"] == 1
@@ -96,7 +98,9 @@ def _limits(found: Found) -> Iterator[str]:
     if weight >= 0.5:
         said = f"The blend is {weight:.0%} the constant, since the models did little better"
         advice = f" in [{_least_gain(found)}]. If that is unlike any to come, leave it out of the data, and fit again"
-        yield f"{said}." if found["folds"]["kind"] == "rows" or found["worst_group"] else f"{said}{advice}."
+        gains_elsewhere = not found["verdict"] or found["verdict"]["kind"] == "beats"
+        is_of_one_domain = gains_elsewhere and found["folds"]["kind"] != "rows" and not found["worst_group"]
+        yield f"{said}{advice}." if is_of_one_domain else f"{said}."
     leaned_on = (column for column in found["columns"] if column["reliance"] > LEANED_ON)
     if risky := [column["column"] for column in leaned_on if (column["domain_share"] or 0) > DIFFERS]:
         yield f"It leans on columns that differ much between domains, so check them in a new one: {listing(risky)}."
@@ -152,6 +156,8 @@ def _how_it_decided(found: Found, overall: dict[str, Any]) -> str:
         f"{asked} out, it found {overall['recall']:.0%} of the {events} rows of '{name}'. It flagged "
         f"{overall['flagged']:.1%} of all rows, and {overall['precision']:.0%} of those were '{name}'."
     )
+    if found["weight"]:
+        said += f" Those are shares of their '{found['weight']}', and not of the number of rows."
     if not found["decide"] and overall["recall"] < 0.5:
         said += " To find more, run it again with --decide recall=0.8 or the like."
     rule = DecisionRule.parsed(found["decide"]) if found["decide"] else None

@@ -104,9 +104,10 @@ def _decisions(found: Findings) -> Iterator[str]:
     dataset, figures = found.inquiry.predictor.dataset, found.errors and found.errors.decisions
     if dataset.decide and dataset.decision_weights and figures:
         threshold, name = dataset.decision_weights[1 - dataset.positive], dataset.positive_name
+        by_weight = " by weight" if found.inquiry.roles.weight else ""
         yield (
-            f"At its threshold of {threshold:.3g} it flagged {figures['flagged']:.1%} of the labelled rows. For "
-            f"'{name}', its recall is {figure(figures['recall'])} and its precision {figure(figures['precision'])}."
+            f"At its threshold of {threshold:.3g} it flagged {figures['flagged']:.1%} of the labelled rows{by_weight}. "
+            f"For '{name}', its recall is {figure(figures['recall'])} and its precision {figure(figures['precision'])}."
         )
 
 

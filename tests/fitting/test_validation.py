@@ -110,6 +110,7 @@ def test_a_model_of_noise_is_called_no_better_than_the_constant_first(target, se
     _, _, page = fit(rows.drop(columns="dose"), target, models=["extra_trees"])
     assert verdicts(page)[0].startswith("This model is not clearly better than a constant")
     assert "Choosing a threshold" not in page
+    assert "leave it out of the data" not in page
     assert "effects of its main inputs" not in page
 
 
@@ -158,6 +159,7 @@ def test_evaluate_leads_with_how_the_rule_held():
         score(new.ill, flagged, pos_label="yes") for score in (metrics.recall_score, metrics.precision_score)
     )
     assert found["verdict"][0].endswith(f"its recall is {recall:.3f} and its precision {precision:.3f}.")
+    assert found["metric"] == "AUROC"
     assert found["decisions"]["recall"] == pytest.approx(recall)
 
 
@@ -211,6 +213,15 @@ def test_a_rate_with_exposures_has_a_slope_in_logarithms_and_adapts():
     assert new.years @ new.ill / (new.years @ adapted.prediction) == pytest.approx(1, abs=0.08)
     assert adapted.lower.max() == 0
     assert "targets are 0" in adapted.attrs["coverage"]
+
+
+def test_periods_are_listed_once_and_weighted_shares_are_called_so():
+    rows = clinic(600, 0, "ABC").assign(day=np.arange(600), worth=lambda it: it.age / 50)
+    _, found, page = fit(rows, domain=None, time="day", weight="worth", decide="recall=0.8")
+    assert found["validation"]["groups"] == {}
+    assert "Those are shares of their 'worth'" in page
+    assert "Only 480 rows were predicted" in page
+    assert list(fit(rows, time="day")[1]["validation"]["groups"]) == ["site = A", "site = B", "site = C"]
 
 
 def test_few_whole_counts_are_numbers_under_a_metric_for_numbers():
