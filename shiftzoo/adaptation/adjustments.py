@@ -24,12 +24,14 @@ from shiftzoo.core.arrays import Floats, Ints, effective_size
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.inputs import categories_of, is_matrix, matrix_of
+from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.io.column import Column
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.source import Source
 from shiftzoo.predictors.adapted import Adjustment, Basis, Terms
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.boosting import REPEATABLE_TREES, leaf_parameters, lightgbm_module, objective_for
+from shiftzoo.predictors.reliance import needs_more, reliance, rows_to_shuffle
 
 FEW_ROWS = 300
 LEAST_DOMAIN_MOVE = 0.02
@@ -37,6 +39,8 @@ LEAST_DOMAIN_MOVE = 0.02
 MOST_FEATURES = {"inputs": 40, "bends": 30, "domains": 60}
 """For one output. More outputs share twice as many."""
 N_WAVES, MOST_INPUTS_TO_BEND, ROWS_FOR_DIRECTIONS, N_TREES = 256, 500, 500, 100
+MOST_SHUFFLED, LEAST_IMPORTANCE = 100, 0.3
+"""Up to so many columns, an input's prior variance goes by this constant plus its column's reliance over the mean."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def cross_fitted(
     seed: int,
 ) -> CrossFitted:
     """Adjust the model of `terms` to their rows. `before` has the rows' labels, and the model's own predictions."""
-    units = _input_units(terms.inputs)
+    units = _input_units(terms.inputs, _importances(terms))
     terms.basis = _basis(terms, units, domain, source)
     adjuster = _Adjuster(terms, units, before, family, _usual_noise(terms.model, held_out))
     subjects = before.unit_numbers
@@ -176,7 +180,17 @@ def _usual_noise(model: Predictor, held_out: Outcomes | None) -> float | None:
     return float(np.average(residuals**2, weights=weights**2) / variance)
 
 
-def _input_units(x: Any) -> Floats:
+def _importances(terms: Terms) -> Floats | float:
+    """A factor for each input of a table, since an effect that the model leans on is the likelier to have moved."""
+    table = terms.rows.store
+    if not isinstance(table, TypedColumns) or len(table.layout.columns) > MOST_SHUFFLED or needs_more(terms.model):
+        return 1.0
+    order = stream(0, "importances").permutation(len(terms.rows))[: rows_to_shuffle(len(table.layout.columns))]
+    shares = reliance(terms.model, table.take(terms.rows.x[order]))
+    return np.asarray(np.sqrt(LEAST_IMPORTANCE + shares * len(shares)).repeat(table.layout.input_widths))
+
+
+def _input_units(x: Any, importances: Floats | float) -> Floats:
     """A factor for each input, under which their variances add up to 1. It is 0 for an input that does not vary."""
     squares = x.power(2) if sparse.issparse(x) else x**2
     variances = np.ravel(squares.mean(0)) - np.ravel(x.mean(0)) ** 2
@@ -185,7 +199,7 @@ def _input_units(x: Any) -> Floats:
         return np.zeros(len(variances))
     # An input that spreads more than the usual one must not drown the others.
     limit = max(1, np.median(variances[varies]))
-    units = varies * np.sqrt(limit / np.maximum(variances, limit))
+    units = varies * importances * np.sqrt(limit / np.maximum(variances, limit))
     return np.asarray(units / np.sqrt(variances @ units**2))
 
 

@@ -30,8 +30,7 @@ from shiftzoo.monitoring.observed import Sample, observe
 from shiftzoo.monitoring.source import trained_on
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.reliance import stored_reliance
-from shiftzoo.predictors.wrapper import innermost
+from shiftzoo.predictors.reliance import needs_more, stored_reliance
 
 BESIDE_THE_HEADLINE = {
     "classification": ("accuracy", "balanced_accuracy", "auroc", "brier"),
@@ -102,7 +101,7 @@ class Evaluation:
 
     def _reliance(self) -> dict[str, float]:
         """How much the model leans on each column, unless it takes more than a row's inputs."""
-        if not self.summaries or getattr(getattr(innermost(self.predictor), "model", None), "informed", False):
+        if not self.summaries or needs_more(self.predictor):
             return {}
         return stored_reliance(self.calibrated, self.summaries, self.new.rows)
 

@@ -18,6 +18,7 @@ from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.encoding.typed import Layout, TypedColumns
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.made_up import made_up_rows, threads_of, values_for
+from shiftzoo.predictors.wrapper import innermost
 
 SHUFFLED_ROWS, MOST_ROWS, LEAST_ROWS = 20_000, 500, 20
 """The rows that are predicted in all, and the bounds for each column."""
@@ -26,6 +27,11 @@ SHUFFLED_ROWS, MOST_ROWS, LEAST_ROWS = 20_000, 500, 20
 def rows_to_shuffle(n_columns: int) -> int:
     """On how many rows the reliance on each of so many columns is measured."""
     return int(np.clip(SHUFFLED_ROWS // n_columns, LEAST_ROWS, MOST_ROWS))
+
+
+def needs_more(predictor: Predictor) -> bool:
+    """Whether its network takes more than a row's inputs, so that it cannot predict for shuffled or made-up rows."""
+    return bool(getattr(getattr(innermost(predictor), "model", None), "informed", False))
 
 
 def reliance(predictor: Predictor, table: TypedColumns) -> Floats:
