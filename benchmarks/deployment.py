@@ -3,6 +3,7 @@
     python benchmarks/real_shifts.py FOLDER --models MODELS
     python benchmarks/deployment.py adapt FOLDER MODELS [--labels 30] [--source]
     python benchmarks/deployment.py expected FOLDER MODELS
+    python benchmarks/deployment.py explain FOLDER MODELS
     python benchmarks/deployment.py estimates FOLDER [FOLDER ...] MODELS
     python benchmarks/deployment.py drift FOLDER [--samples 200]
     python benchmarks/deployment.py causes
@@ -13,6 +14,8 @@ errors are as in `real_shifts.py`. A width is a set's number of classes, or an i
 of the source's target. The interval score is that length plus 20 times the distance by which the interval misses.
 
 `expected` counts the new domains of 20 rows or more whose score lies in the interval that `evaluate` expected for it.
+`explain` times `predict --explain 3` on 1,000 rows. For 6 to 10 columns, it sets 50 rows' contributions beside the
+exact ones: the error is the sum of their distances over the sum of their sizes.
 `estimates` sets what `evaluate` says without labels beside the score with them. `drift` trains a linear model on half
 of each source, and evaluates samples of 200 of the other rows: as they are, and with one column spoiled. `causes` takes
 made-up shifts of the inputs alone, and of their relation to the label alone. `size` evaluates the table of
@@ -27,6 +30,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -34,6 +38,7 @@ from real_shifts import N_KEPT_FOR_ADAPTING, SHIFTZOO, Task, print_row, run, tim
 from table_size import write_table
 
 import shiftzoo
+from shiftzoo.predictors import explained
 
 METRICS = {
     "classification": ["accuracy", "balanced_accuracy", "f1", "auroc", "average_precision", "log_loss", "brier"],
@@ -203,10 +208,37 @@ def size(args: argparse.Namespace) -> None:
                 print_row(f"`{command}`", f"{n_rows:,}", f"{seconds:.1f}", f"{gigabytes:.2f}")
 
 
+def explain(args: argparse.Namespace) -> None:
+    print_header("Task", "Columns", "Seconds", "Over plain `predict`", "Error", "Same first reason")
+    for name, _, new in tasks_in(args.folder, models=args.models):
+        with tempfile.TemporaryDirectory() as folder:
+            new.sample(1000, replace=len(new) < 1000, random_state=0).to_csv(Path(folder, "new.csv"), index=False)
+            command = [*SHIFTZOO, "predict", args.models / name, Path(folder, "new.csv"), "--output"]
+            plain, seconds = (
+                run([*command, Path(folder, "a.csv")]),
+                run([*command, Path(folder, "b.csv"), "--explain", 3]),
+            )
+        model = shiftzoo.load_run(args.models / name)
+        n_columns, errors = len(model.summary["found"]["columns"]), ["", ""]
+        if explained.MOST_EXACT < n_columns <= 10:
+            estimated = contributions(model, new[:50], n_columns)
+            with mock.patch.object(explained, "MOST_EXACT", n_columns):
+                exact = contributions(model, new[:50], n_columns)
+            error = (estimated - exact).abs().sum().sum() / exact.abs().sum().sum()
+            errors = [f"{error:.1%}", f"{(estimated.abs().idxmax(axis=1) == exact.abs().idxmax(axis=1)).mean():.0%}"]
+        print_row(name, str(n_columns), f"{seconds:.1f}", f"{seconds / plain:.1f}", *errors)
+
+
+def contributions(model: shiftzoo.Run, rows: pd.DataFrame, n_columns: int) -> pd.DataFrame:
+    """Rows x columns."""
+    found, numbers = model.predict(rows, explain=n_columns, force=True).to_dict("records"), range(1, n_columns + 1)
+    return pd.DataFrame([{row[f"reason_{k}"]: row[f"contribution_{k}"] for k in numbers} for row in found]).fillna(0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    each = {it: commands.add_parser(it.__name__) for it in (adapt, expected, estimates, drift, causes, size)}
+    each = {it: commands.add_parser(it.__name__) for it in (adapt, expected, explain, estimates, drift, causes, size)}
     for function, own in each.items():
         own.set_defaults(function=function)
     each[adapt].add_argument("folder", type=Path)
@@ -214,8 +246,9 @@ def main() -> None:
     each[adapt].add_argument("--labels", type=int, default=N_KEPT_FOR_ADAPTING, choices=range(20, 101), metavar="N")
     each[adapt].add_argument("--source", action="store_true", help="also give it the source's rows")
     each[adapt].add_argument("--seed", type=int, default=0)
-    each[expected].add_argument("folder", type=Path)
-    each[expected].add_argument("models", type=Path)
+    for function in (expected, explain):
+        each[function].add_argument("folder", type=Path)
+        each[function].add_argument("models", type=Path)
     each[estimates].add_argument("folders", type=Path, nargs="+")
     each[estimates].add_argument("models", type=Path)
     each[drift].add_argument("folder", type=Path)

@@ -26,15 +26,15 @@ from shiftzoo.predictors.boosting import REPEATABLE_TREES
 MOST_ROWS, MOST_CELLS = 100_000, 4_000_000
 LEAST_HELD_OUT = 20
 MEASURED_ERRORS: dict[str, tuple[float, float]] = {
-    "accuracy": (0.08, 0.24),
-    "balanced_accuracy": (0.04, 0.17),
-    "f1": (0.08, 0.33),
-    "auroc": (0.05, 0.21),
-    "average_precision": (0.09, 0.5),
-    "log_loss": (0.18, 0.62),
-    "brier": (0.07, 0.22),
-    "rmse": (1.4, 2.4),
-    "mae": (1.4, 2.5),
+    "accuracy": (0.09, 0.26),
+    "balanced_accuracy": (0.05, 0.22),
+    "f1": (0.09, 0.4),
+    "auroc": (0.07, 0.22),
+    "average_precision": (0.1, 0.59),
+    "log_loss": (0.21, 0.82),
+    "brier": (0.07, 0.23),
+    "rmse": (1.4, 2.5),
+    "mae": (1.5, 2.6),
 }
 """How far off each estimate was on average and at most, on real shifts, by `benchmarks/deployment.py estimates`.
 

@@ -4,12 +4,14 @@ A column's contribution is its Shapley value: how far the row's value of it move
 typical rows, as a mean over the orders in which the columns can get their values. The 8 typical rows are made up from
 the run's summaries, so they hold no real row, and a row's reasons do not depend on the rows beside it.
 
-Up to 5 columns the values are exact. With more, each typical row gets one order of the columns and its reverse, which
-is still exact where no three columns act together. Either way they add up to the prediction, less the `baseline`.
+Up to 5 columns the values are exact. With more, each typical row gets one to four orders of the columns and their
+reverses, which is still exact where no three columns act together. Either way they add up to the prediction, less the
+`baseline`.
 """
 
 import dataclasses
 import itertools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,8 @@ from shiftzoo.predictors.wrapper import WrapperPredictor
 
 N_TYPICAL, N_DEALS = 8, 64
 MOST_EXACT, MOST_COLUMNS = 5, 2000
+MOST_STEPS = 24
+"""A typical row gets as many orders as fit into so many columns, and fewer for many classes, which are slower."""
 ROWS_AT_ONCE, CELLS_AT_ONCE = 16_000, 2_000_000
 
 
@@ -120,10 +124,11 @@ def shapley_values(
     A row keeps its domain in `groups` throughout, so an offset for that domain is part of its baseline.
     """
     layout, n_rows = rows.layout, len(rows.values)
+    n_orders = max(1, MOST_STEPS // (len(layout.columns) * math.ceil(predictor.dataset.n_outputs / 3)))
 
     def against(number: int) -> Floats:
         """Rows x (the prediction for this typical row, and then the columns' contributions)."""
-        members, weights = _coalitions(len(layout.columns), stream(number, "order of columns"))
+        members, weights = _coalitions(len(layout.columns), n_orders, stream(number, "order of columns"))
         found = []
         n_at_once = max(1, min(ROWS_AT_ONCE, CELLS_AT_ONCE // layout.edges[-1].clip(1)) // len(members))
         for start in range(0, n_rows, n_at_once):
@@ -144,7 +149,7 @@ def shapley_values(
     return mean[:, 0], mean[:, 1:]
 
 
-def _coalitions(n: int, rng: np.random.Generator) -> tuple[Any, Floats]:
+def _coalitions(n: int, n_orders: int, rng: np.random.Generator) -> tuple[Any, Floats]:
     """Two arrays of sets x columns: the members of each set, and the weight of its prediction in each Shapley value.
 
     The first set is empty.
@@ -154,7 +159,7 @@ def _coalitions(n: int, rng: np.random.Generator) -> tuple[Any, Floats]:
         n_others = members.sum(1, keepdims=True) - members
         return members, np.where(members, 1, -1) / (n * special.comb(n - 1, n_others))
     # The columns join one at a time, and then leave in the same order.
-    places, steps = rng.permutation(n), np.arange(2 * n + 1)[:, np.newaxis]
-    members = (places < steps) & (steps <= places + n)
+    steps, orders = np.arange(1, 2 * n + 1)[:, np.newaxis], [rng.permutation(n) for _ in range(n_orders)]
+    members = np.vstack([np.zeros(n, bool), *((places < steps) & (steps <= places + n) for places in orders)])
     gains = np.diff(members.astype(np.float64), axis=0)
-    return members, (np.pad(gains, ((1, 0), (0, 0))) - np.pad(gains, ((0, 1), (0, 0)))) / 2
+    return members, (np.pad(gains, ((1, 0), (0, 0))) - np.pad(gains, ((0, 1), (0, 0)))) / (2 * n_orders)
