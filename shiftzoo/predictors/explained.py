@@ -31,6 +31,7 @@ from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.made_up import made_up_rows, threads_of, values_for
 from shiftzoo.predictors.reference import Reference
+from shiftzoo.predictors.reliance import needs_more
 from shiftzoo.predictors.stored_reference import stored_reference
 from shiftzoo.predictors.wrapper import WrapperPredictor
 
@@ -58,7 +59,11 @@ class ExplainedPredictor(WrapperPredictor):
         if self.classes:
             explained += self.dataset.positive if len(self.classes) == 2 else predictions.decisions
         predicted = predictions.values.reshape(len(rows), -1)[each, explained]
-        baseline, contributions = shapley_values(self.inner, rows.store.take(rows.x), groups, explained, self.typical)
+        names = np.array([fitted.column for fitted in self.dataset.preprocessing], object)
+        as_given = [groups.find(name, "--explain") for name in names]
+        only_inputs = [own for name, own in zip(names, as_given, strict=True) if name not in self.dataset.fields]
+        domains = groups.take(each).without(*only_inputs)  # which are copied for every made-up row
+        baseline, contributions = shapley_values(self.inner, rows.store.take(rows.x), domains, explained, self.typical)
         scale = self.dataset.target_scale
         if not np.allclose(baseline + contributions.sum(1), predicted, atol=1e-5 * (scale.std if scale else 1)):
             raise UserError(
@@ -66,8 +71,7 @@ class ExplainedPredictor(WrapperPredictor):
                 "explain it. Leave out --explain."
             )
 
-        names = np.array([fitted.column for fitted in self.dataset.preprocessing], object)
-        cells = np.array([Column(groups, groups.find(name, "--explain")).cells.to_pylist() for name in names], object)
+        cells = np.array([Column(groups, name).cells.to_pylist() for name in as_given], object)
         ranked = np.argsort(-np.abs(contributions), axis=1, kind="stable")[:, : self.n_reasons]
         reasons: dict[str, Any] = {"baseline": baseline}
         for number, columns in enumerate(ranked.T, start=1):
@@ -108,7 +112,8 @@ def typical_rows(predictor: Predictor, reference: Reference) -> TypedColumns:
     middles = np.tile((np.arange(N_TYPICAL)[:, np.newaxis] + 0.5) / N_TYPICAL, (N_DEALS, 1, len(layout.columns)))
     levels = stream(0, "typical rows").permuted(middles, axis=1)
     dealt, best = made_up_rows(layout, reference.summaries or [], np.concatenate(levels)), 0
-    if held_out := reference.held_out:
+    held_out = reference.held_out
+    if held_out and not needs_more(predictor):
         means = values_for(predictor, dealt).reshape(N_DEALS, N_TYPICAL, -1).mean(1)
         real = reference.mean_prediction
         real = np.average(held_out.values, 0, held_out.weights) if real is None else real

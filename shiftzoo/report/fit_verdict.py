@@ -23,7 +23,7 @@ def opening(found: Found, summary: dict[str, Any]) -> tuple[list[str], bool]:
     verdict = Verdict(**found["verdict"])
     if leak:
         return [*leak, "Do not deploy this model unless that is known in time. The figures below rest on it."], True
-    change = verdict.ours / verdict.constant - 1 if verdict.constant else 0
+    change = verdict.ours / verdict.constant - 1 if verdict.ours is not None and verdict.constant else 0
     losses = (
         f"Over all held-out rows, its {LOSSES[verdict.loss]} of {figure(verdict.ours)} was {abs(change):.1%} "
         f"{'less' if change < 0 else 'more'} than the constant's"

@@ -6,6 +6,8 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import shiftzoo
 from helpers import clinic
@@ -80,6 +82,16 @@ def test_more_columns_are_exact_where_no_three_act_together_and_else_near(leaves
     found, exact = by_column(run.predict(new, explain=9)), over_all_orders(run, new)
     error = share * exact.abs().max().max()
     assert found.reindex(columns=exact.columns, fill_value=0).to_numpy() == pytest.approx(exact, abs=error)
+
+
+@given(st.integers(1, 12), st.integers(1, 4), st.integers(0, 1000))
+def test_each_of_two_columns_that_act_together_gets_half(n, n_orders, seed):
+    rng = np.random.default_rng(seed)
+    pairs = rng.normal(size=(n, n))
+    members, weights = explained._coalitions(n, n_orders, rng)
+    worth = 7 + np.einsum("si,ij,sj->s", members, pairs, members)
+    assert not members[0].any()
+    assert worth @ weights == pytest.approx((pairs.sum(0) + pairs.sum(1)) / 2)
 
 
 def test_a_linear_model_is_explained_by_its_slopes_and_each_value_s_distance_from_the_mean():
