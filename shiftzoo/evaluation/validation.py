@@ -149,7 +149,8 @@ def discrimination(rows: Outcomes) -> Estimate:
     present = np.unique(rows.y)
     if len(present) < 2:
         return Estimate()
-    areas, influences = zip(*(_area(rows.values[:, k], rows.y == k, weights) for k in present), strict=True)
+    ranked = [rows.readout.positive] if rows.values.shape[1] == 2 else present  # of two, both have the same area
+    areas, influences = zip(*(_area(rows.values[:, k], rows.y == k, weights) for k in ranked), strict=True)
     area, n_units = np.clip(np.mean(areas), 0, 1), _units_with(rows.y != np.bincount(rows.y).argmax(), units)
     if not 1e-12 < area < 1 - 1e-12:
         return Estimate(float(area))

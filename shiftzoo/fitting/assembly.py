@@ -13,7 +13,7 @@ from shiftzoo.fitting.blending import OutOfFold, choose
 from shiftzoo.fitting.candidates import REFERENCES
 from shiftzoo.fitting.deciding import Thresholds
 from shiftzoo.fitting.estimate import by_fold, parts_of
-from shiftzoo.fitting.findings import Evidence
+from shiftzoo.fitting.findings import FitEvidence
 from shiftzoo.fitting.giveaways import scores_without_giveaways
 from shiftzoo.fitting.like_domains import like_domains
 from shiftzoo.fitting.planning import Plan
@@ -66,7 +66,7 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     setup = dataclasses.replace(setup, dataset=dataclasses.replace(setup.dataset, decision_weights=decision_weights))
     predictor = learner.blend(setup, members)
 
-    evidence = Evidence(held_out, in_domain, parts_of(held_out, plan.folds), plan.headline, weights, thresholds)
+    evidence = FitEvidence(held_out, in_domain, parts_of(held_out, plan.folds), plan.headline, weights, thresholds)
     rows = train.take(np.concatenate([fold.held_out for fold in plan.folds.each]))
     found = evidence.findings(predictor, setup.dataset, rows)
     found |= {

@@ -40,7 +40,7 @@ class Thresholds:
     final: list[float] | None
     """The model's `decision_weights`."""
     by_fold: list[BlendWeights]
-    """How each fold is decided, under the threshold that the other folds set."""
+    """Under `--decide`, how each fold is decided by the threshold that the other folds set. Otherwise it is empty."""
 
     @classmethod
     def of(
@@ -65,10 +65,10 @@ class Thresholds:
         def tuned_on(mask: Any) -> list[float] | None:
             return headline.tuned_decision_weights(held_out.dataset, held_out.take(mask).rows, levelled[mask])
 
-        by_fold = [
-            BlendWeights(choice.weights, list(own * (tuned_on(~mask) or 1)))
-            for own, mask in zip(factors, held_out.masks(), strict=True)
-        ]
+        by_fold = []
+        if held_out.dataset.decide:
+            for own, mask in zip(factors, held_out.masks(), strict=True):
+                by_fold.append(BlendWeights(choice.weights, list(own * (tuned_on(~mask) or 1))))
         return cls(levelled, tuned_on(held_out.folds >= 0), by_fold)
 
 

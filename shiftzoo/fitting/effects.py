@@ -132,7 +132,8 @@ class _Regression:
 
     def __init__(self, x: Floats, y: Floats, rows: Outcomes) -> None:
         self.x, self.weights, units = x, rows.weights / rows.weights.sum(), rows.unit_numbers
-        centred = np.where(np.ptp(x, axis=0) > 0, x - self.weights @ x, 0)
+        self.varies = np.ptp(x, axis=0) > 0
+        centred = np.where(self.varies, x - self.weights @ x, 0)
         pulls = self.weights[:, np.newaxis] * centred @ np.linalg.pinv(centred.T * self.weights @ centred, 1e-10)
         self.slopes = pulls.T @ y
         self.residuals = y - self.weights @ y - centred @ self.slopes
@@ -143,7 +144,6 @@ class _Regression:
         sandwich = np.array([(np.bincount(units, pull * self.residuals) ** 2).sum() for pull in pulls.T])
         plain = (pulls**2).sum(0) * np.mean(self.residuals**2)
         self.errors = np.sqrt(np.maximum(sandwich, plain) * (units.max() + 1) / max(self.freedom, 1))
-        self.varies = np.ptp(x, axis=0) > 0
 
     def finding(self, j: int, n_tests: int) -> str:
         """What the domain shows of the effect at position `j`: holds, flips, fades or unclear."""

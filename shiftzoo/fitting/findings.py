@@ -21,7 +21,7 @@ from shiftzoo.predictors.base import Predictor
 
 
 @dataclass
-class Evidence:
+class FitEvidence:
     """The candidates' predictions on the folds, and how the blend is judged on each."""
 
     held_out: OutOfFold
@@ -39,7 +39,7 @@ class Evidence:
         """Each held-out row's prediction, under the weights that the other folds chose."""
         self.deciding: list[BlendWeights] = self._nested[0]
         """How each fold's decisions are made."""
-        if self.thresholds and self.held_out.dataset.decide:
+        if self.thresholds and self.thresholds.by_fold:
             self.deciding = self.thresholds.by_fold
 
     def findings(self, predictor: Predictor, dataset: Dataset, inputs: Rows) -> dict[str, Any]:

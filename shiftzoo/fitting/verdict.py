@@ -2,7 +2,7 @@
 
 It `beats` the constant if its loss is clearly less, and that is no luck with a few domains' levels: it also ranks rows
 within domains, or the gain is clear with each domain as one draw. It only `ranks` if it does the former and its loss
-is not clearly less. It `misses` if it has one of those, and is still no better than the constant by the user's goal.
+is not clearly less. It `misses` if it would beat the constant, but for being no better by the user's goal.
 """
 
 from dataclasses import dataclass, replace
@@ -21,12 +21,14 @@ FAR_RATIO, FAR_DIFFERENCE = 1.25, 0.25
 """A level is far off if it is clearly beyond this factor, or this many of the target's standard deviations."""
 LEAST_MISTAKES_SAVED = 0.05
 
+Kind = Literal["none", "misses", "ranks", "beats"]
+
 
 @dataclass(frozen=True)
 class Verdict:
     """The finding that a fit's page opens with."""
 
-    kind: Literal["none", "misses", "ranks", "beats"]
+    kind: Kind
     loss: str
     """The metric that the next three go by."""
     ours: float
@@ -61,13 +63,15 @@ def verdict_of(
     gains_by_row = share_saved(ours, theirs, rows).low > 0
     gains_by_part = share_saved(ours, theirs, replace(rows, units=part_of)).low > 0
 
-    kind: Any = "beats" if gains_by_row and (does_rank or gains_by_part) else "ranks" if does_rank else "none"
     of_constant = scores["candidates"]["constant"]
     lead = (scores["blend"]["expected"] - of_constant["expected"]) * (1 if scores["higher_is_better"] else -1)
+    kind: Kind
     if of_constant["weight"] == 1:
         kind = "none"
-    elif kind == "beats" and lead <= 0:
-        kind = "misses"
+    elif gains_by_row and (does_rank or gains_by_part):
+        kind = "misses" if lead <= 0 else "beats"
+    else:
+        kind = "ranks" if does_rank else "none"
 
     spread = float(np.std(predicted_and_observed(rows)[1]))
     each = figures.parts | figures.groups

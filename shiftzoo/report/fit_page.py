@@ -10,7 +10,7 @@ from shiftzoo.data.encoding.suspects import giveaway_warning
 from shiftzoo.fitting.estimate import MOST_FOR_RANGE
 from shiftzoo.report.fit_charts import figure_titles, fit_charts
 from shiftzoo.report.fit_verdict import opening
-from shiftzoo.report.fit_words import Found, cautions, is_useless, score_range, score_sentences, worst_first
+from shiftzoo.report.fit_words import Found, cautions, is_useless, n_scored, score_range, score_sentences, worst_first
 from shiftzoo.report.tables import TextTable, figure
 from shiftzoo.runs.migrations import upgraded_fit
 
@@ -199,8 +199,7 @@ def _models(found: Found) -> TextTable:
         f"The {found['title']}; {'higher' if found['higher_is_better'] else 'lower'} is better. The best single "
         "model's figure flatters it, since you pick it by that figure. The in-domain rows chose when training stopped."
     )
-    n_scored = sum(score is not None for score in found["blend"]["parts"])
-    spread = f"middle 80% of {found['unit']}s" if n_scored > MOST_FOR_RANGE else f"over the {found['unit']}s"
+    spread = f"middle 80% of {found['unit']}s" if n_scored(found) > MOST_FOR_RANGE else f"over the {found['unit']}s"
     header = ["model", "weight", "held out", spread, "in domain"]
     return TextTable(caption, header, [row("blend", found["blend"]), *(row(*item) for item in ranked)])
 

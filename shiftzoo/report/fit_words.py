@@ -51,7 +51,7 @@ def score_sentences(found: Found) -> str:
     if blend["expected"] is None:
         return f"The {metric} is undefined in every {unit}, so there is no estimate. Choose another --metric."
     where = {"domains": "in a new domain", "time": "in the time to come", "rows": "on new rows like these"}[kind]
-    n = _n_scored(found)
+    n = n_scored(found)
     among = f"the middle 80% of the {n} {unit}s" if n > MOST_FOR_RANGE else f"the {counted(n, unit)}"
     others = [f"the {name} gets {figure(found['candidates'][name]['expected'])}" for name in found["references"]]
     subject = f"among the {unit}s held out" if found["is_of_worst"] else f"to expect {where}"
@@ -77,7 +77,7 @@ def _limits(found: Found) -> Iterator[str]:
         flags = suggested_flags(found["like_domains"]) or ["With --domain or --time, whole domains are held out."]
         yield f"These were {found['folds']['sentence']} {' '.join(flags)}"
     else:
-        n = _n_scored(found)
+        n = n_scored(found)
         odds = f" Even one like these has a {2 / (n + 1):.0%} chance to lie outside that range."
         has_odds = found["unit"] == "domain" and 1 < n <= MOST_FOR_RANGE and not found["interval"]
         yield "A new domain or period can differ in ways that these do not." + (odds if has_odds else "")
@@ -125,7 +125,7 @@ def _calibration(found: Found) -> Iterator[str]:
 
 def _flips(found: Found) -> Iterator[str]:
     flips = [f"{effect['column']} (in {listing(effect['flips'], 3)})" for effect in found["effects"] if effect["flips"]]
-    if flips and not is_useless(found):
+    if flips:
         yield f"These columns' effects flip in some {found['unit']}s, and may in a new one: {'; '.join(flips)}."
 
 
@@ -191,7 +191,8 @@ def _least_gain(found: Found) -> str:
     return str(list(found["parts"])[np.nan_to_num(gains, nan=np.inf).argmin()])
 
 
-def _n_scored(found: Found) -> int:
+def n_scored(found: Found) -> int:
+    """In how many domains or folds the blend's score is defined."""
     return sum(score is not None for score in found["blend"]["parts"])
 
 
