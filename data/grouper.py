@@ -1,6 +1,5 @@
 """Groups: the combinations of the values of some metadata fields."""
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -78,13 +77,6 @@ class Grouper:
 
     def column_names(self) -> list[str]:
         """Each group's `group_field_str`. Names that would coincide end in `#` and the index."""
-        return list(_column_names(tuple(self.groupby_fields), tuple(map(tuple, self._values))))
-
-
-@functools.lru_cache(maxsize=8)
-def _column_names(fields: tuple[str, ...], values: tuple[tuple[str, ...], ...]) -> list[str]:
-    """They are kept, since scoring each of many domains apart asks for all names each time."""
-    grouper = Grouper(dict(zip(fields, values, strict=True)), fields)
-    names = [grouper.group_field_str(group) for group in range(grouper.n_groups)]
-    uses = Counter(names)
-    return [name if uses[name] == 1 and "#" not in name else f"{name}#{group}" for group, name in enumerate(names)]
+        names = [self.group_field_str(group) for group in range(self.n_groups)]
+        uses = Counter(names)
+        return [name if uses[name] == 1 and "#" not in name else f"{name}#{group}" for group, name in enumerate(names)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftzoo.core.arrays import Ints
+from shiftzoo.core.arrays import Ints, effective_size
 from shiftzoo.data.column_encoding import Record
 from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.signals import PROJECTED
@@ -97,10 +97,10 @@ def bare_summary(fitted: Record, n: int) -> Summary:
 
 
 def independent_share(units: Ints | None) -> float:
-    """How many independent rows each row is worth, if the rows of one unit are all alike (Kish 1965)."""
+    """How many independent rows each row is worth, if the rows of one unit are all alike."""
     if units is None or not len(units):
         return 1.0
-    return len(units) / float((np.unique(units, return_counts=True)[1] ** 2).sum())
+    return effective_size(np.unique(units, return_counts=True)[1]) / len(units)
 
 
 def distribution(values: Any) -> Any:

@@ -251,4 +251,13 @@ def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Refe
     last_time = earlier.last_time if new.times is None else float(np.nanmax(new.times))
     keys = None if keys is None else np.sort(keys)
     spread = earlier.spread and earlier.spread.with_held_out(new.rows, held_out.decisions)
-    return Reference(held_out, new.digests, keys, summaries, last_time, lacks_keys=_lacks_keys(earlier), spread=spread)
+    return Reference(
+        held_out,
+        new.digests,
+        keys,
+        summaries,
+        last_time,
+        lacks_keys=_lacks_keys(earlier),
+        spread=spread,
+        goes_by_ranking=earlier.goes_by_ranking,
+    )

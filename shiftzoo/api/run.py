@@ -25,7 +25,7 @@ from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
 from shiftzoo.predictors.explained import with_reasons
 from shiftzoo.predictors.input_check import InputCheck, training_summaries
-from shiftzoo.predictors.new_rows import predictions_for, reading_for
+from shiftzoo.predictors.new_rows import named_apart, predictions_for, reading_for
 from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
 from shiftzoo.predictors.wrapper import WrapperPredictor
 from shiftzoo.report.adaptation_words import adaptation_text
@@ -163,7 +163,7 @@ class Run:
         if path and source:
             write_predictions_file(path, iter([frame]), overwrite, lambda: columns_at(predictor, source, config))
         elif path:
-            numbered = frame.reset_index(drop=True).reset_index(names="row_id", allow_duplicates=True)
+            numbered = frame.reset_index(drop=True).reset_index(names="row_id")
             names = [str(name) for name in getattr(data, "columns", ())]
             write_predictions_file(path, iter([numbered]), overwrite, lambda: names)
         frame = self._typed(frame, ["prediction"])
@@ -250,11 +250,13 @@ class Run:
             table = frame_table(data, reading_for(predictor, config))
             copied = data.iloc[:, [table.names.index(table.find(name, "keep")) for name in keep]]
             frame = check.predict(table, predictor.encoder.encode(table)).to_frame()
-            return pd.concat([copied.reset_index(drop=True), frame], axis=1).set_axis(data.index)
+            copied = named_apart(copied.reset_index(drop=True), ["row_id", *frame])
+            return pd.concat([copied, frame], axis=1).set_axis(data.index)
         if keep:
             raise UserError("Only a table has columns to keep. Leave out keep.")
-        domains = None if groups is None else frame_table(pd.DataFrame({predictor.config.domain: list(groups)}))
-        return predictor.predict(data, domains).to_frame()
+        if groups is not None:
+            groups = frame_table(pd.DataFrame({name: list(groups) for name in predictor.domain_columns}))
+        return predictor.predict(data, groups).to_frame()
 
 
 def _with_text(flags: dict[str, Any]) -> dict[str, Any]:

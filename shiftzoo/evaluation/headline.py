@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError, listing, suggestion
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation import thresholds
 from shiftzoo.evaluation.decision_rule import DecisionRule
 from shiftzoo.evaluation.metrics.base import METRICS, Score
+from shiftzoo.evaluation.metrics.inputs import ScoreInputs
 from shiftzoo.evaluation.readouts import Grouped
 
 
@@ -105,12 +106,13 @@ class Headline:
 
     def scorer(self, dataset: Dataset, rows: Rows) -> Callable[[Floats], Floats]:
         """A function from `Predictions.values` for `rows`, with a first axis of runs, to each run's score or NaN."""
-        score = self.score
-        if not self.worst_group:
-            cells = Grouped(dataset, rows, dataset.cells)
-            return lambda values: score.overall(cells.inputs(values))
-        groupings = self._groupings(dataset, rows)
-        return lambda values: score.worst(np.hstack([score.in_groups(grouped.inputs(values)) for grouped in groupings]))
+        groupings = self._judged_in(dataset, rows)
+        return lambda values: self._score_of([grouped.inputs(values) for grouped in groupings])
+
+    def in_parts(self, dataset: Dataset, rows: Rows, values: Floats, parts: list[Ints]) -> Floats:
+        """Runs x parts: each run's score on the `rows` at each of the positions in `parts`."""
+        whole = [grouped.inputs(values) for grouped in self._judged_in(dataset, rows)]
+        return np.stack([self._score_of([inputs.take(part) for inputs in whole]) for part in parts], 1)
 
     def by_group(self, dataset: Dataset, rows: Rows, values: Floats) -> dict[str, tuple[float, int]]:
         """One run's score in each group that has rows, with their number, by the group's name."""
@@ -137,7 +139,7 @@ class Headline:
         if values.shape[1] == 2:
             groupings = self._groupings(dataset, rows, self.worst_group and not rule)
             cuts = thresholds.thresholds_for(values[:, 1], sum(len(grouped.names) for grouped in groupings))
-            tallies = [thresholds.tally_at(cuts, values[:, 1], grouped) for grouped in groupings]
+            tallies = [thresholds.tally_at(cuts, grouped.inputs(values[None]), flagged=1) for grouped in groupings]
             if rule:
                 merits = rule.merits(tallies[0])
             else:
@@ -152,24 +154,34 @@ class Headline:
         best = thresholds.middle_of_best(merits)
         return None if best is None else list(tried[best].tolist())
 
-    def columns(self, dataset: Dataset, rows: Rows, name: str) -> Callable[[dict[str, Floats], Floats], None]:
-        """A function that adds to an eval file's columns what they lack of this metric, given the runs' values.
+    def columns(self, dataset: Dataset, rows: Rows, name: str) -> Callable[..., None]:
+        """A function that adds to an eval file's columns what they lack of this metric, given the runs' predictions.
 
         That is its score over all rows, in each group and in the worst, and its own column under the spelling `name`.
         """
         score, average = self.score, Headline(self.metric)
-        overall, groupings = average.scorer(dataset, rows), self._groupings(dataset, rows)
+        cells, groupings = Grouped(dataset, rows, dataset.cells), self._groupings(dataset, rows)
 
-        def add_to(columns: dict[str, Floats], values: Floats) -> None:
+        def add_to(columns: dict[str, Floats], values: Floats, decided: Ints | None) -> None:
             if name in columns and type(score) is not Score:
                 return
             if average.column not in columns:
-                columns[average.column] = overall(values)
+                columns[average.column] = score.overall(cells.inputs(values, decided))
             if f"{score.stem}_wg" not in columns:
-                columns |= score.group_columns([grouped.inputs(values) for grouped in groupings])
+                columns |= score.group_columns([grouped.inputs(values, decided) for grouped in groupings])
             columns.setdefault(name, columns[self.column])
 
         return add_to
+
+    def _judged_in(self, dataset: Dataset, rows: Rows) -> list[Grouped]:
+        """The rows in the groupings that `_score_of` takes."""
+        return self._groupings(dataset, rows) if self.worst_group else [Grouped(dataset, rows, dataset.cells)]
+
+    def _score_of(self, groupings: list[ScoreInputs]) -> Floats:
+        score = self.score
+        if self.worst_group:
+            return score.worst(np.hstack([score.in_groups(inputs) for inputs in groupings]))
+        return score.overall(groupings[0])
 
     def _groupings(self, dataset: Dataset, rows: Rows, apart: bool = True) -> list[Grouped]:
         """The rows in each of the metric's groupings, or unless `apart` as one group."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.metrics.base import by_run, lower_is_better, score_columns
@@ -27,6 +27,8 @@ class Predictions:
     """What the values mean."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """More columns, such as a density."""
+    decided: Ints | None = None
+    """Each row's class, if the rows were not all decided by the same threshold."""
 
     @classmethod
     def from_outputs(cls, dataset: Dataset, outputs: Floats) -> "Predictions":
@@ -37,11 +39,11 @@ class Predictions:
     @property
     def decisions(self) -> Any:
         """Each row's class index, its yes/no labels, or its value."""
-        return self.readout.decided(self.values)
+        return self.readout.decided(self.values) if self.decided is None else self.decided
 
     def columns(self) -> dict[str, Any]:
         """The columns of a prediction file, by name."""
-        return self.readout.prediction_columns(self.values) | dict(self.extra)
+        return self.readout.prediction_columns(self.values, self.decisions) | dict(self.extra)
 
     def to_frame(self) -> pd.DataFrame:
         """The same columns as a DataFrame."""
@@ -49,7 +51,7 @@ class Predictions:
 
     def scores(self, dataset: Dataset, rows: Rows, asked: Asked = ()) -> dict[str, float]:
         """The columns of an eval file, given the `rows` of `dataset` that these predictions are for."""
-        return Scorer(dataset, rows, asked)(self.values[None])[0]
+        return Scorer(dataset, rows, asked)(self.values[None], None if self.decided is None else self.decided[None])[0]
 
 
 class Scorer:
@@ -63,9 +65,9 @@ class Scorer:
         headlines = {name: Headline.of_column(name, dataset.task) for name in asked if name}
         self._asked = [own.columns(dataset, rows, name) for name, own in headlines.items() if own is not None]
 
-    def __call__(self, predictions: Floats) -> list[dict[str, float]]:
-        """For each run, from `Predictions.values` with a first axis of runs."""
-        columns, *others = (score_columns(grouped.inputs(predictions)) for grouped in self._groupings)
+    def __call__(self, predictions: Floats, decided: Ints | None = None) -> list[dict[str, float]]:
+        """For each run, from the `values` and any `decided` of its `Predictions`, each with a first axis of runs."""
+        columns, *others = (score_columns(grouped.inputs(predictions, decided)) for grouped in self._groupings)
         for more in others:
             for name, values in more.items():
                 if name.endswith("_wg"):
@@ -73,7 +75,7 @@ class Scorer:
                     columns[name] = worse(columns[name], values)
                 columns.setdefault(name, values)
         for add_to in self._asked:
-            add_to(columns, predictions)
+            add_to(columns, predictions, decided)
         return list(map(self._dataset.rescore, by_run(columns))) if self._dataset.rescore else by_run(columns)
 
 

@@ -48,8 +48,8 @@ class Readout(ABC):
         return {"label": y}
 
     @abstractmethod
-    def prediction_columns(self, predictions: Floats) -> Columns:
-        """The columns of a prediction file that hold one run's predictions."""
+    def prediction_columns(self, predictions: Floats, decisions: Any) -> Columns:
+        """The columns of a prediction file that hold one run's predictions, and what was decided on them."""
 
 
 class Classes(Readout):
@@ -70,15 +70,15 @@ class Classes(Readout):
         weighted = predictions if self.decision_weights is None else predictions * np.array(self.decision_weights)
         return weighted.argmax(-1).astype("int16")
 
-    def inputs(self, *arguments: Any) -> ScoreInputs:
-        decide = None if self.decision_weights is None else self.decided
-        return replace(super().inputs(*arguments), decide=decide, positive=self.positive)
+    def inputs(self, predictions: Floats, *others: Any) -> ScoreInputs:
+        decided = None if self.decision_weights is None else self.decided(predictions)
+        return replace(super().inputs(predictions, *others), decided=decided, positive=self.positive)
 
     def label_columns(self, y: Any) -> Columns:
         return {"label": self.names[y]}
 
-    def prediction_columns(self, predictions: Floats) -> Columns:
-        return {"prediction": self.names[self.decided(predictions)]} | _each("prob", self.names, predictions)
+    def prediction_columns(self, predictions: Floats, decisions: Any) -> Columns:
+        return {"prediction": self.names[decisions]} | _each("prob", self.names, predictions)
 
 
 class Labels(Readout):
@@ -98,8 +98,8 @@ class Labels(Readout):
     def label_columns(self, y: Any) -> Columns:
         return _each("label", self.names, np.where(y == UNKNOWN, "", y.astype(object)))
 
-    def prediction_columns(self, predictions: Floats) -> Columns:
-        return _each("prediction", self.names, self.decided(predictions)) | _each("prob", self.names, predictions)
+    def prediction_columns(self, predictions: Floats, decisions: Any) -> Columns:
+        return _each("prediction", self.names, decisions) | _each("prob", self.names, predictions)
 
 
 class Number(Readout):
@@ -119,8 +119,8 @@ class Number(Readout):
     def labels(self, rows: Rows) -> Any:
         return self.scale.values[rows.ids]
 
-    def prediction_columns(self, predictions: Floats) -> Columns:
-        return {"prediction": predictions}
+    def prediction_columns(self, predictions: Floats, decisions: Any) -> Columns:
+        return {"prediction": decisions}
 
 
 class Distribution(Number):
@@ -150,8 +150,8 @@ class Gaussian(Distribution):
         mean, std = predictions[..., 0], predictions[..., 1]
         return np.asarray(((y - mean) / std) ** 2 / 2 + np.log(std * np.sqrt(2 * np.pi)))
 
-    def prediction_columns(self, predictions: Floats) -> Columns:
-        return {"prediction": predictions[:, 0], "std": predictions[:, 1]}
+    def prediction_columns(self, predictions: Floats, decisions: Any) -> Columns:
+        return {"prediction": decisions, "std": predictions[:, 1]}
 
 
 class Poisson(Distribution):
@@ -189,13 +189,12 @@ class Grouped:
 
     def __init__(self, dataset: Dataset, rows: Rows, grouper: Grouper) -> None:
         self.grouper, self._readout, train = grouper, readout_of(dataset), dataset.splits["train"]
-        self.positive = dataset.positive
         self.y, self.weights = self._readout.labels(rows), dataset.weights_of(rows)
         self.g, self.names = grouper.metadata_to_group(rows.metadata), grouper.column_names()
         g = grouper.metadata_to_group(train.metadata)
         self._train_counts = np.bincount(g, dataset.weights_of(train), len(self.names)).astype(np.float64)
 
-    def inputs(self, predictions: Floats) -> ScoreInputs:
-        """What metrics are computed from, given predictions with a first axis of runs."""
+    def inputs(self, predictions: Floats, decided: Ints | None = None) -> ScoreInputs:
+        """What metrics are computed from, given predictions with a first axis of runs, and any classes `decided` on."""
         inputs = self._readout.inputs(predictions, self.y, self.g, self.names, self.weights)
-        return replace(inputs, train_counts=self._train_counts)
+        return replace(inputs, train_counts=self._train_counts, decided=inputs.decided if decided is None else decided)

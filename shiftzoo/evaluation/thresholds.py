@@ -3,8 +3,7 @@
 import numpy as np
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.evaluation.metrics.inputs import Tally
-from shiftzoo.evaluation.readouts import Grouped
+from shiftzoo.evaluation.metrics.inputs import ScoreInputs, Tally
 
 MOST_CELLS = 1_000_000
 """Every threshold is tried while there are no more thresholds times groups than this."""
@@ -22,15 +21,18 @@ def thresholds_for(p: Floats, n_groups: int) -> Floats:
     return np.asarray(middles[np.linspace(0, len(middles) - 1, most).round().astype(int)])
 
 
-def tally_at(thresholds: Floats, p: Floats, grouped: Grouped) -> Tally:
-    """The tally of two classes with a run for each threshold. A row gets the second class if its `p` is above it."""
-    shape = len(thresholds) + 1, len(grouped.names), 2
-    slots = np.ravel_multi_index((thresholds.searchsorted(p), grouped.g, grouped.y), shape)
-    running = np.bincount(slots, grouped.weights, np.prod(shape)).reshape(shape).cumsum(0, np.float64)
+def tally_at(thresholds: Floats, split: ScoreInputs, flagged: int) -> Tally:
+    """The tally of one run's two classes, with a run for each of the ascending `thresholds`.
+
+    A row gets the class at position `flagged` if that one's probability is above the threshold.
+    """
+    shape = len(thresholds) + 1, len(split.group_names), 2
+    slots = np.ravel_multi_index((thresholds.searchsorted(split.predictions[0, :, flagged]), split.g, split.y), shape)
+    running = np.bincount(slots, split.weights, np.prod(shape)).reshape(shape).cumsum(0, np.float64)
     true, below = running[-1:], running[:-1]
-    above = true - below
-    decided, hits = np.stack([below.sum(2), above.sum(2)], 2), np.stack([below[..., 0], above[..., 1]], 2)
-    return Tally(true, decided, hits, grouped.positive)
+    first, second = (below, true - below) if flagged else (true - below, below)
+    decided, hits = np.stack([first.sum(2), second.sum(2)], 2), np.stack([first[..., 0], second[..., 1]], 2)
+    return Tally(true, decided, hits, split.positive)
 
 
 def class_weights(shares: Floats) -> Floats:

@@ -26,6 +26,7 @@ from shiftzoo.evaluation.errors import CalibrationCurve, calibration_curve, pred
 from shiftzoo.evaluation.intervals import LEAST_UNITS
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Classes, Poisson
+from shiftzoo.evaluation.thresholds import tally_at
 
 LEAST_PROBABILITY = 1e-6
 MOST_GROUPS = 30
@@ -107,9 +108,10 @@ class Validations:
                 groups |= {name: validation_of(rows.take(codes == k), is_ratio) for k, name in enumerate(names)}
         classes, roc = list(rows.readout.names), None
         if len(classes) == 2 and np.ptp(rows.y):
-            cuts = np.r_[-1, np.quantile(rows.values[:, rows.readout.positive], np.linspace(0, 1, 101))]
-            flagged = weights_above(rows, cuts)
-            roc = (flagged / flagged[:, :1]).round(4).tolist()
+            positive = rows.readout.positive
+            cuts = np.r_[-1, np.quantile(rows.values[:, positive], np.linspace(0, 1, 101))]
+            recalls = tally_at(cuts, rows.inputs(rows.one_group, 1), positive).recalls()[:, 0]
+            roc = np.round([1 - recalls[:, 1 - positive], recalls[:, positive]], 4).tolist()
         apart = enumerate(classes if 2 < len(classes) <= MOST_GROUPS else [])
         return cls(
             is_ratio,
@@ -120,12 +122,6 @@ class Validations:
             calibration_curve(rows),
             roc,
         )
-
-
-def weights_above(rows: Outcomes, cuts: Floats) -> Floats:
-    """For two classes, two rows: the weight of the other rows and of the events whose risk is above each of `cuts`."""
-    risks, is_event = rows.values[:, rows.readout.positive], rows.y == rows.readout.positive
-    return np.asarray(rows.weights * np.stack([~is_event, is_event]) @ (risks[:, np.newaxis] > cuts))
 
 
 def _against_rest(rows: Outcomes, k: int) -> Outcomes:

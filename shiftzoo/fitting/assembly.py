@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import RunFailed, warn
 from shiftzoo.core.model_names import origin
-from shiftzoo.fitting.blending import OutOfFold, choose
+from shiftzoo.fitting.blending import OutOfFold, best_weights, with_threshold
 from shiftzoo.fitting.candidates import REFERENCES
 from shiftzoo.fitting.deciding import Thresholds
 from shiftzoo.fitting.estimate import by_fold, parts_of
 from shiftzoo.fitting.findings import FitEvidence
 from shiftzoo.fitting.giveaways import scores_without_giveaways
-from shiftzoo.fitting.like_domains import like_domains
 from shiftzoo.fitting.planning import Plan
 from shiftzoo.learners.blend import Blend, HeldOut
 from shiftzoo.predictors.base import Predictor, restore
@@ -46,25 +44,22 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
         raise RunFailed(f"Not even the constant could be fitted. {reason}")
     of_folds = [[results_of(study, fold) for fold in plan.design.folds_of(job)] for job in jobs.values()]
     held_out, in_domain = (OutOfFold.of(plan.dataset, plan.folds, split, of_folds) for split in ("ood_val", "val"))
-    choice = choose(held_out, plan.headline)
-    weights = dict(zip(jobs, choice.weights.tolist(), strict=True))
+    shares = best_weights(held_out, plan.headline)
+    weights = dict(zip(jobs, shares.tolist(), strict=True))
     for name, reason in failed.items():
         warn(f"{name} failed, and is not in the blend. {reason}")
     members = _members(plan.design, study, weights)
 
     learner = Blend(plan.blend_settings | {"log_dir": str(folder.final_path), "overwrite": overwrite})
     setup = learner.prepare(plan.dataset)
-    train, decision_weights, thresholds = setup.dataset.splits["train"], choice.decision_weights, None
-
-    def predict(positions: Ints) -> Floats:
-        rows = train.take(positions)
-        return np.asarray(sum(weight * own.predict_encoded(rows).values for weight, own in members.values() if weight))
-
-    if plan.dataset.positive_name is not None:
-        thresholds = Thresholds.of(held_out, in_domain, plan.folds, choice, plan.headline, predict)
+    train, undecided = setup.dataset.splits["train"], learner.blend(setup, members)
+    if plan.dataset.positive_name is None:
+        thresholds, decision_weights = None, with_threshold(held_out, plan.headline, shares).decision_weights
+    else:
+        thresholds = Thresholds.of(held_out, in_domain, plan.folds, shares, plan.headline, undecided, train)
         decision_weights = thresholds.final
     setup = dataclasses.replace(setup, dataset=dataclasses.replace(setup.dataset, decision_weights=decision_weights))
-    predictor = learner.blend(setup, members)
+    predictor = undecided.like(undecided, undecided.state, decision_weights=decision_weights)
 
     evidence = FitEvidence(held_out, in_domain, parts_of(held_out, plan.folds), plan.headline, weights, thresholds)
     rows = train.take(np.concatenate([fold.held_out for fold in plan.folds.each]))
@@ -81,7 +76,7 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
         "failed": failed,
         "unfinished": unfinished,
         "left_out": plan.design.left_out,
-        "like_domains": like_domains(plan.dataset),
+        "like_domains": plan.like_domains,
         "n_rows": len(train),
     }
     if plan.dataset.giveaways and np.isfinite(found["blend"]["expected"]):

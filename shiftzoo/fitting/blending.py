@@ -70,9 +70,10 @@ class BlendWeights:
     weights: Floats
     decision_weights: list[float] | None
 
-    def blended(self, values: Floats) -> Floats:
-        """The weighted mean of the candidates' `values`."""
-        return np.tensordot(self.weights, values, 1)
+
+def blended(weights: Floats, values: Floats) -> Floats:
+    """The weighted mean of the candidates' `values`."""
+    return np.tensordot(weights, values, 1)
 
 
 def tilted(probabilities: Floats, factors: Any) -> Floats:
@@ -81,17 +82,23 @@ def tilted(probabilities: Floats, factors: Any) -> Floats:
     return np.asarray(products / products.sum(1, keepdims=True))
 
 
-def choose(held_out: OutOfFold, headline: Headline, weights: Floats | None = None) -> BlendWeights:
-    """The blend for these rows, or with `weights` only its threshold."""
-    if weights is None:
-        weights = greedy_weights(held_out.values, _loss(held_out, headline))
-    blended = np.tensordot(weights, held_out.values, 1)
-    return BlendWeights(weights, headline.tuned_decision_weights(held_out.dataset, held_out.rows, blended))
+def best_weights(held_out: OutOfFold, headline: Headline) -> Floats:
+    """The candidates' weights in the blend that suits these rows."""
+    return greedy_weights(held_out.values, _loss(held_out, headline))
+
+
+def with_threshold(held_out: OutOfFold, headline: Headline, weights: Floats) -> BlendWeights:
+    """The blend of these `weights`, with any threshold that suits it on these rows."""
+    values = blended(weights, held_out.values)
+    return BlendWeights(weights, headline.tuned_decision_weights(held_out.dataset, held_out.rows, values))
 
 
 def cross_fitted(held_out: OutOfFold, headline: Headline, weights: Floats | None = None) -> list[BlendWeights]:
-    """For each fold, what `choose` gives on the other folds. So the fold can judge it."""
-    return [choose(held_out.take(~mask), headline, weights) for mask in held_out.masks()]
+    """For each fold, the blend that the other folds choose, or with `weights` only its threshold."""
+    others = (held_out.take(~mask) for mask in held_out.masks())
+    return [
+        with_threshold(own, headline, best_weights(own, headline) if weights is None else weights) for own in others
+    ]
 
 
 def greedy_weights(values: Floats, loss: Callable[[Floats], Floats]) -> Floats:

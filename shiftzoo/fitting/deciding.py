@@ -7,21 +7,24 @@ models have the final blend's mean over the rows of all its domains. Of what the
 domains, that removes as much as those domains' share of the rows.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats, Ints, effective_size
+from shiftzoo.core.arrays import Floats, effective_size
 from shiftzoo.core.randomness import stream
+from shiftzoo.data.dataset import Rows
 from shiftzoo.data.folds import Folds
+from shiftzoo.evaluation.decision_rule import decision_figures
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import wilson
+from shiftzoo.evaluation.metrics.inputs import ratio
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.validation import weights_above
-from shiftzoo.fitting.blending import BlendWeights, OutOfFold, tilted
+from shiftzoo.evaluation.thresholds import tally_at
+from shiftzoo.fitting.blending import BlendWeights, OutOfFold, blended, tilted
 from shiftzoo.fitting.estimate import Parts
+from shiftzoo.predictors.base import Predictor
 
 LEVEL_ROWS = 1000
 """On how many rows a fold's level is compared with the final one."""
@@ -48,18 +51,20 @@ class Thresholds:
         held_out: OutOfFold,
         in_domain: OutOfFold,
         folds: Folds,
-        choice: BlendWeights,
+        weights: Floats,
         headline: Headline,
-        predict: Callable[[Ints], Floats],
+        final: Predictor,
+        train: Rows,
     ) -> "Thresholds":
-        """`predict` gives the final blend's probabilities for the training rows at some positions."""
-        levelled, factors = choice.blended(held_out.values), []
+        """For the `final` blend, which has these `weights` and was fitted to the rows `train`."""
+        levelled, familiar, factors = blended(weights, held_out.values), blended(weights, in_domain.values), []
         for fold, is_out, is_in in zip(folds.each, held_out.masks(), in_domain.masks(), strict=True):
             # A fold's validation rows stand for the rows that it trained on.
             worth = np.r_[np.ones(len(fold.held_out)), np.full(len(fold.val), 1 + len(fold.train) / len(fold.val))]
             some = stream(0, "level").choice(len(worth), LEVEL_ROWS, p=worth / worth.sum())
-            values = np.concatenate([levelled[is_out], choice.blended(in_domain.values[:, is_in])])[some]
-            factors.append(_factors_to_level(values, predict(np.r_[fold.held_out, fold.val][some]).mean(0)))
+            values = np.concatenate([levelled[is_out], familiar[is_in]])[some]
+            level = final.predict_encoded(train.take(np.r_[fold.held_out, fold.val][some])).values.mean(0)
+            factors.append(_factors_to_level(values, level))
             levelled[is_out] = tilted(levelled[is_out], factors[-1])
 
         def tuned_on(mask: Any) -> list[float] | None:
@@ -68,7 +73,7 @@ class Thresholds:
         by_fold = []
         if held_out.dataset.decide:
             for own, mask in zip(factors, held_out.masks(), strict=True):
-                by_fold.append(BlendWeights(choice.weights, list(own * (tuned_on(~mask) or 1))))
+                by_fold.append(BlendWeights(weights, list(own * (tuned_on(~mask) or 1))))
         return cls(levelled, tuned_on(held_out.folds >= 0), by_fold)
 
 
@@ -91,25 +96,29 @@ def threshold_table(rows: Outcomes, parts: Parts) -> list[dict[str, Any]]:
     cuts = np.unique([float(f"{cut:.{digits}g}") for cut in exact])
     cuts = cuts[(cuts > 0) & (cuts < 1)]
 
-    def recalls(part: Ints) -> Floats:
-        return np.asarray(weights_above(rows.take(part), cuts)[1] / (weights[part] @ is_event[part]))
-
-    false_alarms, hits = weights_above(rows, cuts) / weights.sum()
-    rate, flagged, odds = np.average(is_event, weights=weights), hits + false_alarms, cuts / (1 - cuts)
+    figures = decision_figures(tally_at(cuts, rows.inputs(rows.one_group, 1), positive))
+    recall, precision, flagged, false_alarms = (
+        figures[key] for key in ("recall", "precision", "flagged", "false_alarms")
+    )
+    rate, odds = np.average(is_event, weights=weights), cuts / (1 - cuts)
     n_draws = effective_size(np.bincount(rows.unit_numbers, weights))
-    in_parts = [recalls(part) for part in parts.rows.values() if is_event[part].sum() >= LEAST_EVENTS]
+
+    part_of, n_parts = parts.numbers(len(rows)), len(parts.rows)
+    in_parts = tally_at(cuts, rows.inputs(part_of, n_parts + 1), positive)
+    has_events = np.flatnonzero(np.bincount(part_of, is_event)[:n_parts] >= LEAST_EVENTS)
+    recalls = ratio(in_parts.hits, in_parts.true)[:, has_events, positive]
     with np.errstate(all="ignore"):  # a threshold may flag no row, or all
         columns = {
             "threshold": cuts,
             "flagged": flagged,
-            "recall": hits / rate,
-            "recall_interval": wilson((hits / rate).clip(max=1), rate * n_draws).T,
-            "least_recall": np.min(in_parts, 0) if in_parts else cuts * np.nan,
+            "recall": recall,
+            "recall_interval": wilson(recall, rate * n_draws).T,
+            "least_recall": np.fmin.reduce(recalls, 1, initial=np.nan),
             "specificity": 1 - false_alarms / (1 - rate),
-            "precision": hits / flagged,
-            "precision_interval": wilson(hits / flagged, flagged * n_draws).T,
-            "npv": (1 - rate - false_alarms) / (1 - flagged),
-            "net_benefit": hits - odds * false_alarms,
+            "precision": precision,
+            "precision_interval": wilson(precision, flagged * n_draws).T,
+            "npv": 1 - figures["misses"] / (1 - flagged),
+            "net_benefit": rate * recall - odds * false_alarms,
             "net_benefit_of_all": rate - odds * (1 - rate),
         }
     return [{name: values[i].tolist() for name, values in columns.items()} for i in range(len(cuts))]

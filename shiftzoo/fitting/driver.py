@@ -9,7 +9,6 @@ from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.settings import Supplied
 from shiftzoo.fitting.assembly import assemble, refit_jobs
 from shiftzoo.fitting.candidates import REFERENCES
-from shiftzoo.fitting.like_domains import like_domains
 from shiftzoo.fitting.planning import Plan, plan_fit
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.options import FitOptions
@@ -131,5 +130,5 @@ def _description(plan: Plan) -> str:
     lines.append(f"Models: {', '.join(design.methods)}{searched}")
     lines += [f"Left out, {name}: {why}" for name, why in design.left_out.items()]
     lines.append(f"Goal: the best {plan.headline.title}, judged on {plan.folds.sentence()}")
-    lines += suggested_flags(like_domains(plan.dataset))
+    lines += suggested_flags(plan.like_domains)
     return "\n".join(lines)

@@ -22,7 +22,7 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.metrics.inputs import mean_of_defined, ratio
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.fitting.blending import BlendWeights, OutOfFold, tilted
+from shiftzoo.fitting.blending import BlendWeights, OutOfFold, blended, tilted
 
 MOST_FOR_RANGE = 10
 """Of more parts than this, the spread is that of the middle 80%."""
@@ -39,6 +39,13 @@ class Parts:
     too_small: list[str]
     """The domains that are left out."""
 
+    def numbers(self, n_rows: int) -> Ints:
+        """Each held-out row's part, from 0. One that is in none has the number after the last."""
+        numbers = np.full(n_rows, len(self.rows))
+        for number, part in enumerate(self.rows.values()):
+            numbers[part] = number
+        return numbers
+
 
 def estimates(
     held_out: OutOfFold,
@@ -53,7 +60,7 @@ def estimates(
     no group spans two folds, it is the worst of them.
     """
     values = np.stack([by_fold(held_out, choice, headline.judges_decisions) for choice in choices])
-    scores = _scores(held_out, values, list(parts.rows.values()), headline)
+    scores = headline.in_parts(held_out.dataset, held_out.rows, values, list(parts.rows.values()))
     is_of_worst = headline.worst_group and _groups_are_within_folds(held_out)
     expected, interval = headline.score.worst(scores) if is_of_worst else mean_of_defined(scores), None
     if expectation := _expectation(held_out, values[0], list(parts.rows.values()), headline):
@@ -62,7 +69,8 @@ def estimates(
         interval = list(expectation.interval()[1:])
 
     own_values = np.stack([by_fold(in_domain, choice, headline.judges_decisions) for choice in choices])
-    familiar = mean_of_defined(_scores(in_domain, own_values, list(map(np.flatnonzero, in_domain.masks())), headline))
+    of_folds = list(map(np.flatnonzero, in_domain.masks()))
+    familiar = mean_of_defined(headline.in_parts(in_domain.dataset, in_domain.rows, own_values, of_folds))
 
     figures = []
     for of_parts, value, usual in zip(scores, expected.tolist(), familiar.tolist(), strict=True):
@@ -102,7 +110,7 @@ def by_fold(held_out: OutOfFold, choices: Sequence[BlendWeights], judged: bool) 
     """Each row's prediction under the choice for its fold. If `judged`, the likeliest class is the one decided on."""
     values = np.empty(held_out.values.shape[1:])
     for mask, choice in zip(held_out.masks(), choices, strict=True):
-        values[mask] = choice.blended(held_out.values[:, mask])
+        values[mask] = blended(choice.weights, held_out.values[:, mask])
         if judged and choice.decision_weights is not None:
             values[mask] = tilted(values[mask], choice.decision_weights)
     return values
@@ -146,9 +154,3 @@ def _group_scores(held_out: OutOfFold, values: Floats, headline: Headline) -> tu
             scores[name].append(score)
             sizes[name] += size
     return {name: float(mean_of_defined(np.array(own))) for name, own in scores.items()}, sizes
-
-
-def _scores(source: OutOfFold, values: Floats, parts: list[Ints], headline: Headline) -> Floats:
-    """Models x parts."""
-    scorers = (headline.scorer(source.dataset, source.rows.take(part)) for part in parts)
-    return np.stack([scorer(values[:, part]) for scorer, part in zip(scorers, parts, strict=True)], 1)

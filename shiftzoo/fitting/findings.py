@@ -52,7 +52,7 @@ class FitEvidence:
         spans_folds = dataset.times is not None and predictor.config.domain  # and so is a group like any other
         fields = [field for field in rows.fields if spans_folds or field not in dataset.domain_fields]
         figures = Validations.of(rows, parts.rows, fields)
-        verdict = verdict_of(rows, constant, list(parts.rows.values()), figures, self.headline, ranking or scores)
+        verdict = verdict_of(rows, constant, parts, figures, self.headline, ranking or scores)
         columns = column_report(predictor, dataset)
         found = {
             **scores,

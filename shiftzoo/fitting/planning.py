@@ -14,6 +14,7 @@ from shiftzoo.data.folds import Folds, folds_of
 from shiftzoo.evaluation.decision_rule import DecisionRule
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.fitting.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, candidates, usual_models
+from shiftzoo.fitting.like_domains import like_domains
 from shiftzoo.learners.catalog import learner_for
 from shiftzoo.options import FitOptions
 from shiftzoo.runs.files import json_if_whole
@@ -37,6 +38,8 @@ class Plan:
     """With every row but the test rows in train."""
     folds: Folds
     headline: Headline
+    like_domains: dict[str, list[str]]
+    """With no `--domain` or `--time`, the columns that look like one."""
 
 
 def plan_fit(
@@ -122,7 +125,7 @@ def plan_fit(
             f"{min(edited)} has changed since the fit began, so old and new runs would mix. Restore it, or pass "
             "--overwrite to start again."
         )
-    return Plan(design, blend, dataset, folds, headline)
+    return Plan(design, blend, dataset, folds, headline, like_domains(dataset))
 
 
 def _headline(metric: str | None, goal: str | None, earlier: Design | None, task: str) -> Headline:

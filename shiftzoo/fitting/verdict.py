@@ -11,11 +11,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats
 from shiftzoo.evaluation.errors import loss_name, predicted_and_observed
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.validation import Validation, Validations, discrimination, share_saved
+from shiftzoo.fitting.estimate import Parts
 
 FAR_RATIO, FAR_DIFFERENCE = 1.25, 0.25
 """A level is far off if it is clearly beyond this factor, or this many of the target's standard deviations."""
@@ -33,35 +34,39 @@ class Verdict:
     """The metric that the next three go by."""
     ours: float
     constant: float
-    wins: int
-    """In how many of the domains or folds ours is less."""
+    in_parts: list[list[float]]
+    """Those two in each of the domains or folds."""
     far_off: list[str]
     """The domains and groups whose level is far off."""
     unranked: list[str]
     """The domains and groups whose rows it clearly ranks worse than chance."""
 
+    @property
+    def wins(self) -> int:
+        """In how many of the domains or folds our loss is less."""
+        return sum(ours < constant for ours, constant in self.in_parts)
+
 
 def verdict_of(
     rows: Outcomes,
     constant: Floats,
-    parts: list[Ints],
+    parts: Parts,
     figures: Validations,
     headline: Headline,
     scores: dict[str, Any],
 ) -> Verdict:
     """`constant` has the constant's predictions for `rows`, and `scores` the figures that the page leads with."""
-    loss = "brier" if rows.task != "regression" else loss_name(headline, rows.task)
-    loss = headline.metric if headline.metric == "poisson_deviance" else loss
+    loss = loss_name(headline, rows.task) if rows.task == "regression" else "brier"
     ours, theirs = rows.losses(loss), replace(rows, values=constant).losses(loss)
 
-    places, part_of = np.full(rows.values.shape, 0.5), np.full(len(rows), len(parts))
-    for number, part in enumerate(parts):
+    places = np.full(rows.values.shape, 0.5)
+    for part in parts.rows.values():
         ranks = pd.DataFrame(rows.values[part]).rank().to_numpy().reshape(places[part].shape)
-        places[part], part_of[part] = (ranks - 0.5) / len(part), number
+        places[part] = (ranks - 0.5) / len(part)
     chance = 0 if rows.task == "regression" else 0.5
     does_rank = discrimination(replace(rows, values=places)).low > chance
     gains_by_row = share_saved(ours, theirs, rows).low > 0
-    gains_by_part = share_saved(ours, theirs, replace(rows, units=part_of)).low > 0
+    gains_by_part = share_saved(ours, theirs, replace(rows, units=parts.numbers(len(rows)))).low > 0
 
     of_constant = scores["candidates"]["constant"]
     lead = (scores["blend"]["expected"] - of_constant["expected"]) * (1 if scores["higher_is_better"] else -1)
@@ -80,7 +85,9 @@ def verdict_of(
         loss,
         float(np.average(ours, weights=rows.weights)),
         float(np.average(theirs, weights=rows.weights)),
-        wins=sum(bool(rows.weights[part] @ (theirs - ours)[part] > 0) for part in parts),
+        in_parts=[
+            np.average([ours[part], theirs[part]], 1, rows.weights[part]).tolist() for part in parts.rows.values()
+        ],
         far_off=[name for name, own in each.items() if loss != "mae" and _is_far_off(own, figures.is_ratio, spread)],
         unranked=[name for name, own in each.items() if own.discrimination.high < chance],
     )

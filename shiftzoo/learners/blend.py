@@ -66,29 +66,28 @@ class Blend(Constant):
         if then == now and json_bytes(earlier.get("found", {})) == json_bytes(found) and may_stay:
             console.say(f"The model in {folder.path} is already complete.")  # so its exports stay
             return earlier
-        order, scale, out_of_fold = val.rows.ids.argsort(), setup.dataset.target_scale, val.values
-        if scale is None:
-            outputs = as_logits(out_of_fold)
-        elif setup.dataset.is_poisson:
-            outputs = as_logits(out_of_fold[:, np.newaxis] / scale.mean)
-        else:
-            outputs = (out_of_fold[:, np.newaxis] - scale.mean) / scale.std
+        order = val.rows.ids.argsort()
+        outputs = _outputs_for(val.values[order], setup.dataset)
+        judged = val.judged[order] if setup.dataset.decide or setup.dataset.decision_weights else None
+        predictions = dataclasses.replace(
+            predictor.predictions_from(outputs),
+            extra={} if val.levelled is None else {"levelled_prob": val.levelled[order, setup.dataset.positive]},
+            decided=None if judged is None else judged.argmax(1),
+        )
         dataset = dataclasses.replace(setup.dataset, splits=setup.dataset.splits | {"val": val.rows.take(order)})
         setup = dataclasses.replace(setup, dataset=dataset)
         with folder.replacement() as new:
             writer = RunWriter(new, console, self.settings, quiet=True)
             writer.on_setup(setup)
-            fitted = scored(setup, predictor, self.title, writer, outputs[order])
+            fitted = scored(setup, predictor, self.title, writer, (outputs, predictions))
             fitted.summary["found"] = found
-            if dataset.decision_weights is not None:
-                fitted.judged_values = val.judged[order]
-            if val.levelled is not None and "val" in fitted.known:
-                known, more = fitted.known["val"], {"levelled_prob": val.levelled[order, dataset.positive]}
-                if dataset.decide:
-                    more["prediction"] = known.readout.names[val.judged[order].argmax(1)]
-                fitted.known["val"] = dataclasses.replace(known, extra=more)
+            fitted.judged_values = judged
             train_weights = dataset.weights_of(dataset.splits["train"])
-            fitted.mean_prediction = np.atleast_1d(np.average(fitted.predictions("train").values, 0, train_weights))
+            fitted.more_reference = {
+                "mean_prediction": np.atleast_1d(np.average(fitted.predictions("train").values, 0, train_weights)),
+                "reliance": {column["column"]: column["reliance"] for column in found["columns"]},
+                "goes_by_ranking": bool(found["ranking"]),
+            }
             summary = writer.write(lambda: fitted)
             if kept := folder.keep_exports(new):
                 console.say(f"The export of the earlier model moves to {kept}.")
@@ -107,6 +106,16 @@ class Blend(Constant):
 
     def fit(self, data: Dataset | TableSetup, observer: Observer | None = None) -> FitResult:
         _refuse()
+
+
+def _outputs_for(values: Floats, dataset: Dataset) -> Floats:
+    """The outputs of a model that predicts these `values`."""
+    scale = dataset.target_scale
+    if scale is None:
+        return as_logits(values)
+    if dataset.is_poisson:
+        return as_logits(values[:, np.newaxis] / scale.mean)
+    return (values[:, np.newaxis] - scale.mean) / scale.std
 
 
 def _refuse() -> NoReturn:

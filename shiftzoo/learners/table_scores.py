@@ -8,7 +8,7 @@ from shiftzoo.core.errors import UserError, suggestion
 from shiftzoo.core.tensors import as_tensors
 from shiftzoo.data.dataset import Rows
 from shiftzoo.evaluation.losses import Metric
-from shiftzoo.evaluation.predictions import blank_scores
+from shiftzoo.evaluation.predictions import Predictions, blank_scores
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.runs.record import JUDGED_SPLITS, Setup, overall
 from shiftzoo.training.fit_result import FitResult, Summary
@@ -44,11 +44,15 @@ def check_val_metric(setup: TableSetup) -> None:
 
 
 def scored(
-    setup: TableSetup, predictor: Predictor, title: str, observer: Observer, val_outputs: Floats | None = None
+    setup: TableSetup,
+    predictor: Predictor,
+    title: str,
+    observer: Observer,
+    val: tuple[Floats, Predictions] | None = None,
 ) -> FitResult:
     """`predictor` as a fit of one epoch by the learner `title`. Without logs, only what a history holds is scored.
 
-    `val_outputs` stand in for the predictor's own, if it was trained on those rows.
+    `val` has outputs and predictions that stand in for the predictor's own, if it was trained on those rows.
     """
     config, dataset = setup.config, setup.dataset
     summary: Summary = {"best_epoch": 0, "best_step": 0, "splits": {}, "learner": title}
@@ -59,8 +63,12 @@ def scored(
         if not observer.logs and split not in needed:
             continue
         rows = dataset.splits[split]
-        outputs = val_outputs if split == "val" and val_outputs is not None else predictor.outputs(rows)
-        predictions = fitted.known[split] = predictor.predictions_from(outputs)
+        if split == "val" and val is not None:
+            outputs, predictions = val
+        else:
+            outputs = predictor.outputs(rows)
+            predictions = predictor.predictions_from(outputs)
+        fitted.known[split] = predictions
         if split == "test":
             fitted.history[0][split] = predictions.decisions
         if observer.logs or split in JUDGED_SPLITS:

@@ -24,7 +24,7 @@ from shiftzoo.monitoring.causes import Causes
 from shiftzoo.monitoring.disde import LEAST_ROWS
 from shiftzoo.monitoring.drift import ColumnDrift, drift_of, drifted_in
 from shiftzoo.monitoring.estimates import LEAST_HELD_OUT, Estimator, estimated_metric
-from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, Interval, OtherScore
+from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, Interval, OtherScore, Ranking
 from shiftzoo.monitoring.inquiry import Inquiry
 from shiftzoo.monitoring.observed import Sample, observe
 from shiftzoo.monitoring.source import trained_on
@@ -72,7 +72,7 @@ class Evaluation:
         self.causes = Causes(
             self.new.sample, self.summaries, None if self.is_blind else self.source, self.metric, self.reliance
         )
-        self.estimator, self.expectation = self._estimator(), self._expectation()
+        self.estimator, self.expectation = self._estimator(), self._expectation(self.metric)
 
     def findings(self) -> Findings:
         """The results for all rows, for each group and for each period."""
@@ -86,7 +86,9 @@ class Evaluation:
             **vars(whole),
             inquiry=self.inquiry,
             metric=self.metric,
-            held_out=self._held_out(),
+            held_out=self._held_out(self.metric),
+            held_out_decisions=self._held_out_decisions(),
+            ranking=self._ranking(),
             estimator=self.estimator,
             other_scores=list(self._other_scores()),
             groups=list(self._groups()),
@@ -103,7 +105,7 @@ class Evaluation:
         """How much the model leans on each column, unless it takes more than a row's inputs."""
         if not self.summaries or needs_more(self.predictor):
             return {}
-        return stored_reliance(self.calibrated, self.summaries, self.new.rows)
+        return self.reference.reliance or stored_reliance(self.calibrated, self.summaries, self.new.rows)
 
     def _scored(self, g: Ints, names: list[str]) -> list[Group]:
         """The groups of these `names`, given each row's in `g`. A row that is in none has the number after the last."""
@@ -114,7 +116,7 @@ class Evaluation:
         n_rows = np.bincount(g, minlength=n_groups).tolist()
         n_labelled = np.bincount(of_labelled, minlength=n_groups).tolist()
         (value, low, high), estimates = scores.tolist(), self._estimates(g, n_groups).tolist()
-        expected = [self._expected(labelled or n) for labelled, n in zip(n_labelled, n_rows, strict=True)]
+        expected = [_expected(self.expectation, labelled or n) for labelled, n in zip(n_labelled, n_rows, strict=True)]
         return [
             Group(value[k], low[k], high[k], name, n_rows[k], n_labelled[k], estimates[k], expected[k])
             for k, name in enumerate(names)
@@ -131,12 +133,23 @@ class Evaluation:
             found.append(ExaminedGroup(**vars(group), drift=drift, errors=errors, why=why, failure=failure))
         return found
 
-    def _held_out(self) -> HeldOut | None:
-        rows = self.reference.held_out_for(self.metric)
+    def _held_out(self, metric: Headline) -> HeldOut | None:
+        rows = self.reference.held_out_for(metric)
         if not rows:
             return None
         is_adapted = isinstance(self.calibrated, AdaptedPredictor)
-        return HeldOut(*_interval(rows, self.metric), "new labels" if is_adapted else "source", len(rows))
+        return HeldOut(*_interval(rows, metric), "new labels" if is_adapted else "source", len(rows))
+
+    def _held_out_decisions(self) -> dict[str, float] | None:
+        rows = self.reference.held_out_for(Headline("f1"))
+        return rows.decision_figures() if rows and self.predictor.dataset.positive_name is not None else None
+
+    def _ranking(self) -> Ranking | None:
+        if not (self.labelled and self.reference.goes_by_ranking and self.metric.metric == "accuracy"):
+            return None
+        metric = Headline("auroc")
+        expected = _expected(self._expectation(metric), len(self.labelled))
+        return Ranking(*_interval(self.labelled, metric), self._held_out(metric), expected)
 
     def _other_scores(self) -> Iterator[OtherScore]:
         for name in BESIDE_THE_HEADLINE[self.rows.task]:
@@ -168,22 +181,19 @@ class Evaluation:
             return Estimator(source.outcomes, metric, self.causes.matrix(source))
         return Estimator(held_out, metric, judged=self.reference.held_out_for(metric))
 
-    def _expectation(self) -> Expectation | None:
-        rows = None if self.is_blind else self.reference.held_out_for(self.metric)
+    def _expectation(self, metric: Headline) -> Expectation | None:
+        rows = None if self.is_blind else self.reference.held_out_for(metric)
         if not rows:
             return None
         if isinstance(self.calibrated, AdaptedPredictor):  # its held-out rows are of the domain that it serves
-            return Expectation.of(rows, self.metric, rows.one_group, is_new=False)
+            return Expectation.of(rows, metric, rows.one_group, is_new=False)
         config, fields = self.predictor.config, self.predictor.dataset.domain_fields
         domains, _ = rows.domains(fields)
         if config.model == "blend":
-            return Expectation.of(rows, self.metric, domains, is_new=bool(fields) and config.folds_of == "domains")
+            return Expectation.of(rows, metric, domains, is_new=bool(fields) and config.folds_of == "domains")
         # Validation rows of the domains that it trained on say nothing of a new one.
         is_shifted = config.val_domains or (config.time and not config.val_at_random)
-        return Expectation.of(rows, self.metric, domains) if is_shifted else None
-
-    def _expected(self, n_rows: int) -> Interval | None:
-        return Interval(*self.expectation.interval(n_rows)) if self.expectation and n_rows else None
+        return Expectation.of(rows, metric, domains) if is_shifted else None
 
     def _estimates(self, g: Ints, n_groups: int) -> Floats:
         if self.estimator is None:
@@ -219,6 +229,10 @@ class Evaluation:
         periods = g[sample.positions]
         firsts = dict.fromkeys([periods.max(), np.sort(periods)[-LATEST_ROWS:][0]])
         return [name for first in firsts for name in drifted_in(self._drift(sample.take(periods >= first)))]
+
+
+def _expected(expectation: Expectation | None, n_rows: int) -> Interval | None:
+    return Interval(*expectation.interval(n_rows)) if expectation and n_rows else None
 
 
 def _interval(rows: Outcomes, metric: Headline) -> tuple[float, float, float]:

@@ -38,6 +38,14 @@ class HeldOut(Interval):
 
 
 @dataclass(frozen=True)
+class Ranking(Interval):
+    """The AUROC on the new rows, beside that on the held-out ones and what those foresee."""
+
+    held_out: HeldOut | None
+    expected: Interval | None
+
+
+@dataclass(frozen=True)
 class Group(Interval):
     """Some `rows`. The score is of those that are `labelled`, and the `estimate` reads no label."""
 
@@ -71,6 +79,10 @@ class Findings(ExaminedGroup):
     inquiry: Inquiry
     metric: Headline
     held_out: HeldOut | None
+    held_out_decisions: dict[str, float] | None
+    """For two classes: the recall, the precision and the like."""
+    ranking: Ranking | None
+    """If the metric is an accuracy that says little of the model."""
     estimator: Estimator | None
     other_scores: list[OtherScore]
     groups: list[Group]

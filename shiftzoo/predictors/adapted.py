@@ -148,6 +148,11 @@ class AdaptedPredictor(WrapperPredictor):
         """The one that predicts, and then each fold's."""
         return [self.state["adjustment"], *self.state["folds"]]
 
+    @property
+    def domain_columns(self) -> list[str]:
+        fitted = domain_of(self.basis)
+        return self.inner.domain_columns + ([fitted.column] if fitted else [])
+
     def predict(self, data: Any, groups: Table | None = None) -> Predictions:
         if groups is None and not isinstance(data, Table):
             self.check_domains(None)

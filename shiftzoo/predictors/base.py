@@ -105,6 +105,11 @@ class Predictor(ABC):
         """The names of the classes, in the order of their probabilities."""
         return self.dataset.fields[LABEL] if self.dataset.task == "classification" else None
 
+    @property
+    def domain_columns(self) -> list[str]:
+        """The names under which it looks for a row's domain."""
+        return [self.config.domain or "domain"]
+
     @staticmethod
     def load(path: Path, device: str = "auto", model: Any = None) -> "Predictor":
         """The predictor of the completed run in the folder `path`."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.input_check import InputCheck
 
 ROWS_AT_ONCE = 20_000
+COPIED = "input:"
 
 
 def predictions_for(
@@ -41,12 +42,17 @@ def predictions_for(
         frame = (check.predict(chunk, rows) if isinstance(chunk, Table) else predictor.predict_encoded(rows)).to_frame()
         copied = {name: Column(chunk, chunk.find(name, "--keep")).cells.to_pylist() for name in keep}
         origin = {"source": chunk.parts[0][1].source} if has_several_files else {}
-        frame = pd.concat([pd.DataFrame(origin | copied, index=frame.index), frame], axis=1)
-        frame.insert(0, "row_id", np.arange(n_done, n_done + len(frame)), allow_duplicates=True)
+        first = pd.DataFrame({"row_id": np.arange(n_done, n_done + len(frame)), **origin})
+        frame = pd.concat([first, named_apart(pd.DataFrame(copied), [*first, *frame]), frame], axis=1)
         n_done += len(frame)
         pa.default_memory_pool().release_unused()  # or Arrow would hold on to what earlier chunks took
         yield frame
     odd.warn()
+
+
+def named_apart(copied: pd.DataFrame, taken: Collection[str]) -> pd.DataFrame:
+    """The columns that `--keep` has `copied`, with `input:` before any name that the output has `taken` for its own."""
+    return copied.rename(columns=lambda name: f"{COPIED}{name}" if name in taken else name)
 
 
 def reading_for(predictor: Predictor, reading: Config) -> Config:

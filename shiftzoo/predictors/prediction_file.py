@@ -19,7 +19,7 @@ from shiftzoo.core.text import from_csv_cell
 from shiftzoo.data.io.files import table_files
 from shiftzoo.data.io.table import Table
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.new_rows import chunks_in
+from shiftzoo.predictors.new_rows import COPIED, chunks_in
 from shiftzoo.runs.csv_text import csv_bytes, csv_of_columns
 from shiftzoo.runs.destination import OutputKind, check_destination, writing_output
 from shiftzoo.runs.files import beginning
@@ -91,5 +91,5 @@ def _are_ours(header: list[str], columns: Sequence[str], input_columns: Callable
     of_model = [name for name in header[len(copied) :] if not _REASON_COLUMN.fullmatch(name)]
     if not of_model or not all(name in decisions or _FIGURE_COLUMN.fullmatch(name) for name in of_model):
         return False
-    others = {name.casefold() for name in copied if name not in (*columns, "source")}
+    others = {name.removeprefix(COPIED).casefold() for name in copied if name not in (*columns, "source")}
     return not others or others <= {name.casefold() for name in input_columns()}

@@ -53,6 +53,10 @@ class Reference:
     """For numbers, the model of how far each row's prediction is likely to be off."""
     mean_prediction: Floats | None = None
     """For a blend, whose held-out predictions are those of other models: its own mean over its training rows."""
+    reliance: dict[str, float] | None = None
+    """For a blend, how much it leans on each column in its training rows."""
+    goes_by_ranking: bool = False
+    """Whether its fit found that the accuracy says little of the model."""
 
     def held_out_for(self, metric: Headline) -> Outcomes | None:
         """The held-out rows to score by `metric`. A threshold would flatter the rows that it was tuned on."""

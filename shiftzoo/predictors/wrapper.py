@@ -25,6 +25,10 @@ class WrapperPredictor(Predictor):
         kind = predictor_class(self.state["inner"]["kind"], settings["plugin"])
         return kind(settings, schema, self.state["inner"]["state"], device, model)
 
+    @property
+    def domain_columns(self) -> list[str]:
+        return self.inner.domain_columns
+
     def features(self, rows: Rows) -> Floats:
         return self.inner.features(rows)
 

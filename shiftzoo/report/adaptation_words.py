@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shiftzoo.core.errors import listing
-from shiftzoo.report.tables import change_figure, figure
+from shiftzoo.report.tables import figure, signed_figure
 from shiftzoo.runs.display import table
 
 PARTS = {
@@ -44,8 +44,8 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
             scores = f"{figure(decisions['after'][name])} in place of {figure(decisions['before'][name])}"
             yield f"  {name} {scores}, for --decide {found['decide']}"
     for result in gains:
-        gain, low, high = (change_figure(result[name], result["before"]) for name in ("gain", "low", "high"))
-        scores = f"{figure(result['after'])} in place of {figure(result['before'])}"
+        gain, low, high = (signed_figure(result[name], result["before"]) for name in ("gain", "low", "high"))
+        scores = f"{figure(result['after'], result['before'])} in place of {figure(result['before'])}"
         yield f"  {result['title']} {scores}: a gain of {gain} (95% interval {low} to {high})"
     worse = [result["metric"] for result in gains if result["high"] < -0.002 * abs(result["before"])]
     if worse and not decisions:  # a rule of --decide gives up other scores on purpose

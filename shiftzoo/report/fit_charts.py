@@ -1,5 +1,6 @@
 """The pictures of a fit's page, each as SVG in a data URL. Their margins are fixed, since fitting them is slow."""
 
+import math
 from typing import Any
 
 import matplotlib
@@ -96,11 +97,14 @@ def _effects(effects: list[dict[str, Any]]) -> Figure:
     n_rows = (len(effects) + 1) // 2
     figure, panels = _panels((n_rows, 2), 0.3 + 2.7 * n_rows, 1.9, wspace=0.6, hspace=0.5)
     for axes, effect in zip(panels, effects, strict=False):
-        points, is_category = effect["points"], any(isinstance(point, str) for point in effect["points"])
+        points, is_category = effect["points"], effect["kind"] == "category" or "present" in effect["points"]
         places, names = np.array(points, object), {}
         if is_category:
             places = -np.arange(len(points))
             names = {-k: "(missing)" if point is None else point[:22] for k, point in enumerate(points)}
+        elif isinstance(points[0], str):  # dates, months or weekdays, of which as many are named as fit
+            places, step = np.arange(len(points)), math.ceil(len(points) * (len(points[0]) + 2) / 36)
+            names = {k: points[k] or "missing" for k in range(len(points) - 1, -1, -step)}
         elif points[-1] is None:  # the gap stands apart, to the right
             places[-1] = points[-2] + ((points[-2] - points[0]) / 5 or 1)
             names = {points[0]: f"{points[0]:.4g}", points[-2]: f"{points[-2]:.4g}", places[-1]: "missing"}
@@ -117,7 +121,7 @@ def _effects(effects: list[dict[str, Any]]) -> Figure:
         if names:
             (axes.set_yticks if is_category else axes.set_xticks)(list(names), list(names.values()))
         change = "change in the prediction" if effect["class"] is None else f"change in P({effect['class'][:22]})"
-        axes.set(title=effect["column"][:32], **{"xlabel" if is_category else "ylabel": change})
+        axes.set(title=effect["title"][:32], **{"xlabel" if is_category else "ylabel": change})
     for axes in panels[len(effects) :]:
         axes.remove()
     return figure

@@ -4,9 +4,12 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.data.encoding.suspects import giveaway_warning
+from shiftzoo.evaluation.errors import LOSS_TITLES
 from shiftzoo.fitting.estimate import MOST_FOR_RANGE
 from shiftzoo.report.fit_charts import figure_titles, fit_charts
 from shiftzoo.report.fit_verdict import opening
@@ -72,13 +75,17 @@ def _validation(found: Found) -> TextTable | None:
         digits = _two_places if figures["is_ratio"] or abs(value or 0) < 10 else figure
         return digits(value) + ("" if low is None else f" ({digits(low)} to {digits(high)})")
 
-    titles, rows, shown = figure_titles(found), [], _percent if found["classes"] else figure
+    def shown(mean: float) -> str:
+        return _percent(mean) if found["classes"] else figure(mean, usual)
+
+    each = [figures["all"], *figures["parts"].values()]
+    titles, rows, usual = figure_titles(found), [], float(np.median([abs(own["observed"]) for own in each]))
     for name, own in [
         ("all together", figures["all"]),
         *(figures["groups"] | figures["classes"]).items(),
         *figures["parts"].items(),
     ]:
-        events = [figure(own["weight"])] if weight else []
+        events = [figure(own["weight"], figures["all"]["weight"] / len(each))] if weight else []
         events += [f"{own['events']:,}"] if found["classes"] else []
         means = shown(own["observed"]), shown(own["expected"])
         rows.append([name, f"{own['rows']:,}", *events, *means, *(with_interval(*own[key]) for key in titles)])
@@ -147,7 +154,7 @@ def _effects(found: Found) -> TextTable | None:
         holds = f"holds in every {unit}" if len(effect["holds"]) == n else f"holds in {len(effect['holds'])} of {n}"
         if n_unclear := n - sum(len(effect[kind]) for kind in ("holds", "flips", "fades")):
             holds += f"; unclear in {n_unclear}"
-        rows.append([effect["column"], "; ".join([*said, holds])])
+        rows.append([effect["title"], "; ".join([*said, holds])])
     caption = (
         f"An effect holds in a {unit} whose own rows clearly follow the curve, given the other main columns. It flips "
         "where they clearly go against it, and fades where it is clearly under half as strong. It is unclear where "
@@ -158,11 +165,18 @@ def _effects(found: Found) -> TextTable | None:
 
 def _parts(found: Found) -> TextTable:
     shown = {"blend": found["blend"]} | {name: found["candidates"][name] for name in found["references"]}
-    rows = [
-        [name, f"{n:,}", *(figure(model["parts"][i]) for model in shown.values())]
-        for i, (name, n) in enumerate(found["parts"].items())
-    ]
-    return TextTable(f"The {found['title']}.", [found["unit"], "rows", *shown], rows)
+    columns = {
+        name: [figure(score, found["blend"]["expected"]) for score in own["parts"]] for name, own in shown.items()
+    }
+    caption = f"The {found['title']} of each."
+    if verdict := found["verdict"]:
+        loss = LOSS_TITLES[verdict["loss"]]
+        changes = (ours / constant - 1 if constant else None for ours, constant in verdict["in_parts"])
+        columns[f"blend's {loss} against the constant's"] = ["-" if own is None else f"{own:+.1%}" for own in changes]
+        caption += f" The verdict goes by the {loss}, of which less is better."
+    sizes = [f"{n:,}" for n in found["parts"].values()]
+    rows = list(map(list, zip(found["parts"], sizes, *columns.values(), strict=True)))
+    return TextTable(caption, [found["unit"], "rows", *columns], rows)
 
 
 def _decision_table(found: Found) -> TextTable | None:
@@ -192,7 +206,14 @@ def _decision_table(found: Found) -> TextTable | None:
 def _models(found: Found) -> TextTable:
     def row(name: str, model: dict[str, Any]) -> list[str]:
         weight = f"{model['weight']:.0%}" if "weight" in model else ""
-        return [name, weight, figure(model["expected"]), score_range(model), figure(model["in_domain"])]
+        like = found["blend"]["expected"]
+        return [
+            name,
+            weight,
+            figure(model["expected"], like),
+            score_range(model, like),
+            figure(model["in_domain"], like),
+        ]
 
     ranked = sorted(found["candidates"].items(), key=lambda item: -item[1]["weight"])
     caption = (
@@ -205,7 +226,8 @@ def _models(found: Found) -> TextTable:
 
 
 def _groups(found: Found) -> TextTable | None:
-    rows = [[name, f"{found['group_sizes'][name]:,}", figure(found["groups"][name])] for name in worst_first(found)]
+    sizes, like = found["group_sizes"], found["blend"]["expected"]
+    rows = [[name, f"{sizes[name]:,}", figure(found["groups"][name], like)] for name in worst_first(found)]
     caption = "The blend's score when held out, the worst first."
     return TextTable(caption, ["group", "rows", "score"], rows) if rows else None
 

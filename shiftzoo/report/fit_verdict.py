@@ -1,15 +1,16 @@
 """The sentences that open a fit's page: a suspected leak, and whether to deploy the model."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 from shiftzoo.core.errors import listing
 from shiftzoo.data.encoding.suspects import giveaway_warning
+from shiftzoo.evaluation.errors import LOSS_TITLES
 from shiftzoo.fitting.verdict import Verdict
 from shiftzoo.report.fit_words import Found, test_scores
 from shiftzoo.report.tables import figure
 
-LOSSES = {"brier": "Brier score", "mse": "squared error", "mae": "absolute error", "poisson_deviance": "deviance"}
 MOST_NAMED = 3
 ADAPT = "label some rows of the new domain, and give them to 'shiftzoo evaluate' and 'shiftzoo adapt'"
 
@@ -25,7 +26,7 @@ def opening(found: Found, summary: dict[str, Any]) -> tuple[list[str], bool]:
         return [*leak, "Do not deploy this model unless that is known in time. The figures below rest on it."], True
     change = verdict.ours / verdict.constant - 1 if verdict.ours is not None and verdict.constant else 0
     losses = (
-        f"Over all held-out rows, its {LOSSES[verdict.loss]} of {figure(verdict.ours)} was {abs(change):.1%} "
+        f"Over all held-out rows, its {LOSS_TITLES[verdict.loss]} of {figure(verdict.ours)} was {abs(change):.1%} "
         f"{'less' if change < 0 else 'more'} than the constant's"
     )
     if verdict.kind == "none":
@@ -87,7 +88,8 @@ def _concerns(found: Found, verdict: Verdict, summary: dict[str, Any]) -> Iterat
     if verdict.unranked:
         yield f"it ranked worse than chance in {listing((f'[{name}]' for name in verdict.unranked), MOST_NAMED)}"
     if verdict.far_off:
-        shown = "{:.1%}".format if found["classes"] else figure
+        like = found["validation"]["all"]["observed"]
+        shown = "{:.1%}".format if found["classes"] else functools.partial(figure, like=like)
         each = (
             f"[{name}] ({shown(figures[name]['observed'])} where it predicted {shown(figures[name]['expected'])})"
             for name in verdict.far_off

@@ -53,14 +53,19 @@ def score_sentences(found: Found) -> str:
     where = {"domains": "in a new domain", "time": "in the time to come", "rows": "on new rows like these"}[kind]
     n = n_scored(found)
     among = f"the middle 80% of the {n} {unit}s" if n > MOST_FOR_RANGE else f"the {counted(n, unit)}"
-    others = [f"the {name} gets {figure(found['candidates'][name]['expected'])}" for name in found["references"]]
+    like = blend["expected"]
+    others = [f"the {name} gets {figure(found['candidates'][name]['expected'], like)}" for name in found["references"]]
     subject = f"among the {unit}s held out" if found["is_of_worst"] else f"to expect {where}"
-    spread = f"with a range of {score_range(blend)} over {among}"
+    spread = f"with a range of {score_range(blend, like)} over {among}"
     if ends := found["interval"]:
-        spread = f"with a 90% interval of {figure(ends[0])} to {figure(ends[1])}"
+        spread = f"with a 90% interval of {figure(ends[0], like)} to {figure(ends[1], like)}"
     return str(
         f"The {metric} {subject} is {figure(blend['expected'])}, {spread}."
-        + (f" On rows like those that it trained on, it is {figure(blend['in_domain'])}." if kind != "rows" else "")
+        + (
+            f" On rows like those that it trained on, it is {figure(blend['in_domain'], like)}."
+            if kind != "rows"
+            else ""
+        )
         + (f" For scale, {' and '.join(others)}." if others else "")
         + (_of_accuracy(found["goal"]) if found["ranking"] and not found["decide"] else "")
     )
@@ -124,7 +129,7 @@ def _calibration(found: Found) -> Iterator[str]:
 
 
 def _flips(found: Found) -> Iterator[str]:
-    flips = [f"{effect['column']} (in {listing(effect['flips'], 3)})" for effect in found["effects"] if effect["flips"]]
+    flips = [f"{effect['title']} (in {listing(effect['flips'], 3)})" for effect in found["effects"] if effect["flips"]]
     if flips:
         yield f"These columns' effects flip in some {found['unit']}s, and may in a new one: {'; '.join(flips)}."
 
@@ -196,6 +201,6 @@ def n_scored(found: Found) -> int:
     return sum(score is not None for score in found["blend"]["parts"])
 
 
-def score_range(scores: dict[str, Any]) -> str:
-    """That of a model over the domains."""
-    return f"{figure(scores['low'])} to {figure(scores['high'])}"
+def score_range(scores: dict[str, Any], like: float | None) -> str:
+    """That of a model over the domains, to as many places as the score that it is `like`."""
+    return f"{figure(scores['low'], like)} to {figure(scores['high'], like)}"

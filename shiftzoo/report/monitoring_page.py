@@ -51,9 +51,12 @@ def _table(caption: str, rows: list[dict[str, str]]) -> TextTable | None:
 
 
 def _scores(found: Findings) -> TextTable:
-    rows = [[found.metric.title, with_interval(found), figure(found.held_out.score) if found.held_out else "-"]]
+    rows = [
+        [found.metric.title, with_interval(found), figure(found.held_out.score, found.score) if found.held_out else "-"]
+    ]
     rows += [
-        [own.metric, with_interval(own), figure(own.held_out) if found.held_out else "-"] for own in found.other_scores
+        [own.metric, with_interval(own), figure(own.held_out, own.score) if found.held_out else "-"]
+        for own in found.other_scores
     ]
     return TextTable("With 95% intervals over the draw of these rows.", ["metric", "on these rows", "held out"], rows)
 
@@ -63,7 +66,7 @@ def _cells(found: Findings, part: Group, kind: str) -> dict[str, str]:
     if 0 < found.labelled < found.rows:
         cells["labelled"] = f"{part.labelled:,}"
     if found.labelled:
-        cells[found.metric.title] = with_interval(part) if part.labelled else "-"
+        cells[found.metric.title] = with_interval(part, found.score) if part.labelled else "-"
     if found.estimator:
         cells[f"estimated {found.estimator.metric.title}"] = "-" if math.isnan(part.estimate) else figure(part.estimate)
     return cells
@@ -91,9 +94,12 @@ def _labels(errors: Errors) -> TextTable | None:
 
 def _calibration(curve: CalibrationCurve) -> str:
     what = "prediction" if curve.subject == "the target" else f"predicted chance of {curve.subject}"
+    predicted, observed, error = (
+        figure(value, curve.mean_predicted) for value in (curve.mean_predicted, curve.mean_observed, curve.error)
+    )
     return (
-        f"The mean {what} is {figure(curve.mean_predicted)}, and what happened is {figure(curve.mean_observed)}. "
-        f"Over bins of equal size the two are {figure(curve.error)} apart, some of which is chance."
+        f"The mean {what} is {predicted}, and what happened is {observed}. Over bins of equal size the two are "
+        f"{error} apart, some of which is chance."
     )
 
 

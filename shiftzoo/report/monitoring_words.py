@@ -5,26 +5,19 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from shiftzoo.core.errors import counted, listing
-from shiftzoo.evaluation.errors import loss_name
+from shiftzoo.evaluation.errors import LOSS_TITLES, loss_name
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.causes import Why
 from shiftzoo.monitoring.disde import LEAST_ROWS
 from shiftzoo.monitoring.drift import drifted_in
 from shiftzoo.monitoring.estimates import LEAST_HELD_OUT
-from shiftzoo.monitoring.findings import Findings, Group, Interval
+from shiftzoo.monitoring.findings import Findings, Group, Interval, Ranking
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.tables import figure, signed_figure
 
 MOST_NAMED = 5
 
-LOSS_TITLES = {
-    "accuracy": "error rate",
-    "log_loss": "log loss",
-    "brier": "Brier score",
-    "mae": "absolute error",
-    "mse": "squared error",
-}
 P = TypeVar("P", bound=Group)
 
 
@@ -32,6 +25,7 @@ def verdict(found: Findings) -> list[str]:
     """A few sentences, the chief one first."""
     causes = filter(None, [why_sentence(found), region_sentence(found)])
     return [
+        *_ranking(found),
         *_decisions(found),
         *_score(found),
         *_level(found),
@@ -56,10 +50,11 @@ def withheld(why: Why) -> str:
     return "too few of the new rows are like the source's"
 
 
-def with_interval(scored: Interval) -> str:
-    """A `score` with its `low` and `high`, if it has them."""
-    ends = f" ({figure(scored.low)} to {figure(scored.high)})" if not math.isnan(scored.low) else ""
-    return figure(scored.score) + ends
+def with_interval(scored: Interval, like: float | None = None) -> str:
+    """A `score` with its `low` and `high`, if it has them. All have the places of the score that it is `like`."""
+    like = like or scored.score
+    ends = f" ({figure(scored.low, like)} to {figure(scored.high, like)})" if not math.isnan(scored.low) else ""
+    return figure(scored.score, like) + ends
 
 
 def worst_first(parts: list[P], metric: Headline) -> list[P]:
@@ -78,7 +73,8 @@ def why_sentence(found: Findings) -> str | None:
     if low <= 0 <= high:
         return f"The {loss_title(found)} shows no clear change from the source, so there is none to explain."
     inputs, relation = (
-        "{} ({} to {})".format(*map(signed_figure, found.terms[name])) for name in ("inputs", "relation")
+        "{} ({} to {})".format(*(signed_figure(value, total) for value in found.terms[name]))
+        for name in ("inputs", "relation")
     )
     return (
         f"The {loss_title(found)} {'rose' if total > 0 else 'fell'} by {figure(abs(total))}. Different inputs account "
@@ -93,59 +89,82 @@ def region_sentence(found: Findings) -> str | None:
         return None
     where = f"where {rule_text(region.conditions)}, which is {region.share:.0%} of the rows"
     there = f"The {loss_title(found)} there is {figure(region.inside)}"
-    elsewhere = f"{figure(region.outside)} elsewhere"
+    elsewhere = f"{figure(region.outside, region.inside)} elsewhere"
     if region.in_source is None:
         return f"It fails most {where}. {there}, against {elsewhere}."
-    return f"It has worsened most {where}. {there}, against {figure(region.in_source)} in the source, and {elsewhere}."
+    before = figure(region.in_source, region.inside)
+    return f"It has worsened most {where}. {there}, against {before} in the source, and {elsewhere}."
+
+
+def _ranking(found: Findings) -> Iterator[str]:
+    if found.ranking and not math.isnan(found.ranking.score):
+        yield from _compared(Headline("auroc"), found.ranking, found.labelled)
+        yield "Go by the AUROC, since on held-out rows its accuracy could hardly be told from a constant's."
 
 
 def _decisions(found: Findings) -> Iterator[str]:
-    """How a rule of `--decide` has held."""
+    """How a rule of `--decide` has held, or what the accuracy hides."""
     dataset, figures = found.inquiry.predictor.dataset, found.errors and found.errors.decisions
-    if dataset.decide and dataset.decision_weights and figures:
-        threshold, name = dataset.decision_weights[1 - dataset.positive], dataset.positive_name
-        by_weight = " by weight" if found.inquiry.roles.weight else ""
-        yield (
-            f"At its threshold of {threshold:.3g} it flagged {figures['flagged']:.1%} of the labelled rows{by_weight}. "
-            f"For '{name}', its recall is {figure(figures['recall'])} and its precision {figure(figures['precision'])}."
-        )
+    if not figures or not (dataset.decide or found.ranking):
+        return
+    threshold = dataset.decision_weights[1 - dataset.positive] if dataset.decision_weights else 0.5
+    by_weight = " by weight" if found.inquiry.roles.weight else ""
+    yield (
+        f"At its threshold of {threshold:.3g} it flagged {figures['flagged']:.1%} of the labelled rows{by_weight}. "
+        f"For '{dataset.positive_name}', {_recall_and_precision(figures, 'is')}."
+    )
+    if before := found.held_out_decisions:
+        yield f"On held-out rows it flagged {before['flagged']:.1%}, and {_recall_and_precision(before, 'was')}."
+
+
+def _recall_and_precision(figures: dict[str, float], verb: str) -> str:
+    return f"its recall {verb} {figure(figures['recall'], 1)} and its precision {figure(figures['precision'], 1)}"
 
 
 def _level(found: Findings) -> Iterator[str]:
-    """For a rate, and for probabilities that a threshold goes by, the level matters more than the score shows."""
+    """For a rate, and for the probabilities of a rare class or under a threshold, the score says too little of it."""
     dataset = found.inquiry.predictor.dataset
-    if found.errors and (dataset.decide or dataset.is_poisson):
-        curve = found.errors.calibration
-        yield f"On average it predicted {figure(curve.mean_predicted)}, and {figure(curve.mean_observed)} happened."
+    if found.errors and (dataset.decide or dataset.is_poisson or found.ranking):
+        predicted, observed = found.errors.calibration.mean_predicted, found.errors.calibration.mean_observed
+        yield f"On average it predicted {figure(predicted)}, and {figure(observed, predicted)} happened."
+
+
+def _compared(metric: Headline, scored: Findings | Ranking, n_labelled: int) -> Iterator[str]:
+    """A score beside the held-out one, and beside what that foresaw."""
+    said, before = f"The {metric.title} is {with_interval(scored)} on {n_labelled:,} labelled rows.", scored.held_out
+    if before and not math.isnan(before.score):
+        change = scored.score - before.score
+        where = "held-out source rows" if before.of == "source" else "the labels that it was adapted with"
+        # The ends of the intervals that face each other. A held-out score has none if it is perfect.
+        own, other = (scored.high, before.low) if change < 0 else (scored.low, before.high)
+        if math.isnan(own):
+            said += " Compare the"
+        elif abs(change) > math.hypot(own - scored.score, 0 if math.isnan(other) else other - before.score):
+            said += f" That is {'better' if (change > 0) == metric.higher_is_better else 'worse'} than the"
+        else:
+            said += " That is not clearly different from the"
+        said += f" {with_interval(before, scored.score)} on {where}."
+    yield said
+    if expected := scored.expected:
+        place = "below" if scored.score < expected.low else "above" if scored.score > expected.high else "within"
+        ends = f"{figure(expected.low, scored.score)} to {figure(expected.high, scored.score)}"
+        yield f"It lies {place} the 90% interval to expect for so many new rows, which is {ends}."
 
 
 def _score(found: Findings) -> Iterator[str]:
     if not found.labelled:
         return
-    metric, before = found.metric.title, found.held_out
+    metric = found.metric.title
     if math.isnan(found.score):
         yield f"The {metric} is undefined on these {found.labelled:,} labelled rows. Try another --metric."
         return
-    said = f"The {metric} is {with_interval(found)} on {found.labelled:,} labelled rows."
-    if before and not math.isnan(before.score):
-        change = found.score - before.score
-        where = "held-out source rows" if before.of == "source" else "the labels that it was adapted with"
-        # The ends of the intervals that face each other. A held-out score has none if it is perfect.
-        own, other = (found.high, before.low) if change < 0 else (found.low, before.high)
-        if math.isnan(own):
-            said += " Compare the"
-        elif abs(change) > math.hypot(own - found.score, 0 if math.isnan(other) else other - before.score):
-            said += f" That is {'better' if (change > 0) == found.metric.higher_is_better else 'worse'} than the"
-        else:
-            said += " That is not clearly different from the"
-        said += f" {with_interval(before)} on {where}."
-    yield said
+    yield from _compared(found.metric, found, found.labelled)
     groups = worst_first(found.groups, found.metric)
     if len(groups) > 1:
         worst = groups[0]
         few = ", too few to be sure" if worst.labelled < FEW_TEST_ROWS else ""
         size = counted(worst.labelled, "row")
-        yield f"The worst group is [{worst.name}], with {with_interval(worst)} on {size}{few}."
+        yield f"The worst group is [{worst.name}], with {with_interval(worst, found.score)} on {size}{few}."
     if undefined := [f"[{group.name}]" for group in found.groups if group.labelled and math.isnan(group.score)]:
         yield f"The {metric} is undefined, and so not counted, in {listing(undefined, MOST_NAMED)}."
 

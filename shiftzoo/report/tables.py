@@ -69,24 +69,27 @@ def number(value: float, percent: bool, signed: bool = False) -> str:
     return "-" if math.isnan(value) else f"{100 * value:{sign}.1f}" if percent else f"{value:{sign}.4g}"
 
 
-def figure(value: float | None) -> str:
-    """A score as text, with about three digits."""
+def figure(value: float | None, like: float | None = None) -> str:
+    """A score as text, with about three digits. Beside the score that it is `like`, it has as many places as that."""
     if value is None or math.isnan(value):
         return "undefined"
-    if value == 0 or 0.01 <= abs(value) < 10:
-        return f"{value:.3f}"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+    size = abs(like if like and math.isfinite(like) else value)
+    if 0 < size < 1e-6 or max(size, abs(value)) >= 1e12:
+        return f"{value:.4g}"
+    return f"{value:z,.{_places(size)}f}"
 
 
-def signed_figure(value: float) -> str:
-    """A change as text, like `figure` but always with its sign."""
-    return ("+" if value > 0 else "") + figure(value)
+def _places(size: float) -> int:
+    if size == 0 or 0.01 <= size < 10:
+        return 3
+    power = math.floor(math.log10(size))
+    return 2 - power if size < 1 else max(0, 3 - power)
 
 
-def change_figure(change: float, score: float) -> str:
-    """A change as text with its sign, to as many places as `figure` gives the `score`."""
-    places = figure(score).partition(".")[2]
-    return f"{change:+z,.{len(places)}f}" if "e" not in figure(score) else signed_figure(change)
+def signed_figure(change: float, like: float | None = None) -> str:
+    """A change as text, like `figure` but with a plus sign if it is a rise."""
+    text = figure(change, like)
+    return text if text.startswith("-") or math.isnan(change) else f"+{text}"
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:

@@ -27,15 +27,15 @@ class FitResult:
         summary: Its entries for `summary.json`, such as the scores under `splits` and what it `found`.
         known: The predictions so far, by split. Those of rows that it trained on may be out of fold.
         judged_values: With a tuned threshold, those of its `Reference`.
-        mean_prediction: For a blend, that of its `Reference`.
+        more_reference: For a blend, the other fields of its `Reference` that the held-out rows do not give.
     """
 
     judged_values: Floats | None = None
-    mean_prediction: Floats | None = None
 
     def __init__(self, setup: Setup, predictor: Predictor, summary: Summary, history: History) -> None:
         self.setup, self.predictor, self.summary, self.history = setup, predictor, summary, history
         self.known: dict[str, Predictions] = {}
+        self.more_reference: dict[str, Any] = {}
 
     def predictions(self, split: str) -> Predictions:
         """The predictions for one of the dataset's splits, computed once."""
@@ -54,7 +54,7 @@ class FitResult:
         """What `evaluate` and `adapt` need to know of its data."""
         values = self.predictions(held_out_split(self.setup)).values
         reference = reference_of(self.setup, values, self.predictor.features, self.judged_values)
-        return replace(reference, mean_prediction=self.mean_prediction)
+        return replace(reference, **self.more_reference)
 
     def findings(self) -> dict[str, bytes]:
         """The contents of the run's `found_*` files, by name."""

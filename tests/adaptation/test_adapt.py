@@ -123,6 +123,21 @@ def test_each_new_domain_gets_its_own_offset_in_predict_and_in_onnx(said):
     np.testing.assert_allclose(exported, run.predict(new)["prediction"], atol=1e-5)
 
 
+@pytest.mark.parametrize("name", [None, "site"])
+def test_a_model_of_arrays_and_its_export_take_the_domain_beside_them(name):
+    rng = np.random.default_rng(0)
+    x, sites = rng.normal(size=(700, 3)).astype(np.float32), rng.choice(np.array(["D", "E"], object), 700)
+    y, offsets = x[:, 0] + 0.1 * rng.normal(size=700), np.where(sites == "D", 3, -3)
+    run = shiftzoo.train(x[:500], y[:500], model="ridge", log_dir="arrays", quiet=True)
+    run = run.adapt(x[500:600], (y + offsets)[500:600], groups=sites[500:600], domain=name, log_dir="new", quiet=True)
+    run.export("model.onnx")
+    (exported,) = onnxruntime.InferenceSession("model.onnx").run(
+        None, {"inputs": x[600:], name or "domain": sites[600:]}
+    )
+    np.testing.assert_allclose(exported, run.predict(x[600:], groups=sites[600:])["prediction"], atol=1e-5)
+    np.testing.assert_allclose(exported, (x[:, 0] + offsets)[600:], atol=0.3)
+
+
 def test_one_far_domain_among_three_is_followed_and_alike_domains_need_no_column():
     def rule(rows):
         return 8 * (rows["site"] == "F")
@@ -333,7 +348,8 @@ def test_evaluate_quotes_a_blends_score_under_the_thresholds_that_the_other_fold
     odds_ratios = special.logit(judged[:, 1]) - special.logit(stored["prob_yes"])
     assert odds_ratios.round(4).nunique() <= 2  # a threshold for each fold
     assert quoted == pytest.approx(f1_score(stored["label"] == "yes", judged.argmax(1)))
-    assert quoted < f1_score(stored["label"] == "yes", stored["prediction"] == "yes")
+    assert quoted < f1_score(stored["label"] == "yes", stored["prob_yes"] > run.summary["found"]["decision_weights"][0])
+    assert quoted == pytest.approx(f1_score(stored["label"] == "yes", stored["prediction"] == "yes"))
 
 
 def test_calibrating_by_bands_of_a_number():

@@ -161,6 +161,61 @@ def test_evaluate_leads_with_how_the_rule_held():
     assert found["verdict"][0].endswith(f"its recall is {recall:.3f} and its precision {precision:.3f}.")
     assert found["metric"] == "AUROC"
     assert found["decisions"]["recall"] == pytest.approx(recall)
+    stored = run.predictions("val")
+    assert (
+        f"its recall was {metrics.recall_score(stored.label, stored.prediction, pos_label='yes'):.3f}"
+        in found["verdict"][1]
+    )
+
+
+def test_evaluate_follows_the_page_of_a_rare_class_and_keeps_its_json_s_metric():
+    rows, new = (clinic(n, n, sites, dose_spread=0.3, offset=-3.3) for n, sites in ((3000, "ABC"), (2000, "D")))
+    run, on_page, _ = fit(rows)
+    found, predicted = run.evaluate(new), run.predict(new)
+    assert found["verdict"][0].startswith(f"The AUROC is {metrics.roc_auc_score(new.ill, predicted.prob_yes):.3f} (")
+    assert found["verdict"][1].startswith("It lies within the 90% interval to expect")
+    assert (found["metric"], found["score"]) == ("accuracy", pytest.approx((predicted.prediction == new.ill).mean()))
+    assert {own["column"]: own["reliance"] for own in found["drift"]} == {
+        own["column"]: own["reliance"] for own in on_page["columns"]
+    }
+    shuffled = run.evaluate(new.assign(ill=np.random.default_rng(0).permutation(new.ill)))
+    assert shuffled["verdict"][1].startswith("It lies below the 90% interval")
+    assert run.adapt(new[:500], log_dir="adapted", quiet=True).evaluate(new[500:])["verdict"][0].startswith("The AUROC")
+
+
+@pytest.mark.parametrize(
+    "settings", [{"decide": "recall=0.9"}, {"metric": "f1"}, {"metric": "f1", "goal": "worst_group"}]
+)
+@pytest.mark.parametrize("positive", ["no", "yes"])
+def test_the_held_out_decisions_are_the_same_in_both_files_and_on_the_page(settings, positive):
+    rows = pd.concat([clinic(500, 0, "AB", offset=-2), clinic(400, 1, "C", offset=0.5)], ignore_index=True)
+    run, found, _ = fit(rows, positive=positive, **settings)
+    stored, logged = run.predictions("val"), pd.read_csv("model/val_eval.csv").iloc[0]
+    is_right, in_c = stored.label == stored.prediction, rows.site[stored.row_id].to_numpy() == "C"
+    assert logged["acc_avg"] == pytest.approx(is_right.mean())
+    assert logged["acc_y:yes_site:C"] == pytest.approx(is_right[in_c & (stored.label == "yes")].mean())
+    assert found["decisions"]["all"]["recall"] == pytest.approx(is_right[stored.label == positive].mean())
+    if "metric" in settings:
+        column = "f1_site:C" if "goal" in settings else run.summary["val_metric"]
+        own = stored[in_c] if "goal" in settings else stored
+        assert logged[column] == pytest.approx(metrics.f1_score(own.label, own.prediction, pos_label=positive))
+
+    scores = stored[f"prob_{positive}"]
+    area = -np.trapezoid(found["validation"]["roc"][1], found["validation"]["roc"][0])
+    assert area == pytest.approx(metrics.roc_auc_score(stored.label == positive, scores), abs=0.002)
+
+
+def test_the_page_shows_each_domain_s_loss_by_which_the_verdict_counts_wins():
+    rows = clinic(1500, 0, "ABC", offset=-1)
+    rows = rows.assign(dose=rows.dose.where(rows.site != "C", -rows.dose / 3))
+    run, found, page = fit(rows.drop(columns="cost"))
+    held_out = run.predictions("val").join(rows, on="row_id")
+    briers = ((held_out.prob_yes - (held_out.ill == "yes")) ** 2).groupby(held_out.site).mean()
+    ours, constant = np.transpose(found["verdict"]["in_parts"])
+    assert ours == pytest.approx(briers.to_numpy(), abs=1e-6)
+    assert (ours < constant).tolist() == [True, True, False]
+    for change in ours / constant - 1:
+        assert f">{change:+.1%}<" in page
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -285,6 +340,18 @@ def test_effects_that_hold_flip_and_fade_are_told_apart(task):
         assert np.polyfit(effects["turn"]["points"], effects["turn"]["in_parts"]["D"], 1)[0] == pytest.approx(
             -1, abs=0.15
         )
+
+
+@pytest.mark.parametrize("settings", [{}, {"time": "seen", "domain": None}])
+def test_a_date_gets_a_curve_for_each_part_of_the_calendar_that_matters(settings):
+    rng = np.random.default_rng(0)
+    seen = pd.Series(pd.Timestamp("2015-01-01") + pd.to_timedelta(np.sort(rng.integers(24 * 3000, size=6000)), "h"))
+    y = 2 * (seen.dt.hour == 0) + 2 * (seen.dt.day_of_week == 5) + 2 * (seen.dt.month == 3) + rng.normal(size=6000) / 5
+    rows = pd.DataFrame({"seen": seen, "site": rng.choice(list("ABC"), 6000), "ill": y})
+    effects = fit(rows, models=["boosting"], **settings)[1]["effects"]
+    peaks = {effect["title"]: effect["points"][np.argmax(effect["effects"])] for effect in effects}
+    assert peaks == {"seen (month)": "Mar", "seen (weekday)": "Sat", "seen (hour)": 0}
+    assert all(np.ptp(effect["effects"]) == pytest.approx(2, abs=0.4) and effect["holds"] for effect in effects)
 
 
 def test_no_effect_is_said_to_flip_among_many_alike_domains():

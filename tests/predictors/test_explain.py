@@ -170,3 +170,26 @@ def test_what_cannot_be_explained_is_refused():
     x = rows[["dose"]].to_numpy()
     with pytest.raises(UserError, match="takes arrays"):
         shiftzoo.train(x, rows.ill, model="ridge", quiet=True).predict(x, explain=1)
+
+
+def test_kept_columns_do_not_take_the_names_of_the_output_s_own(command):
+    rows = clinic(200, 0, "AB").rename(columns={"dose": "baseline"})
+    run = shiftzoo.train(rows, target="ill", model="ridge", log_dir="run", quiet=True)
+    rows = rows[:5].assign(prediction="by the nurse", row_id=list("abcde"))
+    rows.to_csv("new.csv", index=False)
+    command("predict run new.csv --explain 1 --keep baseline prediction row_id ward")
+    run.predict(rows, explain=1, keep=["baseline", "prediction", "row_id", "ward"], output="frame.csv")
+    for name in ("predictions.csv", "frame.csv"):
+        written = pd.read_csv(name)
+        assert list(written)[:6] == [
+            "row_id",
+            "input:baseline",
+            "input:prediction",
+            "input:row_id",
+            "ward",
+            "prediction",
+        ]
+        assert written["input:baseline"].tolist() == rows.baseline.tolist()
+        assert (written.row_id.tolist(), written.baseline.nunique()) == ([0, 1, 2, 3, 4], 1)
+    command("predict run new.csv --keep baseline --overwrite")
+    assert list(pd.read_csv("predictions.csv"))[:3] == ["row_id", "baseline", "prediction"]

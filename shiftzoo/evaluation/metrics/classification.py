@@ -133,7 +133,7 @@ def _labels(split: ScoreInputs) -> Iterator[ScoreInputs]:
 @of_whole_split(tasks=CLASSES, higher_is_better=False)
 def ece(split: ScoreInputs) -> Floats:
     """The expected calibration error of the likeliest class, in 15 bins of equal width."""
-    likeliest = split.decisions if split.decide is None else split.predictions.argmax(2)
+    likeliest = split.decisions if split.decided is None else split.predictions.argmax(2)
     confidence = split.predictions.take(
         np.arange(0, split.predictions.size, split.predictions.shape[2]).reshape(likeliest.shape) + likeliest
     )

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -43,7 +43,7 @@ class ScoreInputs:
         classes: the names of the classes or labels.
         nll: each row's negative log-likelihood, runs x rows, if a regression has a likelihood.
         weights: each row's weight, with `--weight`.
-        decide: turns probabilities into classes, if a row's class is not simply the likeliest.
+        decided: each row's class, runs x rows, if that is not simply the likeliest.
         positive: of two classes, the index of the one of interest.
     """
 
@@ -56,7 +56,7 @@ class ScoreInputs:
     classes: Sequence[str] = ()
     nll: Floats | None = None
     weights: Floats | None = None
-    decide: Callable[[Floats], Ints] | None = None
+    decided: Ints | None = None
     positive: int = 1
 
     def take(self, rows: Ints) -> "ScoreInputs":
@@ -68,6 +68,7 @@ class ScoreInputs:
             g=self.g[rows],
             nll=None if self.nll is None else self.nll[:, rows],
             weights=None if self.weights is None else self.weights[rows],
+            decided=None if self.decided is None else self.decided[:, rows],
         )
 
     @cached_property
@@ -92,8 +93,8 @@ class ScoreInputs:
     @cached_property
     def decisions(self) -> Any:
         """The class that is decided on, runs x rows; or each yes/no label, at a threshold of 0.5."""
-        if self.decide is not None:
-            return self.decide(self.predictions)
+        if self.decided is not None:
+            return self.decided
         return self.predictions > 0.5 if self.task == "multilabel" else self.predictions.argmax(2)
 
     @cached_property

@@ -26,16 +26,14 @@ import json
 
 import numpy as np
 import onnx
-import torch
 
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.column_encoding import are_tabular
-from shiftzoo.data.dataset import Rows
 from shiftzoo.evaluation.readouts import Gaussian, readout_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.onnx import models
-from shiftzoo.predictors.onnx.checking import Session, check_columns, check_network
+from shiftzoo.predictors.onnx.checking import Session, check_columns, check_inputs, check_network
 from shiftzoo.predictors.onnx.encoding import Encoded, element_type, encode, raw_columns
 from shiftzoo.predictors.onnx.graph import DOUBLE, FLOAT, STRING, Graph, Value, op
 from shiftzoo.predictors.onnx.networks import traced
@@ -89,7 +87,8 @@ def _from_columns(predictor: Predictor) -> onnx.ModelProto:
 
 
 def _from_inputs(predictor: Predictor) -> onnx.ModelProto:
-    graph, blank = Graph(), predictor.encoder.blank
+    names, blank = input_names(predictor), predictor.encoder.blank
+    graph = Graph(names.values())
     x = graph.input("inputs", onnx.helper.np_dtype_to_tensor_dtype(blank.dtype), blank.shape[1:])
     inputs = features = probes_like(blank, 5)
     if predictor.encoder.frozen is not None:
@@ -98,9 +97,9 @@ def _from_inputs(predictor: Predictor) -> onnx.ModelProto:
         featurizer = traced(network, blank)
         inputs, features = check_network(Session(featurizer), network, predictor)
         x = x.through(featurizer)
-    _predict(graph, predictor, Encoded(x, predictor.schema["blank"].shape[1]))
-    expected = predictor.predict_encoded(Rows.of_inputs(features.numpy())).values
-    Session(graph.model).checked({"inputs": inputs.numpy()}, torch.from_numpy(expected))
+    domains = _column_inputs(graph, predictor, names, optional=False) if names else {}
+    _predict(graph, predictor, Encoded(x, predictor.schema["blank"].shape[1], raw=domains))
+    check_inputs(Session(graph.model), predictor, names, inputs.numpy(), features.numpy())
     return graph.model
 
 

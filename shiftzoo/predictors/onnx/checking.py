@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from shiftzoo.core.errors import RunFailed
 from shiftzoo.core.extras import require
 from shiftzoo.data.column_encoding import Encoding
+from shiftzoo.data.dataset import Rows
 from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.measurements import Numbers
 from shiftzoo.data.io.files import frame_table
@@ -60,6 +61,16 @@ def check_columns(session: Session, predictor: Predictor, names: dict[str, str])
     with warnings.catch_warnings(action="ignore"):
         expected = torch.from_numpy(predictor.predict(frame_table(frame, predictor.config)).values)
     session.checked({names[column]: values for column, values in raw.items()}, expected)
+
+
+def check_inputs(session: Session, predictor: Predictor, names: dict[str, str], inputs: Any, encoded: Any) -> None:
+    """The same on some `inputs`, which the model takes as `encoded`. `names` has the input of any domain's column."""
+    rng = np.random.default_rng(0)
+    raw = {fitted.column: _made_up(fitted, rng)[: len(inputs)] for fitted in raw_columns(predictor)}
+    groups = frame_table(pd.DataFrame(raw), predictor.config) if raw else None
+    with warnings.catch_warnings(action="ignore"):
+        expected = torch.from_numpy(predictor.predict_encoded(Rows.of_inputs(encoded), groups).values)
+    session.checked({"inputs": inputs} | {names[column]: values for column, values in raw.items()}, expected)
 
 
 def _made_up(fitted: Encoding, rng: np.random.Generator) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shiftzoo.config import Config
 from shiftzoo.core.values import is_number
-from shiftzoo.data.column_encoding import Encoding
+from shiftzoo.data.column_encoding import Encoding, are_tabular
 from shiftzoo.data.encoding import imputing
 from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.measurements import CYCLES, FARTHEST, Dates, Numbers, Season, Vectors
@@ -39,8 +39,9 @@ class Encoded:
 
 
 def raw_columns(predictor: Predictor) -> list[Encoding]:
-    """The model's columns, and then any in which an adaptation looks up a row's domain."""
-    columns = {fitted.column: fitted for fitted in predictor.encoder.columns}
+    """The columns of a table's model, and then any in which an adaptation looks up a row's domain."""
+    own = predictor.encoder.columns or []
+    columns = {fitted.column: fitted for fitted in own} if are_tabular(own) else {}
     while isinstance(predictor, AdaptedPredictor):
         if domain := domain_of(predictor.basis):
             columns.setdefault(domain.column, domain)

@@ -90,11 +90,6 @@ def _adapted(predictor: AdaptedPredictor, x: Encoded, name: str) -> Value:
         waves = op("Sin", _linear(x, basis["frequencies"].T, basis["phases"]))
         parts.append(waves @ (adjustment["waves"].T * np.sqrt(2 / len(basis["phases"]))))
     if domain := domain_of(basis):
-        if domain.column not in x.raw:
-            raise UserError(
-                "This model has an offset for each domain, and only a table's export takes the domain. Adapt without "
-                "groups, or to one domain at a time."
-            )
         positions = categories.position(x.raw[domain.column], domain, model.config)
         parts.append(op("Gather", np.pad(adjustment["domains"].T, ((0, 1), (0, 0))), positions))
     if coefficients is None:
