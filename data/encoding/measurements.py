@@ -173,7 +173,16 @@ class Dates(Numbers):
         return dates.written(code)
 
     def shown(self, standardized: float) -> Any:
-        return dates.written(round(super().shown(standardized))) if self.std else super().shown(standardized)
+        if not self.std:
+            return super().shown(standardized)
+        day, minute = divmod(math.floor(self.days(np.array(standardized)) * 1440), 1440)
+        needs_clock = self.std < 3 and minute > 0
+        return dates.written(day) + (f" {minute // 60:02}:{minute % 60:02}" if needs_clock else "")
+
+    def days(self, standardized: Floats) -> Floats:
+        """The times that `standardized` ones stand for, and a little later, so that float32 never rounds one down."""
+        values = standardized.astype(np.float64)
+        return np.asarray(self.mean + self.std * (values + 2e-7 * np.abs(values)) + 1e-8)
 
     def _as_written(self, column: Column, alternative: str = "") -> Floats:
         return column.dates(Calendar(**self.calendar), alternative)

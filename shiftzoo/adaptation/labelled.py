@@ -24,6 +24,7 @@ from shiftzoo.evaluation.intervals import resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
+from shiftzoo.evaluation.validation import accuracy_is_informative, has_ratio, validation_of
 from shiftzoo.monitoring.drift import drift_of, drifted_in
 from shiftzoo.monitoring.driver import headline_of
 from shiftzoo.monitoring.observed import Observed
@@ -116,6 +117,7 @@ def adapted_with_labels(
         "gains": list({gain["metric"]: gain for gain in gains}.values()),
         "decision_weights": dataset.decision_weights,
         "decisions": decisions,
+        "level": _level_of(before) if headline.metric != "mae" else None,
         "decide": dataset.decide,
         "classes": model.classes,
         "positive": dataset.positive_name,
@@ -221,6 +223,14 @@ def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]
     return {"metric": metric.score.title, "title": metric.title, **figures}
 
 
+def _level_of(before: Outcomes) -> dict[str, Any] | None:
+    """For numbers or two classes: how the labels' mean stood to the model's before it was adapted."""
+    if before.task == "multilabel" or len(before.readout.names) > 2:
+        return None
+    figures = validation_of(before, has_ratio(before))
+    return {"is_ratio": has_ratio(before), "estimate": figures.level, "events": figures.events}
+
+
 def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:
     """Those of which the model got some rows right, and now gets none."""
     then, now = (set(outcomes.y[outcomes.decisions == outcomes.y].tolist()) for outcomes in (before, after))
@@ -250,6 +260,10 @@ def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Refe
         keys = np.concatenate([keys, earlier.training_keys])
     last_time = earlier.last_time if new.times is None else float(np.nanmax(new.times))
     keys = None if keys is None else np.sort(keys)
+    goes_by_ranking = False
+    if earlier.goes_by_ranking:
+        shares = np.bincount(held_out.y, held_out.weights, held_out.values.shape[1])
+        goes_by_ranking = not accuracy_is_informative(held_out, np.broadcast_to(shares, held_out.values.shape))
     spread = earlier.spread and earlier.spread.with_held_out(new.rows, held_out.decisions)
     return Reference(
         held_out,
@@ -259,5 +273,5 @@ def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Refe
         last_time,
         lacks_keys=_lacks_keys(earlier),
         spread=spread,
-        goes_by_ranking=earlier.goes_by_ranking,
+        goes_by_ranking=goes_by_ranking,
     )

@@ -52,6 +52,7 @@ def decision_figures(tally: Tally) -> dict[str, Floats]:
     return {
         "recall": ratio(hits, true),
         "precision": ratio(hits, decided),
+        "specificity": 1 - ratio(decided - hits, total - true),
         "flagged": ratio(decided, total),
         "misses": ratio(true - hits, total),
         "false_alarms": ratio(decided - hits, total),

@@ -10,15 +10,6 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 
 N_BINS, ROWS_IN_A_BIN, MOST_CLASSES = 10, 20, 100
-LOSS_TITLES = {
-    "accuracy": "error rate",
-    "log_loss": "log loss",
-    "brier": "Brier score",
-    "mae": "absolute error",
-    "mse": "squared error",
-    "poisson_deviance": "deviance",
-}
-"""For each metric that is a mean over rows, what a row's own loss is called."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +97,7 @@ def confidences(rows: Outcomes) -> Any:
 
 def loss_name(headline: Headline, task: str) -> str:
     """The metric that gives a row its loss: the headline if that is a mean over rows, and else the squared error."""
-    if headline.metric in LOSS_TITLES:
+    if headline.score.row_loss:
         return headline.metric
     return "mse" if task == "regression" else "brier"
 

@@ -1,7 +1,8 @@
 """95% intervals for scores in groups of rows. They allow for the draw of the rows, with the model held fixed.
 
 Accuracy gets Wilson's interval. Other scores get theirs from resampled rows or `--keep_together` units, or from 20
-batches in a group of 2,000 rows or more.
+batches in a group of 2,000 rows or more. There is none for under 5 units, or for a score that needs both classes if
+the rarer has under 5 rows.
 """
 
 import warnings
@@ -62,6 +63,10 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
 
     rng, units = stream(0, "intervals"), np.arange(len(rows)) if rows.units is None else rows.units
     n_units = np.bincount(g if rows.units is None else np.unique(units * n_groups + g) % n_groups, minlength=n_groups)
+    if metric.score.needs_classes and rows.task == "classification":
+        counts = np.bincount(g * rows.values.shape[1] + rows.y, minlength=n_groups * rows.values.shape[1])
+        by_class = counts.reshape(n_groups, -1)
+        n_units = np.where(by_class.sum(1) - by_class.max(1) < LEAST_UNITS, 0, n_units)
     ends = np.full((2, n_groups), np.nan)
     is_large = n_units >= MANY_UNITS
     if is_large.any():

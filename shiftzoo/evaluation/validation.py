@@ -30,7 +30,10 @@ from shiftzoo.evaluation.thresholds import tally_at
 
 LEAST_PROBABILITY = 1e-6
 MOST_GROUPS = 30
-"""A field or a target with more values than this gets no figures for each."""
+"""Of a field's groups, only so many of the largest get figures. So do a target's classes, unless there are more."""
+FAR = 0.25
+"""A level is far off if it is clearly off by this share, or by this many of the target's standard deviations."""
+LEAST_MISTAKES_SAVED = 0.05
 
 
 class Estimate(NamedTuple):
@@ -88,6 +91,8 @@ class Validations:
     """The figures of `all` held-out rows, of each of the `parts` that were held out, and of other `groups`."""
 
     is_ratio: bool
+    spread: float
+    """The standard deviation of what happened."""
     all: Validation
     parts: dict[str, Validation]
     groups: dict[str, Validation]
@@ -100,12 +105,13 @@ class Validations:
     @classmethod
     def of(cls, rows: Outcomes, parts: dict[str, Ints], fields: Sequence[str]) -> "Validations":
         """`parts` has the positions of each one's rows. Each of the `fields` makes groups."""
-        is_ratio = rows.task != "regression" or bool(rows.y.min() >= 0 and rows.decisions.mean() > 0)
+        is_ratio = has_ratio(rows)
         groups: dict[str, Validation] = {}
         for field in fields:
             codes, names = rows.groups([field])
-            if 1 < len(names) <= MOST_GROUPS:
-                groups |= {name: validation_of(rows.take(codes == k), is_ratio) for k, name in enumerate(names)}
+            if len(names) > 1:
+                largest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:MOST_GROUPS])
+                groups |= {names[k]: validation_of(rows.take(codes == k), is_ratio) for k in largest}
         classes, roc = list(rows.readout.names), None
         if len(classes) == 2 and np.ptp(rows.y):
             positive = rows.readout.positive
@@ -115,6 +121,7 @@ class Validations:
         apart = enumerate(classes if 2 < len(classes) <= MOST_GROUPS else [])
         return cls(
             is_ratio,
+            float(np.std(predicted_and_observed(rows)[1])),
             validation_of(rows, is_ratio),
             {name: validation_of(rows.take(part), is_ratio) for name, part in parts.items()},
             groups,
@@ -122,6 +129,31 @@ class Validations:
             calibration_curve(rows),
             roc,
         )
+
+    def is_off(self, figures: Validation, margin: float = FAR) -> bool:
+        """Whether their level is clearly off by more than this share, or this many standard deviations."""
+        _, low, high = figures.level
+        if self.is_ratio:
+            if low > 1 + margin or high < 1 / (1 + margin):
+                return True
+            low, high = (low - 1) * figures.expected, (high - 1) * figures.expected
+        return low > margin * self.spread or high < -margin * self.spread
+
+    @property
+    def far_off(self) -> list[str]:
+        """The parts and groups whose level is far off."""
+        return [name for name, own in (self.parts | self.groups).items() if self.is_off(own)]
+
+
+def has_ratio(rows: Outcomes) -> bool:
+    """Whether observed over expected has a meaning, as it has unless the target can be negative."""
+    return rows.task != "regression" or bool(rows.y.min() >= 0 and rows.decisions.mean() > 0)
+
+
+def accuracy_is_informative(rows: Outcomes, constant: Floats) -> bool:
+    """Whether the model clearly makes fewer mistakes than the `constant`'s predictions, and by a margin that shows."""
+    ours, theirs = rows.losses("accuracy"), replace(rows, values=constant).losses("accuracy")
+    return share_saved(ours, theirs, rows).low > LEAST_MISTAKES_SAVED
 
 
 def _against_rest(rows: Outcomes, k: int) -> Outcomes:

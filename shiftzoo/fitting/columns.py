@@ -63,7 +63,7 @@ def _contents(fitted: Encoding, block: Any, domains: Ints) -> dict[str, Any]:
         common = [k for k in np.argsort(-counts, kind="stable")[:3] if counts[k] >= LEAST_SHOWN]
         found["commonest"] = {fitted.categories[k]: counts[k] / len(values) for k in common}
     elif isinstance(fitted, Numbers) and fitted.std and len(present) >= 4 * LEAST_SHOWN:
-        quartiles = np.quantile(present, [0.25, 0.5, 0.75])
+        quartiles = np.quantile(present, [0.25, 0.5, 0.75], method="nearest" if fitted.kind == "date" else "linear")
         found["quartiles"] = [fitted.shown(value) for value in quartiles]
     return found
 

@@ -7,7 +7,7 @@ models have the final blend's mean over the rows of all its domains. Of what the
 domains, that removes as much as those domains' share of the rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ LEVEL_ROWS = 1000
 RECALLS = (0.99, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
 """The table's thresholds are round numbers near those that give these recalls, so it suits a rare class too."""
 LEAST_EVENTS = 10
-"""That a domain needs for its recall to count as the least."""
+"""The rows of a class that a domain needs, for its recall or its specificity to count as the least."""
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,9 @@ def _factors_to_level(probabilities: Floats, level: Floats) -> Floats:
     return factors
 
 
-def threshold_table(rows: Outcomes, parts: Parts) -> list[dict[str, Any]]:
-    """What follows from flagging the rows whose risk is above each of some thresholds."""
+def threshold_table(held_out: Outcomes, levelled: Floats, parts: Parts) -> list[dict[str, Any]]:
+    """What follows from flagging the rows whose `levelled` risk is above each of some thresholds."""
+    rows = replace(held_out, values=levelled)
     positive, weights = rows.readout.positive, rows.weights
     risks, is_event = rows.values[:, positive], rows.y == positive
     if is_event.all() or not is_event.any():
@@ -102,19 +103,16 @@ def threshold_table(rows: Outcomes, parts: Parts) -> list[dict[str, Any]]:
     )
     rate, odds = np.average(is_event, weights=weights), cuts / (1 - cuts)
     n_draws = effective_size(np.bincount(rows.unit_numbers, weights))
-
-    part_of, n_parts = parts.numbers(len(rows)), len(parts.rows)
-    in_parts = tally_at(cuts, rows.inputs(part_of, n_parts + 1), positive)
-    has_events = np.flatnonzero(np.bincount(part_of, is_event)[:n_parts] >= LEAST_EVENTS)
-    recalls = ratio(in_parts.hits, in_parts.true)[:, has_events, positive]
+    least = np.fmin(_least_recalls(cuts, rows, parts), _least_recalls(cuts, held_out, parts))
     with np.errstate(all="ignore"):  # a threshold may flag no row, or all
         columns = {
             "threshold": cuts,
             "flagged": flagged,
             "recall": recall,
             "recall_interval": wilson(recall, rate * n_draws).T,
-            "least_recall": np.fmin.reduce(recalls, 1, initial=np.nan),
-            "specificity": 1 - false_alarms / (1 - rate),
+            "least_recall": least[:, positive],
+            "specificity": figures["specificity"],
+            "least_specificity": least[:, 1 - positive],
             "precision": precision,
             "precision_interval": wilson(precision, flagged * n_draws).T,
             "npv": 1 - figures["misses"] / (1 - flagged),
@@ -122,3 +120,11 @@ def threshold_table(rows: Outcomes, parts: Parts) -> list[dict[str, Any]]:
             "net_benefit_of_all": rate - odds * (1 - rate),
         }
     return [{name: values[i].tolist() for name, values in columns.items()} for i in range(len(cuts))]
+
+
+def _least_recalls(cuts: Floats, rows: Outcomes, parts: Parts) -> Floats:
+    """Thresholds x classes: the class's least recall among the parts that have enough rows of it."""
+    part_of, n_parts = parts.numbers(len(rows)), len(parts.rows)
+    tally = tally_at(cuts, rows.inputs(part_of, n_parts + 1), rows.readout.positive)
+    counts = np.bincount(2 * part_of + rows.y, minlength=2 * n_parts + 2).reshape(-1, 2)
+    return np.asarray(np.fmin.reduce(ratio(tally.hits, tally.true * (counts >= LEAST_EVENTS))[:, :n_parts], 1))

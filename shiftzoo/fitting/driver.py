@@ -129,6 +129,9 @@ def _description(plan: Plan) -> str:
     searched = f", with {design.n_trials} settings each" if design.n_trials > 1 else ""
     lines.append(f"Models: {', '.join(design.methods)}{searched}")
     lines += [f"Left out, {name}: {why}" for name, why in design.left_out.items()]
-    lines.append(f"Goal: the best {plan.headline.title}, judged on {plan.folds.sentence()}")
+    goal = f"the best {plan.headline.title}"
+    if rule := plan.dataset.decide:
+        goal = f"{'the best probabilities' if plan.headline.judges_decisions else goal} and a threshold for {rule}"
+    lines.append(f"Goal: {goal}, judged on {plan.folds.sentence()}")
     lines += suggested_flags(plan.like_domains)
     return "\n".join(lines)

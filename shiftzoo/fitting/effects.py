@@ -15,7 +15,7 @@ from scipy import special
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.threads import map_in_threads
-from shiftzoo.data.dataset import Rows
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, LEAST_UNITS
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -29,17 +29,23 @@ MOST_DRAWN = 8
 
 
 def effects(
-    predictor: Predictor, inputs: Rows, rows: Outcomes, parts: dict[str, Ints], report: list[dict[str, Any]]
+    predictor: Predictor,
+    dataset: Dataset,
+    inputs: Rows,
+    rows: Outcomes,
+    parts: dict[str, Ints],
+    report: list[dict[str, Any]],
 ) -> list[dict[str, Any]]:
-    """For the main columns in the column `report`. `inputs` are those of `rows`."""
+    """For the main columns in the column `report`. `inputs` are the `rows` as `dataset` has them."""
     if not report:
         return []
     assert isinstance(inputs.store, TypedColumns)
     table = inputs.store.take(inputs.x)
-    dataset, position = predictor.dataset, {fitted.column: i for i, fitted in enumerate(table.layout.columns)}
+    times = None if dataset.times is None else dataset.times[inputs.ids]
+    position = {fitted.column: i for i, fitted in enumerate(table.layout.columns)}
     leaned_on = [own for own in report if own["kind"] in KINDS and own["reliance"] >= LEAST_RELIANCE]
     main = [position[own["column"]] for own in leaned_on[:MOST_CURVES]]
-    drawn = map_in_threads(lambda i: curves_of(predictor, table, i), main, threads_of(predictor))
+    drawn = map_in_threads(lambda i: curves_of(predictor, table, i, times), main, threads_of(predictor))
     curves = [curve for of_column in drawn for curve in of_column]
     outputs = [int(curve.spreads.argmax()) for curve in curves]
     if dataset.positive_name is not None:
@@ -55,7 +61,7 @@ def effects(
             shown = sorted(parts, key=lambda name: (findings[name] != "flips", -len(parts[name])))[:MOST_DRAWN]
             found[j] = {
                 "column": curve.column,
-                "kind": curve.kind,
+                "is_ordered": curve.axis.is_ordered,
                 "title": curve.axis.title,
                 "class": predictor.classes[output] if predictor.classes else None,
                 "points": curve.axis.points,
@@ -73,7 +79,8 @@ class _Regression:
         self.x, self.weights, units = x, rows.weights / rows.weights.sum(), rows.unit_numbers
         self.varies = np.ptp(x, axis=0) > 0
         centred = np.where(self.varies, x - self.weights @ x, 0)
-        pulls = self.weights[:, np.newaxis] * centred @ np.linalg.pinv(centred.T * self.weights @ centred, 1e-10)
+        inverse = np.linalg.pinv(centred.T * self.weights @ centred, 1e-10)
+        pulls = self.weights[:, np.newaxis] * centred @ inverse
         self.slopes = pulls.T @ y
         self.residuals = y - self.weights @ y - centred @ self.slopes
         self.freedom = units.max() - x.shape[1]
@@ -81,7 +88,8 @@ class _Regression:
             self.freedom = 0
         # The sandwich allows for units and for uneven noise. The plain variance is safer where few rows have a value.
         sandwich = np.array([(np.bincount(units, pull * self.residuals) ** 2).sum() for pull in pulls.T])
-        plain = (pulls**2).sum(0) * np.mean(self.residuals**2)
+        # It takes a row of less weight, such as one of a short exposure, to be noisier by as much.
+        plain = np.diag(inverse) * np.mean(self.weights * self.residuals**2)
         self.errors = np.sqrt(np.maximum(sandwich, plain) * (units.max() + 1) / max(self.freedom, 1))
 
     def finding(self, j: int, n_tests: int) -> str:

@@ -10,13 +10,13 @@ from shiftzoo.core.arrays import Floats
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.validation import Validations
+from shiftzoo.evaluation.validation import Validations, accuracy_is_informative
 from shiftzoo.fitting.blending import BlendWeights, OutOfFold, cross_fitted
 from shiftzoo.fitting.columns import column_report
 from shiftzoo.fitting.deciding import Thresholds, threshold_table
 from shiftzoo.fitting.effects import effects
 from shiftzoo.fitting.estimate import Parts, by_fold, decisions, estimates
-from shiftzoo.fitting.verdict import accuracy_is_informative, verdict_of
+from shiftzoo.fitting.verdict import verdict_of
 from shiftzoo.predictors.base import Predictor
 
 
@@ -62,11 +62,13 @@ class FitEvidence:
             "decisions": {},
             "thresholds": [],
             "columns": columns,
-            "effects": effects(predictor, inputs, rows, parts.rows if self.held_out.is_shifted else {}, columns),
+            "effects": effects(
+                predictor, dataset, inputs, rows, parts.rows if self.held_out.is_shifted else {}, columns
+            ),
         }
         if self.thresholds:
             found["decisions"] = decisions(self.held_out, parts, self.deciding)
-            found["thresholds"] = threshold_table(dataclasses.replace(rows, values=self.thresholds.levelled), parts)
+            found["thresholds"] = threshold_table(rows, self.thresholds.levelled, parts)
         return found
 
     def _scores(self, metric: Headline) -> dict[str, Any]:

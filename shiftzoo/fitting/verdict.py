@@ -12,15 +12,11 @@ import numpy as np
 import pandas as pd
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.evaluation.errors import loss_name, predicted_and_observed
+from shiftzoo.evaluation.errors import loss_name
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.validation import Validation, Validations, discrimination, share_saved
+from shiftzoo.evaluation.validation import Validations, discrimination, share_saved
 from shiftzoo.fitting.estimate import Parts
-
-FAR_RATIO, FAR_DIFFERENCE = 1.25, 0.25
-"""A level is far off if it is clearly beyond this factor, or this many of the target's standard deviations."""
-LEAST_MISTAKES_SAVED = 0.05
 
 Kind = Literal["none", "misses", "ranks", "beats"]
 
@@ -78,7 +74,6 @@ def verdict_of(
     else:
         kind = "ranks" if does_rank else "none"
 
-    spread = float(np.std(predicted_and_observed(rows)[1]))
     each = figures.parts | figures.groups
     return Verdict(
         kind,
@@ -88,21 +83,6 @@ def verdict_of(
         in_parts=[
             np.average([ours[part], theirs[part]], 1, rows.weights[part]).tolist() for part in parts.rows.values()
         ],
-        far_off=[name for name, own in each.items() if loss != "mae" and _is_far_off(own, figures.is_ratio, spread)],
+        far_off=[] if loss == "mae" else figures.far_off,
         unranked=[name for name, own in each.items() if own.discrimination.high < chance],
     )
-
-
-def accuracy_is_informative(rows: Outcomes, constant: Floats) -> bool:
-    """Whether the model clearly makes fewer mistakes than the constant, and by a margin that shows in the accuracy."""
-    ours, theirs = rows.losses("accuracy"), replace(rows, values=constant).losses("accuracy")
-    return share_saved(ours, theirs, rows).low > LEAST_MISTAKES_SAVED
-
-
-def _is_far_off(figures: Validation, is_ratio: bool, spread: float) -> bool:
-    _, low, high = figures.level
-    if is_ratio:
-        if low > FAR_RATIO or high < 1 / FAR_RATIO:
-            return True
-        low, high = (low - 1) * figures.expected, (high - 1) * figures.expected
-    return low > FAR_DIFFERENCE * spread or high < -FAR_DIFFERENCE * spread

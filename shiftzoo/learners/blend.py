@@ -86,7 +86,7 @@ class Blend(Constant):
             fitted.more_reference = {
                 "mean_prediction": np.atleast_1d(np.average(fitted.predictions("train").values, 0, train_weights)),
                 "reliance": {column["column"]: column["reliance"] for column in found["columns"]},
-                "goes_by_ranking": bool(found["ranking"]),
+                "goes_by_ranking": bool(found["ranking"]) and not dataset.decide,
             }
             summary = writer.write(lambda: fitted)
             if kept := folder.keep_exports(new):

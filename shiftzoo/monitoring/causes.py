@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.monitoring.disde import LEAST_ROWS, MOST_ROWS, Decomposition, Side, decompose
 from shiftzoo.monitoring.estimates import loss_trees
 from shiftzoo.monitoring.observed import Sample
-from shiftzoo.monitoring.region import Condition, failing_region
+from shiftzoo.monitoring.region import Condition, Region, failing_region
 from shiftzoo.monitoring.source import Source
 
 MOST_COLUMNS, MOST_FOR_A_PART = 100, 1000
@@ -63,7 +63,9 @@ class Causes:
     def of(self, sample: Sample, is_part: bool) -> tuple[Why, Failure | None]:
         """Why and where it errs on these labelled rows. One of several parts, such as a period, takes fewer rows."""
         sample = _counted(sample)
-        if not sample or not self._columns:
+        sides = [sample, self.source] if self.source else [sample]
+        # A deviance is undefined for a negative label or prediction.
+        if not sample or not self._columns or any(np.isnan(self._losses(side)).any() for side in sides):
             return None, None
         if is_part:
             sample = sample.take(stream(0, "part").permutation(len(sample))[:MOST_FOR_A_PART])
@@ -91,26 +93,38 @@ class Causes:
             position: column for position, column in self._columns.items() if column.kind in ("number", "category")
         }
         usual = self._usual_losses(self.matrix(sample)) if self.source and named else 0
-        region = failing_region(named, sample.signals, self._losses(sample) - usual, sample.outcomes.unit_numbers)
+        excess, weights = self._losses(sample) - usual, sample.outcomes.weights
+        counted = weights / weights.mean() * (excess - np.average(excess, weights=weights))
+        region = failing_region(named, sample.signals, counted, sample.outcomes.unit_numbers)
         if region is None:
             return None
-        confirming, in_source = sample.take(region.confirmed_on), None
-        is_inside = region.holds(confirming.signals)
-        sides = confirming.take(is_inside), confirming.take(~is_inside)
-        inside, outside = (np.average(self._losses(side), weights=side.outcomes.weights) for side in sides)
-        if self.source:
-            weights = self.source.outcomes.weights * region.holds(self.source.signals)
-            in_source = np.average(self._losses(self.source), weights=weights) if weights.any() else None
-        if inside <= (outside if in_source is None else in_source):
+        inside, outside = self._inside_and_outside(region, sample.take(region.confirmed_on))
+        in_source, rest_of_source = self._inside_and_outside(region, self.source) if self.source else (None, None)
+        if in_source is None:
+            stands_out = inside > outside
+        else:
+            stands_out = inside - in_source > (0 if rest_of_source is None else max(0, outside - rest_of_source))
+        if not stands_out:
             return None
         return Failure(region.conditions, region.holds(sample.signals).mean(), in_source, inside, outside)
+
+    def _inside_and_outside(self, region: Region, sample: Sample) -> list[Any]:
+        """The mean loss of the rows in the region and of the others, or None where there are none."""
+        is_inside, losses = region.holds(sample.signals), self._losses(sample)
+        sides = (sample.outcomes.weights * side for side in (is_inside, ~is_inside))
+        return [np.average(losses, weights=weights) if weights.any() else None for weights in sides]
 
     @cached_property
     def _usual_losses(self) -> Callable[[Floats], Floats]:
         """Shallow trees that are fitted to the source rows' losses."""
         assert self.source is not None
         return loss_trees(
-            self.matrix(self.source), self._losses(self.source), None, 40, num_leaves=4, min_data_in_leaf=30
+            self.matrix(self.source),
+            self._losses(self.source),
+            self.source.outcomes.weights,
+            40,
+            num_leaves=4,
+            min_data_in_leaf=30,
         )
 
 

@@ -20,6 +20,7 @@ from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import with_intervals
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
+from shiftzoo.evaluation.validation import Validations
 from shiftzoo.monitoring.causes import Causes
 from shiftzoo.monitoring.disde import LEAST_ROWS
 from shiftzoo.monitoring.drift import ColumnDrift, drift_of, drifted_in
@@ -60,6 +61,7 @@ class Evaluation:
         if metric is None and self.metric.metric == "accuracy" and self.predictor.dataset.decide:
             self.metric = Headline("auroc")  # such a rule gives up accuracy on purpose
         self.source, self.reference = inquiry.source_and_reference()
+        self.leads_with_ranking = metric is None and self.reference.goes_by_ranking
         summaries = self.reference.summaries or []
         columns = [summary.column for summary in summaries]
         where_and_when = {match(role, columns) for role in (roles.domain, roles.time) if role}
@@ -82,20 +84,23 @@ class Evaluation:
         can_explain = len(self.labelled) > 0 and len(reference.held_out or ()) >= LEAST_ROWS
         may_lack_source = self.source is None or isinstance(self.predictor, AdaptedPredictor)
         is_rough = any(summary.is_rough for summary in self.summaries)
+        other_scores = dict(self._other_scores())
         return Findings(
             **vars(whole),
             inquiry=self.inquiry,
             metric=self.metric,
             held_out=self._held_out(self.metric),
             held_out_decisions=self._held_out_decisions(),
-            ranking=self._ranking(),
+            ranking=self._ranking(other_scores.get("auroc")),
+            validation=self._validation(g, names),
             estimator=self.estimator,
-            other_scores=list(self._other_scores()),
+            other_scores=list(other_scores.values()),
             groups=list(self._groups()),
             periods=self._examined(g, names, is_part=True) if names else [],
             drifted=list(dict.fromkeys(drifted_in(whole.drift) + self._latest_drift(g, len(names)))),
             sampled_rows=len(new.sample),
             n_trained_on=0 if new.digests is None else int(trained_on(reference, new.digests[new.is_labelled]).sum()),
+            predicts_medians="mae" in (self.predictor.config.loss_function, headline_of(self.predictor).metric),
             is_blind=self.is_blind,
             needs_source=can_explain and self.causes.source is None and may_lack_source,
             summaries="none" if reference.summaries is None else "rough" if is_rough else "whole",
@@ -141,25 +146,32 @@ class Evaluation:
         return HeldOut(*_interval(rows, metric), "new labels" if is_adapted else "source", len(rows))
 
     def _held_out_decisions(self) -> dict[str, float] | None:
-        rows = self.reference.held_out_for(Headline("f1"))
+        rows = self.reference.judged
         return rows.decision_figures() if rows and self.predictor.dataset.positive_name is not None else None
 
-    def _ranking(self) -> Ranking | None:
-        if not (self.labelled and self.reference.goes_by_ranking and self.metric.metric == "accuracy"):
+    def _ranking(self, auroc: OtherScore | None) -> Ranking | None:
+        if auroc is None or not self.leads_with_ranking:
             return None
         metric = Headline("auroc")
         expected = _expected(self._expectation(metric), len(self.labelled))
-        return Ranking(*_interval(self.labelled, metric), self._held_out(metric), expected)
+        return Ranking(auroc.score, auroc.low, auroc.high, self._held_out(metric), expected)
 
-    def _other_scores(self) -> Iterator[OtherScore]:
+    def _validation(self, periods: Ints, names: list[str]) -> Validations | None:
+        is_counted = self.labelled.weights > 0
+        rows, periods = self.labelled.take(is_counted), periods[self.new.is_labelled][is_counted]
+        if not rows or rows.task == "multilabel" or rows.values.size > MOST_RANKED_CELLS:
+            return None
+        parts = {name: np.flatnonzero(periods == k) for k, name in enumerate(names) if (periods == k).any()}
+        return Validations.of(rows, parts, list(rows.fields))
+
+    def _other_scores(self) -> Iterator[tuple[str, OtherScore]]:
         for name in BESIDE_THE_HEADLINE[self.rows.task]:
             metric = Headline.named(name, self.rows.task)
             held_out = self.reference.held_out_for(metric)
             is_too_slow = name == "auroc" and self.labelled.values.size > MOST_RANKED_CELLS
             if self.labelled and metric != self.metric and not is_too_slow:
-                yield OtherScore(
-                    *_interval(self.labelled, metric), metric.title, held_out.score(metric) if held_out else None
-                )
+                before = held_out.score(metric) if held_out else None
+                yield name, OtherScore(*_interval(self.labelled, metric), metric.title, before)
 
     def _groups(self) -> Iterator[Group]:
         by_class = self.labelled and not self.metric.score.needs_classes

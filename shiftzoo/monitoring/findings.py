@@ -5,6 +5,7 @@ from typing import Literal
 
 from shiftzoo.evaluation.errors import Errors
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.validation import Validations
 from shiftzoo.monitoring.causes import Failure, Why
 from shiftzoo.monitoring.disde import Decomposition
 from shiftzoo.monitoring.drift import ColumnDrift
@@ -83,6 +84,8 @@ class Findings(ExaminedGroup):
     """For two classes: the recall, the precision and the like."""
     ranking: Ranking | None
     """If the metric is an accuracy that says little of the model."""
+    validation: Validations | None
+    """Of the labelled rows, with their periods as the parts. Several labels have none."""
     estimator: Estimator | None
     other_scores: list[OtherScore]
     groups: list[Group]
@@ -91,6 +94,8 @@ class Findings(ExaminedGroup):
     """The columns that drifted in all rows together, and then those that did so only in the latest."""
     sampled_rows: int
     n_trained_on: int
+    predicts_medians: bool
+    """Whether the run was made for the absolute error, so that its mean need not be the target's."""
     is_blind: bool
     """Whether the run was adapted without labels, so that its held-out rows speak of another model."""
     needs_source: bool

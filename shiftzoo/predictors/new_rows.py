@@ -52,7 +52,12 @@ def predictions_for(
 
 def named_apart(copied: pd.DataFrame, taken: Collection[str]) -> pd.DataFrame:
     """The columns that `--keep` has `copied`, with `input:` before any name that the output has `taken` for its own."""
-    return copied.rename(columns=lambda name: f"{COPIED}{name}" if name in taken else name)
+    used = {*taken, *copied}
+
+    def free(name: str) -> str:
+        return free(COPIED + name) if name in used else name
+
+    return copied.rename(columns={name: free(name) for name in copied.columns if name in taken})
 
 
 def reading_for(predictor: Predictor, reading: Config) -> Config:

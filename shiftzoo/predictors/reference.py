@@ -56,11 +56,16 @@ class Reference:
     reliance: dict[str, float] | None = None
     """For a blend, how much it leans on each column in its training rows."""
     goes_by_ranking: bool = False
-    """Whether its fit found that the accuracy says little of the model."""
+    """Whether its accuracy could hardly be told from a constant's on the held-out rows of a fit."""
 
     def held_out_for(self, metric: Headline) -> Outcomes | None:
         """The held-out rows to score by `metric`. A threshold would flatter the rows that it was tuned on."""
-        if self.held_out is None or self.judged_values is None or not metric.judges_decisions:
+        return self.judged if metric.judges_decisions else self.held_out
+
+    @property
+    def judged(self) -> Outcomes | None:
+        """The held-out rows, each decided by a threshold that it had no part in."""
+        if self.held_out is None or self.judged_values is None:
             return self.held_out
         untuned = Classes(list(self.held_out.readout.names), positive=self.held_out.readout.positive)
         return replace(self.held_out, readout=untuned, values=self.judged_values)

@@ -4,8 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from shiftzoo.core.errors import listing
+import numpy as np
+
+from shiftzoo.core.errors import counted, listing
+from shiftzoo.evaluation.intervals import wilson
+from shiftzoo.evaluation.validation import FAR
 from shiftzoo.report.tables import figure, signed_figure
+from shiftzoo.report.validation_table import estimate_text, level_title
 from shiftzoo.runs.display import table
 
 PARTS = {
@@ -36,6 +41,16 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
         yield f"The {n:,} labels show no clear shift, so the model has hardly changed. They now calibrate --coverage."
     else:
         yield f"The {n:,} labels show a shift, and the model has followed it."
+    level = found["level"]
+    if level:
+        size = estimate_text(level["estimate"], not level["is_ratio"])
+        events = (
+            "" if level["events"] is None else f" They have {counted(level['events'], 'row')} of '{found['positive']}'."
+        )
+        yield f"For the old model, their {level_title(level['is_ratio'])} is {size}.{events}"
+        _, low, high = level["estimate"]
+        if found["chance"] < 0.5 and level["is_ratio"] and not (low and low > 1 / (1 + FAR) and high < 1 + FAR):
+            yield "So they are too few to rule out a level that is far off. If the level matters, label more rows."
     gains = [result for result in found["gains"] if result["high"] is not None and math.isfinite(result["high"])]
     if gains:
         yield "On labels that had no part in their own adaptation:"
@@ -43,6 +58,9 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
         for name in ("recall", "precision"):
             scores = f"{figure(decisions['after'][name])} in place of {figure(decisions['before'][name])}"
             yield f"  {name} {scores}, for --decide {found['decide']}"
+        low, high = wilson(np.array(decisions["after"]["recall"], float), np.array(level["events"] or np.nan))
+        if high - low > 0.1:
+            yield f"  With so few such rows, the recall to come may be from {low:.2f} to {high:.2f}."
     for result in gains:
         gain, low, high = (signed_figure(result[name], result["before"]) for name in ("gain", "low", "high"))
         scores = f"{figure(result['after'], result['before'])} in place of {figure(result['before'])}"

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from shiftzoo.report.fit_words import Found
 from shiftzoo.report.svg import BLUE, GREY, ORANGE, STYLE, svg_url
+from shiftzoo.report.validation_table import figure_titles
 
 MOST_LINES, MOST_EFFECTS = 40, 6
 WIDTH = 10.5
@@ -24,15 +25,6 @@ def fit_charts(found: Found) -> dict[str, str]:
         if found["effects"]:
             figures["effects"] = _effects(found["effects"][:MOST_EFFECTS])
         return {name: svg_url(figure) for name, figure in figures.items()}
-
-
-def figure_titles(found: Found) -> dict[str, str]:
-    """What the three figures of a validation are called, by their keys."""
-    return {
-        "discrimination": "AUROC" if found["classes"] else "correlation",
-        "slope": "calibration slope",
-        "level": f"observed {'over' if found['validation']['is_ratio'] else 'less'} expected",
-    }
 
 
 def _panels(shape: tuple[int, int], height: float, left: float = 0.8, **spaces: float) -> tuple[Figure, Any]:
@@ -57,7 +49,9 @@ def _forest(found: Found) -> Figure:
     )
     places, colours = -np.arange(len(lines)), [BLUE] * (len(lines) - 1) + ["black"]
     references = (0.5 if found["classes"] else 0, 1, 1 if is_ratio else 0)
-    for axes, (key, title), reference in zip(panels, figure_titles(found).items(), references, strict=True):
+    for axes, (key, title), reference in zip(
+        panels, figure_titles(found["validation"]).items(), references, strict=True
+    ):
         values, lows, highs = np.array([own[key] for _, own in lines], float).T
         axes.axvline(reference, color=GREY, linestyle="--", linewidth=0.8)
         axes.scatter(values, places, 25, np.where(np.isnan(lows), "white", colours), edgecolors=colours, zorder=3)
@@ -97,7 +91,7 @@ def _effects(effects: list[dict[str, Any]]) -> Figure:
     n_rows = (len(effects) + 1) // 2
     figure, panels = _panels((n_rows, 2), 0.3 + 2.7 * n_rows, 1.9, wspace=0.6, hspace=0.5)
     for axes, effect in zip(panels, effects, strict=False):
-        points, is_category = effect["points"], effect["kind"] == "category" or "present" in effect["points"]
+        points, is_category = effect["points"], not effect["is_ordered"]
         places, names = np.array(points, object), {}
         if is_category:
             places = -np.arange(len(points))

@@ -4,17 +4,17 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.data.encoding.suspects import giveaway_warning
-from shiftzoo.evaluation.errors import LOSS_TITLES
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.fitting.deciding import LEAST_EVENTS
 from shiftzoo.fitting.estimate import MOST_FOR_RANGE
-from shiftzoo.report.fit_charts import figure_titles, fit_charts
+from shiftzoo.report.fit_charts import fit_charts
 from shiftzoo.report.fit_verdict import opening
 from shiftzoo.report.fit_words import Found, cautions, is_useless, n_scored, score_range, score_sentences, worst_first
-from shiftzoo.report.tables import TextTable, figure
+from shiftzoo.report.tables import TextTable, figure, percent
+from shiftzoo.report.validation_table import validation_table
 from shiftzoo.runs.migrations import upgraded_fit
 
 MOST_LISTED = 100
@@ -67,44 +67,16 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
 
 
 def _validation(found: Found) -> TextTable | None:
-    figures, weight = found["validation"], found["weight"]
-    if not figures:
+    if not found["validation"]:
         return None
-
-    def with_interval(value: float | None, low: float | None, high: float | None) -> str:
-        digits = _two_places if figures["is_ratio"] or abs(value or 0) < 10 else figure
-        return digits(value) + ("" if low is None else f" ({digits(low)} to {digits(high)})")
-
-    def shown(mean: float) -> str:
-        return _percent(mean) if found["classes"] else figure(mean, usual)
-
-    each = [figures["all"], *figures["parts"].values()]
-    titles, rows, usual = figure_titles(found), [], float(np.median([abs(own["observed"]) for own in each]))
-    for name, own in [
-        ("all together", figures["all"]),
-        *(figures["groups"] | figures["classes"]).items(),
-        *figures["parts"].items(),
-    ]:
-        events = [figure(own["weight"], figures["all"]["weight"] / len(each))] if weight else []
-        events += [f"{own['events']:,}"] if found["classes"] else []
-        means = shown(own["observed"]), shown(own["expected"])
-        rows.append([name, f"{own['rows']:,}", *events, *means, *(with_interval(*own[key]) for key in titles)])
-    caption = (
-        f"The {titles['discrimination']} says how well it ranks rows. A calibration slope under 1 means that its "
-        f"predictions are too extreme. The {titles['level']} says whether their level is right. The 95% intervals "
-        "allow for the draw of the rows, and are left out where those or the events are too few. Such a figure is "
-        "drawn hollow, and is mostly chance. All together mixes the folds' models, whose levels differ, so it can rank "
-        "worse than each of them."
+    remark = (
+        "A figure without an interval is drawn hollow. All together mixes the folds' models, whose levels differ, so "
+        "it can rank worse than each of them."
     )
-    events = [] if not found["classes"] else [f"rows of '{found['positive']}'" if found["positive"] else "events"]
-    if found["classes"] and not found["positive"]:
-        caption += " An event is a right prediction, or on a class's own line a row of that class."
-    if weight:
-        events.insert(0, f"sum of {weight}")
-        caption += f" Each row counts by its '{weight}'."
-    if found["verdict"]["loss"] == "mae":
-        caption += " It predicts medians, so its mean need not be the target's."
-    return TextTable(caption, [found["unit"], "rows", *events, "observed", "expected", *titles.values()], rows)
+    predicts_medians = found["verdict"]["loss"] == "mae"
+    return validation_table(
+        found["validation"], found["unit"], found["positive"], found["weight"], predicts_medians, remark
+    )
 
 
 def _thresholds(found: Found) -> TextTable | None:
@@ -114,13 +86,15 @@ def _thresholds(found: Found) -> TextTable | None:
 
     def cell(row: dict[str, Any], key: str) -> str:
         low, high = row.get(f"{key}_interval", (None, None))
-        return _percent(row[key]) + ("" if low is None else f" ({100 * low:.0f} to {100 * high:.0f})")
+        ends = "" if low is None else f" ({100 * low:.0f} to {100 * high:.0f})"
+        return percent(row[key]) + ends.replace(" ", "\N{NO-BREAK SPACE}")
 
     shares = {
         "flagged": "rows flagged",
         "recall": "recall (sensitivity)",
         "least_recall": f"least recall in a {found['unit']}",
         "specificity": "specificity",
+        "least_specificity": f"least specificity in a {found['unit']}",
         "precision": "precision (PPV)",
         "npv": "NPV",
     }
@@ -137,7 +111,9 @@ def _thresholds(found: Found) -> TextTable | None:
         f"What followed, held out, from flagging the rows whose probability of '{found['positive']}' is over a "
         f"threshold, with 95% intervals.{_by_weight(found)} So that the thresholds suit the final model, each fold's "
         "probabilities were first moved to its level: they are the levelled_prob of val_pred.csv. That removes part of "
-        "each domain's miss in level, so these figures are kinder than the ones above, and a new domain may do worse. "
+        "each domain's miss in level, so these figures are kinder than the ones above. The two least figures "
+        f"show how much worse a new domain may do. Each is that of the worst {found['unit']} with {LEAST_EVENTS} or "
+        "more rows of the class, with or without that move. "
         "The net benefit counts the rows found, less the false alarms times the threshold's odds, in 1,000 rows. "
         "Beside it is that of flagging all rows or none. To set a threshold, run the same command with --decide "
         f"threshold={thresholds[len(thresholds) // 2]['threshold']:g} or the like, which trains nothing again."
@@ -170,7 +146,7 @@ def _parts(found: Found) -> TextTable:
     }
     caption = f"The {found['title']} of each."
     if verdict := found["verdict"]:
-        loss = LOSS_TITLES[verdict["loss"]]
+        loss = Headline(verdict["loss"]).score.row_loss
         changes = (ours / constant - 1 if constant else None for ours, constant in verdict["in_parts"])
         columns[f"blend's {loss} against the constant's"] = ["-" if own is None else f"{own:+.1%}" for own in changes]
         caption += f" The verdict goes by the {loss}, of which less is better."
@@ -189,17 +165,20 @@ def _decision_table(found: Found) -> TextTable | None:
             part,
             f"{own['rows']:,}",
             f"{own['events']:,}",
-            *(_percent(own[key]) for key in ("recall", "precision", "flagged")),
+            *(percent(own[key]) for key in ("recall", "specificity", "precision", "flagged")),
         ]
         for part, own in each
     ]
     caption = (
-        f"Recall is the share of the rows of '{name}' that it flagged, and precision the share of its flags that were "
-        f"right.{_by_weight(found)} Any threshold was set on the other folds. "
+        f"Recall is the share of the rows of '{name}' that it flagged, specificity the share of the others that "
+        f"it did not, and precision the share of its flags that were right.{_by_weight(found)} "
+        "Any threshold was set on the other folds. "
         + ("It goes by the levelled probabilities." if found["decide"] else "The probabilities are not levelled here.")
     )
     return TextTable(
-        caption, [found["unit"], "rows", f"rows of '{name}'", "recall", "precision", "share flagged"], rows
+        caption,
+        [found["unit"], "rows", f"rows of '{name}'", "recall", "specificity", "precision", "share flagged"],
+        rows,
     )
 
 
@@ -239,7 +218,7 @@ def _columns(found: Found) -> TextTable | None:
         if quartiles := column.get("quartiles"):
             low, median, high = (value if isinstance(value, str) else _plain(value) for value in quartiles)
             values = f"{median} ({low} to {high})"
-        shares = (_percent(column.get(key), 0) for key in ("missing", "most_missing", "reliance", "domain_share"))
+        shares = (percent(column.get(key), 0) for key in ("missing", "most_missing", "reliance", "domain_share"))
         rows.append([column["column"], column.get("kind", ""), values, *shares])
     caption = (
         "Its values are the median and the quartiles, or the commonest categories. Reliance is how far the predictions "
@@ -257,11 +236,3 @@ def _by_weight(found: Found) -> str:
 
 def _plain(value: float) -> str:
     return f"{value:.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
-def _percent(share: float | None, digits: int = 1) -> str:
-    return "-" if share is None else f"{share:.{digits}%}"
-
-
-def _two_places(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from shiftzoo.core.errors import listing
 from shiftzoo.data.encoding.suspects import giveaway_warning
-from shiftzoo.evaluation.errors import LOSS_TITLES
+from shiftzoo.evaluation.headline import Headline
 from shiftzoo.fitting.verdict import Verdict
 from shiftzoo.report.fit_words import Found, test_scores
 from shiftzoo.report.tables import figure
@@ -25,8 +25,9 @@ def opening(found: Found, summary: dict[str, Any]) -> tuple[list[str], bool]:
     if leak:
         return [*leak, "Do not deploy this model unless that is known in time. The figures below rest on it."], True
     change = verdict.ours / verdict.constant - 1 if verdict.ours is not None and verdict.constant else 0
+    loss = Headline(verdict.loss).score.row_loss
     losses = (
-        f"Over all held-out rows, its {LOSS_TITLES[verdict.loss]} of {figure(verdict.ours)} was {abs(change):.1%} "
+        f"Over all held-out rows, its {loss} of {figure(verdict.ours)} was {abs(change):.1%} "
         f"{'less' if change < 0 else 'more'} than the constant's"
     )
     if verdict.kind == "none":
@@ -81,17 +82,21 @@ def _concerns(found: Found, verdict: Verdict, summary: dict[str, Any]) -> Iterat
     """Reasons not to rely on a model that beats the constant."""
     goal, figures = found["goal"], found["validation"]["parts"] | found["validation"]["groups"]
     sign = 1 if goal["higher_is_better"] else -1
+
+    def named(name: str) -> str:
+        return f"[{found['unit']} {name}]" if name.isdecimal() else f"[{name}]"
+
     ends = goal["interval"] or [goal["blend"]["low"], goal["blend"]["high"]]
     for split, score in test_scores(summary).items():
         if score is not None and None not in ends and all(sign * score < sign * end for end in ends):
             yield f"on the {split} rows its {goal['title']} was {figure(score)}, which is worse than expected"
     if verdict.unranked:
-        yield f"it ranked worse than chance in {listing((f'[{name}]' for name in verdict.unranked), MOST_NAMED)}"
+        yield f"it ranked worse than chance in {listing(map(named, verdict.unranked), MOST_NAMED)}"
     if verdict.far_off:
         like = found["validation"]["all"]["observed"]
         shown = "{:.1%}".format if found["classes"] else functools.partial(figure, like=like)
         each = (
-            f"[{name}] ({shown(figures[name]['observed'])} where it predicted {shown(figures[name]['expected'])})"
+            f"{named(name)} ({shown(figures[name]['observed'])} where it predicted {shown(figures[name]['expected'])})"
             for name in verdict.far_off
         )
         yield f"its level was far off in {listing(each, MOST_NAMED)}"

@@ -10,8 +10,8 @@ from shiftzoo.core.errors import counted, listing
 from shiftzoo.core.model_names import learners
 from shiftzoo.evaluation.decision_rule import DecisionRule
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
+from shiftzoo.evaluation.validation import FAR
 from shiftzoo.fitting.estimate import MOST_FOR_RANGE
-from shiftzoo.fitting.verdict import FAR_RATIO
 from shiftzoo.report.adaptation_words import threshold_sentence
 from shiftzoo.report.tables import figure
 from shiftzoo.runs.display import suggested_flags
@@ -92,10 +92,9 @@ def _limits(found: Found) -> Iterator[str]:
     for name in found["references"]:
         theirs, is_the_blend = found["candidates"][name]["expected"], found["candidates"][name]["weight"] == 1
         if None not in (ours, theirs) and sign * ours <= sign * theirs and not is_the_blend:
-            yield (
-                f"On the folds, the blend does not beat the {name}, though with so few folds that may be chance. "
-                f"To use the {name} alone, run 'shiftzoo train' with --model {learners().name_of(name)}."
-            )
+            said = f"On the folds, the blend does not beat the {name}, though with so few folds that may be chance."
+            is_linear = learners().name_of(name) == "ridge"
+            yield said + (" For a linear model, fit with --models ridge into a new --log_dir." if is_linear else "")
     worst = next(iter(worst_first(found)), None)
     if worst and found["group_sizes"][worst] < FEW_TEST_ROWS:
         yield f"The worst group, [{worst}], has only {found['group_sizes'][worst]} rows, so its score is mostly chance."
@@ -123,7 +122,7 @@ def _calibration(found: Found) -> Iterator[str]:
     if not found["validation"] or is_useless(found):
         return
     slope, low, high = found["validation"]["all"]["slope"]
-    if low is not None and (low > FAR_RATIO or high < 1 / FAR_RATIO):
+    if low is not None and (low > 1 + FAR or high < 1 / (1 + FAR)):
         what = "too close to the mean" if slope > 1 else "too extreme"
         yield f"Held out, its predictions were {what}: the calibration slope is {slope:.2f}, where 1 is right."
 

@@ -12,6 +12,9 @@ Keys:
         more metrics
     groups, periods: Lists with the same figures for each. A period also has the keys below.
     confusion, residuals, calibration: With labels, the shape of the errors
+    decisions: With labels of two classes, the `recall`, `specificity`, `precision` and share `flagged`
+    validation: With labels, for `all` rows and for `groups`, `periods` and `classes`: the `events`, the means
+        `observed` and `expected`, and the `discrimination`, `slope` and `level`, each with its 95% interval
     why: `total`, `inputs` and `relation`, each with its interval, or else `withheld`. `inputs` is the sum of
         `leaving_inputs` and `new_inputs`.
     region: The `rule` of the failing region, its `share` of the rows, and the loss `inside`, `outside` and `in_source`

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from shiftzoo.evaluation.validation import Validations
 from shiftzoo.monitoring.disde import Decomposition
 from shiftzoo.monitoring.drift import ColumnDrift, drifted_in
 from shiftzoo.monitoring.estimates import Estimator
@@ -30,6 +31,7 @@ def as_plain_data(found: Findings) -> dict[str, Any]:
         "other_scores": [_picked(other, "metric", *_SCORE, "held_out") for other in found.other_scores],
         "groups": [{"group": group.name, **_figures(group)} for group in found.groups],
         **_errors(found, loss),
+        "validation": found.validation and _validation(found.validation),
         "drift": list(map(_drift, found.drift)),
         **_picked(found, "drifted", "sampled_rows"),
         "periods": [_period(period, loss) for period in found.periods],
@@ -44,6 +46,11 @@ def _picked(record: Any, *names: str) -> dict[str, Any]:
 def _figures(group: Group) -> dict[str, Any]:
     expected = group.expected and asdict(group.expected)
     return _picked(group, "rows", "labelled", *_SCORE, "estimate") | {"expected": expected}
+
+
+def _validation(figures: Validations) -> dict[str, Any]:
+    plain = asdict(figures)
+    return {"periods": plain["parts"]} | {name: plain[name] for name in ("is_ratio", "all", "groups", "classes")}
 
 
 def _estimator(estimator: Estimator) -> dict[str, Any]:

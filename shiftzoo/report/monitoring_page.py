@@ -1,6 +1,7 @@
 """The tables of an evaluation's page."""
 
 import math
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from shiftzoo.monitoring.drift import LARGE_DISTANCE, LARGE_SHARE, ColumnDrift, 
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.monitoring_charts import evaluation_charts
-from shiftzoo.report.monitoring_words import region_sentence, why_sentence, with_interval, worst_first
+from shiftzoo.report.monitoring_words import region_sentence, why_sentence
+from shiftzoo.report.score_words import with_interval, worst_first
 from shiftzoo.report.tables import TextTable, figure, signed_figure
 from shiftzoo.report.templates import rendered
+from shiftzoo.report.validation_table import validation_table
 
 MOST_LISTED = 500
 
@@ -32,6 +35,7 @@ def evaluation_page(found: Findings, contents: dict[str, Any], seal: str) -> str
         "scores": found.labelled and _scores(found),
         "groups": _table("The worst first.", [_cells(found, group, "group") for group in groups]),
         "periods": _table("In order of time. A dash means too few rows to tell.", periods),
+        "validation": _validation(found),
         "labels": found.errors and _labels(found.errors),
         "calibration": found.errors and _calibration(found.errors.calibration),
         "why": why_sentence(found),
@@ -59,6 +63,13 @@ def _scores(found: Findings) -> TextTable:
         for own in found.other_scores
     ]
     return TextTable("With 95% intervals over the draw of these rows.", ["metric", "on these rows", "held out"], rows)
+
+
+def _validation(found: Findings) -> TextTable | None:
+    if found.validation is None:
+        return None
+    positive, weight = found.inquiry.predictor.dataset.positive_name, found.inquiry.roles.weight
+    return validation_table(asdict(found.validation), "group", positive, weight, found.predicts_medians)
 
 
 def _cells(found: Findings, part: Group, kind: str) -> dict[str, str]:
@@ -98,8 +109,8 @@ def _calibration(curve: CalibrationCurve) -> str:
         figure(value, curve.mean_predicted) for value in (curve.mean_predicted, curve.mean_observed, curve.error)
     )
     return (
-        f"The mean {what} is {predicted}, and what happened is {observed}. Over bins of equal size the two are "
-        f"{error} apart, some of which is chance."
+        f"The mean {what} is {predicted}, and what happened is {observed}. Within bins of equal size, the two are "
+        f"{error} apart."
     )
 
 

@@ -2,33 +2,26 @@
 
 import math
 from collections.abc import Iterator
-from typing import TypeVar
 
 from shiftzoo.core.errors import counted, listing
-from shiftzoo.evaluation.errors import LOSS_TITLES, loss_name
+from shiftzoo.evaluation.errors import loss_name
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.causes import Why
-from shiftzoo.monitoring.disde import LEAST_ROWS
+from shiftzoo.monitoring.disde import LEAST_ROWS, MOST_ROWS
 from shiftzoo.monitoring.drift import drifted_in
 from shiftzoo.monitoring.estimates import LEAST_HELD_OUT
-from shiftzoo.monitoring.findings import Findings, Group, Interval, Ranking
+from shiftzoo.monitoring.findings import Findings
 from shiftzoo.report.drift_words import change_text, rule_text
+from shiftzoo.report.score_words import MOST_NAMED, score_sentences, with_interval, worst_first
 from shiftzoo.report.tables import figure, signed_figure
-
-MOST_NAMED = 5
-
-P = TypeVar("P", bound=Group)
 
 
 def verdict(found: Findings) -> list[str]:
     """A few sentences, the chief one first."""
     causes = filter(None, [why_sentence(found), region_sentence(found)])
     return [
-        *_ranking(found),
-        *_decisions(found),
-        *_score(found),
-        *_level(found),
+        *score_sentences(found),
         *_estimate(found),
         *causes,
         *_drift(found),
@@ -38,7 +31,7 @@ def verdict(found: Findings) -> list[str]:
 
 def loss_title(found: Findings) -> str:
     """The name of the loss by which errors are explained."""
-    return LOSS_TITLES[loss_name(found.metric, found.inquiry.predictor.dataset.task)]
+    return str(Headline(loss_name(found.metric, found.inquiry.predictor.dataset.task)).score.row_loss)
 
 
 def withheld(why: Why) -> str:
@@ -50,19 +43,6 @@ def withheld(why: Why) -> str:
     return "too few of the new rows are like the source's"
 
 
-def with_interval(scored: Interval, like: float | None = None) -> str:
-    """A `score` with its `low` and `high`, if it has them. All have the places of the score that it is `like`."""
-    like = like or scored.score
-    ends = f" ({figure(scored.low, like)} to {figure(scored.high, like)})" if not math.isnan(scored.low) else ""
-    return figure(scored.score, like) + ends
-
-
-def worst_first(parts: list[P], metric: Headline) -> list[P]:
-    """Those of the groups or periods that have a score."""
-    scored = (part for part in parts if not math.isnan(part.score))
-    return sorted(scored, key=lambda part: part.score, reverse=not metric.higher_is_better)
-
-
 def why_sentence(found: Findings) -> str | None:
     """What DISDE found, if it was tried."""
     if found.why is None:
@@ -72,13 +52,15 @@ def why_sentence(found: Findings) -> str | None:
     total, low, high = found.terms["total"]
     if low <= 0 <= high:
         return f"The {loss_title(found)} shows no clear change from the source, so there is none to explain."
+    is_sampled = max(found.labelled, found.held_out.rows if found.held_out else 0) > MOST_ROWS
+    the = f"In samples of up to {MOST_ROWS:,} rows, the" if is_sampled else "The"
     inputs, relation = (
         "{} ({} to {})".format(*(signed_figure(value, total) for value in found.terms[name]))
         for name in ("inputs", "relation")
     )
     return (
-        f"The {loss_title(found)} {'rose' if total > 0 else 'fell'} by {figure(abs(total))}. Different inputs account "
-        f"for {inputs}, and a changed relation between the inputs and the label for {relation}."
+        f"{the} {loss_title(found)} {'rose' if total > 0 else 'fell'} by {figure(abs(total))}. Different inputs "
+        f"account for {inputs}, and a changed relation between the inputs and the label for {relation}."
     )
 
 
@@ -94,79 +76,6 @@ def region_sentence(found: Findings) -> str | None:
         return f"It fails most {where}. {there}, against {elsewhere}."
     before = figure(region.in_source, region.inside)
     return f"It has worsened most {where}. {there}, against {before} in the source, and {elsewhere}."
-
-
-def _ranking(found: Findings) -> Iterator[str]:
-    if found.ranking and not math.isnan(found.ranking.score):
-        yield from _compared(Headline("auroc"), found.ranking, found.labelled)
-        yield "Go by the AUROC, since on held-out rows its accuracy could hardly be told from a constant's."
-
-
-def _decisions(found: Findings) -> Iterator[str]:
-    """How a rule of `--decide` has held, or what the accuracy hides."""
-    dataset, figures = found.inquiry.predictor.dataset, found.errors and found.errors.decisions
-    if not figures or not (dataset.decide or found.ranking):
-        return
-    threshold = dataset.decision_weights[1 - dataset.positive] if dataset.decision_weights else 0.5
-    by_weight = " by weight" if found.inquiry.roles.weight else ""
-    yield (
-        f"At its threshold of {threshold:.3g} it flagged {figures['flagged']:.1%} of the labelled rows{by_weight}. "
-        f"For '{dataset.positive_name}', {_recall_and_precision(figures, 'is')}."
-    )
-    if before := found.held_out_decisions:
-        yield f"On held-out rows it flagged {before['flagged']:.1%}, and {_recall_and_precision(before, 'was')}."
-
-
-def _recall_and_precision(figures: dict[str, float], verb: str) -> str:
-    return f"its recall {verb} {figure(figures['recall'], 1)} and its precision {figure(figures['precision'], 1)}"
-
-
-def _level(found: Findings) -> Iterator[str]:
-    """For a rate, and for the probabilities of a rare class or under a threshold, the score says too little of it."""
-    dataset = found.inquiry.predictor.dataset
-    if found.errors and (dataset.decide or dataset.is_poisson or found.ranking):
-        predicted, observed = found.errors.calibration.mean_predicted, found.errors.calibration.mean_observed
-        yield f"On average it predicted {figure(predicted)}, and {figure(observed, predicted)} happened."
-
-
-def _compared(metric: Headline, scored: Findings | Ranking, n_labelled: int) -> Iterator[str]:
-    """A score beside the held-out one, and beside what that foresaw."""
-    said, before = f"The {metric.title} is {with_interval(scored)} on {n_labelled:,} labelled rows.", scored.held_out
-    if before and not math.isnan(before.score):
-        change = scored.score - before.score
-        where = "held-out source rows" if before.of == "source" else "the labels that it was adapted with"
-        # The ends of the intervals that face each other. A held-out score has none if it is perfect.
-        own, other = (scored.high, before.low) if change < 0 else (scored.low, before.high)
-        if math.isnan(own):
-            said += " Compare the"
-        elif abs(change) > math.hypot(own - scored.score, 0 if math.isnan(other) else other - before.score):
-            said += f" That is {'better' if (change > 0) == metric.higher_is_better else 'worse'} than the"
-        else:
-            said += " That is not clearly different from the"
-        said += f" {with_interval(before, scored.score)} on {where}."
-    yield said
-    if expected := scored.expected:
-        place = "below" if scored.score < expected.low else "above" if scored.score > expected.high else "within"
-        ends = f"{figure(expected.low, scored.score)} to {figure(expected.high, scored.score)}"
-        yield f"It lies {place} the 90% interval to expect for so many new rows, which is {ends}."
-
-
-def _score(found: Findings) -> Iterator[str]:
-    if not found.labelled:
-        return
-    metric = found.metric.title
-    if math.isnan(found.score):
-        yield f"The {metric} is undefined on these {found.labelled:,} labelled rows. Try another --metric."
-        return
-    yield from _compared(found.metric, found, found.labelled)
-    groups = worst_first(found.groups, found.metric)
-    if len(groups) > 1:
-        worst = groups[0]
-        few = ", too few to be sure" if worst.labelled < FEW_TEST_ROWS else ""
-        size = counted(worst.labelled, "row")
-        yield f"The worst group is [{worst.name}], with {with_interval(worst, found.score)} on {size}{few}."
-    if undefined := [f"[{group.name}]" for group in found.groups if group.labelled and math.isnan(group.score)]:
-        yield f"The {metric} is undefined, and so not counted, in {listing(undefined, MOST_NAMED)}."
 
 
 def _estimate(found: Findings) -> Iterator[str]:

@@ -70,13 +70,20 @@ def number(value: float, percent: bool, signed: bool = False) -> str:
 
 
 def figure(value: float | None, like: float | None = None) -> str:
-    """A score as text, with about three digits. Beside the score that it is `like`, it has as many places as that."""
+    """A score as text, with about three digits.
+
+    Beside a score that it is `like`, it has as many places as that, unless the two are of very different sizes.
+    """
     if value is None or math.isnan(value):
         return "undefined"
-    size = abs(like if like and math.isfinite(like) else value)
-    if 0 < size < 1e-6 or max(size, abs(value)) >= 1e12:
+    size = abs(value)
+    if 0 < size < 1e-6 or size >= 1e12:
         return f"{value:.4g}"
-    return f"{value:z,.{_places(size)}f}"
+    places = own = _places(size)
+    if like and math.isfinite(like):
+        for_two_digits = 1 - math.floor(math.log10(size)) if size else 0
+        places = min(max(_places(abs(like)), min(for_two_digits, 3)), own + 1)
+    return f"{value:z,.{places}f}"
 
 
 def _places(size: float) -> int:
@@ -90,6 +97,11 @@ def signed_figure(change: float, like: float | None = None) -> str:
     """A change as text, like `figure` but with a plus sign if it is a rise."""
     text = figure(change, like)
     return text if text.startswith("-") or math.isnan(change) else f"+{text}"
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    """A share as text, or a dash if it is unknown."""
+    return "-" if share is None or math.isnan(share) else f"{share:.{digits}%}"
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:

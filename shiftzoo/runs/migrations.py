@@ -64,7 +64,7 @@ def upgraded_adaptation(found: Mapping[str, Any]) -> dict[str, Any]:
     if "n_labels" not in found:
         return dict(found)
     gains = [{"title": gain["metric"], **gain} for gain in found["gains"]]
-    return {"moves": {}, "chance": float(bool(gains)), "positive": None, **found, "gains": gains}
+    return {"moves": {}, "chance": float(bool(gains)), "positive": None, "level": None, **found, "gains": gains}
 
 
 def upgraded_study(contents: Mapping[str, Any]) -> dict[str, Any]:

@@ -181,6 +181,42 @@ def test_evaluate_follows_the_page_of_a_rare_class_and_keeps_its_json_s_metric()
     shuffled = run.evaluate(new.assign(ill=np.random.default_rng(0).permutation(new.ill)))
     assert shuffled["verdict"][1].startswith("It lies below the 90% interval")
     assert run.adapt(new[:500], log_dir="adapted", quiet=True).evaluate(new[500:])["verdict"][0].startswith("The AUROC")
+    common = clinic(800, 3, "D")
+    adapted = run.adapt(common[:400], log_dir="common", quiet=True)
+    assert adapted.evaluate(common[400:])["verdict"][0].startswith("The accuracy")
+    assert run.evaluate(new, metric="accuracy")["verdict"][0].startswith("The accuracy")
+
+
+def test_adapt_says_how_little_a_few_events_show(said):
+    fit(clinic(3000, 0, "ABC", dose_spread=0.3, offset=-3.3), decide="recall=0.8")
+    new = clinic(300, 1, "D", dose_spread=0.3, offset=-3.3)
+    new.to_csv("new.csv", index=False)
+    text, n_events = said("adapt model new.csv --log_dir adapted"), (new.ill == "yes").sum()
+    level = n_events / shiftzoo.load_run("model").predict(new).prob_yes.sum()
+    assert re.search(rf"observed over expected is {level:.2f} \(.*\). They have {n_events} rows of 'yes'", text)
+    assert "too few to rule out a level that is far off" in text
+    assert "the recall to come may be from" in text
+
+
+def test_an_auroc_of_a_few_events_has_no_interval():
+    run, new = fit(clinic(600, 0, "ABC"))[0], clinic(200, 1, "D")
+    few = pd.concat([new[new.ill == "no"], new[new.ill == "yes"].nsmallest(2, "dose")])
+    found = run.evaluate(few, metric="auroc")
+    assert 0 < found["score"] < 1
+    assert pd.isna([found["low"], found["high"]]).all()
+
+
+def test_the_region_that_has_worsened_goes_by_the_rows_weights():
+    def rows(n, seed, shift):
+        rng, made = np.random.default_rng(seed), clinic(n, seed, "ABC")[["site", "dose", "age"]]
+        worth = np.where(rng.random(n) < 0.2, 1e-4, 1)
+        # The rows that hardly count go far wrong for the young, and the others a little for the old.
+        off = shift * np.where(worth < 1, 30 * (made.age < 45), 3 * (made.age > 60))
+        return made.assign(worth=worth, ill=made.dose + made.age / 20 + off + rng.normal(size=n))
+
+    source = rows(2000, 0, 0)
+    found = fit(source, weight="worth")[0].evaluate(rows(2000, 1, 1), source=source)
+    assert re.fullmatch(r"age > (59|6[0-2])(\.\d+)?", found["region"]["rule"])
 
 
 @pytest.mark.parametrize(
@@ -230,6 +266,33 @@ def test_a_weak_signal_among_sites_of_other_rates_does_not_flag_everyone(seed):
     new = sites(5000, 100)
     flagged = fit(sites(500, 10 * seed), decide="recall=0.8")[0].predict(new).prediction == "yes"
     assert flagged[new.ill == "yes"].mean() == pytest.approx(0.8, abs=0.13)
+
+
+def test_the_least_recall_and_specificity_are_those_of_the_worst_domain_with_or_without_levelling():
+    rows = pd.concat([clinic(400, 0, "A", offset=-3), clinic(400, 1, "B", offset=1)], ignore_index=True)
+    run, found, _ = fit(rows)
+    stored = run.predictions("val").join(rows.site, on="row_id")
+    for row in found["thresholds"]:
+        is_right = (stored[["prob_yes", "levelled_prob"]] > row["threshold"]).eq(stored.label == "yes", axis=0)
+        least = is_right.groupby([stored.label, stored.site]).mean().min(axis=1).groupby("label").min()
+        assert [row["least_specificity"], row["least_recall"]] == pytest.approx(least.tolist())
+
+
+def test_evaluate_names_a_wrong_level_and_a_threshold_that_acts_otherwise():
+    run = fit(clinic(1500, 0, "ABC", offset=-2), decide="recall=0.8")[0]
+    new = pd.concat([clinic(600, 1, "D", offset=-2), clinic(600, 2, "E", offset=1)], ignore_index=True)
+    found, risks = run.evaluate(new, output="page.html"), run.predict(new).prob_yes
+    level = (new.ill == "yes").sum() / risks.sum()
+    assert found["validation"]["all"]["level"][0] == pytest.approx(level)
+    assert found["validation"]["groups"]["site = E"]["events"] == (new.ill[600:] == "yes").sum()
+    said = " ".join(found["verdict"])
+    assert re.search(rf"observed over expected is {level:.2f} \(.*\). So it predicts too low", said)
+    assert "Its level is far off in [site = E]." in said
+    assert "calibration slope" in Path("page.html").read_text()
+
+    alike = " ".join(run.evaluate(new[:600], metric="accuracy")["verdict"])
+    assert not re.search("So it|far off|AUROC", alike)
+    assert "So its specificity is far lower" in " ".join(run.evaluate(new.assign(dose=new.dose + 2))["verdict"])
 
 
 def test_a_verdict_does_not_say_deploy_over_a_clear_failure():
@@ -352,6 +415,36 @@ def test_a_date_gets_a_curve_for_each_part_of_the_calendar_that_matters(settings
     peaks = {effect["title"]: effect["points"][np.argmax(effect["effects"])] for effect in effects}
     assert peaks == {"seen (month)": "Mar", "seen (weekday)": "Sat", "seen (hour)": 0}
     assert all(np.ptp(effect["effects"]) == pytest.approx(2, abs=0.4) and effect["holds"] for effect in effects)
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME"])
+@pytest.mark.parametrize("settings", [{}, {"time": "seen", "domain": None}])
+def test_the_first_and_the_last_day_of_a_month_are_in_that_month(frequency, settings):
+    rng = np.random.default_rng(0)
+    seen = pd.Series(pd.date_range("2012-01-01", periods=120, freq=frequency).repeat(10))
+    rows = pd.DataFrame({"seen": seen, "site": rng.choice(list("ABC"), 1200)})
+    rows["ill"] = 3 * seen.dt.month.isin([1, 4]) + rng.normal(size=1200) / 5
+    effect = fit(rows, models=["boosting"], **settings)[1]["effects"][0]
+    assert [point for point, size in zip(effect["points"], effect["effects"], strict=True) if size > 1] == [
+        "Jan",
+        "Apr",
+    ]
+
+
+def test_times_of_one_day_are_shown_with_the_clock():
+    seen = pd.Series(pd.date_range("2015-03-01 01:00", periods=1200, freq="min"))
+    rows = pd.DataFrame({"seen": seen, "site": list("ABC") * 400, "ill": np.arange(1200) / 7})
+    points = effects_in(fit(rows)[1])["seen"]["points"]
+    assert len(set(points)) == 10
+    assert set(points) < set(seen.dt.strftime("%Y-%m-%d %H:%M"))
+
+
+def test_an_effect_on_a_rate_holds_although_short_exposures_are_noisy():
+    rng, rows = np.random.default_rng(0), clinic(9000, 0, "ABC")[["site", "dose"]]
+    years = rng.exponential(1, 9000) ** 3 + 0.001
+    rows = rows.assign(years=years, ill=rng.poisson(years * np.exp(rows.dose / 2 - 3)) / years)
+    rows.loc[:5, ["years", "ill"]] = 0.001, 1000
+    assert fit(rows, metric="poisson_deviance", weight="years")[1]["effects"][0]["holds"] == list("ABC")
 
 
 def test_no_effect_is_said_to_flip_among_many_alike_domains():

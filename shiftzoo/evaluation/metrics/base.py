@@ -113,6 +113,8 @@ class Score:
     """Its other names, with spaces between."""
     of_tally: Callable[[Tally], Floats] | None = None
     """Set if it judges the decided classes alone."""
+    row_loss: str | None = None
+    """If it is a mean over rows, what a row's own loss is called."""
 
     @property
     def is_built_in(self) -> bool:

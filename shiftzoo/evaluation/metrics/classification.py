@@ -33,7 +33,7 @@ def _f1(tally: Tally) -> Floats:
     return f1s[..., tally.positive] if f1s.shape[2] == 2 else mean_of_defined(f1s)
 
 
-@built_in("accuracy", "acc", CLASSES_OR_LABELS, by_group=True, ending="_avg", of_tally=_accuracy)
+@built_in("accuracy", "acc", CLASSES_OR_LABELS, by_group=True, ending="_avg", of_tally=_accuracy, row_loss="error rate")
 def accuracy(split: ScoreInputs) -> Floats:
     """The share of rows that are right. With several labels, a row counts by the share of its known ones."""
     return split.accuracies
@@ -142,7 +142,7 @@ def ece(split: ScoreInputs) -> Floats:
     return ratio(np.abs(gaps).sum(1), split.row_weights.sum())
 
 
-@built_in("log loss", "log_loss", CLASSES_OR_LABELS, (0, math.inf), aliases="cross_entropy")
+@built_in("log loss", "log_loss", CLASSES_OR_LABELS, (0, math.inf), aliases="cross_entropy", row_loss="log loss")
 def log_loss(split: ScoreInputs) -> Floats:
     """The mean negative log-probability of the label. With several labels, a row has the mean of its known ones."""
     p, y = split.predictions, split.y
@@ -152,7 +152,15 @@ def log_loss(split: ScoreInputs) -> Floats:
     return split.group_means(-np.log(of_label.clip(LEAST_PROBABILITY)))
 
 
-@built_in("Brier score", "brier", CLASSES_OR_LABELS, (0, 2), is_logged=False, aliases="brier_score_loss")
+@built_in(
+    "Brier score",
+    "brier",
+    CLASSES_OR_LABELS,
+    (0, 2),
+    is_logged=False,
+    aliases="brier_score_loss",
+    row_loss="Brier score",
+)
 def brier(split: ScoreInputs) -> Floats:
     """The squared error of the positive class's probability. With more than two classes, the sum over them."""
     p, y = split.predictions, split.y

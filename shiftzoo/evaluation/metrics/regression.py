@@ -14,7 +14,9 @@ from shiftzoo.evaluation.metrics.inputs import ScoreInputs, ratio, sums_by
 NUMBERS, ERRORS = ["regression"], (0, math.inf)
 
 
-@built_in("MSE", "mse", NUMBERS, ERRORS, by_group=True, ending="_avg", aliases="mean_squared_error")
+@built_in(
+    "MSE", "mse", NUMBERS, ERRORS, by_group=True, ending="_avg", aliases="mean_squared_error", row_loss="squared error"
+)
 def mse(split: ScoreInputs) -> Floats:
     """The mean squared error."""
     return split.group_means((split.predictions - split.y) ** 2)
@@ -40,14 +42,29 @@ def r2(split: ScoreInputs) -> Floats:
     return 1 - ratio(mse(split), split.group_means(_centred(split.y[None], split) ** 2))
 
 
-@built_in("MAE", "mae", NUMBERS, ERRORS, by_group=True, ending="_avg", aliases="mean_absolute_error")
+@built_in(
+    "MAE",
+    "mae",
+    NUMBERS,
+    ERRORS,
+    by_group=True,
+    ending="_avg",
+    aliases="mean_absolute_error",
+    row_loss="absolute error",
+)
 def mae(split: ScoreInputs) -> Floats:
     """The mean absolute error."""
     return split.group_means(np.abs(split.predictions - split.y))
 
 
 @built_in(
-    "Poisson deviance", "poisson_deviance", NUMBERS, ERRORS, is_logged=False, aliases="poisson mean_poisson_deviance"
+    "Poisson deviance",
+    "poisson_deviance",
+    NUMBERS,
+    ERRORS,
+    is_logged=False,
+    aliases="poisson mean_poisson_deviance",
+    row_loss="deviance",
 )
 def poisson_deviance(split: ScoreInputs) -> Floats:
     """The mean Poisson deviance, for counts and costs. It is undefined if a label or a prediction is negative."""
