@@ -22,6 +22,11 @@ def effective_size(weights: Any) -> float:
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
+def positions_by_group(g: Ints, n_groups: int) -> list[Ints]:
+    """For each group the positions of its rows, given each row's group."""
+    return np.split(g.argsort(kind="stable"), np.bincount(g, minlength=n_groups).cumsum()[:-1])
+
+
 def binary_unit(values: Floats) -> float:
     """A power of two near the greatest of `values` in size. Dividing by it loses no digit."""
     return float(np.ldexp(1.0, np.frexp(np.abs(values).max(initial=0))[1]))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import special
 from threadpoolctl import threadpool_limits
 
 from shiftzoo.adaptation.adjustments import CrossFitted, cross_fitted, family_of
@@ -19,12 +20,20 @@ from shiftzoo.data.dataset import LABEL, Dataset, Rows
 from shiftzoo.data.encoding.summaries import Summary, summarize
 from shiftzoo.data.io.column import Column, column_in
 from shiftzoo.data.io.table import Table, match
+from shiftzoo.evaluation.decision_rule import DecisionRule
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
-from shiftzoo.evaluation.validation import accuracy_is_informative, has_ratio, validation_of
+from shiftzoo.evaluation.validation import (
+    FAR,
+    LEAST_PROBABILITY,
+    accuracy_is_informative,
+    class_recalls,
+    has_ratio,
+    level_of,
+)
 from shiftzoo.monitoring.drift import drift_of, drifted_in
 from shiftzoo.monitoring.driver import headline_of
 from shiftzoo.monitoring.observed import Observed
@@ -96,7 +105,7 @@ def adapted_with_labels(
     dataset, after = _dataset_of(model.dataset, new, ids), dataclasses.replace(before, values=fitted.values)
     judged = after
     if (headline.needs_threshold or dataset.decide) and task == "classification":
-        judged, tuned = _with_thresholds(dataset, after, fitted, headline)
+        judged, tuned = _with_thresholds(dataset, before, after, fitted, headline)
         dataset = dataclasses.replace(dataset, decision_weights=tuned)
         after = dataclasses.replace(after, readout=readout_of(dataset))
     own = {"basis": fitted.basis, "adjustment": fitted.adjustment, "folds": fitted.by_fold, "fold_of": fitted.folds}
@@ -106,7 +115,10 @@ def adapted_with_labels(
     gains = [_gain(before, judged, Headline(headline.metric).about(dataset))]
     if task != "regression":  # which shows a gain in the probabilities that changes no decision
         gains.append(_gain(before, after, Headline("brier")))
-    decisions = {"before": before.decision_figures(), "after": judged.decision_figures()} if dataset.decide else {}
+    decisions: dict[str, Any] = {}
+    if dataset.decide:
+        decisions = {"before": before.decision_figures(), "after": judged.decision_figures()}
+        decisions["recall_interval"] = class_recalls(judged)["recall"][1:]
     found = {
         "method": "average",
         "n_labels": len(before),
@@ -117,7 +129,7 @@ def adapted_with_labels(
         "gains": list({gain["metric"]: gain for gain in gains}.values()),
         "decision_weights": dataset.decision_weights,
         "decisions": decisions,
-        "level": _level_of(before) if headline.metric != "mae" else None,
+        "level": _level_of(before.counted) if headline.metric != "mae" else None,
         "decide": dataset.decide,
         "classes": model.classes,
         "positive": dataset.positive_name,
@@ -130,7 +142,7 @@ def adapted_with_labels(
 
 
 def _check(model: Predictor, reference: Reference, new: Observed, table: Table | None) -> None:
-    rows = new.outcomes.take(new.outcomes.weights > 0)
+    rows = new.outcomes.counted
     if len(rows) < LEAST_LABELS:
         raise UserError(
             f"Adapting needs {LEAST_LABELS} labelled rows, and these have {len(rows)}. Label more, chosen at random."
@@ -190,25 +202,32 @@ def _dataset_of(trained: Dataset, new: Observed, ids: Ints) -> Dataset:
 
 
 def _with_thresholds(
-    dataset: Dataset, after: Outcomes, fitted: CrossFitted, headline: Headline
+    dataset: Dataset, before: Outcomes, after: Outcomes, fitted: CrossFitted, headline: Headline
 ) -> tuple[Outcomes, list[float] | None]:
     """`after` with each fold's threshold worked in, which was tuned on the other folds; and that of all rows.
 
-    The old threshold stays if the model has probably not moved, or if the labels lack a class.
+    The old threshold stays if the model has probably not moved, or if the labels lack a class. One that was set for a
+    recall then moves along with the log odds, so that it still finds as many.
     """
+    old = dataset.decision_weights
+    keeps_recall = dataset.decide and DecisionRule.parsed(dataset.decide).kind == "recall"
+    moves = np.log(after.values.clip(LEAST_PROBABILITY) / before.values.clip(LEAST_PROBABILITY))
 
-    def tuned(adjustment: Adjustment, is_used: Any) -> list[float] | None:
-        if adjustment["chance"] < 0.5 or len(np.unique(after.y[is_used])) < dataset.n_outputs:
-            return dataset.decision_weights
-        rows = dataset.splits["val"].take(np.flatnonzero(is_used))
-        return headline.tuned_decision_weights(dataset, rows, after.values[is_used])
+    def tuned(adjustment: Adjustment, is_used: Any, is_decided: Any) -> list[float] | None:
+        has_moved = min(adjustment["chance"], fitted.adjustment["chance"]) >= 0.5  # no fold is bolder than the result
+        if has_moved and len(np.unique(after.y[is_used])) == dataset.n_outputs:
+            rows = dataset.splits["val"].take(np.flatnonzero(is_used))
+            return headline.tuned_decision_weights(dataset, rows, after.values[is_used])
+        if old and keeps_recall:
+            return list(special.softmax(np.log(old) - moves[is_decided].mean(0)).tolist())
+        return old
 
-    tilted = after.values.copy()
+    tilted, every = after.values.copy(), fitted.folds >= 0
     for k, adjustment in enumerate(fitted.by_fold):
-        tilted[fitted.folds == k] *= tuned(adjustment, fitted.folds != k) or 1
+        tilted[fitted.folds == k] *= tuned(adjustment, fitted.folds != k, fitted.folds == k) or 1
     plain = readout_of(dataclasses.replace(dataset, decision_weights=None))
     judged = dataclasses.replace(after, readout=plain, values=tilted / tilted.sum(1, keepdims=True))
-    return judged, tuned(fitted.adjustment, fitted.folds >= 0)
+    return judged, tuned(fitted.adjustment, every, every)
 
 
 def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]:
@@ -227,8 +246,15 @@ def _level_of(before: Outcomes) -> dict[str, Any] | None:
     """For numbers or two classes: how the labels' mean stood to the model's before it was adapted."""
     if before.task == "multilabel" or len(before.readout.names) > 2:
         return None
-    figures = validation_of(before, has_ratio(before))
-    return {"is_ratio": has_ratio(before), "estimate": figures.level, "events": figures.events}
+    is_ratio = has_ratio(before)
+    figures = level_of(before, is_ratio)
+    _, low, high = figures.level
+    return {
+        "is_ratio": is_ratio,
+        "estimate": figures.level,
+        "events": figures.events,
+        "may_be_far_off": is_ratio and not (low > 1 / (1 + FAR) and high < 1 + FAR),
+    }
 
 
 def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:

@@ -87,9 +87,12 @@ class Run:
         path = self.path / f"{split}_pred.csv"
         if not path.exists():
             raise UserError(f"There is no {path}. Name a split that the run evaluated, and train with save_pred.")
-        classifies = any(name.startswith("prob_") for name in pd.read_csv(path, nrows=0).columns)
+        header = pd.read_csv(path, nrows=0).columns
+        classifies = any(name.startswith("prob_") for name in header)
         names: Any = dict.fromkeys(["label", "prediction"] if classifies else [], from_csv_cell)
-        return self._typed(pd.read_csv(path, converters=names, **_EXACT_FLOATS), ["label", "prediction"])
+        gaps = {name: ["", "nan"] for name in header if name not in names}  # a class may be called NA
+        frame = pd.read_csv(path, converters=names, keep_default_na=False, na_values=gaps, **_EXACT_FLOATS)
+        return self._typed(frame, ["label", "prediction"])
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -1,7 +1,9 @@
 """`--decide`: a threshold that is set by what a user needs of the decisions."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +33,10 @@ class DecisionRule:
             )
         return cls(kind, convert(value, float, f"--decide {kind}", _VALID[kind]))
 
+    def cost(self, figures: Mapping[str, Any]) -> Any:
+        """Under a rule of `cost`, that of an average row in false alarms, given its `decision_figures`."""
+        return self.value * figures["misses"] + figures["false_alarms"]
+
     def merits(self, tally: Tally) -> Floats:
         """How good each run of a `tally` of one group is.
 
@@ -39,7 +45,7 @@ class DecisionRule:
         """
         figures = decision_figures(tally)
         if self.kind == "cost":
-            return -(self.value * figures["misses"] + figures["false_alarms"])
+            return np.asarray(-self.cost(figures))
         asked, other = figures[self.kind], 1 - figures["flagged"] if self.kind == "recall" else figures["recall"]
         merits = np.where(asked >= self.value - 1e-12, other, asked - 2)
         return np.where(np.isnan(merits), -math.inf, merits)

@@ -60,7 +60,9 @@ def errors_of(rows: Outcomes) -> Errors:
     decided, names, curve = rows.decisions, list(rows.readout.names), calibration_curve(rows)
     if rows.task == "regression":
         residuals = rows.y - decided
-        counts, edges = np.histogram(residuals.clip(*np.quantile(residuals, [0.002, 0.998])), 30)
+        low, high = np.quantile(residuals, [0.002, 0.998])
+        margin = 1e-9 * max(-low, high)  # so that equal residuals of any size have bins
+        counts, edges = np.histogram(residuals.clip(low, high), 30, (low - margin, high + margin))
         quantiles = {f"{level:.0%}": np.quantile(residuals, level) for level in (0.05, 0.5, 0.95)}
         found = Residuals(np.average(residuals, weights=rows.weights), quantiles, counts.tolist(), edges.tolist())
         return Errors({}, found, curve)

@@ -1,8 +1,8 @@
 """95% intervals for scores in groups of rows. They allow for the draw of the rows, with the model held fixed.
 
-Accuracy gets Wilson's interval. Other scores get theirs from resampled rows or `--keep_together` units, or from 20
-batches in a group of 2,000 rows or more. There is none for under 5 units, or for a score that needs both classes if
-the rarer has under 5 rows.
+Accuracy gets Wilson's interval, and the AUROC DeLong's. Other scores get theirs from resampled rows or
+`--keep_together` units, or from 20 batches in a group of 2,000 rows or more. There is none for under 5 units, or for a
+score that needs both classes if the rarer has under 5 rows.
 """
 
 import warnings
@@ -10,15 +10,16 @@ import warnings
 import numpy as np
 from scipy import sparse
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats, Ints, positions_by_group
 from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.metrics.inputs import ratio
 from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.sandwich import LEAST_UNITS, discrimination
 
 MANY_UNITS, N_BATCHES = 2000, 20
 N_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLED_ROWS = 400, 30, 4_000_000
-LEAST_UNITS, CELLS_AT_ONCE = 5, 200_000
+CELLS_AT_ONCE = 200_000
 Z, T_OF_BATCHES = 1.959964, 2.093024
 FEW_TEST_ROWS = 20
 """With fewer, the 95% interval of an accuracy near a half is wider than 40 points."""
@@ -51,15 +52,16 @@ class Bootstrap:
 
 
 def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
-    """Three rows, with a column for each group: its score, and the two ends of its interval, or NaN.
-
-    The accuracy of independent rows gets Wilson's interval. Otherwise whole units are resampled; or, in a group of
-    many, dealt into batches whose scores give the standard error.
-    """
+    """Three rows, with a column for each group: its score, and the two ends of its interval, or NaN."""
     scores = rows.scores(metric, g, n_groups)
     if metric.score.stem == "acc" and rows.units is None and rows.task == "classification":
         totals, squares = (np.bincount(g, rows.weights**power, n_groups) for power in (1, 2))
         return np.vstack([scores, wilson(scores, ratio(totals**2, squares))])
+    if metric.metric == "auroc" and metric.score.is_built_in and rows.task == "classification":
+        members, ends = positions_by_group(g, n_groups), np.full((2, n_groups), np.nan)
+        for k in np.flatnonzero(~np.isnan(scores)):
+            ends[:, k] = discrimination(rows.take(members[k]).counted)[1:]
+        return np.vstack([scores, ends])
 
     rng, units = stream(0, "intervals"), np.arange(len(rows)) if rows.units is None else rows.units
     n_units = np.bincount(g if rows.units is None else np.unique(units * n_groups + g) % n_groups, minlength=n_groups)

@@ -65,6 +65,11 @@ class Outcomes:
         """Each row's unit, counted from 0. Without `units`, every row is one."""
         return np.arange(len(self)) if self.units is None else np.unique(self.units, return_inverse=True)[1]
 
+    @property
+    def counted(self) -> "Outcomes":
+        """Its rows that have some weight."""
+        return self.take(self.weights > 0)
+
     def take(self, rows: Any) -> "Outcomes":
         """The same for the rows at these positions, or under this mask."""
         if rows.dtype == bool and rows.all():

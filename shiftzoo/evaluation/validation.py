@@ -8,45 +8,44 @@ level:           observed over expected. For a target that can be negative, obse
 
 With more than two classes, the last two judge the probability of the predicted class.
 
-Each figure has a 95% interval from the influence of each row on it (a sandwich estimate, which for the AUROC is that of
-DeLong et al. 1988). The rows of one `--keep_together` unit count as one draw. The interval is withheld where fewer than
-5 units have the event, or lack it. The level of a class then gets the exact interval of a Poisson count.
+Each figure has the 95% interval of `sandwich.py`. Where the events are too few for that, the level of a class gets the
+exact interval of a Poisson count. Every row must have some weight.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from shiftzoo.core.arrays import Floats, Ints, effective_size
+from shiftzoo.core.arrays import Floats, Ints, effective_size, positions_by_group
 from shiftzoo.evaluation.errors import CalibrationCurve, calibration_curve, predicted_and_observed
-from shiftzoo.evaluation.intervals import LEAST_UNITS
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, wilson
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Classes, Poisson
+from shiftzoo.evaluation.sandwich import (
+    LEAST_UNITS,
+    Estimate,
+    discrimination,
+    interval,
+    is_constant,
+    share_saved,
+    units_with,
+)
 from shiftzoo.evaluation.thresholds import tally_at
 
 LEAST_PROBABILITY = 1e-6
 MOST_GROUPS = 30
-"""Of a field's groups, only so many of the largest get figures. So do a target's classes, unless there are more."""
+"""Of a field's groups, so many of the largest get figures. So do a target's classes, unless there are more."""
 FAR = 0.25
 """A level is far off if it is clearly off by this share, or by this many of the target's standard deviations."""
 LEAST_MISTAKES_SAVED = 0.05
 
 
-class Estimate(NamedTuple):
-    """A figure and the ends of its interval. Any that is unknown is NaN."""
-
-    value: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
-
-
 @dataclass(frozen=True)
-class Validation:
-    """The figures of some rows."""
+class Level:
+    """What happened to some rows, and what was predicted."""
 
     rows: int
     weight: float
@@ -55,35 +54,67 @@ class Validation:
     observed: float
     expected: float
     """The weighted means of what happened and of what was predicted."""
+    level: Estimate
+
+    def is_off(self, is_ratio: bool, spread: float, margin: float = FAR) -> bool:
+        """Whether it is clearly off by more than this share, or by this many times the target's `spread`."""
+        _, low, high = self.level
+        if is_ratio:
+            if low > 1 + margin or high < 1 / (1 + margin):
+                return True
+            low, high = (low - 1) * self.expected, (high - 1) * self.expected
+        return low > margin * spread or high < -margin * spread
+
+
+@dataclass(frozen=True)
+class Validation(Level):
+    """All the figures of some rows."""
+
     discrimination: Estimate
     slope: Estimate
-    level: Estimate
 
 
 def validation_of(rows: Outcomes, is_ratio: bool = True) -> Validation:
     """That of some rows of classes or of numbers. Unless `is_ratio`, the level is a difference."""
     predicted, observed, _ = predicted_and_observed(rows)
     weights, units, is_number = rows.weights / rows.weights.sum(), rows.unit_numbers, rows.task == "regression"
-    expected, mean = weights @ predicted, weights @ observed
-    n_units = _units_with(observed > 0, units) if is_ratio else units.max() + 1
-    with np.errstate(all="ignore"):
-        if is_ratio:
-            influence = weights * (observed / mean - predicted / expected)
-            level = Estimate(*np.exp(_interval(np.log(mean / expected), influence, units, n_units)).tolist())
-        else:
-            level = _interval(mean - expected, weights * (observed - predicted - mean + expected), units, n_units)
-        if n_units < LEAST_UNITS and not is_number:
-            n_draws = effective_size(np.bincount(units, weights))
-            low, high = special.gammaincinv(mean * n_draws + np.array([0, 1]), [0.025, 0.975]) / (expected * n_draws)
-            level = Estimate(level.value, float(np.nan_to_num(low)), float(high))
     if is_number and not isinstance(rows.readout, Poisson):
         slope = _linear_slope(predicted, observed, weights, units)
     else:
         slope = _linked_slope(predicted, observed, weights, units, is_number)
+    return Validation(**vars(level_of(rows, is_ratio)), discrimination=discrimination(rows), slope=slope)
+
+
+def level_of(rows: Outcomes, is_ratio: bool) -> Level:
+    """The part of a validation that sets what happened against what was predicted."""
+    predicted, observed, _ = predicted_and_observed(rows)
+    weights, units, is_number = rows.weights / rows.weights.sum(), rows.unit_numbers, rows.task == "regression"
+    expected, mean = weights @ predicted, weights @ observed
+    n_units = units_with(observed > 0, units) if is_ratio else units.max() + 1
+    with np.errstate(all="ignore"):
+        if is_ratio:
+            influence = weights * (observed / mean - predicted / expected)
+            level = Estimate(*np.exp(interval(np.log(mean / expected), influence, units, n_units)).tolist())
+        else:
+            level = interval(mean - expected, weights * (observed - predicted - mean + expected), units, n_units)
+        if n_units < LEAST_UNITS and not is_number:
+            n_draws = effective_size(np.bincount(units, weights))
+            low, high = special.gammaincinv(mean * n_draws + np.array([0, 1]), [0.025, 0.975]) / (expected * n_draws)
+            level = Estimate(level.value, float(np.nan_to_num(low)), float(high))
     events = None if is_number else int(observed.sum())
-    return Validation(
-        len(rows), float(rows.weights.sum()), events, float(mean), float(expected), discrimination(rows), slope, level
-    )
+    return Level(len(rows), float(rows.weights.sum()), events, float(mean), float(expected), level)
+
+
+def class_recalls(rows: Outcomes) -> dict[str, Estimate]:
+    """For two classes, the recall and the specificity with Wilson's intervals."""
+    found = {}
+    for name, k in (("recall", rows.readout.positive), ("specificity", 1 - rows.readout.positive)):
+        own, found[name] = rows.take(rows.y == k), Estimate()
+        if own.weights.any():
+            share = np.average(own.decisions == k, weights=own.weights)
+            n_draws = effective_size(np.bincount(own.unit_numbers, own.weights))
+            found[name] = Estimate(float(share), *wilson(np.array(share), np.array(n_draws)).tolist())
+    return found
 
 
 @dataclass(frozen=True)
@@ -105,13 +136,10 @@ class Validations:
     @classmethod
     def of(cls, rows: Outcomes, parts: dict[str, Ints], fields: Sequence[str]) -> "Validations":
         """`parts` has the positions of each one's rows. Each of the `fields` makes groups."""
-        is_ratio = has_ratio(rows)
+        is_ratio, spread = has_ratio(rows), float(np.std(predicted_and_observed(rows)[1]))
         groups: dict[str, Validation] = {}
         for field in fields:
-            codes, names = rows.groups([field])
-            if len(names) > 1:
-                largest = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:MOST_GROUPS])
-                groups |= {names[k]: validation_of(rows.take(codes == k), is_ratio) for k in largest}
+            groups |= _of_groups(rows, field, is_ratio, spread)
         classes, roc = list(rows.readout.names), None
         if len(classes) == 2 and np.ptp(rows.y):
             positive = rows.readout.positive
@@ -121,7 +149,7 @@ class Validations:
         apart = enumerate(classes if 2 < len(classes) <= MOST_GROUPS else [])
         return cls(
             is_ratio,
-            float(np.std(predicted_and_observed(rows)[1])),
+            spread,
             validation_of(rows, is_ratio),
             {name: validation_of(rows.take(part), is_ratio) for name, part in parts.items()},
             groups,
@@ -130,19 +158,23 @@ class Validations:
             roc,
         )
 
-    def is_off(self, figures: Validation, margin: float = FAR) -> bool:
-        """Whether their level is clearly off by more than this share, or this many standard deviations."""
-        _, low, high = figures.level
-        if self.is_ratio:
-            if low > 1 + margin or high < 1 / (1 + margin):
-                return True
-            low, high = (low - 1) * figures.expected, (high - 1) * figures.expected
-        return low > margin * self.spread or high < -margin * self.spread
-
     @property
     def far_off(self) -> list[str]:
         """The parts and groups whose level is far off."""
-        return [name for name, own in (self.parts | self.groups).items() if self.is_off(own)]
+        return [name for name, own in (self.parts | self.groups).items() if own.is_off(self.is_ratio, self.spread)]
+
+
+def _of_groups(rows: Outcomes, field: str, is_ratio: bool, spread: float) -> dict[str, Validation]:
+    """Of a field that varies: its largest groups, and the largest of the others whose level is far off."""
+    codes, names = rows.groups([field])
+    if len(names) < 2:
+        return {}
+    members = positions_by_group(codes, len(names))
+    by_size = sorted(range(len(names)), key=lambda k: -len(members[k]))
+    others = (k for k in by_size[MOST_GROUPS:] if len(members[k]) >= FEW_TEST_ROWS)
+    far_off = [k for k in others if level_of(rows.take(members[k]), is_ratio).is_off(is_ratio, spread)]
+    listed = sorted(by_size[:MOST_GROUPS] + far_off[:MOST_GROUPS])
+    return {names[k]: validation_of(rows.take(members[k]), is_ratio) for k in listed}
 
 
 def has_ratio(rows: Outcomes) -> bool:
@@ -162,66 +194,23 @@ def _against_rest(rows: Outcomes, k: int) -> Outcomes:
     return replace(rows, readout=Classes(["others", rows.readout.names[k]]), values=values, y=1 * (rows.y == k))
 
 
-def discrimination(rows: Outcomes) -> Estimate:
-    """The AUROC, or the correlation. Its interval is taken on the scale of the log odds, or of Fisher's z."""
-    weights, units = rows.weights / rows.weights.sum(), rows.unit_numbers
-    if rows.task == "regression":
-        if _is_constant(rows.decisions) or _is_constant(rows.y):
-            return Estimate()
-        x, y = (
-            (own - weights @ own) / np.sqrt(np.cov(own, aweights=weights, ddof=0)) for own in (rows.decisions, rows.y)
-        )
-        r = np.clip(weights @ (x * y), -1 + 1e-12, 1 - 1e-12)
-        influence = weights * (x * y - r * (x**2 + y**2) / 2) / (1 - r**2)
-        return Estimate(*np.tanh(_interval(np.arctanh(r), influence, units, units.max() + 1)).tolist())
-    present = np.unique(rows.y)
-    if len(present) < 2:
-        return Estimate()
-    ranked = [rows.readout.positive] if rows.values.shape[1] == 2 else present  # of two, both have the same area
-    areas, influences = zip(*(_area(rows.values[:, k], rows.y == k, weights) for k in ranked), strict=True)
-    area, n_units = np.clip(np.mean(areas), 0, 1), _units_with(rows.y != np.bincount(rows.y).argmax(), units)
-    if not 1e-12 < area < 1 - 1e-12:
-        return Estimate(float(area))
-    influence = np.mean(influences, 0) / (area * (1 - area))
-    return Estimate(*special.expit(_interval(special.logit(area), influence, units, n_units)).tolist())
-
-
-def share_saved(losses: Floats, others: Floats, rows: Outcomes) -> Estimate:
-    """By what share the mean of the `rows`' `losses` is less than that of some `others`."""
-    total, units = rows.weights @ others, rows.unit_numbers
-    if not total > 0:
-        return Estimate()
-    kept = rows.weights @ losses / total
-    return _interval(1 - kept, rows.weights * (losses - kept * others) / total, units, units.max() + 1)
-
-
-def _area(scores: Floats, is_event: Any, weights: Floats) -> tuple[float, Floats]:
-    """The area under the ROC curve, and each row's influence on it."""
-    places = np.unique(scores, return_inverse=True)[1]
-    events, others = (weights * side / (weights @ side) for side in (is_event, ~is_event))
-    events_at, others_at = np.bincount(places, events), np.bincount(places, others)
-    beaten, beating = (others_at.cumsum() - others_at / 2)[places], (1 - events_at.cumsum() + events_at / 2)[places]
-    area = float(events @ beaten)
-    return area, events * (beaten - area) + others * (beating - area)
-
-
 def _linear_slope(predicted: Floats, observed: Floats, weights: Floats, units: Ints) -> Estimate:
-    if _is_constant(predicted):
+    if is_constant(predicted):
         return Estimate()
     x, y = predicted - weights @ predicted, observed - weights @ observed
     slope = weights @ (x * y) / (weights @ x**2)
-    return _interval(slope, weights * x * (y - slope * x) / (weights @ x**2), units, units.max() + 1)
+    return interval(slope, weights * x * (y - slope * x) / (weights @ x**2), units, units.max() + 1)
 
 
 def _linked_slope(predicted: Floats, observed: Any, weights: Floats, units: Ints, is_rate: bool) -> Estimate:
     """Of a logistic or Poisson regression, by Newton's method. There is none if the predictions part the events off."""
-    n_units = _units_with(observed > 0, units)
+    n_units = units_with(observed > 0, units)
     if is_rate:
         scores = np.log(predicted.clip(LEAST_PROBABILITY * predicted.mean()))
     else:
         scores = special.logit(predicted.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
-        n_units = min(n_units, _units_with(~observed, units))
-    if n_units < LEAST_UNITS or _is_constant(scores):
+        n_units = min(n_units, units_with(~observed, units))
+    if n_units < LEAST_UNITS or is_constant(scores):
         return Estimate()
     y = observed / (weights @ observed) if is_rate else observed
     x, coefficients = np.column_stack([np.ones(len(scores)), scores - weights @ scores]), np.zeros(2)
@@ -232,22 +221,5 @@ def _linked_slope(predicted: Floats, observed: Any, weights: Floats, units: Ints
         step = influences.sum(0)
         coefficients += step
         if np.abs(step).max() < 1e-7:
-            return _interval(coefficients[1], influences[:, 1], units, n_units)
+            return interval(coefficients[1], influences[:, 1], units, n_units)
     return Estimate()
-
-
-def _interval(value: Any, influence: Floats, units: Ints, n_units: int) -> Estimate:
-    """By Student's t, as if there were only the `n_units` that the figure mostly rests on."""
-    if n_units < LEAST_UNITS:
-        return Estimate(float(value))
-    variance = (np.bincount(units, influence) ** 2).sum() * n_units / (n_units - 1)
-    margin = special.stdtrit(n_units - 1, 0.975) * np.sqrt(variance)
-    return Estimate(float(value), float(value - margin), float(value + margin))
-
-
-def _units_with(mask: Any, units: Ints) -> int:
-    return int(np.count_nonzero(np.bincount(units, mask)))
-
-
-def _is_constant(values: Floats) -> bool:
-    return bool(np.ptp(values) <= 1e-9 * np.abs(values).max())

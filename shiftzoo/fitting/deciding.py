@@ -85,16 +85,17 @@ def _factors_to_level(probabilities: Floats, level: Floats) -> Floats:
     return factors
 
 
-def threshold_table(held_out: Outcomes, levelled: Floats, parts: Parts) -> list[dict[str, Any]]:
-    """What follows from flagging the rows whose `levelled` risk is above each of some thresholds."""
-    rows = replace(held_out, values=levelled)
+def threshold_table(held_out: Outcomes, thresholds: Thresholds, parts: Parts) -> list[dict[str, Any]]:
+    """What follows from flagging the rows whose levelled risk is above some thresholds, and the model's own."""
+    rows = replace(held_out, values=thresholds.levelled)
     positive, weights = rows.readout.positive, rows.weights
     risks, is_event = rows.values[:, positive], rows.y == positive
     if is_event.all() or not is_event.any():
         return []
     exact = np.quantile(risks[is_event], 1 - np.array(RECALLS))
+    chosen = [thresholds.final[1 - positive]] if thresholds.final else []
     digits = 2 if np.ptp(exact) > 0.2 * exact.max() else 4
-    cuts = np.unique([float(f"{cut:.{digits}g}") for cut in exact])
+    cuts = np.unique([float(f"{cut:.{digits}g}") for cut in exact] + chosen)
     cuts = cuts[(cuts > 0) & (cuts < 1)]
 
     figures = decision_figures(tally_at(cuts, rows.inputs(rows.one_group, 1), positive))

@@ -17,8 +17,9 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.threads import map_in_threads
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.typed import TypedColumns
-from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, LEAST_UNITS
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.sandwich import LEAST_UNITS
 from shiftzoo.fitting.curves import KINDS, Axis, curves_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.made_up import threads_of
@@ -55,6 +56,12 @@ def effects(
     for output in set(outputs):
         x = np.column_stack([curve.at_rows(output) for curve in curves])
         y = rows.y if rows.task == "regression" else 1.0 * (rows.y == output)
+        if dataset.is_poisson:  # an effect is then a factor, so each domain's rate is brought to that of all
+            y = y.copy()
+            for part in parts.values():
+                y[part] *= np.average(rows.y, weights=rows.weights) / (
+                    np.average(y[part], weights=rows.weights[part]) or 1
+                )
         fits = {name: _Regression(x[part], y[part], rows.take(part)) for name, part in parts.items()}
         for j in np.flatnonzero(np.array(outputs) == output).tolist():
             curve, findings = curves[j], {name: fit.finding(j, len(parts) * len(curves)) for name, fit in fits.items()}
@@ -84,7 +91,7 @@ class _Regression:
         self.slopes = pulls.T @ y
         self.residuals = y - self.weights @ y - centred @ self.slopes
         self.freedom = units.max() - x.shape[1]
-        if rows.task != "regression" and min(y.sum(), (1 - y).sum()) < LEAST_UNITS:
+        if min((y > y.min()).sum(), (y < y.max()).sum()) < LEAST_UNITS:  # too few events, or too few others
             self.freedom = 0
         # The sandwich allows for units and for uneven noise. The plain variance is safer where few rows have a value.
         sandwich = np.array([(np.bincount(units, pull * self.residuals) ** 2).sum() for pull in pulls.T])

@@ -68,7 +68,7 @@ class FitEvidence:
         }
         if self.thresholds:
             found["decisions"] = decisions(self.held_out, parts, self.deciding)
-            found["thresholds"] = threshold_table(rows, self.thresholds.levelled, parts)
+            found["thresholds"] = threshold_table(rows, self.thresholds, parts)
         return found
 
     def _scores(self, metric: Headline) -> dict[str, Any]:

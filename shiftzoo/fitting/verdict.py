@@ -15,7 +15,8 @@ from shiftzoo.core.arrays import Floats
 from shiftzoo.evaluation.errors import loss_name
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.validation import Validations, discrimination, share_saved
+from shiftzoo.evaluation.sandwich import discrimination, share_saved
+from shiftzoo.evaluation.validation import Validations
 from shiftzoo.fitting.estimate import Parts
 
 Kind = Literal["none", "misses", "ranks", "beats"]

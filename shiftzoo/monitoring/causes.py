@@ -55,6 +55,7 @@ class Causes:
         self._metric, self._was_given_source = metric, source is not None
         self.source = source.held_out if source and usable and len(source.held_out or ()) >= LEAST_ROWS else None
         """The source's held-out rows, if there are enough."""
+        self._source_has_losses = self.source is None or self._has_losses(self.source)
 
     def matrix(self, sample: Sample) -> Floats:
         """The columns' signals side by side."""
@@ -63,9 +64,7 @@ class Causes:
     def of(self, sample: Sample, is_part: bool) -> tuple[Why, Failure | None]:
         """Why and where it errs on these labelled rows. One of several parts, such as a period, takes fewer rows."""
         sample = _counted(sample)
-        sides = [sample, self.source] if self.source else [sample]
-        # A deviance is undefined for a negative label or prediction.
-        if not sample or not self._columns or any(np.isnan(self._losses(side)).any() for side in sides):
+        if not sample or not self._columns or not (self._has_losses(sample) and self._source_has_losses):
             return None, None
         if is_part:
             sample = sample.take(stream(0, "part").permutation(len(sample))[:MOST_FOR_A_PART])
@@ -73,6 +72,10 @@ class Causes:
 
     def _losses(self, sample: Sample) -> Floats:
         return row_losses(sample.outcomes, self._metric)
+
+    def _has_losses(self, sample: Sample) -> bool:
+        """A deviance is undefined for a negative label or prediction."""
+        return not np.isnan(self._losses(sample)).any()
 
     def _why(self, sample: Sample, most_rows: int) -> Why:
         if self.source is None:

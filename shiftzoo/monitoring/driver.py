@@ -20,7 +20,7 @@ from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import with_intervals
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
-from shiftzoo.evaluation.validation import Validations
+from shiftzoo.evaluation.validation import Validations, class_recalls
 from shiftzoo.monitoring.causes import Causes
 from shiftzoo.monitoring.disde import LEAST_ROWS
 from shiftzoo.monitoring.drift import ColumnDrift, drift_of, drifted_in
@@ -39,6 +39,8 @@ BESIDE_THE_HEADLINE = {
     "regression": ("rmse", "mae", "r2"),
 }
 MOST_RANKED_CELLS, LATEST_ROWS = 5_000_000, 50
+FAR_BELOW = 0.1
+"""A recall or a specificity has fallen if it is clearly lower by so much."""
 MOST_PERIODS, ROWS_FOR_EACH = 24, 30
 _CALENDAR = {"h": "%Y-%m-%d %H:00", "D": "%Y-%m-%d", "W": "week to %Y-%m-%d", "M": "%Y-%m", "Q": "%Y Q%q", "Y": "%Y"}
 
@@ -84,13 +86,14 @@ class Evaluation:
         can_explain = len(self.labelled) > 0 and len(reference.held_out or ()) >= LEAST_ROWS
         may_lack_source = self.source is None or isinstance(self.predictor, AdaptedPredictor)
         is_rough = any(summary.is_rough for summary in self.summaries)
-        other_scores = dict(self._other_scores())
+        other_scores, decided = dict(self._other_scores()), self._held_out_decisions()
         return Findings(
             **vars(whole),
             inquiry=self.inquiry,
             metric=self.metric,
             held_out=self._held_out(self.metric),
-            held_out_decisions=self._held_out_decisions(),
+            held_out_decisions=decided,
+            fallen=self._fallen(decided),
             ranking=self._ranking(other_scores.get("auroc")),
             validation=self._validation(g, names),
             estimator=self.estimator,
@@ -100,11 +103,16 @@ class Evaluation:
             drifted=list(dict.fromkeys(drifted_in(whole.drift) + self._latest_drift(g, len(names)))),
             sampled_rows=len(new.sample),
             n_trained_on=0 if new.digests is None else int(trained_on(reference, new.digests[new.is_labelled]).sum()),
-            predicts_medians="mae" in (self.predictor.config.loss_function, headline_of(self.predictor).metric),
+            predicts_medians=self._predicts_medians(),
             is_blind=self.is_blind,
             needs_source=can_explain and self.causes.source is None and may_lack_source,
             summaries="none" if reference.summaries is None else "rough" if is_rough else "whole",
         )
+
+    def _predicts_medians(self) -> bool:
+        if isinstance(self.calibrated, AdaptedPredictor):  # which has moved to what suits the run's metric
+            return headline_of(self.predictor).metric == "mae"
+        return self.predictor.config.loss_function == "mae"
 
     def _reliance(self) -> dict[str, float]:
         """How much the model leans on each column, unless it takes more than a row's inputs."""
@@ -149,6 +157,11 @@ class Evaluation:
         rows = self.reference.judged
         return rows.decision_figures() if rows and self.predictor.dataset.positive_name is not None else None
 
+    def _fallen(self, held_out: dict[str, float] | None) -> list[str]:
+        if held_out is None or not self.labelled:
+            return []
+        return [name for name, now in class_recalls(self.labelled).items() if now.high < held_out[name] - FAR_BELOW]
+
     def _ranking(self, auroc: OtherScore | None) -> Ranking | None:
         if auroc is None or not self.leads_with_ranking:
             return None
@@ -162,7 +175,8 @@ class Evaluation:
         if not rows or rows.task == "multilabel" or rows.values.size > MOST_RANKED_CELLS:
             return None
         parts = {name: np.flatnonzero(periods == k) for k, name in enumerate(names) if (periods == k).any()}
-        return Validations.of(rows, parts, list(rows.fields))
+        fields = [field for field in rows.fields if not match(field, self.inquiry.roles.targets)]
+        return Validations.of(rows, parts, fields)
 
     def _other_scores(self) -> Iterator[tuple[str, OtherScore]]:
         for name in BESIDE_THE_HEADLINE[self.rows.task]:

@@ -82,6 +82,8 @@ class Findings(ExaminedGroup):
     held_out: HeldOut | None
     held_out_decisions: dict[str, float] | None
     """For two classes: the recall, the precision and the like."""
+    fallen: list[str]
+    """Which of the recall and the specificity are far below the held-out ones."""
     ranking: Ranking | None
     """If the metric is an accuracy that says little of the model."""
     validation: Validations | None

@@ -45,7 +45,9 @@ def _predictions(folder: RunFolder, split: str, dataset: Dataset) -> pd.DataFram
         return None
     if split == "train":
         return pd.read_csv(path, usecols=["row_id"])
-    return pd.read_csv(path, converters={"label": from_csv_cell} if dataset.task == "classification" else {})
+    if dataset.task == "classification":  # a class may be called NA
+        return pd.read_csv(path, converters={"label": from_csv_cell}, keep_default_na=False)
+    return pd.read_csv(path)
 
 
 def _outcomes(frame: pd.DataFrame, dataset: Dataset) -> Outcomes:

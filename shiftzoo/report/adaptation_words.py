@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from shiftzoo.core.errors import counted, listing
-from shiftzoo.evaluation.intervals import wilson
-from shiftzoo.evaluation.validation import FAR
+from shiftzoo.evaluation.decision_rule import DecisionRule
 from shiftzoo.report.tables import figure, signed_figure
 from shiftzoo.report.validation_table import estimate_text, level_title
 from shiftzoo.runs.display import table
@@ -41,29 +40,18 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
         yield f"The {n:,} labels show no clear shift, so the model has hardly changed. They now calibrate --coverage."
     else:
         yield f"The {n:,} labels show a shift, and the model has followed it."
-    level = found["level"]
-    if level:
-        size = estimate_text(level["estimate"], not level["is_ratio"])
-        events = (
-            "" if level["events"] is None else f" They have {counted(level['events'], 'row')} of '{found['positive']}'."
-        )
-        yield f"For the old model, their {level_title(level['is_ratio'])} is {size}.{events}"
-        _, low, high = level["estimate"]
-        if found["chance"] < 0.5 and level["is_ratio"] and not (low and low > 1 / (1 + FAR) and high < 1 + FAR):
-            yield "So they are too few to rule out a level that is far off. If the level matters, label more rows."
+    yield from _level(found)
     gains = [result for result in found["gains"] if result["high"] is not None and math.isfinite(result["high"])]
     if gains:
         yield "On labels that had no part in their own adaptation:"
     if decisions := found.get("decisions"):
-        for name in ("recall", "precision"):
-            scores = f"{figure(decisions['after'][name])} in place of {figure(decisions['before'][name])}"
-            yield f"  {name} {scores}, for --decide {found['decide']}"
-        low, high = wilson(np.array(decisions["after"]["recall"], float), np.array(level["events"] or np.nan))
-        if high - low > 0.1:
-            yield f"  With so few such rows, the recall to come may be from {low:.2f} to {high:.2f}."
+        yield from _decisions(decisions, found["decide"])
+        gains = [result for result in gains if result["metric"] != "accuracy"]  # which the rule gives up on purpose
     for result in gains:
-        gain, low, high = (signed_figure(result[name], result["before"]) for name in ("gain", "low", "high"))
-        scores = f"{figure(result['after'], result['before'])} in place of {figure(result['before'])}"
+        score, reach = abs(result["before"]), max(abs(result["low"]), abs(result["high"]))
+        like = min(score, max(10 * reach, score / 100))  # so that a small gain keeps its digits
+        gain, low, high = (signed_figure(result[name], like) for name in ("gain", "low", "high"))
+        scores = f"{figure(result['after'], score)} in place of {figure(result['before'])}"
         yield f"  {result['title']} {scores}: a gain of {gain} (95% interval {low} to {high})"
     worse = [result["metric"] for result in gains if result["high"] < -0.002 * abs(result["before"])]
     if worse and not decisions:  # a rule of --decide gives up other scores on purpose
@@ -81,6 +69,33 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
     yield "The figures hold only if the labelled rows were drawn at random from those to come."
     if n_unlabelled:
         yield f"{n_unlabelled:,} rows have no label, and were not used."
+
+
+def _level(found: dict[str, Any]) -> Iterator[str]:
+    level = found["level"]
+    if not level:
+        return
+    size = estimate_text(level["estimate"], not level["is_ratio"])
+    yield f"For the old model, their {level_title(level['is_ratio'])} is {size}." + (
+        "" if level["events"] is None else f" They have {counted(level['events'], 'row')} of '{found['positive']}'."
+    )
+    if found["chance"] < 0.5 and level["may_be_far_off"]:
+        yield (
+            "That is too little evidence to move the model, and the labels are too few to rule out a level that is "
+            "far off. If the level matters, label more rows."
+        )
+
+
+def _decisions(decisions: dict[str, Any], decide: str) -> Iterator[str]:
+    after, before, rule = decisions["after"], decisions["before"], DecisionRule.parsed(decide)
+    if rule.kind == "cost":
+        now, then = (1000 * rule.cost(own) for own in (after, before))
+        yield f"  a cost of {figure(now, then)} false alarms for 1,000 rows, in place of {figure(then)}"
+    for name in ("recall", "precision"):
+        yield f"  {name} {figure(after[name], 1)} in place of {figure(before[name], 1)}, for --decide {decide}"
+    low, high = np.array(decisions["recall_interval"], float)
+    if not np.isnan(low):
+        yield f"  By these rows, the recall to come may be from {low:.2f} to {high:.2f}."
 
 
 def threshold_sentence(found: dict[str, Any]) -> str:

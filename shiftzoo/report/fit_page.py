@@ -4,7 +4,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.data.encoding.suspects import giveaway_warning
 from shiftzoo.evaluation.headline import Headline
@@ -12,7 +11,16 @@ from shiftzoo.fitting.deciding import LEAST_EVENTS
 from shiftzoo.fitting.estimate import MOST_FOR_RANGE
 from shiftzoo.report.fit_charts import fit_charts
 from shiftzoo.report.fit_verdict import opening
-from shiftzoo.report.fit_words import Found, cautions, is_useless, n_scored, score_range, score_sentences, worst_first
+from shiftzoo.report.fit_words import (
+    Found,
+    cautions,
+    is_useless,
+    n_scored,
+    part_listing,
+    score_range,
+    score_sentences,
+    worst_first,
+)
 from shiftzoo.report.tables import TextTable, figure, percent
 from shiftzoo.report.validation_table import validation_table
 from shiftzoo.runs.migrations import upgraded_fit
@@ -89,6 +97,8 @@ def _thresholds(found: Found) -> TextTable | None:
         ends = "" if low is None else f" ({100 * low:.0f} to {100 * high:.0f})"
         return percent(row[key]) + ends.replace(" ", "\N{NO-BREAK SPACE}")
 
+    weights = found["decision_weights"]
+    in_use = weights and weights[1 - found["classes"].index(found["positive"])]
     shares = {
         "flagged": "rows flagged",
         "recall": "recall (sensitivity)",
@@ -100,7 +110,7 @@ def _thresholds(found: Found) -> TextTable | None:
     }
     rows = [
         [
-            f"{row['threshold']:g}",
+            f"{row['threshold']:.4g}" + (" (in use)" if row["threshold"] == in_use else ""),
             *(cell(row, key) for key in shares),
             f"{1000 * row['net_benefit']:.1f}",
             f"{1000 * max(row['net_benefit_of_all'], 0):.1f}",
@@ -116,7 +126,7 @@ def _thresholds(found: Found) -> TextTable | None:
         "more rows of the class, with or without that move. "
         "The net benefit counts the rows found, less the false alarms times the threshold's odds, in 1,000 rows. "
         "Beside it is that of flagging all rows or none. To set a threshold, run the same command with --decide "
-        f"threshold={thresholds[len(thresholds) // 2]['threshold']:g} or the like, which trains nothing again."
+        f"threshold={thresholds[len(thresholds) // 2]['threshold']:.4g} or the like, which trains nothing again."
     )
     return TextTable(caption, ["threshold", *shares.values(), "net benefit", "without a model"], rows)
 
@@ -126,7 +136,7 @@ def _effects(found: Found) -> TextTable | None:
         return None
     n, unit, rows = len(found["parts"]), found["unit"], []
     for effect in found["effects"]:
-        said = [f"{kind} in {listing(effect[kind], 5)}" for kind in ("flips", "fades") if effect[kind]]
+        said = [f"{kind} in {part_listing(found, effect[kind], 5)}" for kind in ("flips", "fades") if effect[kind]]
         holds = f"holds in every {unit}" if len(effect["holds"]) == n else f"holds in {len(effect['holds'])} of {n}"
         if n_unclear := n - sum(len(effect[kind]) for kind in ("holds", "flips", "fades")):
             holds += f"; unclear in {n_unclear}"

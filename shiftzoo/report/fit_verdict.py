@@ -8,7 +8,7 @@ from shiftzoo.core.errors import listing
 from shiftzoo.data.encoding.suspects import giveaway_warning
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.fitting.verdict import Verdict
-from shiftzoo.report.fit_words import Found, test_scores
+from shiftzoo.report.fit_words import Found, part_name, test_scores
 from shiftzoo.report.tables import figure
 
 MOST_NAMED = 3
@@ -84,7 +84,7 @@ def _concerns(found: Found, verdict: Verdict, summary: dict[str, Any]) -> Iterat
     sign = 1 if goal["higher_is_better"] else -1
 
     def named(name: str) -> str:
-        return f"[{found['unit']} {name}]" if name.isdecimal() else f"[{name}]"
+        return f"[{part_name(found, name)}]"
 
     ends = goal["interval"] or [goal["blend"]["low"], goal["blend"]["high"]]
     for split, score in test_scores(summary).items():

@@ -128,7 +128,8 @@ def _calibration(found: Found) -> Iterator[str]:
 
 
 def _flips(found: Found) -> Iterator[str]:
-    flips = [f"{effect['title']} (in {listing(effect['flips'], 3)})" for effect in found["effects"] if effect["flips"]]
+    flipping = (effect for effect in found["effects"] if effect["flips"])
+    flips = [f"{effect['title']} (in {part_listing(found, effect['flips'], 3)})" for effect in flipping]
     if flips:
         yield f"These columns' effects flip in some {found['unit']}s, and may in a new one: {'; '.join(flips)}."
 
@@ -179,6 +180,16 @@ def _gaps(found: Found) -> Iterator[str]:
     yield from (f"{name} was left out. {why}" for name, why in found["left_out"].items())
     if late := found["unfinished"]:
         yield f"Time ran out for {listing(late)}. Run it again with a longer limit, or none, to add them."
+
+
+def part_name(found: Found, name: str) -> str:
+    """That of a domain or fold. A number gets the word before it, so that it is not read as a count."""
+    return f"{found['unit']} {name}" if name.isdecimal() else name
+
+
+def part_listing(found: Found, names: list[str], most: int) -> str:
+    """Up to `most` domains or folds."""
+    return listing((part_name(found, name) for name in names), most)
 
 
 def worst_first(found: Found) -> list[str]:

@@ -14,7 +14,7 @@ from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.monitoring_charts import evaluation_charts
 from shiftzoo.report.monitoring_words import region_sentence, why_sentence
-from shiftzoo.report.score_words import with_interval, worst_first
+from shiftzoo.report.score_words import alarms, with_interval, worst_first
 from shiftzoo.report.tables import TextTable, figure, signed_figure
 from shiftzoo.report.templates import rendered
 from shiftzoo.report.validation_table import validation_table
@@ -26,11 +26,14 @@ def evaluation_page(found: Findings, contents: dict[str, Any], seal: str) -> str
     """The page, with the sentences in the `contents` of the JSON. `seal` is a text that it is to hold in a comment."""
     groups = worst_first(found.groups, found.metric) + [group for group in found.groups if math.isnan(group.score)]
     inquiry, periods = found.inquiry, [_period_cells(found, period) for period in found.periods]
+    alarming = alarms(found)
     variables = {
         "seal": seal,
         "title": "your data" if inquiry.name == FROM_PYTHON else Path(inquiry.name).name,
         "run": inquiry.run.absolute().name,
         "found": contents,
+        "alarm": [" ".join(alarming)] if alarming else [],
+        "verdict": [sentence for sentence in contents["verdict"] if sentence not in alarming],
         "charts": evaluation_charts(found, groups),
         "scores": found.labelled and _scores(found),
         "groups": _table("The worst first.", [_cells(found, group, "group") for group in groups]),

@@ -7,7 +7,6 @@ from typing import TypeVar
 from shiftzoo.core.errors import counted, listing
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
-from shiftzoo.evaluation.validation import FAR
 from shiftzoo.monitoring.findings import Findings, Group, HeldOut, Interval, Ranking
 from shiftzoo.predictors.reference import MOST_HELD_OUT
 from shiftzoo.report.tables import figure
@@ -16,6 +15,7 @@ from shiftzoo.report.validation_table import estimate_text, level_title
 MOST_NAMED = 5
 CLEARLY_OFF = 0.05
 """A level is pointed out if it is clearly off by more than this share."""
+ADAPT = "'shiftzoo adapt' moves the model as far as the labels bear that out."
 
 P = TypeVar("P", bound=Group)
 
@@ -25,6 +25,13 @@ def score_sentences(found: Findings) -> list[str]:
     if not found.labelled:
         return []
     return [*_ranking(found), *_decisions(found), *_score(found), *_level(found)]
+
+
+def alarms(found: Findings) -> list[str]:
+    """Those of the `score_sentences` that a page sets above the others: of a far-off level, or of worse decisions."""
+    figures = found.validation
+    is_far_off = figures and figures.all.is_off(figures.is_ratio, figures.spread)
+    return [*(_decisions(found) if found.fallen else ()), *(_level(found) if is_far_off else ())]
 
 
 def with_interval(scored: Interval, like: float | None = None) -> str:
@@ -65,11 +72,7 @@ def _decisions(found: Findings) -> Iterator[str]:
             f"On {_held_out_rows(found.held_out)} it flagged {before['flagged']:.1%}, with a specificity of "
             f"{specificity}. There its recall was {recall} and its precision {precision}."
         )
-        events = (found.validation and found.validation.all.events) or 0
-        sizes = {"recall": events, "specificity": found.labelled - events}
-        for name, size in sizes.items():
-            if size >= FEW_TEST_ROWS and now[name] < before[name] - FAR:
-                yield f"So its {name} is far lower here. 'shiftzoo adapt' moves the model to these rows."
+        yield from (f"So its {name} is far lower here. {ADAPT}" for name in found.fallen)
 
 
 def _score(found: Findings) -> Iterator[str]:
@@ -118,16 +121,22 @@ def _held_out_rows(held_out: HeldOut | None) -> str:
 
 
 def _level(found: Findings) -> Iterator[str]:
-    """Where it is clearly off; and always for a rate, a rare class or a threshold, where no score shows it."""
+    """Where it seems off; and always for a rate, a rare class or a threshold, where no score shows it."""
     predictor, figures = found.inquiry.predictor, found.validation
     if not figures or len(predictor.classes or ()) > 2 or found.predicts_medians:
         return
-    overall, is_off = figures.all, figures.is_off(figures.all, CLEARLY_OFF)
-    if is_off or predictor.dataset.decide or predictor.dataset.is_poisson or found.ranking:
+    overall, dataset = figures.all, predictor.dataset
+    is_off = overall.is_off(figures.is_ratio, figures.spread, CLEARLY_OFF)
+    is_unknown = math.isnan(overall.level.low) and overall.rows >= FEW_TEST_ROWS  # as when nearly all labels are 0
+    if is_off or is_unknown or dataset.decide or dataset.is_poisson or found.ranking:
         predicted, observed = (figure(mean, overall.expected) for mean in (overall.expected, overall.observed))
         level = f"{level_title(figures.is_ratio)} is {estimate_text(overall.level, not figures.is_ratio)}"
-        too = "low" if overall.observed > overall.expected else "high"
-        advice = f" So it predicts too {too}, which 'shiftzoo adapt' corrects." if is_off else ""
-        yield f"On average it predicted {predicted}, and {observed} happened: {level}.{advice}"
+        said = f"On average it predicted {predicted}, and {observed} happened: {level}."
+        if is_off:
+            said += f" So it predicts too {'low' if overall.observed > overall.expected else 'high'}."
+            said += f" {ADAPT}" if figures.is_ratio or not dataset.is_poisson else ""  # it takes no negative count
+        elif is_unknown:
+            said += " Too few labels are above 0 to say how sure that is."
+        yield said
     if far_off := figures.far_off:
         yield f"Its level is far off in {listing((f'[{name}]' for name in far_off), MOST_NAMED)}."

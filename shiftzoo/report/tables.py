@@ -77,6 +77,8 @@ def figure(value: float | None, like: float | None = None) -> str:
     if value is None or math.isnan(value):
         return "undefined"
     size = abs(value)
+    if like and size < 1e-6 * abs(like):  # which is rounding
+        size = value = 0.0
     if 0 < size < 1e-6 or size >= 1e12:
         return f"{value:.4g}"
     places = own = _places(size)

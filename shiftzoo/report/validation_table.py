@@ -28,12 +28,13 @@ def level_title(is_ratio: bool) -> str:
 
 
 def estimate_text(estimate: Sequence[float | None], is_in_units: bool = False) -> str:
-    """A figure with any interval, to two places unless it is in the target's own units."""
+    """A figure with any interval, to enough places to tell its ends apart. It may be in the target's units."""
     value, low, high = np.array(estimate, float).tolist()
     if math.isnan(value):
         return "-"
     size = abs(value) if math.isnan(low) else max(abs(low), abs(high))
-    value, *ends = (figure(own, size) if is_in_units else f"{own:z.2f}" for own in (value, low, high))
+    places = min(6, math.ceil(-math.log10((high - low) / 2))) if 0 < high - low < 0.02 else 2
+    value, *ends = (figure(own, size) if is_in_units else f"{own:z.{places}f}" for own in (value, low, high))
     return str(value) if math.isnan(low) else f"{value} ({ends[0]} to {ends[1]})"
 
 
@@ -68,7 +69,7 @@ def validation_table(
         "is mostly chance."
     )
     if len(figures["groups"]) >= MOST_GROUPS:
-        caption += f" Of a column's groups, only the {MOST_GROUPS} largest are listed."
+        caption += f" Of a column's groups, it lists the {MOST_GROUPS} largest and those whose level is far off."
     if has_classes and not positive:
         caption += " An event is a right prediction, or on a class's own line a row of that class."
     if weight:

@@ -87,6 +87,13 @@ def test_an_old_run_predicts_with_its_own_encoding(old):
     np.testing.assert_allclose(found["prob_NA"], expected["prob_NA"], atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
+def test_an_old_run_s_held_out_rows_keep_a_class_called_na(old):
+    run = shiftzoo.load_run("run")
+    assert run.evaluate(old)["held_out"]["score"] == pytest.approx(run.summary["splits"]["val"]["acc_avg"])
+    assert "NA" in set(run.predictions("val")["label"])
+
+
 def test_an_old_run_goes_on_and_notices_other_data(old, train, refused):
     scores = read_json("run/summary.json")["splits"]["test"]
     train("--eval_only --dataset visits.parquet")

@@ -135,6 +135,7 @@ def test_with_a_rare_class_the_ranking_leads_and_the_table_s_thresholds_do_what_
     before = run.predict(new).prob_yes
     run, found, page = fit(rows, decide=f"threshold={row.threshold}", overwrite=False)
     assert "accuracy" not in " ".join(verdicts(page))
+    assert f">{row.threshold:g} (in use)<" in page
     held_out = found["decisions"]["all"]
     assert [held_out[name] for name in ("recall", "precision", "flagged")] == pytest.approx(
         [row.recall, row.precision, row.flagged]
@@ -196,6 +197,53 @@ def test_adapt_says_how_little_a_few_events_show(said):
     assert re.search(rf"observed over expected is {level:.2f} \(.*\). They have {n_events} rows of 'yes'", text)
     assert "too few to rule out a level that is far off" in text
     assert "the recall to come may be from" in text
+    assert "accuracy" not in text
+
+
+def test_a_recall_is_kept_where_the_labels_move_the_level_and_cannot_set_a_threshold():
+    run = fit(clinic(1500, 0, "ABC", offset=-2), decide="recall=0.8")[0]
+    labelled, new = clinic(400, 3, "D", offset=-5), clinic(20_000, 2, "D", offset=-5)
+    adapted = run.adapt(labelled[labelled.ill == "no"][:60], log_dir="adapted", quiet=True)
+    before, after = (own.predict(new)[new.ill == "yes"] for own in (run, adapted))
+    assert after.prob_yes.mean() < 0.7 * before.prob_yes.mean()
+    assert (after.prediction == "yes").mean() == pytest.approx((before.prediction == "yes").mean(), abs=0.1)
+
+
+def test_rows_of_no_weight_are_no_evidence_of_a_level_or_a_recall(said):
+    run = fit(clinic(1500, 0, "ABC").assign(worth=1), weight="worth", decide="cost=5")[0]
+    new = clinic(400, 1, "D").assign(worth=1 * (np.arange(400) < 40))
+    new.to_csv("new.csv", index=False)
+    text, counted = said("adapt model new.csv --log_dir adapted"), new[:40]
+    is_ill, flagged = counted.ill == "yes", run.predict(counted).prediction == "yes"
+    assert f"They have {is_ill.sum()} rows of 'yes'" in text
+    cost = 1000 * (5 * (is_ill & ~flagged) + (flagged & ~is_ill)).mean()
+    assert f"for 1,000 rows, in place of {cost:.1f}" in text
+    low, high = map(float, re.search(r"may be from (\S+) to (\S+)\.", text).groups())
+    assert high - low > 0.15
+
+
+def test_a_small_group_among_many_is_named_if_its_level_is_far_off():
+    run, new = fit(clinic(1500, 0, "ABC", offset=-4))[0], clinic(4000, 1, [f"s{k}" for k in range(40)], offset=-4)
+    new = pd.concat([new, clinic(40, 2, ["odd"], offset=-4).assign(ill="yes")])
+    assert "Its level is far off in [site = odd]." in run.evaluate(new)["verdict"]
+
+
+def test_the_level_of_a_number_is_readable_when_it_is_slightly_off_and_when_all_labels_are_0():
+    def rows(n, seed):
+        made = clinic(n, seed, "ABC")[["site", "dose"]]
+        return made.assign(ill=100 + made.dose + np.random.default_rng(seed + 9).normal(size=n))
+
+    run, new = fit(rows(3000, 0))[0], rows(3000, 1)
+    said = " ".join(run.evaluate(new.assign(ill=new.ill + 0.4))["verdict"])
+    level, low, high = map(
+        float, re.search(r"expected is (\S+) \((\S+) to (\S+)\). So it predicts too low", said).groups()
+    )
+    assert level == pytest.approx((new.ill.mean() + 0.4) / run.predict(new).prediction.mean(), abs=1e-4)
+    assert 1 < low < level < high
+    assert "0.0 happened: observed over expected is 0.00. Too few" in " ".join(
+        run.evaluate(new.assign(ill=0))["verdict"]
+    )
+    assert run.evaluate(new[:1].assign(ill=1e15))["labelled"] == 1
 
 
 def test_an_auroc_of_a_few_events_has_no_interval():
@@ -288,10 +336,14 @@ def test_evaluate_names_a_wrong_level_and_a_threshold_that_acts_otherwise():
     said = " ".join(found["verdict"])
     assert re.search(rf"observed over expected is {level:.2f} \(.*\). So it predicts too low", said)
     assert "Its level is far off in [site = E]." in said
-    assert "calibration slope" in Path("page.html").read_text()
+    page = Path("page.html").read_text()
+    assert "calibration slope" in page
+    assert "So it predicts too low" in verdicts(page)[0]
+    assert [found["low"], found["high"]] == pytest.approx(found["validation"]["all"]["discrimination"][1:])
 
     alike = " ".join(run.evaluate(new[:600], metric="accuracy")["verdict"])
     assert not re.search("So it|far off|AUROC", alike)
+    assert "far off" not in " ".join(run.evaluate(new[:600], report_by=["ill"])["verdict"])
     assert "So its specificity is far lower" in " ".join(run.evaluate(new.assign(dose=new.dose + 2))["verdict"])
 
 
@@ -444,7 +496,10 @@ def test_an_effect_on_a_rate_holds_although_short_exposures_are_noisy():
     years = rng.exponential(1, 9000) ** 3 + 0.001
     rows = rows.assign(years=years, ill=rng.poisson(years * np.exp(rows.dose / 2 - 3)) / years)
     rows.loc[:5, ["years", "ill"]] = 0.001, 1000
-    assert fit(rows, metric="poisson_deviance", weight="years")[1]["effects"][0]["holds"] == list("ABC")
+    quiet = rows[10:300].assign(site="D", ill=0)
+    low = rows[6:].assign(site="E", years=rows.years * 10, ill=rows.ill / 10)  # with the same counts
+    effect = fit(pd.concat([rows, quiet, low]), metric="poisson_deviance", weight="years")[1]["effects"][0]
+    assert (effect["holds"], effect["fades"]) == (list("ABCE"), [])
 
 
 def test_no_effect_is_said_to_flip_among_many_alike_domains():
