@@ -67,7 +67,8 @@ class Adapted(FitResult):
         super().__init__(Setup(config, dataset, dataset, splits, dataset.cells), predictor, summary, [])
         self._reference = reference
         if splits and reference.held_out is not None:
-            self.known["val"] = Predictions(reference.held_out.values, reference.held_out.readout)
+            decided = None if reference.judged_values is None else reference.judged_values.argmax(1)
+            self.known["val"] = Predictions(reference.held_out.values, reference.held_out.readout, decided=decided)
             self.summary["splits"]["val"] = self.known["val"].scores(
                 dataset, dataset.splits["val"], [config.val_metric]
             )

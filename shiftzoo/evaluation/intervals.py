@@ -6,6 +6,7 @@ score that needs both classes if the rarer has under 5 rows.
 """
 
 import warnings
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -65,10 +66,7 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
 
     rng, units = stream(0, "intervals"), np.arange(len(rows)) if rows.units is None else rows.units
     n_units = np.bincount(g if rows.units is None else np.unique(units * n_groups + g) % n_groups, minlength=n_groups)
-    if metric.score.needs_classes and rows.task == "classification":
-        counts = np.bincount(g * rows.values.shape[1] + rows.y, minlength=n_groups * rows.values.shape[1])
-        by_class = counts.reshape(n_groups, -1)
-        n_units = np.where(by_class.sum(1) - by_class.max(1) < LEAST_UNITS, 0, n_units)
+    n_units = np.where(has_few_events(rows, metric, g, n_groups), 0, n_units)
     ends = np.full((2, n_groups), np.nan)
     is_large = n_units >= MANY_UNITS
     if is_large.any():
@@ -89,6 +87,15 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
         # Where every resample gives the same score, they say nothing of what other rows would.
         ends = np.where(is_left & (found[0] < found[1]), found, ends)
     return np.vstack([scores, ends.clip(*metric.score.range)])
+
+
+def has_few_events(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Any:
+    """For each group, whether the metric needs both classes and under 5 rows are not of the commonest."""
+    if not metric.score.needs_classes or rows.task != "classification":
+        return np.zeros(n_groups, bool)
+    n_classes = rows.values.shape[1]
+    counts = np.bincount(g * n_classes + rows.y, minlength=n_groups * n_classes).reshape(n_groups, n_classes)
+    return counts.sum(1) - counts.max(1) < LEAST_UNITS
 
 
 def resampled_scores(

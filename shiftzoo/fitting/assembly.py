@@ -83,7 +83,8 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
         found |= scores_without_giveaways(plan)
     judged = by_fold(held_out, evidence.deciding, judged=True)
     levelled = thresholds.levelled if thresholds else None
-    return learner.write(setup, predictor, folder, console, HeldOut(rows, evidence.values, judged, levelled), found)
+    val = HeldOut(rows, evidence.values, judged, levelled, evidence.parts.numbers(len(rows), others=-1))
+    return learner.write(setup, predictor, folder, console, val, found)
 
 
 def _members(design: Design, study: Path, weights: dict[str, float]) -> dict[str, tuple[float, Predictor]]:

@@ -125,7 +125,8 @@ def threshold_table(held_out: Outcomes, thresholds: Thresholds, parts: Parts) ->
 
 def _least_recalls(cuts: Floats, rows: Outcomes, parts: Parts) -> Floats:
     """Thresholds x classes: the class's least recall among the parts that have enough rows of it."""
-    part_of, n_parts = parts.numbers(len(rows)), len(parts.rows)
+    n_parts = len(parts.rows)
+    part_of = parts.numbers(len(rows), others=n_parts)
     tally = tally_at(cuts, rows.inputs(part_of, n_parts + 1), rows.readout.positive)
     counts = np.bincount(2 * part_of + rows.y, minlength=2 * n_parts + 2).reshape(-1, 2)
     return np.asarray(np.fmin.reduce(ratio(tally.hits, tally.true * (counts >= LEAST_EVENTS))[:, :n_parts], 1))

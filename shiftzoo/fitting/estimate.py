@@ -39,9 +39,9 @@ class Parts:
     too_small: list[str]
     """The domains that are left out."""
 
-    def numbers(self, n_rows: int) -> Ints:
-        """Each held-out row's part, from 0. One that is in none has the number after the last."""
-        numbers = np.full(n_rows, len(self.rows))
+    def numbers(self, n_rows: int, others: int) -> Ints:
+        """Each held-out row's part, from 0. One that is in none has the number `others`."""
+        numbers = np.full(n_rows, others)
         for number, part in enumerate(self.rows.values()):
             numbers[part] = number
         return numbers

@@ -63,7 +63,9 @@ def verdict_of(
     chance = 0 if rows.task == "regression" else 0.5
     does_rank = discrimination(replace(rows, values=places)).low > chance
     gains_by_row = share_saved(ours, theirs, rows).low > 0
-    gains_by_part = share_saved(ours, theirs, replace(rows, units=parts.numbers(len(rows)))).low > 0
+    gains_by_part = (
+        share_saved(ours, theirs, replace(rows, units=parts.numbers(len(rows), others=len(parts.rows)))).low > 0
+    )
 
     of_constant = scores["candidates"]["constant"]
     lead = (scores["blend"]["expected"] - of_constant["expected"]) * (1 if scores["higher_is_better"] else -1)

@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from shiftzoo.config import Config
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.errors import UserError
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.learners.constant import Constant
@@ -37,6 +37,8 @@ class HeldOut(NamedTuple):
     """The same, tilted so that the likeliest class is the one that was decided on."""
     levelled: Floats | None
     """For two classes, the probabilities that thresholds go by."""
+    parts: Ints
+    """The domain or fold in which each row is scored, or -1 for none."""
 
 
 class Blend(Constant):
@@ -81,7 +83,9 @@ class Blend(Constant):
             writer.on_setup(setup)
             fitted = scored(setup, predictor, self.title, writer, (outputs, predictions))
             fitted.summary["found"] = found
-            fitted.judged_values = judged
+            fitted.reference_by_row = {"parts": val.parts[order]} | (
+                {} if judged is None else {"judged_values": judged}
+            )
             train_weights = dataset.weights_of(dataset.splits["train"])
             fitted.more_reference = {
                 "mean_prediction": np.atleast_1d(np.average(fitted.predictions("train").values, 0, train_weights)),

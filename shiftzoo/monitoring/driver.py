@@ -16,16 +16,16 @@ from shiftzoo.data.dataset import LABEL
 from shiftzoo.data.io.dates import period_from
 from shiftzoo.data.io.table import match
 from shiftzoo.evaluation.errors import errors_of
-from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.intervals import with_intervals
+from shiftzoo.evaluation.intervals import has_few_events, with_intervals
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
 from shiftzoo.evaluation.validation import Validations, class_recalls
 from shiftzoo.monitoring.causes import Causes
 from shiftzoo.monitoring.disde import LEAST_ROWS
 from shiftzoo.monitoring.drift import ColumnDrift, drift_of, drifted_in
 from shiftzoo.monitoring.estimates import LEAST_HELD_OUT, Estimator, estimated_metric
-from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, Interval, OtherScore, Ranking
+from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, OtherScore, Ranking
+from shiftzoo.monitoring.foresight import Foresight
 from shiftzoo.monitoring.inquiry import Inquiry
 from shiftzoo.monitoring.observed import Sample, observe
 from shiftzoo.monitoring.source import trained_on
@@ -76,7 +76,7 @@ class Evaluation:
         self.causes = Causes(
             self.new.sample, self.summaries, None if self.is_blind else self.source, self.metric, self.reliance
         )
-        self.estimator, self.expectation = self._estimator(), self._expectation(self.metric)
+        self.estimator, self.foresight = self._estimator(), Foresight.of(self.predictor, self.reference, self.metric)
 
     def findings(self) -> Findings:
         """The results for all rows, for each group and for each period."""
@@ -129,9 +129,11 @@ class Evaluation:
         n_rows = np.bincount(g, minlength=n_groups).tolist()
         n_labelled = np.bincount(of_labelled, minlength=n_groups).tolist()
         (value, low, high), estimates = scores.tolist(), self._estimates(g, n_groups).tolist()
-        expected = [_expected(self.expectation, labelled or n) for labelled, n in zip(n_labelled, n_rows, strict=True)]
+        sizes = [labelled or n for labelled, n in zip(n_labelled, n_rows, strict=True)]
+        expected = self.foresight.intervals(self.rows, self.inquiry.roles.domain, g, sizes)
+        lacks_events = has_few_events(self.labelled, self.metric, of_labelled, n_groups).tolist()
         return [
-            Group(value[k], low[k], high[k], name, n_rows[k], n_labelled[k], estimates[k], expected[k])
+            Group(value[k], low[k], high[k], name, n_rows[k], n_labelled[k], estimates[k], expected[k], lacks_events[k])
             for k, name in enumerate(names)
         ]
 
@@ -166,7 +168,10 @@ class Evaluation:
         if auroc is None or not self.leads_with_ranking:
             return None
         metric = Headline("auroc")
-        expected = _expected(self._expectation(metric), len(self.labelled))
+        foresight = Foresight.of(self.predictor, self.reference, metric)
+        (expected,) = foresight.intervals(
+            self.rows, self.inquiry.roles.domain, self.rows.one_group, [len(self.labelled)]
+        )
         return Ranking(auroc.score, auroc.low, auroc.high, self._held_out(metric), expected)
 
     def _validation(self, periods: Ints, names: list[str]) -> Validations | None:
@@ -207,20 +212,6 @@ class Evaluation:
             return Estimator(source.outcomes, metric, self.causes.matrix(source))
         return Estimator(held_out, metric, judged=self.reference.held_out_for(metric))
 
-    def _expectation(self, metric: Headline) -> Expectation | None:
-        rows = None if self.is_blind else self.reference.held_out_for(metric)
-        if not rows:
-            return None
-        if isinstance(self.calibrated, AdaptedPredictor):  # its held-out rows are of the domain that it serves
-            return Expectation.of(rows, metric, rows.one_group, is_new=False)
-        config, fields = self.predictor.config, self.predictor.dataset.domain_fields
-        domains, _ = rows.domains(fields)
-        if config.model == "blend":
-            return Expectation.of(rows, metric, domains, is_new=bool(fields) and config.folds_of == "domains")
-        # Validation rows of the domains that it trained on say nothing of a new one.
-        is_shifted = config.val_domains or (config.time and not config.val_at_random)
-        return Expectation.of(rows, metric, domains) if is_shifted else None
-
     def _estimates(self, g: Ints, n_groups: int) -> Floats:
         if self.estimator is None:
             return np.full(n_groups, np.nan)
@@ -255,10 +246,6 @@ class Evaluation:
         periods = g[sample.positions]
         firsts = dict.fromkeys([periods.max(), np.sort(periods)[-LATEST_ROWS:][0]])
         return [name for first in firsts for name in drifted_in(self._drift(sample.take(periods >= first)))]
-
-
-def _expected(expectation: Expectation | None, n_rows: int) -> Interval | None:
-    return Interval(*expectation.interval(n_rows)) if expectation and n_rows else None
 
 
 def _interval(rows: Outcomes, metric: Headline) -> tuple[float, float, float]:

@@ -56,6 +56,8 @@ class Group(Interval):
     estimate: float
     expected: Interval | None
     """What the run's held-out rows foresee for a new domain of this size. Its interval is one of 90%."""
+    lacks_events: bool
+    """Whether the score needs both classes, and rests on very few rows of one."""
 
 
 @dataclass(frozen=True)

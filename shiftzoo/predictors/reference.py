@@ -49,6 +49,8 @@ class Reference:
     """Whether it learned from more rows than `training_keys` has, being adapted from such a run."""
     judged_values: Floats | None = None
     """If the run's threshold was tuned on the held-out rows: their values, each tilted by one tuned without it."""
+    parts: Ints | None = None
+    """For a blend, the domain or fold in which its page scores each held-out row, or -1 for none."""
     spread: Spread | None = None
     """For numbers, the model of how far each row's prediction is likely to be off."""
     mean_prediction: Floats | None = None
@@ -102,10 +104,11 @@ def trains_on_val(config: Config) -> bool:
     return config.fold == 0 and config.model != "blend"
 
 
-def reference_of(
-    setup: Setup, values: Floats, featurizer: Featurizer, judged_values: Floats | None = None
-) -> Reference:
-    """That of a finished run, given its `Predictions.values` for the `held_out_split`, and any `judged_values`."""
+def reference_of(setup: Setup, values: Floats, featurizer: Featurizer, **by_row: Any) -> Reference:
+    """That of a finished run, given its `Predictions.values` for the `held_out_split`.
+
+    `by_row` has more fields of the result by name, each with an entry for every row of that split.
+    """
     dataset, source, split = setup.dataset, setup.source, held_out_split(setup)
     rows, train = dataset.splits[split], dataset.splits["train"]
     kept = _some(len(rows), MOST_HELD_OUT)
@@ -123,8 +126,8 @@ def reference_of(
         None if digests is None else np.sort(digests[trained_on]),
         summaries_of(dataset, train, _fresh_rows(setup), featurizer),
         None if dataset.times is None else float(dataset.times[trained_on].max()),
-        judged_values=None if judged_values is None else judged_values[kept],
         spread=spread,
+        **{name: own[kept] for name, own in by_row.items()},
     )
 
 

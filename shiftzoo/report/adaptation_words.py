@@ -56,6 +56,8 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
     worse = [result["metric"] for result in gains if result["high"] < -0.002 * abs(result["before"])]
     if worse and not decisions:  # a rule of --decide gives up other scores on purpose
         yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
+    elif gains and found["chance"] >= 0.5 and not worse and all(result["low"] <= 0 for result in gains):
+        yield "The labels are too few to show a clear gain. Since they do show a shift, the new run is the better bet."
     weights = found["decision_weights"]
     if weights and len(weights) == 2:
         yield threshold_sentence(found)

@@ -51,6 +51,8 @@ def score_sentences(found: Found) -> str:
     if blend["expected"] is None:
         return f"The {metric} is undefined in every {unit}, so there is no estimate. Choose another --metric."
     where = {"domains": "in a new domain", "time": "in the time to come", "rows": "on new rows like these"}[kind]
+    if kind == "domains" and unit == "fold":  # the domains are too small to be scored one by one
+        where = "over several new domains together"
     n = n_scored(found)
     among = f"the middle 80% of the {n} {unit}s" if n > MOST_FOR_RANGE else f"the {counted(n, unit)}"
     like = blend["expected"]

@@ -125,7 +125,7 @@ def _drift_cells(drift: ColumnDrift) -> dict[str, str]:
         "": "drifted" if drift.drifted else "expected" if is_clear else "",
         "size": f"{drift.size:.2f}",
         "reliance": "-" if drift.reliance is None else f"{drift.reliance:.0%}",
-        "now, against training": "; ".join(change_text(change, drift.summary) for change in shown),
+        "now, against before": "; ".join(change_text(change, drift.summary) for change in shown),
     }
 
 
@@ -133,8 +133,12 @@ def _drift_caption(found: Findings) -> str:
     sampled = (
         f" It is judged on a random {found.sampled_rows:,} of the rows." if found.sampled_rows < found.rows else ""
     )
+    before = "Before means the training rows"
+    if found.held_out and found.held_out.of == "new labels":
+        before += ", or for a column that had drifted in the labels that the run was adapted with, those rows"
     return (
-        "The size is the share of rows that would have to change. A column has drifted if that is beyond chance and at "
-        f"least {LARGE_DISTANCE:g}, or {LARGE_SHARE:g} for new values and gaps. Dates and the names of domains are "
-        f"expected to be new. Reliance is how far the predictions move when a column is shuffled.{sampled}"
+        f"{before}. The size is the share of rows that would have to change. A column has drifted if that is beyond "
+        f"chance and at least {LARGE_DISTANCE:g}, or {LARGE_SHARE:g} for new values and gaps. Dates and the names of "
+        "domains are expected to be new. Reliance is how far the predictions move when a column is shuffled."
+        f"{sampled}"
     )

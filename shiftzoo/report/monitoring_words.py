@@ -73,7 +73,7 @@ def region_sentence(found: Findings) -> str | None:
     there = f"The {loss_title(found)} there is {figure(region.inside)}"
     elsewhere = f"{figure(region.outside, region.inside)} elsewhere"
     if region.in_source is None:
-        return f"It fails most {where}. {there}, against {elsewhere}."
+        return f"It fails most {where}. {there}, against {elsewhere}. Such rows may just be harder, and not biased."
     before = figure(region.in_source, region.inside)
     return f"It has worsened most {where}. {there}, against {before} in the source, and {elsewhere}."
 

@@ -28,10 +28,10 @@ def score_sentences(found: Findings) -> list[str]:
 
 
 def alarms(found: Findings) -> list[str]:
-    """Those of the `score_sentences` that a page sets above the others: of a far-off level, or of worse decisions."""
+    """Those of the `score_sentences` that a page sets above the others: of a wrong level, or of worse decisions."""
     figures = found.validation
-    is_far_off = figures and figures.all.is_off(figures.is_ratio, figures.spread)
-    return [*(_decisions(found) if found.fallen else ()), *(_level(found) if is_far_off else ())]
+    is_off = figures and figures.all.is_off(figures.is_ratio, figures.spread, CLEARLY_OFF)
+    return [*(_decisions(found) if found.fallen else ()), *(_level(found) if is_off else ())]
 
 
 def with_interval(scored: Interval, like: float | None = None) -> str:
@@ -85,6 +85,7 @@ def _score(found: Findings) -> Iterator[str]:
     if len(groups) > 1:
         worst = groups[0]
         few = ", too few to be sure" if worst.labelled < FEW_TEST_ROWS else ""
+        few = few or (", with too few of one class to be sure" if worst.lacks_events else "")
         size = counted(worst.labelled, "row")
         yield f"The worst group is [{worst.name}], with {with_interval(worst, found.score)} on {size}{few}."
     if undefined := [f"[{group.name}]" for group in found.groups if group.labelled and math.isnan(group.score)]:

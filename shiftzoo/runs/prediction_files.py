@@ -1,8 +1,8 @@
 """Each row's prediction at the best epoch, from which every score can be recomputed, and the groups that it refers to.
 
-In the run of a `fit`, `val_pred.csv` has the held-out predictions of the folds. Any threshold behind a row's decision
-was set on the other folds, as in `val_eval.csv` and on the page. In an adapted run it has the predictions for the
-labelled rows.
+In the run of a `fit`, `val_pred.csv` has the held-out predictions of the folds, and in an adapted run those for the
+labelled rows. In both, any threshold behind a row's decision was set without that row, as in `val_eval.csv` and in what
+the command reports.
 
 Columns of {split}_pred.csv:
     row_id: The row's position in the data, from 0, not counting the header or empty lines

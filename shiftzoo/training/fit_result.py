@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.core.arrays import Floats
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.reference import Reference, held_out_split, reference_of
@@ -26,15 +25,14 @@ class FitResult:
         history: With `keep_history`, each evaluation's epoch, validation scores and test decisions.
         summary: Its entries for `summary.json`, such as the scores under `splits` and what it `found`.
         known: The predictions so far, by split. Those of rows that it trained on may be out of fold.
-        judged_values: With a tuned threshold, those of its `Reference`.
-        more_reference: For a blend, the other fields of its `Reference` that the held-out rows do not give.
+        reference_by_row, more_reference: For a blend, the fields of its `Reference` that only a fit knows. The first
+            has those with an entry for each held-out row.
     """
-
-    judged_values: Floats | None = None
 
     def __init__(self, setup: Setup, predictor: Predictor, summary: Summary, history: History) -> None:
         self.setup, self.predictor, self.summary, self.history = setup, predictor, summary, history
         self.known: dict[str, Predictions] = {}
+        self.reference_by_row: dict[str, Any] = {}
         self.more_reference: dict[str, Any] = {}
 
     def predictions(self, split: str) -> Predictions:
@@ -53,7 +51,7 @@ class FitResult:
     def reference(self) -> Reference:
         """What `evaluate` and `adapt` need to know of its data."""
         values = self.predictions(held_out_split(self.setup)).values
-        reference = reference_of(self.setup, values, self.predictor.features, self.judged_values)
+        reference = reference_of(self.setup, values, self.predictor.features, **self.reference_by_row)
         return replace(reference, **self.more_reference)
 
     def findings(self) -> dict[str, bytes]:

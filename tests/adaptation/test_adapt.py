@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 from scipy import special
-from sklearn.metrics import f1_score
+from sklearn.metrics import balanced_accuracy_score, f1_score
 
 import shiftzoo
 from helpers import ROOT, clinic, read_json, write_images
@@ -335,7 +335,9 @@ def test_evaluate_quotes_the_score_that_adapt_expected_and_not_that_of_the_thres
     run = adapted("even", clinic(80, 1, offset=-2))
     expected, quoted = run.summary["found"]["gains"][0]["after"], run.evaluate(clinic(200, 2))["held_out"]["score"]
     assert quoted == pytest.approx(expected)
-    assert quoted < run.summary["splits"]["val"]["balanced_acc"]
+    stored, threshold = run.predictions("val"), run.summary["found"]["decision_weights"][0]
+    assert quoted < balanced_accuracy_score(stored["label"] == "yes", stored["prob_yes"] > threshold)
+    assert quoted == pytest.approx(run.summary["splits"]["val"]["balanced_acc"])
     unshifted = run.evaluate(clinic(80, 1, offset=-2).drop(columns="ill"))
     assert unshifted["estimator"]["held_out"] == quoted
     assert unshifted["estimate"] == pytest.approx(quoted, abs=0.01)

@@ -188,6 +188,36 @@ def test_evaluate_follows_the_page_of_a_rare_class_and_keeps_its_json_s_metric()
     assert run.evaluate(new, metric="accuracy")["verdict"][0].startswith("The accuracy")
 
 
+@pytest.mark.parametrize("case", ["some tiny domains", "only tiny domains", "time"])
+def test_evaluate_expects_of_many_rows_what_the_page_does(case):
+    rows, settings = clinic(1500, 0, "ABC"), {"metric": "auroc"}
+    if case == "time":
+        rows, settings = rows.assign(day=np.arange(1500)), settings | {"time": "day", "domain": None}
+    else:  # whose rows rank far worse among themselves than all together
+        tiny = rows.index < (250 if case == "some tiny domains" else 1500)
+        rows.loc[tiny, "site"] = pd.qcut(rows.dose[tiny].rank(method="first"), tiny.sum() // 12, labels=False).map(
+            "s{}".format
+        )
+    run, found, page = fit(rows, **settings)
+    new = clinic(40_000, 1, "DE").assign(day=2000)
+    evaluated = run.evaluate(new)
+    assert [evaluated["expected"][end] for end in ("low", "high")] == pytest.approx(found["interval"], abs=0.01)
+    assert ("over several new domains together" in page) == (case == "only tiny domains")
+    if case == "only tiny domains":
+        assert evaluated["groups"][0]["expected"]["score"] < 0.55 < 0.7 < evaluated["expected"]["score"]
+
+
+def test_an_adapted_run_s_files_have_the_decisions_that_it_reports():
+    run = fit(clinic(1500, 0, "ABC", offset=-2), decide="recall=0.8")[0]
+    adapted = run.adapt(clinic(200, 3, "D", offset=1), log_dir="adapted", quiet=True)
+    stored, reported = adapted.predictions("val"), adapted.summary["found"]["decisions"]["after"]
+    is_right = stored.label == stored.prediction
+    assert is_right.groupby(stored.label).mean().tolist() == pytest.approx(
+        [reported["specificity"], reported["recall"]]
+    )
+    assert adapted.summary["splits"]["val"]["acc_avg"] == pytest.approx(is_right.mean())
+
+
 def test_adapt_says_how_little_a_few_events_show(said):
     fit(clinic(3000, 0, "ABC", dose_spread=0.3, offset=-3.3), decide="recall=0.8")
     new = clinic(300, 1, "D", dose_spread=0.3, offset=-3.3)
@@ -252,6 +282,8 @@ def test_an_auroc_of_a_few_events_has_no_interval():
     found = run.evaluate(few, metric="auroc")
     assert 0 < found["score"] < 1
     assert pd.isna([found["low"], found["high"]]).all()
+    both = run.evaluate(pd.concat([few, clinic(200, 2, "E")]), metric="auroc")
+    assert "with too few of one class to be sure" in " ".join(both["verdict"])
 
 
 def test_the_region_that_has_worsened_goes_by_the_rows_weights():
