@@ -4,8 +4,12 @@ Scores are taken on a scale where their noise is even: the arcsine of the root f
 for errors. There each domain's true score lies around a common mean, with a spread that has a log-normal prior. A new
 domain is drawn from Student's t with 4 degrees of freedom, since some are far off. So the interval is wider for few
 domains, and for small ones. A domain's size counts its rarer class where the metric needs both classes.
+
+Scores on a few events are biased on that scale, and noisier than their size foretells. With 20 domains or more, both
+are measured on domains whose rows were dealt out at random, and allowed for.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +26,7 @@ from shiftzoo.evaluation.outcomes import Outcomes
 PRIOR_OF_SHARES, PRIOR_OF_ERRORS, PRIOR_WIDTH = 0.08, 0.3, 0.6
 """The prior's median spread on each scale, and the standard deviation of its logarithm."""
 N_DRAWS, N_RESAMPLES, MOST_RESAMPLED_ROWS = 4000, 60, 3000
+MANY_DOMAINS, N_DEALT = 20, 300
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,24 @@ class Scale:
 
 
 @dataclass(frozen=True)
+class Distortion:
+    """How far the scores of domains of `n_rows` are off, and by what factor they are noisier than foretold."""
+
+    n_rows: float
+    bias: float = 0.0
+    excess: float = 1.0
+
+    def shown_by(self, errors: Floats, noises: Floats) -> "Distortion":
+        """That of domains which are all alike, given their scores' `errors` and the variances foretold for those."""
+        is_scored = np.isfinite(errors)
+        if not is_scored.any():
+            return self
+        errors, noises = errors[is_scored], noises[is_scored]
+        bias = float(np.average(errors, weights=1 / noises))
+        return Distortion(self.n_rows, bias, max(1.0, float(np.mean((errors - bias) ** 2 / noises))))
+
+
+@dataclass(frozen=True)
 class Expectation:
     """What some domains' held-out rows say of another's score."""
 
@@ -65,6 +88,7 @@ class Expectation:
     """Of a new domain's true score, on that scale."""
     noise: float
     """The variance of a score on that scale, times the number of rows that it is taken on."""
+    small: Distortion
     weights: Floats
     """How much each domain counts. They add up to 1, and are 0 where the score is undefined."""
 
@@ -75,17 +99,29 @@ class Expectation:
         The result is None if no domain has a score, or if the metric has no `Scale`.
         """
         scale, rng, n_domains = Scale.of(metric), stream(0, "expected"), int(domains.max()) + 1
-        scores = rows.scores(metric, domains, n_domains)
+        if scale is None:
+            return None
+        pooled, worth = scale.forward(rows.score(metric)), len(rows) / _sizes(rows, metric, rows.one_group)
+
+        def measured(g: Ints) -> Floats:
+            """Two rows: each domain's score on the scale, which is NaN if it is undefined, and its size."""
+            scores = np.maximum(scale.forward(rows.scores(metric, g, n_domains)), pooled - scale.most_below)
+            return np.stack([scores, worth * _sizes(rows, metric, g)])
+
+        scores, sizes = measured(domains)
         is_scored = np.isfinite(scores)
-        if scale is None or not is_scored.any():
+        if not is_scored.any():
             return None
         some = rows.take(rng.permutation(len(rows))[:MOST_RESAMPLED_ROWS])
         resampled = scale.forward(resampled_scores(some, metric, some.one_group, 1, N_RESAMPLES))
         # Scores that never vary, such as those of rows that are all right, get the noise of an accuracy.
         noise = len(some) * float(np.nanvar(resampled)) if np.nanmax(resampled) > np.nanmin(resampled) else 0.25
-        sizes = _sizes(rows, metric, domains) * len(rows) / _sizes(rows, metric, rows.one_group)
-        values = np.fmax(scale.forward(scores[is_scored]), scale.forward(rows.score(metric)) - scale.most_below)
-        noises = noise / sizes[is_scored]
+        small = Distortion(len(rows) / n_domains)
+        if is_new and n_domains >= MANY_DOMAINS:
+            dealer, n_deals = stream(0, "dealt"), math.ceil(N_DEALT / n_domains)
+            alike, of_sizes = np.hstack([measured(dealer.permutation(domains)) for _ in range(n_deals)])
+            small = small.shown_by(alike - pooled, noise / of_sizes)
+        values, noises = scores[is_scored] - small.bias, small.excess * noise / sizes[is_scored]
 
         # Spreads at even steps of the prior's probability, each with the mean and the evidence that follow from it.
         spreads = is_new * scale.prior * np.exp(PRIOR_WIDTH * special.ndtri(np.linspace(0, 1, 202)[1:-1]))
@@ -99,11 +135,14 @@ class Expectation:
         uncertain_means = means[drawn] + rng.normal(size=N_DRAWS) / np.sqrt(totals[drawn])
         # Under the prior's spread, so that a tiny domain gains no weight by a wild score.
         weights = is_scored / (is_new * scale.prior**2 + noise / sizes)
-        return cls(scale, uncertain_means + spreads[drawn] * rng.standard_t(4, N_DRAWS), noise, weights / weights.sum())
+        draws = uncertain_means + spreads[drawn] * rng.standard_t(4, N_DRAWS)
+        return cls(scale, draws, noise, small, weights / weights.sum())
 
     def interval(self, n_rows: float = np.inf) -> tuple[float, float, float]:
         """The median score of a new domain on so many rows, and the two ends of its 90% interval."""
-        noisy = self.draws + stream(0, "expected noise").normal(size=N_DRAWS) * np.sqrt(self.noise / n_rows)
+        share = min(1, self.small.n_rows / n_rows)
+        variance = (1 + share * (self.small.excess - 1)) * self.noise / n_rows
+        noisy = self.draws + stream(0, "expected noise").normal(share * self.small.bias, np.sqrt(variance), N_DRAWS)
         median, *ends = self.scale.back(np.quantile(noisy, [0.5, 0.05, 0.95])).tolist()
         return median, min(ends), max(ends)
 

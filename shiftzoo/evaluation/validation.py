@@ -21,7 +21,7 @@ from scipy import special
 
 from shiftzoo.core.arrays import Floats, Ints, effective_size, positions_by_group
 from shiftzoo.evaluation.errors import CalibrationCurve, calibration_curve, predicted_and_observed
-from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, wilson
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, Z, wilson
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Classes, Poisson
 from shiftzoo.evaluation.sandwich import (
@@ -40,6 +40,8 @@ MOST_GROUPS = 30
 """Of a field's groups, so many of the largest get figures. So do a target's classes, unless there are more."""
 FAR = 0.25
 """A level is far off if it is clearly off by this share, or by this many of the target's standard deviations."""
+SOMEWHAT = 0.05
+"""The same for a level that is worth a word."""
 LEAST_MISTAKES_SAVED = 0.05
 
 
@@ -56,14 +58,23 @@ class Level:
     """The weighted means of what happened and of what was predicted."""
     level: Estimate
 
-    def is_off(self, is_ratio: bool, spread: float, margin: float = FAR) -> bool:
-        """Whether it is clearly off by more than this share, or by this many times the target's `spread`."""
-        _, low, high = self.level
-        if is_ratio:
-            if low > 1 + margin or high < 1 / (1 + margin):
-                return True
-            low, high = (low - 1) * self.expected, (high - 1) * self.expected
-        return low > margin * spread or high < -margin * spread
+    def is_off(self, is_ratio: bool, spread: float, margin: float, n_compared: int = 1) -> bool:
+        """Whether it is clearly off by more than this share, or by this many times the target's `spread`.
+
+        The more groups are compared, the clearer that must be.
+        """
+        value, low, high = self.level
+        reach = reach_among(n_compared)
+        if not is_ratio:
+            low, high = value + reach * (low - value), value + reach * (high - value)
+            return low > margin * spread or high < -margin * spread
+        if value > 0:
+            low, high = value * (low / value) ** reach, value * (high / value) ** reach
+        else:
+            high *= reach**2
+        if low > 1 + margin or high < 1 / (1 + margin):
+            return True
+        return (low - 1) * self.expected > margin * spread or (high - 1) * self.expected < -margin * spread
 
 
 @dataclass(frozen=True)
@@ -119,11 +130,13 @@ def class_recalls(rows: Outcomes) -> dict[str, Estimate]:
 
 @dataclass(frozen=True)
 class Validations:
-    """The figures of `all` held-out rows, of each of the `parts` that were held out, and of other `groups`."""
+    """The figures of `all` rows, of their `parts`, such as held-out domains or periods, and of other `groups`."""
 
     is_ratio: bool
     spread: float
     """The standard deviation of what happened."""
+    n_compared: int
+    """The number of parts and groups, with those that are not listed."""
     all: Validation
     parts: dict[str, Validation]
     groups: dict[str, Validation]
@@ -137,9 +150,13 @@ class Validations:
     def of(cls, rows: Outcomes, parts: dict[str, Ints], fields: Sequence[str]) -> "Validations":
         """`parts` has the positions of each one's rows. Each of the `fields` makes groups."""
         is_ratio, spread = has_ratio(rows), float(np.std(predicted_and_observed(rows)[1]))
-        groups: dict[str, Validation] = {}
-        for field in fields:
-            groups |= _of_groups(rows, field, is_ratio, spread)
+        varying = [levels for levels in (rows.groups([field]) for field in fields) if len(levels[1]) > 1]
+        n_compared = len(parts) + sum(len(names) for _, names in varying)
+        groups = {}
+        for codes, names in varying:
+            members = positions_by_group(codes, len(names))
+            for k in _listed(rows, members, is_ratio, spread, n_compared):
+                groups[names[k]] = validation_of(rows.take(members[k]), is_ratio)
         classes, roc = list(rows.readout.names), None
         if len(classes) == 2 and np.ptp(rows.y):
             positive = rows.readout.positive
@@ -150,6 +167,7 @@ class Validations:
         return cls(
             is_ratio,
             spread,
+            n_compared,
             validation_of(rows, is_ratio),
             {name: validation_of(rows.take(part), is_ratio) for name, part in parts.items()},
             groups,
@@ -159,22 +177,34 @@ class Validations:
         )
 
     @property
+    def is_off(self) -> bool:
+        """Whether the level of all rows together is clearly off, if only somewhat."""
+        return self.all.is_off(self.is_ratio, self.spread, SOMEWHAT)
+
+    @property
     def far_off(self) -> list[str]:
         """The parts and groups whose level is far off."""
-        return [name for name, own in (self.parts | self.groups).items() if own.is_off(self.is_ratio, self.spread)]
+        each = (self.parts | self.groups).items()
+        return [name for name, own in each if own.is_off(self.is_ratio, self.spread, FAR, self.n_compared)]
+
+    def ranked_below(self, chance: float) -> list[str]:
+        """The parts and groups whose discrimination is clearly below that of `chance`."""
+        reach = reach_among(self.n_compared)
+        each = ((name, own.discrimination) for name, own in (self.parts | self.groups).items())
+        return [name for name, (value, _, high) in each if value + reach * (high - value) < chance]
 
 
-def _of_groups(rows: Outcomes, field: str, is_ratio: bool, spread: float) -> dict[str, Validation]:
-    """Of a field that varies: its largest groups, and the largest of the others whose level is far off."""
-    codes, names = rows.groups([field])
-    if len(names) < 2:
-        return {}
-    members = positions_by_group(codes, len(names))
-    by_size = sorted(range(len(names)), key=lambda k: -len(members[k]))
+def reach_among(n_compared: int) -> float:
+    """By what factor a 95% interval is widened, so that few of so many groups stand out by chance alone."""
+    return max(1.0, float(special.ndtri(1 - 0.1 / max(n_compared, 1)) / Z))
+
+
+def _listed(rows: Outcomes, members: list[Ints], is_ratio: bool, spread: float, n_compared: int) -> list[int]:
+    """Of the groups with these `members`: the largest, and the largest of the others whose level is far off."""
+    by_size = sorted(range(len(members)), key=lambda k: -len(members[k]))
     others = (k for k in by_size[MOST_GROUPS:] if len(members[k]) >= FEW_TEST_ROWS)
-    far_off = [k for k in others if level_of(rows.take(members[k]), is_ratio).is_off(is_ratio, spread)]
-    listed = sorted(by_size[:MOST_GROUPS] + far_off[:MOST_GROUPS])
-    return {names[k]: validation_of(rows.take(members[k]), is_ratio) for k in listed}
+    far_off = [k for k in others if level_of(rows.take(members[k]), is_ratio).is_off(is_ratio, spread, FAR, n_compared)]
+    return sorted(by_size[:MOST_GROUPS] + far_off[:MOST_GROUPS])
 
 
 def has_ratio(rows: Outcomes) -> bool:
@@ -213,13 +243,14 @@ def _linked_slope(predicted: Floats, observed: Any, weights: Floats, units: Ints
     if n_units < LEAST_UNITS or is_constant(scores):
         return Estimate()
     y = observed / (weights @ observed) if is_rate else observed
-    x, coefficients = np.column_stack([np.ones(len(scores)), scores - weights @ scores]), np.zeros(2)
+    x = np.stack([np.ones(len(scores)), scores - weights @ scores])
+    coefficients = np.array([0 if is_rate else special.logit(weights @ y), 0], np.float64)
     for _ in range(50):
-        fitted = np.exp((x @ coefficients).clip(max=30)) if is_rate else special.expit(x @ coefficients)
-        inverse = np.linalg.pinv(x.T * (weights * fitted * (1 if is_rate else 1 - fitted)) @ x)
-        influences = (weights * (y - fitted))[:, np.newaxis] * x @ inverse
-        step = influences.sum(0)
+        fitted = np.exp((coefficients @ x).clip(max=30)) if is_rate else special.expit(coefficients @ x)
+        inverse = np.linalg.pinv(x * (weights * fitted * (1 if is_rate else 1 - fitted)) @ x.T)
+        pulls = weights * (y - fitted)
+        step = inverse @ (x @ pulls)
         coefficients += step
         if np.abs(step).max() < 1e-7:
-            return interval(coefficients[1], influences[:, 1], units, n_units)
+            return interval(coefficients[1], pulls * (inverse[1] @ x), units, n_units)
     return Estimate()

@@ -19,6 +19,7 @@ from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.readouts import Poisson
 from shiftzoo.evaluation.sandwich import LEAST_UNITS
 from shiftzoo.fitting.curves import KINDS, Axis, curves_of
 from shiftzoo.predictors.base import Predictor
@@ -55,13 +56,7 @@ def effects(
     found: list[dict[str, Any]] = [{} for _ in curves]
     for output in set(outputs):
         x = np.column_stack([curve.at_rows(output) for curve in curves])
-        y = rows.y if rows.task == "regression" else 1.0 * (rows.y == output)
-        if dataset.is_poisson:  # an effect is then a factor, so each domain's rate is brought to that of all
-            y = y.copy()
-            for part in parts.values():
-                y[part] *= np.average(rows.y, weights=rows.weights) / (
-                    np.average(y[part], weights=rows.weights[part]) or 1
-                )
+        y = _target(rows, parts, output)
         fits = {name: _Regression(x[part], y[part], rows.take(part)) for name, part in parts.items()}
         for j in np.flatnonzero(np.array(outputs) == output).tolist():
             curve, findings = curves[j], {name: fit.finding(j, len(parts) * len(curves)) for name, fit in fits.items()}
@@ -77,6 +72,18 @@ def effects(
                 "in_parts": {name: fits[name].along(j, curve.axis, parts[name]) for name in shown},
             }
     return found
+
+
+def _target(rows: Outcomes, parts: dict[str, Ints], output: int) -> Floats:
+    """What the effects on an `output` are set against. Those on a rate are factors, so each part gets the same mean."""
+    if rows.task != "regression":
+        return np.asarray(rows.y == output, np.float64)
+    y: Floats = rows.y.copy()
+    if isinstance(rows.readout, Poisson):
+        overall = np.average(y, weights=rows.weights)
+        for part in parts.values():
+            y[part] *= overall / (np.average(y[part], weights=rows.weights[part]) or 1)
+    return y
 
 
 class _Regression:

@@ -77,7 +77,6 @@ def verdict_of(
     else:
         kind = "ranks" if does_rank else "none"
 
-    each = figures.parts | figures.groups
     return Verdict(
         kind,
         loss,
@@ -87,5 +86,5 @@ def verdict_of(
             np.average([ours[part], theirs[part]], 1, rows.weights[part]).tolist() for part in parts.rows.values()
         ],
         far_off=[] if loss == "mae" else figures.far_off,
-        unranked=[name for name, own in each.items() if own.discrimination.high < chance],
+        unranked=figures.ranked_below(chance),
     )

@@ -83,9 +83,7 @@ class Blend(Constant):
             writer.on_setup(setup)
             fitted = scored(setup, predictor, self.title, writer, (outputs, predictions))
             fitted.summary["found"] = found
-            fitted.reference_by_row = {"parts": val.parts[order]} | (
-                {} if judged is None else {"judged_values": judged}
-            )
+            fitted.reference_by_row = {"parts": val.parts[order], "judged_values": judged}
             train_weights = dataset.weights_of(dataset.splits["train"])
             fitted.more_reference = {
                 "mean_prediction": np.atleast_1d(np.average(fitted.predictions("train").values, 0, train_weights)),

@@ -127,7 +127,7 @@ def reference_of(setup: Setup, values: Floats, featurizer: Featurizer, **by_row:
         summaries_of(dataset, train, _fresh_rows(setup), featurizer),
         None if dataset.times is None else float(dataset.times[trained_on].max()),
         spread=spread,
-        **{name: own[kept] for name, own in by_row.items()},
+        **{name: own[kept] for name, own in by_row.items() if own is not None},
     )
 
 

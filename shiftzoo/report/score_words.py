@@ -13,8 +13,6 @@ from shiftzoo.report.tables import figure
 from shiftzoo.report.validation_table import estimate_text, level_title
 
 MOST_NAMED = 5
-CLEARLY_OFF = 0.05
-"""A level is pointed out if it is clearly off by more than this share."""
 ADAPT = "'shiftzoo adapt' moves the model as far as the labels bear that out."
 
 P = TypeVar("P", bound=Group)
@@ -29,8 +27,7 @@ def score_sentences(found: Findings) -> list[str]:
 
 def alarms(found: Findings) -> list[str]:
     """Those of the `score_sentences` that a page sets above the others: of a wrong level, or of worse decisions."""
-    figures = found.validation
-    is_off = figures and figures.all.is_off(figures.is_ratio, figures.spread, CLEARLY_OFF)
+    is_off = found.validation and found.validation.is_off
     return [*(_decisions(found) if found.fallen else ()), *(_level(found) if is_off else ())]
 
 
@@ -84,8 +81,11 @@ def _score(found: Findings) -> Iterator[str]:
     groups = worst_first(found.groups, found.metric)
     if len(groups) > 1:
         worst = groups[0]
-        few = ", too few to be sure" if worst.labelled < FEW_TEST_ROWS else ""
-        few = few or (", with too few of one class to be sure" if worst.lacks_events else "")
+        few = ""
+        if worst.labelled < FEW_TEST_ROWS:
+            few = ", too few to be sure"
+        elif worst.lacks_events:
+            few = ", with too few of one class to be sure"
         size = counted(worst.labelled, "row")
         yield f"The worst group is [{worst.name}], with {with_interval(worst, found.score)} on {size}{few}."
     if undefined := [f"[{group.name}]" for group in found.groups if group.labelled and math.isnan(group.score)]:
@@ -126,8 +126,7 @@ def _level(found: Findings) -> Iterator[str]:
     predictor, figures = found.inquiry.predictor, found.validation
     if not figures or len(predictor.classes or ()) > 2 or found.predicts_medians:
         return
-    overall, dataset = figures.all, predictor.dataset
-    is_off = overall.is_off(figures.is_ratio, figures.spread, CLEARLY_OFF)
+    overall, is_off, dataset = figures.all, figures.is_off, predictor.dataset
     is_unknown = math.isnan(overall.level.low) and overall.rows >= FEW_TEST_ROWS  # as when nearly all labels are 0
     if is_off or is_unknown or dataset.decide or dataset.is_poisson or found.ranking:
         predicted, observed = (figure(mean, overall.expected) for mean in (overall.expected, overall.observed))

@@ -48,6 +48,19 @@ def test_it_is_wider_for_few_domains_and_for_a_small_new_one():
     assert width(30, 10) > 2 * width(30, np.inf)
 
 
+@pytest.mark.parametrize("metric", ["auroc", "accuracy"])
+def test_many_alike_domains_of_a_few_events_each_do_not_seem_to_differ(metric):
+    rng = np.random.default_rng(0)
+    p = 1 / (1 + np.exp(3 - rng.normal(size=18_000)))
+    rows = Outcomes(Classes(["a", "b"]), np.column_stack([1 - p, p]), 1 * (rng.random(18_000) < p), np.ones(18_000))
+    expectation, g = Expectation.of(rows, Headline(metric), np.arange(18_000) % 600), np.arange(18_000) // 30
+    median, low, high = expectation.interval()
+    assert median == pytest.approx(rows.score(Headline(metric)), abs=0.015)
+    assert high - low < 0.2
+    (_, low, high), scores = expectation.interval(30), rows.scores(Headline(metric), g, 600)
+    assert np.mean((low <= scores) & (scores <= high), where=~np.isnan(scores)) > 0.85
+
+
 def test_more_rows_of_the_same_domain_get_the_binomial_interval():
     y = (np.arange(2000) % 5 > 0).astype(int)
     rows = Outcomes(Classes(["a", "b"]), np.tile([0.2, 0.8], (2000, 1)), y, np.ones(2000))

@@ -252,6 +252,12 @@ def test_rows_of_no_weight_are_no_evidence_of_a_level_or_a_recall(said):
     assert high - low > 0.15
 
 
+def test_no_level_is_called_far_off_among_a_thousand_alike_domains():
+    run = fit(clinic(6000, 0, "ABC", dose_spread=0.3, offset=-2.7))[0]
+    new = clinic(50_000, 1, [f"s{k}" for k in range(1000)], dose_spread=0.3, offset=-2.7)
+    assert "far off" not in " ".join(run.evaluate(new)["verdict"])
+
+
 def test_a_small_group_among_many_is_named_if_its_level_is_far_off():
     run, new = fit(clinic(1500, 0, "ABC", offset=-4))[0], clinic(4000, 1, [f"s{k}" for k in range(40)], offset=-4)
     new = pd.concat([new, clinic(40, 2, ["odd"], offset=-4).assign(ill="yes")])
