@@ -48,6 +48,8 @@ class Basis:
     n_domains: int
     worst_domain: str | None
     """The source domain that the rows are from, unless they are from all."""
+    domain_kind: str
+    """Domain; or period, if the domains are the periods of the run's logs."""
     guarantee: float | None
     """If the rows are labels of the new domain, the coverage that is proven for independent rows."""
     repeated_unit: str | None
@@ -134,6 +136,7 @@ class ConformalPredictor(WrapperPredictor):
             n_rows,
             len(names),
             worst,
+            "period" if predictor.config.time and not predictor.config.domain else "domain",
             guarantee=guarantee(coverage, n_rows, len(model.state["folds"])) if is_adapted else None,
             repeated_unit=None if independent_share(held_out.units) == 1 else unit,
             is_weighted=bool(np.ptp(held_out.weights)),

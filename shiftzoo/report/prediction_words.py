@@ -76,7 +76,7 @@ def coverage_sentences(basis: Basis) -> Iterator[str]:
             yield f"The guarantee, which holds on average over all rows and for any model, is {proven}%."
     else:
         if basis.worst_domain:
-            yield f"{opening} the worst source domain, [{basis.worst_domain}], with {n} held-out rows."
+            yield f"{opening} the worst source {basis.domain_kind}, [{basis.worst_domain}], with {n} held-out rows."
         else:
             reason = ", as no large domain is worse" if basis.n_domains > 1 else ""
             yield f"{opening} {'' if basis.is_weighted else 'all '}{n} held-out source rows{reason}."

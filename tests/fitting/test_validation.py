@@ -432,6 +432,12 @@ def test_periods_are_listed_once_and_weighted_shares_are_called_so():
     assert list(fit(rows, time="day")[1]["validation"]["groups"]) == ["site = A", "site = B", "site = C"]
 
 
+def test_intervals_of_a_fit_by_time_name_their_worst_period():
+    rng, rows = np.random.default_rng(0), clinic(600, 0)[["dose"]].assign(day=np.arange(600))
+    run = fit(rows.assign(ill=rows.dose + rng.normal(size=600) * rows.day / 100), domain=None, time="day")[0]
+    assert "the worst source period, [period = from" in run.predict(rows, coverage=0.9).attrs["coverage"]
+
+
 def test_few_whole_counts_are_numbers_under_a_metric_for_numbers():
     rows = clinic(300, 0, "ABC")
     run = fit(rows.assign(ill=rows.dose.clip(0, 2).round().astype(int)), metric="poisson_deviance")[0]
