@@ -27,6 +27,11 @@ def positions_by_group(g: Ints, n_groups: int) -> list[Ints]:
     return np.split(g.argsort(kind="stable"), np.bincount(g, minlength=n_groups).cumsum()[:-1])
 
 
+def distinct_by_group(codes: Ints, g: Ints, n_groups: int) -> Ints:
+    """For each group, how many different `codes` its rows have. Codes count from 0."""
+    return np.bincount(np.unique(codes * n_groups + g) % n_groups, minlength=n_groups)
+
+
 def binary_unit(values: Floats) -> float:
     """A power of two near the greatest of `values` in size. Dividing by it loses no digit."""
     return float(np.ldexp(1.0, np.frexp(np.abs(values).max(initial=0))[1]))

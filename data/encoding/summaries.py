@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftzoo.core.arrays import Ints, effective_size
+from shiftzoo.core.arrays import Ints, distinct_by_group, effective_size
 from shiftzoo.data.column_encoding import Record
 from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.signals import PROJECTED
@@ -70,9 +70,7 @@ def summarize(fitted: Record, signal: Any, projection: dict[str, Any] | None, un
     if summary.kind == "category":
         codes, width = values.astype(np.int64) - UNSEEN, 1 + len(summary.categories)
         own = np.arange(len(codes)) if units is None else units[is_present]
-        counts, n_units = (
-            np.bincount(counted, minlength=width) for counted in (codes, np.unique(own * width + codes) % width)
-        )
+        counts, n_units = np.bincount(codes, minlength=width), distinct_by_group(own, codes, width)
         # By Good and Turing, a fresh row is unseen as often as one of these would be, had its own unit been left out.
         is_barely_kept = (counts == fitted.get("least_rows")) & bool(fitted.get("n_rare"))
         is_rare = (n_units == 1) | (np.arange(width) == 0) | is_barely_kept

@@ -14,7 +14,6 @@ from shiftzoo.adaptation.driver import adapt
 from shiftzoo.config import Config, checked
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import PROCESS_LOCK
-from shiftzoo.core.text import from_csv_cell
 from shiftzoo.core.values import convert
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.files import OPTIONS, frame_table
@@ -34,12 +33,8 @@ from shiftzoo.report.prediction_words import coverage_sentences, warn_or_refuse
 from shiftzoo.runs.console import Console
 from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.prediction_files import read_predictions
 from shiftzoo.runs.tidy_logs import tidy_logs
-
-# From 3.1 on, pandas always reads floats exactly, and warns of the option that asked for it.
-_EXACT_FLOATS: dict[str, Any] = (
-    {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
-)
 
 
 class Run:
@@ -87,12 +82,7 @@ class Run:
         path = self.path / f"{split}_pred.csv"
         if not path.exists():
             raise UserError(f"There is no {path}. Name a split that the run evaluated, and train with save_pred.")
-        header = pd.read_csv(path, nrows=0).columns
-        classifies = any(name.startswith("prob_") for name in header)
-        names: Any = dict.fromkeys(["label", "prediction"] if classifies else [], from_csv_cell)
-        gaps = {name: ["", "nan"] for name in header if name not in names}  # a class may be called NA
-        frame = pd.read_csv(path, converters=names, keep_default_na=False, na_values=gaps, **_EXACT_FLOATS)
-        return self._typed(frame, ["label", "prediction"])
+        return self._typed(read_predictions(path), ["label", "prediction"])
 
     @cached_property
     def _predictor(self) -> Predictor:

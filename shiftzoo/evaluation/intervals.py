@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from shiftzoo.core.arrays import Floats, Ints, positions_by_group
+from shiftzoo.core.arrays import Floats, Ints, distinct_by_group, positions_by_group
 from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.metrics.inputs import ratio
@@ -65,7 +65,7 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
         return np.vstack([scores, ends])
 
     rng, units = stream(0, "intervals"), np.arange(len(rows)) if rows.units is None else rows.units
-    n_units = np.bincount(g if rows.units is None else np.unique(units * n_groups + g) % n_groups, minlength=n_groups)
+    n_units = np.bincount(g, minlength=n_groups) if rows.units is None else distinct_by_group(units, g, n_groups)
     n_units = np.where(has_few_events(rows, metric, g, n_groups), 0, n_units)
     ends = np.full((2, n_groups), np.nan)
     is_large = n_units >= MANY_UNITS

@@ -20,7 +20,7 @@ import numpy as np
 from scipy import special
 
 from shiftzoo.core.arrays import Floats, Ints, effective_size, positions_by_group
-from shiftzoo.evaluation.errors import CalibrationCurve, calibration_curve, predicted_and_observed
+from shiftzoo.evaluation.errors import predicted_and_observed
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, Z, wilson
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Classes, Poisson
@@ -64,7 +64,7 @@ class Level:
         The more groups are compared, the clearer that must be.
         """
         value, low, high = self.level
-        reach = reach_among(n_compared)
+        reach = _reach_among(n_compared)
         if not is_ratio:
             low, high = value + reach * (low - value), value + reach * (high - value)
             return low > margin * spread or high < -margin * spread
@@ -142,9 +142,6 @@ class Validations:
     groups: dict[str, Validation]
     classes: dict[str, Validation]
     """With more than two, each one against the rest."""
-    calibration: CalibrationCurve
-    roc: list[list[float]] | None
-    """For two classes, the shares of the other rows and of the events that some thresholds flag."""
 
     @classmethod
     def of(cls, rows: Outcomes, parts: dict[str, Ints], fields: Sequence[str]) -> "Validations":
@@ -157,12 +154,7 @@ class Validations:
             members = positions_by_group(codes, len(names))
             for k in _listed(rows, members, is_ratio, spread, n_compared):
                 groups[names[k]] = validation_of(rows.take(members[k]), is_ratio)
-        classes, roc = list(rows.readout.names), None
-        if len(classes) == 2 and np.ptp(rows.y):
-            positive = rows.readout.positive
-            cuts = np.r_[-1, np.quantile(rows.values[:, positive], np.linspace(0, 1, 101))]
-            recalls = tally_at(cuts, rows.inputs(rows.one_group, 1), positive).recalls()[:, 0]
-            roc = np.round([1 - recalls[:, 1 - positive], recalls[:, positive]], 4).tolist()
+        classes = list(rows.readout.names)
         apart = enumerate(classes if 2 < len(classes) <= MOST_GROUPS else [])
         return cls(
             is_ratio,
@@ -172,8 +164,6 @@ class Validations:
             {name: validation_of(rows.take(part), is_ratio) for name, part in parts.items()},
             groups,
             {f"class {name}": validation_of(_against_rest(rows, k)) for k, name in apart},
-            calibration_curve(rows),
-            roc,
         )
 
     @property
@@ -189,12 +179,12 @@ class Validations:
 
     def ranked_below(self, chance: float) -> list[str]:
         """The parts and groups whose discrimination is clearly below that of `chance`."""
-        reach = reach_among(self.n_compared)
+        reach = _reach_among(self.n_compared)
         each = ((name, own.discrimination) for name, own in (self.parts | self.groups).items())
         return [name for name, (value, _, high) in each if value + reach * (high - value) < chance]
 
 
-def reach_among(n_compared: int) -> float:
+def _reach_among(n_compared: int) -> float:
     """By what factor a 95% interval is widened, so that few of so many groups stand out by chance alone."""
     return max(1.0, float(special.ndtri(1 - 0.1 / max(n_compared, 1)) / Z))
 
@@ -205,6 +195,16 @@ def _listed(rows: Outcomes, members: list[Ints], is_ratio: bool, spread: float, 
     others = (k for k in by_size[MOST_GROUPS:] if len(members[k]) >= FEW_TEST_ROWS)
     far_off = [k for k in others if level_of(rows.take(members[k]), is_ratio).is_off(is_ratio, spread, FAR, n_compared)]
     return sorted(by_size[:MOST_GROUPS] + far_off[:MOST_GROUPS])
+
+
+def roc_curve(rows: Outcomes) -> list[list[float]] | None:
+    """For two classes, the shares of the other rows and of the events that some thresholds flag."""
+    if len(rows.readout.names) != 2 or not np.ptp(rows.y):
+        return None
+    positive = rows.readout.positive
+    cuts = np.r_[-1, np.quantile(rows.values[:, positive], np.linspace(0, 1, 101))]
+    recalls = tally_at(cuts, rows.inputs(rows.one_group, 1), positive).recalls()[:, 0]
+    return list(np.round([1 - recalls[:, 1 - positive], recalls[:, positive]], 4).tolist())
 
 
 def has_ratio(rows: Outcomes) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats, Ints, positions_by_group
 from shiftzoo.data.folds import Folds
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
@@ -131,10 +131,8 @@ def parts_of(held_out: OutOfFold, folds: Folds) -> Parts:
     if folds.kind == "domains":
         grouper = held_out.dataset.domains
         domains = grouper.metadata_to_group(held_out.rows.metadata)
-        every = {
-            ", ".join(grouper.values_of(domain).values()): np.flatnonzero(domains == domain)
-            for domain in np.unique(domains)
-        }
+        members = enumerate(positions_by_group(domains, grouper.n_groups))
+        every = {", ".join(grouper.values_of(domain).values()): rows for domain, rows in members if len(rows)}
         large = {name: rows for name, rows in every.items() if len(rows) >= FEW_TEST_ROWS}
         if len(large) > 1 and sum(map(len, large.values())) >= 0.8 * len(domains):
             return Parts("domain", large, [name for name in every if name not in large])

@@ -8,9 +8,10 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.data.dataset import Dataset, Rows
+from shiftzoo.evaluation.errors import calibration_curve
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.validation import Validations, accuracy_is_informative
+from shiftzoo.evaluation.validation import Validations, accuracy_is_informative, roc_curve
 from shiftzoo.fitting.blending import BlendWeights, OutOfFold, cross_fitted
 from shiftzoo.fitting.columns import column_report
 from shiftzoo.fitting.deciding import Thresholds, threshold_table
@@ -58,7 +59,7 @@ class FitEvidence:
             **scores,
             "ranking": ranking,
             "verdict": asdict(verdict),
-            "validation": asdict(figures),
+            "validation": asdict(figures) | {"calibration": asdict(calibration_curve(rows)), "roc": roc_curve(rows)},
             "decisions": {},
             "thresholds": [],
             "columns": columns,

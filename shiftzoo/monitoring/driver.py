@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats, Ints, positions_by_group
 from shiftzoo.data.dataset import LABEL
 from shiftzoo.data.io.dates import period_from
 from shiftzoo.data.io.table import match
@@ -179,7 +179,8 @@ class Evaluation:
         rows, periods = self.labelled.take(is_counted), periods[self.new.is_labelled][is_counted]
         if not rows or rows.task == "multilabel" or rows.values.size > MOST_RANKED_CELLS:
             return None
-        parts = {name: np.flatnonzero(periods == k) for k, name in enumerate(names) if (periods == k).any()}
+        members = positions_by_group(periods, len(names))  # with any rows that have no time after them
+        parts = {name: part for name, part in zip(names, members, strict=False) if len(part)}
         fields = [field for field in rows.fields if not match(field, self.inquiry.roles.targets)]
         return Validations.of(rows, parts, fields)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shiftzoo.core.arrays import Ints
+from shiftzoo.core.arrays import Ints, distinct_by_group
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -41,22 +41,16 @@ class Foresight:
             return cls(Expectation.of(rows, metric, domains, is_new))
         in_part = parts >= 0
         usual = Expectation.of(rows.take(in_part), metric, parts[in_part], is_new)
-        mixes_domains = config.domain and (_counts(parts[in_part], domains[in_part]) > 1).any()
+        mixes_domains = config.domain and distinct_by_group(domains[in_part], parts[in_part], parts.max() + 1).max() > 1
         return cls(usual, Expectation.of(rows, metric, domains, is_new) if mixes_domains else None)
 
     def intervals(self, new: Outcomes, domain: str, g: Ints, sizes: list[int]) -> list[Interval | None]:
         """For each group of the `new` rows, whose domains are in the field `domain`. Each is scored on so many rows."""
         own = [self.usual] * len(sizes)
         if self.of_one_domain and domain in new.fields:
-            for k in np.flatnonzero(_counts(g, new.fields[domain][0]) == 1):
+            for k in np.flatnonzero(distinct_by_group(new.fields[domain][0], g, len(sizes)) == 1):
                 own[k] = self.of_one_domain
         return [
             Interval(*expectation.interval(size)) if expectation and size else None
             for expectation, size in zip(own, sizes, strict=True)
         ]
-
-
-def _counts(g: Ints, domains: Ints) -> Ints:
-    """The number of different domains in each group."""
-    n_domains = domains.max() + 1
-    return np.bincount(np.unique(g * n_domains + domains) // n_domains)

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from shiftzoo.core.errors import warn
-from shiftzoo.core.text import from_csv_cell
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset
 from shiftzoo.data.encoding.signals import has_signal, is_table
 from shiftzoo.data.encoding.summaries import Summary, bare_summary
@@ -21,6 +20,7 @@ from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference, trains_on_val
 from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.prediction_files import read_predictions
 
 
 def stored_reference(path: Path, predictor: Predictor) -> Reference:
@@ -28,7 +28,7 @@ def stored_reference(path: Path, predictor: Predictor) -> Reference:
     folder, dataset = RunFolder(path), predictor.dataset
     if folder.reference.exists():
         return Reference.load(folder, dataset)
-    train, val = (_predictions(folder, split, dataset) for split in ("train", "val"))
+    train, val = (_predictions(folder, split) for split in ("train", "val"))
     training_keys = None if train is None else np.sort(train["row_id"])
     reference = Reference(None, None, training_keys, _rough_summaries(predictor), by_position=True)
     if val is None or trains_on_val(predictor.config):
@@ -36,18 +36,14 @@ def stored_reference(path: Path, predictor: Predictor) -> Reference:
     return replace(reference, held_out=_outcomes(val, dataset), held_out_keys=val["row_id"].to_numpy())
 
 
-def _predictions(folder: RunFolder, split: str, dataset: Dataset) -> pd.DataFrame | None:
+def _predictions(folder: RunFolder, split: str) -> pd.DataFrame | None:
     path = folder.path / f"{split}_pred.csv"
     if not path.exists():
         return None
     if not folder.owns(path):
         warn(f"{path} has been changed since the run wrote it, so it is not used. Restore it from a copy.")
         return None
-    if split == "train":
-        return pd.read_csv(path, usecols=["row_id"])
-    if dataset.task == "classification":  # a class may be called NA
-        return pd.read_csv(path, converters={"label": from_csv_cell}, keep_default_na=False)
-    return pd.read_csv(path)
+    return pd.read_csv(path, usecols=["row_id"]) if split == "train" else read_predictions(path)
 
 
 def _outcomes(frame: pd.DataFrame, dataset: Dataset) -> Outcomes:

@@ -28,6 +28,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from shiftzoo.core.text import from_csv_cell
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.grouper import Grouper
 from shiftzoo.evaluation.predictions import Predictions
@@ -36,6 +39,10 @@ from shiftzoo.runs.csv_text import csv_bytes, csv_of_columns
 from shiftzoo.runs.ownership import OwnedFolder
 
 CELLS_AT_ONCE = 500_000
+# From 3.1 on, pandas always reads floats exactly, and warns of the option that asked for it.
+_EXACT_FLOATS: dict[str, Any] = (
+    {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
+)
 
 
 def write_predictions(path: Path, dataset: Dataset, rows: Rows, predictions: Predictions) -> None:
@@ -53,6 +60,16 @@ def write_predictions(path: Path, dataset: Dataset, rows: Rows, predictions: Pre
         file.write(csv_bytes([columns]))
         for start in range(0, len(ids), size):
             file.write(csv_of_columns(values[start : start + size] for values in columns.values()))
+
+
+def read_predictions(path: Path) -> pd.DataFrame:
+    """What `write_predictions` wrote. A class's name stays text, even if that is NA."""
+    header = pd.read_csv(path, nrows=0).columns
+    classifies = any(name.startswith("prob_") for name in header)
+    names: Any = dict.fromkeys(["label", "prediction"] if classifies else [], from_csv_cell)
+    gaps = {name: ["", "nan"] for name in header if name not in names}
+    frame: pd.DataFrame = pd.read_csv(path, converters=names, keep_default_na=False, na_values=gaps, **_EXACT_FLOATS)
+    return frame
 
 
 def write_groups(path: Path, dataset: Dataset, grouper: Grouper) -> None:
