@@ -76,15 +76,15 @@ def figure(value: float | None, like: float | None = None) -> str:
     """
     if value is None or math.isnan(value):
         return "undefined"
-    size = abs(value)
-    if like and size < 1e-6 * abs(like):  # which is rounding
+    size, beside = abs(value), abs(like) if like and math.isfinite(like) else 0
+    if size < 1e-6 * beside:  # which is rounding
         size = value = 0.0
     if 0 < size < 1e-6 or size >= 1e12:
         return f"{value:.4g}"
     places = own = _places(size)
-    if like and math.isfinite(like):
+    if beside:
         for_two_digits = 1 - math.floor(math.log10(size)) if size else 0
-        places = min(max(_places(abs(like)), min(for_two_digits, 3)), own + 1)
+        places = min(max(_places(beside), min(for_two_digits, 3)), own + 1)
     return f"{value:z,.{places}f}"
 
 

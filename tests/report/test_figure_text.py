@@ -26,6 +26,7 @@ from shiftzoo.report.tables import figure, signed_figure
         (1e20, 1, "1e+20"),
         (3e-9, None, "3e-09"),
         (0.25, math.nan, "0.250"),
+        (0.25, math.inf, "0.250"),
         (math.nan, 1, "undefined"),
     ],
 )
