@@ -4,8 +4,6 @@
     python benchmarks/deployment.py adapt FOLDER MODELS [--labels 30] [--source]
     python benchmarks/deployment.py expected FOLDER MODELS
     python benchmarks/deployment.py explain FOLDER MODELS
-    python benchmarks/deployment.py estimates FOLDER [FOLDER ...] MODELS
-    python benchmarks/deployment.py drift FOLDER [--samples 200]
     python benchmarks/deployment.py causes
     python benchmarks/deployment.py size
 
@@ -16,10 +14,8 @@ of the source's target. The interval score is that length plus 20 times the dist
 `expected` counts the new domains of 20 rows or more whose score lies in the interval that `evaluate` expected for it.
 `explain` times `predict --explain 3` on 1,000 rows. For 6 to 10 columns, it sets 50 rows' contributions beside the
 exact ones: the error is the sum of their distances over the sum of their sizes.
-`estimates` sets what `evaluate` says without labels beside the score with them. `drift` trains a linear model on half
-of each source, and evaluates samples of 200 of the other rows: as they are, and with one column spoiled. `causes` takes
-made-up shifts of the inputs alone, and of their relation to the label alone. `size` evaluates the table of
-`table_size.py`, with labels, for the model that `fit` gives on 20,000 of its rows.
+`causes` takes made-up shifts of the inputs alone, and of their relation to the label alone. `size` evaluates the table
+of `table_size.py`, with labels, for the model that `fit` gives on 20,000 of its rows.
 """
 
 import argparse
@@ -40,20 +36,14 @@ from table_size import write_table
 import shiftzoo
 from shiftzoo.predictors import explained
 
-METRICS = {
-    "classification": ["accuracy", "balanced_accuracy", "f1", "auroc", "average_precision", "log_loss", "brier"],
-    "regression": ["rmse", "mae"],
-}
 
-
-def tasks_in(*folders: Path, models: Path | None = None) -> Iterator[tuple[str, Task, pd.DataFrame]]:
-    """Each task with its name, and its new rows as a table. Given `models`, only the tasks that have one there."""
-    for folder in folders:
-        for name, kind in json.loads((folder / "tasks.json").read_text()).items():
-            if models is not None and not (models / name).exists():
-                print(f"{name} is left out, since {models} has no model for it.", file=sys.stderr)
-                continue
-            yield name, Task(folder / name, kind), pd.read_csv(folder / name / "new.csv", dtype=str, na_filter=False)
+def tasks_in(folder: Path, models: Path) -> Iterator[tuple[str, Task, pd.DataFrame]]:
+    """Each task that has a model in `models`, with its name and its new rows as a table."""
+    for name, kind in json.loads((folder / "tasks.json").read_text()).items():
+        if not (models / name).exists():
+            print(f"{name} is left out, since {models} has no model for it.", file=sys.stderr)
+            continue
+        yield name, Task(folder / name, kind), pd.read_csv(folder / name / "new.csv", dtype=str, na_filter=False)
 
 
 def print_header(*titles: str) -> None:
@@ -124,50 +114,6 @@ def expected(args: argparse.Namespace) -> None:
     print_row("**Mean**", "", *(f"{share:.3f}" for share in np.mean(shares, 0)))
 
 
-def estimates(args: argparse.Namespace) -> None:
-    errors = defaultdict(list)
-    for name, task, new in tasks_in(*args.folders, models=args.models):
-        model = shiftzoo.load_run(args.models / name)
-        for metric in METRICS[task.kind]:
-            # With one label gone there is an estimate, which reads none of the others.
-            found = model.evaluate(new.assign(target=["", *new["target"][1:]]), metric=metric)
-            guesses = np.array([found["estimate"], found["estimator"]["held_out"]])
-            off = np.log(guesses / found["score"]) if task.kind == "regression" else guesses - found["score"]
-            errors[metric, found["estimator"]["method"]].append(np.abs(off))
-    print_header("Metric", "Method", "Tasks", "Off on average", "At most", "The held-out score: on average", "At most")
-    for (metric, method), off in errors.items():
-        figures = np.stack([np.mean(off, 0), np.max(off, 0)], 1).ravel()
-        cells = [f"x{np.exp(it):.2f}" if method == "DLE" else f"{it:.3f}" for it in figures]
-        print_row(metric, method, str(len(off)), *cells)
-
-
-def drift(args: argparse.Namespace) -> None:
-    print_header("Task", "Alarms", "Times 2.2", "Times 1,000", "New category")
-    totals = np.zeros((4, 2), int)
-    for name, task, _ in tasks_in(args.folder):
-        with tempfile.TemporaryDirectory() as folder:
-            settings = {"target": "target", "domain": "domain", "task": task.kind, "test_share": 0.4, "val_share": 0.1}
-            model = shiftzoo.train(task.folder / "source.csv", model="ridge", log_dir=folder, quiet=True, **settings)
-            rows = pd.read_csv(task.folder / "source.csv").drop(columns="target").iloc[model.predictions()["row_id"]]
-            alarms = [bool(model.evaluate(rows.sample(200, random_state=it))["drifted"]) for it in range(args.samples)]
-            caught: list[list[bool]] = [[], [], []]
-            for seed, fitted in enumerate(model.config["preprocessing"]):
-                sample, column = rows.sample(200, random_state=seed), fitted["column"]
-                spoiled = {}
-                if fitted["kind"] == "number" and fitted["std"]:
-                    spoiled = {k: sample[column] * factor for k, factor in enumerate([2.2, 1000])}
-                elif fitted["kind"] == "category":
-                    spoiled = {2: sample[column].astype(object).mask(np.arange(200) % 5 == 0, "something new")}
-                for k, values in spoiled.items():
-                    caught[k].append(column in model.evaluate(sample.assign(**{column: values}))["drifted"])
-                    if args.verbose and not caught[k][-1]:
-                        print(f"  missed {column} in test {k + 1}; {(sample[column].fillna(0) != 0).sum()} are not 0")
-        counts = np.array([[sum(it), len(it)] for it in (alarms, *caught)], int)
-        totals += counts
-        print_row(name, *(f"{k} of {n}" for k, n in counts))
-    print_row("**All**", *(f"{k} of {n:,}" for k, n in totals))
-
-
 def made_up(rng: np.random.Generator, n: int, task: str, shift: str | None) -> pd.DataFrame:
     """The label follows `a` and `b`, with noise that grows with `c`. A shift moves `c`, or turns the effect of `b`."""
     a, b, c, d = rng.normal(size=(4, n))
@@ -178,7 +124,7 @@ def made_up(rng: np.random.Generator, n: int, task: str, shift: str | None) -> p
 
 def causes(args: argparse.Namespace) -> None:
     print_header("Target", "What shifts", "Rise in the loss", "Share that goes to the right term: mean", "Least")
-    for task in METRICS:
+    for task in ("classification", "regression"):
         found = defaultdict(list)
         for seed in range(10):
             rng = np.random.default_rng(seed)
@@ -238,7 +184,7 @@ def contributions(model: shiftzoo.Run, rows: pd.DataFrame, n_columns: int) -> pd
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    each = {it: commands.add_parser(it.__name__) for it in (adapt, expected, explain, estimates, drift, causes, size)}
+    each = {it: commands.add_parser(it.__name__) for it in (adapt, expected, explain, causes, size)}
     for function, own in each.items():
         own.set_defaults(function=function)
     each[adapt].add_argument("folder", type=Path)
@@ -249,11 +195,6 @@ def main() -> None:
     for function in (expected, explain):
         each[function].add_argument("folder", type=Path)
         each[function].add_argument("models", type=Path)
-    each[estimates].add_argument("folders", type=Path, nargs="+")
-    each[estimates].add_argument("models", type=Path)
-    each[drift].add_argument("folder", type=Path)
-    each[drift].add_argument("--samples", type=int, default=200)
-    each[drift].add_argument("--verbose", action="store_true", help="name the spoiled columns that were missed")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", category=UserWarning)
     args.function(args)

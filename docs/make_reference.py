@@ -35,7 +35,8 @@ from shiftzoo.optim.schedulers import SCHEDULERS
 
 NOTICE = "`python docs/make_reference.py` writes this page from the code."
 PUBLIC_NAMES = {
-    "shiftzoo": "train compare fit load_run Run ShiftClassifier ShiftRegressor AutoShiftClassifier AutoShiftRegressor "
+    "shiftzoo": "train compare fit evaluate adapt load_run Run ShiftClassifier ShiftRegressor AutoShiftClassifier "
+    "AutoShiftRegressor "
     "Callback dataset check UserError RunFailed",
     "shiftzoo.algorithms": "SingleModelAlgorithm hparam override Uniform LogUniform Choice Needs ByRow "
     "MultiModelAlgorithm Player StagedAlgorithm",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shiftzoo.api.compare import compare
     from shiftzoo.api.dataset import dataset
+    from shiftzoo.api.deployment import adapt, evaluate
     from shiftzoo.api.estimators import AutoShiftClassifier, AutoShiftRegressor, ShiftClassifier, ShiftRegressor
     from shiftzoo.api.fit import fit
     from shiftzoo.api.run import Run, load_run
@@ -25,9 +26,11 @@ __all__ = [
     "ShiftClassifier",
     "ShiftRegressor",
     "UserError",
+    "adapt",
     "check",
     "compare",
     "dataset",
+    "evaluate",
     "fit",
     "load_run",
     "train",
@@ -36,6 +39,7 @@ __all__ = [
 _EXPORTS = {
     "api.compare": ("compare",),
     "api.dataset": ("dataset",),
+    "api.deployment": ("adapt", "evaluate"),
     "api.estimators": ("AutoShiftClassifier", "AutoShiftRegressor", "ShiftClassifier", "ShiftRegressor"),
     "api.fit": ("fit",),
     "api.run": ("Run", "load_run"),

@@ -97,6 +97,10 @@ NOT_FOR_STUDIES = (
 """What a comparison decides for its runs."""
 _DATA_SECTIONS = ("data", "reading a table", "images and text", "splits")
 OF_DATA = [name for name, own in SETTINGS.items() if own.metadata["section"] in _DATA_SECTIONS and name != "protocol"]
+OF_PAST_TABLE = (
+    "positive task drop weight keep_together categorical text not_ids domain_bands skip_missing_targets match_case"
+).split()
+"""What `evaluate` and `adapt` take besides their options, if a table of past predictions stands in for a run."""
 OF_MODEL_AND_DATA = ["model", "model_kwargs", *OF_DATA]
 """What the conformance checks take from the user."""
 

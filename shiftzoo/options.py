@@ -97,7 +97,16 @@ class PredictOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RowOptions(Options):
+class PastOptions(Options):
+    """Those for a table of past predictions, which `evaluate` and `adapt` take in place of a run."""
+
+    prediction: list[str] = option([], "for a table in place of RUN: its column of predictions, or one for each class")
+    metric: str | None = option(None, "the score to go by; otherwise the run's own, accuracy or rmse")
+    decide: str | None = option(None, "for such a table, when the model flags: threshold=0.2, recall=0.8 or the like")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowOptions(PastOptions):
     """What `evaluate` and `adapt` are told of new rows. Each column is otherwise as in training."""
 
     source: Any = option(None, "the data that the run was trained on, of which the run holds no copy")
@@ -112,11 +121,11 @@ class RowOptions(Options):
 class EvaluateOptions(RowOptions):
     """Those of `evaluate`."""
 
-    metric: str | None = option(None, "the score to lead with; otherwise the run's own")
     output: str | None = option(None, "the file to write; otherwise evaluation.html, which replaces the last one")
     overwrite: bool = option(False, "replace an earlier output of that name")
     json: bool = option(False, "give the figures as JSON, in place of the verdict and the page")
-    fail_on_drift: bool = option(False, "exit with status 1 if a column has drifted")
+    fail_on_drift: bool = option(False, "exit with status 1 if a column is broken, or it or the predictions drifted")
+    fail_on_drop: bool = option(False, "exit with status 1 if the labels show a score that is worse than expected")
 
 
 @dataclass(frozen=True, kw_only=True)

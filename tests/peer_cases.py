@@ -1,6 +1,6 @@
-"""Small cases on which MAPIE and NannyML were run. Their answers are in `peer_values.json`.
+"""Small cases on which MAPIE was run. Its answers are in `peer_values.json`.
 
-To write that file again, run this one with a Python that has mapie 1.6.0 and nannyml 0.13.1. It needs no shiftzoo.
+To write that file again, run this one with a Python that has mapie 1.6.0. It needs no shiftzoo.
 """
 
 import json
@@ -68,31 +68,5 @@ def _mapie():
     return found
 
 
-def _nannyml():
-    import nannyml
-    import pandas as pd
-
-    def estimates(estimator, reference, new):
-        frame = estimator.fit(reference).estimate(new).filter(period="analysis").to_df()
-        return {name: float(frame[name]["value"].iloc[0]) for name, part in frame.columns if part == "value"}
-
-    def of_classes(p, y):
-        return pd.DataFrame(p).add_prefix("p").assign(y=y, decided=p.argmax(1))
-
-    def of_numbers(x, values, y):
-        return pd.DataFrame(x).add_prefix("x").assign(decided=values, y=y)
-
-    found, names = {}, {"y_pred": "decided", "y_true": "y", "chunk_number": 1}
-    for k, kind, columns in ((2, "binary", "p1"), (3, "multiclass", {0: "p0", 1: "p1", 2: "p2"})):
-        options = {"y_pred_proba": columns, "problem_type": f"classification_{kind}", **names}
-        cbpe = nannyml.CBPE(metrics=["accuracy", "f1", "roc_auc"], **options)
-        found[kind] = estimates(cbpe, of_classes(*classes(2000, k, 2)), of_classes(*classes(1000, k, 3, 1.0)))
-    dle = nannyml.DLE(feature_column_names=["x0", "x1"], metrics=["mae", "rmse"], **names)
-    return found | {"regression": estimates(dle, of_numbers(*numbers(600, 2)), of_numbers(*numbers(400, 3, 1.0)))}
-
-
 if __name__ == "__main__":
-    import os
-
-    os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"
-    STORED.write_text(json.dumps({"mapie 1.6.0": _mapie(), "nannyml 0.13.1": _nannyml()}, indent=1) + "\n")
+    STORED.write_text(json.dumps({"mapie 1.6.0": _mapie()}, indent=1) + "\n")

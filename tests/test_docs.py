@@ -58,6 +58,8 @@ def frame():
 def test_the_commands_run(page, frame, capsys):
     if page in ("README.md", "adding-an-algorithm.md"):
         Path("worst_group.py").write_text(blocks(page, "python")[0])
+    if page == "monitoring.md":
+        exec(blocks(page, "python")[0], {})
     for name, *words in commands(page):
         if NOT_HERE.search(" ".join(words)):
             if name in ("train", "compare"):

@@ -13,15 +13,15 @@ from shiftzoo.core.errors import UserError, listing, suggestion, warn
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.registry import Registry
 from shiftzoo.core.values import keyword_options
-from shiftzoo.data.dataset import LABEL, Dataset
+from shiftzoo.data.dataset import Dataset
 from shiftzoo.data.datasets import digits, spawrious, subpopbench, tableshift, uci, wilds_defaults
 from shiftzoo.data.datasets.image_folder import image_folder
 from shiftzoo.data.datasets.tables import file_dataset
+from shiftzoo.data.datasets.targets import with_checked_target
 from shiftzoo.data.datasets.wilds_sets import wilds_dataset
 from shiftzoo.data.folds import pooled, with_fold
 from shiftzoo.data.io import files
 from shiftzoo.data.io.partitions import is_partition
-from shiftzoo.data.positive import positive_class
 from shiftzoo.data.settings import DataSettings
 
 _HOLD_OUT = ("train_domains", "test_domains", "val_domains", "val_share", "test_share")
@@ -230,29 +230,7 @@ def load_dataset(config: DataSettings) -> Dataset:
         dataset = replace(dataset, cell_fields=dataset.domain_fields)
     if config.fold is not None:
         dataset = with_fold(config, pooled(dataset))
-    if config.task not in (None, dataset.task):
-        raise UserError(f"{config.dataset} is a {dataset.task} task. Leave out --task.")
-    if config.positive is not None and dataset.positive_name is None:
-        raise UserError("--positive names one of two classes, and this target does not have two. Leave it out.")
-    if dataset.task == "classification":
-        classes, trained = dataset.fields[LABEL], set(np.unique(dataset.splits["train"].y).tolist())
-        if len(trained) < 2:
-            raise UserError(
-                f"Every training row has the one class '{classes[trained.pop()]}', so there is nothing to learn. "
-                "Check the target, or hold out other domains."
-            )
-        if unseen := [name for label, name in enumerate(classes) if label not in trained]:
-            warn(f"These classes have no training rows, so the model cannot learn them: {listing(unseen)}.")
-        if len(classes) == 2 and (config.positive is not None or config.rules_version >= 3):
-            sizes = np.bincount(dataset.splits["train"].y).tolist()
-            dataset = replace(dataset, positive=positive_class(classes, sizes, config.positive))
-    elif dataset.target_scale is not None:
-        least, greatest = dataset.target_scale.extent
-        if least == greatest:
-            warn(
-                f"Every training row has the one target {least:.6g}, so there is nothing to learn, however small "
-                "the errors are. Check the target, or hold out other domains."
-            )
+    dataset = with_checked_target(config, dataset)
     if config.fold is None:
         _warn_of_tiny_groups(dataset)
     return dataset

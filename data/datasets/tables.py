@@ -1,6 +1,6 @@
 """A table becomes a dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,14 @@ _ACTS_ONLY_WITH = {"test_from": "time", "val_from": "time", "val_at_random": "ti
 
 
 def file_dataset(config: DataSettings) -> Dataset:
-    """The table files that `config` names, as one dataset. Without `--domain`, each of several files is a domain."""
+    """The table files that `config` names, as one dataset."""
+    table, settings = read_files(config)
+    dataset = table_dataset(replace(config, **settings), table)
+    return replace(dataset, settings=settings)
+
+
+def read_files(config: DataSettings) -> tuple[Table, dict[str, Any]]:
+    """Their rows, and the settings that follow from them. Without `--domain`, each of several files is a domain."""
     more = (table_files(name) if is_partition(Path(name)) else [Path(name)] for name in config.more_files)
     paths = [*table_files(config.dataset), *(path for some in more for path in some)]
     if len({path.resolve() for path in paths}) < len(paths):
@@ -55,16 +62,17 @@ def file_dataset(config: DataSettings) -> Dataset:
         stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
         stems = stems if len(set(stems)) == len(stems) else [f"{path.parent.name}/{path.name}" for path in paths]
         table.put(by_file, np.repeat(stems, [len(part) for part in tables]))
-        dataset = table_dataset(replace(config, domain=by_file), table)
-        return replace(dataset, settings={"domain": by_file})
-    return table_dataset(config, table)
+        return table, {"domain": by_file}
+    return table, {}
 
 
-def table_dataset(config: DataSettings, table: Table, inputs: Rows | None = None) -> Dataset:
+def table_dataset(
+    config: DataSettings, table: Table, inputs: Rows | None = None, kinds: Mapping[str, str] | None = None
+) -> Dataset:
     """Split and encode the user's table, which is emptied to free its memory.
 
     It predicts `--target` or `--labels`, and the cells are domain x class. Every column with no other role is an input,
-    unless `inputs` has ready ones for the table's rows.
+    unless `inputs` has ready ones for the table's rows. `kinds` settles how some columns are encoded.
     """
     if config.labels and config.target is not None:
         raise UserError("--target and --labels both say what to predict. Keep one.")
@@ -78,8 +86,8 @@ def table_dataset(config: DataSettings, table: Table, inputs: Rows | None = None
         kept, n_rows = rows_with_target(config, table, targets), len(table)
         if len(kept) < n_rows:
             table.keep_rows(kept)
-            return _with_row_ids(_dataset(config, table, targets, inputs and inputs.take(kept)), kept, n_rows)
-    return _dataset(config, table, targets, inputs)
+            return _with_row_ids(_dataset(config, table, targets, inputs and inputs.take(kept), kinds), kept, n_rows)
+    return _dataset(config, table, targets, inputs, kinds)
 
 
 def benchmark_dataset(
@@ -120,6 +128,7 @@ def _dataset(
     table: Table,
     targets: list[str],
     inputs: Rows | None = None,
+    kinds: Mapping[str, str] | None = None,
     fixed_test: Mask | None = None,
 ) -> Dataset:
     """In turn: the groups, the targets, any ids and subjects, the splits, and the inputs' encoding."""
@@ -175,7 +184,7 @@ def _dataset(
     with_role = [*targets, *(column.name for column in roles.values())]
     dropped = {named("drop", name) for name in config.drop}
     declared = {named("categorical", name): "category" for name in config.categorical}
-    declared |= {named("text", name): "text" for name in config.text}
+    declared |= {named("text", name): "text" for name in config.text} | dict(kinds or {})
     if config.image:
         declared[named("image", config.image)] = "image"
     names = _input_names(table, {*with_role, *dropped}) if inputs is None else []

@@ -10,12 +10,24 @@ from shiftzoo.core.arrays import Ints
 from shiftzoo.data.column_encoding import Encoding, ImageColumn, Record, TokenColumn
 from shiftzoo.data.encoding.categories import Categories, Words
 from shiftzoo.data.encoding.measurements import Dates, Numbers, Season, Vectors
+from shiftzoo.data.encoding.predicted import PredictedNumbers, Probabilities
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.settings import DataSettings
 
 KINDS: dict[str, Any] = {
     encoding.kind: encoding
-    for encoding in (Numbers, Dates, Vectors, Season, Categories, Words, ImageColumn, TokenColumn)
+    for encoding in (
+        Numbers,
+        Dates,
+        Vectors,
+        Season,
+        Categories,
+        Words,
+        PredictedNumbers,
+        Probabilities,
+        ImageColumn,
+        TokenColumn,
+    )
 }
 
 

@@ -16,6 +16,7 @@ from shiftzoo.data.column_encoding import Encoding, Record
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.inputs import is_matrix
 from shiftzoo.data.encoding.measurements import Numbers, Season, Vectors
+from shiftzoo.data.encoding.predicted import PredictedNumbers
 from shiftzoo.data.encoding.typed import TypedColumns
 
 PROJECTED = ("vector", "text", "features")
@@ -49,9 +50,9 @@ def blocks_of(dataset: Dataset, rows: Rows, featurizer: Featurizer) -> list[tupl
 
 
 def has_signal(fitted: Encoding) -> bool:
-    """False for a column that was constant in training and so never reaches the model, and for a season."""
+    """False for a column that was constant in training and so never reaches the model, a season, or a prediction."""
     if isinstance(fitted, Numbers):
-        return bool(np.any(fitted.std))
+        return bool(np.any(fitted.std)) and not isinstance(fitted, PredictedNumbers)
     return not isinstance(fitted, Season) and fitted.n_inputs > 0
 
 

@@ -11,8 +11,12 @@ from shiftzoo.core.arrays import Ints, distinct_by_group, effective_size
 from shiftzoo.data.column_encoding import Record
 from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.signals import PROJECTED
+from shiftzoo.data.periods import step_like
 
 N_QUANTILES = 51
+
+Extremes = dict[str, float]
+"""How unlike each other some domains or periods are in a column. `variation.py` lists the keys."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +47,10 @@ class Summary:
     """For a column that has a `projection`, one for each of the signal's numbers."""
     names_domain: bool | None = None
     """Whether it only tells where or when a row is from."""
-    extremes: dict[str, float] | None = None
-    """Those of the domains of a run's training rows, by which `predict` judges new rows."""
+    extremes: Extremes | None = None
+    """Those of the domains of a run's training rows."""
+    extremes_of_periods: list[Extremes] | None = None
+    """With `--time`, those of its periods of each `length`."""
     is_rough: bool = False
     """Whether it was put together from the column's encoding, and so has no distributions or shares."""
 
@@ -52,6 +58,17 @@ class Summary:
     def expects_new_values(self) -> bool:
         """Whether new rows are bound to have other values, as they are in a date."""
         return self.names_domain or self.kind == "date"
+
+    def usual(self, span: float | None = None) -> Extremes:
+        """The extremes of the domains; or if those are greater, of periods as long as rows that `span` so much time."""
+        gaps = self.gaps or 0.0
+        found = {"n_parts": 0, "distance": 0, "unseen": 0, "outside": 0, "commonest": 0, "factor": 1}
+        usual: Extremes = found | {"gaps": gaps, "fewest_gaps": gaps} | (self.extremes or {})
+        if span is None or not self.extremes_of_periods:
+            return usual
+        by_length = {own["length"]: own for own in self.extremes_of_periods}
+        of_periods = usual | by_length[step_like(span, list(by_length))]
+        return {name: (min if name == "fewest_gaps" else max)(usual[name], of_periods[name]) for name in usual}
 
     def record(self) -> Record:
         """Its stored form, which leaves out the fields that were never set."""

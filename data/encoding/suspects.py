@@ -39,7 +39,7 @@ def find_giveaways(
         column = Column(some, table.find(name, "The model's inputs"), fitted.habit)
         if kind == "category" and _told_by_neighbours(column.codes, y, same_only=True):
             found.append(name)
-        elif isinstance(fitted, Numbers) and kind != "vector":
+        elif isinstance(fitted, Numbers) and kind in ("number", "date"):
             raw = fitted.values(column)
             values, gaps = np.nan_to_num((raw - fitted.mean) / (fitted.std or 1)), np.isnan(raw)
             if kind == "number" and fitted.std:

@@ -8,13 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats
 from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.ids import is_named_as_time
 from shiftzoo.data.encoding.summaries import Summary, magnitudes, quantiles_of
 
 NEARLY_ALL = 0.9
-LEAST_DOMAIN_ROWS = 20
 UNIT_FACTOR = 2.0
 """Numbers that are this many times greater or smaller than in training, and outside its range, are in another unit."""
 SPREAD_FACTOR = 1.6
@@ -35,37 +34,9 @@ def presence(block: Any) -> Floats:
     return np.where(np.asarray((block != 0).sum(1)).ravel() > 0, 0.0, np.nan)
 
 
-def extremes_of_domains(summary: Summary, signal: Floats, domains: Ints) -> dict[str, float]:
-    """How unlike the other domains a training domain can be in this column.
-
-    `gaps` is the greatest share of gaps, and `unseen` that of categories which no other domain has. `factor` is the
-    greatest ratio between the sizes of a domain's numbers and the others'.
-    """
-    _, domains, sizes = np.unique(domains, return_inverse=True, return_counts=True)
-    large, is_gap = np.flatnonzero(sizes >= LEAST_DOMAIN_ROWS), np.isnan(signal)
-
-    def greatest_share(mask: Any) -> float:
-        return float((np.bincount(domains, mask) / sizes)[large].max(initial=mask.mean()))
-
-    found = {"gaps": greatest_share(is_gap), "unseen": 0.0, "factor": 1.0}
-    if summary.kind == "category":
-        codes = np.nan_to_num(signal, nan=UNSEEN).astype(np.int64) - UNSEEN
-        n_domains = np.bincount(np.unique(codes * len(sizes) + domains) // len(sizes))
-        found["unseen"] = greatest_share(~is_gap & ((codes == 0) | ((n_domains[codes] == 1) & (len(sizes) > 1))))
-    elif summary.kind == "number" and len(sizes) > 1 and len(large):
-        means = np.bincount(domains, np.abs(np.nan_to_num(signal) + summary.mean / summary.std)) / sizes
-        for domain in large[[means[large].argmin(), means[large].argmax()]]:
-            own, others = (signal[mask & ~is_gap] for mask in (domains == domain, domains != domain))
-            if len(own) and len(others):
-                sizes_of = _median_size(own, summary), _median_size(others, summary)
-                found["factor"] = max(found["factor"], max(sizes_of) / min(sizes_of))
-    return found
-
-
 def fault_of(summary: Summary, signal: Floats) -> Fault | None:
     """What makes a column unusable in nearly all of some new rows, if no training domain was like them."""
-    usual, column, is_gap = summary.extremes, summary.column, np.isnan(signal)
-    assert usual is not None
+    usual, column, is_gap = summary.usual(), summary.column, np.isnan(signal)
     if is_gap.mean() >= NEARLY_ALL:
         return Fault(column, "gaps") if usual["gaps"] < 0.5 else None
     if summary.kind == "category" and (is_gap | (signal == UNSEEN)).mean() >= NEARLY_ALL:
@@ -80,7 +51,8 @@ def fault_of(summary: Summary, signal: Floats) -> Fault | None:
     factor = _median_size(values, summary) / float(quantiles_of(summary.magnitudes, 0.5))
     if middle < zero - 1e-4 < least and middle < least - (most - least):
         return Fault(column, "unit", -factor)
-    if max(factor, 1 / factor) <= max(UNIT_FACTOR, usual["factor"] ** 2):
+    is_usual_zero = not len(magnitudes(values, summary)) and usual["commonest"] >= NEARLY_ALL
+    if is_usual_zero or max(factor, 1 / factor) <= max(UNIT_FACTOR, usual["factor"] ** 2):
         return None
     # The largest of the usual rows, or the days after training's, are greater without being spread more widely.
     spread, scaled = np.ptp(np.quantile(values, [0.25, 0.75])), factor * (upper - lower)

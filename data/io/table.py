@@ -151,6 +151,16 @@ class Table:
         pa.default_memory_pool().release_unused()
 
     @classmethod
+    def with_gaps(cls, parts: list[tuple[Piece, FileConventions]]) -> "Table":
+        """The rows of all `parts`. One that lacks a column of the others gets it, with empty cells."""
+        tables = [cls([part]) for part in parts]
+        names = {name_key(name): name for table in tables for name in table.names}
+        for table in tables:
+            for key in names.keys() - set(map(name_key, table.names)):
+                table.put(names[key], [""] * len(table))
+        return cls.stacked(tables)
+
+    @classmethod
     def stacked(cls, tables: list["Table"]) -> "Table":
         """Concatenate the tables' rows. They must have the same columns, in any order and letter case."""
         parts = [part for table in tables for part in table.parts]

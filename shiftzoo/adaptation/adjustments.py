@@ -64,13 +64,14 @@ def cross_fitted(
     source: Source | None,
     family: Family,
     seed: int,
+    most_folds: int,
 ) -> CrossFitted:
     """Adjust the model of `terms` to their rows. `before` has the rows' labels, and the model's own predictions."""
     units = _input_units(terms.inputs, _importances(terms))
     terms.basis = _basis(terms, units, domain, source)
     adjuster = _Adjuster(terms, units, before, family, _usual_noise(terms.model, held_out))
     subjects = before.unit_numbers
-    n_folds = min(subjects.max() + 1, 10 if len(before) <= FEW_ROWS else 5)
+    n_folds = min(subjects.max() + 1, most_folds, 10 if len(before) <= FEW_ROWS else 5)
     # The folds ignore the labels, as the proof of CV+ asks.
     folds = (stream(seed, "adapt folds").permutation(subjects.max() + 1) % n_folds)[subjects]
     by_fold, values = [adjuster.fitted(folds != k) for k in range(n_folds)], before.values.copy()

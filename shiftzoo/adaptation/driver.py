@@ -48,19 +48,19 @@ def adapt(inquiry: Inquiry, options: AdaptOptions, console: Console) -> dict[str
         adapted = Adapted(predictor, reference, found | {"n_rows": n_rows})
     else:
         roles = dataclasses.replace(inquiry.roles, true_values=None)  # the rows with a code for a gap are gone already
-        new = observe(model, [whole], roles, reference.summaries or [], unlike_training=True)
+        new = observe(model, [whole], roles, reference, unlike_training=True)
         adapted = adapted_with_labels(model, reference, new, whole.table, ids, roles.domain, source, options.seed)
         adapted.summary["found"].update(n_rows=n_rows)
 
     with folder.locked():
         _check_destination(folder, inquiry, options.overwrite)
         origin = {
-            "run": str(inquiry.run.absolute()),
+            "run": str(inquiry.model.path.absolute()),
             "input": inquiry.name,
             "algorithm": algorithm,
             "seed": options.seed,
         }
-        record = (RunFolder(inquiry.run).stored_config() or {}) | {"log_dir": str(folder.path), ADAPTED: origin}
+        record = inquiry.model.record | {"log_dir": str(folder.path), ADAPTED: origin}
         with folder.replacement() as target:
             writer = RunWriter(target, console, {}, record | {"save_best": True, "keep_history": False})
             if "val" in adapted.summary["splits"]:
@@ -76,7 +76,7 @@ def adapt(inquiry: Inquiry, options: AdaptOptions, console: Console) -> dict[str
 
 def _check_destination(folder: RunFolder, inquiry: Inquiry, overwrite: bool) -> None:
     holds_work = folder.holds_run() or folder.holds_study()
-    if holds_work and inquiry.run.resolve().is_relative_to(folder.path.resolve()):
+    if holds_work and inquiry.model.path.resolve().is_relative_to(folder.path.resolve()):
         raise UserError(f"{folder.path} holds the run to adapt, which stays as it is. Choose another --log_dir.")
     was_cut_short = folder.made_by() == "adapt" and not folder.summary.exists()
     if not (overwrite or was_cut_short):

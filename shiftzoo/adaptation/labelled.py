@@ -13,28 +13,26 @@ from scipy import special
 from threadpoolctl import threadpool_limits
 
 from shiftzoo.adaptation.adjustments import CrossFitted, cross_fitted, family_of
+from shiftzoo.adaptation.new_normal import reference_after
 from shiftzoo.config import Config
-from shiftzoo.core.arrays import Floats, Ints, as_arrays
+from shiftzoo.core.arrays import Ints, as_arrays
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, Dataset, Rows
-from shiftzoo.data.encoding.summaries import Summary, summarize
 from shiftzoo.data.io.column import Column, column_in
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.evaluation.decision_rule import DecisionRule
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.intervals import resampled_scores
+from shiftzoo.evaluation.intervals import resampled_scores, widened
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.evaluation.validation import (
     FAR,
     LEAST_PROBABILITY,
-    accuracy_is_informative,
     class_recalls,
     has_ratio,
     level_of,
 )
-from shiftzoo.monitoring.drift import drift_of, drifted_in
 from shiftzoo.monitoring.driver import headline_of
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.source import Source, trained_on
@@ -80,6 +78,59 @@ class Adapted(FitResult):
         return []
 
 
+@dataclasses.dataclass(frozen=True)
+class Adjusted:
+    """Some labelled rows under a model `before` and `after` it is adjusted to the other folds of them."""
+
+    fitted: CrossFitted
+    dataset: Dataset
+    """With any new threshold."""
+    before: Outcomes
+    after: Outcomes
+    judged: Outcomes
+    """`after`, with each fold decided by the threshold of the others."""
+
+    def gains(self, metric: Headline) -> list[dict[str, Any]]:
+        """That by `metric`. For classes the Brier score's follows, which shows a gain that changes no decision."""
+        gains = [_gain(self.before, self.judged if metric.judges_decisions else self.after, metric)]
+        if self.before.task != "regression" and metric.metric != "brier":
+            gains.append(_gain(self.before, self.after, Headline("brier")))
+        return gains
+
+
+def adjusted(
+    model: Predictor,
+    reference: Reference,
+    new: Observed,
+    table: Table | None,
+    domain: str,
+    ids: Ints | None = None,
+    source: Source | None = None,
+    seed: int = 0,
+    most_folds: int = 10,
+) -> Adjusted:
+    """`new` has the labelled rows alone, as one chunk, `table` their columns, and `ids` their row numbers."""
+    before, headline = new.outcomes, headline_of(model)
+    with threadpool_limits(1, "blas"):  # the many small fits only lose by more
+        fitted = cross_fitted(
+            Terms(model, new.rows, table),
+            before,
+            reference.held_out,
+            _domain_column(model, table, domain),
+            source,
+            family_of(model, headline.metric),
+            seed,
+            most_folds,
+        )
+    dataset = _dataset_of(model.dataset, new, np.arange(len(before)) if ids is None else ids)
+    judged = after = dataclasses.replace(before, values=fitted.values)
+    if (headline.needs_threshold or dataset.decide) and dataset.task == "classification":
+        judged, tuned = _with_thresholds(dataset, before, after, fitted, headline)
+        dataset = dataclasses.replace(dataset, decision_weights=tuned)
+        after = dataclasses.replace(after, readout=readout_of(dataset))
+    return Adjusted(fitted, dataset, before, after, judged)
+
+
 def adapted_with_labels(
     model: Predictor,
     reference: Reference,
@@ -90,32 +141,15 @@ def adapted_with_labels(
     source: Source | None,
     seed: int,
 ) -> Adapted:
-    """`new` has the labelled rows alone, as one chunk, `table` their columns, and `ids` their row numbers."""
-    before, headline, task = new.outcomes, headline_of(model), model.dataset.task
+    """The arguments are as for `adjusted`."""
+    headline, task = headline_of(model), model.dataset.task
     _check(model, reference, new, table)
-    with threadpool_limits(1, "blas"):  # the many small fits only lose by more
-        fitted = cross_fitted(
-            Terms(model, new.rows, table),
-            before,
-            reference.held_out,
-            _domain_column(model, table, domain),
-            source,
-            family_of(model, headline.metric),
-            seed,
-        )
-    dataset, after = _dataset_of(model.dataset, new, ids), dataclasses.replace(before, values=fitted.values)
-    judged = after
-    if (headline.needs_threshold or dataset.decide) and task == "classification":
-        judged, tuned = _with_thresholds(dataset, before, after, fitted, headline)
-        dataset = dataclasses.replace(dataset, decision_weights=tuned)
-        after = dataclasses.replace(after, readout=readout_of(dataset))
+    result = adjusted(model, reference, new, table, domain, ids, source, seed)
+    fitted, dataset, before, after, judged = result.fitted, result.dataset, result.before, result.after, result.judged
     own = {"basis": fitted.basis, "adjustment": fitted.adjustment, "folds": fitted.by_fold, "fold_of": fitted.folds}
     state = AdaptedPredictor.around(model, **as_arrays(own)).state
     predictor = AdaptedPredictor.like(model, state, decision_weights=dataset.decision_weights)
 
-    gains = [_gain(before, judged, Headline(headline.metric).about(dataset))]
-    if task != "regression":  # which shows a gain in the probabilities that changes no decision
-        gains.append(_gain(before, after, Headline("brier")))
     decisions: dict[str, Any] = {}
     if dataset.decide:
         decisions = {"before": before.decision_figures(), "after": judged.decision_figures()}
@@ -127,7 +161,7 @@ def adapted_with_labels(
         "chance": fitted.adjustment["chance"],
         "moves": fitted.adjustment["moves"],
         "domain": fitted.basis.get("domain", {}).get("column"),
-        "gains": list({gain["metric"]: gain for gain in gains}.values()),
+        "gains": result.gains(Headline(headline.metric).about(dataset)),
         "decision_weights": dataset.decision_weights,
         "decisions": decisions,
         "level": _level_of(before.counted) if headline.metric != "mae" else None,
@@ -136,7 +170,7 @@ def adapted_with_labels(
         "positive": dataset.positive_name,
         "lost_classes": _lost_classes(before, after) if task == "classification" else [],
     }
-    reference = _reference_of(reference, new, after)
+    reference = reference_after(model, reference, new, after)
     if judged is not after:
         reference = dataclasses.replace(reference, judged_values=judged.values)
     return Adapted(predictor, reference, found, dataset)
@@ -163,7 +197,7 @@ def _check(model: Predictor, reference: Reference, new: Observed, table: Table |
             f"{len(known):,} of the {len(new.outcomes):,} labelled rows are ones that the model learned from, so they "
             f"would flatter it: {places}. Remove them, and give only rows of the new domain."
         )
-    if _lacks_keys(reference):
+    if reference.is_unsure_of_rows:
         can_check = reference.by_position and reference.training_keys is not None
         fix = " To have that checked, pass --source." if can_check else ""
         warn(f"This run cannot tell whether it was trained on any of these rows.{fix}")
@@ -174,10 +208,6 @@ def _domain_column(model: Predictor, table: Table | None, name: str) -> Column |
     if model.config.domain_bands or match(name, [fitted.column for fitted in model.encoder.columns]):
         return None
     return column_in(table, name)
-
-
-def _lacks_keys(reference: Reference) -> bool:
-    return reference.by_position or reference.training_keys is None or reference.lacks_keys
 
 
 def _dataset_of(trained: Dataset, new: Observed, ids: Ints) -> Dataset:
@@ -236,9 +266,10 @@ def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]
     sign = 1 if metric.higher_is_better else -1
     then, now = (resampled_scores(outcomes, metric, before.one_group, 1) for outcomes in (before, after))
     gains = sign * (now - then)
-    low, high = np.nanquantile(gains, [0.025, 0.975]).tolist() if np.isfinite(gains).any() else (np.nan, np.nan)
     scores = before.score(metric), after.score(metric)
-    gain = sign * (scores[1] - scores[0])
+    gain, low, high = sign * (scores[1] - scores[0]), np.nan, np.nan
+    if np.isfinite(gains).any():
+        low, high = widened(gain, np.nanquantile(gains, [0.025, 0.975]), before.unit_numbers.max() + 1).tolist()
     figures = {"before": scores[0], "after": scores[1], "gain": gain, "low": low, "high": high}
     return {"metric": metric.score.title, "title": metric.title, **figures}
 
@@ -262,43 +293,3 @@ def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:
     """Those of which the model got some rows right, and now gets none."""
     then, now = (set(outcomes.y[outcomes.decisions == outcomes.y].tolist()) for outcomes in (before, after))
     return [str(before.readout.names[k]) for k in sorted(then - now)]
-
-
-def _summarized_anew(earlier: Summary, signal: Floats, units: Ints | None) -> Summary:
-    """The summary of the labelled rows. `predict` goes on checking the column, and allows the gaps that these have."""
-    summary = summarize(earlier.record(), signal, earlier.projection, units)
-    if earlier.extremes is None:
-        return summary
-    gaps = 1.0 if earlier.projection else summary.gaps or 0.0  # a projected signal does not show them
-    return dataclasses.replace(summary, extremes=earlier.extremes | {"gaps": max(earlier.extremes["gaps"], gaps)})
-
-
-def _reference_of(earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
-    """A column that has drifted in the labelled rows is from now on set against those. The others keep their power."""
-    summaries, units = earlier.summaries, new.sample.outcomes.units
-    if summaries:
-        drifted = drifted_in(drift_of(summaries, new.sample, {}, {}))
-        summaries = [
-            _summarized_anew(summary, signal, units) if summary.column in drifted else summary
-            for summary, signal in zip(summaries, new.sample.signals, strict=True)
-        ]
-    keys = new.digests
-    if keys is not None and earlier.training_keys is not None and not earlier.by_position:
-        keys = np.concatenate([keys, earlier.training_keys])
-    last_time = earlier.last_time if new.times is None else float(np.nanmax(new.times))
-    keys = None if keys is None else np.sort(keys)
-    goes_by_ranking = False
-    if earlier.goes_by_ranking:
-        shares = np.bincount(held_out.y, held_out.weights, held_out.values.shape[1])
-        goes_by_ranking = not accuracy_is_informative(held_out, np.broadcast_to(shares, held_out.values.shape))
-    spread = earlier.spread and earlier.spread.with_held_out(new.rows, held_out.decisions)
-    return Reference(
-        held_out,
-        new.digests,
-        keys,
-        summaries,
-        last_time,
-        lacks_keys=_lacks_keys(earlier),
-        spread=spread,
-        goes_by_ranking=goes_by_ranking,
-    )

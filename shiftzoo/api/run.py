@@ -1,25 +1,23 @@
 """A run on disk, from Python."""
 
-import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from shiftzoo.adaptation.driver import adapt
-from shiftzoo.config import Config, checked
+from shiftzoo.api.new_rows import adapted, evaluated, reading_of
+from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
-from shiftzoo.core.randomness import PROCESS_LOCK
 from shiftzoo.core.values import convert
 from shiftzoo.data.encoding.summaries import Summary
-from shiftzoo.data.io.files import OPTIONS, frame_table
+from shiftzoo.data.io.files import frame_table
 from shiftzoo.data.io.frames import as_pandas
-from shiftzoo.monitoring.inquiry import Inquiry
-from shiftzoo.options import AdaptOptions, EvaluateOptions, PredictOptions, RowOptions
+from shiftzoo.monitoring.inquiry import Deployed
+from shiftzoo.options import PredictOptions
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.conformal import ConformalPredictor, with_coverage
 from shiftzoo.predictors.explained import with_reasons
@@ -27,11 +25,7 @@ from shiftzoo.predictors.input_check import InputCheck, training_summaries
 from shiftzoo.predictors.new_rows import named_apart, predictions_for, reading_for
 from shiftzoo.predictors.prediction_file import check_predictions_path, columns_at, write_predictions_file
 from shiftzoo.predictors.wrapper import WrapperPredictor
-from shiftzoo.report.adaptation_words import adaptation_text
-from shiftzoo.report.monitoring_files import evaluate, fail_if_drifted
 from shiftzoo.report.prediction_words import coverage_sentences, warn_or_refuse
-from shiftzoo.runs.console import Console
-from shiftzoo.runs.files import json_bytes
 from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.prediction_files import read_predictions
 from shiftzoo.runs.tidy_logs import tidy_logs
@@ -142,7 +136,7 @@ class Run:
             force: Predict even if columns that the model leans on are unusable
             reading: The flags for reading a table, such as `separator`
         """
-        data, config = as_pandas(data), _reading("predict", reading)
+        data, config = as_pandas(data), reading_of("predict", reading)
         source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
         path = None if output is None else Path(output).expanduser()
         if path:
@@ -165,24 +159,18 @@ class Run:
         return frame
 
     def evaluate(self, data: Any, y: Any = None, *, groups: Any = None, **flags: Any) -> dict[str, Any]:
-        """What `shiftzoo evaluate --json` gives for these rows. `verdict` has its sentences, and `drifted` the columns.
+        """What `shiftzoo evaluate --json` gives for these rows. `action` says what to do, and `alarms` why.
 
         Every flag of the command is a keyword. A file is written only if `output` names one, and it replaces an earlier
-        one that nobody has edited, unless `overwrite` is false. With `fail_on_drift`, drift raises `RunFailed`.
+        one that nobody has edited, unless `overwrite` is false. With `fail_on_drift` or `fail_on_drop`, an alarm raises
+        `RunFailed`.
 
         Args:
             data: As for `predict`. Its labels are in the target's column, or in `y`.
             y: The labels of an array. `source_y` has those of a `source` that is one.
             groups: The domains of an array.
         """
-        flags = _with_text({"overwrite": True} | flags)
-        options, console = EvaluateOptions.take(flags), Console(quiet=True)
-        with PROCESS_LOCK:
-            found = evaluate(lambda: self._inquiry("evaluate", data, y, groups, options, flags), options, console)
-        console.raise_unshown()
-        if options.fail_on_drift:
-            fail_if_drifted(found)
-        return dict(json.loads(json_bytes(found)))
+        return evaluated(self._deployed, data, y, groups, flags)
 
     def adapt(
         self, data: Any, y: Any = None, *, log_dir: Any, groups: Any = None, quiet: bool = False, **flags: Any
@@ -191,17 +179,11 @@ class Run:
 
         The arguments are as for `evaluate`, and every flag of `shiftzoo adapt` is a keyword.
         """
-        flags = _with_text(flags | {"log_dir": log_dir})
-        options, console = AdaptOptions.take(flags), Console(quiet)
-        with PROCESS_LOCK, console.showing_warnings():
-            summary = adapt(self._inquiry("adapt", data, y, groups, options, flags), options, console)
-        console.say(adaptation_text(summary["found"]))
-        console.raise_unshown()
+        adapted(self._deployed, data, y, groups, flags | {"log_dir": log_dir}, quiet)
         return Run(Path(log_dir).expanduser(), self._model, self._device)
 
-    def _inquiry(self, method: str, data: Any, y: Any, groups: Any, own: RowOptions, flags: dict[str, Any]) -> Inquiry:
-        predictor, source_y = self._predictor_on(flags.pop("device", None)), flags.pop("source_y", None)
-        return Inquiry(self.path, predictor, data, _reading(method, flags, vars(own)), own, y, groups, source_y)
+    def _deployed(self, device: str | None) -> Deployed:
+        return Deployed.of_run(self.path, self._predictor_on(device))
 
     def export(
         self, path: str | os.PathLike[str] | None = None, *, format: str | None = None, overwrite: bool = False
@@ -250,17 +232,6 @@ class Run:
         if groups is not None:
             groups = frame_table(pd.DataFrame({name: list(groups) for name in predictor.domain_columns}))
         return predictor.predict(data, groups).to_frame()
-
-
-def _with_text(flags: dict[str, Any]) -> dict[str, Any]:
-    """`flags` with text in place of paths."""
-    return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in flags.items()}
-
-
-def _reading(method: str, options: dict[str, Any], others: Iterable[str] = ()) -> Config:
-    if unknown := options.keys() - set(OPTIONS):
-        raise UserError(f"{method} has no option '{unknown.pop()}'. It takes {', '.join([*others, *OPTIONS])}.")
-    return Config(**checked(options))
 
 
 def load_run(path: str | os.PathLike[str], *, model: Any = None, device: str = "auto") -> Run:

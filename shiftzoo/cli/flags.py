@@ -18,6 +18,7 @@ READING = [name for name, field in SETTINGS.items() if field.metadata["section"]
 READING = [*(name for name in READING if name != "match_case"), "device"]
 """The settings of a command that applies a run to new rows."""
 RUN_AND_INPUT = {"RUN": "the run's folder", "INPUT": "a table, a folder, an image, a .txt or a .npy file"}
+MODEL_AND_INPUT = RUN_AND_INPUT | {"RUN": "the run's folder, or with --prediction a table of past held-out predictions"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -26,7 +27,7 @@ class Parser(argparse.ArgumentParser):
     Args:
         usage: The command's name, and then the outline of its arguments.
         description: What it does.
-        paths: The name and the help of each positional argument.
+        paths: The name and the help of each positional argument. One in brackets in the `usage` may be left out.
     """
 
     def __init__(self, usage: str, description: str | None, paths: dict[str, str] | None = None) -> None:
@@ -37,7 +38,9 @@ class Parser(argparse.ArgumentParser):
         """That of the flags which only `--help-all` shows."""
         self.add_argument("--help-all", "--help_all", action="store_true", help="show every flag")
         for name, help in (paths or {}).items():
-            self.add_argument(name.lower(), type=Path, metavar=name, help=help)
+            self.add_argument(
+                name.lower(), type=Path, metavar=name, help=help, nargs="?" if f"[{name}]" in usage else None
+            )
 
     def add_options(self, kind: type[Options], more: Collection[str] = ()) -> None:
         """Add a flag for each of the command's own options. Only `--help-all` shows those named in `more`."""

@@ -10,6 +10,7 @@ import numpy as np
 from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.values import convert
+from shiftzoo.data.dataset import Dataset
 from shiftzoo.evaluation.metrics.inputs import Tally, ratio
 
 _VALID = {"recall": "(0, 1]", "precision": "(0, 1]", "cost": "(0, inf)", "threshold": "(0, 1)"}
@@ -49,6 +50,16 @@ class DecisionRule:
         asked, other = figures[self.kind], 1 - figures["flagged"] if self.kind == "recall" else figures["recall"]
         merits = np.where(asked >= self.value - 1e-12, other, asked - 2)
         return np.where(np.isnan(merits), -math.inf, merits)
+
+
+def rule_for(given: str | None, dataset: Dataset) -> str | None:
+    """The rule that `--decide` has `given`, as a run stores it."""
+    if given is None or given.casefold() == "none":
+        return None
+    rule = DecisionRule.parsed(given)
+    if dataset.positive_name is None:
+        raise UserError("--decide sets a threshold between two classes, and this target lacks those. Leave it out.")
+    return f"{rule.kind}={rule.value:g}"
 
 
 def decision_figures(tally: Tally) -> dict[str, Floats]:

@@ -91,22 +91,31 @@ class Expectation:
     small: Distortion
     weights: Floats
     """How much each domain counts. They add up to 1, and are 0 where the score is undefined."""
+    spread: float
+    """The median spread between the domains, on the scale."""
+    metric: Headline
+    worth: float
+    """What turns a result of `_sizes` into a number of rows like the held-out ones."""
 
     @classmethod
-    def of(cls, rows: Outcomes, metric: Headline, domains: Ints, is_new: bool = True) -> "Expectation | None":
+    def of(
+        cls, rows: Outcomes, metric: Headline, domains: Ints, is_new: bool = True, prior: float | None = None
+    ) -> "Expectation | None":
         """`domains` has each row's, from 0. Unless `is_new`, the rows to come are of these same domains.
 
-        The result is None if no domain has a score, or if the metric has no `Scale`.
+        `prior` is the `spread` that other domains had. The result is None if no domain has a score, or if the metric
+        has no `Scale`.
         """
         scale, rng, n_domains = Scale.of(metric), stream(0, "expected"), int(domains.max()) + 1
         if scale is None:
             return None
-        pooled, worth = scale.forward(rows.score(metric)), len(rows) / _sizes(rows, metric, rows.one_group)
+        prior = prior or scale.prior
+        pooled, worth = scale.forward(rows.score(metric)), len(rows) / _sizes(rows, metric, rows.one_group, 1).item()
 
         def measured(g: Ints) -> Floats:
             """Two rows: each domain's score on the scale, which is NaN if it is undefined, and its size."""
             scores = np.maximum(scale.forward(rows.scores(metric, g, n_domains)), pooled - scale.most_below)
-            return np.stack([scores, worth * _sizes(rows, metric, g)])
+            return np.stack([scores, worth * _sizes(rows, metric, g, n_domains)])
 
         scores, sizes = measured(domains)
         is_scored = np.isfinite(scores)
@@ -124,7 +133,7 @@ class Expectation:
         values, noises = scores[is_scored] - small.bias, small.excess * noise / sizes[is_scored]
 
         # Spreads at even steps of the prior's probability, each with the mean and the evidence that follow from it.
-        spreads = is_new * scale.prior * np.exp(PRIOR_WIDTH * special.ndtri(np.linspace(0, 1, 202)[1:-1]))
+        spreads = is_new * prior * np.exp(PRIOR_WIDTH * special.ndtri(np.linspace(0, 1, 202)[1:-1]))
         precisions = 1 / (spreads[:, None] ** 2 + noises)
         totals = precisions.sum(1)
         means = precisions @ values / totals
@@ -134,24 +143,50 @@ class Expectation:
         drawn = rng.choice(len(spreads), N_DRAWS, p=posterior)
         uncertain_means = means[drawn] + rng.normal(size=N_DRAWS) / np.sqrt(totals[drawn])
         # Under the prior's spread, so that a tiny domain gains no weight by a wild score.
-        weights = is_scored / (is_new * scale.prior**2 + noise / sizes)
+        weights = is_scored / (is_new * prior**2 + noise / sizes)
         draws = uncertain_means + spreads[drawn] * rng.standard_t(4, N_DRAWS)
-        return cls(scale, draws, noise, small, weights / weights.sum())
+        return cls(scale, draws, noise, small, weights / weights.sum(), float(np.median(spreads[drawn])), metric, worth)
+
+    def sizes(self, new: Outcomes, g: Ints, n_groups: int) -> Floats:
+        """How many rows like the held-out ones each group of labelled `new` rows is worth."""
+        return self.worth * _sizes(new, self.metric, g, n_groups)
 
     def interval(self, n_rows: float = np.inf) -> tuple[float, float, float]:
         """The median score of a new domain on so many rows, and the two ends of its 90% interval."""
-        share = min(1, self.small.n_rows / n_rows)
-        variance = (1 + share * (self.small.excess - 1)) * self.noise / n_rows
-        noisy = self.draws + stream(0, "expected noise").normal(share * self.small.bias, np.sqrt(variance), N_DRAWS)
-        median, *ends = self.scale.back(np.quantile(noisy, [0.5, 0.05, 0.95])).tolist()
+        median, *ends = self.scale.back(np.quantile(self._scores(n_rows), [0.5, 0.05, 0.95])).tolist()
         return median, min(ends), max(ends)
 
+    def limit(self, n_rows: float, chance: float, least: float) -> float:
+        """The score that a new domain of so many rows does worse than, with this `chance`.
 
-def _sizes(rows: Outcomes, metric: Headline, g: Ints) -> Floats:
+        It lies at `least` this share of the scale's prior spread from the median.
+        """
+        low, median, high = np.quantile(self._scores(n_rows), [chance, 0.5, 1 - chance])
+        margin = least * self.scale.prior
+        ends = self.scale.back(np.array([min(low, median - margin), max(high, median + margin)]))
+        return float(ends.min() if self.metric.higher_is_better else ends.max())
+
+    def density(self, score: float, n_rows: float) -> float:
+        """That of a new domain's `score` on so many rows."""
+        (bias, spread), (low, high) = self._noise(n_rows), self.scale.forward(score + np.array([-1e-4, 1e-4]))
+        ends = special.ndtr((np.array([[low], [high]]) - self.draws - bias) / spread)
+        return float(np.abs(ends[1] - ends[0]).mean() / 2e-4)
+
+    def _noise(self, n_rows: float) -> tuple[float, float]:
+        """The mean and the standard deviation of what so few rows add to a score on the scale."""
+        share = min(1, self.small.n_rows / n_rows)
+        return share * self.small.bias, math.sqrt((1 + share * (self.small.excess - 1)) * self.noise / n_rows)
+
+    def _scores(self, n_rows: float) -> Floats:
+        """Draws of a new domain's score on the scale, if it is taken on so many rows."""
+        return self.draws + stream(0, "expected noise").normal(*self._noise(n_rows), N_DRAWS)
+
+
+def _sizes(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
     """In proportion to how much each group's rows can show."""
-    squares = np.bincount(g, rows.weights**2)
-    sizes = np.bincount(g, rows.weights) ** 2 / np.where(squares > 0, squares, 1)
+    squares = np.bincount(g, rows.weights**2, n_groups)
+    sizes = np.bincount(g, rows.weights, n_groups) ** 2 / np.where(squares > 0, squares, 1)
     if metric.score.needs_classes and rows.task == "classification" and rows.values.shape[1] == 2:
-        shares = np.bincount(g, rows.y) / np.maximum(np.bincount(g), 1)
+        shares = np.bincount(g, rows.y, n_groups) / np.maximum(np.bincount(g, minlength=n_groups), 1)
         sizes = sizes * shares * (1 - shares)
     return np.asarray(np.maximum(sizes, 1e-9))

@@ -1,15 +1,16 @@
 """95% intervals for scores in groups of rows. They allow for the draw of the rows, with the model held fixed.
 
 Accuracy gets Wilson's interval, and the AUROC DeLong's. Other scores get theirs from resampled rows or
-`--keep_together` units, or from 20 batches in a group of 2,000 rows or more. There is none for under 5 units, or for a
-score that needs both classes if the rarer has under 5 rows.
+`--keep_together` units, or from 20 batches in a group of 2,000 rows or more. Resamples of few units vary too little, so
+those intervals are widened. There is none for under 10 units, or for a score that needs both classes if the rarer has
+under 10 rows. For the AUROC, 5 are enough.
 """
 
 import warnings
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from shiftzoo.core.arrays import Floats, Ints, distinct_by_group, positions_by_group
 from shiftzoo.core.randomness import stream
@@ -22,6 +23,7 @@ MANY_UNITS, N_BATCHES = 2000, 20
 N_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLED_ROWS = 400, 30, 4_000_000
 CELLS_AT_ONCE = 200_000
 Z, T_OF_BATCHES = 1.959964, 2.093024
+LEAST_RESAMPLED = 10
 FEW_TEST_ROWS = 20
 """With fewer, the 95% interval of an accuracy near a half is wider than 40 points."""
 
@@ -66,15 +68,16 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
 
     rng, units = stream(0, "intervals"), np.arange(len(rows)) if rows.units is None else rows.units
     n_units = np.bincount(g, minlength=n_groups) if rows.units is None else distinct_by_group(units, g, n_groups)
-    n_units = np.where(has_few_events(rows, metric, g, n_groups), 0, n_units)
+    n_events = _n_events(rows, metric, g, n_groups)
+    n_telling = np.minimum(n_units, n_events)
     ends = np.full((2, n_groups), np.nan)
-    is_large = n_units >= MANY_UNITS
+    is_large = (n_units >= MANY_UNITS) & (n_events >= N_BATCHES * LEAST_UNITS)
     if is_large.any():
         batches = rng.integers(N_BATCHES, size=units.max() + 1)[units]
         each = rows.scores(metric, g * N_BATCHES + batches, n_groups * N_BATCHES).reshape(n_groups, N_BATCHES)
         margins = T_OF_BATCHES * each.std(1, ddof=1) / N_BATCHES**0.5
         ends = np.where(is_large, [scores - margins, scores + margins], ends)
-    is_left = np.isnan(ends[0]) & ~np.isnan(scores) & (n_units >= LEAST_UNITS)
+    is_left = np.isnan(ends[0]) & ~np.isnan(scores) & (n_telling >= LEAST_RESAMPLED)
     left = np.flatnonzero(is_left[g])
     if len(left):
         n_resamples = int(np.clip(MOST_RESAMPLED_ROWS // len(left), FEWEST_RESAMPLES, N_RESAMPLES))
@@ -85,17 +88,37 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
             else:
                 found = scores + np.outer([-Z, Z], np.nanstd(resampled, 0, ddof=1))
         # Where every resample gives the same score, they say nothing of what other rows would.
-        ends = np.where(is_left & (found[0] < found[1]), found, ends)
+        is_left &= found[0] < found[1]
+        found = widened(scores, found, n_telling)
+        if metric.judges_decisions:  # no resample shows a miss if none of the few events was missed
+            found[0] = np.minimum(found[0], scores - 1.5 / np.maximum(n_events, 1))
+        ends = np.where(is_left, found, ends)
     return np.vstack([scores, ends.clip(*metric.score.range)])
 
 
+def widened(scores: Any, ends: Floats, n_units: Any) -> Floats:
+    """The `ends` of an interval from resamples of so many units, moved out by Student's t.
+
+    Losses are skewed, so a unit counts as half a degree of freedom, and the shorter side grows toward the longer.
+    """
+    n, reaches = np.maximum(n_units, 3), np.abs(ends - scores)
+    reaches += (reaches.max(0) - reaches) * np.minimum(1, 50 / n)
+    low, high = reaches * special.stdtrit(n / 2 - 1, 0.975) / Z * np.sqrt(n / (n - 1))
+    return np.stack([scores - low, scores + high])
+
+
 def has_few_events(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Any:
-    """For each group, whether the metric needs both classes and under 5 rows are not of the commonest."""
+    """For each group, whether the metric needs both classes and under 10 rows are not of the commonest."""
+    return _n_events(rows, metric, g, n_groups) < LEAST_RESAMPLED
+
+
+def _n_events(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
+    """Each group's rows that are not of its commonest class. It is infinite if the metric does not need them."""
     if not metric.score.needs_classes or rows.task != "classification":
-        return np.zeros(n_groups, bool)
+        return np.full(n_groups, np.inf)
     n_classes = rows.values.shape[1]
     counts = np.bincount(g * n_classes + rows.y, minlength=n_groups * n_classes).reshape(n_groups, n_classes)
-    return counts.sum(1) - counts.max(1) < LEAST_UNITS
+    return np.asarray(counts.sum(1) - counts.max(1), np.float64)
 
 
 def resampled_scores(

@@ -1,7 +1,7 @@
 """Figures with 95% intervals from each row's influence on them (sandwich estimates).
 
 For the AUROC that is the interval of DeLong et al. 1988. The rows of one `--keep_together` unit count as one draw. An
-interval is withheld where fewer than 5 units have the event, or lack it.
+interval is withheld where fewer than 5 units have the event, or lack it. A correlation needs 10.
 """
 
 import math
@@ -35,7 +35,8 @@ def discrimination(rows: Outcomes) -> Estimate:
         )
         r = np.clip(weights @ (x * y), -1 + 1e-12, 1 - 1e-12)
         influence = weights * (x * y - r * (x**2 + y**2) / 2) / (1 - r**2)
-        return Estimate(*np.tanh(interval(np.arctanh(r), influence, units, units.max() + 1)).tolist())
+        n_units = (units.max() + 1) // 2  # products are skewed, and show their own spread only half as well
+        return Estimate(*np.tanh(interval(np.arctanh(r), influence, units, n_units)).tolist())
     present = np.unique(rows.y)
     if len(present) < 2:
         return Estimate()

@@ -10,7 +10,9 @@ from shiftzoo.core.errors import RunFailed, warn
 from shiftzoo.core.model_names import origin
 from shiftzoo.fitting.blending import OutOfFold, best_weights, with_threshold
 from shiftzoo.fitting.candidates import REFERENCES
+from shiftzoo.fitting.columns import column_report, reliance_of
 from shiftzoo.fitting.deciding import Thresholds
+from shiftzoo.fitting.effects import effects
 from shiftzoo.fitting.estimate import by_fold, parts_of
 from shiftzoo.fitting.findings import FitEvidence
 from shiftzoo.fitting.giveaways import scores_without_giveaways
@@ -61,29 +63,27 @@ def assemble(plan: Plan, study: Path, folder: RunFolder, console: Console, overw
     setup = dataclasses.replace(setup, dataset=dataclasses.replace(setup.dataset, decision_weights=decision_weights))
     predictor = undecided.like(undecided, undecided.state, decision_weights=decision_weights)
 
-    evidence = FitEvidence(held_out, in_domain, parts_of(held_out, plan.folds), plan.headline, weights, thresholds)
+    parts = parts_of(held_out, plan.folds)
+    evidence = FitEvidence(setup.dataset, held_out, in_domain, parts, plan.headline, weights, thresholds)
     rows = train.take(np.concatenate([fold.held_out for fold in plan.folds.each]))
-    found = evidence.findings(predictor, setup.dataset, rows)
-    found |= {
-        "worst_group": plan.headline.worst_group,
+    columns = column_report(setup.dataset, reliance_of(predictor, setup.dataset))
+    compared = parts.rows if held_out.is_shifted else {}
+    found: dict[str, Any] = evidence.findings(predictor) | {
+        "columns": columns,
+        "effects": effects(predictor, setup.dataset, rows, evidence.rows, compared, columns),
         "folds": {"kind": plan.folds.kind, "sentence": plan.folds.sentence()},
         "references": [name for name in titled(REFERENCES) if name in jobs],
         "members": {name: _options(member) for name, (weight, member) in members.items() if weight},
-        "classes": predictor.classes,
-        "positive": plan.dataset.positive_name,
-        "decide": plan.dataset.decide,
-        "decision_weights": decision_weights,
         "failed": failed,
         "unfinished": unfinished,
         "left_out": plan.design.left_out,
         "like_domains": plan.like_domains,
-        "n_rows": len(train),
     }
     if plan.dataset.giveaways and np.isfinite(found["blend"]["expected"]):
         found |= scores_without_giveaways(plan)
     judged = by_fold(held_out, evidence.deciding, judged=True)
     levelled = thresholds.levelled if thresholds else None
-    val = HeldOut(rows, evidence.values, judged, levelled, evidence.parts.numbers(len(rows), others=-1))
+    val = HeldOut(rows, evidence.values, judged, levelled, parts.numbers(len(rows), others=-1))
     return learner.write(setup, predictor, folder, console, val, found)
 
 

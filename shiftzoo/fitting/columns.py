@@ -1,6 +1,7 @@
 """A table's columns: what they hold, which a model leans on, and which differ between domains."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,14 +25,24 @@ LEAST_SHOWN = 10
 """A value that fewer rows have, or lie beyond, is not shown, since it may point to a person."""
 
 
-def column_report(predictor: Predictor, dataset: Dataset) -> list[dict[str, Any]]:
-    """For each column its `reliance` and its `domain_share`, from the training rows, the most relied on first."""
-    if dataset.frozen or not dataset.preprocessing:
+def reliance_of(predictor: Predictor, dataset: Dataset) -> dict[str, float]:
+    """That on each column, in the training rows. There is none unless the model takes a table's columns."""
+    train, columns = dataset.splits["train"], dataset.preprocessing
+    if dataset.frozen or not columns:
+        return {}
+    assert isinstance(train.store, TypedColumns)
+    some = stream(0, "columns").permutation(len(train))[: rows_to_shuffle(len(columns))]
+    shares = reliance(predictor, train.store.take(train.x[some]))
+    return {fitted.column: share for fitted, share in zip(columns, shares.tolist(), strict=True)}
+
+
+def column_report(dataset: Dataset, leaning: Mapping[str, float | None]) -> list[dict[str, Any]]:
+    """For each column of `leaning` that `reliance`, and its `domain_share`; the most relied on first."""
+    if not leaning:
         return []
     train, columns = dataset.splits["train"], dataset.preprocessing
     assert isinstance(train.store, TypedColumns)
     order = stream(0, "columns").permutation(len(train))
-    leaning = reliance(predictor, train.store.take(train.x[order[: rows_to_shuffle(len(columns))]]))
     rows = train.take(order[: max(LEAST_COMPARED_ROWS, COMPARED_CELLS // len(columns))])
     domains = dataset.domains.metadata_to_group(rows.metadata)
     shares = domain_shares(sparse.csr_matrix(matrix_of(rows, "sparse")), domains, train.store.layout.input_edges)
@@ -39,13 +50,14 @@ def column_report(predictor: Predictor, dataset: Dataset) -> list[dict[str, Any]
     listed = [
         {
             "column": fitted.column,
-            "reliance": relied,
+            "reliance": leaning[fitted.column],
             "domain_share": share,
             **_contents(fitted, table.column(i), domains),
         }
-        for i, (fitted, relied, share) in enumerate(zip(columns, leaning.tolist(), shares.tolist(), strict=True))
+        for i, (fitted, share) in enumerate(zip(columns, shares.tolist(), strict=True))
+        if fitted.column in leaning
     ]
-    return sorted(listed, key=lambda column: -column["reliance"])
+    return sorted(listed, key=lambda column: -(column["reliance"] or 0))
 
 
 def _contents(fitted: Encoding, block: Any, domains: Ints) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from shiftzoo.core.settings import Supplied
 from shiftzoo.data.dataset import LABEL, Dataset
 from shiftzoo.data.datasets.catalog import find_dataset, load_dataset
 from shiftzoo.data.folds import Folds, folds_of
-from shiftzoo.evaluation.decision_rule import DecisionRule
+from shiftzoo.evaluation.decision_rule import rule_for
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.fitting.candidates import FEATURIZERS, FOLD_ROWS, REFERENCES, candidates, usual_models
 from shiftzoo.fitting.like_domains import like_domains
@@ -140,12 +140,7 @@ def _rule(given: str | None, dataset: Dataset, earlier: Path | None) -> str | No
     """The rule of `--decide`. If it is not stated again, it stays as in the `earlier` fit's folder."""
     if given is None:
         return json_if_whole(earlier / "summary.json").get("found", {}).get("decide") if earlier else None
-    if given.casefold() == "none":
-        return None
-    rule = DecisionRule.parsed(given)
-    if dataset.positive_name is None:
-        raise UserError("--decide sets a threshold between two classes, and this target lacks those. Leave it out.")
-    return f"{rule.kind}={rule.value:g}"
+    return rule_for(given, dataset)
 
 
 def _loss_for(headline: Headline, earlier: Design | None, folder: Path) -> Settings:

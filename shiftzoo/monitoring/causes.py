@@ -1,22 +1,21 @@
 """Why and where a model errs on labelled new rows, from their signals and those of its source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, binary_unit
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.evaluation.errors import row_losses
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.monitoring.disde import LEAST_ROWS, MOST_ROWS, Decomposition, Side, decompose
-from shiftzoo.monitoring.estimates import loss_trees
 from shiftzoo.monitoring.observed import Sample
 from shiftzoo.monitoring.region import Condition, Region, failing_region
-from shiftzoo.monitoring.source import Source
+from shiftzoo.predictors.boosting import REPEATABLE_TREES, lightgbm_module
 
 MOST_COLUMNS, MOST_FOR_A_PART = 100, 1000
 
@@ -45,15 +44,16 @@ class Causes:
         self,
         sample: Sample,
         summaries: list[Summary],
-        source: Source | None,
+        source: Sample | None,
+        has_source: bool,
         metric: Headline,
-        reliance: dict[str, float],
+        reliance: Mapping[str, float | None],
     ) -> None:
         usable = [k for k, summary in enumerate(summaries) if sample.signals[k].size and not summary.expects_new_values]
-        usable.sort(key=lambda k: -reliance.get(summaries[k].column, 0))
+        usable.sort(key=lambda k: -(reliance.get(summaries[k].column) or 0))
         self._columns = {k: summaries[k] for k in usable[:MOST_COLUMNS]}
-        self._metric, self._was_given_source = metric, source is not None
-        self.source = source.held_out if source and usable and len(source.held_out or ()) >= LEAST_ROWS else None
+        self._metric, self._was_given_source = metric, has_source
+        self.source = source if usable and len(source or ()) >= LEAST_ROWS else None
         """The source's held-out rows, if there are enough."""
         self._source_has_losses = self.source is None or self._has_losses(self.source)
 
@@ -61,14 +61,14 @@ class Causes:
         """The columns' signals side by side."""
         return np.column_stack([sample.signals[position] for position in self._columns]).astype(np.float64)
 
-    def of(self, sample: Sample, is_part: bool) -> tuple[Why, Failure | None]:
-        """Why and where it errs on these labelled rows. One of several parts, such as a period, takes fewer rows."""
+    def of(self, sample: Sample, is_part: bool, splits: bool) -> tuple[Why, Failure | None]:
+        """Where it errs on these labelled rows, and if it `splits` the loss, why. A part takes fewer rows."""
         sample = _counted(sample)
         if not sample or not self._columns or not (self._has_losses(sample) and self._source_has_losses):
             return None, None
         if is_part:
             sample = sample.take(stream(0, "part").permutation(len(sample))[:MOST_FOR_A_PART])
-        return self._why(sample, MOST_FOR_A_PART if is_part else MOST_ROWS), self._failure(sample)
+        return self._why(sample, MOST_FOR_A_PART if is_part else MOST_ROWS) if splits else None, self._failure(sample)
 
     def _losses(self, sample: Sample) -> Floats:
         return row_losses(sample.outcomes, self._metric)
@@ -121,14 +121,11 @@ class Causes:
     def _usual_losses(self) -> Callable[[Floats], Floats]:
         """Shallow trees that are fitted to the source rows' losses."""
         assert self.source is not None
-        return loss_trees(
-            self.matrix(self.source),
-            self._losses(self.source),
-            self.source.outcomes.weights,
-            40,
-            num_leaves=4,
-            min_data_in_leaf=30,
-        )
+        lightgbm, losses = lightgbm_module(), self._losses(self.source)
+        unit = binary_unit(losses)  # LightGBM holds its targets in float32
+        rows = lightgbm.Dataset(self.matrix(self.source), losses / unit, weight=self.source.outcomes.weights)
+        trees = lightgbm.train({"num_leaves": 4, "min_data_in_leaf": 30} | REPEATABLE_TREES, rows, 40)
+        return lambda x: unit * np.asarray(trees.predict(x))
 
 
 def _counted(sample: Sample) -> Sample:

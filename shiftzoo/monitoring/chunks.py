@@ -11,7 +11,7 @@ import pandas as pd
 
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Ints
-from shiftzoo.core.errors import UserError
+from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.pytree import leaves, tree_map
 from shiftzoo.core.threads import one_ahead
 from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
@@ -20,6 +20,7 @@ from shiftzoo.data.io.files import frame_table, table_files
 from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.io.table import Table, match
+from shiftzoo.data.periods import dates_in
 from shiftzoo.monitoring.roles import Roles
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part, domain_of
 from shiftzoo.predictors.base import Predictor
@@ -39,6 +40,11 @@ class Chunk:
         is_sized = isinstance(self.inputs, Table) or is_torch_dataset(self.inputs)
         return len(self.inputs if is_sized else next(leaves(self.inputs)))
 
+    @property
+    def file(self) -> str:
+        """The name of the file that they are from, without its ending."""
+        return _stem(self.table.parts[0][1].source) if self.table else ""
+
     def take(self, rows: Ints) -> "Chunk":
         """The rows at these ascending positions."""
         if len(rows) == len(self):
@@ -57,7 +63,7 @@ class Chunk:
             return chunks[0]
         if chunks[0].table is None:
             return cls(tree_map(lambda *parts: np.concatenate(parts), *(chunk.inputs for chunk in chunks)), None)
-        table = Table.stacked([chunk.inputs for chunk in chunks])
+        table = Table.with_gaps([part for chunk in chunks for part in chunk.inputs.parts])
         return cls(table, table)
 
 
@@ -73,25 +79,48 @@ def chunks_of(
         chunks = [_in_memory(as_pandas(data), roles, reading_for(predictor, reading), as_pandas(y), as_pandas(groups))]
     model = calibrated_part(predictor)
     offsets = domain_of(model.basis) if isinstance(model, AdaptedPredictor) else None
+    has_labels = False
     for chunk in chunks:
-        roles.check(chunk.table)
+        roles.check(chunk.table, labels_too=False)
+        has_labels = has_labels or column_in(chunk.table, roles.targets[0]) is not None
+        if isinstance(chunk.inputs, Table):
+            _fill_in(chunk.inputs, predictor, roles)
         domains = column_in(chunk.table, roles.domain)
         if offsets and domains and match(offsets.column, domains.table.names) is None:  # it has another name here
             domains.table.put(offsets.column, domains.cells.to_pylist())
         yield chunk
+    roles.check(chunk.table, labels_too=not has_labels)  # those of some files may be yet to come
+
+
+def _stem(file: str) -> str:
+    return Path(file.removesuffix(".gz")).stem
+
+
+def _fill_in(table: Table, predictor: Predictor, roles: Roles) -> None:
+    """Add the optional columns that `table` lacks, as empty ones."""
+    absent = [name for name in predictor.optional_columns if match(name, table.names) is None]
+    if not absent:
+        return
+    known = [*(fitted.column for fitted in predictor.encoder.columns), *roles.targets, *roles.fields, roles.time or ""]
+    others = [name for name in table.names if match(name, [*known, *predictor.config.drop]) is None]
+    hint = f" One of these may be the same under another name: {listing(others)}." if others else ""
+    warn(f"There is no column {listing(map(repr, absent))} in {table.parts[0][1].source}, so it counts as empty.{hint}")
+    for name in absent:
+        table.put(name, [""] * len(table))
 
 
 def _on_disk(predictor: Predictor, path: Path, roles: Roles, reading: Config) -> Iterator[Chunk]:
     chunks, made_up = chunks_in(predictor, path, reading)
-    has_several_files = not made_up and len(table_files(str(path))) > 1
+    files = [] if made_up else table_files(str(path))
+    are_domains = len(files) > 1 and not dates_in([_stem(file.name) for file in files])
     for chunk in one_ahead(chunks):
         if not isinstance(chunk, Table):
             yield Chunk(as_inputs(chunk), None)
             continue
         if made_up and path.is_dir():
             _name_by_folders(chunk, Column(chunk, made_up[0]), path, roles, predictor.classes or [])
-        if has_several_files and match(roles.domain, chunk.names) is None and "domain" not in dict(roles.named):
-            chunk.put(roles.domain, [Path(chunk.parts[0][1].source.removesuffix(".gz")).stem] * len(chunk))
+        if are_domains and match(roles.domain, chunk.names) is None and "domain" not in dict(roles.named):
+            chunk.put(roles.domain, [Chunk(chunk, chunk).file] * len(chunk))
         yield Chunk(chunk, chunk)
 
 

@@ -1,4 +1,9 @@
-"""Whether a column of new rows differs from the training rows'. A change must be both large and beyond chance.
+"""Whether a column of new rows differs from the training rows', and by more than the source's own parts do.
+
+A change counts if it is large, beyond chance, and beyond what the source's domains showed among themselves, or its
+periods of about the same length. With few of those, it must lie further beyond. It is drift only if the model leans
+on the column. A broken column always counts. That is one in another unit or stuck at one value; or one with gaps,
+unseen categories or far values that the source hardly had, or that are now in nearly all rows.
 
 Up to 30,000 new rows are sampled, or 2,000 for a network's features. The tests of chance share a level of 1%, and count
 a `--keep_together` unit as one row. Dates, the domain and time columns, and a category that only names the domain are
@@ -10,14 +15,15 @@ Changes:
     another unit: Four quantiles of the absolute values all moved by about one factor of 1.5 or more, or all values are
         ten times training's greatest
     unseen categories, gaps, numbers far outside training's range: The change in their share of the rows, large from 0.1
+    stuck: The same for the share of a number's commonest value, if that is now 90% and was under 50%
     images, text and vectors: The greatest distance along the training features' eight main directions, or away from
         those, large from 0.2
 """
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -27,12 +33,15 @@ from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.odd_values import nameable
 from shiftzoo.data.encoding.signals import PROJECTED
 from shiftzoo.data.encoding.summaries import (
+    Extremes,
     Summary,
     independent_share,
     magnitudes,
     quantiles_of,
     shares_at,
 )
+from shiftzoo.data.encoding.usability import NEARLY_ALL
+from shiftzoo.data.encoding.variation import is_well_outside
 from shiftzoo.monitoring.observed import Sample
 
 LARGE_DISTANCE = 0.2
@@ -42,6 +51,14 @@ LARGE_SHARE = 0.1
 FALSE_ALARMS = 0.01
 """The chance that rows drawn like the training rows pass any of the tests of chance."""
 UNIT_FACTOR, FAR_OUT = 1.5, 6
+_CAUSES = "unit", "unseen", "stuck"
+LEANED_ON = 0.1
+"""The model leans on a column that has this share of the reliance, or half of what the main column has."""
+MARGIN, LEAST_MARGIN = 1.5, 1.0
+"""How far a change must lie beyond the source's greatest: as a share of that, and in standard deviations on top. Both
+are divided by the root of the number of the source's parts."""
+HARDLY_ANY = 0.05
+"""A fault is new if it touched a smaller share than this of the rows of every part of the source."""
 
 
 class Share(NamedTuple):
@@ -76,10 +93,14 @@ class Tail(NamedTuple):
 
 
 class Outside(NamedTuple):
-    """The share of the rows well beyond the `ends` of training's range, or without those `FAR_OUT` from its mean."""
+    """The share of the rows well beyond the `ends` of training's range, or without those `FAR_OUT` from its mean.
+
+    Unless `is_far`, most of them lie within the range's own width of it.
+    """
 
     share: float
     ends: Sequence[float] = ()
+    is_far: bool = True
 
 
 class Factor(NamedTuple):
@@ -88,7 +109,14 @@ class Factor(NamedTuple):
     factor: float
 
 
-Facts = Share | Unseen | Quantiles | Tail | Outside | Factor | None
+class Stuck(NamedTuple):
+    """The share of the rows that have one `value`."""
+
+    share: float
+    value: float
+
+
+Facts = Share | Unseen | Quantiles | Tail | Outside | Factor | Stuck | None
 """What shows a change. A column's values are standardized here. Vectors and texts have nothing to show."""
 
 
@@ -96,12 +124,18 @@ Facts = Share | Unseen | Quantiles | Tail | Outside | Factor | None
 class Change:
     """One way in which a column differs."""
 
-    kind: Literal["distribution", "unit", "range", "unseen", "gaps"]
+    kind: Literal["distribution", "unit", "range", "unseen", "gaps", "stuck"]
     size: float
     """From 0 to 1."""
     is_clear: bool
     """Whether it is large and beyond chance."""
     facts: Facts
+    usual: float = 0.0
+    """The greatest such size among the source's own domains or periods."""
+    is_unusual: bool = False
+    """Whether it is clear, and well beyond that."""
+    is_fault: bool = False
+    """Whether it is what a fault in the data would make."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +146,7 @@ class ColumnDrift:
     changes: list[Change]
     reliance: float | None
     """The column's share of what the model leans on, if that is known."""
+    is_leaned_on: bool
 
     @property
     def column(self) -> str:
@@ -124,12 +159,25 @@ class ColumnDrift:
         return max((change.size for change in self.changes), default=0.0)
 
     @property
+    def usual(self) -> float:
+        """The greatest size of that kind of change among the source's own domains or periods."""
+        return max(self.changes, key=lambda change: change.size).usual if self.changes else 0.0
+
+    @property
+    def unusual(self) -> list[Change]:
+        """Its changes that were not to be expected."""
+        expected = self.summary.expects_new_values
+        return [change for change in self.changes if change.is_unusual and (change.kind == "gaps" or not expected)]
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether it seems empty, stuck, in another unit or spelt anew."""
+        return any(change.is_fault for change in self.unusual)
+
+    @property
     def drifted(self) -> bool:
-        """Whether it has a clear change that was not to be expected."""
-        return any(
-            change.is_clear and (change.kind == "gaps" or not self.summary.expects_new_values)
-            for change in self.changes
-        )
+        """Whether it is broken, or has changed unusually while the model leans on it."""
+        return self.is_broken or (bool(self.unusual) and self.is_leaned_on)
 
 
 @dataclass(frozen=True)
@@ -150,18 +198,34 @@ class Chance:
 
 
 def drift_of(
-    summaries: list[Summary], sample: Sample, unseen: dict[str, Counter[str]], reliance: dict[str, float]
+    summaries: list[Summary],
+    sample: Sample,
+    unseen: dict[str, Counter[str]],
+    reliance: Mapping[str, float | None],
+    span: float | None,
 ) -> list[ColumnDrift]:
     """The changes of each column that can be judged: the drifted ones first, and then by their `reliance`.
 
-    `unseen` has examples of each column's new values.
+    `unseen` has examples of each column's new values, and `span` is how much time the rows cover.
     """
     tested = [(summary, signal) for summary, signal in zip(summaries, sample.signals, strict=True) if signal.size]
     chance, found = Chance(FALSE_ALARMS / (4 * max(1, len(tested))), independent_share(sample.outcomes.units)), []
+    least_reliance = min(LEANED_ON, max(filter(None, reliance.values()), default=0) / 2)
     for summary, signal in tested:
-        changes = sorted(_changes(summary, signal, chance, unseen.get(summary.column, Counter())), key=_rank)
-        found.append(ColumnDrift(summary, changes, reliance.get(summary.column)))
+        changes = _changes(summary, signal, chance, unseen.get(summary.column, Counter()))
+        judged = _against(summary.usual(span), list(changes), chance.rows(signal))
+        share = reliance.get(summary.column)
+        found.append(ColumnDrift(summary, judged, share, share is None or share >= least_reliance))
     return sorted(found, key=lambda drift: (not drift.drifted, -(drift.reliance or 0), -drift.size))
+
+
+def drift_of_predictions(summary: Summary | None, sample: Sample, span: float | None) -> ColumnDrift | None:
+    """The change in the distribution of the model's predictions, if the run has their `summary`."""
+    if summary is None or not sample:
+        return None
+    chance = Chance(FALSE_ALARMS / 4, independent_share(sample.outcomes.units))
+    changes = [own for own in _changes(summary, sample.predicted, chance, Counter()) if own.kind == "distribution"]
+    return ColumnDrift(summary, _against(summary.usual(span), changes, chance.rows(sample)), None, True)
 
 
 def drifted_in(columns: list[ColumnDrift]) -> list[str]:
@@ -169,9 +233,45 @@ def drifted_in(columns: list[ColumnDrift]) -> list[str]:
     return [drift.column for drift in columns if drift.drifted]
 
 
-def _rank(change: Change) -> tuple[bool, bool, float]:
-    """Clear changes come first, and among those the ones that name a cause."""
-    return not change.is_clear, change.kind not in ("unit", "unseen"), -change.size
+def _against(usual: Extremes, changes: list[Change], n_rows: int) -> list[Change]:
+    """The `changes` of so many rows, each set against the source's. Those that matter and name a cause come first."""
+    judged = []
+    for change in changes:
+        size, is_fault = _in_source(change, usual)
+        is_unusual = change.is_clear and (is_fault or _is_beyond(change.size, n_rows, size, usual["n_parts"]))
+        judged.append(replace(change, usual=size, is_unusual=bool(is_unusual), is_fault=bool(is_fault)))
+    return sorted(judged, key=lambda own: (not own.is_unusual, not own.is_clear, own.kind not in _CAUSES, -own.size))
+
+
+def _in_source(change: Change, usual: Extremes) -> tuple[float, bool]:
+    """The greatest size of such a change among the source's parts, and whether this one looks like a fault."""
+
+    def is_new(share: float, most: float) -> bool:
+        return most < HARDLY_ANY or (most < 0.5 and share >= NEARLY_ALL) or (most < NEARLY_ALL and share == 1)
+
+    match change.facts:
+        case Share(now, before, None) if now > before:
+            return max(0, usual["gaps"] - before), is_new(now, usual["gaps"])
+        case Share(_, before, None):
+            return max(0, before - usual["fewest_gaps"]), False
+        case Unseen(share):
+            return usual["unseen"], is_new(share, usual["unseen"])
+        case Outside(share, _, is_far):
+            return max(usual["outside"], usual["distance"]), is_far and is_new(share, usual["outside"])
+        case Stuck():
+            return usual["commonest"], usual["commonest"] < 0.5
+        case Factor(factor):
+            return usual["distance"], max(factor, 1 / factor) > min(usual["factor"] ** 2, 10 * usual["factor"])
+    return usual["distance"], False
+
+
+def _is_beyond(size: float, n_rows: int, usual: float, n_parts: float) -> bool:
+    """Whether a `size` is well beyond the `usual` one. They are compared as shifts between normal curves."""
+    if not n_parts:
+        return True
+    shift = 2 * special.ndtri((1 + min(usual, 1)) / 2)
+    limit = 2 * special.ndtr((shift + (MARGIN * shift + LEAST_MARGIN) / math.sqrt(n_parts)) / 2) - 1
+    return bool(size**2 - (1 - size**2) / n_rows > limit**2)
 
 
 def _changes(summary: Summary, signal: Any, chance: Chance, unseen: Counter[str]) -> Iterator[Change]:
@@ -207,10 +307,10 @@ def _of_share(kind: Any, before: float, n: int, now: float, rows: Any, chance: C
 
 
 def _of_categories(summary: Summary, n: int, values: Any, chance: Chance) -> Change:
-    """The total variation distance, with the rare categories as one."""
+    """The total variation distance, with the categories that are rare both now and in training as one."""
     shares, m = summary.shares, chance.rows(values)
-    common = np.flatnonzero((shares * n >= 10) & (shares * m >= 3))
     own = np.bincount(values.astype(int) - UNSEEN, minlength=len(shares) + 1)[1:] / len(values)
+    common = np.flatnonzero(((shares * n >= 10) & (shares * m >= 3)) | (own * m >= 10))
     before, now = (np.r_[side[common], max(0, 1 - side[common].sum())] for side in (shares, own))
     size, pooled = float(np.abs(now - before).sum() / 2), (n * before + m * now) / (n + m)
     chi_square = n * m / (n + m) * ((now - before) ** 2 / np.maximum(pooled, 1e-12)).sum()
@@ -228,8 +328,13 @@ def _of_numbers(summary: Summary, n: int, values: Any, chance: Chance) -> Iterat
         return
 
     low, high = stored[0, [0, -1]]
-    if share := np.mean(np.abs(values - (low + high) / 2) > 0.6 * (high - low)):
-        yield _of_share("range", 0, n, share, values, chance, Outside(share, (low, high)))
+    if len(outside := values[is_well_outside(values, low, high)]):
+        share, is_far = len(outside) / len(values), np.median(np.abs(outside - outside.clip(low, high))) > high - low
+        yield _of_share("range", 0, n, share, values, chance, Outside(share, (low, high), bool(is_far)))
+    middle, commonest = np.median(values), (stored[2] - stored[1]).max()
+    share = np.mean(values == middle)
+    if share >= NEARLY_ALL and commonest < 0.5:
+        yield replace(_of_share("stuck", commonest, n, share, values, chance, Stuck(share, middle)), size=float(share))
     # A change of unit leaves zeros where they are, and hardly moves a column that is centred on zero.
     sizes, levels = magnitudes(values, summary), [0.3, 0.5, 0.7, 0.9]
     if len(sizes) and summary.n_nonzero:

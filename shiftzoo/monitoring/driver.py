@@ -1,34 +1,30 @@
-"""`shiftzoo evaluate`: everything that can be said of a run on some new rows, as `Findings`.
+"""`shiftzoo evaluate`: everything that can be said of a run on some new rows, as `Findings`."""
 
-With a time column, every figure is also given for each of up to 24 periods. `--fail_on_drift` then judges the last
-period as well as all rows together, and if that has under 50 rows also the last few. Times that the model was trained
-on are not among those.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from shiftzoo.core.arrays import Floats, Ints, positions_by_group
+from shiftzoo.core.arrays import Ints, positions_by_group
 from shiftzoo.data.dataset import LABEL
-from shiftzoo.data.io.dates import period_from
+from shiftzoo.data.io.column import Mask
 from shiftzoo.data.io.table import match
 from shiftzoo.evaluation.errors import errors_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import has_few_events, with_intervals
-from shiftzoo.evaluation.outcomes import Levels, Outcomes
+from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.validation import Validations, class_recalls
+from shiftzoo.monitoring.alarms import Drifts, Judge
 from shiftzoo.monitoring.causes import Causes
 from shiftzoo.monitoring.disde import LEAST_ROWS
-from shiftzoo.monitoring.drift import ColumnDrift, drift_of, drifted_in
-from shiftzoo.monitoring.estimates import LEAST_HELD_OUT, Estimator, estimated_metric
-from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, OtherScore, Ranking
+from shiftzoo.monitoring.drift import drift_of, drift_of_predictions
+from shiftzoo.monitoring.drops import Band, Watch
+from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, Interval, OtherScore, Ranking
 from shiftzoo.monitoring.foresight import Foresight
 from shiftzoo.monitoring.inquiry import Inquiry
-from shiftzoo.monitoring.observed import Sample, observe
+from shiftzoo.monitoring.observed import observe
 from shiftzoo.monitoring.source import trained_on
+from shiftzoo.monitoring.timeline import Timeline
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reliance import needs_more, stored_reliance
@@ -38,11 +34,9 @@ BESIDE_THE_HEADLINE = {
     "multilabel": ("accuracy", "auroc", "brier"),
     "regression": ("rmse", "mae", "r2"),
 }
-MOST_RANKED_CELLS, LATEST_ROWS = 5_000_000, 50
+MOST_RANKED_CELLS = 5_000_000
 FAR_BELOW = 0.1
 """A recall or a specificity has fallen if it is clearly lower by so much."""
-MOST_PERIODS, ROWS_FOR_EACH = 24, 30
-_CALENDAR = {"h": "%Y-%m-%d %H:00", "D": "%Y-%m-%d", "W": "week to %Y-%m-%d", "M": "%Y-%m", "Q": "%Y Q%q", "Y": "%Y"}
 
 
 def headline_of(predictor: Predictor, metric: str | None = None) -> Headline:
@@ -52,6 +46,11 @@ def headline_of(predictor: Predictor, metric: str | None = None) -> Headline:
         return Headline.named(metric, task)
     own = Headline.of_column(predictor.settings.get("val_metric") or "", task) or Headline.named(None, task)
     return Headline("rmse", own.worst_group) if own.metric == "mse" else own
+
+
+def ranking_metric(task: str) -> Headline:
+    """The metric that shows whether a model orders rows rightly, whatever its level."""
+    return Headline("r" if task == "regression" else "auroc")
 
 
 class Evaluation:
@@ -68,23 +67,43 @@ class Evaluation:
         columns = [summary.column for summary in summaries]
         where_and_when = {match(role, columns) for role in (roles.domain, roles.time) if role}
         self.summaries = [replace(own, names_domain=True) if own.column in where_and_when else own for own in summaries]
-        self.new = observe(self.predictor, inquiry.chunks(), roles, summaries)
+        self.new = observe(self.predictor, inquiry.chunks(), roles, self.reference)
         self.rows, self.labelled = self.new.outcomes, self.new.outcomes.take(self.new.is_labelled)
         self.calibrated = calibrated_part(self.predictor)
         self.is_blind = self.calibrated is not self.predictor
         self.reliance = self._reliance()
+        held_out = self.source.held_out if self.source else inquiry.model.held_out
+        self.has_source = bool(self.source or held_out) and not self.is_blind
         self.causes = Causes(
-            self.new.sample, self.summaries, None if self.is_blind else self.source, self.metric, self.reliance
+            self.new.sample,
+            self.summaries,
+            held_out if self.has_source else None,
+            self.has_source,
+            self.metric,
+            self.reliance,
         )
-        self.estimator, self.foresight = self._estimator(), Foresight.of(self.predictor, self.reference, self.metric)
+        self.timeline = Timeline.of(self.new, has_own_clock=roles.time == self.predictor.config.time)
+        self._known_drifts: dict[bytes, Drifts] = {}
+        self.watch = self._watch(self.metric)
+        self.ranking_watch = None
+        if self.labelled and self.labelled.values.size <= MOST_RANKED_CELLS:
+            ranking = ranking_metric(self.rows.task)
+            self.ranking_watch = self.watch if ranking == self.metric else self._watch(ranking)
 
     def findings(self) -> Findings:
         """The results for all rows, for each group and for each period."""
-        new, reference = self.new, self.reference
+        new, reference, g, names = self.new, self.reference, self.timeline.g, self.timeline.names
         (whole,) = self._examined(self.rows.one_group, ["all rows"], is_part=False)
-        g, names = self._period_levels()
+        periods = self._examined(g, names, is_part=True) if names else []
+        watches = filter(None, [self.watch, self.ranking_watch]) if names else ()
+        bands = {watch.metric: watch.bands(g, len(names) + 1)[:-1] for watch in watches}
+        is_learned = np.zeros(len(g), bool)
+        if new.digests is not None:
+            is_learned[new.is_labelled] = trained_on(reference, new.digests[new.is_labelled])
+        of_periods = [(period.drift, period.drift_of_predictions) for period in periods]
+        judge = Judge(new, self.timeline, self._drifts, of_periods, is_learned, reference.last_time)
         can_explain = len(self.labelled) > 0 and len(reference.held_out or ()) >= LEAST_ROWS
-        may_lack_source = self.source is None or isinstance(self.predictor, AdaptedPredictor)
+        may_lack_source = not self.has_source or isinstance(self.predictor, AdaptedPredictor)
         is_rough = any(summary.is_rough for summary in self.summaries)
         other_scores, decided = dict(self._other_scores()), self._held_out_decisions()
         return Findings(
@@ -96,25 +115,30 @@ class Evaluation:
             fallen=self._fallen(decided),
             ranking=self._ranking(other_scores.get("auroc")),
             validation=self._validation(g, names),
-            estimator=self.estimator,
             other_scores=list(other_scores.values()),
             groups=list(self._groups()),
-            periods=self._examined(g, names, is_part=True) if names else [],
-            drifted=list(dict.fromkeys(drifted_in(whole.drift) + self._latest_drift(g, len(names)))),
+            periods=periods,
+            bands=bands,
+            alarms=judge.alarms(self.watch, self.ranking_watch, bands, self.inquiry.roles.domain),
+            files=new.files[1],
             sampled_rows=len(new.sample),
-            n_trained_on=0 if new.digests is None else int(trained_on(reference, new.digests[new.is_labelled]).sum()),
+            n_trained_on=int(is_learned.sum()),
             predicts_medians=self._predicts_medians(),
             is_blind=self.is_blind,
             needs_source=can_explain and self.causes.source is None and may_lack_source,
             summaries="none" if reference.summaries is None else "rough" if is_rough else "whole",
         )
 
+    def _watch(self, metric: Headline) -> Watch:
+        foresight = Foresight(self.predictor, self.reference, metric)
+        return Watch(foresight, self.new, self.timeline, self.inquiry.roles.domain)
+
     def _predicts_medians(self) -> bool:
         if isinstance(self.calibrated, AdaptedPredictor):  # which has moved to what suits the run's metric
             return headline_of(self.predictor).metric == "mae"
         return self.predictor.config.loss_function == "mae"
 
-    def _reliance(self) -> dict[str, float]:
+    def _reliance(self) -> Mapping[str, float | None]:
         """How much the model leans on each column, unless it takes more than a row's inputs."""
         if not self.summaries or needs_more(self.predictor):
             return {}
@@ -128,12 +152,11 @@ class Evaluation:
             scores = with_intervals(self.labelled, self.metric, of_labelled, n_groups)
         n_rows = np.bincount(g, minlength=n_groups).tolist()
         n_labelled = np.bincount(of_labelled, minlength=n_groups).tolist()
-        (value, low, high), estimates = scores.tolist(), self._estimates(g, n_groups).tolist()
-        sizes = [labelled or n for labelled, n in zip(n_labelled, n_rows, strict=True)]
-        expected = self.foresight.intervals(self.rows, self.inquiry.roles.domain, g, sizes)
+        value, low, high = scores.tolist()
+        expected = [_expected(self.watch, band) for band in self.watch.bands(g, n_groups)]
         lacks_events = has_few_events(self.labelled, self.metric, of_labelled, n_groups).tolist()
         return [
-            Group(value[k], low[k], high[k], name, n_rows[k], n_labelled[k], estimates[k], expected[k], lacks_events[k])
+            Group(value[k], low[k], high[k], name, n_rows[k], n_labelled[k], expected[k], lacks_events[k])
             for k, name in enumerate(names)
         ]
 
@@ -141,11 +164,21 @@ class Evaluation:
         """As `_scored`, with the drift and the errors of each."""
         found = []
         for k, group in enumerate(self._scored(g, names)):
-            sample, labelled = (own.take(g[own.positions] == k) for own in (self.new.sample, self.new.labelled_sample))
+            labelled = self.new.labelled_sample.take(g[self.new.labelled_sample.positions] == k)
             rows = self.labelled.take(g[self.new.is_labelled] == k)
-            drift, errors = self._drift(sample), errors_of(rows) if rows.weights.any() else None
-            why, failure = self.causes.of(labelled, is_part)
-            found.append(ExaminedGroup(**vars(group), drift=drift, errors=errors, why=why, failure=failure))
+            errors = errors_of(rows) if rows.weights.any() else None
+            drift, of_predictions = self._drifts(g == k)
+            why, failure = self.causes.of(labelled, is_part, splits=self.source is not None or not is_part)
+            found.append(
+                ExaminedGroup(
+                    **vars(group),
+                    drift=drift,
+                    drift_of_predictions=of_predictions,
+                    errors=errors,
+                    why=why,
+                    failure=failure,
+                )
+            )
         return found
 
     def _held_out(self, metric: Headline) -> HeldOut | None:
@@ -165,14 +198,10 @@ class Evaluation:
         return [name for name, now in class_recalls(self.labelled).items() if now.high < held_out[name] - FAR_BELOW]
 
     def _ranking(self, auroc: OtherScore | None) -> Ranking | None:
-        if auroc is None or not self.leads_with_ranking:
+        if auroc is None or self.ranking_watch is None or not self.leads_with_ranking:
             return None
-        metric = Headline("auroc")
-        foresight = Foresight.of(self.predictor, self.reference, metric)
-        (expected,) = foresight.intervals(
-            self.rows, self.inquiry.roles.domain, self.rows.one_group, [len(self.labelled)]
-        )
-        return Ranking(auroc.score, auroc.low, auroc.high, self._held_out(metric), expected)
+        expected = _expected(self.ranking_watch, self.ranking_watch.bands(self.rows.one_group, 1)[0])
+        return Ranking(auroc.score, auroc.low, auroc.high, self._held_out(self.ranking_watch.metric), expected)
 
     def _validation(self, periods: Ints, names: list[str]) -> Validations | None:
         is_counted = self.labelled.weights > 0
@@ -202,72 +231,26 @@ class Evaluation:
                 yield from self._scored(g, names)
             elif len(names) > 1:  # a row with no label is in none of these groups
                 groups = self._scored(np.where(self.new.is_labelled, g, len(names)), names)
-                yield from (replace(group, estimate=np.nan, expected=None) for group in groups if group.rows)
+                yield from (replace(group, expected=None) for group in groups if group.rows)
 
-    def _estimator(self) -> Estimator | None:
-        held_out, source = self.reference.held_out, self.causes.source
-        if self.new.is_labelled.all() or self.is_blind or held_out is None or len(held_out) < LEAST_HELD_OUT:
-            return None
-        metric = estimated_metric(self.metric, self.rows.task)
-        if source and self.rows.task == "regression":
-            return Estimator(source.outcomes, metric, self.causes.matrix(source))
-        return Estimator(held_out, metric, judged=self.reference.held_out_for(metric))
+    def _drifts(self, rows: Mask) -> Drifts:
+        """Those of the sampled rows under a mask of all rows."""
+        is_taken = rows[self.new.sample.positions]
+        key = is_taken.tobytes()
+        if key not in self._known_drifts:
+            sample, span = self.new.sample.take(is_taken), self.timeline.span(rows)
+            self._known_drifts[key] = (
+                drift_of(self.summaries, sample, self.new.unseen, self.reliance, span),
+                drift_of_predictions(self.reference.predicted, sample, span),
+            )
+        return self._known_drifts[key]
 
-    def _estimates(self, g: Ints, n_groups: int) -> Floats:
-        if self.estimator is None:
-            return np.full(n_groups, np.nan)
-        if self.estimator.method != "DLE":
-            return self.estimator(self.rows, g, n_groups)
-        sample = self.new.sample
-        inputs = self.causes.matrix(sample) if self.causes.source else None
-        return self.estimator(sample.outcomes, g[sample.positions], n_groups, inputs)
 
-    def _drift(self, sample: Sample) -> list[ColumnDrift]:
-        return drift_of(self.summaries, sample, self.new.unseen, self.reliance)
-
-    def _period_levels(self) -> Levels:
-        """A row without a time has the number after the last period's."""
-        times = self.new.times
-        if times is None:
-            return self.rows.one_group, []
-        has_time = ~np.isnan(times)
-        codes, names = periods_of(times[has_time], self.new.times_are_dates)
-        g = np.full(len(times), len(names))
-        g[has_time] = codes
-        return g, names
-
-    def _latest_drift(self, g: Ints, n_periods: int) -> list[str]:
-        """The columns that drifted in the last period after training, or in as many as have enough rows."""
-        is_judged, times, last_time = g < n_periods, self.new.times, self.reference.last_time
-        if times is not None and last_time is not None and self.inquiry.roles.time == self.predictor.config.time:
-            is_judged &= times > last_time
-        sample = self.new.sample.take(is_judged[self.new.sample.positions])
-        if not sample:
-            return []
-        periods = g[sample.positions]
-        firsts = dict.fromkeys([periods.max(), np.sort(periods)[-LATEST_ROWS:][0]])
-        return [name for first in firsts for name in drifted_in(self._drift(sample.take(periods >= first)))]
+def _expected(watch: Watch, band: Band) -> Interval | None:
+    is_known = watch.foresight.is_of_new_domains and not np.isnan(band.median)
+    return Interval(band.median, band.low, band.high) if is_known else None
 
 
 def _interval(rows: Outcomes, metric: Headline) -> tuple[float, float, float]:
     """The score over all `rows`, and the ends of its interval."""
     return tuple(with_intervals(rows, metric, rows.one_group, 1)[:, 0].tolist())
-
-
-def periods_of(times: Floats, are_dates: bool) -> Levels:
-    """Each row's period, and their names in order: the shortest periods of which there are not too many."""
-    most = int(np.clip(len(times) // ROWS_FOR_EACH, 2, MOST_PERIODS))
-    distinct, codes = np.unique(np.floor(times * 24 + 1e-6) if are_dates else times, return_inverse=True)
-    if are_dates:
-        hours = pd.PeriodIndex.from_ordinals(distinct.astype(np.int64), freq="h")
-        for unit, form in _CALENDAR.items():
-            if unit == "h" and not (distinct % 24).any():  # no row has a time of day
-                continue
-            places, periods = hours.asfreq(unit).factorize(sort=True)
-            if len(periods) <= most:
-                return places[codes], [period.strftime(form) for period in periods]
-    elif len(distinct) <= most:
-        return codes, [f"{value:.12g}" for value in distinct]
-    n_periods = min(most, 12)
-    starts = np.unique(np.quantile(times, np.arange(n_periods) / n_periods, method="lower"))
-    return starts.searchsorted(times, "right") - 1, [period_from(start, are_dates) for start in starts]

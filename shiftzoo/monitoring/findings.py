@@ -6,10 +6,11 @@ from typing import Literal
 from shiftzoo.evaluation.errors import Errors
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.validation import Validations
+from shiftzoo.monitoring.alarms import Alarms
 from shiftzoo.monitoring.causes import Failure, Why
 from shiftzoo.monitoring.disde import Decomposition
 from shiftzoo.monitoring.drift import ColumnDrift
-from shiftzoo.monitoring.estimates import Estimator
+from shiftzoo.monitoring.drops import Band
 from shiftzoo.monitoring.inquiry import Inquiry
 
 
@@ -48,12 +49,11 @@ class Ranking(Interval):
 
 @dataclass(frozen=True)
 class Group(Interval):
-    """Some `rows`. The score is of those that are `labelled`, and the `estimate` reads no label."""
+    """Some `rows`. The score is of those that are `labelled`."""
 
     name: str
     rows: int
     labelled: int
-    estimate: float
     expected: Interval | None
     """What the run's held-out rows foresee for a new domain of this size. Its interval is one of 90%."""
     lacks_events: bool
@@ -65,6 +65,7 @@ class ExaminedGroup(Group):
     """A period, or all rows together. It is also searched for drift and for the causes of errors."""
 
     drift: list[ColumnDrift]
+    drift_of_predictions: ColumnDrift | None
     errors: Errors | None
     why: Why
     failure: Failure | None
@@ -90,12 +91,13 @@ class Findings(ExaminedGroup):
     """If the metric is an accuracy that says little of the model."""
     validation: Validations | None
     """Of the labelled rows, with their periods as the parts. Several labels have none."""
-    estimator: Estimator | None
     other_scores: list[OtherScore]
     groups: list[Group]
     periods: list[ExaminedGroup]
-    drifted: list[str]
-    """The columns that drifted in all rows together, and then those that did so only in the latest."""
+    bands: dict[Headline, list[Band]]
+    """For the metric and for the ranking, each period's score beside the interval to expect."""
+    alarms: Alarms
+    files: list[str]
     sampled_rows: int
     n_trained_on: int
     predicts_medians: bool

@@ -1,56 +1,60 @@
-"""What a run's held-out rows foresee for groups of new rows."""
+"""What a run's held-out rows foresee for groups of new rows.
 
-from dataclasses import dataclass
+The interval goes by how much the scores of like groups differed there: a single domain by that of the domains, and a
+month by that of the months, if those differed more than the longer periods did.
+"""
 
 import numpy as np
 
 from shiftzoo.core.arrays import Ints, distinct_by_group
+from shiftzoo.data.periods import step_like, steps_of
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.monitoring.findings import Interval
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
 
 
-@dataclass(frozen=True)
 class Foresight:
-    """The expectations of one metric."""
+    """The expectations of one `metric`. There are none if the held-out rows say nothing of the run's model."""
 
-    usual: Expectation | None = None
-    """For a fit, that of its page."""
-    of_one_domain: Expectation | None = None
-    """If the page's is for several domains together, that for the rows of a single one."""
-
-    @classmethod
-    def of(cls, predictor: Predictor, reference: Reference, metric: Headline) -> "Foresight":
-        """It is empty if the held-out rows say nothing of new ones."""
-        rows, config, fields = reference.held_out_for(metric), predictor.config, predictor.dataset.domain_fields
-        if not rows or calibrated_part(predictor) is not predictor:
-            return cls()
+    def __init__(self, predictor: Predictor, reference: Reference, metric: Headline) -> None:
+        self.metric, config, fields = metric, predictor.config, predictor.dataset.domain_fields
+        self._rows = rows = reference.held_out_for(metric) if calibrated_part(predictor) is predictor else None
+        self._usual: Expectation | None = None
+        self._of_one_domain: Expectation | None = None
+        self._of_steps: dict[float, Expectation | None] = {}
+        self._steps: dict[float, Ints] = {}
+        self.is_of_new_domains = True
+        """False if the held-out rows are of the domains and times that the model trained on."""
+        if not rows:
+            return
         if isinstance(predictor, AdaptedPredictor):  # its held-out rows are of the domain that it serves
-            return cls(Expectation.of(rows, metric, rows.one_group, is_new=False))
-        domains, _ = rows.domains(fields)
-        if config.model != "blend":
-            # Validation rows of the domains that it trained on say nothing of a new one.
-            is_shifted = config.val_domains or (config.time and not config.val_at_random)
-            return cls(Expectation.of(rows, metric, domains) if is_shifted else None)
-        is_new, parts = bool(fields) and config.folds_of == "domains", reference.parts
-        if parts is None:
-            return cls(Expectation.of(rows, metric, domains, is_new))
-        in_part = parts >= 0
-        usual = Expectation.of(rows.take(in_part), metric, parts[in_part], is_new)
-        mixes_domains = config.domain and distinct_by_group(domains[in_part], parts[in_part], parts.max() + 1).max() > 1
-        return cls(usual, Expectation.of(rows, metric, domains, is_new) if mixes_domains else None)
+            spread = (reference.spreads or {}).get(metric.metric)
+            self._usual = Expectation.of(rows, metric, rows.one_group, reference.spreads is not None, spread)
+            return
 
-    def intervals(self, new: Outcomes, domain: str, g: Ints, sizes: list[int]) -> list[Interval | None]:
-        """For each group of the `new` rows, whose domains are in the field `domain`. Each is scored on so many rows."""
-        own = [self.usual] * len(sizes)
-        if self.of_one_domain and domain in new.fields:
-            for k in np.flatnonzero(distinct_by_group(new.fields[domain][0], g, len(sizes)) == 1):
-                own[k] = self.of_one_domain
-        return [
-            Interval(*expectation.interval(size)) if expectation and size else None
-            for expectation, size in zip(own, sizes, strict=True)
-        ]
+        (domains, names), parts = rows.domains(fields), reference.parts
+        is_new = bool(fields) and config.folds_of == "domains"
+        if parts is None:
+            parts = domains
+            if config.model != "blend":
+                self.is_of_new_domains = bool(config.val_domains or (config.time and not config.val_at_random))
+                is_new = self.is_of_new_domains or len(names) > 1
+        in_part = parts >= 0
+        self._usual = Expectation.of(rows.take(in_part), metric, parts[in_part], is_new)
+        if config.domain and distinct_by_group(domains[in_part], parts[in_part], parts.max() + 1).max() > 1:
+            self._of_one_domain = Expectation.of(rows, metric, domains, is_new)
+        if reference.times is not None and is_new:
+            self._steps = steps_of(reference.times)
+            self._part_span = np.ptp(reference.times) / (parts.max() + 1)
+
+    def of_rows(self, is_one_domain: bool, span: float) -> Expectation | None:
+        """That for rows which cover so much time. For a fit's own kind of part, it is that of its page."""
+        own = [self._of_one_domain if is_one_domain and self._of_one_domain else self._usual]
+        if self._rows and self._steps and span < self._part_span / 2:
+            length = step_like(span, list(self._steps))
+            if length not in self._of_steps:
+                self._of_steps[length] = Expectation.of(self._rows, self.metric, self._steps[length])
+            own.append(self._of_steps[length])
+        return max(filter(None, own), key=lambda expectation: expectation.spread, default=None)

@@ -1,4 +1,4 @@
-"""What `evaluate` and `adapt` both begin with: a run, some new rows, and perhaps the run's source."""
+"""What `evaluate` and `adapt` both begin with: a model, some new rows, and perhaps the run's source."""
 
 import dataclasses
 import os
@@ -12,26 +12,51 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.data.io.files import OPTIONS
 from shiftzoo.monitoring.chunks import Chunk, chunks_of
+from shiftzoo.monitoring.observed import Sample
 from shiftzoo.monitoring.roles import Roles
 from shiftzoo.monitoring.source import Source, read_source
 from shiftzoo.options import RowOptions
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
 from shiftzoo.predictors.stored_reference import stored_reference
+from shiftzoo.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """A model, with what is known of its past."""
+
+    path: Path
+    """Its run's folder, or the table that stands in for one."""
+    predictor: Predictor
+    reference: Reference
+    record: dict[str, Any]
+    """The contents of a run's `config.json`."""
+    held_out: Sample | None = None
+    """The reference's held-out rows with their inputs' signals, if those are at hand."""
+
+    @classmethod
+    def of_run(cls, path: Path, predictor: Predictor) -> "Deployed":
+        """The run in the folder `path`, whose predictor this is."""
+        return cls(path, predictor, stored_reference(path, predictor), RunFolder(path).stored_config() or {})
 
 
 @dataclass(frozen=True)
 class Inquiry:
     """`data` and the source are paths, DataFrames, arrays or torch Datasets. `y` and `groups` go with the latter."""
 
-    run: Path
-    predictor: Predictor
+    model: Deployed
     data: Any
     reading: Config
     options: RowOptions
     y: Any = None
     groups: Any = None
     source_y: Any = None
+
+    @property
+    def predictor(self) -> Predictor:
+        """That of the model."""
+        return self.model.predictor
 
     @property
     def roles(self) -> Roles:
@@ -61,7 +86,7 @@ class Inquiry:
 
     def source_and_reference(self) -> tuple[Source | None, Reference]:
         """The run's own rows, if `source` is given, and its reference."""
-        reference, config = stored_reference(self.run, self.predictor), self.predictor.config
+        reference, config = self.model.reference, self.predictor.config
         if self.options.source is None:
             if self.source_y is not None:
                 raise UserError("source_y has the labels of source. Give that too, or leave it out.")

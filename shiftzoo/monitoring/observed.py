@@ -19,12 +19,15 @@ from shiftzoo.data.encoding.signals import blocks_of, signal_of
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.column import Mask, column_in
 from shiftzoo.data.io.table import Piece, Table, match
-from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.outcomes import Levels, Outcomes
 from shiftzoo.evaluation.readouts import readout_of
 from shiftzoo.monitoring.chunks import Chunk
 from shiftzoo.monitoring.roles import Roles, labels_in, times_in, weights_in
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.levels import levels_in
+from shiftzoo.predictors.predicted import signal_of_predictions
+from shiftzoo.predictors.reference import Reference
+from shiftzoo.predictors.wrapper import innermost
 
 MOST_SAMPLED, FEWEST_SAMPLED, MOST_CELLS = 30_000, 2_000, 5_000_000
 
@@ -39,13 +42,21 @@ class Sample:
     positions: Ints
     outcomes: Outcomes
     signals: Signals
+    predicted: Any
+    """The signal of their predictions."""
+
+    @classmethod
+    def of_source(cls, outcomes: Outcomes, signals: Signals) -> "Sample":
+        """Of a source's held-out rows, whose predictions are not judged."""
+        return cls(np.arange(len(outcomes)), outcomes, signals, np.zeros(len(outcomes)))
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def take(self, rows: Any) -> "Sample":
         """The same for those of its rows that a mask or an index picks."""
-        return Sample(self.positions[rows], self.outcomes.take(rows), [signal[rows] for signal in self.signals])
+        signals = [signal[rows] for signal in self.signals]
+        return Sample(self.positions[rows], self.outcomes.take(rows), signals, self.predicted[rows])
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,8 @@ class Observed:
     times: Floats | None
     """With NaN for a gap."""
     times_are_dates: bool
+    files: Levels
+    """The file that each row is from."""
     sample: Sample
     """Drawn from all rows alike."""
     labelled_sample: Sample
@@ -74,17 +87,19 @@ def observe(
     predictor: Predictor,
     chunks: Iterable[Chunk],
     roles: Roles,
-    summaries: list[Summary],
+    reference: Reference,
     unlike_training: bool = False,
 ) -> Observed:
     """Predict for the rows of `chunks`, one chunk at a time. Only the sampled rows get their signals computed.
 
     With `unlike_training` it warns of such values, which `evaluate` reports as drift instead.
     """
+    summaries, model = reference.summaries or [], innermost(predictor)
     rng, unseen = stream(0, "sample"), defaultdict[str, Counter[str]](Counter)
     room = int(np.clip(MOST_CELLS // max(1, len(summaries)), FEWEST_SAMPLED, MOST_SAMPLED))
     parts, pieces, first, n_done = [], [], None, 0
     digests: list[Any] = []
+    files: dict[str, int] = {}
     of_all, of_labelled = _Sampler(), _Sampler()
     odd = OddValueCounts(predictor.encoder.columns)
     for chunk in chunks:
@@ -92,7 +107,8 @@ def observe(
         y, is_labelled = labels_in(chunk.table, len(chunk), roles, predictor)
         rows = predictor.encoder.for_model(as_read)
         values = predictor.predict_encoded(rows, chunk.table).values
-        parts.append((values, y, weights_in(chunk.table, len(chunk), roles), is_labelled))
+        file = np.full(len(chunk), files.setdefault(chunk.file, len(files)))
+        parts.append((values, y, weights_in(chunk.table, len(chunk), roles), is_labelled, file))
         digests.append(row_digests(as_read, y))
         pieces += _slim(chunk.table, [*roles.fields, roles.time, roles.unit])
         first = first or rows
@@ -101,20 +117,23 @@ def observe(
         labelled_keys = np.where(is_labelled, keys, np.inf)
         wanted = np.flatnonzero(of_all.wants(keys, size) | of_labelled.wants(labelled_keys, size))
         if len(wanted):
-            signals = signals_of(predictor, rows.take(wanted), summaries)
-            _count_unseen(unseen, chunk.take(wanted).table, summaries, signals)
-            of_all.add(keys[wanted], [n_done + wanted, *signals], size)
-            of_labelled.add(labelled_keys[wanted], [n_done + wanted, *signals], size)
+            some, table = rows.take(wanted), chunk.take(wanted).table
+            signals = signals_of(predictor, some, summaries)
+            _count_unseen(unseen, table, summaries, signals)
+            own = values[wanted] if model is predictor else model.predict_encoded(some, table).values
+            sampled = [n_done + wanted, signal_of_predictions(reference.predicted, predictor.dataset, own), *signals]
+            of_all.add(keys[wanted], sampled, size)
+            of_labelled.add(labelled_keys[wanted], sampled, size)
         n_done += len(chunk)
 
     odd.warn(unlike_training)
     assert first is not None
-    table = Table(pieces) if pieces else None
+    table = Table.with_gaps(pieces) if pieces else None
     columns = {name: column_in(table, name) for name in roles.fields}
     fields = {name: levels_in(column, predictor) for name, column in columns.items() if column}
     habit = next((fitted.habit for fitted in predictor.dataset.preprocessing if fitted.column == roles.time), None)
     unit, (times, are_dates) = column_in(table, roles.unit), times_in(column_in(table, roles.time, habit))
-    values, y, weights, is_labelled = map(np.concatenate, zip(*parts, strict=True))
+    values, y, weights, is_labelled, file = map(np.concatenate, zip(*parts, strict=True))
     outcomes = Outcomes(readout_of(predictor.dataset), values, y, weights, fields, unit.distinct[0] if unit else None)
     groupings = (tuple(name for name in grouping if name in fields or name == LABEL) for grouping in roles.groupings)
     return Observed(
@@ -124,6 +143,7 @@ def observe(
         [list(grouping) for grouping in dict.fromkeys(groupings) if grouping],
         times,
         are_dates,
+        (file, list(files)),
         of_all.sample(outcomes),
         of_labelled.sample(outcomes),
         unseen,
@@ -145,7 +165,7 @@ class _Sampler:
     def __init__(self) -> None:
         self.keys: Floats = np.zeros(0)
         self.columns: list[Any] = []
-        """The rows' positions, and then their signals."""
+        """The rows' positions, the signal of their predictions, and then their columns' signals."""
 
     def wants(self, keys: Floats, size: int) -> Mask:
         """Which rows with these `keys` would be among the `size` kept."""
@@ -159,8 +179,8 @@ class _Sampler:
         self.keys, self.columns = keys[is_kept], [column[is_kept] for column in columns]
 
     def sample(self, outcomes: Outcomes) -> Sample:
-        positions, *signals = self.columns
-        return Sample(positions, outcomes.take(positions), signals)
+        positions, predicted, *signals = self.columns
+        return Sample(positions, outcomes.take(positions), signals, predicted)
 
 
 def _are_least(keys: Floats, size: int) -> Mask:

@@ -68,9 +68,11 @@ class Roles:
         """The columns that the rows are grouped by."""
         return list(dict.fromkeys(name for fields in self.groupings for name in fields if name != LABEL))
 
-    def check(self, table: Table | None) -> None:
+    def check(self, table: Table | None, labels_too: bool) -> None:
         """Refuse a table that lacks a column which the user named."""
         for flag, name in self.named:
+            if flag == "target" and not labels_too:
+                continue
             if table is None:
                 raise UserError(f"--{flag} names a column, and these rows have none. Leave it out.")
             table.find(name, f"--{flag}")

@@ -85,7 +85,8 @@ def read_source(
         digests = np.sort(np.concatenate(learned))
         reference = dataclasses.replace(reference, training_keys=digests, summaries=summaries, by_position=False)
     signals = [signal[at] for signal in signals_of(predictor, rows, reference.summaries or [])]
-    return Source(train, y[is_drawn], weights[is_drawn], Sample(at, held_out, signals) if held_out else None), reference
+    sample = Sample.of_source(held_out, signals) if held_out else None
+    return Source(train, y[is_drawn], weights[is_drawn], sample), reference
 
 
 def trained_on(reference: Reference, digests: Ints) -> Mask:
@@ -94,7 +95,7 @@ def trained_on(reference: Reference, digests: Ints) -> Mask:
     Different cases can have equal rows. So none counts unless more are equal to training rows than chance explains;
     and where such repeats are common in training, unless these could all have been copied from there.
     """
-    if reference.by_position or reference.training_keys is None:
+    if reference.by_position or reference.training_keys is None or not len(reference.training_keys):
         return np.zeros(len(digests), bool)
     keys, counts = np.unique(reference.training_keys, return_counts=True)
     is_equal, n_single = np.isin(digests, keys), np.isin(digests, keys[counts == 1]).sum()

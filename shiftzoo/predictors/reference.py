@@ -16,11 +16,14 @@ from shiftzoo.data.encoding.inputs import is_matrix
 from shiftzoo.data.encoding.signals import PROJECTED, Featurizer, blocks_of, fit_projection, signal_of
 from shiftzoo.data.encoding.summaries import Summary, summarize
 from shiftzoo.data.encoding.typed import TypedColumns
-from shiftzoo.data.encoding.usability import extremes_of_domains, presence
+from shiftzoo.data.encoding.usability import presence
+from shiftzoo.data.encoding.variation import Variation
+from shiftzoo.data.periods import steps_of
 from shiftzoo.data.splits import SOURCE_SPLITS
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Classes, Gaussian, readout_of
+from shiftzoo.predictors.predicted import summary_of_predictions
 from shiftzoo.predictors.spread import Spread
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
@@ -55,10 +58,21 @@ class Reference:
     """For numbers, the model of how far each row's prediction is likely to be off."""
     mean_prediction: Floats | None = None
     """For a blend, whose held-out predictions are those of other models: its own mean over its training rows."""
-    reliance: dict[str, float] | None = None
-    """For a blend, how much it leans on each column in its training rows."""
+    reliance: dict[str, float | None] | None = None
+    """For a blend or a table of past predictions, how much the model leans on each column, where that is known."""
     goes_by_ranking: bool = False
     """Whether its accuracy could hardly be told from a constant's on the held-out rows of a fit."""
+    predicted: Summary | None = None
+    """Of the predictions of the model before any adaptation."""
+    times: Floats | None = None
+    """With `--time`, where each held-out row's period starts. A typical period has 10 rows or more."""
+    spreads: dict[str, float] | None = None
+    """For a run that was adapted to one period: by metric, how much the scores of its source's periods differed."""
+
+    @property
+    def is_unsure_of_rows(self) -> bool:
+        """Whether it cannot know again all the rows that the model learned from."""
+        return self.by_position or self.training_keys is None or self.lacks_keys
 
     def held_out_for(self, metric: Headline) -> Outcomes | None:
         """The held-out rows to score by `metric`. A threshold would flatter the rows that it was tuned on."""
@@ -78,6 +92,7 @@ class Reference:
         if self.held_out is not None:
             state["held_out"] = {name: value for name, value in vars(self.held_out).items() if name != "readout"}
         state["summaries"] = self.summaries and [summary.record() for summary in self.summaries]
+        state["predicted"] = self.predicted and self.predicted.record()
         if spread := state.pop("spread"):
             state["spread"] = {field.name: getattr(spread, field.name) for field in fields(spread)}
         folder.save(folder.reference, as_arrays(state))
@@ -89,6 +104,8 @@ class Reference:
         if state["held_out"] is not None:
             state["held_out"] = Outcomes(readout_of(dataset), **state["held_out"])
         state["summaries"] = state["summaries"] and [Summary(**record) for record in state["summaries"]]
+        if state.get("predicted"):
+            state["predicted"] = Summary(**state["predicted"])
         if "spread" in state:
             state["spread"] = Spread(**state["spread"])
         return cls(**state)
@@ -104,15 +121,17 @@ def trains_on_val(config: Config) -> bool:
     return config.fold == 0 and config.model != "blend"
 
 
-def reference_of(setup: Setup, values: Floats, featurizer: Featurizer, **by_row: Any) -> Reference:
-    """That of a finished run, given its `Predictions.values` for the `held_out_split`.
+def reference_of(setup: Setup, values: dict[str, Floats], featurizer: Featurizer, **by_row: Any) -> Reference:
+    """That of a finished run, given its `Predictions.values` by split: for the `held_out_split`, and perhaps for train.
 
-    `by_row` has more fields of the result by name, each with an entry for every row of that split.
+    `by_row` has more fields of the result by name, each with an entry for every held-out row.
     """
     dataset, source, split = setup.dataset, setup.source, held_out_split(setup)
     rows, train = dataset.splits[split], dataset.splits["train"]
-    kept = _some(len(rows), MOST_HELD_OUT)
-    held_out = None if trains_on_val(setup.config) else Outcomes.of(dataset, rows, values).take(kept)
+    kept = some_rows(len(rows), MOST_HELD_OUT)
+    held_out = None if trains_on_val(setup.config) else Outcomes.of(dataset, rows, values[split]).take(kept)
+    samples = {name: some_rows(len(own), MOST_HELD_OUT) for name, own in values.items()}
+    predicted = [(dataset.splits[name].take(some), values[name][some]) for name, some in samples.items()]
 
     # An algorithm may have taken some of val's rows to train on.
     taken = np.setdiff1d(source.splits["val"].ids, dataset.splits["val"].ids)
@@ -127,6 +146,8 @@ def reference_of(setup: Setup, values: Floats, featurizer: Featurizer, **by_row:
         summaries_of(dataset, train, _fresh_rows(setup), featurizer),
         None if dataset.times is None else float(dataset.times[trained_on].max()),
         spread=spread,
+        predicted=summary_of_predictions(dataset, predicted),
+        times=None if dataset.times is None else _starts_of_periods(dataset.times[rows.ids[kept]]),
         **{name: own[kept] for name, own in by_row.items() if own is not None},
     )
 
@@ -143,34 +164,41 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
     rows = train.take(stream(0, "summaries").permutation(len(train))[:most])
     blocks, others = blocks_of(dataset, rows, featurizer), None
     if fresh is not None and any(fitted["kind"] in PROJECTED for fitted, _ in blocks):
-        fresh = fresh.take(_some(len(fresh), MOST_PROJECTED))
+        fresh = fresh.take(some_rows(len(fresh), MOST_PROJECTED))
         others = blocks_of(dataset, fresh, featurizer)
     domains = dataset.domains.metadata_to_group(rows.metadata)
 
     def units(some: Rows, start: int = 0) -> Ints | None:
         return None if dataset.units is None else dataset.units[some.ids[start:]]
 
+    variation = Variation(domains, None if dataset.times is None else dataset.times[rows.ids], units(rows))
+
     def summary_of(position: int, fitted: Record, block: Any) -> Summary:
         if fitted["kind"] not in PROJECTED:
             signal = signal_of(fitted, block, None)
             names_domain = fitted["kind"] == "category" and _is_one_to_one(signal, domains)
-            summary = summarize(fitted, signal, None, units(rows))
-            return replace(summary, names_domain=names_domain, extremes=extremes_of_domains(summary, signal, domains))
+            summary = replace(summarize(fitted, signal, None, units(rows)), names_domain=names_domain)
+            return variation.added_to(summary, signal, np.isnan(signal))
         n_fitted = min(MOST_PROJECTED, len(rows) if others else (len(rows) + 1) // 2)
         projection, start = fit_projection(block[:n_fitted]), min(n_fitted, len(rows) - 1)
         rest, own = (others[position][1], units(fresh)) if others and fresh else (block[start:], units(rows, start))
         summary = summarize(fitted, signal_of(fitted, rest, projection), projection, own)
-        return replace(summary, extremes=extremes_of_domains(summary, presence(block), domains))
+        return variation.added_to(summary, signal_of(fitted, block, projection), np.isnan(presence(block)))
 
     return [summary_of(position, *block) for position, block in enumerate(blocks)]
 
 
+def _starts_of_periods(times: Floats) -> Floats | None:
+    length = min(steps_of(times), default=None)
+    return None if length is None else np.floor(times / length + 1e-9) * length
+
+
 def _fresh_rows(setup: Setup) -> Rows | None:
     """Rows like the training rows that were not trained on, if there are enough."""
-    splits, config = setup.dataset.splits, setup.config
+    splits = setup.dataset.splits
     rows, grouper = splits.get("id_val", splits["val"]), setup.dataset.domains
     is_shifted = (grouper.counts(rows.metadata) > 0) & (grouper.counts(splits["train"].metadata) == 0)
-    return None if len(rows) < 30 or is_shifted.any() or config.fold == 0 else rows
+    return None if len(rows) < 30 or is_shifted.any() or np.isin(rows.ids, splits["train"].ids).all() else rows
 
 
 def _digests_by_id(source: Dataset) -> Ints | None:
@@ -190,5 +218,6 @@ def _is_one_to_one(codes: Any, domains: Ints) -> bool:
     return len(pairs) > 1 and bool((pairs.nunique() == len(pairs)).all())
 
 
-def _some(n_rows: int, most: int) -> Ints:
+def some_rows(n_rows: int, most: int) -> Ints:
+    """The ascending positions of up to `most` of so many rows, which are always the same."""
     return np.sort(stream(0, "reference").permutation(n_rows)[:most])

@@ -7,7 +7,7 @@ from shiftzoo.core.errors import listing
 from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.dates import written
-from shiftzoo.monitoring.drift import FAR_OUT, Change, Factor, Outside, Quantiles, Share, Tail, Unseen
+from shiftzoo.monitoring.drift import FAR_OUT, Change, Factor, Outside, Quantiles, Share, Stuck, Tail, Unseen
 from shiftzoo.monitoring.region import Condition
 from shiftzoo.report.prediction_words import in_another_unit
 
@@ -52,6 +52,8 @@ def change_text(change: Change, summary: Summary) -> str:
             return f"{_percent(share)} lie well outside training's range of {shown([low])} to {shown([high])}"
         case Outside(share):
             return f"{_percent(share)} lie over {FAR_OUT} standard deviations from training's mean"
+        case Stuck(share, value):
+            return f"{share:.0%} have the one value {shown([value])}"
         case Factor(factor):
             return in_another_unit(factor)
     return "they are unlike those of the training rows" if change.is_clear else "no clear change"

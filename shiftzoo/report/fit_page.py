@@ -10,37 +10,33 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.fitting.deciding import LEAST_EVENTS
 from shiftzoo.fitting.estimate import MOST_FOR_RANGE
 from shiftzoo.report.fit_charts import fit_charts
-from shiftzoo.report.fit_verdict import opening
+from shiftzoo.report.fit_verdict import figures_of, opening
 from shiftzoo.report.fit_words import (
     Found,
     cautions,
-    is_useless,
     n_scored,
     part_listing,
     score_range,
     score_sentences,
+    subject,
     worst_first,
 )
 from shiftzoo.report.tables import TextTable, figure, percent
 from shiftzoo.report.validation_table import validation_table
-from shiftzoo.runs.migrations import upgraded_fit
 
 MOST_LISTED = 100
 
 
 def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
     """The variables of the page's template."""
-    goal, giveaways = upgraded_fit(summary["found"]), summary.get("giveaways", [])
-    goal["weight"] = config.get("weight")
-    found = goal | goal["ranking"] | {"goal": goal}
-    if is_useless(found):
-        found |= {"effects": [], "thresholds": []}
+    found, giveaways = figures_of(config, summary), summary.get("giveaways", [])
     leading, is_alarming = opening(found, summary)
     new_rows = ["shiftzoo", "predict", str(folder), "NEW_ROWS", "--output", "predictions.csv"]
     return {
         "title": "your data" if config["dataset"] == FROM_PYTHON else Path(config["dataset"]).name,
         "leading": leading,
         "is_alarming": is_alarming,
+        "is_given": found["is_given"],
         "verdict": score_sentences(found),
         "warnings": [message for message in summary.get("warnings", []) if message != giveaway_warning(giveaways)],
         "cautions": cautions(found, summary),
@@ -77,10 +73,9 @@ def fit_page(folder: Path, config: dict[str, Any], summary: dict[str, Any]) -> d
 def _validation(found: Found) -> TextTable | None:
     if not found["validation"]:
         return None
-    remark = (
-        "A figure without an interval is drawn hollow. All together mixes the folds' models, whose levels differ, so "
-        "it can rank worse than each of them."
-    )
+    remark = "A figure without an interval is drawn hollow."
+    if not found["is_given"]:
+        remark += " All together mixes the folds' models, whose levels differ, so it can rank worse than each of them."
     predicts_medians = found["verdict"]["loss"] == "mae"
     return validation_table(
         found["validation"], found["unit"], found["positive"], found["weight"], predicts_medians, remark
@@ -117,13 +112,16 @@ def _thresholds(found: Found) -> TextTable | None:
         ]
         for row in thresholds
     ]
+    levelled = (
+        " So that the thresholds suit the final model, each fold's probabilities were first moved to its level: they "
+        "are the levelled_prob of val_pred.csv. That removes part of each domain's miss in level, so these figures are "
+        "kinder than the ones above. The two least figures are with or without that move."
+    )
     caption = (
         f"What followed, held out, from flagging the rows whose probability of '{found['positive']}' is over a "
-        f"threshold, with 95% intervals.{_by_weight(found)} So that the thresholds suit the final model, each fold's "
-        "probabilities were first moved to its level: they are the levelled_prob of val_pred.csv. That removes part of "
-        "each domain's miss in level, so these figures are kinder than the ones above. The two least figures "
-        f"show how much worse a new domain may do. Each is that of the worst {found['unit']} with {LEAST_EVENTS} or "
-        "more rows of the class, with or without that move. "
+        f"threshold, with 95% intervals.{_by_weight(found)} The two least figures show how much worse a new domain may "
+        f"do. Each is that of the worst {found['unit']} with {LEAST_EVENTS} or more rows of the class."
+        f"{'' if found['is_given'] else levelled} "
         "The net benefit counts the rows found, less the false alarms times the threshold's odds, in 1,000 rows. "
         "Beside it is that of flagging all rows or none. To set a threshold, run the same command with --decide "
         f"threshold={thresholds[len(thresholds) // 2]['threshold']:.4g} or the like, which trains nothing again."
@@ -150,7 +148,7 @@ def _effects(found: Found) -> TextTable | None:
 
 
 def _parts(found: Found) -> TextTable:
-    shown = {"blend": found["blend"]} | {name: found["candidates"][name] for name in found["references"]}
+    shown = {subject(found): found["blend"]} | {name: found["candidates"][name] for name in found["references"]}
     columns = {
         name: [figure(score, found["blend"]["expected"]) for score in own["parts"]] for name, own in shown.items()
     }
@@ -158,7 +156,9 @@ def _parts(found: Found) -> TextTable:
     if verdict := found["verdict"]:
         loss = Headline(verdict["loss"]).score.row_loss
         changes = (ours / constant - 1 if constant else None for ours, constant in verdict["in_parts"])
-        columns[f"blend's {loss} against the constant's"] = ["-" if own is None else f"{own:+.1%}" for own in changes]
+        columns[f"{subject(found)}'s {loss} against the constant's"] = [
+            "-" if own is None else f"{own:+.1%}" for own in changes
+        ]
         caption += f" The verdict goes by the {loss}, of which less is better."
     sizes = [f"{n:,}" for n in found["parts"].values()]
     rows = list(map(list, zip(found["parts"], sizes, *columns.values(), strict=True)))
@@ -182,9 +182,14 @@ def _decision_table(found: Found) -> TextTable | None:
     caption = (
         f"Recall is the share of the rows of '{name}' that it flagged, specificity the share of the others that "
         f"it did not, and precision the share of its flags that were right.{_by_weight(found)} "
-        "Any threshold was set on the other folds. "
-        + ("It goes by the levelled probabilities." if found["decide"] else "The probabilities are not levelled here.")
+        "Any threshold was set on the other folds."
     )
+    if not found["is_given"]:
+        caption += (
+            " It goes by the levelled probabilities."
+            if found["decide"]
+            else " The probabilities are not levelled here."
+        )
     return TextTable(
         caption,
         [found["unit"], "rows", f"rows of '{name}'", "recall", "specificity", "precision", "share flagged"],
@@ -230,9 +235,12 @@ def _columns(found: Found) -> TextTable | None:
             values = f"{median} ({low} to {high})"
         shares = (percent(column.get(key), 0) for key in ("missing", "most_missing", "reliance", "domain_share"))
         rows.append([column["column"], column.get("kind", ""), values, *shares])
+    how = "how far the predictions move when a column is shuffled"
+    if found["is_given"]:
+        how = "how much a column serves boosted trees that imitate the predictions"
     caption = (
-        "Its values are the median and the quartiles, or the commonest categories. Reliance is how far the predictions "
-        "move when a column is shuffled, as its share among all columns. Beside it is the share of the column's "
+        "Its values are the median and the quartiles, or the commonest categories. Reliance is "
+        f"{how}, as its share among all columns. Beside it is the share of the column's "
         "variance that lies between the domains. Where both are high, the model may have learned the domain."
         + (f" {len(rows) - MOST_LISTED:,} more are in summary.json." if len(rows) > MOST_LISTED else "")
     )

@@ -8,11 +8,25 @@ from shiftzoo.core.errors import listing
 from shiftzoo.data.encoding.suspects import giveaway_warning
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.fitting.verdict import Verdict
-from shiftzoo.report.fit_words import Found, part_name, test_scores
+from shiftzoo.report.fit_words import Found, cautions, is_useless, part_name, score_sentences, test_scores
 from shiftzoo.report.tables import figure
+from shiftzoo.runs.migrations import upgraded_fit
 
 MOST_NAMED = 3
 ADAPT = "label some rows of the new domain, and give them to 'shiftzoo evaluate' and 'shiftzoo adapt'"
+
+
+def figures_of(config: dict[str, Any], summary: dict[str, Any]) -> Found:
+    """Those that a fit's page is made from."""
+    goal: Found = upgraded_fit(summary["found"]) | {"weight": config.get("weight")}
+    found: Found = goal | goal["ranking"] | {"goal": goal}
+    return found | {"effects": [], "thresholds": []} if is_useless(found) else found
+
+
+def sentences_of(config: dict[str, Any], summary: dict[str, Any]) -> dict[str, list[str]]:
+    """The `verdict` of the page, and its cautions as `notes`."""
+    found = figures_of(config, summary)
+    return {"verdict": [*opening(found, summary)[0], score_sentences(found)], "notes": cautions(found, summary)}
 
 
 def opening(found: Found, summary: dict[str, Any]) -> tuple[list[str], bool]:

@@ -30,6 +30,11 @@ def is_useless(found: Found) -> bool:
     return found["verdict"] is not None and found["verdict"]["kind"] == "none"
 
 
+def subject(found: Found) -> str:
+    """What the page is about."""
+    return "model" if found["is_given"] else "blend"
+
+
 def cautions(found: Found, summary: dict[str, Any]) -> list[str]:
     """What else a reader of the verdict should know."""
     goal = found["goal"]
@@ -57,15 +62,15 @@ def score_sentences(found: Found) -> str:
     among = f"the middle 80% of the {n} {unit}s" if n > MOST_FOR_RANGE else f"the {counted(n, unit)}"
     like = blend["expected"]
     others = [f"the {name} gets {figure(found['candidates'][name]['expected'], like)}" for name in found["references"]]
-    subject = f"among the {unit}s held out" if found["is_of_worst"] else f"to expect {where}"
+    which = f"among the {unit}s held out" if found["is_of_worst"] else f"to expect {where}"
     spread = f"with a range of {score_range(blend, like)} over {among}"
     if ends := found["interval"]:
         spread = f"with a 90% interval of {figure(ends[0], like)} to {figure(ends[1], like)}"
     return str(
-        f"The {metric} {subject} is {figure(blend['expected'])}, {spread}."
+        f"The {metric} {which} is {figure(blend['expected'])}, {spread}."
         + (
             f" On rows like those that it trained on, it is {figure(blend['in_domain'], like)}."
-            if kind != "rows"
+            if kind != "rows" and not found["is_given"]
             else ""
         )
         + (f" For scale, {' and '.join(others)}." if others else "")
@@ -94,8 +99,9 @@ def _limits(found: Found) -> Iterator[str]:
     for name in found["references"]:
         theirs, is_the_blend = found["candidates"][name]["expected"], found["candidates"][name]["weight"] == 1
         if None not in (ours, theirs) and sign * ours <= sign * theirs and not is_the_blend:
-            said = f"On the folds, the blend does not beat the {name}, though with so few folds that may be chance."
-            is_linear = learners().name_of(name) == "ridge"
+            said = f"On the folds, the {subject(found)} does not beat the {name}"
+            said += ", though with so few folds that may be chance."
+            is_linear = name != "constant" and learners().name_of(name) == "ridge"
             yield said + (" For a linear model, fit with --models ridge into a new --log_dir." if is_linear else "")
     worst = next(iter(worst_first(found)), None)
     if worst and found["group_sizes"][worst] < FEW_TEST_ROWS:
@@ -107,12 +113,13 @@ def _limits(found: Found) -> Iterator[str]:
         gains_elsewhere = not found["verdict"] or found["verdict"]["kind"] == "beats"
         is_of_one_domain = gains_elsewhere and found["folds"]["kind"] != "rows" and not found["worst_group"]
         yield f"{said}{advice}." if is_of_one_domain else f"{said}."
-    leaned_on = (column for column in found["columns"] if column["reliance"] > LEANED_ON)
+    columns = [column for column in found["columns"] if column["reliance"]]
+    leaned_on = (column for column in columns if column["reliance"] > LEANED_ON)
     if risky := [column["column"] for column in leaned_on if (column["domain_share"] or 0) > DIFFERS]:
         yield f"It leans on columns that differ much between domains, so check them in a new one: {listing(risky)}."
     patchy = [
         column["column"]
-        for column in found["columns"]
+        for column in columns
         if column["reliance"] > LEANED_ON / 2
         and column.get("most_missing", 0) > column.get("missing", 0) + MOSTLY_MISSING
     ]
@@ -141,7 +148,7 @@ def _decisions(found: Found, summary: dict[str, Any]) -> Iterator[str]:
         yield _how_it_decided(found, overall)
     if found["title"].endswith("F1") and len(found["classes"]) > 2:
         yield "The F1 is the mean of each class's."
-    if summary["splits"]["train"].get("worst_class_acc") == 0 and not overall:
+    if summary["splits"].get("train", {}).get("worst_class_acc") == 0 and not overall:
         yield "It gets no training row of some class right. If that class matters, try --metric balanced_accuracy."
     weights = found["decision_weights"]
     if weights and len(weights) == 2:

@@ -1,6 +1,5 @@
 """The pictures of an evaluation's page, each as SVG in a data URL."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
@@ -8,19 +7,19 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from shiftzoo.evaluation.errors import Errors
-from shiftzoo.monitoring.drift import LARGE_DISTANCE, ColumnDrift, drifted_in
+from shiftzoo.monitoring.drift import ColumnDrift
 from shiftzoo.monitoring.findings import Findings, Group
 from shiftzoo.report.monitoring_words import loss_title
 from shiftzoo.report.svg import BLUE, GREY, ORANGE, STYLE, svg_url
 
-MOST_LINES, MOST_CLASSES = 30, 15
+MOST_LINES, MOST_CLASSES, MOST_MARKED = 30, 15, 10
 
 
 def evaluation_charts(found: Findings, groups: list[Group]) -> dict[str, str]:
     """Those that there is something to show in, by name. `groups` are in the order to show."""
     figures = {}
     with matplotlib.rc_context(STYLE):
-        if np.isfinite([[group.score, group.estimate] for group in groups]).any():
+        if np.isfinite([group.score for group in groups]).any():
             figures["groups"] = _groups(found, groups[:MOST_LINES])
         if found.errors:
             figures["errors"] = _errors(found.errors)
@@ -42,30 +41,15 @@ def _lines(names: list[str], **options: Any) -> tuple[Figure, Any, Any]:
     return figure, axes, places
 
 
-def _series(found: Findings, parts: Sequence[Group]) -> tuple[Any, Any, float | None, str]:
-    """What to draw of `parts`: the scores with their two ends, the estimates, the held-out score, and the metric.
-
-    Estimates share an axis with the scores only if they are of the same metric, and are otherwise None.
-    """
-    *scores, estimates = np.array([[part.score, part.low, part.high, part.estimate] for part in parts]).T
-    estimator = found.estimator
-    if estimator and (estimator.metric == found.metric or not found.labelled):
-        return scores, estimates, estimator.held_out_score, estimator.metric.title
-    return scores, None, found.held_out.score if found.held_out else None, found.metric.title
-
-
 def _groups(found: Findings, groups: list[Group]) -> Figure:
-    (scores, lows, highs), estimates, before, metric = _series(found, groups)
+    scores, lows, highs = np.array([[group.score, group.low, group.high] for group in groups]).T
     figure, axes, places = _lines([group.name for group in groups])
-    if found.labelled:
-        axes.hlines(places, lows, highs, BLUE)
-        axes.scatter(scores, places, c=BLUE, zorder=3, label="with labels")
-    if estimates is not None:
-        axes.scatter(estimates, places, c=ORANGE, marker="x", label="estimated")
-    if before is not None:
-        axes.axvline(before, color=GREY, linestyle="--", label="held out")
-    axes.set_xlabel(metric)
-    figure.legend(loc="outside right upper", frameon=False)
+    axes.hlines(places, lows, highs, BLUE)
+    axes.scatter(scores, places, c=BLUE, zorder=3)
+    if found.held_out:
+        axes.axvline(found.held_out.score, color=GREY, linestyle="--", label="held out")
+        figure.legend(loc="outside right upper", frameon=False)
+    axes.set_xlabel(found.metric.title)
     return figure
 
 
@@ -123,29 +107,48 @@ def _drift(columns: list[ColumnDrift]) -> Figure:
     left.barh(
         places, [column.size for column in columns], color=[ORANGE if column.drifted else GREY for column in columns]
     )
-    left.axvline(LARGE_DISTANCE, color="black", linewidth=0.8, linestyle="--")
-    left.set(xlabel="size of the change", xlim=(0, 1))
+    left.scatter([column.usual for column in columns], places, c="black", marker="|", zorder=3)
+    left.set(xlabel="size of the change; a stroke marks the most in the source", xlim=(0, 1))
     right.barh(places, [column.reliance or 0 for column in columns], color=BLUE)
     right.set_xlabel("share of the model's reliance")
     return figure
 
 
 def _periods(found: Findings) -> Figure:
-    periods = found.periods
-    (scores, lows, highs), estimates, before, metric = _series(found, periods)
-    figure, places = Figure((9.5, 4.2), layout="constrained"), np.arange(len(periods))
-    above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-    if found.labelled:
-        above.vlines(places, lows, highs, BLUE, alpha=0.5)
-        above.plot(places, scores, "o-", color=BLUE, label="with labels")
-    if estimates is not None:
-        above.plot(places, estimates, "x-", color=ORANGE, label="estimated")
-    if before is not None:
-        above.axhline(before, color=GREY, linestyle="--", label="held out")
-        figure.legend(loc="outside right upper", frameon=False)
-    above.set_ylabel(metric)
-    below.bar(places, [len(drifted_in(period.drift)) for period in periods], color=ORANGE)
-    below.set_ylabel("drifted")
-    below.locator_params(axis="y", integer=True)
-    below.set_xticks(places, [period.name for period in periods], rotation=45, ha="right")
+    """Each period's score inside its band, then any ranking's, and then a line for each column that ever drifted."""
+    periods, marks = found.periods, _marks(found)
+    is_ranked = bool(found.ranking) or any(drop.metric != found.metric for drop in found.alarms.drops)
+    metrics = list(found.bands)[: 1 + is_ranked]
+    heights = [2.4] * len(metrics) + ([0.2 + 0.22 * len(marks)] if marks else [])
+    figure, places = Figure((9.5, 1 + sum(heights)), layout="constrained"), np.arange(len(periods))
+    panels = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
+    for axes, metric in zip(panels, metrics, strict=False):
+        scores, lows, highs = np.array([[own.score, own.low, own.high] for own in found.bands[metric]]).T
+        is_worse = scores < lows if metric.higher_is_better else scores > highs
+        axes.bar(places, highs - lows, 1, lows, color=BLUE, alpha=0.15, label="90% interval to expect")
+        axes.plot(places, scores, "o-", color=BLUE, label="score")
+        axes.plot(places[is_worse], scores[is_worse], "o", color=ORANGE, markersize=9, label="worse than expected")
+        axes.use_sticky_edges = False
+        axes.set_ylabel(metric.title)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    if marks:
+        for line, own in enumerate(marks.values()):
+            for is_broken, marker in ((True, "X"), (False, "s")):
+                some = [place for place in own if own[place] == is_broken]
+                panels[-1].scatter(some, [-line] * len(some), 60, ORANGE if is_broken else GREY, marker=marker)
+        panels[-1].set_yticks(-np.arange(len(marks)), [name[:24] for name in marks])
+        panels[-1].set_ylim(0.4 - len(marks), 0.6)
+        panels[-1].set_title("a cross: broken; a square: drifted", fontsize=9, loc="left")
+    named = places[::-1][:: 1 + len(places) // MOST_LINES]
+    panels[-1].set_xticks(named, [periods[k].name[-24:] for k in named], rotation=45, ha="right")
     return figure
+
+
+def _marks(found: Findings) -> dict[str, dict[int, bool]]:
+    """For some columns, the periods in which they drifted, and whether they were broken. The latest come first."""
+    marks: dict[str, dict[int, bool]] = {}
+    for place, period in reversed(list(enumerate(found.periods))):
+        for drift in filter(None, [*period.drift, period.drift_of_predictions]):
+            if drift.drifted:
+                marks.setdefault(drift.column, {})[place] = drift.is_broken
+    return dict(list(marks.items())[:MOST_MARKED])

@@ -3,38 +3,45 @@
 from dataclasses import asdict
 from typing import Any
 
+from shiftzoo.adaptation.advice import Advice
 from shiftzoo.evaluation.validation import Validations
+from shiftzoo.monitoring.alarms import Alarms
 from shiftzoo.monitoring.disde import Decomposition
 from shiftzoo.monitoring.drift import ColumnDrift, drifted_in
-from shiftzoo.monitoring.estimates import Estimator
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group
+from shiftzoo.report.advice_words import drop_sentence
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.monitoring_words import loss_title, notes, verdict, withheld
 
 _SCORE = "score", "low", "high"
 
 
-def as_plain_data(found: Findings) -> dict[str, Any]:
+def as_plain_data(found: Findings, advice: Advice) -> dict[str, Any]:
     """The figures, and the sentences about them."""
     inquiry, loss = found.inquiry, loss_title(found)
     return {
-        "verdict": verdict(found),
-        "run": str(inquiry.run),
+        "verdict": verdict(found, advice),
+        "action": advice.action,
+        "alarms": _alarms(found.alarms),
+        "labels_wanted": advice.n_labels if advice.action == "label" else None,
+        "adapting": {"n_labels": advice.n_adapted, "gains": advice.gains} if advice.gains else None,
+        "run": str(inquiry.model.path),
         "input": inquiry.name,
         "source": inquiry.source_name,
         "metric": found.metric.score.title,
         "positive": found.inquiry.predictor.dataset.positive_name,
         "higher_is_better": found.metric.higher_is_better,
-        **_figures(found),
+        **_figures(found, found),
         "held_out": found.held_out and _picked(found.held_out, "of", "rows", *_SCORE),
-        "estimator": found.estimator and _estimator(found.estimator),
+        "held_out_decisions": found.held_out_decisions,
         "other_scores": [_picked(other, "metric", *_SCORE, "held_out") for other in found.other_scores],
-        "groups": [{"group": group.name, **_figures(group)} for group in found.groups],
+        "groups": [{"group": group.name, **_figures(group, found)} for group in found.groups],
         **_errors(found, loss),
         "validation": found.validation and _validation(found.validation),
         "drift": list(map(_drift, found.drift)),
-        **_picked(found, "drifted", "sampled_rows"),
-        "periods": [_period(period, loss) for period in found.periods],
+        "drifted": found.alarms.columns,
+        "sampled_rows": found.sampled_rows,
+        "periods": [_period(period, found) for period in found.periods],
         "notes": list(notes(found)),
     }
 
@@ -43,9 +50,10 @@ def _picked(record: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(record, name) for name in names}
 
 
-def _figures(group: Group) -> dict[str, Any]:
+def _figures(group: Group, found: Findings) -> dict[str, Any]:
     expected = group.expected and asdict(group.expected)
-    return _picked(group, "rows", "labelled", *_SCORE, "estimate") | {"expected": expected}
+    guess = None if found.is_blind or found.labelled == found.rows else group.expected or found.held_out
+    return _picked(group, "rows", "labelled", *_SCORE) | {"expected": expected, "estimate": guess and guess.score}
 
 
 def _validation(figures: Validations) -> dict[str, Any]:
@@ -53,22 +61,28 @@ def _validation(figures: Validations) -> dict[str, Any]:
     return {"periods": plain["parts"]} | {name: plain[name] for name in ("is_ratio", "all", "groups", "classes")}
 
 
-def _estimator(estimator: Estimator) -> dict[str, Any]:
-    usual, worst = estimator.measured_errors
-    return {
-        "method": estimator.method,
-        "metric": estimator.metric.score.title,
-        "held_out": estimator.held_out_score,
-        "usual_error": usual,
-        "worst_error": worst,
-        "error_is_factor": estimator.method == "DLE",
-    }
+def _alarms(alarms: Alarms) -> list[dict[str, Any]]:
+    drifted = [
+        {
+            "flag": "fail_on_drift",
+            "kind": "predictions" if own.is_of_predictions else "broken" if own.drift.is_broken else "drift",
+            "column": None if own.is_of_predictions else own.drift.column,
+            **_picked(own, "where", "since"),
+            "text": change_text(own.drift.unusual[0], own.drift.summary),
+        }
+        for own in alarms.drifted
+    ]
+    drops = [
+        {"flag": "fail_on_drop", **vars(drop), "metric": drop.metric.score.title, "text": drop_sentence(drop)}
+        for drop in alarms.drops
+    ]
+    return drifted + drops
 
 
-def _period(period: ExaminedGroup, loss: str) -> dict[str, Any]:
+def _period(period: ExaminedGroup, found: Findings) -> dict[str, Any]:
     drifted = [column for column in period.drift if column.drifted]
     drift = {"drifted": drifted_in(drifted), "drift": list(map(_drift, drifted))}
-    return {"period": period.name} | _figures(period) | drift | _errors(period, loss)
+    return {"period": period.name} | _figures(period, found) | drift | _errors(period, loss_title(found))
 
 
 def _errors(part: ExaminedGroup, loss: str) -> dict[str, Any]:
@@ -90,8 +104,9 @@ def _errors(part: ExaminedGroup, loss: str) -> dict[str, Any]:
 
 def _drift(drift: ColumnDrift) -> dict[str, Any]:
     changes = [
-        {"kind": own.kind, "size": own.size, "is_clear": bool(own.is_clear), "text": change_text(own, drift.summary)}
+        _picked(own, "kind", "size", "usual", "is_unusual")
+        | {"is_clear": bool(own.is_clear), "text": change_text(own, drift.summary)}
         for own in drift.changes
     ]
     more = {"is_expected": drift.summary.expects_new_values, "changes": changes, "reliance": drift.reliance}
-    return _picked(drift, "column", "size", "drifted") | more
+    return _picked(drift, "column", "size", "drifted", "is_broken") | more

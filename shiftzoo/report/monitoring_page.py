@@ -9,8 +9,9 @@ from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.text import folders_in
 from shiftzoo.evaluation.errors import CalibrationCurve, Errors
-from shiftzoo.monitoring.drift import LARGE_DISTANCE, LARGE_SHARE, ColumnDrift, drifted_in
+from shiftzoo.monitoring.drift import LARGE_DISTANCE, LARGE_SHARE, ColumnDrift
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group
+from shiftzoo.report.advice_words import what_is_wrong
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.monitoring_charts import evaluation_charts
 from shiftzoo.report.monitoring_words import region_sentence, why_sentence
@@ -26,14 +27,16 @@ def evaluation_page(found: Findings, contents: dict[str, Any], seal: str) -> str
     """The page, with the sentences in the `contents` of the JSON. `seal` is a text that it is to hold in a comment."""
     groups = worst_first(found.groups, found.metric) + [group for group in found.groups if math.isnan(group.score)]
     inquiry, periods = found.inquiry, [_period_cells(found, period) for period in found.periods]
-    alarming = alarms(found)
+    action, *verdict = contents["verdict"]
+    wrong = [*what_is_wrong(found), *(alarms(found) if contents["action"] != "nothing" and not periods else ())]
     variables = {
         "seal": seal,
         "title": "your data" if inquiry.name == FROM_PYTHON else Path(inquiry.name).name,
-        "run": inquiry.run.absolute().name,
+        "run": inquiry.model.path.absolute().name,
         "found": contents,
-        "alarm": [" ".join(alarming)] if alarming else [],
-        "verdict": [sentence for sentence in contents["verdict"] if sentence not in alarming],
+        "action": action,
+        "wrong": wrong,
+        "verdict": [sentence for sentence in verdict if sentence not in wrong],
         "charts": evaluation_charts(found, groups),
         "scores": found.labelled and _scores(found),
         "groups": _table("The worst first.", [_cells(found, group, "group") for group in groups]),
@@ -43,10 +46,12 @@ def evaluation_page(found: Findings, contents: dict[str, Any], seal: str) -> str
         "calibration": found.errors and _calibration(found.errors.calibration),
         "why": why_sentence(found),
         "region": region_sentence(found),
-        "drift": _table(_drift_caption(found), list(map(_drift_cells, found.drift))),
+        "drift": _table(
+            _drift_caption(found), [_drift_cells(own) for own in (*found.drift, found.drift_of_predictions) if own]
+        ),
     }
     return rendered(
-        "monitoring.html.jinja", variables, folders_in([str(inquiry.run), inquiry.name, inquiry.source_name])
+        "monitoring.html.jinja", variables, folders_in([str(inquiry.model.path), inquiry.name, inquiry.source_name])
     )
 
 
@@ -81,8 +86,9 @@ def _cells(found: Findings, part: Group, kind: str) -> dict[str, str]:
         cells["labelled"] = f"{part.labelled:,}"
     if found.labelled:
         cells[found.metric.title] = with_interval(part, found.score) if part.labelled else "-"
-    if found.estimator:
-        cells[f"estimated {found.estimator.metric.title}"] = "-" if math.isnan(part.estimate) else figure(part.estimate)
+    if found.expected:
+        ends = (part.expected.low, part.expected.high) if part.expected else ()
+        cells["90% interval to expect"] = " to ".join(figure(end, found.expected.score) for end in ends)
     return cells
 
 
@@ -96,8 +102,14 @@ def _period_cells(found: Findings, period: ExaminedGroup) -> dict[str, str]:
     if any(other.failure for other in found.periods):
         cells["fails most where"] = rule_text(period.failure.conditions) if period.failure else ""
     if found.drift:
-        cells["drifted"] = listing(drifted_in(period.drift), 5)
+        cells["broken"] = _names([own for own in period.drift if own.is_broken])
+        drifts = filter(None, [*period.drift, period.drift_of_predictions])
+        cells["drifted"] = _names([own for own in drifts if own.drifted and not own.is_broken])
     return cells
+
+
+def _names(drifts: list[ColumnDrift]) -> str:
+    return listing((own.column for own in drifts), 5) if drifts else ""
 
 
 def _labels(errors: Errors) -> TextTable | None:
@@ -118,12 +130,13 @@ def _calibration(curve: CalibrationCurve) -> str:
 
 
 def _drift_cells(drift: ColumnDrift) -> dict[str, str]:
-    is_clear = any(change.is_clear for change in drift.changes)
     shown = (change for change in drift.changes if change.is_clear or change.size >= 0.005)
+    state = "broken" if drift.is_broken else "drifted" if drift.drifted else "hardly used" if drift.unusual else ""
     return {
         "input": drift.column,
-        "": "drifted" if drift.drifted else "expected" if is_clear else "",
+        "": state or ("as usual" if any(change.is_clear for change in drift.changes) else ""),
         "size": f"{drift.size:.2f}",
+        "usual": f"{drift.usual:.2f}",
         "reliance": "-" if drift.reliance is None else f"{drift.reliance:.0%}",
         "now, against before": "; ".join(change_text(change, drift.summary) for change in shown),
     }
@@ -137,8 +150,10 @@ def _drift_caption(found: Findings) -> str:
     if found.held_out and found.held_out.of == "new labels":
         before += ", or for a column that had drifted in the labels that the run was adapted with, those rows"
     return (
-        f"{before}. The size is the share of rows that would have to change. A column has drifted if that is beyond "
-        f"chance and at least {LARGE_DISTANCE:g}, or {LARGE_SHARE:g} for new values and gaps. Dates and the names of "
-        "domains are expected to be new. Reliance is how far the predictions move when a column is shuffled."
+        f"{before}. The size is the share of rows that would have to change, and beside it is the most that the "
+        "source's own domains or periods differed by. A column has drifted if the model leans on it, and the size is "
+        f"well beyond that, beyond chance and at least {LARGE_DISTANCE:g}. From {LARGE_SHARE:g} on, new values and "
+        "gaps count in any column. Dates and the names of domains are expected to be new. Reliance is the column's "
+        "share in how the predictions vary."
         f"{sampled}"
     )

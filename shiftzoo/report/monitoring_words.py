@@ -3,29 +3,32 @@
 import math
 from collections.abc import Iterator
 
+from shiftzoo.adaptation.advice import Advice
 from shiftzoo.core.errors import counted, listing
 from shiftzoo.evaluation.errors import loss_name
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.causes import Why
 from shiftzoo.monitoring.disde import LEAST_ROWS, MOST_ROWS
-from shiftzoo.monitoring.drift import drifted_in
-from shiftzoo.monitoring.estimates import LEAST_HELD_OUT
 from shiftzoo.monitoring.findings import Findings
+from shiftzoo.report.advice_words import gain_sentences, what_is_wrong, what_to_do, when
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.score_words import MOST_NAMED, score_sentences, with_interval, worst_first
 from shiftzoo.report.tables import figure, signed_figure
 
 
-def verdict(found: Findings) -> list[str]:
-    """A few sentences, the chief one first."""
+def verdict(found: Findings, advice: Advice) -> list[str]:
+    """What to do, and then a few sentences on why."""
     causes = filter(None, [why_sentence(found), region_sentence(found)])
     return [
+        what_to_do(found, advice),
+        *what_is_wrong(found),
+        *_periods(found),
         *score_sentences(found),
-        *_estimate(found),
+        *_not_yet_a_drop(found),
+        *gain_sentences(found, advice),
         *causes,
         *_drift(found),
-        *_periods(found),
     ]
 
 
@@ -78,60 +81,55 @@ def region_sentence(found: Findings) -> str | None:
     return f"It has worsened most {where}. {there}, against {before} in the source, and {elsewhere}."
 
 
-def _estimate(found: Findings) -> Iterator[str]:
-    """Nothing where there are enough labels to know better."""
-    estimator = found.estimator
-    if not estimator or math.isnan(found.estimate) or found.labelled >= FEW_TEST_ROWS:
+def _not_yet_a_drop(found: Findings) -> Iterator[str]:
+    expected = found.expected
+    if not expected or found.alarms.drops:
         return
-    yield (
-        f"Without reading labels, the {estimator.metric.title} on these {found.rows:,} rows is estimated at "
-        f"{figure(found.estimate)}, against {figure(estimator.held_out_score)} on held-out rows."
-    )
-    usual, worst = estimator.measured_errors
-    if usual is None:
-        error = "How far off this estimate tends to be has not been measured."
-    elif estimator.method == "DLE":
-        error = f"On real shifts such estimates were typically off by a factor of {usual:g}, and once by {worst:g}."
-    else:
-        error = f"On real shifts such estimates were off by {usual:g} on average, and once by {worst:g}."
-    yield f"{error} They cannot see a changed relation between the inputs and the label; only labels can."
+    if found.score < expected.low if found.metric.higher_is_better else found.score > expected.high:
+        yield "That raises no alarm: it is a small drop, may be chance among several checks, or lies in the past."
 
 
 def _drift(found: Findings) -> Iterator[str]:
-    columns, drifted = found.drift, [column for column in found.drift if column.drifted]
+    alarms, n_columns = found.alarms, len(found.drift)
+    drifted = [own for own in alarms.drifted if not own.is_of_predictions and not own.drift.is_broken]
     if drifted:
-        yield f"Drift in {len(drifted)} of {counted(len(columns), 'input')}, the most relied on first:"
-    elif columns:
+        yield f"Drift in {len(drifted)} of {counted(n_columns, 'input')}, the most relied on first:"
+    elif n_columns:
         few = f" With only {found.rows} rows, just a gross change would show." if found.rows < 50 else ""
-        yield f"No input has drifted much{' over all rows together' if found.drifted else ''}.{few}"
-    for column in drifted[:MOST_NAMED]:
-        has_share = column.reliance is not None and len(columns) > 1
-        share = f" ({column.reliance:.0%} of the model's reliance)" if has_share else ""
-        yield f"  {column.column}{share}: {change_text(column.changes[0], column.summary)}"
+        yield f"No {'other ' if alarms.broken else ''}input has drifted in a way that matters.{few}"
+    for own in drifted[:MOST_NAMED]:
+        column = own.drift
+        share = f" ({column.reliance:.0%} of the model's reliance)" if column.reliance and n_columns > 1 else ""
+        yield f"  {column.column}{share}{when(own)}: {change_text(column.unusual[0], column.summary)}"
     if more := drifted[MOST_NAMED:]:
-        yield f"  also {listing(drifted_in(more))}"
-    if late := found.drifted[len(drifted) :]:
-        yield f"The latest rows have drifted in: {listing(late)}."
+        yield f"  also {listing(own.drift.column for own in more)}"
+    for own in (own for own in alarms.drifted if own.is_of_predictions):
+        yield f"The predictions have drifted{when(own)}: {change_text(own.drift.unusual[0], own.drift.summary)}."
 
 
 def _periods(found: Findings) -> Iterator[str]:
+    """The latest score, before those of all rows together."""
     if len(found.periods) < 2:
         return
-    last, scored = found.periods[-1], worst_first(found.periods, found.metric)
+    last, scored = found.periods[-1], [period for period in found.periods if not math.isnan(period.score)]
     said = f"Of {len(found.periods)} periods the last is {last.name}, with {counted(last.rows, 'row')}"
-    if last.rows < FEW_TEST_ROWS:
-        said += " (too few to be sure)"
-    if not math.isnan(last.score):
-        said += f", {found.metric.title} {with_interval(last)}"
-    elif not math.isnan(last.estimate):
-        said += f", an estimate of {figure(last.estimate)}"
-    if drifted := drifted_in(last.drift):
-        said += f", and drift in {listing(drifted, MOST_NAMED)}"
-    elif found.drift:
-        said += ", and no drift"
-    yield f"{said}."
-    if scored and scored[0] is not last:
-        yield f"The worst period is {scored[0].name}, with {with_interval(scored[0])}."
+    yield f"{said} and {counted(last.labelled, 'label')}."
+    if scored and not any(drop.where == scored[-1].name for drop in found.alarms.drops):
+        latest = scored[-1]
+        said = f"In {latest.name} the {found.metric.title} is {with_interval(latest)}"
+        if latest.labelled < FEW_TEST_ROWS:
+            said += ", on too few labels to be sure"
+        elif expected := latest.expected:
+            said += (
+                f", where {figure(expected.low, latest.score)} to {figure(expected.high, latest.score)} was expected"
+            )
+        yield f"{said}."
+    if scored and (worst := worst_first(scored, found.metric)[0]) is not scored[-1]:
+        yield f"The worst period is {worst.name}, with {with_interval(worst)}."
+    if mended := found.alarms.mended:
+        yield f"A column was broken in {listing(mended, MOST_NAMED)}, and is whole now. The alarms skip those rows."
+    if found.labelled:
+        yield "The next figures are of all periods together."
 
 
 def notes(found: Findings) -> Iterator[str]:
@@ -149,18 +147,23 @@ def notes(found: Findings) -> Iterator[str]:
         yield f"{n_without_time:,} rows have no time, and are in no period."
     if found.is_blind:
         yield (
-            "This run was adapted without labels. The held-out score is that of the model before, and neither an "
-            "estimate nor the causes of a change can be given. For those, evaluate the original run."
-        )
-    elif n_unlabelled and not found.estimator:
-        yield (
-            f"The run has kept under {LEAST_HELD_OUT} held-out predictions, too few to estimate a score without "
-            "labels. Train it again with more validation rows, or adapt it."
+            "This run was adapted without labels. The held-out score is that of the model before, so neither a drop "
+            "nor the causes of a change can be judged. For those, evaluate the original run."
         )
     elif found.needs_source:
         is_adapted = found.held_out and found.held_out.of == "new labels"
         data = "the labelled rows that it was adapted with" if is_adapted else "the data that it was trained on"
         yield f"To split a change in the score into its causes, pass --source with {data}."
+    if len(found.files) > 1 and not found.periods:
+        yield "To follow these files over time, name them by date, such as 2025-01.csv, or pass --time."
+    drifts = [own.drift for own in found.alarms.drifted if not own.drift.is_broken]
+    if drifts and not any(own.summary.usual(0)["n_parts"] for own in found.drift):
+        yield (
+            "The run does not know how its source's domains or periods differed, so a season counts as drift. To have "
+            "it know, give --domain or --time with the source."
+        )
+    if found.alarms.broken and found.inquiry.model.held_out:
+        yield "To stop watching a column that the model does not use, pass --drop."
     if found.summaries == "none":
         yield "The run has stored no summary of its inputs, so drift is not judged. Pass --source with its data."
     elif found.summaries == "rough":

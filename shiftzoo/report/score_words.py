@@ -19,9 +19,9 @@ P = TypeVar("P", bound=Group)
 
 
 def score_sentences(found: Findings) -> list[str]:
-    """The chief one first. There are none without labels."""
+    """The chief one first. Without labels, all that is known is what to expect."""
     if not found.labelled:
-        return []
+        return list(_to_expect(found))
     return [*_ranking(found), *_decisions(found), *_score(found), *_level(found)]
 
 
@@ -41,6 +41,17 @@ def worst_first(parts: list[P], metric: Headline) -> list[P]:
     """Those of the groups or periods that have a score."""
     scored = (part for part in parts if not math.isnan(part.score))
     return sorted(scored, key=lambda part: part.score, reverse=not metric.higher_is_better)
+
+
+def _to_expect(found: Findings) -> Iterator[str]:
+    unknown = f"These {found.rows:,} rows have no labels, so their {found.metric.title} is unknown."
+    if found.expected:
+        ends = (
+            f"{figure(found.expected.low, found.expected.score)} to {figure(found.expected.high, found.expected.score)}"
+        )
+        yield f"{unknown} The 90% interval to expect, if they are like the source's, is {ends}."
+    elif found.held_out and not found.is_blind:
+        yield f"{unknown} On {_held_out_rows(found.held_out)} it was {with_interval(found.held_out)}."
 
 
 def _ranking(found: Findings) -> Iterator[str]:

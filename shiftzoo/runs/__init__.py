@@ -23,9 +23,9 @@ Files:
     schema.safetensors: What else `predict` needs: the kind of predictor, the shape of the inputs, and the names and
         sizes of the classes and groups
     reference.safetensors: What `evaluate`, `adapt` and `--coverage` need: 51 quantiles or the categories' shares for
-        each column, up to 20,000 held-out predictions with their labels, a 64-bit digest of each row, and for
-        numbers small trees that predict the size of an error. It is not written with `--keep_history` or
-        `--save_best false`.
+        each column and for the predictions, with how far the domains and periods differed in it; up to 20,000 held-out
+        predictions with their labels; a 64-bit digest of each row; and for numbers small trees that predict the size
+        of an error. It is not written with `--keep_history` or `--save_best false`.
     history.safetensors: With `--keep_history`, every evaluation's validation scores and test predictions
     epoch_N.safetensors: With `--save_step`, the `state_dict` at that epoch
     last.safetensors, previous.safetensors: All that resuming needs. The second is removed when the run completes.

@@ -55,6 +55,9 @@ def upgraded_fit(found: Mapping[str, Any]) -> dict[str, Any]:
         "members": {},
         "effects": [],
         "thresholds": [],
+        "left_out": {},
+        "unfinished": [],
+        "is_given": False,
     }
     return {"title": found["metric"], **lacking, **empty, **found}
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from shiftzoo.core.arrays import Floats
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.reference import Reference, held_out_split, reference_of
@@ -50,9 +51,13 @@ class FitResult:
 
     def reference(self) -> Reference:
         """What `evaluate` and `adapt` need to know of its data."""
-        values = self.predictions(held_out_split(self.setup)).values
-        reference = reference_of(self.setup, values, self.predictor.features, **self.reference_by_row)
+        reference = reference_of(self.setup, self._source_values(), self.predictor.features, **self.reference_by_row)
         return replace(reference, **self.more_reference)
+
+    def _source_values(self) -> dict[str, Floats]:
+        """The held-out predictions, and those of the training rows if the run computes them anyway."""
+        splits = [held_out_split(self.setup), *(["train"] if self.setup.config.save_pred else [])]
+        return {split: self.predictions(split).values for split in splits}
 
     def findings(self) -> dict[str, bytes]:
         """The contents of the run's `found_*` files, by name."""

@@ -29,7 +29,7 @@ from shiftzoo.predictors.algorithm import AlgorithmPredictor, probed
 from shiftzoo.predictors.base import Predictor, State, predictor_class
 from shiftzoo.predictors.network import NetworkPredictor, network_features
 from shiftzoo.predictors.probes import probe_rows
-from shiftzoo.predictors.reference import Reference, held_out_split, reference_of
+from shiftzoo.predictors.reference import Reference, reference_of
 from shiftzoo.predictors.schema import Schema, describe
 from shiftzoo.runs import display
 from shiftzoo.runs.csv_text import csv_bytes
@@ -102,7 +102,7 @@ class FittedNetwork(FitResult):
         return schema | {"kind": kind.kind}, as_arrays(self._trainer.best.weights)
 
     def reference(self) -> Reference:
-        values = self.predictions(held_out_split(self.setup)).values
+        values = self._source_values()
         with self._at_best_epoch() as algorithm:
             return reference_of(
                 self.setup, values, functools.partial(network_features, algorithm.model, self.setup.config)

@@ -339,7 +339,7 @@ def test_evaluate_quotes_the_score_that_adapt_expected_and_not_that_of_the_thres
     assert quoted < balanced_accuracy_score(stored["label"] == "yes", stored["prob_yes"] > threshold)
     assert quoted == pytest.approx(run.summary["splits"]["val"]["balanced_acc"])
     unshifted = run.evaluate(clinic(80, 1, offset=-2).drop(columns="ill"))
-    assert unshifted["estimator"]["held_out"] == quoted
+    assert unshifted["held_out"]["score"] == quoted
     assert unshifted["estimate"] == pytest.approx(quoted, abs=0.01)
 
 
@@ -388,17 +388,20 @@ def test_onnx_gives_the_adapted_predictions(source):
 
 
 def test_an_adapted_run_judges_by_its_new_domain_and_can_adapt_again(command):
-    def older(n, seed):
-        return clinic(n, seed, offset=2).assign(age=lambda it: it["age"] + 20)
+    def weaker(n, seed):
+        return clinic(n, seed, offset=-2).assign(dose=lambda it: it["dose"] - 4 / 3)  # so its offset is 2
 
-    first = adapted("run", pd.concat([older(5, 9).drop(columns="ill"), older(100, 1)]))
+    first = adapted("run", pd.concat([weaker(5, 9).drop(columns="ill"), weaker(100, 1)]))
     assert first.predictions("val")["row_id"].tolist() == list(range(5, 105))
-    assert (shiftzoo.load_run("run").evaluate(older(200, 2))["drifted"], first.evaluate(older(200, 2))["drifted"]) == (
-        ["age"],
+    assert (
+        shiftzoo.load_run("run").evaluate(weaker(200, 2))["drifted"],
+        first.evaluate(weaker(200, 2))["drifted"],
+    ) == (
+        ["dose"],
         [],
     )
     with pytest.raises(shiftzoo.UserError, match="100 of the 150 labelled rows"):
-        adapted("new", pd.concat([older(100, 1), older(50, 3)]), "second")
+        adapted("new", pd.concat([weaker(100, 1), weaker(50, 3)]), "second")
     new = clinic(2000, 5, offset=-2)
     assert (
         adapted("new", clinic(300, 4, offset=-2), "second").evaluate(new)["score"] > first.evaluate(new)["score"] + 0.1

@@ -11,7 +11,7 @@ import pytest
 import shiftzoo
 from helpers import clinic, read_json
 from shiftzoo.cli.main import COMMANDS, main
-from shiftzoo.config import SETTINGS
+from shiftzoo.config import OF_PAST_TABLE, SETTINGS
 from shiftzoo.data.io.files import OPTIONS
 from shiftzoo.options import AdaptOptions, EvaluateOptions, FitOptions, StudyOptions
 
@@ -22,8 +22,8 @@ TWINS = {
     "compare": (shiftzoo.compare, [*SETTINGS, *vars(StudyOptions()), "config"]),
     "check": (shiftzoo.check, SETTINGS),
     "predict": (shiftzoo.Run.predict, OPTIONS),
-    "evaluate": (shiftzoo.Run.evaluate, [*OPTIONS, *vars(EvaluateOptions()), "device"]),
-    "adapt": (shiftzoo.Run.adapt, [*OPTIONS, *vars(AdaptOptions()), "device"]),
+    "evaluate": (shiftzoo.evaluate, [*OPTIONS, *OF_PAST_TABLE, *vars(EvaluateOptions()), "device"]),
+    "adapt": (shiftzoo.adapt, [*OPTIONS, *OF_PAST_TABLE, *vars(AdaptOptions()), "device"]),
     "export": (shiftzoo.Run.export, ["output"]),
 }
 """Each command's twin, and the flags that it takes through `**keywords`. `export` calls its output `path`."""

@@ -153,19 +153,19 @@ def test_with_a_rare_class_the_ranking_leads_and_the_table_s_thresholds_do_what_
     assert [1 - is_ill[~flagged].mean(), benefit] == pytest.approx([row.npv, row.net_benefit], abs=0.006)
 
 
-def test_evaluate_leads_with_how_the_rule_held():
+def test_evaluate_says_first_how_the_rule_held():
     run, new = fit(clinic(900, 0, "ABC", offset=-4), decide="threshold=0.1")[0], clinic(500, 1, offset=-4)
     flagged, found = run.predict(new).prediction, run.evaluate(new)
     recall, precision = (
         score(new.ill, flagged, pos_label="yes") for score in (metrics.recall_score, metrics.precision_score)
     )
-    assert found["verdict"][0].endswith(f"its recall is {recall:.3f} and its precision {precision:.3f}.")
+    assert found["verdict"][1].endswith(f"its recall is {recall:.3f} and its precision {precision:.3f}.")
     assert found["metric"] == "AUROC"
     assert found["decisions"]["recall"] == pytest.approx(recall)
     stored = run.predictions("val")
     assert (
         f"its recall was {metrics.recall_score(stored.label, stored.prediction, pos_label='yes'):.3f}"
-        in found["verdict"][1]
+        in found["verdict"][2]
     )
 
 
@@ -173,19 +173,20 @@ def test_evaluate_follows_the_page_of_a_rare_class_and_keeps_its_json_s_metric()
     rows, new = (clinic(n, n, sites, dose_spread=0.3, offset=-3.3) for n, sites in ((3000, "ABC"), (2000, "D")))
     run, on_page, _ = fit(rows)
     found, predicted = run.evaluate(new), run.predict(new)
-    assert found["verdict"][0].startswith(f"The AUROC is {metrics.roc_auc_score(new.ill, predicted.prob_yes):.3f} (")
-    assert found["verdict"][1].startswith("It lies within the 90% interval to expect")
+    assert found["verdict"][1].startswith(f"The AUROC is {metrics.roc_auc_score(new.ill, predicted.prob_yes):.3f} (")
+    assert found["verdict"][2].startswith("It lies within the 90% interval to expect")
     assert (found["metric"], found["score"]) == ("accuracy", pytest.approx((predicted.prediction == new.ill).mean()))
     assert {own["column"]: own["reliance"] for own in found["drift"]} == {
         own["column"]: own["reliance"] for own in on_page["columns"]
     }
     shuffled = run.evaluate(new.assign(ill=np.random.default_rng(0).permutation(new.ill)))
-    assert shuffled["verdict"][1].startswith("It lies below the 90% interval")
-    assert run.adapt(new[:500], log_dir="adapted", quiet=True).evaluate(new[500:])["verdict"][0].startswith("The AUROC")
+    assert shuffled["verdict"][1].startswith("The model has lost its signal: the AUROC")
+    assert shuffled["verdict"][3].startswith("It lies below the 90% interval")
+    assert run.adapt(new[:500], log_dir="adapted", quiet=True).evaluate(new[500:])["verdict"][1].startswith("The AUROC")
     common = clinic(800, 3, "D")
     adapted = run.adapt(common[:400], log_dir="common", quiet=True)
-    assert adapted.evaluate(common[400:])["verdict"][0].startswith("The accuracy")
-    assert run.evaluate(new, metric="accuracy")["verdict"][0].startswith("The accuracy")
+    assert adapted.evaluate(common[400:])["verdict"][1].startswith("The accuracy")
+    assert run.evaluate(new, metric="accuracy")["verdict"][1].startswith("The accuracy")
 
 
 @pytest.mark.parametrize("case", ["some tiny domains", "only tiny domains", "time"])
@@ -376,7 +377,7 @@ def test_evaluate_names_a_wrong_level_and_a_threshold_that_acts_otherwise():
     assert "Its level is far off in [site = E]." in said
     page = Path("page.html").read_text()
     assert "calibration slope" in page
-    assert "So it predicts too low" in verdicts(page)[0]
+    assert re.search('<p class="warning">[^<]*So it predicts too low', page)
     assert [found["low"], found["high"]] == pytest.approx(found["validation"]["all"]["discrimination"][1:])
 
     alike = " ".join(run.evaluate(new[:600], metric="accuracy")["verdict"])

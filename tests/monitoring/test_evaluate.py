@@ -69,14 +69,11 @@ def test_rows_without_a_label_are_counted_and_not_scored(run):
     assert found["estimate"] == run.evaluate(new.drop(columns="ill"))["estimate"]
 
 
-@pytest.mark.parametrize("metric", ["accuracy", "auroc"])
-def test_the_estimate_follows_harder_inputs_and_says_what_it_cannot_see(run, metric):
-    hard = clinic(3000, 1, dose_spread=0.2)
-    found, truth = run.evaluate(hard.drop(columns="ill"), metric=metric), run.evaluate(hard, metric=metric)["score"]
-    assert truth < found["held_out"]["score"] - 0.1
-    assert found["estimate"] == pytest.approx(truth, abs=0.04)
-    assert "off by" in found["verdict"][1]
-    assert "cannot see a changed relation" in found["verdict"][1]
+def test_without_labels_the_verdict_says_what_is_known(run):
+    found = run.evaluate(clinic(300, 1).drop(columns="ill"))
+    assert (found["action"], found["score"], found["estimate"]) == ("nothing", None, found["held_out"]["score"])
+    assert "Only labels can show" in found["verdict"][0]
+    assert f"is unknown. On held-out source rows it was {found['held_out']['score']:.3f}" in found["verdict"][1]
 
 
 def test_samples_like_the_source_from_a_new_site_raise_no_alarm(run):
@@ -112,7 +109,7 @@ def test_a_fall_from_a_perfect_score_is_called_worse():
         return clinic(300, seed).assign(ill=lambda it: it["dose"] > 0, dose=lambda it: it["dose"] + np.sign(it["dose"]))
 
     run = shiftzoo.train(rows(0), model="ridge", val_metric="auroc", log_dir="run", **ROLES)
-    assert "worse than the 1.000" in run.evaluate(rows(1).assign(ill=rows(2)["ill"]))["verdict"][0]
+    assert "worse than the 1.000" in run.evaluate(rows(1).assign(ill=rows(2)["ill"]))["verdict"][2]
 
 
 def test_a_small_change_is_no_drift_however_many_rows_show_it(run):
@@ -126,7 +123,7 @@ SPOILED = {
     ("age", "unit", "about 12"): lambda it: it * 12,
     ("dose", "unit", "about 2."): lambda it: it * 2.54,  # centred on 0
     ("cost", "unit", "about 0.0"): lambda it: it / 100,  # mostly 0
-    ("age", "distribution", "median 6"): lambda it: it + 15,
+    ("age", "stuck", "100% have the one value 50"): lambda it: 0 * it + 50,
     ("dose", "distribution", "median 1"): lambda it: it + 1.3,
     ("age", "range", "12% lie well outside"): lambda it: it.mask(np.arange(len(it)) % 25 < 3, -400),
     ("age", "gaps", "12% missing, against 0%"): lambda it: it.mask(np.arange(len(it)) % 25 < 3, -999),
@@ -135,7 +132,6 @@ SPOILED = {
     ("ward", "unseen", "20% have values that training lacked: 'attic'"): lambda it: it.mask(
         np.arange(len(it)) % 5 == 0, "attic"
     ),
-    ("ward", "distribution", "are '"): lambda it: it.mask(np.arange(len(it)) % 3 > 0, "east"),
 }
 
 
@@ -144,6 +140,20 @@ def test_each_kind_of_drift_is_named(run, column, kind, words):
     new = clinic(400, 1).drop(columns="ill")
     found = run.evaluate(new.assign(**{column: SPOILED[column, kind, words](new[column])}))
     assert changes(found) == {column: kind}
+    assert words in found["drift"][0]["changes"][0]["text"]
+
+
+@pytest.mark.parametrize(("column", "words"), [("age", "median 6"), ("ward", "are '")])
+def test_a_changed_distribution_is_drift_only_if_the_model_leans_on_the_column(run, column, words):
+    rows, new = clinic(2000, 0, "ABC"), clinic(400, 1).drop(columns="ill")
+    new[column] = new["age"] + 15 if column == "age" else new["ward"].mask(np.arange(400) % 3 > 0, "east")
+    found = run.evaluate(new)
+    (own,) = (it for it in found["drift"] if it["column"] == column)
+    assert (found["alarms"], own["changes"][0]["is_unusual"]) == ([], True)
+
+    rows["ill"] = rows["ill"].mask(rows["age"] > 50 if column == "age" else rows["ward"] == "east", "yes")
+    found = shiftzoo.train(rows, model="ridge", log_dir="leaning", **ROLES).evaluate(new)
+    assert changes(found) == {column: "distribution"}
     assert words in found["drift"][0]["changes"][0]["text"]
 
 
@@ -180,17 +190,18 @@ def test_a_column_that_names_the_domain_and_a_later_date_are_no_drift():
 
 def test_by_period_a_late_change_shows_that_the_whole_hides(run):
     new = clinic(1200, 1).assign(day=np.repeat([f"2025-{month:02}-15" for month in range(1, 13)], 100))
-    new.loc[1100:, "age"] += 12
     new.loc[1100:, "ill"] = np.where(new["dose"][1100:] > 0, "no", "yes")
+    new.loc[1100:, "dose"] += 1.5
     found, right = run.evaluate(new, time="day", output="page.html"), run.predict(new)["prediction"] == new["ill"]
     assert [it["score"] for it in found["periods"]] == pytest.approx(right.groupby(new["day"]).mean().tolist())
-    assert [it["drifted"] for it in found["periods"]] == [[]] * 11 + [["age"]]
-    assert (changes(found), found["drifted"]) == ({}, ["age"])
-    assert "2025-12-15" in found["verdict"][-1]
+    assert [it["drifted"] for it in found["periods"]] == [[]] * 11 + [["dose"]]
+    assert (changes(found), found["drifted"]) == ({}, ["dose"])
+    assert {it["since"] for it in found["alarms"] if it["where"]} == {"2025-12-15"}
+    assert "2025-12-15" in found["verdict"][1]
 
     new.loc[:1, "day"] = ["2026-01-01", None]  # a period that has only just begun, and a row in none
     found = run.evaluate(new, time="day")
-    assert (found["periods"][-1]["rows"], found["drifted"]) == (1, ["age"])
+    assert (found["periods"][-1]["rows"], found["drifted"]) == (1, ["dose"])
     assert (sum(it["rows"] for it in found["periods"]), found["notes"][0]) == (
         1199,
         "1 rows have no time, and are in no period.",
@@ -200,13 +211,13 @@ def test_by_period_a_late_change_shows_that_the_whole_hides(run):
 def test_the_periods_that_were_trained_on_raise_no_alarm_for_differing_among_themselves():
     def rows(seed, first_year):
         frame = clinic(1500, seed).assign(year=first_year + np.arange(1500) // 300)
-        return frame.assign(age=frame["age"] + 6 * (frame["year"] - first_year))
+        return frame.assign(dose=frame["dose"] + 0.3 * (frame["year"] - 2000))
 
     run = shiftzoo.train(
         rows(0, 2000), model="ridge", time="year", val_at_random=True, test_share=0, log_dir="run", **ROLES
     )
     assert run.evaluate(rows(1, 2000))["drifted"] == []
-    assert run.evaluate(rows(1, 2005))["drifted"] == ["age"]
+    assert run.evaluate(rows(1, 2010))["drifted"] == ["dose"]
 
 
 def test_with_the_source_it_tells_harder_inputs_from_a_changed_relation(run):
@@ -243,6 +254,7 @@ def test_the_result_does_not_depend_on_how_the_rows_are_cut_into_files(run, monk
         monkeypatch.setattr(observed, name, 250)
     whole, parts = (run.evaluate(it, source="source.csv") | {"input": None} for it in ("whole.csv", "parts"))
     assert whole["sampled_rows"] == 250
+    assert "name them by date" in parts["notes"].pop()
     assert whole == parts
 
 
@@ -347,10 +359,8 @@ def test_weights_count_in_a_regressions_scores():
     new = rows(1)
     expected = metrics.root_mean_squared_error(new["stay"], run.predict(new)["prediction"], sample_weight=new["w"])
     assert run.evaluate(new, output="page.html")["score"] == pytest.approx(expected)
-    for source in (None, rows(0)):
-        found = run.evaluate(new.drop(columns="stay"), source=source, output="page.html")
-        assert found["estimator"]["method"] == "DLE"
-        assert found["estimate"] == pytest.approx(expected, rel=0.6)
+    found = run.evaluate(new.drop(columns="stay"), output="page.html")
+    assert found["estimate"] == pytest.approx(expected, rel=0.6)
 
 
 def test_several_labels_with_gaps():
@@ -364,7 +374,7 @@ def test_several_labels_with_gaps():
         found["confusion"]["old"]["counts"]
         == metrics.confusion_matrix(new["old"][known], decided["prediction_old"][known]).tolist()
     )
-    assert run.evaluate(new.drop(columns=["ill", "old"]))["estimator"]["method"] == "DoC"
+    assert run.evaluate(new.drop(columns=["ill", "old"]))["estimate"] == found["held_out"]["score"]
 
 
 def test_images_are_labelled_by_their_folders_and_drift_in_their_features(train, monkeypatch):
@@ -393,11 +403,11 @@ def test_text_drifts_in_its_words(train):
 
 def test_arrays_and_torch_datasets():
     x = np.random.default_rng(0).normal(size=(600, 3)).astype(np.float32)
-    y, moved = (x[:, 0] > 0).astype(int), x[400:] + np.float32([0, 2, 0])
+    y, moved = (x[:, 0] > 0).astype(int), x[400:] + np.float32([1, 0, 0])
     run = shiftzoo.train(x[:400], y[:400], model="ridge", log_dir="run", quiet=True)
     found = run.evaluate(moved, y[400:], groups=np.arange(200) % 2, source=x[:400], source_y=y[:400])
     assert found["score"] == (run.predict(moved)["prediction"] == y[400:]).mean()
-    assert (found["drifted"], found["why"]["loss"]) == (["input 1"], "error rate")
+    assert (found["drifted"], found["why"]["loss"]) == (["input 0"], "error rate")
     np.save("moved.npy", moved)
     assert run.evaluate("moved.npy")["drift"] == found["drift"]
 

@@ -1,4 +1,4 @@
-"""Estimates without labels, intervals, periods, and the causes of a fall, on arrays."""
+"""Intervals, periods, and the causes of a fall, on arrays."""
 
 from dataclasses import replace
 
@@ -8,22 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-import peer_cases
-from helpers import read_json
 from shiftzoo.data.dataset import TargetScale
 from shiftzoo.data.encoding.summaries import Summary
+from shiftzoo.data.periods import periods_of
 from shiftzoo.evaluation import intervals
 from shiftzoo.evaluation.errors import errors_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Classes, Number
-from shiftzoo.monitoring import estimates
 from shiftzoo.monitoring.disde import Side, decompose
-from shiftzoo.monitoring.driver import periods_of
 from shiftzoo.monitoring.region import failing_region
 from shiftzoo.report.drift_words import rule_text
-
-NANNYML = read_json(peer_cases.STORED)["nannyml 0.13.1"]
 
 
 def of_classes(p, y, **more):
@@ -40,39 +35,6 @@ def of_numbers(values, y, **more):
 
 def whole(rows):
     return np.zeros(len(rows), int), 1
-
-
-@pytest.mark.parametrize(("kind", "n_classes"), [("binary", 2), ("multiclass", 3)])
-@pytest.mark.parametrize(("ours", "theirs"), [("accuracy", "accuracy"), ("f1", "f1"), ("auroc", "roc_auc")])
-def test_cbpe_is_nannymls(kind, n_classes, ours, theirs):
-    held_out, new = (
-        of_classes(*peer_cases.classes(2000, n_classes, 2)),
-        of_classes(*peer_cases.classes(1000, n_classes, 3, 1.0)),
-    )
-    found = estimates.confidence_based(held_out, new, Headline(ours, False), *whole(new))
-    assert found.item() == pytest.approx(NANNYML[kind][theirs], abs=1e-5)
-
-
-@pytest.mark.parametrize("metric", ["mae", "rmse"])
-def test_dle_is_nannymls(metric):
-    (x, *held_out), (new_x, *new) = peer_cases.numbers(600, 2), peer_cases.numbers(400, 3, 1.0)
-    estimator, new = estimates.Estimator(of_numbers(*held_out), Headline(metric, False), x), of_numbers(*new)
-    assert estimator(new, *whole(new), new_x).item() == pytest.approx(NANNYML["regression"][metric], rel=1e-5)
-
-
-def test_doc_adds_the_change_in_confidence_to_the_held_out_accuracy():
-    held_out = of_classes([0.9, 0.2, 0.7, 0.8], [1, 0, 1, 0])  # 0.75 right, at a confidence of 0.8
-    new = of_classes([0.6, 0.4, 1.0, 0.0], [0] * 4)
-    assert estimates.difference_of_confidence(held_out, new, np.array([0, 0, 1, 1]), 2) == pytest.approx([0.55, 0.95])
-
-
-def test_drawing_the_classes_gives_about_what_listing_them_does(monkeypatch):
-    held_out, new = of_classes(*peer_cases.classes(2000, 3, 2)), of_classes(*peer_cases.classes(20_000, 3, 3, 1.0))
-    listed = estimates.confidence_based(held_out, new, Headline("f1", False), *whole(new))
-    monkeypatch.setattr(estimates, "MOST_CELLS", 0)
-    assert estimates.confidence_based(held_out, new, Headline("f1", False), *whole(new)) == pytest.approx(
-        listed, abs=0.01
-    )
 
 
 @given(st.integers(1, 300), st.data())

@@ -1,0 +1,114 @@
+"""What to do about the findings of `evaluate`, and what adapting would gain.
+
+Actions, of which the first that applies is advised:
+    mend: A column is broken.
+    label: Something has drifted or dropped, and there are too few labels to say more.
+    fit: The score has dropped, and adapting would not bring it back.
+    adapt: It would; or it would clearly gain where the inputs have drifted, or in a new domain. What it gains in one
+        healthy period need not last, so that must be a third of the loss.
+    nothing: None of these
+
+The gain is that of `adapt` on up to 600 of the latest labelled rows, in three folds.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from shiftzoo.adaptation.labelled import LEAST_LABELS, LEAST_UNITS, Adjusted, adjusted
+from shiftzoo.core.randomness import stream
+from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.monitoring.chunks import Chunk
+from shiftzoo.monitoring.driver import Evaluation
+from shiftzoo.monitoring.drops import ENOUGH_LABELS, Drop
+from shiftzoo.monitoring.findings import Findings
+from shiftzoo.monitoring.observed import observe
+
+MOST_ROWS, MOST_IMAGES, N_FOLDS = 600, 100, 3
+ENOUGH_EVENTS = 20
+WORTH_IT, TOO_MUCH_TO_LEAVE = 0.05, 1 / 3
+"""The share of its loss that adapting must clearly save; and the same in a period that raises no alarm."""
+
+Action = Literal["nothing", "mend", "label", "adapt", "fit"]
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The `action` to take."""
+
+    action: Action
+    n_labels: int
+    """How many more labels would show whether the model still works."""
+    n_adapted: int
+    gains: list[dict[str, Any]]
+    """What adapting to so many labels gains, as in an adapted run's summary."""
+    gain_is_clear: bool
+
+
+def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
+    """That for what the `evaluation` has `found`."""
+    alarms, wanted = found.alarms, _labels_wanted(evaluation)
+    tried = _tried(evaluation, found)
+    gains = tried.gains(found.metric) if tried else []
+    is_clear = bool(tried and tried.fitted.adjustment["chance"] >= 0.5 and any(_saves(own, WORTH_IT) for own in gains))
+    lacking = wanted - (int(alarms.present.rows.sum()) if alarms.drops else alarms.n_recent_labels)
+    is_over_time = bool(found.periods or evaluation.predictor.config.time)
+
+    action: Action = "nothing"
+    if alarms.broken:
+        action = "mend"
+    elif alarms.drops and tried and is_clear:
+        action = "adapt" if all(_is_undone(drop, tried) for drop in alarms.drops) else "fit"
+    elif alarms.drops:
+        action = "label" if lacking > 0 else "fit"
+    elif is_clear and (not is_over_time or _saves(gains[-1], TOO_MUCH_TO_LEAVE) or (alarms.drifted and lacking <= 0)):
+        action = "adapt"
+    elif alarms.drifted and lacking > 0:
+        action = "label"
+    return Advice(action, 10 * math.ceil(max(0, lacking) / 10), len(tried.before) if tried else 0, gains, is_clear)
+
+
+def _labels_wanted(evaluation: Evaluation) -> int:
+    """Enough to adapt to, and to hold 20 rows that are not of the commonest class."""
+    rows = evaluation.reference.held_out
+    if not rows or rows.task != "classification":
+        return ENOUGH_LABELS
+    n_others = max(1, len(rows) - int(np.bincount(rows.y).max()))
+    return max(ENOUGH_LABELS, 50 * math.ceil(ENOUGH_EVENTS * len(rows) / n_others / 50))
+
+
+def _tried(evaluation: Evaluation, found: Findings) -> Adjusted | None:
+    """The model adapted to some of the latest labelled rows, which are read again."""
+    inquiry, new = evaluation.inquiry, evaluation.new
+    pool = np.flatnonzero(found.alarms.present.rows & (new.outcomes.weights > 0))
+    positions = np.sort(stream(0, "advice").permutation(pool)[: MOST_ROWS if is_matrix(new.rows) else MOST_IMAGES])
+    rows = new.outcomes.take(positions)
+    if found.is_blind or len(rows) < LEAST_LABELS or rows.unit_numbers.max() + 1 < LEAST_UNITS:
+        return None
+    if evaluation.predictor.dataset.is_poisson and rows.y.min() < 0:
+        return None
+    kept: list[Chunk] = []
+    start = 0
+    for chunk in inquiry.chunks():
+        own = positions[(start <= positions) & (positions < start + len(chunk))] - start
+        if len(own):
+            kept.append(chunk.take(own))
+        start += len(chunk)
+        if start > positions[-1]:
+            break
+    whole, roles = Chunk.joined(kept), dataclasses.replace(inquiry.roles, true_values=None)
+    labelled = observe(evaluation.predictor, [whole], roles, evaluation.reference)
+    return adjusted(evaluation.predictor, evaluation.reference, labelled, whole.table, roles.domain, most_folds=N_FOLDS)
+
+
+def _saves(gain: dict[str, Any], share: float) -> bool:
+    loss = abs(gain["before"] - (gain["after"] > gain["before"]))  # a score that rises has its best at 1
+    return bool(gain["low"] > 0 and gain["gain"] > share * loss)
+
+
+def _is_undone(drop: Drop, tried: Adjusted) -> bool:
+    score = (tried.judged if drop.metric.judges_decisions else tried.after).score(drop.metric)
+    return score >= drop.limit if drop.metric.higher_is_better else score <= drop.limit

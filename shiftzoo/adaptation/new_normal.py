@@ -1,0 +1,76 @@
+"""What an adapted run takes as normal: the rows that it was adapted with, and how its source's parts differed."""
+
+import dataclasses
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.data.datasets.tables import FILE
+from shiftzoo.data.encoding.summaries import Summary, summarize
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.validation import accuracy_is_informative
+from shiftzoo.monitoring.drift import drift_of, drift_of_predictions
+from shiftzoo.monitoring.driver import headline_of, ranking_metric
+from shiftzoo.monitoring.foresight import Foresight
+from shiftzoo.monitoring.observed import Observed
+from shiftzoo.predictors.base import Predictor
+from shiftzoo.predictors.reference import Reference
+
+
+def reference_after(model: Predictor, earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
+    """That of `model` once it is adapted to the `new` rows, which it then predicts as in `held_out`.
+
+    A column that has changed unusually in those is from now on set against them. The others keep their power.
+    """
+    sample, units, times = new.sample, new.sample.outcomes.units, new.times
+    span = 0.0 if times is None else float(np.nanmax(times) - np.nanmin(times))
+    summaries, predicted = earlier.summaries, earlier.predicted
+    if summaries:
+        changed = [own.column for own in drift_of(summaries, sample, {}, {}, span) if own.unusual]
+        summaries = [
+            _summarized_anew(summary, signal, units) if summary.column in changed else summary
+            for summary, signal in zip(summaries, sample.signals, strict=True)
+        ]
+    if (drift := drift_of_predictions(predicted, sample, span)) and drift.unusual:
+        predicted = _summarized_anew(drift.summary, sample.predicted, units)
+
+    keys = new.digests
+    if keys is not None and earlier.training_keys is not None and not earlier.by_position:
+        keys = np.concatenate([keys, earlier.training_keys])
+    goes_by_ranking = False
+    if earlier.goes_by_ranking:
+        shares = np.bincount(held_out.y, held_out.weights, held_out.values.shape[1])
+        goes_by_ranking = not accuracy_is_informative(held_out, np.broadcast_to(shares, held_out.values.shape))
+    return Reference(
+        held_out,
+        new.digests,
+        None if keys is None else np.sort(keys),
+        summaries,
+        earlier.last_time if times is None else float(np.nanmax(times)),
+        lacks_keys=earlier.is_unsure_of_rows,
+        spread=earlier.spread and earlier.spread.with_held_out(new.rows, held_out.decisions),
+        reliance=earlier.reliance,
+        goes_by_ranking=goes_by_ranking,
+        predicted=predicted,
+        spreads=earlier.spreads or _spreads(model, earlier, span),
+    )
+
+
+def _spreads(model: Predictor, reference: Reference, span: float) -> dict[str, float] | None:
+    """A later period will differ from the labelled one as the source's did. More rows of one domain will not."""
+    if not (model.config.time or model.config.domain == FILE):
+        return None
+    metrics = Headline(headline_of(model).metric), ranking_metric(model.dataset.task)
+    expected = {own.metric: Foresight(model, reference, own).of_rows(False, span) for own in metrics}
+    return {name: own.spread for name, own in expected.items() if own}
+
+
+def _summarized_anew(earlier: Summary, signal: Floats, units: Ints | None) -> Summary:
+    """The summary of the labelled rows. `predict` goes on checking the column, and allows the gaps that these have."""
+    summary = summarize(earlier.record(), signal, earlier.projection, units)
+    if earlier.extremes is None:
+        return summary
+    gaps = 1.0 if earlier.projection else summary.gaps or 0.0  # a projected signal does not show them
+    extremes = earlier.extremes | {"gaps": max(earlier.extremes["gaps"], gaps)}
+    return dataclasses.replace(summary, extremes=extremes, extremes_of_periods=earlier.extremes_of_periods)

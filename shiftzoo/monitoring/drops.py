@@ -1,0 +1,153 @@
+"""`--fail_on_drop`: whether the labels show a model to be worse than its held-out rows allow.
+
+It judges all the rows, the latest period that has labels, and each domain. Those share a chance of 5% that a healthy
+model lies below its limit, so for all rows alone the limit is the end of the 90% interval to expect.
+
+Drops:
+    score: The metric is worse than its limit.
+    signal: The ranking, which is the AUROC or for numbers the correlation, cannot be told from chance. It is also below
+        its limit, or in the lowest quarter of healthy scores and 2.5 times as likely for a model without signal.
+    ranking: It is still better than chance, and below a limit that a healthy model misses a fifth as often.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+
+from shiftzoo.core.arrays import Floats, Ints, distinct_by_group
+from shiftzoo.evaluation.expected import Expectation
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, Z
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.sandwich import Estimate, discrimination
+from shiftzoo.monitoring.foresight import Foresight
+from shiftzoo.monitoring.observed import Observed
+from shiftzoo.monitoring.timeline import Timeline, Window
+
+FALSE_ALARMS, RANKING_SHARE = 0.05, 0.2
+ODDS, LOWEST_SHARE, CLEAR_OF_CHANCE = 2.5, 0.25, 2.33
+"""For a lost signal, if one test has all of the chance of a false alarm. The last is in standard errors."""
+LEAST_DROP = 0.4
+"""However many rows there are, a drop must be this share of the spread that `expected.py` assumes between domains.
+That is 2 to 3 points of accuracy, or 13% of an error."""
+ENOUGH_LABELS, MOST_DOMAINS = 100, 50
+
+Kind = Literal["score", "signal", "ranking"]
+
+
+@dataclass(frozen=True)
+class Drop:
+    """A `score` on some `labelled` rows that is worse than its `limit`."""
+
+    kind: Kind
+    metric: Headline
+    where: str | None
+    """The periods or the domain, unless it is of all the rows."""
+    labelled: int
+    score: float
+    expected: float
+    limit: float
+    since: str | None
+    """The period from which on it has been outside the interval to expect."""
+
+
+@dataclass(frozen=True)
+class Band:
+    """The `score` of some rows, and the `median` and the ends of the 90% interval to expect for it."""
+
+    score: float
+    median: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+
+
+class Watch:
+    """Sets one metric's scores on the `new` rows beside what was foreseen."""
+
+    def __init__(self, foresight: Foresight, new: Observed, timeline: Timeline, domain: str) -> None:
+        self.foresight, self.metric, self._new, self._timeline = foresight, foresight.metric, new, timeline
+        self._labelled = new.outcomes.take(new.is_labelled)
+        self._domains = new.outcomes.fields[domain][0] if domain in new.outcomes.fields else None
+
+    def bands(self, g: Ints, n_groups: int) -> list[Band]:
+        """That of each group, given every row's in `g`. For one without labels, it is for as many as it has rows."""
+        found = []
+        for score, expectation, size in self._measured(g, n_groups):
+            found.append(Band(score, *expectation.interval(size)) if expectation and size else Band(score))
+        return found
+
+    def is_worse(self, score: float, limit: float) -> bool:
+        """Whether it is so by this metric."""
+        return score < limit if self.metric.higher_is_better else score > limit
+
+    def is_outside(self, band: Band) -> bool:
+        """Whether the score is worse than all of its interval."""
+        return self.is_worse(band.score, band.low if self.metric.higher_is_better else band.high)
+
+    def drop(self, window: Window, chance: float, periods: list[Band], is_ranking: bool) -> Drop | None:
+        """That of the labelled rows in the `window`, which a healthy model is to show with this `chance`."""
+        score, expectation, size = self._measured(window.rows.astype(np.int64), 2)[1]
+        if expectation is None or size < 1:
+            return None
+        kind: Kind = "score"
+        limit = expectation.limit(size, chance, LEAST_DROP)
+        if is_ranking:
+            rows = self._labelled.take(window.rows[self._new.is_labelled]).counted
+            if rows.task == "regression" and np.isnan(score) and np.ptp(rows.y):  # the predictions are all alike
+                score = 0.0
+            kind, limit = _limit_of_ranking(rows, score, expectation, size, chance)
+        if not self.is_worse(score, limit):
+            return None
+        since = self._timeline.since(window, lambda k: self.is_outside(periods[k]))
+        median = expectation.interval(size)[0]
+        return Drop(kind, self.metric, window.name, int(window.rows.sum()), score, median, limit, since)
+
+    def _measured(self, g: Ints, n_groups: int) -> list[tuple[float, Expectation | None, float]]:
+        """Each group's score, its expectation, and how many rows it is worth."""
+        of_labelled, rows = g[self._new.is_labelled], self._labelled
+        scores = rows.scores(self.metric, of_labelled, n_groups) if rows else np.full(n_groups, np.nan)
+        n_domains = np.zeros(n_groups) if self._domains is None else distinct_by_group(self._domains, g, n_groups)
+        expectations = list(map(self.foresight.of_rows, n_domains == 1, self._timeline.spans(g, n_groups)))
+        sizes: Floats = np.bincount(g, minlength=n_groups).astype(np.float64)
+        if rows and (some := next(filter(None, expectations), None)):
+            sizes = np.where(np.isnan(scores), sizes, some.sizes(rows, of_labelled, n_groups))
+        return list(zip(scores.tolist(), expectations, sizes.tolist(), strict=True))
+
+
+def _limit_of_ranking(
+    rows: Outcomes, score: float, expectation: Expectation, size: float, chance: float
+) -> tuple[Kind, float]:
+    """The kind of drop that a ranking of this `score` would be, and the limit for that."""
+    by_chance = 0.0 if rows.task == "regression" else 0.5
+    if expectation.interval(size)[0] < by_chance + 0.1 * (1 - by_chance):  # it never had a signal
+        return "signal", -np.inf
+    lenient = expectation.limit(size, LOWEST_SHARE * chance / FALSE_ALARMS, LEAST_DROP)
+    if not score < lenient:
+        return "signal", lenient
+    _, low, high = Estimate() if rows.task == "multilabel" else discrimination(rows)
+    error, gain = (high - low) / (2 * Z) or np.nan, max(0, score - by_chance)
+    if gain > CLEAR_OF_CHANCE * np.nan_to_num(error):
+        return "ranking", expectation.limit(size, chance * RANKING_SHARE, LEAST_DROP)
+    odds = stats.norm.pdf(gain, scale=error) / (expectation.density(by_chance + gain, size) + 1e-300)
+    return "signal", lenient if odds > ODDS * FALSE_ALARMS / chance else expectation.limit(size, chance, LEAST_DROP)
+
+
+def windows_to_judge(
+    new: Observed, timeline: Timeline, whole: Window, latest: list[Window], domain: str
+) -> Iterator[tuple[Window, float]]:
+    """The `whole` of the labelled rows, the `latest`, and each domain among those; each with its chance of an alarm."""
+    domains, present = [], latest[-1] if latest else whole
+    if domain in new.outcomes.fields:
+        codes, names = new.outcomes.fields[domain]
+        sizes = np.bincount(codes[present.rows])
+        for k in np.argsort(-sizes, kind="stable")[:MOST_DOMAINS]:
+            if FEW_TEST_ROWS <= sizes[k] < sizes.sum() and names[k] not in timeline.names:
+                name = ", ".join(filter(None, [f"{domain} = {names[k]}", present.name]))
+                domains.append(Window(name, present.rows & (codes == k)))
+    wholes = [] if any((own.rows == whole.rows).all() for own in latest) else [whole]
+    kinds = [windows for windows in (latest, wholes, domains) if windows]
+    for windows in kinds:
+        yield from ((window, FALSE_ALARMS / len(kinds) / len(windows)) for window in windows)

@@ -1,0 +1,100 @@
+"""The periods of new rows, and which of the rows speak of the present.
+
+The periods are the files of a folder, if each is named for a date of its own. Otherwise a time column gives up to 24
+periods of the calendar.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.data.io.column import Mask
+from shiftzoo.data.periods import dates_in, periods_of
+from shiftzoo.evaluation.outcomes import Levels
+from shiftzoo.monitoring.observed import Observed
+
+
+@dataclass(frozen=True)
+class Window:
+    """Some rows that an alarm judges."""
+
+    name: str | None
+    """None for all the rows."""
+    rows: Mask
+    periods: range = range(0)
+    """For the latest rows, the positions of their periods."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Each row's period in `g`, and their `names` in order. A row that is in none has the number after the last."""
+
+    g: Ints
+    names: list[str]
+    times: Floats
+    """Each row's, or NaN unless it is on the clock of the run's own `--time`."""
+
+    @classmethod
+    def of(cls, new: Observed, has_own_clock: bool) -> "Timeline":
+        """That of the `new` rows."""
+        unknown = np.full(len(new.outcomes), np.nan)
+        g, names = _of_files(new.files, new.times) or (new.outcomes.one_group, [])
+        if not names and new.times is not None:
+            has_time = ~np.isnan(new.times)
+            codes, names = periods_of(new.times[has_time], new.times_are_dates)
+            g = np.full(len(has_time), len(names))
+            g[has_time] = codes
+        return cls(g, names, new.times if has_own_clock and new.times is not None else unknown)
+
+    def spans(self, g: Ints, n_groups: int) -> Floats:
+        """How much time each group of rows covers, or 0 if that is unknown."""
+        first, last = np.full((2, n_groups), np.nan)
+        np.fmin.at(first, g, self.times)
+        np.fmax.at(last, g, self.times)
+        return np.asarray(np.nan_to_num(last - first))
+
+    def span(self, rows: Mask) -> float:
+        """The same for the rows under a mask."""
+        return float(self.spans(rows.astype(np.int64), 2)[1])
+
+    def name_of(self, rows: Mask) -> str | None:
+        """That of the periods from the first of the `rows` to the last, or None for all rows."""
+        present = np.flatnonzero(np.bincount(self.g[rows])[: len(self.names)])
+        if rows.all() or not len(present):
+            return None
+        return " through ".join(dict.fromkeys(self.names[k] for k in present[[0, -1]]))
+
+    def latest(self, rows: Mask, fewest: int, enough: int) -> Iterator[Window]:
+        """Of `rows`, those of the last period if it has the `fewest`; and unless those are `enough`, the last few."""
+        periods = np.sort(self.g[rows & (self.g < len(self.names))])
+        if len(self.names) > 1 and len(periods):
+            for first in dict.fromkeys([periods[-1], periods[-enough:][0]]):
+                own = rows & (self.g >= first) & (self.g < len(self.names))
+                if own.sum() >= fewest:
+                    yield Window(self.name_of(own), own, range(first, periods[-1] + 1))
+
+    def since(self, window: Window, was_wrong: Callable[[int], bool]) -> str | None:
+        """The first of the periods in a row in which something `was_wrong`, up to the last such in the `window`."""
+        if not window.periods:
+            return None
+        first = max(filter(was_wrong, window.periods), default=window.periods[0])
+        while first and was_wrong(first - 1):
+            first -= 1
+        return self.names[first]
+
+
+def _of_files(files: Levels, times: Floats | None) -> Levels | None:
+    """The files as periods, unless they seem to be something else, such as sites."""
+    codes, names = files
+    dates = dates_in(names)
+    if dates is None or (times is not None and len(dates[0]) == 1):  # a time column shows more than the years do
+        return None
+    keys: list[Any] = dates
+    if times is not None and not (middles := pd.Series(times).groupby(codes).median()).isna().any():
+        keys = list(zip(middles, dates, strict=True))  # the name of a month may lack its year
+    order = sorted(range(len(names)), key=keys.__getitem__)
+    return np.argsort(order)[codes], [names[k] for k in order]

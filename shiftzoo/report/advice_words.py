@@ -1,0 +1,95 @@
+"""The sentences that open the verdict of `shiftzoo evaluate`: what to do, and what is wrong since when."""
+
+from collections.abc import Iterator
+
+from shiftzoo.adaptation.advice import Advice
+from shiftzoo.core.errors import counted, listing
+from shiftzoo.monitoring.alarms import Drifted
+from shiftzoo.monitoring.drops import Drop
+from shiftzoo.monitoring.findings import Findings
+from shiftzoo.report.drift_words import change_text
+from shiftzoo.report.score_words import MOST_NAMED
+from shiftzoo.report.tables import figure
+
+
+def what_to_do(found: Findings, advice: Advice) -> str:
+    """The action, with its reason."""
+    alarms = found.alarms
+    rows = f"the labelled rows of {alarms.present.name}" if alarms.present.name else "these labelled rows"
+    if advice.action == "mend":
+        names = listing((f"'{own.drift.column}'" for own in alarms.broken), MOST_NAMED)
+        columns = "column" if len(alarms.broken) == 1 else "columns"
+        return f"Mend the {columns} {names}. If the values are right, adapt the model or fit it again."
+    if advice.action == "label":
+        wanted = f"{advice.n_labels:,} more" if found.labelled else f"{advice.n_labels:,}"
+        why = "There are too few to say what would help" if alarms.drops else "Only they show if the drift does harm"
+        return f"Collect about {wanted} labels, of recent rows drawn at random. {why}."
+    if advice.action == "adapt":
+        return f"Adapt the model: give 'shiftzoo adapt' {rows}."
+    if advice.action == "fit":
+        check = "Check that the labels belong to their rows. If they do, fit" if _has_lost_signal(found) else "Fit"
+        why = "Adapting would help, but not enough." if advice.gain_is_clear else "Adapting would not clearly help."
+        return f"{check} again, with recent rows. {why}"
+    if alarms.drifted:
+        return "Nothing to do. There is drift, but the labels show no harm. To make such rows the normal ones, adapt."
+    if not found.drift and not alarms.can_drop:
+        return "Nothing could be checked, so there is no advice."
+    checked = ["No input is broken or has drifted"] if found.drift else []
+    if alarms.can_drop:
+        checked.append("the score has not dropped")
+    said = ", and ".join(checked)
+    unknown = "" if found.labelled else " Only labels can show that the model is still right."
+    return f"Nothing to do. {said[0].upper()}{said[1:]}.{unknown}"
+
+
+def what_is_wrong(found: Findings) -> list[str]:
+    """A sentence for each broken column and each drop."""
+    broken = [
+        f"'{own.drift.column}' seems broken{when(own)}: {change_text(own.drift.unusual[0], own.drift.summary)}."
+        for own in found.alarms.broken[:MOST_NAMED]
+    ]
+    return broken + list(map(drop_sentence, chief_drops(found)))
+
+
+def chief_drops(found: Findings) -> list[Drop]:
+    """The first drop of each metric, which is that of the latest rows if they have one."""
+    by_metric = {drop.metric: drop for drop in reversed(found.alarms.drops)}
+    return list(reversed(by_metric.values()))
+
+
+def drop_sentence(drop: Drop) -> str:
+    """How a score lies to its limit."""
+    score, expected, limit = (figure(own, drop.expected) for own in (drop.score, drop.expected, drop.limit))
+    where = f" in {drop.where}" if drop.where else ""
+    opening = f"The model has lost its signal{where}" if drop.kind == "signal" else f"The score has dropped{where}"
+    said = (
+        f"{opening}: the {drop.metric.title} is {score} on {counted(drop.labelled, 'labelled row')}, where {expected} "
+        f"was expected and the limit is {limit}."
+    )
+    return f"{said} It has been too poor since {drop.since}." if drop.since and drop.since != drop.where else said
+
+
+def when(drifted: Drifted) -> str:
+    """Since when, or in which periods, with a space before it."""
+    return f" since {drifted.since}" if drifted.since else f" in {drifted.where}" if drifted.where else ""
+
+
+def gain_sentences(found: Findings, advice: Advice) -> Iterator[str]:
+    """What adapting would gain, if it was tried."""
+    if not advice.gains:
+        return
+    where = f" of {found.alarms.present.name}" if found.alarms.present.name else ""
+    opening = f"Adapting to {counted(advice.n_adapted, 'labelled row')}{where}"
+    changes = [
+        f"the {gain['title']} from {figure(gain['before'])} to {figure(gain['after'], gain['before'])}"
+        for gain in advice.gains
+    ]
+    if advice.gain_is_clear:
+        lasts = " The gain of one healthy period need not last." if advice.action == "nothing" else ""
+        yield f"{opening} would take {' and '.join(changes)} there.{lasts}"
+    else:
+        yield f"{opening} would gain little or nothing: it takes {changes[0]}."
+
+
+def _has_lost_signal(found: Findings) -> bool:
+    return any(drop.kind == "signal" for drop in found.alarms.drops)

@@ -1,0 +1,236 @@
+"""The alarms of `evaluate`, what it advises, and how it follows a folder of files over time."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special, stats
+
+import shiftzoo
+from helpers import clinic
+from shiftzoo.data.encoding.summaries import summarize
+from shiftzoo.data.encoding.variation import Variation
+from shiftzoo.data.periods import date_in, steps_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
+ROLES = {"target": "ill", "prediction": "risk", "domain": "site"}
+RIDES = {"target": "rides", "prediction": "guess", "time": "date"}
+QUICK = {"models": ["ridge"], "n_workers": 0, "quiet": True}
+
+
+def scored(n, seed, sites="D", offset=0.0, **options):
+    rows = clinic(n, seed, sites, offset=offset, **options)
+    return rows.assign(risk=special.expit(3 * rows["dose"] + offset))
+
+
+def shuffled(rows, column="ill"):
+    return rows.assign(**{column: np.random.default_rng(0).permutation(rows[column])})
+
+
+def kinds(found):
+    return [alarm["kind"] for alarm in found["alarms"]]
+
+
+def ridership(first, last, seed=0, each_day=4):
+    """The rides follow the temperature, which follows the season, and vary more in summer."""
+    days = pd.date_range(first, last).repeat(each_day)
+    rng, season = np.random.default_rng(seed), -np.cos(2 * np.pi * (days.dayofyear.to_numpy() - 15) / 365)
+    rows = pd.DataFrame({"date": days.astype(str), "temp": 15 + 12 * season + rng.normal(0, 3, len(days))})
+    rows = rows.assign(wind=rng.gamma(4, 3, len(days))).assign(guess=lambda it: 500 + 20 * it["temp"] - 5 * it["wind"])
+    return rows.assign(rides=rows["guess"] + rng.normal(size=len(days)) * (40 + 15 * season))
+
+
+def write_months(rows, names="%Y-%m"):
+    Path("months").mkdir(exist_ok=True)
+    for name, month in rows.groupby(pd.to_datetime(rows["date"]).dt.strftime(names)):
+        month.to_csv(f"months/{name}.csv", index=False)
+
+
+def test_shuffled_labels_of_a_rare_class_fail_though_the_accuracy_holds(said):
+    shiftzoo.fit(clinic(3000, 0, "ABC", dose_spread=0.5, offset=-3.5), target="ill", domain="site", **QUICK)
+    new = clinic(1454, 1, dose_spread=0.5, offset=-3.5)
+    new.to_csv("healthy.csv", index=False)
+    shuffled(new).to_csv("shuffled.csv", index=False)
+    assert "Nothing to do" in said("evaluate model healthy.csv --fail_on_drop --fail_on_drift")
+    assert "lost its signal" in said("evaluate model shuffled.csv --fail_on_drop", 1)
+    found = json.loads(said("evaluate model shuffled.csv --fail_on_drift --json"))
+    assert (kinds(found), found["action"], found["score"] > found["expected"]["low"]) == (["signal"], "fit", True)
+    with pytest.raises(shiftzoo.RunFailed, match="lost its signal"):
+        shiftzoo.load_run("model").evaluate(shuffled(new), fail_on_drop=True)
+
+
+def test_the_limit_for_all_rows_alone_is_the_end_of_the_interval_to_expect():
+    new = scored(500, 1)
+    new.loc[:300, "ill"] = "no"
+    found = shiftzoo.evaluate(scored(1500, 0, "ABC"), new, **ROLES)
+    assert found["alarms"][0]["limit"] == pytest.approx(found["expected"]["low"])
+
+
+def test_a_model_without_signal_cannot_lose_it():
+    past = shuffled(scored(1500, 0, "ABC"))
+    assert not any("signal" in kinds(shiftzoo.evaluate(past, shuffled(scored(60, k)), **ROLES)) for k in range(1, 13))
+
+
+def test_many_healthy_domains_raise_no_alarm_and_one_that_fails_is_named():
+    def rows(seed, prefix):
+        found = scored(4000, seed, [f"{prefix}{k}" for k in range(40)])
+        noise = np.random.default_rng(seed).uniform(0, 0.3, 40)[found["site"].str[1:].astype(int)]
+        return found.assign(ill=found["ill"].mask(np.arange(4000) % 100 < 100 * noise, shuffled(found)["ill"]))
+
+    past, new = rows(0, "a"), rows(1, "b")
+    each = [shiftzoo.evaluate(past, rows(seed, "b"), **ROLES) for seed in range(1, 9)]
+    domains = [it for found in each for it in found["groups"] if it["expected"]]
+    assert sum(it["score"] < it["expected"]["low"] for it in domains) >= 5  # each of which a plain rule would report
+    assert sum(bool(found["alarms"]) for found in each) == 0
+    new["ill"] = new["ill"].mask(new["site"] == "b7", new["ill"].map({"yes": "no", "no": "yes"}))
+    assert {alarm["where"] for alarm in shiftzoo.evaluate(past, new, **ROLES)["alarms"]} == {"site = b7"}
+
+
+def test_a_tiny_drop_is_no_alarm_however_many_rows_show_it():
+    new = scored(60_000, 1)
+    new.loc[::60, "ill"] = new["ill"].map({"yes": "no", "no": "yes"})
+    found = shiftzoo.evaluate(scored(20_000, 0), new, target="ill", prediction="risk")
+    assert (found["score"] < found["expected"]["low"], found["alarms"]) == (True, [])
+    assert "That raises no alarm" in " ".join(found["verdict"])
+
+
+def test_a_drop_is_judged_for_a_run_that_held_out_no_domain():
+    run = shiftzoo.train(clinic(900, 0, "ABC"), target="ill", domain="site", model="ridge", quiet=True)
+    assert (kinds(run.evaluate(clinic(300, 1))), kinds(run.evaluate(shuffled(clinic(300, 1))))) == (
+        [],
+        ["score", "signal"],
+    )
+
+
+def test_a_drop_needs_labels_unless_drift_is_judged_meanwhile():
+    past, new = scored(600, 0, "ABC"), scored(100, 1).drop(columns="ill")
+    with pytest.raises(shiftzoo.UserError, match="needs labels"):
+        shiftzoo.evaluate(past, new, fail_on_drop=True, **ROLES)
+    with pytest.warns(match="has judged nothing"):
+        shiftzoo.evaluate(past, new, fail_on_drop=True, fail_on_drift=True, **ROLES)
+
+
+@pytest.mark.parametrize("kind", ["fit", "train", "table"])
+def test_the_seasons_of_the_source_are_no_drift_and_another_unit_is(kind):
+    past, year = ridership("2015-01-01", "2020-12-31", each_day=1), ridership("2021-01-01", "2021-12-31", 1, 1)
+    settings = {"target": "rides", "time": "date", "drop": ["guess"]}
+    model, roles = past, RIDES
+    if kind == "fit":
+        model, roles = shiftzoo.fit(past, **settings, **QUICK), {}
+    elif kind == "train":
+        model, roles = shiftzoo.train(past, model="ridge", quiet=True, **settings), {}
+    write_months(year)
+    found = shiftzoo.evaluate(model, "months", **roles)
+    assert [period["drifted"] for period in found["periods"]] == [[]] * 12
+    january = year[:31].drop(columns="rides")
+    found = shiftzoo.evaluate(model, january, **roles)
+    assert (found["alarms"], max(it["size"] for it in found["drift"] if it["column"] == "temp") > 0.6) == ([], True)
+    july = year[181:212].assign(temp=lambda it: 32 + 1.8 * it["temp"])
+    assert shiftzoo.evaluate(model, july, **roles)["verdict"][0].startswith("Mend the column 'temp'")
+
+
+def test_a_column_drifts_only_beyond_what_the_source_s_domains_showed():
+    def rows(means, seed):
+        found = scored(200 * len(means), seed, [f"s{seed}_{k}" for k in range(len(means))])
+        dose = found["dose"] + np.array(means)[found["site"].str[-1].astype(int)]
+        return found.assign(dose=dose, risk=special.expit(dose + found["age"] / 10 - 5)).drop(columns="cost")
+
+    alike, varied = rows([0] * 9, 0), rows(np.linspace(-1.5, 1.5, 9), 0)
+    assert shiftzoo.evaluate(alike, rows([1.2], 1).drop(columns="ill"), **ROLES)["drifted"] == ["dose"]
+    assert shiftzoo.evaluate(varied, rows([1.2], 1).drop(columns="ill"), **ROLES)["alarms"] == []
+    found = shiftzoo.evaluate(varied, rows([4], 1).drop(columns="ill"), **ROLES)
+    assert (found["drifted"], found["action"], found["labels_wanted"]) == (["dose"], "label", 100)
+
+
+def test_a_rare_class_needs_more_labels():
+    past = scored(4000, 0, "ABC", offset=-6.5)
+    found = shiftzoo.evaluate(past, past[:300].assign(dose=lambda it: it["dose"] + 2).drop(columns="ill"), **ROLES)
+    assert 20 <= found["labels_wanted"] * (past["ill"] == "yes").mean() < 22
+
+
+def test_the_predictions_show_a_shift_that_no_column_does():
+    def rows(seed, correlation):
+        a, b = np.random.default_rng(seed).multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 1500).T
+        return pd.DataFrame({"a": a, "b": b, "sum": a + b + np.random.default_rng(9).normal(0, 0.3, 1500)})
+
+    run = shiftzoo.train(rows(0, 0.9), target="sum", model="ridge", quiet=True)
+    found = run.evaluate(rows(1, -0.95).drop(columns="sum"))
+    assert (found["drifted"], kinds(found), run.evaluate(rows(2, 0.9))["alarms"]) == ([], ["predictions"], [])
+    with pytest.raises(shiftzoo.RunFailed, match="Drift in: the predictions"):
+        run.evaluate(rows(1, -0.95), fail_on_drift=True)
+
+
+def test_rows_of_one_of_many_small_shops_are_far_from_training():
+    shops = pd.DataFrame({"shop": [f"shop {k}" for k in range(80)] * 7, "sales": np.tile(np.arange(80.0), 7)})
+    run = shiftzoo.fit(shops, target="sales", not_ids=["shop"], **QUICK)
+    found = run.evaluate(pd.DataFrame({"shop": ["shop 3"] * 500}))
+    assert (found["drifted"], found["drift"][0]["size"]) == (["shop"], pytest.approx(79 / 80))
+
+
+def test_a_year_of_monthly_files():
+    past, year = ridership("2019-01-01", "2020-12-31"), ridership("2021-01-01", "2021-12-31", seed=1)
+    month = year["date"].str[5:7].astype(int)
+    year.loc[month == 3, ["wind", "guess"]] = year[["wind", "guess"]] * [1000, 0.2]
+    year.loc[month >= 8, "rides"] += 300
+
+    def found_in(last, model=past, **flags):
+        """The labels of a month come at the end of the next, and of a tenth of its rows at once."""
+        so_far = year[month <= last]
+        write_months(so_far.assign(rides=so_far["rides"].mask((month == last) & (year.index % 10 > 0))))
+        return shiftzoo.evaluate(model, "months", **(RIDES if model is past else {}), **flags)
+
+    each = [found_in(last) for last in range(2, 11)]
+    assert [found["action"] for found in each] == ["nothing", "mend", *["nothing"] * 4, "label", "adapt", "adapt"]
+    assert [bool(found["alarms"]) for found in each] == [False, True, *[False] * 4, *[True] * 3]
+    assert "'wind' seems broken since 2021-03" in each[1]["verdict"][1]
+    assert "broken in 2021-03, and is whole now" in " ".join(each[2]["verdict"])
+    assert each[-1]["alarms"][0]["since"] == "2021-08"
+    assert [period["period"] for period in each[-1]["periods"]] == [f"2021-{k:02}" for k in range(1, 11)]
+
+    run = shiftzoo.adapt(past, "months/2021-09.csv", log_dir="adapted", quiet=True, **RIDES)
+    assert [found_in(last, run)["alarms"] for last in (10, 11, 12)] == [[]] * 3
+    found_in(12, output="page.html")
+    assert "too poor since 2021-08" in Path("page.html").read_text()
+
+
+@pytest.mark.parametrize("names", ["%Y-%m", "scores_%Y%m", "%b %Y", "%m_%Y", "%B"])
+def test_files_are_put_in_order_by_their_names_and_may_lack_labels(names):
+    rows = scored(400, 1).assign(date=np.repeat(["2021-02-01", "2021-04-01", "2021-09-01", "2021-12-01"], 100))
+    write_months(rows, names)
+    order = pd.to_datetime(rows["date"].unique()).strftime(names).tolist()
+    rows[300:].drop(columns=["ill", "site"]).to_csv(f"months/{order[-1]}.csv", index=False)
+    run = shiftzoo.train(
+        clinic(600, 0).rename(columns={"ill": "y"}), target="y", domain="site", model="ridge", quiet=True
+    )
+    found = run.evaluate("months", target="ill")
+    assert [(it["period"], it["labelled"]) for it in found["periods"]] == list(zip(order, [100] * 3 + [0], strict=True))
+
+
+@given(st.dates(pd.Timestamp("1990").date(), pd.Timestamp("2060").date()), st.integers(1, 900), st.data())
+def test_names_order_as_their_dates_do(day, n_days, data):
+    form = data.draw(st.sampled_from(["%Y-%m-%d", "x_%Y%m%d_v2", "%Y_%m", "%d %b %Y", "%B-%Y", "%m.%Y", "run3_%Y-%m"]))
+    first, second = (own.strftime(form) for own in (day, day + pd.Timedelta(days=n_days)))
+    assert (date_in(first) < date_in(second)) == (first != second)
+
+
+@pytest.mark.parametrize("name", ["site_2", "03-04-2025", "hospital 12345", "maybe", "part-00001"])
+def test_other_names_are_no_dates(name):
+    assert date_in(name) is None
+
+
+@given(st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=40), st.integers(1, 30))
+def test_steps_follow_the_order_of_time(times, repeats):
+    for steps in steps_of(np.sort(times).repeat(repeats)).values():
+        assert ((np.diff(steps) >= 0).all(), steps[-1] > 0) == (True, True)
+
+
+def test_the_distance_between_large_domains_is_scipys():
+    rng, domains = np.random.default_rng(0), np.arange(30_000) % 3
+    values = (rng.normal(size=30_000) + np.array([0, 0.2, 1])[domains]).astype(np.float32)
+    summary = summarize({"column": "x", "kind": "number", "mean": 0.0, "std": 1.0}, values, None)
+    found = Variation(domains, None, None).added_to(summary, values, np.isnan(values)).extremes
+    assert found["distance"] == pytest.approx(stats.ks_2samp(values[domains == 2], values[domains < 2])[0], abs=0.01)
