@@ -63,9 +63,22 @@ def step_like(span: float, lengths: Sequence[float]) -> float:
 
 
 def dates_in(names: Sequence[str]) -> list[tuple[int, ...]] | None:
-    """The `date_in` each of several files' `names`, if every one has a date of its own."""
+    """The `date_in` each of some files' `names`, if every one has a date of its own.
+
+    Months without a year are taken to start after the longest run of those that are missing.
+    """
     dates = list(filter(None, map(date_in, names)))
-    return dates if len(set(dates)) == len(names) > 1 else None
+    if len(set(dates)) < len(names):
+        return None
+    if all(date[0] == 0 and _months_in(name) for name, date in zip(names, dates, strict=True)):
+        months = np.sort([date[1] for date in dates])
+        first = months[np.diff(months, prepend=months[-1] - 12).argmax()]
+        return [(int(month < first), month) for _, month in dates]
+    return dates
+
+
+def _months_in(name: str) -> list[int]:
+    return [_MONTHS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in _MONTHS]
 
 
 def date_in(name: str) -> tuple[int, ...] | None:
@@ -76,8 +89,7 @@ def date_in(name: str) -> tuple[int, ...] | None:
         >>> date_in("scores_2025-03"), date_in("March 2025"), date_in("week_9"), date_in("site_2")
         ((2025, 3), (2025, 3), (0, 9), None)
     """
-    name = name.lower()
-    months = [_MONTHS[word] for word in re.findall(r"[a-z]+", name) if word in _MONTHS]
+    name, months = name.lower(), _months_in(name)
     year = _YEAR_FIRST.search(name)
     if year is None:
         counts = months or _COUNTED.findall(name)

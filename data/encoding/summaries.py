@@ -59,11 +59,18 @@ class Summary:
         """Whether new rows are bound to have other values, as they are in a date."""
         return self.names_domain or self.kind == "date"
 
-    def usual(self, span: float | None = None) -> Extremes:
-        """The extremes of the domains; or if those are greater, of periods as long as rows that `span` so much time."""
-        gaps = self.gaps or 0.0
-        found = {"n_parts": 0, "distance": 0, "unseen": 0, "outside": 0, "commonest": 0, "factor": 1}
-        usual: Extremes = found | {"gaps": gaps, "fewest_gaps": gaps} | (self.extremes or {})
+    def usual(self, span: float | None = None, new_share: float = 1.0) -> Extremes:
+        """The extremes of the domains; or if those are greater, of periods as long as rows that `span` so much time.
+
+        Rows from the source's own mix of domains are no odder for it. So those count only by the `new_share` of the
+        rows that would have to move to make that mix.
+        """
+        gaps, stored = self.gaps or 0.0, self.distribution
+        commonest = 0.0 if stored is None else float((stored[2] - stored[1]).max(initial=0))
+        plain: Extremes = {"distance": 0, "unseen": 0, "outside": 0, "factor": 1, "commonest": commonest}
+        plain |= {"gaps": gaps, "fewest_gaps": gaps}
+        of_domains = {"n_parts": 0} | plain | (self.extremes or {})
+        usual = of_domains | {name: own + new_share * (of_domains[name] - own) for name, own in plain.items()}
         if span is None or not self.extremes_of_periods:
             return usual
         by_length = {own["length"]: own for own in self.extremes_of_periods}

@@ -104,6 +104,9 @@ class _Adjuster:
             outputs = np.diff(outputs)
         self.own, n_outputs = outputs[0], outputs.shape[2]
         self.targets, self.weights = _targets(terms.model, labelled, family)
+        self.bounds, scale = {}, terms.model.dataset.target_scale
+        if scale and family != "poisson" and min(scale.extent[0], labelled.y.min()) >= 0:
+            self.bounds["least"] = -scale.mean / scale.std
         differences = np.concatenate([outputs[:1], outputs[1:] - outputs[0]])
         self.term_means = differences.mean(1)
         self.terms = differences - self.term_means[:, None]
@@ -154,6 +157,7 @@ class _Adjuster:
             "coefficients": of_part["inputs"] if self.directions["inputs"].size else None,
             "waves": of_part["bends"],
             "domains": of_part["domains"],
+            **self.bounds,
             "chance": chance,
             "moves": {name: float(size) for name, size in moves.items()},
         }

@@ -1,7 +1,7 @@
 """What to do about the findings of `evaluate`, and what adapting would gain.
 
 Actions, of which the first that applies is advised:
-    mend: A column is broken.
+    mend: A column is broken; or the model has lost its signal and adapting finds none, so the labels may be.
     label: Something has drifted or dropped, and there are too few labels to say more.
     fit: The score has dropped, and adapting would not bring it back.
     adapt: It would; or it would clearly gain where the inputs have drifted, or in a new domain. What it gains in one
@@ -18,9 +18,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shiftzoo.adaptation.labelled import LEAST_LABELS, LEAST_UNITS, Adjusted, adjusted
+from shiftzoo.adaptation.labelled import Adjusted, adjusted, why_unusable
+from shiftzoo.core.arrays import Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.io.column import Mask
 from shiftzoo.monitoring.chunks import Chunk
 from shiftzoo.monitoring.driver import Evaluation
 from shiftzoo.monitoring.drops import ENOUGH_LABELS, Drop
@@ -51,19 +53,20 @@ class Advice:
 def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
     """That for what the `evaluation` has `found`."""
     alarms, wanted = found.alarms, _labels_wanted(evaluation)
-    tried = _tried(evaluation, found)
+    positions = _to_adapt_to(evaluation, found)
+    tried = _tried(evaluation, positions) if len(positions) else None
     gains = tried.gains(found.metric) if tried else []
     is_clear = bool(tried and tried.fitted.adjustment["chance"] >= 0.5 and any(_saves(own, WORTH_IT) for own in gains))
-    lacking = wanted - (int(alarms.present.rows.sum()) if alarms.drops else alarms.n_recent_labels)
+    lacking = wanted - alarms.n_recent_labels
     is_over_time = bool(found.periods or evaluation.predictor.config.time)
 
     action: Action = "nothing"
     if alarms.broken:
         action = "mend"
-    elif alarms.drops and tried and is_clear:
-        action = "adapt" if all(_is_undone(drop, tried) for drop in alarms.drops) else "fit"
     elif alarms.drops:
-        action = "label" if lacking > 0 else "fit"
+        left = [own for own in alarms.drops if not (tried and is_clear and _is_undone(own, tried, own.rows[positions]))]
+        has_lost_signal = any(drop.kind == "signal" for drop in left)
+        action = "adapt" if not left else "label" if lacking > 0 else "mend" if has_lost_signal else "fit"
     elif is_clear and (not is_over_time or _saves(gains[-1], TOO_MUCH_TO_LEAVE) or (alarms.drifted and lacking <= 0)):
         action = "adapt"
     elif alarms.drifted and lacking > 0:
@@ -80,16 +83,17 @@ def _labels_wanted(evaluation: Evaluation) -> int:
     return max(ENOUGH_LABELS, 50 * math.ceil(ENOUGH_EVENTS * len(rows) / n_others / 50))
 
 
-def _tried(evaluation: Evaluation, found: Findings) -> Adjusted | None:
-    """The model adapted to some of the latest labelled rows, which are read again."""
-    inquiry, new = evaluation.inquiry, evaluation.new
-    pool = np.flatnonzero(found.alarms.present.rows & (new.outcomes.weights > 0))
+def _to_adapt_to(evaluation: Evaluation, found: Findings) -> Ints:
+    """The positions of some of the present labelled rows, or none if `adapt` would refuse them."""
+    new, pool = evaluation.new, np.flatnonzero(found.alarms.present.rows)
     positions = np.sort(stream(0, "advice").permutation(pool)[: MOST_ROWS if is_matrix(new.rows) else MOST_IMAGES])
-    rows = new.outcomes.take(positions)
-    if found.is_blind or len(rows) < LEAST_LABELS or rows.unit_numbers.max() + 1 < LEAST_UNITS:
-        return None
-    if evaluation.predictor.dataset.is_poisson and rows.y.min() < 0:
-        return None
+    is_refused = found.is_blind or why_unusable(evaluation.predictor, new.outcomes.take(positions))
+    return positions[:0] if is_refused else positions
+
+
+def _tried(evaluation: Evaluation, positions: Ints) -> Adjusted:
+    """The model adapted to the rows at these `positions`, which are read again."""
+    inquiry = evaluation.inquiry
     kept: list[Chunk] = []
     start = 0
     for chunk in inquiry.chunks():
@@ -109,6 +113,7 @@ def _saves(gain: dict[str, Any], share: float) -> bool:
     return bool(gain["low"] > 0 and gain["gain"] > share * loss)
 
 
-def _is_undone(drop: Drop, tried: Adjusted) -> bool:
-    score = (tried.judged if drop.metric.judges_decisions else tried.after).score(drop.metric)
-    return score >= drop.limit if drop.metric.higher_is_better else score <= drop.limit
+def _is_undone(drop: Drop, tried: Adjusted, is_among: Mask) -> bool:
+    """Whether the adapted model is within the limit on those of its rows that are among the drop's, or else on all."""
+    rows = (tried.judged if drop.metric.judges_decisions else tried.after).take(is_among | ~is_among.any())
+    return not drop.metric.is_worse(rows.score(drop.metric), drop.limit)

@@ -76,14 +76,14 @@ def adapt(inquiry: Inquiry, options: AdaptOptions, console: Console) -> dict[str
 
 def _check_destination(folder: RunFolder, inquiry: Inquiry, overwrite: bool) -> None:
     holds_work = folder.holds_run() or folder.holds_study()
-    if holds_work and inquiry.model.path.resolve().is_relative_to(folder.path.resolve()):
+    if holds_work and not inquiry.model.is_table and inquiry.model.path.resolve().is_relative_to(folder.path.resolve()):
         raise UserError(f"{folder.path} holds the run to adapt, which stays as it is. Choose another --log_dir.")
     was_cut_short = folder.made_by() == "adapt" and not folder.summary.exists()
     if not (overwrite or was_cut_short):
         folder.check_unused("adapt")
     if any(
         isinstance(data, str | Path) and Path(data).resolve() == folder.path.resolve()
-        for data in (inquiry.data, inquiry.options.source)
+        for data in (inquiry.data, inquiry.options.source, inquiry.model.path if inquiry.model.is_table else None)
     ):
         raise UserError(f"The run's files would be read as data in {folder.path}. Choose another --log_dir.")
     folder.check_free(folder.needed_by(Config(), ["val"]))

@@ -176,20 +176,21 @@ def adapted_with_labels(
     return Adapted(predictor, reference, found, dataset)
 
 
-def _check(model: Predictor, reference: Reference, new: Observed, table: Table | None) -> None:
-    rows = new.outcomes.counted
+def why_unusable(model: Predictor, labelled: Outcomes) -> str | None:
+    """The message that refuses to adapt to these rows, if they are too few or do not suit the model."""
+    rows, unit = labelled.counted, model.dataset.unit_column
     if len(rows) < LEAST_LABELS:
-        raise UserError(
-            f"Adapting needs {LEAST_LABELS} labelled rows, and these have {len(rows)}. Label more, chosen at random."
-        )
-    n_units = rows.unit_numbers.max() + 1
-    if n_units < LEAST_UNITS:
-        unit = model.dataset.unit_column
-        raise UserError(
-            f"Adapting needs labels for {LEAST_UNITS} values of '{unit}', and these have {n_units}. Label more."
-        )
+        return f"Adapting needs {LEAST_LABELS} labelled rows, and these have {len(rows)}. Label more, chosen at random."
+    if (n_units := rows.unit_numbers.max() + 1) < LEAST_UNITS:
+        return f"Adapting needs labels for {LEAST_UNITS} values of '{unit}', and these have {n_units}. Label more."
     if model.dataset.is_poisson and rows.y.min() < 0:
-        raise UserError(f"The model predicts counts or costs, and a label is {rows.y.min():g}. Mend the labels.")
+        return f"The model predicts counts or costs, and a label is {rows.y.min():g}. Mend the labels."
+    return None
+
+
+def _check(model: Predictor, reference: Reference, new: Observed, table: Table | None) -> None:
+    if message := why_unusable(model, new.outcomes):
+        raise UserError(message)
     known = [] if new.digests is None else np.flatnonzero(trained_on(reference, new.digests)).tolist()
     if known:
         places = listing((table.where(row) if table else f"row {row}" for row in known), 5)

@@ -47,7 +47,6 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
         new.digests,
         None if keys is None else np.sort(keys),
         summaries,
-        earlier.last_time if times is None else float(np.nanmax(times)),
         lacks_keys=earlier.is_unsure_of_rows,
         spread=earlier.spread and earlier.spread.with_held_out(new.rows, held_out.decisions),
         reliance=earlier.reliance,

@@ -23,8 +23,8 @@ def main(argv: list[str]) -> int:
 
     # Imported late, so that --help is quick.
     from shiftzoo.api.deployment import model_of
-    from shiftzoo.api.new_rows import evaluation_of
-    from shiftzoo.report.monitoring_files import evaluation_json, fail_if_alarmed
+    from shiftzoo.api.new_rows import evaluation_of, fail_if_alarmed
+    from shiftzoo.report.monitoring_files import evaluation_json
     from shiftzoo.runs.console import Console
 
     model, data, console = model_of(flags.pop("run"), flags), flags.pop("input"), Console()

@@ -103,13 +103,13 @@ class Expectation:
     ) -> "Expectation | None":
         """`domains` has each row's, from 0. Unless `is_new`, the rows to come are of these same domains.
 
-        `prior` is the `spread` that other domains had. The result is None if no domain has a score, or if the metric
-        has no `Scale`.
+        `prior` is their `spread`, if other domains have shown it. The result is None if no domain has a score, or if
+        the metric has no `Scale`.
         """
         scale, rng, n_domains = Scale.of(metric), stream(0, "expected"), int(domains.max()) + 1
         if scale is None:
             return None
-        prior = prior or scale.prior
+        prior, width = (prior, 0.0) if prior else (scale.prior, PRIOR_WIDTH)
         pooled, worth = scale.forward(rows.score(metric)), len(rows) / _sizes(rows, metric, rows.one_group, 1).item()
 
         def measured(g: Ints) -> Floats:
@@ -133,7 +133,7 @@ class Expectation:
         values, noises = scores[is_scored] - small.bias, small.excess * noise / sizes[is_scored]
 
         # Spreads at even steps of the prior's probability, each with the mean and the evidence that follow from it.
-        spreads = is_new * prior * np.exp(PRIOR_WIDTH * special.ndtri(np.linspace(0, 1, 202)[1:-1]))
+        spreads = is_new * prior * np.exp(width * special.ndtri(np.linspace(0, 1, 202)[1:-1]))
         precisions = 1 / (spreads[:, None] ** 2 + noises)
         totals = precisions.sum(1)
         means = precisions @ values / totals

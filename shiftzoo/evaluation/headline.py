@@ -84,6 +84,10 @@ class Headline:
         """The metric's direction."""
         return self.score.higher_is_better
 
+    def is_worse(self, score: float, other: float) -> bool:
+        """Whether a `score` is so. It is not if either is NaN."""
+        return score < other if self.higher_is_better else score > other
+
     @property
     def best(self) -> float | None:
         """The score of perfect predictions, if the metric is a built-in one that has such a bound."""

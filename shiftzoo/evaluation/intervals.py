@@ -68,10 +68,10 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
 
     rng, units = stream(0, "intervals"), np.arange(len(rows)) if rows.units is None else rows.units
     n_units = np.bincount(g, minlength=n_groups) if rows.units is None else distinct_by_group(units, g, n_groups)
-    n_events = _n_events(rows, metric, g, n_groups)
-    n_telling = np.minimum(n_units, n_events)
+    events = n_events(rows, metric, g, n_groups)
+    n_telling = np.minimum(n_units, events)
     ends = np.full((2, n_groups), np.nan)
-    is_large = (n_units >= MANY_UNITS) & (n_events >= N_BATCHES * LEAST_UNITS)
+    is_large = (n_units >= MANY_UNITS) & (events >= N_BATCHES * LEAST_UNITS)
     if is_large.any():
         batches = rng.integers(N_BATCHES, size=units.max() + 1)[units]
         each = rows.scores(metric, g * N_BATCHES + batches, n_groups * N_BATCHES).reshape(n_groups, N_BATCHES)
@@ -91,7 +91,7 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
         is_left &= found[0] < found[1]
         found = widened(scores, found, n_telling)
         if metric.judges_decisions:  # no resample shows a miss if none of the few events was missed
-            found[0] = np.minimum(found[0], scores - 1.5 / np.maximum(n_events, 1))
+            found[0] = np.minimum(found[0], scores - 1.5 / np.maximum(events, 1))
         ends = np.where(is_left, found, ends)
     return np.vstack([scores, ends.clip(*metric.score.range)])
 
@@ -109,10 +109,10 @@ def widened(scores: Any, ends: Floats, n_units: Any) -> Floats:
 
 def has_few_events(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Any:
     """For each group, whether the metric needs both classes and under 10 rows are not of the commonest."""
-    return _n_events(rows, metric, g, n_groups) < LEAST_RESAMPLED
+    return n_events(rows, metric, g, n_groups) < LEAST_RESAMPLED
 
 
-def _n_events(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
+def n_events(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
     """Each group's rows that are not of its commonest class. It is infinite if the metric does not need them."""
     if not metric.score.needs_classes or rows.task != "classification":
         return np.full(n_groups, np.inf)

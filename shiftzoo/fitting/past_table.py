@@ -1,12 +1,13 @@
 """Reading a table of another model's past predictions, and what its columns of predictions mean.
 
 Several columns are the probabilities of the classes that their names end in, such as `prob_cat`. One column is a
-number, unless the target has two values. Then it is the probability of the class of `--positive`, or of that in its
-name, or else of the class whose rows it is clearly higher for. That class is the positive one.
+number, unless the target has two values. Then it is the probability of the class of `--positive`, or else of that whose
+rows it is clearly higher for, or else of that in its name. That class is the positive one.
 """
 
 import os
 import re
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -22,14 +23,14 @@ from shiftzoo.data.datasets.targets import with_checked_target
 from shiftzoo.data.encoding.kinds import kind_of
 from shiftzoo.data.encoding.predicted import PredictedNumbers, Probabilities
 from shiftzoo.data.encoding.target import SURELY_CLASSES
-from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.io.files import frame_table, table_files
 from shiftzoo.data.io.frames import as_pandas
 from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.io.table import Table
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.sandwich import discrimination
+from shiftzoo.evaluation.sandwich import Estimate, discrimination
+from shiftzoo.predictors.given import check_totals, given_values
 
 NEARLY_PERFECT, SURELY_REVERSED = 0.999, 0.4
 """Values of the AUROC."""
@@ -58,41 +59,44 @@ def read_past(data: Any, config: Config, names: list[str]) -> tuple[Config, Data
     config = replace(config, task=task, drop=[*config.drop, *pictures])
     unsplit = replace(config, test_share=0.0, val_at_random=bool(config.time), fold=0)
     dataset = with_checked_target(config, table_dataset(unsplit, table, kinds=dict.fromkeys(names, kind)))
-    is_named = config.positive is not None
     if task == "classification" and (len(names), dataset.n_outputs) != (1, 2):
         names = _in_order(names, dataset.fields[LABEL])
-    elif task == "classification" and not is_named and (own := _class_in(names[0], dataset.fields[LABEL])) is not None:
-        dataset, is_named = replace(dataset, positive=own), True
-    return config, _checked(dataset, names, is_named), names
-
-
-def _checked(dataset: Dataset, names: list[str], is_named: bool) -> Dataset:
-    """`dataset`, whose positive class is that of a single column of probabilities. The user may have named it."""
-    train = dataset.splits["train"]
-    assert isinstance(train.store, TypedColumns)
-    positions = [[fitted.column for fitted in dataset.preprocessing].index(name) for name in names]
-    values = np.hstack([train.store.column(i)[train.x] for i in positions]).astype(np.float64)
-    if len(names) > 1 and (is_off := np.abs(values.sum(1) - 1) > 0.01 * len(names)).any():
-        total = values.sum(1)[is_off][0]
-        raise UserError(f"In some rows, {listing(names)} add up to {total:.3g}, and not to 1. {_PROBABILITIES}")
-    is_single = len(names) == 1 and dataset.task == "classification"
-    if is_single:
-        values = np.hstack([1 - values, values] if dataset.positive else [values, 1 - values])
-        if np.isin(values, [0, 1]).all():
-            warn(f"'{names[0]}' holds only 0 and 1, so its ranking and calibration say little. {_PROBABILITIES}")
-    ranking, _, high = discrimination(Outcomes.of(dataset, train, values.squeeze()).counted)
-    if is_single and not is_named and np.nan_to_num(high, nan=ranking + 0.3) < 0.5:
-        ours, other = (dataset.fields[LABEL][k] for k in (dataset.positive, 1 - dataset.positive))
-        if high > SURELY_REVERSED:
-            raise UserError(
-                f"'{names[0]}' is a little lower for the rows of '{ours}' than for those of '{other}'. Say which of "
-                "the two it is the probability of, with --positive."
-            )
-        dataset, ranking = replace(dataset, positive=1 - dataset.positive), 1 - ranking
-    if ranking > NEARLY_PERFECT:
+        check_totals(given_values(dataset, dataset.splits["train"], names), names)
+    elif task == "classification":
+        dataset = _with_positive(dataset, names[0], is_stated=config.positive is not None)
+    if _ranking(dataset, names).value > NEARLY_PERFECT:
         warn(
             "The past predictions are nearly perfect. If the model was trained on these rows, every new one will seem "
             "worse. Give predictions for rows that were held out, such as those of cross_val_predict."
+        )
+    return config, dataset, names
+
+
+def _ranking(dataset: Dataset, names: list[str]) -> Estimate:
+    train = dataset.splits["train"]
+    return discrimination(Outcomes.of(dataset, train, given_values(dataset, train, names).squeeze()).counted)
+
+
+def _with_positive(dataset: Dataset, name: str, is_stated: bool) -> Dataset:
+    """`dataset` with the class that the column `name` is the probability of as its positive one."""
+    classes = dataset.fields[LABEL]
+    if np.isin(given_values(dataset, dataset.splits["train"], [name]), [0, 1]).all():
+        warn(f"'{name}' holds only 0 and 1, so its ranking and calibration say little. {_PROBABILITIES}")
+    if not is_stated and (named := _class_in(name, classes)) is not None:
+        dataset = replace(dataset, positive=named)
+    auroc, _, high = _ranking(dataset, [name])
+    high, ours, other = np.nan_to_num(high, nan=auroc + 0.3), classes[dataset.positive], classes[1 - dataset.positive]
+    if high < SURELY_REVERSED and is_stated:
+        raise UserError(
+            f"'{name}' is far lower for the rows of '{ours}', so it is not the probability of that class. Give that "
+            f"probability, or pass --positive {shlex.quote(other)}."
+        )
+    if high < SURELY_REVERSED:
+        return replace(dataset, positive=1 - dataset.positive)
+    if high < 0.5 and not is_stated:
+        raise UserError(
+            f"'{name}' is a little lower for the rows of '{ours}' than for those of '{other}'. Say which of the two it "
+            "is the probability of, with --positive."
         )
     return dataset
 
@@ -136,7 +140,7 @@ def _in_order(names: list[str], classes: list[str]) -> list[str]:
     if len(names) != len(classes):
         raise UserError(
             f"The target has the {len(classes)} classes {listing(classes)}, and --prediction names {len(names)}. "
-            "Name a column of probabilities for each."
+            "Name a column of probabilities for each. Every class must occur among the past rows."
         )
     if set(meant) != set(range(len(classes))):
         raise UserError(

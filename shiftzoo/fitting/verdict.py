@@ -61,7 +61,7 @@ def verdict_of(
         ranks = pd.DataFrame(rows.values[part]).rank().to_numpy().reshape(places[part].shape)
         places[part] = (ranks - 0.5) / len(part)
     chance = 0 if rows.task == "regression" else 0.5
-    does_rank = discrimination(replace(rows, values=places)).low > chance
+    does_rank = discrimination(replace(rows, values=places)).low > chance + 1e-9
     gains_by_row = share_saved(ours, theirs, rows).low > 0
     gains_by_part = (
         share_saved(ours, theirs, replace(rows, units=parts.numbers(len(rows), others=len(parts.rows)))).low > 0

@@ -11,7 +11,7 @@ import pandas as pd
 
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Ints
-from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.errors import UserError
 from shiftzoo.core.pytree import leaves, tree_map
 from shiftzoo.core.threads import one_ahead
 from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
@@ -83,8 +83,6 @@ def chunks_of(
     for chunk in chunks:
         roles.check(chunk.table, labels_too=False)
         has_labels = has_labels or column_in(chunk.table, roles.targets[0]) is not None
-        if isinstance(chunk.inputs, Table):
-            _fill_in(chunk.inputs, predictor, roles)
         domains = column_in(chunk.table, roles.domain)
         if offsets and domains and match(offsets.column, domains.table.names) is None:  # it has another name here
             domains.table.put(offsets.column, domains.cells.to_pylist())
@@ -94,19 +92,6 @@ def chunks_of(
 
 def _stem(file: str) -> str:
     return Path(file.removesuffix(".gz")).stem
-
-
-def _fill_in(table: Table, predictor: Predictor, roles: Roles) -> None:
-    """Add the optional columns that `table` lacks, as empty ones."""
-    absent = [name for name in predictor.optional_columns if match(name, table.names) is None]
-    if not absent:
-        return
-    known = [*(fitted.column for fitted in predictor.encoder.columns), *roles.targets, *roles.fields, roles.time or ""]
-    others = [name for name in table.names if match(name, [*known, *predictor.config.drop]) is None]
-    hint = f" One of these may be the same under another name: {listing(others)}." if others else ""
-    warn(f"There is no column {listing(map(repr, absent))} in {table.parts[0][1].source}, so it counts as empty.{hint}")
-    for name in absent:
-        table.put(name, [""] * len(table))
 
 
 def _on_disk(predictor: Predictor, path: Path, roles: Roles, reading: Config) -> Iterator[Chunk]:

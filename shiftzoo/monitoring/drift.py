@@ -15,7 +15,7 @@ Changes:
     another unit: Four quantiles of the absolute values all moved by about one factor of 1.5 or more, or all values are
         ten times training's greatest
     unseen categories, gaps, numbers far outside training's range: The change in their share of the rows, large from 0.1
-    stuck: The same for the share of a number's commonest value, if that is now 90% and was under 50%
+    stuck: The same for the share of a number's commonest value, if that is now 90% and was under 50% overall
     images, text and vectors: The greatest distance along the training features' eight main directions, or away from
         those, large from 0.2
 """
@@ -175,6 +175,20 @@ class ColumnDrift:
         return any(change.is_fault for change in self.unusual)
 
     @property
+    def is_plainly_broken(self) -> bool:
+        """Whether it is nearly all empty, unknown or 0, or off by a factor of 10. No site's season does that."""
+        zero = -self.summary.mean / self.summary.std
+        for change in self.unusual:
+            match change.facts:
+                case Share(share, _, None) | Unseen(share) if change.is_fault and share >= NEARLY_ALL:
+                    return True
+                case Stuck(_, value) if change.is_fault and math.isclose(value, zero, abs_tol=1e-4):
+                    return True
+                case Factor(factor) if change.is_fault and not 0.1 < factor < 10:
+                    return True
+        return False
+
+    @property
     def drifted(self) -> bool:
         """Whether it is broken, or has changed unusually while the model leans on it."""
         return self.is_broken or (bool(self.unusual) and self.is_leaned_on)
@@ -202,35 +216,31 @@ def drift_of(
     sample: Sample,
     unseen: dict[str, Counter[str]],
     reliance: Mapping[str, float | None],
-    span: float | None,
+    span: float,
+    new_share: float = 1.0,
 ) -> list[ColumnDrift]:
     """The changes of each column that can be judged: the drifted ones first, and then by their `reliance`.
 
-    `unseen` has examples of each column's new values, and `span` is how much time the rows cover.
+    `unseen` has examples of each column's new values, and the last two are as for `Summary.usual`.
     """
     tested = [(summary, signal) for summary, signal in zip(summaries, sample.signals, strict=True) if signal.size]
     chance, found = Chance(FALSE_ALARMS / (4 * max(1, len(tested))), independent_share(sample.outcomes.units)), []
     least_reliance = min(LEANED_ON, max(filter(None, reliance.values()), default=0) / 2)
     for summary, signal in tested:
         changes = _changes(summary, signal, chance, unseen.get(summary.column, Counter()))
-        judged = _against(summary.usual(span), list(changes), chance.rows(signal))
+        judged = _against(summary.usual(span, new_share), list(changes), chance.rows(signal))
         share = reliance.get(summary.column)
         found.append(ColumnDrift(summary, judged, share, share is None or share >= least_reliance))
     return sorted(found, key=lambda drift: (not drift.drifted, -(drift.reliance or 0), -drift.size))
 
 
-def drift_of_predictions(summary: Summary | None, sample: Sample, span: float | None) -> ColumnDrift | None:
+def drift_of_predictions(summary: Summary | None, sample: Sample, span: float) -> ColumnDrift | None:
     """The change in the distribution of the model's predictions, if the run has their `summary`."""
     if summary is None or not sample:
         return None
     chance = Chance(FALSE_ALARMS / 4, independent_share(sample.outcomes.units))
     changes = [own for own in _changes(summary, sample.predicted, chance, Counter()) if own.kind == "distribution"]
     return ColumnDrift(summary, _against(summary.usual(span), changes, chance.rows(sample)), None, True)
-
-
-def drifted_in(columns: list[ColumnDrift]) -> list[str]:
-    """The names of those that have drifted."""
-    return [drift.column for drift in columns if drift.drifted]
 
 
 def _against(usual: Extremes, changes: list[Change], n_rows: int) -> list[Change]:
@@ -259,7 +269,7 @@ def _in_source(change: Change, usual: Extremes) -> tuple[float, bool]:
         case Outside(share, _, is_far):
             return max(usual["outside"], usual["distance"]), is_far and is_new(share, usual["outside"])
         case Stuck():
-            return usual["commonest"], usual["commonest"] < 0.5
+            return usual["commonest"], usual["commonest"] < NEARLY_ALL
         case Factor(factor):
             return usual["distance"], max(factor, 1 / factor) > min(usual["factor"] ** 2, 10 * usual["factor"])
     return usual["distance"], False

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -82,7 +83,7 @@ class Evaluation:
             self.metric,
             self.reliance,
         )
-        self.timeline = Timeline.of(self.new, has_own_clock=roles.time == self.predictor.config.time)
+        self.timeline = Timeline.of(self.new, roles.time == self.predictor.config.time, Path(inquiry.name).is_dir())
         self._known_drifts: dict[bytes, Drifts] = {}
         self.watch = self._watch(self.metric)
         self.ranking_watch = None
@@ -95,13 +96,12 @@ class Evaluation:
         new, reference, g, names = self.new, self.reference, self.timeline.g, self.timeline.names
         (whole,) = self._examined(self.rows.one_group, ["all rows"], is_part=False)
         periods = self._examined(g, names, is_part=True) if names else []
-        watches = filter(None, [self.watch, self.ranking_watch]) if names else ()
-        bands = {watch.metric: watch.bands(g, len(names) + 1)[:-1] for watch in watches}
+        watches = list(filter(None, [self.watch, self.ranking_watch]))
+        bands = {watch.metric: watch.bands(g, len(names) + 1)[:-1] for watch in watches if names}
         is_learned = np.zeros(len(g), bool)
         if new.digests is not None:
             is_learned[new.is_labelled] = trained_on(reference, new.digests[new.is_labelled])
-        of_periods = [(period.drift, period.drift_of_predictions) for period in periods]
-        judge = Judge(new, self.timeline, self._drifts, of_periods, is_learned, reference.last_time)
+        judge = Judge(new, self.timeline, self.inquiry.roles.domain, is_learned, self._drifts, watches, bands)
         can_explain = len(self.labelled) > 0 and len(reference.held_out or ()) >= LEAST_ROWS
         may_lack_source = not self.has_source or isinstance(self.predictor, AdaptedPredictor)
         is_rough = any(summary.is_rough for summary in self.summaries)
@@ -119,7 +119,8 @@ class Evaluation:
             groups=list(self._groups()),
             periods=periods,
             bands=bands,
-            alarms=judge.alarms(self.watch, self.ranking_watch, bands, self.inquiry.roles.domain),
+            alarms=judge.alarms(),
+            follows_files=self.timeline.is_of_files,
             files=new.files[1],
             sampled_rows=len(new.sample),
             n_trained_on=int(is_learned.sum()),
@@ -240,10 +241,25 @@ class Evaluation:
         if key not in self._known_drifts:
             sample, span = self.new.sample.take(is_taken), self.timeline.span(rows)
             self._known_drifts[key] = (
-                drift_of(self.summaries, sample, self.new.unseen, self.reliance, span),
+                drift_of(
+                    self.summaries, sample, self.new.unseen, self.reliance, span, self._new_share(sample.outcomes)
+                ),
                 drift_of_predictions(self.reference.predicted, sample, span),
             )
         return self._known_drifts[key]
+
+    def _new_share(self, rows: Outcomes) -> float:
+        """The total variation distance between the domains of some `rows` and those of training."""
+        domain, dataset = self.inquiry.roles.domain, self.predictor.dataset
+        if not rows or domain not in rows.fields or len(dataset.domain_fields) != 1:
+            return 1.0
+        (field,), (codes, names) = dataset.domain_fields, rows.fields[domain]
+        combinations, counts = self.predictor.schema["splits"]["train"]
+        before = np.bincount(combinations[:, list(dataset.fields).index(field)], counts / counts.sum())
+        now = dict(zip(names, np.bincount(codes) / len(codes), strict=False))
+        return float(
+            1 - sum(min(share, now.get(name, 0)) for name, share in zip(dataset.fields[field], before, strict=False))
+        )
 
 
 def _expected(watch: Watch, band: Band) -> Interval | None:

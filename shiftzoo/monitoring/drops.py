@@ -1,7 +1,8 @@
 """`--fail_on_drop`: whether the labels show a model to be worse than its held-out rows allow.
 
-It judges all the rows, the latest period that has labels, and each domain. Those share a chance of 5% that a healthy
-model lies below its limit, so for all rows alone the limit is the end of the 90% interval to expect.
+It judges all the rows, the latest period that has labels, and each domain that has 50. Those share a chance of 5% that
+a healthy model lies below its limit. So for all rows alone the limit is the end of the 90% interval to expect, as it is
+for the second period in a row that misses it. A score that needs both classes needs 5 rows of the rarer.
 
 Drops:
     score: The metric is worse than its limit.
@@ -18,11 +19,12 @@ import numpy as np
 from scipy import stats
 
 from shiftzoo.core.arrays import Floats, Ints, distinct_by_group
+from shiftzoo.data.io.column import Mask
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, Z
+from shiftzoo.evaluation.intervals import Z, n_events
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.sandwich import Estimate, discrimination
+from shiftzoo.evaluation.sandwich import LEAST_UNITS, Estimate, discrimination
 from shiftzoo.monitoring.foresight import Foresight
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.timeline import Timeline, Window
@@ -40,18 +42,23 @@ Kind = Literal["score", "signal", "ranking"]
 
 @dataclass(frozen=True)
 class Drop:
-    """A `score` on some `labelled` rows that is worse than its `limit`."""
+    """A `score` on some labelled `rows` that is worse than its `limit`."""
 
     kind: Kind
     metric: Headline
     where: str | None
     """The periods or the domain, unless it is of all the rows."""
-    labelled: int
+    rows: Mask
     score: float
     expected: float
     limit: float
     since: str | None
     """The period from which on it has been outside the interval to expect."""
+
+    @property
+    def labelled(self) -> int:
+        """The number of its rows."""
+        return int(self.rows.sum())
 
 
 @dataclass(frozen=True)
@@ -79,31 +86,27 @@ class Watch:
             found.append(Band(score, *expectation.interval(size)) if expectation and size else Band(score))
         return found
 
-    def is_worse(self, score: float, limit: float) -> bool:
-        """Whether it is so by this metric."""
-        return score < limit if self.metric.higher_is_better else score > limit
-
     def is_outside(self, band: Band) -> bool:
         """Whether the score is worse than all of its interval."""
-        return self.is_worse(band.score, band.low if self.metric.higher_is_better else band.high)
+        return self.metric.is_worse(band.score, band.low if self.metric.higher_is_better else band.high)
 
     def drop(self, window: Window, chance: float, periods: list[Band], is_ranking: bool) -> Drop | None:
         """That of the labelled rows in the `window`, which a healthy model is to show with this `chance`."""
         score, expectation, size = self._measured(window.rows.astype(np.int64), 2)[1]
-        if expectation is None or size < 1:
+        rows = self._labelled.take(window.rows[self._new.is_labelled])
+        if expectation is None or size < 1 or n_events(rows, self.metric, rows.one_group, 1)[0] < LEAST_UNITS:
             return None
         kind: Kind = "score"
         limit = expectation.limit(size, chance, LEAST_DROP)
         if is_ranking:
-            rows = self._labelled.take(window.rows[self._new.is_labelled]).counted
             if rows.task == "regression" and np.isnan(score) and np.ptp(rows.y):  # the predictions are all alike
                 score = 0.0
             kind, limit = _limit_of_ranking(rows, score, expectation, size, chance)
-        if not self.is_worse(score, limit):
+        if not self.metric.is_worse(score, limit):
             return None
         since = self._timeline.since(window, lambda k: self.is_outside(periods[k]))
         median = expectation.interval(size)[0]
-        return Drop(kind, self.metric, window.name, int(window.rows.sum()), score, median, limit, since)
+        return Drop(kind, self.metric, window.name, window.rows, score, median, limit, since)
 
     def _measured(self, g: Ints, n_groups: int) -> list[tuple[float, Expectation | None, float]]:
         """Each group's score, its expectation, and how many rows it is worth."""
@@ -135,19 +138,8 @@ def _limit_of_ranking(
     return "signal", lenient if odds > ODDS * FALSE_ALARMS / chance else expectation.limit(size, chance, LEAST_DROP)
 
 
-def windows_to_judge(
-    new: Observed, timeline: Timeline, whole: Window, latest: list[Window], domain: str
-) -> Iterator[tuple[Window, float]]:
-    """The `whole` of the labelled rows, the `latest`, and each domain among those; each with its chance of an alarm."""
-    domains, present = [], latest[-1] if latest else whole
-    if domain in new.outcomes.fields:
-        codes, names = new.outcomes.fields[domain]
-        sizes = np.bincount(codes[present.rows])
-        for k in np.argsort(-sizes, kind="stable")[:MOST_DOMAINS]:
-            if FEW_TEST_ROWS <= sizes[k] < sizes.sum() and names[k] not in timeline.names:
-                name = ", ".join(filter(None, [f"{domain} = {names[k]}", present.name]))
-                domains.append(Window(name, present.rows & (codes == k)))
-    wholes = [] if any((own.rows == whole.rows).all() for own in latest) else [whole]
-    kinds = [windows for windows in (latest, wholes, domains) if windows]
+def with_chances(kinds: list[list[Window]]) -> Iterator[tuple[Window, float]]:
+    """Each window with its chance of a false alarm. The `kinds` of them get equal shares."""
+    kinds = list(filter(None, kinds))
     for windows in kinds:
         yield from ((window, FALSE_ALARMS / len(kinds) / len(windows)) for window in windows)

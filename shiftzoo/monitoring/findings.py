@@ -97,6 +97,8 @@ class Findings(ExaminedGroup):
     bands: dict[Headline, list[Band]]
     """For the metric and for the ranking, each period's score beside the interval to expect."""
     alarms: Alarms
+    follows_files: bool
+    """Whether the periods are dated files."""
     files: list[str]
     sampled_rows: int
     n_trained_on: int
@@ -107,3 +109,8 @@ class Findings(ExaminedGroup):
     needs_source: bool
     """Whether the run's source would let a change in the score be split into its causes."""
     summaries: Literal["whole", "rough", "none"]
+
+    @property
+    def leading_metrics(self) -> list[Headline]:
+        """Those of the `bands`, with the ranking first if the accuracy says little."""
+        return list(self.bands)[:: -1 if self.ranking else 1]

@@ -1,7 +1,8 @@
 """What a run's held-out rows foresee for groups of new rows.
 
 The interval goes by how much the scores of like groups differed there: a single domain by that of the domains, and a
-month by that of the months, if those differed more than the longer periods did.
+month by that of the months, if those differed more than the longer periods did. One domain's month goes by the
+domains' months.
 """
 
 import numpy as np
@@ -23,7 +24,7 @@ class Foresight:
         self._rows = rows = reference.held_out_for(metric) if calibrated_part(predictor) is predictor else None
         self._usual: Expectation | None = None
         self._of_one_domain: Expectation | None = None
-        self._of_steps: dict[float, Expectation | None] = {}
+        self._of_steps: dict[tuple[float, bool], Expectation | None] = {}
         self._steps: dict[float, Ints] = {}
         self.is_of_new_domains = True
         """False if the held-out rows are of the domains and times that the model trained on."""
@@ -46,7 +47,7 @@ class Foresight:
         if config.domain and distinct_by_group(domains[in_part], parts[in_part], parts.max() + 1).max() > 1:
             self._of_one_domain = Expectation.of(rows, metric, domains, is_new)
         if reference.times is not None and is_new:
-            self._steps = steps_of(reference.times)
+            self._steps, self._domains = steps_of(reference.times), domains
             self._part_span = np.ptp(reference.times) / (parts.max() + 1)
 
     def of_rows(self, is_one_domain: bool, span: float) -> Expectation | None:
@@ -54,7 +55,11 @@ class Foresight:
         own = [self._of_one_domain if is_one_domain and self._of_one_domain else self._usual]
         if self._rows and self._steps and span < self._part_span / 2:
             length = step_like(span, list(self._steps))
-            if length not in self._of_steps:
-                self._of_steps[length] = Expectation.of(self._rows, self.metric, self._steps[length])
-            own.append(self._of_steps[length])
+            key = length, is_one_domain and self._of_one_domain is not None
+            if key not in self._of_steps:
+                cells = np.unique(self._steps[length] + key[1] * self._domains * len(self._rows), return_inverse=True)[
+                    1
+                ]
+                self._of_steps[key] = Expectation.of(self._rows, self.metric, cells)
+            own.append(self._of_steps[key])
         return max(filter(None, own), key=lambda expectation: expectation.spread, default=None)

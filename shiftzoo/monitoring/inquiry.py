@@ -33,7 +33,12 @@ class Deployed:
     record: dict[str, Any]
     """The contents of a run's `config.json`."""
     held_out: Sample | None = None
-    """The reference's held-out rows with their inputs' signals, if those are at hand."""
+    """For a table, the reference's held-out rows with their inputs' signals."""
+
+    @property
+    def is_table(self) -> bool:
+        """Whether a table stands in for its run."""
+        return self.held_out is not None
 
     @classmethod
     def of_run(cls, path: Path, predictor: Predictor) -> "Deployed":

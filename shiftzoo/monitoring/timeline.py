@@ -37,18 +37,20 @@ class Timeline:
     names: list[str]
     times: Floats
     """Each row's, or NaN unless it is on the clock of the run's own `--time`."""
+    is_of_files: bool
 
     @classmethod
-    def of(cls, new: Observed, has_own_clock: bool) -> "Timeline":
-        """That of the `new` rows."""
+    def of(cls, new: Observed, has_own_clock: bool, is_folder: bool) -> "Timeline":
+        """That of the `new` rows. A folder may have only its first file yet."""
         unknown = np.full(len(new.outcomes), np.nan)
-        g, names = _of_files(new.files, new.times) or (new.outcomes.one_group, [])
+        of_files = _of_files(new.files, new.times) if is_folder or len(new.files[1]) > 1 else None
+        g, names = of_files or (new.outcomes.one_group, [])
         if not names and new.times is not None:
             has_time = ~np.isnan(new.times)
             codes, names = periods_of(new.times[has_time], new.times_are_dates)
             g = np.full(len(has_time), len(names))
             g[has_time] = codes
-        return cls(g, names, new.times if has_own_clock and new.times is not None else unknown)
+        return cls(g, names, new.times if has_own_clock and new.times is not None else unknown, of_files is not None)
 
     def spans(self, g: Ints, n_groups: int) -> Floats:
         """How much time each group of rows covers, or 0 if that is unknown."""
@@ -64,14 +66,14 @@ class Timeline:
     def name_of(self, rows: Mask) -> str | None:
         """That of the periods from the first of the `rows` to the last, or None for all rows."""
         present = np.flatnonzero(np.bincount(self.g[rows])[: len(self.names)])
-        if rows.all() or not len(present):
+        if (rows.all() and not self.is_of_files) or not len(present):
             return None
         return " through ".join(dict.fromkeys(self.names[k] for k in present[[0, -1]]))
 
     def latest(self, rows: Mask, fewest: int, enough: int) -> Iterator[Window]:
         """Of `rows`, those of the last period if it has the `fewest`; and unless those are `enough`, the last few."""
         periods = np.sort(self.g[rows & (self.g < len(self.names))])
-        if len(self.names) > 1 and len(periods):
+        if len(periods):
             for first in dict.fromkeys([periods[-1], periods[-enough:][0]]):
                 own = rows & (self.g >= first) & (self.g < len(self.names))
                 if own.sum() >= fewest:

@@ -39,6 +39,7 @@ Adjustment = dict[str, Any]
 factors:                       for the model's bounded outputs, and then perhaps for those of each of its members.
 bias:                          for each output.
 coefficients, waves, domains:  each is outputs x its own features, or absent.
+least:                         for a number that has never been negative, the output that stands for 0.
 chance, moves:                 the probability that anything has moved, and how far each part moves the outputs.
 
 A stored one may have no `factors`, and leaves the model alone. Or it may have `trees`: the state of a
@@ -107,6 +108,7 @@ class Terms:
             values += self.inputs @ adjustment["coefficients"].T
         if "waves" in adjustment:
             values += self.waves @ adjustment["waves"].T + self.domains @ adjustment["domains"].T
+        values = np.maximum(values, adjustment.get("least", -np.inf))
         outputs = np.hstack([values, self.outputs[:, values.shape[1] :]])
         if trees is None:
             return outputs

@@ -110,11 +110,6 @@ class Predictor(ABC):
         """The names under which it looks for a row's domain."""
         return [self.config.domain or "domain"]
 
-    @property
-    def optional_columns(self) -> list[str]:
-        """The inputs that `evaluate` and `adapt` take to be empty if new rows lack them."""
-        return []
-
     @staticmethod
     def load(path: Path, device: str = "auto", model: Any = None) -> "Predictor":
         """The predictor of the completed run in the folder `path`."""

@@ -23,6 +23,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import stream
 from shiftzoo.core.threads import map_in_threads
 from shiftzoo.data.dataset import Rows
+from shiftzoo.data.encoding.predicted import has_predictions
 from shiftzoo.data.encoding.signals import is_table
 from shiftzoo.data.encoding.typed import Layout, TypedColumns
 from shiftzoo.data.io.column import Column
@@ -94,6 +95,8 @@ def with_reasons(predictor: Predictor, run: Path, n_reasons: int | None) -> Pred
             "--explain is for a model that takes a table's columns as they are, and this one takes arrays, images or "
             "the features of a pretrained network. Leave it out. Give arrays to training as a DataFrame."
         )
+    if has_predictions(columns):
+        raise UserError("--explain needs the model itself, and this run only corrects its predictions. Leave it out.")
     if predictor.dataset.task == "multilabel":
         raise UserError("--explain is for one target, and this model has several labels. Leave it out.")
     if len(columns) > MOST_COLUMNS:

@@ -17,6 +17,7 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.extras import require
 from shiftzoo.core.text import csv_cell, folders_in, without_folders
 from shiftzoo.data.dataset import LABEL
+from shiftzoo.data.encoding.predicted import has_predictions
 from shiftzoo.models.lora import merged
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
@@ -43,6 +44,8 @@ def write_export(
             check_destination(path, overwrite)
     else:
         predictor, path = load(), output or run / "export" / f"model.{format}"
+        if has_predictions(predictor.dataset.preprocessing):
+            raise UserError("A run that corrects another model's predictions has no export. Use `shiftzoo predict`.")
         check_destination(path, overwrite)
         files = {path: as_onnx(predictor) if format == "onnx" else as_safetensors(predictor)}
     with contextlib.ExitStack() as stack:  # no file is replaced until all are whole

@@ -3,7 +3,8 @@
 import numpy as np
 
 from shiftzoo.core.arrays import Floats
-from shiftzoo.data.dataset import Rows
+from shiftzoo.core.errors import UserError, listing
+from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.encoding.predicted import PredictedNumbers
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.io.table import Table
@@ -17,23 +18,36 @@ class GivenPredictor(Predictor):
     It reads no other column. Those are the inputs that are watched, and by which an adaptation may correct it.
     """
 
-    @property
-    def optional_columns(self) -> list[str]:
-        return [fitted.column for fitted in self.dataset.preprocessing if not isinstance(fitted, PredictedNumbers)]
-
     def is_thread_safe(self) -> bool:
         return True
 
     def outputs(self, rows: Rows, groups: Table | None = None) -> Floats:
-        assert isinstance(rows.store, TypedColumns)
-        layout, scale = rows.store.layout, self.dataset.target_scale
-        names = [fitted.column for fitted in layout.columns]
-        positions = [names.index(name) for name in self.state["columns"]]
-        values = rows.store.values[np.ix_(rows.x, layout.edges[positions])].astype(np.float64)
+        values, scale = given_values(self.dataset, rows, self.state["columns"]), self.dataset.target_scale
         if scale is not None:
-            fitted = layout.columns[positions[0]]
-            assert isinstance(fitted, PredictedNumbers)
-            return np.asarray((fitted.mean + fitted.std * values - scale.mean) / scale.std)
-        if len(positions) == 1:
-            values = np.hstack([1 - values, values] if self.dataset.positive else [values, 1 - values])
+            return (values - scale.mean) / scale.std
+        if groups is not None:  # rows that are made up, to probe the model, have none
+            check_totals(values, self.state["columns"])
         return as_logits(values)
+
+
+def given_values(dataset: Dataset, rows: Rows, columns: list[str]) -> Floats:
+    """Rows x the number or the classes' probabilities, from the `columns` of encoded `rows`."""
+    assert isinstance(rows.store, TypedColumns)
+    layout = rows.store.layout
+    positions = [[fitted.column for fitted in layout.columns].index(name) for name in columns]
+    values, first = rows.store.values[np.ix_(rows.x, layout.edges[positions])], layout.columns[positions[0]]
+    assert isinstance(first, PredictedNumbers)
+    values = first.mean + first.std * values.astype(np.float64)
+    if dataset.task == "classification" and len(columns) == 1:
+        values = np.hstack([1 - values, values] if dataset.positive else [values, 1 - values])
+    return np.asarray(values)
+
+
+def check_totals(probabilities: Floats, columns: list[str]) -> None:
+    """Refuse `probabilities` that do not add up to 1, but for rounding."""
+    totals = probabilities.sum(1)
+    if (is_off := np.abs(totals - 1) > 0.01 * len(columns)).any():
+        raise UserError(
+            f"In some rows, {listing(columns)} add up to {totals[is_off][0]:.3g}, and not to 1. Give the probability "
+            "of every class, as predict_proba does."
+        )

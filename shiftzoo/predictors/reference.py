@@ -27,6 +27,7 @@ from shiftzoo.predictors.predicted import summary_of_predictions
 from shiftzoo.predictors.spread import Spread
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.folder import RunFolder
+from shiftzoo.runs.migrations import upgraded_reference
 from shiftzoo.runs.record import Setup
 
 MOST_HELD_OUT, MOST_SUMMARIZED, MOST_CELLS, MOST_PROJECTED = 20_000, 50_000, 10_000_000, 1000
@@ -44,8 +45,6 @@ class Reference:
     """The digests of the rows that it learned from, sorted."""
     summaries: list[Summary] | None
     """Of the training rows' columns."""
-    last_time: float | None = None
-    """The latest `--time` that it learned from."""
     by_position: bool = False
     """Whether the keys are row ids in the training file instead, as for a run that stored no reference."""
     lacks_keys: bool = False
@@ -100,7 +99,7 @@ class Reference:
     @classmethod
     def load(cls, folder: RunFolder, dataset: Dataset) -> "Reference":
         """The one that `save` wrote. `dataset` is its predictor's."""
-        state = load_checkpoint(folder.reference)
+        state = upgraded_reference(load_checkpoint(folder.reference))
         if state["held_out"] is not None:
             state["held_out"] = Outcomes(readout_of(dataset), **state["held_out"])
         state["summaries"] = state["summaries"] and [Summary(**record) for record in state["summaries"]]
@@ -144,7 +143,6 @@ def reference_of(setup: Setup, values: dict[str, Floats], featurizer: Featurizer
         None if digests is None else digests[rows.ids[kept]],
         None if digests is None else np.sort(digests[trained_on]),
         summaries_of(dataset, train, _fresh_rows(setup), featurizer),
-        None if dataset.times is None else float(dataset.times[trained_on].max()),
         spread=spread,
         predicted=summary_of_predictions(dataset, predicted),
         times=None if dataset.times is None else _starts_of_periods(dataset.times[rows.ids[kept]]),

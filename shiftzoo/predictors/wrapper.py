@@ -29,10 +29,6 @@ class WrapperPredictor(Predictor):
     def domain_columns(self) -> list[str]:
         return self.inner.domain_columns
 
-    @property
-    def optional_columns(self) -> list[str]:
-        return self.inner.optional_columns
-
     def features(self, rows: Rows) -> Floats:
         return self.inner.features(rows)
 

@@ -15,31 +15,39 @@ from shiftzoo.report.tables import figure
 def what_to_do(found: Findings, advice: Advice) -> str:
     """The action, with its reason."""
     alarms = found.alarms
-    rows = f"the labelled rows of {alarms.present.name}" if alarms.present.name else "these labelled rows"
-    if advice.action == "mend":
+    if advice.action == "mend" and alarms.broken:
         names = listing((f"'{own.drift.column}'" for own in alarms.broken), MOST_NAMED)
         columns = "column" if len(alarms.broken) == 1 else "columns"
-        return f"Mend the {columns} {names}. If the values are right, adapt the model or fit it again."
+        return f"Mend the {columns} {names}. If the change is here to stay, adapt the model or fit it again."
+    if advice.action == "mend":
+        return "Check that the labels and the predictions belong to their rows, and mend that. If they do, fit again."
     if advice.action == "label":
-        wanted = f"{advice.n_labels:,} more" if found.labelled else f"{advice.n_labels:,}"
+        wanted = f"{advice.n_labels:,} more" if alarms.n_recent_labels else f"{advice.n_labels:,}"
         why = "There are too few to say what would help" if alarms.drops else "Only they show if the drift does harm"
-        return f"Collect about {wanted} labels, of recent rows drawn at random. {why}."
+        return f"Collect about {wanted} labels, at random among the latest rows or those to come. {why}."
     if advice.action == "adapt":
+        what = "the file" if found.follows_files else "the labelled rows of"
+        rows = f"{what} {alarms.present.name}" if alarms.present.name else "these labelled rows"
         return f"Adapt the model: give 'shiftzoo adapt' {rows}."
     if advice.action == "fit":
-        check = "Check that the labels belong to their rows. If they do, fit" if _has_lost_signal(found) else "Fit"
         why = "Adapting would help, but not enough." if advice.gain_is_clear else "Adapting would not clearly help."
-        return f"{check} again, with recent rows. {why}"
+        return f"Fit again, with recent rows. {why}"
+    return _nothing_to_do(found)
+
+
+def _nothing_to_do(found: Findings) -> str:
+    alarms = found.alarms
     if alarms.drifted:
         return "Nothing to do. There is drift, but the labels show no harm. To make such rows the normal ones, adapt."
-    if not found.drift and not alarms.can_drop:
-        return "Nothing could be checked, so there is no advice."
+    if not alarms.n_rows:
+        return "Nothing to do. The model has learned from the latest rows, so there are no new ones to judge."
     checked = ["No input is broken or has drifted"] if found.drift else []
-    if alarms.can_drop:
-        checked.append("the score has not dropped")
-    said = ", and ".join(checked)
-    unknown = "" if found.labelled else " Only labels can show that the model is still right."
-    return f"Nothing to do. {said[0].upper()}{said[1:]}.{unknown}"
+    if alarms.n_labels and alarms.has_limits:
+        checked.append("the score has not dropped" if checked else "The score has not dropped")
+    if not checked:
+        return "Nothing could be checked, so there is no advice."
+    unknown = "" if alarms.n_labels else " Only labels can show that the model is still right."
+    return f"Nothing to do. {', and '.join(checked)}.{unknown}"
 
 
 def what_is_wrong(found: Findings) -> list[str]:
@@ -85,11 +93,7 @@ def gain_sentences(found: Findings, advice: Advice) -> Iterator[str]:
         for gain in advice.gains
     ]
     if advice.gain_is_clear:
-        lasts = " The gain of one healthy period need not last." if advice.action == "nothing" else ""
+        lasts = " That is too little to act on, since it need not last." if advice.action == "nothing" else ""
         yield f"{opening} would take {' and '.join(changes)} there.{lasts}"
     else:
         yield f"{opening} would gain little or nothing: it takes {changes[0]}."
-
-
-def _has_lost_signal(found: Findings) -> bool:
-    return any(drop.kind == "signal" for drop in found.alarms.drops)

@@ -27,7 +27,7 @@ def evaluation_charts(found: Findings, groups: list[Group]) -> dict[str, str]:
             figures["why"] = _why(found)
         if found.drift:
             figures["drift"] = _drift(found.drift[:MOST_LINES])
-        if len(found.periods) > 1:
+        if len(found.periods) > 1 or found.follows_files:
             figures["periods"] = _periods(found)
         return {name: svg_url(figure) for name, figure in figures.items()}
 
@@ -118,7 +118,7 @@ def _periods(found: Findings) -> Figure:
     """Each period's score inside its band, then any ranking's, and then a line for each column that ever drifted."""
     periods, marks = found.periods, _marks(found)
     is_ranked = bool(found.ranking) or any(drop.metric != found.metric for drop in found.alarms.drops)
-    metrics = list(found.bands)[: 1 + is_ranked]
+    metrics = found.leading_metrics[: 1 + is_ranked]
     heights = [2.4] * len(metrics) + ([0.2 + 0.22 * len(marks)] if marks else [])
     figure, places = Figure((9.5, 1 + sum(heights)), layout="constrained"), np.arange(len(periods))
     panels = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]

@@ -28,24 +28,16 @@ Keys:
         change's `usual` is the greatest size that the source's own domains or periods showed.
 """
 
-import json
 import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from shiftzoo.adaptation.advice import advice_for
-from shiftzoo.core.errors import RunFailed, UserError, listing, warn
+from shiftzoo.core.errors import UserError
 from shiftzoo.core.text import folders_in
-from shiftzoo.fitting.stand_in import StandIn
-from shiftzoo.monitoring.driver import Evaluation
 from shiftzoo.monitoring.findings import Findings
-from shiftzoo.monitoring.inquiry import Inquiry
 from shiftzoo.options import EvaluateOptions
-from shiftzoo.report.fit_verdict import sentences_of
-from shiftzoo.report.monitoring_json import as_plain_data
-from shiftzoo.runs.console import Console
 from shiftzoo.runs.destination import OutputKind, check_destination, check_kind, writing_output
 from shiftzoo.runs.files import beginning, json_bytes
 
@@ -59,50 +51,15 @@ def evaluation_json(found: dict[str, Any]) -> bytes:
     return _sealed(json_bytes({"written_by": _BLANK} | found))
 
 
-def evaluate(inquiry: Callable[[], Inquiry], options: EvaluateOptions, console: Console) -> dict[str, Any]:
-    """The findings with their verdict, which are also written to the `output` of `options`, if there is one."""
-    path = _checked_output(options)
-    with console.showing_warnings():
-        evaluation = Evaluation(inquiry(), options.metric)
-        findings = evaluation.findings()
-        _check_alarms(findings, options)
-        if findings.n_trained_on:
-            warn(f"The model learned from {findings.n_trained_on:,} of the labelled rows, so the scores flatter it.")
-        advice = advice_for(evaluation, findings)
-    found = as_plain_data(findings, advice) | {"warnings": console.warnings}
-    if path is not None:
+def write_evaluation(found: dict[str, Any], page: Callable[[], bytes], options: EvaluateOptions) -> None:
+    """Write `found` or its `page` to the `output` of `options`, if there is one."""
+    if path := checked_output(options):
         with writing_output(path, _KIND, options.overwrite) as file:
-            file.write(evaluation_json(found) if options.json else _page(findings, found))
-    return found
+            file.write(evaluation_json(found) if options.json else page())
 
 
-def validate(stand_in: Callable[[], StandIn], options: EvaluateOptions, console: Console) -> dict[str, Any]:
-    """As `evaluate`, for a table of past predictions alone: the figures and the page that `fit` would give."""
-    path = _checked_output(options)
-    if options.fail_on_drift or options.fail_on_drop:
-        raise UserError("An alarm judges new rows. Give those after the past predictions, or leave it out.")
-    with console.showing_warnings():
-        model = stand_in()
-        summary = {"found": json.loads(json_bytes(model.found())), "warnings": console.warnings, "splits": {}}
-    config = model.config.settings()
-    found = sentences_of(config, summary) | {"warnings": console.warnings, "found": summary["found"]}
-    if path is not None:
-        with writing_output(path, _KIND, options.overwrite) as file:
-            file.write(evaluation_json(found) if options.json else _validation_page(config, summary))
-    return found
-
-
-def fail_if_alarmed(found: dict[str, Any], options: EvaluateOptions) -> None:
-    """Raise RunFailed with what has drifted or dropped, if the `options` ask for that."""
-    alarms, lines = [alarm for alarm in found.get("alarms", []) if getattr(options, alarm["flag"])], []
-    if names := [alarm["column"] or "the predictions" for alarm in alarms if alarm["flag"] == "fail_on_drift"]:
-        lines.append(f"Drift in: {listing(names, len(names))}")
-    lines += [alarm["text"] for alarm in alarms if alarm["flag"] == "fail_on_drop"][:1]
-    if lines:
-        raise RunFailed("\n".join([*lines, found["verdict"][0]]))
-
-
-def _checked_output(options: EvaluateOptions) -> Path | None:
+def checked_output(options: EvaluateOptions) -> Path | None:
+    """The `output` of `options`, unless it may not be written."""
     if options.output is None:
         return None
     path = Path(options.output).expanduser()
@@ -113,28 +70,8 @@ def _checked_output(options: EvaluateOptions) -> Path | None:
     return path
 
 
-def _check_alarms(found: Findings, options: EvaluateOptions) -> None:
-    """Refuse an alarm that could never be raised. Where labels come late, the other one may stand in meanwhile."""
-    if options.fail_on_drift and not (found.drift or found.drift_of_predictions):
-        raise UserError(
-            "--fail_on_drift cannot judge: the run has no summary of its inputs. Pass --source with its data."
-        )
-    if not options.fail_on_drop or found.alarms.can_drop:
-        return
-    if found.labelled:
-        raise UserError(
-            "--fail_on_drop cannot judge: the run has no held-out predictions of this model. Evaluate the run that it "
-            "was made from, or adapt it with labels."
-        )
-    targets = listing(map(repr, found.inquiry.roles.targets))
-    if not options.fail_on_drift:
-        raise UserError(
-            f"--fail_on_drop needs labels, and no row has one in {targets}. Until then, add --fail_on_drift."
-        )
-    warn(f"No row has a label in {targets} yet, so --fail_on_drop has judged nothing.")
-
-
-def _validation_page(config: dict[str, Any], summary: dict[str, Any]) -> bytes:
+def validation_page(config: dict[str, Any], summary: dict[str, Any]) -> bytes:
+    """The page of `fit`, for a table of past predictions."""
     from shiftzoo.report.fit_page import fit_page
     from shiftzoo.report.templates import rendered
 
@@ -142,7 +79,8 @@ def _validation_page(config: dict[str, Any], summary: dict[str, Any]) -> bytes:
     return _sealed(rendered("fit.html.jinja", page, folders_in([config])).encode(errors="replace"))
 
 
-def _page(findings: Findings, found: dict[str, Any]) -> bytes:
+def findings_page(findings: Findings, found: dict[str, Any]) -> bytes:
+    """The page of the `findings`, which as plain data are `found`."""
     from shiftzoo.report.monitoring_page import evaluation_page  # late, since JSON needs no matplotlib
 
     return _sealed(evaluation_page(findings, found, _BLANK).encode(errors="replace"))

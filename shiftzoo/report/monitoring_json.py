@@ -7,7 +7,7 @@ from shiftzoo.adaptation.advice import Advice
 from shiftzoo.evaluation.validation import Validations
 from shiftzoo.monitoring.alarms import Alarms
 from shiftzoo.monitoring.disde import Decomposition
-from shiftzoo.monitoring.drift import ColumnDrift, drifted_in
+from shiftzoo.monitoring.drift import ColumnDrift
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group
 from shiftzoo.report.advice_words import drop_sentence
 from shiftzoo.report.drift_words import change_text, rule_text
@@ -73,7 +73,12 @@ def _alarms(alarms: Alarms) -> list[dict[str, Any]]:
         for own in alarms.drifted
     ]
     drops = [
-        {"flag": "fail_on_drop", **vars(drop), "metric": drop.metric.score.title, "text": drop_sentence(drop)}
+        {
+            "flag": "fail_on_drop",
+            "metric": drop.metric.score.title,
+            **_picked(drop, "kind", "where", "since", "labelled", "score", "expected", "limit"),
+            "text": drop_sentence(drop),
+        }
         for drop in alarms.drops
     ]
     return drifted + drops
@@ -81,7 +86,7 @@ def _alarms(alarms: Alarms) -> list[dict[str, Any]]:
 
 def _period(period: ExaminedGroup, found: Findings) -> dict[str, Any]:
     drifted = [column for column in period.drift if column.drifted]
-    drift = {"drifted": drifted_in(drifted), "drift": list(map(_drift, drifted))}
+    drift = {"drifted": [own.column for own in drifted], "drift": list(map(_drift, drifted))}
     return {"period": period.name} | _figures(period, found) | drift | _errors(period, loss_title(found))
 
 

@@ -18,18 +18,14 @@ from shiftzoo.report.tables import figure, signed_figure
 
 
 def verdict(found: Findings, advice: Advice) -> list[str]:
-    """What to do, and then a few sentences on why."""
-    causes = filter(None, [why_sentence(found), region_sentence(found)])
-    return [
-        what_to_do(found, advice),
-        *what_is_wrong(found),
-        *_periods(found),
-        *score_sentences(found),
-        *_not_yet_a_drop(found),
-        *gain_sentences(found, advice),
-        *causes,
-        *_drift(found),
-    ]
+    """What to do, and then a few sentences on why. For dated files, those are of the latest alone."""
+    opening = [what_to_do(found, advice), *what_is_wrong(found), *_periods(found)]
+    if found.follows_files:
+        return [*opening, *gain_sentences(found, advice), *_drift(found)]
+    if len(found.periods) > 1 and found.labelled:
+        opening.append("The next figures are of all periods together.")
+    scores = [*score_sentences(found), *_not_yet_a_drop(found), *gain_sentences(found, advice)]
+    return [*opening, *scores, *filter(None, [why_sentence(found), region_sentence(found)]), *_drift(found)]
 
 
 def loss_title(found: Findings) -> str:
@@ -83,10 +79,12 @@ def region_sentence(found: Findings) -> str | None:
 
 def _not_yet_a_drop(found: Findings) -> Iterator[str]:
     expected = found.expected
-    if not expected or found.alarms.drops:
-        return
-    if found.score < expected.low if found.metric.higher_is_better else found.score > expected.high:
-        yield "That raises no alarm: it is a small drop, may be chance among several checks, or lies in the past."
+    if (
+        expected
+        and not found.alarms.drops
+        and all(found.metric.is_worse(found.score, end) for end in (expected.low, expected.high))
+    ):
+        yield "That raises no alarm: it is a small drop, or may be chance among several checks."
 
 
 def _drift(found: Findings) -> Iterator[str]:
@@ -94,7 +92,7 @@ def _drift(found: Findings) -> Iterator[str]:
     drifted = [own for own in alarms.drifted if not own.is_of_predictions and not own.drift.is_broken]
     if drifted:
         yield f"Drift in {len(drifted)} of {counted(n_columns, 'input')}, the most relied on first:"
-    elif n_columns:
+    elif n_columns and alarms.n_rows:
         few = f" With only {found.rows} rows, just a gross change would show." if found.rows < 50 else ""
         yield f"No {'other ' if alarms.broken else ''}input has drifted in a way that matters.{few}"
     for own in drifted[:MOST_NAMED]:
@@ -108,28 +106,25 @@ def _drift(found: Findings) -> Iterator[str]:
 
 
 def _periods(found: Findings) -> Iterator[str]:
-    """The latest score, before those of all rows together."""
-    if len(found.periods) < 2:
+    """How many there are, the latest score, and what the alarms passed over."""
+    if len(found.periods) < 2 and not found.follows_files:
         return
-    last, scored = found.periods[-1], [period for period in found.periods if not math.isnan(period.score)]
-    said = f"Of {len(found.periods)} periods the last is {last.name}, with {counted(last.rows, 'row')}"
+    last, metric = found.periods[-1], found.leading_metrics[0]
+    which = f"Of {len(found.periods)} periods the last" if len(found.periods) > 1 else "The only period"
+    said = f"{which} is {last.name}, with {counted(last.rows, 'row')}"
     yield f"{said} and {counted(last.labelled, 'label')}."
-    if scored and not any(drop.where == scored[-1].name for drop in found.alarms.drops):
-        latest = scored[-1]
-        said = f"In {latest.name} the {found.metric.title} is {with_interval(latest)}"
-        if latest.labelled < FEW_TEST_ROWS:
-            said += ", on too few labels to be sure"
-        elif expected := latest.expected:
-            said += (
-                f", where {figure(expected.low, latest.score)} to {figure(expected.high, latest.score)} was expected"
-            )
+    scored = [pair for pair in zip(found.periods, found.bands[metric], strict=True) if not math.isnan(pair[1].score)]
+    for period, band in scored[-2:] if found.alarms.n_labels else ():
+        said = f"In {period.name} the {metric.title} is {figure(band.score)} on {counted(period.labelled, 'label')}"
+        if period.labelled < FEW_TEST_ROWS:
+            said += ", which are too few to be sure"
+        elif not math.isnan(band.low):
+            said += f", where {figure(band.low, band.score)} to {figure(band.high, band.score)} was expected"
         yield f"{said}."
-    if scored and (worst := worst_first(scored, found.metric)[0]) is not scored[-1]:
-        yield f"The worst period is {worst.name}, with {with_interval(worst)}."
+    if not found.follows_files and (worst := worst_first(found.periods, found.metric)):
+        yield f"The worst period by the {found.metric.title} is {worst[0].name}, with {with_interval(worst[0])}."
     if mended := found.alarms.mended:
-        yield f"A column was broken in {listing(mended, MOST_NAMED)}, and is whole now. The alarms skip those rows."
-    if found.labelled:
-        yield "The next figures are of all periods together."
+        yield f"A column was broken in {listing(mended, MOST_NAMED)}, and is whole now. Those labels raise no alarm."
 
 
 def notes(found: Findings) -> Iterator[str]:
@@ -140,17 +135,19 @@ def notes(found: Findings) -> Iterator[str]:
     elif not found.labelled:
         names = listing(f"'{target}'" for target in found.inquiry.roles.targets)
         yield f"No row has a label in {names}. If the labels are in another column, name it with --target."
-    elif n_unlabelled:
+    elif n_unlabelled and not found.follows_files:
         yield f"{n_unlabelled:,} rows have no label. The scores are of the others, which may not be typical."
     n_without_time = found.rows - sum(period.rows for period in found.periods)
     if found.periods and n_without_time:
         yield f"{n_without_time:,} rows have no time, and are in no period."
+    if found.n_trained_on and found.follows_files:
+        yield "Every period is scored with this model. The alarms skip what it learned from, and the periods before."
     if found.is_blind:
         yield (
             "This run was adapted without labels. The held-out score is that of the model before, so neither a drop "
             "nor the causes of a change can be judged. For those, evaluate the original run."
         )
-    elif found.needs_source:
+    elif found.needs_source and not found.follows_files:
         is_adapted = found.held_out and found.held_out.of == "new labels"
         data = "the labelled rows that it was adapted with" if is_adapted else "the data that it was trained on"
         yield f"To split a change in the score into its causes, pass --source with {data}."
@@ -162,7 +159,7 @@ def notes(found: Findings) -> Iterator[str]:
             "The run does not know how its source's domains or periods differed, so a season counts as drift. To have "
             "it know, give --domain or --time with the source."
         )
-    if found.alarms.broken and found.inquiry.model.held_out:
+    if found.alarms.broken and found.inquiry.model.is_table:
         yield "To stop watching a column that the model does not use, pass --drop."
     if found.summaries == "none":
         yield "The run has stored no summary of its inputs, so drift is not judged. Pass --source with its data."

@@ -13,7 +13,6 @@ from shiftzoo.report.tables import figure
 from shiftzoo.report.validation_table import estimate_text, level_title
 
 MOST_NAMED = 5
-ADAPT = "'shiftzoo adapt' moves the model as far as the labels bear that out."
 
 P = TypeVar("P", bound=Group)
 
@@ -80,7 +79,7 @@ def _decisions(found: Findings) -> Iterator[str]:
             f"On {_held_out_rows(found.held_out)} it flagged {before['flagged']:.1%}, with a specificity of "
             f"{specificity}. There its recall was {recall} and its precision {precision}."
         )
-        yield from (f"So its {name} is far lower here. {ADAPT}" for name in found.fallen)
+        yield from (f"So its {name} is far lower here." for name in found.fallen)
 
 
 def _score(found: Findings) -> Iterator[str]:
@@ -145,7 +144,6 @@ def _level(found: Findings) -> Iterator[str]:
         said = f"On average it predicted {predicted}, and {observed} happened: {level}."
         if is_off:
             said += f" So it predicts too {'low' if overall.observed > overall.expected else 'high'}."
-            said += f" {ADAPT}" if figures.is_ratio or not dataset.is_poisson else ""  # it takes no negative count
         elif is_unknown:
             said += " Too few labels are above 0 to say how sure that is."
         yield said

@@ -44,6 +44,11 @@ def upgraded_schema(schema: Mapping[str, Any], settings: Mapping[str, Any]) -> d
     }
 
 
+def upgraded_reference(state: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a run's reference, from its `reference.safetensors`."""
+    return {name: value for name, value in state.items() if name != "last_time"}
+
+
 def upgraded_fit(found: Mapping[str, Any]) -> dict[str, Any]:
     """The figures of a fit's page, from its `summary.json`. The page leaves out what they lack."""
     lacking = dict.fromkeys(["interval", "positive", "decide", "verdict", "validation"])

@@ -58,7 +58,7 @@ def test_shuffled_labels_of_a_rare_class_fail_though_the_accuracy_holds(said):
     assert "Nothing to do" in said("evaluate model healthy.csv --fail_on_drop --fail_on_drift")
     assert "lost its signal" in said("evaluate model shuffled.csv --fail_on_drop", 1)
     found = json.loads(said("evaluate model shuffled.csv --fail_on_drift --json"))
-    assert (kinds(found), found["action"], found["score"] > found["expected"]["low"]) == (["signal"], "fit", True)
+    assert (kinds(found), found["action"], found["score"] > found["expected"]["low"]) == (["signal"], "mend", True)
     with pytest.raises(shiftzoo.RunFailed, match="lost its signal"):
         shiftzoo.load_run("model").evaluate(shuffled(new), fail_on_drop=True)
 
@@ -197,9 +197,102 @@ def test_a_year_of_monthly_files():
     assert "too poor since 2021-08" in Path("page.html").read_text()
 
 
+def folder_of(**months):
+    Path("months").mkdir(exist_ok=True)
+    for name, rows in months.items():
+        rows.to_csv(f"months/{name}.csv", index=False)
+    return "months"
+
+
+def turned(rows):
+    return rows.assign(ill=rows["ill"].map({"yes": "no", "no": "yes"}))
+
+
+BOTH = {"fail_on_drift": True, "fail_on_drop": True}
+
+
+def test_following_the_advice_ends_the_alarm():
+    past, higher = scored(1500, 0, "ABC"), scored(300, 3).assign(ill=clinic(300, 3, offset=4)["ill"])
+    found = shiftzoo.evaluate(past, folder_of(apr=scored(300, 1), may=scored(300, 2), jun=higher), **ROLES)
+    assert found["verdict"][0] == "Adapt the model: give 'shiftzoo adapt' the file jun."
+    run = shiftzoo.adapt(past, "months/jun.csv", log_dir="run", quiet=True, **ROLES)
+    assert "no new ones to judge" in run.evaluate("months", **BOTH)["verdict"][0]
+    found = run.evaluate(folder_of(jul=scored(300, 4).drop(columns="ill")), **BOTH)
+    assert (found["action"], found["warnings"]) == ("nothing", [])
+
+
+def test_a_second_poor_month_in_a_row_needs_only_to_miss_its_interval():
+    def off_by(error, seed):
+        rows = ridership("2021-01-01", "2021-01-31", seed).drop(columns="date")
+        return rows.assign(rides=rows["guess"] + error * (-1) ** np.arange(len(rows)))
+
+    past = ridership("2019-01-01", "2020-12-31")
+    high = shiftzoo.evaluate(past, folder_of(jan=off_by(40, 1), feb=off_by(40, 2)), **RIDES)["periods"][0]["expected"][
+        "high"
+    ]
+    assert shiftzoo.evaluate(past, folder_of(mar=off_by(1.03 * high, 3)), **RIDES)["alarms"] == []
+    assert shiftzoo.evaluate(past, folder_of(apr=off_by(1.03 * high, 4)), **RIDES)["alarms"][0]["since"] == "mar"
+
+
+def test_a_folder_with_its_first_file_has_one_period():
+    write_months(ridership("2021-01-01", "2021-01-31", seed=1))
+    found = shiftzoo.evaluate(ridership("2019-01-01", "2020-12-31"), "months", output="page.html", **RIDES)
+    assert [period["period"] for period in found["periods"]] == ["2021-01"]
+
+
+def test_mending_a_column_that_the_model_ignores_hides_no_drop():
+    folder_of(apr=scored(300, 1), may=turned(scored(300, 2)).assign(cost=None), jun=scored(300, 3).drop(columns="ill"))
+    found = shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)
+    assert (found["drifted"], found["alarms"][0]["where"]) == ([], "may")
+
+
+def test_what_is_over_raises_no_alarm_in_dated_files():
+    months = {"nov": turned(scored(300, 1)), "dec": turned(scored(300, 2)).assign(dose=lambda it: it["dose"] + 3)}
+    folder_of(**months, jan=scored(300, 3), feb=scored(300, 4))
+    found = shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES, **BOTH)
+    assert [period["period"] for period in found["periods"]] == ["nov", "dec", "jan", "feb"]
+    assert found["score"] < found["expected"]["low"]
+
+
+def test_a_drop_in_one_domain_that_adapting_would_not_undo_is_not_sent_to_adapt():
+    new = scored(3200, 1, [f"s{k}" for k in range(16)])
+    new["ill"] = clinic(3200, 1, [f"s{k}" for k in range(16)], offset=1.2)["ill"]
+    new["ill"] = new["ill"].mask(new["site"] == "s7", shuffled(new)["ill"])
+    found = shiftzoo.evaluate(scored(3000, 0, "ABCDEFGHIJ"), new, **ROLES)
+    assert ("site = s7" in [alarm["where"] for alarm in found["alarms"]], found["action"]) == (True, "mend")
+    assert found["adapting"]["gains"][1]["low"] > 0
+
+
+def test_one_event_raises_no_alarm_for_the_ranking():
+    new = scored(60, 1, offset=-3).assign(ill="no")
+    new.loc[new["dose"].idxmin(), "ill"] = "yes"
+    assert kinds(shiftzoo.evaluate(scored(3000, 0, "ABC", offset=-3), new, **ROLES)) == []
+
+
+def test_rows_that_the_model_learned_from_are_not_sent_to_adapt():
+    rows = clinic(600, 0, "ABC")
+    run = shiftzoo.fit(rows, target="ill", domain="site", **QUICK)
+    assert run.evaluate(rows)["adapting"] is None
+
+
+def test_the_source_s_own_mix_of_domains_is_judged_closely_and_each_for_a_broken_column():
+    def rows(seed):
+        found = scored(2000, seed, "ABCDE")
+        return found.assign(age=found["age"] + 15 * found["site"].map("ABCDE".index))
+
+    past, new = (own.assign(risk=special.expit(own["age"] / 20 - 4 + own["dose"])) for own in (rows(0), rows(1)))
+    roles, new = ROLES | {"positive": "yes"}, new.drop(columns="ill")
+    assert shiftzoo.evaluate(past, new[new["site"] == "E"], **roles)["drifted"] == []
+    assert shiftzoo.evaluate(past, new.assign(age=new["age"] + 25), **roles)["drifted"] == ["age"]
+    (alarm,) = shiftzoo.evaluate(past, new.assign(age=new["age"].mask(new["site"] == "B", 0)), **roles)["alarms"][-1:]
+    assert (alarm["kind"], alarm["column"]) == ("broken", "age")
+    (alarm,) = shiftzoo.evaluate(past, new.assign(dose=new["dose"].mask(new["site"] == "B", 0)), **roles)["alarms"]
+    assert (alarm["kind"], alarm["column"], alarm["where"]) == ("broken", "dose", "site = B")
+
+
 @pytest.mark.parametrize("names", ["%Y-%m", "scores_%Y%m", "%b %Y", "%m_%Y", "%B"])
 def test_files_are_put_in_order_by_their_names_and_may_lack_labels(names):
-    rows = scored(400, 1).assign(date=np.repeat(["2021-02-01", "2021-04-01", "2021-09-01", "2021-12-01"], 100))
+    rows = scored(400, 1).assign(date=np.repeat(["2021-02-01", "2021-04-01", "2021-06-01", "2021-09-01"], 100))
     write_months(rows, names)
     order = pd.to_datetime(rows["date"].unique()).strftime(names).tolist()
     rows[300:].drop(columns=["ill", "site"]).to_csv(f"months/{order[-1]}.csv", index=False)

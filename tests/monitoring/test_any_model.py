@@ -96,6 +96,42 @@ def test_one_column_is_of_the_class_that_it_or_the_user_names(past):
     assert shiftzoo.evaluate(weak, prediction="risk", positive="yes", **roles)["found"]["verdict"]["kind"] == "none"
 
 
+def test_a_name_that_ends_like_a_class_does_not_reverse_the_probabilities(past):
+    rows = past.assign(ill=1 * (past["ill"] == "yes")).rename(columns={"risk": "risk_day0"})
+    assert shiftzoo.evaluate(rows, target="ill", prediction="risk_day0")["found"]["positive"] == "1"
+    with pytest.raises(shiftzoo.UserError, match="far lower for the rows of '0'"):
+        shiftzoo.evaluate(rows, target="ill", prediction="risk_day0", positive="0")
+
+
+def test_a_constant_is_no_better_than_a_constant(past):
+    assert shiftzoo.evaluate(past.assign(risk=0.3), **ROLES)["found"]["verdict"]["kind"] == "none"
+
+
+def test_new_probabilities_must_add_up_too(past):
+    rows = past.assign(yes=past["risk"], no=1 - past["risk"])
+    with pytest.raises(shiftzoo.UserError, match="add up to 0, and not to 1"):
+        shiftzoo.evaluate(rows, rows.assign(yes=0, no=0), target="ill", prediction=["yes", "no"])
+
+
+def test_a_corrected_count_is_not_negative():
+    def rows(seed, fall):
+        found = clinic(600, seed).drop(columns="ill").assign(guess=lambda it: 30 * np.exp(it["dose"]))
+        return found.assign(rides=(found["guess"] - fall + found["age"] / 10).clip(lower=0))
+
+    run = shiftzoo.adapt(rows(0, 0), rows(1, 30), target="rides", prediction="guess", log_dir="run", quiet=True)
+    assert run.predict(rows(2, 30).assign(guess=0))["prediction"].min() == pytest.approx(0, abs=1e-9)
+
+
+def test_what_needs_the_model_itself_is_refused(past, command):
+    Path("past").mkdir()
+    past.to_csv("past/old.csv", index=False)
+    scored(100, 1).to_csv("new.csv", index=False)
+    assert "Choose another --log_dir" in command(f"adapt past new.csv {FLAGS} --log_dir past", 2)
+    command(f"adapt past new.csv {FLAGS} --log_dir run")
+    assert "needs the model itself" in command("predict run new.csv --explain 2", 2)
+    assert "has no export" in command("export run --format safetensors", 2)
+
+
 def test_past_predictions_alone_get_the_page_of_fit(past, said):
     past.assign(site=past["site"].replace("A", "<b>A")).to_csv("past.csv", index=False)
     for _ in range(2):

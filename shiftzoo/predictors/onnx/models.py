@@ -98,6 +98,8 @@ def _adapted(predictor: AdaptedPredictor, x: Encoded, name: str) -> Value:
         adjusted = op("Sum", *parts, _linear(x, coefficients, adjustment["bias"]))
     else:
         raise UserError("An adaptation on a network's features cannot be exported. Use `shiftzoo predict`.")
+    if "least" in adjustment:
+        adjusted = op("Max", adjusted, float(adjustment["least"]))
     if state is None:
         return adjusted
     of_trees = outputs(trees_of(model, state), x, name) + state["bias"]
