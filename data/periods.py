@@ -65,19 +65,21 @@ def step_like(span: float, lengths: Sequence[float]) -> float:
 def dates_in(names: Sequence[str]) -> list[tuple[int, ...]] | None:
     """The `date_in` each of some files' `names`, if every one has a date of its own.
 
-    Months without a year are taken to start after the longest run of those that are missing.
+    Months without a year run over the new year if they have December and January, and lack three in a row.
     """
     dates = list(filter(None, map(date_in, names)))
     if len(set(dates)) < len(names):
         return None
-    if all(date[0] == 0 and _months_in(name) for name, date in zip(names, dates, strict=True)):
+    if all(date[0] == 0 and months_in(name) for name, date in zip(names, dates, strict=True)):
         months = np.sort([date[1] for date in dates])
-        first = months[np.diff(months, prepend=months[-1] - 12).argmax()]
-        return [(int(month < first), month) for _, month in dates]
+        steps = np.diff(months, prepend=months[0])
+        if months[-1] - months[0] == 11 and steps.max() > 3:
+            return [(int(month < months[steps.argmax()]), month) for _, month in dates]
     return dates
 
 
-def _months_in(name: str) -> list[int]:
+def months_in(name: str) -> list[int]:
+    """The numbers of those that are written in `name` as words."""
     return [_MONTHS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in _MONTHS]
 
 
@@ -89,7 +91,7 @@ def date_in(name: str) -> tuple[int, ...] | None:
         >>> date_in("scores_2025-03"), date_in("March 2025"), date_in("week_9"), date_in("site_2")
         ((2025, 3), (2025, 3), (0, 9), None)
     """
-    name, months = name.lower(), _months_in(name)
+    name, months = name.lower(), months_in(name)
     year = _YEAR_FIRST.search(name)
     if year is None:
         counts = months or _COUNTED.findall(name)

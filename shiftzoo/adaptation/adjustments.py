@@ -9,7 +9,8 @@ Parts:
     domains: An offset for each of the labelled rows' commonest domains, if they have several
 
 The labels are cut into 10 folds, or 5 from 300 labels on. The adjustment is made again without each fold, which gives
-every label a prediction that it had no part in.
+every label a prediction that it had no part in. Rows that are near in time err alike. So with `--time` the folds are
+stretches of time, and the labels count for fewer, by how far 15 such stretches' mean errors differ.
 """
 
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.inputs import categories_of, is_matrix, matrix_of
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.io.column import Column
+from shiftzoo.evaluation.errors import predicted_and_observed
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.source import Source
 from shiftzoo.predictors.adapted import Adjustment, Basis, Terms
@@ -33,7 +35,7 @@ from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.boosting import REPEATABLE_TREES, leaf_parameters, lightgbm_module, objective_for
 from shiftzoo.predictors.reliance import needs_more, reliance, rows_to_shuffle
 
-FEW_ROWS = 300
+FEW_ROWS, N_STRETCHES = 300, 15
 LEAST_DOMAIN_MOVE = 0.02
 """Smaller offsets of the domains are dropped, so that the model does not need their column for nothing."""
 MOST_FEATURES = {"inputs": 40, "bends": 30, "domains": 60}
@@ -54,6 +56,8 @@ class CrossFitted:
     """Each row's."""
     values: Floats
     """Each row's prediction under its fold's adjustment."""
+    is_by_time: bool
+    """Whether the folds are stretches of time."""
 
 
 def cross_fitted(
@@ -65,15 +69,21 @@ def cross_fitted(
     family: Family,
     seed: int,
     most_folds: int,
+    times: Floats | None,
 ) -> CrossFitted:
     """Adjust the model of `terms` to their rows. `before` has the rows' labels, and the model's own predictions."""
     units = _input_units(terms.inputs, _importances(terms))
     terms.basis = _basis(terms, units, domain, source)
-    adjuster = _Adjuster(terms, units, before, family, _usual_noise(terms.model, held_out))
     subjects = before.unit_numbers
     n_folds = min(subjects.max() + 1, most_folds, 10 if len(before) <= FEW_ROWS else 5)
     # The folds ignore the labels, as the proof of CV+ asks.
-    folds = (stream(seed, "adapt folds").permutation(subjects.max() + 1) % n_folds)[subjects]
+    folds, worth = (stream(seed, "adapt folds").permutation(subjects.max() + 1) % n_folds)[subjects], 1.0
+    is_by_time = times is not None and not np.isnan(times).any() and len(np.unique(times)) >= n_folds
+    if times is not None and is_by_time:
+        order = (np.bincount(subjects, times) / np.bincount(subjects)).argsort(kind="stable").argsort()
+        places = order[subjects] / len(order)
+        folds, worth = (places * n_folds + 1e-9).astype(np.int64), _worth_in_time(before, places)
+    adjuster = _Adjuster(terms, units, before, family, _usual_noise(terms.model, held_out), worth)
     by_fold, values = [adjuster.fitted(folds != k) for k in range(n_folds)], before.values.copy()
     for k, adjustment in enumerate(by_fold):
         values[folds == k] = before.readout.link(terms.adjusted(adjustment))[folds == k]
@@ -83,7 +93,18 @@ def cross_fitted(
         adjustment["moves"].pop("domains", None)
         for own in (adjustment, *by_fold):
             own["domains"] = own["domains"][:, :0]
-    return CrossFitted(basis, adjustment, by_fold, folds, values)
+    return CrossFitted(basis, adjustment, by_fold, folds, values, is_by_time)
+
+
+def _worth_in_time(rows: Outcomes, places: Floats) -> float:
+    """How many independent rows each is worth, by how alike the errors of neighbours are. `places` run from 0 to 1."""
+    predicted, observed, _ = predicted_and_observed(rows)
+    if len(predicted) != len(rows):  # several labels
+        return 1.0
+    errors, stretches = observed - predicted, (places * N_STRETCHES).astype(np.int64)
+    errors, sizes = errors - errors.mean(), np.bincount(stretches)
+    between = (np.bincount(stretches, errors) ** 2 / sizes.clip(1)).sum() / max(1, np.count_nonzero(sizes) - 1)
+    return float(min(1, errors.var() / between)) if between > 0 else 1.0
 
 
 def family_of(model: Predictor, metric: str) -> Family:
@@ -97,13 +118,16 @@ def family_of(model: Predictor, metric: str) -> Family:
 class _Adjuster:
     """Fits an `Adjustment` to any of the labelled rows. The features are made once, and from no label."""
 
-    def __init__(self, terms: Terms, units: Floats, labelled: Outcomes, family: Family, noise: float | None) -> None:
+    def __init__(
+        self, terms: Terms, units: Floats, labelled: Outcomes, family: Family, noise: float | None, worth: float
+    ) -> None:
         self.family, self.noise, outputs = family, noise, terms.bounded
         self.is_binary = labelled.task == "classification" and family == "logistic"
         if self.is_binary:  # one logit does the work of two
             outputs = np.diff(outputs)
         self.own, n_outputs = outputs[0], outputs.shape[2]
         self.targets, self.weights = _targets(terms.model, labelled, family)
+        self.weights = self.weights * worth
         self.bounds, scale = {}, terms.model.dataset.target_scale
         if scale and family != "poisson" and min(scale.extent[0], labelled.y.min()) >= 0:
             self.bounds["least"] = -scale.mean / scale.std

@@ -1,11 +1,13 @@
 """What to do about the findings of `evaluate`, and what adapting would gain.
 
-Actions, of which the first that applies is advised:
-    mend: A column is broken; or the model has lost its signal and adapting finds none, so the labels may be.
-    label: Something has drifted or dropped, and there are too few labels to say more.
+Actions:
+    mend: A column is broken. Or the labels may be: they are of one class, or the model has lost its signal and adapting
+        finds none.
+    adapt: That would undo a drop; or it would clearly gain where the inputs have drifted, or in a new domain. What it
+        gains in one healthy period need not last, and is no reason.
+    label: Something has drifted or dropped, and there are too few labels to say more, or those of a file are all
+        from its first days.
     fit: The score has dropped, and adapting would not bring it back.
-    adapt: It would; or it would clearly gain where the inputs have drifted, or in a new domain. What it gains in one
-        healthy period need not last, so that must be a third of the loss.
     nothing: None of these
 
 The gain is that of `adapt` on up to 600 of the latest labelled rows, in three folds.
@@ -18,21 +20,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shiftzoo.adaptation.labelled import Adjusted, adjusted, why_unusable
+from shiftzoo.adaptation.labelled import Adjusted, adjusted, gain_of, why_unusable
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.inputs import is_matrix
 from shiftzoo.data.io.column import Mask
+from shiftzoo.evaluation.headline import Headline
 from shiftzoo.monitoring.chunks import Chunk
 from shiftzoo.monitoring.driver import Evaluation
-from shiftzoo.monitoring.drops import ENOUGH_LABELS, Drop
+from shiftzoo.monitoring.drops import ENOUGH_EVENTS, ENOUGH_LABELS, Drop
 from shiftzoo.monitoring.findings import Findings
 from shiftzoo.monitoring.observed import observe
+from shiftzoo.monitoring.timeline import Timeline, Window
+from shiftzoo.predictors.adapted import AdaptedPredictor
+from shiftzoo.predictors.wrapper import innermost
 
 MOST_ROWS, MOST_IMAGES, N_FOLDS = 600, 100, 3
-ENOUGH_EVENTS = 20
-WORTH_IT, TOO_MUCH_TO_LEAVE = 0.05, 1 / 3
-"""The share of its loss that adapting must clearly save; and the same in a period that raises no alarm."""
+WORTH_IT = 0.05
+"""The share of its loss that adapting must clearly save."""
 
 Action = Literal["nothing", "mend", "label", "adapt", "fit"]
 
@@ -48,30 +53,42 @@ class Advice:
     gains: list[dict[str, Any]]
     """What adapting to so many labels gains, as in an adapted run's summary."""
     gain_is_clear: bool
+    gain_of_undoing: dict[str, Any] | None
+    """For an adapted model, what the original one would clearly gain on those labels."""
 
 
 def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
     """That for what the `evaluation` has `found`."""
     alarms, wanted = found.alarms, _labels_wanted(evaluation)
     positions = _to_adapt_to(evaluation, found)
-    tried = _tried(evaluation, positions) if len(positions) else None
+    tried, undoing = _tried(evaluation, positions) if len(positions) else (None, None)
     gains = tried.gains(found.metric) if tried else []
-    is_clear = bool(tried and tried.fitted.adjustment["chance"] >= 0.5 and any(_saves(own, WORTH_IT) for own in gains))
+    is_clear = bool(tried and tried.fitted.adjustment["chance"] >= 0.5 and any(map(_is_worth_it, gains)))
     lacking = wanted - alarms.n_recent_labels
     is_over_time = bool(found.periods or evaluation.predictor.config.time)
 
+    left = [own for own in alarms.drops if not (tried and is_clear and _is_undone(own, tried, own.rows[positions]))]
     action: Action = "nothing"
-    if alarms.broken:
+    if alarms.broken or any(drop.kind == "labels" for drop in alarms.drops):
         action = "mend"
-    elif alarms.drops:
-        left = [own for own in alarms.drops if not (tried and is_clear and _is_undone(own, tried, own.rows[positions]))]
-        has_lost_signal = any(drop.kind == "signal" for drop in left)
-        action = "adapt" if not left else "label" if lacking > 0 else "mend" if has_lost_signal else "fit"
-    elif is_clear and (not is_over_time or _saves(gains[-1], TOO_MUCH_TO_LEAVE) or (alarms.drifted and lacking <= 0)):
+    elif is_clear and not left and (alarms.drops or not is_over_time):
         action = "adapt"
-    elif alarms.drifted and lacking > 0:
+    elif (alarms.drops or alarms.drifted) and lacking > 0:
         action = "label"
-    return Advice(action, 10 * math.ceil(max(0, lacking) / 10), len(tried.before) if tried else 0, gains, is_clear)
+    elif alarms.drops:
+        action = "mend" if any(drop.kind == "signal" for drop in left) else "fit"
+    elif is_clear and alarms.drifted:
+        action = "adapt"
+    if action in ("adapt", "fit") and _are_of_few_days(evaluation.timeline, alarms.present):
+        action, lacking = "label", wanted
+    return Advice(
+        action, 10 * math.ceil(max(0, lacking) / 10), len(tried.before) if tried else 0, gains, is_clear, undoing
+    )
+
+
+def _are_of_few_days(timeline: Timeline, labelled: Window) -> bool:
+    """Whether the rows cover under half of the time of their files, as labels do that come in order."""
+    return timeline.span(labelled.rows) < timeline.span(np.isin(timeline.g, labelled.periods)) / 2
 
 
 def _labels_wanted(evaluation: Evaluation) -> int:
@@ -91,8 +108,8 @@ def _to_adapt_to(evaluation: Evaluation, found: Findings) -> Ints:
     return positions[:0] if is_refused else positions
 
 
-def _tried(evaluation: Evaluation, positions: Ints) -> Adjusted:
-    """The model adapted to the rows at these `positions`, which are read again."""
+def _tried(evaluation: Evaluation, positions: Ints) -> tuple[Adjusted, dict[str, Any] | None]:
+    """The model adapted to the rows at these `positions`, which are read again; and any `gain_of_undoing`."""
     inquiry = evaluation.inquiry
     kept: list[Chunk] = []
     start = 0
@@ -105,12 +122,17 @@ def _tried(evaluation: Evaluation, positions: Ints) -> Adjusted:
             break
     whole, roles = Chunk.joined(kept), dataclasses.replace(inquiry.roles, true_values=None)
     labelled = observe(evaluation.predictor, [whole], roles, evaluation.reference)
-    return adjusted(evaluation.predictor, evaluation.reference, labelled, whole.table, roles.domain, most_folds=N_FOLDS)
+    model, rows, undoing = evaluation.predictor, labelled.outcomes, None
+    if isinstance(model, AdaptedPredictor):
+        earlier = dataclasses.replace(rows, values=innermost(model).predict_encoded(labelled.rows, whole.table).values)
+        undoing = gain_of(rows, earlier, evaluation.metric if rows.task == "regression" else Headline("brier"))
+    tried = adjusted(model, evaluation.reference, labelled, whole.table, roles.domain, most_folds=N_FOLDS)
+    return tried, undoing if undoing and _is_worth_it(undoing) else None
 
 
-def _saves(gain: dict[str, Any], share: float) -> bool:
+def _is_worth_it(gain: dict[str, Any]) -> bool:
     loss = abs(gain["before"] - (gain["after"] > gain["before"]))  # a score that rises has its best at 1
-    return bool(gain["low"] > 0 and gain["gain"] > share * loss)
+    return bool(gain["low"] > 0 and gain["gain"] > WORTH_IT * loss)
 
 
 def _is_undone(drop: Drop, tried: Adjusted, is_among: Mask) -> bool:

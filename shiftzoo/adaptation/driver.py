@@ -9,7 +9,7 @@ import numpy as np
 from shiftzoo.adaptation.labelled import LEAST_LABELS, Adapted, adapted_with_labels
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing
-from shiftzoo.monitoring.chunks import Chunk
+from shiftzoo.monitoring.chunks import Chunk, paths_in
 from shiftzoo.monitoring.inquiry import Inquiry
 from shiftzoo.monitoring.observed import observe
 from shiftzoo.monitoring.roles import labels_in
@@ -81,10 +81,9 @@ def _check_destination(folder: RunFolder, inquiry: Inquiry, overwrite: bool) -> 
     was_cut_short = folder.made_by() == "adapt" and not folder.summary.exists()
     if not (overwrite or was_cut_short):
         folder.check_unused("adapt")
-    if any(
-        isinstance(data, str | Path) and Path(data).resolve() == folder.path.resolve()
-        for data in (inquiry.data, inquiry.options.source, inquiry.model.path if inquiry.model.is_table else None)
-    ):
+    past = inquiry.model.path if inquiry.model.is_table else None
+    read = [path for data in (inquiry.data, inquiry.options.source, past) for path in paths_in(data)]
+    if any(Path(path).resolve() == folder.path.resolve() for path in read):
         raise UserError(f"The run's files would be read as data in {folder.path}. Choose another --log_dir.")
     folder.check_free(folder.needed_by(Config(), ["val"]))
 

@@ -92,9 +92,9 @@ class Adjusted:
 
     def gains(self, metric: Headline) -> list[dict[str, Any]]:
         """That by `metric`. For classes the Brier score's follows, which shows a gain that changes no decision."""
-        gains = [_gain(self.before, self.judged if metric.judges_decisions else self.after, metric)]
+        gains = [gain_of(self.before, self.judged if metric.judges_decisions else self.after, metric)]
         if self.before.task != "regression" and metric.metric != "brier":
-            gains.append(_gain(self.before, self.after, Headline("brier")))
+            gains.append(gain_of(self.before, self.after, Headline("brier")))
         return gains
 
 
@@ -121,6 +121,7 @@ def adjusted(
             family_of(model, headline.metric),
             seed,
             most_folds,
+            new.times,
         )
     dataset = _dataset_of(model.dataset, new, np.arange(len(before)) if ids is None else ids)
     judged = after = dataclasses.replace(before, values=fitted.values)
@@ -147,7 +148,7 @@ def adapted_with_labels(
     result = adjusted(model, reference, new, table, domain, ids, source, seed)
     fitted, dataset, before, after, judged = result.fitted, result.dataset, result.before, result.after, result.judged
     own = {"basis": fitted.basis, "adjustment": fitted.adjustment, "folds": fitted.by_fold, "fold_of": fitted.folds}
-    state = AdaptedPredictor.around(model, **as_arrays(own)).state
+    state = AdaptedPredictor.around(model, **as_arrays(own), is_by_time=fitted.is_by_time).state
     predictor = AdaptedPredictor.like(model, state, decision_weights=dataset.decision_weights)
 
     decisions: dict[str, Any] = {}
@@ -262,7 +263,7 @@ def _with_thresholds(
     return judged, tuned(fitted.adjustment, every, every)
 
 
-def _gain(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]:
+def gain_of(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, Any]:
     """The metric on both, and the 95% interval of the improvement, by resampling the rows or their units."""
     sign = 1 if metric.higher_is_better else -1
     then, now = (resampled_scores(outcomes, metric, before.one_group, 1) for outcomes in (before, after))

@@ -11,12 +11,12 @@ from shiftzoo.options import AdaptOptions
 def main(argv: list[str]) -> int:
     """Write the adapted run that `argv` describes, and return the exit status."""
     parser = Parser(
-        "adapt RUN INPUT --log_dir DIR [flags]",
+        "adapt RUN INPUT... --log_dir DIR [flags]",
         "Make a new run that is adjusted to the rows of a new domain, and leave the old one as it is. With 20 labels "
         "or more, it chooses how by cross-validation on them.",
         MODEL_AND_INPUT,
     )
-    parser.add_options(AdaptOptions, more=["time", "metric", "decide"])
+    parser.add_options(AdaptOptions, more=["metric", "decide"])
     parser.add_settings([*READING, *OF_PAST_TABLE])
     flags = parser.flags(argv)
     if "log_dir" not in flags:

@@ -27,7 +27,7 @@ class Parser(argparse.ArgumentParser):
     Args:
         usage: The command's name, and then the outline of its arguments.
         description: What it does.
-        paths: The name and the help of each positional argument. One in brackets in the `usage` may be left out.
+        paths: The name and the help of each positional argument. The `usage` marks one as [OPTIONAL] or SEVERAL...
     """
 
     def __init__(self, usage: str, description: str | None, paths: dict[str, str] | None = None) -> None:
@@ -38,9 +38,8 @@ class Parser(argparse.ArgumentParser):
         """That of the flags which only `--help-all` shows."""
         self.add_argument("--help-all", "--help_all", action="store_true", help="show every flag")
         for name, help in (paths or {}).items():
-            self.add_argument(
-                name.lower(), type=Path, metavar=name, help=help, nargs="?" if f"[{name}]" in usage else None
-            )
+            nargs = "?" if f"[{name}]" in usage else "+" if f"{name}..." in usage else None
+            self.add_argument(name.lower(), type=Path, metavar=name, help=help, nargs=nargs)
 
     def add_options(self, kind: type[Options], more: Collection[str] = ()) -> None:
         """Add a flag for each of the command's own options. Only `--help-all` shows those named in `more`."""

@@ -92,6 +92,8 @@ def _with_positive(dataset: Dataset, name: str, is_stated: bool) -> Dataset:
             f"probability, or pass --positive {shlex.quote(other)}."
         )
     if high < SURELY_REVERSED:
+        if _class_in(name, classes) is not None:
+            warn(f"'{name}' is far lower for the rows of '{ours}', so it is taken for the probability of '{other}'.")
         return replace(dataset, positive=1 - dataset.positive)
     if high < 0.5 and not is_stated:
         raise UserError(

@@ -4,12 +4,13 @@ The alarms judge the latest period, with the last few if it is small, and all ro
 
 - the rows that the model learned from, with all earlier periods, unless there are no periods and no other rows;
 - the labels of a period in which a column that the model leans on was broken, if that is whole in the latest;
-- in a folder of dated files, what is over: drift before the latest rows, and labels up to a drop that has ended.
+- in a folder of dated files, what is over: drift before the latest rows, and the labels of a drop that has ended.
 
-Among the latest rows, each of the largest domains is also searched for a column that is plainly broken there.
+Each of the largest domains is judged too, on its own latest rows: for a drop, and for a plainly broken column.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,7 @@ from shiftzoo.monitoring.drops import ENOUGH_LABELS, FALSE_ALARMS, MOST_DOMAINS,
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.timeline import Timeline, Window
 
-ENOUGH_ROWS = 50
+ENOUGH_ROWS, ROWS_TO_SHOW_A_FAULT = 50, 10
 MOST_CHECKS = 1000
 """Of domains times columns."""
 
@@ -47,6 +48,8 @@ class Alarms:
 
     drifted: list[Drifted]
     drops: list[Drop]
+    first_period: int
+    """The position of the first that is judged. The model learned from it, unless it is 0."""
     n_rows: int
     n_labels: int
     """How many of each were judged."""
@@ -55,7 +58,7 @@ class Alarms:
     present: Window
     """The labelled rows that the model would be adapted to."""
     n_recent_labels: int
-    """Those since something has been wrong, or else those of the latest rows."""
+    """Those since something has been wrong, if that is known."""
     mended: list[str]
     """The periods whose labels were passed over, since a column was broken."""
 
@@ -88,45 +91,50 @@ class Judge:
 
     def alarms(self) -> Alarms:
         """Those of drift, and then those of the labels."""
-        timeline, rows = self.timeline, self._fresh_rows()
-        latest = list(timeline.latest(rows, 1, ENOUGH_ROWS))
-        drifted = self._drifted(rows, latest)
+        timeline, first = self.timeline, int(self.timeline.g[self.is_learned & self.timeline.in_period].max(initial=0))
+        rows = (timeline.g >= first) & ~self.is_learned if timeline.names else np.ones(len(timeline.g), bool)
+        mended = self._mended(rows)
+        drifted = self._drifted(rows & ~np.isin(timeline.g, list(mended)) if timeline.is_of_files else rows)
 
-        mended = self._mended(rows, drifted) if latest else []
-        labelled = rows & self.new.is_labelled & (self.new.outcomes.weights > 0) & ~np.isin(timeline.g, mended)
-        latest_labelled = list(timeline.latest(labelled, FEW_TEST_ROWS, ENOUGH_LABELS))
+        spoiled = [period for period, is_leaned_on in mended.items() if is_leaned_on]
+        labelled = rows & self.new.is_labelled & (self.new.outcomes.weights > 0) & ~np.isin(timeline.g, spoiled)
         if timeline.is_of_files:
-            labelled &= timeline.g > self._end_of_last_drop(labelled)
-        drops = list(self._drops(labelled, latest_labelled)) if labelled.any() else []
+            labelled &= ~np.isin(timeline.g, self._poor_but_over(labelled))
+        drops = list(self._drops(labelled)) if labelled.any() else []
 
-        since = self._since_first(drops or drifted)
-        recent = latest[-1].rows if since is None and not drops and latest and timeline.is_of_files else since
-        recent = labelled if recent is None else labelled & recent
+        recent = self._since_first(drops or drifted, labelled)
         return Alarms(
             drifted,
             drops,
+            first,
             int(rows.sum()),
             int(labelled.sum()),
             any(watch.foresight.of_rows(False, np.inf) for watch in self.watches),
-            self._present((recent if since is not None else labelled) & ~self.is_learned),
+            self._present(recent & ~self.is_learned),
             int(recent.sum()),
-            [timeline.names[k] for k in mended],
+            [timeline.names[k] for k in spoiled],
         )
 
-    def _fresh_rows(self) -> Mask:
-        g, n_periods = self.timeline.g, len(self.timeline.names)
-        if not n_periods:
-            return np.ones(len(g), bool)
-        return np.asarray(~self.is_learned & (g >= g[self.is_learned & (g < n_periods)].max(initial=0)))
+    def _mended(self, rows: Mask) -> dict[int, bool]:
+        """The periods in which a column was broken that is whole in the latest rows; and if the model leans on it."""
+        latest, mended = list(self.timeline.latest(rows, ROWS_TO_SHOW_A_FAULT, ROWS_TO_SHOW_A_FAULT)), {}
+        if not latest:
+            return {}
+        still_broken = {own.column for own in self.drifts_in(latest[-1].rows)[0] if own.is_broken}
+        for k in np.unique(self.timeline.g[rows & (self.timeline.g < latest[-1].periods[0])]).tolist():
+            columns, _ = self.drifts_in(self.timeline.g == k)
+            if broken := [own for own in columns if own.is_broken and own.column not in still_broken]:
+                mended[k] = any(own.is_leaned_on for own in broken)
+        return mended
 
-    def _drifted(self, rows: Mask, latest: list[Window]) -> list[Drifted]:
+    def _drifted(self, rows: Mask) -> list[Drifted]:
         if not rows.any():
             return []
-        whole = Window(self.timeline.name_of(rows), rows)
+        latest, whole = list(self.timeline.latest(rows, 1, ENOUGH_ROWS)), Window(self.timeline.name_of(rows), rows)
         windows = latest if latest and self.timeline.is_of_files else [*latest, whole]
         found = [own for window in windows for own in self._drifted_in(window)]
-        most = min(MOST_DOMAINS, MOST_CHECKS // max(1, len(self.new.sample.signals)))
-        for window in self._domains_in(latest[-1] if latest else whole)[:most]:
+        most = MOST_CHECKS // max(1, len(self.new.sample.signals))
+        for window in self._domains_in(rows, FEW_TEST_ROWS, FEW_TEST_ROWS)[:most]:
             columns, _ = self.drifts_in(window.rows)
             found += [Drifted(own, False, window.name, None) for own in columns if own.is_plainly_broken]
         first_of_each: dict[tuple[str, bool], Drifted] = {}
@@ -145,29 +153,24 @@ class Judge:
 
             yield Drifted(drift, drift is predictions, window.name, self.timeline.since(window, had_drifted))
 
-    def _mended(self, rows: Mask, drifted: list[Drifted]) -> list[int]:
-        still_broken, mended = {own.drift.column for own in drifted if own.drift.is_broken}, []
-        for k in np.unique(self.timeline.g[rows & (self.timeline.g < len(self.timeline.names))]).tolist()[:-1]:
-            columns, _ = self.drifts_in(self.timeline.g == k)
-            if any(own.is_broken and own.is_leaned_on and own.column not in still_broken for own in columns):
-                mended.append(k)
-        return mended
-
-    def _end_of_last_drop(self, labelled: Mask) -> int:
-        """The last period that was worse than expected, and is followed by a well labelled one that was not; or -1."""
+    def _poor_but_over(self, labelled: Mask) -> list[int]:
+        """The periods that were worse than expected, up to the last one after which 100 labels or more recovered."""
         g, n_periods = self.timeline.g, len(self.timeline.names)
-        n_labels, n_rows = (np.bincount(own, minlength=n_periods) for own in (g[labelled], g))
-        is_poor = [any(own.is_outside(self.bands[own.metric][k]) for own in self.watches) for k in range(n_periods)]
-        is_known = n_labels >= np.clip(n_rows, FEW_TEST_ROWS, ENOUGH_LABELS)
-        last_sound = max((k for k in range(n_periods) if is_known[k] and not is_poor[k]), default=0)
-        return max((k for k in range(last_sound) if is_poor[k]), default=-1)
+        missed = [[own for own in self.watches if own.is_outside(self.bands[own.metric][k])] for k in range(n_periods)]
+        poor = [k for k in range(n_periods) if missed[k]]
+        for k, next_poor in reversed(list(itertools.pairwise([*poor, n_periods]))):
+            after = labelled & (k < g) & (g < next_poor)
+            has_recovered = all(watch.has_recovered(after, self.bands[watch.metric][k]) for watch in missed[k])
+            if has_recovered and after.sum() >= ENOUGH_LABELS:
+                return poor[: poor.index(k) + 1]
+        return []
 
-    def _drops(self, labelled: Mask, latest: list[Window]) -> Iterator[Drop]:
-        whole = Window(self._name_of(labelled), labelled)
-        wholes = [] if any((own.rows == labelled).all() for own in latest) else [whole]
-        domains = [own for own in self._domains_in(latest[-1] if latest else whole) if own.rows.sum() >= ENOUGH_ROWS]
-        last_two = np.unique(self.timeline.g[labelled & (self.timeline.g < len(self.timeline.names))])[-2:]
-        for window, chance in with_chances([latest, wholes, domains]):
+    def _drops(self, labelled: Mask) -> Iterator[Drop]:
+        latest = list(self.timeline.latest(labelled, FEW_TEST_ROWS, ENOUGH_LABELS))
+        is_latest = any((own.rows == labelled).all() for own in latest)
+        whole = [] if is_latest else [Window(self._name_of(labelled), labelled)]
+        last_two = np.unique(self.timeline.g[labelled & self.timeline.in_period])[-2:]
+        for window, chance in with_chances([latest, whole, self._domains_in(labelled, ENOUGH_ROWS, ENOUGH_LABELS)]):
             found: dict[Headline, Drop] = {}
             for position, watch in enumerate(self.watches):
                 bands = self.bands.get(watch.metric, [])
@@ -176,32 +179,28 @@ class Judge:
                     found[watch.metric] = drop
             yield from found.values()
 
-    def _domains_in(self, window: Window) -> list[Window]:
-        """The largest of them, if there are several."""
+    def _domains_in(self, rows: Mask, fewest: int, enough: int) -> list[Window]:
+        """If the latest `rows` are of several, the largest: each with its own latest rows, as `Timeline.latest` has."""
         if self.domain not in self.new.outcomes.fields:
             return []
-        codes, names = self.new.outcomes.fields[self.domain]
-        sizes, when = np.bincount(codes[window.rows]), f", {window.name}" if window.name else ""
-        largest = np.argsort(-sizes, kind="stable")[:MOST_DOMAINS]
-        return [
-            Window(f"{self.domain} = {names[k]}{when}", window.rows & (codes == k))
-            for k in largest
-            if FEW_TEST_ROWS <= sizes[k] < sizes.sum()
-        ]
+        (codes, names), windows = self.new.outcomes.fields[self.domain], []
+        *_, latest = [Window(None, rows), *self.timeline.latest(rows, 1, enough)]
+        sizes = np.bincount(codes[latest.rows])
+        for k in np.argsort(-sizes, kind="stable")[: min(MOST_DOMAINS, np.count_nonzero(sizes))]:
+            *_, own = [Window(None, rows & (codes == k)), *self.timeline.latest(rows & (codes == k), 1, enough)]
+            if own.rows.sum() >= fewest and sizes[k] < sizes.sum():
+                windows.append(Window(", ".join(filter(None, [f"{self.domain} = {names[k]}", own.name])), own.rows))
+        return windows
 
-    def _since_first(self, alarms: Iterable[Drop | Drifted]) -> Mask | None:
-        """The rows from the period on in which the first of these began, if that is known."""
+    def _since_first(self, alarms: Sequence[Drop] | Sequence[Drifted], rows: Mask) -> Mask:
+        """Of the `rows`, those from the period on in which the first of the `alarms` began, if that is known."""
         starts = [self.timeline.names.index(alarm.since) for alarm in alarms if alarm.since]
-        return self.timeline.g >= min(starts) if starts else None
+        return rows & (self.timeline.g >= min(starts, default=0))
 
     def _present(self, rows: Mask) -> Window:
-        """Of dated files, one that `adapt` can take: the last with enough labels, or else that with the most."""
-        g = self.timeline.g
-        if self.timeline.is_of_files:
-            rows = rows & ~np.isin(g, g[self.is_learned])
-            counts = np.minimum(np.bincount(g[rows], minlength=1), ENOUGH_LABELS)
-            period = len(counts) - 1 - counts[::-1].argmax()
-            return Window(self.timeline.names[period], rows & (g == period))
+        """Of dated files, only the last few that have enough labels."""
+        if self.timeline.is_of_files and rows.any():
+            return list(self.timeline.latest(rows, 1, ENOUGH_LABELS))[-1]
         return Window(self._name_of(rows), rows)
 
     def _name_of(self, labelled: Mask) -> str | None:

@@ -42,8 +42,8 @@ class Chunk:
 
     @property
     def file(self) -> str:
-        """The name of the file that they are from, without its ending."""
-        return _stem(self.table.parts[0][1].source) if self.table else ""
+        """The path of the file that they are from."""
+        return self.table.parts[0][1].source if self.table else ""
 
     def take(self, rows: Ints) -> "Chunk":
         """The rows at these ascending positions."""
@@ -70,11 +70,13 @@ class Chunk:
 def chunks_of(
     predictor: Predictor, data: Any, roles: Roles, reading: Config, y: Any = None, groups: Any = None
 ) -> Iterator[Chunk]:
-    """`data` is a path, a DataFrame, arrays or a torch Dataset. `y` and `groups` go with the latter three."""
-    if isinstance(data, str | os.PathLike):
+    """`data` is one path or several, a DataFrame, arrays or a torch Dataset. `y` and `groups` go with the latter."""
+    if paths := paths_in(data):
         if y is not None or groups is not None:
             raise UserError("y and groups go with data in memory. For a file, name its columns with target and domain.")
-        chunks: Iterable[Chunk] = _on_disk(predictor, Path(data).expanduser(), roles, reading)
+        chunks: Iterable[Chunk] = (
+            own for path in paths for own in _on_disk(predictor, Path(path).expanduser(), roles, reading)
+        )
     else:
         chunks = [_in_memory(as_pandas(data), roles, reading_for(predictor, reading), as_pandas(y), as_pandas(groups))]
     model = calibrated_part(predictor)
@@ -90,14 +92,21 @@ def chunks_of(
     roles.check(chunk.table, labels_too=not has_labels)  # those of some files may be yet to come
 
 
-def _stem(file: str) -> str:
+def paths_in(data: Any) -> list[str]:
+    """The paths that `data` is, or none if it is in memory."""
+    listed = data if isinstance(data, list | tuple) else [data]
+    return list(map(os.fspath, listed)) if all(isinstance(own, str | os.PathLike) for own in listed) else []
+
+
+def stem_of(file: str) -> str:
+    """Its name, without its folder and its ending."""
     return Path(file.removesuffix(".gz")).stem
 
 
 def _on_disk(predictor: Predictor, path: Path, roles: Roles, reading: Config) -> Iterator[Chunk]:
     chunks, made_up = chunks_in(predictor, path, reading)
     files = [] if made_up else table_files(str(path))
-    are_domains = len(files) > 1 and not dates_in([_stem(file.name) for file in files])
+    are_domains = len(files) > 1 and not dates_in([stem_of(file.name) for file in files])
     for chunk in one_ahead(chunks):
         if not isinstance(chunk, Table):
             yield Chunk(as_inputs(chunk), None)
@@ -105,7 +114,7 @@ def _on_disk(predictor: Predictor, path: Path, roles: Roles, reading: Config) ->
         if made_up and path.is_dir():
             _name_by_folders(chunk, Column(chunk, made_up[0]), path, roles, predictor.classes or [])
         if are_domains and match(roles.domain, chunk.names) is None and "domain" not in dict(roles.named):
-            chunk.put(roles.domain, [Chunk(chunk, chunk).file] * len(chunk))
+            chunk.put(roles.domain, [stem_of(chunk.parts[0][1].source)] * len(chunk))
         yield Chunk(chunk, chunk)
 
 

@@ -15,7 +15,8 @@ Changes:
     another unit: Four quantiles of the absolute values all moved by about one factor of 1.5 or more, or all values are
         ten times training's greatest
     unseen categories, gaps, numbers far outside training's range: The change in their share of the rows, large from 0.1
-    stuck: The same for the share of a number's commonest value, if that is now 90% and was under 50% overall
+    stuck: The same for the share of a number's commonest value, if that has gone from under 50% to 90%, or from
+        under 10% to 40%
     images, text and vectors: The greatest distance along the training features' eight main directions, or away from
         those, large from 0.2
 """
@@ -50,7 +51,7 @@ LARGE_SHARE = 0.1
 """Of rows with a new kind of value: an unseen category, a gap, or a number far outside the training range."""
 FALSE_ALARMS = 0.01
 """The chance that rows drawn like the training rows pass any of the tests of chance."""
-UNIT_FACTOR, FAR_OUT = 1.5, 6
+UNIT_FACTOR, FAR_OUT, OFTEN = 1.5, 6, 0.4
 _CAUSES = "unit", "unseen", "stuck"
 LEANED_ON = 0.1
 """The model leans on a column that has this share of the reliance, or half of what the main column has."""
@@ -182,7 +183,9 @@ class ColumnDrift:
             match change.facts:
                 case Share(share, _, None) | Unseen(share) if change.is_fault and share >= NEARLY_ALL:
                     return True
-                case Stuck(_, value) if change.is_fault and math.isclose(value, zero, abs_tol=1e-4):
+                case Stuck(share, value) if (
+                    change.is_fault and share >= NEARLY_ALL and math.isclose(value, zero, abs_tol=1e-4)
+                ):
                     return True
                 case Factor(factor) if change.is_fault and not 0.1 < factor < 10:
                     return True
@@ -268,8 +271,8 @@ def _in_source(change: Change, usual: Extremes) -> tuple[float, bool]:
             return usual["unseen"], is_new(share, usual["unseen"])
         case Outside(share, _, is_far):
             return max(usual["outside"], usual["distance"]), is_far and is_new(share, usual["outside"])
-        case Stuck():
-            return usual["commonest"], usual["commonest"] < NEARLY_ALL
+        case Stuck(share):
+            return usual["commonest"], _is_stuck(share, usual["commonest"], NEARLY_ALL)
         case Factor(factor):
             return usual["distance"], max(factor, 1 / factor) > min(usual["factor"] ** 2, 10 * usual["factor"])
     return usual["distance"], False
@@ -341,10 +344,11 @@ def _of_numbers(summary: Summary, n: int, values: Any, chance: Chance) -> Iterat
     if len(outside := values[is_well_outside(values, low, high)]):
         share, is_far = len(outside) / len(values), np.median(np.abs(outside - outside.clip(low, high))) > high - low
         yield _of_share("range", 0, n, share, values, chance, Outside(share, (low, high), bool(is_far)))
-    middle, commonest = np.median(values), (stored[2] - stored[1]).max()
-    share = np.mean(values == middle)
-    if share >= NEARLY_ALL and commonest < 0.5:
-        yield replace(_of_share("stuck", commonest, n, share, values, chance, Stuck(share, middle)), size=float(share))
+    distinct, counts = np.unique(values, return_counts=True)
+    share, commonest = counts.max() / len(values), (stored[2] - stored[1]).max()
+    if _is_stuck(share, commonest, 0.5):
+        facts = Stuck(share, distinct[counts.argmax()])
+        yield replace(_of_share("stuck", commonest, n, share, values, chance, facts), size=float(share))
     # A change of unit leaves zeros where they are, and hardly moves a column that is centred on zero.
     sizes, levels = magnitudes(values, summary), [0.3, 0.5, 0.7, 0.9]
     if len(sizes) and summary.n_nonzero:
@@ -355,6 +359,11 @@ def _of_numbers(summary: Summary, n: int, values: Any, chance: Chance) -> Iterat
             yield from _of_unit(size, np.median(ratios, keepdims=True))
         elif chance.is_passed_by(size, summary.n_nonzero, sizes) and not (is_clear and _is_moved(summary, values)):
             yield from _of_unit(size, ratios)
+
+
+def _is_stuck(share: float, usual: float, most_usual: float) -> bool:
+    """Whether a `share` of the rows with one value is far above the `usual` one."""
+    return (share >= NEARLY_ALL and usual < most_usual) or (share >= OFTEN and usual < 2 * HARDLY_ANY)
 
 
 def _is_moved(summary: Summary, values: Any) -> bool:

@@ -17,6 +17,7 @@ from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.validation import Validations, class_recalls
 from shiftzoo.monitoring.alarms import Drifts, Judge
 from shiftzoo.monitoring.causes import Causes
+from shiftzoo.monitoring.chunks import paths_in
 from shiftzoo.monitoring.disde import LEAST_ROWS
 from shiftzoo.monitoring.drift import drift_of, drift_of_predictions
 from shiftzoo.monitoring.drops import Band, Watch
@@ -83,7 +84,11 @@ class Evaluation:
             self.metric,
             self.reliance,
         )
-        self.timeline = Timeline.of(self.new, roles.time == self.predictor.config.time, Path(inquiry.name).is_dir())
+        self.timeline = Timeline.of(
+            self.new,
+            roles.time == self.predictor.config.time,
+            any(Path(own).is_dir() for own in paths_in(inquiry.data)),
+        )
         self._known_drifts: dict[bytes, Drifts] = {}
         self.watch = self._watch(self.metric)
         self.ranking_watch = None
@@ -121,7 +126,7 @@ class Evaluation:
             bands=bands,
             alarms=judge.alarms(),
             follows_files=self.timeline.is_of_files,
-            files=new.files[1],
+            files=self.timeline.files or new.files[1],
             sampled_rows=len(new.sample),
             n_trained_on=int(is_learned.sum()),
             predicts_medians=self._predicts_medians(),
@@ -249,9 +254,14 @@ class Evaluation:
         return self._known_drifts[key]
 
     def _new_share(self, rows: Outcomes) -> float:
-        """The total variation distance between the domains of some `rows` and those of training."""
+        """The total variation distance between the domains of some `rows` and those of training; for one domain, 1."""
         domain, dataset = self.inquiry.roles.domain, self.predictor.dataset
-        if not rows or domain not in rows.fields or len(dataset.domain_fields) != 1:
+        if (
+            not rows
+            or domain not in rows.fields
+            or len(dataset.domain_fields) != 1
+            or not np.ptp(rows.fields[domain][0])
+        ):
             return 1.0
         (field,), (codes, names) = dataset.domain_fields, rows.fields[domain]
         combinations, counts = self.predictor.schema["splits"]["train"]

@@ -9,6 +9,7 @@ Drops:
     signal: The ranking, which is the AUROC or for numbers the correlation, cannot be told from chance. It is also below
         its limit, or in the lowest quarter of healthy scores and 2.5 times as likely for a model without signal.
     ranking: It is still better than chance, and below a limit that a healthy model misses a fifth as often.
+    labels: All are of one class, where the model expects 20 rows or more of the others.
 """
 
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ import numpy as np
 from scipy import stats
 
 from shiftzoo.core.arrays import Floats, Ints, distinct_by_group
+from shiftzoo.data.encoding.summaries import independent_share
 from shiftzoo.data.io.column import Mask
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
@@ -35,9 +37,9 @@ ODDS, LOWEST_SHARE, CLEAR_OF_CHANCE = 2.5, 0.25, 2.33
 LEAST_DROP = 0.4
 """However many rows there are, a drop must be this share of the spread that `expected.py` assumes between domains.
 That is 2 to 3 points of accuracy, or 13% of an error."""
-ENOUGH_LABELS, MOST_DOMAINS = 100, 50
+ENOUGH_LABELS, ENOUGH_EVENTS, MOST_DOMAINS = 100, 20, 50
 
-Kind = Literal["score", "signal", "ranking"]
+Kind = Literal["score", "signal", "ranking", "labels"]
 
 
 @dataclass(frozen=True)
@@ -90,10 +92,19 @@ class Watch:
         """Whether the score is worse than all of its interval."""
         return self.metric.is_worse(band.score, band.low if self.metric.higher_is_better else band.high)
 
+    def has_recovered(self, rows: Mask, poor: Band) -> bool:
+        """Whether the `rows` are within their interval, and over half of the way back from a `poor` period's score."""
+        band = self.bands(rows.astype(np.int64), 2)[1]
+        return not self.is_outside(band) and self.metric.is_worse((poor.score + band.median) / 2, band.score)
+
     def drop(self, window: Window, chance: float, periods: list[Band], is_ranking: bool) -> Drop | None:
         """That of the labelled rows in the `window`, which a healthy model is to show with this `chance`."""
         score, expectation, size = self._measured(window.rows.astype(np.int64), 2)[1]
         rows = self._labelled.take(window.rows[self._new.is_labelled])
+        if is_ranking and rows.task == "classification" and not np.ptp(rows.y):
+            n_others = float((1 - rows.values[:, rows.y[0]]).sum() * independent_share(rows.units))
+            is_unlikely = n_others >= ENOUGH_EVENTS
+            return Drop("labels", self.metric, window.name, window.rows, 0, n_others, 1, None) if is_unlikely else None
         if expectation is None or size < 1 or n_events(rows, self.metric, rows.one_group, 1)[0] < LEAST_UNITS:
             return None
         kind: Kind = "score"

@@ -100,6 +100,7 @@ class Findings(ExaminedGroup):
     follows_files: bool
     """Whether the periods are dated files."""
     files: list[str]
+    """The paths of the rows' files, which are then in the order of the periods."""
     sampled_rows: int
     n_trained_on: int
     predicts_medians: bool

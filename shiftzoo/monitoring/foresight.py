@@ -26,6 +26,7 @@ class Foresight:
         self._of_one_domain: Expectation | None = None
         self._of_steps: dict[tuple[float, bool], Expectation | None] = {}
         self._steps: dict[float, Ints] = {}
+        self._domains, self._part_span = np.zeros(0, np.int64), 0.0
         self.is_of_new_domains = True
         """False if the held-out rows are of the domains and times that the model trained on."""
         if not rows:
@@ -55,11 +56,10 @@ class Foresight:
         own = [self._of_one_domain if is_one_domain and self._of_one_domain else self._usual]
         if self._rows and self._steps and span < self._part_span / 2:
             length = step_like(span, list(self._steps))
-            key = length, is_one_domain and self._of_one_domain is not None
-            if key not in self._of_steps:
-                cells = np.unique(self._steps[length] + key[1] * self._domains * len(self._rows), return_inverse=True)[
-                    1
-                ]
-                self._of_steps[key] = Expectation.of(self._rows, self.metric, cells)
-            own.append(self._of_steps[key])
+            by_domain = is_one_domain and self._of_one_domain is not None
+            if (length, by_domain) not in self._of_steps:
+                pairs = np.column_stack([self._steps[length], self._domains * by_domain])
+                _, cells = np.unique(pairs, axis=0, return_inverse=True)
+                self._of_steps[length, by_domain] = Expectation.of(self._rows, self.metric, cells.ravel())
+            own.append(self._of_steps[length, by_domain])
         return max(filter(None, own), key=lambda expectation: expectation.spread, default=None)

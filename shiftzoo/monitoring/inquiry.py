@@ -11,7 +11,7 @@ from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.data.io.files import OPTIONS
-from shiftzoo.monitoring.chunks import Chunk, chunks_of
+from shiftzoo.monitoring.chunks import Chunk, chunks_of, paths_in
 from shiftzoo.monitoring.observed import Sample
 from shiftzoo.monitoring.roles import Roles
 from shiftzoo.monitoring.source import Source, read_source
@@ -71,7 +71,7 @@ class Inquiry:
     @property
     def name(self) -> str:
         """The new rows' path, if they have one."""
-        return os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else FROM_PYTHON
+        return ", ".join(paths_in(self.data)) or FROM_PYTHON
 
     @property
     def source_name(self) -> str | None:

@@ -9,6 +9,7 @@ from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.data.dataset import LABEL, UNKNOWN, Dataset
 from shiftzoo.data.datasets.table_splits import holds_dates, times_of
+from shiftzoo.data.datasets.tables import PERIOD
 from shiftzoo.data.encoding.categories import TRUTHS
 from shiftzoo.data.encoding.gap_codes import gap_codes
 from shiftzoo.data.encoding.labels import yes_or_no
@@ -47,8 +48,9 @@ class Roles:
         asked = [item.split(",") for item in options.report_by]
         if dataset.task != "classification" and any(LABEL in fields for fields in asked):
             raise UserError("--report_by names y, but this target has no classes. Leave y out.")
+        stretch = PERIOD if config.time and not config.domain else None  # which is no column of the user's
         usual = [
-            [domain or field if field == trained else field for field in each.groupby_fields]
+            [domain or field if field == trained else field for field in each.groupby_fields if field != stretch]
             for each in dataset.groupings
         ]
         named = [(flag, name) for flag, name in (("target", target), ("domain", domain), ("time", time)) if name]

@@ -137,7 +137,7 @@ class AdaptedPredictor(WrapperPredictor):
     """Its state is the `adjustment` with its `basis`, and for conformal sets the `folds` and `fold_of`.
 
     For each fold, `folds` has the adjustment that was fitted without its labels. `fold_of` has the fold of
-    each of the held-out rows in the run's reference.
+    each of the held-out rows in the run's reference. The folds are stretches of time if it `is_by_time`.
     """
 
     @property

@@ -53,7 +53,7 @@ class Basis:
     guarantee: float | None
     """If the rows are labels of the new domain, the coverage that is proven for independent rows."""
     repeated_unit: str | None
-    """The column of the subjects, if some have several rows."""
+    """The column of the subjects, if some have several rows; or what else makes rows alike."""
     is_weighted: bool
     """Whether the rows count by weights that differ."""
     by: str | None
@@ -130,6 +130,7 @@ class ConformalPredictor(WrapperPredictor):
             codes, levels = (held_out.y, predictor.classes or []) if field == LABEL else held_out.fields[field]
             self._by_group = {name: chosen(np.flatnonzero(codes == k))[0] for k, name in enumerate(levels)}
         n_rows, unit = len(self._overall.scores), predictor.dataset.unit_column or "subject"
+        alike = "stretch of time" if is_adapted and model.state.get("is_by_time") else None
         self.basis = Basis(
             "intervals" if is_regression else "sets",
             coverage,
@@ -138,7 +139,7 @@ class ConformalPredictor(WrapperPredictor):
             worst,
             "period" if predictor.config.time and not predictor.config.domain else "domain",
             guarantee=guarantee(coverage, n_rows, len(model.state["folds"])) if is_adapted else None,
-            repeated_unit=None if independent_share(held_out.units) == 1 else unit,
+            repeated_unit=alike if independent_share(held_out.units) == 1 else unit,
             is_weighted=bool(np.ptp(held_out.weights)),
             by=field,
             too_small=[name for name, own in self._by_group.items() if len(own.scores) < least],

@@ -116,7 +116,7 @@ def _drift(columns: list[ColumnDrift]) -> Figure:
 
 def _periods(found: Findings) -> Figure:
     """Each period's score inside its band, then any ranking's, and then a line for each column that ever drifted."""
-    periods, marks = found.periods, _marks(found)
+    periods, marks, first = found.periods, _marks(found), found.alarms.first_period
     is_ranked = bool(found.ranking) or any(drop.metric != found.metric for drop in found.alarms.drops)
     metrics = found.leading_metrics[: 1 + is_ranked]
     heights = [2.4] * len(metrics) + ([0.2 + 0.22 * len(marks)] if marks else [])
@@ -124,13 +124,16 @@ def _periods(found: Findings) -> Figure:
     panels = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
     for axes, metric in zip(panels, metrics, strict=False):
         scores, lows, highs = np.array([[own.score, own.low, own.high] for own in found.bands[metric]]).T
+        lows[:first] = highs[:first] = np.nan
+        if first:
+            axes.axvspan(-0.5, first - 0.5, color=GREY, alpha=0.12, label="before this model, and scored with it")
         is_worse = scores < lows if metric.higher_is_better else scores > highs
         axes.bar(places, highs - lows, 1, lows, color=BLUE, alpha=0.15, label="90% interval to expect")
         axes.plot(places, scores, "o-", color=BLUE, label="score")
         axes.plot(places[is_worse], scores[is_worse], "o", color=ORANGE, markersize=9, label="worse than expected")
         axes.use_sticky_edges = False
         axes.set_ylabel(metric.title)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     if marks:
         for line, own in enumerate(marks.values()):
             for is_broken, marker in ((True, "X"), (False, "s")):

@@ -40,7 +40,7 @@ def evaluation_page(found: Findings, contents: dict[str, Any], seal: str) -> str
         "charts": evaluation_charts(found, groups),
         "scores": found.labelled and _scores(found),
         "groups": _table("The worst first.", [_cells(found, group, "group") for group in groups]),
-        "periods": _table("In order of time. A dash means too few rows to tell.", periods),
+        "periods": _table("The latest first. A dash means too few rows to tell.", periods[::-1]),
         "validation": _validation(found),
         "labels": found.errors and _labels(found.errors),
         "calibration": found.errors and _calibration(found.errors.calibration),

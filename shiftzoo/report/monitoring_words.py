@@ -93,7 +93,7 @@ def _drift(found: Findings) -> Iterator[str]:
     if drifted:
         yield f"Drift in {len(drifted)} of {counted(n_columns, 'input')}, the most relied on first:"
     elif n_columns and alarms.n_rows:
-        few = f" With only {found.rows} rows, just a gross change would show." if found.rows < 50 else ""
+        few = f" With only {counted(found.rows, 'row')}, just a gross change would show." if found.rows < 50 else ""
         yield f"No {'other ' if alarms.broken else ''}input has drifted in a way that matters.{few}"
     for own in drifted[:MOST_NAMED]:
         column = own.drift
@@ -113,14 +113,18 @@ def _periods(found: Findings) -> Iterator[str]:
     which = f"Of {len(found.periods)} periods the last" if len(found.periods) > 1 else "The only period"
     said = f"{which} is {last.name}, with {counted(last.rows, 'row')}"
     yield f"{said} and {counted(last.labelled, 'label')}."
-    scored = [pair for pair in zip(found.periods, found.bands[metric], strict=True) if not math.isnan(pair[1].score)]
-    for period, band in scored[-2:] if found.alarms.n_labels else ():
+    judged = list(zip(found.periods, found.bands[metric], strict=True))[found.alarms.first_period :]
+    scored = [(period, band) for period, band in judged if not math.isnan(band.score)][-2:]
+    for period, band in scored if found.alarms.n_labels else ():
         said = f"In {period.name} the {metric.title} is {figure(band.score)} on {counted(period.labelled, 'label')}"
         if period.labelled < FEW_TEST_ROWS:
-            said += ", which are too few to be sure"
+            said += ", too few to be sure"
         elif not math.isnan(band.low):
             said += f", where {figure(band.low, band.score)} to {figure(band.high, band.score)} was expected"
         yield f"{said}."
+    is_poor = [all(metric.is_worse(band.score, end) for end in (band.low, band.high)) for _, band in scored]
+    if any(is_poor) and found.alarms.n_labels and not found.alarms.drops:
+        yield "One period in 20 is that poor by chance, so an alarm needs a greater drop, or a second in a row."
     if not found.follows_files and (worst := worst_first(found.periods, found.metric)):
         yield f"The worst period by the {found.metric.title} is {worst[0].name}, with {with_interval(worst[0])}."
     if mended := found.alarms.mended:

@@ -14,7 +14,7 @@ import shiftzoo
 from helpers import clinic
 from shiftzoo.data.encoding.summaries import summarize
 from shiftzoo.data.encoding.variation import Variation
-from shiftzoo.data.periods import date_in, steps_of
+from shiftzoo.data.periods import date_in, dates_in, steps_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 ROLES = {"target": "ill", "prediction": "risk", "domain": "site"}
@@ -214,7 +214,7 @@ BOTH = {"fail_on_drift": True, "fail_on_drop": True}
 def test_following_the_advice_ends_the_alarm():
     past, higher = scored(1500, 0, "ABC"), scored(300, 3).assign(ill=clinic(300, 3, offset=4)["ill"])
     found = shiftzoo.evaluate(past, folder_of(apr=scored(300, 1), may=scored(300, 2), jun=higher), **ROLES)
-    assert found["verdict"][0] == "Adapt the model: give 'shiftzoo adapt' the file jun."
+    assert found["verdict"][0] == "Adapt the model: give 'shiftzoo adapt' months/jun.csv."
     run = shiftzoo.adapt(past, "months/jun.csv", log_dir="run", quiet=True, **ROLES)
     assert "no new ones to judge" in run.evaluate("months", **BOTH)["verdict"][0]
     found = run.evaluate(folder_of(jul=scored(300, 4).drop(columns="ill")), **BOTH)
@@ -232,6 +232,99 @@ def test_a_second_poor_month_in_a_row_needs_only_to_miss_its_interval():
     ]
     assert shiftzoo.evaluate(past, folder_of(mar=off_by(1.03 * high, 3)), **RIDES)["alarms"] == []
     assert shiftzoo.evaluate(past, folder_of(apr=off_by(1.03 * high, 4)), **RIDES)["alarms"][0]["since"] == "mar"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_small_month_does_not_end_a_drop(seed):
+    def raised(n, k):
+        return scored(n, 10 * seed + k).assign(ill=clinic(n, 10 * seed + k, offset=3)["ill"])
+
+    folder_of(**{f"2025-0{k}": raised(400, k) for k in range(1, 5)}, **{"2025-05": raised(25, 5)})
+    assert "score" in kinds(shiftzoo.evaluate(scored(3000, 99, "ABCD"), "months", **ROLES))
+
+
+def test_small_files_are_adapted_to_together(said):
+    scored(3000, 99, "ABCD").to_csv("past.csv", index=False)
+    folder_of(**{f"2025-{k:02}": scored(15, k).assign(ill=clinic(15, k, offset=-4)["ill"]) for k in range(1, 13)})
+    flags = "--target ill --prediction risk --domain site"
+    files = (
+        said(f"evaluate past.csv months {flags}").splitlines()[0].partition("'shiftzoo adapt' ")[2].removesuffix(".")
+    )
+    assert "labels show a shift" in said(f"adapt past.csv {files} {flags} --log_dir run")
+    assert len(files.split()) > 1
+
+
+def test_a_small_site_is_judged_over_several_months():
+    def month(seed):
+        rows = scored(240, seed, "ABCDEFGH")
+        return rows.assign(ill=rows["ill"].mask(rows["site"] == "A", shuffled(rows)["ill"]))
+
+    folder_of(**{f"2025-0{k}": month(k) for k in range(1, 7)})
+    found = shiftzoo.evaluate(scored(4000, 0, "ABCDEFGH"), "months", **ROLES)
+    assert any(alarm["where"].startswith("site = A, 2025-0") for alarm in found["alarms"])
+
+
+@pytest.mark.parametrize("value", [np.nan, 0])
+def test_a_site_that_has_always_lacked_a_column_is_not_broken(value):
+    past, new = (
+        scored(1600, seed, "ABCD").assign(age=lambda it: it["age"].mask(it["site"] == "A", value)) for seed in (0, 1)
+    )
+    assert [shiftzoo.evaluate(past, own, **ROLES)["alarms"] for own in (new, new[new["site"] == "A"])] == [[], []]
+
+
+def test_a_drop_in_a_file_s_first_days_asks_for_the_other_labels():
+    rows = ridership("2021-01-01", "2021-01-31", seed=1, each_day=20).assign(rides=lambda it: it["rides"] + 300)
+    actions = []
+    for is_labelled in (rows.index < 155, rows.index % 4 == 0):
+        write_months(rows.assign(rides=rows["rides"].where(is_labelled)))
+        actions.append(shiftzoo.evaluate(ridership("2019-01-01", "2020-12-31"), "months", **RIDES)["action"])
+    assert actions == ["label", "adapt"]
+
+
+def test_it_says_when_the_original_model_is_better_again():
+    raised = scored(300, 1).assign(ill=clinic(300, 1, offset=3)["ill"])
+    run = shiftzoo.adapt(scored(1500, 0, "ABC"), raised, log_dir="run", quiet=True, **ROLES)
+    assert "The original model does better" in " ".join(run.evaluate(scored(300, 2))["verdict"])
+    assert "original" not in " ".join(
+        run.evaluate(scored(300, 2).assign(ill=clinic(300, 2, offset=3)["ill"]))["verdict"]
+    )
+
+
+def test_labels_of_one_class_are_not_adapted_to():
+    found = shiftzoo.evaluate(scored(4000, 0, "ABC", offset=-6), scored(1500, 1, offset=-6).assign(ill="no"), **ROLES)
+    assert (kinds(found), found["action"]) == (["labels"], "mend")
+
+
+def test_a_small_whole_file_ends_the_alarm_of_a_broken_column():
+    folder_of(jan=scored(400, 1), feb=scored(400, 2).assign(dose=None), mar=scored(45, 3))
+    assert shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)["alarms"] == []
+
+
+def test_a_column_that_sticks_halfway_through_is_broken():
+    new = scored(400, 1).assign(age=lambda it: it["age"].mask(it.index >= 200, 50.5))
+    assert "have the one value 50.5" in shiftzoo.evaluate(scored(1500, 0, "ABC"), new, **ROLES)["verdict"][1]
+
+
+def test_the_gain_of_adapting_is_not_flattered_by_neighbours_in_time():
+    def hours(seed, first):
+        """Each day is off by its own amount, which its weather only happens to tell."""
+        rng, days = np.random.default_rng(seed), np.arange(20).repeat(24)
+        rows = pd.DataFrame(rng.normal(size=(20, 6))[days], columns=[*"abcde", "period"])
+        rows = rows.assign(date=np.datetime64(first) + days, guess=rng.normal(0, 3, len(days)))
+        return rows.assign(rides=rows["guess"] + rng.normal(size=20)[days] + rng.normal(0, 0.3, len(days)))
+
+    run = shiftzoo.adapt(hours(0, "2021-01-01"), hours(1, "2021-02-01"), log_dir="run", quiet=True, **RIDES)
+    (gain,) = run.summary["found"]["gains"]
+    assert gain["after"] > 0.9 * gain["before"]
+    later = hours(2, "2021-03-01")
+    assert "no guarantee" in run.predict(later, coverage=0.9).attrs["coverage"]
+    assert run.evaluate(later)["groups"] == []  # an input that is called period makes none
+
+
+@pytest.mark.parametrize("names", ["jan aug", "nov dec jan", "jan feb apr may jun jul aug sep oct nov dec"])
+def test_months_without_a_year(names):
+    dates = dates_in(names.split())
+    assert dates == sorted(dates)
 
 
 def test_a_folder_with_its_first_file_has_one_period():
