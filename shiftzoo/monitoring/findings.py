@@ -112,6 +112,11 @@ class Findings(ExaminedGroup):
     summaries: Literal["whole", "rough", "none"]
 
     @property
+    def judged_for_drift(self) -> ExaminedGroup:
+        """The latest of dated files, or else all rows."""
+        return self.periods[-1] if self.follows_files else self
+
+    @property
     def leading_metrics(self) -> list[Headline]:
         """Those of the `bands`, with the ranking first if the accuracy says little."""
         return list(self.bands)[:: -1 if self.ranking else 1]

@@ -25,8 +25,8 @@ def evaluation_charts(found: Findings, groups: list[Group]) -> dict[str, str]:
             figures["errors"] = _errors(found.errors)
         if found.terms:
             figures["why"] = _why(found)
-        if found.drift:
-            figures["drift"] = _drift(found.drift[:MOST_LINES])
+        if drift := found.judged_for_drift.drift:
+            figures["drift"] = _drift(drift[:MOST_LINES])
         if len(found.periods) > 1 or found.follows_files:
             figures["periods"] = _periods(found)
         return {name: svg_url(figure) for name, figure in figures.items()}

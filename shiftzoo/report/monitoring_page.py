@@ -27,7 +27,7 @@ def evaluation_page(found: Findings, contents: dict[str, Any], seal: str) -> str
     """The page, with the sentences in the `contents` of the JSON. `seal` is a text that it is to hold in a comment."""
     groups = worst_first(found.groups, found.metric) + [group for group in found.groups if math.isnan(group.score)]
     inquiry, periods = found.inquiry, [_period_cells(found, period) for period in found.periods]
-    action, *verdict = contents["verdict"]
+    judged, (action, *verdict) = found.judged_for_drift, contents["verdict"]
     wrong = [*what_is_wrong(found), *(alarms(found) if contents["action"] != "nothing" and not periods else ())]
     variables = {
         "seal": seal,
@@ -47,7 +47,7 @@ def evaluation_page(found: Findings, contents: dict[str, Any], seal: str) -> str
         "why": why_sentence(found),
         "region": region_sentence(found),
         "drift": _table(
-            _drift_caption(found), [_drift_cells(own) for own in (*found.drift, found.drift_of_predictions) if own]
+            _drift_caption(found), [_drift_cells(own) for own in (*judged.drift, judged.drift_of_predictions) if own]
         ),
     }
     return rendered(
@@ -146,7 +146,7 @@ def _drift_caption(found: Findings) -> str:
     sampled = (
         f" It is judged on a random {found.sampled_rows:,} of the rows." if found.sampled_rows < found.rows else ""
     )
-    before = "Before means the training rows"
+    before = f"Now means {found.judged_for_drift.name}, and before the source's rows"
     if found.held_out and found.held_out.of == "new labels":
         before += ", or for a column that had drifted in the labels that the run was adapted with, those rows"
     return (
