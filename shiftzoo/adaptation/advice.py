@@ -26,11 +26,9 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.inputs import is_matrix
 from shiftzoo.data.io.column import Mask
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.monitoring.chunks import Chunk
 from shiftzoo.monitoring.driver import Evaluation
 from shiftzoo.monitoring.drops import ENOUGH_EVENTS, ENOUGH_LABELS, Drop
 from shiftzoo.monitoring.findings import Findings
-from shiftzoo.monitoring.observed import observe
 from shiftzoo.monitoring.timeline import Timeline, Window
 from shiftzoo.predictors.adapted import AdaptedPredictor
 from shiftzoo.predictors.wrapper import innermost
@@ -102,31 +100,21 @@ def _labels_wanted(evaluation: Evaluation) -> int:
 
 def _to_adapt_to(evaluation: Evaluation, found: Findings) -> Ints:
     """The positions of some of the present labelled rows, or none if `adapt` would refuse them."""
-    new, pool = evaluation.new, np.flatnonzero(found.alarms.present.rows)
+    new = evaluation.new
+    pool = np.concatenate([np.zeros(0, np.int64), *(own[found.alarms.present.rows[own]] for own, _ in new.kept)])
     positions = np.sort(stream(0, "advice").permutation(pool)[: MOST_ROWS if is_matrix(new.rows) else MOST_IMAGES])
     is_refused = found.is_blind or why_unusable(evaluation.predictor, new.outcomes.take(positions))
     return positions[:0] if is_refused else positions
 
 
 def _tried(evaluation: Evaluation, positions: Ints) -> tuple[Adjusted, dict[str, Any] | None]:
-    """The model adapted to the rows at these `positions`, which are read again; and any `gain_of_undoing`."""
-    inquiry = evaluation.inquiry
-    kept: list[Chunk] = []
-    start = 0
-    for chunk in inquiry.chunks():
-        own = positions[(start <= positions) & (positions < start + len(chunk))] - start
-        if len(own):
-            kept.append(chunk.take(own))
-        start += len(chunk)
-        if start > positions[-1]:
-            break
-    whole, roles = Chunk.joined(kept), dataclasses.replace(inquiry.roles, true_values=None)
-    labelled = observe(evaluation.predictor, [whole], roles, evaluation.reference)
+    """The model adapted to the rows at these `positions`, and any `gain_of_undoing`."""
+    labelled, table = evaluation.new.kept_at(positions, evaluation.predictor)
     model, rows, undoing = evaluation.predictor, labelled.outcomes, None
     if isinstance(model, AdaptedPredictor):
-        earlier = dataclasses.replace(rows, values=innermost(model).predict_encoded(labelled.rows, whole.table).values)
+        earlier = dataclasses.replace(rows, values=innermost(model).predict_encoded(labelled.rows, table).values)
         undoing = gain_of(rows, earlier, evaluation.metric if rows.task == "regression" else Headline("brier"))
-    tried = adjusted(model, evaluation.reference, labelled, whole.table, roles.domain, most_folds=N_FOLDS)
+    tried = adjusted(model, evaluation.reference, labelled, table, evaluation.inquiry.roles.domain, most_folds=N_FOLDS)
     return tried, undoing if undoing and _is_worth_it(undoing) else None
 
 

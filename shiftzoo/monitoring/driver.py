@@ -206,7 +206,7 @@ class Evaluation:
     def _ranking(self, auroc: OtherScore | None) -> Ranking | None:
         if auroc is None or self.ranking_watch is None or not self.leads_with_ranking:
             return None
-        expected = _expected(self.ranking_watch, self.ranking_watch.bands(self.rows.one_group, 1)[0])
+        expected = _expected(self.ranking_watch, self.ranking_watch.bands(self.rows.one_group, 2)[0])
         return Ranking(auroc.score, auroc.low, auroc.high, self._held_out(self.ranking_watch.metric), expected)
 
     def _validation(self, periods: Ints, names: list[str]) -> Validations | None:

@@ -82,7 +82,10 @@ class Watch:
         self._domains = new.outcomes.fields[domain][0] if domain in new.outcomes.fields else None
 
     def bands(self, g: Ints, n_groups: int) -> list[Band]:
-        """That of each group, given every row's in `g`. For one without labels, it is for as many as it has rows."""
+        """That of each group, given every row's in `g`. The last is for rows that are in none.
+
+        For a group without labels, it is for as many as it has rows.
+        """
         found = []
         for score, expectation, size in self._measured(g, n_groups):
             found.append(Band(score, *expectation.interval(size)) if expectation and size else Band(score))
@@ -94,12 +97,12 @@ class Watch:
 
     def has_recovered(self, rows: Mask, poor: Band) -> bool:
         """Whether the `rows` are within their interval, and over half of the way back from a `poor` period's score."""
-        band = self.bands(rows.astype(np.int64), 2)[1]
+        band = self.bands(1 - rows, 2)[0]
         return not self.is_outside(band) and self.metric.is_worse((poor.score + band.median) / 2, band.score)
 
     def drop(self, window: Window, chance: float, periods: list[Band], is_ranking: bool) -> Drop | None:
         """That of the labelled rows in the `window`, which a healthy model is to show with this `chance`."""
-        score, expectation, size = self._measured(window.rows.astype(np.int64), 2)[1]
+        score, expectation, size = self._measured(1 - window.rows, 2)[0]
         rows = self._labelled.take(window.rows[self._new.is_labelled])
         if is_ranking and rows.task == "classification" and not np.ptp(rows.y):
             n_others = float((1 - rows.values[:, rows.y[0]]).sum() * independent_share(rows.units))
@@ -120,8 +123,9 @@ class Watch:
         return Drop(kind, self.metric, window.name, window.rows, score, median, limit, since)
 
     def _measured(self, g: Ints, n_groups: int) -> list[tuple[float, Expectation | None, float]]:
-        """Each group's score, its expectation, and how many rows it is worth."""
-        of_labelled, rows = g[self._new.is_labelled], self._labelled
+        """Each group's score, its expectation, and how many rows it is worth. The last has the rest, and no score."""
+        is_grouped = g[self._new.is_labelled] < n_groups - 1
+        of_labelled, rows = g[self._new.is_labelled][is_grouped], self._labelled.take(is_grouped)
         scores = rows.scores(self.metric, of_labelled, n_groups) if rows else np.full(n_groups, np.nan)
         n_domains = np.zeros(n_groups) if self._domains is None else distinct_by_group(self._domains, g, n_groups)
         expectations = list(map(self.foresight.of_rows, n_domains == 1, self._timeline.spans(g, n_groups)))

@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ from shiftzoo.predictors.reference import Reference
 from shiftzoo.predictors.wrapper import innermost
 
 MOST_SAMPLED, FEWEST_SAMPLED, MOST_CELLS = 30_000, 2_000, 5_000_000
+KEPT_OF_A_FILE = 2000
 
 Signals = list[Any]
 """For each summarized column, its signal for the same rows."""
@@ -81,6 +82,18 @@ class Observed:
     """By column, the sampled values that training lacked."""
     rows: Rows
     """The first chunk, encoded."""
+    kept: list[tuple[Ints, Chunk]]
+    """A random few of each file's labelled rows as they were read, with their positions."""
+
+    def kept_at(self, positions: Ints, predictor: Predictor) -> tuple["Observed", Table | None]:
+        """The outcomes, times and encoded rows of the `kept` rows at these ascending positions; and their columns."""
+        chunk, encoder = Chunk.joined([own for _, own in _among(self.kept, [positions])]), predictor.encoder
+        if positions[-1] < len(self.rows):
+            rows = self.rows.take(positions)
+        else:
+            rows = encoder.for_model(encoder.read(chunk.inputs, OddValueCounts(encoder.columns)))
+        times = None if self.times is None else self.times[positions]
+        return replace(self, outcomes=self.outcomes.take(positions), times=times, rows=rows), chunk.table
 
 
 def observe(
@@ -100,7 +113,7 @@ def observe(
     parts, pieces, first, n_done = [], [], None, 0
     digests: list[Any] = []
     files: dict[str, int] = {}
-    of_all, of_labelled = _Sampler(), _Sampler()
+    of_all, of_labelled, of_files, kept = _Sampler(), _Sampler(), defaultdict[str, _Sampler](_Sampler), []
     odd = OddValueCounts(predictor.encoder.columns)
     for chunk in chunks:
         as_read = predictor.encoder.read(chunk.inputs, odd)
@@ -124,6 +137,9 @@ def observe(
             sampled = [n_done + wanted, signal_of_predictions(reference.predicted, predictor.dataset, own), *signals]
             of_all.add(keys[wanted], sampled, size)
             of_labelled.add(labelled_keys[wanted], sampled, size)
+        if len(own_rows := np.flatnonzero(of_files[chunk.file].wants(labelled_keys, KEPT_OF_A_FILE))):
+            of_files[chunk.file].add(labelled_keys[own_rows], [n_done + own_rows], KEPT_OF_A_FILE)
+            kept.append((n_done + own_rows, chunk.take(own_rows)))
         n_done += len(chunk)
 
     odd.warn(unlike_training)
@@ -148,6 +164,7 @@ def observe(
         of_labelled.sample(outcomes),
         unseen,
         first,
+        _among(kept, [own.columns[0] for own in of_files.values() if own.columns]),
     )
 
 
@@ -181,6 +198,13 @@ class _Sampler:
     def sample(self, outcomes: Outcomes) -> Sample:
         positions, predicted, *signals = self.columns
         return Sample(positions, outcomes.take(positions), signals, predicted)
+
+
+def _among(kept: list[tuple[Ints, Chunk]], wanted: list[Ints]) -> list[tuple[Ints, Chunk]]:
+    """Of rows that were `kept` with their positions, those whose positions are `wanted`."""
+    every = np.concatenate([np.zeros(0, np.int64), *wanted])
+    places = ((own, chunk, np.flatnonzero(np.isin(own, every))) for own, chunk in kept)
+    return [(own[some], chunk.take(some)) for own, chunk, some in places if len(some)]
 
 
 def _are_least(keys: Floats, size: int) -> Mask:
