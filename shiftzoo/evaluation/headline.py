@@ -88,6 +88,10 @@ class Headline:
         """Whether a `score` is so. It is not if either is NaN."""
         return score < other if self.higher_is_better else score > other
 
+    def misses(self, score: float, low: float, high: float) -> bool:
+        """Whether a `score` is worse than all of an interval."""
+        return self.is_worse(score, low if self.higher_is_better else high)
+
     @property
     def best(self) -> float | None:
         """The score of perfect predictions, if the metric is a built-in one that has such a bound."""

@@ -93,7 +93,7 @@ class Watch:
 
     def is_outside(self, band: Band) -> bool:
         """Whether the score is worse than all of its interval."""
-        return self.metric.is_worse(band.score, band.low if self.metric.higher_is_better else band.high)
+        return self.metric.misses(band.score, band.low, band.high)
 
     def has_recovered(self, rows: Mask, poor: Band) -> bool:
         """Whether the `rows` are within their interval, and over half of the way back from a `poor` period's score."""

@@ -7,7 +7,7 @@ from shiftzoo.core.errors import listing
 from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.dates import written
-from shiftzoo.monitoring.drift import FAR_OUT, Change, Factor, Outside, Quantiles, Share, Stuck, Tail, Unseen
+from shiftzoo.monitoring.changes import FAR_OUT, Change, Factor, Outside, Quantiles, Share, Stuck, Tail, Unseen
 from shiftzoo.monitoring.region import Condition
 from shiftzoo.report.prediction_words import in_another_unit
 

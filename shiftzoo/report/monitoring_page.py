@@ -9,7 +9,8 @@ from shiftzoo.core.errors import listing
 from shiftzoo.core.model_names import FROM_PYTHON
 from shiftzoo.core.text import folders_in
 from shiftzoo.evaluation.errors import CalibrationCurve, Errors
-from shiftzoo.monitoring.drift import LARGE_DISTANCE, LARGE_SHARE, ColumnDrift
+from shiftzoo.monitoring.changes import LARGE_DISTANCE, LARGE_SHARE
+from shiftzoo.monitoring.drift import ColumnDrift
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group
 from shiftzoo.report.advice_words import what_is_wrong
 from shiftzoo.report.drift_words import change_text, rule_text

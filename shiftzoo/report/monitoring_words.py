@@ -79,11 +79,7 @@ def region_sentence(found: Findings) -> str | None:
 
 def _not_yet_a_drop(found: Findings) -> Iterator[str]:
     expected = found.expected
-    if (
-        expected
-        and not found.alarms.drops
-        and all(found.metric.is_worse(found.score, end) for end in (expected.low, expected.high))
-    ):
+    if expected and not found.alarms.drops and found.metric.misses(found.score, expected.low, expected.high):
         yield "That raises no alarm: it is a small drop, or may be chance among several checks."
 
 
@@ -122,7 +118,7 @@ def _periods(found: Findings) -> Iterator[str]:
         elif not math.isnan(band.low):
             said += f", where {figure(band.low, band.score)} to {figure(band.high, band.score)} was expected"
         yield f"{said}."
-    is_poor = [all(metric.is_worse(band.score, end) for end in (band.low, band.high)) for _, band in scored]
+    is_poor = [metric.misses(band.score, band.low, band.high) for _, band in scored]
     if any(is_poor) and found.alarms.n_labels and not found.alarms.drops:
         yield "One period in 20 is that poor by chance, so an alarm needs a greater drop, or a second in a row."
     if not found.follows_files and (worst := worst_first(found.periods, found.metric)):
