@@ -13,7 +13,7 @@ from shiftzoo.data.io.dates import period_from
 
 MOST_PERIODS, ROWS_FOR_EACH = 24, 30
 LEAST_STEP_ROWS = 10
-_CALENDAR = {"h": "%Y-%m-%d %H:00", "D": "%Y-%m-%d", "W": "week to %Y-%m-%d", "M": "%Y-%m", "Q": "%Y Q%q", "Y": "%Y"}
+_CALENDAR = {"h": "%Y-%m-%d %H:00", "D": "%Y-%m-%d", "W": "week of %Y-%m-%d", "M": "%Y-%m", "Q": "%Y Q%q", "Y": "%Y"}
 _MONTHS = {name.lower(): k % 13 for k, name in enumerate([*calendar.month_name, *calendar.month_abbr]) if name}
 _YEAR_FIRST = re.compile(r"(?<!\d)((?:19|20)\d\d)(\d\d)?(\d\d)?(?!\d)")
 _COUNTED = re.compile(r"(?<![a-z])(?:day|week|month|quarter|period)[\W_]*(\d+)")
@@ -30,7 +30,7 @@ def periods_of(times: Floats, are_dates: bool) -> tuple[Ints, list[str]]:
                 continue
             places, periods = hours.asfreq(unit).factorize(sort=True)
             if len(periods) <= most:
-                return places[codes], [period.strftime(form) for period in periods]
+                return places[codes], [period.asfreq("h", "start").strftime(form) for period in periods]
     elif len(distinct) <= most:
         return codes, [f"{value:.12g}" for value in distinct]
     n_periods = min(most, 12)
@@ -49,12 +49,22 @@ def steps_of(times: Floats) -> dict[float, Ints]:
         return found
     power, n_distinct = math.floor(math.log(np.ptp(times) / 2, 3)), len(np.unique(times))
     while True:
-        _, steps, sizes = np.unique(np.floor(times / 3.0**power + 1e-9), return_inverse=True, return_counts=True)
+        _, steps, sizes = np.unique(_steps(times, 3.0**power), return_inverse=True, return_counts=True)
         if np.median(sizes[steps]) < LEAST_STEP_ROWS:
             return found
         found[3.0**power], power = steps, power - 1
         if len(sizes) == n_distinct:
             return found
+
+
+def starts_of_steps(times: Floats) -> Floats | None:
+    """Where each row's shortest step starts, which tells the steps and not the times themselves."""
+    length = min(steps_of(times), default=None)
+    return None if length is None else _steps(times, length) * length
+
+
+def _steps(times: Floats, length: float) -> Floats:
+    return np.floor(times / length + 1e-9)
 
 
 def step_like(span: float, lengths: Sequence[float]) -> float:

@@ -129,9 +129,11 @@ class Numbers(Encoding):
         # A column that never varied in training taught the model nothing, so it must not act on other rows either.
         std = np.where(self.std, self.std, np.inf)
         unclipped, gaps = (values - self.mean) / std, np.isnan(values).all(1)
-        is_far = (np.abs(unclipped) > FAR).any(1)
-        if is_far.any() and not odd.first_far:
+        low, high = 2 * np.array(self.limits or [0, 0])  # training may have had such spikes
+        is_far = ((unclipped < np.minimum(low, -FAR)) | (unclipped > np.maximum(high, FAR))).any(1)
+        if is_far.any() and not odd.n_far:
             odd.first_far = column.cells[int(is_far.argmax())].as_py()[:60]
+        odd.n_far += int(is_far.sum())
         if infinite.any() and not odd.n_infinite:
             odd.first_infinite = column.table.where(int(infinite.argmax()))
         odd.n_infinite += int(infinite.sum())

@@ -8,7 +8,7 @@ from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.io.table import Table
 
 FAR = 20
-"""In standard deviations from the mean of training."""
+"""In standard deviations from the mean of training. A far value is also twice as far out as any of training's."""
 MANY_CATEGORIES, LEAST_ROWS = 10, 3
 """Among more than so many categories, one with fewer rows is not kept: it would teach a model, and name, just those."""
 MOST_UNSEEN = 1000
@@ -24,6 +24,7 @@ class OddValues:
     n_infinite: int = 0
     first_infinite: str = ""
     """Where it stands in the file."""
+    n_far: int = 0
     first_far: str = ""
     """The first value that lies beyond `FAR`."""
     n_gaps: int = 0
@@ -67,10 +68,11 @@ class OddValueCounts:
                     self._warn_of_differences(column, odd)
 
     def _warn_of_differences(self, column: str, odd: OddValues) -> None:
-        if odd.first_far:
+        if odd.n_far:
+            advice = "Check their unit." if 10 * odd.n_far >= odd.n_rows else "Trust those rows' predictions less."
             warn(
-                f"{column} has values over {FAR} standard deviations from its mean in training, such as "
-                f"'{odd.first_far}'. Check their unit."
+                f"{column} has values far beyond any of training, in {odd.n_far:,} of {counted(odd.n_rows, 'row')}, "
+                f"such as '{odd.first_far}'. {advice}"
             )
         if odd.n_gaps:
             written = f" (such as {listing(sorted(odd.gap_codes))})" if odd.gap_codes else ""

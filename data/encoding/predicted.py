@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.encoding.measurements import Numbers
 from shiftzoo.data.io.column import Column
 from shiftzoo.data.settings import DataSettings
@@ -27,11 +26,6 @@ class PredictedNumbers(Numbers):
     def _as_written(self, column: Column, alternative: str = "") -> Floats:
         column.refuse(column.missing, "is missing, but every row needs a prediction", "Fill it in, or remove the row.")
         return column.numbers()
-
-
-def has_predictions(columns: list[Encoding]) -> bool:
-    """Whether these are the `columns` of a model that takes another's predictions."""
-    return any(isinstance(fitted, PredictedNumbers) for fitted in columns)
 
 
 class Probabilities(PredictedNumbers):

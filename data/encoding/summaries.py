@@ -59,15 +59,20 @@ class Summary:
         """Whether new rows are bound to have other values, as they are in a date."""
         return self.names_domain or self.kind == "date"
 
+    @property
+    def commonest(self) -> float:
+        """For a number, the greatest share of the rows that have one and the same value."""
+        stored = self.distribution
+        return 0.0 if stored is None else float((stored[2] - stored[1]).max(initial=0))
+
     def usual(self, span: float | None = None, new_share: float = 1.0) -> Extremes:
         """The extremes of the domains; or if those are greater, of periods as long as rows that `span` so much time.
 
         Rows from the source's own mix of domains are no odder for it. So those count only by the `new_share` of the
         rows that would have to move to make that mix.
         """
-        gaps, stored = self.gaps or 0.0, self.distribution
-        commonest = 0.0 if stored is None else float((stored[2] - stored[1]).max(initial=0))
-        plain: Extremes = {"distance": 0, "unseen": 0, "outside": 0, "factor": 1, "commonest": commonest}
+        gaps = self.gaps or 0.0
+        plain: Extremes = {"distance": 0, "unseen": 0, "outside": 0, "factor": 1, "commonest": self.commonest}
         plain |= {"gaps": gaps, "fewest_gaps": gaps}
         of_domains = {"n_parts": 0} | plain | (self.extremes or {})
         usual = of_domains | {name: own + new_share * (of_domains[name] - own) for name, own in plain.items()}

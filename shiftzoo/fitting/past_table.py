@@ -1,8 +1,9 @@
 """Reading a table of another model's past predictions, and what its columns of predictions mean.
 
-Several columns are the probabilities of the classes that their names end in, such as `prob_cat`. One column is a
-number, unless the target has two values. Then it is the probability of the class of `--positive`, or else of that whose
-rows it is clearly higher for, or else of that in its name. That class is the positive one.
+Several columns are the probabilities of the classes that their names end in, such as `prob_cat`. The past rows
+may lack some of those. One column is a number, unless the target has two values. Then it is the probability of the
+class of `--positive`, or else of that whose rows it is clearly higher for, or else of that in its name. That class is
+the positive one.
 """
 
 import os
@@ -59,9 +60,13 @@ def read_past(data: Any, config: Config, names: list[str]) -> tuple[Config, Data
     config = replace(config, task=task, drop=[*config.drop, *pictures])
     unsplit = replace(config, test_share=0.0, val_at_random=bool(config.time), fold=0)
     dataset = with_checked_target(config, table_dataset(unsplit, table, kinds=dict.fromkeys(names, kind)))
+    if len(names) > 2 and config.positive is not None:
+        raise UserError("--positive names one of two classes, and --prediction has more. Leave it out.")
     if task == "classification" and (len(names), dataset.n_outputs) != (1, 2):
+        classes = dataset.fields[LABEL]
+        dataset = replace(dataset, fields=dataset.fields | {LABEL: [*classes, *_other_classes(names, classes)]})
         names = _in_order(names, dataset.fields[LABEL])
-        check_totals(given_values(dataset, dataset.splits["train"], names), names)
+        check_totals(dataset, dataset.splits["train"], names)
     elif task == "classification":
         dataset = _with_positive(dataset, names[0], is_stated=config.positive is not None)
     if _ranking(dataset, names).value > NEARLY_PERFECT:
@@ -136,13 +141,22 @@ def _task(target: Column, predictions: list[Column]) -> str:
     return "regression"
 
 
+def _other_classes(names: list[str], classes: list[str]) -> list[str]:
+    """Those that no past row has, though a column is named for each in the way that the others are."""
+    for start, middle, end in (name.rpartition(classes[0]) for name in names):
+        meant = [name.removeprefix(start).removesuffix(end) for name in names]
+        if middle and names == [start + own + end for own in meant] and set(classes) <= set(meant):
+            return [own for own in meant if own not in classes]
+    return []
+
+
 def _in_order(names: list[str], classes: list[str]) -> list[str]:
     """The `names` of the columns, one for each of the `classes`."""
     meant = [_class_in(name, classes) for name in names]
     if len(names) != len(classes):
         raise UserError(
             f"The target has the {len(classes)} classes {listing(classes)}, and --prediction names {len(names)}. "
-            "Name a column of probabilities for each. Every class must occur among the past rows."
+            f"Name a column of probabilities for each, such as prob_{classes[0]}."
         )
     if set(meant) != set(range(len(classes))):
         raise UserError(

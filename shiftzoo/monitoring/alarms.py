@@ -16,10 +16,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from shiftzoo.data.io.column import Mask
-from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.drift import ColumnDrift
-from shiftzoo.monitoring.drops import ENOUGH_LABELS, FALSE_ALARMS, MOST_DOMAINS, Band, Drop, Watch, with_chances
+from shiftzoo.monitoring.drops import ENOUGH_LABELS, MOST_DOMAINS, Drop, Watch, with_chances
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.timeline import Timeline, Window
 
@@ -84,10 +83,13 @@ class Judge:
     """Which rows the model learned from."""
     drifts_in: Callable[[Mask], Drifts]
     """Gives those of the rows under a mask."""
-    watches: list[Watch]
-    """That of the metric, and then any of the ranking."""
-    bands: dict[Headline, list[Band]]
-    """By metric, those of the periods."""
+    watch: Watch
+    ranking_watch: Watch | None
+
+    @property
+    def watches(self) -> list[Watch]:
+        """That of the metric, and then any other of the ranking."""
+        return list(dict.fromkeys(filter(None, [self.watch, self.ranking_watch])))
 
     def alarms(self) -> Alarms:
         """Those of drift, and then those of the labels."""
@@ -156,11 +158,11 @@ class Judge:
     def _poor_but_over(self, labelled: Mask) -> list[int]:
         """The periods that were worse than expected, up to the last one after which 100 labels or more recovered."""
         g, n_periods = self.timeline.g, len(self.timeline.names)
-        missed = [[own for own in self.watches if own.is_outside(self.bands[own.metric][k])] for k in range(n_periods)]
+        missed = [[own for own in self.watches if own.is_outside(own.of_periods[k])] for k in range(n_periods)]
         poor = [k for k in range(n_periods) if missed[k]]
         for k, next_poor in reversed(list(itertools.pairwise([*poor, n_periods]))):
             after = labelled & (k < g) & (g < next_poor)
-            has_recovered = all(watch.has_recovered(after, self.bands[watch.metric][k]) for watch in missed[k])
+            has_recovered = all(watch.has_recovered(after, watch.of_periods[k]) for watch in missed[k])
             if has_recovered and after.sum() >= ENOUGH_LABELS:
                 return poor[: poor.index(k) + 1]
         return []
@@ -169,15 +171,12 @@ class Judge:
         latest = list(self.timeline.latest(labelled, FEW_TEST_ROWS, ENOUGH_LABELS))
         is_latest = any((own.rows == labelled).all() for own in latest)
         whole = [] if is_latest else [Window(self._name_of(labelled), labelled)]
-        last_two = np.unique(self.timeline.g[labelled & self.timeline.in_period])[-2:]
         for window, chance in with_chances([latest, whole, self._domains_in(labelled, ENOUGH_ROWS, ENOUGH_LABELS)]):
-            found: dict[Headline, Drop] = {}
-            for position, watch in enumerate(self.watches):
-                bands = self.bands.get(watch.metric, [])
-                is_repeated = window.periods and sum(watch.is_outside(bands[k]) for k in last_two) == 2
-                if drop := watch.drop(window, FALSE_ALARMS if is_repeated else chance, bands, is_ranking=position > 0):
-                    found[watch.metric] = drop
-            yield from found.values()
+            of_ranking = self.ranking_watch and self.ranking_watch.drop_of_ranking(window, chance)
+            if self.ranking_watch is self.watch and of_ranking:
+                yield of_ranking
+            else:
+                yield from filter(None, [self.watch.drop(window, chance), of_ranking])
 
     def _domains_in(self, rows: Mask, fewest: int, enough: int) -> list[Window]:
         """If the latest `rows` are of several, the largest: each with its own latest rows, as `Timeline.latest` has."""

@@ -195,7 +195,7 @@ def _of_numbers(summary: Summary, n: int, values: Any, chance: Chance) -> Iterat
         share, is_far = len(outside) / len(values), np.median(np.abs(outside - outside.clip(low, high))) > high - low
         yield _of_share("range", 0, n, share, values, chance, Outside(share, (low, high), bool(is_far)))
     distinct, counts = np.unique(values, return_counts=True)
-    share, commonest = counts.max() / len(values), (stored[2] - stored[1]).max()
+    share, commonest = counts.max() / len(values), summary.commonest
     if is_stuck(share, commonest, 0.5):
         facts = Stuck(share, distinct[counts.argmax()])
         yield replace(_of_share("stuck", commonest, n, share, values, chance, facts), size=float(share))

@@ -99,14 +99,14 @@ class Evaluation:
     def findings(self) -> Findings:
         """The results for all rows, for each group and for each period."""
         new, reference, g, names = self.new, self.reference, self.timeline.g, self.timeline.names
-        (whole,) = self._examined(self.rows.one_group, ["all rows"], is_part=False)
-        periods = self._examined(g, names, is_part=True) if names else []
-        watches = list(filter(None, [self.watch, self.ranking_watch]))
-        bands = {watch.metric: watch.bands(g, len(names) + 1)[:-1] for watch in watches if names}
+        (whole,) = self._examined(self.rows.one_group, ["all rows"], self.watch.bands(self.rows.one_group, 1), False)
+        periods = self._examined(g, names, self.watch.of_periods, is_part=True) if names else []
         is_learned = np.zeros(len(g), bool)
         if new.digests is not None:
             is_learned[new.is_labelled] = trained_on(reference, new.digests[new.is_labelled])
-        judge = Judge(new, self.timeline, self.inquiry.roles.domain, is_learned, self._drifts, watches, bands)
+        judge = Judge(
+            new, self.timeline, self.inquiry.roles.domain, is_learned, self._drifts, self.watch, self.ranking_watch
+        )
         can_explain = len(self.labelled) > 0 and len(reference.held_out or ()) >= LEAST_ROWS
         may_lack_source = not self.has_source or isinstance(self.predictor, AdaptedPredictor)
         is_rough = any(summary.is_rough for summary in self.summaries)
@@ -123,7 +123,7 @@ class Evaluation:
             other_scores=list(other_scores.values()),
             groups=list(self._groups()),
             periods=periods,
-            bands=bands,
+            bands={watch.metric: watch.of_periods for watch in judge.watches if names},
             alarms=judge.alarms(),
             follows_files=self.timeline.is_of_files,
             files=self.timeline.files or new.files[1],
@@ -150,7 +150,7 @@ class Evaluation:
             return {}
         return self.reference.reliance or stored_reliance(self.calibrated, self.summaries, self.new.rows)
 
-    def _scored(self, g: Ints, names: list[str]) -> list[Group]:
+    def _scored(self, g: Ints, names: list[str], bands: list[Band]) -> list[Group]:
         """The groups of these `names`, given each row's in `g`. A row that is in none has the number after the last."""
         n_groups, of_labelled = len(names) + 1, g[self.new.is_labelled]
         scores = np.full((3, n_groups), np.nan)
@@ -159,17 +159,17 @@ class Evaluation:
         n_rows = np.bincount(g, minlength=n_groups).tolist()
         n_labelled = np.bincount(of_labelled, minlength=n_groups).tolist()
         value, low, high = scores.tolist()
-        expected = [_expected(self.watch, band) for band in self.watch.bands(g, n_groups)]
+        expected = [_expected(self.watch, band) for band in bands]
         lacks_events = has_few_events(self.labelled, self.metric, of_labelled, n_groups).tolist()
         return [
             Group(value[k], low[k], high[k], name, n_rows[k], n_labelled[k], expected[k], lacks_events[k])
             for k, name in enumerate(names)
         ]
 
-    def _examined(self, g: Ints, names: list[str], is_part: bool) -> list[ExaminedGroup]:
+    def _examined(self, g: Ints, names: list[str], bands: list[Band], is_part: bool) -> list[ExaminedGroup]:
         """As `_scored`, with the drift and the errors of each."""
         found = []
-        for k, group in enumerate(self._scored(g, names)):
+        for k, group in enumerate(self._scored(g, names, bands)):
             labelled = self.new.labelled_sample.take(g[self.new.labelled_sample.positions] == k)
             rows = self.labelled.take(g[self.new.is_labelled] == k)
             errors = errors_of(rows) if rows.weights.any() else None
@@ -206,7 +206,7 @@ class Evaluation:
     def _ranking(self, auroc: OtherScore | None) -> Ranking | None:
         if auroc is None or self.ranking_watch is None or not self.leads_with_ranking:
             return None
-        expected = _expected(self.ranking_watch, self.ranking_watch.bands(self.rows.one_group, 2)[0])
+        expected = _expected(self.ranking_watch, self.ranking_watch.bands(self.rows.one_group, 1)[0])
         return Ranking(auroc.score, auroc.low, auroc.high, self._held_out(self.ranking_watch.metric), expected)
 
     def _validation(self, periods: Ints, names: list[str]) -> Validations | None:
@@ -234,10 +234,10 @@ class Evaluation:
         for fields in filter(None, dict.fromkeys(groupings)):
             g, names = self.rows.groups(fields)
             if LABEL not in fields:
-                yield from self._scored(g, names)
+                yield from self._scored(g, names, self.watch.bands(g, len(names)))
             elif len(names) > 1:  # a row with no label is in none of these groups
-                groups = self._scored(np.where(self.new.is_labelled, g, len(names)), names)
-                yield from (replace(group, expected=None) for group in groups if group.rows)
+                groups = self._scored(np.where(self.new.is_labelled, g, len(names)), names, [Band()] * len(names))
+                yield from (group for group in groups if group.rows)
 
     def _drifts(self, rows: Mask) -> Drifts:
         """Those of the sampled rows under a mask of all rows."""

@@ -14,6 +14,7 @@ Drops:
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -67,7 +68,7 @@ class Drop:
 class Band:
     """The `score` of some rows, and the `median` and the ends of the 90% interval to expect for it."""
 
-    score: float
+    score: float = np.nan
     median: float = np.nan
     low: float = np.nan
     high: float = np.nan
@@ -82,7 +83,7 @@ class Watch:
         self._domains = new.outcomes.fields[domain][0] if domain in new.outcomes.fields else None
 
     def bands(self, g: Ints, n_groups: int) -> list[Band]:
-        """That of each group, given every row's in `g`. The last is for rows that are in none.
+        """That of each group, given every row's in `g`. A row that is in none has the number `n_groups`.
 
         For a group without labels, it is for as many as it has rows.
         """
@@ -91,48 +92,71 @@ class Watch:
             found.append(Band(score, *expectation.interval(size)) if expectation and size else Band(score))
         return found
 
+    @cached_property
+    def of_periods(self) -> list[Band]:
+        """The band of each period."""
+        return self.bands(self._timeline.g, len(self._timeline.names)) if self._timeline.names else []
+
     def is_outside(self, band: Band) -> bool:
         """Whether the score is worse than all of its interval."""
         return self.metric.misses(band.score, band.low, band.high)
 
     def has_recovered(self, rows: Mask, poor: Band) -> bool:
         """Whether the `rows` are within their interval, and over half of the way back from a `poor` period's score."""
-        band = self.bands(1 - rows, 2)[0]
+        band = self.bands(1 - rows, 1)[0]
         return not self.is_outside(band) and self.metric.is_worse((poor.score + band.median) / 2, band.score)
 
-    def drop(self, window: Window, chance: float, periods: list[Band], is_ranking: bool) -> Drop | None:
-        """That of the labelled rows in the `window`, which a healthy model is to show with this `chance`."""
-        score, expectation, size = self._measured(1 - window.rows, 2)[0]
-        rows = self._labelled.take(window.rows[self._new.is_labelled])
-        if is_ranking and rows.task == "classification" and not np.ptp(rows.y):
+    def drop(self, window: Window, chance: float) -> Drop | None:
+        """That of the score of the labelled rows in the `window`, which a healthy model is to show by this `chance`."""
+        score, expectation, size = self._measured(1 - window.rows, 1)[0]
+        if expectation is None or not self._can_judge(self._rows_in(window), size):
+            return None
+        limit = expectation.limit(size, self._chance_in(window, chance), LEAST_DROP)
+        return self._drop("score", window, score, expectation.interval(size)[0], limit)
+
+    def drop_of_ranking(self, window: Window, chance: float) -> Drop | None:
+        """The same for a metric that shows whether the model has its signal."""
+        rows = self._rows_in(window)
+        if rows.task == "classification" and not np.ptp(rows.y):
             n_others = float((1 - rows.values[:, rows.y[0]]).sum() * independent_share(rows.units))
             is_unlikely = n_others >= ENOUGH_EVENTS
             return Drop("labels", self.metric, window.name, window.rows, 0, n_others, 1, None) if is_unlikely else None
-        if expectation is None or size < 1 or n_events(rows, self.metric, rows.one_group, 1)[0] < LEAST_UNITS:
+        score, expectation, size = self._measured(1 - window.rows, 1)[0]
+        if expectation is None or not self._can_judge(rows, size):
             return None
-        kind: Kind = "score"
-        limit = expectation.limit(size, chance, LEAST_DROP)
-        if is_ranking:
-            if rows.task == "regression" and np.isnan(score) and np.ptp(rows.y):  # the predictions are all alike
-                score = 0.0
-            kind, limit = _limit_of_ranking(rows, score, expectation, size, chance)
+        if rows.task == "regression" and np.isnan(score) and np.ptp(rows.y):  # the predictions are all alike
+            score = 0.0
+        kind, limit = _limit_of_ranking(rows, score, expectation, size, self._chance_in(window, chance))
+        return self._drop(kind, window, score, expectation.interval(size)[0], limit)
+
+    def _rows_in(self, window: Window) -> Outcomes:
+        return self._labelled.take(window.rows[self._new.is_labelled])
+
+    def _can_judge(self, rows: Outcomes, size: float) -> bool:
+        return size >= 1 and bool(n_events(rows, self.metric, rows.one_group, 1)[0] >= LEAST_UNITS)
+
+    def _chance_in(self, window: Window, chance: float) -> float:
+        """All of that of a false alarm, if the last two periods have both missed their intervals."""
+        is_repeated = sum(self.is_outside(self.of_periods[k]) for k in window.history[-2:]) == 2
+        return FALSE_ALARMS if is_repeated else chance
+
+    def _drop(self, kind: Kind, window: Window, score: float, median: float, limit: float) -> Drop | None:
         if not self.metric.is_worse(score, limit):
             return None
-        since = self._timeline.since(window, lambda k: self.is_outside(periods[k]))
-        median = expectation.interval(size)[0]
+        since = self._timeline.since(window, lambda k: self.is_outside(self.of_periods[k]))
         return Drop(kind, self.metric, window.name, window.rows, score, median, limit, since)
 
     def _measured(self, g: Ints, n_groups: int) -> list[tuple[float, Expectation | None, float]]:
-        """Each group's score, its expectation, and how many rows it is worth. The last has the rest, and no score."""
-        is_grouped = g[self._new.is_labelled] < n_groups - 1
+        """Each group's score, its expectation, and how many rows it is worth."""
+        is_grouped, n = g[self._new.is_labelled] < n_groups, n_groups + 1
         of_labelled, rows = g[self._new.is_labelled][is_grouped], self._labelled.take(is_grouped)
-        scores = rows.scores(self.metric, of_labelled, n_groups) if rows else np.full(n_groups, np.nan)
-        n_domains = np.zeros(n_groups) if self._domains is None else distinct_by_group(self._domains, g, n_groups)
-        expectations = list(map(self.foresight.of_rows, n_domains == 1, self._timeline.spans(g, n_groups)))
-        sizes: Floats = np.bincount(g, minlength=n_groups).astype(np.float64)
+        scores = rows.scores(self.metric, of_labelled, n) if rows else np.full(n, np.nan)
+        n_domains = np.zeros(n) if self._domains is None else distinct_by_group(self._domains, g, n)
+        expectations = list(map(self.foresight.of_rows, n_domains[:-1] == 1, self._timeline.spans(g, n)))
+        sizes: Floats = np.bincount(g, minlength=n).astype(np.float64)
         if rows and (some := next(filter(None, expectations), None)):
-            sizes = np.where(np.isnan(scores), sizes, some.sizes(rows, of_labelled, n_groups))
-        return list(zip(scores.tolist(), expectations, sizes.tolist(), strict=True))
+            sizes = np.where(np.isnan(scores), sizes, some.sizes(rows, of_labelled, n))
+        return list(zip(scores[:-1].tolist(), expectations, sizes[:-1].tolist(), strict=True))
 
 
 def _limit_of_ranking(

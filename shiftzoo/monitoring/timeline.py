@@ -4,7 +4,8 @@ The periods are the files of a folder, if each is named for a date of its own. O
 periods of the calendar.
 """
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,8 @@ class Window:
     rows: Mask
     periods: range = range(0)
     """For the latest rows, the positions of their periods."""
+    history: Sequence[int] = ()
+    """And those of all the periods that are judged, in order."""
 
 
 @dataclass(frozen=True)
@@ -91,16 +94,15 @@ class Timeline:
             for first in dict.fromkeys([periods[-1], periods[-enough:][0]]):
                 own = rows & (self.g >= first) & self.in_period
                 if own.sum() >= fewest:
-                    yield Window(self.name_of(own), own, range(first, periods[-1] + 1))
+                    yield Window(self.name_of(own), own, range(first, periods[-1] + 1), np.unique(periods).tolist())
 
     def since(self, window: Window, was_wrong: Callable[[int], bool]) -> str | None:
-        """The first of the periods in a row in which something `was_wrong`, up to the last such in the `window`."""
+        """The first of the judged periods in a row in which something `was_wrong`, up to the `window`'s last such."""
         if not window.periods:
             return None
-        first = max(filter(was_wrong, window.periods), default=window.periods[0])
-        while first and was_wrong(first - 1):
-            first -= 1
-        return self.names[first]
+        first = max((k for k in window.history if k in window.periods and was_wrong(k)), default=window.periods[0])
+        earlier = [k for k in reversed(window.history) if k < first]
+        return self.names[min(itertools.takewhile(was_wrong, earlier), default=first)]
 
 
 def _of_files(files: Levels, times: Floats | None) -> Levels | None:

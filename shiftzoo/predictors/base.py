@@ -45,6 +45,8 @@ class Predictor(ABC):
     """
 
     kind: ClassVar[str]
+    has_model: ClassVar[bool] = True
+    """False if it does not compute its outputs from the inputs, so that it can be neither explained nor exported."""
 
     def __init_subclass__(cls) -> None:
         cls.kind = cls.__name__ if cls.__module__.startswith("shiftzoo.predictors.") else f"own {cls.__name__}"

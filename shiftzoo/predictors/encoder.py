@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shiftzoo.config import Config
-from shiftzoo.core.errors import UserError, listing, warn
+from shiftzoo.core.errors import UserError, listing
 from shiftzoo.core.pytree import Tree, leaves, tree_map
-from shiftzoo.data.column_encoding import Encoding
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.datasets.arrays import Items, as_inputs, is_torch_dataset
 from shiftzoo.data.encoding.images import resized
 from shiftzoo.data.encoding.inputs import read_inputs
 from shiftzoo.data.encoding.odd_values import OddValueCounts
-from shiftzoo.data.encoding.predicted import has_predictions
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.data.store import Store
 from shiftzoo.predictors.schema import Schema
@@ -65,23 +63,20 @@ class Encoder:
     def _table(self, table: Table, odd: OddValueCounts) -> Store:
         if not self.columns:
             raise UserError("This run was trained on arrays, not on named columns. Give it an array, or a .npy file.")
-        if lacking := [column for column in self.columns if match(column.column, table.names) is None]:
-            self._fill_in(table, lacking)
+        if absent := self._absent_from(table):
+            names = sorted(table.names, key=self._known_in(table).__contains__)  # a renamed one is among the others
+            source = table.parts[0][1].source
+            raise UserError(f"The model needs the columns {listing(absent)}, and {source} has {listing(names)}.")
         return read_inputs(self.config, table, self.columns, odd)
 
-    def _fill_in(self, table: Table, lacking: list[Encoding]) -> None:
-        """Refuse a table that is `lacking` columns; unless they only stand beside another model's predictions."""
-        config, source, absent = self.config, table.parts[0][1].source, [column.column for column in lacking]
-        used = [*(column.column for column in self.columns), config.target, config.domain, config.time, *config.drop]
-        known = {match(name, table.names) for name in used if name}
-        if has_predictions(lacking) or not has_predictions(self.columns):
-            names = sorted(table.names, key=known.__contains__)  # a renamed one is among the others
-            raise UserError(f"The model needs the columns {listing(absent)}, and {source} has {listing(names)}.")
-        others = [name for name in table.names if name not in known]
-        hint = f" One of these may be the same under another name: {listing(others)}." if others else ""
-        warn(f"There is no column {listing(map(repr, absent))} in {source}, so it counts as empty.{hint}")
-        for name in absent:
-            table.put(name, [""] * len(table))
+    def _absent_from(self, table: Table) -> list[str]:
+        return [fitted.column for fitted in self.columns if match(fitted.column, table.names) is None]
+
+    def _known_in(self, table: Table) -> set[str | None]:
+        """Those of its columns that training had too."""
+        config = self.config
+        used = [*(fitted.column for fitted in self.columns), config.target, config.domain, config.time, *config.drop]
+        return {match(name, table.names) for name in used if name}
 
     def _array(self, array: Any) -> Tree:
         if self.columns:

@@ -23,7 +23,6 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.randomness import stream
 from shiftzoo.core.threads import map_in_threads
 from shiftzoo.data.dataset import Rows
-from shiftzoo.data.encoding.predicted import has_predictions
 from shiftzoo.data.encoding.signals import is_table
 from shiftzoo.data.encoding.typed import Layout, TypedColumns
 from shiftzoo.data.io.column import Column
@@ -34,7 +33,7 @@ from shiftzoo.predictors.made_up import made_up_rows, threads_of, values_for
 from shiftzoo.predictors.reference import Reference
 from shiftzoo.predictors.reliance import needs_more
 from shiftzoo.predictors.stored_reference import stored_reference
-from shiftzoo.predictors.wrapper import WrapperPredictor
+from shiftzoo.predictors.wrapper import WrapperPredictor, innermost
 
 N_TYPICAL, N_DEALS = 8, 64
 MOST_EXACT, MOST_COLUMNS = 5, 2000
@@ -95,7 +94,7 @@ def with_reasons(predictor: Predictor, run: Path, n_reasons: int | None) -> Pred
             "--explain is for a model that takes a table's columns as they are, and this one takes arrays, images or "
             "the features of a pretrained network. Leave it out. Give arrays to training as a DataFrame."
         )
-    if has_predictions(columns):
+    if not innermost(predictor).has_model:
         raise UserError("--explain needs the model itself, and this run only corrects its predictions. Leave it out.")
     if predictor.dataset.task == "multilabel":
         raise UserError("--explain is for one target, and this model has several labels. Leave it out.")

@@ -17,12 +17,11 @@ from shiftzoo.core.errors import UserError
 from shiftzoo.core.extras import require
 from shiftzoo.core.text import csv_cell, folders_in, without_folders
 from shiftzoo.data.dataset import LABEL
-from shiftzoo.data.encoding.predicted import has_predictions
 from shiftzoo.models.lora import merged
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.network import NetworkPredictor
 from shiftzoo.predictors.standalone import Standalone
-from shiftzoo.predictors.wrapper import WrapperPredictor
+from shiftzoo.predictors.wrapper import WrapperPredictor, innermost
 from shiftzoo.runs.checkpoint import load_checkpoint
 from shiftzoo.runs.destination import OutputKind, check_destination, writing_output
 from shiftzoo.runs.files import beginning
@@ -44,7 +43,7 @@ def write_export(
             check_destination(path, overwrite)
     else:
         predictor, path = load(), output or run / "export" / f"model.{format}"
-        if has_predictions(predictor.dataset.preprocessing):
+        if not innermost(predictor).has_model:
             raise UserError("A run that corrects another model's predictions has no export. Use `shiftzoo predict`.")
         check_destination(path, overwrite)
         files = {path: as_onnx(predictor) if format == "onnx" else as_safetensors(predictor)}

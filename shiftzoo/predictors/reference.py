@@ -18,7 +18,7 @@ from shiftzoo.data.encoding.summaries import Summary, summarize
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.encoding.usability import presence
 from shiftzoo.data.encoding.variation import Variation
-from shiftzoo.data.periods import steps_of
+from shiftzoo.data.periods import starts_of_steps
 from shiftzoo.data.splits import SOURCE_SPLITS
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -145,7 +145,7 @@ def reference_of(setup: Setup, values: dict[str, Floats], featurizer: Featurizer
         summaries_of(dataset, train, _fresh_rows(setup), featurizer),
         spread=spread,
         predicted=summary_of_predictions(dataset, predicted),
-        times=None if dataset.times is None else _starts_of_periods(dataset.times[rows.ids[kept]]),
+        times=None if dataset.times is None else starts_of_steps(dataset.times[rows.ids[kept]]),
         **{name: own[kept] for name, own in by_row.items() if own is not None},
     )
 
@@ -184,11 +184,6 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
         return variation.added_to(summary, signal_of(fitted, block, projection), np.isnan(presence(block)))
 
     return [summary_of(position, *block) for position, block in enumerate(blocks)]
-
-
-def _starts_of_periods(times: Floats) -> Floats | None:
-    length = min(steps_of(times), default=None)
-    return None if length is None else np.floor(times / length + 1e-9) * length
 
 
 def _fresh_rows(setup: Setup) -> Rows | None:

@@ -6,6 +6,7 @@ from typing import Any, Self
 from shiftzoo.core.arrays import Floats
 from shiftzoo.data.dataset import Rows
 from shiftzoo.predictors.base import Predictor, predictor_class
+from shiftzoo.predictors.encoder import Encoder
 
 
 class WrapperPredictor(Predictor):
@@ -24,6 +25,10 @@ class WrapperPredictor(Predictor):
         settings, schema, _, device, model = self._arguments
         kind = predictor_class(self.state["inner"]["kind"], settings["plugin"])
         return kind(settings, schema, self.state["inner"]["state"], device, model)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return self.inner.encoder
 
     @property
     def domain_columns(self) -> list[str]:

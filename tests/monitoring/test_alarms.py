@@ -38,7 +38,7 @@ def kinds(found):
 def ridership(first, last, seed=0, each_day=4):
     """The rides follow the temperature, which follows the season, and vary more in summer."""
     days = pd.date_range(first, last).repeat(each_day)
-    rng, season = np.random.default_rng(seed), -np.cos(2 * np.pi * (days.dayofyear.to_numpy() - 15) / 365)
+    rng, season = np.random.default_rng(seed), -np.cos(2 * np.pi * (days.day_of_year.to_numpy() - 15) / 365)
     rows = pd.DataFrame({"date": days.astype(str), "temp": 15 + 12 * season + rng.normal(0, 3, len(days))})
     rows = rows.assign(wind=rng.gamma(4, 3, len(days))).assign(guess=lambda it: 500 + 20 * it["temp"] - 5 * it["wind"])
     return rows.assign(rides=rows["guess"] + rng.normal(size=len(days)) * (40 + 15 * season))
@@ -219,6 +219,20 @@ def test_following_the_advice_ends_the_alarm():
     assert "no new ones to judge" in run.evaluate("months", **BOTH)["verdict"][0]
     found = run.evaluate(folder_of(jul=scored(300, 4).drop(columns="ill")), **BOTH)
     assert (found["action"], found["warnings"]) == ("nothing", [])
+
+
+def test_a_drop_dates_from_the_months_that_are_judged():
+    past = scored(1500, 0, "ABC")
+    folder_of(jan=turned(scored(300, 1)), feb=scored(300, 2))
+    run = shiftzoo.adapt(past, "months/feb.csv", log_dir="run", quiet=True, **ROLES)
+    folder_of(feb=pd.concat([scored(300, 2), turned(scored(900, 3))]), mar=turned(scored(300, 4)))
+    assert run.evaluate("months")["alarms"][0]["since"] == "feb"
+
+
+def test_a_month_without_labels_does_not_hide_when_a_drop_began():
+    poor, unlabelled = turned(scored(300, 2)), scored(300, 3).drop(columns="ill")
+    folder = folder_of(jan=scored(300, 1), feb=poor, mar=unlabelled, apr=turned(scored(300, 4)))
+    assert shiftzoo.evaluate(scored(1500, 0, "ABC"), folder, **ROLES)["alarms"][0]["since"] == "feb"
 
 
 def test_a_second_poor_month_in_a_row_needs_only_to_miss_its_interval():

@@ -82,6 +82,20 @@ def test_each_class_gets_the_column_that_is_named_for_it(names):
     assert found["score"] == pytest.approx((classes[p.argmax(1)] == rows["animal"])[600:].mean())
 
 
+@pytest.mark.parametrize("names", ["prob_{}", "P({})", "{}"])
+def test_the_past_rows_may_lack_a_rare_class(names, command):
+    rng, classes = np.random.default_rng(0), np.array(["cat", "dog", "lynx"])
+    p = rng.dirichlet([1, 1, 0.1], 900)
+    rows = pd.DataFrame(p, columns=list(map(names.format, classes)))
+    roles = {"target": "animal", "prediction": list(rows)}
+    rows["animal"] = classes[(p.cumsum(1) < rng.random((900, 1))).sum(1)]
+    past, new = rows[:600].query("animal != 'lynx'"), rows[600:]
+    found = shiftzoo.evaluate(past, new, output="page.html", **roles)
+    assert found["score"] == pytest.approx((classes[p.argmax(1)] == rows["animal"])[600:].mean())
+    assert shiftzoo.evaluate(past, output="past.html", **roles)["verdict"]
+    assert "lynx" in set(shiftzoo.adapt(past, new, log_dir="run", quiet=True, **roles).predict(new)["prediction"])
+
+
 def test_one_column_is_of_the_class_that_it_or_the_user_names(past):
     new, roles = scored(300, 1), {"target": "ill"}
     expected = shiftzoo.evaluate(past, new, prediction="risk", **roles)["score"]

@@ -116,7 +116,7 @@ def test_a_warning_comes_once_and_counts_the_whole_of_a_long_file(patients, trai
     rows.loc[69_999, "ward"] = "attic"
     rows.to_csv("new.csv", index=False)
     printed = command("predict run new.csv")
-    assert printed.count("standard deviations") == printed.count("training lacked") == printed.count("infinite") == 1
+    assert printed.count("far beyond any") == printed.count("training lacked") == printed.count("infinite") == 1
     assert "'ward' has values that training lacked, in 15 of 70,000 rows: north, attic." in printed
     assert "'age' is infinite in 7 rows, first in line 9." in printed
     evaluated = command("evaluate run new.csv")
@@ -224,6 +224,17 @@ def test_a_value_in_another_unit_is_pointed_out(patients, train, command):
     assert "Warning" not in command("predict run patients.csv --output same.csv")
     write_patients("new.csv", [row | {"dose": "900"} for row in patient_rows(3)])
     assert "such as '900'. Check their unit" in command("predict run new.csv --output found.csv")
+
+
+def test_a_spike_is_no_other_unit(train, command):
+    rows = patient_rows(2000)
+    rows[:3] = [row | {"dose": "900"} for row in rows[:3]]
+    write_patients("spiky.csv", rows)
+    train("--dataset spiky.csv --target ill --model ridge")
+    assert "Warning" not in command("predict run spiky.csv --output same.csv")
+    write_patients("new.csv", [rows[0] | {"dose": "9000"}, *rows[3:]])
+    said = command("predict run new.csv --output found.csv")
+    assert ("in 1 of 1,998 rows, such as '9000'" in said, "unit" in said) == (True, False)
 
 
 def test_weights_past_what_an_onnx_file_holds_are_refused(patients, train):
