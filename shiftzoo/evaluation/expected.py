@@ -1,18 +1,16 @@
 """The score to expect in a new domain, with a 90% prediction interval from a random-effects model (Snell et al. 2018).
 
-Scores are taken on a scale where their noise is even: the arcsine of the root for those from 0 to 1, and the logarithm
-for errors. There each domain's true score lies around a common mean, with a spread that has a log-normal prior. A new
-domain is drawn from Student's t with 4 degrees of freedom, since some are far off. So the interval is wider for few
-domains, and for small ones. A domain's size counts its rarer class where the metric needs both classes.
+Scores are taken on a `Scale` where their noise is even. There each domain's true score lies around a common mean, with
+a spread that has a log-normal prior. A new domain is drawn from Student's t with 4 degrees of freedom, since some are
+far off. So the interval is wider for few domains, and for small ones. A domain's size counts its rarer class where the
+metric needs both classes.
 
 Scores on a few events are biased on that scale, and noisier than their size foretells. With 20 domains or more, both
 are measured on domains whose rows were dealt out at random, and allowed for.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -22,43 +20,12 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.scale import Scale
 
-PRIOR_OF_SHARES, PRIOR_OF_ERRORS, PRIOR_WIDTH = 0.08, 0.3, 0.6
-"""The prior's median spread on each scale, and the standard deviation of its logarithm."""
+PRIOR_WIDTH = 0.6
+"""The standard deviation of the logarithm of the spread between domains, before any is seen."""
 N_DRAWS, N_RESAMPLES, MOST_RESAMPLED_ROWS = 4000, 60, 3000
 MANY_DOMAINS, N_DEALT = 20, 300
-
-
-@dataclass(frozen=True)
-class Scale:
-    """The way from a metric's values to a scale with even noise, and back."""
-
-    forward: Callable[[Any], Any]
-    back: Callable[[Any], Any]
-    prior: float
-    most_below: float = np.inf
-    """How far below the score of all rows a domain's may lie there. An error of 0 has no logarithm."""
-
-    @classmethod
-    def of(cls, metric: Headline) -> "Scale | None":
-        """None for a metric with no bound that its scores approach, such as a log-likelihood."""
-        low, high = metric.score.range
-        if np.isfinite(high - low) and metric.metric != "brier":
-            return cls(
-                lambda x: np.arcsin(np.sqrt(np.clip((x - low) / (high - low), 0, 1))),
-                lambda z: low + (high - low) * np.sin(np.clip(z, 0, np.pi / 2)) ** 2,
-                PRIOR_OF_SHARES,
-            )
-        best, sign = (high, -1) if metric.higher_is_better else (low, 1)
-        if not np.isfinite(best):
-            return None
-        is_squared = metric.metric in ("mse", "r2", "poisson_deviance")
-        return cls(
-            lambda x: np.log(np.maximum(sign * (x - best), 1e-300)),
-            lambda z: np.clip(best + sign * np.exp(z), low, high),
-            PRIOR_OF_ERRORS * (2 if is_squared else 1),
-            np.log(5) * (2 if is_squared else 1),
-        )
 
 
 @dataclass(frozen=True)

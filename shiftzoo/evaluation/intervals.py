@@ -3,7 +3,8 @@
 Accuracy gets Wilson's interval, and the AUROC DeLong's. Other scores get theirs from resampled rows or
 `--keep_together` units, or from 20 batches in a group of 2,000 rows or more. Resamples of few units vary too little, so
 those intervals are widened. There is none for under 10 units, or for a score that needs both classes if the rarer has
-under 10 rows. For the AUROC, 5 are enough.
+under 10 rows. For the AUROC, 5 are enough. No interval can allow for errors far larger than any in the rows, so that of
+an RMSE is too short where errors have a very long tail.
 """
 
 import warnings
@@ -18,6 +19,7 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.metrics.inputs import ratio
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.sandwich import LEAST_UNITS, discrimination
+from shiftzoo.evaluation.scale import Scale
 
 MANY_UNITS, N_BATCHES = 2000, 20
 N_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLED_ROWS = 400, 30, 4_000_000
@@ -89,7 +91,7 @@ def with_intervals(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> 
                 found = scores + np.outer([-Z, Z], np.nanstd(resampled, 0, ddof=1))
         # Where every resample gives the same score, they say nothing of what other rows would.
         is_left &= found[0] < found[1]
-        found = widened(scores, found, n_telling)
+        found = _widened_on(Scale.of(metric), scores, found, n_telling)
         if metric.judges_decisions:  # no resample shows a miss if none of the few events was missed
             found[0] = np.minimum(found[0], scores - 1.5 / np.maximum(events, 1))
         ends = np.where(is_left, found, ends)
@@ -105,6 +107,15 @@ def widened(scores: Any, ends: Floats, n_units: Any) -> Floats:
     reaches += (reaches.max(0) - reaches) * np.minimum(1, 50 / n)
     low, high = reaches * special.stdtrit(n / 2 - 1, 0.975) / Z * np.sqrt(n / (n - 1))
     return np.stack([scores - low, scores + high])
+
+
+def _widened_on(scale: Scale | None, scores: Floats, ends: Floats, n_units: Any) -> Floats:
+    """The same on a `scale`. The few units may have missed the largest errors, so their interval must reach up more."""
+    if scale is None:
+        return widened(scores, ends, n_units)
+    middles = scale.forward(scores)
+    ends = np.sort(np.maximum(scale.forward(ends), middles - scale.most_below), 0)
+    return np.sort(scale.back(widened(middles, ends, n_units)), 0)
 
 
 def has_few_events(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Any:

@@ -130,7 +130,7 @@ def _task(target: Column, predictions: list[Column]) -> str:
     if kind_of(first, rows) != "number":
         raise UserError(f"Column '{first.name}' holds no numbers. {_PROBABILITIES}")
     codes, texts = target.distinct
-    values = {level_key(texts[code]) for code in np.unique(codes[~target.missing])}
+    values = {level_key(texts[code]) for code in np.unique(codes[~target.missing])[:1000]}  # enough to tell if few
     if len(predictions) > 1 or len(values) <= 2 or kind_of(target, rows) != "number":
         return "classification"
     if len(values) <= SURELY_CLASSES and set(map(level_key, first.sample(rows))) <= values:

@@ -70,7 +70,12 @@ def test_five_units_of_numbers_get_no_interval():
 
 
 @pytest.mark.parametrize(
-    ("draw", "metric"), [(with_positives, "balanced_accuracy"), (in_units, "accuracy"), (numbers_in_units, "mae")]
+    ("draw", "metric"),
+    [
+        (with_positives, "balanced_accuracy"),
+        (in_units, "accuracy"),
+        *((numbers_in_units, name) for name in ("mae", "rmse", "r")),
+    ],
 )
 def test_ten_are_enough(draw, metric):
     given, covered = coverage(draw, 10, metric)
