@@ -37,6 +37,11 @@ def row_digests(rows: Rows, y: Any) -> Ints | None:
     return np.asarray(total + _of_matrix(y, "labels")).view(np.int64)
 
 
+def without_labels(digests: Ints, y: Any) -> Ints:
+    """What `row_digests` would give for the inputs alone of rows that have the labels `y`."""
+    return np.asarray(digests.view(np.uint64) - _of_matrix(y, "labels")).view(np.int64)
+
+
 def _of_matrix(values: Any, purpose: str) -> Any:
     flat = values.reshape(len(values), values[:1].size)
     factors, pieces = _factors(flat.shape[1], purpose), np.array_split(flat, 1 + flat.size // CELLS_AT_ONCE)

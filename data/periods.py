@@ -73,12 +73,12 @@ def step_like(span: float, lengths: Sequence[float]) -> float:
 
 
 def dates_in(names: Sequence[str]) -> list[tuple[int, ...]] | None:
-    """The `date_in` each of some files' `names`, if every one has a date of its own.
+    """The `date_in` each of some files' `names`, if every one has a date, and several have not all the same.
 
     Months without a year run over the new year if they have December and January, and lack three in a row.
     """
     dates = list(filter(None, map(date_in, names)))
-    if len(set(dates)) < len(names):
+    if len(dates) < len(names) or len(set(dates)) < min(2, len(names)):
         return None
     if all(date[0] == 0 and months_in(name) for name, date in zip(names, dates, strict=True)):
         months = np.sort([date[1] for date in dates])

@@ -78,7 +78,7 @@ def cross_fitted(
     n_folds = min(subjects.max() + 1, most_folds, 10 if len(before) <= FEW_ROWS else 5)
     # The folds ignore the labels, as the proof of CV+ asks.
     folds, worth = (stream(seed, "adapt folds").permutation(subjects.max() + 1) % n_folds)[subjects], 1.0
-    is_by_time = times is not None and not np.isnan(times).any() and len(np.unique(times)) >= n_folds
+    is_by_time = bool(times is not None and not np.isnan(times).any() and len(np.unique(times)) >= n_folds)
     if times is not None and is_by_time:
         order = (np.bincount(subjects, times) / np.bincount(subjects)).argsort(kind="stable").argsort()
         places = order[subjects] / len(order)

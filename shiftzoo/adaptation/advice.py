@@ -1,10 +1,11 @@
 """What to do about the findings of `evaluate`, and what adapting would gain.
 
 Actions:
-    mend: A column is broken. Or the labels may be: they are of one class, or the model has lost its signal and adapting
-        finds none.
-    adapt: That would undo a drop; or it would clearly gain where the inputs have drifted, or in a new domain. What it
-        gains in one healthy period need not last, and is no reason.
+    mend: A column is broken, or the predictions are all alike. Or the labels may be broken: they are of one class, or
+        the model has lost its signal and adapting finds none.
+    adapt: That would undo a drop, or it would clearly gain and the ranking has held. Or it would clearly gain in a new
+        domain, or where the inputs have drifted. In dated files, it also ends the alarm of a drift that does no harm.
+        What it gains in one healthy period need not last, and is no reason.
     label: Something has drifted or dropped, and there are too few labels to say more, or those of a file are all
         from its first days.
     fit: The score has dropped, and adapting would not bring it back.
@@ -24,7 +25,6 @@ from shiftzoo.adaptation.labelled import Adjusted, adjusted, gain_of, why_unusab
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.inputs import is_matrix
-from shiftzoo.data.io.column import Mask
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.monitoring.driver import Evaluation
 from shiftzoo.monitoring.drops import ENOUGH_EVENTS, ENOUGH_LABELS, Drop
@@ -65,17 +65,19 @@ def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
     lacking = wanted - alarms.n_recent_labels
     is_over_time = bool(found.periods or evaluation.predictor.config.time)
 
-    left = [own for own in alarms.drops if not (tried and is_clear and _is_undone(own, tried, own.rows[positions]))]
+    left = alarms.drops
+    if tried and is_clear:
+        left = [own for own in left if not (_is_undone(own, tried, positions) or _ranks_as_ever(own, evaluation))]
     action: Action = "nothing"
-    if alarms.broken or any(drop.kind == "labels" for drop in alarms.drops):
+    if alarms.broken or "labels" in (own.kind for own in alarms.drops) or "signal" in (own.kind for own in left):
         action = "mend"
     elif is_clear and not left and (alarms.drops or not is_over_time):
         action = "adapt"
     elif (alarms.drops or alarms.drifted) and lacking > 0:
         action = "label"
     elif alarms.drops:
-        action = "mend" if any(drop.kind == "signal" for drop in left) else "fit"
-    elif is_clear and alarms.drifted:
+        action = "fit"
+    elif alarms.drifted and (is_clear or (tried and found.follows_files)):
         action = "adapt"
     if action in ("adapt", "fit") and _are_of_few_days(evaluation.timeline, alarms.present):
         action, lacking = "label", wanted
@@ -119,11 +121,22 @@ def _tried(evaluation: Evaluation, positions: Ints) -> tuple[Adjusted, dict[str,
 
 
 def _is_worth_it(gain: dict[str, Any]) -> bool:
-    loss = abs(gain["before"] - (gain["after"] > gain["before"]))  # a score that rises has its best at 1
+    best = 1 if gain["after"] > gain["before"] else 0
+    loss = abs(gain["before"] - best)
     return bool(gain["low"] > 0 and gain["gain"] > WORTH_IT * loss)
 
 
-def _is_undone(drop: Drop, tried: Adjusted, is_among: Mask) -> bool:
+def _is_undone(drop: Drop, tried: Adjusted, positions: Ints) -> bool:
     """Whether the adapted model is within the limit on those of its rows that are among the drop's, or else on all."""
+    is_among = drop.window.rows[positions]
     rows = (tried.judged if drop.metric.judges_decisions else tried.after).take(is_among | ~is_among.any())
     return not drop.metric.is_worse(rows.score(drop.metric), drop.limit)
+
+
+def _ranks_as_ever(drop: Drop, evaluation: Evaluation) -> bool:
+    """Whether the drop's rows are ordered as well as expected. Then they are just harder, for a new fit too."""
+    watch = evaluation.ranking_watch
+    if watch is None or watch.metric == drop.metric:
+        return False
+    band = watch.band_of(drop.window.rows)
+    return band.score >= band.low

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftzoo.adaptation.labelled import LEAST_LABELS, Adapted, adapted_with_labels
+from shiftzoo.adaptation.labelled import LEAST_LABELS, MOST_LABELS, Adapted, adapted_with_labels
 from shiftzoo.config import Config
 from shiftzoo.core.errors import UserError, listing
 from shiftzoo.monitoring.chunks import Chunk, paths_in
@@ -21,7 +21,7 @@ from shiftzoo.runs.folder import RunFolder
 from shiftzoo.runs.settings import ADAPTED
 from shiftzoo.training.run_writer import RunWriter
 
-MOST_LABELS, MOST_UNLABELLED = 20_000, 100_000
+MOST_UNLABELLED = 100_000
 
 
 def adapt(inquiry: Inquiry, options: AdaptOptions, console: Console) -> dict[str, Any]:

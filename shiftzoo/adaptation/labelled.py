@@ -26,6 +26,7 @@ from shiftzoo.evaluation.intervals import resampled_scores, widened
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
+from shiftzoo.evaluation.sandwich import LEAST_UNITS
 from shiftzoo.evaluation.validation import (
     FAR,
     LEAST_PROBABILITY,
@@ -34,8 +35,9 @@ from shiftzoo.evaluation.validation import (
     level_of,
 )
 from shiftzoo.monitoring.driver import headline_of
+from shiftzoo.monitoring.learned import trained_on
 from shiftzoo.monitoring.observed import Observed
-from shiftzoo.monitoring.source import Source, trained_on
+from shiftzoo.monitoring.source import Source
 from shiftzoo.predictors.adapted import AdaptedPredictor, Adjustment, Terms
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
@@ -43,7 +45,7 @@ from shiftzoo.runs.record import Setup
 from shiftzoo.runs.settings import ADAPTED
 from shiftzoo.training.fit_result import FitResult
 
-LEAST_LABELS, LEAST_UNITS = 20, 5
+LEAST_LABELS, MOST_LABELS = 20, 20_000
 
 
 class Adapted(FitResult):
@@ -192,7 +194,7 @@ def why_unusable(model: Predictor, labelled: Outcomes) -> str | None:
 def _check(model: Predictor, reference: Reference, new: Observed, table: Table | None) -> None:
     if message := why_unusable(model, new.outcomes):
         raise UserError(message)
-    known = [] if new.digests is None else np.flatnonzero(trained_on(reference, new.digests)).tolist()
+    known = [] if new.digests is None else np.flatnonzero(trained_on(reference, new.digests, new.files[0])).tolist()
     if known:
         places = listing((table.where(row) if table else f"row {row}" for row in known), 5)
         raise UserError(

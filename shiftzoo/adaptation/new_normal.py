@@ -7,9 +7,12 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.datasets.tables import FILE
 from shiftzoo.data.encoding.summaries import Summary, summarize
+from shiftzoo.data.encoding.usability import NEARLY_ALL
+from shiftzoo.data.encoding.variation import LEAST_DOMAIN_ROWS, Parts, extremes_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.validation import accuracy_is_informative
+from shiftzoo.monitoring.changes import UNIT_FACTOR
 from shiftzoo.monitoring.drift import drift_of, drift_of_predictions
 from shiftzoo.monitoring.driver import headline_of, ranking_metric
 from shiftzoo.monitoring.foresight import Foresight
@@ -17,22 +20,27 @@ from shiftzoo.monitoring.observed import Observed
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
 
+PLAIN_FAULTS = {"gaps": NEARLY_ALL, "unseen": NEARLY_ALL, "commonest": NEARLY_ALL, "factor": UNIT_FACTOR}
+"""The extremes from which a single domain's column is taken to be broken."""
+
 
 def reference_after(model: Predictor, earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
     """That of `model` once it is adapted to the `new` rows, which it then predicts as in `held_out`.
 
     A column that has changed unusually in those is from now on set against them. The others keep their power.
     """
-    sample, units, times = new.sample, new.sample.outcomes.units, new.times
-    span = 0.0 if times is None else float(np.nanmax(times) - np.nanmin(times))
-    summaries, predicted = earlier.summaries, earlier.predicted
+    sample, summaries, predicted = new.sample, earlier.summaries, earlier.predicted
+    units = sample.outcomes.units
     if summaries:
-        changed = [own.column for own in drift_of(summaries, sample, {}, {}, span) if own.unusual]
+        changed = [own.column for own in drift_of(summaries, sample, {}, {}) if own.unusual]
+        domains = Parts(sample.outcomes.domains(model.dataset.domain_fields)[0], LEAST_DOMAIN_ROWS, units)
         summaries = [
-            _summarized_anew(summary, signal, units) if summary.column in changed else summary
+            _allowing(
+                domains, _summarized_anew(summary, signal, units) if summary.column in changed else summary, signal
+            )
             for summary, signal in zip(summaries, sample.signals, strict=True)
         ]
-    if (drift := drift_of_predictions(predicted, sample, span)) and drift.unusual:
+    if (drift := drift_of_predictions(predicted, sample)) and drift.unusual:
         predicted = _summarized_anew(drift.summary, sample.predicted, units)
 
     keys = new.digests
@@ -52,7 +60,7 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
         reliance=earlier.reliance,
         goes_by_ranking=goes_by_ranking,
         predicted=predicted,
-        spreads=earlier.spreads or _spreads(model, earlier, span),
+        spreads=earlier.spreads or _spreads(model, earlier, sample.span),
     )
 
 
@@ -73,3 +81,12 @@ def _summarized_anew(earlier: Summary, signal: Floats, units: Ints | None) -> Su
     gaps = 1.0 if earlier.projection else summary.gaps or 0.0  # a projected signal does not show them
     extremes = earlier.extremes | {"gaps": max(earlier.extremes["gaps"], gaps)}
     return dataclasses.replace(summary, extremes=extremes, extremes_of_periods=earlier.extremes_of_periods)
+
+
+def _allowing(domains: Parts, summary: Summary, signal: Floats) -> Summary:
+    """`summary`, for which it is normal from now on if one of the labelled rows' `domains` seems broken."""
+    if summary.extremes is None or summary.projection or not domains.n:
+        return summary
+    found, usual = extremes_of(summary, signal, np.isnan(signal), domains), summary.usual()
+    plain = {name: max(usual[name], found[name]) for name, least in PLAIN_FAULTS.items() if found.get(name, 0) >= least}
+    return dataclasses.replace(summary, extremes=summary.extremes | plain)

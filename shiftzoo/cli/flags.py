@@ -86,7 +86,7 @@ class Parser(argparse.ArgumentParser):
             for action, help in self.more_help.items():
                 action.help = help
             argv = ["--help"]
-        known, rest = self.parse_known_args(argv)
+        known, rest = self.parse_known_intermixed_args(argv)
         del known.help_all
         if "dataset" in known:
             known.dataset, *more = known.dataset

@@ -114,8 +114,9 @@ def _widened_on(scale: Scale | None, scores: Floats, ends: Floats, n_units: Any)
     if scale is None:
         return widened(scores, ends, n_units)
     middles = scale.forward(scores)
-    ends = np.sort(np.maximum(scale.forward(ends), middles - scale.most_below), 0)
-    return np.sort(scale.back(widened(middles, ends, n_units)), 0)
+    on_scale = np.sort(np.maximum(scale.forward(ends), middles - scale.most_below), 0)
+    low, high = np.sort(scale.back(widened(middles, on_scale, n_units)), 0)
+    return np.stack([np.minimum(low, ends[0]), np.maximum(high, ends[1])])
 
 
 def has_few_events(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Any:

@@ -10,15 +10,15 @@ Each of the largest domains is judged too, on its own latest rows: for a drop, a
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shiftzoo.data.io.column import Mask
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
-from shiftzoo.monitoring.drift import ColumnDrift
-from shiftzoo.monitoring.drops import ENOUGH_LABELS, MOST_DOMAINS, Drop, Watch, with_chances
+from shiftzoo.monitoring.drift import ColumnDrift, are_alike
+from shiftzoo.monitoring.drops import ENOUGH_LABELS, FALSE_ALARMS, MOST_DOMAINS, Drop, Watch, with_chances
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.timeline import Timeline, Window
 
@@ -26,19 +26,19 @@ ENOUGH_ROWS, ROWS_TO_SHOW_A_FAULT = 50, 10
 MOST_CHECKS = 1000
 """Of domains times columns."""
 
-Drifts = tuple[list[ColumnDrift], ColumnDrift | None]
-"""The changes of some rows' columns, and that of their predictions."""
-
 
 @dataclass(frozen=True)
 class Drifted:
-    """A column, or the predictions, that has drifted."""
+    """A column, or the predictions, that has drifted in a `window`."""
 
     drift: ColumnDrift
-    is_of_predictions: bool
-    where: str | None
-    """The periods or the domain, unless it is in all the rows."""
+    window: Window
     since: str | None
+
+    @property
+    def where(self) -> str | None:
+        """The periods or the domain, unless it is in all the rows."""
+        return self.window.where
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Alarms:
     n_rows: int
     n_labels: int
     """How many of each were judged."""
+    scored_periods: list[int]
+    """The positions of those that these labels are of."""
     has_limits: bool
     """Whether the run can say what score to expect."""
     present: Window
@@ -60,16 +62,19 @@ class Alarms:
     """Those since something has been wrong, if that is known."""
     mended: list[str]
     """The periods whose labels were passed over, since a column was broken."""
+    recovered: list[str]
+    """And those whose labels were, since their drop has ended."""
 
     @property
     def columns(self) -> list[str]:
         """The names of those that have drifted."""
-        return [own.drift.column for own in self.drifted if not own.is_of_predictions]
+        return [own.drift.column for own in self.drifted if not own.drift.is_of_predictions]
 
     @property
     def broken(self) -> list[Drifted]:
-        """Those of them that seem to be broken."""
-        return [own for own in self.drifted if own.drift.is_broken]
+        """Those of them that seem to be broken; or if no column explains it, the predictions."""
+        broken = [own for own in self.drifted if own.drift.is_broken]
+        return [own for own in broken if not own.drift.is_of_predictions] or broken
 
 
 @dataclass(frozen=True)
@@ -79,10 +84,8 @@ class Judge:
     new: Observed
     timeline: Timeline
     domain: str
-    is_learned: Mask
-    """Which rows the model learned from."""
-    drifts_in: Callable[[Mask], Drifts]
-    """Gives those of the rows under a mask."""
+    drifts_in: Callable[[Mask], list[ColumnDrift]]
+    """Gives the changes of the columns and the predictions, for the rows under a mask."""
     watch: Watch
     ranking_watch: Watch | None
 
@@ -91,42 +94,48 @@ class Judge:
         """That of the metric, and then any other of the ranking."""
         return list(dict.fromkeys(filter(None, [self.watch, self.ranking_watch])))
 
-    def alarms(self) -> Alarms:
-        """Those of drift, and then those of the labels."""
-        timeline, first = self.timeline, int(self.timeline.g[self.is_learned & self.timeline.in_period].max(initial=0))
-        rows = (timeline.g >= first) & ~self.is_learned if timeline.names else np.ones(len(timeline.g), bool)
+    def alarms(self, is_learned: Mask, first_period: int) -> Alarms:
+        """Those of drift, and then those of the labels, given the rows that the model learned from."""
+        timeline = self.timeline
+        rows = (timeline.g >= first_period) & ~is_learned if timeline.names else np.ones(len(timeline.g), bool)
         mended = self._mended(rows)
         drifted = self._drifted(rows & ~np.isin(timeline.g, list(mended)) if timeline.is_of_files else rows)
 
         spoiled = [period for period, is_leaned_on in mended.items() if is_leaned_on]
         labelled = rows & self.new.is_labelled & (self.new.outcomes.weights > 0) & ~np.isin(timeline.g, spoiled)
-        if timeline.is_of_files:
-            labelled &= ~np.isin(timeline.g, self._poor_but_over(labelled))
-        drops = list(self._drops(labelled)) if labelled.any() else []
+        recovered = self._poor_but_over(labelled) if timeline.is_of_files else []
+        labelled &= ~np.isin(timeline.g, recovered)
+        drops = self._drops(labelled) if labelled.any() else []
 
         recent = self._since_first(drops or drifted, labelled)
         return Alarms(
-            drifted,
-            drops,
-            first,
-            int(rows.sum()),
-            int(labelled.sum()),
-            any(watch.foresight.of_rows(False, np.inf) for watch in self.watches),
-            self._present(recent & ~self.is_learned),
-            int(recent.sum()),
-            [timeline.names[k] for k in spoiled],
+            drifted=drifted,
+            drops=drops,
+            first_period=first_period,
+            n_rows=int(rows.sum()),
+            n_labels=int(labelled.sum()),
+            scored_periods=timeline.periods_in(labelled),
+            has_limits=any(watch.foresight.of_rows(False, np.inf) for watch in self.watches),
+            present=self._present(recent & ~is_learned),
+            n_recent_labels=int(recent.sum()),
+            mended=[timeline.names[k] for k in spoiled],
+            recovered=[timeline.names[k] for k in recovered],
         )
 
     def _mended(self, rows: Mask) -> dict[int, bool]:
-        """The periods in which a column was broken that is whole in the latest rows; and if the model leans on it."""
+        """The periods in which a column was broken that is whole in the latest rows; and if the model leans on it.
+
+        Few rows may fail to show a fault, so the latest must also differ from the broken ones.
+        """
         latest, mended = list(self.timeline.latest(rows, ROWS_TO_SHOW_A_FAULT, ROWS_TO_SHOW_A_FAULT)), {}
         if not latest:
             return {}
-        still_broken = {own.column for own in self.drifts_in(latest[-1].rows)[0] if own.is_broken}
-        for k in np.unique(self.timeline.g[rows & (self.timeline.g < latest[-1].periods[0])]).tolist():
-            columns, _ = self.drifts_in(self.timeline.g == k)
-            if broken := [own for own in columns if own.is_broken and own.column not in still_broken]:
-                mended[k] = any(own.is_leaned_on for own in broken)
+        still_broken = {own.position for own in self.drifts_in(latest[-1].rows) if own.is_broken}
+        for k in self.timeline.periods_in(rows & (self.timeline.g < latest[-1].periods[0])):
+            then = self.timeline.g == k
+            broken = [own for own in self.drifts_in(then) if own.is_broken and own.position not in still_broken]
+            if whole := [own for own in broken if not are_alike(own, self.new.sample, then, latest[-1].rows)]:
+                mended[k] = any(own.is_leaned_on for own in whole)
         return mended
 
     def _drifted(self, rows: Mask) -> list[Drifted]:
@@ -134,49 +143,53 @@ class Judge:
             return []
         latest, whole = list(self.timeline.latest(rows, 1, ENOUGH_ROWS)), Window(self.timeline.name_of(rows), rows)
         windows = latest if latest and self.timeline.is_of_files else [*latest, whole]
-        found = [own for window in windows for own in self._drifted_in(window)]
+        found = [(drift, window) for window in windows for drift in self.drifts_in(window.rows) if drift.drifted]
         most = MOST_CHECKS // max(1, len(self.new.sample.signals))
         for window in self._domains_in(rows, FEW_TEST_ROWS, FEW_TEST_ROWS)[:most]:
-            columns, _ = self.drifts_in(window.rows)
-            found += [Drifted(own, False, window.name, None) for own in columns if own.is_plainly_broken]
-        first_of_each: dict[tuple[str, bool], Drifted] = {}
-        for own in sorted(found, key=lambda own: not own.drift.is_broken):
-            first_of_each.setdefault((own.drift.column, own.is_of_predictions), own)
+            found += [(drift, window) for drift in self.drifts_in(window.rows) if drift.is_plainly_broken]
+        first_of_each: dict[int | None, Drifted] = {}
+        for drift, window in sorted(found, key=lambda pair: not pair[0].is_broken):
+            if drift.position not in first_of_each:
+                first_of_each[drift.position] = Drifted(drift, window, self._since(drift, window))
         return list(first_of_each.values())
 
-    def _drifted_in(self, window: Window) -> Iterator[Drifted]:
-        columns, predictions = self.drifts_in(window.rows)
-        for drift in (own for own in [*columns, predictions] if own and own.drifted):
+    def _since(self, now: ColumnDrift, window: Window) -> str | None:
+        def had_drifted(period: int) -> bool:
+            then = self.drifts_in((self.timeline.g == period) & window.among)
+            return any(own.is_broken if now.is_broken else own.drifted for own in then if own.position == now.position)
 
-            def had_drifted(period: int, now: ColumnDrift = drift) -> bool:
-                columns, predictions = self.drifts_in(self.timeline.g == period)
-                then = (own for own in [*columns, predictions] if own and own.summary is now.summary)
-                return any(own.is_broken if now.is_broken else own.drifted for own in then)
-
-            yield Drifted(drift, drift is predictions, window.name, self.timeline.since(window, had_drifted))
+        return self.timeline.since(window, had_drifted)
 
     def _poor_but_over(self, labelled: Mask) -> list[int]:
-        """The periods that were worse than expected, up to the last one after which 100 labels or more recovered."""
-        g, n_periods = self.timeline.g, len(self.timeline.names)
-        missed = [[own for own in self.watches if own.is_outside(own.of_periods[k])] for k in range(n_periods)]
-        poor = [k for k in range(n_periods) if missed[k]]
-        for k, next_poor in reversed(list(itertools.pairwise([*poor, n_periods]))):
+        """The periods that were worse than expected, up to the last one after which the labels recovered."""
+        g, missed = self.timeline.g, {}
+        for k in self.timeline.periods_in(labelled):
+            if watches := [own for own in self.watches if own.is_outside(own.of_periods[k])]:
+                missed[k] = watches
+        for k, next_poor in reversed(list(itertools.pairwise([*missed, len(self.timeline.names)]))):
             after = labelled & (k < g) & (g < next_poor)
-            has_recovered = all(watch.has_recovered(after, watch.of_periods[k]) for watch in missed[k])
-            if has_recovered and after.sum() >= ENOUGH_LABELS:
-                return poor[: poor.index(k) + 1]
+            if after.any() and all(watch.has_recovered(after, watch.of_periods[k]) for watch in missed[k]):
+                return [period for period in missed if period <= k]
         return []
 
-    def _drops(self, labelled: Mask) -> Iterator[Drop]:
+    def _drops(self, labelled: Mask) -> list[Drop]:
+        """Those of the latest rows first, and those of single domains last."""
         latest = list(self.timeline.latest(labelled, FEW_TEST_ROWS, ENOUGH_LABELS))
         is_latest = any((own.rows == labelled).all() for own in latest)
         whole = [] if is_latest else [Window(self._name_of(labelled), labelled)]
-        for window, chance in with_chances([latest, whole, self._domains_in(labelled, ENOUGH_ROWS, ENOUGH_LABELS)]):
-            of_ranking = self.ranking_watch and self.ranking_watch.drop_of_ranking(window, chance)
-            if self.ranking_watch is self.watch and of_ranking:
-                yield of_ranking
-            else:
-                yield from filter(None, [self.watch.drop(window, chance), of_ranking])
+        checks = with_chances([latest, whole, self._domains_in(labelled, ENOUGH_ROWS, ENOUGH_LABELS)])
+        drops = [drop for window, chance in checks for drop in self._drops_in(window, chance)]
+        for watch in self.watches:
+            is_known = any(own.metric == watch.metric and own.since and not own.window.domain for own in drops)
+            if not is_known and (run := watch.poor_run(labelled)):
+                drops += [own for own in self._drops_in(run, FALSE_ALARMS) if own.metric == watch.metric]
+        return sorted(drops, key=lambda drop: (bool(drop.window.domain), not drop.since))
+
+    def _drops_in(self, window: Window, chance: float) -> list[Drop]:
+        of_ranking = self.ranking_watch.drop_of_ranking(window, chance) if self.ranking_watch else None
+        if self.ranking_watch is self.watch and of_ranking:
+            return [of_ranking]
+        return list(filter(None, [self.watch.drop(window, chance), of_ranking]))
 
     def _domains_in(self, rows: Mask, fewest: int, enough: int) -> list[Window]:
         """If the latest `rows` are of several, the largest: each with its own latest rows, as `Timeline.latest` has."""
@@ -188,7 +201,7 @@ class Judge:
         for k in np.argsort(-sizes, kind="stable")[: min(MOST_DOMAINS, np.count_nonzero(sizes))]:
             *_, own = [Window(None, rows & (codes == k)), *self.timeline.latest(rows & (codes == k), 1, enough)]
             if own.rows.sum() >= fewest and sizes[k] < sizes.sum():
-                windows.append(Window(", ".join(filter(None, [f"{self.domain} = {names[k]}", own.name])), own.rows))
+                windows.append(replace(own, domain=f"{self.domain} = {names[k]}"))
         return windows
 
     def _since_first(self, alarms: Sequence[Drop] | Sequence[Drifted], rows: Mask) -> Mask:

@@ -15,7 +15,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from scipy import special
+import numpy as np
+from scipy import special, stats
 
 from shiftzoo.data.encoding.summaries import (
     Extremes,
@@ -23,8 +24,10 @@ from shiftzoo.data.encoding.summaries import (
     independent_share,
 )
 from shiftzoo.data.encoding.usability import NEARLY_ALL
+from shiftzoo.data.io.column import Mask
 from shiftzoo.monitoring.changes import (
     HARDLY_ANY,
+    LARGE_DISTANCE,
     Chance,
     Change,
     Factor,
@@ -37,7 +40,7 @@ from shiftzoo.monitoring.changes import (
 )
 from shiftzoo.monitoring.observed import Sample
 
-FALSE_ALARMS = 0.01
+LEVEL = 0.01
 """The chance that rows drawn like the training rows pass any of the tests of chance."""
 _CAUSES = "unit", "unseen", "stuck"
 LEANED_ON = 0.1
@@ -52,6 +55,8 @@ class ColumnDrift:
     """How the column of `summary` differs. Its most telling change comes first."""
 
     summary: Summary
+    position: int | None
+    """Among the signals of a `Sample`, or None for the predictions."""
     changes: list[Change]
     reliance: float | None
     """The column's share of what the model leans on, if that is known."""
@@ -61,6 +66,11 @@ class ColumnDrift:
     def column(self) -> str:
         """Its name."""
         return self.summary.column
+
+    @property
+    def is_of_predictions(self) -> bool:
+        """Whether it is no input, but what the model makes of them."""
+        return self.position is None
 
     @property
     def size(self) -> float:
@@ -85,8 +95,11 @@ class ColumnDrift:
 
     @property
     def is_plainly_broken(self) -> bool:
-        """Whether it is nearly all empty, unknown or 0, or off by a factor of 10. No site's season does that."""
-        zero = -self.summary.mean / self.summary.std
+        """Whether it is nearly all empty, unknown or 0, or off by a factor of 10. No site's season does that.
+
+        A smaller factor is as plain where the source's parts were all alike.
+        """
+        zero, has_parts = -self.summary.mean / self.summary.std, self.summary.usual(0)["n_parts"] > 0
         for change in self.unusual:
             match change.facts:
                 case Share(share, _, None) | Unseen(share) if change.is_fault and share >= NEARLY_ALL:
@@ -96,6 +109,8 @@ class ColumnDrift:
                 ):
                     return True
                 case Factor(factor) if change.is_fault and not 0.1 < factor < 10:
+                    return True
+                case Factor() if change.is_fault and has_parts and change.usual < LARGE_DISTANCE:
                     return True
         return False
 
@@ -110,31 +125,45 @@ def drift_of(
     sample: Sample,
     unseen: dict[str, Counter[str]],
     reliance: Mapping[str, float | None],
-    span: float,
     new_share: float = 1.0,
 ) -> list[ColumnDrift]:
     """The changes of each column that can be judged: the drifted ones first, and then by their `reliance`.
 
-    `unseen` has examples of each column's new values, and the last two are as for `Summary.usual`.
+    `unseen` has examples of each column's new values, and `new_share` is as for `Summary.usual`.
     """
-    tested = [(summary, signal) for summary, signal in zip(summaries, sample.signals, strict=True) if signal.size]
-    chance, found = Chance(FALSE_ALARMS / (4 * max(1, len(tested))), independent_share(sample.outcomes.units)), []
-    least_reliance = min(LEANED_ON, max(filter(None, reliance.values()), default=0) / 2)
-    for summary, signal in tested:
-        changes = changes_of(summary, signal, chance, unseen.get(summary.column, Counter()))
-        judged = _against(summary.usual(span, new_share), list(changes), chance.rows(signal))
+    tested = [position for position, signal in enumerate(sample.signals) if signal.size]
+    chance, found = Chance(LEVEL / (4 * max(1, len(tested))), independent_share(sample.outcomes.units)), []
+    least_reliance, span = min(LEANED_ON, max(filter(None, reliance.values()), default=0) / 2), sample.span
+    for position in tested:
+        summary, signal = summaries[position], sample.signals[position]
+        changes = list(changes_of(summary, signal, chance, unseen.get(summary.column, Counter())))
+        judged = _against(summary.usual(span, new_share), changes, chance.rows(signal))
         share = reliance.get(summary.column)
-        found.append(ColumnDrift(summary, judged, share, share is None or share >= least_reliance))
+        found.append(ColumnDrift(summary, position, judged, share, share is None or share >= least_reliance))
     return sorted(found, key=lambda drift: (not drift.drifted, -(drift.reliance or 0), -drift.size))
 
 
-def drift_of_predictions(summary: Summary | None, sample: Sample, span: float) -> ColumnDrift | None:
-    """The change in the distribution of the model's predictions, if the run has their `summary`."""
+def drift_of_predictions(summary: Summary | None, sample: Sample) -> ColumnDrift | None:
+    """The change in the distribution of the model's predictions, if the run has their `summary`.
+
+    They are broken only if nearly all have one value.
+    """
     if summary is None or not sample:
         return None
-    chance = Chance(FALSE_ALARMS / 4, independent_share(sample.outcomes.units))
-    changes = [own for own in changes_of(summary, sample.predicted, chance, Counter()) if own.kind == "distribution"]
-    return ColumnDrift(summary, _against(summary.usual(span), changes, chance.rows(sample)), None, True)
+    chance = Chance(LEVEL / 4, independent_share(sample.outcomes.units))
+    changes = [
+        own
+        for own in changes_of(summary, sample.predicted, chance, Counter())
+        if own.kind == "distribution" or (own.kind == "stuck" and own.size >= NEARLY_ALL)
+    ]
+    return ColumnDrift(summary, None, _against(summary.usual(sample.span), changes, chance.rows(sample)), None, True)
+
+
+def are_alike(drift: ColumnDrift, sample: Sample, first: Mask, second: Mask) -> bool:
+    """Whether the column of `drift` may well have one distribution under two masks of all rows. A gap is a value."""
+    signal = sample.predicted if drift.position is None else sample.signals[drift.position]
+    sides = [np.nan_to_num(signal[rows[sample.positions]], nan=np.inf) for rows in (first, second)]
+    return not all(map(len, sides)) or bool(stats.ks_2samp(*sides, method="asymp").pvalue > LEVEL)
 
 
 def _against(usual: Extremes, changes: list[Change], n_rows: int) -> list[Change]:

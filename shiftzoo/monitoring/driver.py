@@ -15,17 +15,17 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import has_few_events, with_intervals
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.validation import Validations, class_recalls
-from shiftzoo.monitoring.alarms import Drifts, Judge
+from shiftzoo.monitoring.alarms import Judge
 from shiftzoo.monitoring.causes import Causes
 from shiftzoo.monitoring.chunks import paths_in
 from shiftzoo.monitoring.disde import LEAST_ROWS
-from shiftzoo.monitoring.drift import drift_of, drift_of_predictions
+from shiftzoo.monitoring.drift import ColumnDrift, drift_of, drift_of_predictions
 from shiftzoo.monitoring.drops import Band, Watch
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, Interval, OtherScore, Ranking
 from shiftzoo.monitoring.foresight import Foresight
 from shiftzoo.monitoring.inquiry import Inquiry
+from shiftzoo.monitoring.learned import last_adapted_to, last_learned, trained_on
 from shiftzoo.monitoring.observed import observe
-from shiftzoo.monitoring.source import trained_on
 from shiftzoo.monitoring.timeline import Timeline
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
@@ -84,12 +84,8 @@ class Evaluation:
             self.metric,
             self.reliance,
         )
-        self.timeline = Timeline.of(
-            self.new,
-            roles.time == self.predictor.config.time,
-            any(Path(own).is_dir() for own in paths_in(inquiry.data)),
-        )
-        self._known_drifts: dict[bytes, Drifts] = {}
+        self.timeline = Timeline.of(self.new, any(Path(own).is_dir() for own in paths_in(inquiry.data)))
+        self._known_drifts: dict[bytes, list[ColumnDrift]] = {}
         self.watch = self._watch(self.metric)
         self.ranking_watch = None
         if self.labelled and self.labelled.values.size <= MOST_RANKED_CELLS:
@@ -101,12 +97,8 @@ class Evaluation:
         new, reference, g, names = self.new, self.reference, self.timeline.g, self.timeline.names
         (whole,) = self._examined(self.rows.one_group, ["all rows"], self.watch.bands(self.rows.one_group, 1), False)
         periods = self._examined(g, names, self.watch.of_periods, is_part=True) if names else []
-        is_learned = np.zeros(len(g), bool)
-        if new.digests is not None:
-            is_learned[new.is_labelled] = trained_on(reference, new.digests[new.is_labelled])
-        judge = Judge(
-            new, self.timeline, self.inquiry.roles.domain, is_learned, self._drifts, self.watch, self.ranking_watch
-        )
+        is_learned, first = self._learned()
+        judge = Judge(new, self.timeline, self.inquiry.roles.domain, self._drifts, self.watch, self.ranking_watch)
         can_explain = len(self.labelled) > 0 and len(reference.held_out or ()) >= LEAST_ROWS
         may_lack_source = not self.has_source or isinstance(self.predictor, AdaptedPredictor)
         is_rough = any(summary.is_rough for summary in self.summaries)
@@ -124,9 +116,9 @@ class Evaluation:
             groups=list(self._groups()),
             periods=periods,
             bands={watch.metric: watch.of_periods for watch in judge.watches if names},
-            alarms=judge.alarms(),
+            alarms=judge.alarms(is_learned, first),
             follows_files=self.timeline.is_of_files,
-            files=self.timeline.files or new.files[1],
+            files=self.timeline.files or [[path] for path in new.files[1]],
             sampled_rows=len(new.sample),
             n_trained_on=int(is_learned.sum()),
             predicts_medians=self._predicts_medians(),
@@ -134,6 +126,17 @@ class Evaluation:
             needs_source=can_explain and self.causes.source is None and may_lack_source,
             summaries="none" if reference.summaries is None else "rough" if is_rough else "whole",
         )
+
+    def _learned(self) -> tuple[Mask, int]:
+        """The rows that the model learned from, and the position of the last period that it did."""
+        new, timeline, is_learned = self.new, self.timeline, np.zeros(len(self.rows), bool)
+        if new.digests is not None:
+            labelled = new.is_labelled
+            is_learned[labelled] = trained_on(self.reference, new.digests[labelled], timeline.g[labelled])
+        last = last_learned(timeline, is_learned, new.is_labelled)
+        if isinstance(self.calibrated, AdaptedPredictor):
+            last = max(last, last_adapted_to(timeline, new, self.reference))
+        return is_learned, last
 
     def _watch(self, metric: Headline) -> Watch:
         foresight = Foresight(self.predictor, self.reference, metric)
@@ -173,13 +176,13 @@ class Evaluation:
             labelled = self.new.labelled_sample.take(g[self.new.labelled_sample.positions] == k)
             rows = self.labelled.take(g[self.new.is_labelled] == k)
             errors = errors_of(rows) if rows.weights.any() else None
-            drift, of_predictions = self._drifts(g == k)
+            drifts = self._drifts(g == k)
             why, failure = self.causes.of(labelled, is_part, splits=self.source is not None or not is_part)
             found.append(
                 ExaminedGroup(
                     **vars(group),
-                    drift=drift,
-                    drift_of_predictions=of_predictions,
+                    drift=[own for own in drifts if not own.is_of_predictions],
+                    drift_of_predictions=next((own for own in drifts if own.is_of_predictions), None),
                     errors=errors,
                     why=why,
                     failure=failure,
@@ -239,18 +242,15 @@ class Evaluation:
                 groups = self._scored(np.where(self.new.is_labelled, g, len(names)), names, [Band()] * len(names))
                 yield from (group for group in groups if group.rows)
 
-    def _drifts(self, rows: Mask) -> Drifts:
-        """Those of the sampled rows under a mask of all rows."""
+    def _drifts(self, rows: Mask) -> list[ColumnDrift]:
+        """Those of the sampled rows under a mask of all rows: the columns', and then the predictions'."""
         is_taken = rows[self.new.sample.positions]
         key = is_taken.tobytes()
         if key not in self._known_drifts:
-            sample, span = self.new.sample.take(is_taken), self.timeline.span(rows)
-            self._known_drifts[key] = (
-                drift_of(
-                    self.summaries, sample, self.new.unseen, self.reliance, span, self._new_share(sample.outcomes)
-                ),
-                drift_of_predictions(self.reference.predicted, sample, span),
-            )
+            sample = self.new.sample.take(is_taken)
+            columns = drift_of(self.summaries, sample, self.new.unseen, self.reliance, self._new_share(sample.outcomes))
+            predictions = drift_of_predictions(self.reference.predicted, sample)
+            self._known_drifts[key] = [*columns, predictions] if predictions else columns
         return self._known_drifts[key]
 
     def _new_share(self, rows: Outcomes) -> float:

@@ -1,8 +1,9 @@
 """`--fail_on_drop`: whether the labels show a model to be worse than its held-out rows allow.
 
 It judges all the rows, the latest period that has labels, and each domain that has 50. Those share a chance of 5% that
-a healthy model lies below its limit. So for all rows alone the limit is the end of the 90% interval to expect, as it is
-for the second period in a row that misses it. A score that needs both classes needs 5 rows of the rarer.
+a healthy model lies below its limit. So for all rows alone the limit is the end of the 90% interval to expect. So it
+is for the last periods together, if two or more in a row have been poor: over halfway from the expected score to that
+end. A score that needs both classes needs 5 rows of the rarer.
 
 Drops:
     score: The metric is worse than its limit.
@@ -12,6 +13,7 @@ Drops:
     labels: All are of one class, where the model expects 20 rows or more of the others.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +27,7 @@ from shiftzoo.data.encoding.summaries import independent_share
 from shiftzoo.data.io.column import Mask
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.intervals import Z, n_events
+from shiftzoo.evaluation.intervals import LEAST_RESAMPLED, Z, n_events, with_intervals
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.sandwich import LEAST_UNITS, Estimate, discrimination
 from shiftzoo.monitoring.foresight import Foresight
@@ -45,23 +47,26 @@ Kind = Literal["score", "signal", "ranking", "labels"]
 
 @dataclass(frozen=True)
 class Drop:
-    """A `score` on some labelled `rows` that is worse than its `limit`."""
+    """A `score` on the labelled rows in a `window` that is worse than its `limit`."""
 
     kind: Kind
     metric: Headline
-    where: str | None
-    """The periods or the domain, unless it is of all the rows."""
-    rows: Mask
+    window: Window
     score: float
     expected: float
     limit: float
     since: str | None
-    """The period from which on it has been outside the interval to expect."""
+    """The period from which on it has been poor."""
+
+    @property
+    def where(self) -> str | None:
+        """The periods or the domain, unless it is of all the rows."""
+        return self.window.where
 
     @property
     def labelled(self) -> int:
         """The number of its rows."""
-        return int(self.rows.sum())
+        return int(self.window.rows.sum())
 
 
 @dataclass(frozen=True)
@@ -95,56 +100,80 @@ class Watch:
     @cached_property
     def of_periods(self) -> list[Band]:
         """The band of each period."""
-        return self.bands(self._timeline.g, len(self._timeline.names)) if self._timeline.names else []
+        return self._bands_of_periods(self._timeline.in_period)
+
+    def band_of(self, rows: Mask) -> Band:
+        """That of the rows under a mask."""
+        return self.bands(1 - rows, 1)[0]
 
     def is_outside(self, band: Band) -> bool:
         """Whether the score is worse than all of its interval."""
         return self.metric.misses(band.score, band.low, band.high)
 
     def has_recovered(self, rows: Mask, poor: Band) -> bool:
-        """Whether the `rows` are within their interval, and over half of the way back from a `poor` period's score."""
-        band = self.bands(1 - rows, 1)[0]
-        return not self.is_outside(band) and self.metric.is_worse((poor.score + band.median) / 2, band.score)
+        """Whether the labelled `rows` are within their interval, and over half of the way back from a `poor` score.
+
+        Under 100 must be so with all of their score's own interval.
+        """
+        band, own = self.band_of(rows), self._rows_in(rows)
+        scores = [band.score] if len(own) >= ENOUGH_LABELS else with_intervals(own, self.metric, own.one_group, 1).flat
+        halfway = (poor.score + band.median) / 2
+        return not self.is_outside(band) and all(self.metric.is_worse(halfway, score) for score in scores)
+
+    def poor_run(self, labelled: Mask) -> Window | None:
+        """The last periods of the `labelled` rows, if two or more in a row have been poor. Tiny ones do not count."""
+        sizes, bands = np.bincount(self._timeline.g[labelled]), self._bands_of_periods(labelled)
+        telling = [k for k in self._timeline.periods_in(labelled) if sizes[k] >= LEAST_RESAMPLED]
+        scored = [k for k in reversed(telling) if not np.isnan(bands[k].score)]
+        run = list(itertools.takewhile(lambda k: self._is_poor(bands[k]), scored))
+        return self._timeline.starting_at(run[-1], labelled) if len(run) > 1 else None
 
     def drop(self, window: Window, chance: float) -> Drop | None:
         """That of the score of the labelled rows in the `window`, which a healthy model is to show by this `chance`."""
         score, expectation, size = self._measured(1 - window.rows, 1)[0]
-        if expectation is None or not self._can_judge(self._rows_in(window), size):
+        if expectation is None or not self._can_judge(self._rows_in(window.rows), size):
             return None
-        limit = expectation.limit(size, self._chance_in(window, chance), LEAST_DROP)
+        limit = expectation.limit(size, chance, LEAST_DROP)
         return self._drop("score", window, score, expectation.interval(size)[0], limit)
 
     def drop_of_ranking(self, window: Window, chance: float) -> Drop | None:
         """The same for a metric that shows whether the model has its signal."""
-        rows = self._rows_in(window)
+        rows = self._rows_in(window.rows)
         if rows.task == "classification" and not np.ptp(rows.y):
             n_others = float((1 - rows.values[:, rows.y[0]]).sum() * independent_share(rows.units))
             is_unlikely = n_others >= ENOUGH_EVENTS
-            return Drop("labels", self.metric, window.name, window.rows, 0, n_others, 1, None) if is_unlikely else None
+            return Drop("labels", self.metric, window, 0, n_others, 1, None) if is_unlikely else None
         score, expectation, size = self._measured(1 - window.rows, 1)[0]
         if expectation is None or not self._can_judge(rows, size):
             return None
         if rows.task == "regression" and np.isnan(score) and np.ptp(rows.y):  # the predictions are all alike
             score = 0.0
-        kind, limit = _limit_of_ranking(rows, score, expectation, size, self._chance_in(window, chance))
+        kind, limit = _limit_of_ranking(rows, score, expectation, size, chance)
         return self._drop(kind, window, score, expectation.interval(size)[0], limit)
 
-    def _rows_in(self, window: Window) -> Outcomes:
-        return self._labelled.take(window.rows[self._new.is_labelled])
+    def _rows_in(self, rows: Mask) -> Outcomes:
+        return self._labelled.take(rows[self._new.is_labelled])
 
     def _can_judge(self, rows: Outcomes, size: float) -> bool:
         return size >= 1 and bool(n_events(rows, self.metric, rows.one_group, 1)[0] >= LEAST_UNITS)
 
-    def _chance_in(self, window: Window, chance: float) -> float:
-        """All of that of a false alarm, if the last two periods have both missed their intervals."""
-        is_repeated = sum(self.is_outside(self.of_periods[k]) for k in window.history[-2:]) == 2
-        return FALSE_ALARMS if is_repeated else chance
+    def _is_poor(self, band: Band) -> bool:
+        return self.metric.misses(band.score, (band.low + band.median) / 2, (band.high + band.median) / 2)
+
+    def _bands_of_periods(self, rows: Mask) -> list[Band]:
+        """That of each period's part of the `rows`."""
+        n_periods = len(self._timeline.names)
+        return self.bands(np.where(rows, self._timeline.g, n_periods), n_periods) if n_periods else []
 
     def _drop(self, kind: Kind, window: Window, score: float, median: float, limit: float) -> Drop | None:
         if not self.metric.is_worse(score, limit):
             return None
-        since = self._timeline.since(window, lambda k: self.is_outside(self.of_periods[k]))
-        return Drop(kind, self.metric, window.name, window.rows, score, median, limit, since)
+        bands = [] if window.among is None else self._bands_of_periods(window.among)
+
+        def was_poor(period: int) -> bool:
+            return self.is_outside(bands[period]) or self.metric.is_worse(bands[period].score, (score + median) / 2)
+
+        return Drop(kind, self.metric, window, score, median, limit, self._timeline.since(window, was_poor))
 
     def _measured(self, g: Ints, n_groups: int) -> list[tuple[float, Expectation | None, float]]:
         """Each group's score, its expectation, and how many rows it is worth."""

@@ -99,8 +99,8 @@ class Findings(ExaminedGroup):
     alarms: Alarms
     follows_files: bool
     """Whether the periods are dated files."""
-    files: list[str]
-    """The paths of the rows' files, which are then in the order of the periods."""
+    files: list[list[str]]
+    """The paths of the rows' files, which are then grouped by period."""
     sampled_rows: int
     n_trained_on: int
     predicts_medians: bool

@@ -29,11 +29,15 @@ class Foresight:
         self._domains, self._part_span = np.zeros(0, np.int64), 0.0
         self.is_of_new_domains = True
         """False if the held-out rows are of the domains and times that the model trained on."""
+        self._is_adapted = isinstance(predictor, AdaptedPredictor)
         if not rows:
             return
-        if isinstance(predictor, AdaptedPredictor):  # its held-out rows are of the domain that it serves
+        if self._is_adapted:  # its held-out rows are of the domain that it serves
             spread = (reference.spreads or {}).get(metric.metric)
             self._usual = Expectation.of(rows, metric, rows.one_group, reference.spreads is not None, spread)
+            domains, names = rows.domains(fields)
+            if len(names) > 1:
+                self._of_one_domain = Expectation.of(rows, metric, domains)
             return
 
         (domains, names), parts = rows.domains(fields), reference.parts
@@ -54,6 +58,8 @@ class Foresight:
     def of_rows(self, is_one_domain: bool, span: float) -> Expectation | None:
         """That for rows which cover so much time. For a fit's own kind of part, it is that of its page."""
         own = [self._of_one_domain if is_one_domain and self._of_one_domain else self._usual]
+        if self._is_adapted:  # its domains are of one period, and later ones will differ from that too
+            own.append(self._usual)
         if self._rows and self._steps and span < self._part_span / 2:
             length = step_like(span, list(self._steps))
             by_domain = is_one_domain and self._of_one_domain is not None

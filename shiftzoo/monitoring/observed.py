@@ -19,9 +19,10 @@ from shiftzoo.data.encoding.signals import blocks_of, signal_of
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.column import Mask, column_in
 from shiftzoo.data.io.table import Piece, Table, match
+from shiftzoo.data.periods import date_in
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
 from shiftzoo.evaluation.readouts import readout_of
-from shiftzoo.monitoring.chunks import Chunk
+from shiftzoo.monitoring.chunks import Chunk, stem_of
 from shiftzoo.monitoring.roles import Roles, labels_in, times_in, weights_in
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.levels import levels_in
@@ -30,7 +31,7 @@ from shiftzoo.predictors.reference import Reference
 from shiftzoo.predictors.wrapper import innermost
 
 MOST_SAMPLED, FEWEST_SAMPLED, MOST_CELLS = 30_000, 2_000, 5_000_000
-KEPT_OF_A_FILE = 2000
+KEPT_OF_A_FILE, SMALL_FILE = 2000, 10_000
 
 Signals = list[Any]
 """For each summarized column, its signal for the same rows."""
@@ -45,11 +46,20 @@ class Sample:
     signals: Signals
     predicted: Any
     """The signal of their predictions."""
+    times: Floats
+    """Each row's, or NaN unless it is on the clock of the run's own `--time`."""
 
     @classmethod
     def of_source(cls, outcomes: Outcomes, signals: Signals) -> "Sample":
-        """Of a source's held-out rows, whose predictions are not judged."""
-        return cls(np.arange(len(outcomes)), outcomes, signals, np.zeros(len(outcomes)))
+        """Of a source's held-out rows, whose predictions and times are not judged."""
+        unknown = np.full(len(outcomes), np.nan)
+        return cls(np.arange(len(outcomes)), outcomes, signals, unknown, unknown)
+
+    @property
+    def span(self) -> float:
+        """How much time the rows cover, or 0 if that is unknown."""
+        known = self.times[~np.isnan(self.times)]
+        return float(np.ptp(known)) if len(known) else 0.0
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -57,7 +67,7 @@ class Sample:
     def take(self, rows: Any) -> "Sample":
         """The same for those of its rows that a mask or an index picks."""
         signals = [signal[rows] for signal in self.signals]
-        return Sample(self.positions[rows], self.outcomes.take(rows), signals, self.predicted[rows])
+        return Sample(self.positions[rows], self.outcomes.take(rows), signals, self.predicted[rows], self.times[rows])
 
 
 @dataclass(frozen=True)
@@ -73,10 +83,12 @@ class Observed:
     times: Floats | None
     """With NaN for a gap."""
     times_are_dates: bool
+    own_times: Floats
+    """As `Sample.times`, for every row."""
     files: Levels
     """The file that each row is from."""
     sample: Sample
-    """Drawn from all rows alike."""
+    """Drawn from all rows alike, but more densely from a small dated file, which is judged by itself."""
     labelled_sample: Sample
     unseen: dict[str, Counter[str]]
     """By column, the sampled values that training lacked."""
@@ -113,6 +125,7 @@ def observe(
     parts, pieces, first, n_done = [], [], None, 0
     digests: list[Any] = []
     files: dict[str, int] = {}
+    densities: dict[str, float] = {}
     of_all, of_labelled, of_files, kept = _Sampler(), _Sampler(), defaultdict[str, _Sampler](_Sampler), []
     odd = OddValueCounts(predictor.encoder.columns)
     for chunk in chunks:
@@ -128,6 +141,8 @@ def observe(
 
         keys, size = rng.random(len(chunk)), room if is_matrix(rows) else FEWEST_SAMPLED
         labelled_keys = np.where(is_labelled, keys, np.inf)
+        if date_in(stem_of(chunk.file)):
+            keys /= densities.setdefault(chunk.file, max(1, SMALL_FILE / len(chunk)))
         wanted = np.flatnonzero(of_all.wants(keys, size) | of_labelled.wants(labelled_keys, size))
         if len(wanted):
             some, table = rows.take(wanted), chunk.take(wanted).table
@@ -151,6 +166,7 @@ def observe(
     unit, (times, are_dates) = column_in(table, roles.unit), times_in(column_in(table, roles.time, habit))
     values, y, weights, is_labelled, file = map(np.concatenate, zip(*parts, strict=True))
     outcomes = Outcomes(readout_of(predictor.dataset), values, y, weights, fields, unit.distinct[0] if unit else None)
+    own_times = times if times is not None and roles.time == predictor.config.time else np.full(len(y), np.nan)
     groupings = (tuple(name for name in grouping if name in fields or name == LABEL) for grouping in roles.groupings)
     return Observed(
         outcomes,
@@ -159,9 +175,10 @@ def observe(
         [list(grouping) for grouping in dict.fromkeys(groupings) if grouping],
         times,
         are_dates,
+        own_times,
         (file, list(files)),
-        of_all.sample(outcomes),
-        of_labelled.sample(outcomes),
+        of_all.sample(outcomes, own_times),
+        of_labelled.sample(outcomes, own_times),
         unseen,
         first,
         _among(kept, [own.columns[0] for own in of_files.values() if own.columns]),
@@ -195,9 +212,9 @@ class _Sampler:
         is_kept = _are_least(keys, size)
         self.keys, self.columns = keys[is_kept], [column[is_kept] for column in columns]
 
-    def sample(self, outcomes: Outcomes) -> Sample:
+    def sample(self, outcomes: Outcomes, times: Floats) -> Sample:
         positions, predicted, *signals = self.columns
-        return Sample(positions, outcomes.take(positions), signals, predicted)
+        return Sample(positions, outcomes.take(positions), signals, predicted, times[positions])
 
 
 def _among(kept: list[tuple[Ints, Chunk]], wanted: list[Ints]) -> list[tuple[Ints, Chunk]]:

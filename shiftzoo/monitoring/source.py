@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.core.arrays import Floats
 from shiftzoo.core.errors import UserError, listing, warn
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.dataset import Rows
@@ -17,7 +16,6 @@ from shiftzoo.data.digests import row_digests
 from shiftzoo.data.encoding.inputs import is_matrix
 from shiftzoo.data.encoding.odd_values import OddValueCounts
 from shiftzoo.data.encoding.summaries import Summary
-from shiftzoo.data.io.column import Mask
 from shiftzoo.data.io.table import Table
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.chunks import Chunk
@@ -27,7 +25,7 @@ from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference, summaries_of
 
-MOST_TRAINING_ROWS, COMMON_REPEATS = 20_000, 0.1
+MOST_TRAINING_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -87,25 +85,6 @@ def read_source(
     signals = [signal[at] for signal in signals_of(predictor, rows, reference.summaries or [])]
     sample = Sample.of_source(held_out, signals) if held_out else None
     return Source(train, y[is_drawn], weights[is_drawn], sample), reference
-
-
-def trained_on(reference: Reference, digests: Ints) -> Mask:
-    """Which of these labelled rows the model learned from, as far as the run can tell.
-
-    Different cases can have equal rows. So none counts unless more are equal to training rows than chance explains;
-    and where such repeats are common in training, unless these could all have been copied from there.
-    """
-    if reference.by_position or reference.training_keys is None or not len(reference.training_keys):
-        return np.zeros(len(digests), bool)
-    keys, counts = np.unique(reference.training_keys, return_counts=True)
-    is_equal, n_single = np.isin(digests, keys), np.isin(digests, keys[counts == 1]).sum()
-    # By Good and Turing, a fresh row equals one that occurs once about as often as a training row has just one twin.
-    chance = min(1, 2 * (2 * (counts == 2).sum() + (counts > 1).any()) / counts.sum())
-    is_beyond_chance = n_single > len(digests) // 1000 and stats.binom.sf(n_single - 1, len(digests), chance) < 1e-3
-    if is_beyond_chance and counts[counts > 1].sum() > COMMON_REPEATS * counts.sum():
-        own, uses = np.unique(digests, return_counts=True)
-        is_beyond_chance = is_equal.all() and (uses <= counts[keys.searchsorted(own)]).all()
-    return np.asarray(is_equal & is_beyond_chance)
 
 
 def _agrees(predictor: Predictor, held_out: Outcomes, rows: Rows, y: Any, table: Table | None) -> bool:

@@ -1,21 +1,21 @@
 """The periods of new rows, and which of the rows speak of the present.
 
-The periods are the files of a folder, if each is named for a date of its own. Otherwise a time column gives up to 24
-periods of the calendar.
+The periods are the dates that the files of a folder are named for. Otherwise a time column gives up to 24 periods of
+the calendar.
 """
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from shiftzoo.core.arrays import Floats, Ints
-from shiftzoo.core.errors import warn
+from shiftzoo.core.errors import listing, warn
 from shiftzoo.data.io.column import Mask
-from shiftzoo.data.periods import dates_in, months_in, periods_of
+from shiftzoo.data.periods import date_in, dates_in, months_in, periods_of
 from shiftzoo.evaluation.outcomes import Levels
 from shiftzoo.monitoring.chunks import stem_of
 from shiftzoo.monitoring.observed import Observed
@@ -26,12 +26,19 @@ class Window:
     """Some rows that an alarm judges."""
 
     name: str | None
-    """None for all the rows."""
+    """That of their periods, or None for all the rows."""
     rows: Mask
-    periods: range = range(0)
+    periods: Sequence[int] = ()
     """For the latest rows, the positions of their periods."""
-    history: Sequence[int] = ()
-    """And those of all the periods that are judged, in order."""
+    among: Mask | None = None
+    """And the rows that they are the latest of."""
+    domain: str | None = None
+    """The one that they are all from, if it is judged by itself."""
+
+    @property
+    def where(self) -> str | None:
+        """The domain and the periods."""
+        return ", ".join(filter(None, [self.domain, self.name])) or None
 
 
 @dataclass(frozen=True)
@@ -42,22 +49,21 @@ class Timeline:
     names: list[str]
     times: Floats
     """Each row's, or NaN unless it is on the clock of the run's own `--time`."""
-    files: list[str]
-    """The path of each period's file, if the periods are files."""
+    files: list[list[str]]
+    """The paths of each period's files, if the periods are files."""
 
     @classmethod
-    def of(cls, new: Observed, has_own_clock: bool, is_folder: bool) -> "Timeline":
+    def of(cls, new: Observed, is_folder: bool) -> "Timeline":
         """That of the `new` rows. A folder may have only its first file yet."""
-        unknown = np.full(len(new.outcomes), np.nan)
         is_several = is_folder or len(new.files[1]) > 1
         g, files = (is_several and _of_files(new.files, new.times)) or (new.outcomes.one_group, [])
-        names = list(map(stem_of, files))
+        names = list(map(_name_of_files, files))
         if not names and new.times is not None:
             has_time = ~np.isnan(new.times)
             codes, names = periods_of(new.times[has_time], new.times_are_dates)
             g = np.full(len(has_time), len(names))
             g[has_time] = codes
-        return cls(g, names, new.times if has_own_clock and new.times is not None else unknown, files)
+        return cls(g, names, new.own_times, files)
 
     @property
     def is_of_files(self) -> bool:
@@ -80,41 +86,62 @@ class Timeline:
         """The same for the rows under a mask."""
         return float(self.spans(rows.astype(np.int64), 2)[1])
 
+    def periods_in(self, rows: Mask) -> list[int]:
+        """The positions of those that have some of the `rows`."""
+        return list(np.flatnonzero(np.bincount(self.g[rows])[: len(self.names)]).tolist())
+
     def name_of(self, rows: Mask) -> str | None:
         """That of the periods from the first of the `rows` to the last, or None for all rows."""
-        present = np.flatnonzero(np.bincount(self.g[rows])[: len(self.names)])
-        if (rows.all() and not self.is_of_files) or not len(present):
+        present = self.periods_in(rows)
+        if (rows.all() and not self.is_of_files) or not present:
             return None
-        return " through ".join(dict.fromkeys(self.names[k] for k in present[[0, -1]]))
+        return " through ".join(dict.fromkeys([self.names[present[0]], self.names[present[-1]]]))
+
+    def starting_at(self, first: int, rows: Mask) -> Window:
+        """Of `rows`, those from the period at the position `first` on."""
+        own = rows & (self.g >= first) & self.in_period
+        return Window(self.name_of(own), own, self.periods_in(own), rows)
 
     def latest(self, rows: Mask, fewest: int, enough: int) -> Iterator[Window]:
         """Of `rows`, those of the last period if it has the `fewest`; and unless those are `enough`, the last few."""
         periods = np.sort(self.g[rows & self.in_period])
         if len(periods):
             for first in dict.fromkeys([periods[-1], periods[-enough:][0]]):
-                own = rows & (self.g >= first) & self.in_period
-                if own.sum() >= fewest:
-                    yield Window(self.name_of(own), own, range(first, periods[-1] + 1), np.unique(periods).tolist())
+                window = self.starting_at(first, rows)
+                if window.rows.sum() >= fewest:
+                    yield window
 
     def since(self, window: Window, was_wrong: Callable[[int], bool]) -> str | None:
-        """The first of the judged periods in a row in which something `was_wrong`, up to the `window`'s last such."""
-        if not window.periods:
+        """The first of the periods in a row in which something `was_wrong`, up to the `window`'s last such."""
+        if window.among is None:
             return None
-        first = max((k for k in window.history if k in window.periods and was_wrong(k)), default=window.periods[0])
-        earlier = [k for k in reversed(window.history) if k < first]
+        first = max(filter(was_wrong, window.periods), default=window.periods[0])
+        earlier = [k for k in reversed(self.periods_in(window.among)) if k < first]
         return self.names[min(itertools.takewhile(was_wrong, earlier), default=first)]
 
 
-def _of_files(files: Levels, times: Floats | None) -> Levels | None:
-    """The files as periods, unless they seem to be something else, such as sites."""
-    codes, names = files
-    dates = dates_in(list(map(stem_of, names)))
+def _of_files(files: Levels, times: Floats | None) -> tuple[Ints, list[list[str]]] | None:
+    """Each row's period and each period's files, unless the files seem to be something else, such as sites."""
+    codes, paths = files
+    dates = dates_in(list(map(stem_of, paths)))
+    undated = [path for path in paths if date_in(stem_of(path)) is None]
+    if 0 < len(undated) < len(paths) / 2:
+        warn(f"The files are not followed over time, for want of a date in a name. Rename or move {listing(undated)}.")
     if dates is None or (times is not None and len(dates[0]) == 1):  # a time column shows more than the years do
         return None
-    keys: list[Any] = dates
+    distinct = sorted(set(dates))
+    codes = np.array(list(map(distinct.index, dates)))[codes]
+    order = np.arange(len(distinct))
     if times is not None and not (middles := pd.Series(times).groupby(codes).median()).isna().any():
-        keys = list(zip(middles, dates, strict=True))  # the name of a month may lack its year
-    elif months_in(stem_of(names[0])) and {(0, 1), (0, 12)} <= set(dates):
+        order = middles.to_numpy().argsort(kind="stable")  # the name of a month may lack its year
+    elif months_in(stem_of(paths[0])) and {(0, 1), (0, 12)} <= set(dates):
         warn("The files' names have no year, so they are taken to run from January on. If not, add their years.")
-    order = sorted(range(len(names)), key=keys.__getitem__)
-    return np.argsort(order)[codes], [names[k] for k in order]
+    by_period = [[path for path, date in zip(paths, dates, strict=True) if date == distinct[k]] for k in order]
+    return order.argsort()[codes], by_period
+
+
+def _name_of_files(paths: list[str]) -> str:
+    """That of the first, or of several the words that all have, if those give its date."""
+    first, *others = (re.split(r"[\W_]+", stem_of(path)) for path in paths)
+    shared = "-".join(word for word in first if all(word in own for own in others))
+    return shared if others and date_in(shared) == date_in(stem_of(paths[0])) else stem_of(paths[0])

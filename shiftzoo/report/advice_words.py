@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from shiftzoo.adaptation.advice import Advice
+from shiftzoo.adaptation.labelled import MOST_LABELS
 from shiftzoo.core.errors import counted, listing
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.alarms import Drifted
@@ -17,29 +18,46 @@ from shiftzoo.report.tables import figure
 def what_to_do(found: Findings, advice: Advice) -> str:
     """The action, with its reason."""
     alarms = found.alarms
+    more = f"{advice.n_labels:,} more" if alarms.n_recent_labels else f"{advice.n_labels:,}"
     if advice.action == "mend" and alarms.broken:
-        names = listing((f"'{own.drift.column}'" for own in alarms.broken), MOST_NAMED)
-        columns = "column" if len(alarms.broken) == 1 else "columns"
-        return f"Mend the {columns} {names}. If the change is here to stay, adapt the model or fit it again."
+        return _what_to_mend(alarms.broken)
     if advice.action == "mend":
-        return "Check that the labels and the predictions belong to their rows, and mend that. If they do, fit again."
+        then = f"collect about {more} labels" if advice.n_labels else "fit again"
+        return f"Check that the labels and the predictions belong to their rows, and mend that. If they do, {then}."
     if advice.action == "label":
-        wanted = f"{advice.n_labels:,} more" if alarms.n_recent_labels else f"{advice.n_labels:,}"
         why = "Those at hand cannot say what would help" if alarms.drops else "Only they show if the drift does harm"
-        return f"Collect about {wanted} labels, at random among the latest rows or those to come. {why}."
+        return f"Collect about {more} labels, at random among the latest rows or those to come. {why}."
     if advice.action == "adapt":
-        return f"Adapt the model: give 'shiftzoo adapt' {_rows_to_adapt_to(found)}."
+        why = "" if advice.gain_is_clear else " The labels show no harm, so that only makes such rows the normal ones."
+        return f"Adapt the model: give 'shiftzoo adapt' {_rows_to_adapt_to(found)}.{why}"
     if advice.action == "fit":
-        why = "Adapting would help, but not enough." if advice.gain_is_clear else "Adapting would not clearly help."
-        return f"Fit again, with recent rows. {why}" if advice.gains else "Fit again, with recent rows."
+        return _how_to_fit(alarms.drops[0].since, advice)
     return _nothing_to_do(found)
+
+
+def _what_to_mend(broken: list[Drifted]) -> str:
+    if broken[0].drift.is_of_predictions:
+        return "Find out why the predictions are all alike, and mend that."
+    names = listing((f"'{own.drift.column}'" for own in broken), MOST_NAMED)
+    columns = "column" if len(broken) == 1 else "columns"
+    return f"Mend the {columns} {names}. If the change is here to stay, adapt the model or fit it again."
+
+
+def _how_to_fit(since: str | None, advice: Advice) -> str:
+    said = "Fit again, with recent rows."
+    if since:
+        said = f"Fit again, mainly on the rows since {since}. Older ones may teach what no longer holds."
+    why = "Adapting would help, but not enough." if advice.gain_is_clear else "Adapting would not clearly help."
+    return f"{said} {why}" if advice.gains else said
 
 
 def _rows_to_adapt_to(found: Findings) -> str:
     present = found.alarms.present
     rows = f"the labelled rows of {present.name}" if present.name else "these labelled rows"
     if found.follows_files:
-        rows = shlex.join(found.files[k] for k in present.periods)
+        rows = shlex.join(path for k in present.periods for path in found.files[k])
+    if present.rows.sum() > MOST_LABELS:
+        rows = f"a random {MOST_LABELS:,} of {'the labelled rows of ' if found.follows_files else ''}{rows}"
     has_learned = found.n_trained_on and (not found.follows_files or found.alarms.first_period in present.periods)
     return f"{rows}, less the rows that it has learned from" if has_learned else rows
 
@@ -53,7 +71,9 @@ def _nothing_to_do(found: Findings) -> str:
     checked = ["No input is broken or has drifted"] if found.drift else []
     has_labels = alarms.n_labels >= FEW_TEST_ROWS
     if has_labels and alarms.has_limits:
-        checked.append("the score has not dropped" if checked else "The score has not dropped")
+        last = max(alarms.scored_periods, default=len(found.periods))
+        until = f" up to {found.periods[last].name}" if last < len(found.periods) - 1 else ""
+        checked.append(f"{'the' if checked else 'The'} score has not dropped{until}")
     if not checked:
         return "Nothing could be checked, so there is no advice."
     unknown = (
@@ -64,11 +84,13 @@ def _nothing_to_do(found: Findings) -> str:
 
 def what_is_wrong(found: Findings) -> list[str]:
     """A sentence for each broken column and each drop."""
-    broken = [
-        f"'{own.drift.column}' seems broken{when(own)}: {change_text(own.drift.unusual[0], own.drift.summary)}."
-        for own in found.alarms.broken[:MOST_NAMED]
-    ]
-    return broken + list(map(drop_sentence, chief_drops(found)))
+    return [*map(_broken_sentence, found.alarms.broken[:MOST_NAMED]), *map(drop_sentence, chief_drops(found))]
+
+
+def _broken_sentence(broken: Drifted) -> str:
+    drift = broken.drift
+    subject = "The predictions seem" if drift.is_of_predictions else f"'{drift.column}' seems"
+    return f"{subject} broken{when(broken)}: {change_text(drift.unusual[0], drift.summary)}."
 
 
 def chief_drops(found: Findings) -> list[Drop]:
@@ -89,12 +111,13 @@ def drop_sentence(drop: Drop) -> str:
         f"{opening}: the {drop.metric.title} is {score} on {counted(drop.labelled, 'labelled row')}, where {expected} "
         f"was expected and the limit is {limit}."
     )
-    return f"{said} It has been too poor since {drop.since}." if drop.since and drop.since != drop.where else said
+    return f"{said} It has been too poor since {drop.since}." if drop.since and drop.since != drop.window.name else said
 
 
 def when(drifted: Drifted) -> str:
-    """Since when, or in which periods, with a space before it."""
-    return f" since {drifted.since}" if drifted.since else f" in {drifted.where}" if drifted.where else ""
+    """In which domain and since when, or else where, with a space before it."""
+    where = drifted.window.domain if drifted.since else drifted.where
+    return (f" in {where}" if where else "") + (f" since {drifted.since}" if drifted.since else "")
 
 
 def gain_sentences(found: Findings, advice: Advice) -> Iterator[str]:
@@ -113,7 +136,7 @@ def gain_sentences(found: Findings, advice: Advice) -> Iterator[str]:
         )
         yield f"{opening} would take {' and '.join(changes)} there.{lasts}"
     else:
-        yield f"{opening} would gain little or nothing: it takes {changes[0]}."
+        yield f"{opening} would bring no clear gain: it takes {changes[0]}."
     if gain := advice.gain_of_undoing:
         scores = f"{figure(gain['after'], gain['before'])}, against {figure(gain['before'])}"
         yield f"The original model does better there: its {gain['title']} is {scores}. Consider going back to it."

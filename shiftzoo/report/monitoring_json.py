@@ -65,8 +65,8 @@ def _alarms(alarms: Alarms) -> list[dict[str, Any]]:
     drifted = [
         {
             "flag": "fail_on_drift",
-            "kind": "predictions" if own.is_of_predictions else "broken" if own.drift.is_broken else "drift",
-            "column": None if own.is_of_predictions else own.drift.column,
+            "kind": "predictions" if own.drift.is_of_predictions else "broken" if own.drift.is_broken else "drift",
+            "column": None if own.drift.is_of_predictions else own.drift.column,
             **_picked(own, "where", "since"),
             "text": change_text(own.drift.unusual[0], own.drift.summary),
         }

@@ -7,7 +7,6 @@ from shiftzoo.adaptation.advice import Advice
 from shiftzoo.core.errors import counted, listing
 from shiftzoo.evaluation.errors import loss_name
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.causes import Why
 from shiftzoo.monitoring.disde import LEAST_ROWS, MOST_ROWS
 from shiftzoo.monitoring.findings import Findings
@@ -85,19 +84,19 @@ def _not_yet_a_drop(found: Findings) -> Iterator[str]:
 
 def _drift(found: Findings) -> Iterator[str]:
     alarms, n_columns = found.alarms, len(found.drift)
-    drifted = [own for own in alarms.drifted if not own.is_of_predictions and not own.drift.is_broken]
+    drifted = [own for own in alarms.drifted if not own.drift.is_of_predictions and not own.drift.is_broken]
     if drifted:
         yield f"Drift in {len(drifted)} of {counted(n_columns, 'input')}, the most relied on first:"
     elif n_columns and alarms.n_rows:
         few = f" With only {counted(found.rows, 'row')}, just a gross change would show." if found.rows < 50 else ""
-        yield f"No {'other ' if alarms.broken else ''}input has drifted in a way that matters.{few}"
+        yield f"No {'other ' if alarms.columns else ''}input has drifted in a way that matters.{few}"
     for own in drifted[:MOST_NAMED]:
         column = own.drift
         share = f" ({column.reliance:.0%} of the model's reliance)" if column.reliance and n_columns > 1 else ""
         yield f"  {column.column}{share}{when(own)}: {change_text(column.unusual[0], column.summary)}"
     if more := drifted[MOST_NAMED:]:
         yield f"  also {listing(own.drift.column for own in more)}"
-    for own in (own for own in alarms.drifted if own.is_of_predictions):
+    for own in (own for own in alarms.drifted if own.drift.is_of_predictions and not own.drift.is_broken):
         yield f"The predictions have drifted{when(own)}: {change_text(own.drift.unusual[0], own.drift.summary)}."
 
 
@@ -109,22 +108,21 @@ def _periods(found: Findings) -> Iterator[str]:
     which = f"Of {len(found.periods)} periods the last" if len(found.periods) > 1 else "The only period"
     said = f"{which} is {last.name}, with {counted(last.rows, 'row')}"
     yield f"{said} and {counted(last.labelled, 'label')}."
-    judged = list(zip(found.periods, found.bands[metric], strict=True))[found.alarms.first_period :]
+    judged = ((found.periods[k], found.bands[metric][k]) for k in found.alarms.scored_periods)
     scored = [(period, band) for period, band in judged if not math.isnan(band.score)][-2:]
-    for period, band in scored if found.alarms.n_labels else ():
+    for period, band in scored:
         said = f"In {period.name} the {metric.title} is {figure(band.score)} on {counted(period.labelled, 'label')}"
-        if period.labelled < FEW_TEST_ROWS:
-            said += ", too few to be sure"
-        elif not math.isnan(band.low):
+        if not math.isnan(band.low):
             said += f", where {figure(band.low, band.score)} to {figure(band.high, band.score)} was expected"
         yield f"{said}."
-    is_poor = [metric.misses(band.score, band.low, band.high) for _, band in scored]
-    if any(is_poor) and found.alarms.n_labels and not found.alarms.drops:
-        yield "One period in 20 is that poor by chance, so an alarm needs a greater drop, or a second in a row."
+    if scored and metric.misses(band.score, band.low, band.high) and not found.alarms.drops:
+        yield "One period in 20 is that poor by chance, so an alarm needs a greater drop, or one that lasts."
     if not found.follows_files and (worst := worst_first(found.periods, found.metric)):
         yield f"The worst period by the {found.metric.title} is {worst[0].name}, with {with_interval(worst[0])}."
     if mended := found.alarms.mended:
         yield f"A column was broken in {listing(mended, MOST_NAMED)}, and is whole now. Those labels raise no alarm."
+    if recovered := found.alarms.recovered:
+        yield f"The model did worse than expected in {listing(recovered, MOST_NAMED)}, and has recovered."
 
 
 def notes(found: Findings) -> Iterator[str]:
@@ -159,7 +157,7 @@ def notes(found: Findings) -> Iterator[str]:
             "The run does not know how its source's domains or periods differed, so a season counts as drift. To have "
             "it know, give --domain or --time with the source."
         )
-    if found.alarms.broken and found.inquiry.model.is_table:
+    if any(not own.drift.is_of_predictions for own in found.alarms.broken) and found.inquiry.model.is_table:
         yield "To stop watching a column that the model does not use, pass --drop."
     if found.summaries == "none":
         yield "The run has stored no summary of its inputs, so drift is not judged. Pass --source with its data."
