@@ -42,6 +42,8 @@ class Summary:
     magnitudes: Any = None
     """The distribution of the distance from 0 of the values that are not 0, of which there are `n_nonzero`."""
     n_nonzero: int | None = None
+    seasons: Any = None
+    """A number's mean in each month of the year, if `--time` gives two years of dates."""
     projection: dict[str, Any] | None = None
     distributions: Any = None
     """For a column that has a `projection`, one for each of the signal's numbers."""
@@ -73,7 +75,7 @@ class Summary:
         """
         gaps = self.gaps or 0.0
         plain: Extremes = {"distance": 0, "unseen": 0, "outside": 0, "factor": 1, "commonest": self.commonest}
-        plain |= {"gaps": gaps, "fewest_gaps": gaps}
+        plain |= {"gaps": gaps, "fewest_gaps": gaps, "anomaly": 0}
         of_domains = {"n_parts": 0} | plain | (self.extremes or {})
         usual = of_domains | {name: own + new_share * (of_domains[name] - own) for name, own in plain.items()}
         if span is None or not self.extremes_of_periods:

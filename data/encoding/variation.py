@@ -9,6 +9,7 @@ Extremes:
     outside: The share of numbers that lie well outside the others' range
     commonest: The share of the rows that have one and the same number
     factor: The ratio between the sizes of the numbers that are not 0
+    anomaly: For a number with `seasons`, how far a part lies from those on average, in standard deviations
     n_parts: How many parts were compared
 """
 
@@ -21,6 +22,7 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.categories import UNSEEN
+from shiftzoo.data.encoding.seasons import LEAST_YEARS, anomalies, months_of, seasons_of
 from shiftzoo.data.encoding.signals import PROJECTED
 from shiftzoo.data.encoding.summaries import Extremes, Summary, independent_share, magnitudes
 from shiftzoo.data.periods import LEAST_STEP_ROWS, steps_of
@@ -56,20 +58,29 @@ class Parts:
 
 
 class Variation:
-    """The `domains` of some rows, and if they have `times`, their periods of each length."""
+    """The `domains` of some rows, and if they have `times`, their periods of each length. Dates also have seasons."""
 
-    def __init__(self, domains: Ints, times: Floats | None, units: Ints | None) -> None:
+    def __init__(self, domains: Ints, times: Floats | None, units: Ints | None, are_dates: bool = False) -> None:
         self._domains = Parts(domains, LEAST_DOMAIN_ROWS, units)
         steps = {} if times is None else steps_of(times)
         self._periods = {length: Parts(numbers, LEAST_STEP_ROWS, units) for length, numbers in steps.items()}
+        self._months = months_of(times) if times is not None and are_dates else np.zeros(0, np.int64)
+        self._n_years = len(np.unique(self._months)) // 12
 
     def added_to(self, summary: Summary, signal: Any, is_gap: Any) -> Summary:
-        """`summary` with the extremes of the rows' `signal`."""
-        of_periods = [
-            {"length": length} | extremes_of(summary, signal, is_gap, parts) for length, parts in self._periods.items()
-        ]
-        extremes = extremes_of(summary, signal, is_gap, self._domains)
-        return replace(summary, extremes=extremes, extremes_of_periods=of_periods or None)
+        """`summary` with the seasons and the extremes of the rows' `signal`."""
+        off_season = None
+        if summary.kind == "number" and self._n_years >= LEAST_YEARS:
+            summary = replace(summary, seasons=seasons_of(signal, self._months))
+        if summary.seasons is not None:  # each year had a part in those, and is to be set against the others
+            off_season = anomalies(summary.seasons, signal, self._months) * self._n_years / (self._n_years - 1)
+
+        def among(parts: Parts) -> Extremes:
+            found = extremes_of(summary, signal, is_gap, parts)
+            return found if off_season is None else found | {"anomaly": _greatest_mean(off_season, parts)}
+
+        of_periods = [{"length": length} | among(parts) for length, parts in self._periods.items()]
+        return replace(summary, extremes=among(self._domains), extremes_of_periods=of_periods or None)
 
 
 def extremes_of(summary: Summary, signal: Any, is_gap: Any, parts: Parts) -> Extremes:
@@ -135,6 +146,13 @@ def _of_sizes(summary: Summary, signal: Floats, parts: Parts) -> Extremes:
             ratio = np.median(own) / np.median(others)
             found["factor"] = max(found["factor"], ratio, 1 / ratio)
     return found
+
+
+def _greatest_mean(values: Floats, parts: Parts) -> float:
+    """That of a part, without its sign. A part counts only if it has enough values."""
+    is_present = ~np.isnan(values)
+    sizes, sums = (np.bincount(parts.g, own, parts.n)[: parts.n] for own in (is_present, np.nan_to_num(values)))
+    return float(np.abs(sums / sizes.clip(1))[sizes >= LEAST_STEP_ROWS].max(initial=0))
 
 
 def _beyond(distances: Floats, by_chance: Floats) -> float:

@@ -12,7 +12,7 @@ from shiftzoo.data.encoding.variation import LEAST_DOMAIN_ROWS, Parts, extremes_
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.validation import accuracy_is_informative
-from shiftzoo.monitoring.changes import UNIT_FACTOR
+from shiftzoo.monitoring.changes import UNIT_FACTOR, Change
 from shiftzoo.monitoring.drift import drift_of, drift_of_predictions
 from shiftzoo.monitoring.driver import headline_of, ranking_metric
 from shiftzoo.monitoring.foresight import Foresight
@@ -32,16 +32,14 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
     sample, summaries, predicted = new.sample, earlier.summaries, earlier.predicted
     units = sample.outcomes.units
     if summaries:
-        changed = [own.column for own in drift_of(summaries, sample, {}, {}) if own.unusual]
+        changed = {own.position: own.unusual for own in drift_of(summaries, sample, {}, {})}
         domains = Parts(sample.outcomes.domains(model.dataset.domain_fields)[0], LEAST_DOMAIN_ROWS, units)
         summaries = [
-            _allowing(
-                domains, _summarized_anew(summary, signal, units) if summary.column in changed else summary, signal
-            )
-            for summary, signal in zip(summaries, sample.signals, strict=True)
+            _allowing(domains, _after(changed.get(position, []), summary, signal, units), signal)
+            for position, (summary, signal) in enumerate(zip(summaries, sample.signals, strict=True))
         ]
-    if (drift := drift_of_predictions(predicted, sample)) and drift.unusual:
-        predicted = _summarized_anew(drift.summary, sample.predicted, units)
+    if drift := drift_of_predictions(predicted, sample):
+        predicted = _after(drift.unusual, drift.summary, sample.predicted, units)
 
     keys = new.digests
     if keys is not None and earlier.training_keys is not None and not earlier.by_position:
@@ -73,8 +71,13 @@ def _spreads(model: Predictor, reference: Reference, span: float) -> dict[str, f
     return {name: own.spread for name, own in expected.items() if own}
 
 
-def _summarized_anew(earlier: Summary, signal: Floats, units: Ints | None) -> Summary:
-    """The summary of the labelled rows. `predict` goes on checking the column, and allows the gaps that these have."""
+def _after(changes: list[Change], earlier: Summary, signal: Floats, units: Ints | None) -> Summary:
+    """A column's summary once its unusual `changes` are normal. If it has only left its seasons, those are forgotten.
+
+    Otherwise it is that of the labelled rows. `predict` goes on checking it, and allows the gaps that these have.
+    """
+    if all(change.kind == "season" for change in changes):
+        return dataclasses.replace(earlier, seasons=None) if changes else earlier
     summary = summarize(earlier.record(), signal, earlier.projection, units)
     if earlier.extremes is None:
         return summary

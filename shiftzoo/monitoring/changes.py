@@ -8,6 +8,8 @@ Changes:
     unseen categories, gaps, numbers far outside training's range: The change in their share of the rows, large from 0.1
     stuck: The same for the share of a number's commonest value, if that has gone from under 50% to 90%, or from
         under 10% to 40%
+    season: How far a number's mean lies from that of the source in the same months, large from half a standard
+        deviation
     images, text and vectors: The greatest distance along the training features' eight main directions, or away from
         those, large from 0.2
 """
@@ -21,8 +23,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import special, stats
 
+from shiftzoo.core.arrays import Floats
 from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.odd_values import nameable
+from shiftzoo.data.encoding.seasons import anomalies, months_of
 from shiftzoo.data.encoding.signals import PROJECTED
 from shiftzoo.data.encoding.summaries import (
     Summary,
@@ -32,6 +36,7 @@ from shiftzoo.data.encoding.summaries import (
 )
 from shiftzoo.data.encoding.usability import NEARLY_ALL
 from shiftzoo.data.encoding.variation import is_well_outside
+from shiftzoo.data.periods import LEAST_STEP_ROWS
 
 LARGE_DISTANCE = 0.2
 """Between two distributions: the share of the rows that would have to move. Half a standard deviation is 0.2."""
@@ -97,7 +102,15 @@ class Stuck(NamedTuple):
     value: float
 
 
-Facts = Share | Unseen | Quantiles | Tail | Outside | Factor | Stuck | None
+class OffSeason(NamedTuple):
+    """The mean now, and that of the source in the same months. The `anomaly` is the gap, with wild values tamed."""
+
+    now: float
+    before: float
+    anomaly: float
+
+
+Facts = Share | Unseen | Quantiles | Tail | Outside | Factor | Stuck | OffSeason | None
 """What shows a change. A column's values are standardized here. Vectors and texts have nothing to show."""
 
 
@@ -105,7 +118,7 @@ Facts = Share | Unseen | Quantiles | Tail | Outside | Factor | Stuck | None
 class Change:
     """One way in which a column differs."""
 
-    kind: Literal["distribution", "unit", "range", "unseen", "gaps", "stuck"]
+    kind: Literal["distribution", "unit", "range", "unseen", "gaps", "stuck", "season"]
     size: float
     """From 0 to 1."""
     is_clear: bool
@@ -159,6 +172,23 @@ def changes_of(summary: Summary, signal: Any, chance: Chance, unseen: Counter[st
         yield from _of_moments(summary, n, values, chance)
     else:
         yield from _of_numbers(summary, n, values, chance)
+
+
+def changes_from_season(summary: Summary, signal: Any, dates: Floats, chance: Chance) -> Iterator[Change]:
+    """That of the new rows which have a value and a date, if the column has seasons and they are not too few."""
+    if summary.seasons is None or (is_known := ~np.isnan(signal + dates)).sum() < LEAST_STEP_ROWS:
+        return
+    values, months = signal[is_known], months_of(dates[is_known])
+    own = anomalies(summary.seasons, values, months)
+    facts = OffSeason(float(values.mean(dtype=np.float64)), summary.seasons[months % 12].mean(), float(own.mean()))
+    size, error = size_of_shift(facts.anomaly), own.std() / math.sqrt(chance.rows(own))
+    is_clear = size >= LARGE_DISTANCE and abs(facts.anomaly) > -special.ndtri(chance.level / 2) * error
+    yield Change("season", size, is_clear, facts)
+
+
+def size_of_shift(deviations: float) -> float:
+    """The distance between two normal curves that lie so many standard deviations apart."""
+    return math.erf(abs(deviations) / 8**0.5)
 
 
 def _of_share(kind: Any, before: float, n: int, now: float, rows: Any, chance: Chance, facts: Facts) -> Change:
@@ -238,7 +268,7 @@ def _of_moments(summary: Summary, n: int, values: Any, chance: Chance) -> Iterat
     """For a run that knows only the mean and the spread. The size is the distance of two such normal curves."""
     values, m = values.astype(np.float64), chance.rows(values)
     mean, spread, centre = values.mean(), values.std(), summary.mean / summary.std
-    size = math.erf(abs(mean) / 8**0.5)
+    size = size_of_shift(mean)
     is_clear = (
         size >= LARGE_DISTANCE
         and abs(mean) > -special.ndtri(chance.level / 2) * (1 / n + max(1, spread) ** 2 / m) ** 0.5

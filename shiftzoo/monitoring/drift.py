@@ -3,7 +3,8 @@
 A change that `changes.py` finds counts if it is large, beyond chance, and beyond what the source's domains showed
 among themselves, or its periods of about the same length. With few of those, it must lie further beyond. It is drift
 only if the model leans on the column. A broken column always counts. That is one in another unit or stuck at one value;
-or one with gaps, unseen categories or far values that the source hardly had, or that are now in nearly all rows.
+or one with gaps, unseen categories or far values that the source hardly had, or that are now in nearly all rows;
+or one that is 1.5 standard deviations off its season, and three times as far as any part of the source was.
 
 Up to 30,000 new rows are sampled, or 2,000 for a network's features. The tests of chance share a level of 1%, and count
 a `--keep_together` unit as one row. Dates, the domain and time columns, and a category that only names the domain are
@@ -31,12 +32,15 @@ from shiftzoo.monitoring.changes import (
     Chance,
     Change,
     Factor,
+    OffSeason,
     Outside,
     Share,
     Stuck,
     Unseen,
+    changes_from_season,
     changes_of,
     is_stuck,
+    size_of_shift,
 )
 from shiftzoo.monitoring.observed import Sample
 
@@ -137,6 +141,7 @@ def drift_of(
     for position in tested:
         summary, signal = summaries[position], sample.signals[position]
         changes = list(changes_of(summary, signal, chance, unseen.get(summary.column, Counter())))
+        changes += changes_from_season(summary, signal, sample.times, chance)
         judged = _against(summary.usual(span, new_share), changes, chance.rows(signal))
         share = reliance.get(summary.column)
         found.append(ColumnDrift(summary, position, judged, share, share is None or share >= least_reliance))
@@ -195,6 +200,8 @@ def _in_source(change: Change, usual: Extremes) -> tuple[float, bool]:
             return usual["commonest"], is_stuck(share, usual["commonest"], NEARLY_ALL)
         case Factor(factor):
             return usual["distance"], max(factor, 1 / factor) > min(usual["factor"] ** 2, 10 * usual["factor"])
+        case OffSeason(anomaly=anomaly):
+            return size_of_shift(usual["anomaly"]), abs(anomaly) > max(1.5, 3 * usual["anomaly"])
     return usual["distance"], False
 
 

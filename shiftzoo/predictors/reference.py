@@ -169,7 +169,8 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
     def units(some: Rows, start: int = 0) -> Ints | None:
         return None if dataset.units is None else dataset.units[some.ids[start:]]
 
-    variation = Variation(domains, None if dataset.times is None else dataset.times[rows.ids], units(rows))
+    times = None if dataset.times is None else dataset.times[rows.ids]
+    variation = Variation(domains, times, units(rows), dataset.times_are_dates)
 
     def summary_of(position: int, fitted: Record, block: Any) -> Summary:
         if fitted["kind"] not in PROJECTED:

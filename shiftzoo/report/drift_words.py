@@ -7,7 +7,18 @@ from shiftzoo.core.errors import listing
 from shiftzoo.data.encoding.categories import UNSEEN
 from shiftzoo.data.encoding.summaries import Summary
 from shiftzoo.data.io.dates import written
-from shiftzoo.monitoring.changes import FAR_OUT, Change, Factor, Outside, Quantiles, Share, Stuck, Tail, Unseen
+from shiftzoo.monitoring.changes import (
+    FAR_OUT,
+    Change,
+    Factor,
+    OffSeason,
+    Outside,
+    Quantiles,
+    Share,
+    Stuck,
+    Tail,
+    Unseen,
+)
 from shiftzoo.monitoring.region import Condition
 from shiftzoo.report.prediction_words import in_another_unit
 
@@ -56,6 +67,8 @@ def change_text(change: Change, summary: Summary) -> str:
             return f"{share:.0%} have the one value {shown([value])}"
         case Factor(factor):
             return in_another_unit(factor)
+        case OffSeason(now, before):
+            return f"mean {shown([now])}, against {shown([before])} at this time of the year"
     return "they are unlike those of the training rows" if change.is_clear else "no clear change"
 
 

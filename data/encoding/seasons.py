@@ -1,0 +1,31 @@
+"""A number's mean in each month of the year, and how far rows lie from that of their own month.
+
+A July with the temperatures of January is within the source's range, and unlike any of its Julys.
+"""
+
+import numpy as np
+
+from shiftzoo.core.arrays import Floats, Ints
+from shiftzoo.data.periods import LEAST_STEP_ROWS
+
+LEAST_YEARS = 2
+MOST_DEVIATIONS = 3
+"""A standardized value counts as no further from 0 than this, so that a few wild ones do not make a season."""
+
+
+def months_of(dates: Floats) -> Ints:
+    """Each of the `dates` as a number of months since January 1970."""
+    return np.floor(dates).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+
+
+def seasons_of(signal: Floats, months: Ints) -> Floats | None:
+    """The 12 means, or None unless every month of the year has enough values."""
+    is_present = ~np.isnan(signal)
+    values, of_year = signal[is_present].clip(-MOST_DEVIATIONS, MOST_DEVIATIONS), months[is_present] % 12
+    sizes = np.bincount(of_year, minlength=12)
+    return np.bincount(of_year, values) / sizes if sizes.min() >= LEAST_YEARS * LEAST_STEP_ROWS else None
+
+
+def anomalies(seasons: Floats, signal: Floats, months: Ints) -> Floats:
+    """How far each value lies above the mean of its month of the year."""
+    return np.asarray(signal.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS) - seasons[months % 12])
