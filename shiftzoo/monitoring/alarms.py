@@ -131,12 +131,13 @@ class Judge:
         if not latest:
             return {}
         still_broken = {own.position for own in self.drifts_in(latest[-1].rows) if own.is_broken}
-        for k in self.timeline.periods_in(rows & (self.timeline.g < latest[-1].periods[0])):
+        for k in reversed(self.timeline.periods_in(rows & (self.timeline.g < latest[-1].periods[0]))):
             then = self.timeline.g == k
-            broken = [own for own in self.drifts_in(then) if own.is_broken and own.position not in still_broken]
-            if whole := [own for own in broken if not are_alike(own, self.new.sample, then, latest[-1].rows)]:
+            broken = [own for own in self.drifts_in(then) if own.is_broken]
+            still_broken |= {own.position for own in broken if are_alike(own, self.new.sample, then, latest[-1].rows)}
+            if whole := [own for own in broken if own.position not in still_broken]:
                 mended[k] = any(own.is_leaned_on for own in whole)
-        return mended
+        return dict(sorted(mended.items()))
 
     def _drifted(self, rows: Mask) -> list[Drifted]:
         if not rows.any():

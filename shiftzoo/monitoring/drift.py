@@ -4,7 +4,7 @@ A change that `changes.py` finds counts if it is large, beyond chance, and beyon
 among themselves, or its periods of about the same length. With few of those, it must lie further beyond. It is drift
 only if the model leans on the column. A broken column always counts. That is one in another unit or stuck at one value;
 or one with gaps, unseen categories or far values that the source hardly had, or that are now in nearly all rows;
-or one that is 1.5 standard deviations off its season, and three times as far as any part of the source was.
+or one that is 1.5 standard deviations off its season, and twice as far as any part of the source was.
 
 Up to 30,000 new rows are sampled, or 2,000 for a network's features. The tests of chance share a level of 1%, and count
 a `--keep_together` unit as one row. Dates, the domain and time columns, and a category that only names the domain are
@@ -13,7 +13,7 @@ expected to be new, so only their gaps count.
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -130,11 +130,14 @@ def drift_of(
     unseen: dict[str, Counter[str]],
     reliance: Mapping[str, float | None],
     new_share: float = 1.0,
+    before: Sequence[ColumnDrift] = (),
 ) -> list[ColumnDrift]:
     """The changes of each column that can be judged: the drifted ones first, and then by their `reliance`.
 
-    `unseen` has examples of each column's new values, and `new_share` is as for `Summary.usual`.
+    `unseen` has examples of each column's new values, and `new_share` is as for `Summary.usual`. A fault of the period
+    `before` stays one while that kind of change is unusual: Celsius is far from Fahrenheit in July, and nearer later.
     """
+    faults = {(drift.position, change.kind) for drift in before for change in drift.unusual if change.is_fault}
     tested = [position for position, signal in enumerate(sample.signals) if signal.size]
     chance, found = Chance(LEVEL / (4 * max(1, len(tested))), independent_share(sample.outcomes.units)), []
     least_reliance, span = min(LEANED_ON, max(filter(None, reliance.values()), default=0) / 2), sample.span
@@ -143,6 +146,7 @@ def drift_of(
         changes = list(changes_of(summary, signal, chance, unseen.get(summary.column, Counter())))
         changes += changes_from_season(summary, signal, sample.times, chance)
         judged = _against(summary.usual(span, new_share), changes, chance.rows(signal))
+        judged = [replace(own, is_fault=True) if (position, own.kind) in faults else own for own in judged]
         share = reliance.get(summary.column)
         found.append(ColumnDrift(summary, position, judged, share, share is None or share >= least_reliance))
     return sorted(found, key=lambda drift: (not drift.drifted, -(drift.reliance or 0), -drift.size))
@@ -201,7 +205,7 @@ def _in_source(change: Change, usual: Extremes) -> tuple[float, bool]:
         case Factor(factor):
             return usual["distance"], max(factor, 1 / factor) > min(usual["factor"] ** 2, 10 * usual["factor"])
         case OffSeason(anomaly=anomaly):
-            return size_of_shift(usual["anomaly"]), abs(anomaly) > max(1.5, 3 * usual["anomaly"])
+            return size_of_shift(usual["anomaly"]), abs(anomaly) > max(1.5, 2 * usual["anomaly"])
     return usual["distance"], False
 
 

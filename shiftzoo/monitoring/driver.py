@@ -247,8 +247,10 @@ class Evaluation:
         is_taken = rows[self.new.sample.positions]
         key = is_taken.tobytes()
         if key not in self._known_drifts:
-            sample = self.new.sample.take(is_taken)
-            columns = drift_of(self.summaries, sample, self.new.unseen, self.reliance, self._new_share(sample.outcomes))
+            sample, first = self.new.sample.take(is_taken), min(self.timeline.periods_in(rows), default=0)
+            before = self._drifts(self.timeline.g == first - 1) if first else []
+            new_share = self._new_share(sample.outcomes)
+            columns = drift_of(self.summaries, sample, self.new.unseen, self.reliance, new_share, before)
             predictions = drift_of_predictions(self.reference.predicted, sample)
             self._known_drifts[key] = [*columns, predictions] if predictions else columns
         return self._known_drifts[key]

@@ -80,3 +80,13 @@ def test_five_units_of_numbers_get_no_interval():
 def test_ten_are_enough(draw, metric):
     given, covered = coverage(draw, 10, metric)
     assert (given > 0.95, covered >= 0.92) == (True, True)
+
+
+@pytest.mark.parametrize("metric", ["brier", "log_loss"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_interval_of_a_nearly_perfect_model_holds_its_score(metric, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=40)
+    rows = classes(y, 4 * (2 * y - 1) * np.r_[-1, np.ones(39)], np.arange(40) // 4)
+    score, low, high = with_intervals(rows, Headline(metric), rows.one_group, 1)[:, 0]
+    assert low < 0.01 * score < score < high

@@ -1,53 +1,19 @@
-"""The alarms of `evaluate`, what it advises, and how it follows a folder of files over time."""
+"""The alarms of `evaluate`, and what it advises."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import special, stats
 
 import shiftzoo
 from helpers import clinic
+from monitored import QUICK, RIDES, ROLES, kinds, ridership, scored, shuffled, write_months
 from shiftzoo.data.encoding.summaries import summarize
 from shiftzoo.data.encoding.variation import Variation
-from shiftzoo.data.periods import date_in, dates_in, steps_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
-ROLES = {"target": "ill", "prediction": "risk", "domain": "site"}
-RIDES = {"target": "rides", "prediction": "guess", "time": "date"}
-QUICK = {"models": ["ridge"], "n_workers": 0, "quiet": True}
-
-
-def scored(n, seed, sites="D", offset=0.0, **options):
-    rows = clinic(n, seed, sites, offset=offset, **options)
-    return rows.assign(risk=special.expit(3 * rows["dose"] + offset))
-
-
-def shuffled(rows, column="ill"):
-    return rows.assign(**{column: np.random.default_rng(0).permutation(rows[column])})
-
-
-def kinds(found):
-    return [alarm["kind"] for alarm in found["alarms"]]
-
-
-def ridership(first, last, seed=0, each_day=4):
-    """The rides follow the temperature, which follows the season, and vary more in summer."""
-    days = pd.date_range(first, last).repeat(each_day)
-    rng, season = np.random.default_rng(seed), -np.cos(2 * np.pi * (days.day_of_year.to_numpy() - 15) / 365)
-    rows = pd.DataFrame({"date": days.astype(str), "temp": 15 + 12 * season + rng.normal(0, 3, len(days))})
-    rows = rows.assign(wind=rng.gamma(4, 3, len(days))).assign(guess=lambda it: 500 + 20 * it["temp"] - 5 * it["wind"])
-    return rows.assign(rides=rows["guess"] + rng.normal(size=len(days)) * (40 + 15 * season))
-
-
-def write_months(rows, names="%Y-%m"):
-    Path("months").mkdir(exist_ok=True)
-    for name, month in rows.groupby(pd.to_datetime(rows["date"]).dt.strftime(names)):
-        month.to_csv(f"months/{name}.csv", index=False)
 
 
 def test_shuffled_labels_of_a_rare_class_fail_though_the_accuracy_holds(said):
@@ -171,128 +137,12 @@ def test_rows_of_one_of_many_small_shops_are_far_from_training():
     assert (found["drifted"], found["drift"][0]["size"]) == (["shop"], pytest.approx(79 / 80))
 
 
-def test_a_year_of_monthly_files():
-    past, year = ridership("2019-01-01", "2020-12-31"), ridership("2021-01-01", "2021-12-31", seed=1)
-    month = year["date"].str[5:7].astype(int)
-    year.loc[month == 3, ["wind", "guess"]] = year[["wind", "guess"]] * [1000, 0.2]
-    year.loc[month >= 8, "rides"] += 300
-
-    def found_in(last, model=past, **flags):
-        """The labels of a month come at the end of the next, and of a tenth of its rows at once."""
-        so_far = year[month <= last]
-        write_months(so_far.assign(rides=so_far["rides"].mask((month == last) & (year.index % 10 > 0))))
-        return shiftzoo.evaluate(model, "months", **(RIDES if model is past else {}), **flags)
-
-    each = [found_in(last) for last in range(2, 11)]
-    assert [found["action"] for found in each] == ["nothing", "mend", *["nothing"] * 4, "label", "adapt", "adapt"]
-    assert [bool(found["alarms"]) for found in each] == [False, True, *[False] * 4, *[True] * 3]
-    assert "'wind' seems broken since 2021-03" in each[1]["verdict"][1]
-    assert "broken in 2021-03, and is whole now" in " ".join(each[2]["verdict"])
-    assert each[-1]["alarms"][0]["since"] == "2021-08"
-    assert [period["period"] for period in each[-1]["periods"]] == [f"2021-{k:02}" for k in range(1, 11)]
-
-    run = shiftzoo.adapt(past, "months/2021-09.csv", log_dir="adapted", quiet=True, **RIDES)
-    assert [found_in(last, run)["alarms"] for last in (10, 11, 12)] == [[]] * 3
-    found_in(12, output="page.html")
-    assert "too poor since 2021-08" in Path("page.html").read_text()
-
-
-def folder_of(**months):
-    Path("months").mkdir(exist_ok=True)
-    for name, rows in months.items():
-        rows.to_csv(f"months/{name}.csv", index=False)
-    return "months"
-
-
-def turned(rows):
-    return rows.assign(ill=rows["ill"].map({"yes": "no", "no": "yes"}))
-
-
-BOTH = {"fail_on_drift": True, "fail_on_drop": True}
-
-
-def test_following_the_advice_ends_the_alarm():
-    past, higher = scored(1500, 0, "ABC"), scored(300, 3).assign(ill=clinic(300, 3, offset=4)["ill"])
-    found = shiftzoo.evaluate(past, folder_of(apr=scored(300, 1), may=scored(300, 2), jun=higher), **ROLES)
-    assert found["verdict"][0] == "Adapt the model: give 'shiftzoo adapt' months/jun.csv."
-    run = shiftzoo.adapt(past, "months/jun.csv", log_dir="run", quiet=True, **ROLES)
-    assert "no new ones to judge" in run.evaluate("months", **BOTH)["verdict"][0]
-    found = run.evaluate(folder_of(jul=scored(300, 4).drop(columns="ill")), **BOTH)
-    assert (found["action"], found["warnings"]) == ("nothing", [])
-
-
-def test_a_drop_dates_from_the_months_that_are_judged():
-    past = scored(1500, 0, "ABC")
-    folder_of(jan=turned(scored(300, 1)), feb=scored(300, 2))
-    run = shiftzoo.adapt(past, "months/feb.csv", log_dir="run", quiet=True, **ROLES)
-    folder_of(feb=pd.concat([scored(300, 2), turned(scored(900, 3))]), mar=turned(scored(300, 4)))
-    assert run.evaluate("months")["alarms"][0]["since"] == "feb"
-
-
-def test_a_month_without_labels_does_not_hide_when_a_drop_began():
-    poor, unlabelled = turned(scored(300, 2)), scored(300, 3).drop(columns="ill")
-    folder = folder_of(jan=scored(300, 1), feb=poor, mar=unlabelled, apr=turned(scored(300, 4)))
-    assert shiftzoo.evaluate(scored(1500, 0, "ABC"), folder, **ROLES)["alarms"][0]["since"] == "feb"
-
-
-def test_a_second_poor_month_in_a_row_needs_only_to_miss_its_interval():
-    def off_by(error, seed):
-        rows = ridership("2021-01-01", "2021-01-31", seed).drop(columns="date")
-        return rows.assign(rides=rows["guess"] + error * (-1) ** np.arange(len(rows)))
-
-    past = ridership("2019-01-01", "2020-12-31")
-    high = shiftzoo.evaluate(past, folder_of(jan=off_by(40, 1), feb=off_by(40, 2)), **RIDES)["periods"][0]["expected"][
-        "high"
-    ]
-    assert shiftzoo.evaluate(past, folder_of(mar=off_by(1.03 * high, 3)), **RIDES)["alarms"] == []
-    assert shiftzoo.evaluate(past, folder_of(apr=off_by(1.03 * high, 4)), **RIDES)["alarms"][0]["since"] == "mar"
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_one_small_month_does_not_end_a_drop(seed):
-    def raised(n, k):
-        return scored(n, 10 * seed + k).assign(ill=clinic(n, 10 * seed + k, offset=3)["ill"])
-
-    folder_of(**{f"2025-0{k}": raised(400, k) for k in range(1, 5)}, **{"2025-05": raised(25, 5)})
-    assert "score" in kinds(shiftzoo.evaluate(scored(3000, 99, "ABCD"), "months", **ROLES))
-
-
-def test_small_files_are_adapted_to_together(said):
-    scored(3000, 99, "ABCD").to_csv("past.csv", index=False)
-    folder_of(**{f"2025-{k:02}": scored(15, k).assign(ill=clinic(15, k, offset=-4)["ill"]) for k in range(1, 13)})
-    flags = "--target ill --prediction risk --domain site"
-    files = (
-        said(f"evaluate past.csv months {flags}").splitlines()[0].partition("'shiftzoo adapt' ")[2].removesuffix(".")
-    )
-    assert "labels show a shift" in said(f"adapt past.csv {files} {flags} --log_dir run")
-    assert len(files.split()) > 1
-
-
-def test_a_small_site_is_judged_over_several_months():
-    def month(seed):
-        rows = scored(240, seed, "ABCDEFGH")
-        return rows.assign(ill=rows["ill"].mask(rows["site"] == "A", shuffled(rows)["ill"]))
-
-    folder_of(**{f"2025-0{k}": month(k) for k in range(1, 7)})
-    found = shiftzoo.evaluate(scored(4000, 0, "ABCDEFGH"), "months", **ROLES)
-    assert any(alarm["where"].startswith("site = A, 2025-0") for alarm in found["alarms"])
-
-
 @pytest.mark.parametrize("value", [np.nan, 0])
 def test_a_site_that_has_always_lacked_a_column_is_not_broken(value):
     past, new = (
         scored(1600, seed, "ABCD").assign(age=lambda it: it["age"].mask(it["site"] == "A", value)) for seed in (0, 1)
     )
     assert [shiftzoo.evaluate(past, own, **ROLES)["alarms"] for own in (new, new[new["site"] == "A"])] == [[], []]
-
-
-def test_a_drop_in_a_file_s_first_days_asks_for_the_other_labels():
-    rows = ridership("2021-01-01", "2021-01-31", seed=1, each_day=20).assign(rides=lambda it: it["rides"] + 300)
-    actions = []
-    for is_labelled in (rows.index < 155, rows.index % 4 == 0):
-        write_months(rows.assign(rides=rows["rides"].where(is_labelled)))
-        actions.append(shiftzoo.evaluate(ridership("2019-01-01", "2020-12-31"), "months", **RIDES)["action"])
-    assert actions == ["label", "adapt"]
 
 
 def test_it_says_when_the_original_model_is_better_again():
@@ -307,11 +157,6 @@ def test_it_says_when_the_original_model_is_better_again():
 def test_labels_of_one_class_are_not_adapted_to():
     found = shiftzoo.evaluate(scored(4000, 0, "ABC", offset=-6), scored(1500, 1, offset=-6).assign(ill="no"), **ROLES)
     assert (kinds(found), found["action"]) == (["labels"], "mend")
-
-
-def test_a_small_whole_file_ends_the_alarm_of_a_broken_column():
-    folder_of(jan=scored(400, 1), feb=scored(400, 2).assign(dose=None), mar=scored(45, 3))
-    assert shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)["alarms"] == []
 
 
 def test_a_column_that_sticks_halfway_through_is_broken():
@@ -333,32 +178,6 @@ def test_the_gain_of_adapting_is_not_flattered_by_neighbours_in_time():
     later = hours(2, "2021-03-01")
     assert "no guarantee" in run.predict(later, coverage=0.9).attrs["coverage"]
     assert run.evaluate(later)["groups"] == []  # an input that is called period makes none
-
-
-@pytest.mark.parametrize("names", ["jan aug", "nov dec jan", "jan feb apr may jun jul aug sep oct nov dec"])
-def test_months_without_a_year(names):
-    dates = dates_in(names.split())
-    assert dates == sorted(dates)
-
-
-def test_a_folder_with_its_first_file_has_one_period():
-    write_months(ridership("2021-01-01", "2021-01-31", seed=1))
-    found = shiftzoo.evaluate(ridership("2019-01-01", "2020-12-31"), "months", output="page.html", **RIDES)
-    assert [period["period"] for period in found["periods"]] == ["2021-01"]
-
-
-def test_mending_a_column_that_the_model_ignores_hides_no_drop():
-    folder_of(apr=scored(300, 1), may=turned(scored(300, 2)).assign(cost=None), jun=scored(300, 3).drop(columns="ill"))
-    found = shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)
-    assert (found["drifted"], found["alarms"][0]["where"]) == ([], "may")
-
-
-def test_what_is_over_raises_no_alarm_in_dated_files():
-    months = {"nov": turned(scored(300, 1)), "dec": turned(scored(300, 2)).assign(dose=lambda it: it["dose"] + 3)}
-    folder_of(**months, jan=scored(300, 3), feb=scored(300, 4))
-    found = shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES, **BOTH)
-    assert [period["period"] for period in found["periods"]] == ["nov", "dec", "jan", "feb"]
-    assert found["score"] < found["expected"]["low"]
 
 
 def test_a_drop_in_one_domain_that_adapting_would_not_undo_is_not_sent_to_adapt():
@@ -397,40 +216,75 @@ def test_the_source_s_own_mix_of_domains_is_judged_closely_and_each_for_a_broken
     assert (alarm["kind"], alarm["column"], alarm["where"]) == ("broken", "dose", "site = B")
 
 
-@pytest.mark.parametrize("names", ["%Y-%m", "scores_%Y%m", "%b %Y", "%m_%Y", "%B"])
-def test_files_are_put_in_order_by_their_names_and_may_lack_labels(names):
-    rows = scored(400, 1).assign(date=np.repeat(["2021-02-01", "2021-04-01", "2021-06-01", "2021-09-01"], 100))
-    write_months(rows, names)
-    order = pd.to_datetime(rows["date"].unique()).strftime(names).tolist()
-    rows[300:].drop(columns=["ill", "site"]).to_csv(f"months/{order[-1]}.csv", index=False)
-    run = shiftzoo.train(
-        clinic(600, 0).rename(columns={"ill": "y"}), target="y", domain="site", model="ridge", quiet=True
-    )
-    found = run.evaluate("months", target="ill")
-    assert [(it["period"], it["labelled"]) for it in found["periods"]] == list(zip(order, [100] * 3 + [0], strict=True))
-
-
-@given(st.dates(pd.Timestamp("1990").date(), pd.Timestamp("2060").date()), st.integers(1, 900), st.data())
-def test_names_order_as_their_dates_do(day, n_days, data):
-    form = data.draw(st.sampled_from(["%Y-%m-%d", "x_%Y%m%d_v2", "%Y_%m", "%d %b %Y", "%B-%Y", "%m.%Y", "run3_%Y-%m"]))
-    first, second = (own.strftime(form) for own in (day, day + pd.Timedelta(days=n_days)))
-    assert (date_in(first) < date_in(second)) == (first != second)
-
-
-@pytest.mark.parametrize("name", ["site_2", "03-04-2025", "hospital 12345", "maybe", "part-00001"])
-def test_other_names_are_no_dates(name):
-    assert date_in(name) is None
-
-
-@given(st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=40), st.integers(1, 30))
-def test_steps_follow_the_order_of_time(times, repeats):
-    for steps in steps_of(np.sort(times).repeat(repeats)).values():
-        assert ((np.diff(steps) >= 0).all(), steps[-1] > 0) == (True, True)
-
-
 def test_the_distance_between_large_domains_is_scipys():
     rng, domains = np.random.default_rng(0), np.arange(30_000) % 3
     values = (rng.normal(size=30_000) + np.array([0, 0.2, 1])[domains]).astype(np.float32)
     summary = summarize({"column": "x", "kind": "number", "mean": 0.0, "std": 1.0}, values, None)
     found = Variation(domains, None, None).added_to(summary, values, np.isnan(values)).extremes
     assert found["distance"] == pytest.approx(stats.ks_2samp(values[domains == 2], values[domains < 2])[0], abs=0.01)
+
+
+def test_the_seasons_are_the_means_of_the_months_of_the_year():
+    days = pd.date_range("2019-01-01", "2020-12-31")
+    values = np.random.default_rng(0).uniform(-2, 2, len(days)).astype(np.float32)
+    summary = summarize({"column": "x", "kind": "number", "mean": 0.0, "std": 1.0}, values, None)
+    times = days.to_numpy().astype("datetime64[D]").astype(float)
+
+    def seasons(n):
+        variation = Variation(np.zeros(n, int), times[:n], None, are_dates=True)
+        return variation.added_to(summary, values[:n], np.isnan(values[:n])).seasons
+
+    np.testing.assert_allclose(seasons(len(days)), pd.Series(values).groupby(days.month).mean(), atol=1e-6)
+    assert seasons(600) is None
+
+
+def test_predictions_that_are_all_alike_are_to_be_mended():
+    found = shiftzoo.evaluate(scored(1500, 0, "ABC"), scored(300, 1).assign(risk=0.5).drop(columns="ill"), **ROLES)
+    assert (found["action"], kinds(found)) == ("mend", ["predictions"])
+    assert found["verdict"][0] == "Find out why the predictions are all alike, and mend that."
+
+
+def test_an_input_that_is_called_like_the_predictions_is_still_an_input():
+    past, new = (scored(1500, k, "ABC").rename(columns={"age": "the predictions"}) for k in (0, 1))
+    found = shiftzoo.evaluate(past, new.assign(**{"the predictions": None}), **ROLES)
+    assert (kinds(found), found["drifted"]) == (["broken"], ["the predictions"])
+
+
+def test_one_site_in_another_unit_is_broken_where_the_source_s_sites_were_alike():
+    new = scored(1600, 1, "ABCDEFGH")
+    new["age"] *= np.where(new["site"] == "B", 2.54, 1)
+    (alarm,) = shiftzoo.evaluate(scored(4000, 0, "ABCDEFGH"), new, **ROLES)["alarms"]
+    assert (alarm["kind"], alarm["column"], alarm["where"]) == ("broken", "age", "site = B")
+
+
+def test_a_site_s_empty_column_is_normal_once_the_model_is_adapted_to_it():
+    past = scored(2000, 0, "ABCDEFGH")
+    first, later = (
+        scored(1600, k, "ABCDEFGH").assign(age=lambda it: it["age"].mask(it["site"] == "B")) for k in (1, 2)
+    )
+    assert kinds(shiftzoo.evaluate(past, first, **ROLES)) == ["broken"]
+    assert shiftzoo.adapt(past, first, log_dir="run", quiet=True, **ROLES).evaluate(later)["alarms"] == []
+
+
+def test_sites_that_always_differed_raise_no_alarm_after_adapting():
+    def rows(seed):
+        found = scored(4000, seed, "ABCDEFGH")
+        is_noise = np.arange(4000) % 10 < found["site"].map("ABCDEFGH".index)
+        return found.assign(ill=found["ill"].mask(is_noise, shuffled(found)["ill"]))
+
+    run = shiftzoo.adapt(rows(0), rows(1), log_dir="run", quiet=True, **ROLES)
+    assert [run.evaluate(rows(seed))["alarms"] for seed in (2, 3)] == [[], []]
+
+
+def test_a_rare_class_that_becomes_common_is_adapted_to_though_the_accuracy_stays_lower():
+    new = scored(1000, 1, offset=-5).assign(ill=clinic(1000, 1)["ill"])
+    found = shiftzoo.evaluate(scored(6000, 0, "ABCDEFGH", offset=-5), new, metric="accuracy", **ROLES)
+    accuracy = found["adapting"]["gains"][0]
+    assert (found["action"], accuracy["after"] < found["alarms"][0]["limit"]) == ("adapt", True)
+
+
+def test_the_new_rows_may_come_after_the_flags(said):
+    scored(900, 0, "ABC").to_csv("past.csv", index=False)
+    scored(200, 1).to_csv("new.csv", index=False)
+    flags = "--target ill --prediction risk --domain site --json"
+    assert json.loads(said(f"evaluate past.csv {flags} new.csv"))["rows"] == 200
