@@ -73,7 +73,7 @@ def step_like(span: float, lengths: Sequence[float]) -> float:
 
 
 def dates_in(names: Sequence[str]) -> list[tuple[int, ...]] | None:
-    """The `date_in` each of some files' `names`, if every one has a date, and several have not all the same.
+    """The `date_in` each of some files' `names`, or None if one has no date, or several all have the same.
 
     Months without a year run over the new year if they have December and January, and lack three in a row.
     """

@@ -9,6 +9,8 @@ from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.periods import LEAST_STEP_ROWS
 
 LEAST_YEARS = 2
+LEAST_SWING = 1
+"""In standard deviations, how far the highest month must lie above the lowest."""
 MOST_DEVIATIONS = 3
 """A standardized value counts as no further from 0 than this, so that a few wild ones do not make a season."""
 
@@ -19,11 +21,14 @@ def months_of(dates: Floats) -> Ints:
 
 
 def seasons_of(signal: Floats, months: Ints) -> Floats | None:
-    """The 12 means, or None unless every month of the year has enough values."""
+    """The 12 means, or None unless every month of the year has enough values and they differ."""
     is_present = ~np.isnan(signal)
     values, of_year = signal[is_present].clip(-MOST_DEVIATIONS, MOST_DEVIATIONS), months[is_present] % 12
     sizes = np.bincount(of_year, minlength=12)
-    return np.bincount(of_year, values) / sizes if sizes.min() >= LEAST_YEARS * LEAST_STEP_ROWS else None
+    if sizes.min() < LEAST_YEARS * LEAST_STEP_ROWS:
+        return None
+    means = np.bincount(of_year, values) / sizes
+    return means if np.ptp(means) >= LEAST_SWING else None
 
 
 def anomalies(seasons: Floats, signal: Floats, months: Ints) -> Floats:

@@ -28,6 +28,8 @@ from shiftzoo.data.encoding.summaries import Extremes, Summary, independent_shar
 from shiftzoo.data.periods import LEAST_STEP_ROWS, steps_of
 
 LEAST_DOMAIN_ROWS, MOST_PARTS = 20, 200
+FACTOR_OF_SEASONS = 1.75
+"""Dates of under a year cannot show how a number's size follows the seasons, so it is taken to vary by this factor."""
 
 
 class Parts:
@@ -66,13 +68,15 @@ class Variation:
         self._periods = {length: Parts(numbers, LEAST_STEP_ROWS, units) for length, numbers in steps.items()}
         self._months = months_of(times) if times is not None and are_dates else np.zeros(0, np.int64)
         self._n_years = len(np.unique(self._months)) // 12
+        self._lacks_seasons = are_dates and not self._n_years
 
     def added_to(self, summary: Summary, signal: Any, is_gap: Any) -> Summary:
         """`summary` with the seasons and the extremes of the rows' `signal`."""
         off_season = None
         if summary.kind == "number" and self._n_years >= LEAST_YEARS:
             summary = replace(summary, seasons=seasons_of(signal, self._months))
-        if summary.seasons is not None:  # each year had a part in those, and is to be set against the others
+        if summary.seasons is not None:
+            # A year lies nearer to means that include it than a new year would, by a factor of (n - 1) / n.
             off_season = anomalies(summary.seasons, signal, self._months) * self._n_years / (self._n_years - 1)
 
         def among(parts: Parts) -> Extremes:
@@ -80,6 +84,8 @@ class Variation:
             return found if off_season is None else found | {"anomaly": _greatest_mean(off_season, parts)}
 
         of_periods = [{"length": length} | among(parts) for length, parts in self._periods.items()]
+        if self._lacks_seasons:
+            of_periods = [own | {"factor": max(own.get("factor", 1), FACTOR_OF_SEASONS)} for own in of_periods]
         return replace(summary, extremes=among(self._domains), extremes_of_periods=of_periods or None)
 
 
@@ -149,7 +155,7 @@ def _of_sizes(summary: Summary, signal: Floats, parts: Parts) -> Extremes:
 
 
 def _greatest_mean(values: Floats, parts: Parts) -> float:
-    """That of a part, without its sign. A part counts only if it has enough values."""
+    """The greatest absolute mean of the `values` in any of the `parts` that has enough of them."""
     is_present = ~np.isnan(values)
     sizes, sums = (np.bincount(parts.g, own, parts.n)[: parts.n] for own in (is_present, np.nan_to_num(values)))
     return float(np.abs(sums / sizes.clip(1))[sizes >= LEAST_STEP_ROWS].max(initial=0))

@@ -2,7 +2,7 @@
 
 Actions:
     mend: A column is broken, or the predictions are all alike. Or the labels may be broken: they are of one class, or
-        the model has lost its signal and adapting finds none.
+        the model has lost its signal and adapting finds none, or it ranks the rows in reverse.
     adapt: That would undo a drop, or it would clearly gain and the ranking has held. Or it would clearly gain in a new
         domain, or where the inputs have drifted. In dated files, it also ends the alarm of a drift that does no harm.
         What it gains in one healthy period need not last, and is no reason.
@@ -36,6 +36,8 @@ from shiftzoo.predictors.wrapper import innermost
 MOST_ROWS, MOST_IMAGES, N_FOLDS = 600, 100, 3
 WORTH_IT = 0.05
 """The share of its loss that adapting must clearly save."""
+REVERSED = {"auroc": 0.35, "r": -0.3}
+"""A ranking below this suggests swapped labels, which adapting would only learn."""
 
 Action = Literal["nothing", "mend", "label", "adapt", "fit"]
 
@@ -128,13 +130,15 @@ def _is_worth_it(gain: dict[str, Any]) -> bool:
 
 def _is_undone(drop: Drop, tried: Adjusted, positions: Ints) -> bool:
     """Whether the adapted model is within the limit on those of its rows that are among the drop's, or else on all."""
+    if drop.kind == "signal" and drop.score < REVERSED[drop.metric.metric]:
+        return False
     is_among = drop.window.rows[positions]
     rows = (tried.judged if drop.metric.judges_decisions else tried.after).take(is_among | ~is_among.any())
     return not drop.metric.is_worse(rows.score(drop.metric), drop.limit)
 
 
 def _ranks_as_ever(drop: Drop, evaluation: Evaluation) -> bool:
-    """Whether the drop's rows are ordered as well as expected. Then they are just harder, for a new fit too."""
+    """Whether the drop's rows are ranked as well as expected. A new fit would then gain no more than adapting does."""
     watch = evaluation.ranking_watch
     if watch is None or watch.metric == drop.metric:
         return False

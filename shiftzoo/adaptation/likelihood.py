@@ -34,7 +34,7 @@ class Likelihood:
             deviation = float(np.median(np.abs(residuals - np.median(residuals))))
             return cls(family, targets, weights, corner=0.3 * (deviation or (noise or 1) ** 0.5))
         if family == "mse" and noise is not None:
-            return cls(family, outputs + _tamed(residuals, weights, noise**0.5), weights)
+            return cls(family, outputs + _tamed(residuals, outputs, weights, noise**0.5), weights)
         return cls(family, targets, weights)
 
     def loss(self, outputs: Floats) -> float:
@@ -88,15 +88,28 @@ class Likelihood:
         return max(total / n_free, 1e-9)
 
 
-def _tamed(residuals: Floats, weights: Floats, usual: float) -> Floats:
+def _tamed(residuals: Floats, outputs: Floats, weights: Floats, usual: float) -> Floats:
     """Residuals whose tail can move their mean, and little else. `usual` is their standard deviation in the source.
 
     The two farthest may be mistakes, and count as no farther than the third. Whatever then lies beyond two standard
     deviations is shared out among all rows, since the effects of the inputs would otherwise chase a few of them.
+    They are measured from their median; or from a line in the `outputs` if that halves their spread, as after a change
+    by a factor, which would otherwise make a tail of the largest rows.
     """
-    middle = np.median(residuals)
-    limit = max(FARTHEST * usual, np.sort(np.abs(residuals - middle), axis=None)[-1 - MOST_WILD :][0])
-    residuals = residuals.clip(middle - limit, middle + limit)
-    limit = FARTHEST * max(usual, residuals.std()) * max(1, len(residuals) / 100) ** 0.5
-    clipped = residuals.clip(middle - limit, middle + limit)
-    return np.asarray(clipped + np.average(residuals - clipped, weights=weights))
+    sloped = residuals - _median_slope(outputs.ravel(), residuals.ravel()) * outputs
+    flat, sloped = (own - np.median(own) for own in (residuals, sloped))
+    around = sloped if sloped.std() < flat.std() / 2 else flat
+    line = residuals - around
+    limit = max(FARTHEST * usual, np.sort(np.abs(around), axis=None)[-1 - MOST_WILD :][0])
+    around = around.clip(-limit, limit)
+    limit = FARTHEST * max(usual, around.std()) * max(1, len(around) / 100) ** 0.5
+    clipped = around.clip(-limit, limit)
+    return np.asarray(line + clipped + np.average(around - clipped, weights=weights))
+
+
+def _median_slope(x: Floats, y: Floats) -> float:
+    """Theil's: the median of the slopes from each point in the lower half of `x` to its like in the upper half."""
+    order, half = x.argsort(kind="stable"), len(x) // 2
+    lower, upper = order[:half], order[len(x) - half :]
+    runs, rises = x[upper] - x[lower], y[upper] - y[lower]
+    return float(np.median(rises[runs > 0] / runs[runs > 0])) if runs.any() else 0.0

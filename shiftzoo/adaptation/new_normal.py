@@ -21,7 +21,7 @@ from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
 
 PLAIN_FAULTS = {"gaps": NEARLY_ALL, "unseen": NEARLY_ALL, "commonest": NEARLY_ALL, "factor": UNIT_FACTOR}
-"""The extremes from which a single domain's column is taken to be broken."""
+"""The least extremes at which `is_plainly_broken` may hold for a single domain's column."""
 
 
 def reference_after(model: Predictor, earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
@@ -76,8 +76,10 @@ def _after(changes: list[Change], earlier: Summary, signal: Floats, units: Ints 
 
     Otherwise it is that of the labelled rows. `predict` goes on checking it, and allows the gaps that these have.
     """
+    if not changes:
+        return earlier
     if all(change.kind == "season" for change in changes):
-        return dataclasses.replace(earlier, seasons=None) if changes else earlier
+        return dataclasses.replace(earlier, seasons=None)
     summary = summarize(earlier.record(), signal, earlier.projection, units)
     if earlier.extremes is None:
         return summary

@@ -10,6 +10,7 @@ Each of the largest domains is judged too, on its own latest rows: for a drop, a
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,7 +23,7 @@ from shiftzoo.monitoring.drops import ENOUGH_LABELS, FALSE_ALARMS, MOST_DOMAINS,
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.timeline import Timeline, Window
 
-ENOUGH_ROWS, ROWS_TO_SHOW_A_FAULT = 50, 10
+ENOUGH_ROWS, ROWS_TO_SHOW_A_FAULT, PERIODS_OF_NEWS = 50, 10, 3
 MOST_CHECKS = 1000
 """Of domains times columns."""
 
@@ -62,8 +63,8 @@ class Alarms:
     """Those since something has been wrong, if that is known."""
     mended: list[str]
     """The periods whose labels were passed over, since a column was broken."""
-    recovered: list[str]
-    """And those whose labels were, since their drop has ended."""
+    recovered: str | None
+    """The last period that was worse than expected, if the labels have recovered since and that is news."""
 
     @property
     def columns(self) -> list[str]:
@@ -107,6 +108,7 @@ class Judge:
         labelled &= ~np.isin(timeline.g, recovered)
         drops = self._drops(labelled) if labelled.any() else []
 
+        is_news = recovered and not (drops or drifted) and recovered[-1] in timeline.periods_in(rows)[-PERIODS_OF_NEWS:]
         recent = self._since_first(drops or drifted, labelled)
         return Alarms(
             drifted=drifted,
@@ -119,7 +121,7 @@ class Judge:
             present=self._present(recent & ~is_learned),
             n_recent_labels=int(recent.sum()),
             mended=[timeline.names[k] for k in spoiled],
-            recovered=[timeline.names[k] for k in recovered],
+            recovered=timeline.names[recovered[-1]] if is_news else None,
         )
 
     def _mended(self, rows: Mask) -> dict[int, bool]:
@@ -145,9 +147,12 @@ class Judge:
         latest, whole = list(self.timeline.latest(rows, 1, ENOUGH_ROWS)), Window(self.timeline.name_of(rows), rows)
         windows = latest if latest and self.timeline.is_of_files else [*latest, whole]
         found = [(drift, window) for window in windows for drift in self.drifts_in(window.rows) if drift.drifted]
-        most = MOST_CHECKS // max(1, len(self.new.sample.signals))
-        for window in self._domains_in(rows, FEW_TEST_ROWS, FEW_TEST_ROWS)[:most]:
-            found += [(drift, window) for drift in self.drifts_in(window.rows) if drift.is_plainly_broken]
+        domains = self._domains_in(rows, FEW_TEST_ROWS, FEW_TEST_ROWS)
+        domains = domains[: MOST_CHECKS // max(1, len(self.new.sample.signals))]
+        faults = [(own, window) for window in domains for own in self.drifts_in(window.rows) if own.is_plainly_broken]
+        n_broken = Counter(drift.position for drift, _ in faults)
+        # A domain is named before all the rows are, if the others show no such fault.
+        found = [pair for pair in faults if n_broken[pair[0].position] == 1 < len(domains)] + found + faults
         first_of_each: dict[int | None, Drifted] = {}
         for drift, window in sorted(found, key=lambda pair: not pair[0].is_broken):
             if drift.position not in first_of_each:
@@ -169,9 +174,17 @@ class Judge:
                 missed[k] = watches
         for k, next_poor in reversed(list(itertools.pairwise([*missed, len(self.timeline.names)]))):
             after = labelled & (k < g) & (g < next_poor)
-            if after.any() and all(watch.has_recovered(after, watch.of_periods[k]) for watch in missed[k]):
+            before = labelled & (g == k) & ~self._awaiting_labels((k < g) & (g < next_poor))
+            if after.any() and all(watch.has_recovered(before, after) for watch in missed[k]):
                 return [period for period in missed if period <= k]
         return []
+
+    def _awaiting_labels(self, rows: Mask) -> Mask:
+        """All rows of the domains that have some of these `rows`, and no label for any of those."""
+        if self.domain not in self.new.outcomes.fields:
+            return np.zeros_like(rows)
+        codes = self.new.outcomes.fields[self.domain][0]
+        return np.isin(codes, np.setdiff1d(codes[rows], codes[rows & self.new.is_labelled]))
 
     def _drops(self, labelled: Mask) -> list[Drop]:
         """Those of the latest rows first, and those of single domains last."""
@@ -190,6 +203,9 @@ class Judge:
         of_ranking = self.ranking_watch.drop_of_ranking(window, chance) if self.ranking_watch else None
         if self.ranking_watch is self.watch and of_ranking:
             return [of_ranking]
+        if of_ranking and of_ranking.kind == "ranking" and self.new.outcomes.task == "regression":
+            # A correlation also falls if the targets vary less, which is no harm while the errors are as usual.
+            of_ranking = of_ranking if self.watch.is_poor(self.watch.band_of(window.rows)) else None
         return list(filter(None, [self.watch.drop(window, chance), of_ranking]))
 
     def _domains_in(self, rows: Mask, fewest: int, enough: int) -> list[Window]:

@@ -4,7 +4,7 @@ A change that `changes.py` finds counts if it is large, beyond chance, and beyon
 among themselves, or its periods of about the same length. With few of those, it must lie further beyond. It is drift
 only if the model leans on the column. A broken column always counts. That is one in another unit or stuck at one value;
 or one with gaps, unseen categories or far values that the source hardly had, or that are now in nearly all rows;
-or one that is 1.5 standard deviations off its season, and twice as far as any part of the source was.
+or one with seasons that is 1.5 standard deviations off its season, and twice as far as any part of the source.
 
 Up to 30,000 new rows are sampled, or 2,000 for a network's features. The tests of chance share a level of 1%, and count
 a `--keep_together` unit as one row. Dates, the domain and time columns, and a category that only names the domain are
@@ -26,6 +26,7 @@ from shiftzoo.data.encoding.summaries import (
 )
 from shiftzoo.data.encoding.usability import NEARLY_ALL
 from shiftzoo.data.io.column import Mask
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.changes import (
     HARDLY_ANY,
     LARGE_DISTANCE,
@@ -137,7 +138,7 @@ def drift_of(
     `unseen` has examples of each column's new values, and `new_share` is as for `Summary.usual`. A fault of the period
     `before` stays one while that kind of change is unusual: Celsius is far from Fahrenheit in July, and nearer later.
     """
-    faults = {(drift.position, change.kind) for drift in before for change in drift.unusual if change.is_fault}
+    faults = {drift.position: [own.kind for own in drift.unusual if own.is_fault] for drift in before}
     tested = [position for position, signal in enumerate(sample.signals) if signal.size]
     chance, found = Chance(LEVEL / (4 * max(1, len(tested))), independent_share(sample.outcomes.units)), []
     least_reliance, span = min(LEANED_ON, max(filter(None, reliance.values()), default=0) / 2), sample.span
@@ -145,8 +146,7 @@ def drift_of(
         summary, signal = summaries[position], sample.signals[position]
         changes = list(changes_of(summary, signal, chance, unseen.get(summary.column, Counter())))
         changes += changes_from_season(summary, signal, sample.times, chance)
-        judged = _against(summary.usual(span, new_share), changes, chance.rows(signal))
-        judged = [replace(own, is_fault=True) if (position, own.kind) in faults else own for own in judged]
+        judged = _against(summary.usual(span, new_share), changes, chance.rows(signal), faults.get(position, []))
         share = reliance.get(summary.column)
         found.append(ColumnDrift(summary, position, judged, share, share is None or share >= least_reliance))
     return sorted(found, key=lambda drift: (not drift.drifted, -(drift.reliance or 0), -drift.size))
@@ -165,7 +165,11 @@ def drift_of_predictions(summary: Summary | None, sample: Sample) -> ColumnDrift
         for own in changes_of(summary, sample.predicted, chance, Counter())
         if own.kind == "distribution" or (own.kind == "stuck" and own.size >= NEARLY_ALL)
     ]
-    return ColumnDrift(summary, None, _against(summary.usual(sample.span), changes, chance.rows(sample)), None, True)
+    judged, probabilities = _against(summary.usual(sample.span), changes, chance.rows(sample)), sample.outcomes.values
+    # Of many classes, the signal has only the likeliest.
+    if summary.kind == "category" and len(sample) >= FEW_TEST_ROWS and not np.ptp(probabilities, axis=0).any():
+        judged = [Change("stuck", 1.0, True, Stuck(1.0, probabilities.max()), is_unusual=True, is_fault=True)]
+    return ColumnDrift(summary, None, judged, None, True)
 
 
 def are_alike(drift: ColumnDrift, sample: Sample, first: Mask, second: Mask) -> bool:
@@ -175,14 +179,25 @@ def are_alike(drift: ColumnDrift, sample: Sample, first: Mask, second: Mask) -> 
     return not all(map(len, sides)) or bool(stats.ks_2samp(*sides, method="asymp").pvalue > LEVEL)
 
 
-def _against(usual: Extremes, changes: list[Change], n_rows: int) -> list[Change]:
-    """The `changes` of so many rows, each set against the source's. Those that matter and name a cause come first."""
+def _against(usual: Extremes, changes: list[Change], n_rows: int, lasting: Sequence[str] = ()) -> list[Change]:
+    """The `changes` of so many rows, each set against the source's. Those that matter and name a cause come first.
+
+    Those of the `lasting` kinds were faults in the period before.
+    """
     judged = []
     for change in changes:
         size, is_fault = _in_source(change, usual)
         is_unusual = change.is_clear and (is_fault or _is_beyond(change.size, n_rows, size, usual["n_parts"]))
+        is_fault = is_fault or (change.kind in lasting and not _has_fewer_gaps(change))
         judged.append(replace(change, usual=size, is_unusual=bool(is_unusual), is_fault=bool(is_fault)))
-    return sorted(judged, key=lambda own: (not own.is_unusual, not own.is_clear, own.kind not in _CAUSES, -own.size))
+    return sorted(
+        judged,
+        key=lambda own: (not own.is_unusual, not own.is_clear, own.kind not in _CAUSES, not own.is_fault, -own.size),
+    )
+
+
+def _has_fewer_gaps(change: Change) -> bool:
+    return change.kind == "gaps" and isinstance(change.facts, Share) and change.facts.now < change.facts.before
 
 
 def _in_source(change: Change, usual: Extremes) -> tuple[float, bool]:

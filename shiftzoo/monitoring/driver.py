@@ -24,7 +24,7 @@ from shiftzoo.monitoring.drops import Band, Watch
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, Interval, OtherScore, Ranking
 from shiftzoo.monitoring.foresight import Foresight
 from shiftzoo.monitoring.inquiry import Inquiry
-from shiftzoo.monitoring.learned import last_adapted_to, last_learned, trained_on
+from shiftzoo.monitoring.learned import learned
 from shiftzoo.monitoring.observed import observe
 from shiftzoo.monitoring.timeline import Timeline
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
@@ -97,7 +97,7 @@ class Evaluation:
         new, reference, g, names = self.new, self.reference, self.timeline.g, self.timeline.names
         (whole,) = self._examined(self.rows.one_group, ["all rows"], self.watch.bands(self.rows.one_group, 1), False)
         periods = self._examined(g, names, self.watch.of_periods, is_part=True) if names else []
-        is_learned, first = self._learned()
+        is_learned, first = learned(new, self.timeline, reference, isinstance(self.calibrated, AdaptedPredictor))
         judge = Judge(new, self.timeline, self.inquiry.roles.domain, self._drifts, self.watch, self.ranking_watch)
         can_explain = len(self.labelled) > 0 and len(reference.held_out or ()) >= LEAST_ROWS
         may_lack_source = not self.has_source or isinstance(self.predictor, AdaptedPredictor)
@@ -126,17 +126,6 @@ class Evaluation:
             needs_source=can_explain and self.causes.source is None and may_lack_source,
             summaries="none" if reference.summaries is None else "rough" if is_rough else "whole",
         )
-
-    def _learned(self) -> tuple[Mask, int]:
-        """The rows that the model learned from, and the position of the last period that it did."""
-        new, timeline, is_learned = self.new, self.timeline, np.zeros(len(self.rows), bool)
-        if new.digests is not None:
-            labelled = new.is_labelled
-            is_learned[labelled] = trained_on(self.reference, new.digests[labelled], timeline.g[labelled])
-        last = last_learned(timeline, is_learned, new.is_labelled)
-        if isinstance(self.calibrated, AdaptedPredictor):
-            last = max(last, last_adapted_to(timeline, new, self.reference))
-        return is_learned, last
 
     def _watch(self, metric: Headline) -> Watch:
         foresight = Foresight(self.predictor, self.reference, metric)
@@ -243,7 +232,10 @@ class Evaluation:
                 yield from (group for group in groups if group.rows)
 
     def _drifts(self, rows: Mask) -> list[ColumnDrift]:
-        """Those of the sampled rows under a mask of all rows: the columns', and then the predictions'."""
+        """Those of the sampled rows under a mask of all rows: the columns', and then the predictions'.
+
+        A fault can last from the period before. `findings` asks for the periods in order, so that one is known.
+        """
         is_taken = rows[self.new.sample.positions]
         key = is_taken.tobytes()
         if key not in self._known_drifts:

@@ -1,15 +1,16 @@
 """`--fail_on_drop`: whether the labels show a model to be worse than its held-out rows allow.
 
 It judges all the rows, the latest period that has labels, and each domain that has 50. Those share a chance of 5% that
-a healthy model lies below its limit. So for all rows alone the limit is the end of the 90% interval to expect. So it
-is for the last periods together, if two or more in a row have been poor: over halfway from the expected score to that
-end. A score that needs both classes needs 5 rows of the rarer.
+a healthy model lies below its limit. So for all rows alone the limit is the end of the 90% interval to expect. If the
+last two or more periods have all been poor, they are also judged together, with a chance of 5% of their own. A score
+that needs both classes needs 5 rows of the rarer.
 
 Drops:
     score: The metric is worse than its limit.
     signal: The ranking, which is the AUROC or for numbers the correlation, cannot be told from chance. It is also below
         its limit, or in the lowest quarter of healthy scores and 2.5 times as likely for a model without signal.
-    ranking: It is still better than chance, and below a limit that a healthy model misses a fifth as often.
+    ranking: It is still better than chance, and below a limit that a healthy model misses a fifth as often. For
+        numbers, the metric must be poor too.
     labels: All are of one class, where the model expects 20 rows or more of the others.
 """
 
@@ -110,22 +111,27 @@ class Watch:
         """Whether the score is worse than all of its interval."""
         return self.metric.misses(band.score, band.low, band.high)
 
-    def has_recovered(self, rows: Mask, poor: Band) -> bool:
-        """Whether the labelled `rows` are within their interval, and over half of the way back from a `poor` score.
+    def is_poor(self, band: Band) -> bool:
+        """Whether the score is over halfway from the expected one to the worse end of its interval."""
+        return self.metric.misses(band.score, (band.low + band.median) / 2, (band.high + band.median) / 2)
 
-        Under 100 must be so with all of their score's own interval.
+    def has_recovered(self, before: Mask, after: Mask) -> bool:
+        """Whether the score was outside its interval `before`, and `after` is within it and over half of the way back.
+
+        Under 100 labels must be so with all of their score's own interval.
         """
-        band, own = self.band_of(rows), self._rows_in(rows)
+        poor, band, own = self.band_of(before), self.band_of(after), self._rows_in(after)
+        if not self.is_outside(poor) or self.is_outside(band):
+            return False
         scores = [band.score] if len(own) >= ENOUGH_LABELS else with_intervals(own, self.metric, own.one_group, 1).flat
-        halfway = (poor.score + band.median) / 2
-        return not self.is_outside(band) and all(self.metric.is_worse(halfway, score) for score in scores)
+        return all(self.metric.is_worse((poor.score + band.median) / 2, score) for score in scores)
 
     def poor_run(self, labelled: Mask) -> Window | None:
         """The last periods of the `labelled` rows, if two or more in a row have been poor. Tiny ones do not count."""
         sizes, bands = np.bincount(self._timeline.g[labelled]), self._bands_of_periods(labelled)
         telling = [k for k in self._timeline.periods_in(labelled) if sizes[k] >= LEAST_RESAMPLED]
         scored = [k for k in reversed(telling) if not np.isnan(bands[k].score)]
-        run = list(itertools.takewhile(lambda k: self._is_poor(bands[k]), scored))
+        run = list(itertools.takewhile(lambda k: self.is_poor(bands[k]), scored))
         return self._timeline.starting_at(run[-1], labelled) if len(run) > 1 else None
 
     def drop(self, window: Window, chance: float) -> Drop | None:
@@ -156,9 +162,6 @@ class Watch:
 
     def _can_judge(self, rows: Outcomes, size: float) -> bool:
         return size >= 1 and bool(n_events(rows, self.metric, rows.one_group, 1)[0] >= LEAST_UNITS)
-
-    def _is_poor(self, band: Band) -> bool:
-        return self.metric.misses(band.score, (band.low + band.median) / 2, (band.high + band.median) / 2)
 
     def _bands_of_periods(self, rows: Mask) -> list[Band]:
         """That of each period's part of the `rows`."""

@@ -88,7 +88,7 @@ class Observed:
     files: Levels
     """The file that each row is from."""
     sample: Sample
-    """Drawn from all rows alike, but more densely from a small dated file, which is judged by itself."""
+    """Drawn from all rows alike, but more densely from a date whose first file is small, since each is judged."""
     labelled_sample: Sample
     unseen: dict[str, Counter[str]]
     """By column, the sampled values that training lacked."""
@@ -125,7 +125,7 @@ def observe(
     parts, pieces, first, n_done = [], [], None, 0
     digests: list[Any] = []
     files: dict[str, int] = {}
-    densities: dict[str, float] = {}
+    densities: dict[tuple[int, ...], float] = {}
     of_all, of_labelled, of_files, kept = _Sampler(), _Sampler(), defaultdict[str, _Sampler](_Sampler), []
     odd = OddValueCounts(predictor.encoder.columns)
     for chunk in chunks:
@@ -141,8 +141,8 @@ def observe(
 
         keys, size = rng.random(len(chunk)), room if is_matrix(rows) else FEWEST_SAMPLED
         labelled_keys = np.where(is_labelled, keys, np.inf)
-        if date_in(stem_of(chunk.file)):
-            keys /= densities.setdefault(chunk.file, max(1, SMALL_FILE / len(chunk)))
+        if date := date_in(stem_of(chunk.file)):
+            keys /= densities.setdefault(date, max(1, SMALL_FILE / len(chunk)))
         wanted = np.flatnonzero(of_all.wants(keys, size) | of_labelled.wants(labelled_keys, size))
         if len(wanted):
             some, table = rows.take(wanted), chunk.take(wanted).table

@@ -141,7 +141,8 @@ def _of_files(files: Levels, times: Floats | None) -> tuple[Ints, list[list[str]
 
 
 def _name_of_files(paths: list[str]) -> str:
-    """That of the first, or of several the words that all have, if those give its date."""
+    """That of the first; or of several, the words that all their names have, if those give its date."""
     first, *others = (re.split(r"[\W_]+", stem_of(path)) for path in paths)
-    shared = "-".join(word for word in first if all(word in own for own in others))
+    in_place = [k for k, word in enumerate(first) if all(word == own[k] for own in others if len(own) == len(first))]
+    shared = "-".join(first[k] for k in in_place if all(first[k] in own for own in others))
     return shared if others and date_in(shared) == date_in(stem_of(paths[0])) else stem_of(paths[0])

@@ -25,7 +25,9 @@ def what_to_do(found: Findings, advice: Advice) -> str:
         then = f"collect about {more} labels" if advice.n_labels else "fit again"
         return f"Check that the labels and the predictions belong to their rows, and mend that. If they do, {then}."
     if advice.action == "label":
-        why = "Those at hand cannot say what would help" if alarms.drops else "Only they show if the drift does harm"
+        why = (
+            "Those at hand are too few to choose a remedy" if alarms.drops else "Only they show if the drift does harm"
+        )
         return f"Collect about {more} labels, at random among the latest rows or those to come. {why}."
     if advice.action == "adapt":
         why = "" if advice.gain_is_clear else " The labels show no harm, so that only makes such rows the normal ones."
@@ -46,7 +48,7 @@ def _what_to_mend(broken: list[Drifted]) -> str:
 def _how_to_fit(since: str | None, advice: Advice) -> str:
     said = "Fit again, with recent rows."
     if since:
-        said = f"Fit again, mainly on the rows since {since}. Older ones may teach what no longer holds."
+        said = f"Fit again, and give more weight to the rows since {since}. Older ones may teach what no longer holds."
     why = "Adapting would help, but not enough." if advice.gain_is_clear else "Adapting would not clearly help."
     return f"{said} {why}" if advice.gains else said
 
@@ -111,7 +113,8 @@ def drop_sentence(drop: Drop) -> str:
         f"{opening}: the {drop.metric.title} is {score} on {counted(drop.labelled, 'labelled row')}, where {expected} "
         f"was expected and the limit is {limit}."
     )
-    return f"{said} It has been too poor since {drop.since}." if drop.since and drop.since != drop.window.name else said
+    is_told = drop.since is None or str(drop.window.name).startswith(drop.since)
+    return said if is_told else f"{said} It has been too poor since {drop.since}."
 
 
 def when(drifted: Drifted) -> str:
@@ -121,8 +124,8 @@ def when(drifted: Drifted) -> str:
 
 
 def gain_sentences(found: Findings, advice: Advice) -> Iterator[str]:
-    """What adapting would gain, if it was tried."""
-    if not advice.gains:
+    """What adapting would gain, if it was tried on labels that are not in doubt."""
+    if not advice.gains or (advice.action == "mend" and not found.alarms.broken):
         return
     where = f" of {found.alarms.present.name}" if found.alarms.present.name else ""
     opening = f"Adapting to {counted(advice.n_adapted, 'labelled row')}{where}"

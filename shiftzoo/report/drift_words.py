@@ -63,6 +63,8 @@ def change_text(change: Change, summary: Summary) -> str:
             return f"{_percent(share)} lie well outside training's range of {shown([low])} to {shown([high])}"
         case Outside(share):
             return f"{_percent(share)} lie over {FAR_OUT} standard deviations from training's mean"
+        case Stuck() if summary.kind == "category":
+            return "all have the same probabilities"
         case Stuck(share, value):
             return f"{share:.0%} have the one value {shown([value])}"
         case Factor(factor):

@@ -115,14 +115,14 @@ def _periods(found: Findings) -> Iterator[str]:
         if not math.isnan(band.low):
             said += f", where {figure(band.low, band.score)} to {figure(band.high, band.score)} was expected"
         yield f"{said}."
-    if scored and metric.misses(band.score, band.low, band.high) and not found.alarms.drops:
+    if not found.alarms.drops and any(metric.misses(own.score, own.low, own.high) for _, own in scored[-1:]):
         yield "One period in 20 is that poor by chance, so an alarm needs a greater drop, or one that lasts."
     if not found.follows_files and (worst := worst_first(found.periods, found.metric)):
         yield f"The worst period by the {found.metric.title} is {worst[0].name}, with {with_interval(worst[0])}."
     if mended := found.alarms.mended:
         yield f"A column was broken in {listing(mended, MOST_NAMED)}, and is whole now. Those labels raise no alarm."
     if recovered := found.alarms.recovered:
-        yield f"The model did worse than expected in {listing(recovered, MOST_NAMED)}, and has recovered."
+        yield f"The model did worse than expected in {recovered}, and has recovered."
 
 
 def notes(found: Findings) -> Iterator[str]:

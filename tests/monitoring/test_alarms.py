@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import shiftzoo
 from helpers import clinic
-from monitored import QUICK, RIDES, ROLES, kinds, ridership, scored, shuffled, write_months
+from monitored import QUICK, RIDES, ROLES, kinds, ridership, scored, shuffled, turned, write_months
 from shiftzoo.data.encoding.summaries import summarize
 from shiftzoo.data.encoding.variation import Variation
 
@@ -227,6 +227,7 @@ def test_the_distance_between_large_domains_is_scipys():
 def test_the_seasons_are_the_means_of_the_months_of_the_year():
     days = pd.date_range("2019-01-01", "2020-12-31")
     values = np.random.default_rng(0).uniform(-2, 2, len(days)).astype(np.float32)
+    values[days.month == 7] = 2
     summary = summarize({"column": "x", "kind": "number", "mean": 0.0, "std": 1.0}, values, None)
     times = days.to_numpy().astype("datetime64[D]").astype(float)
 
@@ -288,3 +289,59 @@ def test_the_new_rows_may_come_after_the_flags(said):
     scored(200, 1).to_csv("new.csv", index=False)
     flags = "--target ill --prediction risk --domain site --json"
     assert json.loads(said(f"evaluate past.csv {flags} new.csv"))["rows"] == 200
+
+
+def test_predictions_of_three_classes_that_are_all_alike_are_to_be_mended():
+    def rows(seed):
+        found = scored(900, seed, "ABC")
+        risk = found.pop("risk")
+        found["ill"] = found["ill"].mask(found.index % 2 > 0, "mild")
+        return found.assign(prob_mild=0.49, prob_yes=0.51 * risk, prob_no=0.51 * (1 - risk))
+
+    roles = ROLES | {"prediction": ["prob_mild", "prob_yes", "prob_no"]}
+    new = rows(1).drop(columns="ill")
+    assert shiftzoo.evaluate(rows(0), new, **roles)["alarms"] == []
+    found = shiftzoo.evaluate(rows(0), new.assign(prob_yes=0.255, prob_no=0.255), **roles)
+    assert found["verdict"][1] == "The predictions seem broken: all have the same probabilities."
+
+
+def test_a_column_without_seasons_that_the_model_ignores_may_move():
+    past, new = ridership("2019-01-01", "2020-12-31"), ridership("2021-01-01", "2021-01-31", seed=1)
+    rng = np.random.default_rng(5)
+    past["age"], new["age"] = rng.normal(35, 5, len(past)), rng.normal(44, 5, len(new))
+    assert shiftzoo.evaluate(past, new, **RIDES)["alarms"] == []
+
+
+def test_two_months_cannot_tell_a_season_from_a_small_change_of_unit():
+    past, new = (
+        ridership(*days, each_day=20).assign(price=lambda it: 10 * it["wind"].to_numpy()[::-1])
+        for days in [("2021-03-01", "2021-04-30"), ("2021-05-01", "2021-05-05")]
+    )
+    each = [shiftzoo.evaluate(past, new.assign(price=factor * new["price"]), **RIDES) for factor in (2, 5)]
+    assert ["broken" in kinds(found) for found in each] == [False, True]
+
+
+def sales(seed, cities=range(40), factor=1.0):
+    """Of cities whose sizes double every fifth, as do their errors."""
+    rng, cities = np.random.default_rng(seed), np.repeat(cities, 3)
+    guess = 20 * 2 ** (cities / 5) * rng.lognormal(0, 0.2, len(cities))
+    return pd.DataFrame({"guess": guess, "sales": factor * guess * rng.lognormal(0, 0.05, len(cities))})
+
+
+def test_a_change_by_a_factor_is_adapted_to_for_small_rows_too():
+    past, roles = pd.concat(map(sales, range(10)), ignore_index=True), {"target": "sales", "prediction": "guess"}
+    run = shiftzoo.adapt(past, sales(10, factor=0.7), log_dir="run", quiet=True, **roles)
+    small = sales(11, range(10), 0.7)
+    assert np.abs(run.predict(small)["prediction"] - small["sales"]).mean() < 0.25 * small["sales"].mean()
+
+
+def test_targets_that_vary_less_are_no_drop_while_the_errors_are_as_usual():
+    past = ridership("2019-01-01", "2020-12-31").assign(site=lambda it: it.index % 10).drop(columns="date")
+    new = ridership("2021-01-01", "2021-12-31", seed=1).drop(columns="date").query("650 < guess < 850")
+    found = shiftzoo.evaluate(past, new, target="rides", prediction="guess", domain="site")
+    assert [alarm["kind"] for alarm in found["alarms"] if alarm["flag"] == "fail_on_drop"] == []
+
+
+def test_swapped_labels_are_not_said_to_be_worth_adapting_to():
+    found = shiftzoo.evaluate(scored(1500, 0, "ABC"), turned(scored(400, 1)), **ROLES)
+    assert (found["action"], "Adapting to" in " ".join(found["verdict"])) == ("mend", False)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 import shiftzoo
 from helpers import clinic
@@ -247,7 +248,7 @@ def test_a_few_lucky_labels_do_not_end_a_drop():
 
 def test_a_site_s_fault_has_its_date():
     def month(k):
-        rows = scored(1600, k, "ABCDEFGHIJKLMNOP")
+        rows = scored(800, k, "ABCD")
         return rows.assign(age=rows["age"].mask((rows["site"] == "B") & (k >= 3)))
 
     found = shiftzoo.evaluate(scored(2000, 0, "ABCD"), monthly(month, range(1, 6)), **ROLES)
@@ -271,7 +272,7 @@ def test_a_new_fit_is_to_go_by_the_rows_since_the_drop():
         return rows.assign(rides=rows["rides"] + (k >= 3) * np.random.default_rng(100 + k).normal(0, 120, len(rows)))
 
     found = shiftzoo.evaluate(ridership("2019-01-01", "2020-12-31"), monthly(month, range(1, 6)), **RIDES)
-    assert found["verdict"][0].startswith("Fit again, mainly on the rows since 2025-03.")
+    assert found["verdict"][0].startswith("Fit again, and give more weight to the rows since 2025-03.")
 
 
 def test_a_run_knows_the_month_that_it_was_adapted_with_though_the_folder_lacks_its_labels():
@@ -291,7 +292,7 @@ def test_a_few_copied_rows_do_not_make_a_month_one_that_the_model_learned_from()
 
 
 def test_files_of_one_date_are_one_period():
-    folder_of(**{f"{site}_2025-0{k}": scored(100, k, site) for site in "DE" for k in (1, 2)})
+    folder_of(**{f"{site}_2025-0{k}": scored(100, k) for site in ("01", "02") for k in (1, 2)})
     found = shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)
     assert [(period["period"], period["rows"]) for period in found["periods"]] == [("2025-01", 200), ("2025-02", 200)]
 
@@ -306,3 +307,47 @@ def test_a_small_file_after_large_ones_is_still_judged():
     folder_of(jan=scored(60_000, 1), feb=scored(12, 2).assign(dose=None))
     (alarm,) = shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)["alarms"]
     assert (alarm["kind"], alarm["since"]) == ("broken", "feb")
+
+
+def test_rows_that_equal_the_adapted_ones_by_chance_hide_no_drop():
+    def coarse(n, seed, sites="D"):
+        rows = scored(n, seed, sites)[["site", "dose", "ward", "ill"]].round(1)
+        return rows.assign(risk=special.expit(3 * rows["dose"]))
+
+    run = shiftzoo.adapt(coarse(2000, 0, "ABC"), coarse(100, 1), log_dir="run", quiet=True, **ROLES)
+    folder_of(jan=turned(coarse(30, 2)), feb=turned(coarse(30, 3)), mar=coarse(900, 4).drop(columns="ill"))
+    assert run.evaluate("months")["alarms"][0]["since"] == "jan"
+
+
+def test_a_small_site_s_file_weighs_no_more_than_its_rows():
+    def site(name, k):
+        rows = scored(10_000 if name == "big" else 1000, 2 * k + (name == "big")).drop(columns=["site", "cost", "ward"])
+        return rows.assign(dose=rows["dose"] + 6 * (name == "small"))
+
+    past = pd.concat([site("big", 0), site("small", 0)]).assign(risk=lambda it: special.expit(it["dose"]))
+    files = {f"{name}_2025-{k:02}": site(name, k) for name in ("big", "small") for k in range(1, 13)}
+    folder_of(**{name: own.assign(risk=special.expit(own["dose"])).drop(columns="ill") for name, own in files.items()})
+    assert shiftzoo.evaluate(past, "months", target="ill", prediction="risk")["alarms"] == []
+
+
+def test_a_column_that_comes_back_with_fewer_gaps_than_ever_is_whole():
+    past = scored(1500, 0, "ABC").assign(age=lambda it: it["age"].mask(it.index % 3 == 0))
+    folder_of(jan=scored(300, 1).assign(age=None), feb=scored(300, 2))
+    assert shiftzoo.evaluate(past, "months", **ROLES)["alarms"] == []
+
+
+def test_a_drop_has_not_ended_while_the_failing_sites_await_their_labels():
+    def month(k):
+        rows = scored(1200, k, "ABCDEFGH")
+        is_failing = rows["site"] < "D"
+        return rows.assign(ill=rows["ill"].mask(is_failing, None if k == 2 else turned(rows)["ill"]))
+
+    found = shiftzoo.evaluate(scored(4000, 0, "ABCDEFGH"), monthly(month, [1, 2]), **ROLES)
+    assert ("score" in kinds(found), "recovered" in " ".join(found["verdict"])) == (True, False)
+
+
+@pytest.mark.parametrize("later", [[turned], [pd.DataFrame.copy] * 3])
+def test_a_recovery_is_no_news_beside_a_new_drop_or_long_after(later):
+    makers = [turned, pd.DataFrame.copy, *later]
+    monthly(lambda k: makers[k - 1](scored(600, k)), range(1, len(makers) + 1))
+    assert "recovered" not in " ".join(shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)["verdict"])
