@@ -58,17 +58,17 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
         reliance=earlier.reliance,
         goes_by_ranking=goes_by_ranking,
         predicted=predicted,
-        spreads=earlier.spreads or _spreads(model, earlier, sample.span),
+        source_periods=earlier.source_periods or _of_periods(model, earlier, sample.span),
     )
 
 
-def _spreads(model: Predictor, reference: Reference, span: float) -> dict[str, float] | None:
+def _of_periods(model: Predictor, reference: Reference, span: float) -> dict[str, dict[str, float]] | None:
     """A later period will differ from the labelled one as the source's did. More rows of one domain will not."""
     if not (model.config.time or model.config.domain == FILE):
         return None
     metrics = Headline(headline_of(model).metric), ranking_metric(model.dataset.task)
     expected = {own.metric: Foresight(model, reference, own).of_rows(False, span) for own in metrics}
-    return {name: own.spread for name, own in expected.items() if own}
+    return {name: {"median": own.interval()[0], "spread": own.spread} for name, own in expected.items() if own}
 
 
 def _after(changes: list[Change], earlier: Summary, signal: Floats, units: Ints | None) -> Summary:

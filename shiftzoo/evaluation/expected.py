@@ -10,7 +10,7 @@ are measured on domains whose rows were dealt out at random, and allowed for.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -113,6 +113,12 @@ class Expectation:
         weights = is_scored / (is_new * prior**2 + noise / sizes)
         draws = uncertain_means + spreads[drawn] * rng.standard_t(4, N_DRAWS)
         return cls(scale, draws, noise, small, weights / weights.sum(), float(np.median(spreads[drawn])), metric, worth)
+
+    def no_better_than(self, score: float) -> "Expectation":
+        """The same, with its median moved to `score` if that is worse."""
+        if not self.metric.is_worse(score, self.interval()[0]):
+            return self
+        return replace(self, draws=self.draws + self.scale.forward(score) - np.median(self.draws))
 
     def sizes(self, new: Outcomes, g: Ints, n_groups: int) -> Floats:
         """How many rows like the held-out ones each group of labelled `new` rows is worth."""

@@ -2,7 +2,8 @@
 
 The interval goes by how much the scores of like groups differed there: a single domain by that of the domains, and a
 month by that of the months, if those differed more than the longer periods did. One domain's month goes by the
-domains' months.
+domains' months. A model that was adapted to one period has learned that period's quirks, which later ones will not
+share. So it is expected to do no better than the original did in its source.
 """
 
 import numpy as np
@@ -33,11 +34,16 @@ class Foresight:
         if not rows:
             return
         if self._is_adapted:  # its held-out rows are of the domain that it serves
-            spread = (reference.spreads or {}).get(metric.metric)
-            self._usual = Expectation.of(rows, metric, rows.one_group, reference.spreads is not None, spread)
+            periods = (reference.source_periods or {}).get(metric.metric, {})
+            is_new = reference.source_periods is not None
+            self._usual = Expectation.of(rows, metric, rows.one_group, is_new, periods.get("spread"))
             domains, names = rows.domains(fields)
             if len(names) > 1:
                 self._of_one_domain = Expectation.of(rows, metric, domains)
+            if periods:
+                self._usual, self._of_one_domain = (
+                    own and own.no_better_than(periods["median"]) for own in (self._usual, self._of_one_domain)
+                )
             return
 
         (domains, names), parts = rows.domains(fields), reference.parts

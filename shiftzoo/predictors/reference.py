@@ -65,8 +65,8 @@ class Reference:
     """Of the predictions of the model before any adaptation."""
     times: Floats | None = None
     """With `--time`, where each held-out row's period starts. A typical period has 10 rows or more."""
-    spreads: dict[str, float] | None = None
-    """For a run that was adapted to one period: by metric, how much the scores of its source's periods differed."""
+    source_periods: dict[str, dict[str, float]] | None = None
+    """For a run that was adapted to one period: by metric, the `median` and the `spread` of its source's periods."""
 
     @property
     def is_unsure_of_rows(self) -> bool:

@@ -139,7 +139,7 @@ def gain_sentences(found: Findings, advice: Advice) -> Iterator[str]:
         )
         yield f"{opening} would take {' and '.join(changes)} there.{lasts}"
     else:
-        yield f"{opening} would bring no clear gain: it takes {changes[0]}."
+        yield f"{opening} would take {changes[0]}. That is too small or too uncertain a gain to count on."
     if gain := advice.gain_of_undoing:
         scores = f"{figure(gain['after'], gain['before'])}, against {figure(gain['before'])}"
         yield f"The original model does better there: its {gain['title']} is {scores}. Consider going back to it."

@@ -351,3 +351,15 @@ def test_a_recovery_is_no_news_beside_a_new_drop_or_long_after(later):
     makers = [turned, pd.DataFrame.copy, *later]
     monthly(lambda k: makers[k - 1](scored(600, k)), range(1, len(makers) + 1))
     assert "recovered" not in " ".join(shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)["verdict"])
+
+
+def test_a_model_that_was_adapted_to_a_calm_month_need_not_beat_its_source():
+    past, (calm, usual) = (
+        ridership("2019-01-01", "2020-12-31"),
+        (ridership(f"2021-0{k}-01", f"2021-0{k}-28", k) for k in (5, 6)),
+    )
+    calm["rides"] = calm["guess"] + 300 + (calm["rides"] - calm["guess"]) / 5
+    run = shiftzoo.adapt(past, calm, log_dir="run", quiet=True, **RIDES)
+    found = run.evaluate(usual.assign(rides=usual["rides"] + 300))
+    assert (found["alarms"], found["expected"]["score"]) == ([], pytest.approx(40, rel=0.1))
+    assert "score" in kinds(run.evaluate(usual))
