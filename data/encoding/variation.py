@@ -28,8 +28,9 @@ from shiftzoo.data.encoding.summaries import Extremes, Summary, independent_shar
 from shiftzoo.data.periods import LEAST_STEP_ROWS, steps_of
 
 LEAST_DOMAIN_ROWS, MOST_PARTS = 20, 200
-FACTOR_OF_SEASONS = 1.75
-"""Dates of under a year cannot show how a number's size follows the seasons, so it is taken to vary by this factor."""
+MOST_FACTOR_OF_SEASONS = 1.75
+"""Dates of under a year show only part of how a number's size follows the seasons. So the factor between their periods
+is squared, up to this. A fault is the square of that again, so about 3 at most."""
 
 
 class Parts:
@@ -85,7 +86,8 @@ class Variation:
 
         of_periods = [{"length": length} | among(parts) for length, parts in self._periods.items()]
         if self._lacks_seasons:
-            of_periods = [own | {"factor": max(own.get("factor", 1), FACTOR_OF_SEASONS)} for own in of_periods]
+            for own in (own for own in of_periods if "factor" in own):
+                own["factor"] = max(own["factor"], min(own["factor"] ** 2, MOST_FACTOR_OF_SEASONS))
         return replace(summary, extremes=among(self._domains), extremes_of_periods=of_periods or None)
 
 

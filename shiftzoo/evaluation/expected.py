@@ -114,11 +114,11 @@ class Expectation:
         draws = uncertain_means + spreads[drawn] * rng.standard_t(4, N_DRAWS)
         return cls(scale, draws, noise, small, weights / weights.sum(), float(np.median(spreads[drawn])), metric, worth)
 
-    def no_better_than(self, score: float) -> "Expectation":
-        """The same, with its median moved to `score` if that is worse."""
+    def worsened_toward(self, score: float, most: float) -> "Expectation":
+        """The same, with its median moved toward `score` if that is worse, by at `most` so much on the scale."""
         if not self.metric.is_worse(score, self.interval()[0]):
             return self
-        return replace(self, draws=self.draws + self.scale.forward(score) - np.median(self.draws))
+        return replace(self, draws=self.draws + np.clip(self.scale.forward(score) - np.median(self.draws), -most, most))
 
     def sizes(self, new: Outcomes, g: Ints, n_groups: int) -> Floats:
         """How many rows like the held-out ones each group of labelled `new` rows is worth."""

@@ -149,8 +149,9 @@ class Judge:
         found = [(drift, window) for window in windows for drift in self.drifts_in(window.rows) if drift.drifted]
         domains = self._domains_in(rows, FEW_TEST_ROWS, FEW_TEST_ROWS)
         domains = domains[: MOST_CHECKS // max(1, len(self.new.sample.signals))]
-        faults = [(own, window) for window in domains for own in self.drifts_in(window.rows) if own.is_plainly_broken]
-        n_broken = Counter(drift.position for drift, _ in faults)
+        broken = [(own, window) for window in domains for own in self.drifts_in(window.rows) if own.is_broken]
+        faults = [(drift, window) for drift, window in broken if drift.is_plainly_broken]
+        n_broken = Counter(drift.position for drift, _ in broken)
         # A domain is named before all the rows are, if the others show no such fault.
         found = [pair for pair in faults if n_broken[pair[0].position] == 1 < len(domains)] + found + faults
         first_of_each: dict[int | None, Drifted] = {}
@@ -214,7 +215,8 @@ class Judge:
             return []
         (codes, names), windows = self.new.outcomes.fields[self.domain], []
         *_, latest = [Window(None, rows), *self.timeline.latest(rows, 1, enough)]
-        sizes = np.bincount(codes[latest.rows])
+        # A domain whose labels are late is still there.
+        sizes = np.bincount(codes[self.timeline.g >= latest.periods[0] if latest.periods else rows])
         for k in np.argsort(-sizes, kind="stable")[: min(MOST_DOMAINS, np.count_nonzero(sizes))]:
             *_, own = [Window(None, rows & (codes == k)), *self.timeline.latest(rows & (codes == k), 1, enough)]
             if own.rows.sum() >= fewest and sizes[k] < sizes.sum():

@@ -3,7 +3,8 @@
 The interval goes by how much the scores of like groups differed there: a single domain by that of the domains, and a
 month by that of the months, if those differed more than the longer periods did. One domain's month goes by the
 domains' months. A model that was adapted to one period has learned that period's quirks, which later ones will not
-share. So it is expected to do no better than the original did in its source.
+share. So if it does better there than the original did in its source, it is expected to fall back, by up to twice the
+spread between the source's periods.
 """
 
 import numpy as np
@@ -42,7 +43,8 @@ class Foresight:
                 self._of_one_domain = Expectation.of(rows, metric, domains)
             if periods:
                 self._usual, self._of_one_domain = (
-                    own and own.no_better_than(periods["median"]) for own in (self._usual, self._of_one_domain)
+                    own and own.worsened_toward(periods["median"], 2 * periods["spread"])
+                    for own in (self._usual, self._of_one_domain)
                 )
             return
 

@@ -23,10 +23,13 @@ def learned(new: Observed, timeline: Timeline, reference: Reference, is_adapted:
     if new.digests is None:
         return is_learned, 0
     is_learned[labelled] = trained_on(reference, new.digests[labelled], timeline.g[labelled])
-    last = _last_period(timeline, is_learned, labelled)
+    last = _last_period(timeline, is_learned & _are_first(new.digests, timeline.g), labelled)
     if is_adapted and reference.held_out is not None and reference.held_out_keys is not None:
-        inputs = without_labels(reference.held_out_keys, reference.held_out.y)
-        is_copy = _copies(inputs, without_labels(new.digests, new.outcomes.y), timeline.g)
+        known = without_labels(reference.held_out_keys, reference.held_out.y)
+        inputs = without_labels(new.digests, new.outcomes.y)
+        is_copy = _copies(known, inputs, timeline.g) & _are_first(inputs, timeline.g)
+        # Where rows are often equal, only a period that has just those rows can be told: its digests add up alike.
+        is_copy |= pd.Series(inputs).groupby(timeline.g).transform("sum").to_numpy() == known.sum()
         last = max(last, _last_period(timeline, is_copy, timeline.in_period))
     return is_learned, last
 
@@ -55,6 +58,11 @@ def _copies(known: Ints, digests: Ints, g: Ints) -> Mask:
         uses = pd.Series(digests).groupby([g, digests]).transform("size").to_numpy()
         is_beyond_chance &= np.bincount(g, uses > n_equal) == 0
     return np.asarray((n_equal > 0) & is_beyond_chance[g])
+
+
+def _are_first(digests: Ints, g: Ints) -> Mask:
+    """Which rows are in the first period that has their digest. A case may be scored again, month after month."""
+    return np.asarray(g == pd.Series(g).groupby(digests).transform("min").to_numpy())
 
 
 def _last_period(timeline: Timeline, is_learned: Mask, is_sought: Mask) -> int:

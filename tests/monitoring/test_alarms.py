@@ -312,13 +312,23 @@ def test_a_column_without_seasons_that_the_model_ignores_may_move():
     assert shiftzoo.evaluate(past, new, **RIDES)["alarms"] == []
 
 
-def test_two_months_cannot_tell_a_season_from_a_small_change_of_unit():
-    past, new = (
-        ridership(*days, each_day=20).assign(price=lambda it: 10 * it["wind"].to_numpy()[::-1])
-        for days in [("2021-03-01", "2021-04-30"), ("2021-05-01", "2021-05-05")]
-    )
-    each = [shiftzoo.evaluate(past, new.assign(price=factor * new["price"]), **RIDES) for factor in (2, 5)]
-    assert ["broken" in kinds(found) for found in each] == [False, True]
+def test_two_months_cannot_tell_a_season_from_a_small_change_of_unit_in_a_column_that_moves():
+    past, new = (ridership(*days, each_day=20) for days in [("2021-03-01", "2021-04-30"), ("2021-05-01", "2021-05-05")])
+    rng = np.random.default_rng(5)
+    past["weight"], new["weight"] = rng.normal(75, 12, len(past)), rng.normal(75, 12, len(new))
+    past["price"] = np.geomspace(80, 125, len(past)) * rng.lognormal(0, 0.3, len(past))
+    new["price"] = rng.lognormal(np.log(100), 0.3, len(new))
+
+    def is_broken(column, factor):
+        return "broken" in kinds(shiftzoo.evaluate(past, new.assign(**{column: factor * new[column]}), **RIDES))
+
+    assert [is_broken("price", 2.2), is_broken("price", 5), is_broken("weight", 2.2)] == [False, True, True]
+
+
+def test_a_fault_of_every_site_is_not_blamed_on_the_worst():
+    new = scored(1200, 1, "ABCD")
+    new["age"] = new["age"].mask((new["site"] == "A") | (new.index % 10 < 7))
+    assert [alarm["where"] for alarm in shiftzoo.evaluate(scored(2000, 0, "ABCD"), new, **ROLES)["alarms"]] == [None]
 
 
 def sales(seed, cities=range(40), factor=1.0):

@@ -309,11 +309,13 @@ def test_a_small_file_after_large_ones_is_still_judged():
     assert (alarm["kind"], alarm["since"]) == ("broken", "feb")
 
 
-def test_rows_that_equal_the_adapted_ones_by_chance_hide_no_drop():
-    def coarse(n, seed, sites="D"):
-        rows = scored(n, seed, sites)[["site", "dose", "ward", "ill"]].round(1)
-        return rows.assign(risk=special.expit(3 * rows["dose"]))
+def coarse(n, seed, sites="D"):
+    """Rows that are often equal by chance."""
+    rows = scored(n, seed, sites)[["site", "dose", "ward", "ill"]].round(1)
+    return rows.assign(risk=special.expit(3 * rows["dose"]))
 
+
+def test_rows_that_equal_the_adapted_ones_by_chance_hide_no_drop():
     run = shiftzoo.adapt(coarse(2000, 0, "ABC"), coarse(100, 1), log_dir="run", quiet=True, **ROLES)
     folder_of(jan=turned(coarse(30, 2)), feb=turned(coarse(30, 3)), mar=coarse(900, 4).drop(columns="ill"))
     assert run.evaluate("months")["alarms"][0]["since"] == "jan"
@@ -353,13 +355,33 @@ def test_a_recovery_is_no_news_beside_a_new_drop_or_long_after(later):
     assert "recovered" not in " ".join(shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)["verdict"])
 
 
-def test_a_model_that_was_adapted_to_a_calm_month_need_not_beat_its_source():
-    past, (calm, usual) = (
-        ridership("2019-01-01", "2020-12-31"),
-        (ridership(f"2021-0{k}-01", f"2021-0{k}-28", k) for k in (5, 6)),
-    )
-    calm["rides"] = calm["guess"] + 300 + (calm["rides"] - calm["guess"]) / 5
-    run = shiftzoo.adapt(past, calm, log_dir="run", quiet=True, **RIDES)
-    found = run.evaluate(usual.assign(rides=usual["rides"] + 300))
-    assert (found["alarms"], found["expected"]["score"]) == ([], pytest.approx(40, rel=0.1))
-    assert "score" in kinds(run.evaluate(usual))
+@pytest.mark.parametrize(("calm", "later", "is_alarmed"), [(1 / 2.5, 1, False), (1 / 10, 1 / 2, True)])
+def test_a_model_that_was_adapted_to_a_calm_month_may_fall_back_a_little(calm, later, is_alarmed):
+    def month(k, noise):
+        rows = ridership(f"2021-0{k}-01", f"2021-0{k}-28", k)
+        return rows.assign(rides=rows["guess"] + 300 + noise * (rows["rides"] - rows["guess"]))
+
+    run = shiftzoo.adapt(ridership("2019-01-01", "2020-12-31"), month(5, calm), log_dir="run", quiet=True, **RIDES)
+    assert bool(run.evaluate(month(6, later))["alarms"]) == is_alarmed
+
+
+def test_cases_that_are_scored_again_each_month_hide_no_drop():
+    first = scored(600, 1)
+    run = shiftzoo.adapt(scored(1500, 0, "ABC"), first, log_dir="run", quiet=True, **ROLES)
+    february, march, april = (pd.concat([first[:30], turned(scored(570, k))]) for k in (2, 3, 4))
+    folder_of(jan=first, feb=february, mar=march, apr=april.drop(columns="ill"))
+    assert run.evaluate("months")["alarms"][0]["since"] == "feb"
+
+
+def test_a_failing_site_that_sends_no_more_labels_is_still_judged():
+    def month(k):
+        rows = scored(1200, k, "ABCDEFGH")
+        return rows.assign(ill=rows["ill"].mask(rows["site"] == "A", turned(rows)["ill"] if k == 1 else None))
+
+    found = shiftzoo.evaluate(scored(4000, 0, "ABCDEFGH"), monthly(month, [1, 2, 3]), **ROLES)
+    assert {alarm["where"] for alarm in found["alarms"]} == {"site = A, 2025-01"}
+
+
+def test_the_month_that_a_run_was_adapted_with_is_known_by_coarse_inputs_too():
+    run = shiftzoo.adapt(coarse(2000, 0, "ABC"), coarse(300, 2), log_dir="run", quiet=True, **ROLES)
+    assert run.evaluate(folder_of(jan=turned(coarse(300, 1)), feb=coarse(300, 2).drop(columns="ill")))["alarms"] == []
