@@ -86,8 +86,9 @@ class Variation:
 
         of_periods = [{"length": length} | among(parts) for length, parts in self._periods.items()]
         if self._lacks_seasons:
-            for own in (own for own in of_periods if "factor" in own):
-                own["factor"] = max(own["factor"], min(own["factor"] ** 2, MOST_FACTOR_OF_SEASONS))
+            for own in of_periods:
+                if factor := own.get("factor"):
+                    own["factor"] = max(factor, min(factor**2, MOST_FACTOR_OF_SEASONS))
         return replace(summary, extremes=among(self._domains), extremes_of_periods=of_periods or None)
 
 
