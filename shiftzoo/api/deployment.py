@@ -24,7 +24,7 @@ def evaluate(model: Any, data: Any = None, y: Any = None, *, groups: Any = None,
         >>> shiftzoo.evaluate(past, past[:100], target="ill", prediction="risk")["alarms"]
         []
         >>> shiftzoo.evaluate(past, past.assign(ill=1 - past["ill"]), target="ill", prediction="risk")["action"]
-        'adapt'
+        'mend'
     """
     return evaluated(model_of(model, flags), data, y, groups, flags)
 
