@@ -27,6 +27,8 @@ ENOUGH_ROWS, ROWS_TO_SHOW_A_FAULT, PERIODS_OF_NEWS = 50, 10, 3
 MOST_CHECKS = 1000
 """Of domains times columns."""
 
+Found = tuple[ColumnDrift, Window]
+
 
 @dataclass(frozen=True)
 class Drifted:
@@ -147,18 +149,29 @@ class Judge:
         latest, whole = list(self.timeline.latest(rows, 1, ENOUGH_ROWS)), Window(self.timeline.name_of(rows), rows)
         windows = latest if latest and self.timeline.is_of_files else [*latest, whole]
         found = [(drift, window) for window in windows for drift in self.drifts_in(window.rows) if drift.drifted]
-        domains = self._domains_in(rows, FEW_TEST_ROWS, FEW_TEST_ROWS)
-        domains = domains[: MOST_CHECKS // max(1, len(self.new.sample.signals))]
-        broken = [(own, window) for window in domains for own in self.drifts_in(window.rows) if own.is_broken]
-        faults = [(drift, window) for drift, window in broken if drift.is_plainly_broken]
-        n_broken = Counter(drift.position for drift, _ in broken)
-        # A domain is named before all the rows are, if the others show no such fault.
-        found = [pair for pair in faults if n_broken[pair[0].position] == 1 < len(domains)] + found + faults
+        alone, among_others = self._faults_of_domains(rows)
+        found = [*alone, *found, *among_others]
         first_of_each: dict[int | None, Drifted] = {}
         for drift, window in sorted(found, key=lambda pair: not pair[0].is_broken):
             if drift.position not in first_of_each:
                 first_of_each[drift.position] = Drifted(drift, window, self._since(drift, window))
         return list(first_of_each.values())
+
+    def _faults_of_domains(self, rows: Mask) -> tuple[list[Found], list[Found]]:
+        """The plainly broken columns of single domains: those that no other domain has broken, and the rest."""
+        most = MOST_CHECKS // max(1, len(self.new.sample.signals))
+        domains = self._domains_in(rows, FEW_TEST_ROWS, FEW_TEST_ROWS)[:most]
+        broken = [(drift, window) for window in domains for drift in self.drifts_in(window.rows) if drift.is_broken]
+        n_broken = Counter(drift.position for drift, _ in broken)
+        alone, among_others = [], []
+        for drift, window in broken:
+            if not drift.is_plainly_broken:
+                continue
+            if len(domains) > 1 and n_broken[drift.position] == 1:
+                alone.append((drift, window))
+            else:
+                among_others.append((drift, window))
+        return alone, among_others
 
     def _since(self, now: ColumnDrift, window: Window) -> str | None:
         def had_drifted(period: int) -> bool:
@@ -174,9 +187,11 @@ class Judge:
             if watches := [own for own in self.watches if own.is_outside(own.of_periods[k])]:
                 missed[k] = watches
         for k, next_poor in reversed(list(itertools.pairwise([*missed, len(self.timeline.names)]))):
-            after = labelled & (k < g) & (g < next_poor)
-            before = labelled & (g == k) & ~self._awaiting_labels((k < g) & (g < next_poor))
-            if after.any() and all(watch.has_recovered(before, after) for watch in missed[k]):
+            later = (k < g) & (g < next_poor)
+            if not (after := labelled & later).any():
+                continue
+            before = labelled & (g == k) & ~self._awaiting_labels(later)
+            if all(watch.has_recovered(before, after) for watch in missed[k]):
                 return [period for period in missed if period <= k]
         return []
 

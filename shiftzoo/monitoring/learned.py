@@ -23,7 +23,9 @@ def learned(new: Observed, timeline: Timeline, reference: Reference, is_adapted:
     if new.digests is None:
         return is_learned, 0
     is_learned[labelled] = trained_on(reference, new.digests[labelled], timeline.g[labelled])
-    last = _last_period(timeline, is_learned & _are_first(new.digests, timeline.g), labelled)
+    if not timeline.names:
+        return is_learned, 0
+    last = _last_period(timeline, is_learned & _are_first(new.digests, timeline.g), labelled) if is_learned.any() else 0
     if is_adapted and reference.held_out is not None and reference.held_out_keys is not None:
         known = without_labels(reference.held_out_keys, reference.held_out.y)
         inputs = without_labels(new.digests, new.outcomes.y)

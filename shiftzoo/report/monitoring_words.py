@@ -115,7 +115,8 @@ def _periods(found: Findings) -> Iterator[str]:
         if not math.isnan(band.low):
             said += f", where {figure(band.low, band.score)} to {figure(band.high, band.score)} was expected"
         yield f"{said}."
-    if not found.alarms.drops and any(metric.misses(own.score, own.low, own.high) for _, own in scored[-1:]):
+    latest = scored[-1][1] if scored else None
+    if latest and metric.misses(latest.score, latest.low, latest.high) and not found.alarms.drops:
         yield "One period in 20 is that poor by chance, so an alarm needs a greater drop, or one that lasts."
     if not found.follows_files and (worst := worst_first(found.periods, found.metric)):
         yield f"The worst period by the {found.metric.title} is {worst[0].name}, with {with_interval(worst[0])}."

@@ -13,16 +13,11 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import shiftzoo
 from helpers import clinic
+from monitored import ROLES, scored
 from shiftzoo.runs.checkpoint import load_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
-ROLES = {"target": "ill", "prediction": "risk", "domain": "site"}
 FLAGS = "--target ill --prediction risk --domain site"
-
-
-def scored(n, seed, sites="D", **options):
-    rows = clinic(n, seed, sites, **options)
-    return rows.assign(risk=special.expit(3 * rows["dose"]))
 
 
 @pytest.fixture
