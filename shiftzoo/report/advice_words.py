@@ -113,7 +113,7 @@ def drop_sentence(drop: Drop) -> str:
         f"{opening}: the {drop.metric.title} is {score} on {counted(drop.labelled, 'labelled row')}, where {expected} "
         f"was expected and the limit is {limit}."
     )
-    is_told = drop.since is None or str(drop.window.name).startswith(drop.since)
+    is_told = drop.since is None or drop.since == str(drop.window.name).partition(" through ")[0]
     return said if is_told else f"{said} It has been too poor since {drop.since}."
 
 

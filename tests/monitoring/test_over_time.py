@@ -385,3 +385,8 @@ def test_a_failing_site_that_sends_no_more_labels_is_still_judged():
 def test_the_month_that_a_run_was_adapted_with_is_known_by_coarse_inputs_too():
     run = shiftzoo.adapt(coarse(2000, 0, "ABC"), coarse(300, 2), log_dir="run", quiet=True, **ROLES)
     assert run.evaluate(folder_of(jan=turned(coarse(300, 1)), feb=coarse(300, 2).drop(columns="ill")))["alarms"] == []
+
+
+def test_a_drop_s_start_is_told_though_the_latest_name_begins_like_it():
+    folder_of(week1=turned(scored(300, 1)), week10=turned(scored(300, 2)))
+    assert "too poor since week1." in shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)["verdict"][1]
