@@ -67,7 +67,7 @@ def _of_periods(model: Predictor, reference: Reference, span: float) -> dict[str
     if not (model.config.time or model.config.domain == FILE):
         return None
     metrics = Headline(headline_of(model).metric), ranking_metric(model.dataset.task)
-    expected = {own.metric: Foresight(model, reference, own).of_rows(False, span) for own in metrics}
+    expected = {own.metric: Foresight(model, reference, own).of_rows(span, {}) for own in metrics}
     return {name: {"median": own.interval()[0], "spread": own.spread} for name, own in expected.items() if own}
 
 

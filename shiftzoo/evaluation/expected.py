@@ -62,7 +62,7 @@ class Expectation:
     """The median spread between the domains, on the scale."""
     metric: Headline
     worth: float
-    """What turns a result of `_sizes` into a number of rows like the held-out ones."""
+    """What turns a result of `sizes_of` into a number of rows like the held-out ones."""
 
     @classmethod
     def of(
@@ -77,12 +77,12 @@ class Expectation:
         if scale is None:
             return None
         prior, width = (prior, 0.0) if prior else (scale.prior, PRIOR_WIDTH)
-        pooled, worth = scale.forward(rows.score(metric)), len(rows) / _sizes(rows, metric, rows.one_group, 1).item()
+        pooled, worth = scale.forward(rows.score(metric)), len(rows) / sizes_of(rows, metric, rows.one_group, 1).item()
 
         def measured(g: Ints) -> Floats:
             """Two rows: each domain's score on the scale, which is NaN if it is undefined, and its size."""
             scores = np.maximum(scale.forward(rows.scores(metric, g, n_domains)), pooled - scale.most_below)
-            return np.stack([scores, worth * _sizes(rows, metric, g, n_domains)])
+            return np.stack([scores, worth * sizes_of(rows, metric, g, n_domains)])
 
         scores, sizes = measured(domains)
         is_scored = np.isfinite(scores)
@@ -120,9 +120,10 @@ class Expectation:
             return self
         return replace(self, draws=self.draws + np.clip(self.scale.forward(score) - np.median(self.draws), -most, most))
 
-    def sizes(self, new: Outcomes, g: Ints, n_groups: int) -> Floats:
-        """How many rows like the held-out ones each group of labelled `new` rows is worth."""
-        return self.worth * _sizes(new, self.metric, g, n_groups)
+    def contains(self, other: "Expectation") -> bool:
+        """Whether its interval for the true score has all of the `other`'s."""
+        (_, low, high), (_, other_low, other_high) = self.interval(), other.interval()
+        return low <= other_low and other_high <= high
 
     def interval(self, n_rows: float = np.inf) -> tuple[float, float, float]:
         """The median score of a new domain on so many rows, and the two ends of its 90% interval."""
@@ -155,7 +156,7 @@ class Expectation:
         return self.draws + stream(0, "expected noise").normal(*self._noise(n_rows), N_DRAWS)
 
 
-def _sizes(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
+def sizes_of(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:
     """In proportion to how much each group's rows can show."""
     squares = np.bincount(g, rows.weights**2, n_groups)
     sizes = np.bincount(g, rows.weights, n_groups) ** 2 / np.where(squares > 0, squares, 1)

@@ -11,7 +11,7 @@ Each of the largest domains is judged too, on its own latest rows: for a drop, a
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,7 @@ from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.timeline import Timeline, Window
 
 ENOUGH_ROWS, ROWS_TO_SHOW_A_FAULT, PERIODS_OF_NEWS = 50, 10, 3
+POOR_PERIODS, MISSES_OF_A_DOMAIN = 2, 3
 MOST_CHECKS = 1000
 """Of domains times columns."""
 
@@ -119,7 +120,7 @@ class Judge:
             n_rows=int(rows.sum()),
             n_labels=int(labelled.sum()),
             scored_periods=timeline.periods_in(labelled),
-            has_limits=any(watch.foresight.of_rows(False, np.inf) for watch in self.watches),
+            has_limits=any(watch.foresight.of_rows(np.inf, {}) for watch in self.watches),
             present=self._present(recent & ~is_learned),
             n_recent_labels=int(recent.sum()),
             mended=[timeline.names[k] for k in spoiled],
@@ -207,12 +208,14 @@ class Judge:
         latest = list(self.timeline.latest(labelled, FEW_TEST_ROWS, ENOUGH_LABELS))
         is_latest = any((own.rows == labelled).all() for own in latest)
         whole = [] if is_latest else [Window(self._name_of(labelled), labelled)]
-        checks = with_chances([latest, whole, self._domains_in(labelled, ENOUGH_ROWS, ENOUGH_LABELS)])
+        domains = self._domains_in(labelled, ENOUGH_ROWS, ENOUGH_LABELS)
+        checks = with_chances([latest, whole, domains])
         drops = [drop for window, chance in checks for drop in self._drops_in(window, chance)]
         for watch in self.watches:
-            is_known = any(own.metric == watch.metric and own.since and not own.window.domain for own in drops)
-            if not is_known and (run := watch.poor_run(labelled)):
-                drops += [own for own in self._drops_in(run, FALSE_ALARMS) if own.metric == watch.metric]
+            for run in _lasting(watch, labelled, domains):
+                known = {own.window.domain for own in drops if own.metric == watch.metric and own.since}
+                if not known & {None, run.domain}:
+                    drops += [own for own in self._drops_in(run, FALSE_ALARMS) if own.metric == watch.metric]
         return sorted(drops, key=lambda drop: (bool(drop.window.domain), not drop.since))
 
     def _drops_in(self, window: Window, chance: float) -> list[Drop]:
@@ -251,3 +254,14 @@ class Judge:
 
     def _name_of(self, labelled: Mask) -> str | None:
         return None if (labelled == self.new.is_labelled).all() else self.timeline.name_of(labelled)
+
+
+def _lasting(watch: Watch, labelled: Mask, domains: list[Window]) -> Iterator[Window]:
+    """The last periods if all were poor; and those of each of the `domains`, if all of them missed their band."""
+    if run := watch.last_run(labelled, watch.is_poor, POOR_PERIODS):
+        yield run
+    for latest in domains:
+        if latest.among is None or not watch.is_poor(watch.band_of(latest.rows)):
+            continue
+        if run := watch.last_run(latest.among, watch.is_outside, MISSES_OF_A_DOMAIN):
+            yield replace(run, domain=latest.domain)

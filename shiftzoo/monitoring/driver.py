@@ -128,7 +128,7 @@ class Evaluation:
         )
 
     def _watch(self, metric: Headline) -> Watch:
-        foresight = Foresight(self.predictor, self.reference, metric)
+        foresight = Foresight(self.predictor, self.reference, metric, self.inquiry.roles.domain)
         return Watch(foresight, self.new, self.timeline, self.inquiry.roles.domain)
 
     def _predicts_medians(self) -> bool:

@@ -2,8 +2,9 @@
 
 It judges all the rows, the latest period that has labels, and each domain that has 50. Those share a chance of 5% that
 a healthy model lies below its limit. So for all rows alone the limit is the end of the 90% interval to expect. If the
-last two or more periods have all been poor, they are also judged together, with a chance of 5% of their own. A score
-that needs both classes needs 5 rows of the rarer.
+last two or more periods have all been poor, they are also judged together, with a chance of 5% of their own. So are
+a domain's, if three or more have all missed their intervals. A score that needs both classes needs 5 rows of the rarer,
+and a ranking needs 10 rows.
 
 Drops:
     score: The metric is worse than its limit.
@@ -15,7 +16,7 @@ Drops:
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -23,10 +24,10 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from shiftzoo.core.arrays import Floats, Ints, distinct_by_group
+from shiftzoo.core.arrays import Ints
 from shiftzoo.data.encoding.summaries import independent_share
 from shiftzoo.data.io.column import Mask
-from shiftzoo.evaluation.expected import Expectation
+from shiftzoo.evaluation.expected import Expectation, sizes_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import LEAST_RESAMPLED, Z, n_events, with_intervals
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -86,7 +87,7 @@ class Watch:
     def __init__(self, foresight: Foresight, new: Observed, timeline: Timeline, domain: str) -> None:
         self.foresight, self.metric, self._new, self._timeline = foresight, foresight.metric, new, timeline
         self._labelled = new.outcomes.take(new.is_labelled)
-        self._domains = new.outcomes.fields[domain][0] if domain in new.outcomes.fields else None
+        self._domains = new.outcomes.fields.get(domain)
 
     def bands(self, g: Ints, n_groups: int) -> list[Band]:
         """That of each group, given every row's in `g`. A row that is in none has the number `n_groups`.
@@ -126,13 +127,13 @@ class Watch:
         scores = [band.score] if len(own) >= ENOUGH_LABELS else with_intervals(own, self.metric, own.one_group, 1).flat
         return all(self.metric.is_worse((poor.score + band.median) / 2, score) for score in scores)
 
-    def poor_run(self, labelled: Mask) -> Window | None:
-        """The last periods of the `labelled` rows, if two or more in a row have been poor. Tiny ones do not count."""
+    def last_run(self, labelled: Mask, is_wrong: Callable[[Band], bool], fewest: int) -> Window | None:
+        """The last periods of the `labelled` rows, if at least `fewest` in a row are wrong. Tiny ones are skipped."""
         sizes, bands = np.bincount(self._timeline.g[labelled]), self._bands_of_periods(labelled)
         telling = [k for k in self._timeline.periods_in(labelled) if sizes[k] >= LEAST_RESAMPLED]
         scored = [k for k in reversed(telling) if not np.isnan(bands[k].score)]
-        run = list(itertools.takewhile(lambda k: self.is_poor(bands[k]), scored))
-        return self._timeline.starting_at(run[-1], labelled) if len(run) > 1 else None
+        run = list(itertools.takewhile(lambda k: is_wrong(bands[k]), scored))
+        return self._timeline.starting_at(run[-1], labelled) if len(run) >= fewest else None
 
     def drop(self, window: Window, chance: float) -> Drop | None:
         """That of the score of the labelled rows in the `window`, which a healthy model is to show by this `chance`."""
@@ -150,7 +151,7 @@ class Watch:
             is_unlikely = n_others >= ENOUGH_EVENTS
             return Drop("labels", self.metric, window, 0, n_others, 1, None) if is_unlikely else None
         score, expectation, size = self._measured(1 - window.rows, 1)[0]
-        if expectation is None or not self._can_judge(rows, size):
+        if expectation is None or len(rows) < LEAST_RESAMPLED or not self._can_judge(rows, size):
             return None
         if rows.task == "regression" and np.isnan(score) and np.ptp(rows.y):  # the predictions are all alike
             score = 0.0
@@ -183,12 +184,26 @@ class Watch:
         is_grouped, n = g[self._new.is_labelled] < n_groups, n_groups + 1
         of_labelled, rows = g[self._new.is_labelled][is_grouped], self._labelled.take(is_grouped)
         scores = rows.scores(self.metric, of_labelled, n) if rows else np.full(n, np.nan)
-        n_domains = np.zeros(n) if self._domains is None else distinct_by_group(self._domains, g, n)
-        expectations = list(map(self.foresight.of_rows, n_domains[:-1] == 1, self._timeline.spans(g, n)))
-        sizes: Floats = np.bincount(g, minlength=n).astype(np.float64)
-        if rows and (some := next(filter(None, expectations), None)):
-            sizes = np.where(np.isnan(scores), sizes, some.sizes(rows, of_labelled, n))
-        return list(zip(scores[:-1].tolist(), expectations, sizes[:-1].tolist(), strict=True))
+        n_rows, sizes = np.bincount(g, minlength=n), sizes_of(rows, self.metric, of_labelled, n)
+        # A group that has labels is scored on those rows alone.
+        is_scored = self._new.is_labelled | (np.bincount(of_labelled, minlength=n) == 0)[g]
+        domains, spans = self._domains_of(np.where(is_scored, g, n_groups), n_groups), self._timeline.spans(g, n)
+        found = []
+        for k, score in enumerate(scores[:-1].tolist()):
+            expectation = self.foresight.of_rows(spans[k], domains[k])
+            size = expectation.worth * sizes[k] if expectation and not np.isnan(score) else n_rows[k]
+            found.append((score, expectation, float(size)))
+        return found
+
+    def _domains_of(self, g: Ints, n_groups: int) -> list[dict[str, int]]:
+        """For each group, the number of its rows in each domain, by name."""
+        found: list[dict[str, int]] = [{} for _ in range(n_groups)]
+        if self._domains is not None:
+            codes, names = self._domains
+            pairs, counts = np.unique((g * len(names) + codes)[g < n_groups], return_counts=True)
+            for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+                found[pair // len(names)][names[pair % len(names)]] = count
+        return found
 
 
 def _limit_of_ranking(

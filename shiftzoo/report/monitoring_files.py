@@ -13,7 +13,8 @@ Keys:
     expected: The `score` that the run's held-out rows foresee for a new domain of this size, with the `low` and `high`
         ends of a 90% prediction interval. For an adapted run, or a fit on random folds, it is for more rows like
         those, or after adapting to one period, for a later one.
-        Where a fit scored small domains together, the rows of a single one get an interval of their own.
+        Rows of domains that the held-out rows have are set against those domains' own past, in the same mix.
+        Where a fit scored small domains together, the rows of a single new one get an interval of their own.
         It is `null` for a run of `train` that held out no domain or later time.
     estimate: If labels are missing, the best guess of the score without them: the expected one, or the held-out one
     positive: Of two classes, the one that F1 and average precision are scores of

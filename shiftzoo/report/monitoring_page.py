@@ -22,7 +22,6 @@ from shiftzoo.report.templates import rendered
 from shiftzoo.report.validation_table import validation_table
 
 MOST_LISTED = 500
-OF_GROUPS = "The worst first. The interval to expect is for any group of that size, and not from a group's own past."
 
 
 def evaluation_page(found: Findings, contents: dict[str, Any], seal: str) -> str:
@@ -41,9 +40,7 @@ def evaluation_page(found: Findings, contents: dict[str, Any], seal: str) -> str
         "verdict": [sentence for sentence in verdict if sentence not in wrong],
         "charts": evaluation_charts(found, groups),
         "scores": found.labelled and _scores(found),
-        "groups": _table(
-            OF_GROUPS if found.expected else "The worst first.", [_cells(found, group, "group") for group in groups]
-        ),
+        "groups": _table("The worst first.", [_cells(found, group, "group") for group in groups]),
         "periods": _table("The latest first. A dash means too few rows to tell.", periods[::-1]),
         "validation": _validation(found),
         "labels": found.errors and _labels(found.errors),

@@ -1,0 +1,113 @@
+"""Rows of domains that the source has are set against those domains' own past."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import shiftzoo
+from monitored import kinds, write_months
+from shiftzoo.monitoring.known_domains import KnownDomains
+
+ERRORS = {"hamlet": 1, "village": 2, "town": 3, "borough": 4, "port": 5, "county": 6, "city": 8, "capital": 60}
+SALES = {"target": "sales", "prediction": "guess", "domain": "site"}
+
+
+def sales(n_each, seed, errors=ERRORS, first="2023-01-01", last="2024-12-31"):
+    """The true RMSE of each site is its entry in `errors`."""
+    rng, sites = np.random.default_rng(seed), np.repeat(list(errors), n_each)
+    rows = pd.DataFrame({"site": sites, "date": rng.choice(pd.date_range(first, last).astype(str), len(sites))})
+    rows["stock"] = rng.normal(size=len(rows))
+    rows["guess"] = 1000 + 100 * rows["stock"]
+    return rows.assign(sales=rows["guess"] + rows["site"].map(errors) * rng.normal(size=len(rows)))
+
+
+def later(n_each, errors=ERRORS, last="2025-01-31"):
+    return sales(n_each, 1, errors, "2025-01-01", last)
+
+
+def judged(new, is_timed, n_each=600):
+    past = sales(n_each, 0)
+    if is_timed:
+        return shiftzoo.evaluate(past, new, **SALES, time="date")
+    return shiftzoo.evaluate(past.drop(columns="date"), new.drop(columns="date"), **SALES)
+
+
+timed_or_not = pytest.mark.parametrize("is_timed", [True, False])
+
+
+@timed_or_not
+def test_each_site_is_expected_to_have_its_own_error(is_timed):
+    found = judged(later(100), is_timed)
+    assert found["alarms"] == []
+    assert found["action"] == "nothing"
+    assert found["expected"]["score"] == pytest.approx(np.sqrt(np.mean(np.square(list(ERRORS.values())))), rel=0.1)
+    expected = {group["group"]: group["expected"] for group in found["groups"]}
+    for site, error in ERRORS.items():
+        own = expected[f"site = {site}"]
+        assert own["score"] == pytest.approx(error, rel=0.1)
+        assert error / 3 < own["low"] < error < own["high"] < 3 * error
+
+
+@timed_or_not
+@pytest.mark.parametrize("sites", [["capital"], ["capital", "city"], ["CAPITAL"]])
+def test_hard_sites_alone_raise_no_alarm(is_timed, sites):
+    found = judged(later(200, {site: ERRORS[site.lower()] for site in sites}), is_timed)
+    assert not {"score", "ranking", "signal"} & set(kinds(found))
+    assert found["expected"]["low"] < found["score"] < found["expected"]["high"]
+
+
+@timed_or_not
+def test_labels_that_come_mostly_from_the_hard_site_raise_no_alarm(is_timed):
+    new = later(200)
+    new["sales"] = new["sales"].where((new["site"] == "capital") | (new.index % 50 == 0))
+    found = judged(new, is_timed)
+    assert found["alarms"] == []
+    assert found["expected"]["score"] == pytest.approx(found["score"], rel=0.15)
+
+
+@timed_or_not
+def test_an_easy_site_is_not_allowed_a_hard_ones_errors(is_timed):
+    found = judged(later(100, ERRORS | {"hamlet": 8}), is_timed)
+    assert kinds(found) == ["score"]
+    assert found["alarms"][0]["where"].startswith("site = hamlet")
+
+
+def test_a_new_site_and_one_with_few_past_rows_go_by_all_sites():
+    past = pd.concat([sales(300, 0), sales(5, 2, {"outpost": 1})]).drop(columns="date")
+    new = later(100, {"outpost": 1, "colony": 1}).drop(columns="date")
+    first, second = (group["expected"] for group in shiftzoo.evaluate(past, new, **SALES)["groups"])
+    assert first == second
+    assert first["low"] < 2
+    assert first["high"] > 10
+
+
+def test_a_drop_at_one_site_that_one_month_cannot_show_raises_an_alarm_if_it_lasts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    new = later(400, ERRORS | {"town": 4.8}, "2025-04-30")
+    write_months(new[new["date"] < "2025-02"])
+    assert judged("months", True)["alarms"] == []
+    write_months(new)
+    (alarm,) = judged("months", True)["alarms"]
+    assert (alarm["where"], alarm["since"]) == ("site = town, 2025-01 through 2025-04", "2025-01")
+
+
+def test_an_adapted_run_knows_the_sites_of_its_labels(tmp_path):
+    shiftzoo.adapt(sales(300, 0), later(100), **SALES, time="date", log_dir=tmp_path / "run")
+    new = sales(100, 2, ERRORS | {"hamlet": 8}, "2025-02-01", "2025-02-28")
+    (alarm,) = shiftzoo.evaluate(tmp_path / "run", new)["alarms"]
+    assert alarm["where"].startswith("site = hamlet")
+
+
+def test_three_rows_say_nothing_of_the_ranking():
+    new = later(3, {"town": 3}).assign(guess=[999.0, 1000.0, 1001.0], sales=[1001.0, 1000.0, 999.0])
+    assert judged(new, False)["alarms"] == []
+
+
+def test_a_mix_is_weighted_only_where_it_differs_beyond_chance():
+    domains = np.repeat([0, 1, 2], [600, 300, 100]), ["a", "b", "c", "never seen"]
+    known = KnownDomains(rows=None, domains=domains, times=None, metric=None, spread=0.1, match_case=False)
+    assert known.mix_of({"a": 62, "b": 27, "c": 11}) == known.mix_of({"a": 1, "c": 1}) == ()
+    assert known.mix_of({"c": 1}) == known.mix_of({"c": 99, "other": 1}) == ((2, 1.0),)
+    assert known.mix_of({"a": 300, "b": 600}) == ((0, 0.25), (1, 1.0))
+    assert known.mix_of({"a": 50, "never seen": 50}) is None
+    assert known.mix_of({}) is None
