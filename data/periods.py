@@ -67,6 +67,12 @@ def _steps(times: Floats, length: float) -> Floats:
     return np.floor(times / length + 1e-9)
 
 
+def span_of(times: Floats) -> float:
+    """How much time lies between the first and the last of some `times`, which may have gaps."""
+    known = times[~np.isnan(times)]
+    return float(np.ptp(known)) if len(known) else 0.0
+
+
 def step_like(span: float, lengths: Sequence[float]) -> float:
     """Of the `lengths` of steps, the longest that rows which `span` so much time would fill, or else the shortest."""
     return max((length for length in lengths if length <= 1.25 * span), default=min(lengths))

@@ -25,6 +25,7 @@ from shiftzoo.adaptation.labelled import Adjusted, adjusted, gain_of, why_unusab
 from shiftzoo.core.arrays import Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.periods import span_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.monitoring.driver import Evaluation
 from shiftzoo.monitoring.drops import ENOUGH_EVENTS, ENOUGH_LABELS, Drop
@@ -90,7 +91,7 @@ def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
 
 def _are_of_few_days(timeline: Timeline, labelled: Window) -> bool:
     """Whether the rows cover under half of the time of their files, as labels do that come in order."""
-    return timeline.span(labelled.rows) < timeline.span(np.isin(timeline.g, labelled.periods)) / 2
+    return span_of(timeline.times[labelled.rows]) < span_of(timeline.times[np.isin(timeline.g, labelled.periods)]) / 2
 
 
 def _labels_wanted(evaluation: Evaluation) -> int:

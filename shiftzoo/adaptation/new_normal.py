@@ -7,21 +7,18 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.datasets.tables import FILE
 from shiftzoo.data.encoding.summaries import Summary, summarize
-from shiftzoo.data.encoding.usability import NEARLY_ALL
 from shiftzoo.data.encoding.variation import LEAST_DOMAIN_ROWS, Parts, extremes_of
+from shiftzoo.data.periods import span_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.validation import accuracy_is_informative
-from shiftzoo.monitoring.changes import UNIT_FACTOR, Change
-from shiftzoo.monitoring.drift import drift_of, drift_of_predictions
+from shiftzoo.monitoring.changes import Change
+from shiftzoo.monitoring.drift import PLAIN_FAULTS, drift_of, drift_of_predictions
 from shiftzoo.monitoring.driver import headline_of, ranking_metric
 from shiftzoo.monitoring.foresight import Foresight
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
-
-PLAIN_FAULTS = {"gaps": NEARLY_ALL, "unseen": NEARLY_ALL, "commonest": NEARLY_ALL, "factor": UNIT_FACTOR}
-"""The least extremes at which `is_plainly_broken` may hold for a single domain's column."""
 
 
 def reference_after(model: Predictor, earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
@@ -58,7 +55,7 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
         reliance=earlier.reliance,
         goes_by_ranking=goes_by_ranking,
         predicted=predicted,
-        source_periods=earlier.source_periods or _of_periods(model, earlier, sample.span),
+        source_periods=earlier.source_periods or _of_periods(model, earlier, span_of(sample.times)),
     )
 
 

@@ -26,10 +26,12 @@ from shiftzoo.data.encoding.summaries import (
 )
 from shiftzoo.data.encoding.usability import NEARLY_ALL
 from shiftzoo.data.io.column import Mask
+from shiftzoo.data.periods import span_of
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.changes import (
     HARDLY_ANY,
     LARGE_DISTANCE,
+    UNIT_FACTOR,
     Chance,
     Change,
     Factor,
@@ -53,6 +55,8 @@ LEANED_ON = 0.1
 MARGIN, LEAST_MARGIN = 1.5, 1.0
 """How far a change must lie beyond the source's greatest: as a share of that, and in standard deviations on top. Both
 are divided by the root of the number of the source's parts."""
+PLAIN_FAULTS = {"gaps": NEARLY_ALL, "unseen": NEARLY_ALL, "commonest": NEARLY_ALL, "factor": UNIT_FACTOR}
+"""The least extremes that are plain faults, even in a single domain."""
 
 
 @dataclass(frozen=True)
@@ -105,17 +109,15 @@ class ColumnDrift:
         A smaller factor is as plain where the source's parts were all alike.
         """
         zero, has_parts = -self.summary.mean / self.summary.std, self.summary.usual(0)["n_parts"] > 0
-        for change in self.unusual:
+        for change in (own for own in self.unusual if own.is_fault):
             match change.facts:
-                case Share(share, _, None) | Unseen(share) if change.is_fault and share >= NEARLY_ALL:
+                case Share(share, _, None) if share >= PLAIN_FAULTS["gaps"]:
                     return True
-                case Stuck(share, value) if (
-                    change.is_fault and share >= NEARLY_ALL and math.isclose(value, zero, abs_tol=1e-4)
-                ):
+                case Unseen(share) if share >= PLAIN_FAULTS["unseen"]:
                     return True
-                case Factor(factor) if change.is_fault and not 0.1 < factor < 10:
+                case Stuck(share, value) if share >= PLAIN_FAULTS["commonest"] and abs(value - zero) <= 1e-4:
                     return True
-                case Factor() if change.is_fault and has_parts and change.usual < LARGE_DISTANCE:
+                case Factor(factor) if not 0.1 < factor < 10 or (has_parts and change.usual < LARGE_DISTANCE):
                     return True
         return False
 
@@ -141,7 +143,7 @@ def drift_of(
     faults = {drift.position: [own.kind for own in drift.unusual if own.is_fault] for drift in before}
     tested = [position for position, signal in enumerate(sample.signals) if signal.size]
     chance, found = Chance(LEVEL / (4 * max(1, len(tested))), independent_share(sample.outcomes.units)), []
-    least_reliance, span = min(LEANED_ON, max(filter(None, reliance.values()), default=0) / 2), sample.span
+    least_reliance, span = min(LEANED_ON, max(filter(None, reliance.values()), default=0) / 2), span_of(sample.times)
     for position in tested:
         summary, signal = summaries[position], sample.signals[position]
         changes = list(changes_of(summary, signal, chance, unseen.get(summary.column, Counter())))
@@ -165,10 +167,10 @@ def drift_of_predictions(summary: Summary | None, sample: Sample) -> ColumnDrift
         for own in changes_of(summary, sample.predicted, chance, Counter())
         if own.kind == "distribution" or (own.kind == "stuck" and own.size >= NEARLY_ALL)
     ]
-    judged, probabilities = _against(summary.usual(sample.span), changes, chance.rows(sample)), sample.outcomes.values
-    # Of many classes, the signal has only the likeliest.
-    if summary.kind == "category" and len(sample) >= FEW_TEST_ROWS and not np.ptp(probabilities, axis=0).any():
-        judged = [Change("stuck", 1.0, True, Stuck(1.0, probabilities.max()), is_unusual=True, is_fault=True)]
+    judged = _against(summary.usual(span_of(sample.times)), changes, chance.rows(sample))
+    if summary.kind == "category" and len(sample) >= FEW_TEST_ROWS and not np.ptp(sample.predicted):
+        facts = Stuck(1.0, 2 * float(sample.predicted[0] % 1))
+        judged = [Change("stuck", 1.0, True, facts, is_unusual=True, is_fault=True)]
     return ColumnDrift(summary, None, judged, None, True)
 
 

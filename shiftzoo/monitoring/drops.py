@@ -24,9 +24,10 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from shiftzoo.core.arrays import Ints
+from shiftzoo.core.arrays import Ints, positions_by_group
 from shiftzoo.data.encoding.summaries import independent_share
 from shiftzoo.data.io.column import Mask
+from shiftzoo.data.periods import span_of
 from shiftzoo.evaluation.expected import Expectation, sizes_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import LEAST_RESAMPLED, Z, n_events, with_intervals
@@ -86,7 +87,6 @@ class Watch:
 
     def __init__(self, foresight: Foresight, new: Observed, timeline: Timeline, domain: str) -> None:
         self.foresight, self.metric, self._new, self._timeline = foresight, foresight.metric, new, timeline
-        self._labelled = new.outcomes.take(new.is_labelled)
         self._domains = new.outcomes.fields.get(domain)
 
     def bands(self, g: Ints, n_groups: int) -> list[Band]:
@@ -159,7 +159,7 @@ class Watch:
         return self._drop(kind, window, score, expectation.interval(size)[0], limit)
 
     def _rows_in(self, rows: Mask) -> Outcomes:
-        return self._labelled.take(rows[self._new.is_labelled])
+        return self._new.outcomes.take(rows & self._new.is_labelled)
 
     def _can_judge(self, rows: Outcomes, size: float) -> bool:
         return size >= 1 and bool(n_events(rows, self.metric, rows.one_group, 1)[0] >= LEAST_UNITS)
@@ -181,29 +181,25 @@ class Watch:
 
     def _measured(self, g: Ints, n_groups: int) -> list[tuple[float, Expectation | None, float]]:
         """Each group's score, its expectation, and how many rows it is worth."""
-        is_grouped, n = g[self._new.is_labelled] < n_groups, n_groups + 1
-        of_labelled, rows = g[self._new.is_labelled][is_grouped], self._labelled.take(is_grouped)
-        scores = rows.scores(self.metric, of_labelled, n) if rows else np.full(n, np.nan)
-        n_rows, sizes = np.bincount(g, minlength=n), sizes_of(rows, self.metric, of_labelled, n)
-        # A group that has labels is scored on those rows alone.
-        is_scored = self._new.is_labelled | (np.bincount(of_labelled, minlength=n) == 0)[g]
-        domains, spans = self._domains_of(np.where(is_scored, g, n_groups), n_groups), self._timeline.spans(g, n)
-        found = []
-        for k, score in enumerate(scores[:-1].tolist()):
-            expectation = self.foresight.of_rows(spans[k], domains[k])
-            size = expectation.worth * sizes[k] if expectation and not np.isnan(score) else n_rows[k]
-            found.append((score, expectation, float(size)))
+        grouped = np.flatnonzero(g < n_groups)
+        labelled = grouped[self._new.is_labelled[grouped]]
+        rows = self._new.outcomes.take(labelled)
+        scores = rows.scores(self.metric, g[labelled], n_groups) if rows else np.full(n_groups, np.nan)
+        sizes, found = sizes_of(rows, self.metric, g[labelled], n_groups), []
+        for k, places in enumerate(positions_by_group(g[grouped], n_groups)):
+            own = grouped[places]
+            expectation = self.foresight.of_rows(span_of(self._timeline.times[own]), self._domains_of(own))
+            size = expectation.worth * sizes[k] if expectation and not np.isnan(scores[k]) else len(own)
+            found.append((float(scores[k]), expectation, float(size)))
         return found
 
-    def _domains_of(self, g: Ints, n_groups: int) -> list[dict[str, int]]:
-        """For each group, the number of its rows in each domain, by name."""
-        found: list[dict[str, int]] = [{} for _ in range(n_groups)]
-        if self._domains is not None:
-            codes, names = self._domains
-            pairs, counts = np.unique((g * len(names) + codes)[g < n_groups], return_counts=True)
-            for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
-                found[pair // len(names)][names[pair % len(names)]] = count
-        return found
+    def _domains_of(self, positions: Ints) -> dict[str, int]:
+        """How many of these rows are in each domain, by name. If some have labels, only those count."""
+        if self._domains is None:
+            return {}
+        (codes, names), labelled = self._domains, positions[self._new.is_labelled[positions]]
+        present, counts = np.unique(codes[labelled if len(labelled) else positions], return_counts=True)
+        return {names[code]: count for code, count in zip(present.tolist(), counts.tolist(), strict=True)}
 
 
 def _limit_of_ranking(

@@ -55,12 +55,6 @@ class Sample:
         unknown = np.full(len(outcomes), np.nan)
         return cls(np.arange(len(outcomes)), outcomes, signals, unknown, unknown)
 
-    @property
-    def span(self) -> float:
-        """How much time the rows cover, or 0 if that is unknown."""
-        known = self.times[~np.isnan(self.times)]
-        return float(np.ptp(known)) if len(known) else 0.0
-
     def __len__(self) -> int:
         return len(self.positions)
 

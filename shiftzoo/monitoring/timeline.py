@@ -75,17 +75,6 @@ class Timeline:
         """Which rows are in one."""
         return self.g < len(self.names)
 
-    def spans(self, g: Ints, n_groups: int) -> Floats:
-        """How much time each group of rows covers, or 0 if that is unknown."""
-        first, last = np.full((2, n_groups), np.nan)
-        np.fmin.at(first, g, self.times)
-        np.fmax.at(last, g, self.times)
-        return np.asarray(np.nan_to_num(last - first))
-
-    def span(self, rows: Mask) -> float:
-        """The same for the rows under a mask."""
-        return float(self.spans(rows.astype(np.int64), 2)[1])
-
     def periods_in(self, rows: Mask) -> list[int]:
         """The positions of those that have some of the `rows`."""
         return list(np.flatnonzero(np.bincount(self.g[rows])[: len(self.names)]).tolist())

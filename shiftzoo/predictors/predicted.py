@@ -1,7 +1,8 @@
 """A model's predictions as one more column to watch. They show a shift that lies in no single input.
 
-Their signal is the predicted number, or the probability of the positive class. Of more classes it is the likeliest, and
-of several labels their mean probability.
+Their signal is the predicted number, or the probability of the positive class. Of several labels it is their mean
+probability. Of more classes it is the number of the likeliest, with half of its probability as a fraction, which shows
+whether the predictions are all alike.
 """
 
 import numpy as np
@@ -47,4 +48,4 @@ def _one_number(dataset: Dataset, values: Floats) -> Floats:
         return values.reshape(len(values), -1)[:, 0]
     if dataset.task == "multilabel":
         return np.asarray(values.mean(1))
-    return values[:, dataset.positive] if dataset.n_outputs == 2 else values.argmax(1).astype(np.float64)
+    return values[:, dataset.positive] if dataset.n_outputs == 2 else values.argmax(1) + values.max(1) / 2

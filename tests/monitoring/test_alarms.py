@@ -291,7 +291,7 @@ def test_the_new_rows_may_come_after_the_flags(said):
     assert json.loads(said(f"evaluate past.csv {flags} new.csv"))["rows"] == 200
 
 
-def test_predictions_of_three_classes_that_are_all_alike_are_to_be_mended():
+def test_predictions_of_three_classes_that_are_all_alike_are_to_be_mended(tmp_path):
     def rows(seed):
         found = scored(900, seed, "ABC")
         risk = found.pop("risk")
@@ -301,8 +301,10 @@ def test_predictions_of_three_classes_that_are_all_alike_are_to_be_mended():
     roles = ROLES | {"prediction": ["prob_mild", "prob_yes", "prob_no"]}
     new = rows(1).drop(columns="ill")
     assert shiftzoo.evaluate(rows(0), new, **roles)["alarms"] == []
-    found = shiftzoo.evaluate(rows(0), new.assign(prob_yes=0.255, prob_no=0.255), **roles)
-    assert found["verdict"][1] == "The predictions seem broken: all have the same probabilities."
+    alike = new.assign(prob_yes=0.255, prob_no=0.255)
+    shiftzoo.adapt(rows(0), rows(2), **roles, log_dir=tmp_path / "adapted")
+    for found in (shiftzoo.evaluate(rows(0), alike, **roles), shiftzoo.evaluate(tmp_path / "adapted", alike)):
+        assert found["verdict"][1] == "The predictions seem broken: all have the same probabilities."
 
 
 def test_a_column_without_seasons_that_the_model_ignores_may_move():
