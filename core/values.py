@@ -82,6 +82,8 @@ def convert(value: Any, kind: Any, label: str, valid: Valid = None) -> Any:
 
 
 def _scalar(value: Any, kind: type, label: str) -> Any:
+    if type(value) is kind and kind in (str, bool):  # so that a command with only such flags does without pydantic
+        return value
     read = literal(value) if isinstance(value, str) and kind is not str else value
     if kind is int and isinstance(read, float) and read.is_integer():  # such as 1e4
         read = int(read)

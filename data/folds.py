@@ -95,7 +95,7 @@ def folds_of(config: DataSettings, dataset: Dataset) -> Folds:
                 held_out = _of_own_units(config, held_out, pool, units)
             rest = rest if units is None else rest[~np.isin(units[rest], units[held_out])]
             val = _val_rows(config, rest, domains, classes, units)
-            train = np.setdiff1d(rest, val)
+            train = np.sort(rest[~np.isin(rest, val)])
             must_vary = dataset.task == "classification" or config.judges_columns
             if len(val) and len(held_out) and (not must_vary or np.ptp(rows.y[train]) > 0):
                 folds.append(Fold(name, train, val, held_out))
@@ -132,7 +132,7 @@ def _of_own_units(config: DataSettings, held_out: Ints, pool: Ints, units: Ints)
 def _val_rows(config: DataSettings, rows: Ints, domains: Ints, classes: Ints, units: Ints | None) -> Ints:
     """A random share of `rows`, or none if they are too few. Every class keeps a row to train on."""
     units = np.arange(len(classes)) if units is None else units
-    n_units = len(np.unique(units[rows]))
+    n_units = np.count_nonzero(np.bincount(units[rows]))
     if n_units < LEAST_ROWS:
         return rows[:0]
     parts = random_shares(config, rows, {"val": max(config.val_share, 2 / n_units)}, [domains, classes], units)

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, optimize, special
+import scipy  # which loads `optimize` on first use
+from scipy import linalg, special
 
 from shiftzoo.adaptation.likelihood import Likelihood
 from shiftzoo.core.arrays import Floats, Ints
@@ -125,7 +126,7 @@ def _most_probable(design: Design, likelihood: Likelihood, dispersion: float, sc
         gradient = scales * design.gradient(likelihood.weights * likelihood.slopes(outputs)) / dispersion
         return likelihood.loss(outputs) / dispersion + float(standardized @ standardized) / 2, gradient + standardized
 
-    found = optimize.minimize(objective, start / scales, jac=True, method="L-BFGS-B", options={"maxiter": 200})
+    found = scipy.optimize.minimize(objective, start / scales, jac=True, method="L-BFGS-B", options={"maxiter": 200})
     return np.asarray(scales * found.x)
 
 

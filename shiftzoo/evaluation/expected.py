@@ -26,6 +26,7 @@ PRIOR_WIDTH = 0.6
 """The standard deviation of the logarithm of the spread between domains, before any is seen."""
 N_DRAWS, N_RESAMPLES, MOST_RESAMPLED_ROWS = 4000, 60, 3000
 MANY_DOMAINS, N_DEALT = 20, 300
+_STANDARD_NOISE = stream(0, "expected noise").normal(size=N_DRAWS)
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,8 @@ class Expectation:
 
     def _scores(self, n_rows: float) -> Floats:
         """Draws of a new domain's score on the scale, if it is taken on so many rows."""
-        return self.draws + stream(0, "expected noise").normal(*self._noise(n_rows), N_DRAWS)
+        bias, spread = self._noise(n_rows)
+        return self.draws + (bias + spread * _STANDARD_NOISE)
 
 
 def sizes_of(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:

@@ -38,7 +38,8 @@ class Bootstrap:
         self.n_units = int(units.max()) + 1
         n_blocks = min(self.n_units, MANY_UNITS)  # random blocks of units vary as the units do
         self.blocks = (rng.permutation(self.n_units) % n_blocks)[units]
-        self.counts = rng.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), n_resamples)
+        drawn = rng.integers(n_blocks, size=(n_resamples, n_blocks))
+        self.counts = np.array([np.bincount(resample, minlength=n_blocks) for resample in drawn])
         """How often each resample has each block."""
 
     def means(self, values: Floats, weights: Floats, g: Ints | None = None, n_groups: int = 1) -> Floats:

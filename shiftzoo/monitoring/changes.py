@@ -21,7 +21,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy import special, stats
+import scipy  # which loads its slow `stats` on first use
+from scipy import special
 
 from shiftzoo.core.arrays import Floats
 from shiftzoo.data.encoding.categories import UNSEEN
@@ -195,7 +196,8 @@ def _of_share(kind: Any, before: float, n: int, now: float, rows: Any, chance: C
     """The change from a share of `n` training rows to one of these `rows`, by Fisher's exact test."""
     size, totals = float(abs(now - before)), np.array([n, chance.rows(rows)])
     counts = np.round(totals * [before, now])
-    is_clear = round(size, 9) >= LARGE_SHARE and stats.fisher_exact(np.c_[counts, totals - counts])[1] < chance.level
+    is_clear = round(size, 9) >= LARGE_SHARE
+    is_clear = is_clear and scipy.stats.fisher_exact(np.c_[counts, totals - counts]).pvalue < chance.level
     return Change(kind, size, is_clear, facts)
 
 
@@ -207,7 +209,7 @@ def _of_categories(summary: Summary, n: int, values: Any, chance: Chance) -> Cha
     before, now = (np.r_[side[common], max(0, 1 - side[common].sum())] for side in (shares, own))
     size, pooled = float(np.abs(now - before).sum() / 2), (n * before + m * now) / (n + m)
     chi_square = n * m / (n + m) * ((now - before) ** 2 / np.maximum(pooled, 1e-12)).sum()
-    is_clear = size >= LARGE_DISTANCE and stats.chi2.sf(chi_square, max(1, len(common))) < chance.level
+    is_clear = size >= LARGE_DISTANCE and special.chdtrc(max(1, len(common)), chi_square) < chance.level
     most = int(np.abs(own - shares).argmax())
     return Change("distribution", size, is_clear, Share(own[most], shares[most], summary.categories[most]))
 

@@ -9,19 +9,20 @@ cause that no column records counts as a changed relation, and so does part of a
 split is withheld if either side has under 30 rows like the other's. Its intervals hold the classifier fixed.
 """
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # which loads `optimize` on first use
 from scipy import special
 from threadpoolctl import threadpool_limits
 
 from shiftzoo.core.arrays import Floats, Ints, effective_size
 from shiftzoo.core.randomness import stream
+from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.evaluation.intervals import Bootstrap
 from shiftzoo.monitoring.region import commonest
-from shiftzoo.predictors.boosting import REPEATABLE_TREES
+from shiftzoo.predictors.boosting import REPEATABLE_TREES, lightgbm_module
 
 N_FOLDS, MOST_ROWS = 4, 5000
 LEAST_ROWS, LEAST_OVERLAP = 30, 0.05
@@ -101,23 +102,35 @@ def domain_logits(x: Floats, is_category: list[bool], is_new: Any, folds: Ints) 
 
     A linear one suits few rows and smooth shifts, and boosted trees the others. A logistic regression joins the two.
     """
-    import lightgbm
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
-    plain, logits = _for_linear(x, is_category), np.zeros((len(x), 2))
+    lightgbm, plain, logits = lightgbm_module(), _for_linear(x, is_category), np.zeros((len(x), 2))
     trees = {"objective": "binary", "num_leaves": 6, "learning_rate": 0.15, "max_bin": 63, "lambda_l2": 5}
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
-        for held_out in (folds == k for k in range(N_FOLDS)):
-            train, labels = plain[~held_out], is_new[~held_out]
-            logits[held_out, 0] = LogisticRegression(C=0.3).fit(train, labels).decision_function(plain[held_out])
-            booster = lightgbm.train(trees | REPEATABLE_TREES, lightgbm.Dataset(train, labels), 60)
-            logits[held_out, 1] = booster.predict(plain[held_out], raw_score=True, num_threads=1)
+
+    def predict(held_out: Any) -> None:
+        train, labels = plain[~held_out], is_new[~held_out]
+        logits[held_out, 0] = _logistic_regression(train, labels, 3.0, plain[held_out])
+        booster = lightgbm.train(trees | REPEATABLE_TREES, lightgbm.Dataset(train, labels), 60)
+        logits[held_out, 1] = booster.predict(plain[held_out], raw_score=True, num_threads=1)
+
+    with threadpool_limits(1):
+        map_in_threads(predict, (folds == k for k in range(N_FOLDS)), threads_for(len(x)))
         # Without the bound, their noise would be read backwards where the two sets of rows are alike.
         useful = logits[:, (logits[is_new].mean(0) > logits[~is_new].mean(0))]
         if not useful.size:
             return np.full(len(x), special.logit(is_new.mean()))
-        return np.asarray(LogisticRegression(C=100).fit(useful, is_new).decision_function(useful))
+        return _logistic_regression(useful, is_new, 0.01, useful)
+
+
+def _logistic_regression(x: Floats, y: Any, l2: float, new: Floats) -> Floats:
+    """The log odds for `new` rows. scikit-learn's would take longer to import than all of the split takes."""
+
+    def objective(parameters: Floats) -> tuple[float, Floats]:
+        weights, logits = parameters[1:], parameters[0] + x @ parameters[1:]
+        loss, slopes = np.logaddexp(0, logits).sum() - logits @ y, special.expit(logits) - y
+        return (loss + l2 * weights @ weights / 2) / len(x), np.r_[slopes.sum(), slopes @ x + l2 * weights] / len(x)
+
+    start, options = np.zeros(1 + x.shape[1]), {"maxiter": 100, "gtol": 1e-4}
+    found = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+    return np.asarray(found[0] + new @ found[1:])
 
 
 def _for_linear(x: Floats, is_category: list[bool]) -> Floats:

@@ -17,7 +17,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special, stats
+import scipy  # which loads its slow `stats` on first use
+from scipy import special
 
 from shiftzoo.data.encoding.summaries import (
     Extremes,
@@ -178,7 +179,7 @@ def are_alike(drift: ColumnDrift, sample: Sample, first: Mask, second: Mask) -> 
     """Whether the column of `drift` may well have one distribution under two masks of all rows. A gap is a value."""
     signal = sample.predicted if drift.position is None else sample.signals[drift.position]
     sides = [np.nan_to_num(signal[rows[sample.positions]], nan=np.inf) for rows in (first, second)]
-    return not all(map(len, sides)) or bool(stats.ks_2samp(*sides, method="asymp").pvalue > LEVEL)
+    return not all(map(len, sides)) or bool(scipy.stats.ks_2samp(*sides, method="asymp").pvalue > LEVEL)
 
 
 def _against(usual: Extremes, changes: list[Change], n_rows: int, lasting: Sequence[str] = ()) -> list[Change]:

@@ -9,6 +9,7 @@ import numpy as np
 from shiftzoo.core.arrays import Ints, positions_by_group
 from shiftzoo.data.dataset import LABEL
 from shiftzoo.data.io.column import Mask
+from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.io.table import match
 from shiftzoo.evaluation.errors import errors_of
 from shiftzoo.evaluation.headline import Headline
@@ -128,8 +129,11 @@ class Evaluation:
         )
 
     def _watch(self, metric: Headline) -> Watch:
-        foresight = Foresight(self.predictor, self.reference, metric, self.inquiry.roles.domain)
-        return Watch(foresight, self.new, self.timeline, self.inquiry.roles.domain)
+        column, domains = self.inquiry.roles.domain, None
+        if column in self.rows.fields:
+            codes, names = self.rows.fields[column]
+            domains = codes, [level_key(name, self.predictor.config.match_case) for name in names]
+        return Watch(Foresight(self.predictor, self.reference, metric, column), self.new, self.timeline, domains)
 
     def _predicts_medians(self) -> bool:
         if isinstance(self.calibrated, AdaptedPredictor):  # which has moved to what suits the run's metric

@@ -19,10 +19,10 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
-from scipy import stats
 
 from shiftzoo.core.arrays import Ints, positions_by_group
 from shiftzoo.data.encoding.summaries import independent_share
@@ -31,7 +31,7 @@ from shiftzoo.data.periods import span_of
 from shiftzoo.evaluation.expected import Expectation, sizes_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import LEAST_RESAMPLED, Z, n_events, with_intervals
-from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.outcomes import Levels, Outcomes
 from shiftzoo.evaluation.sandwich import LEAST_UNITS, Estimate, discrimination
 from shiftzoo.monitoring.foresight import Foresight
 from shiftzoo.monitoring.observed import Observed
@@ -83,11 +83,11 @@ class Band:
 
 
 class Watch:
-    """Sets one metric's scores on the `new` rows beside what was foreseen."""
+    """Sets one metric's scores on the `new` rows beside what was foreseen. Their `domains` go by `level_key`."""
 
-    def __init__(self, foresight: Foresight, new: Observed, timeline: Timeline, domain: str) -> None:
+    def __init__(self, foresight: Foresight, new: Observed, timeline: Timeline, domains: Levels | None) -> None:
         self.foresight, self.metric, self._new, self._timeline = foresight, foresight.metric, new, timeline
-        self._domains = new.outcomes.fields.get(domain)
+        self._domains = domains
 
     def bands(self, g: Ints, n_groups: int) -> list[Band]:
         """That of each group, given every row's in `g`. A row that is in none has the number `n_groups`.
@@ -194,7 +194,7 @@ class Watch:
         return found
 
     def _domains_of(self, positions: Ints) -> dict[str, int]:
-        """How many of these rows are in each domain, by name. If some have labels, only those count."""
+        """How many of these rows are in each domain. If some have labels, only those count."""
         if self._domains is None:
             return {}
         (codes, names), labelled = self._domains, positions[self._new.is_labelled[positions]]
@@ -216,7 +216,7 @@ def _limit_of_ranking(
     error, gain = (high - low) / (2 * Z) or np.nan, max(0, score - by_chance)
     if gain > CLEAR_OF_CHANCE * np.nan_to_num(error):
         return "ranking", expectation.limit(size, chance * RANKING_SHARE, LEAST_DROP)
-    odds = stats.norm.pdf(gain, scale=error) / (expectation.density(by_chance + gain, size) + 1e-300)
+    odds = NormalDist(0, error).pdf(gain) / (expectation.density(by_chance + gain, size) + 1e-300)
     return "signal", lenient if odds > ODDS * FALSE_ALARMS / chance else expectation.limit(size, chance, LEAST_DROP)
 
 

@@ -65,7 +65,7 @@ class Foresight:
             self._known = KnownDomains(rows, rows.fields[field], times, metric, spread, config.match_case)
 
     def of_rows(self, span: float, domains: Mapping[str, int]) -> Expectation | None:
-        """That for rows which cover so much time, and have so many in each of their `domains`, if those are named."""
+        """That for rows which cover so much time, and have so many in each of these `domains`, by `level_key`."""
         length = step_like(span, list(self._steps)) if self._steps else 0.0
         expectation = self._of_any(len(domains) == 1, length if span < self._part_span / 2 else None)
         if expectation is None:

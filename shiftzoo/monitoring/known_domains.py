@@ -40,12 +40,11 @@ class KnownDomains:
     _found: dict[tuple[Mix, float], Expectation | None] = field(default_factory=dict)
 
     def mix_of(self, sizes: Mapping[str, int]) -> Mix | None:
-        """That of new rows, given their number in each domain by name. It is None unless nearly all are of known ones.
+        """That of new rows, given their number by each domain's `level_key`; or None unless nearly all are known.
 
         The weights are powers of the root of 2, so that like groups have the same mix.
         """
-        keys = {level_key(name, self.match_case): size for name, size in sizes.items()}
-        known = {self._codes[key]: size for key, size in keys.items() if key in self._codes}
+        known = {self._codes[key]: size for key, size in sizes.items() if key in self._codes}
         n_rows = sum(known.values())
         if not known or n_rows < NEARLY_ALL * sum(sizes.values()):
             return None

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from shiftzoo.core.arrays import Ints
 from shiftzoo.data.digests import without_labels
@@ -55,7 +55,7 @@ def _copies(known: Ints, digests: Ints, g: Ints) -> Mask:
     sizes, n_single = np.bincount(g), np.bincount(g, n_equal == 1)
     # By Good and Turing, a fresh row equals one that occurs once about as often as a known row has just one twin.
     chance = min(1, 2 * (2 * (counts == 2).sum() + (counts > 1).any()) / counts.sum())
-    is_beyond_chance = (n_single > sizes // 1000) & (stats.binom.sf(n_single - 1, sizes, chance) < 1e-3)
+    is_beyond_chance = (n_single > sizes // 1000) & (special.bdtrc(n_single - 1, sizes, chance) < 1e-3)
     if is_beyond_chance.any() and counts[counts > 1].sum() > COMMON_REPEATS * counts.sum():
         uses = pd.Series(digests).groupby([g, digests]).transform("size").to_numpy()
         is_beyond_chance &= np.bincount(g, uses > n_equal) == 0

@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from shiftzoo.core.arrays import Floats, Ints, binary_unit
 from shiftzoo.core.randomness import stream
@@ -103,7 +103,7 @@ def failing_region(summaries: dict[int, Summary], signals: list[Any], excess: Fl
         for side in (inside, ~inside)
     )
     error = math.sqrt(sum(variances))
-    return region if rest[inside].mean() - rest[~inside].mean() > stats.norm.isf(LEVEL) * error else None
+    return region if rest[inside].mean() - rest[~inside].mean() > special.ndtri(1 - LEVEL) * error else None
 
 
 def commonest(codes: Any, most: int) -> list[Any]:

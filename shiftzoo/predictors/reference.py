@@ -9,7 +9,7 @@ import pandas as pd
 from shiftzoo.config import Config
 from shiftzoo.core.arrays import Floats, Ints, as_arrays
 from shiftzoo.core.randomness import stream
-from shiftzoo.data.column_encoding import Record
+from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.digests import row_digests
 from shiftzoo.data.encoding.inputs import is_matrix
@@ -172,7 +172,8 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
     times = None if dataset.times is None else dataset.times[rows.ids]
     variation = Variation(domains, times, units(rows), dataset.times_are_dates)
 
-    def summary_of(position: int, fitted: Record, block: Any) -> Summary:
+    def summary_of(position: int) -> Summary:
+        fitted, block = blocks[position]
         if fitted["kind"] not in PROJECTED:
             signal = signal_of(fitted, block, None)
             names_domain = fitted["kind"] == "category" and _is_one_to_one(signal, domains)
@@ -184,7 +185,7 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
         summary = summarize(fitted, signal_of(fitted, rest, projection), projection, own)
         return variation.added_to(summary, signal_of(fitted, block, projection), np.isnan(presence(block)))
 
-    return [summary_of(position, *block) for position, block in enumerate(blocks)]
+    return map_in_threads(summary_of, range(len(blocks)), threads_for(len(rows)))
 
 
 def _fresh_rows(setup: Setup) -> Rows | None:

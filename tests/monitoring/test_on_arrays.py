@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.linear_model import LogisticRegression
 
 from shiftzoo.data.dataset import TargetScale
 from shiftzoo.data.encoding.summaries import Summary
@@ -16,7 +17,7 @@ from shiftzoo.evaluation.errors import errors_of
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Classes, Number
-from shiftzoo.monitoring.disde import Side, decompose
+from shiftzoo.monitoring.disde import Side, _logistic_regression, decompose
 from shiftzoo.monitoring.region import failing_region
 from shiftzoo.report.drift_words import rule_text
 
@@ -152,3 +153,11 @@ def test_a_planted_region_is_found_and_noise_is_not():
     assert (
         sum(failing_region(columns, signals, 1.0 * (rng.random(3000) < 0.2), units) is not None for _ in range(30)) <= 1
     )
+
+
+def test_the_linear_classifier_of_sides_agrees_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    x, new = rng.normal(size=(300, 5)), rng.normal(size=(20, 5))
+    y = x[:, 0] - x[:, 1] + rng.logistic(size=300) > 1
+    expected = LogisticRegression(C=1 / 3, tol=1e-8).fit(x, y).decision_function(new)
+    assert _logistic_regression(x, y, 3.0, new) == pytest.approx(expected, abs=0.01)

@@ -1,4 +1,4 @@
-"""A model that is no network is applied, evaluated and adapted without torch and without the zoo."""
+"""A model that is no network is applied, evaluated and adapted without torch, scikit-learn or the zoo."""
 
 import subprocess
 import sys
@@ -29,7 +29,7 @@ for command in [
 ]:
     assert main(command.split()) == 0, command
 assert len(shiftzoo.load_run("model").predict("new.csv")) == 60
-print(*(name for name in ("torch", "shiftzoo.algorithms", "shiftzoo.learners") if name in sys.modules), "is all")
+print(*(name for name in ("torch", "sklearn", "shiftzoo.algorithms", "shiftzoo.learners") if name in sys.modules), "is all")
 """
 
 
