@@ -39,6 +39,8 @@ WORTH_IT = 0.05
 """The share of its loss that adapting must clearly save."""
 REVERSED = {"auroc": 0.35, "r": -0.3}
 """A ranking below this suggests swapped labels, which adapting would only learn."""
+BY_SHARES_ALONE = 0.03
+"""A sound model's AUROC may fall by this much when a rare class becomes common."""
 
 Action = Literal["nothing", "mend", "label", "adapt", "fit"]
 
@@ -144,4 +146,4 @@ def _ranks_as_ever(drop: Drop, evaluation: Evaluation) -> bool:
     if watch is None or watch.metric == drop.metric:
         return False
     band = watch.band_of(drop.window.rows)
-    return band.score >= band.low
+    return band.score >= band.low - (BY_SHARES_ALONE if watch.metric.metric == "auroc" else 0)

@@ -18,15 +18,16 @@ from scipy import special
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.core.randomness import stream
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.intervals import resampled_scores
+from shiftzoo.evaluation.intervals import LEAST_RESAMPLED, resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.scale import Scale
 
 PRIOR_WIDTH = 0.6
 """The standard deviation of the logarithm of the spread between domains, before any is seen."""
 N_DRAWS, N_RESAMPLES, MOST_RESAMPLED_ROWS = 4000, 60, 3000
-MANY_DOMAINS, N_DEALT = 20, 300
+MANY_DOMAINS, N_DEALT, N_HALVINGS = 20, 300, 8
 _STANDARD_NOISE = stream(0, "expected noise").normal(size=N_DRAWS)
+"""One value for each draw. It is scaled to the noise of a number of rows."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,19 @@ class Expectation:
 
     @classmethod
     def of(
-        cls, rows: Outcomes, metric: Headline, domains: Ints, is_new: bool = True, prior: float | None = None
+        cls,
+        rows: Outcomes,
+        metric: Headline,
+        domains: Ints,
+        is_new: bool = True,
+        prior: float | None = None,
+        degrees: float = 4,
+        least_noise: float = 0.0,
     ) -> "Expectation | None":
         """`domains` has each row's, from 0. Unless `is_new`, the rows to come are of these same domains.
 
-        `prior` is their `spread`, if other domains have shown it. The result is None if no domain has a score, or if
-        the metric has no `Scale`.
+        `prior` is their `spread`, if other domains have shown it, and `degrees` are those of Student's t. `least_noise`
+        is as `noise_within` gives it. The result is None if no domain has a score, or if the metric has no `Scale`.
         """
         scale, rng, n_domains = Scale.of(metric), stream(0, "expected"), int(domains.max()) + 1
         if scale is None:
@@ -93,6 +101,7 @@ class Expectation:
         resampled = scale.forward(resampled_scores(some, metric, some.one_group, 1, N_RESAMPLES))
         # Scores that never vary, such as those of rows that are all right, get the noise of an accuracy.
         noise = len(some) * float(np.nanvar(resampled)) if np.nanmax(resampled) > np.nanmin(resampled) else 0.25
+        noise = max(noise, least_noise * worth)
         small = Distortion(len(rows) / n_domains)
         if is_new and n_domains >= MANY_DOMAINS:
             dealer, n_deals = stream(0, "dealt"), math.ceil(N_DEALT / n_domains)
@@ -112,7 +121,7 @@ class Expectation:
         uncertain_means = means[drawn] + rng.normal(size=N_DRAWS) / np.sqrt(totals[drawn])
         # Under the prior's spread, so that a tiny domain gains no weight by a wild score.
         weights = is_scored / (is_new * prior**2 + noise / sizes)
-        draws = uncertain_means + spreads[drawn] * rng.standard_t(4, N_DRAWS)
+        draws = uncertain_means + spreads[drawn] * rng.standard_t(degrees, N_DRAWS)
         return cls(scale, draws, noise, small, weights / weights.sum(), float(np.median(spreads[drawn])), metric, worth)
 
     def worsened_toward(self, score: float, most: float) -> "Expectation":
@@ -120,11 +129,6 @@ class Expectation:
         if not self.metric.is_worse(score, self.interval()[0]):
             return self
         return replace(self, draws=self.draws + np.clip(self.scale.forward(score) - np.median(self.draws), -most, most))
-
-    def contains(self, other: "Expectation") -> bool:
-        """Whether its interval for the true score has all of the `other`'s."""
-        (_, low, high), (_, other_low, other_high) = self.interval(), other.interval()
-        return low <= other_low and other_high <= high
 
     def interval(self, n_rows: float = np.inf) -> tuple[float, float, float]:
         """The median score of a new domain on so many rows, and the two ends of its 90% interval."""
@@ -141,6 +145,11 @@ class Expectation:
         ends = self.scale.back(np.array([min(low, median - margin), max(high, median + margin)]))
         return float(ends.min() if self.metric.higher_is_better else ends.max())
 
+    def chance_beyond(self, score: float, n_rows: float) -> float:
+        """That of a new domain's score on so many rows lying further out than this one, on the same side."""
+        below = float(np.mean(self._scores(n_rows) < self.scale.forward(score)))
+        return min(below, 1 - below)
+
     def density(self, score: float, n_rows: float) -> float:
         """That of a new domain's `score` on so many rows."""
         (bias, spread), (low, high) = self._noise(n_rows), self.scale.forward(score + np.array([-1e-4, 1e-4]))
@@ -156,6 +165,23 @@ class Expectation:
         """Draws of a new domain's score on the scale, if it is taken on so many rows."""
         bias, spread = self._noise(n_rows)
         return self.draws + (bias + spread * _STANDARD_NOISE)
+
+
+def noise_within(rows: Outcomes, metric: Headline, scale: Scale, domains: Ints) -> float:
+    """The variance of a domain's score on the scale, times its size, from random halves of the domains' units.
+
+    Resamples of one domain's few rows lack the rare large errors, which show in some other domain.
+    """
+    rng, n_halves = stream(0, "halves"), 2 * (int(domains.max()) + 1)
+    units, found = rows.unit_numbers, []
+    for _ in range(N_HALVINGS):
+        halves = 2 * domains + rng.integers(2, size=units.max() + 1)[units]
+        scores = scale.forward(rows.scores(metric, halves, n_halves)).reshape(-1, 2)
+        sizes = sizes_of(rows, metric, halves, n_halves).reshape(-1, 2)
+        is_large = np.bincount(halves, minlength=n_halves).reshape(-1, 2).min(1) >= LEAST_RESAMPLED
+        gaps = np.abs(scores[:, 0] - scores[:, 1]).clip(max=scale.most_below)
+        found += (gaps**2 / (1 / sizes).sum(1))[is_large & np.isfinite(gaps)].tolist()
+    return float(np.mean(found)) if found else 0.0
 
 
 def sizes_of(rows: Outcomes, metric: Headline, g: Ints, n_groups: int) -> Floats:

@@ -15,16 +15,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from shiftzoo.data.io.column import Mask
-from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, LEAST_RESAMPLED
 from shiftzoo.monitoring.drift import ColumnDrift, are_alike
-from shiftzoo.monitoring.drops import ENOUGH_LABELS, FALSE_ALARMS, MOST_DOMAINS, Drop, Watch, with_chances
+from shiftzoo.monitoring.drops import ENOUGH_LABELS, ENOUGH_ROWS, FALSE_ALARMS, MOST_DOMAINS, Drop, Watch, with_chances
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.timeline import Timeline, Window
 
-ENOUGH_ROWS, ROWS_TO_SHOW_A_FAULT, PERIODS_OF_NEWS = 50, 10, 3
+ROWS_TO_SHOW_A_FAULT, PERIODS_OF_NEWS = 10, 3
 POOR_PERIODS, MISSES_OF_A_DOMAIN = 2, 3
+"""So many periods in a row are judged together: of all rows if they are poor, of a domain if they miss their band."""
 MOST_CHECKS = 1000
 """Of domains times columns."""
 
@@ -51,6 +53,10 @@ class Alarms:
 
     drifted: list[Drifted]
     drops: list[Drop]
+    poor_domains: list[Drop]
+    """Those whose latest scores are clearly worse than expected, even if that is not enough for an alarm."""
+    silent_domains: dict[str, str]
+    """The large ones whose labels end two or more periods before the others' do, each with its last period."""
     first_period: int
     """The position of the first that is judged. The model learned from it, unless it is 0."""
     n_rows: int
@@ -109,13 +115,16 @@ class Judge:
         labelled = rows & self.new.is_labelled & (self.new.outcomes.weights > 0) & ~np.isin(timeline.g, spoiled)
         recovered = self._poor_but_over(labelled) if timeline.is_of_files else []
         labelled &= ~np.isin(timeline.g, recovered)
-        drops = self._drops(labelled) if labelled.any() else []
+        domains = self._domains_in(labelled, LEAST_RESAMPLED, ENOUGH_LABELS)
+        drops = self._drops(labelled, domains) if labelled.any() else []
 
         is_news = recovered and not (drops or drifted) and recovered[-1] in timeline.periods_in(rows)[-PERIODS_OF_NEWS:]
         recent = self._since_first(drops or drifted, labelled)
         return Alarms(
             drifted=drifted,
             drops=drops,
+            poor_domains=self._poor_domains(domains),
+            silent_domains=self._silent_domains(rows & self.new.is_labelled),
             first_period=first_period,
             n_rows=int(rows.sum()),
             n_labels=int(labelled.sum()),
@@ -203,12 +212,25 @@ class Judge:
         codes = self.new.outcomes.fields[self.domain][0]
         return np.isin(codes, np.setdiff1d(codes[rows], codes[rows & self.new.is_labelled]))
 
-    def _drops(self, labelled: Mask) -> list[Drop]:
-        """Those of the latest rows first, and those of single domains last."""
+    def _poor_domains(self, domains: list[Window]) -> list[Drop]:
+        """A healthy model shows one at most a fifth of the time."""
+        chance = min(FALSE_ALARMS, 0.2 / max(1, len(domains)))
+        return list(filter(None, (self.watch.drop(window, chance) for window in domains)))
+
+    def _silent_domains(self, labelled: Mask) -> dict[str, str]:
+        labelled, timeline = labelled & self.timeline.in_period, self.timeline
+        if self.domain not in self.new.outcomes.fields or not labelled.any():
+            return {}
+        codes, names = self.new.outcomes.fields[self.domain]
+        periods = pd.Series(timeline.g[labelled]).groupby(codes[labelled]).agg(["size", "max"])
+        is_silent = (periods["size"] >= ENOUGH_ROWS) & (periods["max"] <= periods["max"].max() - 2)
+        return {f"{self.domain} = {names[k]}": timeline.names[last] for k, last in periods["max"][is_silent].items()}
+
+    def _drops(self, labelled: Mask, domains: list[Window]) -> list[Drop]:
+        """Those of the latest rows first, and those of the single `domains` last."""
         latest = list(self.timeline.latest(labelled, FEW_TEST_ROWS, ENOUGH_LABELS))
         is_latest = any((own.rows == labelled).all() for own in latest)
         whole = [] if is_latest else [Window(self._name_of(labelled), labelled)]
-        domains = self._domains_in(labelled, ENOUGH_ROWS, ENOUGH_LABELS)
         checks = with_chances([latest, whole, domains])
         drops = [drop for window, chance in checks for drop in self._drops_in(window, chance)]
         for watch in self.watches:

@@ -170,8 +170,7 @@ def drift_of_predictions(summary: Summary | None, sample: Sample) -> ColumnDrift
     ]
     judged = _against(summary.usual(span_of(sample.times)), changes, chance.rows(sample))
     if summary.kind == "category" and len(sample) >= FEW_TEST_ROWS and not np.ptp(sample.predicted):
-        facts = Stuck(1.0, 2 * float(sample.predicted[0] % 1))
-        judged = [Change("stuck", 1.0, True, facts, is_unusual=True, is_fault=True)]
+        judged = [Change("stuck", 1.0, True, Stuck(1.0, sample.predicted[0]), is_unusual=True, is_fault=True)]
     return ColumnDrift(summary, None, judged, None, True)
 
 

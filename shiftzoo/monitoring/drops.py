@@ -1,6 +1,6 @@
 """`--fail_on_drop`: whether the labels show a model to be worse than its held-out rows allow.
 
-It judges all the rows, the latest period that has labels, and each domain that has 50. Those share a chance of 5% that
+It judges all the rows, the latest period that has labels, and each domain that has 10. Those share a chance of 5% that
 a healthy model lies below its limit. So for all rows alone the limit is the end of the 90% interval to expect. If the
 last two or more periods have all been poor, they are also judged together, with a chance of 5% of their own. So are
 a domain's, if three or more have all missed their intervals. A score that needs both classes needs 5 rows of the rarer,
@@ -43,7 +43,7 @@ ODDS, LOWEST_SHARE, CLEAR_OF_CHANCE = 2.5, 0.25, 2.33
 LEAST_DROP = 0.4
 """However many rows there are, a drop must be this share of the spread that `expected.py` assumes between domains.
 That is 2 to 3 points of accuracy, or 13% of an error."""
-ENOUGH_LABELS, ENOUGH_EVENTS, MOST_DOMAINS = 100, 20, 50
+ENOUGH_ROWS, ENOUGH_LABELS, ENOUGH_EVENTS, MOST_DOMAINS = 50, 100, 20, 50
 
 Kind = Literal["score", "signal", "ranking", "labels"]
 
@@ -193,13 +193,16 @@ class Watch:
             found.append((float(scores[k]), expectation, float(size)))
         return found
 
-    def _domains_of(self, positions: Ints) -> dict[str, int]:
-        """How many of these rows are in each domain. If some have labels, only those count."""
-        if self._domains is None:
+    def _domains_of(self, positions: Ints) -> dict[str, float]:
+        """How many of these rows are in each domain, shared out by weight. If some have labels, only those count."""
+        if self._new.is_labelled[positions].any():
+            positions = positions[self._new.is_labelled[positions]]
+        weights = self._new.outcomes.weights[positions]
+        if self._domains is None or not weights.any():
             return {}
-        (codes, names), labelled = self._domains, positions[self._new.is_labelled[positions]]
-        present, counts = np.unique(codes[labelled if len(labelled) else positions], return_counts=True)
-        return {names[code]: count for code, count in zip(present.tolist(), counts.tolist(), strict=True)}
+        codes, names = self._domains
+        sizes = np.bincount(codes[positions], weights / weights.mean())
+        return {names[code]: float(sizes[code]) for code in np.flatnonzero(sizes)}
 
 
 def _limit_of_ranking(
@@ -221,7 +224,11 @@ def _limit_of_ranking(
 
 
 def with_chances(kinds: list[list[Window]]) -> Iterator[tuple[Window, float]]:
-    """Each window with its chance of a false alarm. The `kinds` of them get equal shares."""
+    """Each window with its chance of a false alarm. The `kinds` of them get equal shares.
+
+    Among domains, those with under 50 rows get less, so that they take little from the large ones.
+    """
     kinds = list(filter(None, kinds))
     for windows in kinds:
-        yield from ((window, FALSE_ALARMS / len(kinds) / len(windows)) for window in windows)
+        weights = np.array([min(1, own.rows.sum() / ENOUGH_ROWS) ** 2 if own.domain else 1 for own in windows])
+        yield from zip(windows, (FALSE_ALARMS / len(kinds) * weights / weights.sum()).tolist(), strict=True)

@@ -2,8 +2,7 @@
 
 The interval goes by how much the scores of like groups differed there: a single domain by that of the domains, and a
 month by that of the months, if those differed more than the longer periods did. One domain's month goes by the
-domains' months. Domains that the held-out rows have go by their own rows instead, as `known_domains.py` says. Without
-periods, such a domain is taken to vary over time as much as the domains differ, up to the spread of the prior.
+domains' months. Domains that the held-out rows have go by their own rows instead, as `known_domains.py` says.
 
 A model that was adapted to one period has learned that period's quirks, which later ones will not share. So if it does
 better there than the original did in its source, it is expected to fall back, by up to twice the spread between the
@@ -21,14 +20,14 @@ from shiftzoo.data.periods import step_like, steps_of
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.monitoring.known_domains import KnownDomains
+from shiftzoo.monitoring.known_domains import AS_HELD_OUT, KnownDomains
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
 
 
 class Foresight:
-    """The expectations of one `metric`, for new rows whose domains are in the column `domain`.
+    """The expectations of one `metric`, for new rows whose domains may be named in the column `domain`.
 
     There are none if the held-out rows say nothing of the run's model.
     """
@@ -60,19 +59,19 @@ class Foresight:
 
         field, between = match(domain, rows.fields), self._of_one_domain or self._usual
         if field and between:
-            spread = max(min(between.spread, between.scale.prior), self._source_periods.get("spread", 0))
-            times = reference.times if self._steps else None
-            self._known = KnownDomains(rows, rows.fields[field], times, metric, spread, config.match_case)
+            times, spread = reference.times if self._steps else None, self._source_periods.get("spread", 0.0)
+            self._known = KnownDomains(rows, rows.fields[field], times, between, spread, config.match_case)
 
-    def of_rows(self, span: float, domains: Mapping[str, int]) -> Expectation | None:
-        """That for rows which cover so much time, and have so many in each of these `domains`, by `level_key`."""
+    def of_rows(self, span: float, domains: Mapping[str, float]) -> Expectation | None:
+        """That for rows which cover so much time, and have so many in each of these `domains`, by `level_key`.
+
+        Without any `domains`, it is for rows from anywhere.
+        """
         length = step_like(span, list(self._steps)) if self._steps else 0.0
         expectation = self._of_any(len(domains) == 1, length if span < self._part_span / 2 else None)
         if expectation is None:
             return None
-        own = self._of_known(domains, length)
-        if own and not own.contains(expectation):  # a few rows of their own may say less than all rows do
-            expectation = own
+        expectation = self._of_known(domains, length) or expectation
         if periods := self._source_periods:
             return expectation.worsened_toward(periods["median"], 2 * periods["spread"])
         return expectation
@@ -105,10 +104,10 @@ class Foresight:
             own.append(self._of_steps[length, by_domain])
         return max(filter(None, own), key=lambda expectation: expectation.spread, default=None)
 
-    def _of_known(self, domains: Mapping[str, int], length: float) -> Expectation | None:
+    def _of_known(self, domains: Mapping[str, float], length: float) -> Expectation | None:
         if self._known is None:
             return None
         mix = self._known.mix_of(domains)
-        if mix is None or (not mix and self._is_usual_of_all_domains):
+        if mix is None or (mix == AS_HELD_OUT and self._is_usual_of_all_domains):
             return None
         return self._known.expectation(mix, length)

@@ -2,8 +2,14 @@
 
 So a hard site is allowed its usual errors, and an easy one is not allowed those of a hard one. For several domains, the
 own rows are weighted to the new rows' mix. It takes 20 of them, with 10 of the rarer class if the metric needs both.
+They must also say more than the other domains do: their noise is below the spread between domains, or their score lies
+among the outer 2% of what those would give.
+
+A domain's periods show how much it varies. Without them it may move as far as the domains differ, up to the prior's
+spread. It is seldom as far off its own past as a new domain can be, so Student's t has 10 degrees of freedom here.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,16 +20,17 @@ from shiftzoo.core.arrays import Floats
 from shiftzoo.data.encoding.usability import NEARLY_ALL
 from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.periods import step_like, steps_of
-from shiftzoo.evaluation.expected import Expectation
-from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.expected import Expectation, noise_within, sizes_of
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, has_few_events
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
 
+DEGREES, STANDING_OUT = 10, 0.01
 ALIKE_MIXES = 0.1
 """Two mixes of domains count as the same up to this chi-squared divergence, on top of twice what chance gives."""
 
 Mix = tuple[tuple[int, float], ...]
-"""The codes of some domains, each with a weight for its held-out rows. It is empty for all of them, as they are."""
+"""The codes of some domains, each with a factor for the weights of its held-out rows."""
+AS_HELD_OUT: Mix = ()
 
 
 @dataclass(frozen=True)
@@ -33,52 +40,70 @@ class KnownDomains:
     rows: Outcomes
     domains: Levels
     times: Floats | None
-    metric: Headline
-    spread: float
-    """How much a domain's score is taken to vary over time, if its own rows cannot show that."""
+    between: Expectation
+    """That for a new domain."""
+    least_spread: float
+    """Between periods, if earlier rows than these have shown it."""
     match_case: bool
     _found: dict[tuple[Mix, float], Expectation | None] = field(default_factory=dict)
 
-    def mix_of(self, sizes: Mapping[str, int]) -> Mix | None:
+    def mix_of(self, sizes: Mapping[str, float]) -> Mix | None:
         """That of new rows, given their number by each domain's `level_key`; or None unless nearly all are known.
 
-        The weights are powers of the root of 2, so that like groups have the same mix.
+        The factors are powers of the root of 2, so that like groups have the same mix.
         """
         known = {self._codes[key]: size for key, size in sizes.items() if key in self._codes}
         n_rows = sum(known.values())
         if not known or n_rows < NEARLY_ALL * sum(sizes.values()):
             return None
         shares = np.array(list(known.values())) / n_rows
-        weights = shares / self._shares[list(known)]
+        factors = shares / self._shares[list(known)]
         by_chance = len(self._codes) / n_rows if len(known) > 1 else 0
-        if shares @ weights - 1 < ALIKE_MIXES + 2 * by_chance:
-            return ()
-        rounded = 2 ** (np.round(2 * np.log2(weights / weights.max())) / 2)
+        if shares @ factors - 1 < ALIKE_MIXES + 2 * by_chance:
+            return AS_HELD_OUT
+        rounded = 2 ** (np.round(2 * np.log2(factors / factors.max())) / 2)
         return tuple(sorted(zip(known, rounded.tolist(), strict=True)))
 
     def expectation(self, mix: Mix, length: float) -> Expectation | None:
-        """That for a `mix`, over a step of time of about this `length`. It is None if their rows are too few."""
+        """That for a `mix`, over a step of time of about this `length`. It is None if their rows say too little."""
         if (mix, length) not in self._found:
             self._found[mix, length] = self._from_own_rows(mix, length)
         return self._found[mix, length]
 
     def _from_own_rows(self, mix: Mix, length: float) -> Expectation | None:
-        of_domains = np.full(len(self._shares), 0.0 if mix else 1.0)
-        for code, weight in mix:
-            of_domains[code] = weight
-        weights = self.rows.weights * of_domains[self.domains[0]]
-        rows = replace(self.rows, weights=weights).counted
-        is_few = weights.sum() ** 2 < FEW_TEST_ROWS * (weights @ weights)
-        if not rows or is_few or has_few_events(rows, self.metric, rows.one_group, 1)[0]:
+        factors = np.full(len(self._shares), 1.0 if mix == AS_HELD_OUT else 0.0)
+        for code, factor in mix:
+            factors[code] = factor
+        weights = self.rows.weights * factors[self.domains[0]]
+        if weights.sum() ** 2 < FEW_TEST_ROWS * (weights @ weights):
+            return None
+        rows, metric = replace(self.rows, weights=weights).counted, self.between.metric
+        if mix != AS_HELD_OUT and not self._are_telling(rows):
             return None
         if self.times is not None and (steps := steps_of(self.times[weights > 0])):
-            return Expectation.of(rows, self.metric, steps[step_like(length, list(steps))])
-        return Expectation.of(rows, self.metric, rows.one_group, self.spread > 0, self.spread)
+            periods = steps[step_like(length, list(steps))]
+            return Expectation.of(rows, metric, periods, degrees=DEGREES, least_noise=self._noise)
+        # Both the past rows and the new ones are off the domain's usual score by this spread.
+        spread = max(min(self.between.spread, self.between.scale.prior) / math.sqrt(2), self.least_spread)
+        return Expectation.of(rows, metric, rows.one_group, spread > 0, spread, DEGREES, self._noise)
+
+    def _are_telling(self, rows: Outcomes) -> bool:
+        """Whether some domains' own `rows` say more of their score than all the domains do."""
+        between, metric, scale = self.between, self.between.metric, self.between.scale
+        score, size = rows.score(metric), between.worth * sizes_of(rows, metric, rows.one_group, 1).item()
+        is_faultless = scale.forward(score) < np.median(between.draws) - 5 * scale.most_below  # as a closed shop is
+        if is_faultless or has_few_events(rows, metric, rows.one_group, 1)[0]:
+            return False
+        return between.noise / size < between.spread**2 or between.chance_beyond(score, size) < STANDING_OUT
+
+    @cached_property
+    def _noise(self) -> float:
+        return noise_within(self.rows, self.between.metric, self.between.scale, self.domains[0])
 
     @cached_property
     def _shares(self) -> Floats:
         codes, names = self.domains
-        return np.bincount(codes, minlength=len(names)) / len(codes)
+        return np.asarray(np.bincount(codes, self.rows.weights, len(names)) / self.rows.weights.sum())
 
     @cached_property
     def _codes(self) -> dict[str, int]:

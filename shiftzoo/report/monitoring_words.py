@@ -10,7 +10,7 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.monitoring.causes import Why
 from shiftzoo.monitoring.disde import LEAST_ROWS, MOST_ROWS
 from shiftzoo.monitoring.findings import Findings
-from shiftzoo.report.advice_words import gain_sentences, what_is_wrong, what_to_do, when
+from shiftzoo.report.advice_words import chief_drops, gain_sentences, what_is_wrong, what_to_do, when
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.score_words import MOST_NAMED, score_sentences, with_interval, worst_first
 from shiftzoo.report.tables import figure, signed_figure
@@ -18,7 +18,7 @@ from shiftzoo.report.tables import figure, signed_figure
 
 def verdict(found: Findings, advice: Advice) -> list[str]:
     """What to do, and then a few sentences on why. For dated files, those are of the latest alone."""
-    opening = [what_to_do(found, advice), *what_is_wrong(found), *_periods(found)]
+    opening = [what_to_do(found, advice), *what_is_wrong(found), *_domains(found), *_periods(found)]
     if found.follows_files:
         return [*opening, *gain_sentences(found, advice), *_drift(found)]
     if len(found.periods) > 1 and found.labelled:
@@ -80,6 +80,21 @@ def _not_yet_a_drop(found: Findings) -> Iterator[str]:
     expected = found.expected
     if expected and not found.alarms.drops and found.metric.misses(found.score, expected.low, expected.high):
         yield "That raises no alarm: it is a small drop, or may be chance among several checks."
+
+
+def _domains(found: Findings) -> Iterator[str]:
+    """The poor ones that no sentence on a drop has named, and those that have gone silent."""
+    alarms, named = found.alarms, {drop.window.domain for drop in chief_drops(found)}
+    poor = [
+        f"{own.where} ({figure(own.score, own.expected)} against {figure(own.expected)})"
+        for own in alarms.poor_domains
+        if own.window.domain not in named
+    ]
+    if poor:
+        doubt = "" if alarms.drops else " That may be chance among the domains, so an alarm needs a greater drop."
+        yield f"The {found.metric.title} is worse than expected in {listing(poor, MOST_NAMED)}.{doubt}"
+    if silent := [f"{name} (after {last})" for name, last in alarms.silent_domains.items()]:
+        yield f"There are no recent labels for {listing(silent, MOST_NAMED)}, so a drop there would not show."
 
 
 def _drift(found: Findings) -> Iterator[str]:

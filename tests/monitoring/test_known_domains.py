@@ -1,12 +1,22 @@
 """Rows of domains that the source has are set against those domains' own past."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import shiftzoo
 from monitored import kinds, write_months
+from shiftzoo.data.dataset import TargetScale
+from shiftzoo.evaluation.expected import noise_within
+from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.readouts import Number
+from shiftzoo.evaluation.scale import Scale
 from shiftzoo.monitoring.known_domains import KnownDomains
+
+pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
 
 ERRORS = {"hamlet": 1, "village": 2, "town": 3, "borough": 4, "port": 5, "county": 6, "city": 8, "capital": 60}
 SALES = {"target": "sales", "prediction": "guess", "domain": "site"}
@@ -81,8 +91,7 @@ def test_a_new_site_and_one_with_few_past_rows_go_by_all_sites():
     assert first["high"] > 10
 
 
-def test_a_drop_at_one_site_that_one_month_cannot_show_raises_an_alarm_if_it_lasts(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_drop_at_one_site_that_one_month_cannot_show_raises_an_alarm_if_it_lasts():
     new = later(400, ERRORS | {"town": 4.8}, "2025-04-30")
     write_months(new[new["date"] < "2025-02"])
     assert judged("months", True)["alarms"] == []
@@ -98,6 +107,64 @@ def test_an_adapted_run_knows_the_sites_of_its_labels(tmp_path):
     assert alarm["where"].startswith("site = hamlet")
 
 
+def test_a_site_with_one_row_a_month_is_judged():
+    errors = {f"site {k}": 1.1**k for k in range(30)}
+    past = sales(36, 0, errors)
+    assert shiftzoo.evaluate(past, later(12, errors, "2025-12-31"), **SALES, time="date")["alarms"] == []
+    found = shiftzoo.evaluate(past, later(12, errors | {"site 0": 12}, "2025-12-31"), **SALES, time="date")
+    assert found["alarms"][0]["where"].startswith("site = site 0")
+
+
+def test_a_poor_site_is_named_before_it_raises_an_alarm():
+    found = judged(later(200, ERRORS | {"town": 6}), False)
+    assert found["alarms"] == []
+    assert found["verdict"][1].startswith("The RMSE is worse than expected in site = town (")
+    assert "worse than expected" not in str(judged(later(200), False)["verdict"])
+
+
+def test_sites_whose_labels_or_rows_have_stopped_are_named():
+    new = later(400, last="2025-04-30")
+    new["sales"] = new["sales"].mask((new["site"] == "port") & (new["date"] >= "2025-03"))
+    new["sales"] = new["sales"].mask((new["site"] == "city") & (new["date"] >= "2025-04"))  # which is only late
+    write_months(new[(new["site"] != "town") | (new["date"] < "2025-02")])
+    found = judged("months", True)
+    assert found["alarms"] == []
+    assert found["verdict"][1].startswith(
+        "There are no recent labels for site = port (after 2025-02), site = town (after 2025-01), so"
+    )
+
+
+def test_the_mix_goes_by_the_rows_weights():
+    past, new = sales(300, 0).drop(columns="date"), later(300).drop(columns="date")
+    past["w"], new["w"] = np.where(past["site"] == "capital", 0.02, 1), np.where(new["site"] == "capital", 5, 1)
+    found = shiftzoo.evaluate(past, new, **SALES, weight="w")
+    assert found["alarms"] == []
+    assert found["expected"]["score"] == pytest.approx(found["score"], rel=0.15)
+
+
+def test_a_site_that_never_had_an_error_goes_by_all_sites():
+    errors = {"a": 5, "b": 5, "c": 5, "closed": 0}
+    found = shiftzoo.evaluate(sales(200, 0, errors), later(100, errors | {"closed": 0.1}), **SALES)
+    assert "score" not in kinds(found)
+
+
+def test_short_pasts_of_like_sites_do_not_replace_what_all_of_them_show():
+    errors = {f"site {k}": 1 for k in range(20)}
+    found = shiftzoo.evaluate(
+        sales(25, 0, errors).drop(columns="date"), later(300, errors).drop(columns="date"), **SALES
+    )
+    assert found["alarms"] == []
+    assert np.mean([abs(group["expected"]["score"] - 1) < 0.07 for group in found["groups"]]) >= 0.9
+
+
+def test_the_noise_within_domains_is_that_of_normal_errors_whatever_their_size():
+    """The logarithm of an RMSE on n such rows has a variance of 1 / (2 n)."""
+    rng, domains = np.random.default_rng(0), np.arange(20_000) % 100
+    errors = rng.normal(size=len(domains)) * 1.05**domains
+    rows = Outcomes(Number(TargetScale(np.zeros(0), 0, 1)), np.zeros(len(errors)), errors, np.ones(len(errors)))
+    assert noise_within(rows, Headline("rmse"), Scale.of(Headline("rmse")), domains) == pytest.approx(0.5, rel=0.15)
+
+
 def test_three_rows_say_nothing_of_the_ranking():
     new = later(3, {"town": 3}).assign(guess=[999.0, 1000.0, 1001.0], sales=[1001.0, 1000.0, 999.0])
     assert judged(new, False)["alarms"] == []
@@ -105,7 +172,7 @@ def test_three_rows_say_nothing_of_the_ranking():
 
 def test_a_mix_is_weighted_only_where_it_differs_beyond_chance():
     domains = np.repeat([0, 1, 2], [600, 300, 100]), ["a", "b", "c", "never seen"]
-    known = KnownDomains(rows=None, domains=domains, times=None, metric=None, spread=0.1, match_case=False)
+    known = KnownDomains(SimpleNamespace(weights=np.ones(1000)), domains, None, None, 0.0, match_case=False)
     assert known.mix_of({"a": 62, "b": 27, "c": 11}) == known.mix_of({"a": 1, "c": 1}) == ()
     assert known.mix_of({"c": 1}) == known.mix_of({"c": 99, "other": 1}) == ((2, 1.0),)
     assert known.mix_of({"a": 300, "b": 600}) == ((0, 0.25), (1, 1.0))

@@ -29,7 +29,7 @@ for command in [
 ]:
     assert main(command.split()) == 0, command
 assert len(shiftzoo.load_run("model").predict("new.csv")) == 60
-print(*(name for name in ("torch", "sklearn", "shiftzoo.algorithms", "shiftzoo.learners") if name in sys.modules), "is all")
+print(*{"torch", "sklearn", "shiftzoo.algorithms", "shiftzoo.learners"} & sys.modules.keys(), "is all")
 """
 
 
