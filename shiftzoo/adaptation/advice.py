@@ -72,7 +72,8 @@ def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
 
     left = alarms.drops
     if tried and is_clear:
-        left = [own for own in left if not (_is_undone(own, tried, positions) or _ranks_as_ever(own, evaluation))]
+        left = [own for own in left if not _is_undone(own, tried, positions)]
+        left = [own for own in left if not _ranks_as_ever(own, evaluation, alarms.present)]
     action: Action = "nothing"
     if alarms.broken or "labels" in (own.kind for own in alarms.drops) or "signal" in (own.kind for own in left):
         action = "mend"
@@ -140,10 +141,14 @@ def _is_undone(drop: Drop, tried: Adjusted, positions: Ints) -> bool:
     return not drop.metric.is_worse(rows.score(drop.metric), drop.limit)
 
 
-def _ranks_as_ever(drop: Drop, evaluation: Evaluation) -> bool:
-    """Whether the drop's rows are ranked as well as expected. A new fit would then gain no more than adapting does."""
+def _ranks_as_ever(drop: Drop, evaluation: Evaluation, present: Window) -> bool:
+    """Whether the drop's rows are ranked as well as expected. A new fit would then gain no more than adapting does.
+
+    Of rows from before and after a change of level, only the `present` ones count.
+    """
     watch = evaluation.ranking_watch
     if watch is None or watch.metric == drop.metric:
         return False
-    band = watch.band_of(drop.window.rows)
+    rows = drop.window.rows & present.rows
+    band = watch.band_of(rows if rows.any() else drop.window.rows)
     return band.score >= band.low - (BY_SHARES_ALONE if watch.metric.metric == "auroc" else 0)

@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from shiftzoo.data.io.column import Mask
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, LEAST_RESAMPLED
+from shiftzoo.monitoring.domains import Domains
 from shiftzoo.monitoring.drift import ColumnDrift, are_alike
-from shiftzoo.monitoring.drops import ENOUGH_LABELS, ENOUGH_ROWS, FALSE_ALARMS, MOST_DOMAINS, Drop, Watch, with_chances
+from shiftzoo.monitoring.drops import ENOUGH_LABELS, ENOUGH_ROWS, FALSE_ALARMS, Drop, Watch, with_chances
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.timeline import Timeline, Window
 
@@ -56,7 +56,7 @@ class Alarms:
     poor_domains: list[Drop]
     """Those whose latest scores are clearly worse than expected, even if that is not enough for an alarm."""
     silent_domains: dict[str, str]
-    """The large ones whose labels end two or more periods before the others' do, each with its last period."""
+    """Those that lack recent labels, each with the last period that has some."""
     first_period: int
     """The position of the first that is judged. The model learned from it, unless it is 0."""
     n_rows: int
@@ -93,7 +93,7 @@ class Judge:
 
     new: Observed
     timeline: Timeline
-    domain: str
+    domains: Domains
     drifts_in: Callable[[Mask], list[ColumnDrift]]
     """Gives the changes of the columns and the predictions, for the rows under a mask."""
     watch: Watch
@@ -115,7 +115,7 @@ class Judge:
         labelled = rows & self.new.is_labelled & (self.new.outcomes.weights > 0) & ~np.isin(timeline.g, spoiled)
         recovered = self._poor_but_over(labelled) if timeline.is_of_files else []
         labelled &= ~np.isin(timeline.g, recovered)
-        domains = self._domains_in(labelled, LEAST_RESAMPLED, ENOUGH_LABELS)
+        domains = self.domains.largest(labelled, LEAST_RESAMPLED, ENOUGH_LABELS)
         drops = self._drops(labelled, domains) if labelled.any() else []
 
         is_news = recovered and not (drops or drifted) and recovered[-1] in timeline.periods_in(rows)[-PERIODS_OF_NEWS:]
@@ -124,7 +124,7 @@ class Judge:
             drifted=drifted,
             drops=drops,
             poor_domains=self._poor_domains(domains),
-            silent_domains=self._silent_domains(rows & self.new.is_labelled),
+            silent_domains=self.domains.silent(rows),
             first_period=first_period,
             n_rows=int(rows.sum()),
             n_labels=int(labelled.sum()),
@@ -170,7 +170,7 @@ class Judge:
     def _faults_of_domains(self, rows: Mask) -> tuple[list[Found], list[Found]]:
         """The plainly broken columns of single domains: those that no other domain has broken, and the rest."""
         most = MOST_CHECKS // max(1, len(self.new.sample.signals))
-        domains = self._domains_in(rows, FEW_TEST_ROWS, FEW_TEST_ROWS)[:most]
+        domains = self.domains.largest(rows, FEW_TEST_ROWS, FEW_TEST_ROWS)[:most]
         broken = [(drift, window) for window in domains for drift in self.drifts_in(window.rows) if drift.is_broken]
         n_broken = Counter(drift.position for drift, _ in broken)
         alone, among_others = [], []
@@ -200,31 +200,15 @@ class Judge:
             later = (k < g) & (g < next_poor)
             if not (after := labelled & later).any():
                 continue
-            before = labelled & (g == k) & ~self._awaiting_labels(later)
+            before = labelled & (g == k) & ~self.domains.awaiting_labels(later)
             if all(watch.has_recovered(before, after) for watch in missed[k]):
                 return [period for period in missed if period <= k]
         return []
 
-    def _awaiting_labels(self, rows: Mask) -> Mask:
-        """All rows of the domains that have some of these `rows`, and no label for any of those."""
-        if self.domain not in self.new.outcomes.fields:
-            return np.zeros_like(rows)
-        codes = self.new.outcomes.fields[self.domain][0]
-        return np.isin(codes, np.setdiff1d(codes[rows], codes[rows & self.new.is_labelled]))
-
     def _poor_domains(self, domains: list[Window]) -> list[Drop]:
-        """A healthy model shows one at most a fifth of the time."""
+        """Their drops by a milder limit, which some healthy domain passes at most a fifth of the time."""
         chance = min(FALSE_ALARMS, 0.2 / max(1, len(domains)))
         return list(filter(None, (self.watch.drop(window, chance) for window in domains)))
-
-    def _silent_domains(self, labelled: Mask) -> dict[str, str]:
-        labelled, timeline = labelled & self.timeline.in_period, self.timeline
-        if self.domain not in self.new.outcomes.fields or not labelled.any():
-            return {}
-        codes, names = self.new.outcomes.fields[self.domain]
-        periods = pd.Series(timeline.g[labelled]).groupby(codes[labelled]).agg(["size", "max"])
-        is_silent = (periods["size"] >= ENOUGH_ROWS) & (periods["max"] <= periods["max"].max() - 2)
-        return {f"{self.domain} = {names[k]}": timeline.names[last] for k, last in periods["max"][is_silent].items()}
 
     def _drops(self, labelled: Mask, domains: list[Window]) -> list[Drop]:
         """Those of the latest rows first, and those of the single `domains` last."""
@@ -248,20 +232,6 @@ class Judge:
             # A correlation also falls if the targets vary less, which is no harm while the errors are as usual.
             of_ranking = of_ranking if self.watch.is_poor(self.watch.band_of(window.rows)) else None
         return list(filter(None, [self.watch.drop(window, chance), of_ranking]))
-
-    def _domains_in(self, rows: Mask, fewest: int, enough: int) -> list[Window]:
-        """If the latest `rows` are of several, the largest: each with its own latest rows, as `Timeline.latest` has."""
-        if self.domain not in self.new.outcomes.fields:
-            return []
-        (codes, names), windows = self.new.outcomes.fields[self.domain], []
-        *_, latest = [Window(None, rows), *self.timeline.latest(rows, 1, enough)]
-        # A domain whose labels are late is still there.
-        sizes = np.bincount(codes[self.timeline.g >= latest.periods[0] if latest.periods else rows])
-        for k in np.argsort(-sizes, kind="stable")[: min(MOST_DOMAINS, np.count_nonzero(sizes))]:
-            *_, own = [Window(None, rows & (codes == k)), *self.timeline.latest(rows & (codes == k), 1, enough)]
-            if own.rows.sum() >= fewest and sizes[k] < sizes.sum():
-                windows.append(replace(own, domain=f"{self.domain} = {names[k]}"))
-        return windows
 
     def _since_first(self, alarms: Sequence[Drop] | Sequence[Drifted], rows: Mask) -> Mask:
         """Of the `rows`, those from the period on in which the first of the `alarms` began, if that is known."""

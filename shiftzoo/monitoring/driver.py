@@ -20,6 +20,7 @@ from shiftzoo.monitoring.alarms import Judge
 from shiftzoo.monitoring.causes import Causes
 from shiftzoo.monitoring.chunks import paths_in
 from shiftzoo.monitoring.disde import LEAST_ROWS
+from shiftzoo.monitoring.domains import Domains
 from shiftzoo.monitoring.drift import ColumnDrift, drift_of, drift_of_predictions
 from shiftzoo.monitoring.drops import Band, Watch
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, Interval, OtherScore, Ranking
@@ -99,7 +100,8 @@ class Evaluation:
         (whole,) = self._examined(self.rows.one_group, ["all rows"], self.watch.bands(self.rows.one_group, 1), False)
         periods = self._examined(g, names, self.watch.of_periods, is_part=True) if names else []
         is_learned, first = learned(new, self.timeline, reference, isinstance(self.calibrated, AdaptedPredictor))
-        judge = Judge(new, self.timeline, self.inquiry.roles.domain, self._drifts, self.watch, self.ranking_watch)
+        domains = Domains(new, self.timeline, self.inquiry.roles.domain)
+        judge = Judge(new, self.timeline, domains, self._drifts, self.watch, self.ranking_watch)
         can_explain = len(self.labelled) > 0 and len(reference.held_out or ()) >= LEAST_ROWS
         may_lack_source = not self.has_source or isinstance(self.predictor, AdaptedPredictor)
         is_rough = any(summary.is_rough for summary in self.summaries)

@@ -43,7 +43,7 @@ ODDS, LOWEST_SHARE, CLEAR_OF_CHANCE = 2.5, 0.25, 2.33
 LEAST_DROP = 0.4
 """However many rows there are, a drop must be this share of the spread that `expected.py` assumes between domains.
 That is 2 to 3 points of accuracy, or 13% of an error."""
-ENOUGH_ROWS, ENOUGH_LABELS, ENOUGH_EVENTS, MOST_DOMAINS = 50, 100, 20, 50
+ENOUGH_ROWS, ENOUGH_LABELS, ENOUGH_EVENTS = 50, 100, 20
 
 Kind = Literal["score", "signal", "ranking", "labels"]
 

@@ -91,7 +91,7 @@ def _domains(found: Findings) -> Iterator[str]:
         if own.window.domain not in named
     ]
     if poor:
-        doubt = "" if alarms.drops else " That may be chance among the domains, so an alarm needs a greater drop."
+        doubt = "" if alarms.drops else " That may be chance among the domains, so it raises no alarm yet."
         yield f"The {found.metric.title} is worse than expected in {listing(poor, MOST_NAMED)}.{doubt}"
     if silent := [f"{name} (after {last})" for name, last in alarms.silent_domains.items()]:
         yield f"There are no recent labels for {listing(silent, MOST_NAMED)}, so a drop there would not show."

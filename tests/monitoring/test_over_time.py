@@ -390,3 +390,11 @@ def test_the_month_that_a_run_was_adapted_with_is_known_by_coarse_inputs_too():
 def test_a_drop_s_start_is_told_though_the_latest_name_begins_like_it():
     folder_of(week1=turned(scored(300, 1)), week10=turned(scored(300, 2)))
     assert "too poor since week1." in shiftzoo.evaluate(scored(1500, 0, "ABC"), "months", **ROLES)["verdict"][1]
+
+
+def test_a_change_of_scale_is_adapted_to_though_the_months_before_and_after_it_rank_poorly_together():
+    new = ridership("2025-01-01", "2025-09-30", 1)
+    write_months(new.assign(rides=new["rides"] * np.where(new["date"] >= "2025-07", 2.5, 1)))
+    found = shiftzoo.evaluate(ridership("2022-01-01", "2024-12-31"), "months", **RIDES)
+    assert {alarm["where"] for alarm in found["alarms"]} == {"2025-09", None}
+    assert found["action"] == "adapt"
