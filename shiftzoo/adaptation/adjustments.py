@@ -10,7 +10,8 @@ Parts:
 
 The labels are cut into 10 folds, or 5 from 300 labels on. The adjustment is made again without each fold, which gives
 every label a prediction that it had no part in. Rows that are near in time err alike. So with `--time` the folds are
-stretches of time, and the labels count for fewer, by how far 15 such stretches' mean errors differ.
+stretches of time, at most one for each distinct time, if there are three or more. The labels then count for fewer, by
+how far 15 such stretches' mean errors differ.
 """
 
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.boosting import REPEATABLE_TREES, leaf_parameters, lightgbm_module, objective_for
 from shiftzoo.predictors.reliance import needs_more, reliance, rows_to_shuffle
 
-FEW_ROWS, N_STRETCHES = 300, 15
+FEW_ROWS, N_STRETCHES, FEWEST_TIMES = 300, 15, 3
 LEAST_DOMAIN_MOVE = 0.02
 """Smaller offsets of the domains are dropped, so that the model does not need their column for nothing."""
 MOST_FEATURES = {"inputs": 40, "bends": 30, "domains": 60}
@@ -76,9 +77,12 @@ def cross_fitted(
     terms.basis = _basis(terms, units, domain, source)
     subjects = before.unit_numbers
     n_folds = min(subjects.max() + 1, most_folds, 10 if len(before) <= FEW_ROWS else 5)
+    n_times = 0 if times is None or np.isnan(times).any() else len(np.unique(times))
+    is_by_time = n_times >= min(n_folds, FEWEST_TIMES)
+    if is_by_time:  # otherwise a month's other rows would give its errors away
+        n_folds = min(n_folds, n_times)
     # The folds ignore the labels, as the proof of CV+ asks.
     folds, worth = (stream(seed, "adapt folds").permutation(subjects.max() + 1) % n_folds)[subjects], 1.0
-    is_by_time = bool(times is not None and not np.isnan(times).any() and len(np.unique(times)) >= n_folds)
     if times is not None and is_by_time:
         order = (np.bincount(subjects, times) / np.bincount(subjects)).argsort(kind="stable").argsort()
         places = order[subjects] / len(order)

@@ -45,6 +45,8 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
     if earlier.goes_by_ranking:
         shares = np.bincount(held_out.y, held_out.weights, held_out.values.shape[1])
         goes_by_ranking = not accuracy_is_informative(held_out, np.broadcast_to(shares, held_out.values.shape))
+    foresights, span = _foresights(model, earlier), span_of(sample.times)
+    of_domains = {own.metric.metric: figures for own in foresights if (figures := own.of_each_domain(span))}
     return Reference(
         held_out,
         new.digests,
@@ -55,16 +57,21 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
         reliance=earlier.reliance,
         goes_by_ranking=goes_by_ranking,
         predicted=predicted,
-        source_periods=earlier.source_periods or _of_periods(model, earlier, span_of(sample.times)),
+        source_periods=earlier.source_periods or _of_periods(model, foresights, span),
+        source_domains=earlier.source_domains or of_domains,
     )
 
 
-def _of_periods(model: Predictor, reference: Reference, span: float) -> dict[str, dict[str, float]] | None:
+def _foresights(model: Predictor, reference: Reference) -> list[Foresight]:
+    metrics = Headline(headline_of(model).metric), ranking_metric(model.dataset.task)
+    return [Foresight(model, reference, own, model.config.domain or "") for own in dict.fromkeys(metrics)]
+
+
+def _of_periods(model: Predictor, foresights: list[Foresight], span: float) -> dict[str, dict[str, float]] | None:
     """A later period will differ from the labelled one as the source's did. More rows of one domain will not."""
     if not (model.config.time or model.config.domain == FILE):
         return None
-    metrics = Headline(headline_of(model).metric), ranking_metric(model.dataset.task)
-    expected = {own.metric: Foresight(model, reference, own).of_rows(span, {}) for own in metrics}
+    expected = {own.metric.metric: own.of_rows(span, {}) for own in foresights}
     return {name: {"median": own.interval()[0], "spread": own.spread} for name, own in expected.items() if own}
 
 

@@ -74,6 +74,7 @@ class Expectation:
         domains: Ints,
         is_new: bool = True,
         prior: float | None = None,
+        *,
         degrees: float = 4,
         least_noise: float = 0.0,
     ) -> "Expectation | None":
@@ -129,6 +130,17 @@ class Expectation:
         if not self.metric.is_worse(score, self.interval()[0]):
             return self
         return replace(self, draws=self.draws + np.clip(self.scale.forward(score) - np.median(self.draws), -most, most))
+
+    def figures(self) -> list[float]:
+        """Its median and standard deviation on the scale, and its noise: what `like` needs."""
+        return [float(np.median(self.draws)), float(self.draws.std()), self.noise / self.worth]
+
+    def like(self, median: float, deviation: float, noise: float, degrees: float) -> "Expectation":
+        """Another of its metric, from the `figures` of that and the `degrees` of its Student's t."""
+        draws = stream(0, "expected").standard_t(degrees, N_DRAWS)
+        return replace(
+            self, draws=median + deviation * draws / draws.std(), noise=noise * self.worth, small=Distortion(1)
+        )
 
     def interval(self, n_rows: float = np.inf) -> tuple[float, float, float]:
         """The median score of a new domain on so many rows, and the two ends of its 90% interval."""

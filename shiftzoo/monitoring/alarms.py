@@ -17,14 +17,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shiftzoo.data.io.column import Mask
-from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, LEAST_RESAMPLED
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.domains import Domains
 from shiftzoo.monitoring.drift import ColumnDrift, are_alike
 from shiftzoo.monitoring.drops import ENOUGH_LABELS, ENOUGH_ROWS, FALSE_ALARMS, Drop, Watch, with_chances
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.timeline import Timeline, Window
 
-ROWS_TO_SHOW_A_FAULT, PERIODS_OF_NEWS = 10, 3
+ROWS_TO_SHOW_A_FAULT, FEWEST_LABELS_OF_A_DOMAIN, PERIODS_OF_NEWS = 10, 10, 3
+FALSE_MENTIONS = 0.2
+"""The chance that some healthy domain is named as poor."""
 POOR_PERIODS, MISSES_OF_A_DOMAIN = 2, 3
 """So many periods in a row are judged together: of all rows if they are poor, of a domain if they miss their band."""
 MOST_CHECKS = 1000
@@ -115,7 +117,7 @@ class Judge:
         labelled = rows & self.new.is_labelled & (self.new.outcomes.weights > 0) & ~np.isin(timeline.g, spoiled)
         recovered = self._poor_but_over(labelled) if timeline.is_of_files else []
         labelled &= ~np.isin(timeline.g, recovered)
-        domains = self.domains.largest(labelled, LEAST_RESAMPLED, ENOUGH_LABELS)
+        domains = self.domains.largest(labelled, FEWEST_LABELS_OF_A_DOMAIN, ENOUGH_LABELS)
         drops = self._drops(labelled, domains) if labelled.any() else []
 
         is_news = recovered and not (drops or drifted) and recovered[-1] in timeline.periods_in(rows)[-PERIODS_OF_NEWS:]
@@ -206,8 +208,8 @@ class Judge:
         return []
 
     def _poor_domains(self, domains: list[Window]) -> list[Drop]:
-        """Their drops by a milder limit, which some healthy domain passes at most a fifth of the time."""
-        chance = min(FALSE_ALARMS, 0.2 / max(1, len(domains)))
+        """Their drops by a milder limit than an alarm's."""
+        chance = min(FALSE_ALARMS, FALSE_MENTIONS / max(1, len(domains)))
         return list(filter(None, (self.watch.drop(window, chance) for window in domains)))
 
     def _drops(self, labelled: Mask, domains: list[Window]) -> list[Drop]:
@@ -250,10 +252,9 @@ class Judge:
 
 def _lasting(watch: Watch, labelled: Mask, domains: list[Window]) -> Iterator[Window]:
     """The last periods if all were poor; and those of each of the `domains`, if all of them missed their band."""
-    if run := watch.last_run(labelled, watch.is_poor, POOR_PERIODS):
-        yield run
+    yield from watch.last_runs(labelled, watch.is_poor, POOR_PERIODS)
     for latest in domains:
         if latest.among is None or not watch.is_poor(watch.band_of(latest.rows)):
             continue
-        if run := watch.last_run(latest.among, watch.is_outside, MISSES_OF_A_DOMAIN):
+        for run in watch.last_runs(latest.among, watch.is_outside, MISSES_OF_A_DOMAIN):
             yield replace(run, domain=latest.domain)

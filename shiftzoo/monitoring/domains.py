@@ -10,7 +10,7 @@ from shiftzoo.monitoring.drops import ENOUGH_ROWS
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.timeline import Timeline, Window
 
-MOST_DOMAINS = 50
+MOST_DOMAINS, SILENT_PERIODS = 50, 2
 
 
 class Domains:
@@ -40,10 +40,10 @@ class Domains:
         """The large ones whose labels end two or more periods before the others' do, each with its last period."""
         labelled = rows & self._is_labelled & self._timeline.in_period
         periods = pd.Series(self._timeline.g[labelled]).groupby(self._codes[labelled]).agg(["size", "max"])
-        is_silent = (periods["size"] >= ENOUGH_ROWS) & (periods["max"] <= periods["max"].max() - 2)
+        is_silent = (periods["size"] >= ENOUGH_ROWS) & (periods["max"] <= periods["max"].max() - SILENT_PERIODS)
         return {self._names[k]: self._timeline.names[last] for k, last in periods["max"][is_silent].items()}
 
     def _latest(self, rows: Mask, enough: int) -> Window:
         """Those of the last few periods, or without periods all of the `rows`."""
-        *_, window = [Window(None, rows), *self._timeline.latest(rows, 1, enough)]
-        return window
+        windows = list(self._timeline.latest(rows, 1, enough))
+        return windows[-1] if windows else Window(None, rows)

@@ -4,7 +4,7 @@ It judges all the rows, the latest period that has labels, and each domain that 
 a healthy model lies below its limit. So for all rows alone the limit is the end of the 90% interval to expect. If the
 last two or more periods have all been poor, they are also judged together, with a chance of 5% of their own. So are
 a domain's, if three or more have all missed their intervals. A score that needs both classes needs 5 rows of the rarer,
-and a ranking needs 10 rows.
+or 10 in a domain of under 50. A correlation needs 20 rows, or 50 in a domain.
 
 Drops:
     score: The metric is worse than its limit.
@@ -30,7 +30,7 @@ from shiftzoo.data.io.column import Mask
 from shiftzoo.data.periods import span_of
 from shiftzoo.evaluation.expected import Expectation, sizes_of
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.intervals import LEAST_RESAMPLED, Z, n_events, with_intervals
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, LEAST_RESAMPLED, Z, n_events, with_intervals
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
 from shiftzoo.evaluation.sandwich import LEAST_UNITS, Estimate, discrimination
 from shiftzoo.monitoring.foresight import Foresight
@@ -127,18 +127,26 @@ class Watch:
         scores = [band.score] if len(own) >= ENOUGH_LABELS else with_intervals(own, self.metric, own.one_group, 1).flat
         return all(self.metric.is_worse((poor.score + band.median) / 2, score) for score in scores)
 
-    def last_run(self, labelled: Mask, is_wrong: Callable[[Band], bool], fewest: int) -> Window | None:
-        """The last periods of the `labelled` rows, if at least `fewest` in a row are wrong. Tiny ones are skipped."""
+    def last_runs(self, labelled: Mask, is_wrong: Callable[[Band], bool], fewest: int) -> Iterator[Window]:
+        """The last periods of the `labelled` rows, if at least `fewest` in a row are wrong. Tiny ones are skipped.
+
+        With one more, the run also lasts through periods that are merely worse than expected.
+        """
         sizes, bands = np.bincount(self._timeline.g[labelled]), self._bands_of_periods(labelled)
         telling = [k for k in self._timeline.periods_in(labelled) if sizes[k] >= LEAST_RESAMPLED]
         scored = [k for k in reversed(telling) if not np.isnan(bands[k].score)]
-        run = list(itertools.takewhile(lambda k: is_wrong(bands[k]), scored))
-        return self._timeline.starting_at(run[-1], labelled) if len(run) >= fewest else None
+        in_a_row = list(itertools.takewhile(lambda k: is_wrong(bands[k]), scored))
+        if len(in_a_row) >= fewest:
+            yield self._timeline.starting_at(in_a_row[-1], labelled)
+        worse = itertools.takewhile(lambda k: self.metric.is_worse(bands[k].score, bands[k].median), scored)
+        wrong = [k for k in worse if is_wrong(bands[k])]
+        if len(wrong) > max(fewest, len(in_a_row)):
+            yield self._timeline.starting_at(wrong[-1], labelled)
 
     def drop(self, window: Window, chance: float) -> Drop | None:
         """That of the score of the labelled rows in the `window`, which a healthy model is to show by this `chance`."""
         score, expectation, size = self._measured(1 - window.rows, 1)[0]
-        if expectation is None or not self._can_judge(self._rows_in(window.rows), size):
+        if expectation is None or not self._can_judge(window, size):
             return None
         limit = expectation.limit(size, chance, LEAST_DROP)
         return self._drop("score", window, score, expectation.interval(size)[0], limit)
@@ -151,7 +159,7 @@ class Watch:
             is_unlikely = n_others >= ENOUGH_EVENTS
             return Drop("labels", self.metric, window, 0, n_others, 1, None) if is_unlikely else None
         score, expectation, size = self._measured(1 - window.rows, 1)[0]
-        if expectation is None or len(rows) < LEAST_RESAMPLED or not self._can_judge(rows, size):
+        if expectation is None or not self._can_judge(window, size):
             return None
         if rows.task == "regression" and np.isnan(score) and np.ptp(rows.y):  # the predictions are all alike
             score = 0.0
@@ -161,8 +169,13 @@ class Watch:
     def _rows_in(self, rows: Mask) -> Outcomes:
         return self._new.outcomes.take(rows & self._new.is_labelled)
 
-    def _can_judge(self, rows: Outcomes, size: float) -> bool:
-        return size >= 1 and bool(n_events(rows, self.metric, rows.one_group, 1)[0] >= LEAST_UNITS)
+    def _can_judge(self, window: Window, size: float) -> bool:
+        """Scores on a handful of rows have long tails, which show when many small domains are judged."""
+        rows = self._rows_in(window.rows)
+        if size < 1 or (self.metric.metric == "r" and len(rows) < (ENOUGH_ROWS if window.domain else FEW_TEST_ROWS)):
+            return False
+        fewest_events = LEAST_RESAMPLED if window.domain and len(rows) < ENOUGH_ROWS else LEAST_UNITS
+        return bool(n_events(rows, self.metric, rows.one_group, 1)[0] >= fewest_events)
 
     def _bands_of_periods(self, rows: Mask) -> list[Band]:
         """That of each period's part of the `rows`."""

@@ -6,7 +6,8 @@ domains' months. Domains that the held-out rows have go by their own rows instea
 
 A model that was adapted to one period has learned that period's quirks, which later ones will not share. So if it does
 better there than the original did in its source, it is expected to fall back, by up to twice the spread between the
-source's periods.
+source's periods. A domain that has too few of its labels keeps the expectation that it had in the source, worsened by
+as much as all rows have.
 """
 
 from collections.abc import Mapping
@@ -20,10 +21,12 @@ from shiftzoo.data.periods import step_like, steps_of
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.monitoring.known_domains import AS_HELD_OUT, KnownDomains
+from shiftzoo.monitoring.known_domains import AS_HELD_OUT, DEGREES, KnownDomains
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.reference import Reference
+from shiftzoo.predictors.reference import DomainFigures, Reference
+
+MOST_KEPT = 100
 
 
 class Foresight:
@@ -42,6 +45,7 @@ class Foresight:
         self._steps: dict[float, Ints] = {}
         self._part_span = 0.0
         self._source_periods = (reference.source_periods or {}).get(metric.metric, {})
+        self._source_domains = (reference.source_domains or {}).get(metric.metric)
         self._is_adapted = isinstance(predictor, AdaptedPredictor)
         self._is_usual_of_all_domains = self._is_adapted or (reference.parts is not None and bool(config.time))
         self.is_of_new_domains = True
@@ -67,14 +71,36 @@ class Foresight:
 
         Without any `domains`, it is for rows from anywhere.
         """
-        length = step_like(span, list(self._steps)) if self._steps else 0.0
-        expectation = self._of_any(len(domains) == 1, length if span < self._part_span / 2 else None)
-        if expectation is None:
+        length = self._length_like(span)
+        of_any = self._of_any(len(domains) == 1, length if span < self._part_span / 2 else None)
+        if of_any is None:
             return None
-        expectation = self._of_known(domains, length) or expectation
+        own = self._of_known(domains, length)
+        if own is None and len(domains) == 1 and (earlier := self._as_in_source(*domains)):
+            return earlier
         if periods := self._source_periods:
-            return expectation.worsened_toward(periods["median"], 2 * periods["spread"])
-        return expectation
+            return (own or of_any).worsened_toward(periods["median"], 2 * periods["spread"])
+        return own or of_any
+
+    def of_each_domain(self, span: float) -> DomainFigures | None:
+        """What an adapted run keeps of the largest domains' own expectations, for rows that cover so much time."""
+        if self._known is None or self._rows is None:
+            return None
+        each = {key: self._of_known({key: 1}, self._length_like(span)) for key in self._known.largest(MOST_KEPT)}
+        figures = {key: own.figures() for key, own in each.items() if own}
+        return {"score": self._rows.score(self.metric), "keys": list(figures), "figures": list(figures.values())}
+
+    def _length_like(self, span: float) -> float:
+        return step_like(span, list(self._steps)) if self._steps else 0.0
+
+    def _as_in_source(self, key: str) -> Expectation | None:
+        source, usual = self._source_domains, self._usual
+        if source is None or usual is None or key not in source["keys"]:
+            return None
+        median, deviation, noise = source["figures"][source["keys"].index(key)]
+        if self.metric.is_worse(now := usual.interval()[0], source["score"]):
+            median += usual.scale.forward(now) - usual.scale.forward(source["score"])
+        return usual.like(median, deviation, noise, DEGREES)
 
     def _measure_source(self, rows: Outcomes, reference: Reference, config: Config, has_domains: bool) -> None:
         domains, parts, is_new = self._domains, reference.parts, has_domains and config.folds_of == "domains"

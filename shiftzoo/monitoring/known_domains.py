@@ -25,6 +25,8 @@ from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, has_few_events
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
 
 DEGREES, STANDING_OUT = 10, 0.01
+NO_ERROR = math.log(3000)
+"""An error that lies so far below the usual one on its scale is none, as in a shop that was closed."""
 ALIKE_MIXES = 0.1
 """Two mixes of domains count as the same up to this chi-squared divergence, on top of twice what chance gives."""
 
@@ -70,6 +72,10 @@ class KnownDomains:
             self._found[mix, length] = self._from_own_rows(mix, length)
         return self._found[mix, length]
 
+    def largest(self, most: int) -> list[str]:
+        """The keys of up to so many."""
+        return sorted(self._codes, key=lambda key: -self._shares[self._codes[key]])[:most]
+
     def _from_own_rows(self, mix: Mix, length: float) -> Expectation | None:
         factors = np.full(len(self._shares), 1.0 if mix == AS_HELD_OUT else 0.0)
         for code, factor in mix:
@@ -85,13 +91,15 @@ class KnownDomains:
             return Expectation.of(rows, metric, periods, degrees=DEGREES, least_noise=self._noise)
         # Both the past rows and the new ones are off the domain's usual score by this spread.
         spread = max(min(self.between.spread, self.between.scale.prior) / math.sqrt(2), self.least_spread)
-        return Expectation.of(rows, metric, rows.one_group, spread > 0, spread, DEGREES, self._noise)
+        return Expectation.of(
+            rows, metric, rows.one_group, spread > 0, spread, degrees=DEGREES, least_noise=self._noise
+        )
 
     def _are_telling(self, rows: Outcomes) -> bool:
         """Whether some domains' own `rows` say more of their score than all the domains do."""
         between, metric, scale = self.between, self.between.metric, self.between.scale
         score, size = rows.score(metric), between.worth * sizes_of(rows, metric, rows.one_group, 1).item()
-        is_faultless = scale.forward(score) < np.median(between.draws) - 5 * scale.most_below  # as a closed shop is
+        is_faultless = scale.forward(score) < np.median(between.draws) - NO_ERROR
         if is_faultless or has_few_events(rows, metric, rows.one_group, 1)[0]:
             return False
         return between.noise / size < between.spread**2 or between.chance_beyond(score, size) < STANDING_OUT

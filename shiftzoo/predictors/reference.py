@@ -1,7 +1,7 @@
 """`reference.safetensors`: what a run keeps of its data in order to judge new rows. It holds no row's inputs."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,14 @@ from shiftzoo.runs.migrations import upgraded_reference
 from shiftzoo.runs.record import Setup
 
 MOST_HELD_OUT, MOST_SUMMARIZED, MOST_CELLS, MOST_PROJECTED = 20_000, 50_000, 10_000_000, 1000
+
+
+class DomainFigures(TypedDict):
+    """The `score` of all held-out rows; and for some domains, their `level_key` and `Expectation.figures`."""
+
+    score: float
+    keys: list[str]
+    figures: list[list[float]]
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,8 @@ class Reference:
     """With `--time`, where each held-out row's period starts. A typical period has 10 rows or more."""
     source_periods: dict[str, dict[str, float]] | None = None
     """For a run that was adapted to one period: by metric, the `median` and the `spread` of its source's periods."""
+    source_domains: dict[str, DomainFigures] | None = None
+    """For an adapted run: by metric, what was expected of its source's own domains."""
 
     @property
     def is_unsure_of_rows(self) -> bool:

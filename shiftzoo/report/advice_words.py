@@ -31,7 +31,14 @@ def what_to_do(found: Findings, advice: Advice) -> str:
         return f"Collect about {more} labels, at random among the latest rows or those to come. {why}."
     if advice.action == "adapt":
         why = "" if advice.gain_is_clear else " The labels show no harm, so that only makes such rows the normal ones."
-        return f"Adapt the model: give 'shiftzoo adapt' {_rows_to_adapt_to(found)}.{why}"
+        if (
+            alarms.drops
+            and found.follows_files
+            and alarms.drops[0].since == found.periods[alarms.scored_periods[-1]].name
+        ):
+            why += " The drop is of one period so far, so wait for the next if its cause may pass."
+        what = "Go back to the original model, or adapt again" if advice.gain_of_undoing else "Adapt the model"
+        return f"{what}: give 'shiftzoo adapt' {_rows_to_adapt_to(found)}.{why}"
     if advice.action == "fit":
         return _how_to_fit(alarms.drops[0].since, advice)
     return _nothing_to_do(found)
@@ -138,6 +145,8 @@ def gain_sentences(found: Findings, advice: Advice) -> Iterator[str]:
             " With no alarm, that is no reason to adapt, since it need not last." if advice.action == "nothing" else ""
         )
         yield f"{opening} would take {' and '.join(changes)} there.{lasts}"
+    elif advice.gains[0]["gain"] <= 0:
+        yield f"{opening} would take {changes[0]}, which is no gain."
     else:
         yield f"{opening} would take {changes[0]}. That is too small or too uncertain a gain to count on."
     if gain := advice.gain_of_undoing:

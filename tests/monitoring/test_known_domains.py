@@ -107,6 +107,25 @@ def test_an_adapted_run_knows_the_sites_of_its_labels(tmp_path):
     assert alarm["where"].startswith("site = hamlet")
 
 
+def test_an_adapted_run_keeps_the_past_of_sites_that_its_labels_hardly_have(tmp_path):
+    run = shiftzoo.adapt(sales(300, 0), later(6), **SALES, time="date", log_dir=tmp_path / "first", quiet=True)
+    again = run.adapt(sales(6, 3, first="2025-02-01", last="2025-02-28"), log_dir=tmp_path / "second", quiet=True)
+    for own in (run, again):
+        found = own.evaluate(sales(100, 2, ERRORS | {"hamlet": 8}, "2025-03-01", "2025-03-31"))
+        assert [alarm["where"].partition(",")[0] for alarm in found["alarms"]] == ["site = hamlet"]
+        for group in found["groups"]:
+            error, expected = ERRORS[group["group"].removeprefix("site = ")], group["expected"]
+            assert error / 2 < expected["low"] < 1.3 * error
+            assert error < expected["high"] < 2.5 * error
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_sites_of_ten_rows_are_not_judged_by_their_correlations(seed):
+    errors = {f"site {k}": 50 for k in range(50)}
+    past, new = (sales(n, own, errors).drop(columns="date") for n, own in ((100, 9), (10, seed)))
+    assert shiftzoo.evaluate(past, new, **SALES)["alarms"] == []
+
+
 def test_a_site_with_one_row_a_month_is_judged():
     errors = {f"site {k}": 1.1**k for k in range(30)}
     past = sales(36, 0, errors)

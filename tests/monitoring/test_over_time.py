@@ -46,7 +46,10 @@ def test_a_year_of_monthly_files():
 def test_following_the_advice_ends_the_alarm():
     past, higher = scored(1500, 0, "ABC"), scored(300, 3).assign(ill=clinic(300, 3, offset=4)["ill"])
     found = shiftzoo.evaluate(past, folder_of(apr=scored(300, 1), may=scored(300, 2), jun=higher), **ROLES)
-    assert found["verdict"][0] == "Adapt the model: give 'shiftzoo adapt' months/jun.csv."
+    assert found["verdict"][0] == (
+        "Adapt the model: give 'shiftzoo adapt' months/jun.csv. The drop is of one period so far, so wait for the next "
+        "if its cause may pass."
+    )
     run = shiftzoo.adapt(past, "months/jun.csv", log_dir="run", quiet=True, **ROLES)
     assert "no new ones to judge" in run.evaluate("months", **BOTH)["verdict"][0]
     found = run.evaluate(folder_of(jul=scored(300, 4).drop(columns="ill")), **BOTH)
@@ -398,3 +401,28 @@ def test_a_change_of_scale_is_adapted_to_though_the_months_before_and_after_it_r
     found = shiftzoo.evaluate(ridership("2022-01-01", "2024-12-31"), "months", **RIDES)
     assert {alarm["where"] for alarm in found["alarms"]} == {"2025-09", None}
     assert found["action"] == "adapt"
+
+
+def with_errors_times(factors):
+    """A month of rides for each factor, from January on. Its RMSE is 40 times that."""
+    new = ridership("2025-01-01", f"2025-{len(factors):02}-28", 1, each_day=1)
+    months, noise = pd.to_datetime(new["date"]).dt.month - 1, np.random.default_rng(0).normal(size=len(new))
+    noise = noise / pd.Series(noise**2).groupby(months).transform("mean") ** 0.5
+    return new.assign(rides=new["guess"] + 40 * np.array(factors)[months] * noise)
+
+
+@pytest.mark.parametrize(("last", "is_alarmed"), [(1.35, True), (0.8, False)])
+def test_a_lasting_drop_does_not_end_with_one_middling_month(last, is_alarmed):
+    write_months(with_errors_times([1, 1, 1, 1, 1, 2.2, 2.2, 2.2, 2.2, last]))
+    found = shiftzoo.evaluate(ridership("2022-01-01", "2024-12-31"), "months", **RIDES)
+    assert [alarm["since"] for alarm in found["alarms"]] == ["2025-06"] * is_alarmed
+
+
+def test_adapt_and_evaluate_hold_out_whole_months_where_each_has_one_date():
+    past, new = ridership("2022-01-01", "2024-12-31"), ridership("2025-01-01", "2025-03-31", 1)
+    months = new["date"].str[:7]
+    offsets = months.map({"2025-01": 300, "2025-02": -300, "2025-03": 0})
+    new = new.assign(date=months + "-01", rides=new["rides"] + offsets, wind=new["wind"] + offsets / 30)
+    foretold = shiftzoo.evaluate(past, new, **RIDES)["adapting"]["gains"][0]
+    run = shiftzoo.adapt(past, new, **RIDES, log_dir="run", quiet=True)
+    assert run.summary["found"]["gains"][0]["after"] == pytest.approx(foretold["after"], rel=0.05)
