@@ -223,7 +223,8 @@ class Judge:
             for run in _lasting(watch, labelled, domains):
                 known = {own.window.domain for own in drops if own.metric == watch.metric and own.since}
                 if not known & {None, run.domain}:
-                    drops += [own for own in self._drops_in(run, FALSE_ALARMS) if own.metric == watch.metric]
+                    found, first = self._drops_in(run, FALSE_ALARMS), self.timeline.names[run.periods[0]]
+                    drops += [replace(own, since=first) for own in found if own.metric == watch.metric]
         return sorted(drops, key=lambda drop: (bool(drop.window.domain), not drop.since))
 
     def _drops_in(self, window: Window, chance: float) -> list[Drop]:

@@ -185,6 +185,8 @@ class Watch:
     def _drop(self, kind: Kind, window: Window, score: float, median: float, limit: float) -> Drop | None:
         if not self.metric.is_worse(score, limit):
             return None
+        if window.domain and window.rows.sum() < LEAST_UNITS * len(window.periods):  # too few to date it
+            return Drop(kind, self.metric, window, score, median, limit, None)
         bands = [] if window.among is None else self._bands_of_periods(window.among)
 
         def was_poor(period: int) -> bool:

@@ -132,6 +132,7 @@ def test_a_site_with_one_row_a_month_is_judged():
     assert shiftzoo.evaluate(past, later(12, errors, "2025-12-31"), **SALES, time="date")["alarms"] == []
     found = shiftzoo.evaluate(past, later(12, errors | {"site 0": 12}, "2025-12-31"), **SALES, time="date")
     assert found["alarms"][0]["where"].startswith("site = site 0")
+    assert found["alarms"][0]["since"] is None
 
 
 def test_a_poor_site_is_named_before_it_raises_an_alarm():
