@@ -8,6 +8,9 @@ Parts:
     bends: A smooth function of up to 500 inputs, from sine waves in random directions
     domains: An offset for each of the labelled rows' commonest domains, if they have several
 
+Where the errors grow with the amount, as among shops of all sizes, the parts act as factors. A sum that suited the
+large rows would swamp the small ones.
+
 The labels are cut into 10 folds, or 5 from 300 labels on. The adjustment is made again without each fold, which gives
 every label a prediction that it had no part in. Rows that are near in time err alike. So with `--time` the folds are
 stretches of time, at most one for each distinct time, if there are three or more. The labels then count for fewer, by
@@ -27,16 +30,21 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.categories import Categories
 from shiftzoo.data.encoding.inputs import categories_of, is_matrix, matrix_of
 from shiftzoo.data.encoding.typed import TypedColumns
+from shiftzoo.data.encoding.usability import NEARLY_ALL
 from shiftzoo.data.io.column import Column
 from shiftzoo.evaluation.errors import predicted_and_observed
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.source import Source
 from shiftzoo.predictors.adapted import Adjustment, Basis, Terms
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.boosting import REPEATABLE_TREES, leaf_parameters, lightgbm_module, objective_for
 from shiftzoo.predictors.reliance import needs_more, reliance, rows_to_shuffle
+from shiftzoo.predictors.table import LEAST_RATE
 
 FEW_ROWS, N_STRETCHES, FEWEST_TIMES = 300, 15, 3
+PROPORTIONAL = 8
+"""How many times as far off the greatest fifth of the predictions must be as the least, to be adjusted by factors."""
 LEAST_DOMAIN_MOVE = 0.02
 """Smaller offsets of the domains are dropped, so that the model does not need their column for nothing."""
 MOST_FEATURES = {"inputs": 40, "bends": 30, "domains": 60}
@@ -75,6 +83,9 @@ def cross_fitted(
     """Adjust the model of `terms` to their rows. `before` has the rows' labels, and the model's own predictions."""
     units = _input_units(terms.inputs, _importances(terms))
     terms.basis = _basis(terms, units, domain, source)
+    scale = terms.model.dataset.target_scale
+    if scale and scale.mean > 0 and held_out and family != "poisson" and _errs_in_proportion(held_out, before):
+        terms.basis["relative_std"], family = scale.std / scale.mean, "poisson" if family == "mse" else family
     subjects = before.unit_numbers
     n_folds = min(subjects.max() + 1, most_folds, 10 if len(before) <= FEW_ROWS else 5)
     n_times = 0 if times is None or np.isnan(times).any() else len(np.unique(times))
@@ -87,7 +98,7 @@ def cross_fitted(
         order = (np.bincount(subjects, times) / np.bincount(subjects)).argsort(kind="stable").argsort()
         places = order[subjects] / len(order)
         folds, worth = (places * n_folds + 1e-9).astype(np.int64), _worth_in_time(before, places)
-    adjuster = _Adjuster(terms, units, before, family, _usual_noise(terms.model, held_out), worth)
+    adjuster = _Adjuster(terms, units, before, family, _usual_noise(terms.model, held_out, family), worth)
     by_fold, values = [adjuster.fitted(folds != k) for k in range(n_folds)], before.values.copy()
     for k, adjustment in enumerate(by_fold):
         values[folds == k] = before.readout.link(terms.adjusted(adjustment))[folds == k]
@@ -98,6 +109,17 @@ def cross_fitted(
         for own in (adjustment, *by_fold):
             own["domains"] = own["domains"][:, :0]
     return CrossFitted(basis, adjustment, by_fold, folds, values, is_by_time)
+
+
+def _errs_in_proportion(held_out: Outcomes, labelled: Outcomes) -> bool:
+    """Whether the target is an amount whose errors were far greater for large predictions than for small ones."""
+    if len(held_out) < FEW_TEST_ROWS or min(held_out.y.min(), labelled.y.min()) < 0:
+        return False
+    if np.mean(labelled.decisions > 0) < NEARLY_ALL:  # no factor would lift those
+        return False
+    errors = np.abs(held_out.y - held_out.decisions)[held_out.decisions.argsort()]
+    smallest, *_, largest = np.array_split(errors, 5)
+    return bool(largest.mean() > PROPORTIONAL * smallest.mean())
 
 
 def _worth_in_time(rows: Outcomes, places: Floats) -> float:
@@ -130,7 +152,7 @@ class _Adjuster:
         if self.is_binary:  # one logit does the work of two
             outputs = np.diff(outputs)
         self.own, n_outputs = outputs[0], outputs.shape[2]
-        self.targets, self.weights = _targets(terms.model, labelled, family)
+        self.targets, self.weights = _targets(terms, labelled, family)
         self.weights = self.weights * worth
         self.bounds, scale = {}, terms.model.dataset.target_scale
         if scale and family != "poisson" and min(scale.extent[0], labelled.y.min()) >= 0:
@@ -191,25 +213,27 @@ class _Adjuster:
         }
 
 
-def _targets(model: Predictor, labelled: Outcomes, family: Family) -> tuple[Floats, Floats]:
+def _targets(terms: Terms, labelled: Outcomes, family: Family) -> tuple[Floats, Floats]:
     """The labels on the scale of `Likelihood.means`, and their weights. Both are rows x outputs."""
-    y, scale, weights = labelled.y, model.dataset.target_scale, labelled.weights[:, None]
+    y, scale, weights = labelled.y, terms.model.dataset.target_scale, labelled.weights[:, None]
     weights = weights / weights.sum() * effective_size(weights)
     if labelled.task == "multilabel":
         return y.clip(min=0), weights * (y >= 0)
     if scale is None:
-        return np.eye(model.dataset.n_outputs)[y] if family == "softmax" else y[:, None], weights
+        return np.eye(terms.model.dataset.n_outputs)[y] if family == "softmax" else y[:, None], weights
+    if family == "mae" and "relative_std" in terms.basis:  # the median's logarithm is that of the logarithms
+        return np.log(np.maximum(y[:, None] / scale.mean, LEAST_RATE)), weights
     return y[:, None] / scale.mean if family == "poisson" else (y[:, None] - scale.mean) / scale.std, weights
 
 
-def _usual_noise(model: Predictor, held_out: Outcomes | None) -> float | None:
+def _usual_noise(model: Predictor, held_out: Outcomes | None, family: Family) -> float | None:
     """For numbers, the `dispersion` of the held-out rows within their domains, on the scale of `_targets`."""
     scale = model.dataset.target_scale
     if scale is None or not held_out:
         return None
     weights, residuals = held_out.weights, held_out.residuals_within(model.dataset.domain_fields)
     rate = np.average(held_out.decisions, weights=weights)
-    variance = scale.mean * rate if model.dataset.is_poisson else scale.std**2
+    variance = scale.mean * rate if family == "poisson" else scale.std**2
     return float(np.average(residuals**2, weights=weights**2) / variance)
 
 

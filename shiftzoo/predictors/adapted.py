@@ -20,6 +20,7 @@ from shiftzoo.evaluation.readouts import softmax
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.blend import BlendPredictor, mixed
 from shiftzoo.predictors.boosting import BoostingPredictor
+from shiftzoo.predictors.table import LEAST_RATE, MOST_LOG_RATE
 from shiftzoo.predictors.wrapper import WrapperPredictor
 
 LEAST_SHARE, MOST_LOGIT = 1e-3, 8.0
@@ -32,6 +33,8 @@ Basis = dict[str, Any]
 frequencies, phases:  inputs x waves, and one for each wave: the sine waves of the inputs.
 domain:               the record of the `Categories` of the labelled rows' domains.
 trees:                the state of a `BoostingPredictor`, which counts as one more member of the model.
+relative_std:         the target's standard deviation over its mean, if a number is adjusted by factors. The terms are
+                      then the logarithms of the predictions over that mean.
 """
 Adjustment = dict[str, Any]
 """The parts of: factors @ terms + bias + inputs @ coefficients.T + and likewise for the waves and the domains.
@@ -72,6 +75,8 @@ class Terms:
         if self.task == "classification":
             logs: Floats = np.log(np.maximum(np.stack(list(map(softmax, each))), LEAST_SHARE / each.shape[2]))
             return logs
+        if relative_std := self.basis.get("relative_std"):
+            return np.asarray(np.log(np.maximum(1 + relative_std * each[..., :1], LEAST_RATE)))
         return each.clip(-MOST_LOGIT, MOST_LOGIT) if self.task == "multilabel" else each[..., :1]
 
     @cached_property
@@ -108,6 +113,8 @@ class Terms:
             values += self.inputs @ adjustment["coefficients"].T
         if "waves" in adjustment:
             values += self.waves @ adjustment["waves"].T + self.domains @ adjustment["domains"].T
+        if relative_std := self.basis.get("relative_std"):
+            values = (np.exp(values.clip(max=MOST_LOG_RATE)) - 1) / relative_std
         values = np.maximum(values, adjustment.get("least", -np.inf))
         outputs = np.hstack([values, self.outputs[:, values.shape[1] :]])
         if trees is None:

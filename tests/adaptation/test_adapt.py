@@ -123,6 +123,34 @@ def test_each_new_domain_gets_its_own_offset_in_predict_and_in_onnx(said):
     np.testing.assert_allclose(exported, run.predict(new)["prediction"], atol=1e-5)
 
 
+def shops(n, seed, factor=1.0):
+    """The `usual` sales run from 10 to 10,000, with a tenth as noise. The `factor` is greater in the rain."""
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"size": rng.uniform(1, 4, n), "rain": rng.uniform(-1, 1, n)})
+    usual = 10 ** rows["size"] * factor ** (1 + rows["rain"] / 2)
+    return rows.assign(sales=usual * rng.normal(1, 0.1, n)), usual
+
+
+@pytest.mark.parametrize("metric", ["rmse", "mae"])
+def test_amounts_of_all_sizes_are_adjusted_by_factors_so_that_small_ones_are_not_swamped(metric):
+    past, labelled, (new, usual) = shops(1000, 0)[0], shops(200, 1, 1.5)[0], shops(300, 2, 1.5)
+    past, labelled, new = (own.assign(guess=10 ** own["size"]) for own in (past, labelled, new))
+    labelled.loc[labelled["size"].nsmallest(8).index, "guess"] = -1  # as a linear model might give
+    run = shiftzoo.adapt(past, labelled, target="sales", prediction="guess", metric=metric, log_dir="shops", quiet=True)
+    assert np.abs(run.predict(new)["prediction"] / usual - 1).max() < 0.25
+    bounds = run.predict(new, coverage=0.9)
+    assert 0.85 < new["sales"].between(bounds["lower"], bounds["upper"]).mean() < 0.97
+
+
+def test_onnx_gives_an_amount_that_was_adjusted_by_factors():
+    run = shiftzoo.fit(shops(600, 0)[0], target="sales", models=["boosting"], n_workers=0, log_dir="fit", quiet=True)
+    run, (new, usual) = run.adapt(shops(200, 1, 1.5)[0], log_dir="shops", quiet=True), shops(100, 2, 1.5)
+    run.export("model.onnx")
+    (exported,) = onnxruntime.InferenceSession("model.onnx").run(None, {k: new[k].to_numpy() for k in ("size", "rain")})
+    np.testing.assert_allclose(exported, run.predict(new)["prediction"], rtol=1e-3)
+    assert np.median(np.abs(exported / usual - 1)) < 0.1
+
+
 @pytest.mark.parametrize("name", [None, "site"])
 def test_a_model_of_arrays_and_its_export_take_the_domain_beside_them(name):
     rng = np.random.default_rng(0)

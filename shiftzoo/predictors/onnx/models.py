@@ -81,6 +81,8 @@ def _adapted(predictor: AdaptedPredictor, x: Encoded, name: str) -> Value:
     def bounded(term: Value) -> Value:
         if task == "classification":
             return op("Max", op("Log", link(predictor.dataset, term)), np.log(LEAST_SHARE / model.dataset.n_outputs))
+        if "relative_std" in basis:
+            return op("Log", op("Max", term * basis["relative_std"] + 1.0, LEAST_RATE))
         return op("Clip", term, -MOST_LOGIT, MOST_LOGIT) if task == "multilabel" else term
 
     parts = [bounded(member) * factor for factor, member in zip(adjustment["factors"], [own, *members], strict=False)]
@@ -98,6 +100,8 @@ def _adapted(predictor: AdaptedPredictor, x: Encoded, name: str) -> Value:
         adjusted = op("Sum", *parts, _linear(x, coefficients, adjustment["bias"]))
     else:
         raise UserError("An adaptation on a network's features cannot be exported. Use `shiftzoo predict`.")
+    if "relative_std" in basis:
+        adjusted = (op("Exp", op("Min", adjusted, MOST_LOG_RATE)) - 1.0) / basis["relative_std"]
     if "least" in adjustment:
         adjusted = op("Max", adjusted, float(adjustment["least"]))
     if state is None:
