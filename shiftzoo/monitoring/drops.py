@@ -3,8 +3,10 @@
 It judges all the rows, the latest period that has labels, and each domain that has 10. Those share a chance of 5% that
 a healthy model lies below its limit. So for all rows alone the limit is the end of the 90% interval to expect. If the
 last two or more periods have all been poor, they are also judged together, with a chance of 5% of their own. So are
-a domain's, if three or more have all missed their intervals. A score that needs both classes needs 5 rows of the rarer,
-or 10 in a domain of under 50. A correlation needs 20 rows, or 50 in a domain.
+a domain's, if three or more have all missed their intervals. A longer run lasts until a period is as good as expected.
+
+A score that needs both classes needs 5 rows of the rarer, or 10 in a domain of under 50. A correlation needs 20 rows,
+or 50 in a domain.
 
 Drops:
     score: The metric is worse than its limit.

@@ -20,6 +20,7 @@ from shiftzoo.data.io.table import match
 from shiftzoo.data.periods import step_like, steps_of
 from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.known_domains import AS_HELD_OUT, DEGREES, KnownDomains
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
@@ -27,6 +28,7 @@ from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import DomainFigures, Reference
 
 MOST_KEPT = 100
+"""Of the source's domains, in an adapted run."""
 
 
 class Foresight:
@@ -94,8 +96,11 @@ class Foresight:
         return step_like(span, list(self._steps)) if self._steps else 0.0
 
     def _as_in_source(self, key: str) -> Expectation | None:
+        """That which an adapted run has kept for a domain, unless its labels have enough rows of it."""
         source, usual = self._source_domains, self._usual
         if source is None or usual is None or key not in source["keys"]:
+            return None
+        if self._known and self._known.n_rows(key) >= FEW_TEST_ROWS:
             return None
         median, deviation, noise = source["figures"][source["keys"].index(key)]
         if self.metric.is_worse(now := usual.interval()[0], source["score"]):

@@ -72,6 +72,10 @@ class KnownDomains:
             self._found[mix, length] = self._from_own_rows(mix, length)
         return self._found[mix, length]
 
+    def n_rows(self, key: str) -> float:
+        """How many of the rows are of a domain, shared out by weight."""
+        return len(self.rows) * float(self._shares[self._codes[key]]) if key in self._codes else 0.0
+
     def largest(self, most: int) -> list[str]:
         """The keys of up to so many."""
         return sorted(self._codes, key=lambda key: -self._shares[self._codes[key]])[:most]

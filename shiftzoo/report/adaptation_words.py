@@ -30,9 +30,8 @@ def adaptation_text(found: dict[str, Any]) -> str:
         )
         return "\n".join(found["sentences"] if found["undone"] else [*found["sentences"], warning])
     rows = [[PARTS[part], f"{size:.2f}"] for part, size in found["moves"].items()]
-    moves = (
-        [table(["what moved", "how far, in log odds, log factors or standard deviations"], rows), ""] if rows else []
-    )
+    headings = ["what moved", "how far, in log odds, log factors or standard deviations"]
+    moves = [table(headings, rows), ""] if rows else []
     return "\n".join([*moves, *_sentences(found)])
 
 

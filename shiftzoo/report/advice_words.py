@@ -30,15 +30,7 @@ def what_to_do(found: Findings, advice: Advice) -> str:
         )
         return f"Collect about {more} labels, at random among the latest rows or those to come. {why}."
     if advice.action == "adapt":
-        why = "" if advice.gain_is_clear else " The labels show no harm, so that only makes such rows the normal ones."
-        if (
-            alarms.drops
-            and found.follows_files
-            and alarms.drops[0].since == found.periods[alarms.scored_periods[-1]].name
-        ):
-            why += " The drop is of one period so far, so wait for the next if its cause may pass."
-        what = "Go back to the original model, or adapt again" if advice.gain_of_undoing else "Adapt the model"
-        return f"{what}: give 'shiftzoo adapt' {_rows_to_adapt_to(found)}.{why}"
+        return _how_to_adapt(found, advice)
     if advice.action == "fit":
         return _how_to_fit(alarms.drops[0].since, advice)
     return _nothing_to_do(found)
@@ -50,6 +42,18 @@ def _what_to_mend(broken: list[Drifted]) -> str:
     names = listing((f"'{own.drift.column}'" for own in broken), MOST_NAMED)
     columns = "column" if len(broken) == 1 else "columns"
     return f"Mend the {columns} {names}. If the change is here to stay, adapt the model or fit it again."
+
+
+def _how_to_adapt(found: Findings, advice: Advice) -> str:
+    alarms, what = found.alarms, "Adapt the model"
+    if advice.gain_of_undoing:
+        what = "Go back to the original model, or adapt again"
+    said = f"{what}: give 'shiftzoo adapt' {_rows_to_adapt_to(found)}."
+    if not advice.gain_is_clear:
+        return f"{said} The labels show no harm, so that only makes such rows the normal ones."
+    if alarms.drops and found.follows_files and alarms.drops[0].since == found.periods[alarms.scored_periods[-1]].name:
+        return f"{said} The drop is of one period so far, so wait for the next if its cause may pass."
+    return said
 
 
 def _how_to_fit(since: str | None, advice: Advice) -> str:

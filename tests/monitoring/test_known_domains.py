@@ -119,6 +119,13 @@ def test_an_adapted_run_keeps_the_past_of_sites_that_its_labels_hardly_have(tmp_
             assert error < expected["high"] < 2.5 * error
 
 
+def test_adapting_to_one_known_site_makes_its_labels_the_normal_ones(tmp_path):
+    run = shiftzoo.adapt(sales(300, 0), later(200, {"hamlet": 8}), **SALES, log_dir=tmp_path / "run", quiet=True)
+    found = run.evaluate(sales(200, 2, {"hamlet": 8}))
+    assert found["alarms"] == []
+    assert found["expected"]["score"] == pytest.approx(8, rel=0.15)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_many_sites_of_ten_rows_are_not_judged_by_their_correlations(seed):
     errors = {f"site {k}": 50 for k in range(50)}
