@@ -70,10 +70,11 @@ def region_sentence(found: Findings) -> str | None:
     where = f"where {rule_text(region.conditions)}, which is {region.share:.0%} of the rows"
     there = f"The {loss_title(found)} there is {figure(region.inside)}"
     elsewhere = f"{figure(region.outside, region.inside)} elsewhere"
+    it = "Over all domains together, it" if any(own.window.domain for own in found.alarms.drops) else "It"
     if region.in_source is None:
-        return f"It fails most {where}. {there}, against {elsewhere}. Such rows may just be harder, and not biased."
+        return f"{it} fails most {where}. {there}, against {elsewhere}. Such rows may just be harder, and not biased."
     before = figure(region.in_source, region.inside)
-    return f"It has worsened most {where}. {there}, against {before} in the source, and {elsewhere}."
+    return f"{it} has worsened most {where}. {there}, against {before} in the source, and {elsewhere}."
 
 
 def _not_yet_a_drop(found: Findings) -> Iterator[str]:

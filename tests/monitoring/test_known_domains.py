@@ -142,6 +142,15 @@ def test_a_site_with_one_row_a_month_is_judged():
     assert found["alarms"][0]["since"] is None
 
 
+def test_a_failing_region_is_not_taken_for_that_of_the_site_in_the_alarm():
+    errors = {"a": 5, "b": 5, "c": 5, "d": 1}
+    new = later(600, errors | {"d": 4})
+    new["sales"] += 8 * ((new["stock"] > 1) & (new["site"] != "d"))
+    verdict = shiftzoo.evaluate(sales(600, 0, errors), new, **SALES)["verdict"]
+    assert verdict[1].startswith("The score has dropped in site = d")
+    assert any(own.startswith("Over all domains together, it has worsened most where stock >") for own in verdict)
+
+
 def test_a_poor_site_is_named_before_it_raises_an_alarm():
     found = judged(later(200, ERRORS | {"town": 6}), False)
     assert found["alarms"] == []
