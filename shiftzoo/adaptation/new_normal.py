@@ -18,7 +18,7 @@ from shiftzoo.monitoring.driver import headline_of, ranking_metric
 from shiftzoo.monitoring.foresight import Foresight
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.reference import Reference
+from shiftzoo.predictors.reference import DomainFigures, Reference
 
 
 def reference_after(model: Predictor, earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
@@ -46,7 +46,6 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
         shares = np.bincount(held_out.y, held_out.weights, held_out.values.shape[1])
         goes_by_ranking = not accuracy_is_informative(held_out, np.broadcast_to(shares, held_out.values.shape))
     foresights, span = _foresights(model, earlier), span_of(sample.times)
-    of_domains = {own.metric.metric: figures for own in foresights if (figures := own.of_each_domain(span))}
     return Reference(
         held_out,
         new.digests,
@@ -58,7 +57,7 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
         goes_by_ranking=goes_by_ranking,
         predicted=predicted,
         source_periods=earlier.source_periods or _of_periods(model, foresights, span),
-        source_domains=earlier.source_domains or of_domains,
+        source_domains=earlier.source_domains or _of_domains(foresights, span),
     )
 
 
@@ -73,6 +72,10 @@ def _of_periods(model: Predictor, foresights: list[Foresight], span: float) -> d
         return None
     expected = {own.metric.metric: own.of_rows(span, {}) for own in foresights}
     return {name: {"median": own.interval()[0], "spread": own.spread} for name, own in expected.items() if own}
+
+
+def _of_domains(foresights: list[Foresight], span: float) -> dict[str, DomainFigures]:
+    return {own.metric.metric: figures for own in foresights if (figures := own.of_each_domain(span))}
 
 
 def _after(changes: list[Change], earlier: Summary, signal: Floats, units: Ints | None) -> Summary:

@@ -16,7 +16,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats
+from shiftzoo.core.arrays import Floats, effective_size
 from shiftzoo.data.encoding.usability import NEARLY_ALL
 from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.periods import step_like, steps_of
@@ -85,7 +85,7 @@ class KnownDomains:
         for code, factor in mix:
             factors[code] = factor
         weights = self.rows.weights * factors[self.domains[0]]
-        if weights.sum() ** 2 < FEW_TEST_ROWS * (weights @ weights):
+        if effective_size(weights) < FEW_TEST_ROWS:
             return None
         rows, metric = replace(self.rows, weights=weights).counted, self.between.metric
         if mix != AS_HELD_OUT and not self._are_telling(rows):
