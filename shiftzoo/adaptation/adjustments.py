@@ -13,8 +13,7 @@ large rows would swamp the small ones.
 
 The labels are cut into 10 folds, or 5 from 300 labels on. The adjustment is made again without each fold, which gives
 every label a prediction that it had no part in. Rows that are near in time err alike. So with `--time` the folds are
-stretches of time, at most one for each distinct time, if there are three or more. The labels then count for fewer, by
-how far 15 such stretches' mean errors differ.
+stretches of time, at most one for each distinct time, if there are three or more.
 """
 
 from dataclasses import dataclass
@@ -23,8 +22,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from shiftzoo.adaptation.averaging import SCALES, Design, averaged
+from shiftzoo.adaptation.averaging import PERIODS, SCALES, Design, averaged
 from shiftzoo.adaptation.likelihood import Family, Likelihood
+from shiftzoo.adaptation.swings import FEWEST_PERIODS, Swings, swings_of
 from shiftzoo.core.arrays import Floats, Ints, effective_size
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.categories import Categories
@@ -32,17 +32,17 @@ from shiftzoo.data.encoding.inputs import categories_of, is_matrix, matrix_of
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.encoding.usability import NEARLY_ALL
 from shiftzoo.data.io.column import Column
-from shiftzoo.evaluation.errors import predicted_and_observed
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.source import Source
 from shiftzoo.predictors.adapted import Adjustment, Basis, Terms
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.boosting import REPEATABLE_TREES, leaf_parameters, lightgbm_module, objective_for
+from shiftzoo.predictors.reference import Reference
 from shiftzoo.predictors.reliance import needs_more, reliance, rows_to_shuffle
 from shiftzoo.predictors.table import LEAST_RATE
 
-FEW_ROWS, N_STRETCHES, FEWEST_TIMES = 300, 15, 3
+FEW_ROWS = 300
 PROPORTIONAL = 8
 """How many times as far off the greatest fifth of the predictions must be as the least, to be adjusted by factors."""
 LEAST_DOMAIN_MOVE = 0.02
@@ -72,7 +72,7 @@ class CrossFitted:
 def cross_fitted(
     terms: Terms,
     before: Outcomes,
-    held_out: Outcomes | None,
+    reference: Reference,
     domain: Column | None,
     source: Source | None,
     family: Family,
@@ -83,23 +83,15 @@ def cross_fitted(
     """Adjust the model of `terms` to their rows. `before` has the rows' labels, and the model's own predictions."""
     units = _input_units(terms.inputs, _importances(terms))
     terms.basis = _basis(terms, units, domain, source)
-    scale = terms.model.dataset.target_scale
+    scale, held_out = terms.model.dataset.target_scale, reference.held_out
     if scale and scale.mean > 0 and held_out and family != "poisson" and _errs_in_proportion(held_out, before):
         terms.basis["relative_std"], family = scale.std / scale.mean, "poisson" if family == "mse" else family
-    subjects = before.unit_numbers
-    n_folds = min(subjects.max() + 1, most_folds, 10 if len(before) <= FEW_ROWS else 5)
-    n_times = 0 if times is None or np.isnan(times).any() else len(np.unique(times))
-    is_by_time = n_times >= min(n_folds, FEWEST_TIMES)
-    if is_by_time:  # otherwise a month's other rows would give its errors away
-        n_folds = min(n_folds, n_times)
-    # The folds ignore the labels, as the proof of CV+ asks.
-    folds, worth = (stream(seed, "adapt folds").permutation(subjects.max() + 1) % n_folds)[subjects], 1.0
-    if times is not None and is_by_time:
-        order = (np.bincount(subjects, times) / np.bincount(subjects)).argsort(kind="stable").argsort()
-        places = order[subjects] / len(order)
-        folds, worth = (places * n_folds + 1e-9).astype(np.int64), _worth_in_time(before, places)
-    adjuster = _Adjuster(terms, units, before, family, _usual_noise(terms.model, held_out, family), worth)
-    by_fold, values = [adjuster.fitted(folds != k) for k in range(n_folds)], before.values.copy()
+    if times is not None and np.isnan(times).any():
+        times = None
+    folds, is_by_time = _folds(before.unit_numbers, times, most_folds, seed)
+    noise, swings = _usual_noise(terms.model, held_out, family), swings_of(terms, before, times, reference)
+    adjuster = _Adjuster(terms, units, before, family, noise, swings)
+    by_fold, values = [adjuster.fitted(folds != k) for k in range(folds.max() + 1)], before.values.copy()
     for k, adjustment in enumerate(by_fold):
         values[folds == k] = before.readout.link(terms.adjusted(adjustment))[folds == k]
     basis, adjustment = terms.basis, adjuster.fitted(folds >= 0)
@@ -111,6 +103,16 @@ def cross_fitted(
     return CrossFitted(basis, adjustment, by_fold, folds, values, is_by_time)
 
 
+def _folds(subjects: Ints, times: Floats | None, most: int, seed: int) -> tuple[Ints, bool]:
+    """Each row's fold, and whether the folds are stretches of time. They ignore the labels, as CV+ asks."""
+    n_subjects = subjects.max() + 1
+    n_folds = min(n_subjects, most, 10 if len(subjects) <= FEW_ROWS else 5)
+    if times is None or (n_times := len(np.unique(times))) < min(n_folds, FEWEST_PERIODS):
+        return (stream(seed, "adapt folds").permutation(n_subjects) % n_folds)[subjects], False
+    order = (np.bincount(subjects, times) / np.bincount(subjects)).argsort(kind="stable").argsort()
+    return order[subjects] * min(n_folds, n_times) // n_subjects, True
+
+
 def _errs_in_proportion(held_out: Outcomes, labelled: Outcomes) -> bool:
     """Whether the target is an amount whose errors were far greater for large predictions than for small ones."""
     if len(held_out) < FEW_TEST_ROWS or min(held_out.y.min(), labelled.y.min()) < 0:
@@ -120,17 +122,6 @@ def _errs_in_proportion(held_out: Outcomes, labelled: Outcomes) -> bool:
     errors = np.abs(held_out.y - held_out.decisions)[held_out.decisions.argsort()]
     smallest, *_, largest = np.array_split(errors, 5)
     return bool(largest.mean() > PROPORTIONAL * smallest.mean())
-
-
-def _worth_in_time(rows: Outcomes, places: Floats) -> float:
-    """How many independent rows each is worth, by how alike the errors of neighbours are. `places` run from 0 to 1."""
-    predicted, observed, _ = predicted_and_observed(rows)
-    if len(predicted) != len(rows):  # several labels
-        return 1.0
-    errors, stretches = observed - predicted, (places * N_STRETCHES).astype(np.int64)
-    errors, sizes = errors - errors.mean(), np.bincount(stretches)
-    between = (np.bincount(stretches, errors) ** 2 / sizes.clip(1)).sum() / max(1, np.count_nonzero(sizes) - 1)
-    return float(min(1, errors.var() / between)) if between > 0 else 1.0
 
 
 def family_of(model: Predictor, metric: str) -> Family:
@@ -145,15 +136,14 @@ class _Adjuster:
     """Fits an `Adjustment` to any of the labelled rows. The features are made once, and from no label."""
 
     def __init__(
-        self, terms: Terms, units: Floats, labelled: Outcomes, family: Family, noise: float | None, worth: float
+        self, terms: Terms, units: Floats, labelled: Outcomes, family: Family, noise: float | None, swings: Swings
     ) -> None:
-        self.family, self.noise, outputs = family, noise, terms.bounded
+        self.family, self.noise, self.worth, outputs = family, noise, swings.worth, terms.bounded
         self.is_binary = labelled.task == "classification" and family == "logistic"
         if self.is_binary:  # one logit does the work of two
             outputs = np.diff(outputs)
         self.own, n_outputs = outputs[0], outputs.shape[2]
         self.targets, self.weights = _targets(terms, labelled, family)
-        self.weights = self.weights * worth
         self.bounds, scale = {}, terms.model.dataset.target_scale
         if scale and family != "poisson" and min(scale.extent[0], labelled.y.min()) >= 0:
             self.bounds["least"] = -scale.mean / scale.std
@@ -174,11 +164,11 @@ class _Adjuster:
         blocks = [np.asarray(given[part] @ own) for part, own in self.directions.items()]
         features = np.hstack(blocks)
         self.feature_means = features.mean(0)
-        self.features = np.hstack([np.ones((len(features), 1)), features - self.feature_means])
+        self.features = np.hstack([np.ones((len(features), 1)), features - self.feature_means, swings.features])
         part = list(SCALES).index
         self.term_parts = np.array([part("slope"), *[part("members")] * (len(outputs) - 1)])
-        sizes = [1, *(block.shape[1] for block in blocks)]
-        self.feature_parts = np.repeat([part("offset"), *map(part, self.directions)], sizes)
+        sizes = [1, *(block.shape[1] for block in blocks), swings.features.shape[1]]
+        self.feature_parts = np.repeat([part("offset"), *map(part, self.directions), PERIODS], sizes)
 
     def fitted(self, is_used: Any) -> Adjustment:
         is_used = is_used & self.weights.any(1)
@@ -186,8 +176,9 @@ class _Adjuster:
             self.own[is_used], self.terms[:, is_used], self.features[is_used], self.term_parts, self.feature_parts
         )
         likelihood = Likelihood.of(self.family, self.targets[is_used], self.weights[is_used], design.own, self.noise)
-        parameters, chance = averaged(design, likelihood, self.noise)
+        parameters, chance = averaged(design, likelihood, self.noise, self.worth)
         factors, effects = design.split(parameters)
+        of_means = self.feature_means @ effects[1 : 1 + len(self.feature_means)]
 
         def for_all_outputs(values: Floats) -> Floats:
             return np.concatenate([np.zeros_like(values), values], -1) if self.is_binary else values
@@ -203,7 +194,7 @@ class _Adjuster:
         }
         return {
             "factors": np.r_[1 + factors[0] - factors[1:].sum(), factors[1:]],
-            "bias": for_all_outputs(effects[0] - self.feature_means @ effects[1:] - factors @ self.term_means),
+            "bias": for_all_outputs(effects[0] - of_means - factors @ self.term_means),
             "coefficients": of_part["inputs"] if self.directions["inputs"].size else None,
             "waves": of_part["bends"],
             "domains": of_part["domains"],

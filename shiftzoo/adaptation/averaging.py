@@ -4,8 +4,9 @@ The new outputs are the old ones plus a linear model, whose parameters belong to
 gives each part one of its scales, as the standard deviation of a normal prior on its parameters. The result is the
 mean of the hypotheses' most probable parameters, each weighted by its evidence under Laplace's approximation.
 
-Before any label is seen, the hypothesis that nothing has moved has a probability of 75%, and up to 256 others share
-the rest. So labels that are merely unlucky change little, and a clear shift is followed in full.
+Before any label is seen, the hypothesis that nothing has moved has a probability of 75%. Those that only the offset has
+moved share 6%, and up to 256 others the rest. So labels that are merely unlucky change little, and a clear shift is
+followed in full.
 """
 
 import itertools
@@ -31,7 +32,9 @@ SCALES = {
 """Outputs are logits, or a target in its standard deviations. The slope and the members' weights are factors."""
 BROAD = np.array([1.0, 0.3, 0.5, 0.3, 0.3, 0.3])
 """The hypothesis at whose solution the likelihood is approximated by a parabola."""
-UNMOVED = 0.75
+PERIODS = len(SCALES)
+"""The part of the periods' own offsets. Every hypothesis gives it a scale of 1, also the one that nothing has moved."""
+UNMOVED, OFFSET_ALONE = 0.75, 0.06
 MOST_HYPOTHESES, FEWEST_HYPOTHESES = 256, 16
 
 
@@ -50,12 +53,16 @@ class Design:
     """Rows x features."""
     term_parts: Ints
     feature_parts: Ints
-    """For each term and each feature, the position of its part in `SCALES`."""
+    """For each term and each feature, the position of its part in `SCALES`, or `PERIODS`."""
 
     @cached_property
     def parts(self) -> Ints:
         """That of each parameter."""
         return np.concatenate([self.term_parts, self.feature_parts.repeat(self.own.shape[1])])
+
+    def scales(self, hypothesis: Floats) -> Floats:
+        """Each parameter's, from those of the parts in `SCALES`."""
+        return np.append(hypothesis, 1)[self.parts]
 
     def split(self, parameters: Floats) -> tuple[Floats, Floats]:
         """The factors and the effects."""
@@ -86,30 +93,32 @@ class Design:
         return hessian
 
 
-def averaged(design: Design, likelihood: Likelihood, noise: float | None) -> tuple[Floats, float]:
-    """The averaged parameters, and the probability that anything has moved. `noise` is as for `Likelihood.of`."""
-    broad, parameters = BROAD[design.parts], np.zeros(len(design.parts))
-    dispersion = likelihood.dispersion(design.own, 0, noise)
+def averaged(design: Design, likelihood: Likelihood, noise: float | None, worth: float) -> tuple[Floats, float]:
+    """The averaged parameters, and the probability that anything has moved.
+
+    `noise` is as for `Likelihood.of`. Each row is `worth` so many independent ones.
+    """
+    broad, parameters = design.scales(BROAD), np.zeros(len(design.parts))
+    dispersion = likelihood.dispersion(design.own, 0, noise) / worth
     for _ in range(1 if likelihood.family in ("softmax", "logistic") else 3):  # a better fit shows the noise better
         parameters = _most_probable(design, likelihood, dispersion, broad, parameters)
         outputs = design.outputs(parameters)
         hessian = design.hessian(likelihood, outputs)
         n_fitted = np.trace(np.linalg.solve(hessian + np.diag(dispersion / broad**2), hessian))
-        dispersion = likelihood.dispersion(outputs, n_fitted, noise)
+        dispersion = likelihood.dispersion(outputs, n_fitted, noise) / worth
     pull = (hessian @ parameters - design.gradient(likelihood.weights * likelihood.slopes(outputs))) / dispersion
     hessian /= dispersion
 
-    hypotheses = _hypotheses(design)
-    solutions = np.zeros((1 + len(hypotheses), len(parameters)))
-    log_evidence = [np.log(UNMOVED) - likelihood.loss(design.own) / dispersion]
-    for solution, scales in zip(solutions[1:], hypotheses[:, design.parts], strict=True):
+    hypotheses, priors = _hypotheses(design)
+    solutions, log_evidence = np.zeros((len(hypotheses), len(parameters))), []
+    for solution, scales, prior in zip(solutions, map(design.scales, hypotheses), priors, strict=True):
         free = np.flatnonzero(scales)
         scale = scales[free]  # in these units the prior is a standard normal
         factor = linalg.cho_factor(scale[:, None] * hessian[np.ix_(free, free)] * scale + np.eye(len(free)))
         standardized = linalg.cho_solve(factor, scale * pull[free])
         solution[free] = scale * standardized
         log_evidence.append(
-            np.log((1 - UNMOVED) / len(hypotheses))
+            np.log(prior)
             - likelihood.loss(design.outputs(solution)) / dispersion
             - standardized @ standardized / 2
             - np.log(factor[0].diagonal()).sum()
@@ -130,9 +139,15 @@ def _most_probable(design: Design, likelihood: Likelihood, dispersion: float, sc
     return np.asarray(scales * found.x)
 
 
-def _hypotheses(design: Design) -> Floats:
-    """Hypotheses x parts: a fixed sample of the combinations of scales, smaller for many rows or parameters."""
+def _hypotheses(design: Design) -> tuple[Floats, Floats]:
+    """Hypotheses x parts, and their prior probabilities. The first is that nothing has moved.
+
+    Most are a fixed sample of the combinations of scales, which is smaller for many rows or parameters.
+    """
     own = [scales if part in design.parts else [0.0] for part, scales in enumerate(SCALES.values())]
     every = np.array(list(itertools.product(*own)))
     affordable = min(10**7 // design.own.size, 10**10 // len(design.parts) ** 3)
-    return stream(0, "hypotheses").permutation(every)[: np.clip(affordable, FEWEST_HYPOTHESES, MOST_HYPOTHESES)]
+    sample = stream(0, "hypotheses").permutation(every)[: np.clip(affordable, FEWEST_HYPOTHESES, MOST_HYPOTHESES)]
+    kinds = [np.zeros((1, len(SCALES))), every[~every[:, 1:].any(1)], sample]
+    shares, sizes = np.array([UNMOVED, OFFSET_ALONE, 1 - UNMOVED - OFFSET_ALONE]), [len(kind) for kind in kinds]
+    return np.vstack(kinds), np.repeat(shares / sizes, sizes)

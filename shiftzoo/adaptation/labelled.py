@@ -117,7 +117,7 @@ def adjusted(
         fitted = cross_fitted(
             Terms(model, new.rows, table),
             before,
-            reference.held_out,
+            reference,
             _domain_column(model, table, domain),
             source,
             family_of(model, headline.metric),

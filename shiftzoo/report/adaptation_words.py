@@ -20,6 +20,11 @@ PARTS = {
     "bends": "bends in those effects",
     "domains": "an offset for each domain",
 }
+UNCLEAR_GAIN = "The labels are too few to show a clear gain. Since they do show a shift, the new run is the better bet."
+NO_GAIN = (
+    "Following the shift lost on these labels, which may be chance. Before you switch, compare both runs with "
+    "`shiftzoo evaluate` on later labels."
+)
 
 
 def adaptation_text(found: dict[str, Any]) -> str:
@@ -58,7 +63,7 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
     if worse and not decisions:  # a rule of --decide gives up other scores on purpose
         yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
     elif gains and found["chance"] >= 0.5 and not worse and all(result["low"] <= 0 for result in gains):
-        yield "The labels are too few to show a clear gain. Since they do show a shift, the new run is the better bet."
+        yield NO_GAIN if any(result["gain"] < 0 for result in gains) else UNCLEAR_GAIN
     weights = found["decision_weights"]
     if weights and len(weights) == 2:
         yield threshold_sentence(found)

@@ -1,5 +1,7 @@
 """Bayesian model averaging, against closed forms and finite differences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -15,20 +17,26 @@ def design_of(rng, n_outputs, n_rows=40):
     return Design(own, terms, features, np.array([1, 2]), np.array([0, 3, 3]))
 
 
+@pytest.mark.parametrize(("worth", "step"), [(1, 0), (0.5, 0.7)])
 @pytest.mark.parametrize("shift", [0, 0.4, 3])
-def test_gaussian_noise_gives_the_exact_mixture_of_posteriors(shift, monkeypatch):
+def test_gaussian_noise_gives_the_exact_mixture_of_posteriors(shift, worth, step, monkeypatch):
     rng = np.random.default_rng(0)
     design, residuals = design_of(rng, 1), shift + rng.normal(size=40)
+    x = np.hstack([design.terms[..., 0].T, design.features])
+    periods = step * np.eye(4).repeat(10, 0) if step else np.zeros((40, 0))
+    parts = np.r_[design.feature_parts, np.full(periods.shape[1], averaging.PERIODS)]
+    with_periods = replace(design, features=np.hstack([design.features, periods]), feature_parts=parts)
     monkeypatch.setattr(Likelihood, "dispersion", lambda *_: 1.0)
-    found, chance = averaged(design, Likelihood("mse", design.own + residuals[:, None], np.ones((40, 1))), None)
+    likelihood = Likelihood("mse", design.own + residuals[:, None], np.ones((40, 1)))
+    found, chance = averaged(with_periods, likelihood, None, worth)
 
-    x, hypotheses = np.hstack([design.terms[..., 0].T, design.features]), averaging._hypotheses(design)
-    priors = [np.zeros((5, 5)), *(np.diag(scales[design.parts] ** 2) for scales in hypotheses)]
-    covariances = [x @ prior @ x.T + np.eye(40) for prior in priors]
-    weights = np.array([stats.multivariate_normal.pdf(residuals, cov=own) for own in covariances])
-    weights *= np.r_[averaging.UNMOVED, np.full(len(hypotheses), (1 - averaging.UNMOVED) / len(hypotheses))]
+    hypotheses, weights = averaging._hypotheses(design)
+    assert (hypotheses[0].any(), weights[0], weights.sum()) == (False, 0.75, pytest.approx(1))
+    priors = [np.diag(scales[design.parts] ** 2) for scales in hypotheses]
+    covariances = [x @ prior @ x.T + periods @ periods.T + np.eye(40) / worth for prior in priors]
+    weights *= np.array([stats.multivariate_normal.pdf(residuals, cov=own) for own in covariances])
     means = [prior @ x.T @ np.linalg.solve(own, residuals) for prior, own in zip(priors, covariances, strict=True)]
-    np.testing.assert_allclose(found, np.average(means, 0, weights), atol=1e-9)
+    np.testing.assert_allclose(found[:5], np.average(means, 0, weights), atol=1e-9)
     assert chance == pytest.approx(1 - weights[0] / weights.sum())
 
 
