@@ -22,7 +22,7 @@ from shiftzoo.data.io.column import Column, column_in
 from shiftzoo.data.io.table import Table, match
 from shiftzoo.evaluation.decision_rule import DecisionRule
 from shiftzoo.evaluation.headline import Headline
-from shiftzoo.evaluation.intervals import resampled_scores, widened
+from shiftzoo.evaluation.intervals import LEAST_RESAMPLED, resampled_scores, widened
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.predictions import Predictions
 from shiftzoo.evaluation.readouts import readout_of
@@ -273,7 +273,11 @@ def gain_of(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, An
     scores = before.score(metric), after.score(metric)
     gain, low, high = sign * (scores[1] - scores[0]), np.nan, np.nan
     if np.isfinite(gains).any():
-        low, high = widened(gain, np.nanquantile(gains, [0.025, 0.975]), before.unit_numbers.max() + 1).tolist()
+        ends, n_units = np.nanquantile(gains, [0.025, 0.975]), before.unit_numbers.max() + 1
+        low, high = widened(gain, ends, n_units).tolist()
+        # A few large rows may leave the size of a gain in doubt, and not its sign.
+        if n_units >= LEAST_RESAMPLED and gain > 0 and (gains > 0).all():
+            low = max(low, float(np.exp(widened(np.log(gain), np.log(ends), n_units)[0])))
     figures = {"before": scores[0], "after": scores[1], "gain": gain, "low": low, "high": high}
     return {"metric": metric.score.title, "title": metric.title, **figures}
 

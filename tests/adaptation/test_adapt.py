@@ -142,6 +142,16 @@ def test_amounts_of_all_sizes_are_adjusted_by_factors_so_that_small_ones_are_not
     assert 0.85 < new["sales"].between(bounds["lower"], bounds["upper"]).mean() < 0.97
 
 
+def test_a_gain_on_every_row_is_clear_though_one_row_is_far_the_largest():
+    past, (labelled, _) = shops(1000, 0)[0], shops(24, 1)
+    past, labelled = (own.assign(guess=10 ** own["size"]) for own in (past, labelled.assign(size=labelled["size"] / 2)))
+    labelled.loc[0, ["size", "guess"]] = 4, 10_000
+    labelled["sales"] = 2 * labelled["guess"]
+    run = shiftzoo.adapt(past, labelled, target="sales", prediction="guess", log_dir="shops", quiet=True)
+    (gain,) = run.summary["found"]["gains"]
+    assert 0 < gain["low"] < gain["gain"] / 10
+
+
 def test_onnx_gives_an_amount_that_was_adjusted_by_factors():
     run = shiftzoo.fit(shops(600, 0)[0], target="sales", models=["boosting"], n_workers=0, log_dir="fit", quiet=True)
     run, (new, usual) = run.adapt(shops(200, 1, 1.5)[0], log_dir="shops", quiet=True), shops(100, 2, 1.5)
