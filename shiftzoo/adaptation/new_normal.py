@@ -15,7 +15,7 @@ from shiftzoo.evaluation.validation import accuracy_is_informative
 from shiftzoo.monitoring.changes import Change
 from shiftzoo.monitoring.drift import PLAIN_FAULTS, drift_of, drift_of_predictions
 from shiftzoo.monitoring.driver import headline_of, ranking_metric
-from shiftzoo.monitoring.foresight import Foresight
+from shiftzoo.monitoring.foresight import Foresight, foresight_of
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import DomainFigures, Reference
@@ -63,7 +63,7 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
 
 def _foresights(model: Predictor, reference: Reference) -> list[Foresight]:
     metrics = Headline(headline_of(model).metric), ranking_metric(model.dataset.task)
-    return [Foresight(model, reference, own, model.config.domain or "") for own in dict.fromkeys(metrics)]
+    return [foresight_of(model, reference, own, model.config.domain or "") for own in dict.fromkeys(metrics)]
 
 
 def _of_periods(model: Predictor, foresights: list[Foresight], span: float) -> dict[str, dict[str, float]] | None:

@@ -24,7 +24,7 @@ from shiftzoo.monitoring.domains import Domains
 from shiftzoo.monitoring.drift import ColumnDrift, drift_of, drift_of_predictions
 from shiftzoo.monitoring.drops import Band, Watch
 from shiftzoo.monitoring.findings import ExaminedGroup, Findings, Group, HeldOut, Interval, OtherScore, Ranking
-from shiftzoo.monitoring.foresight import Foresight
+from shiftzoo.monitoring.foresight import foresight_of
 from shiftzoo.monitoring.inquiry import Inquiry
 from shiftzoo.monitoring.learned import learned
 from shiftzoo.monitoring.observed import observe
@@ -135,7 +135,7 @@ class Evaluation:
         if column in self.rows.fields:
             codes, names = self.rows.fields[column]
             domains = codes, [level_key(name, self.predictor.config.match_case) for name in names]
-        return Watch(Foresight(self.predictor, self.reference, metric, column), self.new, self.timeline, domains)
+        return Watch(foresight_of(self.predictor, self.reference, metric, column), self.new, self.timeline, domains)
 
     def _predicts_medians(self) -> bool:
         if isinstance(self.calibrated, AdaptedPredictor):  # which has moved to what suits the run's metric

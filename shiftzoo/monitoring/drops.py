@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -84,22 +84,33 @@ class Band:
     high: float = np.nan
 
 
+class Measured(NamedTuple):
+    """The `score` of some rows, their `expectation`, and the `size` that they are worth in rows."""
+
+    score: float
+    expectation: Expectation | None
+    size: float
+
+    def band(self) -> Band:
+        if self.expectation and self.size:
+            return Band(self.score, *self.expectation.interval(self.size))
+        return Band(self.score)
+
+
 class Watch:
     """Sets one metric's scores on the `new` rows beside what was foreseen. Their `domains` go by `level_key`."""
 
     def __init__(self, foresight: Foresight, new: Observed, timeline: Timeline, domains: Levels | None) -> None:
         self.foresight, self.metric, self._new, self._timeline = foresight, foresight.metric, new, timeline
         self._domains = domains
+        self._of_masks: dict[bytes, Measured] = {}
 
     def bands(self, g: Ints, n_groups: int) -> list[Band]:
         """That of each group, given every row's in `g`. A row that is in none has the number `n_groups`.
 
         For a group without labels, it is for as many as it has rows.
         """
-        found = []
-        for score, expectation, size in self._measured(g, n_groups):
-            found.append(Band(score, *expectation.interval(size)) if expectation and size else Band(score))
-        return found
+        return [own.band() for own in self._measured(g, n_groups)]
 
     @cached_property
     def of_periods(self) -> list[Band]:
@@ -108,7 +119,7 @@ class Watch:
 
     def band_of(self, rows: Mask) -> Band:
         """That of the rows under a mask."""
-        return self.bands(1 - rows, 1)[0]
+        return self._measured_once(rows).band()
 
     def is_outside(self, band: Band) -> bool:
         """Whether the score is worse than all of its interval."""
@@ -147,7 +158,7 @@ class Watch:
 
     def drop(self, window: Window, chance: float) -> Drop | None:
         """That of the score of the labelled rows in the `window`, which a healthy model is to show by this `chance`."""
-        score, expectation, size = self._measured(1 - window.rows, 1)[0]
+        score, expectation, size = self._measured_once(window.rows)
         if expectation is None or not self._can_judge(window, size):
             return None
         limit = expectation.limit(size, chance, LEAST_DROP)
@@ -160,7 +171,7 @@ class Watch:
             n_others = float((1 - rows.values[:, rows.y[0]]).sum() * independent_share(rows.units))
             is_unlikely = n_others >= ENOUGH_EVENTS
             return Drop("labels", self.metric, window, 0, n_others, 1, None) if is_unlikely else None
-        score, expectation, size = self._measured(1 - window.rows, 1)[0]
+        score, expectation, size = self._measured_once(window.rows)
         if expectation is None or not self._can_judge(window, size):
             return None
         if rows.task == "regression" and np.isnan(score) and np.ptp(rows.y):  # the predictions are all alike
@@ -196,8 +207,14 @@ class Watch:
 
         return Drop(kind, self.metric, window, score, median, limit, self._timeline.since(window, was_poor))
 
-    def _measured(self, g: Ints, n_groups: int) -> list[tuple[float, Expectation | None, float]]:
-        """Each group's score, its expectation, and how many rows it is worth."""
+    def _measured_once(self, rows: Mask) -> Measured:
+        """Several checks ask for the same rows."""
+        key = np.packbits(rows).tobytes()
+        if key not in self._of_masks:
+            self._of_masks[key] = self._measured(1 - rows, 1)[0]
+        return self._of_masks[key]
+
+    def _measured(self, g: Ints, n_groups: int) -> list[Measured]:
         grouped = np.flatnonzero(g < n_groups)
         labelled = grouped[self._new.is_labelled[grouped]]
         rows = self._new.outcomes.take(labelled)
@@ -207,7 +224,7 @@ class Watch:
             own = grouped[places]
             expectation = self.foresight.of_rows(span_of(self._timeline.times[own]), self._domains_of(own))
             size = expectation.worth * sizes[k] if expectation and not np.isnan(scores[k]) else len(own)
-            found.append((float(scores[k]), expectation, float(size)))
+            found.append(Measured(float(scores[k]), expectation, float(size)))
         return found
 
     def _domains_of(self, positions: Ints) -> dict[str, float]:

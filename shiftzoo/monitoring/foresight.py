@@ -3,18 +3,12 @@
 The interval goes by how much the scores of like groups differed there: a single domain by that of the domains, and a
 month by that of the months, if those differed more than the longer periods did. One domain's month goes by the
 domains' months. Domains that the held-out rows have go by their own rows instead, as `known_domains.py` says.
-
-A model that was adapted to one period has learned that period's quirks, which later ones will not share. So if it does
-better there than the original did in its source, it is expected to fall back, by up to twice the spread between the
-source's periods. A domain that has too few of its labels keeps the expectation that it had in the source, worsened by
-as much as all rows have.
 """
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from shiftzoo.config import Config
 from shiftzoo.core.arrays import Ints, distinct_by_group
 from shiftzoo.data.io.table import match
 from shiftzoo.data.periods import step_like, steps_of
@@ -37,7 +31,7 @@ class Foresight:
     There are none if the held-out rows say nothing of the run's model.
     """
 
-    def __init__(self, predictor: Predictor, reference: Reference, metric: Headline, domain: str = "") -> None:
+    def __init__(self, predictor: Predictor, reference: Reference, metric: Headline, domain: str) -> None:
         self.metric, config, fields = metric, predictor.config, predictor.dataset.domain_fields
         self._rows = rows = reference.held_out_for(metric) if calibrated_part(predictor) is predictor else None
         self._usual: Expectation | None = None
@@ -45,27 +39,18 @@ class Foresight:
         self._of_steps: dict[tuple[float, bool], Expectation | None] = {}
         self._known: KnownDomains | None = None
         self._steps: dict[float, Ints] = {}
-        self._part_span = 0.0
-        self._source_periods = (reference.source_periods or {}).get(metric.metric, {})
-        self._source_domains = (reference.source_domains or {}).get(metric.metric)
-        self._is_adapted = isinstance(predictor, AdaptedPredictor)
-        self._is_usual_of_all_domains = self._is_adapted or (reference.parts is not None and bool(config.time))
+        self._part_span = self._spread_of_periods = 0.0
+        self._is_usual_of_all_domains = reference.parts is not None and bool(config.time)
         self.is_of_new_domains = True
         """False if the held-out rows are of the domains and times that the model trained on."""
         if not rows:
             return
         self._domains, _ = rows.domains(fields)
-        if self._is_adapted:  # its held-out rows are of the domains that it serves
-            is_new = reference.source_periods is not None
-            self._usual = Expectation.of(rows, metric, rows.one_group, is_new, self._source_periods.get("spread"))
-            if self._domains.any():
-                self._of_one_domain = Expectation.of(rows, metric, self._domains)
-        else:
-            self._measure_source(rows, reference, config, has_domains=bool(fields))
+        self._measure(rows, reference, predictor)
 
         field, between = match(domain, rows.fields), self._of_one_domain or self._usual
         if field and between:
-            times, spread = reference.times if self._steps else None, self._source_periods.get("spread", 0.0)
+            times, spread = reference.times if self._steps else None, self._spread_of_periods
             self._known = KnownDomains(rows, rows.fields[field], times, between, spread, config.match_case)
 
     def of_rows(self, span: float, domains: Mapping[str, float]) -> Expectation | None:
@@ -77,12 +62,7 @@ class Foresight:
         of_any = self._of_any(len(domains) == 1, length if span < self._part_span / 2 else None)
         if of_any is None:
             return None
-        own = self._of_known(domains, length)
-        if own is None and len(domains) == 1 and (earlier := self._as_in_source(*domains)):
-            return earlier
-        if periods := self._source_periods:
-            return (own or of_any).worsened_toward(periods["median"], 2 * periods["spread"])
-        return own or of_any
+        return self._of_known(domains, length) or of_any
 
     def of_each_domain(self, span: float) -> DomainFigures | None:
         """What an adapted run keeps of the largest domains' own expectations, for rows that cover so much time."""
@@ -95,19 +75,8 @@ class Foresight:
     def _length_like(self, span: float) -> float:
         return step_like(span, list(self._steps)) if self._steps else 0.0
 
-    def _as_in_source(self, key: str) -> Expectation | None:
-        """That which an adapted run has kept for a domain, unless its labels have enough rows of it."""
-        source, usual = self._source_domains, self._usual
-        if source is None or usual is None or key not in source["keys"]:
-            return None
-        if self._known and self._known.n_rows(key) >= FEW_TEST_ROWS:
-            return None
-        median, deviation, noise = source["figures"][source["keys"].index(key)]
-        if self.metric.is_worse(now := usual.interval()[0], source["score"]):
-            median += usual.scale.forward(now) - usual.scale.forward(source["score"])
-        return usual.like(median, deviation, noise, DEGREES)
-
-    def _measure_source(self, rows: Outcomes, reference: Reference, config: Config, has_domains: bool) -> None:
+    def _measure(self, rows: Outcomes, reference: Reference, predictor: Predictor) -> None:
+        config, has_domains = predictor.config, bool(predictor.dataset.domain_fields)
         domains, parts, is_new = self._domains, reference.parts, has_domains and config.folds_of == "domains"
         if parts is None:
             parts = domains
@@ -124,8 +93,6 @@ class Foresight:
     def _of_any(self, is_one_domain: bool, length: float | None) -> Expectation | None:
         """That for new domains, over a step of this `length`; or without one, for a part like those of a fit's page."""
         own = [self._of_one_domain if is_one_domain and self._of_one_domain else self._usual]
-        if self._is_adapted:  # its domains are of one period, and later ones will differ from that too
-            own.append(self._usual)
         if self._rows and length:
             by_domain = is_one_domain and self._of_one_domain is not None
             if (length, by_domain) not in self._of_steps:
@@ -133,7 +100,7 @@ class Foresight:
                 _, cells = np.unique(pairs, axis=0, return_inverse=True)
                 self._of_steps[length, by_domain] = Expectation.of(self._rows, self.metric, cells.ravel())
             own.append(self._of_steps[length, by_domain])
-        return max(filter(None, own), key=lambda expectation: expectation.spread, default=None)
+        return _widest(own)
 
     def _of_known(self, domains: Mapping[str, float], length: float) -> Expectation | None:
         if self._known is None:
@@ -142,3 +109,59 @@ class Foresight:
         if mix is None or (mix == AS_HELD_OUT and self._is_usual_of_all_domains):
             return None
         return self._known.expectation(mix, length)
+
+
+class AdaptedForesight(Foresight):
+    """That of an adapted run, whose held-out rows are of the domains that it serves.
+
+    A model that was adapted to one period has learned that period's quirks, which later ones will not share. So if it
+    does better there than the original did in its source, it is expected to fall back, by up to twice the spread
+    between the source's periods. A domain that has too few of its labels keeps the expectation that it had in the
+    source, worsened by as much as all rows have.
+    """
+
+    def __init__(self, predictor: Predictor, reference: Reference, metric: Headline, domain: str) -> None:
+        self._source_periods = (reference.source_periods or {}).get(metric.metric, {})
+        self._source_domains = (reference.source_domains or {}).get(metric.metric)
+        super().__init__(predictor, reference, metric, domain)
+
+    def of_rows(self, span: float, domains: Mapping[str, float]) -> Expectation | None:
+        # Its domains are of one period, and later ones will differ from that too.
+        of_any = _widest([self._of_one_domain if len(domains) == 1 else None, self._usual])
+        if of_any is None:
+            return None
+        own = self._of_known(domains, 0.0)
+        if own is None and len(domains) == 1 and (earlier := self._as_in_source(*domains)):
+            return earlier
+        if periods := self._source_periods:
+            return (own or of_any).worsened_toward(periods["median"], 2 * periods["spread"])
+        return own or of_any
+
+    def _measure(self, rows: Outcomes, reference: Reference, predictor: Predictor) -> None:
+        is_new, spread = reference.source_periods is not None, self._source_periods.get("spread")
+        self._usual = Expectation.of(rows, self.metric, rows.one_group, is_new, spread)
+        self._spread_of_periods, self._is_usual_of_all_domains = spread or 0.0, True
+        if self._domains.any():
+            self._of_one_domain = Expectation.of(rows, self.metric, self._domains)
+
+    def _as_in_source(self, key: str) -> Expectation | None:
+        """That which the run has kept for a domain, unless its labels have enough rows of it."""
+        source, usual = self._source_domains, self._usual
+        if source is None or usual is None or key not in source["keys"]:
+            return None
+        if self._known and self._known.n_rows(key) >= FEW_TEST_ROWS:
+            return None
+        median, deviation, noise = source["figures"][source["keys"].index(key)]
+        if self.metric.is_worse(now := usual.interval()[0], source["score"]):
+            median += usual.scale.forward(now) - usual.scale.forward(source["score"])
+        return usual.like(median, deviation, noise, DEGREES)
+
+
+def foresight_of(predictor: Predictor, reference: Reference, metric: Headline, domain: str) -> Foresight:
+    """That of the kind which suits the `predictor`."""
+    kind = AdaptedForesight if isinstance(predictor, AdaptedPredictor) else Foresight
+    return kind(predictor, reference, metric, domain)
+
+
+def _widest(expectations: list[Expectation | None]) -> Expectation | None:
+    return max(filter(None, expectations), key=lambda expectation: expectation.spread, default=None)
