@@ -24,7 +24,7 @@ from scipy import sparse
 
 from shiftzoo.adaptation.averaging import PERIODS, SCALES, Design, averaged
 from shiftzoo.adaptation.likelihood import Family, Likelihood
-from shiftzoo.adaptation.swings import FEWEST_PERIODS, Swings, swings_of
+from shiftzoo.adaptation.swings import Swings, swings_of
 from shiftzoo.core.arrays import Floats, Ints, effective_size
 from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.categories import Categories
@@ -38,11 +38,10 @@ from shiftzoo.monitoring.source import Source
 from shiftzoo.predictors.adapted import Adjustment, Basis, Terms
 from shiftzoo.predictors.base import Predictor, State
 from shiftzoo.predictors.boosting import REPEATABLE_TREES, leaf_parameters, lightgbm_module, objective_for
-from shiftzoo.predictors.reference import Reference
 from shiftzoo.predictors.reliance import needs_more, reliance, rows_to_shuffle
 from shiftzoo.predictors.table import LEAST_RATE
 
-FEW_ROWS = 300
+FEW_ROWS, FEWEST_TIMES = 300, 3
 PROPORTIONAL = 8
 """How many times as far off the greatest fifth of the predictions must be as the least, to be adjusted by factors."""
 LEAST_DOMAIN_MOVE = 0.02
@@ -72,7 +71,7 @@ class CrossFitted:
 def cross_fitted(
     terms: Terms,
     before: Outcomes,
-    reference: Reference,
+    held_out: Outcomes | None,
     domain: Column | None,
     source: Source | None,
     family: Family,
@@ -83,13 +82,13 @@ def cross_fitted(
     """Adjust the model of `terms` to their rows. `before` has the rows' labels, and the model's own predictions."""
     units = _input_units(terms.inputs, _importances(terms))
     terms.basis = _basis(terms, units, domain, source)
-    scale, held_out = terms.model.dataset.target_scale, reference.held_out
+    scale = terms.model.dataset.target_scale
     if scale and scale.mean > 0 and held_out and family != "poisson" and _errs_in_proportion(held_out, before):
         terms.basis["relative_std"], family = scale.std / scale.mean, "poisson" if family == "mse" else family
-    if times is not None and np.isnan(times).any():
-        times = None
-    folds, is_by_time = _folds(before.unit_numbers, times, most_folds, seed)
-    noise, swings = _usual_noise(terms.model, held_out, family), swings_of(terms, before, times, reference)
+    if times is not None:  # a row without a time counts as one of the middle
+        times = None if np.isnan(times).all() else np.nan_to_num(times, nan=np.nanquantile(times, 0.5, method="lower"))
+    folds, is_by_time = _folds(before, times, most_folds, seed)
+    noise, swings = _usual_noise(terms.model, held_out, family), swings_of(terms, before, times)
     adjuster = _Adjuster(terms, units, before, family, noise, swings)
     by_fold, values = [adjuster.fitted(folds != k) for k in range(folds.max() + 1)], before.values.copy()
     for k, adjustment in enumerate(by_fold):
@@ -103,14 +102,16 @@ def cross_fitted(
     return CrossFitted(basis, adjustment, by_fold, folds, values, is_by_time)
 
 
-def _folds(subjects: Ints, times: Floats | None, most: int, seed: int) -> tuple[Ints, bool]:
+def _folds(rows: Outcomes, times: Floats | None, most: int, seed: int) -> tuple[Ints, bool]:
     """Each row's fold, and whether the folds are stretches of time. They ignore the labels, as CV+ asks."""
-    n_subjects = subjects.max() + 1
-    n_folds = min(n_subjects, most, 10 if len(subjects) <= FEW_ROWS else 5)
-    if times is None or (n_times := len(np.unique(times))) < min(n_folds, FEWEST_PERIODS):
-        return (stream(seed, "adapt folds").permutation(n_subjects) % n_folds)[subjects], False
-    order = (np.bincount(subjects, times) / np.bincount(subjects)).argsort(kind="stable").argsort()
-    return order[subjects] * min(n_folds, n_times) // n_subjects, True
+    subjects = rows.unit_numbers
+    counts = np.bincount(subjects, rows.weights) > 0
+    n_folds = min(counts.sum(), most, 10 if len(rows) <= FEW_ROWS else 5)
+    if times is None or (n_times := len(np.unique(times[rows.weights > 0]))) < min(n_folds, FEWEST_TIMES):
+        return (stream(seed, "adapt folds").permutation(len(counts)) % n_folds)[subjects], False
+    order = (np.bincount(subjects, times) / np.bincount(subjects)).argsort(kind="stable")
+    ranks = (counts[order].cumsum() - 1).clip(min=0)[order.argsort()]  # among the subjects that have a weight
+    return ranks[subjects] * min(n_folds, n_times) // counts.sum(), True
 
 
 def _errs_in_proportion(held_out: Outcomes, labelled: Outcomes) -> bool:

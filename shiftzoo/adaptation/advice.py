@@ -5,7 +5,8 @@ Actions:
         the model has lost its signal and adapting finds none, or it ranks the rows in reverse.
     adapt: That would undo a drop, or it would clearly gain and the ranking has held. Or it would clearly gain in a new
         domain, or where the inputs have drifted. In dated files, it also ends the alarm of a drift that does no harm.
-        What it gains in one healthy period need not last, and is no reason.
+        What it gains in one healthy period need not last, and is no reason. It is one if the last three files all
+        scored worse than usual, and adapting would save a fifth of their loss.
     label: Something has drifted or dropped, and there are too few labels to say more, or those of a file are all
         from its first days.
     fit: The score has dropped, and adapting would not bring it back.
@@ -35,8 +36,8 @@ from shiftzoo.predictors.adapted import AdaptedPredictor
 from shiftzoo.predictors.wrapper import innermost
 
 MOST_ROWS, MOST_IMAGES, N_FOLDS = 600, 100, 3
-WORTH_IT = 0.05
-"""The share of its loss that adapting must clearly save."""
+WORTH_IT, WORTH_IT_WITHOUT_ALARM = 0.05, 0.2
+"""The share of its loss that adapting must clearly save; and that in dated files which raise no alarm."""
 REVERSED = {"auroc": 0.35, "r": -0.3}
 """A ranking below this suggests swapped labels, which adapting would only learn."""
 BY_SHARES_ALONE = 0.03
@@ -69,6 +70,7 @@ def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
     is_clear = bool(tried and tried.fitted.adjustment["chance"] >= 0.5 and any(map(_is_worth_it, gains)))
     lacking = wanted - alarms.n_recent_labels
     is_over_time = bool(found.periods or evaluation.predictor.config.time)
+    has_lasted = alarms.is_present_worse and any(_is_worth_it(gain, WORTH_IT_WITHOUT_ALARM) for gain in gains)
 
     left = alarms.drops
     if tried and is_clear:
@@ -77,7 +79,7 @@ def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
     action: Action = "nothing"
     if alarms.broken or "labels" in (own.kind for own in alarms.drops) or "signal" in (own.kind for own in left):
         action = "mend"
-    elif is_clear and not left and (alarms.drops or not is_over_time):
+    elif is_clear and not left and (alarms.drops or has_lasted or not is_over_time):
         action = "adapt"
     elif (alarms.drops or alarms.drifted) and lacking > 0:
         action = "label"
@@ -126,10 +128,10 @@ def _tried(evaluation: Evaluation, positions: Ints) -> tuple[Adjusted, dict[str,
     return tried, undoing if undoing and _is_worth_it(undoing) else None
 
 
-def _is_worth_it(gain: dict[str, Any]) -> bool:
+def _is_worth_it(gain: dict[str, Any], share: float = WORTH_IT) -> bool:
     best = 1 if gain["after"] > gain["before"] else 0
     loss = abs(gain["before"] - best)
-    return bool(gain["low"] > 0 and gain["gain"] > WORTH_IT * loss)
+    return bool(gain["low"] > 0 and gain["gain"] > share * loss)
 
 
 def _is_undone(drop: Drop, tried: Adjusted, positions: Ints) -> bool:

@@ -117,7 +117,7 @@ def adjusted(
         fitted = cross_fitted(
             Terms(model, new.rows, table),
             before,
-            reference,
+            reference.held_out,
             _domain_column(model, table, domain),
             source,
             family_of(model, headline.metric),
@@ -163,6 +163,8 @@ def adapted_with_labels(
         "n_folds": len(fitted.by_fold),
         "chance": fitted.adjustment["chance"],
         "moves": fitted.adjustment["moves"],
+        "unit": _unit_of(dataset, fitted),
+        "has_times": new.times is not None,
         "domain": fitted.basis.get("domain", {}).get("column"),
         "gains": result.gains(Headline(headline.metric).about(dataset)),
         "decision_weights": dataset.decision_weights,
@@ -280,6 +282,13 @@ def gain_of(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, An
             low = max(low, float(np.exp(widened(np.log(gain), np.log(ends), n_units)[0])))
     figures = {"before": scores[0], "after": scores[1], "gain": gain, "low": low, "high": high}
     return {"metric": metric.score.title, "title": metric.title, **figures}
+
+
+def _unit_of(dataset: Dataset, fitted: CrossFitted) -> str:
+    """That of the outputs which the adjustment moves."""
+    if dataset.task != "regression":
+        return "log odds"
+    return "logarithms of factors" if dataset.is_poisson or "relative_std" in fitted.basis else "standard deviations"
 
 
 def _level_of(before: Outcomes) -> dict[str, Any] | None:

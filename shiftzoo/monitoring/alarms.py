@@ -29,6 +29,8 @@ FALSE_MENTIONS = 0.2
 """The chance that some healthy domain is named as poor."""
 POOR_PERIODS, MISSES_OF_A_DOMAIN = 2, 3
 """So many periods in a row are judged together: of all rows if they are poor, of a domain if they miss their band."""
+LASTING = 3
+"""So many dated files in a row that score worse than the median to expect may be worth adapting to, with no alarm."""
 MOST_CHECKS = 1000
 """Of domains times columns."""
 
@@ -70,6 +72,8 @@ class Alarms:
     """Whether the run can say what score to expect."""
     present: Window
     """The labelled rows that the model would be adapted to."""
+    is_present_worse: bool
+    """Whether those are of several files that all scored worse than usual, though nothing raises an alarm."""
     n_recent_labels: int
     """Those since something has been wrong, if that is known."""
     mended: list[str]
@@ -122,6 +126,7 @@ class Judge:
 
         is_news = recovered and not (drops or drifted) and recovered[-1] in timeline.periods_in(rows)[-PERIODS_OF_NEWS:]
         recent = self._since_first(drops or drifted, labelled)
+        worse = None if drops or drifted else self._worse_than_usual(labelled)
         return Alarms(
             drifted=drifted,
             drops=drops,
@@ -132,7 +137,8 @@ class Judge:
             n_labels=int(labelled.sum()),
             scored_periods=timeline.periods_in(labelled),
             has_limits=any(watch.foresight.of_rows(np.inf, {}) for watch in self.watches),
-            present=self._present(recent & ~is_learned),
+            present=worse or self._present(recent & ~is_learned),
+            is_present_worse=worse is not None,
             n_recent_labels=int(recent.sum()),
             mended=[timeline.names[k] for k in spoiled],
             recovered=timeline.names[recovered[-1]] if is_news else None,
@@ -246,6 +252,14 @@ class Judge:
         if self.timeline.is_of_files and rows.any():
             return list(self.timeline.latest(rows, 1, ENOUGH_LABELS))[-1]
         return Window(self._name_of(rows), rows)
+
+    def _worse_than_usual(self, labelled: Mask) -> Window | None:
+        """The last three dated files that have labels, if each scored worse than the median to expect."""
+        last = self.timeline.periods_in(labelled)[-LASTING:] if self.timeline.is_of_files else []
+        bands = (self.watch.of_periods[k] for k in last)
+        if len(last) == LASTING and all(self.watch.metric.is_worse(band.score, band.median) for band in bands):
+            return self.timeline.starting_at(last[0], labelled)
+        return None
 
     def _name_of(self, labelled: Mask) -> str | None:
         return None if (labelled == self.new.is_labelled).all() else self.timeline.name_of(labelled)

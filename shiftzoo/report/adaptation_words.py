@@ -35,7 +35,7 @@ def adaptation_text(found: dict[str, Any]) -> str:
         )
         return "\n".join(found["sentences"] if found["undone"] else [*found["sentences"], warning])
     rows = [[PARTS[part], f"{size:.2f}"] for part, size in found["moves"].items()]
-    headings = ["what moved", "how far, in log odds, log factors or standard deviations"]
+    headings = ["what moved", f"how far, in {found['unit']}" if "unit" in found else "how far"]
     moves = [table(headings, rows), ""] if rows else []
     return "\n".join([*moves, *_sentences(found)])
 
@@ -74,7 +74,10 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
             f"It no longer gets any row of these classes right: {listing(map(repr, lost))}. If they matter, "
             "decide by the probabilities, or fit with --metric balanced_accuracy."
         )
-    yield "The figures hold only if the labelled rows were drawn at random from those to come."
+    if found.get("has_times"):
+        yield "The labels say nothing of a season that they lack. Check each new period with `shiftzoo evaluate`."
+    else:
+        yield "The figures hold only if the labelled rows were drawn at random from those to come."
     if n_unlabelled:
         yield f"{n_unlabelled:,} rows have no label, and were not used."
 

@@ -1,5 +1,6 @@
 """The sentences that open the verdict of `shiftzoo evaluate`: what to do, and what is wrong since when."""
 
+import math
 import shlex
 from collections.abc import Iterator
 
@@ -52,7 +53,9 @@ def _how_to_adapt(found: Findings, advice: Advice) -> str:
     if not advice.gain_is_clear:
         return f"{said} The labels show no harm, so that only makes such rows the normal ones."
     if alarms.drops and found.follows_files and alarms.drops[0].since == found.periods[alarms.scored_periods[-1]].name:
-        return f"{said} The drop is of one period so far, so wait for the next if its cause may pass."
+        return f"{said} The drop is of one period so far. Wait instead only if you know that its cause will pass."
+    if alarms.is_present_worse:
+        return f"{said} There is no alarm, but all of these periods scored worse than usual, and adapting mends that."
     return said
 
 
@@ -83,6 +86,8 @@ def _nothing_to_do(found: Findings) -> str:
         return "Nothing to do. The model has learned from the latest rows, so there are no new ones to judge."
     checked = ["No input is broken or has drifted"] if found.drift else []
     has_labels = alarms.n_labels >= FEW_TEST_ROWS
+    if missed := latest_miss(found):
+        return f"Nothing to do yet. The score of {missed} is worse than expected, so watch the next period."
     if has_labels and alarms.has_limits:
         last = max(alarms.scored_periods, default=len(found.periods))
         until = f" up to {found.periods[last].name}" if last < len(found.periods) - 1 else ""
@@ -93,6 +98,17 @@ def _nothing_to_do(found: Findings) -> str:
         "" if has_labels else f" Only {'new ' if found.labelled else ''}labels can show that the model is still right."
     )
     return f"Nothing to do. {', and '.join(checked)}.{unknown}"
+
+
+def latest_miss(found: Findings) -> str | None:
+    """The name of the latest period that has a score, if that is worse than its interval and raises no alarm."""
+    for k in reversed(found.alarms.scored_periods):
+        metric = found.leading_metrics[0]
+        band = found.bands[metric][k]
+        if not math.isnan(band.score):
+            is_missed = metric.misses(band.score, band.low, band.high) and not found.alarms.drops
+            return found.periods[k].name if is_missed else None
+    return None
 
 
 def what_is_wrong(found: Findings) -> list[str]:
@@ -114,7 +130,7 @@ def chief_drops(found: Findings) -> list[Drop]:
 
 def drop_sentence(drop: Drop) -> str:
     """How a score lies to its limit."""
-    score, expected, limit = (figure(own, drop.expected) for own in (drop.score, drop.expected, drop.limit))
+    score, expected, limit = (figure(own, drop.score) for own in (drop.score, drop.expected, drop.limit))
     where = f" in {drop.where}" if drop.where else ""
     if drop.kind == "labels":
         others = f"about {drop.expected:.0f} others"

@@ -9,8 +9,9 @@ from shiftzoo.evaluation.errors import loss_name
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.monitoring.causes import Why
 from shiftzoo.monitoring.disde import LEAST_ROWS, MOST_ROWS
+from shiftzoo.monitoring.domains import SILENT_PERIODS
 from shiftzoo.monitoring.findings import Findings
-from shiftzoo.report.advice_words import chief_drops, gain_sentences, what_is_wrong, what_to_do, when
+from shiftzoo.report.advice_words import chief_drops, gain_sentences, latest_miss, what_is_wrong, what_to_do, when
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.score_words import MOST_NAMED, score_sentences, with_interval, worst_first
 from shiftzoo.report.tables import figure, signed_figure
@@ -124,6 +125,9 @@ def _periods(found: Findings) -> Iterator[str]:
     which = f"Of {len(found.periods)} periods the last" if len(found.periods) > 1 else "The only period"
     said = f"{which} is {last.name}, with {counted(last.rows, 'row')}"
     yield f"{said} and {counted(last.labelled, 'label')}."
+    labelled = [period.name for period in found.periods if period.labelled]
+    if labelled and not any(period.labelled for period in found.periods[-SILENT_PERIODS:]):
+        yield f"No period after {labelled[-1]} has labels, so a drop since then would not show."
     judged = ((found.periods[k], found.bands[metric][k]) for k in found.alarms.scored_periods)
     scored = [(period, band) for period, band in judged if not math.isnan(band.score)][-2:]
     for period, band in scored:
@@ -131,8 +135,7 @@ def _periods(found: Findings) -> Iterator[str]:
         if not math.isnan(band.low):
             said += f", where {figure(band.low, band.score)} to {figure(band.high, band.score)} was expected"
         yield f"{said}."
-    latest = scored[-1][1] if scored else None
-    if latest and metric.misses(latest.score, latest.low, latest.high) and not found.alarms.drops:
+    if latest_miss(found):
         yield "One period in 20 is that poor by chance, so an alarm needs a greater drop, or one that lasts."
     if not found.follows_files and (worst := worst_first(found.periods, found.metric)):
         yield f"The worst period by the {found.metric.title} is {worst[0].name}, with {with_interval(worst[0])}."

@@ -18,6 +18,7 @@ from shiftzoo.data.encoding.inputs import matrix_of
 from shiftzoo.data.io.files import frame_table
 from shiftzoo.fitting import blending
 from shiftzoo.predictors.reference import Reference
+from shiftzoo.report.adaptation_words import adaptation_text
 from shiftzoo.runs.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::shiftzoo.core.errors.ShiftzooWarning")
@@ -564,3 +565,11 @@ def test_images_adapt_from_their_folders(train):
     assert adapted("cnn", "swapped").evaluate("swapped")["score"] > 0.9
     with pytest.raises(shiftzoo.UserError, match="learned from"):
         adapted("cnn", "pictures/day")
+
+
+@pytest.mark.parametrize(("gain", "is_advised"), [(1, True), (-1, False)])
+def test_a_run_that_lost_on_its_own_folds_is_not_called_the_better_bet(gain, is_advised):
+    rmse = {"metric": "RMSE", "title": "RMSE", "before": 10, "after": 10 - gain, "gain": gain, "low": -3, "high": 3}
+    found = {"n_labels": 50, "n_rows": 50, "chance": 1, "moves": {}, "gains": [rmse]}
+    text = adaptation_text(found | {"level": None, "decision_weights": None, "lost_classes": []})
+    assert ("the better bet" in text, "Before you switch" in text) == (is_advised, not is_advised)

@@ -47,8 +47,8 @@ def test_following_the_advice_ends_the_alarm():
     past, higher = scored(1500, 0, "ABC"), scored(300, 3).assign(ill=clinic(300, 3, offset=4)["ill"])
     found = shiftzoo.evaluate(past, folder_of(apr=scored(300, 1), may=scored(300, 2), jun=higher), **ROLES)
     assert found["verdict"][0] == (
-        "Adapt the model: give 'shiftzoo adapt' months/jun.csv. The drop is of one period so far, so wait for the next "
-        "if its cause may pass."
+        "Adapt the model: give 'shiftzoo adapt' months/jun.csv. The drop is of one period so far. Wait instead only if "
+        "you know that its cause will pass."
     )
     run = shiftzoo.adapt(past, "months/jun.csv", log_dir="run", quiet=True, **ROLES)
     assert "no new ones to judge" in run.evaluate("months", **BOTH)["verdict"][0]
@@ -79,7 +79,9 @@ def test_a_second_poor_month_in_a_row_needs_only_to_miss_its_interval():
     high = shiftzoo.evaluate(past, folder_of(jan=off_by(40, 1), feb=off_by(40, 2)), **RIDES)["periods"][0]["expected"][
         "high"
     ]
-    assert shiftzoo.evaluate(past, folder_of(mar=off_by(1.03 * high, 3)), **RIDES)["alarms"] == []
+    found = shiftzoo.evaluate(past, folder_of(mar=off_by(1.03 * high, 3)), **RIDES)
+    assert found["alarms"] == []
+    assert found["verdict"][0].startswith("Nothing to do yet. The score of mar is worse than expected")
     assert shiftzoo.evaluate(past, folder_of(apr=off_by(1.03 * high, 4)), **RIDES)["alarms"][0]["since"] == "mar"
 
 
@@ -426,3 +428,30 @@ def test_adapt_and_evaluate_hold_out_whole_months_where_each_has_one_date():
     foretold = shiftzoo.evaluate(past, new, **RIDES)["adapting"]["gains"][0]
     run = shiftzoo.adapt(past, new, **RIDES, log_dir="run", quiet=True)
     assert run.summary["found"]["gains"][0]["after"] == pytest.approx(foretold["after"], rel=0.05)
+
+
+def with_a_noisy_summer(first, last, seed):
+    rows = ridership(first, last, seed)
+    is_summer = rows["date"].str[5:7].isin(["06", "07", "08"])
+    return rows.assign(rides=rows["rides"] + 4 * is_summer * (rows["rides"] - rows["guess"]))
+
+
+def test_a_bias_within_a_wide_band_is_worth_adapting_to_once_it_has_lasted():
+    past, rows = with_a_noisy_summer("2019-01-01", "2020-12-31", 0), ridership("2021-01-01", "2021-03-31", 1)
+    rows["rides"] += 85
+    write_months(rows[rows["date"] < "2021-03"])
+    assert shiftzoo.evaluate(past, "months", **RIDES)["action"] == "nothing"
+    write_months(rows)
+    found = shiftzoo.evaluate(past, "months", **RIDES)
+    assert (found["action"], found["alarms"]) == ("adapt", [])
+    assert "months/2021-01.csv months/2021-02.csv months/2021-03.csv. There is no alarm" in found["verdict"][0]
+    assert found["adapting"]["gains"][0]["after"] == pytest.approx(28, abs=4)
+
+    write_months(rows.assign(rides=rows["guess"] + np.random.default_rng(0).normal(0, 90, len(rows))))
+    assert shiftzoo.evaluate(past, "months", **RIDES)["action"] == "nothing"
+
+
+def test_the_verdict_says_when_all_labels_have_stopped():
+    unlabelled = {name: scored(100, seed).drop(columns="ill") for seed, name in enumerate(["feb", "mar"], 2)}
+    found = shiftzoo.evaluate(scored(1500, 0, "ABC"), folder_of(jan=scored(300, 1), **unlabelled), **ROLES)
+    assert "No period after jan has labels, so a drop since then would not show." in found["verdict"]
