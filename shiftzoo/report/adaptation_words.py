@@ -62,6 +62,8 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
     worse = [result["metric"] for result in gains if result["high"] < -0.002 * abs(result["before"])]
     if worse and not decisions:  # a rule of --decide gives up other scores on purpose
         yield f"That is a clear loss in {listing(worse)}. If that is what matters, keep to the old run."
+        if found.get("has_times"):
+            yield "If the shift began among these labels, adapt to the later ones alone."
     elif gains and found["chance"] >= 0.5 and not worse and all(result["low"] <= 0 for result in gains):
         yield NO_GAIN if any(result["gain"] < 0 for result in gains) else UNCLEAR_GAIN
     weights = found["decision_weights"]

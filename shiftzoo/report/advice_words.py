@@ -55,7 +55,7 @@ def _how_to_adapt(found: Findings, advice: Advice) -> str:
     if alarms.drops and found.follows_files and alarms.drops[0].since == found.periods[alarms.scored_periods[-1]].name:
         return f"{said} The drop is of one period so far. Wait instead only if you know that its cause will pass."
     if alarms.is_present_worse:
-        return f"{said} There is no alarm, but all of these periods scored worse than usual, and adapting mends that."
+        return f"{said} There is no alarm, so it is not urgent. But all of these periods scored worse than usual."
     return said
 
 
