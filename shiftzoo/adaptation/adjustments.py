@@ -134,7 +134,10 @@ def family_of(model: Predictor, metric: str) -> Family:
 
 
 class _Adjuster:
-    """Fits an `Adjustment` to any of the labelled rows. The features are made once, and from no label."""
+    """Fits an `Adjustment` to any of the labelled rows.
+
+    The features are made once. No label has a part in them, other than through the size of the `swings`.
+    """
 
     def __init__(
         self, terms: Terms, units: Floats, labelled: Outcomes, family: Family, noise: float | None, swings: Swings

@@ -4,8 +4,8 @@ The labels' time is cut into up to 15 periods, which count in two ways:
 
 - Each period has an offset that is fitted and then left out of the predictions. Otherwise an input that follows the
   calendar would learn every period's luck. These offsets add up to zero.
-- The labels count for fewer, by how far the periods' mean errors differ. Under 8 periods would then count for next to
-  nothing if a shift began among them. So for those only the moves count that the next period takes back.
+- The labels count for fewer, by how far the periods' mean errors differ. With fewer than 8 periods, a shift that began
+  among them would then hide itself. So there, only a move that the next period takes back makes them count for fewer.
 """
 
 from dataclasses import dataclass
