@@ -138,7 +138,7 @@ def drop_sentence(drop: Drop) -> str:
     opening = f"The model has lost its signal{where}" if drop.kind == "signal" else f"The score has dropped{where}"
     said = (
         f"{opening}: the {drop.metric.title} is {score} on {counted(drop.labelled, 'labelled row')}, where {expected} "
-        f"was expected and the limit is {limit}."
+        f"was expected and the limit for an alarm is {limit}."
     )
     is_told = drop.since is None or drop.since == str(drop.window.name).partition(" through ")[0]
     return said if is_told else f"{said} It has been too poor since {drop.since}."

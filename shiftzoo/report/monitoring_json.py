@@ -42,7 +42,7 @@ def as_plain_data(found: Findings, advice: Advice) -> dict[str, Any]:
         "drifted": found.alarms.columns,
         "sampled_rows": found.sampled_rows,
         "periods": [_period(period, found) for period in found.periods],
-        "notes": list(notes(found)),
+        "notes": list(notes(found, advice)),
     }
 
 

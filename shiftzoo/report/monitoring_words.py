@@ -145,7 +145,7 @@ def _periods(found: Findings) -> Iterator[str]:
         yield f"The model did worse than expected in {recovered}, and has recovered."
 
 
-def notes(found: Findings) -> Iterator[str]:
+def notes(found: Findings, advice: Advice) -> Iterator[str]:
     """What was not done, and what makes the figures less than they seem."""
     n_unlabelled = found.rows - found.labelled
     if not found.labelled and found.inquiry.is_of_image_folder:
@@ -158,6 +158,11 @@ def notes(found: Findings) -> Iterator[str]:
     n_without_time = found.rows - sum(period.rows for period in found.periods)
     if found.periods and n_without_time:
         yield f"{n_without_time:,} rows have no time, and are in no period."
+    if advice.action == "adapt" and found.follows_files:
+        yield (
+            "Those files are the latest that have enough labels. Give `shiftzoo adapt` the same model and column flags "
+            "as here, and a new --log_dir. It uses more folds, so the gain that it prints may differ."
+        )
     if found.n_trained_on and found.follows_files:
         yield "Every period is scored with this model. The alarms skip what it learned from, and the periods before."
     if found.is_blind:

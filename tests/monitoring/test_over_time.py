@@ -50,6 +50,7 @@ def test_following_the_advice_ends_the_alarm():
         "Adapt the model: give 'shiftzoo adapt' months/jun.csv. The drop is of one period so far. Wait instead only if "
         "you know that its cause will pass."
     )
+    assert "the same model and column flags" in found["notes"][0]
     run = shiftzoo.adapt(past, "months/jun.csv", log_dir="run", quiet=True, **ROLES)
     assert "no new ones to judge" in run.evaluate("months", **BOTH)["verdict"][0]
     found = run.evaluate(folder_of(jul=scored(300, 4).drop(columns="ill")), **BOTH)
