@@ -38,7 +38,7 @@ from shiftzoo.monitoring.driver import headline_of
 from shiftzoo.monitoring.learned import trained_on
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.monitoring.source import Source
-from shiftzoo.predictors.adapted import AdaptedPredictor, Adjustment, Terms
+from shiftzoo.predictors.adapted import AdaptedPredictor, Adjustment, Terms, is_by_factors
 from shiftzoo.predictors.base import Predictor
 from shiftzoo.predictors.reference import Reference
 from shiftzoo.runs.record import Setup
@@ -163,7 +163,7 @@ def adapted_with_labels(
         "n_folds": len(fitted.by_fold),
         "chance": fitted.adjustment["chance"],
         "moves": fitted.adjustment["moves"],
-        "unit": _unit_of(dataset, fitted),
+        "unit": _unit_of(model, fitted),
         "has_times": new.times is not None,
         "domain": fitted.basis.get("domain", {}).get("column"),
         "gains": result.gains(Headline(headline.metric).about(dataset)),
@@ -284,11 +284,11 @@ def gain_of(before: Outcomes, after: Outcomes, metric: Headline) -> dict[str, An
     return {"metric": metric.score.title, "title": metric.title, **figures}
 
 
-def _unit_of(dataset: Dataset, fitted: CrossFitted) -> str:
+def _unit_of(model: Predictor, fitted: CrossFitted) -> str:
     """That of the outputs which the adjustment moves."""
-    if dataset.task != "regression":
+    if model.dataset.task != "regression":
         return "log odds"
-    return "logarithms of factors" if dataset.is_poisson or "relative_std" in fitted.basis else "standard deviations"
+    return "logarithms of factors" if is_by_factors(model, fitted.basis) else "standard deviations"
 
 
 def _level_of(before: Outcomes) -> dict[str, Any] | None:

@@ -15,7 +15,7 @@ import numpy as np
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.evaluation.errors import predicted_and_observed
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.predictors.adapted import Terms
+from shiftzoo.predictors.adapted import Terms, is_by_factors
 
 MANY_PERIODS, MOST_PERIODS = 8, 15
 MOST_OFFSETS = 300
@@ -100,6 +100,6 @@ def _slope(terms: Terms, predicted: Floats) -> float:
     dataset = terms.model.dataset
     if dataset.target_scale is None:
         return max(float(np.mean(predicted * (1 - predicted))), LEAST_SLOPE)
-    if dataset.is_poisson or "relative_std" in terms.basis:
+    if is_by_factors(terms.model, terms.basis):
         return max(float(predicted.mean()), LEAST_SLOPE * dataset.target_scale.mean)
     return dataset.target_scale.std

@@ -129,6 +129,11 @@ def members_of(model: Predictor, basis: Basis) -> list[Predictor]:
     return [*members, trees_of(model, basis["trees"])] if "trees" in basis else members
 
 
+def is_by_factors(model: Predictor, basis: Basis) -> bool:
+    """Whether the outputs that an adjustment moves are the logarithms of amounts."""
+    return model.dataset.is_poisson or "relative_std" in basis
+
+
 def domain_of(basis: Basis) -> Categories | None:
     """The encoding of the column whose domains have offsets of their own, if any do."""
     return cast(Categories, from_records([basis["domain"]])[0]) if "domain" in basis else None

@@ -9,8 +9,8 @@ from shiftzoo.adaptation.labelled import MOST_LABELS
 from shiftzoo.core.errors import counted, listing
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.alarms import Drifted
-from shiftzoo.monitoring.drops import Drop
-from shiftzoo.monitoring.findings import Findings
+from shiftzoo.monitoring.drops import Band, Drop
+from shiftzoo.monitoring.findings import Findings, Group
 from shiftzoo.report.drift_words import change_text
 from shiftzoo.report.score_words import MOST_NAMED
 from shiftzoo.report.tables import figure
@@ -100,15 +100,19 @@ def _nothing_to_do(found: Findings) -> str:
     return f"Nothing to do. {', and '.join(checked)}.{unknown}"
 
 
+def period_scores(found: Findings) -> list[tuple[Group, Band]]:
+    """The periods that the alarms judged and that have a score, in order, each with its band of the leading metric."""
+    judged = ((found.periods[k], found.bands[found.leading_metrics[0]][k]) for k in found.alarms.scored_periods)
+    return [(period, band) for period, band in judged if not math.isnan(band.score)]
+
+
 def latest_miss(found: Findings) -> str | None:
-    """The name of the latest period that has a score, if that is worse than its interval and raises no alarm."""
-    for k in reversed(found.alarms.scored_periods):
-        metric = found.leading_metrics[0]
-        band = found.bands[metric][k]
-        if not math.isnan(band.score):
-            is_missed = metric.misses(band.score, band.low, band.high) and not found.alarms.drops
-            return found.periods[k].name if is_missed else None
-    return None
+    """The name of the last period that has a score, if that is worse than its interval and raises no alarm."""
+    scored = period_scores(found)
+    if not scored or found.alarms.drops:
+        return None
+    period, band = scored[-1]
+    return period.name if found.leading_metrics[0].misses(band.score, band.low, band.high) else None
 
 
 def what_is_wrong(found: Findings) -> list[str]:

@@ -11,7 +11,15 @@ from shiftzoo.monitoring.causes import Why
 from shiftzoo.monitoring.disde import LEAST_ROWS, MOST_ROWS
 from shiftzoo.monitoring.domains import SILENT_PERIODS
 from shiftzoo.monitoring.findings import Findings
-from shiftzoo.report.advice_words import chief_drops, gain_sentences, latest_miss, what_is_wrong, what_to_do, when
+from shiftzoo.report.advice_words import (
+    chief_drops,
+    gain_sentences,
+    latest_miss,
+    period_scores,
+    what_is_wrong,
+    what_to_do,
+    when,
+)
 from shiftzoo.report.drift_words import change_text, rule_text
 from shiftzoo.report.score_words import MOST_NAMED, score_sentences, with_interval, worst_first
 from shiftzoo.report.tables import figure, signed_figure
@@ -128,9 +136,7 @@ def _periods(found: Findings) -> Iterator[str]:
     labelled = [period.name for period in found.periods if period.labelled]
     if labelled and not any(period.labelled for period in found.periods[-SILENT_PERIODS:]):
         yield f"No period after {labelled[-1]} has labels, so a drop since then would not show."
-    judged = ((found.periods[k], found.bands[metric][k]) for k in found.alarms.scored_periods)
-    scored = [(period, band) for period, band in judged if not math.isnan(band.score)][-2:]
-    for period, band in scored:
+    for period, band in period_scores(found)[-2:]:
         said = f"In {period.name} the {metric.title} is {figure(band.score)} on {counted(period.labelled, 'label')}"
         if not math.isnan(band.low):
             said += f", where {figure(band.low, band.score)} to {figure(band.high, band.score)} was expected"
