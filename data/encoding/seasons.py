@@ -20,6 +20,12 @@ def months_of(dates: Floats) -> Ints:
     return np.floor(dates).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
 
 
+def sizes_by_month(dates: Floats, weights: Floats) -> Floats:
+    """The total weight in each month of the year, of the rows that have a date."""
+    is_dated = ~np.isnan(dates)
+    return np.asarray(np.bincount(months_of(dates[is_dated]) % 12, weights[is_dated], 12), np.float64)
+
+
 def seasons_of(signal: Floats, months: Ints) -> Floats | None:
     """The 12 means, or None unless every month of the year has enough values and they differ."""
     is_present = ~np.isnan(signal)

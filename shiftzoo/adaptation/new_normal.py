@@ -6,6 +6,7 @@ import numpy as np
 
 from shiftzoo.core.arrays import Floats, Ints
 from shiftzoo.data.datasets.tables import FILE
+from shiftzoo.data.encoding.seasons import sizes_by_month
 from shiftzoo.data.encoding.summaries import Summary, summarize
 from shiftzoo.data.encoding.variation import LEAST_DOMAIN_ROWS, Parts, extremes_of
 from shiftzoo.data.periods import span_of
@@ -18,7 +19,7 @@ from shiftzoo.monitoring.driver import headline_of, ranking_metric
 from shiftzoo.monitoring.foresight import Foresight, foresight_of
 from shiftzoo.monitoring.observed import Observed
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.reference import DomainFigures, Reference
+from shiftzoo.predictors.reference import DomainFigures, PeriodFigures, Reference
 
 
 def reference_after(model: Predictor, earlier: Reference, new: Observed, held_out: Outcomes) -> Reference:
@@ -56,6 +57,7 @@ def reference_after(model: Predictor, earlier: Reference, new: Observed, held_ou
         reliance=earlier.reliance,
         goes_by_ranking=goes_by_ranking,
         predicted=predicted,
+        labelled_months=sizes_by_month(new.dates, new.outcomes.weights),
         source_periods=earlier.source_periods or _of_periods(model, foresights, span),
         source_domains=earlier.source_domains or _of_domains(foresights, span),
     )
@@ -66,12 +68,16 @@ def _foresights(model: Predictor, reference: Reference) -> list[Foresight]:
     return [foresight_of(model, reference, own, model.config.domain or "") for own in dict.fromkeys(metrics)]
 
 
-def _of_periods(model: Predictor, foresights: list[Foresight], span: float) -> dict[str, dict[str, float]] | None:
+def _of_periods(model: Predictor, foresights: list[Foresight], span: float) -> dict[str, PeriodFigures] | None:
     """A later period will differ from the labelled one as the source's did. More rows of one domain will not."""
     if not (model.config.time or model.config.domain == FILE):
         return None
     expected = {own.metric.metric: own.of_rows(span, {}) for own in foresights}
-    return {name: {"median": own.interval()[0], "spread": own.spread} for name, own in expected.items() if own}
+    return {
+        name: PeriodFigures(median=own.interval()[0], spread=own.spread, seasons=own.seasons.tolist())
+        for name, own in expected.items()
+        if own
+    }
 
 
 def _of_domains(foresights: list[Foresight], span: float) -> dict[str, DomainFigures]:

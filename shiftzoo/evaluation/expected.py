@@ -7,6 +7,8 @@ metric needs both classes.
 
 Scores on a few events are biased on that scale, and noisier than their size foretells. With 20 domains or more, both
 are measured on domains whose rows were dealt out at random, and allowed for.
+
+`Seasons` are taken out of the scores first, and `in_months` puts those of new rows back in.
 """
 
 import math
@@ -21,6 +23,7 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import LEAST_RESAMPLED, resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.scale import Scale
+from shiftzoo.evaluation.seasonal import NO_SEASONS, Seasons, effect_of, pooled_effects
 
 PRIOR_WIDTH = 0.6
 """The standard deviation of the logarithm of the spread between domains, before any is seen."""
@@ -65,6 +68,8 @@ class Expectation:
     metric: Headline
     worth: float
     """What turns a result of `sizes_of` into a number of rows like the held-out ones."""
+    seasons: Floats
+    """As `Seasons.of_months`. The draws and the spread have no part of them."""
 
     @classmethod
     def of(
@@ -77,6 +82,7 @@ class Expectation:
         *,
         degrees: float = 4,
         least_noise: float = 0.0,
+        seasons: Seasons | None = None,
     ) -> "Expectation | None":
         """`domains` has each row's, from 0. Unless `is_new`, the rows to come are of these same domains.
 
@@ -98,6 +104,8 @@ class Expectation:
         is_scored = np.isfinite(scores)
         if not is_scored.any():
             return None
+        if seasons:
+            scores = scores - pooled_effects(seasons.of_rows, rows.weights, domains, metric)
         some = rows.take(rng.permutation(len(rows))[:MOST_RESAMPLED_ROWS])
         resampled = scale.forward(resampled_scores(some, metric, some.one_group, 1, N_RESAMPLES))
         # Scores that never vary, such as those of rows that are all right, get the noise of an accuracy.
@@ -123,24 +131,34 @@ class Expectation:
         # Under the prior's spread, so that a tiny domain gains no weight by a wild score.
         weights = is_scored / (is_new * prior**2 + noise / sizes)
         draws = uncertain_means + spreads[drawn] * rng.standard_t(degrees, N_DRAWS)
-        return cls(scale, draws, noise, small, weights / weights.sum(), float(np.median(spreads[drawn])), metric, worth)
+        spread, of_months = float(np.median(spreads[drawn])), seasons.of_months if seasons else NO_SEASONS
+        return cls(scale, draws, noise, small, weights / weights.sum(), spread, metric, worth, of_months)
+
+    def in_months(self, sizes: Floats) -> "Expectation":
+        """That for rows which have these `sizes` in the 12 months. If all are 0, they may be from any one of them."""
+        effects = effect_of(self.seasons, sizes, self.metric) if sizes.any() else np.resize(self.seasons, N_DRAWS)
+        return replace(self, draws=self.draws + effects, seasons=NO_SEASONS)
 
     def worsened_toward(self, score: float, most: float) -> "Expectation":
         """The same, with its median moved toward `score` if that is worse, by at `most` so much on the scale."""
         if not self.metric.is_worse(score, self.interval()[0]):
             return self
-        return replace(self, draws=self.draws + np.clip(self.scale.forward(score) - np.median(self.draws), -most, most))
+        return self.moved(np.clip(self.scale.forward(score) - np.median(self.draws), -most, most))
+
+    def moved(self, by: float) -> "Expectation":
+        """The same, so much higher on the scale."""
+        return replace(self, draws=self.draws + by)
 
     def figures(self) -> list[float]:
-        """Its median and standard deviation on the scale, and its noise: what `like` needs."""
-        return [float(np.median(self.draws)), float(self.draws.std()), self.noise / self.worth]
+        """Its median and standard deviation on the scale, its noise and its seasons: what `like` needs."""
+        return [float(np.median(self.draws)), float(self.draws.std()), self.noise / self.worth, *self.seasons.tolist()]
 
-    def like(self, median: float, deviation: float, noise: float, degrees: float) -> "Expectation":
+    def like(self, figures: list[float], degrees: float) -> "Expectation":
         """Another of its metric, from the `figures` of that and the `degrees` of its Student's t."""
+        median, deviation, noise, *seasons = figures
         draws = stream(0, "expected").standard_t(degrees, N_DRAWS)
-        return replace(
-            self, draws=median + deviation * draws / draws.std(), noise=noise * self.worth, small=Distortion(1)
-        )
+        draws = median + deviation * draws / draws.std()
+        return replace(self, draws=draws, noise=noise * self.worth, small=Distortion(1), seasons=np.array(seasons))
 
     def interval(self, n_rows: float = np.inf) -> tuple[float, float, float]:
         """The median score of a new domain on so many rows, and the two ends of its 90% interval."""

@@ -27,6 +27,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from shiftzoo.core.arrays import Ints, positions_by_group
+from shiftzoo.data.encoding.seasons import sizes_by_month
 from shiftzoo.data.encoding.summaries import independent_share
 from shiftzoo.data.io.column import Mask
 from shiftzoo.data.periods import span_of
@@ -222,15 +223,23 @@ class Watch:
         sizes, found = sizes_of(rows, self.metric, g[labelled], n_groups), []
         for k, places in enumerate(positions_by_group(g[grouped], n_groups)):
             own = grouped[places]
-            expectation = self.foresight.of_rows(span_of(self._timeline.times[own]), self._domains_of(own))
+            expectation = self._expectation(own)
             size = expectation.worth * sizes[k] if expectation and not np.isnan(scores[k]) else len(own)
             found.append(Measured(float(scores[k]), expectation, float(size)))
         return found
 
+    def _expectation(self, positions: Ints) -> Expectation | None:
+        """That for some rows. If any have labels, only those count toward its domains and its season."""
+        span, is_labelled = span_of(self._timeline.times[positions]), self._new.is_labelled[positions]
+        if is_labelled.any():
+            positions = positions[is_labelled]
+        expectation = self.foresight.of_rows(span, self._domains_of(positions))
+        if expectation is None or not expectation.seasons.any():
+            return expectation
+        return expectation.in_months(sizes_by_month(self._new.dates[positions], self._new.outcomes.weights[positions]))
+
     def _domains_of(self, positions: Ints) -> dict[str, float]:
-        """How many of these rows are in each domain, shared out by weight. If some have labels, only those count."""
-        if self._new.is_labelled[positions].any():
-            positions = positions[self._new.is_labelled[positions]]
+        """How many of these rows are in each domain, shared out by weight."""
         weights = self._new.outcomes.weights[positions]
         if self._domains is None or not weights.any():
             return {}

@@ -3,6 +3,7 @@
 The interval goes by how much the scores of like groups differed there: a single domain by that of the domains, and a
 month by that of the months, if those differed more than the longer periods did. One domain's month goes by the
 domains' months. Domains that the held-out rows have go by their own rows instead, as `known_domains.py` says.
+With two years of dates, all of these are what is left once the seasons are allowed for.
 """
 
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.outcomes import Outcomes
+from shiftzoo.evaluation.seasonal import Seasons, effect_of
 from shiftzoo.monitoring.known_domains import AS_HELD_OUT, DEGREES, KnownDomains
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
@@ -39,6 +41,7 @@ class Foresight:
         self._of_steps: dict[tuple[float, bool], Expectation | None] = {}
         self._known: KnownDomains | None = None
         self._steps: dict[float, Ints] = {}
+        self._seasons: Seasons | None = None
         self._part_span = self._spread_of_periods = 0.0
         self._is_usual_of_all_domains = reference.parts is not None and bool(config.time)
         self.is_of_new_domains = True
@@ -50,8 +53,9 @@ class Foresight:
 
         field, between = match(domain, rows.fields), self._of_one_domain or self._usual
         if field and between:
-            times, spread = reference.times if self._steps else None, self._spread_of_periods
-            self._known = KnownDomains(rows, rows.fields[field], times, between, spread, config.match_case)
+            times, months = (reference.times, reference.months) if self._steps else (None, None)
+            spread, domains = self._spread_of_periods, rows.fields[field]
+            self._known = KnownDomains(rows, domains, times, months, self._seasons, between, spread, config.match_case)
 
     def of_rows(self, span: float, domains: Mapping[str, float]) -> Expectation | None:
         """That for rows which cover so much time, and have so many in each of these `domains`, by `level_key`.
@@ -83,12 +87,15 @@ class Foresight:
             if config.model != "blend":
                 self.is_of_new_domains = bool(config.val_domains or (config.time and not config.val_at_random))
                 is_new = self.is_of_new_domains or bool(domains.any())
-        in_part = parts >= 0
-        self._usual = Expectation.of(rows.take(in_part), self.metric, parts[in_part], is_new)
-        if config.domain and distinct_by_group(domains[in_part], parts[in_part], parts.max() + 1).max() > 1:
-            self._of_one_domain = Expectation.of(rows, self.metric, domains, is_new)
         if reference.times is not None and is_new:
             self._steps, self._part_span = steps_of(reference.times), np.ptp(reference.times) / (parts.max() + 1)
+        if reference.months is not None and is_new:
+            self._seasons = Seasons.of(rows, self.metric, reference.months)
+        in_part = parts >= 0
+        seasons = self._seasons and self._seasons.take(in_part)
+        self._usual = Expectation.of(rows.take(in_part), self.metric, parts[in_part], is_new, seasons=seasons)
+        if config.domain and distinct_by_group(domains[in_part], parts[in_part], parts.max() + 1).max() > 1:
+            self._of_one_domain = Expectation.of(rows, self.metric, domains, is_new, seasons=self._seasons)
 
     def _of_any(self, is_one_domain: bool, length: float | None) -> Expectation | None:
         """That for new domains, over a step of this `length`; or without one, for a part like those of a fit's page."""
@@ -97,8 +104,9 @@ class Foresight:
             by_domain = is_one_domain and self._of_one_domain is not None
             if (length, by_domain) not in self._of_steps:
                 pairs = np.column_stack([self._steps[length], self._domains * by_domain])
-                _, cells = np.unique(pairs, axis=0, return_inverse=True)
-                self._of_steps[length, by_domain] = Expectation.of(self._rows, self.metric, cells.ravel())
+                cells = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
+                found = Expectation.of(self._rows, self.metric, cells, seasons=self._seasons)
+                self._of_steps[length, by_domain] = found
             own.append(self._of_steps[length, by_domain])
         return _widest(own)
 
@@ -117,11 +125,11 @@ class AdaptedForesight(Foresight):
     A model that was adapted to one period has learned that period's quirks, which later ones will not share. So if it
     does better there than the original did in its source, it is expected to fall back, by up to twice the spread
     between the source's periods. A domain that has too few of its labels keeps the expectation that it had in the
-    source, worsened by as much as all rows have.
+    source, worsened by as much as all rows have. The seasons are those of the source.
     """
 
     def __init__(self, predictor: Predictor, reference: Reference, metric: Headline, domain: str) -> None:
-        self._source_periods = (reference.source_periods or {}).get(metric.metric, {})
+        self._source_periods = (reference.source_periods or {}).get(metric.metric)
         self._source_domains = (reference.source_domains or {}).get(metric.metric)
         super().__init__(predictor, reference, metric, domain)
 
@@ -138,11 +146,16 @@ class AdaptedForesight(Foresight):
         return own or of_any
 
     def _measure(self, rows: Outcomes, reference: Reference, predictor: Predictor) -> None:
-        is_new, spread = reference.source_periods is not None, self._source_periods.get("spread")
-        self._usual = Expectation.of(rows, self.metric, rows.one_group, is_new, spread)
+        is_new, spread = reference.source_periods is not None, None
+        if periods := self._source_periods:
+            spread, of_months = periods["spread"], np.array(periods["seasons"])
+            sizes = reference.labelled_months
+            effect = 0.0 if sizes is None else effect_of(of_months, sizes, self.metric)
+            self._seasons = Seasons(of_months, np.full(len(rows), effect))
+        self._usual = Expectation.of(rows, self.metric, rows.one_group, is_new, spread, seasons=self._seasons)
         self._spread_of_periods, self._is_usual_of_all_domains = spread or 0.0, True
         if self._domains.any():
-            self._of_one_domain = Expectation.of(rows, self.metric, self._domains)
+            self._of_one_domain = Expectation.of(rows, self.metric, self._domains, seasons=self._seasons)
 
     def _as_in_source(self, key: str) -> Expectation | None:
         """That which the run has kept for a domain, unless its labels have enough rows of it."""
@@ -151,10 +164,10 @@ class AdaptedForesight(Foresight):
             return None
         if self._known and self._known.n_rows(key) >= FEW_TEST_ROWS:
             return None
-        median, deviation, noise = source["figures"][source["keys"].index(key)]
+        earlier = usual.like(source["figures"][source["keys"].index(key)], DEGREES)
         if self.metric.is_worse(now := usual.interval()[0], source["score"]):
-            median += usual.scale.forward(now) - usual.scale.forward(source["score"])
-        return usual.like(median, deviation, noise, DEGREES)
+            return earlier.moved(usual.scale.forward(now) - usual.scale.forward(source["score"]))
+        return earlier
 
 
 def foresight_of(predictor: Predictor, reference: Reference, metric: Headline, domain: str) -> Foresight:

@@ -7,6 +7,7 @@ among the outer 2% of what those would give.
 
 A domain's periods show how much it varies. Without them it may move as far as the domains differ, up to the prior's
 spread. It is seldom as far off its own past as a new domain can be, so Student's t has 10 degrees of freedom here.
+It has its own seasons if it has the rows to show them, and otherwise those of all domains.
 """
 
 import math
@@ -16,13 +17,14 @@ from functools import cached_property
 
 import numpy as np
 
-from shiftzoo.core.arrays import Floats, effective_size
+from shiftzoo.core.arrays import Floats, Ints, effective_size
 from shiftzoo.data.encoding.usability import NEARLY_ALL
 from shiftzoo.data.io.spelling import level_key
 from shiftzoo.data.periods import step_like, steps_of
 from shiftzoo.evaluation.expected import Expectation, noise_within, sizes_of
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS, has_few_events
 from shiftzoo.evaluation.outcomes import Levels, Outcomes
+from shiftzoo.evaluation.seasonal import Seasons
 
 DEGREES, STANDING_OUT = 10, 0.01
 NO_ERROR = math.log(3000)
@@ -37,11 +39,13 @@ AS_HELD_OUT: Mix = ()
 
 @dataclass(frozen=True)
 class KnownDomains:
-    """The held-out `rows`, with their `domains` and perhaps their `times`."""
+    """The held-out `rows`, with their `domains` and perhaps their `times`, `months` and `seasons`."""
 
     rows: Outcomes
     domains: Levels
     times: Floats | None
+    months: Ints | None
+    seasons: Seasons | None
     between: Expectation
     """That for a new domain."""
     least_spread: float
@@ -90,13 +94,16 @@ class KnownDomains:
         rows, metric = replace(self.rows, weights=weights).counted, self.between.metric
         if mix != AS_HELD_OUT and not self._are_telling(rows):
             return None
+        seasons = None if self.months is None else Seasons.of(rows, metric, self.months[weights > 0])
+        if seasons is None and self.seasons:
+            seasons = self.seasons.take(weights > 0)
         if self.times is not None and (steps := steps_of(self.times[weights > 0])):
             periods = steps[step_like(length, list(steps))]
-            return Expectation.of(rows, metric, periods, degrees=DEGREES, least_noise=self._noise)
+            return Expectation.of(rows, metric, periods, degrees=DEGREES, least_noise=self._noise, seasons=seasons)
         # Both the past rows and the new ones are off the domain's usual score by this spread.
         spread = max(min(self.between.spread, self.between.scale.prior) / math.sqrt(2), self.least_spread)
         return Expectation.of(
-            rows, metric, rows.one_group, spread > 0, spread, degrees=DEGREES, least_noise=self._noise
+            rows, metric, rows.one_group, spread > 0, spread, degrees=DEGREES, least_noise=self._noise, seasons=seasons
         )
 
     def _are_telling(self, rows: Outcomes) -> bool:

@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,11 @@ class Observed:
     """The first chunk, encoded."""
     kept: list[tuple[Ints, Chunk]]
     """A random few of each file's labelled rows as they were read, with their positions."""
+
+    @cached_property
+    def dates(self) -> Floats:
+        """The `own_times`, or NaN unless they are dates."""
+        return self.own_times if self.times_are_dates else np.full(len(self.outcomes), np.nan)
 
     def kept_at(self, positions: Ints, predictor: Predictor) -> tuple["Observed", Table | None]:
         """The outcomes, times and encoded rows of the `kept` rows at these ascending positions; and their columns."""

@@ -13,12 +13,13 @@ from shiftzoo.core.threads import map_in_threads, threads_for
 from shiftzoo.data.dataset import Dataset, Rows
 from shiftzoo.data.digests import row_digests
 from shiftzoo.data.encoding.inputs import is_matrix
+from shiftzoo.data.encoding.seasons import months_of
 from shiftzoo.data.encoding.signals import PROJECTED, Featurizer, blocks_of, fit_projection, signal_of
 from shiftzoo.data.encoding.summaries import Summary, summarize
 from shiftzoo.data.encoding.typed import TypedColumns
 from shiftzoo.data.encoding.usability import presence
 from shiftzoo.data.encoding.variation import Variation
-from shiftzoo.data.periods import starts_of_steps
+from shiftzoo.data.periods import LEAST_STEP_ROWS, starts_of_steps
 from shiftzoo.data.splits import SOURCE_SPLITS
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
@@ -31,6 +32,14 @@ from shiftzoo.runs.migrations import upgraded_reference
 from shiftzoo.runs.record import Setup
 
 MOST_HELD_OUT, MOST_SUMMARIZED, MOST_CELLS, MOST_PROJECTED = 20_000, 50_000, 10_000_000, 1000
+
+
+class PeriodFigures(TypedDict):
+    """The `median` score to expect of a period, and the `spread` and `seasons` of that `Expectation`."""
+
+    median: float
+    spread: float
+    seasons: list[float]
 
 
 class DomainFigures(TypedDict):
@@ -73,8 +82,12 @@ class Reference:
     """Of the predictions of the model before any adaptation."""
     times: Floats | None = None
     """With `--time`, where each held-out row's period starts. A typical period has 10 rows or more."""
-    source_periods: dict[str, dict[str, float]] | None = None
-    """For a run that was adapted to one period: by metric, the `median` and the `spread` of its source's periods."""
+    months: Ints | None = None
+    """If those are dates of over a year, each held-out row's as in `months_of`. A typical month has 10 rows or more."""
+    labelled_months: Floats | None = None
+    """For a run that was adapted to dated rows, their `sizes_by_month`."""
+    source_periods: dict[str, PeriodFigures] | None = None
+    """For a run that was adapted to one period: by metric, what was expected of its source's periods."""
     source_domains: dict[str, DomainFigures] | None = None
     """For an adapted run: by metric, what was expected of its source's own domains."""
 
@@ -145,7 +158,7 @@ def reference_of(setup: Setup, values: dict[str, Floats], featurizer: Featurizer
     # An algorithm may have taken some of val's rows to train on.
     taken = np.setdiff1d(source.splits["val"].ids, dataset.splits["val"].ids)
     digests, trained_on = _digests_by_id(source), np.union1d(train.ids, taken)
-    spread = None
+    times, spread = None if dataset.times is None else dataset.times[rows.ids[kept]], None
     if held_out and dataset.task == "regression" and not isinstance(held_out.readout, Gaussian):  # which has its own
         spread = Spread.fit(rows.take(kept), held_out, dataset.domain_fields)
     return Reference(
@@ -155,7 +168,8 @@ def reference_of(setup: Setup, values: dict[str, Floats], featurizer: Featurizer
         summaries_of(dataset, train, _fresh_rows(setup), featurizer),
         spread=spread,
         predicted=summary_of_predictions(dataset, predicted),
-        times=None if dataset.times is None else starts_of_steps(dataset.times[rows.ids[kept]]),
+        times=None if times is None else starts_of_steps(times),
+        months=_months(times) if times is not None and dataset.times_are_dates else None,
         **{name: own[kept] for name, own in by_row.items() if own is not None},
     )
 
@@ -196,6 +210,13 @@ def summaries_of(dataset: Dataset, train: Rows, fresh: Rows | None, featurizer: 
         return variation.added_to(summary, signal_of(fitted, block, projection), np.isnan(presence(block)))
 
     return map_in_threads(summary_of, range(len(blocks)), threads_for(len(rows)))
+
+
+def _months(dates: Floats) -> Ints | None:
+    """Each row's, unless they can show no seasons."""
+    months = months_of(dates)
+    _, sizes = np.unique(months, return_counts=True)
+    return months if np.ptp(months) >= 12 and np.median(sizes) >= LEAST_STEP_ROWS else None
 
 
 def _fresh_rows(setup: Setup) -> Rows | None:
