@@ -23,7 +23,7 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import LEAST_RESAMPLED, resampled_scores
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.scale import Scale
-from shiftzoo.evaluation.seasonal import NO_SEASONS, Seasons, effect_of, pooled_effects
+from shiftzoo.evaluation.seasonal import LEAST_MONTHS, NO_SEASONS, Seasons, effect_of, pooled_effects
 
 PRIOR_WIDTH = 0.6
 """The standard deviation of the logarithm of the spread between domains, before any is seen."""
@@ -116,6 +116,10 @@ class Expectation:
             dealer, n_deals = stream(0, "dealt"), math.ceil(N_DEALT / n_domains)
             alike, of_sizes = np.hstack([measured(dealer.permutation(domains)) for _ in range(n_deals)])
             small = small.shown_by(alike - pooled, noise / of_sizes)
+        if seasons and seasons.of_months.any() and is_scored.sum() >= LEAST_MONTHS:
+            # What recurs, such as a holiday, is noise to a resample and none from year to year.
+            seen = np.mean(sizes[is_scored] * (scores[is_scored] - scores[is_scored].mean()) ** 2)
+            noise = min(noise, float(seen) / small.excess)
         values, noises = scores[is_scored] - small.bias, small.excess * noise / sizes[is_scored]
 
         # Spreads at even steps of the prior's probability, each with the mean and the evidence that follow from it.
