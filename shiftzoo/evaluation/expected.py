@@ -139,7 +139,7 @@ class Expectation:
         return cls(scale, draws, noise, small, weights / weights.sum(), spread, metric, worth, of_months)
 
     def in_months(self, sizes: Floats) -> "Expectation":
-        """That for rows which have these `sizes` in the 12 months. If all are 0, they may be from any one of them."""
+        """That for rows which have these `sizes` in the 12 months. `UNDATED` ones may be from any one of them."""
         effects = effect_of(self.seasons, sizes, self.metric) if sizes.any() else np.resize(self.seasons, N_DRAWS)
         return replace(self, draws=self.draws + effects, seasons=NO_SEASONS)
 

@@ -19,6 +19,8 @@ class Scale:
     back: Callable[[Any], Any]
     prior: float
     """The spread between domains to expect there, before any is seen."""
+    worse: int
+    """1 if a higher value there is a worse score, and otherwise -1."""
     most_below: float = np.inf
     """How far below the score of all rows a domain's may lie there. An error of 0 has no logarithm."""
 
@@ -31,6 +33,7 @@ class Scale:
                 lambda x: np.arcsin(np.sqrt(np.clip((x - low) / (high - low), 0, 1))),
                 lambda z: low + (high - low) * np.sin(np.clip(z, 0, np.pi / 2)) ** 2,
                 PRIOR_OF_SHARES,
+                -1 if metric.higher_is_better else 1,
             )
         best, sign = (high, -1) if metric.higher_is_better else (low, 1)
         if not np.isfinite(best):
@@ -40,5 +43,6 @@ class Scale:
             lambda x: np.log(np.maximum(sign * (x - best), 1e-300)),
             lambda z: np.clip(best + sign * np.exp(z), low, high),
             PRIOR_OF_ERRORS * (2 if is_squared else 1),
+            1,
             np.log(5) * (2 if is_squared else 1),
         )

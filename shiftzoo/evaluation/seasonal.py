@@ -23,6 +23,8 @@ LEAST_MONTHS = 12
 LEAST_AGREEMENT = 1.3
 """The correlation between the years, in standard errors."""
 NO_SEASONS = np.zeros(12)
+UNDATED = np.zeros(12)
+"""The sizes in the months of rows that have no dates."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.outcomes import Outcomes
-from shiftzoo.evaluation.seasonal import Seasons, effect_of
+from shiftzoo.evaluation.scale import Scale
+from shiftzoo.evaluation.seasonal import UNDATED, Seasons, effect_of
 from shiftzoo.monitoring.known_domains import AS_HELD_OUT, DEGREES, KnownDomains
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
@@ -125,7 +126,10 @@ class AdaptedForesight(Foresight):
     A model that was adapted to one period has learned that period's quirks, which later ones will not share. So if it
     does better there than the original did in its source, it is expected to fall back, by up to twice the spread
     between the source's periods. A domain that has too few of its labels keeps the expectation that it had in the
-    source, worsened by as much as all rows have. The seasons are those of the source.
+    source, worsened by as much as all rows have.
+
+    The seasons are those of the source. If the model does worse than it did there in the same months, its new errors
+    need not follow them. Then a hard season still raises the errors to expect, and an easy one does not lower them.
     """
 
     def __init__(self, predictor: Predictor, reference: Reference, metric: Headline, domain: str) -> None:
@@ -146,11 +150,13 @@ class AdaptedForesight(Foresight):
         return own or of_any
 
     def _measure(self, rows: Outcomes, reference: Reference, predictor: Predictor) -> None:
-        is_new, spread = reference.source_periods is not None, None
-        if periods := self._source_periods:
+        is_new, spread, scale = reference.source_periods is not None, None, Scale.of(self.metric)
+        if (periods := self._source_periods) and scale:
             spread, of_months = periods["spread"], np.array(periods["seasons"])
-            sizes = reference.labelled_months
-            effect = 0.0 if sizes is None else effect_of(of_months, sizes, self.metric)
+            effect = effect_of(of_months, np.array(reference.labelled_months), self.metric)
+            change = scale.forward(rows.score(self.metric)) - effect - scale.forward(periods["median"])
+            if scale.worse * change > spread:
+                of_months = np.where(scale.worse * (of_months - effect) > 0, of_months, effect)
             self._seasons = Seasons(of_months, np.full(len(rows), effect))
         self._usual = Expectation.of(rows, self.metric, rows.one_group, is_new, spread, seasons=self._seasons)
         self._spread_of_periods, self._is_usual_of_all_domains = spread or 0.0, True
@@ -166,7 +172,7 @@ class AdaptedForesight(Foresight):
             return None
         earlier = usual.like(source["figures"][source["keys"].index(key)], DEGREES)
         if self.metric.is_worse(now := usual.interval()[0], source["score"]):
-            return earlier.moved(usual.scale.forward(now) - usual.scale.forward(source["score"]))
+            return earlier.in_months(UNDATED).moved(usual.scale.forward(now) - usual.scale.forward(source["score"]))
         return earlier
 
 
