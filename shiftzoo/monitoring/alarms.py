@@ -125,7 +125,9 @@ class Judge:
         drops = self._drops(labelled, domains) if labelled.any() else []
 
         is_news = recovered and not (drops or drifted) and recovered[-1] in timeline.periods_in(rows)[-PERIODS_OF_NEWS:]
-        recent = self._since_first(drops or drifted, labelled)
+        # A change of level also spoils the ranking of the rows before and after it together, so the score dates it.
+        dated = [own for own in drops if own.kind == "score" and own.since]
+        recent = self._since_first(dated or drops or drifted, labelled)
         worse = None if drops or drifted else self._worse_than_usual(labelled)
         return Alarms(
             drifted=drifted,

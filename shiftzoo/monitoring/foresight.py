@@ -64,7 +64,7 @@ class Foresight:
         Without any `domains`, it is for rows from anywhere.
         """
         length = self._length_like(span)
-        of_any = self._of_any(len(domains) == 1, length if span < self._part_span / 2 else None)
+        of_any = self._of_any(len(domains) == 1, length if span < 0.75 * self._part_span else None)
         if of_any is None:
             return None
         return self._of_known(domains, length) or of_any
@@ -100,16 +100,19 @@ class Foresight:
 
     def _of_any(self, is_one_domain: bool, length: float | None) -> Expectation | None:
         """That for new domains, over a step of this `length`; or without one, for a part like those of a fit's page."""
-        own = [self._of_one_domain if is_one_domain and self._of_one_domain else self._usual]
-        if self._rows and length:
-            by_domain = is_one_domain and self._of_one_domain is not None
-            if (length, by_domain) not in self._of_steps:
-                pairs = np.column_stack([self._steps[length], self._domains * by_domain])
-                cells = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
-                found = Expectation.of(self._rows, self.metric, cells, seasons=self._seasons)
-                self._of_steps[length, by_domain] = found
-            own.append(self._of_steps[length, by_domain])
-        return _widest(own)
+        of_parts = self._of_one_domain if is_one_domain and self._of_one_domain else self._usual
+        if not self._rows or not length:
+            return of_parts
+        by_domain = is_one_domain and self._of_one_domain is not None
+        if (length, by_domain) not in self._of_steps:
+            pairs = np.column_stack([self._steps[length], self._domains * by_domain])
+            cells = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
+            self._of_steps[length, by_domain] = Expectation.of(self._rows, self.metric, cells, seasons=self._seasons)
+        of_steps = self._of_steps[length, by_domain]
+        if of_steps and of_parts and of_parts.spread > of_steps.spread:
+            # The median stays the steps' own: a month's rows are more alike than a quarter's, so they rank less well.
+            return of_parts.moved(float(np.median(of_steps.draws) - np.median(of_parts.draws)))
+        return of_steps or of_parts
 
     def _of_known(self, domains: Mapping[str, float], length: float) -> Expectation | None:
         if self._known is None:
@@ -139,7 +142,9 @@ class AdaptedForesight(Foresight):
 
     def of_rows(self, span: float, domains: Mapping[str, float]) -> Expectation | None:
         # Its domains are of one period, and later ones will differ from that too.
-        of_any = _widest([self._of_one_domain if len(domains) == 1 else None, self._usual])
+        of_one, of_any = self._of_one_domain if len(domains) == 1 else None, self._usual
+        if of_one and (of_any is None or of_one.spread >= of_any.spread):
+            of_any = of_one
         if of_any is None:
             return None
         own = self._of_known(domains, 0.0)
@@ -180,7 +185,3 @@ def foresight_of(predictor: Predictor, reference: Reference, metric: Headline, d
     """That of the kind which suits the `predictor`."""
     kind = AdaptedForesight if isinstance(predictor, AdaptedPredictor) else Foresight
     return kind(predictor, reference, metric, domain)
-
-
-def _widest(expectations: list[Expectation | None]) -> Expectation | None:
-    return max(filter(None, expectations), key=lambda expectation: expectation.spread, default=None)

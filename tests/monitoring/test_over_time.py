@@ -198,7 +198,8 @@ def test_a_small_drop_that_lasts_raises_an_alarm_though_no_month_misses_its_inte
         errors = np.asarray(sizes)[rows["date"].str[:7].factorize()[0]] * (-1) ** np.arange(len(rows))
         return rows.assign(rides=rows["guess"] + errors)
 
-    past = with_errors([20, 40, 70] * 16, "2017-01-01", "2020-12-31")
+    no_seasons = np.concatenate([np.roll([20, 40, 70] * 4, year) for year in range(4)])
+    past = with_errors(no_seasons, "2017-01-01", "2020-12-31")
     write_months(with_errors([40] * 3 + [85] * 7, "2021-01-01", "2021-10-31"))
     found = shiftzoo.evaluate(past, "months", **RIDES)
     assert all(period["score"] < period["expected"]["high"] for period in found["periods"])
@@ -367,7 +368,7 @@ def test_a_model_that_was_adapted_to_a_calm_month_may_fall_back_a_little(calm, l
         rows = ridership(f"2021-0{k}-01", f"2021-0{k}-28", k)
         return rows.assign(rides=rows["guess"] + 300 + noise * (rows["rides"] - rows["guess"]))
 
-    run = shiftzoo.adapt(ridership("2019-01-01", "2020-12-31"), month(5, calm), log_dir="run", quiet=True, **RIDES)
+    run = shiftzoo.adapt(ridership("2020-01-01", "2020-12-31"), month(5, calm), log_dir="run", quiet=True, **RIDES)
     assert bool(run.evaluate(month(6, later))["alarms"]) == is_alarmed
 
 
@@ -417,7 +418,7 @@ def with_errors_times(factors):
 @pytest.mark.parametrize(("last", "is_alarmed"), [(1.35, True), (0.8, False)])
 def test_a_lasting_drop_does_not_end_with_one_middling_month(last, is_alarmed):
     write_months(with_errors_times([1, 1, 1, 1, 1, 2.2, 2.2, 2.2, 2.2, last]))
-    found = shiftzoo.evaluate(ridership("2022-01-01", "2024-12-31"), "months", **RIDES)
+    found = shiftzoo.evaluate(ridership("2024-01-01", "2024-12-31"), "months", **RIDES)
     assert [alarm["since"] for alarm in found["alarms"]] == ["2025-06"] * is_alarmed
 
 
@@ -438,7 +439,7 @@ def with_a_noisy_summer(first, last, seed):
 
 
 def test_a_bias_within_a_wide_band_is_worth_adapting_to_once_it_has_lasted():
-    past, rows = with_a_noisy_summer("2019-01-01", "2020-12-31", 0), ridership("2021-01-01", "2021-03-31", 1)
+    past, rows = with_a_noisy_summer("2020-01-01", "2020-12-31", 0), ridership("2021-01-01", "2021-03-31", 1)
     rows["rides"] += 85
     write_months(rows[rows["date"] < "2021-03"])
     assert shiftzoo.evaluate(past, "months", **RIDES)["action"] == "nothing"
