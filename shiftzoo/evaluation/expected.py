@@ -29,6 +29,7 @@ PRIOR_WIDTH = 0.6
 """The standard deviation of the logarithm of the spread between domains, before any is seen."""
 N_DRAWS, N_RESAMPLES, MOST_RESAMPLED_ROWS = 4000, 60, 3000
 MANY_DOMAINS, N_DEALT, N_HALVINGS = 20, 300, 8
+LEAST_NOISE_LEFT = 0.25
 _STANDARD_NOISE = stream(0, "expected noise").normal(size=N_DRAWS)
 """One value for each draw. It is scaled to the noise of a number of rows."""
 
@@ -104,8 +105,6 @@ class Expectation:
         is_scored = np.isfinite(scores)
         if not is_scored.any():
             return None
-        if seasons:
-            scores = scores - pooled_effects(seasons.of_rows, rows.weights, domains, metric)
         some = rows.take(rng.permutation(len(rows))[:MOST_RESAMPLED_ROWS])
         resampled = scale.forward(resampled_scores(some, metric, some.one_group, 1, N_RESAMPLES))
         # Scores that never vary, such as those of rows that are all right, get the noise of an accuracy.
@@ -116,10 +115,9 @@ class Expectation:
             dealer, n_deals = stream(0, "dealt"), math.ceil(N_DEALT / n_domains)
             alike, of_sizes = np.hstack([measured(dealer.permutation(domains)) for _ in range(n_deals)])
             small = small.shown_by(alike - pooled, noise / of_sizes)
-        if seasons and seasons.of_months.any() and is_scored.sum() >= LEAST_MONTHS:
-            # What recurs, such as a holiday, is noise to a resample and none from year to year.
-            seen = np.mean(sizes[is_scored] * (scores[is_scored] - scores[is_scored].mean()) ** 2)
-            noise = min(noise, float(seen) / small.excess)
+        if seasons and seasons.of_months.any():
+            scores = scores - pooled_effects(seasons.of_rows, rows.weights, domains, metric)
+            noise = _noise_left(noise, scores[is_scored], sizes[is_scored] / small.excess)
         values, noises = scores[is_scored] - small.bias, small.excess * noise / sizes[is_scored]
 
         # Spreads at even steps of the prior's probability, each with the mean and the evidence that follow from it.
@@ -139,9 +137,14 @@ class Expectation:
         return cls(scale, draws, noise, small, weights / weights.sum(), spread, metric, worth, of_months)
 
     def in_months(self, sizes: Floats) -> "Expectation":
-        """That for rows which have these `sizes` in the 12 months. `UNDATED` ones may be from any one of them."""
-        effects = effect_of(self.seasons, sizes, self.metric) if sizes.any() else np.resize(self.seasons, N_DRAWS)
-        return replace(self, draws=self.draws + effects, seasons=NO_SEASONS)
+        """That for rows which have these `sizes` in the 12 months. All are 0 for rows without dates."""
+        if not sizes.any():
+            return self.in_any_month()
+        return replace(self, draws=self.draws + effect_of(self.seasons, sizes, self.metric), seasons=NO_SEASONS)
+
+    def in_any_month(self) -> "Expectation":
+        """That for rows of one month, which is not known."""
+        return replace(self, draws=self.draws + np.resize(self.seasons, N_DRAWS), seasons=NO_SEASONS)
 
     def worsened_toward(self, score: float, most: float) -> "Expectation":
         """The same, with its median moved toward `score` if that is worse, by at `most` so much on the scale."""
@@ -199,6 +202,16 @@ class Expectation:
         """Draws of a new domain's score on the scale, if it is taken on so many rows."""
         bias, spread = self._noise(n_rows)
         return self.draws + (bias + spread * _STANDARD_NOISE)
+
+
+def _noise_left(noise: float, scores: Floats, sizes: Floats) -> float:
+    """The `noise` of resamples, cut to what many periods' `scores` show once their seasons are out.
+
+    What recurs, such as a holiday, is noise to a resample and none from year to year.
+    """
+    if len(scores) < LEAST_MONTHS:
+        return noise
+    return float(np.clip(np.mean(sizes * (scores - scores.mean()) ** 2), LEAST_NOISE_LEFT * noise, noise))
 
 
 def noise_within(rows: Outcomes, metric: Headline, scale: Scale, domains: Ints) -> float:

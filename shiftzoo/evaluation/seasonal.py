@@ -1,8 +1,8 @@
 """How much harder or easier each month of the year is for a model, on the `Scale` of a metric.
 
-Each past month is predicted from the same month of the other years, and a little from its neighbours there. The slope
-of that regression says how much of a month's difference recurs, and the effects are shrunk by it. So one bad summer
-makes no season. There are none unless the years agree clearly.
+Each past month is predicted from the same month of the other years. Its neighbours there count a little too, if that
+predicts better. The slope of this regression says how much of a month's difference recurs, and the effects are shrunk
+by it. So one bad summer makes no season. There are none unless the years agree clearly.
 """
 
 from dataclasses import dataclass
@@ -16,15 +16,13 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.scale import Scale
 
-NEARNESS = np.array([1, 0.25, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0.25])
+ALONE, WITH_NEIGHBOURS = np.eye(12)[0], np.array([1, 0.25, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0.25])
 """How much a month counts for one that comes so many months later in the year."""
 LEAST_MONTHS = 12
-"""Of those that can be set beside another year's."""
+"""Of those that have the same month in another year. So it takes a year and a half."""
 LEAST_AGREEMENT = 1.3
 """The correlation between the years, in standard errors."""
 NO_SEASONS = np.zeros(12)
-UNDATED = np.zeros(12)
-"""The sizes in the months of rows that have no dates."""
 
 
 @dataclass(frozen=True)
@@ -46,19 +44,21 @@ class Seasons:
         least = scale.forward(rows.score(metric)) - scale.most_below
         scores = np.maximum(scale.forward(rows.scores(metric, g, len(distinct))), least)
         is_scored = np.isfinite(scores) & (sizes >= LEAST_STEP_ROWS)
-        lags = distinct[:, None] - distinct[is_scored]
-        in_other_years = NEARNESS[lags % 12] * (np.abs(lags) > 6)
-        is_paired = is_scored & in_other_years.any(1)
+        scored = distinct[is_scored]
+        is_paired = is_scored & (np.bincount(scored % 12, minlength=12)[distinct % 12] > 1)
         if is_paired.sum() < LEAST_MONTHS:
             return None
 
-        differences = scores - scores[is_scored].mean()
-        foretold = _means(differences[is_scored], in_other_years)
-        slope = _recurring_share(foretold[is_paired], differences[is_paired])
-        in_all_years = NEARNESS[(np.arange(12)[:, None] - distinct[is_scored]) % 12]
-        of_months = slope * _means(differences[is_scored], in_all_years)
+        differences, lags = scores - scores[is_scored].mean(), distinct[:, None] - scored
+        fits = []
+        for nearness in (ALONE, WITH_NEIGHBOURS):
+            of_past = _means(differences[is_scored], nearness[lags % 12] * (np.abs(lags) > 6))
+            of_months = _means(differences[is_scored], nearness[(np.arange(12)[:, None] - scored) % 12])
+            slope = _recurring_share(of_past[is_paired], differences[is_paired])
+            fits.append((slope * of_months, slope * of_past))
+        of_months, of_past = min(fits, key=lambda fit: np.square(differences - fit[1])[is_paired].sum())
         whole_year = pooled_effects(of_months[months % 12], rows.weights, rows.one_group, metric)
-        return cls(of_months - whole_year, slope * foretold[g] - whole_year)
+        return cls(of_months - whole_year, of_past[g] - whole_year)
 
     def take(self, rows: Mask) -> "Seasons":
         """Those of the held-out rows under a mask."""
@@ -74,7 +74,7 @@ def pooled_effects(effects: Floats, weights: Floats, g: Ints, metric: Headline) 
 
 
 def effect_of(of_months: Floats, sizes: Floats, metric: Headline) -> float:
-    """That for rows which have these `sizes` in the 12 months."""
+    """That for rows which have these `sizes` in the 12 months, not all 0."""
     return float(pooled_effects(of_months, sizes, np.zeros(12, np.int64), metric)[0])
 
 

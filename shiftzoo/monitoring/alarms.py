@@ -6,6 +6,8 @@ The alarms judge the latest period, with the last few if it is small, and all ro
 - the labels of a period in which a column that the model leans on was broken, if that is whole in the latest;
 - in a folder of dated files, what is over: drift before the latest rows, and the labels of a drop that has ended.
 
+In such a folder, the alarm of a drop in all rows lasts until the labels have recovered.
+
 Each of the largest domains is judged too, on its own latest rows: for a drop, and for a plainly broken column.
 """
 
@@ -121,13 +123,13 @@ class Judge:
         labelled = rows & self.new.is_labelled & (self.new.outcomes.weights > 0) & ~np.isin(timeline.g, spoiled)
         recovered = self._poor_but_over(labelled) if timeline.is_of_files else []
         labelled &= ~np.isin(timeline.g, recovered)
-        domains = self.domains.largest(labelled, FEWEST_LABELS_OF_A_DOMAIN, ENOUGH_LABELS)
+        domains = self._domains_in(labelled)
         drops = self._drops(labelled, domains) if labelled.any() else []
+        if not drops and timeline.is_of_files:
+            drops = self._earlier_drops(labelled)
 
         is_news = recovered and not (drops or drifted) and recovered[-1] in timeline.periods_in(rows)[-PERIODS_OF_NEWS:]
-        # A change of level also spoils the ranking of the rows before and after it together, so the score dates it.
-        dated = [own for own in drops if own.kind == "score" and own.since]
-        recent = self._since_first(dated or drops or drifted, labelled)
+        recent = self._since_first(drops or drifted, labelled)
         worse = None if drops or drifted else self._worse_than_usual(labelled)
         return Alarms(
             drifted=drifted,
@@ -234,6 +236,19 @@ class Judge:
                     found, first = self._drops_in(run, FALSE_ALARMS), self.timeline.names[run.periods[0]]
                     drops += [replace(own, since=first) for own in found if own.metric == watch.metric]
         return sorted(drops, key=lambda drop: (bool(drop.window.domain), not drop.since))
+
+    def _earlier_drops(self, labelled: Mask) -> list[Drop]:
+        """Those of all domains that raised an alarm when an earlier poor period was the latest."""
+        for k in reversed(self.timeline.periods_in(labelled)[:-1]):
+            if not any(watch.is_outside(watch.of_periods[k]) for watch in self.watches):
+                continue
+            then = labelled & (self.timeline.g <= k)
+            if drops := [own for own in self._drops(then, self._domains_in(then)) if not own.window.domain]:
+                return [replace(drop, is_earlier=True) for drop in drops]
+        return []
+
+    def _domains_in(self, labelled: Mask) -> list[Window]:
+        return self.domains.largest(labelled, FEWEST_LABELS_OF_A_DOMAIN, ENOUGH_LABELS)
 
     def _drops_in(self, window: Window, chance: float) -> list[Drop]:
         of_ranking = self.ranking_watch.drop_of_ranking(window, chance) if self.ranking_watch else None

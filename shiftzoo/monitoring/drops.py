@@ -63,6 +63,8 @@ class Drop:
     limit: float
     since: str | None
     """The period from which on it has been poor."""
+    is_earlier: bool = False
+    """Whether later periods have labels, which show neither a drop of their own nor a recovery."""
 
     @property
     def where(self) -> str | None:
@@ -139,7 +141,8 @@ class Watch:
         if not self.is_outside(poor) or self.is_outside(band):
             return False
         scores = [band.score] if len(own) >= ENOUGH_LABELS else with_intervals(own, self.metric, own.one_group, 1).flat
-        return all(self.metric.is_worse((poor.score + band.median) / 2, score) for score in scores)
+        halfway = band.median + (poor.score - poor.median) / 2
+        return all(self.metric.is_worse(halfway, score) for score in scores)
 
     def last_runs(self, labelled: Mask, is_wrong: Callable[[Band], bool], fewest: int) -> Iterator[Window]:
         """The last periods of the `labelled` rows, if at least `fewest` in a row are wrong. Tiny ones are skipped.
@@ -206,7 +209,10 @@ class Watch:
         def was_poor(period: int) -> bool:
             return self.is_outside(bands[period]) or self.metric.is_worse(bands[period].score, (score + median) / 2)
 
-        return Drop(kind, self.metric, window, score, median, limit, self._timeline.since(window, was_poor))
+        # Periods on both sides of a change of level rank poorly together, though each of them ranks well.
+        is_dated = kind == "score" or any(map(was_poor, window.periods))
+        since = self._timeline.since(window, was_poor) if is_dated else None
+        return Drop(kind, self.metric, window, score, median, limit, since)
 
     def _measured_once(self, rows: Mask) -> Measured:
         """Several checks ask for the same rows."""

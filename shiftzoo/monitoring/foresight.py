@@ -3,14 +3,15 @@
 The interval goes by how much the scores of like groups differed there: a single domain by that of the domains, and a
 month by that of the months, if those differed more than the longer periods did. One domain's month goes by the
 domains' months. Domains that the held-out rows have go by their own rows instead, as `known_domains.py` says.
-With two years of dates, all of these are what is left once the seasons are allowed for.
+If the dates show `Seasons`, all of these go by what is left once those are allowed for.
 """
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from shiftzoo.core.arrays import Ints, distinct_by_group
+from shiftzoo.core.arrays import Floats, Ints, distinct_by_group
 from shiftzoo.data.io.table import match
 from shiftzoo.data.periods import step_like, steps_of
 from shiftzoo.evaluation.expected import Expectation
@@ -18,11 +19,11 @@ from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.scale import Scale
-from shiftzoo.evaluation.seasonal import UNDATED, Seasons, effect_of
+from shiftzoo.evaluation.seasonal import Seasons, effect_of
 from shiftzoo.monitoring.known_domains import AS_HELD_OUT, DEGREES, KnownDomains
 from shiftzoo.predictors.adapted import AdaptedPredictor, calibrated_part
 from shiftzoo.predictors.base import Predictor
-from shiftzoo.predictors.reference import DomainFigures, Reference
+from shiftzoo.predictors.reference import DomainFigures, PeriodFigures, Reference
 
 MOST_KEPT = 100
 """Of the source's domains, in an adapted run."""
@@ -54,9 +55,16 @@ class Foresight:
 
         field, between = match(domain, rows.fields), self._of_one_domain or self._usual
         if field and between:
-            times, months = (reference.times, reference.months) if self._steps else (None, None)
-            spread, domains = self._spread_of_periods, rows.fields[field]
-            self._known = KnownDomains(rows, domains, times, months, self._seasons, between, spread, config.match_case)
+            self._known = KnownDomains(
+                rows,
+                rows.fields[field],
+                between,
+                config.match_case,
+                least_spread=self._spread_of_periods,
+                times=reference.times if self._steps else None,
+                months=reference.months if self._steps else None,
+                seasons=self._seasons,
+            )
 
     def of_rows(self, span: float, domains: Mapping[str, float]) -> Expectation | None:
         """That for rows which cover so much time, and have so many in each of these `domains`, by `level_key`.
@@ -131,8 +139,9 @@ class AdaptedForesight(Foresight):
     between the source's periods. A domain that has too few of its labels keeps the expectation that it had in the
     source, worsened by as much as all rows have.
 
-    The seasons are those of the source. If the model does worse than it did there in the same months, its new errors
-    need not follow them. Then a hard season still raises the errors to expect, and an easy one does not lower them.
+    The seasons are those of the source. But a shift may bring errors that do not follow them, and adapting may cure
+    those that did. So an easier season is expected to help the less, the further the score is from the source's in the
+    same months; and not at all if it is worse than that by over the spread.
     """
 
     def __init__(self, predictor: Predictor, reference: Reference, metric: Headline, domain: str) -> None:
@@ -155,18 +164,27 @@ class AdaptedForesight(Foresight):
         return own or of_any
 
     def _measure(self, rows: Outcomes, reference: Reference, predictor: Predictor) -> None:
-        is_new, spread, scale = reference.source_periods is not None, None, Scale.of(self.metric)
-        if (periods := self._source_periods) and scale:
-            spread, of_months = periods["spread"], np.array(periods["seasons"])
-            effect = effect_of(of_months, np.array(reference.labelled_months), self.metric)
-            change = scale.forward(rows.score(self.metric)) - effect - scale.forward(periods["median"])
-            if scale.worse * change > spread:
-                of_months = np.where(scale.worse * (of_months - effect) > 0, of_months, effect)
-            self._seasons = Seasons(of_months, np.full(len(rows), effect))
+        is_new, spread = reference.source_periods is not None, None
+        if periods := self._source_periods:
+            spread, sizes = periods["spread"], reference.labelled_months
+            if sizes is not None and sizes.any():
+                self._seasons = self._seasons_from(periods, rows, sizes)
+            else:  # to labels without dates, the seasons are one more way in which periods differ
+                spread = math.hypot(spread, np.std(periods["seasons"]))
         self._usual = Expectation.of(rows, self.metric, rows.one_group, is_new, spread, seasons=self._seasons)
         self._spread_of_periods, self._is_usual_of_all_domains = spread or 0.0, True
         if self._domains.any():
             self._of_one_domain = Expectation.of(rows, self.metric, self._domains, seasons=self._seasons)
+
+    def _seasons_from(self, periods: PeriodFigures, rows: Outcomes, sizes: Floats) -> Seasons:
+        """Those to expect, given the source's `periods`, and labelled `rows` that have these `sizes` in the months."""
+        scale, of_source = Scale.of(self.metric), np.array(periods["seasons"])
+        assert scale is not None
+        of_labelled = effect_of(of_source, sizes, self.metric)
+        change = scale.worse * (scale.forward(rows.score(self.metric)) - of_labelled - scale.forward(periods["median"]))
+        doubt = np.inf if change > periods["spread"] else abs(change)
+        easier_by = np.maximum(scale.worse * (of_labelled - of_source), 0)
+        return Seasons(of_source + scale.worse * np.minimum(easier_by, doubt), np.full(len(rows), of_labelled))
 
     def _as_in_source(self, key: str) -> Expectation | None:
         """That which the run has kept for a domain, unless its labels have enough rows of it."""
@@ -177,7 +195,7 @@ class AdaptedForesight(Foresight):
             return None
         earlier = usual.like(source["figures"][source["keys"].index(key)], DEGREES)
         if self.metric.is_worse(now := usual.interval()[0], source["score"]):
-            return earlier.in_months(UNDATED).moved(usual.scale.forward(now) - usual.scale.forward(source["score"]))
+            return earlier.in_any_month().moved(usual.scale.forward(now) - usual.scale.forward(source["score"]))
         return earlier
 
 

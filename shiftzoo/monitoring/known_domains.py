@@ -43,14 +43,14 @@ class KnownDomains:
 
     rows: Outcomes
     domains: Levels
-    times: Floats | None
-    months: Ints | None
-    seasons: Seasons | None
     between: Expectation
     """That for a new domain."""
-    least_spread: float
-    """Between periods, if earlier rows than these have shown it."""
     match_case: bool
+    least_spread: float = 0.0
+    """Between periods, if earlier rows than these have shown it."""
+    times: Floats | None = None
+    months: Ints | None = None
+    seasons: Seasons | None = None
     _found: dict[tuple[Mix, float], Expectation | None] = field(default_factory=dict)
 
     def mix_of(self, sizes: Mapping[str, float]) -> Mix | None:

@@ -158,7 +158,8 @@ def reference_of(setup: Setup, values: dict[str, Floats], featurizer: Featurizer
     # An algorithm may have taken some of val's rows to train on.
     taken = np.setdiff1d(source.splits["val"].ids, dataset.splits["val"].ids)
     digests, trained_on = _digests_by_id(source), np.union1d(train.ids, taken)
-    times, spread = None if dataset.times is None else dataset.times[rows.ids[kept]], None
+    times = None if dataset.times is None else dataset.times[rows.ids[kept]]
+    spread = None
     if held_out and dataset.task == "regression" and not isinstance(held_out.readout, Gaussian):  # which has its own
         spread = Spread.fit(rows.take(kept), held_out, dataset.domain_fields)
     return Reference(

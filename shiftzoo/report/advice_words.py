@@ -33,7 +33,7 @@ def what_to_do(found: Findings, advice: Advice) -> str:
     if advice.action == "adapt":
         return _how_to_adapt(found, advice)
     if advice.action == "fit":
-        return _how_to_fit(alarms.drops[0].since, advice)
+        return _how_to_fit(found, advice)
     return _nothing_to_do(found)
 
 
@@ -59,9 +59,9 @@ def _how_to_adapt(found: Findings, advice: Advice) -> str:
     return said
 
 
-def _how_to_fit(since: str | None, advice: Advice) -> str:
-    said = "Fit again, with recent rows."
-    if since:
+def _how_to_fit(found: Findings, advice: Advice) -> str:
+    said, starts = "Fit again, with recent rows.", {drop.since for drop in found.alarms.drops}
+    if since := next((period.name for period in found.periods if period.name in starts), None):
         said = f"Fit again, and give more weight to the rows since {since}. Older ones may teach what no longer holds."
     why = "Adapting would help, but not enough." if advice.gain_is_clear else "Adapting would not clearly help."
     return f"{said} {why}" if advice.gains else said
@@ -144,6 +144,8 @@ def drop_sentence(drop: Drop) -> str:
         f"{opening}: the {drop.metric.title} is {score} on {counted(drop.labelled, 'labelled row')}, where {expected} "
         f"was expected and the limit for an alarm is {limit}."
     )
+    if drop.is_earlier:
+        return f"{said} It has not recovered since."
     is_told = drop.since is None or drop.since == str(drop.window.name).partition(" through ")[0]
     return said if is_told else f"{said} It has been too poor since {drop.since}."
 

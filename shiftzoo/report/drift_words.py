@@ -20,7 +20,7 @@ from shiftzoo.monitoring.changes import (
     Unseen,
 )
 from shiftzoo.monitoring.region import Condition
-from shiftzoo.report.prediction_words import in_another_unit
+from shiftzoo.report.prediction_words import in_another_unit, times_as_large
 
 
 def rule_text(conditions: list[Condition]) -> str:
@@ -68,7 +68,7 @@ def change_text(change: Change, summary: Summary) -> str:
         case Stuck(share, value):
             return f"{share:.0%} have the one value {shown([value])}"
         case Factor(factor):
-            return in_another_unit(factor)
+            return in_another_unit(factor) if change.is_unusual else times_as_large(factor)
         case OffSeason(now, before):
             return f"mean {shown([now])}, against {shown([before])} at this time of the year"
     return "they are unlike those of the training rows" if change.is_clear else "no clear change"

@@ -35,9 +35,14 @@ def warn_or_refuse(findings: Iterable[OddInputs], force: bool) -> None:
             raise UserError(f"{text}. The model leans on that, and no domain of its training was like this. {fix}")
 
 
-def in_another_unit(factor: float) -> str:
+def times_as_large(factor: float) -> str:
     """Words for numbers that are `factor` times their size in training."""
-    return f"about {float(f'{factor:.2g}'):g} times what it was, as if in another unit"
+    return f"about {float(f'{factor:.2g}'):g} times what it was"
+
+
+def in_another_unit(factor: float) -> str:
+    """The same, with its likely cause."""
+    return f"{times_as_large(factor)}, as if in another unit"
 
 
 def _cause(fault: Fault) -> str:

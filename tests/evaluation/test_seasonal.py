@@ -10,7 +10,7 @@ from shiftzoo.evaluation.expected import Expectation
 from shiftzoo.evaluation.headline import Headline
 from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.evaluation.readouts import Number
-from shiftzoo.evaluation.seasonal import UNDATED, Seasons, effect_of
+from shiftzoo.evaluation.seasonal import Seasons, effect_of
 
 RMSE, MAE = Headline("rmse"), Headline("mae")
 SUMMERY = np.exp(-0.5 * np.cos(2 * np.pi * np.arange(12) / 12))
@@ -84,7 +84,7 @@ def test_the_bands_hold_nine_months_in_ten_and_seasons_narrow_them(swing, most):
 
 
 def test_rows_without_dates_may_be_of_any_month():
-    _, low, high = expectation_of(*with_sizes(np.tile(SUMMERY, 2))).in_months(UNDATED).interval()
+    _, low, high = expectation_of(*with_sizes(np.tile(SUMMERY, 2))).in_months(np.zeros(12)).interval()
     assert (low, high) == pytest.approx((SUMMERY.min(), SUMMERY.max()), rel=0.1)
 
 

@@ -208,7 +208,7 @@ def test_three_rows_say_nothing_of_the_ranking():
 
 def test_a_mix_is_weighted_only_where_it_differs_beyond_chance():
     domains = np.repeat([0, 1, 2], [600, 300, 100]), ["a", "b", "c", "never seen"]
-    known = KnownDomains(SimpleNamespace(weights=np.ones(1000)), domains, *[None] * 4, 0.0, match_case=False)
+    known = KnownDomains(SimpleNamespace(weights=np.ones(1000)), domains, None, match_case=False)
     assert known.mix_of({"a": 62, "b": 27, "c": 11}) == known.mix_of({"a": 1, "c": 1}) == ()
     assert known.mix_of({"c": 1}) == known.mix_of({"c": 99, "other": 1}) == ((2, 1.0),)
     assert known.mix_of({"a": 300, "b": 600}) == ((0, 0.25), (1, 1.0))
