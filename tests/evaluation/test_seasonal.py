@@ -93,3 +93,9 @@ def test_a_holiday_that_comes_every_year_is_no_noise():
     is_holiday = np.isin(np.arange(720) % 360, [0, 180, 330])
     expected = expectation_of(*with_errors(np.random.default_rng(0).normal(size=720) + 30 * is_holiday, months))
     assert expected.in_months(np.eye(12)[3]).interval(30)[2] < 2.5
+
+
+def test_a_season_of_one_month_leaves_its_neighbours_alone():
+    rows, months = with_sizes(np.tile([1] * 11 + [3], 2))
+    factors = np.exp(Seasons.of(rows, RMSE, months).of_months)
+    assert factors / factors[5] == pytest.approx([1] * 11 + [3])

@@ -457,3 +457,16 @@ def test_the_verdict_says_when_all_labels_have_stopped():
     unlabelled = {name: scored(100, seed).drop(columns="ill") for seed, name in enumerate(["feb", "mar"], 2)}
     found = shiftzoo.evaluate(scored(1500, 0, "ABC"), folder_of(jan=scored(300, 1), **unlabelled), **ROLES)
     assert "No period after jan has labels, so a drop since then would not show." in found["verdict"]
+
+
+@pytest.mark.parametrize(("share_shuffled", "is_alarmed"), [(0.6, True), (0, False)])
+def test_an_alarm_lasts_until_the_labels_have_recovered(share_shuffled, is_alarmed):
+    def month(k, share):
+        """The errors are within their band, since the rides vary little within a month."""
+        rows = ridership(f"2021-0{k}-01", f"2021-0{k}-28", k)
+        return rows.assign(rides=rows["rides"].mask(rows.index < share * len(rows), shuffled(rows, "rides")["rides"]))
+
+    write_months(pd.concat([month(1, 0), month(2, 1), month(3, share_shuffled)]))
+    found = shiftzoo.evaluate(with_a_noisy_summer("2020-01-01", "2020-12-31", 0), "months", **RIDES)
+    assert [(alarm["kind"], alarm["where"]) for alarm in found["alarms"]] == [("signal", "2021-02")] * is_alarmed
+    assert found["verdict"][1].endswith("It has not recovered since.") == is_alarmed

@@ -62,3 +62,32 @@ def test_a_month_is_not_expected_to_rank_as_well_as_the_quarters_of_a_long_past(
     truth = np.median([np.corrcoef(own["guess"], own["rides"])[0, 1] for _, own in new.groupby(new["date"].str[:7])])
     found = shiftzoo.evaluate(ridership("2022-01-01", "2024-12-31"), new, metric="r", **RIDES)
     assert np.median([period["expected"]["score"] for period in found["periods"]]) == pytest.approx(truth, abs=0.02)
+
+
+def test_a_summer_s_bias_that_adapting_has_cured_promises_no_better_winter():
+    def biased(first, last, seed):
+        rows = ridership(first, last, seed)
+        errors = np.random.default_rng(100 + seed).normal(0, 30, len(rows))
+        return rows.assign(rides=rows["guess"] + 4 * rows["temp"] + errors)
+
+    labelled = biased("2021-01-01", "2021-12-31", 1)
+    run = shiftzoo.adapt(biased("2019-01-01", "2020-12-31", 0), labelled, log_dir="run", quiet=True, **RIDES)
+    found = run.evaluate(biased("2022-01-01", "2022-01-31", 2))
+    assert (found["expected"]["low"] < 30 < found["expected"]["high"], found["alarms"]) == (True, [])
+
+
+def test_labels_without_dates_may_have_been_of_an_easy_season():
+    run = shiftzoo.adapt(PAST, month(1, offset=300).drop(columns="date"), log_dir="run", quiet=True, **RIDES)
+    assert run.evaluate(month(7, offset=300))["expected"]["high"] > 55
+
+
+@pytest.mark.parametrize(("may", "is_alarmed"), [(1, False), (1.6, True)])
+def test_a_drop_in_an_easy_season_ends_when_a_harder_one_is_as_usual(may, is_alarmed):
+    write_months(pd.concat([month(1, 1.7), month(5, may)]))
+    assert bool(shiftzoo.evaluate(PAST, "months", **RIDES)["alarms"]) == is_alarmed
+
+
+def test_a_cold_month_is_not_said_to_be_in_another_unit():
+    (temp,) = (own for own in shiftzoo.evaluate(PAST, month(1), **RIDES)["drift"] if own["column"] == "temp")
+    (text,) = (change["text"] for change in temp["changes"] if change["kind"] == "unit")
+    assert text.endswith("times what it was")
