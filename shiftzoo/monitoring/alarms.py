@@ -6,7 +6,7 @@ The alarms judge the latest period, with the last few if it is small, and all ro
 - the labels of a period in which a column that the model leans on was broken, if that is whole in the latest;
 - in a folder of dated files, what is over: drift before the latest rows, and the labels of a drop that has ended.
 
-In such a folder, the alarm of a drop in all rows lasts until the labels have recovered.
+In such a folder, the alarm of a drop in all rows lasts until the later labels are over half of the way back.
 
 Each of the largest domains is judged too, on its own latest rows: for a drop, and for a plainly broken column.
 """
@@ -238,13 +238,15 @@ class Judge:
         return sorted(drops, key=lambda drop: (bool(drop.window.domain), not drop.since))
 
     def _earlier_drops(self, labelled: Mask) -> list[Drop]:
-        """Those of all domains that raised an alarm when an earlier poor period was the latest."""
+        """Those of all domains together that raised an alarm when a poor period was the latest, and still last."""
+        watch_of = {watch.metric: watch for watch in self.watches}
         for k in reversed(self.timeline.periods_in(labelled)[:-1]):
             if not any(watch.is_outside(watch.of_periods[k]) for watch in self.watches):
                 continue
-            then = labelled & (self.timeline.g <= k)
-            if drops := [own for own in self._drops(then, self._domains_in(then)) if not own.window.domain]:
-                return [replace(drop, is_earlier=True) for drop in drops]
+            then, later = labelled & (self.timeline.g <= k), labelled & (self.timeline.g > k)
+            drops = [own for own in self._drops(then, self._domains_in(then)) if not own.window.domain]
+            if lasting := [own for own in drops if watch_of[own.metric].lasts(own, later)]:
+                return [replace(drop, is_earlier=True) for drop in lasting]
         return []
 
     def _domains_in(self, labelled: Mask) -> list[Window]:

@@ -459,10 +459,10 @@ def test_the_verdict_says_when_all_labels_have_stopped():
     assert "No period after jan has labels, so a drop since then would not show." in found["verdict"]
 
 
-@pytest.mark.parametrize(("share_shuffled", "is_alarmed"), [(0.6, True), (0, False)])
+@pytest.mark.parametrize(("share_shuffled", "is_alarmed"), [(0.7, True), (0.4, False)])
 def test_an_alarm_lasts_until_the_labels_have_recovered(share_shuffled, is_alarmed):
     def month(k, share):
-        """The errors are within their band, since the rides vary little within a month."""
+        """The RMSE stays within its wide band. The correlation is 0 with all shuffled, 0.37 with 70%, 0.54 with 40%."""
         rows = ridership(f"2021-0{k}-01", f"2021-0{k}-28", k)
         return rows.assign(rides=rows["rides"].mask(rows.index < share * len(rows), shuffled(rows, "rides")["rides"]))
 
