@@ -6,7 +6,8 @@ The alarms judge the latest period, with the last few if it is small, and all ro
 - the labels of a period in which a column that the model leans on was broken, if that is whole in the latest;
 - in a folder of dated files, what is over: drift before the latest rows, and the labels of a drop that has ended.
 
-In such a folder, the alarm of a drop in all rows lasts until the later labels are over half of the way back.
+In such a folder, the alarm of a drop in all rows lasts until the later labels are inside their band, and over half
+of the way back.
 
 Each of the largest domains is judged too, on its own latest rows: for a drop, and for a plainly broken column.
 """

@@ -145,9 +145,10 @@ class Watch:
         return all(self.metric.is_worse(halfway, score) for score in scores)
 
     def lasts(self, drop: Drop, later: Mask) -> bool:
-        """Whether the `later` rows fall short of their own expected score by over half as much as those of a `drop`."""
-        band, shortfall = self.band_of(later), drop.score - drop.expected
-        return drop.kind != "labels" and self.metric.is_worse(band.score, band.median + shortfall / 2)
+        """Whether the `later` rows are outside their interval, or under half of the way back from a `drop`."""
+        band = self.band_of(later)
+        halfway = band.median + (drop.score - drop.expected) / 2
+        return drop.kind != "labels" and (self.is_outside(band) or self.metric.is_worse(band.score, halfway))
 
     def last_runs(self, labelled: Mask, is_wrong: Callable[[Band], bool], fewest: int) -> Iterator[Window]:
         """The last periods of the `labelled` rows, if at least `fewest` in a row are wrong. Tiny ones are skipped.
