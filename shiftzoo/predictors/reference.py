@@ -85,7 +85,7 @@ class Reference:
     months: Ints | None = None
     """If those are dates of over a year, each held-out row's as in `months_of`. A typical month has 10 rows or more."""
     labelled_months: Floats | None = None
-    """For a run that was adapted to dated rows, their `sizes_by_month`."""
+    """For an adapted run, the `sizes_by_month` of its labelled rows."""
     source_periods: dict[str, PeriodFigures] | None = None
     """For a run that was adapted to one period: by metric, what was expected of its source's periods."""
     source_domains: dict[str, DomainFigures] | None = None
