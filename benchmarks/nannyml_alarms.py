@@ -1,5 +1,7 @@
 """NannyML's alerts for the cases of `alarms.py`, which starts this with a Python that has it.
 
+Install it with `pip install nannyml==0.13.1 statsmodels`: it imports statsmodels without depending on it.
+
 The past predictions are its reference. An alert is one of univariate drift in an input or a prediction, of missing or
 unseen values, or with labels of the AUROC or the RMSE. A column that the new rows lack counts as one too. It runs three
 ways: with all defaults, which cut any table into 10 chunks; with chunks as large as the new rows, up to a fifth of the
