@@ -74,7 +74,7 @@ def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
 
     left = alarms.drops
     if tried and is_clear:
-        left = [own for own in left if not _is_undone(own, tried, positions)]
+        left = [own for own in left if not _is_undone(own, evaluation, tried, positions)]
         left = [own for own in left if not _ranks_as_ever(own, evaluation, alarms.present)]
     action: Action = "nothing"
     if alarms.broken or "labels" in (own.kind for own in alarms.drops) or "signal" in (own.kind for own in left):
@@ -134,13 +134,19 @@ def _is_worth_it(gain: dict[str, Any], share: float = WORTH_IT) -> bool:
     return bool(gain["low"] > 0 and gain["gain"] > share * loss)
 
 
-def _is_undone(drop: Drop, tried: Adjusted, positions: Ints) -> bool:
-    """Whether the adapted model is within the limit on those of its rows that are among the drop's, or else on all."""
+def _is_undone(drop: Drop, evaluation: Evaluation, tried: Adjusted, positions: Ints) -> bool:
+    """Whether the adapted model is within the limit on those of its rows that are among the drop's, or else on all.
+
+    The limit moves with what is expected of those rows, which may be of a harder season than the drop's.
+    """
     if drop.kind == "signal" and drop.score < REVERSED[drop.metric.metric]:
         return False
     is_among = drop.window.rows[positions]
-    rows = (tried.judged if drop.metric.judges_decisions else tried.after).take(is_among | ~is_among.any())
-    return not drop.metric.is_worse(rows.score(drop.metric), drop.limit)
+    is_scored = is_among | ~is_among.any()
+    score = (tried.judged if drop.metric.judges_decisions else tried.after).take(is_scored).score(drop.metric)
+    watch = next(own for own in (evaluation.watch, evaluation.ranking_watch) if own and own.metric == drop.metric)
+    band = watch.band_of(np.isin(np.arange(len(drop.window.rows)), positions[is_scored]))
+    return not drop.metric.is_worse(score, drop.limit + np.nan_to_num(band.median - drop.expected))
 
 
 def _ranks_as_ever(drop: Drop, evaluation: Evaluation, present: Window) -> bool:

@@ -6,8 +6,8 @@ The alarms judge the latest period, with the last few if it is small, and all ro
 - the labels of a period in which a column that the model leans on was broken, if that is whole in the latest;
 - in a folder of dated files, what is over: drift before the latest rows, and the labels of a drop that has ended.
 
-In such a folder, the alarm of a drop in all rows lasts until the later labels are inside their band, and over half
-of the way back.
+In such a folder, a score that dropped in all domains together keeps its alarm until a later period is inside its
+band, and over half of the way back.
 
 Each of the largest domains is judged too, on its own latest rows: for a drop, and for a plainly broken column.
 """
@@ -131,7 +131,8 @@ class Judge:
 
         is_news = recovered and not (drops or drifted) and recovered[-1] in timeline.periods_in(rows)[-PERIODS_OF_NEWS:]
         recent = self._since_first(drops or drifted, labelled)
-        worse = None if drops or drifted else self._worse_than_usual(labelled)
+        since_recovery = labelled & (timeline.g > max(recovered, default=-1))
+        worse = None if drops or drifted else self._worse_than_usual(since_recovery)
         return Alarms(
             drifted=drifted,
             drops=drops,
@@ -204,19 +205,28 @@ class Judge:
         return self.timeline.since(window, had_drifted)
 
     def _poor_but_over(self, labelled: Mask) -> list[int]:
-        """The periods that were worse than expected, up to the last one after which the labels recovered."""
-        g, missed = self.timeline.g, {}
-        for k in self.timeline.periods_in(labelled):
-            if watches := [own for own in self.watches if own.is_outside(own.of_periods[k])]:
-                missed[k] = watches
-        for k, next_poor in reversed(list(itertools.pairwise([*missed, len(self.timeline.names)]))):
-            later = (k < g) & (g < next_poor)
-            if not (after := labelled & later).any():
+        """The periods that were worse than expected, if each score in which they were has recovered since."""
+        poor: set[int] = set()
+        lasting: set[int] = set()
+        for watch in self.watches:
+            missed = [k for k in self.timeline.periods_in(labelled) if watch.is_outside(watch.of_periods[k])]
+            last_over = self._last_recovered(watch, missed, labelled)
+            poor.update(missed)
+            lasting.update(k for k in missed if k > last_over)
+        return sorted(poor - lasting)
+
+    def _last_recovered(self, watch: Watch, missed: list[int], labelled: Mask) -> int:
+        """The last of the `missed` periods after which the score recovered, before the next of them. -1 if none."""
+        g = self.timeline.g
+        for k, next_missed in reversed(list(itertools.pairwise([*missed, len(self.timeline.names)]))):
+            later = (k < g) & (g < next_missed)
+            if not (labelled & later).any():
                 continue
-            before = labelled & (g == k) & ~self.domains.awaiting_labels(later)
-            if all(watch.has_recovered(before, after) for watch in missed[k]):
-                return [period for period in missed if period <= k]
-        return []
+            poor = watch.band_of(labelled & (g == k) & ~self.domains.awaiting_labels(later))
+            gap = poor.score - poor.median
+            if watch.is_outside(poor) and watch.has_recovered(gap, labelled & later, must_be_sure=True):
+                return k
+        return -1
 
     def _poor_domains(self, domains: list[Window]) -> list[Drop]:
         """Their drops by a milder limit than an alarm's."""
@@ -245,9 +255,14 @@ class Judge:
             if not any(watch.is_outside(watch.of_periods[k]) for watch in self.watches):
                 continue
             then, later = labelled & (self.timeline.g <= k), labelled & (self.timeline.g > k)
-            drops = [own for own in self._drops(then, self._domains_in(then)) if not own.window.domain]
-            if lasting := [own for own in drops if watch_of[own.metric].lasts(own, later)]:
-                return [replace(drop, is_earlier=True) for drop in lasting]
+            lasting = [
+                replace(drop, is_earlier=True)
+                for drop in self._drops(then, self._domains_in(then))
+                if not drop.window.domain and drop.kind != "labels"
+                if not watch_of[drop.metric].has_recovered(drop.score - drop.expected, later, must_be_sure=False)
+            ]
+            if lasting:
+                return lasting
         return []
 
     def _domains_in(self, labelled: Mask) -> list[Window]:

@@ -132,23 +132,26 @@ class Watch:
         """Whether the score is over halfway from the expected one to the worse end of its interval."""
         return self.metric.misses(band.score, (band.low + band.median) / 2, (band.high + band.median) / 2)
 
-    def has_recovered(self, before: Mask, after: Mask) -> bool:
-        """Whether the score was outside its interval `before`, and `after` is within it and over half of the way back.
+    def has_recovered(self, gap: float, later: Mask, must_be_sure: bool) -> bool:
+        """Whether one of the `later` periods is within its interval, and has closed over half of a `gap` to its median.
 
-        Under 100 labels must be so with all of their score's own interval.
+        Periods with too few labels are joined to the next. If it `must_be_sure`, under 100 labels must close the gap
+        with all of their score's own interval.
         """
-        poor, band, own = self.band_of(before), self.band_of(after), self._rows_in(after)
-        if not self.is_outside(poor) or self.is_outside(band):
-            return False
-        scores = [band.score] if len(own) >= ENOUGH_LABELS else with_intervals(own, self.metric, own.one_group, 1).flat
-        halfway = band.median + (poor.score - poor.median) / 2
-        return all(self.metric.is_worse(halfway, score) for score in scores)
-
-    def lasts(self, drop: Drop, later: Mask) -> bool:
-        """Whether the `later` rows are outside their interval, or under half of the way back from a `drop`."""
-        band = self.band_of(later)
-        halfway = band.median + (drop.score - drop.expected) / 2
-        return drop.kind != "labels" and (self.is_outside(band) or self.metric.is_worse(band.score, halfway))
+        joined = np.zeros_like(later)
+        for k in self._timeline.periods_in(later):
+            joined = joined | (later & (self._timeline.g == k))
+            if not self._can_judge(Window(None, joined), self._measured_once(joined).size):
+                continue
+            band, rows = self.band_of(joined), self._rows_in(joined)
+            scores = [band.score]
+            if must_be_sure and len(rows) < ENOUGH_LABELS:
+                scores = with_intervals(rows, self.metric, rows.one_group, 1).ravel().tolist()
+            if not self.is_outside(band) and all(self.metric.is_worse(band.median + gap / 2, own) for own in scores):
+                return True
+            if len(rows) >= ENOUGH_LABELS:
+                joined = np.zeros_like(later)
+        return False
 
     def last_runs(self, labelled: Mask, is_wrong: Callable[[Band], bool], fewest: int) -> Iterator[Window]:
         """The last periods of the `labelled` rows, if at least `fewest` in a row are wrong. Tiny ones are skipped.

@@ -144,10 +144,9 @@ def drop_sentence(drop: Drop) -> str:
         f"{opening}: the {drop.metric.title} is {score} on {counted(drop.labelled, 'labelled row')}, where {expected} "
         f"was expected and the limit for an alarm is {limit}."
     )
-    if drop.is_earlier:
-        return f"{said} It has not recovered since."
-    is_told = drop.since is None or drop.since == str(drop.window.name).partition(" through ")[0]
-    return said if is_told else f"{said} It has been too poor since {drop.since}."
+    if drop.since and drop.since != str(drop.window.name).partition(" through ")[0]:
+        said += f" It has been too poor since {drop.since}."
+    return f"{said} The later labels do not show that it has recovered." if drop.is_earlier else said
 
 
 def when(drifted: Drifted) -> str:

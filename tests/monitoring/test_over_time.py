@@ -469,4 +469,4 @@ def test_an_alarm_lasts_until_the_labels_have_recovered(share_shuffled, is_alarm
     write_months(pd.concat([month(1, 0), month(2, 1), month(3, share_shuffled)]))
     found = shiftzoo.evaluate(with_a_noisy_summer("2020-01-01", "2020-12-31", 0), "months", **RIDES)
     assert [(alarm["kind"], alarm["where"]) for alarm in found["alarms"]] == [("signal", "2021-02")] * is_alarmed
-    assert found["verdict"][1].endswith("It has not recovered since.") == is_alarmed
+    assert found["verdict"][1].endswith("do not show that it has recovered.") == is_alarmed
