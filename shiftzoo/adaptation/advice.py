@@ -3,12 +3,14 @@
 Actions:
     mend: A column is broken, or the predictions are all alike. Or the labels may be broken: they are of one class, or
         the model has lost its signal and adapting finds none, or it ranks the rows in reverse.
+    undo: The model is an adapted one, and the original would clearly save a fifth of its loss. That is an alarm too.
+        Where adapting again would undo a drop, and save a fifth of the original's loss, that is advised instead.
     adapt: That would undo a drop, or it would clearly gain and the ranking has held. Or it would clearly gain in a new
         domain, or where the inputs have drifted. In dated files, it also ends the alarm of a drift that does no harm.
         What it gains in one healthy period need not last, and is no reason. It is one if the last three files all
         scored worse than usual, and adapting would save a fifth of their loss.
-    label: Something has drifted or dropped, and there are too few labels to say more, or those of a file are all
-        from its first days.
+    label: Something has drifted or dropped, and there are too few labels to say more. Or they are unlike the rows to
+        come: they are all from a file's first days, or from the time of a drift that has passed.
     fit: The score has dropped, and adapting would not bring it back.
     nothing: None of these
 
@@ -28,6 +30,7 @@ from shiftzoo.core.randomness import stream
 from shiftzoo.data.encoding.inputs import is_matrix
 from shiftzoo.data.periods import span_of
 from shiftzoo.evaluation.headline import Headline
+from shiftzoo.evaluation.outcomes import Outcomes
 from shiftzoo.monitoring.driver import Evaluation
 from shiftzoo.monitoring.drops import ENOUGH_EVENTS, ENOUGH_LABELS, Drop
 from shiftzoo.monitoring.findings import Findings
@@ -37,13 +40,14 @@ from shiftzoo.predictors.wrapper import innermost
 
 MOST_ROWS, MOST_IMAGES, N_FOLDS = 600, 100, 3
 WORTH_IT, WORTH_IT_WITHOUT_ALARM = 0.05, 0.2
-"""The share of its loss that adapting must clearly save; and that in dated files which raise no alarm."""
+"""The share of its loss that adapting must clearly save; and that in dated files which raise no alarm, or by going
+back. A smaller lead of the original model in one month often does not last."""
 REVERSED = {"auroc": 0.35, "r": -0.3}
 """A ranking below this suggests swapped labels, which adapting would only learn."""
 BY_SHARES_ALONE = 0.03
 """A sound model's AUROC may fall by this much when a rare class becomes common."""
 
-Action = Literal["nothing", "mend", "label", "adapt", "fit"]
+Action = Literal["nothing", "mend", "label", "undo", "adapt", "fit"]
 
 
 @dataclass(frozen=True)
@@ -57,15 +61,18 @@ class Advice:
     gains: list[dict[str, Any]]
     """What adapting to so many labels gains, as in an adapted run's summary."""
     gain_is_clear: bool
-    gain_of_undoing: dict[str, Any] | None
-    """For an adapted model, what the original one would clearly gain on those labels."""
+    lost_classes: list[str]
+    """Those of which the model would then get no row right."""
+    harm: Drop | None
+    """Of an adapted model on those labels, if the original one does far better there."""
 
 
 def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
     """That for what the `evaluation` has `found`."""
     alarms, wanted = found.alarms, _labels_wanted(evaluation)
     positions = _to_adapt_to(evaluation, found)
-    tried, undoing = _tried(evaluation, positions) if len(positions) else (None, None)
+    tried, original = _tried(evaluation, positions) if len(positions) else (None, None)
+    harm = _harm(tried.before, original, found, positions) if tried and original else None
     gains = tried.gains(found.metric) if tried else []
     is_clear = bool(tried and tried.fitted.adjustment["chance"] >= 0.5 and any(map(_is_worth_it, gains)))
     lacking = wanted - alarms.n_recent_labels
@@ -77,7 +84,11 @@ def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
         left = [own for own in left if not _is_undone(own, evaluation, tried, positions)]
         left = [own for own in left if not _ranks_as_ever(own, evaluation, alarms.present)]
     action: Action = "nothing"
-    if alarms.broken or "labels" in (own.kind for own in alarms.drops) or "signal" in (own.kind for own in left):
+    if alarms.broken or "labels" in (own.kind for own in alarms.drops):
+        action, harm = "mend", None
+    elif harm and not (is_clear and alarms.drops and not left and _beats(tried, original, harm.metric)):
+        action = "undo"
+    elif "signal" in (own.kind for own in left):
         action = "mend"
     elif is_clear and not left and (alarms.drops or has_lasted or not is_over_time):
         action = "adapt"
@@ -87,10 +98,17 @@ def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
         action = "fit"
     elif alarms.drifted and (is_clear or (tried and found.follows_files)):
         action = "adapt"
-    if action in ("adapt", "fit") and _are_of_few_days(evaluation.timeline, alarms.present):
-        action, lacking = "label", wanted
+    are_untypical = alarms.passed_drift or _are_of_few_days(evaluation.timeline, alarms.present)
+    if action in ("undo", "adapt", "fit") and are_untypical:
+        action, lacking, harm = "label", wanted, None
     return Advice(
-        action, 10 * math.ceil(max(0, lacking) / 10), len(tried.before) if tried else 0, gains, is_clear, undoing
+        action=action,
+        n_labels=10 * math.ceil(max(0, lacking) / 10),
+        n_adapted=len(positions),
+        gains=gains,
+        gain_is_clear=is_clear,
+        lost_classes=tried.lost_classes if tried else [],
+        harm=harm,
     )
 
 
@@ -117,15 +135,32 @@ def _to_adapt_to(evaluation: Evaluation, found: Findings) -> Ints:
     return positions[:0] if is_refused else positions
 
 
-def _tried(evaluation: Evaluation, positions: Ints) -> tuple[Adjusted, dict[str, Any] | None]:
-    """The model adapted to the rows at these `positions`, and any `gain_of_undoing`."""
+def _tried(evaluation: Evaluation, positions: Ints) -> tuple[Adjusted, Outcomes | None]:
+    """The model adapted to the rows at these `positions`; and for an adapted one, those rows under the original."""
     labelled, table = evaluation.new.kept_at(positions, evaluation.predictor)
-    model, rows, undoing = evaluation.predictor, labelled.outcomes, None
+    model, original = evaluation.predictor, None
     if isinstance(model, AdaptedPredictor):
-        earlier = dataclasses.replace(rows, values=innermost(model).predict_encoded(labelled.rows, table).values)
-        undoing = gain_of(rows, earlier, evaluation.metric if rows.task == "regression" else Headline("brier"))
+        values = innermost(model).predict_encoded(labelled.rows, table).values
+        original = dataclasses.replace(labelled.outcomes, values=values)
     tried = adjusted(model, evaluation.reference, labelled, table, evaluation.inquiry.roles.domain, most_folds=N_FOLDS)
-    return tried, undoing if undoing and _is_worth_it(undoing) else None
+    return tried, original
+
+
+def _harm(rows: Outcomes, original: Outcomes, found: Findings, positions: Ints) -> Drop | None:
+    """That which adapting has done to the `rows` at these `positions`, if it is clear and large."""
+    metric, present = found.metric if rows.task == "regression" else Headline("brier"), found.alarms.present
+    gain = gain_of(rows, original, metric)
+    if not _is_worth_it(gain, WORTH_IT_WITHOUT_ALARM):
+        return None
+    best = metric.best or 0
+    limit = best + (gain["after"] - best) / (1 - WORTH_IT_WITHOUT_ALARM)
+    window = Window(present.name, np.isin(np.arange(len(present.rows)), positions))
+    return Drop("harm", metric, window, gain["before"], gain["after"], limit, None)
+
+
+def _beats(tried: Adjusted | None, original: Outcomes | None, metric: Headline) -> bool:
+    """Whether adapting again would be far better than going back."""
+    return bool(tried and original and _is_worth_it(gain_of(original, tried.after, metric), WORTH_IT_WITHOUT_ALARM))
 
 
 def _is_worth_it(gain: dict[str, Any], share: float = WORTH_IT) -> bool:
@@ -146,7 +181,7 @@ def _is_undone(drop: Drop, evaluation: Evaluation, tried: Adjusted, positions: I
     score = (tried.judged if drop.metric.judges_decisions else tried.after).take(is_scored).score(drop.metric)
     watch = next(own for own in (evaluation.watch, evaluation.ranking_watch) if own and own.metric == drop.metric)
     band = watch.band_of(np.isin(np.arange(len(drop.window.rows)), positions[is_scored]))
-    return not drop.metric.is_worse(score, drop.limit + np.nan_to_num(band.median - drop.expected))
+    return drop.metric.is_worse(drop.limit + np.nan_to_num(band.median - drop.expected), score)
 
 
 def _ranks_as_ever(drop: Drop, evaluation: Evaluation, present: Window) -> bool:

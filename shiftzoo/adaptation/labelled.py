@@ -99,6 +99,14 @@ class Adjusted:
             gains.append(gain_of(self.before, self.after, Headline("brier")))
         return gains
 
+    @property
+    def lost_classes(self) -> list[str]:
+        """Those of which the model got some rows right, and now gets none."""
+        if self.before.task != "classification":
+            return []
+        then, now = (set(rows.y[rows.decisions == rows.y].tolist()) for rows in (self.before, self.after))
+        return [str(self.before.readout.names[k]) for k in sorted(then - now)]
+
 
 def adjusted(
     model: Predictor,
@@ -145,7 +153,7 @@ def adapted_with_labels(
     seed: int,
 ) -> Adapted:
     """The arguments are as for `adjusted`."""
-    headline, task = headline_of(model), model.dataset.task
+    headline = headline_of(model)
     _check(model, reference, new, table)
     result = adjusted(model, reference, new, table, domain, ids, source, seed)
     fitted, dataset, before, after, judged = result.fitted, result.dataset, result.before, result.after, result.judged
@@ -173,7 +181,7 @@ def adapted_with_labels(
         "decide": dataset.decide,
         "classes": model.classes,
         "positive": dataset.positive_name,
-        "lost_classes": _lost_classes(before, after) if task == "classification" else [],
+        "lost_classes": result.lost_classes,
     }
     reference = reference_after(model, reference, new, after)
     if judged is not after:
@@ -304,9 +312,3 @@ def _level_of(before: Outcomes) -> dict[str, Any] | None:
         "events": figures.events,
         "may_be_far_off": is_ratio and not (low > 1 / (1 + FAR) and high < 1 + FAR),
     }
-
-
-def _lost_classes(before: Outcomes, after: Outcomes) -> list[str]:
-    """Those of which the model got some rows right, and now gets none."""
-    then, now = (set(outcomes.y[outcomes.decisions == outcomes.y].tolist()) for outcomes in (before, after))
-    return [str(before.readout.names[k]) for k in sorted(then - now)]

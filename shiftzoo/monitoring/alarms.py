@@ -77,6 +77,8 @@ class Alarms:
     """The labelled rows that the model would be adapted to."""
     is_present_worse: bool
     """Whether those are of several files that all scored worse than usual, though nothing raises an alarm."""
+    passed_drift: list[str]
+    """The inputs that the model leans on and that had drifted in those rows, but have not in the latest file."""
     n_recent_labels: int
     """Those since something has been wrong, if that is known."""
     mended: list[str]
@@ -133,6 +135,7 @@ class Judge:
         recent = self._since_first(drops or drifted, labelled)
         since_recovery = labelled & (timeline.g > max(recovered, default=-1))
         worse = None if drops or drifted else self._worse_than_usual(since_recovery)
+        present = worse or self._present(recent & ~is_learned)
         return Alarms(
             drifted=drifted,
             drops=drops,
@@ -143,8 +146,9 @@ class Judge:
             n_labels=int(labelled.sum()),
             scored_periods=timeline.periods_in(labelled),
             has_limits=any(watch.foresight.of_rows(np.inf, {}) for watch in self.watches),
-            present=worse or self._present(recent & ~is_learned),
+            present=present,
             is_present_worse=worse is not None,
+            passed_drift=self._passed_drift(present, drifted),
             n_recent_labels=int(recent.sum()),
             mended=[timeline.names[k] for k in spoiled],
             recovered=timeline.names[recovered[-1]] if is_news else None,
@@ -159,9 +163,10 @@ class Judge:
         if not latest:
             return {}
         still_broken = {own.position for own in self.drifts_in(latest[-1].rows) if own.is_broken}
+        broken: list[ColumnDrift] = []
         for k in reversed(self.timeline.periods_in(rows & (self.timeline.g < latest[-1].periods[0]))):
             then = self.timeline.g == k
-            broken = [own for own in self.drifts_in(then) if own.is_broken]
+            broken = [own for own in self.drifts_in(then) if own.is_broken or any(map(own.shows_fault_of, broken))]
             still_broken |= {own.position for own in broken if are_alike(own, self.new.sample, then, latest[-1].rows)}
             if whole := [own for own in broken if own.position not in still_broken]:
                 mended[k] = any(own.is_leaned_on for own in whole)
@@ -200,7 +205,9 @@ class Judge:
     def _since(self, now: ColumnDrift, window: Window) -> str | None:
         def had_drifted(period: int) -> bool:
             then = self.drifts_in((self.timeline.g == period) & window.among)
-            return any(own.is_broken if now.is_broken else own.drifted for own in then if own.position == now.position)
+            if now.is_broken:
+                return any(own.shows_fault_of(now) for own in then)
+            return any(own.drifted for own in then if own.position == now.position)
 
         return self.timeline.since(window, had_drifted)
 
@@ -287,6 +294,13 @@ class Judge:
         if self.timeline.is_of_files and rows.any():
             return list(self.timeline.latest(rows, 1, ENOUGH_LABELS))[-1]
         return Window(self._name_of(rows), rows)
+
+    def _passed_drift(self, present: Window, drifted: list[Drifted]) -> list[str]:
+        if not self.timeline.is_of_files or not present.periods:
+            return []
+        then = self.drifts_in(self.timeline.g == present.periods[-1])
+        now = {own.drift.position for own in drifted} | {None}
+        return [own.column for own in then if own.drifted and own.is_leaned_on and own.position not in now]
 
     def _worse_than_usual(self, labelled: Mask) -> Window | None:
         """The last three dated files that have labels, if each scored worse than the median to expect."""

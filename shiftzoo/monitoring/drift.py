@@ -127,6 +127,11 @@ class ColumnDrift:
         """Whether it is broken, or has changed unusually while the model leans on it."""
         return self.is_broken or (bool(self.unusual) and self.is_leaned_on)
 
+    def shows_fault_of(self, later: "ColumnDrift") -> bool:
+        """Whether the column that is broken `later` was so here, or had that kind of change without yet seeming so."""
+        has_begun = any(change.kind == later.unusual[0].kind for change in self.unusual)
+        return self.position == later.position and (self.is_broken or has_begun)
+
 
 def drift_of(
     summaries: list[Summary],

@@ -15,6 +15,7 @@ Drops:
     ranking: It is still better than chance, and below a limit that a healthy model misses a fifth as often. For
         numbers, the metric must be poor too.
     labels: All are of one class, where the model expects 20 rows or more of the others.
+    harm: An adapted model does far worse than its original, whose score is then the expected one. `advice.py` finds it.
 """
 
 import itertools
@@ -48,7 +49,7 @@ LEAST_DROP = 0.4
 That is 2 to 3 points of accuracy, or 13% of an error."""
 ENOUGH_ROWS, ENOUGH_LABELS, ENOUGH_EVENTS = 50, 100, 20
 
-Kind = Literal["score", "signal", "ranking", "labels"]
+Kind = Literal["score", "signal", "ranking", "labels", "harm"]
 
 
 @dataclass(frozen=True)

@@ -72,10 +72,7 @@ def _sentences(found: dict[str, Any]) -> Iterator[str]:
     if domain := found.get("domain"):
         yield f"Keep the column '{domain}' in the rows to predict. Without it they get the offset of an average domain."
     if lost := found["lost_classes"]:
-        yield (
-            f"It no longer gets any row of these classes right: {listing(map(repr, lost))}. If they matter, "
-            "decide by the probabilities, or fit with --metric balanced_accuracy."
-        )
+        yield f"It no longer gets any row of these classes right: {lost_classes_text(lost)}"
     if found.get("has_times"):
         yield "The labels say nothing of a season that they lack. Check each new period with `shiftzoo evaluate`."
     else:
@@ -117,3 +114,9 @@ def threshold_sentence(found: dict[str, Any]) -> str:
     position = found["classes"].index(name) if name is not None else 1
     subject = f"'{found['classes'][position]}'" if "classes" in found else "the second class"
     return f"It predicts {subject} where the probability of that is over {found['decision_weights'][1 - position]:.3g}."
+
+
+def lost_classes_text(classes: list[str]) -> str:
+    """Their names, and what to do about them."""
+    remedy = "decide by the probabilities, or fit with --metric balanced_accuracy"
+    return f"{listing(map(repr, classes))}. If they matter, {remedy}."

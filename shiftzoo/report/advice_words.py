@@ -11,6 +11,7 @@ from shiftzoo.evaluation.intervals import FEW_TEST_ROWS
 from shiftzoo.monitoring.alarms import Drifted
 from shiftzoo.monitoring.drops import Band, Drop
 from shiftzoo.monitoring.findings import Findings, Group
+from shiftzoo.report.adaptation_words import lost_classes_text
 from shiftzoo.report.drift_words import change_text
 from shiftzoo.report.score_words import MOST_NAMED
 from shiftzoo.report.tables import figure
@@ -26,10 +27,9 @@ def what_to_do(found: Findings, advice: Advice) -> str:
         then = f"collect about {more} labels" if advice.n_labels else "fit again"
         return f"Check that the labels and the predictions belong to their rows, and mend that. If they do, {then}."
     if advice.action == "label":
-        why = (
-            "Those at hand are too few to choose a remedy" if alarms.drops else "Only they show if the drift does harm"
-        )
-        return f"Collect about {more} labels, at random among the latest rows or those to come. {why}."
+        return f"Collect about {more} labels, at random among the latest rows or those to come. {_why_label(found)}"
+    if advice.action == "undo":
+        return "Go back to the original model, and evaluate that from now on."
     if advice.action == "adapt":
         return _how_to_adapt(found, advice)
     if advice.action == "fit":
@@ -37,26 +37,29 @@ def what_to_do(found: Findings, advice: Advice) -> str:
     return _nothing_to_do(found)
 
 
+def _why_label(found: Findings) -> str:
+    if passed := found.alarms.passed_drift:
+        return f"Those at hand are from a drift in {listing(map(repr, passed), MOST_NAMED)}, which has passed."
+    if found.alarms.drifted and not found.alarms.drops:
+        return "Only they show if the drift does harm."
+    return "Those at hand are too few to choose a remedy."
+
+
 def _what_to_mend(broken: list[Drifted]) -> str:
     if broken[0].drift.is_of_predictions:
         return "Find out why the predictions are all alike, and mend that."
     names = listing((f"'{own.drift.column}'" for own in broken), MOST_NAMED)
     columns = "column" if len(broken) == 1 else "columns"
-    return f"Mend the {columns} {names}. If the change is here to stay, adapt the model or fit it again."
+    return f"Mend the {columns} {names}. If that cannot be done, adapt the model or fit it again."
 
 
 def _how_to_adapt(found: Findings, advice: Advice) -> str:
-    alarms, what = found.alarms, "Adapt the model"
-    if advice.gain_of_undoing:
-        what = "Go back to the original model, or adapt again"
-    said = f"{what}: give 'shiftzoo adapt' {_rows_to_adapt_to(found)}."
+    said = f"Adapt the model: give 'shiftzoo adapt' {_rows_to_adapt_to(found)}."
     if not advice.gain_is_clear:
         return f"{said} The labels show no harm, so that only makes such rows the normal ones."
-    if alarms.drops and found.follows_files and alarms.drops[0].since == found.periods[alarms.scored_periods[-1]].name:
-        return f"{said} The drop is of one period so far. Wait instead only if you know that its cause will pass."
-    if alarms.is_present_worse:
+    if found.alarms.is_present_worse:
         return f"{said} There is no alarm, so it is not urgent. But all of these periods scored worse than usual."
-    return said
+    return said + _if_of_one_period(found)
 
 
 def _how_to_fit(found: Findings, advice: Advice) -> str:
@@ -64,7 +67,15 @@ def _how_to_fit(found: Findings, advice: Advice) -> str:
     if since := next((period.name for period in found.periods if period.name in starts), None):
         said = f"Fit again, and give more weight to the rows since {since}. Older ones may teach what no longer holds."
     why = "Adapting would help, but not enough." if advice.gain_is_clear else "Adapting would not clearly help."
-    return f"{said} {why}" if advice.gains else said
+    return (f"{said} {why}" if advice.gains else said) + _if_of_one_period(found)
+
+
+def _if_of_one_period(found: Findings) -> str:
+    """A sentence with a space before it, or nothing."""
+    drops, scored = found.alarms.drops, found.alarms.scored_periods
+    if drops and found.follows_files and drops[0].since == found.periods[scored[-1]].name:
+        return " The drop is of one period so far. Wait instead only if you know that its cause will pass."
+    return ""
 
 
 def _rows_to_adapt_to(found: Findings) -> str:
@@ -139,6 +150,8 @@ def drop_sentence(drop: Drop) -> str:
     if drop.kind == "labels":
         others = f"about {drop.expected:.0f} others"
         return f"All {drop.labelled:,} labels{where} are of one class, where {others} were expected."
+    if drop.kind == "harm":
+        return f"The original model does better{where}: its {drop.metric.title} is {expected}, against {score}."
     opening = f"The model has lost its signal{where}" if drop.kind == "signal" else f"The score has dropped{where}"
     said = (
         f"{opening}: the {drop.metric.title} is {score} on {counted(drop.labelled, 'labelled row')}, where {expected} "
@@ -174,6 +187,5 @@ def gain_sentences(found: Findings, advice: Advice) -> Iterator[str]:
         yield f"{opening} would take {changes[0]}, which is no gain."
     else:
         yield f"{opening} would take {changes[0]}. That is too small or too uncertain a gain to count on."
-    if gain := advice.gain_of_undoing:
-        scores = f"{figure(gain['after'], gain['before'])}, against {figure(gain['before'])}"
-        yield f"The original model does better there: its {gain['title']} is {scores}. Consider going back to it."
+    if advice.action == "adapt" and advice.lost_classes:
+        yield f"It would then get no row of these classes right: {lost_classes_text(advice.lost_classes)}"

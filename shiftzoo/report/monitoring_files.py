@@ -2,11 +2,11 @@
 
 Keys:
     verdict, notes, warnings: The sentences that are printed
-    action: What to do: `nothing`, `mend`, `label`, `adapt` or `fit`. For `label`, `labels_wanted` says how many.
+    action: What to do: `nothing`, `mend`, `label`, `undo`, `adapt` or `fit`. `labels_wanted` says how many to label.
     alarms: What is wrong now. Each has the `flag` that it fails, its `kind`, `where` it was found, the period `since`
         which it has been so, and a `text`. The kinds are `broken` and `drift` with their `column`, `predictions`, and
-        with a `metric`, its `score` and its `limit`: `score`, `ranking` and `signal`. For `labels`, which are all of
-        one class, those count the rows of the others.
+        with a `metric`, its `score` and its `limit`: `score`, `ranking`, `signal`, and `harm` for an adapted model that
+        does far worse than its original. For `labels`, which are all of one class, those count the rows of the others.
     adapting: With labels, the `gains` of adapting to `n_labels` of the latest, each with its 95% interval
     run, input, source: The paths as you gave them
     metric, rows, labelled, score, low, high: The figures for all rows. An undefined number is `null`.

@@ -22,7 +22,7 @@ def as_plain_data(found: Findings, advice: Advice) -> dict[str, Any]:
     return {
         "verdict": verdict(found, advice),
         "action": advice.action,
-        "alarms": _alarms(found.alarms),
+        "alarms": _alarms(found.alarms, advice),
         "labels_wanted": advice.n_labels if advice.action == "label" else None,
         "adapting": {"n_labels": advice.n_adapted, "gains": advice.gains} if advice.gains else None,
         "run": str(inquiry.model.path),
@@ -61,7 +61,7 @@ def _validation(figures: Validations) -> dict[str, Any]:
     return {"periods": plain["parts"]} | {name: plain[name] for name in ("is_ratio", "all", "groups", "classes")}
 
 
-def _alarms(alarms: Alarms) -> list[dict[str, Any]]:
+def _alarms(alarms: Alarms, advice: Advice) -> list[dict[str, Any]]:
     drifted = [
         {
             "flag": "fail_on_drift",
@@ -79,7 +79,7 @@ def _alarms(alarms: Alarms) -> list[dict[str, Any]]:
             **_picked(drop, "kind", "where", "since", "labelled", "score", "expected", "limit"),
             "text": drop_sentence(drop),
         }
-        for drop in alarms.drops
+        for drop in filter(None, [*alarms.drops, advice.harm])
     ]
     return drifted + drops
 

@@ -13,6 +13,7 @@ from shiftzoo.monitoring.domains import SILENT_PERIODS
 from shiftzoo.monitoring.findings import Findings
 from shiftzoo.report.advice_words import (
     chief_drops,
+    drop_sentence,
     gain_sentences,
     latest_miss,
     period_scores,
@@ -27,7 +28,8 @@ from shiftzoo.report.tables import figure, signed_figure
 
 def verdict(found: Findings, advice: Advice) -> list[str]:
     """What to do, and then a few sentences on why. For dated files, those are of the latest alone."""
-    opening = [what_to_do(found, advice), *what_is_wrong(found), *_domains(found), *_periods(found)]
+    harm = [drop_sentence(advice.harm)] if advice.harm else []
+    opening = [what_to_do(found, advice), *harm, *what_is_wrong(found), *_domains(found), *_periods(found)]
     if found.follows_files:
         return [*opening, *gain_sentences(found, advice), *_drift(found)]
     if len(found.periods) > 1 and found.labelled:
