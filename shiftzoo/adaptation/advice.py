@@ -180,8 +180,9 @@ def _is_undone(drop: Drop, evaluation: Evaluation, tried: Adjusted, positions: I
     is_scored = is_among | ~is_among.any()
     score = (tried.judged if drop.metric.judges_decisions else tried.after).take(is_scored).score(drop.metric)
     watch = next(own for own in (evaluation.watch, evaluation.ranking_watch) if own and own.metric == drop.metric)
-    band = watch.band_of(np.isin(np.arange(len(drop.window.rows)), positions[is_scored]))
-    return drop.metric.is_worse(drop.limit + np.nan_to_num(band.median - drop.expected), score)
+    scored = Window(None, np.isin(np.arange(len(drop.window.rows)), positions[is_scored]))
+    limit = drop.limit + np.nan_to_num(watch.band_of(scored.rows).median - drop.expected)
+    return watch.can_judge(scored) and drop.metric.is_worse(limit, score)
 
 
 def _ranks_as_ever(drop: Drop, evaluation: Evaluation, present: Window) -> bool:

@@ -6,8 +6,8 @@ The alarms judge the latest period, with the last few if it is small, and all ro
 - the labels of a period in which a column that the model leans on was broken, if that is whole in the latest;
 - in a folder of dated files, what is over: drift before the latest rows, and the labels of a drop that has ended.
 
-In such a folder, a score that dropped in all domains together keeps its alarm until a later period is inside its
-band, and over half of the way back.
+In such a folder, a score that dropped in all domains together keeps its alarm until a later period is over half of
+the way back, both from the drop and from the end of its own band.
 
 Each of the largest domains is judged too, on its own latest rows: for a drop, and for a plainly broken column.
 """

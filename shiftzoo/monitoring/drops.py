@@ -134,7 +134,7 @@ class Watch:
         return self.metric.misses(band.score, (band.low + band.median) / 2, (band.high + band.median) / 2)
 
     def has_recovered(self, gap: float, later: Mask, must_be_sure: bool) -> bool:
-        """Whether one of the `later` periods is within its interval, and has closed over half of a `gap` to its median.
+        """Whether one of the `later` periods is not poor, and has closed over half of a `gap` to its median.
 
         Periods with too few labels are joined to the next. If it `must_be_sure`, under 100 labels must close the gap
         with all of their score's own interval.
@@ -142,13 +142,13 @@ class Watch:
         joined = np.zeros_like(later)
         for k in self._timeline.periods_in(later):
             joined = joined | (later & (self._timeline.g == k))
-            if not self._can_judge(Window(None, joined), self._measured_once(joined).size):
+            if not self.can_judge(Window(None, joined)):
                 continue
             band, rows = self.band_of(joined), self._rows_in(joined)
             scores = [band.score]
             if must_be_sure and len(rows) < ENOUGH_LABELS:
                 scores = with_intervals(rows, self.metric, rows.one_group, 1).ravel().tolist()
-            if not self.is_outside(band) and all(self.metric.is_worse(band.median + gap / 2, own) for own in scores):
+            if not self.is_poor(band) and all(self.metric.is_worse(band.median + gap / 2, own) for own in scores):
                 return True
             if len(rows) >= ENOUGH_LABELS:
                 joined = np.zeros_like(later)
@@ -173,7 +173,7 @@ class Watch:
     def drop(self, window: Window, chance: float) -> Drop | None:
         """That of the score of the labelled rows in the `window`, which a healthy model is to show by this `chance`."""
         score, expectation, size = self._measured_once(window.rows)
-        if expectation is None or not self._can_judge(window, size):
+        if expectation is None or not self.can_judge(window):
             return None
         limit = expectation.limit(size, chance, LEAST_DROP)
         return self._drop("score", window, score, expectation.interval(size)[0], limit)
@@ -186,23 +186,23 @@ class Watch:
             is_unlikely = n_others >= ENOUGH_EVENTS
             return Drop("labels", self.metric, window, 0, n_others, 1, None) if is_unlikely else None
         score, expectation, size = self._measured_once(window.rows)
-        if expectation is None or not self._can_judge(window, size):
+        if expectation is None or not self.can_judge(window):
             return None
         if rows.task == "regression" and np.isnan(score) and np.ptp(rows.y):  # the predictions are all alike
             score = 0.0
         kind, limit = _limit_of_ranking(rows, score, expectation, size, chance)
         return self._drop(kind, window, score, expectation.interval(size)[0], limit)
 
-    def _rows_in(self, rows: Mask) -> Outcomes:
-        return self._new.outcomes.take(rows & self._new.is_labelled)
-
-    def _can_judge(self, window: Window, size: float) -> bool:
+    def can_judge(self, window: Window) -> bool:
         """Scores on a handful of rows have long tails, which show when many small domains are judged."""
-        rows = self._rows_in(window.rows)
+        rows, size = self._rows_in(window.rows), self._measured_once(window.rows).size
         if size < 1 or (self.metric.metric == "r" and len(rows) < (ENOUGH_ROWS if window.domain else FEW_TEST_ROWS)):
             return False
         fewest_events = LEAST_RESAMPLED if window.domain and len(rows) < ENOUGH_ROWS else LEAST_UNITS
         return bool(n_events(rows, self.metric, rows.one_group, 1)[0] >= fewest_events)
+
+    def _rows_in(self, rows: Mask) -> Outcomes:
+        return self._new.outcomes.take(rows & self._new.is_labelled)
 
     def _bands_of_periods(self, rows: Mask) -> list[Band]:
         """That of each period's part of the `rows`."""
