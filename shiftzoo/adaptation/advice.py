@@ -72,7 +72,9 @@ def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
     alarms, wanted = found.alarms, _labels_wanted(evaluation)
     positions = _to_adapt_to(evaluation, found)
     tried, original = _tried(evaluation, positions) if len(positions) else (None, None)
-    harm = _harm(tried.before, original, found, positions) if tried and original else None
+    harm, beats_original = None, False
+    if tried and original and (harm := _harm(tried.before, original, found, positions)):
+        beats_original = _is_worth_it(gain_of(original, tried.after, harm.metric), WORTH_IT_WITHOUT_ALARM)
     gains = tried.gains(found.metric) if tried else []
     is_clear = bool(tried and tried.fitted.adjustment["chance"] >= 0.5 and any(map(_is_worth_it, gains)))
     lacking = wanted - alarms.n_recent_labels
@@ -86,7 +88,7 @@ def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
     action: Action = "nothing"
     if alarms.broken or "labels" in (own.kind for own in alarms.drops):
         action, harm = "mend", None
-    elif harm and not (is_clear and alarms.drops and not left and _beats(tried, original, harm.metric)):
+    elif harm and not (beats_original and alarms.drops and not left):
         action = "undo"
     elif "signal" in (own.kind for own in left):
         action = "mend"
@@ -156,11 +158,6 @@ def _harm(rows: Outcomes, original: Outcomes, found: Findings, positions: Ints) 
     limit = best + (gain["after"] - best) / (1 - WORTH_IT_WITHOUT_ALARM)
     window = Window(present.name, np.isin(np.arange(len(present.rows)), positions))
     return Drop("harm", metric, window, gain["before"], gain["after"], limit, None)
-
-
-def _beats(tried: Adjusted | None, original: Outcomes | None, metric: Headline) -> bool:
-    """Whether adapting again would be far better than going back."""
-    return bool(tried and original and _is_worth_it(gain_of(original, tried.after, metric), WORTH_IT_WITHOUT_ALARM))
 
 
 def _is_worth_it(gain: dict[str, Any], share: float = WORTH_IT) -> bool:

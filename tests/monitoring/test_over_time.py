@@ -113,7 +113,7 @@ def test_a_small_site_is_judged_over_several_months():
 
     folder_of(**{f"2025-0{k}": month(k) for k in range(1, 7)})
     found = shiftzoo.evaluate(scored(4000, 0, "ABCDEFGH"), "months", **ROLES)
-    assert any(alarm["where"].startswith("site = A, 2025-0") for alarm in found["alarms"])
+    assert any(str(alarm["where"]).startswith("site = A, 2025-0") for alarm in found["alarms"])
 
 
 def test_a_drop_in_a_file_s_first_days_asks_for_the_other_labels():

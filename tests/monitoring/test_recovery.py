@@ -89,7 +89,7 @@ def test_the_labels_of_a_drift_are_adapted_to_only_while_it_lasts(march, action)
 def test_a_fault_dates_from_the_month_in_which_it_was_only_a_drift():
     write_months(pd.concat([month(1), with_warmth(2, 9), with_warmth(3, 16)]))
     assert "'temp' seems broken since 2021-02" in shiftzoo.evaluate(PAST, "months", **RIDES)["verdict"][1]
-    write_months(month(6).drop(columns="rides"))
+    write_months(month(12).drop(columns="rides"))
     found = shiftzoo.evaluate(PAST, "months", **RIDES)
     assert (found["action"], found["alarms"]) == ("nothing", [])
 
@@ -117,7 +117,7 @@ def test_harm_within_the_band_fails_the_alarm_of_a_drop():
 
     run = shiftzoo.adapt(PAST, noisy(1, 100), log_dir="run", quiet=True, **RIDES)
     write_months(noisy(2, 0))
-    with pytest.raises(RunFailed, match="^The original model does better in 2021-02.*\nGo back to the original"):
+    with pytest.raises(RunFailed, match=r"^The original model does better in 2021-02.*\nGo back to the original"):
         run.evaluate("months", fail_on_drop=True, output="page.html")
     assert "The original model does better" in Path("page.html").read_text()
 
