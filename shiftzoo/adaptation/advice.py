@@ -69,7 +69,7 @@ class Advice:
 
 def advice_for(evaluation: Evaluation, found: Findings) -> Advice:
     """That for what the `evaluation` has `found`."""
-    alarms, wanted = found.alarms, _labels_wanted(evaluation)
+    alarms, wanted = found.alarms, _labels_wanted(evaluation, found.alarms.present)
     positions = _to_adapt_to(evaluation, found)
     tried, original = _tried(evaluation, positions) if len(positions) else (None, None)
     harm, beats_original = None, False
@@ -119,13 +119,16 @@ def _are_of_few_days(timeline: Timeline, labelled: Window) -> bool:
     return span_of(timeline.times[labelled.rows]) < span_of(timeline.times[np.isin(timeline.g, labelled.periods)]) / 2
 
 
-def _labels_wanted(evaluation: Evaluation) -> int:
-    """Enough to adapt to, and to hold 20 rows that are not of the commonest class."""
-    rows = evaluation.reference.held_out
-    if not rows or rows.task != "classification":
+def _labels_wanted(evaluation: Evaluation, present: Window) -> int:
+    """Enough to adapt to, and to hold 20 rows that are not of the commonest class. The `present` ones may do so."""
+    rows, at_hand = evaluation.reference.held_out, evaluation.rows.take(present.rows)
+    if not rows or rows.task != "classification" or _n_others(at_hand) >= ENOUGH_EVENTS:
         return ENOUGH_LABELS
-    n_others = max(1, len(rows) - int(np.bincount(rows.y).max()))
-    return max(ENOUGH_LABELS, 50 * math.ceil(ENOUGH_EVENTS * len(rows) / n_others / 50))
+    return max(ENOUGH_LABELS, 50 * math.ceil(ENOUGH_EVENTS * len(rows) / max(1, _n_others(rows)) / 50))
+
+
+def _n_others(rows: Outcomes) -> int:
+    return len(rows) - int(np.bincount(rows.y).max(initial=0))
 
 
 def _to_adapt_to(evaluation: Evaluation, found: Findings) -> Ints:

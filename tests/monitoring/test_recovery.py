@@ -127,3 +127,10 @@ def test_the_advice_to_adapt_names_a_class_that_would_be_lost():
     rare["ill"] = np.where((rare["risk"] > 0.9) & (rare.index % 5 == 0), "yes", "no")
     found = shiftzoo.evaluate(scored(1500, 0, "ABC"), rare, **ROLES)
     assert "It would then get no row of these classes right: 'yes'." in " ".join(found["verdict"])
+
+
+def test_no_more_labels_are_asked_for_when_a_rare_class_has_become_common():
+    rows = scored(300, 1, offset=-8)
+    rows["ill"] = np.where(rows["dose"] + np.random.default_rng(100).normal(0, 2.5, 300) > 0.7, "yes", "no")
+    found = shiftzoo.evaluate(scored(9000, 0, "ABC", offset=-8), rows, **ROLES)
+    assert (found["action"], found["labels_wanted"]) == ("fit", None)
